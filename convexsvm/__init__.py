@@ -1,0 +1,72 @@
+"""Exact support vector machines, with a proof of optimality.
+
+Names are imported when first used, so that `import convexsvm` costs nothing.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from convexsvm.analysis.certify import certify as certify
+    from convexsvm.analysis.compare import Comparison as Comparison
+    from convexsvm.analysis.compare import ComparisonRow as ComparisonRow
+    from convexsvm.analysis.compare import compare as compare
+    from convexsvm.analysis.cross_check import CrossCheck as CrossCheck
+    from convexsvm.analysis.cross_check import cross_check as cross_check
+    from convexsvm.certificate.gap import Certificate as Certificate
+    from convexsvm.certificate.support import Support as Support
+    from convexsvm.driver import solve as solve
+    from convexsvm.engines.subgradient import History as History
+    from convexsvm.engines.subgradient import Subgradient as Subgradient
+    from convexsvm.errors import ConvergenceWarning as ConvergenceWarning
+    from convexsvm.errors import ConvexSVMError as ConvexSVMError
+    from convexsvm.errors import InfeasibleConstraintsError as InfeasibleConstraintsError
+    from convexsvm.errors import InputError as InputError
+    from convexsvm.errors import NotSeparableError as NotSeparableError
+    from convexsvm.model.kernels import RBF as RBF
+    from convexsvm.model.kernels import Laplacian as Laplacian
+    from convexsvm.model.kernels import Linear as Linear
+    from convexsvm.model.kernels import Polynomial as Polynomial
+    from convexsvm.model.problems import HardSVM as HardSVM
+    from convexsvm.model.problems import SoftSVM as SoftSVM
+    from convexsvm.programs.formulation import Formulation as Formulation
+    from convexsvm.programs.formulation import formulate as formulate
+    from convexsvm.solution import RawResult as RawResult
+    from convexsvm.solution import Solution as Solution
+
+__version__ = "0.1.0"
+
+_EXPORTS = {
+    "analysis.certify": ["certify"],
+    "analysis.compare": ["Comparison", "ComparisonRow", "compare"],
+    "analysis.cross_check": ["CrossCheck", "cross_check"],
+    "certificate.gap": ["Certificate"],
+    "certificate.support": ["Support"],
+    "driver": ["solve"],
+    "engines.subgradient": ["History", "Subgradient"],
+    "errors": [
+        "ConvergenceWarning",
+        "ConvexSVMError",
+        "InfeasibleConstraintsError",
+        "InputError",
+        "NotSeparableError",
+    ],
+    "model.kernels": ["RBF", "Laplacian", "Linear", "Polynomial"],
+    "model.problems": ["HardSVM", "SoftSVM"],
+    "programs.formulation": ["Formulation", "formulate"],
+    "solution": ["RawResult", "Solution"],
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'convexsvm' has no attribute {name!r}")
+        value = getattr(importlib.import_module(f"convexsvm.{_HOMES[name]}"), name)
+        globals()[name] = value
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,3 @@
+from convexsvm.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Holding solutions against each other, and against the certificate."""

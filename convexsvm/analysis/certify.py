@@ -1,0 +1,75 @@
+"""A certificate for a model from anywhere."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from convexsvm.certificate.dual import DualSet
+from convexsvm.certificate.gap import Certificate
+from convexsvm.certificate.intercept import best_shifts
+from convexsvm.certificate.judge import judge
+from convexsvm.certificate.margins import measure
+from convexsvm.engines import selection
+from convexsvm.engines.base import Run
+from convexsvm.errors import InputError
+from convexsvm.model import checks
+from convexsvm.model.classifiers import Classifier
+from convexsvm.model.instance import Instance
+from convexsvm.model.problems import Problem, instance_of
+from convexsvm.numerics import compensated
+from convexsvm.numerics.threads import using_threads
+from convexsvm.search import search
+
+
+def certify(problem: Problem, *, w: Any = None, b: Any = None, alpha: Any = None) -> Certificate:
+    """Bound how far a model is from the optimum.
+
+    Args:
+        problem: What the model is meant to solve.
+        w: Shape (d,), for the linear kernel.
+        b: The intercept. If it is left out, the best one for this w is used.
+        alpha: Shape (n,), signed. Without `w`, the model is w = Σαⱼφ(xⱼ). An α that is
+            dual-feasible, or nearly, gives the lower bound. Otherwise the problem is solved for
+            one, and the gap is then the model's true distance from the optimal objective.
+    """
+    instance, run = instance_of(problem), Run()
+    if not instance.certifiable:
+        raise InputError("There is no certificate for constraints that are not affine.")
+    if alpha is not None:
+        alpha = checks.vector(alpha, "alpha", instance.n, "row")
+    with using_threads():
+        classifier = _classifier(instance, w, b, alpha)
+        multipliers = None
+        if alpha is not None and instance.constraints is None:
+            a = instance.y * alpha
+            if np.abs(DualSet.of(instance).repair(a) - a).sum() <= 1e-3 * np.abs(a).sum():
+                multipliers = a
+        if multipliers is None:
+            engines = selection.plan(instance, None, None, run)
+            multipliers = search(instance, engines, None, run, refine=True).verdict.multipliers
+        return judge(instance, classifier, multipliers, run.tol, adjust=False).certificate
+
+
+def _classifier(instance: Instance, w: Any, b: Any, alpha: Any) -> Classifier:
+    if w is None and alpha is None:
+        raise InputError("Give the model as w or as alpha.")
+    if w is not None and not instance.linear:
+        raise InputError("Only the linear kernel has an explicit w. Give alpha instead.")
+    if w is not None:
+        coefficients = checks.vector(w, "w", instance.d, "feature")
+    elif instance.linear:  # The α applies to the user's rows, not the centred ones.
+        terms = (instance.X, alpha), (instance.centre[None, :], np.array([compensated.dot(alpha, np.ones(instance.n))]))
+        coefficients = compensated.combine_rows(np.zeros(instance.d), *terms)
+    else:
+        coefficients = alpha
+    if b is None:
+        margins = measure(instance, Classifier(coefficients, 0.0)).values
+        return Classifier(coefficients, sum(best_shifts(instance, margins)) / 2)
+    offset = float(checks.vector(b, "b", 1, "model")[0])
+    if offset != 0 and not instance.intercept:
+        raise InputError(f"intercept=False fixes b at 0, but b is {offset}.")
+    if instance.linear:
+        offset = compensated.dot(instance.centre, coefficients, offset)
+    return Classifier(coefficients, offset)

@@ -1,0 +1,239 @@
+"""Every form of a problem, each solved on its own, in one table."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from convexsvm.analysis.cross_check import CrossCheck, hold_against, run_subgradient
+from convexsvm.analysis.distance import distance, radius
+from convexsvm.certificate.margins import measure
+from convexsvm.driver import build_solution, limits
+from convexsvm.engines import cvxpy_backend, selection
+from convexsvm.engines.base import Run
+from convexsvm.errors import InputError
+from convexsvm.model import checks
+from convexsvm.model.instance import Instance
+from convexsvm.model.problems import Problem, instance_of
+from convexsvm.numerics.threads import using_threads
+from convexsvm.programs.catalogue import forms_for
+from convexsvm.search import Attempt, conclude, search
+from convexsvm.solution import Solution
+
+_SUBGRADIENT_TOL = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class ComparisonRow:
+    """One way of solving the problem. What does not apply, or was not reached, is None.
+
+    Attributes:
+        form: The form's name, or "subgradient", or "native" for `solve(problem)`.
+        solver: The solver that ran it.
+        status: The solution's status, or "failed". For the subgradient method, the cross-check's
+            verdict.
+        n_variables: Scalar variables in the program.
+        n_constraints: Scalar constraints in the program.
+        iterations: As the solver counts them.
+        time: Seconds, with refinement.
+        objective: After refinement.
+        raw_gap: The relative gap as the solver left it.
+        gap: The relative gap after refinement.
+        distance: ‖w − w′‖ to the first row that is optimal.
+        n_support: The number of support vectors.
+        slack_error: The largest |ξ − max(0, 1 − m)| in the solver's own answer, for `slack`.
+        message: Why the row failed or is not optimal.
+        solution: The solution itself.
+    """
+
+    form: str
+    solver: str
+    status: str
+    n_variables: int | None = None
+    n_constraints: int | None = None
+    iterations: int | None = None
+    time: float | None = None
+    objective: float | None = None
+    raw_gap: float | None = None
+    gap: float | None = None
+    distance: float | None = None
+    n_support: int | None = None
+    slack_error: float | None = None
+    message: str | None = None
+    solution: Solution | None = field(default=None, repr=False)
+
+
+_COLUMNS = [
+    ("form", "form", ""),
+    ("solver", "solver", ""),
+    ("status", "status", ""),
+    ("vars", "n_variables", "d"),
+    ("constr", "n_constraints", "d"),
+    ("iters", "iterations", "d"),
+    ("seconds", "time", ".3f"),
+    ("objective", "objective", ".12g"),
+    ("raw gap", "raw_gap", ".0e"),
+    ("gap", "gap", ".0e"),
+    ("distance", "distance", ".0e"),
+    ("SVs", "n_support", "d"),
+    ("|xi-hinge|", "slack_error", ".0e"),
+]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """The table that `compare` makes. Print it.
+
+    Attributes:
+        rows: One for each form, then the native engine, then the subgradient method.
+        agree: Whether at least two rows reached the optimum, and no row contradicts another. A row
+            that failed or stopped short contradicts nothing unless its bounds do.
+        cross_check: The subgradient run, held against the first optimal row. None if either is
+            missing.
+    """
+
+    rows: tuple[ComparisonRow, ...]
+    agree: bool
+    cross_check: CrossCheck | None
+
+    def __repr__(self) -> str:
+        columns = []
+        for title, name, style in _COLUMNS:
+            values = [getattr(row, name) for row in self.rows]
+            cells = [title, *("-" if value is None else format(value, style) for value in values)]
+            width = max(map(len, cells))
+            columns.append([cell.rjust(width) if style else cell.ljust(width) for cell in cells])
+        lines = ["  ".join(cells) for cells in zip(*columns, strict=True)]
+        notes = [f"{row.form}: {row.message}" for row in self.rows if row.message]
+        reached = sum(row.status in ("optimal", "uncertified", "agree") for row in self.rows)
+        verdict = "they agree" if self.agree else "agreement is NOT shown"
+        summary = f"{reached} of {len(self.rows)} methods reached the optimum, and {verdict}."
+        return "\n".join([*lines, "", *notes, summary])
+
+
+def compare(
+    problem: Problem,
+    *,
+    solver: str | None = None,
+    tol: float = 1e-9,
+    refine: bool = True,
+    time_limit: float | None = 60.0,
+    memory_mb: float = 2000,
+) -> Comparison:
+    """Solve every form that applies, and run the native engine and the subgradient method.
+
+    Args:
+        problem: A `HardSVM` or a `SoftSVM`.
+        solver: CVXPY's solver for the forms. By default Clarabel, and OSQP where that fails.
+        time_limit: Seconds for each row.
+
+    The other arguments, and the errors for an infeasible problem, are those of `solve`.
+    """
+    instance, refine = instance_of(problem), checks.flag("refine", refine)
+    solvers = cvxpy_backend.installed_solvers()
+    if solver is not None and str(solver).lower() not in solvers:
+        raise InputError(f"{solver!r} is not one of CVXPY's solvers here: {', '.join(solvers)}.")
+
+    def new_run() -> Run:
+        return limits(tol, time_limit, None, memory_mb)
+
+    new_run()  # Bad limits are the caller's error, not a failed row.
+    with using_threads():
+        # The native engine goes first, as the quickest to find a problem infeasible.
+        native = [] if instance.constraints else [_row(problem, None, None, new_run, refine)]
+        rows = [_row(problem, form, solver, new_run, refine) for form in forms_for(instance)] + native
+        solutions = [row.solution for row in rows if row.solution is not None]
+        reached = [each for each in solutions if each.status in ("optimal", "uncertified")]
+        agree = all(_consistent(instance, *pair) for pair in itertools.combinations(solutions, 2))
+        check = None
+        if instance.constraints is None:
+            other = run_subgradient(problem, None, _SUBGRADIENT_TOL, None, time_limit, memory_mb)
+            check = hold_against(reached[0], other, _SUBGRADIENT_TOL) if reached else None
+            rows.append(_subgradient_row(other, check))
+        if reached:
+            rows = [_with_distance(instance, row, reached[0]) for row in rows]
+    confirmations = len(reached) + (check is not None and check.verdict == "agree")
+    enough = confirmations >= min(2, len(rows))
+    return Comparison(tuple(rows), agree and enough and not (check and check.verdict == "disagree"), check)
+
+
+def _row(
+    problem: Problem, form: str | None, solver: str | None, new_run: Callable[[], Run], refine: bool
+) -> ComparisonRow:
+    began, instance, run = time.perf_counter(), instance_of(problem), new_run()
+    try:
+        attempt = search(instance, selection.plan(instance, form, solver, run), None, run, refine=refine)
+    except (InputError, MemoryError) as error:
+        return ComparisonRow(form or "native", solver or "-", "failed", message=str(error) or "Out of memory.")
+    solution = build_solution(problem, attempt, run, began)
+    unrefined = conclude(instance, attempt.candidate, run.aside(), refine=False)[0] if attempt.refinement_steps else attempt.verdict
+    fine = solution.status in ("optimal", "uncertified")
+    return replace(
+        _measured(form or "native", solution),
+        n_variables=attempt.candidate.size[0],
+        n_constraints=attempt.candidate.size[1],
+        raw_gap=unrefined.certificate.relative_gap,
+        slack_error=_slack_error(instance, attempt),
+        message=None if fine else f"not certified; the solver's own status is {solution.raw.status!r}.",
+    )
+
+
+def _measured(form: str, solution: Solution, **fields: Any) -> ComparisonRow:
+    row = ComparisonRow(
+        form,
+        solution.raw.solver,
+        solution.status,
+        iterations=solution.raw.iterations,
+        time=solution.time,
+        objective=solution.objective,
+        gap=solution.certificate.relative_gap,
+        n_support=len(solution.support),
+        solution=solution,
+    )
+    return replace(row, **fields)
+
+
+def _subgradient_row(solution: Solution, check: CrossCheck | None) -> ComparisonRow:
+    return _measured(
+        "subgradient",
+        solution,
+        status=check.verdict if check else "inconclusive",
+        raw_gap=solution.certificate.relative_gap,
+        gap=None,
+        message=" ".join(check.reasons) or None if check else "there is no optimal row to check.",
+    )
+
+
+def _slack_error(instance: Instance, attempt: Attempt) -> float | None:
+    xi = (attempt.candidate.variables or {}).get("xi")
+    if xi is None:
+        return None
+    hinge = instance.loss.value(measure(instance, attempt.candidate.classifier).values)
+    return float(np.abs(xi - hinge)[instance.costs > 0].max())  # A weightless row's ξ is free.
+
+
+def _with_distance(instance: Instance, row: ComparisonRow, reference: Solution) -> ComparisonRow:
+    if row.solution is None:
+        return row
+    apart = distance(instance, row.solution._verdict.classifier, reference._verdict.classifier)[0]
+    return replace(row, distance=apart)
+
+
+def _consistent(instance: Instance, first: Solution, second: Solution) -> bool:
+    """Whether two solutions' bounds overlap, and their w are as near as the bounds demand."""
+    if first.status == second.status == "uncertified":
+        return math.isclose(first.objective, second.objective, rel_tol=1e-6)
+    one, two = first.certificate, second.certificate
+    upper = min(one.primal, two.primal)
+    if math.isinf(upper) or not instance.certifiable:
+        return True
+    lower = max(one.dual, two.dual) - one.rounding_error - two.rounding_error - 1e-11 * upper
+    apart, error = distance(instance, first._verdict.classifier, second._verdict.classifier)
+    allowed = radius(instance, one.primal, lower) + radius(instance, two.primal, lower) + error
+    return lower <= upper and apart <= allowed

@@ -1,0 +1,184 @@
+"""Holding a solution against the subgradient method."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from convexsvm.analysis.distance import distance, radius
+from convexsvm.certificate import gap
+from convexsvm.certificate.intercept import best_shifts
+from convexsvm.certificate.margins import measure
+from convexsvm.driver import build_solution, limits
+from convexsvm.engines import selection
+from convexsvm.engines.subgradient import Subgradient
+from convexsvm.errors import InputError
+from convexsvm.model import checks
+from convexsvm.model.classifiers import Classifier
+from convexsvm.model.instance import Instance
+from convexsvm.model.problems import Problem, instance_of
+from convexsvm.numerics import compensated
+from convexsvm.numerics.arrays import EPS, Floats, Indices, Mask, is_dense, squared_row_norms
+from convexsvm.numerics.threads import using_threads
+from convexsvm.search import search
+from convexsvm.solution import Solution
+
+
+@dataclass(frozen=True, eq=False)
+class CrossCheck:
+    """What an independent run of the subgradient method says of a solution.
+
+    Attributes:
+        verdict: "disagree" if any check fails. Otherwise "agree", or "inconclusive" if the
+            subgradient run is too far from the optimum to tell.
+        reasons: A sentence for each check that failed, or for why it is inconclusive.
+        objective_difference: The subgradient run's objective over the solution's, less 1.
+        distance: ‖w − w′‖ between the two.
+        distance_bound: The most that strong convexity allows, if the solution is what it claims.
+        confirmed: Rows whose role the subgradient run decides, and finds as the solution has it.
+        contradicted: Rows whose role it decides, and finds otherwise.
+        undecided: Rows too near the margin for it to decide.
+        subgradient: That run's own solution, with its history under `raw.history`.
+    """
+
+    verdict: Literal["agree", "disagree", "inconclusive"]
+    reasons: tuple[str, ...]
+    objective_difference: float
+    distance: float
+    distance_bound: float
+    confirmed: Indices = field(repr=False)
+    contradicted: Indices = field(repr=False)
+    undecided: Indices = field(repr=False)
+    subgradient: Solution = field(repr=False)
+
+    def __str__(self) -> str:
+        lines = [
+            f"Cross-check: {self.verdict}",
+            f"  objective: the subgradient run differs by {self.objective_difference:+.1e}",
+            f"  distance in w: {self.distance:.1e}, where {self.distance_bound:.1e} is allowed",
+            f"  rows: {len(self.confirmed)} confirmed, {len(self.contradicted)} contradicted, "
+            f"{len(self.undecided)} too near the margin to decide",
+        ]
+        return "\n".join(lines + [f"  {reason}" for reason in self.reasons])
+
+
+def cross_check(
+    solution: Solution,
+    *,
+    solver: Subgradient | None = None,
+    tol: float = 1e-4,
+    max_iter: int | None = None,
+    time_limit: float | None = None,
+) -> CrossCheck:
+    """Solve the problem again by the subgradient method, and compare objective, w and support.
+
+    Args:
+        solution: What to check. The run takes nothing from it but its problem.
+        solver: The method's settings. The default is full-batch.
+        tol: How near the two objectives must be, relatively, for "agree".
+        max_iter: The most subgradient steps.
+        time_limit: The most seconds.
+    """
+    if not isinstance(solution, Solution):
+        raise InputError(f"Expected a Solution, not {type(solution).__name__}.")
+    if not isinstance(solver, Subgradient | None):
+        raise InputError(f"solver must be a Subgradient, not {solver!r}.")
+    with using_threads():
+        other = run_subgradient(solution.problem, solver, tol, max_iter, time_limit)
+        return hold_against(solution, other, tol)
+
+
+def run_subgradient(
+    problem: Problem,
+    solver: Subgradient | None,
+    tol: float,
+    max_iter: int | None,
+    time_limit: float | None,
+    memory_mb: float = 2000,
+) -> Solution:
+    began, instance = time.perf_counter(), instance_of(problem)
+    run = limits(tol, time_limit, max_iter, memory_mb)
+    run.tol = min(checks.number("tol", tol) / 100, 1e-9)
+    engines = selection.plan(instance, None, solver or Subgradient(), run)
+    return build_solution(problem, search(instance, engines, None, run, refine=False), run, began)
+
+
+def hold_against(solution: Solution, other: Solution, tol: float) -> CrossCheck:
+    instance, certificate = instance_of(solution.problem), solution.certificate
+    classifier = _as_published(instance, solution)
+    margins = measure(instance, classifier)
+    actual = gap.objective(instance, classifier, margins)
+    weights = np.abs(solution.alpha) if instance.hard else instance.costs * (margins.values < 1 + margins.error)
+    rounding = 4 * instance.lam * float(weights @ margins.error) + 1e-12 * actual
+    rounding += certificate.rounding_error + other.certificate.rounding_error
+    theirs = other.certificate.primal
+    difference = theirs / actual - 1 if actual > 0 else math.inf
+
+    reasons = []
+    if abs(actual - solution.objective) > rounding:
+        reasons.append(f"The model's objective is {actual:.10g}, not the {solution.objective:.10g} reported.")
+    if instance.hard and (margins.values + margins.error).min() < 1 - tol:
+        reasons.append(f"The model has a margin of {margins.values.min():.6g}, which is below 1.")
+    if theirs < max(certificate.dual, actual * (1 - tol)) - rounding:
+        reasons.append(f"The subgradient run found a better model, with objective {theirs:.10g}.")
+
+    # From here on, suppose that the solution's lower bound is true, and see what follows.
+    lower_bound = max(certificate.dual, other.certificate.dual) - rounding
+    their_radius = radius(instance, theirs, lower_bound)
+    apart, error = distance(instance, classifier, other._verdict.classifier)
+    allowed = their_radius + radius(instance, certificate.primal, lower_bound) + error
+    if apart > allowed:
+        reasons.append(f"The two w are {apart:.3g} apart, but strong convexity allows {allowed:.3g}.")
+    beyond, inside = _decided_rows(instance, other.margins, their_radius)
+    wrong = _contradictions(instance, solution, beyond, inside)
+    if wrong.any():
+        reasons.append(f"Rows have the wrong role, starting with {np.flatnonzero(wrong)[:5].tolist()}.")
+
+    verdict: Literal["agree", "disagree", "inconclusive"] = "disagree" if reasons else "agree"
+    if not reasons and not difference <= tol:
+        verdict = "inconclusive"
+        reasons.append(f"After {other.raw.iterations} steps the subgradient run is not within {tol:g}.")
+    decided = beyond | inside
+    rows = (np.flatnonzero(mask) for mask in (decided & ~wrong, wrong, ~decided))
+    return CrossCheck(verdict, tuple(reasons), difference, apart, allowed, next(rows), next(rows), next(rows), other)
+
+
+def _as_published(instance: Instance, solution: Solution) -> Classifier:
+    """The solution's classifier, with the b that it shows. Far from the origin it holds more digits."""
+    held = solution._verdict.classifier
+    b = held.intercept(instance)
+    return held if solution.b == b else Classifier(held.coefficients, compensated.dot(np.ones(2), np.array([solution.b, -b]), held.offset))
+
+
+def _decided_rows(instance: Instance, margins: Floats, w_radius: float) -> tuple[Mask, Mask]:
+    """Rows that lie beyond the margin at every optimum, and rows that lie inside it."""
+    weightless = instance.costs == 0
+    if math.isinf(w_radius):
+        return weightless, np.zeros(instance.n, bool)
+    if instance.linear and instance.intercept and is_dense(instance.X):
+        squares = squared_row_norms(instance.X - instance.X.mean(axis=0))
+    else:
+        squares = np.abs(instance.diagonal)
+    reach = w_radius * np.sqrt(squares) + 1e4 * EPS * (1 + np.abs(margins))
+    # The best b falls as the scores rise, so the extreme scores bracket it.
+    lowest = best_shifts(instance, margins + instance.y * reach)[0]
+    highest = best_shifts(instance, margins - instance.y * reach)[1]
+    middle = margins + instance.y * (lowest + highest) / 2
+    reach = reach + (highest - lowest) / 2
+    return weightless | (middle - reach > 1), ~weightless & (middle + reach < 1)
+
+
+def _contradictions(instance: Instance, solution: Solution, beyond: Mask, inside: Mask) -> Mask:
+    def mask(rows: Indices) -> Mask:
+        return np.isin(np.arange(instance.n), rows)
+
+    support = solution.support
+    supports, violates, weighted = mask(support.indices), mask(support.violators), solution.alpha != 0
+    if solution.status != "optimal":  # Its roles are only as good as its gap, and claim no more.
+        return np.zeros(instance.n, bool) | (supports != weighted)
+    wrong_beyond = supports | weighted | violates | mask(support.on_margin)
+    return (beyond & wrong_beyond) | (inside & ~(supports & weighted & violates)) | (supports != weighted)

@@ -1,0 +1,25 @@
+"""How far apart two models of one problem are, and how far their gaps allow."""
+
+import math
+
+import numpy as np
+
+from convexsvm.certificate.gap import kernel_square
+from convexsvm.model.classifiers import Classifier
+from convexsvm.model.instance import Instance
+
+
+def distance(instance: Instance, first: Classifier, second: Classifier) -> tuple[float, float]:
+    """‖w₁ − w₂‖, and the rounding error of that."""
+    difference = first.coefficients - second.coefficients
+    if instance.linear:
+        return float(np.linalg.norm(difference)), 0.0
+    square, error = kernel_square(instance, difference)
+    return math.sqrt(square), math.sqrt(error)
+
+
+def radius(instance: Instance, objective: float, lower_bound: float) -> float:
+    """By strong convexity, a feasible model with this objective has its w this near to w*."""
+    if math.isinf(objective) or math.isinf(lower_bound):
+        return math.inf
+    return math.sqrt((max(objective - lower_bound, 0.0) + 1e-14 * objective) / instance.lam)

@@ -1,0 +1,68 @@
+"""The feasible set of the dual problem.
+
+A user's affine constraint Gw + gb ≤ h is one more row, −Gw − gb ≥ −h, with an unbounded
+multiplier. So `multipliers` everywhere means one a per data row, then one ν per constraint.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexsvm.model.instance import Instance
+from convexsvm.numerics import compensated
+from convexsvm.numerics.arrays import EPS, Floats, Mask
+
+
+@dataclass(frozen=True, eq=False)
+class DualSet:
+    """lower ≤ multipliers ≤ upper, and tilt·multipliers = total."""
+
+    lower: Floats
+    upper: Floats
+    tilt: Floats
+    """The coefficient of b in each row: all 0 if there is no intercept."""
+    total: float = 0.0
+    """0, except for a part of a problem whose other multipliers are held."""
+
+    @classmethod
+    def of(cls, instance: Instance) -> DualSet:
+        affine, lower = instance.affine, np.zeros(instance.n)
+        tilt = instance.y if instance.intercept else lower
+        if len(affine) == 0:
+            return cls(lower, instance.costs, tilt)
+        return cls(
+            np.append(lower, np.where(affine.equality, -np.inf, 0.0)),
+            np.append(instance.costs, np.full(len(affine), np.inf)),
+            np.append(tilt, -affine.g),
+        )
+
+    def interior(self, multipliers: Floats) -> Mask:
+        return (multipliers > self.lower) & (multipliers < self.upper)
+
+    def imbalance(self, multipliers: Floats) -> tuple[float, float]:
+        """tilt·multipliers − total, and the size of the terms that make it up."""
+        terms = self.tilt * multipliers
+        return compensated.dot(self.tilt, multipliers, -self.total), float(np.abs(terms).sum())
+
+    def repair(self, multipliers: Floats) -> Floats:
+        """A nearby feasible point. Its balance holds to rounding; the certificate counts the rest."""
+        repaired = np.clip(np.where(np.isfinite(multipliers), multipliers, 0), self.lower, self.upper)
+        excess, size = self.imbalance(repaired)
+        if abs(excess) <= EPS * size:
+            return repaired
+        # Rows on a bound stay there if the others have the room, so that their roles are kept.
+        room = np.minimum(np.minimum(repaired - self.lower, self.upper - repaired), np.abs(repaired))
+        capacity = float(room @ np.abs(self.tilt))
+        if capacity > 2 * abs(excess):
+            return repaired - (excess / capacity) * np.sign(self.tilt) * room
+        terms = self.tilt * repaired * np.sign(excess)
+        repaired[terms > 0] *= abs(terms[terms < 0].sum()) / terms[terms > 0].sum()
+        return repaired
+
+
+def stationarity_residual(instance: Instance, w: Floats, multipliers: Floats) -> Floats:
+    """Σαⱼxⱼ − Gᵀν − w for the linear kernel, rounded once."""
+    alpha, nu = instance.y * multipliers[: instance.n], multipliers[instance.n :]
+    return compensated.combine_rows(-w, (instance.X, alpha), (instance.affine.G, -nu))

@@ -1,0 +1,44 @@
+"""The intercepts that are best for a given w."""
+
+import math
+
+import numpy as np
+
+from convexsvm.model.instance import Instance
+from convexsvm.numerics.arrays import EPS, Floats
+
+
+def best_shifts(instance: Instance, margins: Floats) -> tuple[float, float]:
+    """The interval of changes to b that minimise the hinge loss.
+
+    For a hard margin, the changes that keep every margin at 1 or more; if there are none, the one
+    that makes the smallest margin largest. The user's constraints are not looked at.
+    """
+    if not instance.intercept:
+        return 0.0, 0.0
+    corners = instance.y * (1 - margins)  # The change that puts each row on the margin.
+    positive = instance.y > 0
+    if instance.hard:
+        low, high = float(corners[positive].max()), float(corners[~positive].min())
+        return (low, high) if low <= high else ((low + high) / 2,) * 2
+    # The loss falls at the rate of the positives' total cost, less the cost of each corner passed.
+    order = np.argsort(corners)
+    costs = instance.costs / instance.costs.max()
+    passed, fall = np.cumsum(costs[order]), float(costs[positive].sum())
+    tie = 4 * EPS * math.sqrt(instance.n) * fall
+    last = int(np.flatnonzero(costs[order])[-1])
+    first, final = np.minimum(np.searchsorted(passed, [fall - tie, fall + tie]), last)
+    return float(corners[order[first]]), float(corners[order[final]])
+
+
+def allowed_shifts(instance: Instance, w: Floats, b: float) -> tuple[float, float]:
+    """The interval of changes to b that the user's constraints allow."""
+    if instance.constraints is None or not instance.constraints.involve_intercept:
+        return -math.inf, math.inf
+    affine = instance.affine
+    if not instance.certifiable or (affine.equality & (affine.g != 0)).any():
+        return 0.0, 0.0
+    room = affine.h - affine.G @ w - affine.g * b
+    lower, upper = affine.g < 0, affine.g > 0
+    low = (room[lower] / affine.g[lower]).max(initial=-math.inf)
+    return float(low), float((room[upper] / affine.g[upper]).min(initial=math.inf))

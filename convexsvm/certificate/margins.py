@@ -1,0 +1,86 @@
+"""A classifier's margins on the training rows, each with an estimate of its rounding error."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexsvm.model.classifiers import Classifier
+from convexsvm.model.instance import Instance
+from convexsvm.numerics import compensated
+from convexsvm.numerics.arrays import EPS, Floats, Indices, slices
+from convexsvm.numerics.threads import parallel_map
+
+
+@dataclass(frozen=True, eq=False)
+class Margins:
+    values: Floats
+    error: Floats
+    """How far each value may be from the classifier's exact margin."""
+    resolution: Floats
+    """How far each margin can move when the classifier's coefficients are rounded."""
+
+    def scaled(self, factor: float) -> Margins:
+        error = factor * (self.error + self.resolution)
+        return Margins(factor * self.values, error, factor * self.resolution)
+
+    def shifted(self, y: Floats, change: float) -> Margins:
+        rounding = EPS * (abs(change) + np.abs(self.values))
+        return Margins(self.values + y * change, self.error + self.resolution + rounding, self.resolution)
+
+
+def measure(instance: Instance, classifier: Classifier) -> Margins:
+    if not instance.linear:
+        return _kernel_margins(instance, classifier)
+    size = float(instance.column_magnitudes @ np.abs(classifier.coefficients))
+    size += abs(classifier.offset)
+    error = EPS * (2 + math.sqrt(np.count_nonzero(classifier.coefficients))) * size
+    values = instance.y * classifier.scores(instance, instance.X)
+    margins = Margins(values, np.full(instance.n, error), np.full(instance.n, EPS * size))
+    # That bound is crude, and only rows at the hinge's corner feel it. Few rows are, as a rule.
+    return sharpen(instance, classifier, margins, np.flatnonzero(np.abs(values - 1) <= 1e3 * error))
+
+
+def _kernel_margins(instance: Instance, classifier: Classifier) -> Margins:
+    merged = instance.merge_copies(classifier.coefficients)
+    support = np.flatnonzero(merged)
+    distinct, position = np.unique(instance.originals, return_inverse=True)
+    gram = instance.gram()
+    sums, sizes = gram.sums(distinct, support, merged[support])
+    if not instance.kernel.translation_invariant:
+        # An entry of K can itself be the small difference of large terms.
+        lengths = np.sqrt(np.abs(instance.diagonal))
+        sizes = np.maximum(sizes, lengths[distinct] * (lengths @ np.abs(merged)))
+    sizes = sizes[position] + abs(classifier.offset)
+    values = instance.y * (sums[position] + classifier.offset)
+    return Margins(values, EPS * (2 + gram.entry_error) * sizes, EPS * sizes)
+
+
+def sharpen(instance: Instance, classifier: Classifier, margins: Margins, rows: Indices) -> Margins:
+    """Recompute the given rows in compensated arithmetic."""
+    if len(rows) == 0:
+        return margins
+    values, error, resolution = margins.values.copy(), margins.error.copy(), margins.resolution.copy()
+    coefficients, offset = classifier.coefficients, classifier.offset
+    if instance.linear:
+        scores = compensated.row_products(instance.X, rows, coefficients, offset)
+        for part in slices(len(rows), 4096):
+            sizes = abs(instance.X[rows[part]]) @ np.abs(coefficients) + abs(offset)
+            resolution[rows[part]] = EPS * sizes
+    else:
+        support = np.flatnonzero(coefficients)
+        landmarks = instance.kernel.landmarks(instance.X)[support]
+        twice = np.tile(coefficients[support], 2)
+
+        def score(part: slice) -> Floats:
+            high_and_low = np.hstack(list(instance.kernel.precise(instance.X[rows[part]], landmarks)))
+            return compensated.row_products(high_and_low, np.arange(len(high_and_low)), twice, offset)
+
+        parts = slices(len(rows), 16)
+        in_parallel = instance.kernel.known_semidefinite  # A user's function gets one thread.
+        scores = np.concatenate(parallel_map(score, parts) if in_parallel else [*map(score, parts)])
+    values[rows] = instance.y[rows] * scores
+    error[rows] = EPS * np.abs(scores) + 1e-6 * resolution[rows]
+    return Margins(values, error, resolution)

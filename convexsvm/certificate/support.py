@@ -1,0 +1,45 @@
+"""Each row's role in a solution."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexsvm.certificate.judge import Judgement
+from convexsvm.model.instance import Instance
+from convexsvm.numerics.arrays import Indices, read_only
+
+
+@dataclass(frozen=True, eq=False)
+class Support:
+    """Row numbers of the input, in ascending order. Rows of weight 0 are in none of them.
+
+    Attributes:
+        indices: The support vectors: rows with α ≠ 0.
+        on_margin: Rows with margin 1, whatever their α.
+        violators: Rows with margin below 1.
+    """
+
+    indices: Indices
+    on_margin: Indices
+    violators: Indices
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+def find_support(instance: Instance, verdict: Judgement) -> Support:
+    """Sort the rows by role. A margin counts as 1 within the accuracy that the solution shows."""
+    a, margins = verdict.multipliers[: instance.n], verdict.margins
+    excess = margins.values - 1
+    # A row breaks complementary slackness by the lesser of its margin's and multiplier's errors.
+    unmet = np.where(excess > 0, a, instance.costs - a) / (a.max() or 1.0)
+    accuracy = float(np.minimum(np.abs(excess), unmet).max())
+    tolerance = min(2 * accuracy, 0.1) + margins.error + 16 * margins.resolution
+    weighted = instance.costs > 0
+    return Support(
+        indices=read_only(np.flatnonzero(a)),
+        on_margin=read_only(np.flatnonzero(weighted & (np.abs(excess) <= tolerance))),
+        violators=read_only(np.flatnonzero(weighted & (excess < -tolerance))),
+    )

@@ -1,0 +1,1 @@
+"""Methods that propose solutions, one to a file. None of them decides what is optimal."""

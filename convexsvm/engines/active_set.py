@@ -1,0 +1,84 @@
+"""The active-set method as an engine, and as the refinement of any other engine's answer."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from convexsvm.certificate.dual import DualSet
+from convexsvm.engines import near_margin, smo
+from convexsvm.engines.base import Candidate, Engine, Run
+from convexsvm.engines.kernel_dual import MergedRows
+from convexsvm.engines.linear_face import LinearFace
+from convexsvm.engines.pivoting import pivot
+from convexsvm.model.classifiers import Classifier
+from convexsvm.model.instance import Instance
+from convexsvm.numerics.arrays import Mask, stored_entries
+
+_REFINEMENT_FLOPS = 3e10
+
+
+def face_fits(instance: Instance, free: int, run: Run) -> bool:
+    """Whether a linear face of so many rows, which is dense, fits the budget with its copies."""
+    width = min(instance.d, free * stored_entries(instance.X) // instance.n + 1)
+    return 64.0 * free * width <= run.memory and free * width * min(free, width) <= 1e10
+
+
+def solve_linear(
+    instance: Instance,
+    start: Candidate,
+    run: Run,
+    limit: int,
+    box: DualSet | None = None,
+    free: Mask | None = None,
+) -> Candidate:
+    assert start.multipliers is not None
+    face = LinearFace(instance, start.classifier)
+    outcome = pivot(face, box or DualSet.of(instance), start.multipliers, run, limit, free)
+    status = "converged" if outcome.converged else "stopped"
+    return Candidate(
+        face.classifier, outcome.multipliers, status, settled=outcome.converged, ray=outcome.ray
+    )
+
+
+def _solve_kernel(instance: Instance, start: Candidate | None, run: Run) -> Candidate:
+    merged, gram = MergedRows(instance), instance.gram()
+    state, pulls_known = merged.start(start)
+    if not pulls_known and len(state.y) > min(near_margin.SMALL, near_margin.capacity(run)):
+        state.pulls, pulls_known = state.y - smo._scores(gram, state, state.rows), True
+    return smo.finish(gram, merged, state, run, pulls_known=pulls_known, smo=False)
+
+
+def refinement_limit(instance: Instance, free: int) -> int:
+    step_cost = 4.0 * stored_entries(instance.X) + 8.0 * free * instance.d * min(free, instance.d)
+    return int(min(200 + 10 * instance.n, 12 + _REFINEMENT_FLOPS / (step_cost + 1e6)))
+
+
+def refine(instance: Instance, start: Candidate, run: Run) -> Candidate | None:
+    """Solve the KKT system on the active set, and correct that set for as long as it is cheap."""
+    assert start.multipliers is not None
+    if not instance.linear:
+        return _solve_kernel(instance, start, run)
+    free = int(DualSet.of(instance).interior(start.multipliers).sum())
+    if not face_fits(instance, free, run):
+        return None
+    return solve_linear(instance, start, run, refinement_limit(instance, free))
+
+
+def _solve(instance: Instance, start: Candidate | None, run: Run) -> Candidate:
+    if not instance.linear:
+        return _solve_kernel(instance, start, run)
+    size = instance.n + len(instance.affine)
+    if start is None or start.multipliers is None:
+        start = Candidate(Classifier.zero(instance), np.zeros(size))
+    return solve_linear(instance, start, run, 1000 + 50 * size)
+
+
+def _refusal(instance: Instance, run: Run) -> str | None:
+    if not instance.certifiable:
+        return "it takes only affine constraints"
+    if instance.linear and not face_fits(instance, min(instance.n, instance.d + 2), run):
+        return "its dense factorisation would be too large"
+    return None
+
+
+ENGINE = Engine("active_set", _solve, _refusal, resumable=True)

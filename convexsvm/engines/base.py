@@ -1,0 +1,92 @@
+"""What an engine is given, and what it returns."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from convexsvm.certificate.judge import Judgement
+from convexsvm.certificate.margins import Margins
+from convexsvm.model.classifiers import Classifier
+from convexsvm.model.instance import Instance
+from convexsvm.numerics.arrays import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A proposed solution, on the instance's scale."""
+
+    classifier: Classifier
+    multipliers: Floats | None
+    status: str = "converged"
+    """The engine's own opinion, which is reported and not believed."""
+    complementary: bool = True
+    """Whether the multipliers of rows off the margin lie exactly on their bounds."""
+    settled: bool = False
+    """Whether the engine has itself solved the KKT system on the active set, to rounding."""
+    margins: Margins | None = None
+    """Known only for a starting point that the certificate has seen."""
+    ray: Floats | None = None
+    """A direction in which the dual seems unbounded."""
+    variables: Mapping[str, Any] | None = None
+    constraint_multipliers: tuple[Floats, ...] | None = None
+    size: tuple[int, int] | tuple[None, None] = (None, None)
+    """The scalar variables and constraints of a CVXPY program."""
+    history: Any = None
+
+    @classmethod
+    def judged(cls, verdict: Judgement) -> Candidate:
+        return cls(verdict.classifier, verdict.multipliers, margins=verdict.margins)
+
+
+@dataclass
+class Run:
+    """The limits of one solve, and what has been used of them."""
+
+    tol: float = 1e-9
+    memory: float = 2e9
+    deadline: float = math.inf
+    max_iter: int | None = None
+    report: Callable[[float], None] = field(default=lambda gap: None)
+    """Takes an engine's estimate of its relative gap."""
+    iterations: int = 0
+    reserve: float = 0.0
+    """Seconds set aside for certifying the point at which the engine stops."""
+    stopped_by: str | None = None
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - self.reserve - time.perf_counter()
+
+    @property
+    def iterations_left(self) -> int:
+        return 2**62 if self.max_iter is None else self.max_iter - self.iterations
+
+    def out_of_time(self) -> bool:
+        if self.seconds_left <= 0:
+            self.stopped_by = self.stopped_by or "time_limit"
+        return self.stopped_by == "time_limit"
+
+    def exhausted(self) -> bool:
+        if self.iterations_left <= 0:
+            self.stopped_by = self.stopped_by or "iteration_limit"
+        return self.out_of_time() or self.stopped_by is not None
+
+    def aside(self) -> Run:
+        """Limits for work that shares this run's time but is not counted as its iterations."""
+        return Run(self.tol, self.memory, self.deadline, reserve=self.reserve)
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    solve: Callable[[Instance, Candidate | None, Run], Candidate]
+    refusal: Callable[[Instance, Run], str | None]
+    """Why the engine cannot take a problem, or None if it can."""
+    form: str | None = None
+    resumable: bool = False
+    """Whether starting again from its own certified result can take it further."""
+    refinable: bool = True

@@ -1,0 +1,138 @@
+"""Running a form on one of CVXPY's solvers."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import io
+import math
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from convexsvm.engines.base import Candidate, Engine, Run
+from convexsvm.errors import InputError
+from convexsvm.model.classifiers import Classifier
+from convexsvm.model.instance import Instance
+from convexsvm.programs import catalogue
+
+# What each solver calls its limits on iterations and on seconds.
+_LIMIT_NAMES = {
+    "CLARABEL": ("max_iter", "time_limit"),
+    "OSQP": ("max_iter", "time_limit"),
+    "SCS": ("max_iters", "time_limit_secs"),
+    "HIGHS": ("qp_iteration_limit", "time_limit"),
+    "ECOS": ("max_iters", None),
+    "CVXOPT": ("max_iters", None),
+    "PIQP": ("max_iter", None),
+    "PROXQP": ("max_iter", None),
+}
+
+
+@functools.cache
+def installed_solvers() -> tuple[str, ...]:
+    import cvxpy as cp
+
+    return tuple(name.lower() for name in cp.installed_solvers())
+
+
+def engine(form: str, solver: str) -> Engine:
+    def refusal(instance: Instance, run: Run) -> str | None:
+        iterations, seconds = _LIMIT_NAMES.get(solver.upper(), (None, None))
+        if run.max_iter is not None and iterations is None:
+            return "max_iter cannot be passed to it"
+        if math.isfinite(run.deadline) and seconds is None:
+            return "time_limit cannot be passed to it"
+        return catalogue.size_refusal(instance, form, run.memory)
+
+    return Engine(solver, functools.partial(_solve, form, solver.upper()), refusal, form)
+
+
+def _options(solver: str, run: Run) -> dict[str, Any]:
+    # The gap is first order in the margins' errors, so the solvers aim well below the tolerance.
+    accuracy = min(max(run.tol / 100, 1e-12), 1e-6)
+    options: dict[str, Any] = {}
+    if solver == "CLARABEL":
+        options = {"tol_gap_abs": accuracy / 1e3, "tol_gap_rel": accuracy, "tol_feas": accuracy}
+        options["accept_unknown"] = True  # Its last point is worth having even if it gave up.
+    elif solver == "OSQP":
+        options = {"eps_abs": 1e-7, "eps_rel": 1e-7, "polishing": True, "max_iter": 20_000}
+        options |= {"eps_prim_inf": 1e-9, "eps_dual_inf": 1e-9, "adaptive_rho_interval": 50}
+    elif solver == "SCS":
+        options = {"eps_abs": 1e-7, "eps_rel": 1e-7, "max_iters": 20_000}
+    elif solver == "HIGHS":
+        options = {"qp_iteration_limit": 100_000}  # Its active-set method can cycle.
+    iterations, seconds = _LIMIT_NAMES.get(solver, (None, None))
+    if iterations and run.max_iter is not None:
+        options[iterations] = min(max(run.iterations_left, 1), 2**31 - 1)
+    if seconds and math.isfinite(run.deadline):
+        options[seconds] = max(run.seconds_left, 1e-3)
+    return options
+
+
+def _solve(form: str, solver: str, instance: Instance, start: Candidate | None, run: Run) -> Candidate:
+    import cvxpy as cp
+
+    from convexsvm.programs.formulation import write
+    from convexsvm.programs.workspace import Workspace
+
+    space = Workspace(instance, conditioned=True)
+    formulation, written = write(space, form)
+    program = formulation.program
+    try:
+        data, chain, inverse = program.get_problem_data(solver, solver_opts=_options(solver, run))
+    except cp.SolverError:
+        raise InputError(
+            f"The solver {solver.lower()!r} cannot take the {form!r} form of this problem. "
+            'solver="clarabel" can.'
+        ) from None
+    size = sum(v.size for v in program.variables()), sum(c.size for c in program.constraints)
+    no_multipliers = np.zeros(instance.n + len(instance.affine))
+    nothing = Candidate(Classifier.zero(instance), no_multipliers, size=size)
+    try:
+        # OSQP prints about polishing even when it is told to be quiet.
+        with contextlib.redirect_stdout(io.StringIO()) if solver == "OSQP" else contextlib.nullcontext():
+            answer = chain.solve_via_data(program, data, solver_opts=_options(solver, run))
+    except (cp.SolverError, ValueError, ArithmeticError) as error:
+        return replace(nothing, status=f"solver_error: {error}", variables={})
+    info = getattr(answer, "info", None) or (answer.get("info") if isinstance(answer, dict) else None)
+    if "interrupt" in str(info.get("status") if isinstance(info, dict) else getattr(info, "status", "")):
+        raise KeyboardInterrupt  # OSQP and SCS catch the signal themselves.
+    solution = chain.invert(answer, inverse)
+    run.iterations += int(solution.attr.get("num_iters") or 0)
+    if solution.status != cp.OPTIMAL:
+        run.exhausted()
+    if solution.status not in cp.settings.SOLUTION_PRESENT:
+        return replace(nothing, status=solution.status, variables={})
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        program.unpack(solution)
+        classifier, a = written.read()
+        own = tuple(_dual_value(space, constraint) for constraint in space.user_constraints)
+        variables = space.values(classifier)
+    numbers = np.append(classifier.coefficients, classifier.offset)
+    if not (np.abs(numbers) < 1e100).all():
+        return replace(nothing, status=solution.status, variables=variables)
+
+    if a is None and not instance.certifiable:
+        # Without ν the margins do not determine α. The slack form is the same program, and has it.
+        a = _solve("slack", solver, instance, None, run.aside()).multipliers
+    elif a is not None and len(instance.affine):
+        nu = np.concatenate([np.ravel(values, order="F") for values in own]) / (2 * instance.lam)
+        a = np.append(a, nu)
+    return Candidate(
+        classifier,
+        None if a is None else np.clip(np.nan_to_num(a), -1e100, 1e100),
+        solution.status,
+        complementary=False,
+        variables=variables,
+        constraint_multipliers=own,
+        size=size,
+    )
+
+
+def _dual_value(space: Any, constraint: Any) -> Any:
+    value = constraint.dual_value
+    parts = [np.ravel(part) for part in value] if isinstance(value, list) else None
+    return np.asarray(np.concatenate(parts) if parts else value, dtype=float) * space.objective_unit

@@ -1,0 +1,128 @@
+"""The state of a kernel problem's dual, as the decomposition methods share it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexsvm.certificate.dual import DualSet
+from convexsvm.engines import smo_steps
+from convexsvm.engines.base import Candidate, Run
+from convexsvm.model.classifiers import Classifier
+from convexsvm.model.instance import Instance
+from convexsvm.numerics.arrays import Floats, Indices, Mask
+
+
+@dataclass(eq=False)
+class KernelDual:
+    """Signed α in a box, for some of an instance's rows, with pulls = y − Kα."""
+
+    rows: Indices
+    """The instance's row for each variable."""
+    y: Floats
+    lower: Floats
+    upper: Floats
+    alpha: Floats
+    pulls: Floats
+    intercept: bool
+
+    def take(self, chosen: Indices) -> KernelDual:
+        arrays = (self.rows, self.y, self.lower, self.upper, self.alpha, self.pulls)
+        rows, y, lower, upper, alpha, pulls = (array[chosen] for array in arrays)
+        return KernelDual(rows, y, lower, upper, alpha, pulls, self.intercept)
+
+    @property
+    def free(self) -> Mask:
+        return (self.alpha > self.lower) & (self.alpha < self.upper)
+
+    def extremes(self) -> tuple[float, float]:
+        """The least b that the rows able to rise allow, and the greatest that the others do."""
+        top = float(np.where(self.alpha < self.upper, self.pulls, -np.inf).max())
+        bottom = float(np.where(self.alpha > self.lower, self.pulls, np.inf).min())
+        if not self.intercept:
+            top = max(top, -bottom, 0.0)
+            return top, -top
+        return (top if top > -math.inf else bottom), (bottom if bottom < math.inf else top)
+
+    def violation(self) -> float:
+        top, bottom = self.extremes()
+        return top - bottom
+
+    def offset(self) -> float:
+        free = self.free
+        if self.intercept and free.any():
+            return float(self.pulls[free].mean())
+        return sum(self.extremes()) / 2
+
+    def clearances(self, offset: float) -> Floats:
+        """How far each row is from needing to move. It is negative for those that do."""
+        excess = self.pulls - offset
+        rising = np.where(self.alpha < self.upper, -excess, np.inf)
+        return np.minimum(rising, np.where(self.alpha > self.lower, excess, np.inf))
+
+    def relative_gap(self) -> float:
+        """An estimate from the engine's own numbers."""
+        a, shortfalls = np.abs(self.alpha), self.y * (self.pulls - self.offset())
+        dual = float(self.alpha @ (self.y + self.pulls)) / 2
+        costs = self.upper - self.lower
+        if np.isinf(costs[0]):
+            worst = max(float(shortfalls.max()), 0.0)
+            return min(2 * worst + abs(float(a @ shortfalls)) / (abs(dual) or 1.0), 1.0)
+        gap = float(np.where(shortfalls > 0, costs - a, -a) @ shortfalls)
+        return gap / (max(dual, 0.0) + gap) if gap > 0 else 0.0
+
+    def take_steps(self, K: Floats, tolerance: float, max_steps: int, run: Run) -> float:
+        """Run SMO with this state's whole kernel matrix, and return the violation left."""
+        level = sum(self.extremes()) / 2
+        pulls = (self.pulls - level).astype(K.dtype)  # Near 0, float32 has digits to spare.
+        take = smo_steps.pair_steps if self.intercept else smo_steps.single_steps
+        arrays = (K, K.diagonal().copy(), pulls, self.alpha, self.lower, self.upper)
+        steps, violation = take(*arrays, tolerance, min(max_steps, run.iterations_left))
+        self.pulls = pulls.astype(np.float64) + level
+        run.iterations += steps
+        return violation
+
+
+class MergedRows:
+    """An instance's rows with copies merged into one variable and weightless rows left out.
+
+    Copies make the kernel matrix singular, and cost time for nothing.
+    """
+
+    def __init__(self, instance: Instance) -> None:
+        self._instance = instance
+        self._weighted = np.flatnonzero(instance.costs > 0)
+        keys = (2 * instance.originals + (instance.y > 0))[self._weighted]
+        _, first, self._group = np.unique(keys, return_index=True, return_inverse=True)
+        self._rows = self._weighted[first]
+        self._costs = np.bincount(self._group, instance.costs[self._weighted])
+
+    def start(self, candidate: Candidate | None) -> tuple[KernelDual, bool]:
+        """The state at a starting point, and whether its pulls are known yet."""
+        instance, y = self._instance, self._instance.y[self._rows]
+        a, pulls, known = np.zeros(len(y)), y.copy(), True
+        if candidate is not None and candidate.multipliers is not None:
+            given = DualSet.of(instance).repair(candidate.multipliers)
+            a = np.minimum(np.bincount(self._group, given[self._weighted]), self._costs)
+            known = not a.any()
+            same = np.array_equal(candidate.classifier.coefficients, instance.y * given)
+            if candidate.margins is not None and same and not instance.linear:
+                scores = y * candidate.margins.values[self._rows] - candidate.classifier.offset
+                pulls, known = y - scores, True
+        lower, upper = np.where(y > 0, 0.0, -self._costs), np.where(y > 0, self._costs, 0.0)
+        return KernelDual(self._rows, y, lower, upper, y * a, pulls, instance.intercept), known
+
+    def candidate(self, state: KernelDual, offset: float, status: str, settled: bool) -> Candidate:
+        """Share each variable among its copies, in proportion to their costs."""
+        instance, a = self._instance, np.abs(state.alpha)
+        multipliers = np.zeros(instance.n)
+        if instance.hard:
+            multipliers[self._weighted] = (a / np.bincount(self._group))[self._group]
+        else:
+            costs, totals = instance.costs[self._weighted], self._costs[self._group]
+            shares = a[self._group] * (costs / totals)
+            multipliers[self._weighted] = np.where(a[self._group] == totals, costs, shares)
+        classifier = Classifier.from_alpha(instance, instance.y * multipliers, offset)
+        return Candidate(classifier, multipliers, status, settled=settled)

@@ -1,0 +1,88 @@
+"""Multipliers for a classifier that came with none, or with none that are exactly 0.
+
+Rows clearly beyond the margin get 0, and rows clearly inside it get their cost. Those in a band
+around the margin get the values that explain w best. The band starts where the margins themselves
+show a break, and widens until w is explained as well as the margins' own errors allow.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from convexsvm.certificate.dual import DualSet
+from convexsvm.certificate.judge import Judgement, judge
+from convexsvm.engines import active_set, near_margin
+from convexsvm.engines.base import Candidate, Run
+from convexsvm.engines.kernel_dual import KernelDual
+from convexsvm.model.instance import Instance
+from convexsvm.numerics.arrays import Floats, Mask
+
+
+def recover(instance: Instance, candidate: Candidate, run: Run) -> Judgement:
+    """The verdict on the candidate's own classifier, with the best multipliers found for it."""
+    box = DualSet.of(instance)
+    hint = np.zeros(len(box.lower)) if candidate.multipliers is None else candidate.multipliers
+    given = judge(instance, candidate.classifier, hint, run.tol, careful=False)
+    excess = np.append(given.margins.values - 1, np.zeros(len(instance.affine)))
+    outside = np.where((excess < 0) & np.isfinite(box.upper), box.upper, 0.0)
+    distances = np.abs(excess)
+    if not instance.certifiable:
+        return judge(instance, candidate.classifier, _nearest_roles(given, box, outside), run.tol)
+
+    best = None
+    inside = outside if candidate.multipliers is None else given.multipliers
+    band = np.zeros(len(excess), bool)
+    width = _first_break(distances[: instance.n])
+    while width < 10:
+        wider = distances <= width
+        if best is None or wider.sum() > band.sum():
+            band = wider
+            start = np.where(band, inside, outside)
+            multipliers = _fit_band(instance, candidate, start, band, run.aside())
+            verdict = judge(instance, candidate.classifier, multipliers, run.tol)
+            best = verdict if verdict.beats(best) else best
+            unexplained = instance.lam * verdict.certificate.stationarity**2
+            explained = unexplained <= verdict.certificate.complementarity <= 1e3 * width * verdict.certificate.primal
+            balanced = np.allclose(verdict.multipliers, multipliers, rtol=1e-9, atol=0)
+            if verdict.certificate.proves(run.tol) or (explained and balanced) or run.out_of_time():
+                break
+        width *= 10
+    assert best is not None
+    return best
+
+
+def _first_break(distances: Floats) -> float:
+    """A width in the widest gap, by ratio, among the distances to the margin."""
+    ordered = np.sort(np.append(np.maximum(distances[distances < 0.1], 1e-13), 0.1))
+    if len(ordered) == 1:
+        return 0.1
+    widest = int(np.argmax(ordered[1:] / ordered[:-1]))
+    return float(np.sqrt(ordered[widest] * ordered[widest + 1]))
+
+
+def _nearest_roles(given: Judgement, box: DualSet, outside: Floats) -> Floats:
+    """Put a multiplier on its bound if it is nearer to that than its row is to the margin."""
+    a = given.multipliers
+    return np.where(np.abs(a - outside) < a.max() * np.abs(given.margins.values - 1), outside, a)
+
+
+def _fit_band(instance: Instance, candidate: Candidate, start: Floats, band: Mask, run: Run) -> Floats:
+    whole, size = DualSet.of(instance), int(band.sum())
+    if instance.linear:
+        if not active_set.face_fits(instance, size, run):
+            return start
+        box = DualSet(np.where(band, whole.lower, start), np.where(band, whole.upper, start), whole.tilt)
+        limit = active_set.refinement_limit(instance, size)
+        begin = Candidate(candidate.classifier, start)
+        multipliers = active_set.solve_linear(instance, begin, run, limit, box).multipliers
+        assert multipliers is not None
+        return multipliers
+    chosen, y = np.flatnonzero(band & (instance.costs > 0)), instance.y
+    if not 0 < len(chosen) <= near_margin.capacity(run):
+        return start
+    lower, upper = np.where(y > 0, 0.0, -instance.costs), np.where(y > 0, instance.costs, 0.0)
+    state = KernelDual(np.arange(instance.n), y, lower, upper, y * start, y, instance.intercept)
+    part = near_margin.solve_block(instance.gram(), state, chosen, run, pulls_known=False, smo=False)[0]
+    fitted = start.copy()
+    fitted[chosen] = np.abs(part.alpha)
+    return fitted

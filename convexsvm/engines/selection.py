@@ -1,0 +1,63 @@
+"""Which engines to try, in order."""
+
+from __future__ import annotations
+
+from convexsvm.engines import active_set, cvxpy_backend, newton, smo, subgradient
+from convexsvm.engines.base import Engine, Run
+from convexsvm.engines.subgradient import Subgradient
+from convexsvm.errors import InputError
+from convexsvm.model.instance import Instance
+from convexsvm.programs import catalogue
+
+_NATIVE = {engine.name: engine for engine in (newton.ENGINE, smo.ENGINE, active_set.ENGINE)}
+
+
+def plan(instance: Instance, form: str | None, solver: object, run: Run) -> list[Engine]:
+    """A solver that the user names is the whole plan. Otherwise later engines are fallbacks."""
+    if form is not None:
+        catalogue.check_form(instance, form)
+    if solver is not None:
+        wanted = [_named(instance, form, solver)]
+    elif form is not None:
+        solvers = ["clarabel"] if form == "max_margin" or not instance.certifiable else ["clarabel", "osqp"]
+        wanted = [cvxpy_backend.engine(form, name) for name in solvers]
+    else:
+        wanted = _by_shape(instance)
+    able = [engine for engine in wanted if engine.refusal(instance, run) is None]
+    if able:
+        return able
+    others = [engine for engine in _by_shape(instance) if engine.refusal(instance, run) is None]
+    remedy = "Raise memory_mb."
+    if others:
+        remedy = f'solver="{others[0].name}" can' + (", with no form." if form else ".")
+    reason = wanted[0].refusal(instance, run)
+    raise InputError(f"The solver {wanted[0].name!r} cannot take this problem: {reason}. {remedy}")
+
+
+def _by_shape(instance: Instance) -> list[Engine]:
+    if instance.constraints is not None:
+        return [cvxpy_backend.engine(catalogue.default_form(instance), "clarabel"), active_set.ENGINE]
+    if not instance.linear:
+        return [smo.ENGINE, active_set.ENGINE]
+    if instance.d <= max(instance.n, 100) and instance.d <= 3000:
+        return [newton.ENGINE, active_set.ENGINE, smo.ENGINE]
+    return [smo.ENGINE, active_set.ENGINE, newton.ENGINE]
+
+
+def _named(instance: Instance, form: str | None, solver: object) -> Engine:
+    name = solver.lower() if isinstance(solver, str) else None
+    if isinstance(solver, Subgradient) or name == "subgradient":
+        engine = subgradient.engine(solver if isinstance(solver, Subgradient) else Subgradient())
+    elif name in _NATIVE:
+        engine = _NATIVE[name]
+    elif name in cvxpy_backend.installed_solvers():
+        return cvxpy_backend.engine(form or catalogue.default_form(instance), str(name))
+    else:
+        names = ", ".join([*_NATIVE, "subgradient", *cvxpy_backend.installed_solvers()])
+        raise InputError(f"The solver {solver!r} is unknown or not installed. Choose from: {names}.")
+    if form is not None:
+        raise InputError(
+            f"The solver {engine.name!r} does not run CVXPY programs. Leave out form={form!r}, or "
+            'use solver="clarabel".'
+        )
+    return engine

@@ -1,0 +1,138 @@
+"""Looking for a witness that the classes cannot be separated. The certificate checks what is found."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from convexsvm.certificate import witness as verifier
+from convexsvm.engines import active_set, newton
+from convexsvm.engines.base import Run
+from convexsvm.errors import NotSeparableError
+from convexsvm.model.centring import centre_exactly
+from convexsvm.model.instance import Instance
+from convexsvm.numerics import cholesky, compensated
+from convexsvm.numerics.arrays import (
+    EPS,
+    Floats,
+    Indices,
+    Matrix,
+    column_magnitudes,
+    power_of_two,
+    scale_columns,
+)
+from convexsvm.numerics.products import product, second_moments
+
+_WIDEST_DIRECT = 2500
+
+
+def refuse_conflicting_copies(instance: Instance) -> None:
+    """One point with both labels is a witness under every kernel."""
+    positives = instance.merge_copies(1.0 * (instance.y > 0))
+    negatives = instance.merge_copies(1.0 * (instance.y < 0))
+    for original in np.flatnonzero(positives * negatives)[:1]:
+        copies, weights = instance.originals == original, np.zeros(instance.n)
+        weights[[np.argmax(copies & (instance.y == sign)) for sign in (1, -1)]] = 1.0
+        _raise_if_witness(instance, weights)
+
+
+def refuse_if_inseparable(instance: Instance, hint: Floats | None, run: Run) -> None:
+    """Raise NotSeparableError if a witness turns up. `hint` is an engine's diverging multipliers."""
+    if instance.kernel.separates_distinct_points:
+        return
+    for weights in _proposals(instance, hint, run):
+        _raise_if_witness(instance, weights)
+
+
+def _raise_if_witness(instance: Instance, weights: Floats) -> None:
+    witness = verifier.normalise(instance, weights)
+    bound = None if witness is None else verifier.margin_bound(instance, witness)
+    if witness is not None and bound is not None:
+        raise NotSeparableError(witness, bound)
+
+
+def _proposals(instance: Instance, hint: Floats | None, run: Run) -> Iterator[Floats]:
+    rows, features = _features(instance, hint)
+    if features is None:
+        return
+    # Scaling a feature does not affect separability, and the engines do best with all alike.
+    features = scale_columns(features, 1 / power_of_two(column_magnitudes(features)))
+    y, costs = instance.y[rows], instance.costs[rows]
+    linear = Instance(features, np.zeros(features.shape[1]), y, costs, 1.0, instance.intercept)
+
+    def spread(weights: Floats) -> Floats:
+        return np.bincount(rows, weights, instance.n)
+
+    if hint is not None:
+        yield spread(_polish(linear, hint[rows], run))
+    for engine in (newton.ENGINE, active_set.ENGINE):
+        if engine.refusal(linear, run) or run.out_of_time():
+            continue
+        candidate = engine.solve(linear, None, run.aside())
+        if (y * candidate.classifier.scores(linear, features)).min() > 0.5:
+            return
+        weights = candidate.multipliers if candidate.ray is None else candidate.ray
+        assert weights is not None
+        yield spread(weights)
+        yield spread(_polish(linear, weights, run))
+
+
+def _features(instance: Instance, hint: Floats | None) -> tuple[Indices, Matrix | None]:
+    """Some rows, with explicit features that have the kernel's inner products."""
+    rows = np.arange(instance.n)
+    features = instance.kernel.features(instance.X)
+    if features is not None:
+        recentre = instance.intercept and not instance.linear
+        return rows, centre_exactly(features)[0] if recentre else features
+    if instance.n > verifier.LARGEST_KERNEL_WITNESS:
+        order = np.random.default_rng(0).permutation(instance.n)
+        order = order if hint is None else order[np.argsort(-hint[order], kind="stable")]
+        rows = np.sort(order[: verifier.LARGEST_KERNEL_WITNESS // 2])
+    K = instance.gram().block(rows, rows)
+    lengths = np.sqrt(np.abs(K.diagonal()))
+    units = np.where(lengths > 0, lengths, 1.0)
+    spectrum = verifier.clear_rank(K / units / units[:, None])
+    if spectrum is None:
+        return rows, None
+    values, vectors = spectrum
+    features = np.column_stack([lengths[:, None] * vectors * np.sqrt(values), np.zeros(len(rows))])
+    return rows, np.ascontiguousarray(features)
+
+
+def _polish(instance: Instance, weights: Floats, run: Run) -> Floats:
+    """Scale each weight by the least that makes Σuᵢyᵢ(xᵢ, 1) vanish. Weights that cannot stay go."""
+    weights = np.where(weights > 1e-14 * weights.max(), weights / (weights.max() or 1.0), 0.0)
+    for _ in range(30):
+        rows = np.flatnonzero(weights)
+        if len(rows) == 0 or run.out_of_time():
+            break
+        X, y, u = verifier.local_features(instance, rows), instance.y[rows], weights[rows]
+        assert X is not None
+        residual = compensated.combine_rows(np.zeros(instance.d), (X, y * u))
+        residual = np.append(residual, compensated.dot(y, u) * instance.intercept)
+        if (np.abs(residual) <= EPS * np.append(u @ abs(X), u.sum())).all():
+            break
+        factors = 1 - y * _least_scores(X, u, residual, instance.intercept)
+        weights[rows] = np.where(factors > 1e-2, u * factors, 0.0)
+    return weights
+
+
+def _least_scores(X: Matrix, u: Floats, residual: Floats, intercept: bool) -> Floats:
+    """The scores s of least Σuᵢsᵢ² with Σuᵢsᵢ(xᵢ, 1) = residual."""
+    size = X.shape[1] + intercept
+    if size <= _WIDEST_DIRECT:
+        moments = second_moments(X, np.arange(len(u)), u)[:size, :size]
+        theta = cholesky.solve(cholesky.factorise(moments)[0], residual[:size])
+        return product(X, theta[: X.shape[1]]) + (theta[-1] if intercept else 0.0)
+
+    from scipy import sparse
+    from scipy.sparse.linalg import lsmr
+
+    root = np.sqrt(u)
+    Z = sparse.diags_array(root) @ sparse.hstack([sparse.csr_array(X), np.ones((len(u), 1))]).tocsr()
+    lengths = np.sqrt(Z.multiply(Z).sum(axis=0))
+    units = np.divide(1.0, lengths, out=np.zeros(len(lengths)), where=lengths > 0)
+    units[-1] *= intercept
+    scaled = (Z @ sparse.diags_array(units)).T
+    return np.asarray(lsmr(scaled, residual * units, atol=1e-9, btol=1e-9, maxiter=1000)[0] / root)

@@ -1,0 +1,209 @@
+"""The subgradient method, which shares no step with the other engines and so can check them.
+
+At each step every row inside the margin pulls on w with its full cost, and the penalty pulls w back
+to 0. Two averages over the latter half of the run are kept: that of the iterates is the model, and
+that of the pulls is a dual point, so the method brackets the optimum by itself.
+
+For a hard margin it ascends `max_margin` with ‖w‖ ≤ 1 replaced by the penalty ½‖w‖². That has the
+same direction as its solution, and is strongly concave. The worst row of each class pulls.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexsvm.certificate.intercept import best_shifts
+from convexsvm.certificate.judge import Judgement, judge
+from convexsvm.engines.base import Candidate, Engine, Run
+from convexsvm.engines.subgradient_spaces import Space, space_for
+from convexsvm.model import checks
+from convexsvm.model.classifiers import Classifier
+from convexsvm.model.instance import Instance
+from convexsvm.numerics.arrays import Floats, Indices, read_only
+
+DEFAULT_STEPS = 30_000
+_DAMPING = 0.01
+
+
+@dataclass(frozen=True)
+class Subgradient:
+    """The subgradient method, for `solve(problem, solver=Subgradient(...))`.
+
+    Args:
+        batch_size: Rows drawn at random for each step. None uses every row.
+        seed: Seeds those draws.
+    """
+
+    batch_size: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.batch_size is not None:
+            checks.count("batch_size", self.batch_size)
+        checks.count("seed", self.seed, least=0)
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """The subgradient method's progress, at steps about a fifth apart.
+
+    Attributes:
+        iteration: The step.
+        objective: The objective of the averaged iterate. It is infinite for a hard margin until
+            that separates the classes.
+        lower_bound: The dual objective of the averaged subgradients.
+    """
+
+    iteration: Indices
+    objective: Floats
+    lower_bound: Floats
+
+
+class _SoftPulls:
+    """−∂P/∂f for each row that is looked at, with P divided by 2λ·Σcosts to keep it near 1."""
+
+    def __init__(self, instance: Instance, settings: Subgradient) -> None:
+        self._instance, self._batch_size = instance, settings.batch_size
+        self._generator = np.random.default_rng(settings.seed)
+        self.total = float(instance.costs.sum())
+        self._signed_shares = instance.y * instance.costs / self.total
+        self._cumulative = np.cumsum(instance.costs) / self.total
+        self.convexity = 1 / self.total
+
+    def draw(self) -> Indices | None:
+        if self._batch_size is None:
+            return None
+        draws = self._generator.random(self._batch_size) * self._cumulative[-1]
+        return np.searchsorted(self._cumulative, draws, side="right")
+
+    def pulls(self, rows: Indices | None, scores: Floats) -> Floats:
+        y = self._instance.y if rows is None else self._instance.y[rows]
+        shares = self._signed_shares if rows is None else y / len(rows)
+        return -shares * self._instance.loss.subgradient(y * scores)
+
+
+class _HardPulls:
+    """A subgradient of the smallest margin, with b at its best."""
+
+    total = convexity = 1.0
+
+    def __init__(self, instance: Instance, settings: Subgradient) -> None:
+        self._y, self._batch_size = instance.y, settings.batch_size
+        self._generator = np.random.default_rng(settings.seed)
+        self._sides = (1.0, -1.0) if instance.intercept else (0.0,)
+        # The worst row of a random batch is seldom the worst of all, so recent ones are kept.
+        self._recent = dict.fromkeys([int(np.argmax(self._y)), int(np.argmin(self._y))])
+        self._memory = 2 * (instance.d + 2) if instance.linear else instance.n
+
+    def draw(self) -> Indices | None:
+        if self._batch_size is None:
+            return None
+        drawn = self._generator.integers(len(self._y), size=self._batch_size)
+        return np.append(drawn, np.fromiter(self._recent, np.intp))
+
+    def pulls(self, rows: Indices | None, scores: Floats) -> Floats:
+        y = self._y if rows is None else self._y[rows]
+        margins, pulls = y * scores, np.zeros(len(y))
+        for side in self._sides:
+            worst = np.where(y == -side, np.inf, margins).argmin()
+            pulls[worst] = y[worst] / len(self._sides)
+            if rows is not None:
+                self._recent[int(rows[worst])] = self._recent.pop(int(rows[worst]), None)
+        while len(self._recent) > self._memory:
+            del self._recent[next(iter(self._recent))]
+        return pulls
+
+
+def _checkpoints(last: int) -> list[int]:
+    steps = {math.ceil(last / 2 ** (k / 4)) for k in range(4 * last.bit_length() + 1)}
+    return sorted(steps)
+
+
+def _solve(settings: Subgradient, instance: Instance, run: Run) -> Candidate:
+    space = space_for(instance, run.memory)
+    rule = (_HardPulls if instance.hard else _SoftPulls)(instance, settings)
+    moves_offset = instance.intercept and not instance.hard
+    theta, offset = np.zeros(space.size), 0.0
+    sums: list[tuple[int, Floats, Floats]] = [(0, np.zeros(space.size), np.zeros(instance.n))]
+    theta_sum, pull_sum = np.zeros(space.size), np.zeros(instance.n)
+    best: Judgement | None = None
+    history, step = [], 0
+
+    for checkpoint in _checkpoints(run.max_iter or DEFAULT_STEPS):
+        while step < checkpoint and (step == 0 or not run.out_of_time()):
+            step += 1
+            rows = rule.draw()
+            pulls = rule.pulls(rows, space.scores(theta, rows) + offset)
+            # The penalty alone calls for steps of 2/(μt). A direction in which the data vary
+            # widely needs shorter ones for a long time, which the second term provides.
+            damping = _DAMPING * math.sqrt(step)
+            stiffness = rule.convexity * (step + 1) / 2 + space.spread * (0.0 if instance.hard else damping)
+            theta += (space.gather(pulls, rows) - rule.convexity * theta) / stiffness
+            if moves_offset:
+                offset += float(pulls.sum()) / (damping + rule.convexity * step / 2 * space.offset_weight)
+            theta_sum += theta
+            if rows is None:
+                pull_sum += pulls
+            else:
+                np.add.at(pull_sum, rows, pulls)
+        sums.append((step, theta_sum.copy(), pull_sum.copy()))
+        sums = sums[-5:]
+        first, theta_then, pulls_then = sums[0]
+        if step > first:
+            averages = (theta_sum - theta_then) / (step - first), (pull_sum - pulls_then) / (step - first)
+            verdict = _assess(instance, space, averages[0], rule.total * np.abs(averages[1]), run)
+            history.append((step, verdict.certificate.primal, verdict.certificate.dual))
+            if best is None or verdict.certificate.primal <= best.certificate.primal:
+                best = verdict
+            run.report(verdict.certificate.relative_gap)
+            if verdict.certificate.proves(run.tol):
+                best = verdict
+                break
+        if run.out_of_time():
+            break
+    run.iterations += step
+    assert best is not None
+    if not best.certificate.proves(run.tol):
+        run.stopped_by = run.stopped_by or "iteration_limit"
+    columns = (read_only(np.array(column)) for column in zip(*history, strict=True))
+    status = run.stopped_by or "converged"
+    return Candidate(best.classifier, best.multipliers, status, history=History(*columns))
+
+
+def _assess(instance: Instance, space: Space, theta: Floats, a: Floats, run: Run) -> Judgement:
+    """Give the averaged iterate its best b and its best length."""
+    classifier = Classifier(space.coefficients(theta), 0.0)
+    margins = instance.y * classifier.scores(instance, instance.X)
+    shift = sum(best_shifts(instance, margins)) / 2
+    classifier = Classifier(classifier.coefficients, shift)
+    norm = theta @ theta if instance.linear else classifier.coefficients @ (instance.y * margins)
+    classifier = classifier.scaled(_best_length(instance, margins + instance.y * shift, float(norm)))
+    if instance.hard:
+        normal = Classifier.from_alpha(instance, instance.y * a, 0.0)
+        square = float((instance.y * a) @ normal.scores(instance, instance.X))
+        a = a / square if square > 1e-100 else a
+    return judge(instance, classifier, a, run.tol, adjust=False, careful=False)
+
+
+def _best_length(instance: Instance, margins: Floats, squared_norm: float) -> float:
+    """The factor on (w, b) that gives the lowest objective, by bisection on its subgradient."""
+    if instance.hard:
+        return 1 / float(margins.min()) if margins.min() > 1e-100 else 1.0
+    low, high = 0.25, 4.0
+    for _ in range(50):
+        middle = (low + high) / 2
+        slope = (instance.costs * margins) @ instance.loss.subgradient(middle * margins)
+        low, high = (middle, high) if middle * squared_norm + slope < 0 else (low, middle)
+    return high
+
+
+def engine(settings: Subgradient) -> Engine:
+    return Engine(
+        "subgradient",
+        lambda instance, start, run: _solve(settings, instance, run),
+        lambda instance, run: "it cannot take constraints" if instance.constraints else None,
+        refinable=False,
+    )

@@ -1,0 +1,1 @@
+"""Problems, losses, penalties, kernels and input checks. Nothing here knows a solver."""

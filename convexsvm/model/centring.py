@@ -1,0 +1,54 @@
+"""Moving data towards the origin without rounding a single entry.
+
+With a free intercept, a shift changes only b. Because this shift is exact, a certificate for the
+shifted data is a certificate for the user's data.
+"""
+
+import numpy as np
+
+from convexsvm.numerics.arrays import Floats, Matrix, is_dense, power_of_two, to_dense
+
+_SAMPLE_ROWS = 48
+_FAR = 8.0  # A column nearer to the origin than this many spreads loses under a digit.
+
+
+def centre_exactly(X: Matrix) -> tuple[Matrix, Floats]:
+    """X − centre, and the centre. A dense X is changed in place."""
+    centre = np.zeros(X.shape[1])
+    sample = X[:: max(1, X.shape[0] // _SAMPLE_ROWS)]
+    if is_dense(X):
+        columns = np.arange(X.shape[1])
+    else:  # Shifting a column that is mostly empty would fill it.
+        columns = np.flatnonzero(np.bincount(X.indices, minlength=X.shape[1]) > X.shape[0] / 2)
+        if len(columns) == 0:
+            return X, centre
+        sample = sample[:, columns]
+    ordered = np.sort(to_dense(sample), axis=0)
+    trim = len(ordered) // 4
+    middle, spread = ordered[len(ordered) // 2], ordered[-1 - trim] - ordered[trim]
+    spread = np.where(spread > 0, spread, ordered[-1] - ordered[0])
+    far = np.abs(middle) > _FAR * spread
+    if not far.any():
+        return X, centre
+
+    # A centre with few digits subtracts exactly from the most values.
+    columns, grid = columns[far], power_of_two(spread[far])
+    shift = np.where(spread[far] > 0, np.round(middle[far] / grid) * grid, middle[far])
+    for column, amount in zip(columns, shift, strict=True):
+        values = X[:, column] if is_dense(X) else X[:, [column]].toarray()
+        moved = values - amount
+        if ((moved + amount == values) & (values - moved == amount)).all():
+            centre[column] = amount
+    return shifted(X, -centre, in_place=True), centre
+
+
+def shifted(X: Matrix, shift: Floats, *, in_place: bool = False) -> Matrix:
+    """X + shift, in the layout of X."""
+    if not shift.any():
+        return X
+    if is_dense(X):
+        return np.add(X, shift, out=X if in_place else None)
+    sparse_type = type(X)
+    moved = X + sparse_type(np.ones((X.shape[0], 1))) @ sparse_type(shift[None, :])
+    moved.sum_duplicates()
+    return moved

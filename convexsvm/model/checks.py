@@ -1,0 +1,198 @@
+"""Turning a user's input into arrays of our own, or into an error that names the cause."""
+
+import math
+import numbers
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convexsvm.errors import InputError
+from convexsvm.numerics.arrays import Floats, Matrix, is_dense
+
+LARGEST_VALUE = 1e100
+"""Squares of larger numbers, times C and summed, could overflow."""
+
+
+def number(name: str, value: object, *, positive: bool = True) -> float:
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise InputError(f"{name} must be a number, not {value!r}.")
+    if not math.isfinite(value) or (positive and value <= 0):
+        raise InputError(f"{name} must be {'positive and ' * positive}finite, not {value}.")
+    return float(value)
+
+
+def count(name: str, value: object, *, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def column_names(X: object) -> tuple[Any, ...] | None:
+    """A DataFrame's column names, unless they are only the positions."""
+    names = tuple(getattr(X, "columns", ()))
+    return None if names == tuple(range(len(names))) else names
+
+
+def matrix(X: Any, name: str = "X") -> Matrix:
+    """A private float64 copy of X, C-ordered or CSR. A 1-D input is one feature."""
+    names = column_names(X)
+    sparse = sys.modules.get("scipy.sparse")  # If nobody imported it, X is not sparse.
+    if sparse and hasattr(X, "sparse") and names != () and hasattr(X.sparse, "to_coo"):
+        X = X.sparse.to_coo() if X.ndim == 2 and all(t.fill_value == 0 for t in X.dtypes) else X
+    if sparse and sparse.issparse(X):
+        _refuse_non_real(X.dtype, name)
+        copy = sparse.csr_array(X.reshape(-1, 1) if X.ndim == 1 else X, dtype=np.float64, copy=True)
+        try:
+            copy.check_format(full_check=True)
+        except ValueError as error:
+            raise InputError(f"{name} is not a valid sparse matrix: {error}.") from None
+        copy.sum_duplicates()
+        copy.eliminate_zeros()
+    else:
+        copy = _floats(X, name, names)
+        copy = copy.reshape(-1, 1) if copy.ndim == 1 else copy
+    if copy.ndim != 2:
+        raise InputError(f"{name} must have one row per sample, but its shape is {copy.shape}.")
+    _refuse_non_finite(copy, name, names)
+    return copy
+
+
+def labels(y: Any, n_rows: int) -> tuple[NDArray[Any], Floats]:
+    """The two classes in sort order, and each row's sign: +1 for the second class."""
+    if np.ma.is_masked(y):
+        raise InputError(f"y has a missing label in row {np.flatnonzero(y.mask)[0]}.")
+    values = _one_per_row(_array(y, "y"), "y", n_rows)
+    if values.dtype.kind in "US" and isinstance(y, list | tuple):
+        # NumPy would turn a NaN among strings into the label "nan".
+        _refuse_missing_labels(np.array(y, dtype=object).ravel())
+    _refuse_missing_labels(values)
+    try:
+        others = values[values != values[0]]
+        two_at_most = len(others) == 0 or (others == others[0]).all()
+        classes = np.unique(np.concatenate([values[:1], others[:1]]) if two_at_most else values)
+    except TypeError:
+        kinds = " and ".join(sorted({type(value).__name__ for value in values}))
+        raise InputError(f"y mixes labels that cannot be sorted: {kinds}.") from None
+    if len(classes) != 2:
+        shown = ", ".join(map(repr, classes[:5].tolist())) + ", …" * (len(classes) > 5)
+        found = "only one class" if len(classes) == 1 else f"{len(classes)} classes"
+        raise InputError(f"y must have exactly two classes, but it has {found}: {shown}.")
+    return classes, np.where(values == classes[1], 1.0, -1.0)
+
+
+def weights(sample_weight: Any, signs: Floats, classes: NDArray[Any]) -> Floats:
+    if sample_weight is None:
+        return np.ones(len(signs))
+    name = "sample_weight"
+    values: Floats = _one_per_row(_floats(sample_weight, name, None), name, len(signs))
+    _refuse_non_finite(values, name, None)
+    if (values < 0).any():
+        row = int(np.argmax(values < 0))
+        raise InputError(f"{name} is negative in row {row}: {values[row]}.")
+    for sign, label in zip((-1, 1), classes.tolist(), strict=True):
+        if not values[signs == sign].any():
+            raise InputError(f"Class {label!r} has no weight: its {name} is 0 in every row.")
+    return values
+
+
+def vector(values: Any, name: str, length: int, unit: str) -> Floats:
+    copy = _floats(values, name, None)
+    if copy.size != length or max(copy.shape, default=1) != length:
+        raise InputError(f"{name} needs {length} entries, one per {unit}, not shape {copy.shape}.")
+    _refuse_non_finite(copy.reshape(-1), name, None)
+    return copy.reshape(-1)
+
+
+def _array(values: Any, name: str) -> NDArray[Any]:
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise InputError(f"The rows of {name} differ in length.") from None
+
+
+def _floats(values: Any, name: str, names: tuple[Any, ...] | None) -> Floats:
+    array = _array(values, name)
+    _refuse_non_real(array.dtype, name)
+    try:
+        copy = np.array(array, dtype=np.float64, order="C")
+    except (TypeError, ValueError, OverflowError):
+        for position, value in np.ndenumerate(array):
+            try:
+                float(value)
+            except (TypeError, ValueError, OverflowError):
+                shown = repr(value.item() if isinstance(value, np.generic) else value)[:60]
+                place = _place(position, names)
+                raise InputError(f"{name} holds {shown}{place}, which is not a number.") from None
+        raise InputError(f"{name} must be an array of numbers.") from None
+    if np.ma.is_masked(values):
+        copy[values.mask] = np.nan
+    return copy
+
+
+def _one_per_row(values: NDArray[Any], name: str, n_rows: int) -> NDArray[Any]:
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.ndim != 1:
+        raise InputError(f"{name} must have one entry per row, but its shape is {values.shape}.")
+    if len(values) != n_rows:
+        raise InputError(f"The lengths differ: X has {n_rows} rows, but {name} has {len(values)}.")
+    return values
+
+
+def _place(position: tuple[int, ...], names: tuple[Any, ...] | None) -> str:
+    if len(position) != 2:
+        return f" in row {position[0]}" if position else ""
+    row, column = position
+    return f" in row {row}, column {column}" + (f" ({names[column]!r})" if names else "")
+
+
+def _refuse_non_real(dtype: np.dtype[Any], name: str) -> None:
+    if dtype.kind in "cmMV":
+        raise InputError(f"{name} must hold real numbers, not {dtype}.")
+
+
+def _refuse_non_finite(X: Matrix, name: str, names: tuple[Any, ...] | None) -> None:
+    values = (X if is_dense(X) else X.data).reshape(-1)
+    with np.errstate(all="ignore"):
+        if values @ values <= LARGEST_VALUE**2:  # One quick pass clears nearly all data.
+            return
+    bad = np.flatnonzero(~(np.abs(values) <= LARGEST_VALUE))
+    if len(bad) == 0:
+        return
+    if is_dense(X):
+        position = tuple(map(int, np.unravel_index(bad[0], X.shape)))
+    else:
+        position = (int(np.searchsorted(X.indptr, bad[0], "right")) - 1, int(X.indices[bad[0]]))
+    value, place = values[bad[0]], _place(position, names)
+    if np.isfinite(value):
+        raise InputError(f"{name} holds {value:g}{place}. Rescale it to within ±{LARGEST_VALUE:g}.")
+    raise InputError(f"{name} holds {'NaN' if np.isnan(value) else 'infinity'}{place}.")
+
+
+def _is_missing(label: Any) -> bool:
+    try:
+        return bool(label is None or label != label)
+    except TypeError:  # pandas' NA is neither equal nor unequal to itself.
+        return True
+
+
+def _refuse_missing_labels(values: NDArray[Any]) -> None:
+    if values.dtype.kind in "fcmM":
+        missing = ~np.isfinite(values)
+    elif values.dtype.kind == "O":
+        missing = np.array([_is_missing(label) for label in values])
+    else:
+        return
+    if missing.any():
+        row = int(np.argmax(missing))
+        raise InputError(f"y has a missing, NaN or infinite label in row {row}: {values[row]}.")

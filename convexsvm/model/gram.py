@@ -1,0 +1,171 @@
+"""Kernel matrices that are never held whole: solvers see them a tile at a time."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from convexsvm.numerics import exponential
+from convexsvm.numerics.arrays import (
+    Floats,
+    Indices,
+    Matrix,
+    is_dense,
+    slices,
+    squared_row_norms,
+    to_dense,
+)
+from convexsvm.numerics.threads import parallel_map
+
+_TILE_ROWS, _TILE_COLUMNS = 256, 512
+_COLUMNS_AT_ONCE = 8 * _TILE_COLUMNS  # Bounds the gathered points, and the wait for Ctrl-C.
+
+
+class Gram(ABC):
+    """K[i, j] = k(A[i], B[j]) for two sets of points."""
+
+    dtype: type[np.floating[Any]] = np.float64
+    thread_safe = True
+    entry_error: float | Floats = 1.0
+    """The relative error of an entry, in units of ε: one number, or one for each row of A."""
+
+    def __init__(self, A: Matrix, B: Matrix) -> None:
+        self.A, self.B = A, B
+
+    @abstractmethod
+    def _tile(self, left: Any, right: Any) -> Floats: ...
+
+    def _left(self, rows: Indices) -> Any:
+        return self.A[rows]
+
+    def _right(self, columns: Indices) -> Any:
+        return self.B[columns]
+
+    def _fill(self, left: Any, right: Any, out: Floats) -> None:
+        out[...] = self._tile(left, right)
+
+    def _add_sums(self, left: Any, right: Any, weights: Floats, sums: Floats) -> None:
+        tile = self._tile(left, right)
+        sums[:, 0] += tile @ weights
+        sums[:, 1] += np.abs(tile) @ np.abs(weights)
+
+    def rough(self) -> Gram:
+        """The same matrix in float32 where that is faster and still good to five digits."""
+        return self
+
+    def block(self, rows: Indices, columns: Indices) -> Floats:
+        """K[rows][:, columns]."""
+        out = np.empty((len(rows), len(columns)), self.dtype)
+
+        def fill(left: Any, right: Any, row_part: slice, column_part: slice) -> None:
+            self._fill(left, right, out[row_part, column_part])
+
+        self._visit_tiles(rows, columns, fill)
+        return out
+
+    def sums(self, rows: Indices, columns: Indices, weights: Floats) -> tuple[Floats, Floats]:
+        """block @ weights, and |block| @ |weights|, which measures its rounding error."""
+        sums = np.zeros((len(rows), 2))
+        weights = weights.astype(self.dtype)
+
+        def add(left: Any, right: Any, row_part: slice, column_part: slice) -> None:
+            self._add_sums(left, right, weights[column_part], sums[row_part])
+
+        self._visit_tiles(rows, columns, add)
+        return sums[:, 0].copy(), sums[:, 1].copy()
+
+    def apply(self, rows: Indices, weights: Floats) -> Floats:
+        """K[rows] @ weights, reading only the columns whose weight is not 0."""
+        columns = np.flatnonzero(weights)
+        return self.sums(rows, columns, weights[columns])[0]
+
+    def _visit_tiles(
+        self, rows: Indices, columns: Indices, visit: Callable[[Any, Any, slice, slice], None]
+    ) -> None:
+        column_parts = list(slices(len(columns), _TILE_COLUMNS))
+        row_parts = list(slices(len(rows), _TILE_ROWS))
+        for batch in slices(len(column_parts), _COLUMNS_AT_ONCE // _TILE_COLUMNS):
+            rights = [(part, self._right(columns[part])) for part in column_parts[batch]]
+
+            def visit_rows(row_part: slice, rights: list[tuple[slice, Any]] = rights) -> None:
+                left = self._left(rows[row_part])
+                for column_part, right in rights:
+                    visit(left, right, row_part, column_part)
+
+            if self.thread_safe:
+                parallel_map(visit_rows, row_parts)
+            else:
+                for row_part in row_parts:
+                    visit_rows(row_part)
+
+
+class FunctionGram(Gram):
+    """Tiles come from a function of two sets of rows."""
+
+    def __init__(
+        self,
+        A: Matrix,
+        B: Matrix,
+        function: Callable[[Matrix, Matrix], Floats],
+        *,
+        entry_error: float,
+        thread_safe: bool = True,
+    ) -> None:
+        super().__init__(A, B)
+        self._function = function
+        self.entry_error, self.thread_safe = entry_error, thread_safe
+
+    def _tile(self, left: Matrix, right: Matrix) -> Floats:
+        return self._function(left, right)
+
+
+class StoredGram(Gram):
+    """A holds the matrix itself, and B names the columns of it that are in use."""
+
+    def _left(self, rows: Indices) -> Indices:
+        return rows
+
+    def _tile(self, left: Indices, right: Indices) -> Floats:
+        return np.asarray(self.A[np.ix_(left, right)])
+
+
+class ExpandedRBFGram(Gram):
+    """exp(−½‖a − b‖²) as exp(a·b − ½‖a‖² − ½‖b‖²), so that BLAS does most of the work."""
+
+    def __init__(self, A: Matrix, B: Matrix) -> None:
+        super().__init__(A, B)
+        self.dtype = A.dtype.type
+        self._row_terms = -0.5 * squared_row_norms(A)
+        self._column_terms = self._row_terms if B is A else -0.5 * squared_row_norms(B)
+        self.entry_error = 4.0 - 8.0 * self._row_terms
+
+    @property
+    def reach(self) -> float:
+        """The largest ½‖b‖². The expansion loses that many ε to cancellation."""
+        return -float(self._column_terms.min(initial=0.0))
+
+    def rough(self) -> Gram:
+        if self.B is not self.A or np.median(self._column_terms) < -30:
+            return self
+        single = self.A.astype(np.float32)
+        return ExpandedRBFGram(single, single)
+
+    def _left(self, rows: Indices) -> tuple[Matrix, Floats]:
+        return self.A[rows], self._row_terms[rows]
+
+    def _right(self, columns: Indices) -> tuple[Matrix, Floats]:
+        points = self.B[columns].T
+        return points if is_dense(points) else points.tocsr(), self._column_terms[columns]
+
+    def _tile(self, left: Any, right: Any) -> Floats:
+        tile = np.ascontiguousarray(to_dense(left[0] @ right[0]))
+        out = np.empty_like(tile)
+        exponential.exponentiate(tile, left[1], right[1], out)
+        return out
+
+    def _add_sums(self, left: Any, right: Any, weights: Floats, sums: Floats) -> None:
+        tile = np.ascontiguousarray(to_dense(left[0] @ right[0]))
+        exponential.add_exponential_sums(tile, left[1], right[1], weights, sums)

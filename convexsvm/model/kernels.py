@@ -1,0 +1,262 @@
+"""Kernels: their values, quickly for solvers and to 32 digits for the certificate."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from convexsvm.errors import InputError
+from convexsvm.model import checks
+from convexsvm.model.gram import ExpandedRBFGram, FunctionGram, Gram, StoredGram
+from convexsvm.numerics import compensated
+from convexsvm.numerics.arrays import (
+    Floats,
+    Matrix,
+    dense_on_used_columns,
+    is_dense,
+    slices,
+    squared_row_norms,
+    to_dense,
+)
+from convexsvm.numerics.distances import distances
+
+_LONGEST_REACH = 1000.0  # Beyond this γ‖x‖², expanding ‖x − x′‖² would cost three digits.
+_MOST_MONOMIALS = 2000
+
+
+class Kernel(ABC):
+    """k(x, x′) = φ(x)·φ(x′). Calling a kernel on two matrices gives k for every pair of rows."""
+
+    translation_invariant: ClassVar[bool] = False
+    separates_distinct_points: ClassVar[bool] = False
+
+    def __call__(self, A: Any, B: Any) -> Floats:
+        A, B = checks.matrix(A, "A"), checks.matrix(B, "B")
+        if A.shape[1] != B.shape[1]:
+            raise InputError(f"A has {A.shape[1]} features, but B has {B.shape[1]}.")
+        return self.gram(A, B).block(np.arange(A.shape[0]), np.arange(B.shape[0]))
+
+    @property
+    def known_semidefinite(self) -> bool:
+        return True
+
+    @abstractmethod
+    def gram(self, A: Matrix, B: Matrix) -> Gram:
+        """The matrix between the rows of A and the landmarks B."""
+
+    @abstractmethod
+    def diagonal(self, X: Matrix) -> Floats: ...
+
+    @abstractmethod
+    def precise(self, A: Matrix, B: Matrix) -> Floats:
+        """The matrix as a high and a low part, with shape (2, len(A), len(B))."""
+
+    def landmarks(self, X: Matrix) -> Matrix:
+        """What a model must keep of each training row."""
+        return X
+
+    def features(self, X: Matrix) -> Matrix | None:
+        """φ(X), where it has few enough columns to write down."""
+        return None
+
+
+def _inner_products(A: Matrix, B: Matrix) -> Floats:
+    return to_dense(A @ B.T)
+
+
+def _precise(A: Matrix, B: Matrix, measure: int) -> Floats:
+    A, B = dense_on_used_columns(A, B)
+    return compensated.pairwise(np.ascontiguousarray(A), np.ascontiguousarray(B), measure)
+
+
+@dataclass(frozen=True)
+class Linear(Kernel):
+    """x·x′."""
+
+    def gram(self, A: Matrix, B: Matrix) -> Gram:
+        return FunctionGram(A, B, _inner_products, entry_error=2 + math.sqrt(A.shape[1]))
+
+    def diagonal(self, X: Matrix) -> Floats:
+        return squared_row_norms(X)
+
+    def precise(self, A: Matrix, B: Matrix) -> Floats:
+        return _precise(A, B, compensated.INNER_PRODUCT)
+
+    def features(self, X: Matrix) -> Matrix:
+        return X
+
+
+@dataclass(frozen=True)
+class Polynomial(Kernel):
+    """(gamma·x·x′ + coef0) ** degree."""
+
+    degree: int = 3
+    gamma: float = 1.0
+    coef0: float = 1.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "degree", checks.count("degree", self.degree))
+        object.__setattr__(self, "gamma", checks.number("gamma", self.gamma))
+        object.__setattr__(self, "coef0", checks.number("coef0", self.coef0, positive=False))
+
+    @property
+    def known_semidefinite(self) -> bool:
+        return self.coef0 >= 0
+
+    def _raise(self, products: Floats) -> Floats:
+        base = self.gamma * products + self.coef0
+        power = base.copy()
+        for _ in range(self.degree - 1):  # Far quicker than the general power function.
+            power *= base
+        return power
+
+    def gram(self, A: Matrix, B: Matrix) -> Gram:
+        error = self.degree * (3 + math.sqrt(A.shape[1]))
+        return FunctionGram(A, B, lambda a, b: self._raise(_inner_products(a, b)), entry_error=error)
+
+    def diagonal(self, X: Matrix) -> Floats:
+        return self._raise(squared_row_norms(X))
+
+    def precise(self, A: Matrix, B: Matrix) -> Floats:
+        products = _precise(A, B, compensated.INNER_PRODUCT)
+        return compensated.raise_to_power(products, self.gamma, self.coef0, self.degree)
+
+    def features(self, X: Matrix) -> Matrix | None:
+        count = math.comb(X.shape[1] - (self.coef0 == 0) + self.degree, self.degree)
+        if self.coef0 < 0 or count > _MOST_MONOMIALS or count * X.shape[0] > 2**25:
+            return None
+        factors = math.sqrt(self.gamma) * to_dense(X).T
+        if self.coef0 > 0:
+            factors = np.vstack([factors, np.full(X.shape[0], math.sqrt(self.coef0))])
+        columns = []
+        for monomial in itertools.combinations_with_replacement(range(len(factors)), self.degree):
+            repeats = math.prod(map(math.factorial, Counter(monomial).values()))
+            orderings = math.factorial(self.degree) // repeats
+            columns.append(math.sqrt(orderings) * factors[list(monomial)].prod(axis=0))
+        return np.column_stack(columns)
+
+
+@dataclass(frozen=True)
+class _DistanceKernel(Kernel):
+    gamma: float
+
+    translation_invariant = True
+    separates_distinct_points = True
+    _measure: ClassVar[int]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "gamma", checks.number("gamma", self.gamma))
+
+    def _from_differences(self, A: Matrix, B: Matrix) -> Floats:
+        tile = distances(A, B, squared=self._measure == compensated.SQUARED_DISTANCE)
+        tile *= -self.gamma
+        return np.exp(tile, out=tile)
+
+    def gram(self, A: Matrix, B: Matrix) -> Gram:
+        return FunctionGram(A, B, self._from_differences, entry_error=8 + math.sqrt(A.shape[1]))
+
+    def diagonal(self, X: Matrix) -> Floats:
+        return np.ones(X.shape[0])
+
+    def precise(self, A: Matrix, B: Matrix) -> Floats:
+        return compensated.exponentiate(_precise(A, B, self._measure), -self.gamma)
+
+
+class RBF(_DistanceKernel):
+    """exp(−gamma·‖x − x′‖²)."""
+
+    _measure = compensated.SQUARED_DISTANCE
+
+    def gram(self, A: Matrix, B: Matrix) -> Gram:
+        scale = math.sqrt(2 * self.gamma)
+        centre = B.mean(axis=0) if is_dense(A) and is_dense(B) and len(B) else None
+
+        def standardise(X: Matrix) -> Matrix:
+            if centre is None:
+                return X * scale
+            moved = X - centre
+            moved *= scale
+            return moved
+
+        right = standardise(B)
+        expanded = ExpandedRBFGram(right if A is B else standardise(A), right)
+        return expanded if expanded.reach <= _LONGEST_REACH else super().gram(A, B)
+
+
+class Laplacian(_DistanceKernel):
+    """exp(−gamma·‖x − x′‖₁)."""
+
+    _measure = compensated.MANHATTAN_DISTANCE
+
+
+class _GivenKernel(Kernel):
+    """A kernel that is defined by the floats that the user supplies."""
+
+    @property
+    def known_semidefinite(self) -> bool:
+        return False
+
+    def precise(self, A: Matrix, B: Matrix) -> Floats:
+        values = self.gram(A, B).block(np.arange(A.shape[0]), np.arange(B.shape[0]))
+        return np.stack([values, np.zeros_like(values)])
+
+
+@dataclass(frozen=True)
+class Precomputed(_GivenKernel):
+    """Each row of X holds its kernel values against the training rows."""
+
+    def gram(self, A: Matrix, B: Matrix) -> Gram:
+        return StoredGram(A, B)
+
+    def diagonal(self, X: Matrix) -> Floats:
+        return np.array(X.diagonal())
+
+    def landmarks(self, X: Matrix) -> Matrix:
+        return np.arange(X.shape[0])
+
+
+@dataclass(frozen=True)
+class UserKernel(_GivenKernel):
+    """A user's function of two matrices."""
+
+    function: Callable[[Any, Any], Any]
+
+    def evaluate(self, A: Matrix, B: Matrix) -> Any:
+        values = self.function(A, B)
+        values = values.toarray() if hasattr(values, "toarray") else np.asarray(values)
+        if values.shape != (A.shape[0], B.shape[0]):
+            raise InputError(
+                f"The kernel function returned shape {values.shape} for matrices of {A.shape[0]} "
+                f"and {B.shape[0]} rows. It must return k(a, b) for every pair of their rows."
+            )
+        return values
+
+    def _checked(self, A: Matrix, B: Matrix) -> Floats:
+        return to_dense(checks.matrix(self.evaluate(A, B.copy()), "The kernel function's result"))
+
+    def gram(self, A: Matrix, B: Matrix) -> Gram:
+        return FunctionGram(A, B, self._checked, entry_error=1.0, thread_safe=False)
+
+    def diagonal(self, X: Matrix) -> Floats:
+        parts = slices(X.shape[0], 64)
+        return np.concatenate([self._checked(X[rows].copy(), X[rows]).diagonal() for rows in parts])
+
+
+def as_kernel(kernel: object) -> Kernel:
+    if isinstance(kernel, Kernel):
+        return kernel
+    if isinstance(kernel, str) and kernel in ("linear", "precomputed"):
+        return Linear() if kernel == "linear" else Precomputed()
+    if callable(kernel) and not isinstance(kernel, type):
+        return UserKernel(kernel)
+    raise InputError(
+        f"Unknown kernel {kernel!r}. Use Linear(), RBF(gamma), Polynomial(degree, gamma, coef0), "
+        'Laplacian(gamma), a function of two matrices, or "precomputed".'
+    )

@@ -1,0 +1,216 @@
+"""The problems that a user states."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convexsvm.errors import InputError
+from convexsvm.model import checks
+from convexsvm.model.centring import centre_exactly, shifted
+from convexsvm.model.constraints import Constraints, Variables
+from convexsvm.model.instance import Instance
+from convexsvm.model.kernels import Kernel, Linear, Precomputed, as_kernel
+from convexsvm.model.losses import Hinge, Loss, as_loss
+from convexsvm.model.penalties import as_penalty
+from convexsvm.model.semidefinite import check_kernel
+from convexsvm.numerics.arrays import Floats, Matrix, is_dense, read_only, to_dense
+from convexsvm.numerics.threads import using_threads
+
+KernelLike = Kernel | Callable[[Any, Any], Any] | str
+ConstraintFunction = Callable[[Variables], Any]
+
+
+class Problem:
+    """What `HardSVM` and `SoftSVM` share. A problem keeps a copy of its data and never changes."""
+
+    _instance: Instance
+
+    def _read(self, X: Any, y: Any) -> tuple[Matrix, Floats]:
+        rows = checks.matrix(X)
+        if 0 in rows.shape:
+            raise InputError(f"X is empty: it has {rows.shape[0]} rows and {rows.shape[1]} columns.")
+        self._feature_names = checks.column_names(X)
+        self._single_precision = getattr(X, "dtype", None) == np.float32
+        self._classes, signs = checks.labels(y, rows.shape[0])
+        return rows, signs
+
+    def _pose(
+        self,
+        X: Matrix,
+        y: Floats,
+        costs: Floats,
+        lam: float,
+        kernel: KernelLike,
+        loss: Loss,
+        penalty: str,
+        intercept: bool,
+        constraints: ConstraintFunction | None,
+    ) -> None:
+        kernel, intercept = as_kernel(kernel), checks.flag("intercept", intercept)
+        linear = isinstance(kernel, Linear)
+        if isinstance(kernel, Precomputed):
+            X, self._feature_names = to_dense(X), None
+        assumes_psd = not linear and check_kernel(
+            kernel, X, single_precision=self._single_precision
+        )
+        if constraints is not None and not linear:
+            raise InputError("constraints act on w, which only the linear kernel has.")
+        limits = None if constraints is None else Constraints(constraints, X.shape[1], intercept)
+        b_is_free = intercept and not (limits and limits.involve_intercept)
+        centre: Floats = np.zeros(X.shape[1])
+        if kernel.translation_invariant or (linear and b_is_free):
+            X, centre = centre_exactly(X)
+        self._instance = Instance(
+            X, centre, y, costs, lam, intercept, kernel, loss, as_penalty(penalty), limits, assumes_psd
+        )
+
+    @property
+    def X(self) -> Matrix:
+        """The rows as given, in float64."""
+        X = shifted(self._instance.X, self._instance.centre)
+        return read_only(X) if is_dense(X) else X.copy()
+
+    @property
+    def y(self) -> NDArray[Any]:
+        """The labels as given."""
+        return self._classes[(self._instance.y > 0).astype(np.intp)]
+
+    @property
+    def signs(self) -> Floats:
+        """The labels as −1 and +1."""
+        return read_only(self._instance.y)
+
+    @property
+    def classes(self) -> NDArray[Any]:
+        """The two labels in sort order. The second is +1."""
+        return read_only(self._classes)
+
+    @property
+    def feature_names(self) -> tuple[Any, ...] | None:
+        """The column names, if X was a DataFrame."""
+        return self._feature_names
+
+    @property
+    def n_samples(self) -> int:
+        return self._instance.n
+
+    @property
+    def n_features(self) -> int:
+        return self._instance.d
+
+    @property
+    def kernel(self) -> Kernel:
+        return self._instance.kernel
+
+    @property
+    def intercept(self) -> bool:
+        return self._instance.intercept
+
+    def _settings(self) -> list[str]:
+        settings = [f"{self.n_samples} × {self.n_features}", f"kernel={self.kernel}"]
+        settings += ["intercept=False"] * (not self.intercept)
+        return settings + ["with constraints"] * (self._instance.constraints is not None)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(self._settings())})"
+
+
+class HardSVM(Problem):
+    """minimise ‖w‖² subject to yᵢ(w·φ(xᵢ) + b) ≥ 1.
+
+    Args:
+        X: Shape (n, d): an array, a sparse matrix or a DataFrame. With `kernel="precomputed"`,
+            the kernel matrix, of shape (n, n).
+        y: Shape (n,): any two labels. The larger in sort order is +1.
+        kernel: A kernel object, a function of two matrices, or "precomputed".
+        penalty: "l2".
+        intercept: False fixes b at 0.
+        constraints: A function that returns CVXPY constraints on `v.w` and `v.b`.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        kernel: KernelLike = "linear",
+        penalty: str = "l2",
+        intercept: bool = True,
+        constraints: ConstraintFunction | None = None,
+    ) -> None:
+        with using_threads():
+            X, signs = self._read(X, y)
+            costs = np.full(len(signs), np.inf)
+            self._pose(X, signs, costs, 1.0, kernel, Hinge(), penalty, intercept, constraints)
+
+
+class SoftSVM(Problem):
+    """minimise (1/S)·Σ sᵢ·ℓ(yᵢ(w·φ(xᵢ) + b)) + λ‖w‖², where S = Σsᵢ.
+
+    Args:
+        lam: λ. Give either this or C.
+        C: LIBSVM's C, which is 1/(2λS).
+        loss: "hinge".
+        sample_weight: Shape (n,): the weights sᵢ ≥ 0. A weight of 2 counts a row twice.
+
+    The other arguments are those of `HardSVM`.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        lam: float | None = None,
+        C: float | None = None,
+        kernel: KernelLike = "linear",
+        loss: str = "hinge",
+        penalty: str = "l2",
+        intercept: bool = True,
+        sample_weight: Any = None,
+        constraints: ConstraintFunction | None = None,
+    ) -> None:
+        if (lam is None) == (C is None):
+            found = "neither" if lam is None else "both"
+            raise InputError(f"Give exactly one of lam and C, not {found}.")
+        if isinstance(C, float) and np.isposinf(C):
+            raise InputError("C must be finite. For a hard margin, use HardSVM.")
+        with using_threads():
+            X, signs = self._read(X, y)
+            self._weights = checks.weights(sample_weight, signs, self._classes)
+            product = as_penalty(penalty).lam_times_C / float(self._weights.sum())
+            self._C = product / checks.number("lam", lam) if C is None else checks.number("C", C)
+            lam = product / self._C if lam is None else float(lam)
+            largest_cost = self._C * float(self._weights.max())
+            if not 1e-50 <= largest_cost <= 1e50:
+                raise InputError(
+                    f"C times the largest weight is {largest_cost:g}, outside the range from "
+                    "1e-50 to 1e50. Change lam, C or sample_weight."
+                )
+            costs = self._C * self._weights
+            self._pose(X, signs, costs, lam, kernel, as_loss(loss), penalty, intercept, constraints)
+
+    @property
+    def lam(self) -> float:
+        return self._instance.lam
+
+    @property
+    def C(self) -> float:
+        return self._C
+
+    @property
+    def sample_weight(self) -> Floats:
+        return read_only(self._weights)
+
+    def _settings(self) -> list[str]:
+        return [*super()._settings(), f"lam={self.lam:.6g}", f"C={self.C:.6g}"]
+
+
+def instance_of(problem: object) -> Instance:
+    if not isinstance(problem, Problem):
+        raise InputError(f"Expected a HardSVM or a SoftSVM, not {type(problem).__name__}.")
+    return problem._instance

@@ -1,0 +1,77 @@
+"""Checking that a user's kernel makes a convex problem."""
+
+import numpy as np
+from scipy import linalg
+
+from convexsvm.errors import InputError
+from convexsvm.model.checks import LARGEST_VALUE
+from convexsvm.model.kernels import Kernel, Precomputed, UserKernel
+from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, slices
+
+LARGEST_CHECKED = 4000
+"""Beyond this many rows only a sample is tested, since the test takes cubic time."""
+
+_SINGLE_EPS = float(np.finfo(np.float32).eps)
+
+
+def check_kernel(kernel: Kernel, X: Matrix, *, single_precision: bool) -> bool:
+    """Refuse an invalid kernel, and tell whether its validity remains an assumption.
+
+    A precomputed matrix is made exactly symmetric, in place.
+    """
+    n = X.shape[0]
+    if isinstance(kernel, Precomputed) and X.shape != (n, n):
+        raise InputError(f"A precomputed kernel matrix must be square, not of shape {X.shape}.")
+    if isinstance(kernel, UserKernel):
+        single_precision = kernel.evaluate(X[:2].copy(), X[:2].copy()).dtype == np.float32
+    with np.errstate(over="ignore"):
+        diagonal = kernel.diagonal(X)
+    if not np.abs(diagonal).max() <= LARGEST_VALUE**2:
+        row = int(np.argmax(np.abs(diagonal)))
+        raise InputError(f"The kernel overflows in row {row}. Scale X down, or lower gamma.")
+    if kernel.known_semidefinite:
+        return False
+
+    eps = _SINGLE_EPS if single_precision else EPS
+    rows = np.arange(n)
+    if isinstance(kernel, Precomputed):
+        _symmetrise(X, rows, eps)
+    if n > LARGEST_CHECKED:
+        sample = np.random.default_rng(0).choice(n, LARGEST_CHECKED // 2, replace=False)
+        rows = np.union1d(sample, [np.argmin(diagonal)])
+    K = kernel.gram(X, kernel.landmarks(X)).block(rows, rows)
+    _symmetrise(K, rows, eps)
+    if _is_semidefinite(K, EPS):
+        return n > LARGEST_CHECKED
+    if single_precision and _is_semidefinite(K, eps / 16):
+        return True
+    lowest = linalg.eigvalsh(K, subset_by_index=[0, 0])[0]
+    raise InputError(
+        f"The kernel matrix is not positive semidefinite: an eigenvalue is {lowest:.3g}, so the "
+        "problem is not convex. If rounding is the cause, compute the matrix in float64 or add "
+        f"{-2 * lowest:.1g} to its diagonal."
+    )
+
+
+def _symmetrise(K: Floats, rows: Indices, eps: float) -> None:
+    tolerance = min(1e4 * eps, 1e-4) * max(K.max(), -K.min())
+    for part in slices(len(K), 256):
+        upper, lower = K[part, part.start :], K[part.start :, part].T
+        difference = np.abs(upper - lower)
+        if difference.max() > tolerance:
+            i, j = np.array(np.unravel_index(difference.argmax(), difference.shape)) + part.start
+            raise InputError(
+                f"The kernel matrix is not symmetric: row {rows[i]}, column {rows[j]} holds "
+                f"{K[i, j]:.17g}, but row {rows[j]}, column {rows[i]} holds {K[j, i]:.17g}."
+            )
+        upper[...] = lower[...] = (upper + lower) / 2
+
+
+def _is_semidefinite(K: Floats, eps: float) -> bool:
+    """Whether K is semidefinite once each entry is allowed a few dozen roundings."""
+    root = np.sqrt(np.maximum(np.abs(K.diagonal()), eps * np.abs(K.diagonal()).max()))
+    if not root.all():
+        return not K.any()
+    unit = K / root / root[:, None]
+    unit[np.diag_indices(len(K))] += 64 * eps * (len(K) + 16)
+    return not linalg.lapack.dpotrf(unit.T, overwrite_a=True, clean=False)[1]

@@ -1,0 +1,157 @@
+"""Sums, products and kernel values carried in two floats, for about 32 digits.
+
+A value is a pair (high, low) whose exact sum is the number meant.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from convexsvm.numerics.arrays import Floats, Indices, Matrix, flat_rows
+from convexsvm.numerics.jit import compiled, instruction
+
+Pair = tuple[float, float]
+
+INNER_PRODUCT, SQUARED_DISTANCE, MANHATTAN_DISTANCE = range(3)
+_LOG_2 = (0.6931471805599453, 2.3190468138462996e-17)
+
+
+@instruction
+def _fma(_context: Any, a: Any, b: Any, c: Any) -> Any:
+    return a(a, b, c), lambda _target, builder, _signature, arguments: builder.fma(*arguments)
+
+
+@compiled
+def _two_sum(a: float, b: float) -> Pair:
+    total = a + b
+    b_part = total - a
+    return total, (a - (total - b_part)) + (b - b_part)
+
+
+@compiled
+def _add_product(high: float, low: float, a: float, b: float) -> Pair:
+    product = a * b
+    total, error = _two_sum(high, product)
+    return total, low + (error + _fma(a, b, -product))
+
+
+@compiled
+def _add(a: Pair, b: Pair) -> Pair:
+    total, error = _two_sum(a[0], b[0])
+    return _two_sum(total, error + (a[1] + b[1]))
+
+
+@compiled
+def _multiply(a: Pair, b: Pair) -> Pair:
+    product = a[0] * b[0]
+    return _two_sum(product, _fma(a[0], b[0], -product) + (a[0] * b[1] + a[1] * b[0]))
+
+
+@compiled
+def _exp(x: Pair) -> Pair:
+    if x[0] < -700.0:
+        return 0.0, 0.0
+    twos = np.rint(x[0] / _LOG_2[0])
+    rest = _add(x, _multiply(_LOG_2, (-twos, 0.0)))
+    # 18! is the largest factorial that is exact, so the series is summed times 18!.
+    series, coefficient = (1.0, 0.0), 1.0
+    for order in range(18, 0, -1):
+        coefficient *= order
+        series = _add(_multiply(series, rest), (coefficient, 0.0))
+    inverse = 1.0 / coefficient
+    series = _multiply(series, (inverse, -_fma(inverse, coefficient, -1.0) * inverse))
+    return series[0] * 2.0**twos, series[1] * 2.0**twos
+
+
+@compiled
+def _row_products(
+    values: Floats, columns: Any, starts: Any, rows: Indices, vector: Floats, out: Floats
+) -> None:
+    for position in range(len(rows)):
+        start, stop = starts[rows[position]], starts[rows[position] + 1]
+        high, low = out[position], 0.0
+        for k in range(start, stop):
+            factor = vector[k - start] if columns is None else vector[columns[k]]
+            high, low = _add_product(high, low, values[k], factor)
+        out[position] = high + low
+
+
+@compiled
+def _accumulate_rows(
+    values: Floats, columns: Any, starts: Any, weights: Floats, high: Floats, low: Floats
+) -> None:
+    for row in range(len(weights)):
+        weight = weights[row]
+        if weight != 0.0:
+            start = starts[row]
+            entries = values[start : starts[row + 1]]
+            for k in range(len(entries)):
+                j = k if columns is None else columns[start + k]
+                high[j], low[j] = _add_product(high[j], low[j], entries[k], weight)
+
+
+def row_products(X: Matrix, rows: Indices, vector: Floats, offset: float = 0.0) -> Floats:
+    """X[rows] @ vector + offset, rounded once."""
+    out = np.full(len(rows), offset)
+    _row_products(*flat_rows(X), rows, vector, out)
+    return out
+
+
+def combine_rows(start: Floats, *terms: tuple[Matrix, Floats]) -> Floats:
+    """start + Σ weights @ X over the terms (X, weights), rounded once."""
+    high, low = start.copy(), np.zeros(len(start))
+    for X, weights in terms:
+        if len(weights):
+            _accumulate_rows(*flat_rows(X), weights, high, low)
+    return high + low
+
+
+def dot(a: Floats, b: Floats, offset: float = 0.0) -> float:
+    """a @ b + offset, rounded once."""
+    row = np.ascontiguousarray(a).reshape(1, -1)
+    return float(row_products(row, np.zeros(1, np.intp), np.ascontiguousarray(b), offset)[0])
+
+
+@compiled
+def pairwise(A: Floats, B: Floats, measure: int) -> Floats:
+    """The measure between each row of A and each row of B, with shape (2, len(A), len(B))."""
+    out = np.empty((2, len(A), len(B)))
+    for i in range(len(A)):
+        for j in range(len(B)):
+            high = low = 0.0
+            for k in range(A.shape[1]):
+                if measure == INNER_PRODUCT:
+                    high, low = _add_product(high, low, A[i, k], B[j, k])
+                else:
+                    difference, error = _two_sum(A[i, k], -B[j, k])
+                    if measure == SQUARED_DISTANCE:
+                        high, low = _add_product(high, low, difference, difference)
+                        low += 2.0 * difference * error
+                    else:
+                        sign = math.copysign(1.0, difference)
+                        high, low = _add_product(high, low + sign * error, sign, difference)
+            out[0, i, j], out[1, i, j] = _two_sum(high, low)
+    return out
+
+
+@compiled
+def exponentiate(pairs: Floats, factor: float) -> Floats:
+    """Replace each x by exp(factor·x)."""
+    high, low = pairs[0].ravel(), pairs[1].ravel()
+    for k in range(len(high)):
+        high[k], low[k] = _exp(_multiply((high[k], low[k]), (factor, 0.0)))
+    return pairs
+
+
+@compiled
+def raise_to_power(pairs: Floats, factor: float, constant: float, degree: int) -> Floats:
+    """Replace each x by (factor·x + constant) ** degree."""
+    high, low = pairs[0].ravel(), pairs[1].ravel()
+    for k in range(len(high)):
+        base = _add(_multiply((high[k], low[k]), (factor, 0.0)), (constant, 0.0))
+        power = base
+        for _ in range(degree - 1):
+            power = _multiply(power, base)
+        high[k], low[k] = power
+    return pairs

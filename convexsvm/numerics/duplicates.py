@@ -1,0 +1,39 @@
+"""Finding identical rows."""
+
+from typing import Any
+
+import numpy as np
+
+from convexsvm.numerics.arrays import Floats, Indices, Matrix, flat_rows
+from convexsvm.numerics.jit import compiled
+from convexsvm.numerics.products import product
+
+
+@compiled
+def _match_rows(values: Floats, columns: Any, starts: Any, order: Indices, first: Indices) -> None:
+    """Compare each row with the one before it in `order`, entry by entry."""
+    for position in range(1, len(order)):
+        row, previous = order[position], order[position - 1]
+        length = starts[row + 1] - starts[row]
+        same = length == starts[previous + 1] - starts[previous]
+        k = 0
+        while same and k < length:
+            here, there = starts[row] + k, starts[previous] + k
+            same = values[here] == values[there]
+            if columns is not None:
+                same = same and columns[here] == columns[there]
+            k += 1
+        if same:
+            first[row] = first[previous]
+
+
+def first_copies(X: Matrix) -> Indices:
+    """For each row, the index of one row that stands for all its copies.
+
+    Rows are sorted by a random projection and then compared exactly. So rows that differ are never
+    matched, while copies are missed only if a different row has the very same projection.
+    """
+    fingerprints = product(X, np.random.default_rng(0).uniform(1.0, 2.0, X.shape[1]))
+    first = np.arange(X.shape[0])
+    _match_rows(*flat_rows(X), np.argsort(fingerprints, kind="stable"), first)
+    return first

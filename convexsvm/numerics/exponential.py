@@ -1,0 +1,95 @@
+"""The exponential of a tile of numbers, in vector instructions.
+
+The C library's exp takes one number at a time. Here exp(x) = 2ᵏ·exp(r) with |r| ≤ ½ log 2, a
+polynomial gives exp(r), and 2ᵏ is written straight into the exponent bits. The result is within
+an ulp or two in float64, and within 4e-6 in float32.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import overload
+
+from convexsvm.numerics.arrays import Floats
+from convexsvm.numerics.jit import fused, instruction, vectorised
+
+_LOG2_E = 1 / math.log(2)
+_LOG_2_HIGH, _LOG_2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # k·high is exact.
+_SERIES_64 = tuple(1 / math.factorial(order) for order in range(12, -1, -1))
+_SERIES_32 = tuple(np.float32(1 / math.factorial(order)) for order in range(6, -1, -1))
+# Adding these leaves round(x) plus the exponent bias in the lowest bits of the sum.
+_ROUNDER_64 = 1.5 * 2.0**52 + 1023
+_ROUNDER_32 = np.float32(1.5 * 2.0**23 + 127)
+
+
+@instruction
+def _low_bits_as_exponent(_context: Any, number: Any) -> Any:
+    def generate(_target: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        integer = ir.IntType(number.bitwidth)
+        mantissa_bits = integer(52 if number.bitwidth == 64 else 23)
+        shifted = builder.shl(builder.bitcast(arguments[0], integer), mantissa_bits)
+        return builder.bitcast(shifted, arguments[0].type)
+
+    return number(number), generate
+
+
+def _exp_64(x: Any) -> Any:
+    rounded = x * _LOG2_E + _ROUNDER_64
+    twos = rounded - _ROUNDER_64
+    rest = (x - twos * _LOG_2_HIGH) - twos * _LOG_2_LOW
+    series = _SERIES_64[0]
+    for coefficient in _SERIES_64[1:]:
+        series = series * rest + coefficient
+    value = series * _low_bits_as_exponent(rounded)
+    return value if x > -700.0 else 0.0
+
+
+def _exp_32(x: Any) -> Any:
+    rounded = x * np.float32(_LOG2_E) + _ROUNDER_32
+    rest = x - (rounded - _ROUNDER_32) * np.float32(1 / _LOG2_E)
+    series = _SERIES_32[0]
+    for coefficient in _SERIES_32[1:]:
+        series = series * rest + coefficient
+    value = series * _low_bits_as_exponent(rounded)
+    return value if x > np.float32(-40.0) else np.float32(0.0)
+
+
+def _exp(x: Any) -> Any:
+    """exp(x) for x ≤ 0, in the precision of x."""
+    return np.exp(x)
+
+
+def _choose_exp(x: Any) -> Any:
+    return _exp_64 if x == types.float64 else _exp_32
+
+
+overload(_exp, jit_options={"fastmath": {"contract"}, "forceinline": True})(_choose_exp)
+
+
+@fused
+def exponentiate(tile: Floats, row_terms: Floats, column_terms: Floats, out: Floats) -> None:
+    """out[i, j] = exp(tile[i, j] + row_terms[i] + column_terms[j])."""
+    for i in range(tile.shape[0]):
+        row, target, term = tile[i], out[i], row_terms[i]
+        for j in range(len(row)):
+            target[j] = _exp(row[j] + (term + column_terms[j]))
+
+
+@vectorised
+def add_exponential_sums(
+    tile: Floats, row_terms: Floats, column_terms: Floats, weights: Floats, sums: Floats
+) -> None:
+    """Add E @ weights to sums[:, 0] and E @ |weights| to sums[:, 1], for E as in `exponentiate`."""
+    zero = tile.dtype.type(0)
+    for i in range(tile.shape[0]):
+        row, term = tile[i], row_terms[i]
+        total = magnitude = zero
+        for j in range(len(row)):
+            product = _exp(row[j] + (term + column_terms[j])) * weights[j]
+            total += product
+            magnitude += abs(product)
+        sums[i, 0] += total
+        sums[i, 1] += magnitude

@@ -1,0 +1,107 @@
+"""One thread pool for the package, with BLAS held at one thread while it works.
+
+NumPy and SciPy each bring a BLAS whose idle threads spin, and the two slow each other down. The
+package splits its own work instead, into pieces that do not depend on the number of threads, so
+results do not depend on it either.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import scipy.linalg  # noqa: F401  SciPy's BLAS must be loaded before it can be found.
+from threadpoolctl import ThreadpoolController
+
+Piece = TypeVar("Piece")
+Result = TypeVar("Result")
+
+_thread_count: ContextVar[int | None] = ContextVar("thread_count", default=None)
+
+
+class _Process:
+    """What concurrent solves share: the pool, and the BLAS settings to put back."""
+
+    def __init__(self) -> None:
+        self.libraries: list[Any] | None = None
+        self.original_threads: list[int] = []
+        self.users = 0
+        self._renew()
+
+    def _renew(self) -> None:
+        self.lock = threading.Lock()
+        self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="convexsvm")
+
+    def enter(self) -> int:
+        """Hold BLAS at one thread, and return how many it was allowed before."""
+        with self.lock:
+            if self.libraries is None:
+                self.libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+            if self.users == 0:
+                self.original_threads = [library.num_threads for library in self.libraries]
+                for library in self.libraries:
+                    library.set_num_threads(1)
+            self.users += 1
+            return max(self.original_threads, default=os.cpu_count() or 1)
+
+    def leave(self) -> None:
+        with self.lock:
+            self.users = max(self.users - 1, 0)
+            if self.users == 0:
+                for library, count in zip(self.libraries or [], self.original_threads, strict=True):
+                    library.set_num_threads(count)
+
+    def after_fork(self) -> None:
+        """A child has none of its parent's threads, and none of their solves."""
+        self._renew()
+        if self.users:
+            self.users = 1
+            self.leave()
+
+
+_process = _Process()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_process.after_fork)
+
+
+@contextmanager
+def using_threads(count: int | None = None) -> Iterator[None]:
+    """Let `parallel_map` use `count` threads.
+
+    The default is what BLAS was allowed, which respects the limits that joblib sets in workers.
+    """
+    allowed = _process.enter()
+    token = _thread_count.set(count or _thread_count.get() or allowed)
+    try:
+        yield
+    finally:
+        _thread_count.reset(token)
+        _process.leave()
+
+
+def parallel_map(work: Callable[[Piece], Result], pieces: Iterable[Piece]) -> list[Result]:
+    """Apply `work` to each piece, in order. The caller works too, so Ctrl-C reaches it."""
+    waiting = list(enumerate(pieces))[::-1]
+    results: list[Any] = [None] * len(waiting)
+
+    def drain() -> None:
+        while True:
+            try:
+                position, piece = waiting.pop()
+            except IndexError:
+                return
+            results[position] = work(piece)
+
+    helper_count = min(_thread_count.get() or 1, len(waiting)) - 1
+    helpers = [_process.pool.submit(drain) for _ in range(helper_count)]
+    try:
+        drain()
+    finally:
+        waiting.clear()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    return results

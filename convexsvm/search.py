@@ -1,0 +1,146 @@
+"""The loop that runs engines, refines what they propose and keeps the best certified point."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexsvm.certificate.judge import Judgement, judge
+from convexsvm.certificate.witness import proves_infeasible
+from convexsvm.engines import active_set, cvxpy_backend, separability
+from convexsvm.engines.base import Candidate, Engine, Run
+from convexsvm.engines.recovery import recover
+from convexsvm.errors import InfeasibleConstraintsError
+from convexsvm.model.instance import Instance
+from convexsvm.programs.catalogue import default_form
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    """One engine's answer, and what became of it."""
+
+    engine: Engine
+    candidate: Candidate
+    iterations: int
+    seconds: float
+    verdict: Judgement
+    refinement_steps: int
+
+
+def search(
+    instance: Instance, engines: list[Engine], start: Candidate | None, run: Run, *, refine: bool
+) -> Attempt:
+    """Try each engine until one is certified. Raises if the problem proves infeasible."""
+    if instance.hard:
+        separability.refuse_conflicting_copies(instance)
+    best: Attempt | None = None
+    feasibility_checked = False
+    for engine in engines:
+        iterations_before, seconds, resume = run.iterations, 0.0, True
+        while resume:
+            began = time.perf_counter()
+            candidate = engine.solve(instance, start, run)
+            seconds += time.perf_counter() - began
+            if candidate.status == "diverging" and not feasibility_checked:
+                feasibility_checked = True
+                _refuse_if_infeasible(instance, candidate, run)
+            if engine.refinable:
+                verdict, steps = conclude(instance, candidate, run, refine=refine)
+            else:
+                verdict, steps = _as_it_is(instance, candidate, run, adjust=False), 0
+            attempt = Attempt(engine, candidate, run.iterations - iterations_before, seconds, verdict, steps)
+            resume = engine.resumable and (best is None or _advances(verdict, best.verdict))
+            if best is None or verdict.beats(best.verdict):
+                best = attempt
+            run.report(best.verdict.certificate.relative_gap)
+            if best.verdict.certificate.proves(run.tol):
+                return best
+            if math.isinf(best.verdict.doubt) and not feasibility_checked:
+                feasibility_checked = True
+                _refuse_if_infeasible(instance, candidate, run)
+            if run.exhausted():
+                return best
+            start = Candidate.judged(verdict if resume else best.verdict)
+    assert best is not None
+    return best
+
+
+def _advances(verdict: Judgement, best: Judgement) -> bool:
+    gain = verdict.certificate.dual - best.certificate.dual
+    noise = verdict.certificate.rounding_error + 1e-9 * abs(verdict.certificate.dual)
+    return verdict.doubt < best.doubt / 2 or gain > noise
+
+
+def _as_it_is(instance: Instance, candidate: Candidate, run: Run, *, adjust: bool = True) -> Judgement:
+    if candidate.multipliers is None or not candidate.complementary:
+        return recover(instance, candidate, run)
+    careful = run.seconds_left > 0
+    return judge(instance, candidate.classifier, candidate.multipliers, run.tol, adjust=adjust, careful=careful)
+
+
+def conclude(
+    instance: Instance, candidate: Candidate, run: Run, *, refine: bool
+) -> tuple[Judgement, int]:
+    """Extract, refine and judge a candidate. Returns the verdict and the refinement's steps."""
+    # A solver that found no point leaves nothing to refine: that would be replacing it.
+    failed = candidate.variables is not None and candidate.complementary
+    if not refine or failed or run.stopped_by or not instance.certifiable:
+        return _as_it_is(instance, candidate, run), 0
+    verdict = None
+    if candidate.settled or not candidate.complementary:
+        verdict = _as_it_is(instance, candidate, run)
+        if candidate.settled and (verdict.certificate.proves(run.tol) or not instance.linear):
+            return verdict, 0
+
+    aside = run.aside()
+    start = candidate if verdict is None else Candidate.judged(verdict)
+    for _ in range(3):
+        refined = active_set.refine(instance, start, aside)
+        if refined is None:
+            break
+        second = _as_it_is(instance, refined, run)
+        improved = verdict is None or second.doubt < verdict.doubt / 2
+        if second.certificate.proves(run.tol):
+            return second, aside.iterations
+        verdict = second if second.beats(verdict) else verdict
+        if instance.linear or not improved or run.out_of_time():
+            break
+        start = Candidate.judged(second)
+    if candidate.complementary and not candidate.settled and (verdict is None or instance.linear):
+        first = _as_it_is(instance, candidate, run)
+        verdict = first if first.beats(verdict) else verdict
+    assert verdict is not None
+    return verdict, aside.iterations
+
+
+def _refuse_if_infeasible(instance: Instance, candidate: Candidate, run: Run) -> None:
+    """No feasible point has turned up. Raise if it can be shown that there is none."""
+    if run.stopped_by == "time_limit" or (run.stopped_by and run.max_iter is not None):
+        return
+    if not instance.certifiable and "infeasible" not in candidate.status:
+        return
+    if instance.hard:
+        hint = candidate.multipliers if candidate.ray is None else candidate.ray
+        usable = hint is not None and instance.constraints is None and np.any(hint > 0)
+        separability.refuse_if_inseparable(instance, hint if usable else None, run)
+    if instance.constraints is None:
+        return
+    beside = " together with a hard margin"
+    if not instance.certifiable:
+        second_opinion = cvxpy_backend.engine(default_form(instance), "clarabel")
+        if second_opinion.solve(instance, None, run.aside()).status == "infeasible":
+            raise InfeasibleConstraintsError(
+                f"Clarabel finds that the constraints cannot be met{beside * instance.hard}."
+            )
+    elif active_set.ENGINE.refusal(instance, run) is None:
+        ray = active_set.ENGINE.solve(instance, None, run.aside()).ray
+        if ray is not None and proves_infeasible(instance, ray):
+            sizes = [math.prod(shape) for shape in instance.constraints.shapes]
+            owners = np.repeat(np.arange(len(sizes)), sizes)[ray[instance.n :] != 0]
+            raise InfeasibleConstraintsError(
+                f"The constraints cannot be met{beside * bool(ray[: instance.n].any())}. The "
+                f"conflict is in those at positions {np.unique(owners).tolist()} of the list."
+            )
