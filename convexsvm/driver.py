@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import time
 import warnings
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -104,7 +103,9 @@ def _starting_point(instance: Instance, previous: Solution, engine: Engine) -> C
     if not isinstance(previous, Solution):
         raise InputError(f"warm_start must be a Solution, not {type(previous).__name__}.")
     if engine.form is not None or not engine.refinable:
-        raise InputError(f"The solver {engine.name!r} cannot use warm_start. The native engines can.")
+        raise InputError(
+            f"The solver {engine.name!r} cannot use warm_start. The native engines can."
+        )
     old, verdict = instance_of(previous.problem), previous._verdict
     if old.X.shape != instance.X.shape:
         raise InputError(
@@ -113,7 +114,9 @@ def _starting_point(instance: Instance, previous: Solution, engine: Engine) -> C
         )
     a = verdict.multipliers[: old.n]
     if not old.hard and not instance.hard:  # Violators stay violators as C changes.
-        a = np.where((a == old.costs) & (a > 0), instance.costs, a * (instance.costs.sum() / old.costs.sum()))
+        a = np.where(
+            (a == old.costs) & (a > 0), instance.costs, a * (instance.costs.sum() / old.costs.sum())
+        )
     multipliers = DualSet.of(instance).repair(np.append(a, np.zeros(len(instance.affine))))
     if old.linear and instance.linear:
         w = verdict.classifier.coefficients
@@ -162,7 +165,10 @@ def _constraint_multipliers(instance: Instance, attempt: Attempt) -> tuple[Float
     shapes = instance.constraints.shapes
     nu = 2 * instance.lam * attempt.verdict.multipliers[instance.n :]
     parts = np.split(nu, np.cumsum([math.prod(shape) for shape in shapes], dtype=int))
-    return tuple(read_only(part.reshape(shape, order="F")) for part, shape in zip(parts, shapes, strict=False))
+    return tuple(
+        read_only(part.reshape(shape, order="F"))
+        for part, shape in zip(parts, shapes, strict=False)
+    )
 
 
 def _raw_result(instance: Instance, attempt: Attempt) -> RawResult:
@@ -171,10 +177,21 @@ def _raw_result(instance: Instance, attempt: Attempt) -> RawResult:
     if candidate.variables is None:
         assert candidate.multipliers is not None
         variables = {"w" if instance.linear else "alpha": candidate.classifier.coefficients}
-        variables |= {"b": candidate.classifier.intercept(instance), "a": candidate.multipliers[: instance.n]}
-    variables = {name: read_only(v) if isinstance(v, np.ndarray) else v for name, v in variables.items()}
+        variables |= {
+            "b": candidate.classifier.intercept(instance),
+            "a": candidate.multipliers[: instance.n],
+        }
+    variables = {
+        name: read_only(v) if isinstance(v, np.ndarray) else v for name, v in variables.items()
+    }
     return RawResult(
-        engine.name, engine.form, candidate.status, attempt.iterations, attempt.seconds, variables, candidate.history
+        engine.name,
+        engine.form,
+        candidate.status,
+        attempt.iterations,
+        attempt.seconds,
+        variables,
+        candidate.history,
     )
 
 
@@ -197,7 +214,9 @@ def shortcoming(solution: Solution, tol: float) -> str:
     elif raw.form is not None:
         remedy = "Try solve(problem), with refinement and with no form or solver."
     elif instance_of(solution.problem).hard:
-        remedy = "The margin may be too small for float64 to resolve. Scale X, or use a soft margin."
+        remedy = (
+            "The margin may be too small for float64 to resolve. Scale X, or use a soft margin."
+        )
     else:
         remedy = "This may be the limit of float64. Scale X, lower C, or raise tol."
     return f"{raw.solver} ended with the status {solution.status!r}: {facts}. {remedy}"

@@ -14,7 +14,9 @@ def gap_reporter(show: bool, tol: float) -> Iterator[Callable[[float], None]]:
     from tqdm import tqdm
 
     digits = -math.log10(tol)
-    with tqdm(total=digits, bar_format="{percentage:3.0f}%|{bar}| {elapsed}{postfix}", miniters=0) as bar:
+    with tqdm(
+        total=digits, bar_format="{percentage:3.0f}%|{bar}| {elapsed}{postfix}", miniters=0
+    ) as bar:
 
         def report(gap: float) -> None:
             reached = 0.0 if not gap < 1 else -math.log10(max(gap, tol))

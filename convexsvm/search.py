@@ -51,7 +51,9 @@ def search(
                 verdict, steps = conclude(instance, candidate, run, refine=refine)
             else:
                 verdict, steps = _as_it_is(instance, candidate, run, adjust=False), 0
-            attempt = Attempt(engine, candidate, run.iterations - iterations_before, seconds, verdict, steps)
+            attempt = Attempt(
+                engine, candidate, run.iterations - iterations_before, seconds, verdict, steps
+            )
             resume = engine.resumable and (best is None or _advances(verdict, best.verdict))
             if best is None or verdict.beats(best.verdict):
                 best = attempt
@@ -74,11 +76,20 @@ def _advances(verdict: Judgement, best: Judgement) -> bool:
     return verdict.doubt < best.doubt / 2 or gain > noise
 
 
-def _as_it_is(instance: Instance, candidate: Candidate, run: Run, *, adjust: bool = True) -> Judgement:
+def _as_it_is(
+    instance: Instance, candidate: Candidate, run: Run, *, adjust: bool = True
+) -> Judgement:
     if candidate.multipliers is None or not candidate.complementary:
         return recover(instance, candidate, run)
     careful = run.seconds_left > 0
-    return judge(instance, candidate.classifier, candidate.multipliers, run.tol, adjust=adjust, careful=careful)
+    return judge(
+        instance,
+        candidate.classifier,
+        candidate.multipliers,
+        run.tol,
+        adjust=adjust,
+        careful=careful,
+    )
 
 
 def conclude(

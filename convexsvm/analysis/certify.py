@@ -60,7 +60,10 @@ def _classifier(instance: Instance, w: Any, b: Any, alpha: Any) -> Classifier:
     if w is not None:
         coefficients = checks.vector(w, "w", instance.d, "feature")
     elif instance.linear:  # The α applies to the user's rows, not the centred ones.
-        terms = (instance.X, alpha), (instance.centre[None, :], np.array([compensated.dot(alpha, np.ones(instance.n))]))
+        terms = (
+            (instance.X, alpha),
+            (instance.centre[None, :], np.array([compensated.dot(alpha, np.ones(instance.n))])),
+        )
         coefficients = compensated.combine_rows(np.zeros(instance.d), *terms)
     else:
         coefficients = alpha

@@ -147,7 +147,9 @@ def compare(
     with using_threads():
         # The native engine goes first, as the quickest to find a problem infeasible.
         native = [] if instance.constraints else [_row(problem, None, None, new_run, refine)]
-        rows = [_row(problem, form, solver, new_run, refine) for form in forms_for(instance)] + native
+        rows = [
+            _row(problem, form, solver, new_run, refine) for form in forms_for(instance)
+        ] + native
         solutions = [row.solution for row in rows if row.solution is not None]
         reached = [each for each in solutions if each.status in ("optimal", "uncertified")]
         agree = all(_consistent(instance, *pair) for pair in itertools.combinations(solutions, 2))
@@ -160,7 +162,9 @@ def compare(
             rows = [_with_distance(instance, row, reached[0]) for row in rows]
     confirmations = len(reached) + (check is not None and check.verdict == "agree")
     enough = confirmations >= min(2, len(rows))
-    return Comparison(tuple(rows), agree and enough and not (check and check.verdict == "disagree"), check)
+    return Comparison(
+        tuple(rows), agree and enough and not (check and check.verdict == "disagree"), check
+    )
 
 
 def _row(
@@ -168,11 +172,19 @@ def _row(
 ) -> ComparisonRow:
     began, instance, run = time.perf_counter(), instance_of(problem), new_run()
     try:
-        attempt = search(instance, selection.plan(instance, form, solver, run), None, run, refine=refine)
+        attempt = search(
+            instance, selection.plan(instance, form, solver, run), None, run, refine=refine
+        )
     except (InputError, MemoryError) as error:
-        return ComparisonRow(form or "native", solver or "-", "failed", message=str(error) or "Out of memory.")
+        return ComparisonRow(
+            form or "native", solver or "-", "failed", message=str(error) or "Out of memory."
+        )
     solution = build_solution(problem, attempt, run, began)
-    unrefined = conclude(instance, attempt.candidate, run.aside(), refine=False)[0] if attempt.refinement_steps else attempt.verdict
+    unrefined = (
+        conclude(instance, attempt.candidate, run.aside(), refine=False)[0]
+        if attempt.refinement_steps
+        else attempt.verdict
+    )
     fine = solution.status in ("optimal", "uncertified")
     return replace(
         _measured(form or "native", solution),
@@ -180,7 +192,9 @@ def _row(
         n_constraints=attempt.candidate.size[1],
         raw_gap=unrefined.certificate.relative_gap,
         slack_error=_slack_error(instance, attempt),
-        message=None if fine else f"not certified; the solver's own status is {solution.raw.status!r}.",
+        message=None
+        if fine
+        else f"not certified; the solver's own status is {solution.raw.status!r}.",
     )
 
 

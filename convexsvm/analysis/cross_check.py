@@ -112,7 +112,11 @@ def hold_against(solution: Solution, other: Solution, tol: float) -> CrossCheck:
     classifier = _as_published(instance, solution)
     margins = measure(instance, classifier)
     actual = gap.objective(instance, classifier, margins)
-    weights = np.abs(solution.alpha) if instance.hard else instance.costs * (margins.values < 1 + margins.error)
+    weights = (
+        np.abs(solution.alpha)
+        if instance.hard
+        else instance.costs * (margins.values < 1 + margins.error)
+    )
     rounding = 4 * instance.lam * float(weights @ margins.error) + 1e-12 * actual
     rounding += certificate.rounding_error + other.certificate.rounding_error
     theirs = other.certificate.primal
@@ -120,7 +124,9 @@ def hold_against(solution: Solution, other: Solution, tol: float) -> CrossCheck:
 
     reasons = []
     if abs(actual - solution.objective) > rounding:
-        reasons.append(f"The model's objective is {actual:.10g}, not the {solution.objective:.10g} reported.")
+        reasons.append(
+            f"The model's objective is {actual:.10g}, not the {solution.objective:.10g} reported."
+        )
     if instance.hard and (margins.values + margins.error).min() < 1 - tol:
         reasons.append(f"The model has a margin of {margins.values.min():.6g}, which is below 1.")
     if theirs < max(certificate.dual, actual * (1 - tol)) - rounding:
@@ -132,26 +138,48 @@ def hold_against(solution: Solution, other: Solution, tol: float) -> CrossCheck:
     apart, error = distance(instance, classifier, other._verdict.classifier)
     allowed = their_radius + radius(instance, certificate.primal, lower_bound) + error
     if apart > allowed:
-        reasons.append(f"The two w are {apart:.3g} apart, but strong convexity allows {allowed:.3g}.")
+        reasons.append(
+            f"The two w are {apart:.3g} apart, but strong convexity allows {allowed:.3g}."
+        )
     beyond, inside = _decided_rows(instance, other.margins, their_radius)
     wrong = _contradictions(instance, solution, beyond, inside)
     if wrong.any():
-        reasons.append(f"Rows have the wrong role, starting with {np.flatnonzero(wrong)[:5].tolist()}.")
+        reasons.append(
+            f"Rows have the wrong role, starting with {np.flatnonzero(wrong)[:5].tolist()}."
+        )
 
     verdict: Literal["agree", "disagree", "inconclusive"] = "disagree" if reasons else "agree"
     if not reasons and not difference <= tol:
         verdict = "inconclusive"
-        reasons.append(f"After {other.raw.iterations} steps the subgradient run is not within {tol:g}.")
+        reasons.append(
+            f"After {other.raw.iterations} steps the subgradient run is not within {tol:g}."
+        )
     decided = beyond | inside
     rows = (np.flatnonzero(mask) for mask in (decided & ~wrong, wrong, ~decided))
-    return CrossCheck(verdict, tuple(reasons), difference, apart, allowed, next(rows), next(rows), next(rows), other)
+    return CrossCheck(
+        verdict,
+        tuple(reasons),
+        difference,
+        apart,
+        allowed,
+        next(rows),
+        next(rows),
+        next(rows),
+        other,
+    )
 
 
 def _as_published(instance: Instance, solution: Solution) -> Classifier:
-    """The solution's classifier, with the b that it shows. Far from the origin it holds more digits."""
+    """The solution's classifier, with the b that the solution shows."""
     held = solution._verdict.classifier
     b = held.intercept(instance)
-    return held if solution.b == b else Classifier(held.coefficients, compensated.dot(np.ones(2), np.array([solution.b, -b]), held.offset))
+    return (
+        held
+        if solution.b == b
+        else Classifier(
+            held.coefficients, compensated.dot(np.ones(2), np.array([solution.b, -b]), held.offset)
+        )
+    )
 
 
 def _decided_rows(instance: Instance, margins: Floats, w_radius: float) -> tuple[Mask, Mask]:
@@ -177,8 +205,16 @@ def _contradictions(instance: Instance, solution: Solution, beyond: Mask, inside
         return np.isin(np.arange(instance.n), rows)
 
     support = solution.support
-    supports, violates, weighted = mask(support.indices), mask(support.violators), solution.alpha != 0
+    supports, violates, weighted = (
+        mask(support.indices),
+        mask(support.violators),
+        solution.alpha != 0,
+    )
     if solution.status != "optimal":  # Its roles are only as good as its gap, and claim no more.
-        return np.zeros(instance.n, bool) | (supports != weighted)
+        return np.asarray(supports != weighted)
     wrong_beyond = supports | weighted | violates | mask(support.on_margin)
-    return (beyond & wrong_beyond) | (inside & ~(supports & weighted & violates)) | (supports != weighted)
+    return (
+        (beyond & wrong_beyond)
+        | (inside & ~(supports & weighted & violates))
+        | (supports != weighted)
+    )

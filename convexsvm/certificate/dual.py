@@ -47,13 +47,17 @@ class DualSet:
         return compensated.dot(self.tilt, multipliers, -self.total), float(np.abs(terms).sum())
 
     def repair(self, multipliers: Floats) -> Floats:
-        """A nearby feasible point. Its balance holds to rounding; the certificate counts the rest."""
-        repaired = np.clip(np.where(np.isfinite(multipliers), multipliers, 0), self.lower, self.upper)
+        """A nearby feasible point. The certificate counts the rounding left in its balance."""
+        repaired = np.clip(
+            np.where(np.isfinite(multipliers), multipliers, 0), self.lower, self.upper
+        )
         excess, size = self.imbalance(repaired)
         if abs(excess) <= EPS * size:
             return repaired
         # Rows on a bound stay there if the others have the room, so that their roles are kept.
-        room = np.minimum(np.minimum(repaired - self.lower, self.upper - repaired), np.abs(repaired))
+        room = np.minimum(
+            np.minimum(repaired - self.lower, self.upper - repaired), np.abs(repaired)
+        )
         capacity = float(room @ np.abs(self.tilt))
         if capacity > 2 * abs(excess):
             return repaired - (excess / capacity) * np.sign(self.tilt) * room

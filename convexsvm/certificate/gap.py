@@ -77,7 +77,9 @@ def objective(instance: Instance, classifier: Classifier, margins: Margins) -> f
     return instance.lam * (squared_norm(instance, classifier, margins) + 2 * losses)
 
 
-def row_gaps(instance: Instance, margins: Floats, error: Floats, a: Floats) -> tuple[Floats, Floats]:
+def row_gaps(
+    instance: Instance, margins: Floats, error: Floats, a: Floats
+) -> tuple[Floats, Floats]:
     """Each row's share of the gap, and how much more its margin's error could make it."""
     if instance.hard:
         return a * np.maximum(margins - 1, 0.0), a * error
@@ -156,8 +158,12 @@ def _constraint_room(
     violation = np.where(affine.equality, np.abs(room), -room)
     # A weight is known only as well as the scores and the norm can feel it.
     score_size = float(instance.column_magnitudes @ np.abs(w)) + abs(b)
-    sizes = np.minimum(score_size / np.maximum(instance.column_magnitudes, 1e-200), np.linalg.norm(w))
-    terms = np.abs(affine.G) @ np.maximum(sizes, np.abs(w)) + np.abs(affine.g) * max(score_size, 1.0)
+    sizes = np.minimum(
+        score_size / np.maximum(instance.column_magnitudes, 1e-200), np.linalg.norm(w)
+    )
+    terms = np.abs(affine.G) @ np.maximum(sizes, np.abs(w)) + np.abs(affine.g) * max(
+        score_size, 1.0
+    )
     tolerance = min(EPS * (64 + 8 * score_size), 1e-11) * (terms + np.abs(affine.h))
     return room, max(float(violation.max()), 0.0), bool((violation <= tolerance).all())
 

@@ -88,7 +88,7 @@ def judge(
 
 
 def _best_on_ray(instance: Instance, multipliers: Floats, dual: float) -> Floats:
-    """Multipliers with a negative dual value bound less than 0 does. A fraction of them bounds more."""
+    """The best fraction of multipliers that are so large that their dual value is negative."""
     gain = float(multipliers[: instance.n].sum() - multipliers[instance.n :] @ instance.affine.h)
     return multipliers * (gain / (2 * gain - dual / instance.lam) if gain > 0 else 0.0)
 
@@ -109,7 +109,9 @@ def _middle_offset(
     return (low + high) / 2, (high - low) / 2
 
 
-def _with(instance: Instance, old: Judgement, classifier: Classifier, margins: Margins) -> Judgement:
+def _with(
+    instance: Instance, old: Judgement, classifier: Classifier, margins: Margins
+) -> Judgement:
     certificate = gap.evaluate(instance, classifier, margins, old.multipliers)
     return replace(old, classifier=classifier, margins=margins, certificate=certificate)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from convexsvm.model.classifiers import Classifier
 from convexsvm.model.instance import Instance
+from convexsvm.model.kernels import UserKernel
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats, Indices, slices
 from convexsvm.numerics.threads import parallel_map
@@ -28,7 +29,9 @@ class Margins:
 
     def shifted(self, y: Floats, change: float) -> Margins:
         rounding = EPS * (abs(change) + np.abs(self.values))
-        return Margins(self.values + y * change, self.error + self.resolution + rounding, self.resolution)
+        return Margins(
+            self.values + y * change, self.error + self.resolution + rounding, self.resolution
+        )
 
 
 def measure(instance: Instance, classifier: Classifier) -> Margins:
@@ -62,7 +65,11 @@ def sharpen(instance: Instance, classifier: Classifier, margins: Margins, rows: 
     """Recompute the given rows in compensated arithmetic."""
     if len(rows) == 0:
         return margins
-    values, error, resolution = margins.values.copy(), margins.error.copy(), margins.resolution.copy()
+    values, error, resolution = (
+        margins.values.copy(),
+        margins.error.copy(),
+        margins.resolution.copy(),
+    )
     coefficients, offset = classifier.coefficients, classifier.offset
     if instance.linear:
         scores = compensated.row_products(instance.X, rows, coefficients, offset)
@@ -75,12 +82,15 @@ def sharpen(instance: Instance, classifier: Classifier, margins: Margins, rows: 
         twice = np.tile(coefficients[support], 2)
 
         def score(part: slice) -> Floats:
-            high_and_low = np.hstack(list(instance.kernel.precise(instance.X[rows[part]], landmarks)))
-            return compensated.row_products(high_and_low, np.arange(len(high_and_low)), twice, offset)
+            high_and_low = np.hstack(
+                list(instance.kernel.precise(instance.X[rows[part]], landmarks))
+            )
+            return compensated.row_products(
+                high_and_low, np.arange(len(high_and_low)), twice, offset
+            )
 
-        parts = slices(len(rows), 16)
-        in_parallel = instance.kernel.known_semidefinite  # A user's function gets one thread.
-        scores = np.concatenate(parallel_map(score, parts) if in_parallel else [*map(score, parts)])
+        serial = isinstance(instance.kernel, UserKernel)
+        scores = np.concatenate(parallel_map(score, slices(len(rows), 16), serial=serial))
     values[rows] = instance.y[rows] * scores
     error[rows] = EPS * np.abs(scores) + 1e-6 * resolution[rows]
     return Margins(values, error, resolution)

@@ -37,13 +37,19 @@ def _parser() -> argparse.ArgumentParser:
     margin.add_argument("--C", type=float, help="LIBSVM's C (default: 1)")
     margin.add_argument("--lam", type=float, help="the weight of the penalty, in place of C")
     margin.add_argument("--hard", action="store_true", help="a hard margin")
-    compare.add_argument("--kernel", choices=["linear", "rbf", "poly", "laplacian"], default="linear")
+    compare.add_argument(
+        "--kernel", choices=["linear", "rbf", "poly", "laplacian"], default="linear"
+    )
     compare.add_argument("--gamma", type=float, help="the kernel's gamma (default: 1 / features)")
     compare.add_argument("--degree", type=int, help="the degree of the poly kernel (default: 3)")
     compare.add_argument("--coef0", type=float, help="the constant of the poly kernel (default: 1)")
     compare.add_argument("--solver", help="CVXPY's solver, such as osqp (default: clarabel)")
     compare.add_argument(
-        "--time-limit", type=float, default=60.0, metavar="SECONDS", help="for each row (default: 60)"
+        "--time-limit",
+        type=float,
+        default=60.0,
+        metavar="SECONDS",
+        help="for each row (default: 60)",
     )
     return parser
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from convexsvm.certificate.dual import DualSet
-from convexsvm.engines import near_margin, smo
+from convexsvm.engines import smo
 from convexsvm.engines.base import Candidate, Engine, Run
-from convexsvm.engines.kernel_dual import MergedRows
 from convexsvm.engines.linear_face import LinearFace
 from convexsvm.engines.pivoting import pivot
 from convexsvm.model.classifiers import Classifier
@@ -19,8 +18,8 @@ _REFINEMENT_FLOPS = 3e10
 
 def face_fits(instance: Instance, free: int, run: Run) -> bool:
     """Whether a linear face of so many rows, which is dense, fits the budget with its copies."""
-    width = min(instance.d, free * stored_entries(instance.X) // instance.n + 1)
-    return 64.0 * free * width <= run.memory and free * width * min(free, width) <= 1e10
+    width = min(instance.d, 2 * free * stored_entries(instance.X) // instance.n + 1)
+    return 64.0 * free * width <= run.memory and free * width * min(free, width) <= 4e9
 
 
 def solve_linear(
@@ -40,14 +39,6 @@ def solve_linear(
     )
 
 
-def _solve_kernel(instance: Instance, start: Candidate | None, run: Run) -> Candidate:
-    merged, gram = MergedRows(instance), instance.gram()
-    state, pulls_known = merged.start(start)
-    if not pulls_known and len(state.y) > min(near_margin.SMALL, near_margin.capacity(run)):
-        state.pulls, pulls_known = state.y - smo._scores(gram, state, state.rows), True
-    return smo.finish(gram, merged, state, run, pulls_known=pulls_known, smo=False)
-
-
 def refinement_limit(instance: Instance, free: int) -> int:
     step_cost = 4.0 * stored_entries(instance.X) + 8.0 * free * instance.d * min(free, instance.d)
     return int(min(200 + 10 * instance.n, 12 + _REFINEMENT_FLOPS / (step_cost + 1e6)))
@@ -57,7 +48,7 @@ def refine(instance: Instance, start: Candidate, run: Run) -> Candidate | None:
     """Solve the KKT system on the active set, and correct that set for as long as it is cheap."""
     assert start.multipliers is not None
     if not instance.linear:
-        return _solve_kernel(instance, start, run)
+        return smo.solve(instance, start, run, smo=False)
     free = int(DualSet.of(instance).interior(start.multipliers).sum())
     if not face_fits(instance, free, run):
         return None
@@ -66,7 +57,7 @@ def refine(instance: Instance, start: Candidate, run: Run) -> Candidate | None:
 
 def _solve(instance: Instance, start: Candidate | None, run: Run) -> Candidate:
     if not instance.linear:
-        return _solve_kernel(instance, start, run)
+        return smo.solve(instance, start, run, smo=False)
     size = instance.n + len(instance.affine)
     if start is None or start.multipliers is None:
         start = Candidate(Classifier.zero(instance), np.zeros(size))

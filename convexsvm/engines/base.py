@@ -90,3 +90,13 @@ class Engine:
     resumable: bool = False
     """Whether starting again from its own certified result can take it further."""
     refinable: bool = True
+
+
+def unconstrained_only(instance: Instance, run: Run) -> str | None:
+    return "it cannot take constraints" if instance.constraints else None
+
+
+def linear_only(instance: Instance, run: Run) -> str | None:
+    return (
+        unconstrained_only(instance, run) if instance.linear else "it takes only the linear kernel"
+    )

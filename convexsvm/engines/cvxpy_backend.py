@@ -72,7 +72,9 @@ def _options(solver: str, run: Run) -> dict[str, Any]:
     return options
 
 
-def _solve(form: str, solver: str, instance: Instance, start: Candidate | None, run: Run) -> Candidate:
+def _solve(
+    form: str, solver: str, instance: Instance, start: Candidate | None, run: Run
+) -> Candidate:
     import cvxpy as cp
 
     from convexsvm.programs.formulation import write
@@ -93,12 +95,20 @@ def _solve(form: str, solver: str, instance: Instance, start: Candidate | None, 
     nothing = Candidate(Classifier.zero(instance), no_multipliers, size=size)
     try:
         # OSQP prints about polishing even when it is told to be quiet.
-        with contextlib.redirect_stdout(io.StringIO()) if solver == "OSQP" else contextlib.nullcontext():
+        with (
+            contextlib.redirect_stdout(io.StringIO())
+            if solver == "OSQP"
+            else contextlib.nullcontext()
+        ):
             answer = chain.solve_via_data(program, data, solver_opts=_options(solver, run))
     except (cp.SolverError, ValueError, ArithmeticError) as error:
         return replace(nothing, status=f"solver_error: {error}", variables={})
-    info = getattr(answer, "info", None) or (answer.get("info") if isinstance(answer, dict) else None)
-    if "interrupt" in str(info.get("status") if isinstance(info, dict) else getattr(info, "status", "")):
+    info = getattr(answer, "info", None) or (
+        answer.get("info") if isinstance(answer, dict) else None
+    )
+    if "interrupt" in str(
+        info.get("status") if isinstance(info, dict) else getattr(info, "status", "")
+    ):
         raise KeyboardInterrupt  # OSQP and SCS catch the signal themselves.
     solution = chain.invert(answer, inverse)
     run.iterations += int(solution.attr.get("num_iters") or 0)

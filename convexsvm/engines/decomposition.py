@@ -8,87 +8,105 @@ import time
 import numpy as np
 
 from convexsvm.engines.base import Run
+from convexsvm.engines.column_cache import ColumnCache
 from convexsvm.engines.kernel_dual import KernelDual
 from convexsvm.model.gram import Gram
-from convexsvm.numerics.arrays import Floats, Indices
+from convexsvm.numerics.arrays import Floats, Indices, slices
 
-BLOCK = 512
+_BLOCK = 512
 _PATIENCE = 60
 
 
-def decompose(gram: Gram, state: KernelDual, tolerance: float, run: Run) -> bool:
-    """Bring the violation under `tolerance`, and tell whether that succeeded.
+class Decomposition:
+    """Rows far from the margin are set aside, and their pulls brought up to date at the end."""
 
-    Rows far from the margin are set aside, and their pulls brought up to date only at the end.
-    """
-    while True:
-        set_aside: list[tuple[Indices, Floats]] = []
-        converged = _solve_shrinking(gram, state, tolerance, set_aside, run)
-        if run.exhausted():
-            return False
-        for chosen, alpha_then in set_aside:
-            state.pulls[chosen] -= _effect(gram, state.rows[chosen], state.rows, state.alpha - alpha_then)
-        run.report(state.relative_gap())
-        if not converged or state.violation() <= 4 * tolerance:
-            return converged
+    def __init__(self, gram: Gram, state: KernelDual, run: Run) -> None:
+        self._gram, self._state, self._run = gram, state, run
+        self._cache = ColumnCache(gram, state.rows, run.memory / 2)
+        self._set_aside: list[tuple[Indices, Floats]] = []
+        self._seconds = self._entries = 0.0
 
+    def solve(self, tolerance: float) -> bool:
+        """Bring the violation to about `tolerance`, and tell whether that succeeded."""
+        while True:
+            converged = self._solve_while_shrinking(tolerance)
+            if not self._catch_up():
+                return False
+            self._run.report(self._state.relative_gap())
+            if not converged or self._state.violation() <= 4 * tolerance:
+                return converged
 
-def _effect(gram: Gram, rows: Indices, columns: Indices, changes: Floats) -> Floats:
-    moved = np.flatnonzero(changes)
-    return gram.sums(rows, columns[moved], changes[moved])[0]
+    def _catch_up(self) -> bool:
+        state = self._state
+        while self._set_aside:
+            members, alpha_then = self._set_aside.pop()
+            changes = state.alpha - alpha_then
+            work_per_row = (1 + np.count_nonzero(changes)) * (self._gram.width + 30)
+            for part in slices(len(members), 256 + int(2e10 / work_per_row)):
+                if self._run.exhausted():
+                    return False
+                rows = state.rows[members[part]]
+                state.pulls[members[part]] -= self._cache.product(rows, state.rows, changes)
+        return not self._run.exhausted()
 
+    def _solve_while_shrinking(self, tolerance: float) -> bool:
+        state, run = self._state, self._run
+        members, kept = np.arange(len(state.y)), np.zeros(0, np.intp)
+        active = state.take(members)
+        least, since_least, rounds = math.inf, 0, 0
+        while True:
+            top, bottom = active.extremes()
+            violation = top - bottom
+            least, since_least = (
+                (violation, 0) if violation < 0.7 * least else (least, since_least + 1)
+            )
+            stalled = since_least > _PATIENCE + 8 * len(members) // _BLOCK
+            if violation <= tolerance or stalled or run.exhausted():
+                state.pulls[members] = active.pulls
+                return violation <= tolerance
+            rounds += 1
+            if rounds % 3 == 0 and len(members) > 2 * _BLOCK:
+                run.report(min(violation / 2, 1.0))
+                far = active.clearances((top + bottom) / 2) > violation / 2 + 0.02
+                far[kept] = False
+                if np.count_nonzero(far) > len(far) / 10:
+                    state.pulls[members] = active.pulls
+                    self._set_aside.append((members[far], state.alpha.copy()))
+                    kept = (np.cumsum(~far) - 1)[kept]
+                    members, active = members[~far], active.take(np.flatnonzero(~far))
+            block = _choose_block(active, kept)
+            kept = self._improve(active, block, max(violation / 20, tolerance / 2))
+            state.alpha[members[block]] = active.alpha[block]
 
-def _solve_shrinking(
-    gram: Gram, state: KernelDual, tolerance: float, set_aside: list[tuple[Indices, Floats]], run: Run
-) -> bool:
-    members = np.arange(len(state.y))
-    active = state.take(members)
-    block = np.zeros(0, np.intp)
-    best, since_best, rounds = math.inf, 0, 0
-    while True:
-        top, bottom = active.extremes()
-        violation = top - bottom
-        best, since_best = (violation, 0) if violation < 0.7 * best else (best, since_best + 1)
-        stalled = since_best > _PATIENCE + 8 * len(members) // BLOCK
-        if violation <= tolerance or stalled or run.exhausted():
-            break
-        rounds += 1
-        if rounds % 2 == 0 and len(members) > 2 * BLOCK:
-            run.report(active.relative_gap() if len(set_aside) == 0 else min(violation, 1.0))
-            far = active.clearances((top + bottom) / 2) > SHRINK * violation + 0.02
-            far[block] = False
-            if far.mean() > 0.1:
-                state.alpha[members], state.pulls[members] = active.alpha, active.pulls
-                set_aside.append((members[far], state.alpha.copy()))
-                block = (np.cumsum(~far) - 1)[block]
-                members, active = members[~far], active.take(np.flatnonzero(~far))
-
-        block = _choose_block(active, block)
+    def _improve(self, active: KernelDual, block: Indices, tolerance: float) -> Indices:
+        """Solve a block, and update every pull. Returns the block's free rows."""
         part = active.take(block)
-        part.take_steps(gram.block(part.rows, part.rows), max(INNER * violation, tolerance / 2), 20 * BLOCK, run)
+        part.take_steps(self._gram.block(part.rows, part.rows), tolerance, 20 * _BLOCK, self._run)
         changes = part.alpha - active.alpha[block]
         active.alpha[block] = part.alpha
-        started = time.perf_counter()
-        active.pulls -= _effect(gram, active.rows, part.rows, changes)
-        entries = len(members) * max(np.count_nonzero(changes), 64)
-        per_entry = (time.perf_counter() - started) / entries
-        # The certificate reads n × (support vectors) entries, in float64.
-        support = np.count_nonzero(active.alpha) + np.count_nonzero(state.alpha) * bool(set_aside)
-        run.reserve = (2.2 if gram.dtype == np.float32 else 1.2) * per_entry * len(state.y) * support
-        block = block[(part.alpha > part.lower) & (part.alpha < part.upper)]
-    state.alpha[members], state.pulls[members] = active.alpha, active.pulls
-    return violation <= tolerance
+        began, computed = time.perf_counter(), self._cache.entries_computed
+        active.pulls -= self._cache.product(active.rows, part.rows, changes)
+        if self._run.deadline < math.inf:
+            self._reserve_time(time.perf_counter() - began, self._cache.entries_computed - computed)
+        return block[part.free]
 
-SHRINK=0.5
-INNER=0.1
-KEEP=0.5
+    def _reserve_time(self, seconds: float, entries: int) -> None:
+        """The certificate reads n × (support vectors) entries, in float64."""
+        if entries < 1e6:  # Too few to tell the rate, and too few to matter.
+            return
+        self._seconds, self._entries = self._seconds + seconds, self._entries + entries
+        rate = self._seconds / self._entries * (2 if self._gram.dtype == np.float32 else 1)
+        needed = rate * self._gram.A.shape[0] * int(np.count_nonzero(self._state.alpha))
+        whole = 2 * len(self._state.y) > self._gram.A.shape[0] or self._gram.dtype == np.float32
+        self._run.reserve = needed if whole else max(needed, self._run.reserve)
+
 
 def _choose_block(state: KernelDual, previous: Indices) -> Indices:
-    """The worst violators in each direction, beside the last block's free rows, against zigzags."""
-    if len(state.y) <= BLOCK:
+    """The worst violators in each direction, and the last block's free rows against zigzags."""
+    if len(state.y) <= _BLOCK:
         return np.arange(len(state.y))
-    kept = previous[-int(BLOCK * KEEP) :]
-    count = (BLOCK - len(kept)) // 2
+    kept = previous[-_BLOCK // 2 :]
+    count = (_BLOCK - len(kept)) // 2
     rising = np.where(state.alpha < state.upper, -state.pulls, np.inf)
     falling = np.where(state.alpha > state.lower, state.pulls, np.inf)
     rising[kept] = falling[kept] = np.inf

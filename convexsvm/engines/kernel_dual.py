@@ -11,6 +11,7 @@ from convexsvm.certificate.dual import DualSet
 from convexsvm.engines import smo_steps
 from convexsvm.engines.base import Candidate, Run
 from convexsvm.model.classifiers import Classifier
+from convexsvm.model.gram import Gram
 from convexsvm.model.instance import Instance
 from convexsvm.numerics.arrays import Floats, Indices, Mask
 
@@ -27,11 +28,23 @@ class KernelDual:
     alpha: Floats
     pulls: Floats
     intercept: bool
+    exact: bool = False
+    """Whether the pulls are good to float64."""
 
     def take(self, chosen: Indices) -> KernelDual:
         arrays = (self.rows, self.y, self.lower, self.upper, self.alpha, self.pulls)
         rows, y, lower, upper, alpha, pulls = (array[chosen] for array in arrays)
-        return KernelDual(rows, y, lower, upper, alpha, pulls, self.intercept)
+        return KernelDual(rows, y, lower, upper, alpha, pulls, self.intercept, self.exact)
+
+    def exact_pulls(self, gram: Gram, chosen: Indices) -> Floats:
+        support = np.flatnonzero(self.alpha)
+        scores = gram.sums(self.rows[chosen], self.rows[support], self.alpha[support])[0]
+        return self.y[chosen] - scores
+
+    @property
+    def roles(self) -> Floats:
+        """−1 at the lower bound, 1 at the upper, and 0 between."""
+        return np.sign(self.alpha - self.lower) - np.sign(self.upper - self.alpha)
 
     @property
     def free(self) -> Mask:
@@ -99,20 +112,21 @@ class MergedRows:
         self._rows = self._weighted[first]
         self._costs = np.bincount(self._group, instance.costs[self._weighted])
 
-    def start(self, candidate: Candidate | None) -> tuple[KernelDual, bool]:
-        """The state at a starting point, and whether its pulls are known yet."""
+    def start(self, candidate: Candidate | None) -> KernelDual:
         instance, y = self._instance, self._instance.y[self._rows]
         a, pulls, known = np.zeros(len(y)), y.copy(), True
         if candidate is not None and candidate.multipliers is not None:
             given = DualSet.of(instance).repair(candidate.multipliers)
             a = np.minimum(np.bincount(self._group, given[self._weighted]), self._costs)
-            known = not a.any()
+            # Sums of copies must not leave a row a rounding short of its bound.
+            short = np.bincount(self._group, (given < instance.costs)[self._weighted])
+            a, known = np.where(short > 0, a, self._costs), not a.any()
             same = np.array_equal(candidate.classifier.coefficients, instance.y * given)
             if candidate.margins is not None and same and not instance.linear:
                 scores = y * candidate.margins.values[self._rows] - candidate.classifier.offset
                 pulls, known = y - scores, True
         lower, upper = np.where(y > 0, 0.0, -self._costs), np.where(y > 0, self._costs, 0.0)
-        return KernelDual(self._rows, y, lower, upper, y * a, pulls, instance.intercept), known
+        return KernelDual(self._rows, y, lower, upper, y * a, pulls, instance.intercept, known)
 
     def candidate(self, state: KernelDual, offset: float, status: str, settled: bool) -> Candidate:
         """Share each variable among its copies, in proportion to their costs."""

@@ -29,7 +29,9 @@ class _PivotedQR:
     def times(self, vector: Floats, *, transposed: bool = False) -> Floats:
         reflectors = self._packed[:, : len(self._tau)]
         side = "T" if transposed else "N"
-        return np.asarray(lapack.dormqr("L", side, reflectors, self._tau, vector[:, None], 1)[0][:, 0])
+        return np.asarray(
+            lapack.dormqr("L", side, reflectors, self._tau, vector[:, None], 1)[0][:, 0]
+        )
 
 
 def _solve_upper(R: Floats, right_side: Floats, *, transposed: bool = False) -> Floats:
@@ -54,6 +56,8 @@ class _Equations:
         B, scales = B[:, self._columns], scales[self._columns]
 
         # Dependence does not change with the features' scales, so it is judged with them equal.
+        alike = scales[0] <= 1e3 * scales[-1]  # Then one factorisation serves both purposes.
+        scales = np.ones(len(scales)) if alike else scales
         lengths = np.linalg.norm(sizes[:, self._columns] / scales, axis=1)
         lengths[lengths == 0] = 1.0
         equalised = _PivotedQR((B / scales / lengths[:, None]).T)
@@ -62,10 +66,18 @@ class _Equations:
         combinations = _solve_upper(equalised.R[:rank, :rank], equalised.R[:rank, rank:])
         combinations = np.where(np.abs(combinations) > 1e-13, combinations, 0.0)
         self.combinations = combinations * lengths[self.dependent] / lengths[self.basis, None]
-        if rank:
+        if alike:
+            self._qr, self._R = (
+                equalised,
+                np.asfortranarray(equalised.R[:rank, :rank] * lengths[self.basis]),
+            )
+        elif rank:
             self._qr = _PivotedQR(B[self.basis].T)
             self._R = np.asfortranarray(self._qr.R)
-            self.basis, self.combinations = self.basis[self._qr.order], self.combinations[self._qr.order]
+            self.basis, self.combinations = (
+                self.basis[self._qr.order],
+                self.combinations[self._qr.order],
+            )
 
     def ray(self, shortfalls: Floats, noise: Floats) -> Floats | None:
         """Where the rows cannot all reach the margin: a Δz that gains and leaves w as it is."""
@@ -73,7 +85,9 @@ class _Equations:
             return None
         clash = shortfalls[self.dependent] - shortfalls[self.basis] @ self.combinations
         doubt = 8 * noise + 1e-9 * np.abs(shortfalls).max()
-        clash[np.abs(clash) <= doubt[self.dependent] + doubt[self.basis] @ np.abs(self.combinations)] = 0
+        clash[
+            np.abs(clash) <= doubt[self.dependent] + doubt[self.basis] @ np.abs(self.combinations)
+        ] = 0
         if not clash.any():
             return None
         step = np.empty(len(shortfalls))
@@ -145,10 +159,14 @@ class LinearFace:
         self._select(rows)
         A, w = self._A, w[self._columns]
         joined = np.column_stack([A, self._tilt[rows], self._targets])
-        shortfalls = compensated.row_products(joined, np.arange(len(rows)), np.append(-w, [-b, 1.0]))
+        shortfalls = compensated.row_products(
+            joined, np.arange(len(rows)), np.append(-w, [-b, 1.0])
+        )
         noise = EPS * (np.abs(A) @ np.abs(w) + abs(b) + 1)
         if len(affine):
-            noise[rows >= instance.n] = self._constraint_noise()[rows[rows >= instance.n] - instance.n]
+            noise[rows >= instance.n] = self._constraint_noise()[
+                rows[rows >= instance.n] - instance.n
+            ]
         return shortfalls, noise
 
     def direction(

@@ -42,7 +42,7 @@ def recover(instance: Instance, candidate: Candidate, run: Run) -> Judgement:
             verdict = judge(instance, candidate.classifier, multipliers, run.tol)
             best = verdict if verdict.beats(best) else best
             unexplained = instance.lam * verdict.certificate.stationarity**2
-            explained = unexplained <= verdict.certificate.complementarity <= 1e3 * width * verdict.certificate.primal
+            explained = unexplained <= verdict.certificate.complementarity
             balanced = np.allclose(verdict.multipliers, multipliers, rtol=1e-9, atol=0)
             if verdict.certificate.proves(run.tol) or (explained and balanced) or run.out_of_time():
                 break
@@ -66,12 +66,16 @@ def _nearest_roles(given: Judgement, box: DualSet, outside: Floats) -> Floats:
     return np.where(np.abs(a - outside) < a.max() * np.abs(given.margins.values - 1), outside, a)
 
 
-def _fit_band(instance: Instance, candidate: Candidate, start: Floats, band: Mask, run: Run) -> Floats:
+def _fit_band(
+    instance: Instance, candidate: Candidate, start: Floats, band: Mask, run: Run
+) -> Floats:
     whole, size = DualSet.of(instance), int(band.sum())
     if instance.linear:
         if not active_set.face_fits(instance, size, run):
             return start
-        box = DualSet(np.where(band, whole.lower, start), np.where(band, whole.upper, start), whole.tilt)
+        box = DualSet(
+            np.where(band, whole.lower, start), np.where(band, whole.upper, start), whole.tilt
+        )
         limit = active_set.refinement_limit(instance, size)
         begin = Candidate(candidate.classifier, start)
         multipliers = active_set.solve_linear(instance, begin, run, limit, box).multipliers
@@ -82,7 +86,5 @@ def _fit_band(instance: Instance, candidate: Candidate, start: Floats, band: Mas
         return start
     lower, upper = np.where(y > 0, 0.0, -instance.costs), np.where(y > 0, instance.costs, 0.0)
     state = KernelDual(np.arange(instance.n), y, lower, upper, y * start, y, instance.intercept)
-    part = near_margin.solve_block(instance.gram(), state, chosen, run, pulls_known=False, smo=False)[0]
-    fitted = start.copy()
-    fitted[chosen] = np.abs(part.alpha)
-    return fitted
+    near_margin.solve_block(instance.gram(), state, chosen, run, smo=False)
+    return np.abs(state.alpha)

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from convexsvm.engines import active_set, cvxpy_backend, newton, smo, subgradient
+from convexsvm.engines import active_set, coordinate, cvxpy_backend, newton, smo, subgradient
 from convexsvm.engines.base import Engine, Run
 from convexsvm.engines.subgradient import Subgradient
 from convexsvm.errors import InputError
 from convexsvm.model.instance import Instance
+from convexsvm.numerics.arrays import stored_entries
 from convexsvm.programs import catalogue
 
-_NATIVE = {engine.name: engine for engine in (newton.ENGINE, smo.ENGINE, active_set.ENGINE)}
+_NATIVE = {
+    engine.name: engine
+    for engine in (newton.ENGINE, smo.ENGINE, coordinate.ENGINE, active_set.ENGINE)
+}
 
 
 def plan(instance: Instance, form: str | None, solver: object, run: Run) -> list[Engine]:
@@ -19,7 +23,11 @@ def plan(instance: Instance, form: str | None, solver: object, run: Run) -> list
     if solver is not None:
         wanted = [_named(instance, form, solver)]
     elif form is not None:
-        solvers = ["clarabel"] if form == "max_margin" or not instance.certifiable else ["clarabel", "osqp"]
+        solvers = (
+            ["clarabel"]
+            if form == "max_margin" or not instance.certifiable
+            else ["clarabel", "osqp"]
+        )
         wanted = [cvxpy_backend.engine(form, name) for name in solvers]
     else:
         wanted = _by_shape(instance)
@@ -36,12 +44,22 @@ def plan(instance: Instance, form: str | None, solver: object, run: Run) -> list
 
 def _by_shape(instance: Instance) -> list[Engine]:
     if instance.constraints is not None:
-        return [cvxpy_backend.engine(catalogue.default_form(instance), "clarabel"), active_set.ENGINE]
+        return [
+            cvxpy_backend.engine(catalogue.default_form(instance), "clarabel"),
+            active_set.ENGINE,
+        ]
     if not instance.linear:
         return [smo.ENGINE, active_set.ENGINE]
-    if instance.d <= max(instance.n, 100) and instance.d <= 3000:
-        return [newton.ENGINE, active_set.ENGINE, smo.ENGINE]
-    return [smo.ENGINE, active_set.ENGINE, newton.ENGINE]
+    n, d = instance.n, instance.d
+    tall = d <= max(n, 100) and d <= 5000
+    exact = (
+        [newton.ENGINE, active_set.ENGINE, smo.ENGINE] if tall else [smo.ENGINE, active_set.ENGINE]
+    )
+    # Factorising takes the cube of the shorter side. A pass over a sparse matrix takes far less.
+    sparse = stored_entries(instance.X) < 0.1 * n * d
+    if sparse and min(n, d) ** 3 > 2000 * stored_entries(instance.X) and min(n, d) > 500:
+        return [coordinate.ENGINE, *exact]
+    return exact
 
 
 def _named(instance: Instance, form: str | None, solver: object) -> Engine:
@@ -54,7 +72,9 @@ def _named(instance: Instance, form: str | None, solver: object) -> Engine:
         return cvxpy_backend.engine(form or catalogue.default_form(instance), str(name))
     else:
         names = ", ".join([*_NATIVE, "subgradient", *cvxpy_backend.installed_solvers()])
-        raise InputError(f"The solver {solver!r} is unknown or not installed. Choose from: {names}.")
+        raise InputError(
+            f"The solver {solver!r} is unknown or not installed. Choose from: {names}."
+        )
     if form is not None:
         raise InputError(
             f"The solver {engine.name!r} does not run CVXPY programs. Leave out form={form!r}, or "

@@ -1,4 +1,4 @@
-"""Looking for a witness that the classes cannot be separated. The certificate checks what is found."""
+"""Looking for a witness that the classes cannot be separated, for the certificate to check."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ from convexsvm.numerics.arrays import (
     power_of_two,
     scale_columns,
 )
-from convexsvm.numerics.products import product, second_moments
+from convexsvm.numerics.moments import Moments
+from convexsvm.numerics.products import product
 
 _WIDEST_DIRECT = 2500
 
@@ -38,7 +39,7 @@ def refuse_conflicting_copies(instance: Instance) -> None:
 
 
 def refuse_if_inseparable(instance: Instance, hint: Floats | None, run: Run) -> None:
-    """Raise NotSeparableError if a witness turns up. `hint` is an engine's diverging multipliers."""
+    """Raise if a witness turns up. `hint` is an engine's diverging multipliers."""
     if instance.kernel.separates_distinct_points:
         return
     for weights in _proposals(instance, hint, run):
@@ -101,7 +102,7 @@ def _features(instance: Instance, hint: Floats | None) -> tuple[Indices, Matrix 
 
 
 def _polish(instance: Instance, weights: Floats, run: Run) -> Floats:
-    """Scale each weight by the least that makes Σuᵢyᵢ(xᵢ, 1) vanish. Weights that cannot stay go."""
+    """Scale each weight by the least that makes Σuᵢyᵢ(xᵢ, 1) vanish, or drop it."""
     weights = np.where(weights > 1e-14 * weights.max(), weights / (weights.max() or 1.0), 0.0)
     for _ in range(30):
         rows = np.flatnonzero(weights)
@@ -122,15 +123,19 @@ def _least_scores(X: Matrix, u: Floats, residual: Floats, intercept: bool) -> Fl
     """The scores s of least Σuᵢsᵢ² with Σuᵢsᵢ(xᵢ, 1) = residual."""
     size = X.shape[1] + intercept
     if size <= _WIDEST_DIRECT:
-        moments = second_moments(X, np.arange(len(u)), u)[:size, :size]
-        theta = cholesky.solve(cholesky.factorise(moments)[0], residual[:size])
+        moments = Moments(X, np.ones(X.shape[1], bool))
+        moments.add(np.arange(len(u)), u)
+        theta = cholesky.solve(cholesky.factorise(moments.upper[:size, :size])[0], residual[:size])
         return product(X, theta[: X.shape[1]]) + (theta[-1] if intercept else 0.0)
 
     from scipy import sparse
     from scipy.sparse.linalg import lsmr
 
     root = np.sqrt(u)
-    Z = sparse.diags_array(root) @ sparse.hstack([sparse.csr_array(X), np.ones((len(u), 1))]).tocsr()
+    Z = (
+        sparse.diags_array(root)
+        @ sparse.hstack([sparse.csr_array(X), np.ones((len(u), 1))]).tocsr()
+    )
     lengths = np.sqrt(Z.multiply(Z).sum(axis=0))
     units = np.divide(1.0, lengths, out=np.zeros(len(lengths)), where=lengths > 0)
     units[-1] *= intercept

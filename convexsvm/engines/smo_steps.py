@@ -19,7 +19,7 @@ from convexsvm.numerics.jit import fused, instruction
 LARGEST_BLOCK = 2**14
 _POSITION = LARGEST_BLOCK - 1
 _BARRED = 1e30
-_LOWEST_KEY = -(2**31)
+_LOWEST_KEY: Any = np.int32(-(2**31))
 
 
 @instruction
@@ -31,7 +31,9 @@ def _larger_key(_context: Any, key: Any, value: Any, position: Any) -> Any:
         bits = builder.bitcast(arguments[1], int32)
         # Negative floats sort backwards as integers, so their magnitude bits are flipped.
         bits = builder.xor(bits, builder.lshr(builder.ashr(bits, int32(31)), int32(1)))
-        packed = builder.or_(builder.and_(bits, int32(~_POSITION)), builder.trunc(arguments[2], int32))
+        packed = builder.or_(
+            builder.and_(bits, int32(~_POSITION)), builder.trunc(arguments[2], int32)
+        )
         return builder.select(builder.icmp_signed(">", packed, arguments[0]), packed, arguments[0])
 
     return types.int32(types.int32, types.float32, types.int64), generate
@@ -65,7 +67,7 @@ def pair_steps(
     i = j = steps = 0
     amount, level = real(0), real(0)
     while True:
-        row_i, row_j, best = K[i], K[j], np.int32(_LOWEST_KEY)
+        row_i, row_j, best = K[i], K[j], _LOWEST_KEY
         for t in range(size):
             pulls[t] -= amount * (row_i[t] - row_j[t])
             best = _larger_key(best, np.float32(pulls[t] - level - no_rise[t]), t)
@@ -75,7 +77,7 @@ def pair_steps(
 
         row_i, top, own = K[i], pulls[i], diagonal[i]
         flat = real(1e-12) * own + real(1e-30)
-        best = widest = np.int32(_LOWEST_KEY)
+        best = widest = _LOWEST_KEY
         for t in range(size):
             lead = np.float32(top - pulls[t] - no_fall[t])
             curvature = np.float32(max(own + diagonal[t] - row_i[t] - row_i[t], flat))
@@ -118,10 +120,12 @@ def single_steps(
     i = steps = 0
     amount = real(0)
     while True:
-        row, best = K[i], np.int32(_LOWEST_KEY)
+        row, best = K[i], _LOWEST_KEY
         for t in range(len(pulls)):
             pulls[t] -= amount * row[t]
-            best = _larger_key(best, np.float32(max(pulls[t] - no_rise[t], -pulls[t] - no_fall[t])), t)
+            best = _larger_key(
+                best, np.float32(max(pulls[t] - no_rise[t], -pulls[t] - no_fall[t])), t
+            )
         i = best & _POSITION
         violation = max(pulls[i] - no_rise[i], -pulls[i] - no_fall[i])
         if violation <= tolerance or steps >= max_steps:

@@ -17,7 +17,7 @@ import numpy as np
 
 from convexsvm.certificate.intercept import best_shifts
 from convexsvm.certificate.judge import Judgement, judge
-from convexsvm.engines.base import Candidate, Engine, Run
+from convexsvm.engines.base import Candidate, Engine, Run, unconstrained_only
 from convexsvm.engines.subgradient_spaces import Space, space_for
 from convexsvm.model import checks
 from convexsvm.model.classifiers import Classifier
@@ -140,10 +140,14 @@ def _solve(settings: Subgradient, instance: Instance, run: Run) -> Candidate:
             # The penalty alone calls for steps of 2/(μt). A direction in which the data vary
             # widely needs shorter ones for a long time, which the second term provides.
             damping = _DAMPING * math.sqrt(step)
-            stiffness = rule.convexity * (step + 1) / 2 + space.spread * (0.0 if instance.hard else damping)
+            stiffness = rule.convexity * (step + 1) / 2 + space.spread * (
+                0.0 if instance.hard else damping
+            )
             theta += (space.gather(pulls, rows) - rule.convexity * theta) / stiffness
             if moves_offset:
-                offset += float(pulls.sum()) / (damping + rule.convexity * step / 2 * space.offset_weight)
+                offset += float(pulls.sum()) / (
+                    damping + rule.convexity * step / 2 * space.offset_weight
+                )
             theta_sum += theta
             if rows is None:
                 pull_sum += pulls
@@ -153,7 +157,10 @@ def _solve(settings: Subgradient, instance: Instance, run: Run) -> Candidate:
         sums = sums[-5:]
         first, theta_then, pulls_then = sums[0]
         if step > first:
-            averages = (theta_sum - theta_then) / (step - first), (pull_sum - pulls_then) / (step - first)
+            averages = (
+                (theta_sum - theta_then) / (step - first),
+                (pull_sum - pulls_then) / (step - first),
+            )
             verdict = _assess(instance, space, averages[0], rule.total * np.abs(averages[1]), run)
             history.append((step, verdict.certificate.primal, verdict.certificate.dual))
             if best is None or verdict.certificate.primal <= best.certificate.primal:
@@ -180,7 +187,9 @@ def _assess(instance: Instance, space: Space, theta: Floats, a: Floats, run: Run
     shift = sum(best_shifts(instance, margins)) / 2
     classifier = Classifier(classifier.coefficients, shift)
     norm = theta @ theta if instance.linear else classifier.coefficients @ (instance.y * margins)
-    classifier = classifier.scaled(_best_length(instance, margins + instance.y * shift, float(norm)))
+    classifier = classifier.scaled(
+        _best_length(instance, margins + instance.y * shift, float(norm))
+    )
     if instance.hard:
         normal = Classifier.from_alpha(instance, instance.y * a, 0.0)
         square = float((instance.y * a) @ normal.scores(instance, instance.X))
@@ -204,6 +213,6 @@ def engine(settings: Subgradient) -> Engine:
     return Engine(
         "subgradient",
         lambda instance, start, run: _solve(settings, instance, run),
-        lambda instance, run: "it cannot take constraints" if instance.constraints else None,
+        unconstrained_only,
         refinable=False,
     )

@@ -15,11 +15,12 @@ _FAR = 8.0  # A column nearer to the origin than this many spreads loses under a
 def centre_exactly(X: Matrix) -> tuple[Matrix, Floats]:
     """X − centre, and the centre. A dense X is changed in place."""
     centre = np.zeros(X.shape[1])
-    sample = X[:: max(1, X.shape[0] // _SAMPLE_ROWS)]
+    sample = X[np.arange(0, X.shape[0], max(1, X.shape[0] // _SAMPLE_ROWS))]
     if is_dense(X):
         columns = np.arange(X.shape[1])
     else:  # Shifting a column that is mostly empty would fill it.
-        columns = np.flatnonzero(np.bincount(X.indices, minlength=X.shape[1]) > X.shape[0] / 2)
+        filled = np.bincount(sample.indices, minlength=X.shape[1])
+        columns = np.flatnonzero(filled > sample.shape[0] / 2)
         if len(columns) == 0:
             return X, centre
         sample = sample[:, columns]

@@ -64,12 +64,16 @@ class Constraints:
         given = list(given) if isinstance(given, list | tuple) else [given]
         for position, constraint in enumerate(given):
             if not isinstance(constraint, cp.constraints.constraint.Constraint):
-                raise InputError(f"Constraint {position} is not a CVXPY constraint: {constraint!r}.")
+                raise InputError(
+                    f"Constraint {position} is not a CVXPY constraint: {constraint!r}."
+                )
             if not constraint.is_dcp():
                 raise InputError(f"Constraint {position} is not convex by the DCP rules.")
         self._constraints = [_substitute(constraint, {}) for constraint in given]
         used = [variable for constraint in given for variable in constraint.variables()]
-        if any(variable.attributes["integer"] or variable.attributes["boolean"] for variable in used):
+        if any(
+            variable.attributes["integer"] or variable.attributes["boolean"] for variable in used
+        ):
             raise InputError("The constraints use integer variables, which are not convex.")
         self.involve_intercept = any(variable is b for variable in used)
         if self.involve_intercept and not intercept:
@@ -123,6 +127,8 @@ def _substitute(node: Any, replacements: dict[int, Any]) -> Any:
         return replacements.get(node.id, node)
     if isinstance(node, cp.Constant | cp.Parameter):
         if node.value is None:
-            raise InputError(f"The constraints use the parameter {node.name()}, which has no value.")
+            raise InputError(
+                f"The constraints use the parameter {node.name()}, which has no value."
+            )
         return cp.Constant(node.value.copy() if hasattr(node.value, "copy") else node.value)
     return node.copy([_substitute(argument, replacements) for argument in node.args])

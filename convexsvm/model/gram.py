@@ -16,12 +16,15 @@ from convexsvm.numerics.arrays import (
     is_dense,
     slices,
     squared_row_norms,
+    stored_entries,
+    take_rows,
     to_dense,
 )
 from convexsvm.numerics.threads import parallel_map
 
-_TILE_ROWS, _TILE_COLUMNS = 256, 512
-_COLUMNS_AT_ONCE = 8 * _TILE_COLUMNS  # Bounds the gathered points, and the wait for Ctrl-C.
+_TILE_AREA, _TILE_COLUMNS = 2**17, 512
+_TILES_AT_ONCE = 8  # Bounds the gathered points, and the wait for Ctrl-C.
+_GATHERED = 2**16
 
 
 class Gram(ABC):
@@ -34,15 +37,17 @@ class Gram(ABC):
 
     def __init__(self, A: Matrix, B: Matrix) -> None:
         self.A, self.B = A, B
+        self.width = max(stored_entries(A) // max(A.shape[0], 1), 1)
+        """The numbers that make up one point, which sets the cost of an entry."""
 
     @abstractmethod
     def _tile(self, left: Any, right: Any) -> Floats: ...
 
     def _left(self, rows: Indices) -> Any:
-        return self.A[rows]
+        return take_rows(self.A, rows)
 
     def _right(self, columns: Indices) -> Any:
-        return self.B[columns]
+        return take_rows(self.B, columns)
 
     def _fill(self, left: Any, right: Any, out: Floats) -> None:
         out[...] = self._tile(left, right)
@@ -85,21 +90,28 @@ class Gram(ABC):
     def _visit_tiles(
         self, rows: Indices, columns: Indices, visit: Callable[[Any, Any, slice, slice], None]
     ) -> None:
+        if len(rows) == 0 or len(columns) == 0:
+            return
+        # Tiles of one area, however narrow, keep the interpreter's share of the work small.
+        height = min(_TILE_AREA // min(len(columns), _TILE_COLUMNS), _GATHERED // self.width + 256)
+        count = -(-len(rows) // height)
+        count += count % 2 if len(rows) * len(columns) * (self.width + 30) > 4e6 else 0
+        row_parts = list(slices(len(rows), -(-len(rows) // count)))
         column_parts = list(slices(len(columns), _TILE_COLUMNS))
-        row_parts = list(slices(len(rows), _TILE_ROWS))
-        for batch in slices(len(column_parts), _COLUMNS_AT_ONCE // _TILE_COLUMNS):
-            rights = [(part, self._right(columns[part])) for part in column_parts[batch]]
+
+        for batch in slices(len(column_parts), _TILES_AT_ONCE):
+            parts = column_parts[batch]
+            gathered = parallel_map(
+                lambda part: self._right(columns[part]), parts, serial=self.width < 100
+            )
+            rights = list(zip(parts, gathered, strict=True))
 
             def visit_rows(row_part: slice, rights: list[tuple[slice, Any]] = rights) -> None:
                 left = self._left(rows[row_part])
                 for column_part, right in rights:
                     visit(left, right, row_part, column_part)
 
-            if self.thread_safe:
-                parallel_map(visit_rows, row_parts)
-            else:
-                for row_part in row_parts:
-                    visit_rows(row_part)
+            parallel_map(visit_rows, row_parts, serial=not self.thread_safe)
 
 
 class FunctionGram(Gram):
@@ -154,10 +166,10 @@ class ExpandedRBFGram(Gram):
         return ExpandedRBFGram(single, single)
 
     def _left(self, rows: Indices) -> tuple[Matrix, Floats]:
-        return self.A[rows], self._row_terms[rows]
+        return take_rows(self.A, rows), self._row_terms[rows]
 
     def _right(self, columns: Indices) -> tuple[Matrix, Floats]:
-        points = self.B[columns].T
+        points = take_rows(self.B, columns).T
         return points if is_dense(points) else points.tocsr(), self._column_terms[columns]
 
     def _tile(self, left: Any, right: Any) -> Floats:

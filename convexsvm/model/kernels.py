@@ -18,7 +18,9 @@ from convexsvm.model.gram import ExpandedRBFGram, FunctionGram, Gram, StoredGram
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import (
     Floats,
+    Indices,
     Matrix,
+    column_magnitudes,
     dense_on_used_columns,
     is_dense,
     slices,
@@ -119,7 +121,9 @@ class Polynomial(Kernel):
 
     def gram(self, A: Matrix, B: Matrix) -> Gram:
         error = self.degree * (3 + math.sqrt(A.shape[1]))
-        return FunctionGram(A, B, lambda a, b: self._raise(_inner_products(a, b)), entry_error=error)
+        return FunctionGram(
+            A, B, lambda a, b: self._raise(_inner_products(a, b)), entry_error=error
+        )
 
     def diagonal(self, X: Matrix) -> Floats:
         return self._raise(squared_row_norms(X))
@@ -178,16 +182,26 @@ class RBF(_DistanceKernel):
         scale = math.sqrt(2 * self.gamma)
         centre = B.mean(axis=0) if is_dense(A) and is_dense(B) and len(B) else None
 
+        # A column that is 0 throughout adds nothing to a distance.
+        used = None if centre is None else _used_columns(A, B, centre)
+
         def standardise(X: Matrix) -> Matrix:
-            if centre is None:
+            if centre is None or used is None:
                 return X * scale
-            moved = X - centre
+            moved = X.copy() if len(used) == len(centre) else X.take(used, axis=1)
+            moved -= centre[used]
             moved *= scale
             return moved
 
         right = standardise(B)
         expanded = ExpandedRBFGram(right if A is B else standardise(A), right)
         return expanded if expanded.reach <= _LONGEST_REACH else super().gram(A, B)
+
+
+def _used_columns(A: Floats, B: Floats, mean_of_B: Floats) -> Indices:
+    if np.count_nonzero(mean_of_B) > 0.95 * len(mean_of_B):
+        return np.arange(len(mean_of_B))
+    return np.flatnonzero(column_magnitudes(A) + (0.0 if A is B else column_magnitudes(B)))
 
 
 class Laplacian(_DistanceKernel):
@@ -229,7 +243,7 @@ class UserKernel(_GivenKernel):
     function: Callable[[Any, Any], Any]
 
     def evaluate(self, A: Matrix, B: Matrix) -> Any:
-        values = self.function(A, B)
+        values = self.function(A.copy(), B.copy())  # It must not be able to change our rows.
         values = values.toarray() if hasattr(values, "toarray") else np.asarray(values)
         if values.shape != (A.shape[0], B.shape[0]):
             raise InputError(
@@ -239,14 +253,14 @@ class UserKernel(_GivenKernel):
         return values
 
     def _checked(self, A: Matrix, B: Matrix) -> Floats:
-        return to_dense(checks.matrix(self.evaluate(A, B.copy()), "The kernel function's result"))
+        return to_dense(checks.matrix(self.evaluate(A, B), "The kernel function's result"))
 
     def gram(self, A: Matrix, B: Matrix) -> Gram:
         return FunctionGram(A, B, self._checked, entry_error=1.0, thread_safe=False)
 
     def diagonal(self, X: Matrix) -> Floats:
         parts = slices(X.shape[0], 64)
-        return np.concatenate([self._checked(X[rows].copy(), X[rows]).diagonal() for rows in parts])
+        return np.concatenate([self._checked(X[rows], X[rows]).diagonal() for rows in parts])
 
 
 def as_kernel(kernel: object) -> Kernel:

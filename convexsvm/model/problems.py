@@ -32,7 +32,9 @@ class Problem:
     def _read(self, X: Any, y: Any) -> tuple[Matrix, Floats]:
         rows = checks.matrix(X)
         if 0 in rows.shape:
-            raise InputError(f"X is empty: it has {rows.shape[0]} rows and {rows.shape[1]} columns.")
+            raise InputError(
+                f"X is empty: it has {rows.shape[0]} rows and {rows.shape[1]} columns."
+            )
         self._feature_names = checks.column_names(X)
         self._single_precision = getattr(X, "dtype", None) == np.float32
         self._classes, signs = checks.labels(y, rows.shape[0])
@@ -65,7 +67,17 @@ class Problem:
         if kernel.translation_invariant or (linear and b_is_free):
             X, centre = centre_exactly(X)
         self._instance = Instance(
-            X, centre, y, costs, lam, intercept, kernel, loss, as_penalty(penalty), limits, assumes_psd
+            X,
+            centre,
+            y,
+            costs,
+            lam,
+            intercept,
+            kernel,
+            loss,
+            as_penalty(penalty),
+            limits,
+            assumes_psd,
         )
 
     @property

@@ -19,11 +19,11 @@ def check_kernel(kernel: Kernel, X: Matrix, *, single_precision: bool) -> bool:
 
     A precomputed matrix is made exactly symmetric, in place.
     """
-    n = X.shape[0]
+    n = int(X.shape[0])
     if isinstance(kernel, Precomputed) and X.shape != (n, n):
         raise InputError(f"A precomputed kernel matrix must be square, not of shape {X.shape}.")
     if isinstance(kernel, UserKernel):
-        single_precision = kernel.evaluate(X[:2].copy(), X[:2].copy()).dtype == np.float32
+        single_precision = kernel.evaluate(X[:2], X[:2]).dtype == np.float32
     with np.errstate(over="ignore"):
         diagonal = kernel.diagonal(X)
     if not np.abs(diagonal).max() <= LARGEST_VALUE**2:

@@ -6,7 +6,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.floating[Any]]
+from convexsvm.numerics.jit import compiled
+
+Floats: TypeAlias = NDArray[Any]
+"""float64, but for the float32 tiles of a rough kernel pass."""
 Indices: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
 Matrix: TypeAlias = Any
@@ -28,6 +31,15 @@ def stored_entries(X: Matrix) -> int:
     return int(X.size if is_dense(X) else X.nnz)
 
 
+def take_rows(X: Matrix, rows: Indices) -> Matrix:
+    """X[rows], which may be a view."""
+    if not is_dense(X):
+        return X[rows]
+    if len(rows) > 1 and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
+        return X[rows[0] : rows[-1] + 1]
+    return X.take(rows, axis=0)
+
+
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
     view = array.view()
     view.flags.writeable = False
@@ -39,15 +51,26 @@ def slices(length: int, step: int) -> Iterator[slice]:
 
 
 def squared_row_norms(X: Matrix) -> Floats:
-    return np.asarray(np.einsum("ij,ij->i", X, X) if is_dense(X) else X.multiply(X).sum(axis=1))
+    if is_dense(X):
+        return np.asarray(np.einsum("ij,ij->i", X, X))
+    squares = type(X)((X.data**2, X.indices, X.indptr), shape=X.shape)
+    return np.asarray(squares @ np.ones(X.shape[1], X.dtype))
+
+
+@compiled
+def _raise_to_magnitudes(values: Floats, columns: Any, starts: Any, largest: Floats) -> None:
+    for row in range(len(starts) - 1):
+        start = starts[row]
+        entries = values[start : starts[row + 1]]
+        for k in range(len(entries)):
+            j = k if columns is None else columns[start + k]
+            largest[j] = max(largest[j], abs(entries[k]))
 
 
 def column_magnitudes(X: Matrix) -> Floats:
     """The largest absolute value in each column."""
-    if is_dense(X):
-        return np.asarray(np.maximum(X.max(axis=0, initial=0.0), -X.min(axis=0, initial=0.0)))
     largest = np.zeros(X.shape[1])
-    np.maximum.at(largest, X.indices, np.abs(X.data))
+    _raise_to_magnitudes(*flat_rows(X), largest)
     return largest
 
 

@@ -1,31 +1,59 @@
 """Cholesky factors of matrices that may be singular, and their updates."""
 
 import math
+from functools import partial
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
-from convexsvm.numerics.arrays import EPS, Floats
+from convexsvm.numerics.arrays import EPS, Floats, slices
 from convexsvm.numerics.jit import vectorised
+from convexsvm.numerics.threads import parallel_map
+
+_PANEL = 256
 
 
-def factorise(matrix: Floats) -> tuple[Floats, float]:
-    """The upper factor R of RᵀR = matrix + ridge·diag(matrix), and that ridge.
+def factorise(matrix: Floats, extra_diagonal: Floats | float = 0.0) -> tuple[Floats, float]:
+    """The upper factor R of a matrix whose diagonal is raised by a relative ridge, and that ridge.
 
     The ridge starts at the level of rounding and grows until the factorisation succeeds. Entries
-    below the diagonal of R are not cleared.
+    below the diagonal are neither read nor cleared.
     """
     ridge = 4 * EPS * math.sqrt(len(matrix))
-    diagonal = matrix.diagonal()
-    floor = np.where(diagonal > 0, diagonal, diagonal.max(initial=0.0) or 1.0)
+    diagonal = floor = matrix.diagonal() + extra_diagonal
+    if not diagonal.min(initial=1.0) > 0:
+        floor = np.where(diagonal > 0, diagonal, np.abs(diagonal).max() or 1.0)
     while ridge < 1e6:
         work = matrix.copy()
-        work.reshape(-1)[:: len(matrix) + 1] += ridge * floor
-        lower, failed = lapack.dpotrf(work.T, lower=True, clean=False, overwrite_a=True)
-        if not failed:
-            return lower.T, ridge
+        work.reshape(-1)[:: len(matrix) + 1] = diagonal + ridge * floor
+        if _factorise_in_place(work):
+            return work, ridge
         ridge *= 30
     raise FloatingPointError("The matrix is far from positive semidefinite.")
+
+
+def _factorise_in_place(matrix: Floats) -> bool:
+    """A large matrix goes a panel at a time, which uses every thread and lets Ctrl-C through."""
+    size = len(matrix)
+    if size <= 4 * _PANEL:
+        return not lapack.dpotrf(matrix.T, lower=True, clean=False, overwrite_a=True)[1]
+    for panel in slices(size, _PANEL):
+        corner = matrix[panel, panel].copy()
+        if not _factorise_in_place(corner):
+            return False
+        matrix[panel, panel] = corner
+        if panel.stop < size:
+            rest = matrix[panel.stop :, panel.stop :]
+            beside = blas.dtrsm(
+                1.0, corner.T, matrix[panel, panel.stop :].T, side=1, lower=1, trans_a=1
+            )
+            matrix[panel, panel.stop :] = beside.T
+            parallel_map(partial(_subtract_products, rest, beside), slices(len(rest), _PANEL))
+    return True
+
+
+def _subtract_products(upper: Floats, vectors: Floats, rows: slice) -> None:
+    upper[rows, rows.start :] -= vectors[rows] @ vectors[rows.start :].T
 
 
 @vectorised
@@ -49,12 +77,23 @@ def _backward(R: Floats, x: Floats) -> None:
         x[i] = (x[i] - total) / R[i, i]
 
 
-def solve(R: Floats, right_side: Floats) -> Floats:
-    """Solve RᵀRx = right_side, with as much of R's top left corner as that takes."""
+def forward(R: Floats, right_side: Floats) -> Floats:
+    """R⁻ᵀ·right_side."""
     x = right_side.copy()
     _forward(R, x)
+    return x
+
+
+def backward(R: Floats, right_side: Floats) -> Floats:
+    """R⁻¹·right_side."""
+    x = right_side.copy()
     _backward(R, x)
     return x
+
+
+def solve(R: Floats, right_side: Floats) -> Floats:
+    """Solve RᵀRx = right_side, with as much of R's top left corner as that takes."""
+    return backward(R, forward(R, right_side))
 
 
 @vectorised
@@ -87,8 +126,7 @@ class UpdatableCholesky:
         size = self._size
         if size == len(self._R):
             self._R = np.pad(self._R, (0, 16 + size // 8))
-        column = column.copy()
-        _forward(self._R, column)
+        column = forward(self._R, column)
         ridge = self._ridge * (diagonal or 1.0)
         self._R[:size, size] = column
         self._R[size, size] = math.sqrt(max(diagonal - float(column @ column), 0.0) + ridge)

@@ -82,8 +82,12 @@ def using_threads(count: int | None = None) -> Iterator[None]:
         _process.leave()
 
 
-def parallel_map(work: Callable[[Piece], Result], pieces: Iterable[Piece]) -> list[Result]:
+def parallel_map(
+    work: Callable[[Piece], Result], pieces: Iterable[Piece], *, serial: bool = False
+) -> list[Result]:
     """Apply `work` to each piece, in order. The caller works too, so Ctrl-C reaches it."""
+    if serial:
+        return [work(piece) for piece in pieces]
     waiting = list(enumerate(pieces))[::-1]
     results: list[Any] = [None] * len(waiting)
 
@@ -97,9 +101,12 @@ def parallel_map(work: Callable[[Piece], Result], pieces: Iterable[Piece]) -> li
 
     helper_count = min(_thread_count.get() or 1, len(waiting)) - 1
     helpers = [_process.pool.submit(drain) for _ in range(helper_count)]
+    token = _thread_count.set(1) if helpers else None  # The threads are all taken now.
     try:
         drain()
     finally:
+        if token:
+            _thread_count.reset(token)
         waiting.clear()
         for helper in helpers:
             if not helper.cancel():

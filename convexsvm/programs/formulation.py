@@ -53,7 +53,9 @@ def formulate(problem: Problem, form: str | None = None, *, memory_mb: float = 2
         memory_mb: A program that would need more than this is refused before it is built.
     """
     instance = instance_of(problem)
-    form = catalogue.default_form(instance) if form is None else catalogue.check_form(instance, form)
+    form = (
+        catalogue.default_form(instance) if form is None else catalogue.check_form(instance, form)
+    )
     refusal = catalogue.size_refusal(instance, form, 1e6 * checks.number("memory_mb", memory_mb))
     if refusal:
         raise InputError(f"Too large to build: {refusal}. Raise that, or use solve(problem).")

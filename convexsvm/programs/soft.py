@@ -24,7 +24,9 @@ def hinge(space: Workspace) -> Written:
     losses = space.instance.loss.expression(space.margins(w, b))
     objective = space.shares @ losses + space.lam * space.instance.penalty.expression(w)
     return Written(
-        space.minimise(objective, unit=1 / space.n), {}, lambda: (space.from_weights(w.value, b), None)
+        space.minimise(objective, unit=1 / space.n),
+        {},
+        lambda: (space.from_weights(w.value, b), None),
     )
 
 
@@ -34,7 +36,9 @@ def alpha(space: Workspace) -> Written:
     losses = space.instance.loss.expression(cp.multiply(space.y, space.K @ alpha + b))
     objective = space.shares @ losses + space.lam * space.quadratic_form(alpha)
     return Written(
-        space.minimise(objective, unit=1 / space.n), {}, lambda: (space.from_alpha(alpha.value, b), None)
+        space.minimise(objective, unit=1 / space.n),
+        {},
+        lambda: (space.from_alpha(alpha.value, b), None),
     )
 
 

@@ -166,8 +166,12 @@ class Workspace:
 
     def values(self, classifier: Classifier) -> dict[str, Any]:
         """The solver's variables, with b for the user's own rows."""
-        values = {name: np.array(variable.value) for name, variable in self.variables.items()}
+        values: dict[str, Any] = {
+            name: np.array(variable.value) for name, variable in self.variables.items()
+        }
         if "b" in values and self.instance.linear:
-            w = values["w"] if "w" in values else classifier.coefficients
+            w = values.get("w", classifier.coefficients)
             values["b"] = compensated.dot(self._shift - self.instance.centre, w, float(values["b"]))
-        return {name: float(value) if np.ndim(value) == 0 else value for name, value in values.items()}
+        return {
+            name: float(value) if np.ndim(value) == 0 else value for name, value in values.items()
+        }

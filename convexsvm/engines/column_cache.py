@@ -1,0 +1,46 @@
+"""Products with a kernel matrix whose columns are kept, if they are dear and there is room."""
+
+import numpy as np
+
+from convexsvm.model.gram import Gram
+from convexsvm.numerics.arrays import Floats, Indices
+from convexsvm.numerics.products import weighted_sum
+from convexsvm.numerics.threads import parallel_map
+
+_DEAR_WIDTH = 160  # With fewer features, computing an entry is as quick as storing it.
+
+
+class ColumnCache:
+    def __init__(self, gram: Gram, rows: Indices, memory: float) -> None:
+        """Every later request is for some of these rows."""
+        self._gram, self._rows = gram, rows
+        size = int(rows.max()) + 1
+        self._place = np.zeros(size, np.intp)
+        self._place[rows] = np.arange(len(rows))
+        self._slot = np.full(size, -1)
+        self._blocks: list[Floats] = []
+        self._used = self.entries_computed = 0
+        column_bytes = len(rows) * np.dtype(gram.dtype).itemsize
+        self._capacity = int(memory / column_bytes) if gram.width >= _DEAR_WIDTH else 0
+
+    def product(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
+        """K[rows][:, columns] @ weights."""
+        columns, weights = columns[weights != 0], weights[weights != 0]
+        new = columns[self._slot[columns] < 0][: self._capacity - self._used]
+        if len(new):
+            self._blocks.append(self._gram.block(new, self._rows))
+            self._slot[new] = self._used + np.arange(len(new))
+            self._used += len(new)
+        held = self._slot[columns] >= 0
+        self.entries_computed += len(new) * len(self._rows) + int((~held).sum()) * len(rows)
+        total = self._gram.sums(rows, columns[~held], weights[~held])[0]
+        if held.any():
+            by_slot = np.zeros(self._used, self._gram.dtype)
+            by_slot[self._slot[columns[held]]] = weights[held]
+            ends = np.cumsum([len(block) for block in self._blocks])
+            pairs = zip(self._blocks, np.split(by_slot, ends[:-1]), strict=True)
+            parts = parallel_map(
+                lambda pair: weighted_sum(*pair), [pair for pair in pairs if pair[1].any()]
+            )
+            total += np.asarray(np.sum(parts, axis=0, dtype=np.float64))[self._place[rows]]
+        return total

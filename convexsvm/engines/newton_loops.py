@@ -1,0 +1,108 @@
+"""The Newton engine's loops over rows."""
+
+import math
+
+import numpy as np
+
+from convexsvm.numerics.arrays import Floats, Mask
+from convexsvm.numerics.jit import vectorised
+
+
+@vectorised
+def clip(
+    unclipped: Floats, y: Floats, costs: Floats, a: Floats, alpha: Floats, free: Mask
+) -> tuple[int, float]:
+    """Write α and which rows are unclipped.
+
+    Returns how many rows moved to another piece, and the squared distance from the multipliers a.
+    """
+    crossed, moved = 0, 0.0
+    for i in range(len(y)):
+        value = min(max(unclipped[i], 0.0), costs[i])
+        inside = (unclipped[i] > 0.0) & (unclipped[i] < costs[i])
+        crossed += (inside != free[i]) | ((not inside) & (y[i] * value != alpha[i]))
+        moved += (value - a[i]) * (value - a[i])
+        alpha[i], free[i] = y[i] * value, inside
+    return crossed, moved
+
+
+@vectorised
+def near_corner(unclipped: Floats, costs: Floats, a: Floats, was_free: Mask, reach: float) -> Mask:
+    """The rows that are within reach of being unclipped, or have just been."""
+    near = np.empty(len(a), np.bool_)
+    for i in range(len(a)):
+        within = (unclipped[i] > -reach) & (unclipped[i] < costs[i] + reach) & (costs[i] > 0.0)
+        near[i] = within | was_free[i] | ((a[i] > 0.0) & (a[i] < costs[i]))
+    return near
+
+
+@vectorised
+def hold(unclipped: Floats, y: Floats, costs: Floats, near: Mask, held: Floats) -> Floats:
+    """Set `held` to the α of the rows that are not near, and return how it changed."""
+    change = np.empty(len(y))
+    for i in range(len(y)):
+        value = y[i] * costs[i] if (unclipped[i] > 0.0) & (not near[i]) else 0.0
+        change[i], held[i] = value - held[i], value
+    return change
+
+
+@vectorised
+def check_held(
+    unclipped: Floats,
+    rates: Floats,
+    y: Floats,
+    costs: Floats,
+    near: Mask,
+    held: Floats,
+    sigma: float,
+) -> tuple[float, float]:
+    """The loss's slope along a step, and the squared change of held multipliers at its end."""
+    slope = size = 0.0
+    for i in range(len(y)):
+        slope -= rates[i] * min(max(unclipped[i], 0.0), costs[i])
+        after = min(max(unclipped[i] - sigma * rates[i], 0.0), costs[i])
+        miss = 0.0 if near[i] else after - y[i] * held[i]
+        size += miss * miss
+    return slope, size
+
+
+@vectorised
+def losses_and_slackness(margins: Floats, a: Floats, costs: Floats) -> tuple[float, float]:
+    losses = slackness = 0.0
+    for i in range(len(a)):
+        shortfall = 1.0 - margins[i]
+        losses += costs[i] * max(shortfall, 0.0)
+        slackness += (costs[i] - a[i] if shortfall > 0.0 else -a[i]) * shortfall
+    return losses, slackness
+
+
+@vectorised
+def line_search(
+    unclipped: Floats, rates: Floats, costs: Floats, sigma: float, slope: float, bend: float
+) -> float:
+    """Move `unclipped` to where the derivative along a direction is 0, and return that length.
+
+    The derivative is piecewise linear and rising. It starts at `slope`, and ½‖w‖² adds `bend` per
+    unit. Newton's method finds its root, with bisection where that leaves the bracket.
+    """
+    low, high, length = 0.0, math.inf, 1.0
+    for _ in range(60):
+        rise = curvature = 0.0
+        for i in range(len(rates)):
+            moved = unclipped[i] - length * sigma * rates[i]
+            before = min(max(unclipped[i], 0.0), costs[i])
+            rise += rates[i] * (before - min(max(moved, 0.0), costs[i]))
+            curvature += rates[i] * rates[i] if (moved > 0.0) & (moved < costs[i]) else 0.0
+        derivative = slope + length * bend + rise
+        if abs(derivative) <= -1e-4 * slope:
+            break
+        if derivative < 0:
+            low = length
+        else:
+            high = length
+        length -= derivative / (bend + sigma * curvature)
+        if not low < length < high:
+            length = 4 * low if high == math.inf else (low + high) / 2
+    for i in range(len(rates)):
+        unclipped[i] -= length * sigma * rates[i]
+    return length

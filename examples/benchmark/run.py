@@ -1,0 +1,69 @@
+"""Time convexsvm and its peers, and report the accuracy that each reaches.
+
+python examples/benchmark/run.py --quick
+python examples/benchmark/run.py DATA_FOLDER --output results
+"""
+
+import argparse
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import report
+import scale
+import suites
+import timing
+from solvers import OURS, SOLVERS
+
+PARTS = ["linear", "text", "rbf", "growth", "latency"]
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("folder", nargs="?", type=Path, help="holds NAME.svm.xz and magic04.csv")
+    source.add_argument("--quick", action="store_true", help="use small generated data")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--peers", nargs="*", choices=list(SOLVERS)[1:], default=list(SOLVERS)[1:])
+    parser.add_argument("--cap", type=float, default=60, help="seconds before a solver is stopped")
+    parser.add_argument(
+        "--output", type=Path, help="a folder for the JSON, the tables and the plot"
+    )
+    options = parser.parse_args()
+    options.cases = [case for case in suites.cases(options.quick) if case.suite in options.parts]
+    if options.folder:
+        missing = {case.file for case in options.cases if not (options.folder / case.file).exists()}
+        if missing:
+            parser.error(f"{options.folder} lacks {', '.join(sorted(missing))}")
+    return options
+
+
+def main() -> None:
+    options = _arguments()
+    results: dict[str, Any] = {"rows": []}
+    for case in options.cases:
+        X, y = suites.load(case, options.folder)
+        names = [OURS, *(peer for peer in case.peers if peer in options.peers)]
+        measured = {name: timing.measure(name, X, y, case, options.cap) for name in names}
+        results["rows"].append(asdict(case) | {"results": measured})
+        times = {name: round(result.get("seconds", 0), 3) for name, result in measured.items()}
+        print(case, times, file=sys.stderr)
+    for part, measure in (("growth", scale.growth), ("latency", scale.latency)):
+        if part in options.parts:
+            results[part] = measure(options.quick)
+    tables = report.markdown(results)
+    print(tables)
+    if options.output:
+        options.output.mkdir(parents=True, exist_ok=True)
+        (options.output / "results.json").write_text(json.dumps(results, indent=1))
+        (options.output / "results.md").write_text(tables, encoding="utf-8")
+        if results["rows"]:
+            report.plot(results, options.output / "time-accuracy.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,105 @@
+"""Each solver as a function from arrays to a model. The peers keep their default tolerances."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.metrics.pairwise import rbf_kernel
+from suites import Case
+
+KERNEL_MEMORY_MB = 2000
+
+
+@dataclass(frozen=True)
+class Model:
+    coefficients: Any
+    """w for a linear model, and α on `support` for a kernel one."""
+    b: float
+    support: Any = None
+    predict: Callable[[Any], Any] | None = None
+    status: str = ""
+
+
+def _convexsvm(X: Any, y: Any, case: Case) -> Model:
+    import convexsvm as cs
+
+    kernel = cs.Linear() if case.gamma is None else cs.RBF(case.gamma)
+    problem = cs.SoftSVM(X, y, C=case.C, kernel=kernel, intercept=case.intercept)
+    solution = cs.solve(problem, memory_mb=KERNEL_MEMORY_MB)
+    if case.gamma is None:
+        return Model(solution.w, solution.b, status=solution.status)
+    support = solution.support.indices
+    return Model(solution.alpha[support], solution.b, support, solution.predict, solution.status)
+
+
+def _fit_svc(svc_class: Any, X: Any, y: Any, case: Case) -> Model:
+    kernel = {"kernel": "linear"} if case.gamma is None else {"gamma": case.gamma}
+    svc = svc_class(C=case.C, cache_size=KERNEL_MEMORY_MB, **kernel).fit(X, y)
+    b = float(svc.intercept_[0])
+    if case.gamma is None:
+        return Model((svc.coef_.toarray() if sparse.issparse(svc.coef_) else svc.coef_)[0], b)
+    return Model(svc.dual_coef_[0], b, svc.support_, svc.predict)
+
+
+def _svc(X: Any, y: Any, case: Case) -> Model:
+    from sklearn.svm import SVC
+
+    return _fit_svc(SVC, X, y, case)
+
+
+def _intelex(X: Any, y: Any, case: Case) -> Model:
+    from sklearnex.svm import SVC
+
+    return _fit_svc(SVC, X, y, case)
+
+
+def _linear_svc(X: Any, y: Any, case: Case) -> Model:
+    from sklearn.svm import LinearSVC
+
+    svc = LinearSVC(loss="hinge", C=case.C, fit_intercept=case.intercept, random_state=0).fit(X, y)
+    return Model(svc.coef_[0], float(np.ravel(svc.intercept_)[0]))
+
+
+def _rehline(X: Any, y: Any, case: Case) -> Model:
+    from rehline import plq_Ridge_Classifier
+
+    model = plq_Ridge_Classifier(loss={"name": "svm"}, C=case.C, fit_intercept=case.intercept)
+    model.fit(X, y)
+    return Model(np.ravel(model.coef_), float(np.ravel(model.intercept_)[0]))
+
+
+def _cvxpy(X: Any, y: Any, case: Case) -> Model:
+    import cvxpy as cp
+
+    w, b = cp.Variable(X.shape[1]), cp.Variable()
+    losses = cp.pos(1 - cp.multiply(y, X @ w + b))
+    cp.Problem(cp.Minimize(cp.sum_squares(w) / 2 + case.C * cp.sum(losses))).solve(cp.CLARABEL)
+    return Model(w.value, float(b.value))
+
+
+OURS = "convexsvm"
+SOLVERS = {
+    OURS: _convexsvm,
+    "LinearSVC": _linear_svc,
+    "ReHLine": _rehline,
+    "SVC": _svc,
+    "CVXPY": _cvxpy,
+    "intelex": _intelex,
+}
+DENSE_ONLY = {"ReHLine"}
+
+
+def objective(model: Model, X: Any, y: Any, case: Case) -> float:
+    """The mean hinge loss plus λ‖w‖², recomputed from the model with none of convexsvm's code."""
+    if case.gamma is None:
+        scores, squared_norm = X @ model.coefficients, model.coefficients @ model.coefficients
+    else:
+        vectors, parts = X[model.support], np.array_split(X, len(X) // 1000 + 1)
+        scores = np.concatenate(
+            [rbf_kernel(part, vectors, case.gamma) @ model.coefficients for part in parts]
+        )
+        squared_norm = scores[model.support] @ model.coefficients
+    losses = np.maximum(1 - y * (scores + model.b), 0.0)
+    return float(losses.mean() + squared_norm / (2 * case.C * len(y)))

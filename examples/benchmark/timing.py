@@ -1,0 +1,63 @@
+"""Timing one solver on one problem, in a process of its own so that it can be stopped."""
+
+import multiprocessing
+import statistics
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import solvers
+from scipy import sparse
+from suites import Case
+
+_REPEATS, _SECONDS_OF_REPEATS = 5, 2.0
+
+
+def median_time(work: Callable[[], Any]) -> tuple[float, Any]:
+    """The median of up to five runs, or of as many as start within two seconds."""
+    times: list[float] = []
+    while len(times) < _REPEATS and sum(times) < _SECONDS_OF_REPEATS:
+        began = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times), result
+
+
+def _child(pipe: Any, name: str, X: Any, y: Any, case: Case) -> None:
+    warnings.simplefilter("ignore")
+    fit = solvers.SOLVERS[name]
+    if name in solvers.DENSE_ONLY and sparse.issparse(X):
+        X = X.toarray()
+    step = max(1, len(y) // 2000)
+    warm = fit(X[::step].copy(), y[::step].copy(), case)
+    if warm.predict:
+        warm.predict(X[:600])
+    pipe.send("warm")
+    seconds, model = median_time(lambda: fit(X, y, case))
+    pipe.send("fitted")
+    result = {"seconds": seconds, "status": model.status}
+    if model.predict:
+        result["predict_seconds"] = median_time(lambda: model.predict(X[:: 1 + len(y) // 10_000]))[
+            0
+        ]
+    pipe.send(result | {"objective": solvers.objective(model, X, y, case)})
+
+
+def measure(name: str, X: Any, y: Any, case: Case, cap: float) -> dict[str, Any]:
+    context = multiprocessing.get_context("spawn")
+    pipe, far_end = context.Pipe()
+    child = context.Process(target=_child, args=(far_end, name, X, y, case))
+    child.start()
+    far_end.close()
+    try:
+        pipe.recv()
+        if not pipe.poll(cap + _SECONDS_OF_REPEATS):
+            return {"seconds": cap, "status": "capped"}
+        pipe.recv()
+        return dict(pipe.recv())
+    except EOFError:
+        return {"status": "failed"}
+    finally:
+        child.kill()
+        child.join()
