@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -101,6 +101,9 @@ def conclude(
     if not refine or failed or run.stopped_by or not instance.certifiable:
         return _as_it_is(instance, candidate, run), 0
     verdict = None
+    multipliers = candidate.multipliers
+    if instance.linear and multipliers is not None and active_set.is_cheap(instance, multipliers):
+        candidate = replace(candidate, settled=False)  # The last digits are worth a millisecond.
     if candidate.settled or not candidate.complementary:
         verdict = _as_it_is(instance, candidate, run)
         if candidate.settled and (verdict.certificate.proves(run.tol) or not instance.linear):

@@ -95,12 +95,12 @@ class Solution:
     @property
     def slack(self) -> Floats:
         """Shape (n,). max(0, 1 − margin)."""
-        return np.maximum(1 - self.margins, 0.0)
+        return np.asarray(np.maximum(1 - self.margins, 0.0))
 
     @property
     def multipliers(self) -> Floats:
         """Shape (n,). Those of the margin constraints in the `slack` or `min_norm` form."""
-        return 2 * instance_of(self.problem).lam * np.abs(self.alpha)
+        return np.asarray(2 * instance_of(self.problem).lam * np.abs(self.alpha))
 
     def decision_function(self, X: Any) -> Floats:
         """f(x) for each row. A precomputed kernel takes its values against the training rows."""

@@ -213,8 +213,5 @@ def _contradictions(instance: Instance, solution: Solution, beyond: Mask, inside
     if solution.status != "optimal":  # Its roles are only as good as its gap, and claim no more.
         return np.asarray(supports != weighted)
     wrong_beyond = supports | weighted | violates | mask(support.on_margin)
-    return (
-        (beyond & wrong_beyond)
-        | (inside & ~(supports & weighted & violates))
-        | (supports != weighted)
-    )
+    wrong_inside = ~(supports & weighted & violates)
+    return np.asarray((beyond & wrong_beyond) | (inside & wrong_inside) | (supports != weighted))

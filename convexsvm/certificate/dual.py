@@ -60,7 +60,7 @@ class DualSet:
         )
         capacity = float(room @ np.abs(self.tilt))
         if capacity > 2 * abs(excess):
-            return repaired - (excess / capacity) * np.sign(self.tilt) * room
+            return np.asarray(repaired - (excess / capacity) * np.sign(self.tilt) * room)
         terms = self.tilt * repaired * np.sign(excess)
         repaired[terms > 0] *= abs(terms[terms < 0].sum()) / terms[terms > 0].sum()
         return repaired

@@ -11,7 +11,7 @@ from convexsvm.engines.linear_face import LinearFace
 from convexsvm.engines.pivoting import pivot
 from convexsvm.model.classifiers import Classifier
 from convexsvm.model.instance import Instance
-from convexsvm.numerics.arrays import Mask, stored_entries
+from convexsvm.numerics.arrays import Floats, Mask, stored_entries
 
 _REFINEMENT_FLOPS = 3e10
 
@@ -20,6 +20,12 @@ def face_fits(instance: Instance, free: int, run: Run) -> bool:
     """Whether a linear face of so many rows, which is dense, fits the budget with its copies."""
     width = min(instance.d, 2 * free * stored_entries(instance.X) // instance.n + 1)
     return 64.0 * free * width <= run.memory and free * width * min(free, width) <= 4e9
+
+
+def is_cheap(instance: Instance, multipliers: Floats) -> bool:
+    """Whether refining a linear candidate takes only milliseconds."""
+    free = int(np.count_nonzero(DualSet.of(instance).interior(multipliers)))
+    return free * instance.d * (min(free, instance.d) + 100) <= 1e7
 
 
 def solve_linear(

@@ -49,7 +49,7 @@ def _sweep(
         start, stop = np.uint64(starts[row]), np.uint64(starts[row + 1])
         score = b
         for k in range(start, stop):
-            score += values[k] * theta[k - start if columns is None else columns[k]]
+            score += values[k] * (theta[k - start] if columns is None else theta[columns[k]])
         shortfall = 1.0 - y[row] * score
         if (a[row] == 0.0 and shortfall < -clearance) or (
             a[row] == costs[row] and shortfall > clearance
@@ -63,7 +63,7 @@ def _sweep(
             a[row] = moved
             b += stiffness * change
             for k in range(start, stop):
-                theta[k - start if columns is None else columns[k]] += change * values[k]
+                theta[k - start if columns is None else np.uint64(columns[k])] += change * values[k]
     theta[-1] = b
     return kept, worst
 
@@ -88,13 +88,13 @@ class _Solver:
 
     def sweeps(self, rows: Indices, count: int, clearance: float) -> None:
         instance = self.instance
-        data = (self._curvatures, instance.y, instance.costs, self.a, self.theta, self._stiffness)
+        data = (self._curvatures, instance.y, instance.costs, self.a, self.theta)
         for _ in range(count):
             if self.run.exhausted():
                 return
             self.run.iterations += 1
             self._generator.shuffle(rows)
-            kept, worst = _sweep(*flat_rows(instance.X), rows, *data, clearance)
+            kept, worst = _sweep(*flat_rows(instance.X), rows, *data, self._stiffness, clearance)
             rows, clearance = rows[:kept], min(clearance, worst / 2)
             self.theta[-1] += self._stiffness * float(instance.y @ self.a)
 

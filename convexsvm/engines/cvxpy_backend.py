@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import io
 import math
 import warnings
 from dataclasses import replace
@@ -16,6 +14,7 @@ from convexsvm.engines.base import Candidate, Engine, Run
 from convexsvm.errors import InputError
 from convexsvm.model.classifiers import Classifier
 from convexsvm.model.instance import Instance
+from convexsvm.numerics.threads import thread_count
 from convexsvm.programs import catalogue
 
 # What each solver calls its limits on iterations and on seconds.
@@ -56,6 +55,7 @@ def _options(solver: str, run: Run) -> dict[str, Any]:
     options: dict[str, Any] = {}
     if solver == "CLARABEL":
         options = {"tol_gap_abs": accuracy / 1e3, "tol_gap_rel": accuracy, "tol_feas": accuracy}
+        options["max_threads"] = thread_count()
         options["accept_unknown"] = True  # Its last point is worth having even if it gave up.
     elif solver == "OSQP":
         options = {"eps_abs": 1e-7, "eps_rel": 1e-7, "polishing": True, "max_iter": 20_000}
@@ -84,7 +84,10 @@ def _solve(
     formulation, written = write(space, form)
     program = formulation.program
     try:
-        data, chain, inverse = program.get_problem_data(solver, solver_opts=_options(solver, run))
+        with np.errstate(invalid="ignore"):  # CVXPY multiplies infinite bounds by 0 for HiGHS.
+            data, chain, inverse = program.get_problem_data(
+                solver, solver_opts=_options(solver, run)
+            )
     except cp.SolverError:
         raise InputError(
             f"The solver {solver.lower()!r} cannot take the {form!r} form of this problem. "
@@ -94,21 +97,10 @@ def _solve(
     no_multipliers = np.zeros(instance.n + len(instance.affine))
     nothing = Candidate(Classifier.zero(instance), no_multipliers, size=size)
     try:
-        # OSQP prints about polishing even when it is told to be quiet.
-        with (
-            contextlib.redirect_stdout(io.StringIO())
-            if solver == "OSQP"
-            else contextlib.nullcontext()
-        ):
-            answer = chain.solve_via_data(program, data, solver_opts=_options(solver, run))
+        answer = chain.solve_via_data(program, data, solver_opts=_options(solver, run))
     except (cp.SolverError, ValueError, ArithmeticError) as error:
         return replace(nothing, status=f"solver_error: {error}", variables={})
-    info = getattr(answer, "info", None) or (
-        answer.get("info") if isinstance(answer, dict) else None
-    )
-    if "interrupt" in str(
-        info.get("status") if isinstance(info, dict) else getattr(info, "status", "")
-    ):
+    if _was_interrupted(answer):
         raise KeyboardInterrupt  # OSQP and SCS catch the signal themselves.
     solution = chain.invert(answer, inverse)
     run.iterations += int(solution.attr.get("num_iters") or 0)
@@ -142,7 +134,15 @@ def _solve(
     )
 
 
+def _was_interrupted(answer: Any) -> bool:
+    if isinstance(answer, dict):
+        return isinstance(answer.get("info"), dict) and "interrupt" in str(
+            answer["info"].get("status")
+        )
+    return "interrupt" in str(getattr(getattr(answer, "info", None), "status", ""))
+
+
 def _dual_value(space: Any, constraint: Any) -> Any:
     value = constraint.dual_value
     parts = [np.ravel(part) for part in value] if isinstance(value, list) else None
-    return np.asarray(np.concatenate(parts) if parts else value, dtype=float) * space.objective_unit
+    return np.asarray(space.objective_unit * (np.concatenate(parts) if parts else value), float)

@@ -39,12 +39,12 @@ class KernelDual:
     def exact_pulls(self, gram: Gram, chosen: Indices) -> Floats:
         support = np.flatnonzero(self.alpha)
         scores = gram.sums(self.rows[chosen], self.rows[support], self.alpha[support])[0]
-        return self.y[chosen] - scores
+        return np.asarray(self.y[chosen] - scores)
 
     @property
     def roles(self) -> Floats:
         """−1 at the lower bound, 1 at the upper, and 0 between."""
-        return np.sign(self.alpha - self.lower) - np.sign(self.upper - self.alpha)
+        return np.asarray(np.sign(self.alpha - self.lower) - np.sign(self.upper - self.alpha))
 
     @property
     def free(self) -> Mask:

@@ -92,7 +92,7 @@ class _Equations:
             return None
         step = np.empty(len(shortfalls))
         step[self.dependent], step[self.basis] = clash, -self.combinations @ clash
-        return step / np.abs(step).max()
+        return np.asarray(step / np.abs(step).max())
 
     def solve(self, shortfalls: Floats, drift: Floats) -> tuple[Floats, Floats]:
         """Δz and Δw. Where Δz is not unique, the shortest."""

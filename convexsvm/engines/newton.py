@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 
+from convexsvm.engines.active_set import is_cheap
 from convexsvm.engines.base import Candidate, Engine, Run, linear_only
 from convexsvm.engines.newton_round import Lagrangian, Progress, Rows
 from convexsvm.model.classifiers import Classifier
@@ -71,28 +72,32 @@ def _solve(instance: Instance, start: Candidate | None, run: Run) -> Candidate:
         a = np.minimum(start.multipliers, instance.costs)
         state = Lagrangian(instance, rows, theta, a, 8 * float(a.max()), run)
 
-    status, best, best_gap, since_best = "stalled", (state.theta, state.a), math.inf, 0
+    status, best, best_gap, since_best = "stalled", (state.theta, state.a, False), math.inf, 0
     for _ in range(_MOST_ROUNDS):
         steps_before, a_before = run.iterations, state.a
         exact = state.round() == Progress.EXACT
         gap = state.relative_gap()
         run.report(gap)
+        margin_error = float(np.abs(state.a - a_before).max()) / state.sigma
+        rounding = EPS * (1 + float(instance.column_magnitudes @ np.abs(state.theta[:-1])))
+        settled = gap <= 1e-13 and margin_error <= 10 * rounding
         since_best = 0 if gap < best_gap / 2 or best_gap > 1e-2 else since_best + 1
-        if gap <= best_gap or best_gap > 0.5:
-            best, best_gap = (state.theta, state.a), gap
-        if exact and gap <= run.tol / 4:
+        if gap <= best_gap or best_gap > 0.5 or settled:
+            best, best_gap = (state.theta, state.a, settled), gap
+        # Where refinement's factorisation is dear, a few more rounds do its work for less.
+        if settled or (exact and gap <= run.tol / 4 and is_cheap(instance, state.a)):
             status = "converged"
             break
         if _diverging(instance, state):
             status = "diverging"
             break
-        rounding = EPS * (1 + float(instance.column_magnitudes @ np.abs(state.theta[:-1])))
-        at_rest = exact and np.abs(state.a - a_before).max() <= state.sigma * rounding
-        if at_rest or since_best >= 5 or run.exhausted():
+        if (exact and margin_error <= rounding) or since_best >= 5 or run.exhausted():
+            status = "converged" if best_gap <= run.tol else status
             break
         state.sigma *= _growth(gap, run.iterations - steps_before)
-    theta, a = best
-    return Candidate(Classifier(theta[:-1].copy(), float(theta[-1])), a, run.stopped_by or status)
+    theta, a, settled = best
+    classifier = Classifier(theta[:-1].copy(), float(theta[-1]))
+    return Candidate(classifier, a, run.stopped_by or status, settled=settled)
 
 
 def _refusal(instance: Instance, run: Run) -> str | None:

@@ -25,7 +25,8 @@ from convexsvm.model.instance import Instance
 from convexsvm.numerics.arrays import Floats, Indices, read_only
 
 DEFAULT_STEPS = 30_000
-_DAMPING = 0.01
+_DAMPING = 0.005
+_COOLING = 1e3  # Long steps cross the distance, and shorter ones late in the run quiet the noise.
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class _SoftPulls:
         if self._batch_size is None:
             return None
         draws = self._generator.random(self._batch_size) * self._cumulative[-1]
-        return np.searchsorted(self._cumulative, draws, side="right")
+        return np.asarray(np.searchsorted(self._cumulative, draws, side="right"))
 
     def pulls(self, rows: Indices | None, scores: Floats) -> Floats:
         y = self._instance.y if rows is None else self._instance.y[rows]
@@ -132,14 +133,15 @@ def _solve(settings: Subgradient, instance: Instance, run: Run) -> Candidate:
     best: Judgement | None = None
     history, step = [], 0
 
-    for checkpoint in _checkpoints(run.max_iter or DEFAULT_STEPS):
+    last = run.max_iter or DEFAULT_STEPS
+    for checkpoint in _checkpoints(last):
         while step < checkpoint and (step == 0 or not run.out_of_time()):
             step += 1
             rows = rule.draw()
             pulls = rule.pulls(rows, space.scores(theta, rows) + offset)
             # The penalty alone calls for steps of 2/(μt). A direction in which the data vary
             # widely needs shorter ones for a long time, which the second term provides.
-            damping = _DAMPING * math.sqrt(step)
+            damping = _DAMPING * math.sqrt(step) * _COOLING ** max(0.0, step / last - 0.25)
             stiffness = rule.convexity * (step + 1) / 2 + space.spread * (
                 0.0 if instance.hard else damping
             )

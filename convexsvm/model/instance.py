@@ -77,7 +77,7 @@ class Instance:
         """The whole kernel matrix, exactly symmetric."""
         everything = np.arange(self.n)
         K = self.gram().block(everything, everything)
-        return (K + K.T) / 2
+        return np.asarray((K + K.T) / 2)
 
     @cached_property
     def originals(self) -> Indices:

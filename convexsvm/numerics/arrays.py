@@ -102,4 +102,5 @@ def flat_rows(X: Matrix) -> tuple[Floats, Any, Any]:
     """
     if is_dense(X):
         return X.reshape(-1), None, np.arange(X.shape[0] + 1) * X.shape[1]
-    return X.data, X.indices.view(f"u{X.indices.itemsize}"), X.indptr
+    # Unsigned indices spare each access a test for negative ones.
+    return X.data, X.indices.view(np.uint32) if X.indices.itemsize == 4 else X.indices, X.indptr

@@ -42,8 +42,7 @@ class _Process:
                 self.libraries = ThreadpoolController().select(user_api="blas").lib_controllers
             if self.users == 0:
                 self.original_threads = [library.num_threads for library in self.libraries]
-                for library in self.libraries:
-                    library.set_num_threads(1)
+                self._set_threads([1] * len(self.libraries))
             self.users += 1
             return max(self.original_threads, default=os.cpu_count() or 1)
 
@@ -51,8 +50,14 @@ class _Process:
         with self.lock:
             self.users = max(self.users - 1, 0)
             if self.users == 0:
-                for library, count in zip(self.libraries or [], self.original_threads, strict=True):
-                    library.set_num_threads(count)
+                self._set_threads(self.original_threads)
+
+    def _set_threads(self, counts: list[int]) -> None:
+        for library, count in zip(self.libraries or [], counts, strict=True):
+            library.set_num_threads(count)
+            # threadpoolctl ignores every other thread's requests until this one lets go.
+            if hasattr(library, "clear_controlling_thread"):
+                library.clear_controlling_thread()
 
     def after_fork(self) -> None:
         """A child has none of its parent's threads, and none of their solves."""
@@ -82,6 +87,10 @@ def using_threads(count: int | None = None) -> Iterator[None]:
         _process.leave()
 
 
+def thread_count() -> int:
+    return _thread_count.get() or 1
+
+
 def parallel_map(
     work: Callable[[Piece], Result], pieces: Iterable[Piece], *, serial: bool = False
 ) -> list[Result]:
@@ -99,7 +108,7 @@ def parallel_map(
                 return
             results[position] = work(piece)
 
-    helper_count = min(_thread_count.get() or 1, len(waiting)) - 1
+    helper_count = min(thread_count(), len(waiting)) - 1
     helpers = [_process.pool.submit(drain) for _ in range(helper_count)]
     token = _thread_count.set(1) if helpers else None  # The threads are all taken now.
     try:

@@ -147,7 +147,7 @@ class Workspace:
         return objective / unit
 
     def multipliers(self, constraint: Any) -> Floats:
-        return np.asarray(constraint.dual_value, dtype=float) * self.objective_unit
+        return np.asarray(constraint.dual_value * self.objective_unit)
 
     def _offset(self, w: Floats, b: Any) -> float:
         b = float(b.value if isinstance(b, cp.Expression) else b)

@@ -1,0 +1,95 @@
+from functools import partial
+
+import numpy as np
+import pytest
+from helpers import blobs, kernel_bounds, moons
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn.metrics import pairwise
+
+import convexsvm as cs
+from convexsvm.model import semidefinite
+
+KERNELS = {
+    "rbf": (cs.RBF(0.3), partial(pairwise.rbf_kernel, gamma=0.3)),
+    "poly": (cs.Polynomial(3, 0.5, 1.5), partial(pairwise.polynomial_kernel, gamma=0.5, coef0=1.5)),
+    "laplacian": (cs.Laplacian(0.3), partial(pairwise.laplacian_kernel, gamma=0.3)),
+    "callable": (pairwise.cosine_similarity, pairwise.cosine_similarity),
+}
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("name", KERNELS)
+def test_optimal_by_an_independent_kernel(name, intercept, layout):
+    kernel, reference = KERNELS[name]
+    X, y = blobs(120, 4)
+    X[np.abs(X) < 0.4] = 0
+    problem = cs.SoftSVM(layout(X), y, C=2, kernel=kernel, intercept=intercept)
+    solution = cs.solve(problem)
+    primal, dual = kernel_bounds(problem, solution, reference(X, X))
+    assert primal == pytest.approx(dual, rel=1e-9)
+    new = blobs(7, 4, seed=1)[0]
+    expected = reference(new, X) @ solution.alpha + solution.b
+    for rows in (new, sparse.coo_array(new)):
+        assert solution.decision_function(rows) == pytest.approx(expected, abs=1e-10)
+
+
+def test_a_precomputed_kernel_predicts_from_its_values():
+    X, y = moons(60)
+    direct = cs.solve(cs.SoftSVM(X, y, C=3, kernel=cs.RBF(1)))
+    given = cs.solve(cs.SoftSVM(pairwise.rbf_kernel(X, gamma=1), y, C=3, kernel="precomputed"))
+    values = pairwise.rbf_kernel(X[:5] + 0.1, X, gamma=1)
+    assert given.decision_function(values) == pytest.approx(direct.decision_function(X[:5] + 0.1))
+    assert not hasattr(given, "w")
+
+
+@pytest.mark.parametrize(("spread", "offset"), [(1, 0), (1, 1e9), (8, 0), (1e4, 0)])
+def test_rbf_values_keep_their_digits(spread, offset):
+    X = np.random.default_rng(0).normal(size=(300, 3)) * spread
+    X = np.vstack([X, X + 0.25]) + offset
+    expected = np.exp(-cdist(X, X, "sqeuclidean"))
+    np.testing.assert_allclose(cs.RBF(1)(X, X), expected, rtol=1e-12, atol=1e-300)
+
+
+@pytest.mark.parametrize(
+    ("K", "message"),
+    [
+        ([[1, 3], [3, 1]], "not positive semidefinite: an eigenvalue is -2"),
+        ([[1, 1 + 1e-9], [1 + 1e-9, 1]], "not positive semidefinite"),
+        ([[2, 1], [0, 2]], "not symmetric: row 0, column 1"),
+        ([[1, 0, 0], [0, 1, 0]], "square"),
+    ],
+)
+def test_an_invalid_matrix_is_refused(K, message):
+    with pytest.raises(ValueError, match=message):
+        cs.SoftSVM(K, [0, 1], C=1, kernel="precomputed")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "message"),
+    [
+        (lambda A, B: np.tanh(A @ B.T - 1), "not positive semidefinite"),
+        (cs.Polynomial(2, 1, -1), "not positive semidefinite"),
+        (lambda A, B: 1.0, "returned shape"),
+        (lambda A, B: np.full((len(A), len(B)), np.nan), "NaN"),
+        (cs.Polynomial(900, 10), "overflows"),
+        ("rbf", r"RBF\(gamma\)"),
+    ],
+)
+def test_an_invalid_kernel_is_refused(kernel, message):
+    with pytest.raises(ValueError, match=message):
+        cs.SoftSVM(*moons(20), C=1, kernel=kernel)
+
+
+def test_the_certificate_says_when_it_assumes_semidefiniteness(monkeypatch):
+    X, y = moons(200)
+    K = pairwise.rbf_kernel(X, gamma=1)
+
+    def assumed(matrix):
+        return cs.solve(cs.SoftSVM(matrix, y, C=1, kernel="precomputed")).certificate.assumes_psd
+
+    assert not assumed(K)
+    assert assumed(K.astype(np.float32))
+    monkeypatch.setattr(semidefinite, "LARGEST_CHECKED", 100)
+    assert assumed(K)

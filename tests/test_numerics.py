@@ -1,0 +1,60 @@
+from decimal import Decimal, localcontext
+
+import numpy as np
+import pytest
+from helpers import fractions
+from scipy import sparse
+
+from convexsvm.model.centring import centre_exactly
+from convexsvm.numerics import cholesky, compensated, exponential
+
+GENERATOR = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_compensated_products_survive_cancellation(layout):
+    X, ones = np.array([[1e16, 1, -1e16], [0.1, 0, 1e-30], [-1e16, 3, 1e16]]), np.ones(3)
+    assert compensated.row_products(layout(X), np.array([0, 2]), ones).tolist() == [1, 3]
+    assert compensated.combine_rows(np.zeros(3), (layout(X), ones)).tolist() == [0.1, 4, 1e-30]
+
+
+def test_the_precise_exponential():
+    x = np.array([0, 1e-9, 0.3, 0.35, 7, 123.456])
+    high, low = compensated.exponentiate(np.stack([x, 0 * x])[:, None, :].copy(), -1.0)[:, 0]
+    with localcontext(prec=50):
+        errors = [
+            (Decimal(h) + Decimal(r)) / (-Decimal(v)).exp() - 1
+            for h, r, v in zip(high, low, x, strict=True)
+        ]
+    assert max(map(abs, errors)) < 1e-24
+
+
+@pytest.mark.parametrize(
+    ("dtype", "reach", "accuracy"), [(np.float64, 690, 5e-16), (np.float32, 39, 4e-6)]
+)
+def test_the_vector_exponential(dtype, reach, accuracy):
+    x = -np.linspace(0, reach, 20_001, dtype=dtype)[None, :]
+    out = np.empty_like(x)
+    exponential.exponentiate(x, np.zeros(1, dtype), np.zeros(x.size, dtype), out)
+    np.testing.assert_allclose(out, np.exp(x.astype(float)), rtol=accuracy)
+
+
+@pytest.mark.parametrize("size", [30, 1100])
+def test_an_updated_factor_solves_the_updated_system(size):
+    points = GENERATOR.normal(size=(size + 1, 2 * size))
+    matrix, right_side = points @ points.T, GENERATOR.normal(size=size)
+    factor = cholesky.UpdatableCholesky(matrix[:size, :size])
+    factor.append(matrix[size, :size], matrix[size, size])
+    factor.delete(7)
+    kept = np.delete(np.arange(size + 1), 7)
+    assert matrix[np.ix_(kept, kept)] @ factor.solve(right_side) == pytest.approx(
+        right_side, abs=1e-10
+    )
+
+
+def test_centring_rounds_nothing():
+    X = GENERATOR.normal(size=(200, 3)) + np.array([1.7e9, 1.7e9, 0])
+    X[5, 1] = 0.1  # No shift of this column is exact.
+    moved, centre = centre_exactly(X.copy())
+    assert (centre != 0).tolist() == [True, False, False]
+    assert (fractions(moved) + fractions(centre) == fractions(X)).all()
