@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from convexsvm.analysis.compare import compare as compare
     from convexsvm.analysis.cross_check import CrossCheck as CrossCheck
     from convexsvm.analysis.cross_check import cross_check as cross_check
+    from convexsvm.analysis.error_bound import ErrorBound as ErrorBound
+    from convexsvm.analysis.error_bound import error_bound as error_bound
     from convexsvm.certificate.gap import Certificate as Certificate
     from convexsvm.certificate.support import Support as Support
     from convexsvm.driver import solve as solve
@@ -22,15 +24,33 @@ if TYPE_CHECKING:
     from convexsvm.errors import ConvexSVMError as ConvexSVMError
     from convexsvm.errors import InfeasibleConstraintsError as InfeasibleConstraintsError
     from convexsvm.errors import InputError as InputError
+    from convexsvm.errors import NotAttainedError as NotAttainedError
     from convexsvm.errors import NotSeparableError as NotSeparableError
+    from convexsvm.features import ReLUFeatures as ReLUFeatures
+    from convexsvm.features import SinusoidFeatures as SinusoidFeatures
+    from convexsvm.features import feature_kernel as feature_kernel
     from convexsvm.model.kernels import RBF as RBF
     from convexsvm.model.kernels import Laplacian as Laplacian
     from convexsvm.model.kernels import Linear as Linear
     from convexsvm.model.kernels import Polynomial as Polynomial
+    from convexsvm.model.loss_properties import LossProperties as LossProperties
+    from convexsvm.model.loss_properties import describe_loss as describe_loss
+    from convexsvm.model.losses import Exponential as Exponential
+    from convexsvm.model.losses import Hinge as Hinge
+    from convexsvm.model.losses import Logistic as Logistic
+    from convexsvm.model.losses import Loss as Loss
+    from convexsvm.model.losses import Perceptron as Perceptron
+    from convexsvm.model.losses import Squared as Squared
+    from convexsvm.model.losses import SquaredHinge as SquaredHinge
+    from convexsvm.model.losses import TMargin as TMargin
+    from convexsvm.model.losses import ZeroOne as ZeroOne
+    from convexsvm.model.penalties import ElasticNet as ElasticNet
     from convexsvm.model.problems import HardSVM as HardSVM
     from convexsvm.model.problems import SoftSVM as SoftSVM
     from convexsvm.programs.formulation import Formulation as Formulation
     from convexsvm.programs.formulation import formulate as formulate
+    from convexsvm.softmax.problem import Softmax as Softmax
+    from convexsvm.softmax.solution import SoftmaxSolution as SoftmaxSolution
     from convexsvm.solution import RawResult as RawResult
     from convexsvm.solution import Solution as Solution
 
@@ -49,12 +69,30 @@ _EXPORTS = {
         "ConvexSVMError",
         "InfeasibleConstraintsError",
         "InputError",
+        "NotAttainedError",
         "NotSeparableError",
     ],
     "model.kernels": ["RBF", "Laplacian", "Linear", "Polynomial"],
     "model.problems": ["HardSVM", "SoftSVM"],
     "programs.formulation": ["Formulation", "formulate"],
     "solution": ["RawResult", "Solution"],
+    "analysis.error_bound": ["ErrorBound", "error_bound"],
+    "features": ["ReLUFeatures", "SinusoidFeatures", "feature_kernel"],
+    "model.loss_properties": ["LossProperties", "describe_loss"],
+    "model.losses": [
+        "Exponential",
+        "Hinge",
+        "Logistic",
+        "Loss",
+        "Perceptron",
+        "Squared",
+        "SquaredHinge",
+        "TMargin",
+        "ZeroOne",
+    ],
+    "model.penalties": ["ElasticNet"],
+    "softmax.problem": ["Softmax"],
+    "softmax.solution": ["SoftmaxSolution"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 
@@ -62,6 +100,8 @@ if not TYPE_CHECKING:
     __all__ = sorted(_HOMES)
 
     def __getattr__(name: str) -> object:
+        if name == "theory":
+            return importlib.import_module("convexsvm.theory")
         if name not in _HOMES:
             raise AttributeError(f"module 'convexsvm' has no attribute {name!r}")
         value = getattr(importlib.import_module(f"convexsvm.{_HOMES[name]}"), name)

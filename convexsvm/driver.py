@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 import warnings
-from typing import Any
+from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -19,17 +19,38 @@ from convexsvm.errors import ConvergenceWarning, InputError
 from convexsvm.model import checks
 from convexsvm.model.classifiers import Classifier
 from convexsvm.model.instance import Instance
-from convexsvm.model.problems import Problem, instance_of
+from convexsvm.model.penalties import L2
+from convexsvm.model.problems import HardSVM, Problem, instance_of
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, read_only
 from convexsvm.numerics.threads import using_threads
 from convexsvm.progress import gap_reporter
 from convexsvm.search import Attempt, search
+from convexsvm.softmax import driver as softmax_driver
+from convexsvm.softmax.problem import Softmax
+from convexsvm.softmax.solution import SoftmaxSolution
 from convexsvm.solution import RawResult, Solution, Status
 
 
+class _Options(TypedDict, total=False):
+    form: str | None
+    solver: str | Subgradient | None
+    tol: float
+    time_limit: float | None
+    max_iter: int | None
+    refine: bool | None
+    warm_start: Solution | SoftmaxSolution | None
+    progress: bool
+    memory_mb: float
+    threads: int | None
+
+
+@overload
+def solve(problem: Problem, **options: Unpack[_Options]) -> Solution: ...
+@overload
+def solve(problem: Softmax, **options: Unpack[_Options]) -> SoftmaxSolution: ...
 def solve(
-    problem: Problem,
+    problem: Problem | Softmax,
     *,
     form: str | None = None,
     solver: str | Subgradient | None = None,
@@ -37,19 +58,19 @@ def solve(
     time_limit: float | None = None,
     max_iter: int | None = None,
     refine: bool | None = None,
-    warm_start: Solution | None = None,
+    warm_start: Solution | SoftmaxSolution | None = None,
     progress: bool = False,
     memory_mb: float = 2000,
     threads: int | None = None,
-) -> Solution:
+) -> Solution | SoftmaxSolution:
     """Solve a problem, and prove how near the result is to the optimum.
 
     Args:
-        problem: A `HardSVM` or a `SoftSVM`.
+        problem: A `HardSVM`, a `SoftSVM` or a `Softmax`.
         form: Solve this very program, through CVXPY. See `formulate`.
-        solver: "newton", "smo", "active_set", "subgradient" or a `Subgradient`, or a solver of
-            CVXPY's, such as "osqp" or "clarabel". A named solver is never replaced. By default
-            the problem's shape decides, and another engine takes over if the first stalls.
+        solver: "newton", "smo", "coordinate", "active_set", "lbfgs", "subgradient" or a
+            `Subgradient`, or one of CVXPY's, such as "osqp". A named solver is never replaced. By
+            default the problem's shape decides, and another engine takes over if one stalls.
         tol: The relative duality gap at which a solution is "optimal".
         time_limit: Seconds after which the best point so far is returned, with its bounds.
         max_iter: Likewise, in the solver's own iterations.
@@ -63,27 +84,44 @@ def solve(
     Raises:
         NotSeparableError: A hard margin was asked of inseparable classes.
         InfeasibleConstraintsError: The user's constraints cannot be met.
+        NotAttainedError: With no penalty, the loss falls for ever as w grows.
         ValueError: An option is invalid, or the form or solver cannot take the problem.
 
     Warns:
         ConvergenceWarning: The status is "inaccurate", "time_limit" or "iteration_limit".
     """
-    began, instance = time.perf_counter(), instance_of(problem)
     run = limits(tol, time_limit, max_iter, memory_mb)
-    engines = selection.plan(instance, form, solver, run)
-    if refine is not None and checks.flag("refine", refine) and not engines[0].refinable:
-        raise InputError("The subgradient method is never refined. Leave out refine=True.")
+    refine = None if refine is None else checks.flag("refine", refine)
     threads = None if threads is None else checks.count("threads", threads)
+    solution: Solution | SoftmaxSolution
     with using_threads(threads), gap_reporter(checks.flag("progress", progress), run.tol) as report:
         run.report = report
-        if warm_start is not None and form is None and solver is None:
-            engines = [engine for engine in engines if engine.form is None] or engines
-        start = None if warm_start is None else _starting_point(instance, warm_start, engines[0])
-        attempt = search(instance, engines, start, run, refine=refine is None or bool(refine))
-        solution = build_solution(problem, attempt, run, began)
-    if solution.status not in ("optimal", "uncertified"):
-        warnings.warn(shortcoming(solution, run.tol), ConvergenceWarning, stacklevel=2)
+        if isinstance(problem, Softmax):
+            solution = softmax_driver.solve(problem, form, solver, refine, warm_start, run)
+        else:
+            solution = _solve_svm(problem, form, solver, refine, warm_start, run)
+    if solution.status not in ("optimal", "uncertified", "local"):
+        warnings.warn(_shortcoming(solution, run.tol), ConvergenceWarning, stacklevel=2)
     return solution
+
+
+def _solve_svm(
+    problem: Problem,
+    form: str | None,
+    solver: object,
+    refine: bool | None,
+    warm_start: object,
+    run: Run,
+) -> Solution:
+    began, instance = time.perf_counter(), instance_of(problem)
+    engines = selection.plan(instance, form, solver, run)
+    if refine and not engines[0].refinable:
+        raise InputError("The subgradient method is never refined. Leave out refine=True.")
+    if warm_start is not None and form is None and solver is None:
+        engines = [engine for engine in engines if engine.form is None] or engines
+    start = None if warm_start is None else _starting_point(instance, warm_start, engines[0])
+    attempt = search(instance, engines, start, run, refine=refine is not False)
+    return build_solution(problem, attempt, run, began)
 
 
 def limits(tol: float, time_limit: float | None, max_iter: int | None, memory_mb: float) -> Run:
@@ -99,7 +137,7 @@ def limits(tol: float, time_limit: float | None, max_iter: int | None, memory_mb
     )
 
 
-def _starting_point(instance: Instance, previous: Solution, engine: Engine) -> Candidate:
+def _starting_point(instance: Instance, previous: object, engine: Engine) -> Candidate:
     if not isinstance(previous, Solution):
         raise InputError(f"warm_start must be a Solution, not {type(previous).__name__}.")
     if engine.form is not None or not engine.refinable:
@@ -153,7 +191,7 @@ def _status(instance: Instance, attempt: Attempt, run: Run) -> Status:
     if attempt.verdict.certificate.proves(run.tol):
         return "optimal"
     if run.stopped_by is not None:
-        return "time_limit" if run.stopped_by == "time_limit" else "iteration_limit"
+        return run.stopped_by
     if not instance.certifiable and attempt.candidate.status.startswith("optimal"):
         return "uncertified"
     return "iteration_limit" if attempt.candidate.status == "user_limit" else "inaccurate"
@@ -163,7 +201,7 @@ def _constraint_multipliers(instance: Instance, attempt: Attempt) -> tuple[Float
     if instance.constraints is None or not instance.certifiable:
         return tuple(map(read_only, attempt.candidate.constraint_multipliers or ()))
     shapes = instance.constraints.shapes
-    nu = 2 * instance.lam * attempt.verdict.multipliers[instance.n :]
+    nu = instance.scale * attempt.verdict.multipliers[instance.n :]
     parts = np.split(nu, np.cumsum([math.prod(shape) for shape in shapes], dtype=int))
     return tuple(
         read_only(part.reshape(shape, order="F"))
@@ -195,17 +233,27 @@ def _raw_result(instance: Instance, attempt: Attempt) -> RawResult:
     )
 
 
-def shortcoming(solution: Solution, tol: float) -> str:
+def _shortcoming(solution: Solution | SoftmaxSolution, tol: float) -> str:
     """Why a solution is not certified, and what might help."""
-    certificate, raw = solution.certificate, solution.raw
+    certificate, raw, hard = (
+        solution.certificate,
+        solution.raw,
+        isinstance(solution.problem, HardSVM),
+    )
     if math.isfinite(certificate.relative_gap):
         facts = (
             f"the relative gap is {certificate.relative_gap:.2g} "
-            f"(± {certificate.rounding_error / certificate.primal:.1g}), and tol is {tol:g}"
+            f"(± {certificate.rounding_error / (abs(certificate.primal) or 1.0):.1g}), and tol is {tol:g}"
         )
+    elif math.isfinite(certificate.primal):
+        facts = f"the solver says {raw.status!r}"
     else:
         facts = f"no feasible point is proven (the solver says {raw.status!r})"
-        if instance_of(solution.problem).hard and certificate.dual > 0:
+        if (
+            isinstance(solution.problem, HardSVM)
+            and solution.problem.penalty == L2()
+            and certificate.dual > 0
+        ):
             facts += f", and no margin exceeds {certificate.dual**-0.5:.2g}"
     if solution.status == "time_limit":
         remedy = "Raise time_limit."
@@ -213,7 +261,7 @@ def shortcoming(solution: Solution, tol: float) -> str:
         remedy = "Raise max_iter."
     elif raw.form is not None:
         remedy = "Try solve(problem), with refinement and with no form or solver."
-    elif instance_of(solution.problem).hard:
+    elif hard:
         remedy = (
             "The margin may be too small for float64 to resolve. Scale X, or use a soft margin."
         )

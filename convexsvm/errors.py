@@ -20,6 +20,10 @@ class InfeasibleConstraintsError(ConvexSVMError):
     """No model meets the user's constraints."""
 
 
+class NotAttainedError(ConvexSVMError):
+    """The objective keeps falling as w grows, so no model is optimal."""
+
+
 class NotSeparableError(ConvexSVMError):
     """A hard margin was asked of classes that no hyperplane separates.
 

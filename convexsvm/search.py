@@ -10,11 +10,15 @@ import numpy as np
 
 from convexsvm.certificate.judge import Judgement, judge
 from convexsvm.certificate.witness import proves_infeasible
-from convexsvm.engines import active_set, cvxpy_backend, separability
+from convexsvm.engines import active_set, cvxpy_backend, general_newton, separability
+from convexsvm.engines.attainment import refuse_if_not_attained
 from convexsvm.engines.base import Candidate, Engine, Run
 from convexsvm.engines.recovery import recover
-from convexsvm.errors import InfeasibleConstraintsError
+from convexsvm.engines.t_margin import as_hinge
+from convexsvm.errors import InfeasibleConstraintsError, NotAttainedError
 from convexsvm.model.instance import Instance
+from convexsvm.model.losses import Hinge
+from convexsvm.model.penalties import L2
 from convexsvm.programs.catalogue import default_form
 
 
@@ -58,6 +62,7 @@ def search(
             if best is None or verdict.beats(best.verdict):
                 best = attempt
             run.report(best.verdict.certificate.relative_gap)
+            refuse_if_not_attained(instance, verdict, run)
             if best.verdict.certificate.proves(run.tol):
                 return best
             if math.isinf(best.verdict.doubt) and not feasibility_checked:
@@ -100,6 +105,11 @@ def conclude(
     failed = candidate.variables is not None and candidate.complementary
     if not refine or failed or run.stopped_by or not instance.certifiable:
         return _as_it_is(instance, candidate, run), 0
+    if not instance.standard:
+        aside = run.aside()
+        if not candidate.settled:
+            candidate = general_newton.solve(instance, candidate, aside)
+        return _as_it_is(instance, candidate, run), aside.iterations
     verdict = None
     multipliers = candidate.multipliers
     if instance.linear and multipliers is not None and active_set.is_cheap(instance, multipliers):
@@ -112,7 +122,9 @@ def conclude(
     aside = run.aside()
     start = candidate if verdict is None else Candidate.judged(verdict)
     for _ in range(3):
-        refined = active_set.refine(instance, start, aside)
+        refined = as_hinge(
+            instance, start, lambda hinge, begin: active_set.refine(hinge, begin, aside)
+        )
         if refined is None:
             break
         second = _as_it_is(instance, refined, run)
@@ -134,8 +146,12 @@ def _refuse_if_infeasible(instance: Instance, candidate: Candidate, run: Run) ->
     """No feasible point has turned up. Raise if it can be shown that there is none."""
     if run.stopped_by == "time_limit" or (run.stopped_by and run.max_iter is not None):
         return
+    if not instance.certifiable and "unbounded" in candidate.status:
+        raise NotAttainedError("The solver finds that the objective has no lower bound.")
     if not instance.certifiable and "infeasible" not in candidate.status:
         return
+    # Feasibility does not depend on the loss or the penalty.
+    instance = replace(instance, loss=Hinge(), penalty=L2())
     if instance.hard:
         hint = candidate.multipliers if candidate.ray is None else candidate.ray
         usable = hint is not None and instance.constraints is None and np.any(hint > 0)

@@ -14,15 +14,13 @@ from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.judge import Judgement
 from convexsvm.certificate.support import Support
 from convexsvm.engines.subgradient import History
-from convexsvm.errors import InputError
-from convexsvm.model import checks
-from convexsvm.model.centring import shifted
 from convexsvm.model.kernels import Precomputed
+from convexsvm.model.prediction import centred_parts, rows_to_score
 from convexsvm.model.problems import Problem, instance_of
-from convexsvm.numerics.arrays import Floats, Matrix, is_dense, read_only, slices, to_dense
+from convexsvm.numerics.arrays import Floats, read_only, to_dense
 from convexsvm.numerics.threads import using_threads
 
-Status = Literal["optimal", "inaccurate", "time_limit", "iteration_limit", "uncertified"]
+Status = Literal["optimal", "inaccurate", "time_limit", "iteration_limit", "uncertified", "local"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +53,7 @@ class Solution:
     Attributes:
         problem: What was solved.
         status: "optimal" only if the certificate proves a relative gap of `tol` or less.
-        objective: P for a soft margin, and ‖w‖² for a hard one.
+        objective: P for a soft margin, and Ω(w) for a hard one.
         b: The intercept: the middle of `b_interval`.
         b_interval: Every b in it is optimal. It is one point unless no α is inside its box.
         geometric_margin: 1/‖w‖.
@@ -94,51 +92,44 @@ class Solution:
 
     @property
     def slack(self) -> Floats:
-        """Shape (n,). max(0, 1 − margin)."""
-        return np.asarray(np.maximum(1 - self.margins, 0.0))
+        """Shape (n,). max(0, 1 − margin), with the loss's own corner in place of 1."""
+        return np.asarray(np.maximum(instance_of(self.problem).corner - self.margins, 0.0))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Plain statements of what is unusual about this solution."""
+        notes = []
+        if self.support.dense:
+            notes.append(
+                "α is dense by nature: this loss is nowhere flat, so every row pulls on w."
+            )
+        if self.status == "optimal" and self.certificate.dual == 0:
+            trivial = not self._verdict.classifier.coefficients.any()
+            notes.append(
+                "The optimum is 0, and w = 0 attains it: this loss does not reward any margin."
+                if trivial
+                else "The optimum is 0: this model has no loss at all, and others may have none too."
+            )
+        return tuple(notes)
 
     @property
     def multipliers(self) -> Floats:
         """Shape (n,). Those of the margin constraints in the `slack` or `min_norm` form."""
-        return np.asarray(2 * instance_of(self.problem).lam * np.abs(self.alpha))
+        return np.asarray(instance_of(self.problem).scale * self.problem.signs * self.alpha + 0.0)
 
     def decision_function(self, X: Any) -> Floats:
         """f(x) for each row. A precomputed kernel takes its values against the training rows."""
         instance, classifier = instance_of(self.problem), self._verdict.classifier
+        precomputed = isinstance(instance.kernel, Precomputed)
+        unit = "kernel values, one per training row," if precomputed else "features"
         with using_threads():
-            rows = self._rows_to_score(X)
-            # Centring can fill the columns of a sparse matrix, so it goes a part at a time.
-            step = rows.shape[0] if is_dense(rows) or not instance.centre.any() else 4096
-            parts = [
-                classifier.scores(instance, shifted(rows[part], -instance.centre, in_place=True))
-                for part in slices(rows.shape[0], max(step, 1))
-            ]
-        return np.concatenate([np.zeros(0), *parts])
+            rows = rows_to_score(X, self.problem.feature_names, instance.d, unit)
+            parts = centred_parts(to_dense(rows) if precomputed else rows, instance.centre)
+            return np.concatenate([classifier.scores(instance, part) for part in parts])
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The predicted labels. A score of exactly 0 goes to the first class."""
         return self.problem.classes[(self.decision_function(X) > 0).astype(np.intp)]
-
-    def _rows_to_score(self, X: Any) -> Matrix:
-        names, expected = checks.column_names(X), self.problem.feature_names
-        if names is not None and expected is not None and names != expected:
-            missing = [name for name in expected if name not in names]
-            extra = [name for name in names if name not in expected]
-            if missing or extra or not len(set(names)) == len(names) == len(expected):
-                raise InputError(
-                    f"The features are not those of the training data. Missing columns: {missing}; "
-                    f"unexpected columns: {extra}."
-                )
-            X = X[list(expected)]
-        rows, width = checks.matrix(X), self.problem.n_features
-        precomputed = isinstance(self.problem.kernel, Precomputed)
-        if rows.shape[1] != width:
-            unit = "kernel values, one per training row," if precomputed else "features"
-            hint = " Pass one sample as [x]." if np.ndim(X) == 1 else ""
-            raise InputError(
-                f"The model needs {width} {unit} in each row, but X has {rows.shape[1]}.{hint}"
-            )
-        return to_dense(rows) if precomputed else rows
 
     def __repr__(self) -> str:
         gap = self.certificate.relative_gap
@@ -146,4 +137,4 @@ class Solution:
             f"Solution(status={self.status!r}, objective={self.objective:.12g}, "
             f"relative_gap={gap if math.isinf(gap) else format(gap, '.1e')}, "
             f"support_vectors={len(self.support)}, solver={self.raw.solver!r})"
-        )
+        ) + "".join(f"\n{note}" for note in self.notes)

@@ -17,7 +17,7 @@ OPTIMA = {
 
 
 def crossed():
-    for name, (problem, _, _) in OPTIMA.items():
+    for name in OPTIMA:
         for method in methods(hard="hard" in name):
             if method.get("form") != "alpha" and method.get("solver") != "coordinate":
                 yield pytest.param(*OPTIMA[name], method, id=f"{name}-{name_of(method)}")

@@ -87,7 +87,7 @@ def test_a_bad_option_names_the_cause(options, message):
 
 
 def test_an_engine_that_refuses_names_one_that_will_not():
-    with pytest.raises(ValueError, match='only the linear kernel. solver="smo" can'):
+    with pytest.raises(ValueError, match=r'only the linear kernel. solver="smo" can'):
         cs.solve(cs.HardSVM(X, Y, kernel=cs.RBF(1)), solver="newton")
 
 

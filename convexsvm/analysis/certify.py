@@ -36,7 +36,10 @@ def certify(problem: Problem, *, w: Any = None, b: Any = None, alpha: Any = None
     """
     instance, run = instance_of(problem), Run()
     if not instance.certifiable:
-        raise InputError("There is no certificate for constraints that are not affine.")
+        raise InputError(
+            "There is no certificate for a penalty of your own, a loss with no conjugate, or "
+            "constraints that are not affine."
+        )
     if alpha is not None:
         alpha = checks.vector(alpha, "alpha", instance.n, "row")
     with using_threads():

@@ -15,8 +15,9 @@ from convexsvm.analysis.cross_check import CrossCheck, hold_against, run_subgrad
 from convexsvm.analysis.distance import distance, radius
 from convexsvm.certificate.margins import measure
 from convexsvm.driver import build_solution, limits
-from convexsvm.engines import cvxpy_backend, selection
+from convexsvm.engines import cvxpy_backend, selection, subgradient
 from convexsvm.engines.base import Run
+from convexsvm.engines.subgradient import Subgradient
 from convexsvm.errors import InputError
 from convexsvm.model import checks
 from convexsvm.model.instance import Instance
@@ -146,7 +147,8 @@ def compare(
     new_run()  # Bad limits are the caller's error, not a failed row.
     with using_threads():
         # The native engine goes first, as the quickest to find a problem infeasible.
-        native = [] if instance.constraints else [_row(problem, None, None, new_run, refine)]
+        has_engine = instance.certifiable and not (instance.standard and instance.constraints)
+        native = [_row(problem, None, None, new_run, refine)] if has_engine else []
         rows = [
             _row(problem, form, solver, new_run, refine) for form in forms_for(instance)
         ] + native
@@ -154,7 +156,7 @@ def compare(
         reached = [each for each in solutions if each.status in ("optimal", "uncertified")]
         agree = all(_consistent(instance, *pair) for pair in itertools.combinations(solutions, 2))
         check = None
-        if instance.constraints is None:
+        if subgradient.engine(Subgradient()).refusal(instance, new_run()) is None:
             other = run_subgradient(problem, None, _SUBGRADIENT_TOL, None, time_limit, memory_mb)
             check = hold_against(reached[0], other, _SUBGRADIENT_TOL) if reached else None
             rows.append(_subgradient_row(other, check))
@@ -228,7 +230,7 @@ def _slack_error(instance: Instance, attempt: Attempt) -> float | None:
     xi = (attempt.candidate.variables or {}).get("xi")
     if xi is None:
         return None
-    hinge = instance.loss.value(measure(instance, attempt.candidate.classifier).values)
+    hinge = np.maximum(instance.corner - measure(instance, attempt.candidate.classifier).values, 0)
     return float(np.abs(xi - hinge)[instance.costs > 0].max())  # A weightless row's ξ is free.
 
 
@@ -247,7 +249,7 @@ def _consistent(instance: Instance, first: Solution, second: Solution) -> bool:
     upper = min(one.primal, two.primal)
     if math.isinf(upper) or not instance.certifiable:
         return True
-    lower = max(one.dual, two.dual) - one.rounding_error - two.rounding_error - 1e-11 * upper
+    lower = max(one.dual, two.dual) - one.rounding_error - two.rounding_error - 1e-11 * abs(upper)
     apart, error = distance(instance, first._verdict.classifier, second._verdict.classifier)
     allowed = radius(instance, one.primal, lower) + radius(instance, two.primal, lower) + error
     return lower <= upper and apart <= allowed

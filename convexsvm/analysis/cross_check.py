@@ -20,6 +20,7 @@ from convexsvm.errors import InputError
 from convexsvm.model import checks
 from convexsvm.model.classifiers import Classifier
 from convexsvm.model.instance import Instance
+from convexsvm.model.losses import weighted
 from convexsvm.model.problems import Problem, instance_of
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Mask, is_dense, squared_row_norms
@@ -115,12 +116,20 @@ def hold_against(solution: Solution, other: Solution, tol: float) -> CrossCheck:
     weights = (
         np.abs(solution.alpha)
         if instance.hard
-        else instance.costs * (margins.values < 1 + margins.error)
+        else np.abs(
+            weighted(instance.loss.subgradient(margins.values - margins.error), instance.costs)
+        )
     )
-    rounding = 4 * instance.lam * float(weights @ margins.error) + 1e-12 * actual
+    rounding = 2 * instance.scale * float(weights @ margins.error) + 1e-12 * abs(actual)
     rounding += certificate.rounding_error + other.certificate.rounding_error
     theirs = other.certificate.primal
-    difference = theirs / actual - 1 if actual > 0 else math.inf
+    # Beside an optimum of 0, the loss of the model w = 0 sets the scale.
+    size = (
+        abs(actual)
+        if certificate.dual
+        else max(abs(actual), float(instance.loss.value(np.zeros(1))[0]))
+    )
+    difference = (theirs - actual) / size if size else (math.inf if theirs else 0.0)
 
     reasons = []
     if abs(actual - solution.objective) > rounding:
@@ -129,7 +138,7 @@ def hold_against(solution: Solution, other: Solution, tol: float) -> CrossCheck:
         )
     if instance.hard and (margins.values + margins.error).min() < 1 - tol:
         reasons.append(f"The model has a margin of {margins.values.min():.6g}, which is below 1.")
-    if theirs < max(certificate.dual, actual * (1 - tol)) - rounding:
+    if theirs < max(certificate.dual, actual - tol * size) - rounding:
         reasons.append(f"The subgradient run found a better model, with objective {theirs:.10g}.")
 
     # From here on, suppose that the solution's lower bound is true, and see what follows.
@@ -185,7 +194,7 @@ def _as_published(instance: Instance, solution: Solution) -> Classifier:
 def _decided_rows(instance: Instance, margins: Floats, w_radius: float) -> tuple[Mask, Mask]:
     """Rows that lie beyond the margin at every optimum, and rows that lie inside it."""
     weightless = instance.costs == 0
-    if math.isinf(w_radius):
+    if math.isinf(w_radius) or instance.loss.corner is None:
         return weightless, np.zeros(instance.n, bool)
     if instance.linear and instance.intercept and is_dense(instance.X):
         squares = squared_row_norms(instance.X - instance.X.mean(axis=0))
@@ -197,7 +206,9 @@ def _decided_rows(instance: Instance, margins: Floats, w_radius: float) -> tuple
     highest = best_shifts(instance, margins - instance.y * reach)[1]
     middle = margins + instance.y * (lowest + highest) / 2
     reach = reach + (highest - lowest) / 2
-    return weightless | (middle - reach > 1), ~weightless & (middle + reach < 1)
+    return weightless | (middle - reach > instance.corner), ~weightless & (
+        middle + reach < instance.corner
+    )
 
 
 def _contradictions(instance: Instance, solution: Solution, beyond: Mask, inside: Mask) -> Mask:
@@ -205,13 +216,13 @@ def _contradictions(instance: Instance, solution: Solution, beyond: Mask, inside
         return np.isin(np.arange(instance.n), rows)
 
     support = solution.support
-    supports, violates, weighted = (
+    supports, violates, pulls = (
         mask(support.indices),
         mask(support.violators),
         solution.alpha != 0,
     )
     if solution.status != "optimal":  # Its roles are only as good as its gap, and claim no more.
-        return np.asarray(supports != weighted)
-    wrong_beyond = supports | weighted | violates | mask(support.on_margin)
-    wrong_inside = ~(supports & weighted & violates)
-    return np.asarray((beyond & wrong_beyond) | (inside & wrong_inside) | (supports != weighted))
+        return np.asarray(supports != pulls)
+    wrong_beyond = supports | pulls | violates | mask(support.on_margin)
+    wrong_inside = ~(supports & pulls & violates)
+    return np.asarray((beyond & wrong_beyond) | (inside & wrong_inside) | (supports != pulls))

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from convexsvm.certificate.gap import kernel_square
+from convexsvm.certificate.penalty_gap import kernel_square
 from convexsvm.model.classifiers import Classifier
 from convexsvm.model.instance import Instance
 
@@ -20,6 +20,7 @@ def distance(instance: Instance, first: Classifier, second: Classifier) -> tuple
 
 def radius(instance: Instance, objective: float, lower_bound: float) -> float:
     """By strong convexity, a feasible model with this objective has its w this near to w*."""
-    if math.isinf(objective) or math.isinf(lower_bound):
+    if math.isinf(objective) or math.isinf(lower_bound) or not instance.penalty.l2:
         return math.inf
-    return math.sqrt((max(objective - lower_bound, 0.0) + 1e-14 * objective) / instance.lam)
+    excess = max(objective - lower_bound, 0.0) + 1e-14 * abs(objective)
+    return math.sqrt(2 * excess / (instance.scale * instance.penalty.l2))

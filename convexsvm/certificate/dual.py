@@ -28,13 +28,13 @@ class DualSet:
 
     @classmethod
     def of(cls, instance: Instance) -> DualSet:
-        affine, lower = instance.affine, np.zeros(instance.n)
-        tilt = instance.y if instance.intercept else lower
+        affine, (lower, upper) = instance.affine, instance.multiplier_range
+        tilt = instance.y if instance.intercept else np.zeros(instance.n)
         if len(affine) == 0:
-            return cls(lower, instance.costs, tilt)
+            return cls(lower, upper, tilt)
         return cls(
             np.append(lower, np.where(affine.equality, -np.inf, 0.0)),
-            np.append(instance.costs, np.full(len(affine), np.inf)),
+            np.append(upper, np.full(len(affine), np.inf)),
             np.append(tilt, -affine.g),
         )
 

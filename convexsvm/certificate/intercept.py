@@ -5,18 +5,23 @@ import math
 import numpy as np
 
 from convexsvm.model.instance import Instance
+from convexsvm.model.losses import Ramp, weighted
 from convexsvm.numerics.arrays import EPS, Floats
 
 
 def best_shifts(instance: Instance, margins: Floats) -> tuple[float, float]:
-    """The interval of changes to b that minimise the hinge loss.
+    """The interval of changes to b that minimise the loss.
 
     For a hard margin, the changes that keep every margin at 1 or more; if there are none, the one
     that makes the smallest margin largest. The user's constraints are not looked at.
     """
     if not instance.intercept:
         return 0.0, 0.0
-    corners = instance.y * (1 - margins)  # The change that puts each row on the margin.
+    if not isinstance(instance.loss, Ramp):
+        return (_root_of_slope(instance, margins),) * 2
+    corners = instance.y * (
+        instance.corner - margins
+    )  # The change that puts each row on the margin.
     positive = instance.y > 0
     if instance.hard:
         low, high = float(corners[positive].max()), float(corners[~positive].min())
@@ -29,6 +34,18 @@ def best_shifts(instance: Instance, margins: Floats) -> tuple[float, float]:
     last = int(np.flatnonzero(costs[order])[-1])
     first, final = np.minimum(np.searchsorted(passed, [fall - tie, fall + tie]), last)
     return float(corners[order[first]]), float(corners[order[final]])
+
+
+def _root_of_slope(instance: Instance, margins: Floats) -> float:
+    high = 64 * (1 + float(np.abs(margins).max()))
+    low = -high
+    for _ in range(70):
+        middle = (low + high) / 2
+        slopes = weighted(instance.loss.subgradient(margins + instance.y * middle), instance.costs)
+        low, high = (
+            (middle, high) if np.clip(slopes, -1e200, 1e200) @ instance.y < 0 else (low, middle)
+        )
+    return high
 
 
 def allowed_shifts(instance: Instance, w: Floats, b: float) -> tuple[float, float]:

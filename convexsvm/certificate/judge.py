@@ -13,6 +13,7 @@ from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.margins import Margins, measure, sharpen
 from convexsvm.model.classifiers import Classifier
 from convexsvm.model.instance import Instance
+from convexsvm.model.losses import Ramp
 from convexsvm.numerics.arrays import EPS, Floats
 
 _LARGEST_NUDGE = 1e-8
@@ -33,9 +34,9 @@ class Judgement:
     def doubt(self) -> float:
         """The smallest tolerance that the certificate proves."""
         certificate = self.certificate
-        if math.isinf(certificate.relative_gap):
-            return math.inf
-        return certificate.relative_gap + certificate.rounding_error / certificate.primal
+        if math.isinf(certificate.relative_gap) or certificate.primal == 0:
+            return certificate.relative_gap
+        return certificate.relative_gap + certificate.rounding_error / abs(certificate.primal)
 
     def beats(self, other: Judgement | None) -> bool:
         if other is None:
@@ -72,7 +73,7 @@ def judge(
             classifier = Classifier(classifier.coefficients, classifier.offset + shift)
             margins = margins.shifted(instance.y, shift)
     certificate = gap.evaluate(instance, classifier, margins, multipliers)
-    if -math.inf < certificate.dual < 0:
+    if -math.inf < certificate.dual < 0 and instance.standard:
         multipliers = _best_on_ray(instance, multipliers, certificate.dual)
         certificate = gap.evaluate(instance, classifier, margins, multipliers)
     verdict = Judgement(classifier, margins, multipliers, certificate, offset_range)
@@ -89,8 +90,9 @@ def judge(
 
 def _best_on_ray(instance: Instance, multipliers: Floats, dual: float) -> Floats:
     """The best fraction of multipliers that are so large that their dual value is negative."""
-    gain = float(multipliers[: instance.n].sum() - multipliers[instance.n :] @ instance.affine.h)
-    return multipliers * (gain / (2 * gain - dual / instance.lam) if gain > 0 else 0.0)
+    a, nu = np.split(multipliers, [instance.n])
+    gain = float(instance.corner * a.sum() - nu @ instance.affine.h)
+    return multipliers * (gain / (2 * (gain - dual / instance.scale)) if gain > 0 else 0.0)
 
 
 def _middle_offset(
@@ -98,9 +100,10 @@ def _middle_offset(
 ) -> tuple[float, float]:
     """The change that takes b to the middle of its interval, and that interval's half-width."""
     a = multipliers[: instance.n]
-    room = np.minimum(a, instance.costs - a)
-    if not instance.intercept or room.max() > 1e-6 * a.max():  # A free row pins b down.
+    if not instance.intercept or not isinstance(instance.loss, Ramp):
         return 0.0, 0.0
+    if np.minimum(a, instance.multiplier_range[1] - a).max() > 1e-6 * a.max():
+        return 0.0, 0.0  # A free row pins b down.
     low, high = intercept.best_shifts(instance, margins.values)
     lowest, highest = intercept.allowed_shifts(instance, classifier.coefficients, classifier.offset)
     low, high = max(low, lowest), min(high, highest)
@@ -122,8 +125,10 @@ def _stretched(instance: Instance, verdict: Judgement, tol: float) -> Judgement:
     infeasible = instance.hard and margins.values.min() < 1 and instance.certifiable
     if verdict.certificate.proves(tol) and not infeasible:
         return verdict
-    should_clear = verdict.multipliers[: instance.n] < instance.costs
-    surely = margins.values - margins.error - margins.resolution
+    if not instance.loss.corner:
+        return verdict
+    should_clear = verdict.multipliers[: instance.n] < instance.multiplier_range[1]
+    surely = (margins.values - margins.error - margins.resolution) / instance.corner
     lowest = float(surely[should_clear].min(initial=1.0))
     if not 0 < lowest < 1 or (lowest < 1 - _LARGEST_NUDGE and not infeasible):
         return verdict
@@ -140,11 +145,11 @@ def _sharpened(instance: Instance, verdict: Judgement, tol: float) -> Judgement:
     at_least = certificate.gap - certificate.rounding_error
     undecided = math.isfinite(at_least) and at_least <= tol * certificate.primal
     blurred = margins.error > _BLURRED  # These would spoil the objective, whatever the verdict.
-    if certificate.proves(tol) or not (undecided or blurred.any()):
+    if certificate.proves(tol) or not (undecided or blurred.any()) or not instance.certifiable:
         return verdict
     a = verdict.multipliers[: instance.n]
-    doubts = gap.row_gaps(instance, margins.values, margins.error, a)[1]
-    at_corner = np.abs(margins.values - 1) <= margins.error
-    rows = np.flatnonzero((doubts > 0) | at_corner | (blurred & (a > 0)))
+    doubts = gap.row_gaps(instance, margins.values, margins.error, a)[2]
+    at_corner = np.abs(margins.values - instance.corner) <= margins.error
+    rows = np.flatnonzero((doubts > 0) | at_corner | (blurred & (a != 0)))
     margins = sharpen(instance, verdict.classifier, margins, rows)
     return _with(instance, verdict, verdict.classifier, margins)

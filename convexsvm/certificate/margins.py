@@ -43,7 +43,12 @@ def measure(instance: Instance, classifier: Classifier) -> Margins:
     values = instance.y * classifier.scores(instance, instance.X)
     margins = Margins(values, np.full(instance.n, error), np.full(instance.n, EPS * size))
     # That bound is crude, and only rows at the hinge's corner feel it. Few rows are, as a rule.
-    return sharpen(instance, classifier, margins, np.flatnonzero(np.abs(values - 1) <= 1e3 * error))
+    return sharpen(
+        instance,
+        classifier,
+        margins,
+        np.flatnonzero(np.abs(values - instance.corner) <= 1e3 * error),
+    )
 
 
 def _kernel_margins(instance: Instance, classifier: Classifier) -> Margins:

@@ -8,6 +8,7 @@ import numpy as np
 
 from convexsvm.certificate.judge import Judgement
 from convexsvm.model.instance import Instance
+from convexsvm.model.losses import Ramp
 from convexsvm.numerics.arrays import Indices, read_only
 
 
@@ -17,13 +18,16 @@ class Support:
 
     Attributes:
         indices: The support vectors: rows with α ≠ 0.
-        on_margin: Rows with margin 1, whatever their α.
-        violators: Rows with margin below 1.
+        on_margin: Rows with margin 1, or at the loss's own corner, whatever their α.
+        violators: Rows with a margin below that.
+        dense: Whether the loss is nowhere flat, so that α is dense by nature and nearly every
+            row is a support vector.
     """
 
     indices: Indices
     on_margin: Indices
     violators: Indices
+    dense: bool
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -32,14 +36,19 @@ class Support:
 def find_support(instance: Instance, verdict: Judgement) -> Support:
     """Sort the rows by role. A margin counts as 1 within the accuracy that the solution shows."""
     a, margins = verdict.multipliers[: instance.n], verdict.margins
-    excess = margins.values - 1
+    excess = margins.values - instance.corner
     # A row breaks complementary slackness by the lesser of its margin's and multiplier's errors.
-    unmet = np.where(excess > 0, a, instance.costs - a) / (a.max() or 1.0)
+    unmet = np.where(excess > 0, a, instance.multiplier_range[1] - a) / (a.max() or 1.0)
     accuracy = float(np.minimum(np.abs(excess), unmet).max())
+    accuracy *= isinstance(instance.loss, Ramp)
     tolerance = min(2 * accuracy, 0.1) + margins.error + 16 * margins.resolution
     weighted = instance.costs > 0
     return Support(
         indices=read_only(np.flatnonzero(a)),
         on_margin=read_only(np.flatnonzero(weighted & (np.abs(excess) <= tolerance))),
         violators=read_only(np.flatnonzero(weighted & (excess < -tolerance))),
+        dense=instance.smooth
+        and bool(
+            instance.loss.subgradient(np.linspace(-3.05, 3.05, 62) * instance.margin_unit).all()
+        ),
     )

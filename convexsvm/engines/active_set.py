@@ -6,7 +6,7 @@ import numpy as np
 
 from convexsvm.certificate.dual import DualSet
 from convexsvm.engines import smo
-from convexsvm.engines.base import Candidate, Engine, Run
+from convexsvm.engines.base import Candidate, Engine, Run, hinge_only
 from convexsvm.engines.linear_face import LinearFace
 from convexsvm.engines.pivoting import pivot
 from convexsvm.model.classifiers import Classifier
@@ -50,8 +50,9 @@ def refinement_limit(instance: Instance, free: int) -> int:
     return int(min(200 + 10 * instance.n, 12 + _REFINEMENT_FLOPS / (step_cost + 1e6)))
 
 
-def refine(instance: Instance, start: Candidate, run: Run) -> Candidate | None:
+def refine(instance: Instance, start: Candidate | None, run: Run) -> Candidate | None:
     """Solve the KKT system on the active set, and correct that set for as long as it is cheap."""
+    assert start is not None
     assert start.multipliers is not None
     if not instance.linear:
         return smo.solve(instance, start, run, smo=False)
@@ -71,6 +72,8 @@ def _solve(instance: Instance, start: Candidate | None, run: Run) -> Candidate:
 
 
 def _refusal(instance: Instance, run: Run) -> str | None:
+    if not instance.standard:
+        return hinge_only(instance, run)
     if not instance.certifiable:
         return "it takes only affine constraints"
     if instance.linear and not face_fits(instance, min(instance.n, instance.d + 2), run):

@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from convexsvm.certificate.judge import Judgement
 from convexsvm.certificate.margins import Margins
@@ -55,7 +55,7 @@ class Run:
     iterations: int = 0
     reserve: float = 0.0
     """Seconds set aside for certifying the point at which the engine stops."""
-    stopped_by: str | None = None
+    stopped_by: Literal["time_limit", "iteration_limit"] | None = None
 
     @property
     def seconds_left(self) -> float:
@@ -75,6 +75,11 @@ class Run:
             self.stopped_by = self.stopped_by or "iteration_limit"
         return self.out_of_time() or self.stopped_by is not None
 
+    @property
+    def shortfall(self) -> Literal["time_limit", "iteration_limit", "inaccurate"]:
+        """The status of a solve that ends without a proof."""
+        return self.stopped_by or "inaccurate"
+
     def aside(self) -> Run:
         """Limits for work that shares this run's time but is not counted as its iterations."""
         return Run(self.tol, self.memory, self.deadline, reserve=self.reserve)
@@ -92,11 +97,11 @@ class Engine:
     refinable: bool = True
 
 
-def unconstrained_only(instance: Instance, run: Run) -> str | None:
+def hinge_only(instance: Instance, run: Run) -> str | None:
+    if not instance.standard:
+        return 'it takes only the hinge and t-margin losses, with the "l2" penalty'
     return "it cannot take constraints" if instance.constraints else None
 
 
-def linear_only(instance: Instance, run: Run) -> str | None:
-    return (
-        unconstrained_only(instance, run) if instance.linear else "it takes only the linear kernel"
-    )
+def linear_hinge_only(instance: Instance, run: Run) -> str | None:
+    return hinge_only(instance, run) if instance.linear else "it takes only the linear kernel"

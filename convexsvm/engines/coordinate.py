@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from convexsvm.engines.base import Candidate, Engine, Run, linear_only
+from convexsvm.engines.base import Candidate, Engine, Run, linear_hinge_only
 from convexsvm.model.classifiers import Classifier
 from convexsvm.model.instance import Instance
 from convexsvm.numerics.arrays import EPS, Floats, Indices, flat_rows, take_rows
@@ -162,7 +162,7 @@ class _Solver:
         if instance.hard:
             gap = 2 * max(float(pressures.max()), 0.0) * float(a.sum())
         else:
-            gap = float(instance.loss.gap(1 - shortfalls, a, instance.costs).sum())
+            gap = float(instance.loss._gap_terms(1 - shortfalls, a, instance.costs)[0].sum())
         return pressures, gap / (max(float(a.sum() - w @ w / 2), 0.0) + gap or 1.0)
 
 
@@ -193,4 +193,4 @@ def _solve(instance: Instance, start: Candidate | None, run: Run) -> Candidate:
     return Candidate(classifier, solver.a, run.stopped_by or status, settled=settled)
 
 
-ENGINE = Engine("coordinate", _solve, linear_only)
+ENGINE = Engine("coordinate", _solve, linear_hinge_only)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -37,16 +36,20 @@ def installed_solvers() -> tuple[str, ...]:
     return tuple(name.lower() for name in cp.installed_solvers())
 
 
+def limit_refusal(solver: str, run: Run) -> str | None:
+    iterations, seconds = _LIMIT_NAMES.get(solver.upper(), (None, None))
+    if run.max_iter is not None and iterations is None:
+        return "max_iter cannot be passed to it"
+    if math.isfinite(run.deadline) and seconds is None:
+        return "time_limit cannot be passed to it"
+    return None
+
+
 def engine(form: str, solver: str) -> Engine:
     def refusal(instance: Instance, run: Run) -> str | None:
-        iterations, seconds = _LIMIT_NAMES.get(solver.upper(), (None, None))
-        if run.max_iter is not None and iterations is None:
-            return "max_iter cannot be passed to it"
-        if math.isfinite(run.deadline) and seconds is None:
-            return "time_limit cannot be passed to it"
-        return catalogue.size_refusal(instance, form, run.memory)
+        return limit_refusal(solver, run) or catalogue.size_refusal(instance, form, run.memory)
 
-    return Engine(solver, functools.partial(_solve, form, solver.upper()), refusal, form)
+    return Engine(solver, functools.partial(_solve, form, solver), refusal, form)
 
 
 def _options(solver: str, run: Run) -> dict[str, Any]:
@@ -72,65 +75,69 @@ def _options(solver: str, run: Run) -> dict[str, Any]:
     return options
 
 
-def _solve(
-    form: str, solver: str, instance: Instance, start: Candidate | None, run: Run
-) -> Candidate:
+def run_program(formulation: Any, solver: str, run: Run) -> tuple[str, bool]:
+    """Returns the solver's status, and whether it filled in the program's variables."""
     import cvxpy as cp
 
-    from convexsvm.programs.formulation import write
-    from convexsvm.programs.workspace import Workspace
-
-    space = Workspace(instance, conditioned=True)
-    formulation, written = write(space, form)
-    program = formulation.program
+    program, name = formulation.program, solver.upper()
     try:
         with np.errstate(invalid="ignore"):  # CVXPY multiplies infinite bounds by 0 for HiGHS.
-            data, chain, inverse = program.get_problem_data(
-                solver, solver_opts=_options(solver, run)
-            )
+            data, chain, inverse = program.get_problem_data(name, solver_opts=_options(name, run))
     except cp.SolverError:
         raise InputError(
-            f"The solver {solver.lower()!r} cannot take the {form!r} form of this problem. "
+            f"The solver {solver!r} cannot take the {formulation.form!r} form of this problem. "
             'solver="clarabel" can.'
         ) from None
-    size = sum(v.size for v in program.variables()), sum(c.size for c in program.constraints)
-    no_multipliers = np.zeros(instance.n + len(instance.affine))
-    nothing = Candidate(Classifier.zero(instance), no_multipliers, size=size)
     try:
-        answer = chain.solve_via_data(program, data, solver_opts=_options(solver, run))
+        answer = chain.solve_via_data(program, data, solver_opts=_options(name, run))
     except (cp.SolverError, ValueError, ArithmeticError) as error:
-        return replace(nothing, status=f"solver_error: {error}", variables={})
+        return f"solver_error: {error}", False
     if _was_interrupted(answer):
         raise KeyboardInterrupt  # OSQP and SCS catch the signal themselves.
     solution = chain.invert(answer, inverse)
     run.iterations += int(solution.attr.get("num_iters") or 0)
     if solution.status != cp.OPTIMAL:
         run.exhausted()
-    if solution.status not in cp.settings.SOLUTION_PRESENT:
-        return replace(nothing, status=solution.status, variables={})
-    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        program.unpack(solution)
+    solved = solution.status in cp.settings.SOLUTION_PRESENT
+    if solved:
+        with np.errstate(all="ignore"):
+            program.unpack(solution)
+    return str(solution.status), solved
+
+
+def _solve(
+    form: str, solver: str, instance: Instance, start: Candidate | None, run: Run
+) -> Candidate:
+    from convexsvm.programs.formulation import write
+    from convexsvm.programs.workspace import Workspace
+
+    space = Workspace(instance, conditioned=True)
+    formulation, written = write(space, form)
+    status, solved = run_program(formulation, solver, run)
+    program, no_multipliers = formulation.program, np.zeros(instance.n + len(instance.affine))
+    size = sum(v.size for v in program.variables()), sum(c.size for c in program.constraints)
+    nothing = Candidate(Classifier.zero(instance), no_multipliers, status, variables={}, size=size)
+    if not solved:
+        return nothing
+    with np.errstate(all="ignore"):
         classifier, a = written.read()
         own = tuple(_dual_value(space, constraint) for constraint in space.user_constraints)
         variables = space.values(classifier)
-    numbers = np.append(classifier.coefficients, classifier.offset)
-    if not (np.abs(numbers) < 1e100).all():
-        return replace(nothing, status=solution.status, variables=variables)
+    if not (np.abs(np.append(classifier.coefficients, classifier.offset)) < 1e100).all():
+        return replace(nothing, variables=variables)
 
-    if a is None and not instance.certifiable:
-        # Without ν the margins do not determine α. The slack form is the same program, and has it.
+    if a is None and not instance.certifiable and "slack" in catalogue.forms_for(instance):
+        # The margins alone do not determine α. The slack form is the same program, and has it.
         a = _solve("slack", solver, instance, None, run.aside()).multipliers
     elif a is not None and len(instance.affine):
-        nu = np.concatenate([np.ravel(values, order="F") for values in own]) / (2 * instance.lam)
-        a = np.append(a, nu)
-    return Candidate(
-        classifier,
-        None if a is None else np.clip(np.nan_to_num(a), -1e100, 1e100),
-        solution.status,
+        a = np.append(a, np.concatenate([np.ravel(nu, order="F") for nu in own]) / instance.scale)
+    return replace(
+        nothing,
+        classifier=classifier,
+        multipliers=None if a is None else np.clip(np.nan_to_num(a), -1e100, 1e100),
         complementary=False,
         variables=variables,
         constraint_multipliers=own,
-        size=size,
     )
 
 

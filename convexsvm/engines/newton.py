@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from convexsvm.engines.active_set import is_cheap
-from convexsvm.engines.base import Candidate, Engine, Run, linear_only
+from convexsvm.engines.base import Candidate, Engine, Run, linear_hinge_only
 from convexsvm.engines.newton_round import Lagrangian, Progress, Rows
 from convexsvm.model.classifiers import Classifier
 from convexsvm.model.instance import Instance
@@ -103,7 +103,7 @@ def _solve(instance: Instance, start: Candidate | None, run: Run) -> Candidate:
 def _refusal(instance: Instance, run: Run) -> str | None:
     if instance.linear and 40.0 * (instance.d + 1) ** 2 > max(run.memory, 1e6):
         return f"its {instance.d} × {instance.d} matrices do not fit the memory budget"
-    return linear_only(instance, run)
+    return linear_hinge_only(instance, run)
 
 
 ENGINE = Engine("newton", _solve, _refusal)

@@ -11,23 +11,28 @@ import numpy as np
 
 from convexsvm.certificate.dual import DualSet
 from convexsvm.certificate.judge import Judgement, judge
-from convexsvm.engines import active_set, near_margin
+from convexsvm.engines import active_set, general_newton, near_margin
 from convexsvm.engines.base import Candidate, Run
 from convexsvm.engines.kernel_dual import KernelDual
 from convexsvm.model.instance import Instance
+from convexsvm.model.losses import Ramp, weighted
 from convexsvm.numerics.arrays import Floats, Mask
 
 
 def recover(instance: Instance, candidate: Candidate, run: Run) -> Judgement:
     """The verdict on the candidate's own classifier, with the best multipliers found for it."""
+    if not instance.certifiable:
+        return judge(
+            instance, candidate.classifier, _uncertified_multipliers(instance, candidate), run.tol
+        )
+    if not instance.standard or instance.corner != 1:
+        return _recover_by_newton(instance, candidate, run)
     box = DualSet.of(instance)
     hint = np.zeros(len(box.lower)) if candidate.multipliers is None else candidate.multipliers
     given = judge(instance, candidate.classifier, hint, run.tol, careful=False)
     excess = np.append(given.margins.values - 1, np.zeros(len(instance.affine)))
     outside = np.where((excess < 0) & np.isfinite(box.upper), box.upper, 0.0)
     distances = np.abs(excess)
-    if not instance.certifiable:
-        return judge(instance, candidate.classifier, _nearest_roles(given, box, outside), run.tol)
 
     best = None
     inside = outside if candidate.multipliers is None else given.multipliers
@@ -41,7 +46,7 @@ def recover(instance: Instance, candidate: Candidate, run: Run) -> Judgement:
             multipliers = _fit_band(instance, candidate, start, band, run.aside())
             verdict = judge(instance, candidate.classifier, multipliers, run.tol)
             best = verdict if verdict.beats(best) else best
-            unexplained = instance.lam * verdict.certificate.stationarity**2
+            unexplained = instance.scale / 2 * verdict.certificate.stationarity**2
             explained = unexplained <= verdict.certificate.complementarity
             balanced = np.allclose(verdict.multipliers, multipliers, rtol=1e-9, atol=0)
             if verdict.certificate.proves(run.tol) or (explained and balanced) or run.out_of_time():
@@ -60,10 +65,28 @@ def _first_break(distances: Floats) -> float:
     return float(np.sqrt(ordered[widest] * ordered[widest + 1]))
 
 
-def _nearest_roles(given: Judgement, box: DualSet, outside: Floats) -> Floats:
-    """Put a multiplier on its bound if it is nearer to that than its row is to the margin."""
-    a = given.multipliers
-    return np.where(np.abs(a - outside) < a.max() * np.abs(given.margins.values - 1), outside, a)
+def _recover_by_newton(instance: Instance, candidate: Candidate, run: Run) -> Judgement:
+    """With other losses and penalties, the multipliers come from Newton steps that start here."""
+    stopped = run.out_of_time()
+    found = candidate if stopped else general_newton.solve(instance, candidate, run.aside())
+    nothing = np.zeros(instance.n + len(instance.affine))
+    multipliers = nothing if found.multipliers is None else found.multipliers
+    return judge(instance, candidate.classifier, multipliers, run.tol, careful=not stopped)
+
+
+def _uncertified_multipliers(instance: Instance, candidate: Candidate) -> Floats:
+    a, loss = candidate.multipliers, instance.loss
+    margins = instance.y * candidate.classifier.scores(instance, instance.X)
+    if a is None or instance.smooth:
+        if not loss._defines("subgradient"):  # A central difference stands in for it.
+            slopes = (loss.value(margins + 1e-6) - loss.value(margins - 1e-6)) / 2e-6
+            return -weighted(slopes, instance.costs)
+        return -weighted(loss.subgradient(margins), instance.costs)
+    # A multiplier goes to its bound if it is nearer to that than its row is to the corner.
+    excess, upper = margins - instance.corner, instance.multiplier_range[1]
+    bound = np.where((excess < 0) & np.isfinite(upper), upper, 0.0)
+    pinned = (excess > 0) | isinstance(loss, Ramp)
+    return np.where(pinned & (np.abs(a - bound) < a.max() * np.abs(excess)), bound, a)
 
 
 def _fit_band(

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
-from convexsvm.engines import active_set, coordinate, cvxpy_backend, newton, smo, subgradient
+from convexsvm.engines import (
+    active_set,
+    coordinate,
+    cvxpy_backend,
+    general_newton,
+    newton,
+    smo,
+    subgradient,
+)
 from convexsvm.engines.base import Engine, Run
 from convexsvm.engines.subgradient import Subgradient
+from convexsvm.engines.t_margin import in_any_units
 from convexsvm.errors import InputError
 from convexsvm.model.instance import Instance
 from convexsvm.numerics.arrays import stored_entries
 from convexsvm.programs import catalogue
 
 _NATIVE = {
-    engine.name: engine
+    engine.name: in_any_units(engine)
     for engine in (newton.ENGINE, smo.ENGINE, coordinate.ENGINE, active_set.ENGINE)
 }
 
@@ -25,7 +34,7 @@ def plan(instance: Instance, form: str | None, solver: object, run: Run) -> list
     elif form is not None:
         solvers = (
             ["clarabel"]
-            if form == "max_margin" or not instance.certifiable
+            if form == "max_margin" or not (instance.certifiable and instance.standard)
             else ["clarabel", "osqp"]
         )
         wanted = [cvxpy_backend.engine(form, name) for name in solvers]
@@ -43,22 +52,25 @@ def plan(instance: Instance, form: str | None, solver: object, run: Run) -> list
 
 
 def _by_shape(instance: Instance) -> list[Engine]:
-    if instance.constraints is not None:
-        return [
-            cvxpy_backend.engine(catalogue.default_form(instance), "clarabel"),
-            active_set.ENGINE,
-        ]
+    if instance.standard and instance.constraints is None:
+        return [_NATIVE[name] for name in _hinge_engines(instance)]
+    programs = []
+    if catalogue.forms_for(instance) or not instance.certifiable:
+        programs = [cvxpy_backend.engine(catalogue.default_form(instance), "clarabel")]
+    if instance.standard:
+        return [*programs, _NATIVE["active_set"]]
+    return [general_newton.ENGINE, *programs] if instance.certifiable else programs
+
+
+def _hinge_engines(instance: Instance) -> list[str]:
     if not instance.linear:
-        return [smo.ENGINE, active_set.ENGINE]
-    n, d = instance.n, instance.d
+        return ["smo", "active_set"]
+    n, d, entries = instance.n, instance.d, stored_entries(instance.X)
     tall = d <= max(n, 100) and d <= 5000
-    exact = (
-        [newton.ENGINE, active_set.ENGINE, smo.ENGINE] if tall else [smo.ENGINE, active_set.ENGINE]
-    )
+    exact = ["newton", "active_set", "smo"] if tall else ["smo", "active_set"]
     # Factorising takes the cube of the shorter side. A pass over a sparse matrix takes far less.
-    sparse = stored_entries(instance.X) < 0.1 * n * d
-    if sparse and min(n, d) ** 3 > 2000 * stored_entries(instance.X) and min(n, d) > 500:
-        return [coordinate.ENGINE, *exact]
+    if entries < 0.1 * n * d and min(n, d) ** 3 > 2000 * entries and min(n, d) > 500:
+        return ["coordinate", *exact]
     return exact
 
 
@@ -67,7 +79,9 @@ def _named(instance: Instance, form: str | None, solver: object) -> Engine:
     if isinstance(solver, Subgradient) or name == "subgradient":
         engine = subgradient.engine(solver if isinstance(solver, Subgradient) else Subgradient())
     elif name in _NATIVE:
-        engine = _NATIVE[name]
+        engine = (
+            general_newton.ENGINE if name == "newton" and not instance.standard else _NATIVE[name]
+        )
     elif name in cvxpy_backend.installed_solvers():
         return cvxpy_backend.engine(form or catalogue.default_form(instance), str(name))
     else:

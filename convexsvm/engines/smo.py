@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from convexsvm.engines import near_margin
-from convexsvm.engines.base import Candidate, Engine, Run, unconstrained_only
+from convexsvm.engines.base import Candidate, Engine, Run, hinge_only
 from convexsvm.engines.decomposition import Decomposition
 from convexsvm.engines.kernel_dual import MergedRows
 from convexsvm.model.instance import Instance
@@ -34,4 +34,4 @@ def solve(instance: Instance, start: Candidate | None, run: Run, *, smo: bool = 
     return merged.candidate(state, offset, "converged" if converged else "stopped", converged)
 
 
-ENGINE = Engine("smo", solve, unconstrained_only, resumable=True)
+ENGINE = Engine("smo", solve, hinge_only, resumable=True)

@@ -17,7 +17,7 @@ import numpy as np
 
 from convexsvm.certificate.intercept import best_shifts
 from convexsvm.certificate.judge import Judgement, judge
-from convexsvm.engines.base import Candidate, Engine, Run, unconstrained_only
+from convexsvm.engines.base import Candidate, Engine, Run
 from convexsvm.engines.subgradient_spaces import Space, space_for
 from convexsvm.model import checks
 from convexsvm.model.classifiers import Classifier
@@ -73,6 +73,8 @@ class _SoftPulls:
         self._signed_shares = instance.y * instance.costs / self.total
         self._cumulative = np.cumsum(instance.costs) / self.total
         self.convexity = 1 / self.total
+        self.bend = 0.0
+        """The loss's greatest curvature at the last margins, where its slope has no bound."""
 
     def draw(self) -> Indices | None:
         if self._batch_size is None:
@@ -83,13 +85,21 @@ class _SoftPulls:
     def pulls(self, rows: Indices | None, scores: Floats) -> Floats:
         y = self._instance.y if rows is None else self._instance.y[rows]
         shares = self._signed_shares if rows is None else y / len(rows)
-        return -shares * self._instance.loss.subgradient(y * scores)
+        loss, margins = self._instance.loss, y * scores
+        slopes = np.maximum(loss.subgradient(margins), -1e100)
+        if math.isinf(loss._slope_range[0]) or math.isinf(loss._slope_range[1]):
+            unit = self._instance.margin_unit
+            self.bend = (
+                float((slopes - np.maximum(loss.subgradient(margins - unit), -2e100)).max()) / unit
+            )
+        return np.asarray(-shares * slopes)
 
 
 class _HardPulls:
     """A subgradient of the smallest margin, with b at its best."""
 
     total = convexity = 1.0
+    bend = 0.0
 
     def __init__(self, instance: Instance, settings: Subgradient) -> None:
         self._y, self._batch_size = instance.y, settings.batch_size
@@ -131,7 +141,10 @@ def _solve(settings: Subgradient, instance: Instance, run: Run) -> Candidate:
     sums: list[tuple[int, Floats, Floats]] = [(0, np.zeros(space.size), np.zeros(instance.n))]
     theta_sum, pull_sum = np.zeros(space.size), np.zeros(instance.n)
     best: Judgement | None = None
-    history, step = [], 0
+    history, step, unit = [], 0, instance.margin_unit
+    # A steep loss needs short steps: shorter still where coordinates or a batch's rows overlap.
+    overlap = space.overlap * (1 + space.size / settings.batch_size if settings.batch_size else 1)
+    floor = 0.0 if instance.penalty.l2 else 1e-12 * float(np.max(space.spread)) + 1e-300
 
     last = run.max_iter or DEFAULT_STEPS
     for checkpoint in _checkpoints(last):
@@ -141,14 +154,18 @@ def _solve(settings: Subgradient, instance: Instance, run: Run) -> Candidate:
             pulls = rule.pulls(rows, space.scores(theta, rows) + offset)
             # The penalty alone calls for steps of 2/(μt). A direction in which the data vary
             # widely needs shorter ones for a long time, which the second term provides.
-            damping = _DAMPING * math.sqrt(step) * _COOLING ** max(0.0, step / last - 0.25)
-            stiffness = rule.convexity * (step + 1) / 2 + space.spread * (
-                0.0 if instance.hard else damping
+            damping = (
+                _DAMPING * math.sqrt(step) * _COOLING ** max(0.0, step / last - 0.25) / unit**2
             )
-            theta += (space.gather(pulls, rows) - rule.convexity * theta) / stiffness
+            damping = 0.0 if instance.hard else damping + rule.bend * overlap
+            convexity = rule.convexity * instance.penalty.l2
+            force = space.gather(pulls, rows) - convexity * theta
+            if instance.penalty.l1:
+                force -= rule.convexity * instance.penalty.l1 * space.signs(theta)
+            theta += force / (convexity * (step + 1) / 2 + space.spread * damping + floor * damping)
             if moves_offset:
                 offset += float(pulls.sum()) / (
-                    damping + rule.convexity * step / 2 * space.offset_weight
+                    damping + convexity * step / 2 * space.offset_weight
                 )
             theta_sum += theta
             if rows is None:
@@ -163,7 +180,9 @@ def _solve(settings: Subgradient, instance: Instance, run: Run) -> Candidate:
                 (theta_sum - theta_then) / (step - first),
                 (pull_sum - pulls_then) / (step - first),
             )
-            verdict = _assess(instance, space, averages[0], rule.total * np.abs(averages[1]), run)
+            verdict = _assess(
+                instance, space, averages[0], rule.total * instance.y * averages[1], run
+            )
             history.append((step, verdict.certificate.primal, verdict.certificate.dual))
             if best is None or verdict.certificate.primal <= best.certificate.primal:
                 best = verdict
@@ -190,7 +209,12 @@ def _assess(instance: Instance, space: Space, theta: Floats, a: Floats, run: Run
     classifier = Classifier(classifier.coefficients, shift)
     norm = theta @ theta if instance.linear else classifier.coefficients @ (instance.y * margins)
     classifier = classifier.scaled(
-        _best_length(instance, margins + instance.y * shift, float(norm))
+        _best_length(
+            instance,
+            margins + instance.y * shift,
+            float(norm),
+            float(np.abs(classifier.coefficients).sum()),
+        )
     )
     if instance.hard:
         normal = Classifier.from_alpha(instance, instance.y * a, 0.0)
@@ -199,22 +223,36 @@ def _assess(instance: Instance, space: Space, theta: Floats, a: Floats, run: Run
     return judge(instance, classifier, a, run.tol, adjust=False, careful=False)
 
 
-def _best_length(instance: Instance, margins: Floats, squared_norm: float) -> float:
+def _best_length(
+    instance: Instance, margins: Floats, squared_norm: float, absolute_sum: float
+) -> float:
     """The factor on (w, b) that gives the lowest objective, by bisection on its subgradient."""
     if instance.hard:
         return 1 / float(margins.min()) if margins.min() > 1e-100 else 1.0
     low, high = 0.25, 4.0
     for _ in range(50):
         middle = (low + high) / 2
-        slope = (instance.costs * margins) @ instance.loss.subgradient(middle * margins)
-        low, high = (middle, high) if middle * squared_norm + slope < 0 else (low, middle)
+        slopes = np.maximum(instance.loss.subgradient(middle * margins), -1e100)
+        slope = (instance.costs * margins) @ slopes + instance.penalty.l1 * absolute_sum
+        slope += instance.penalty.l2 * middle * squared_norm
+        low, high = (middle, high) if slope < 0 else (low, middle)
     return high
+
+
+def _refusal(instance: Instance, run: Run) -> str | None:
+    if instance.constraints:
+        return "it cannot take constraints"
+    if not instance.certifiable:
+        return "it needs the loss's `subgradient` and `conjugate`, and a built-in penalty"
+    if instance.hard and not instance.standard:
+        return 'it takes a hard margin only with the "l2" penalty'
+    return None
 
 
 def engine(settings: Subgradient) -> Engine:
     return Engine(
         "subgradient",
         lambda instance, start, run: _solve(settings, instance, run),
-        unconstrained_only,
+        _refusal,
         refinable=False,
     )

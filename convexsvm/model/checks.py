@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexsvm.errors import InputError
-from convexsvm.numerics.arrays import Floats, Matrix, is_dense
+from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense
 
 LARGEST_VALUE = 1e100
 """Squares of larger numbers, times C and summed, could overflow."""
@@ -67,42 +67,98 @@ def matrix(X: Any, name: str = "X") -> Matrix:
     return copy
 
 
-def labels(y: Any, n_rows: int) -> tuple[NDArray[Any], Floats]:
-    """The two classes in sort order, and each row's sign: +1 for the second class."""
+def training_rows(X: Any) -> Matrix:
+    rows = matrix(X)
+    if 0 in rows.shape:
+        raise InputError(f"X is empty: it has {rows.shape[0]} rows and {rows.shape[1]} columns.")
+    return rows
+
+
+def finite(values: Any, name: str) -> Floats:
+    """A float64 copy, of any shape."""
+    copy = _floats(values, name, None)
+    _refuse_non_finite(copy, name, None)
+    return copy
+
+
+def _labels(y: Any, n_rows: int) -> NDArray[Any]:
     if np.ma.is_masked(y):
         raise InputError(f"y has a missing label in row {np.flatnonzero(y.mask)[0]}.")
-    values = _one_per_row(_array(y, "y"), "y", n_rows)
+    values = _one_per_row(array(y, "y"), "y", n_rows)
     if values.dtype.kind in "US" and isinstance(y, list | tuple):
         # NumPy would turn a NaN among strings into the label "nan".
         _refuse_missing_labels(np.array(y, dtype=object).ravel())
     _refuse_missing_labels(values)
+    return values
+
+
+def classes_of(y: Any, n_rows: int) -> NDArray[Any]:
+    """The distinct labels, in sort order."""
+    values = _labels(y, n_rows)
     try:
         others = values[values != values[0]]
         two_at_most = len(others) == 0 or (others == others[0]).all()
-        classes = np.unique(np.concatenate([values[:1], others[:1]]) if two_at_most else values)
+        return np.unique(np.concatenate([values[:1], others[:1]]) if two_at_most else values)
     except TypeError:
         kinds = " and ".join(sorted({type(value).__name__ for value in values}))
         raise InputError(f"y mixes labels that cannot be sorted: {kinds}.") from None
+
+
+def class_positions(y: Any, classes: NDArray[Any], n_rows: int) -> Indices:
+    """Each label's position among the classes."""
+    values, positions = _labels(y, n_rows), np.full(n_rows, -1)
+    for position, label in enumerate(classes):
+        positions[values == label] = position
+    if (positions < 0).any():
+        row = int(np.argmin(positions))
+        raise InputError(f"y has the unknown label {values.tolist()[row]!r} in row {row}.")
+    return positions
+
+
+def labels(y: Any, n_rows: int) -> tuple[NDArray[Any], Floats]:
+    """The two classes in sort order, and each row's sign: +1 for the second class."""
+    classes = classes_of(y, n_rows)
     if len(classes) != 2:
         shown = ", ".join(map(repr, classes[:5].tolist())) + ", …" * (len(classes) > 5)
         found = "only one class" if len(classes) == 1 else f"{len(classes)} classes"
         raise InputError(f"y must have exactly two classes, but it has {found}: {shown}.")
-    return classes, np.where(values == classes[1], 1.0, -1.0)
+    return classes, 2.0 * (array(y, "y").reshape(-1) == classes[1]) - 1
+
+
+def nonnegative_weights(sample_weight: Any, n_rows: int) -> Floats:
+    name = "sample_weight"
+    values: Floats = _one_per_row(finite(sample_weight, name), name, n_rows)
+    if (values < 0).any():
+        row = int(np.argmax(values < 0))
+        raise InputError(f"{name} is negative in row {row}: {values[row]}.")
+    return values
 
 
 def weights(sample_weight: Any, signs: Floats, classes: NDArray[Any]) -> Floats:
     if sample_weight is None:
         return np.ones(len(signs))
-    name = "sample_weight"
-    values: Floats = _one_per_row(_floats(sample_weight, name, None), name, len(signs))
-    _refuse_non_finite(values, name, None)
-    if (values < 0).any():
-        row = int(np.argmax(values < 0))
-        raise InputError(f"{name} is negative in row {row}: {values[row]}.")
+    values = nonnegative_weights(sample_weight, len(signs))
     for sign, label in zip((-1, 1), classes.tolist(), strict=True):
         if not values[signs == sign].any():
-            raise InputError(f"Class {label!r} has no weight: its {name} is 0 in every row.")
+            raise InputError(f"Class {label!r} has no weight: its sample_weight is 0 in every row.")
     return values
+
+
+def strengths(lam: object, C: object, sample_weight: Floats, factor: float) -> tuple[float, float]:
+    """λ and C = 1/(factor·λS), from whichever is given."""
+    if (lam is None) == (C is None):
+        raise InputError(
+            f"Give exactly one of lam and C, not {'neither' if C is None else 'both'}."
+        )
+    product = 1 / (factor * float(sample_weight.sum()))
+    cost = product / number("lam", lam) if C is None else number("C", C)
+    largest = cost * float(sample_weight.max())
+    if not 1e-50 <= largest <= 1e50:
+        raise InputError(
+            f"C times the largest weight is {largest:g}, outside the range from 1e-50 to 1e50. "
+            "Change lam, C or sample_weight."
+        )
+    return product / cost if lam is None else number("lam", lam), cost
 
 
 def vector(values: Any, name: str, length: int, unit: str) -> Floats:
@@ -113,7 +169,7 @@ def vector(values: Any, name: str, length: int, unit: str) -> Floats:
     return copy.reshape(-1)
 
 
-def _array(values: Any, name: str) -> NDArray[Any]:
+def array(values: Any, name: str) -> NDArray[Any]:
     try:
         return np.asarray(values)
     except ValueError:
@@ -121,12 +177,12 @@ def _array(values: Any, name: str) -> NDArray[Any]:
 
 
 def _floats(values: Any, name: str, names: tuple[Any, ...] | None) -> Floats:
-    array = _array(values, name)
-    _refuse_non_real(array.dtype, name)
+    given = array(values, name)
+    _refuse_non_real(given.dtype, name)
     try:
-        copy = np.array(array, dtype=np.float64, order="C")
+        copy = np.array(given, dtype=np.float64, order="C")
     except (TypeError, ValueError, OverflowError):
-        for position, value in np.ndenumerate(array):
+        for position, value in np.ndenumerate(given):
             try:
                 float(value)
             except (TypeError, ValueError, OverflowError):

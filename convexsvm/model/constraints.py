@@ -69,7 +69,7 @@ class Constraints:
                 )
             if not constraint.is_dcp():
                 raise InputError(f"Constraint {position} is not convex by the DCP rules.")
-        self._constraints = [_substitute(constraint, {}) for constraint in given]
+        self._constraints = [substitute(constraint, {}) for constraint in given]
         used = [variable for constraint in given for variable in constraint.variables()]
         if any(
             variable.attributes["integer"] or variable.attributes["boolean"] for variable in used
@@ -85,7 +85,7 @@ class Constraints:
     def on(self, w: Any, b: Any) -> list[Any]:
         """The constraints, rewritten for a program's own w and b."""
         replacements = {self._variables.w.id: w, self._variables.b.id: b}
-        return [_substitute(constraint, replacements) for constraint in self._constraints]
+        return [substitute(constraint, replacements) for constraint in self._constraints]
 
     def _affine_rows(self, n_features: int) -> AffineRows | None:
         import cvxpy as cp
@@ -119,7 +119,7 @@ class Constraints:
         return AffineRows(G, g, h, np.array(equality, bool))
 
 
-def _substitute(node: Any, replacements: dict[int, Any]) -> Any:
+def substitute(node: Any, replacements: dict[int, Any]) -> Any:
     """A copy of a CVXPY expression or constraint, with its constants frozen."""
     import cvxpy as cp
 
@@ -131,4 +131,4 @@ def _substitute(node: Any, replacements: dict[int, Any]) -> Any:
                 f"The constraints use the parameter {node.name()}, which has no value."
             )
         return cp.Constant(node.value.copy() if hasattr(node.value, "copy") else node.value)
-    return node.copy([_substitute(argument, replacements) for argument in node.args])
+    return node.copy([substitute(argument, replacements) for argument in node.args])

@@ -10,17 +10,17 @@ import numpy as np
 from convexsvm.model.constraints import AffineRows, Constraints
 from convexsvm.model.gram import Gram
 from convexsvm.model.kernels import Kernel, Linear
-from convexsvm.model.losses import Hinge, Loss
-from convexsvm.model.penalties import L2, Penalty
+from convexsvm.model.losses import Hinge, Loss, TMargin, weighted
+from convexsvm.model.penalties import L2, Penalty, UserPenalty
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, column_magnitudes
 from convexsvm.numerics.duplicates import first_copies
 
 
 @dataclass(frozen=True, eq=False)
 class Instance:
-    """minimise ½‖w‖² + Σ costs[i]·ℓ(mᵢ), on LIBSVM's scale.
+    """minimise l1·‖w‖₁ + ½·l2·‖w‖² + Σ costs[i]·ℓ(mᵢ), on LIBSVM's scale.
 
-    The user's objective is 2·lam times this. A hard margin has infinite costs and lam = 1.
+    The user's objective is `scale` times this. A hard margin has infinite costs and lam = 1.
     """
 
     X: Matrix
@@ -53,13 +53,57 @@ class Instance:
         return isinstance(self.kernel, Linear)
 
     @property
+    def scale(self) -> float:
+        return self.penalty.factor * self.lam
+
+    @property
+    def smooth(self) -> bool:
+        return self.loss._defines("subgradient", "curvature")
+
+    @property
+    def corner(self) -> float:
+        """The margin against which rows are given their roles."""
+        return 1.0 if self.loss.corner is None else self.loss.corner
+
+    @property
+    def standard(self) -> bool:
+        """Whether this is the hinge, in any units, with the ℓ₂ penalty. Most engines need that."""
+        hinge = type(self.loss) in (Hinge, TMargin)
+        return hinge and (self.penalty.l1, self.penalty.l2) == (0, 1)
+
+    @cached_property
+    def multiplier_range(self) -> tuple[Floats, Floats]:
+        """The bounds on each row's multiplier a = −c·ℓ′(m)."""
+        least, greatest = self.loss._slope_range
+
+        def bound(slope: float) -> Floats:
+            if slope in (0, -1):
+                return self.costs if slope else np.zeros(self.n)
+            return weighted(np.full(self.n, -slope), self.costs)
+
+        return bound(greatest), bound(least)
+
+    @property
+    def margin_unit(self) -> float:
+        """The change in margin over which the loss changes by its own size, at 0."""
+        value, slope = self.loss.value(np.zeros(1))[0], self.loss.subgradient(np.zeros(1))[0]
+        return abs(float(value / slope)) if value and slope else 1.0
+
+    @cached_property
+    def least_loss(self) -> float:
+        """The infimum of the loss."""
+        return 0.0 - float(self.loss.conjugate(np.zeros(1))[0])
+
+    @property
     def certifiable(self) -> bool:
-        return self.constraints is None or self.constraints.affine is not None
+        affine = self.constraints is None or self.constraints.affine is not None
+        known = self.loss._defines("subgradient", "conjugate")
+        return affine and known and not isinstance(self.penalty, UserPenalty)
 
     @cached_property
     def affine(self) -> AffineRows:
-        """The user's constraints, if they are all affine, and otherwise no rows."""
-        rows = self.constraints.affine if self.constraints else None
+        """The user's constraints, where there is a certificate, and otherwise no rows."""
+        rows = self.constraints.affine if self.constraints and self.certifiable else None
         return AffineRows.none(self.d) if rows is None else rows
 
     @cached_property

@@ -3,69 +3,305 @@
 A row with cost c and multiplier a adds c·ℓ(m) to the primal and −c·ℓ*(−a/c) to the dual.
 """
 
+from __future__ import annotations
+
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from convexsvm.errors import InputError
-from convexsvm.numerics.arrays import Floats
+from convexsvm.model import checks
+from convexsvm.numerics.arrays import EPS, Floats
 
 
 class Loss(ABC):
-    name: ClassVar[str]
+    """A loss ℓ(m). Subclass it for one of your own.
+
+    Every method works on each entry of an array. Only `value` is required, and each of the others
+    makes more of the package available.
+    """
+
+    @property
+    def corner(self) -> float | None:
+        """The margin from which the loss is 0, if it has one. It gives the `slack` form."""
+        return None
 
     @abstractmethod
     def value(self, margins: Floats) -> Floats:
-        """ℓ(m)."""
+        """ℓ(m). It is enough for `error_bound` and `describe_loss`."""
 
-    @abstractmethod
     def subgradient(self, margins: Floats) -> Floats:
-        """An element of ∂ℓ(m)."""
+        """An element of ∂ℓ(m). With `conjugate`, it gives the native solvers and a certificate."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def dual_value(self, a: Floats, costs: Floats) -> Floats:
-        """−c·ℓ*(−a/c), for feasible a."""
+    def conjugate(self, slopes: Floats) -> Floats:
+        """ℓ*(u) = sup(um − ℓ(m)). It is called only between the least and greatest slopes of ℓ."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def gap(self, margins: Floats, a: Floats, costs: Floats) -> Floats:
-        """c·ℓ(m) + c·ℓ*(−a/c) + am, which is never negative and is convex in m."""
+    def curvature(self, margins: Floats) -> Floats:
+        """ℓ″(m), if ℓ′ is continuous. It makes the native solver much faster."""
+        raise NotImplementedError
 
-    @abstractmethod
     def expression(self, margins: Any) -> Any:
-        """ℓ(m) as a CVXPY expression."""
+        """ℓ(m) as a CVXPY expression. It gives the `hinge` and `alpha` forms."""
+        raise NotImplementedError
+
+    def conjugate_expression(self, slopes: Any) -> Any:
+        """ℓ*(u) as a CVXPY expression. It gives the `dual` form."""
+        raise NotImplementedError
+
+    def __call__(self, margins: Any) -> Floats:
+        return self.value(np.asarray(margins, dtype=float))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+    def _defines(self, *methods: str) -> bool:
+        return all(getattr(type(self), name) is not getattr(Loss, name) for name in methods)
+
+    @cached_property
+    def _slope_range(self) -> tuple[float, float]:
+        """The domain of ℓ*. A loss that does not say is taken to have every slope."""
+        if not self._defines("subgradient"):
+            return -math.inf, math.inf
+        with np.errstate(all="ignore"):
+            low, high = self.subgradient(np.array([-1e150, 1e150])).tolist()
+        return (low if low > -1e50 else -math.inf), (high if high < 1e50 else math.inf)
+
+    def _dual_terms(self, a: Floats, costs: Floats) -> Floats:
+        """−c·ℓ*(−a/c), for feasible a."""
+        slopes = np.divide(-a, costs, out=np.zeros(len(a)), where=costs > 0)
+        return np.asarray(-costs * self.conjugate(np.clip(slopes, *self._slope_range)))
+
+    def _gap_terms(self, margins: Floats, a: Floats, costs: Floats) -> tuple[Floats, float]:
+        """c·ℓ(m) + c·ℓ*(−a/c) + am, which is convex in m and never negative, and its rounding."""
+        primal, dual, products = (
+            weighted(self.value(margins), costs),
+            self._dual_terms(a, costs),
+            a * margins,
+        )
+        rounding = (
+            8 * EPS * float(np.abs(primal).sum() + np.abs(dual).sum() + np.abs(products).sum())
+        )
+        return np.maximum(primal - dual + products, 0.0), rounding
+
+
+def weighted(values: Floats, costs: Floats) -> Floats:
+    """costs·values, where a row of cost 0 counts for nothing even if its value is infinite."""
+    with np.errstate(over="ignore"):
+        return costs * values if costs.all() else np.where(costs > 0, values, 0.0) * costs
+
+
+def _cp() -> Any:
+    import cvxpy
+
+    return cvxpy
+
+
+def _x_log_x(x: Floats) -> Floats:
+    return np.asarray(x * np.log(np.maximum(x, 1e-320)))
+
+
+class Ramp(Loss):
+    """A loss that falls in a straight line to 0 at its corner."""
+
+    @property
+    @abstractmethod
+    def corner(self) -> float: ...
+
+    @property
+    def steepness(self) -> float:
+        return 1.0
+
+    def value(self, margins: Floats) -> Floats:
+        return np.asarray(self.steepness * np.maximum(self.corner - margins, 0.0))
+
+    def subgradient(self, margins: Floats) -> Floats:
+        return np.where(margins < self.corner, -self.steepness, 0.0)
+
+    def conjugate(self, slopes: Floats) -> Floats:
+        return self.corner * slopes
+
+    def expression(self, margins: Any) -> Any:
+        shortfall = _cp().pos(self.corner - margins)
+        return shortfall if self.steepness == 1 else self.steepness * shortfall
+
+    def conjugate_expression(self, slopes: Any) -> Any:
+        return self.corner * slopes
+
+    def _dual_terms(self, a: Floats, costs: Floats) -> Floats:
+        return self.corner * a
+
+    def _gap_terms(self, margins: Floats, a: Floats, costs: Floats) -> tuple[Floats, float]:
+        excess = margins - self.corner
+        return np.where(excess < 0, a - self.steepness * costs, a) * excess, 0.0
 
 
 @dataclass(frozen=True)
-class Hinge(Loss):
+class Hinge(Ramp):
     """max(0, 1 − m)."""
 
-    name = "hinge"
+    @property
+    def corner(self) -> float:
+        return 1.0
+
+
+@dataclass(frozen=True)
+class TMargin(Ramp):
+    """max(0, 1 − m/t)."""
+
+    t: float = 1.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "t", checks.number("t", self.t))
+
+    @property
+    def corner(self) -> float:
+        return self.t
+
+    @property
+    def steepness(self) -> float:
+        return 1 / self.t
+
+
+@dataclass(frozen=True)
+class Perceptron(Ramp):
+    """max(0, −m). It bounds no error, and its penalised minimiser is w = 0."""
+
+    @property
+    def corner(self) -> float:
+        return 0.0
+
+
+@dataclass(frozen=True)
+class Squared(Loss):
+    """(1 − m)², which also punishes a margin above 1."""
 
     def value(self, margins: Floats) -> Floats:
-        return np.maximum(1.0 - margins, 0.0)
+        return np.square(1.0 - margins)
 
     def subgradient(self, margins: Floats) -> Floats:
-        return np.where(margins < 1.0, -1.0, 0.0)
+        return 2.0 * (margins - 1.0)
 
-    def dual_value(self, a: Floats, costs: Floats) -> Floats:
-        return a
+    def conjugate(self, slopes: Floats) -> Floats:
+        return np.asarray(slopes + slopes**2 / 4)
 
-    def gap(self, margins: Floats, a: Floats, costs: Floats) -> Floats:
-        excess = margins - 1.0
-        return np.where(excess < 0, a - costs, a) * excess
+    def curvature(self, margins: Floats) -> Floats:
+        return np.full(np.shape(margins), 2.0)
 
     def expression(self, margins: Any) -> Any:
-        import cvxpy as cp
+        return _cp().square(1 - margins)
 
-        return cp.pos(1 - margins)
+    def conjugate_expression(self, slopes: Any) -> Any:
+        return slopes + _cp().square(slopes) / 4
 
 
-LOSSES: dict[str, Loss] = {loss.name: loss for loss in [Hinge()]}
+@dataclass(frozen=True)
+class SquaredHinge(Squared):
+    """max(0, 1 − m)²."""
+
+    @property
+    def corner(self) -> float:
+        return 1.0
+
+    def value(self, margins: Floats) -> Floats:
+        return super().value(np.minimum(margins, 1.0))
+
+    def subgradient(self, margins: Floats) -> Floats:
+        return super().subgradient(np.minimum(margins, 1.0))
+
+    def curvature(self, margins: Floats) -> Floats:
+        return 2.0 * (margins < 1.0)
+
+    def expression(self, margins: Any) -> Any:
+        return _cp().square(_cp().pos(1 - margins))
+
+
+@dataclass(frozen=True)
+class Exponential(Loss):
+    """exp(−m/T). Where that exceeds float64, the value is infinite, with no warning."""
+
+    temperature: float = 1.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "temperature", checks.number("temperature", self.temperature))
+
+    def _times(self, margins: Floats, factor: float) -> Floats:
+        with np.errstate(over="ignore"):
+            return np.asarray(factor * np.exp(margins / -self.temperature))
+
+    def value(self, margins: Floats) -> Floats:
+        return self._times(margins, 1.0)
+
+    def subgradient(self, margins: Floats) -> Floats:
+        return self._times(margins, -1 / self.temperature)
+
+    def conjugate(self, slopes: Floats) -> Floats:
+        values = -self.temperature * slopes
+        return np.asarray(_x_log_x(values) - values)
+
+    def curvature(self, margins: Floats) -> Floats:
+        return self._times(margins, self.temperature**-2)
+
+    def expression(self, margins: Any) -> Any:
+        return _cp().exp(-margins / self.temperature)
+
+    def conjugate_expression(self, slopes: Any) -> Any:
+        return self.temperature * slopes - _cp().entr(-self.temperature * slopes)
+
+
+@dataclass(frozen=True)
+class Logistic(Loss):
+    """log(1 + exp(−m))."""
+
+    def value(self, margins: Floats) -> Floats:
+        return np.asarray(np.maximum(-margins, 0.0) + np.log1p(np.exp(-np.abs(margins))))
+
+    def subgradient(self, margins: Floats) -> Floats:
+        return np.asarray(-1.0 / (1.0 + np.exp(np.minimum(margins, 709.0))) * (margins < 709.0))
+
+    def conjugate(self, slopes: Floats) -> Floats:
+        rest = (1.0 + slopes) * np.log1p(np.maximum(slopes, EPS / 2 - 1.0))
+        return np.asarray(_x_log_x(-slopes) + rest)
+
+    def curvature(self, margins: Floats) -> Floats:
+        small = np.exp(-np.abs(margins))
+        return np.asarray(small / np.square(1.0 + small))
+
+    def expression(self, margins: Any) -> Any:
+        return _cp().logistic(-margins)
+
+    def conjugate_expression(self, slopes: Any) -> Any:
+        return -_cp().entr(-slopes) - _cp().entr(1 + slopes)
+
+
+@dataclass(frozen=True)
+class ZeroOne(Loss):
+    """1 if m ≤ 0, and otherwise 0. It is not convex, so it is for measuring only."""
+
+    def value(self, margins: Floats) -> Floats:
+        return 1.0 * (margins <= 0)
+
+
+LOSSES: dict[str, Loss] = {
+    "hinge": Hinge(),
+    "t_margin": TMargin(),
+    "squared_hinge": SquaredHinge(),
+    "exponential": Exponential(),
+    "logistic": Logistic(),
+    "squared": Squared(),
+    "perceptron": Perceptron(),
+    "zero_one": ZeroOne(),
+}
 
 
 def as_loss(loss: object) -> Loss:
+    if isinstance(loss, Loss):
+        return loss
     if isinstance(loss, str) and loss in LOSSES:
         return LOSSES[loss]
-    raise InputError(f"Unknown loss {loss!r}. Choose from: {', '.join(LOSSES)}.")
+    raise InputError(f"Unknown loss {loss!r}. Give a Loss object, or one of: {', '.join(LOSSES)}.")

@@ -14,13 +14,15 @@ from convexsvm.model.centring import centre_exactly, shifted
 from convexsvm.model.constraints import Constraints, Variables
 from convexsvm.model.instance import Instance
 from convexsvm.model.kernels import Kernel, Linear, Precomputed, as_kernel
-from convexsvm.model.losses import Hinge, Loss, as_loss
-from convexsvm.model.penalties import as_penalty
+from convexsvm.model.loss_properties import trainable_loss
+from convexsvm.model.losses import Hinge, Loss
+from convexsvm.model.penalties import L2, NoPenalty, Penalty, as_penalty
 from convexsvm.model.semidefinite import check_kernel
 from convexsvm.numerics.arrays import Floats, Matrix, is_dense, read_only, to_dense
 from convexsvm.numerics.threads import using_threads
 
 KernelLike = Kernel | Callable[[Any, Any], Any] | str
+PenaltyLike = Penalty | Callable[[Any], Any] | str | None
 ConstraintFunction = Callable[[Variables], Any]
 
 
@@ -30,11 +32,7 @@ class Problem:
     _instance: Instance
 
     def _read(self, X: Any, y: Any) -> tuple[Matrix, Floats]:
-        rows = checks.matrix(X)
-        if 0 in rows.shape:
-            raise InputError(
-                f"X is empty: it has {rows.shape[0]} rows and {rows.shape[1]} columns."
-            )
+        rows = checks.training_rows(X)
         self._feature_names = checks.column_names(X)
         self._single_precision = getattr(X, "dtype", None) == np.float32
         self._classes, signs = checks.labels(y, rows.shape[0])
@@ -48,12 +46,17 @@ class Problem:
         lam: float,
         kernel: KernelLike,
         loss: Loss,
-        penalty: str,
+        penalty: Penalty,
         intercept: bool,
         constraints: ConstraintFunction | None,
     ) -> None:
         kernel, intercept = as_kernel(kernel), checks.flag("intercept", intercept)
         linear = isinstance(kernel, Linear)
+        if not linear and (penalty.l1, penalty.l2) != (0, 1):
+            raise InputError(
+                'Only the linear kernel has a w for this penalty. Use penalty="l2", or map the '
+                "features yourself and use the linear kernel."
+            )
         if isinstance(kernel, Precomputed):
             X, self._feature_names = to_dense(X), None
         assumes_psd = not linear and check_kernel(
@@ -67,17 +70,7 @@ class Problem:
         if kernel.translation_invariant or (linear and b_is_free):
             X, centre = centre_exactly(X)
         self._instance = Instance(
-            X,
-            centre,
-            y,
-            costs,
-            lam,
-            intercept,
-            kernel,
-            loss,
-            as_penalty(penalty),
-            limits,
-            assumes_psd,
+            X, centre, y, costs, lam, intercept, kernel, loss, penalty, limits, assumes_psd
         )
 
     @property
@@ -122,8 +115,13 @@ class Problem:
     def intercept(self) -> bool:
         return self._instance.intercept
 
+    @property
+    def penalty(self) -> Penalty:
+        return self._instance.penalty
+
     def _settings(self) -> list[str]:
         settings = [f"{self.n_samples} × {self.n_features}", f"kernel={self.kernel}"]
+        settings += [f"penalty={self.penalty}"] * (self.penalty != L2())
         settings += ["intercept=False"] * (not self.intercept)
         return settings + ["with constraints"] * (self._instance.constraints is not None)
 
@@ -132,14 +130,15 @@ class Problem:
 
 
 class HardSVM(Problem):
-    """minimise ‖w‖² subject to yᵢ(w·φ(xᵢ) + b) ≥ 1.
+    """minimise Ω(w) subject to yᵢ(w·φ(xᵢ) + b) ≥ 1.
 
     Args:
         X: Shape (n, d): an array, a sparse matrix or a DataFrame. With `kernel="precomputed"`,
             the kernel matrix, of shape (n, n).
         y: Shape (n,): any two labels. The larger in sort order is +1.
         kernel: A kernel object, a function of two matrices, or "precomputed".
-        penalty: "l2".
+        penalty: Ω: "l2" for ‖w‖², "l1" for ‖w‖₁, "elastic_net" or an `ElasticNet`, or a function
+            from a CVXPY variable w to a convex expression.
         intercept: False fixes b at 0.
         constraints: A function that returns CVXPY constraints on `v.w` and `v.b`.
     """
@@ -150,23 +149,28 @@ class HardSVM(Problem):
         y: Any,
         *,
         kernel: KernelLike = "linear",
-        penalty: str = "l2",
+        penalty: PenaltyLike = "l2",
         intercept: bool = True,
         constraints: ConstraintFunction | None = None,
     ) -> None:
         with using_threads():
             X, signs = self._read(X, y)
             costs = np.full(len(signs), np.inf)
-            self._pose(X, signs, costs, 1.0, kernel, Hinge(), penalty, intercept, constraints)
+            omega = as_penalty(penalty, X.shape[1])
+            if isinstance(omega, NoPenalty):
+                raise InputError('A hard margin needs a penalty to minimise, such as "l2" or "l1".')
+            self._pose(X, signs, costs, 1.0, kernel, Hinge(), omega, intercept, constraints)
 
 
 class SoftSVM(Problem):
-    """minimise (1/S)·Σ sᵢ·ℓ(yᵢ(w·φ(xᵢ) + b)) + λ‖w‖², where S = Σsᵢ.
+    """minimise (1/S)·Σ sᵢ·ℓ(yᵢ(w·φ(xᵢ) + b)) + λΩ(w), where S = Σsᵢ.
 
     Args:
         lam: λ. Give either this or C.
-        C: LIBSVM's C, which is 1/(2λS).
-        loss: "hinge".
+        C: LIBSVM's C, which is 1/(2λS) for the "l2" penalty and 1/(λS) for others.
+        loss: ℓ: a `Loss`, or "hinge", "squared_hinge", "logistic", "exponential", "squared",
+            "t_margin" or "perceptron".
+        penalty: As for `HardSVM`, or None, which takes neither lam nor C.
         sample_weight: Shape (n,): the weights sᵢ ≥ 0. A weight of 2 counts a row twice.
 
     The other arguments are those of `HardSVM`.
@@ -180,46 +184,46 @@ class SoftSVM(Problem):
         lam: float | None = None,
         C: float | None = None,
         kernel: KernelLike = "linear",
-        loss: str = "hinge",
-        penalty: str = "l2",
+        loss: Loss | str = "hinge",
+        penalty: PenaltyLike = "l2",
         intercept: bool = True,
         sample_weight: Any = None,
         constraints: ConstraintFunction | None = None,
     ) -> None:
-        if (lam is None) == (C is None):
-            found = "neither" if lam is None else "both"
-            raise InputError(f"Give exactly one of lam and C, not {found}.")
         if isinstance(C, float) and np.isposinf(C):
             raise InputError("C must be finite. For a hard margin, use HardSVM.")
         with using_threads():
             X, signs = self._read(X, y)
             self._weights = checks.weights(sample_weight, signs, self._classes)
-            product = as_penalty(penalty).lam_times_C / float(self._weights.sum())
-            self._C = product / checks.number("lam", lam) if C is None else checks.number("C", C)
-            lam = product / self._C if lam is None else float(lam)
-            largest_cost = self._C * float(self._weights.max())
-            if not 1e-50 <= largest_cost <= 1e50:
-                raise InputError(
-                    f"C times the largest weight is {largest_cost:g}, outside the range from "
-                    "1e-50 to 1e50. Change lam, C or sample_weight."
-                )
+            omega, ell = as_penalty(penalty, X.shape[1]), trainable_loss(loss)
+            if isinstance(omega, NoPenalty):
+                if lam is not None or C is not None:
+                    raise InputError("penalty=None takes neither lam nor C.")
+                lam = 1.0
+            lam, self._C = checks.strengths(lam, C, self._weights, omega.factor)
             costs = self._C * self._weights
-            self._pose(X, signs, costs, lam, kernel, as_loss(loss), penalty, intercept, constraints)
+            self._pose(X, signs, costs, lam, kernel, ell, omega, intercept, constraints)
 
     @property
     def lam(self) -> float:
-        return self._instance.lam
+        """λ, which is 0 with no penalty."""
+        return 0.0 if isinstance(self.penalty, NoPenalty) else self._instance.lam
 
     @property
     def C(self) -> float:
-        return self._C
+        """C, which is infinite with no penalty."""
+        return self._C if self.lam else np.inf
+
+    @property
+    def loss(self) -> Loss:
+        return self._instance.loss
 
     @property
     def sample_weight(self) -> Floats:
         return read_only(self._weights)
 
     def _settings(self) -> list[str]:
-        return [*super()._settings(), f"lam={self.lam:.6g}", f"C={self.C:.6g}"]
+        return [*super()._settings(), f"loss={self.loss}", f"lam={self.lam:.6g}", f"C={self.C:.6g}"]
 
 
 def instance_of(problem: object) -> Instance:

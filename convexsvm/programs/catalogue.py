@@ -6,32 +6,44 @@ from convexsvm.numerics.arrays import stored_entries
 
 HARD_FORMS = ("max_margin", "min_norm", "alpha", "dual", "hulls")
 SOFT_FORMS = ("slack", "hinge", "alpha", "dual")
-_WITH_CONSTRAINTS = ("slack", "hinge", "min_norm")
-_BYTES_PER_ENTRY = 200  # CVXPY and a solver together hold this much per entry of the data.
+_IN_W = ("slack", "hinge", "min_norm")
+BYTES_PER_ENTRY = 200  # CVXPY and a solver together hold this much per entry of the data.
+
+
+def _refusal(instance: Instance, form: str) -> str | None:
+    loss = instance.loss
+    if form not in (HARD_FORMS if instance.hard else SOFT_FORMS):
+        return f"is for a {'soft' if instance.hard else 'hard'} margin"
+    if form not in _IN_W and instance.constraints is not None:
+        return "cannot take constraints"
+    if form not in _IN_W and (instance.penalty.l1, instance.penalty.l2) != (0, 1):
+        return 'needs the "l2" penalty'
+    if form == "slack" and loss.corner is None:
+        return f"needs a loss that is 0 beyond a corner, unlike {loss}"
+    needs = ("subgradient", "conjugate_expression") if form == "dual" else ("expression",)
+    return None if loss._defines(*needs) else f"needs {loss} to define `{needs[-1]}`"
 
 
 def forms_for(instance: Instance) -> list[str]:
     forms = HARD_FORMS if instance.hard else SOFT_FORMS
-    return [form for form in forms if instance.constraints is None or form in _WITH_CONSTRAINTS]
+    return [form for form in forms if _refusal(instance, form) is None]
 
 
 def default_form(instance: Instance) -> str:
-    if not instance.linear:
-        return "dual"
-    return "min_norm" if instance.hard else "slack"
+    preferred = ["min_norm", "slack", "hinge"] if instance.linear else ["dual", "alpha"]
+    able = [form for form in preferred if _refusal(instance, form) is None]
+    return able[0] if able else check_form(instance, preferred[-1])
 
 
 def check_form(instance: Instance, form: object) -> str:
     forms = forms_for(instance)
     if isinstance(form, str) and form in forms:
         return form
-    if form in (HARD_FORMS if instance.hard else SOFT_FORMS):
-        reason = f"The {form!r} form cannot take constraints"
-    elif form in HARD_FORMS + SOFT_FORMS:
-        reason = f"The {form!r} form is for a {'soft' if instance.hard else 'hard'} margin"
-    else:
-        reason = f"Unknown form {form!r}"
-    raise InputError(f"{reason}. This problem can use: {', '.join(map(repr, forms))}.")
+    reason = f"Unknown form {form!r}"
+    if form in HARD_FORMS + SOFT_FORMS:
+        reason = f"The {form!r} form {_refusal(instance, str(form))}"
+    choices = ", ".join(map(repr, forms)) or 'solver="newton", with no form'
+    raise InputError(f"{reason}. This problem can use: {choices}.")
 
 
 def size_refusal(instance: Instance, form: str, memory: float) -> str | None:
@@ -40,9 +52,9 @@ def size_refusal(instance: Instance, form: str, memory: float) -> str | None:
         entries = 2 * instance.n**2
     else:
         entries = stored_entries(instance.X) + 10 * instance.n if instance.linear else instance.n**2
-    if entries * _BYTES_PER_ENTRY <= memory:
+    if entries * BYTES_PER_ENTRY <= memory:
         return None
     return (
-        f"the {form!r} form needs about {entries * _BYTES_PER_ENTRY / 1e6:,.3g} MB of memory, and "
+        f"the {form!r} form needs about {entries * BYTES_PER_ENTRY / 1e6:,.3g} MB of memory, and "
         f"memory_mb is {memory / 1e6:,g}"
     )

@@ -17,20 +17,20 @@ def max_margin(space: Workspace) -> Written:
     def read() -> Reading:
         if not r.value > 1e-100:
             return Classifier.zero(space.instance), None
-        a = space.multipliers(constraints["margin"]) / r.value**2
+        a = space.instance.scale * space.multipliers(constraints["margin"]) / r.value**2
         return space.from_weights(w.value, b).scaled(1 / float(r.value)), a
 
     return Written(space.maximise(r, unit=space.length), constraints, read)
 
 
 def min_norm(space: Workspace) -> Written:
-    """minimise ‖w‖² subject to mᵢ ≥ 1."""
+    """minimise Ω(w) subject to mᵢ ≥ 1."""
     w, b = space.weights(), space.intercept()
     constraints = {"margin": space.margins(w, b) >= 1}
     objective = space.instance.penalty.expression(w)
 
     def read() -> Reading:
-        return space.from_weights(w.value, b), space.multipliers(constraints["margin"]) / 2
+        return space.from_weights(w.value, b), space.multipliers(constraints["margin"])
 
     return Written(space.minimise(objective, unit=space.alpha_unit), constraints, read)
 
@@ -41,7 +41,7 @@ def alpha(space: Workspace) -> Written:
     constraints = {"margin": cp.multiply(space.y, space.K @ alpha + b) >= 1}
 
     def read() -> Reading:
-        return space.from_alpha(alpha.value, b), space.multipliers(constraints["margin"]) / 2
+        return space.from_alpha(alpha.value, b), space.multipliers(constraints["margin"])
 
     objective = space.quadratic_form(alpha)
     return Written(space.minimise(objective, unit=space.alpha_unit), constraints, read)
@@ -55,7 +55,7 @@ def dual(space: Workspace) -> Written:
     constraints = {"lower": a >= 0, **space.balance(alpha)}
 
     def read() -> Reading:
-        b = space.multipliers(constraints["balance"]) / 2 if "balance" in constraints else 0.0
+        b = space.multipliers(constraints["balance"]) if "balance" in constraints else 0.0
         return space.from_alpha(alpha.value, b), a.value
 
     return Written(space.maximise(objective, unit=space.alpha_unit), constraints, read)

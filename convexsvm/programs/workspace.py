@@ -58,7 +58,7 @@ class Workspace:
     @property
     def shares(self) -> Floats:
         """sᵢ/S."""
-        return 2 * self.lam * self.instance.costs
+        return self.instance.scale * self.instance.costs
 
     @cached_property
     def _spectrum(self) -> tuple[Floats, Floats]:
@@ -93,7 +93,9 @@ class Workspace:
 
     @property
     def alpha_unit(self) -> float:
-        return 1 / self.length**2 if self.instance.hard else float(self.instance.costs.max())
+        if self.instance.hard:
+            return self.length ** (-2 if self.instance.penalty.l2 else -1)
+        return float(self.instance.costs.max())
 
     def variable(self, name: str, size: int | None = None, unit: float | Floats = 1.0) -> Any:
         variable = cp.Variable(() if size is None else size, name=name)
@@ -147,7 +149,8 @@ class Workspace:
         return objective / unit
 
     def multipliers(self, constraint: Any) -> Floats:
-        return np.asarray(constraint.dual_value * self.objective_unit)
+        """A constraint's multipliers, on the instance's scale."""
+        return np.asarray(constraint.dual_value * self.objective_unit / self.instance.scale)
 
     def _offset(self, w: Floats, b: Any) -> float:
         b = float(b.value if isinstance(b, cp.Expression) else b)

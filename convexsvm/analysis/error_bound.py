@@ -1,0 +1,87 @@
+"""The bound that a surrogate loss puts on the error."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from convexsvm.errors import InputError
+from convexsvm.model import checks
+from convexsvm.model.loss_properties import describe_loss, measurable_loss
+from convexsvm.model.losses import weighted
+from convexsvm.model.problems import SoftSVM, instance_of
+from convexsvm.numerics.arrays import Floats
+from convexsvm.solution import Solution
+
+
+@dataclass(frozen=True)
+class ErrorBound:
+    """error ≤ bound = mean_loss / constant. The means are weighted.
+
+    Attributes:
+        error: The share of rows with a margin of 0 or less.
+        mean_loss: The mean of the loss.
+        constant: The loss's best constant. It is 0 if the loss bounds nothing.
+        bound: Infinite if the loss bounds nothing.
+        incorrect: The number of rows with m ≤ 0. Rows of weight 0 are not counted.
+        marginal: Those with 0 < m < 1, or below the loss's own corner if it has one.
+        confident: The rest.
+    """
+
+    error: float
+    mean_loss: float
+    constant: float
+    bound: float
+    incorrect: int
+    marginal: int
+    confident: int
+
+
+def error_bound(
+    solution: Solution, X: Any = None, y: Any = None, *, sample_weight: Any = None, loss: Any = None
+) -> ErrorBound:
+    """Measure a model's error, and the bound that a loss gives.
+
+    Args:
+        solution: The model.
+        X: Rows to measure on, with their labels `y`. The default is the training data.
+        sample_weight: The default is 1, or the training weights on the training data.
+        loss: A name, a `Loss` or a function of margins. The default is the problem's loss.
+    """
+    if not isinstance(solution, Solution):
+        raise InputError(f"Expected the Solution of an SVM, not {type(solution).__name__}.")
+    if (X is None) != (y is None):
+        raise InputError("Give both X and y, or neither.")
+    problem, instance = solution.problem, instance_of(solution.problem)
+    loss = instance.loss if loss is None else measurable_loss(loss)
+    margins = solution.margins if X is None else _margins(solution, X, y)
+    if sample_weight is not None:
+        weights = checks.nonnegative_weights(sample_weight, len(margins))
+    elif X is None and isinstance(problem, SoftSVM):
+        weights = problem.sample_weight
+    else:
+        weights = np.ones(len(margins))
+    if not weights.any():
+        raise InputError("There is nothing to measure: no row has any weight.")
+
+    shares, constant = weights / weights.sum(), describe_loss(loss).constant
+    mean_loss = float(weighted(loss.value(margins), shares).sum())
+    # A row on the margin is confident, though rounding may leave it just short.
+    counted, corner = margins[weights > 0], (loss.corner or 1.0) * (1 - 1e-9)
+    return ErrorBound(
+        error=float(weights[margins <= 0].sum() / weights.sum()),
+        mean_loss=mean_loss,
+        constant=constant,
+        bound=mean_loss / constant if constant else math.inf,
+        incorrect=int((counted <= 0).sum()),
+        marginal=int(((counted > 0) & (counted < corner)).sum()),
+        confident=int((counted >= corner).sum()),
+    )
+
+
+def _margins(solution: Solution, X: Any, y: Any) -> Floats:
+    scores = solution.decision_function(X)
+    return (2.0 * checks.class_positions(y, solution.problem.classes, len(scores)) - 1) * scores

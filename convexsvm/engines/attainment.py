@@ -1,0 +1,55 @@
+"""Finding out that a loss with no penalty has no minimiser."""
+
+import numpy as np
+
+from convexsvm.certificate.judge import Judgement
+from convexsvm.engines.base import Run
+from convexsvm.errors import NotAttainedError
+from convexsvm.model.instance import Instance
+from convexsvm.model.penalties import NoPenalty
+from convexsvm.numerics.arrays import scale_columns
+
+
+def refuse_if_not_attained(instance: Instance, verdict: Judgement, run: Run) -> None:
+    """A loss that falls for ever has no minimum if some direction raises margins and lowers none."""
+    loss = instance.loss
+    if not isinstance(instance.penalty, NoPenalty) or not instance.certifiable or run.stopped_by:
+        return
+    if (
+        loss._slope_range[1] > 0
+        or loss.corner is not None
+        or not loss.subgradient(np.array([20.0 * instance.margin_unit]))[0] < 0
+    ):
+        return
+    rows = np.flatnonzero(instance.costs)
+    forces = verdict.multipliers[rows] / instance.costs[rows]
+    if verdict.certificate.proves(run.tol) and forces.min() > 1e-8 * abs(
+        loss.subgradient(np.zeros(1))[0]
+    ):
+        return  # Balanced multipliers that are all positive rule such a direction out.
+
+    from scipy import optimize, sparse
+
+    magnitudes, affine = instance.column_magnitudes, instance.affine
+    units = 1 / np.where(magnitudes > 0, magnitudes, 1.0)
+    X = sparse.csr_array(scale_columns(instance.X[rows], units))
+    Z = sparse.diags_array(instance.y[rows]) @ sparse.hstack(
+        [X, np.full((len(rows), 1), 1.0 * instance.intercept)]
+    )
+    limits = np.column_stack([affine.G * units, affine.g])
+    cone = sparse.vstack(
+        [-Z, sparse.csr_array(np.vstack([limits, -limits[affine.equality]]))]
+    ).tocsr()
+    options = {"time_limit": min(max(run.seconds_left, 0.1), 1e9)}
+    best = optimize.linprog(
+        -Z.sum(axis=0), cone, np.zeros(cone.shape[0]), bounds=(-1, 1), options=options
+    )
+    if best.x is None:
+        return
+    rises = Z @ best.x
+    if rises.max() > 1e-7 and (cone @ best.x).max() <= 1e-11 * rises.max():
+        count = int((rises > 1e-7 * rises.max()).sum())
+        raise NotAttainedError(
+            f"The minimum is not attained: a hyperplane separates {count} of the {len(rows)} rows and "
+            "has none on the wrong side, so the loss falls for ever as w grows. Add a penalty."
+        )

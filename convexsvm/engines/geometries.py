@@ -1,0 +1,282 @@
+"""The Newton system of the general engine, in w for the linear kernel and in α for others.
+
+A geometry holds the model and everything in the objective but the loss. It is told each row's
+multiplier a and stiffness −∂a/∂m.
+"""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+import numpy as np
+
+from convexsvm.engines import near_margin
+from convexsvm.engines.base import Run
+from convexsvm.engines.smoothing import clipped
+from convexsvm.model.classifiers import Classifier
+from convexsvm.model.instance import Instance
+from convexsvm.numerics import cholesky, compensated
+from convexsvm.numerics.arrays import Floats, is_dense, slices, stored_entries
+from convexsvm.numerics.conjugate_gradients import conjugate_gradients
+from convexsvm.numerics.moments import Moments
+from convexsvm.numerics.products import product, weighted_sum
+
+
+class Geometry(Protocol):
+    def margins(self) -> Floats: ...
+
+    def penalty(self) -> float: ...
+
+    def aim(
+        self, a: Floats, stiffness: Floats, sigma: float, accuracy: float
+    ) -> tuple[Floats, float]:
+        """Choose the Newton direction. Returns the margins' rates along it, and the slope."""
+
+    def derivatives(self, length: float) -> tuple[float, float]:
+        """How much the slope of its own terms has risen at this length, and their curvature."""
+
+    def advance(self, length: float) -> None: ...
+
+    def conclude(self, a: Floats, length: float) -> tuple[Classifier, Floats]:
+        """End a round whose last step had this length. Returns the model and all multipliers."""
+
+
+class LinearGeometry:
+    """θ is w with b appended. The ℓ₁ penalty and the constraints are rows with boxed multipliers."""
+
+    def __init__(
+        self, instance: Instance, start: Classifier, multipliers: Floats, sigma: float, run: Run
+    ) -> None:
+        self._instance, self._run, affine = instance, run, instance.affine
+        self._theta = np.append(start.coefficients, start.offset)
+        magnitudes = instance.column_magnitudes
+        self._units = np.append(np.where(magnitudes > 0, magnitudes, 1.0), 1.0)
+        self._rows, self._limits = np.column_stack([affine.G, affine.g]), affine.h
+        # σ is weighted so that each of these rows is about as stiff as √n data rows.
+        lengths = np.square(self._rows / self._units).sum(axis=1)
+        weights = np.append(self._units[:-1] ** 2, 1 / np.where(lengths > 0, lengths, 1.0))
+        self._weights = np.sqrt(instance.n) * weights
+        # In a small feature the ℓ₂ term is the stiffer one, and has to be outweighed too.
+        squares = np.append(np.ones(instance.d), np.square(self._rows).sum(axis=1))
+        self._weights += 4 * instance.penalty.l2 / sigma / np.where(squares > 0, squares, 1.0)
+        self._upper = np.append(
+            np.full(instance.d, instance.penalty.l1), np.full(len(affine), np.inf)
+        )
+        self._lower = np.append(-self._upper[: instance.d], np.where(affine.equality, -np.inf, 0.0))
+        self._boxed = bool(instance.penalty.l1 or len(affine))
+        self._held = np.append(np.zeros(instance.d), multipliers[instance.n :])
+        if instance.penalty.l1:
+            pull = weighted_sum(instance.X, instance.y * multipliers[: instance.n])
+            self._held[: instance.d] = np.clip(pull, -instance.penalty.l1, instance.penalty.l1)
+        self._moments = None
+        if factorises(instance, run):
+            self._moments = Moments(instance.X, magnitudes > 0)
+
+    def _rates(self, theta: Floats) -> Floats:
+        return np.asarray(self._instance.y * (product(self._instance.X, theta[:-1]) + theta[-1]))
+
+    def _pull(self, a: Floats) -> Floats:
+        instance, alpha = self._instance, self._instance.y * a
+        if instance.penalty.l2:
+            return np.append(weighted_sum(instance.X, alpha), alpha.sum())
+        # With no curvature in the penalty, the gap is first order in this sum's error.
+        total = compensated.combine_rows(np.zeros(instance.d), (instance.X, alpha))
+        return np.append(total, compensated.dot(instance.y, a))
+
+    def _box_rows(self, theta: Floats) -> Floats:
+        return np.append(theta[:-1], self._rows @ theta)
+
+    def _box_pull(self, forces: Floats) -> Floats:
+        d = self._instance.d
+        return np.asarray(np.append(forces[:d], 0.0) + forces[d:] @ self._rows)
+
+    def margins(self) -> Floats:
+        return self._rates(self._theta)
+
+    def penalty(self) -> float:
+        return self._instance.penalty.value(self._theta[:-1]) / self._instance.penalty.factor
+
+    def aim(
+        self, a: Floats, stiffness: Floats, sigma: float, accuracy: float
+    ) -> tuple[Floats, float]:
+        instance, l2 = self._instance, self._instance.penalty.l2
+        self._sigmas = sigma * self._weights
+        overrun = self._box_rows(self._theta) - np.append(np.zeros(instance.d), self._limits)
+        self._unclipped = self._held + self._sigmas * overrun
+        self._forces, self._springs = clipped(
+            self._unclipped, self._lower, self._upper, self._sigmas
+        )
+        gradient = (
+            l2 * np.append(self._theta[:-1], 0.0) - self._pull(a) + self._box_pull(self._forces)
+        )
+        gradient[-1] *= instance.intercept
+
+        # Where nothing curves, damping in proportion to the gradient keeps the step finite.
+        damping = max(
+            1e-2 * float(np.abs(gradient / self._units).max()),
+            1e-13 * float(stiffness.sum()),
+            1e-300,
+        )
+        diagonal = np.append(l2 + self._springs[: instance.d], 0.0)
+        diagonal += np.where(diagonal > 0, 0.0, damping * self._units**2)
+        if self._moments is None:
+            self._step = self._iterate(stiffness, diagonal, -gradient, accuracy)
+        else:
+            self._step = self._factorise(self._moments, stiffness, diagonal, -gradient)
+        self._box_rates = self._box_rows(self._step)
+        return self._rates(self._step), float(gradient @ self._step)
+
+    def _factorise(
+        self, moments: Moments, stiffness: Floats, diagonal: Floats, wanted: Floats
+    ) -> Floats:
+        d, rows = self._instance.d, stiffness.nonzero()[0]
+        moments.upper.fill(0.0)
+        moments.add(rows, stiffness[rows])
+        hessian, used = moments.upper, np.append(moments.columns, d)
+        if len(self._rows):
+            hessian = (self._rows.T * self._springs[d:]) @ self._rows
+            hessian[np.ix_(used, used)] += moments.upper
+            used = np.arange(d + 1)
+        used = used[: len(used) - (not self._instance.intercept)]
+        step = wanted / diagonal  # Right for the columns that are empty.
+        factor = cholesky.factorise(hessian[: len(used), : len(used)], diagonal[used])[0]
+        step[used] = cholesky.solve(factor, wanted[used])
+        return step
+
+    def _iterate(
+        self, stiffness: Floats, diagonal: Floats, wanted: Floats, accuracy: float
+    ) -> Floats:
+        instance, springs = self._instance, self._springs[self._instance.d :]
+        X, squares = instance.X, np.zeros(instance.d)
+        for part in slices(instance.n, 1 + 2**22 * instance.n // (stored_entries(X) + 1)):
+            squares += stiffness[part] @ (X[part] ** 2)
+        scales = np.append(squares, stiffness.sum()) + springs @ self._rows**2 + diagonal
+        movable = np.append(np.ones(instance.d), instance.intercept)
+
+        def multiply(v: Floats) -> Floats:
+            forces = stiffness * (product(X, v[:-1]) + v[-1])
+            total = np.append(weighted_sum(X, forces), forces.sum()) + diagonal * v
+            return np.asarray(total + (springs * (self._rows @ v)) @ self._rows)
+
+        return conjugate_gradients(
+            multiply, lambda r: movable * r / scales, wanted, accuracy, self._run.out_of_time
+        )
+
+    def _forces_at(self, length: float) -> tuple[Floats, Floats]:
+        moved = self._unclipped + length * self._sigmas * self._box_rates
+        return clipped(moved, self._lower, self._upper, self._sigmas)
+
+    def derivatives(self, length: float) -> tuple[float, float]:
+        bend = self._instance.penalty.l2 * float(self._step[:-1] @ self._step[:-1])
+        if not self._boxed:
+            return length * bend, bend
+        (forces, springs), rates = self._forces_at(length), self._box_rates
+        return length * bend + float(rates @ (forces - self._forces)), bend + float(
+            springs @ rates**2
+        )
+
+    def advance(self, length: float) -> None:
+        self._theta = self._theta + length * self._step
+
+    def conclude(self, a: Floats, length: float) -> tuple[Classifier, Floats]:
+        instance = self._instance
+        self._held, springs = self._forces_at(length)
+        w = self._theta[:-1].copy()
+        if instance.penalty.l1:
+            # A weight is 0 where its multiplier is inside the box, or on its edge by a tie.
+            sizes = np.abs(self._theta) * self._units
+            w[(springs[: instance.d] > 0) | (sizes[:-1] <= 1e-14 * sizes.max())] = 0.0
+        return Classifier(w, float(self._theta[-1])), np.append(a, self._held[instance.d :])
+
+
+def factorises(instance: Instance, run: Run) -> bool:
+    """Whether Newton steps in w are solved directly, and not by conjugate gradients."""
+    d = instance.d + 1
+    if 40.0 * d**2 > max(run.memory, 1e6):
+        return False
+    if not (instance.smooth and instance.penalty.l2 and not instance.penalty.l1):
+        return d <= 4000
+    return d <= 600 or (d <= min(2000, instance.n) and is_dense(instance.X))
+
+
+class KernelGeometry:
+    """w = Σβⱼφ(xⱼ). With S the stiffness, a step solves Δβ + S(KΔβ + Δb) = α − β."""
+
+    def __init__(self, instance: Instance, start: Classifier, run: Run) -> None:
+        self._instance, self._run = instance, run
+        self._gram, self._all = instance.gram(), np.arange(instance.n)
+        self._K = (
+            self._gram.block(self._all, self._all) if 16.0 * instance.n**2 <= run.memory else None
+        )
+        self._beta, self._b = start.coefficients.copy(), start.offset
+
+    def _times(self, weights: Floats) -> Floats:
+        return (
+            self._gram.apply(self._all, weights)
+            if self._K is None
+            else weighted_sum(self._K, weights)
+        )
+
+    def margins(self) -> Floats:
+        self._scores = self._times(self._beta)
+        return self._instance.y * (self._scores + self._b)
+
+    def penalty(self) -> float:
+        return abs(float(self._beta @ self._scores)) / 2
+
+    def aim(
+        self, a: Floats, stiffness: Floats, sigma: float, accuracy: float
+    ) -> tuple[Floats, float]:
+        instance, alpha = self._instance, self._instance.y * a
+        rows, wanted = stiffness.nonzero()[0], alpha - self._beta
+        roots = np.sqrt(stiffness[rows])
+        if 3 * len(rows) <= 2 * near_margin.capacity(self._run):
+            matrix = self._gram.block(rows, rows) * roots * roots[:, None]
+            factor = cholesky.factorise(matrix, 1.0)[0] if len(rows) else matrix
+
+            def solve(right_side: Floats) -> Floats:
+                return cholesky.solve(factor, right_side)
+        else:
+
+            def multiply(z: Floats) -> Floats:
+                return np.asarray(
+                    z + roots * self._times(np.bincount(rows, roots * z, instance.n))[rows]
+                )
+
+            def solve(right_side: Floats) -> Floats:
+                # An error here is magnified by the stiffness, so the accuracy asked is higher.
+                needed = accuracy / (1 + float(stiffness @ instance.diagonal))
+                return conjugate_gradients(
+                    multiply, lambda r: r, right_side, needed, self._run.out_of_time
+                )
+
+        z, self._shift = solve(roots * self._times(wanted)[rows]), 0.0
+        if instance.intercept:
+            response, excess = solve(roots), float(alpha.sum() - roots @ z)
+            self._shift = excess / (float(roots @ response) + 1e-2 * abs(excess) + 1e-300)
+            z += self._shift * response
+        self._step = wanted - np.bincount(rows, roots * z, instance.n)
+        self._response = self._times(self._step)
+        slope = -float(wanted @ self._response + self._shift * alpha.sum())
+        return instance.y * (self._response + self._shift), slope
+
+    def derivatives(self, length: float) -> tuple[float, float]:
+        bend = max(float(self._step @ self._response), 0.0)
+        return length * bend, bend
+
+    def advance(self, length: float) -> None:
+        self._beta = self._beta + length * self._step
+        self._scores = self._scores + length * self._response
+        self._b += length * self._shift
+
+    def conclude(self, a: Floats, length: float) -> tuple[Classifier, Floats]:
+        alpha = self._instance.y * a
+        settled = np.abs(alpha - self._beta).max() <= 1e-6 * np.abs(alpha).max()
+        if not settled:
+            return Classifier(self._beta, self._b), a
+        # β has been through fewer roundings than α, which is its value but on the bounds.
+        lower, upper = self._instance.multiplier_range
+        a = np.where(
+            (a > lower) & (a < upper), np.clip(self._instance.y * self._beta, lower, upper), a
+        )
+        return Classifier(self._instance.y * a, self._b), a

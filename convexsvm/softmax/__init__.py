@@ -1,0 +1,1 @@
+"""The softmax classifier: its problem, certificate, program, engines and result."""

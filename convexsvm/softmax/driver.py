@@ -1,0 +1,136 @@
+"""Choosing a method for a softmax problem, and building its result."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from convexsvm.certificate.gap import Certificate
+from convexsvm.engines import cvxpy_backend
+from convexsvm.engines.base import Run
+from convexsvm.errors import InputError
+from convexsvm.numerics import compensated
+from convexsvm.numerics.arrays import Floats, read_only
+from convexsvm.softmax import newton
+from convexsvm.softmax.certificate import certify
+from convexsvm.softmax.problem import Softmax, SoftmaxInstance
+from convexsvm.softmax.solution import SoftmaxSolution
+from convexsvm.solution import RawResult, Status
+
+
+def solve(
+    problem: Softmax,
+    form: str | None,
+    solver: object,
+    refine: bool | None,
+    warm_start: object,
+    run: Run,
+) -> SoftmaxSolution:
+    began, instance = time.perf_counter(), problem._instance
+    name = _solver_name(instance, form, solver)
+    start, residuals = _starting_point(instance, warm_start, name), None
+    if name == "lbfgs":
+        if refine:
+            raise InputError(
+                "A variant that is not convex is never refined. Leave out refine=True."
+            )
+        theta, opinion = _solve_locally(instance, start, run)
+    elif name == "newton":
+        theta, residuals = newton.solve(
+            instance, np.zeros(instance.shape) if start is None else start, run
+        )
+        opinion = "stopped" if residuals is None else "converged"
+    else:
+        form, theta, opinion = _solve_program(instance, form, name, run)
+    variables = {"W": read_only(theta[:-1].T), "b": _intercepts(instance, theta)}
+    raw = RawResult(name, form, opinion, run.iterations, time.perf_counter() - began, variables)
+    if form is not None and refine is not False and not run.stopped_by and theta.any():
+        theta, residuals = newton.solve(instance, theta, run.aside())
+
+    certificate = (
+        certify(instance, theta, residuals) if instance.convex else _no_bound(instance, theta)
+    )
+    run.report(certificate.relative_gap)
+    status: Status = "local" if not instance.convex and opinion == "converged" else run.shortfall
+    status = "optimal" if certificate.proves(run.tol) else status
+    b, seconds = _intercepts(instance, theta), time.perf_counter() - began
+    return SoftmaxSolution(problem, status, certificate.primal, b, certificate, raw, seconds, theta)
+
+
+def _solver_name(instance: SoftmaxInstance, form: str | None, solver: object) -> str:
+    native = "newton" if instance.convex else "lbfgs"
+    name = ("clarabel" if form else native) if solver is None else str(solver).lower()
+    if name == native and form is None:
+        return name
+    if name not in cvxpy_backend.installed_solvers():
+        raise InputError(
+            f"The solver {solver!r} cannot take this softmax problem{' in a CVXPY form' * bool(form)}. "
+            f'solver="{native}" can, with no form.'
+        )
+    return name
+
+
+def _starting_point(instance: SoftmaxInstance, previous: object, solver: str) -> Floats | None:
+    if previous is None:
+        return None
+    if solver not in ("newton", "lbfgs"):
+        raise InputError(f"The solver {solver!r} cannot use warm_start. The native engines can.")
+    if not isinstance(previous, SoftmaxSolution) or previous._theta.shape != instance.shape:
+        raise InputError("warm_start must be a SoftmaxSolution with the same features and classes.")
+    theta = np.vstack(
+        [previous.W.T, (previous.b + previous.W @ instance.centre) * instance.intercept]
+    )
+    if instance.power is not None:
+        theta[-1] += 1 - theta[-1].mean()
+    return theta
+
+
+def _solve_locally(instance: SoftmaxInstance, start: Floats | None, run: Run) -> tuple[Floats, str]:
+    from convexsvm.softmax import local
+
+    if start is None:
+        convex = replace(instance, entropy_weight=0.0, divergence="kl", power=None)
+        start = newton.solve(convex, np.zeros(instance.shape), run.aside())[0]
+        if instance.power is not None:  # (1 + z/p)ᵖ is near exp(z), while 1 + z/p stays positive.
+            start = start / max(instance.power, 2 * float(np.abs(instance.scores(start)).max()))
+            start[-1] += 1.0
+    theta, stationary = local.solve(instance, start, run)
+    return theta, "converged" if stationary else "stopped"
+
+
+def _solve_program(
+    instance: SoftmaxInstance, form: str | None, solver: str, run: Run
+) -> tuple[str, Floats, str]:
+    from convexsvm.softmax.program import write
+
+    formulation = write(instance, form, run.memory, centred=True)
+    refusal = cvxpy_backend.limit_refusal(solver, run)
+    if refusal:
+        raise InputError(
+            f'The solver {solver!r} cannot take this problem: {refusal}. solver="newton" can.'
+        )
+    status, solved = cvxpy_backend.run_program(formulation, solver, run)
+    theta = np.zeros(instance.shape)
+    if solved:
+        theta[:-1] = formulation.variables["W"].value.T
+        theta[-1] = formulation.variables["b"].value if instance.intercept else 0.0
+    return formulation.form, np.nan_to_num(theta), status
+
+
+def _intercepts(instance: SoftmaxInstance, theta: Floats) -> Floats:
+    """b for the user's own rows."""
+    b = np.array([compensated.dot(-instance.centre, column[:-1], column[-1]) for column in theta.T])
+    return read_only(b)
+
+
+def _no_bound(instance: SoftmaxInstance, theta: Floats) -> Certificate:
+    from convexsvm.softmax import local
+
+    value, gradient = local.objective(instance, theta)
+    stationarity = float(np.linalg.norm(gradient))
+    return Certificate(
+        value, -math.inf, math.inf, math.inf, 0.0, stationarity, 0.0, 0.0, 0.0, False
+    )

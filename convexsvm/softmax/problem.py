@@ -1,0 +1,198 @@
+"""The softmax problem."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convexsvm.errors import InputError
+from convexsvm.model import checks, distributions
+from convexsvm.model.centring import centre_exactly
+from convexsvm.numerics.arrays import Floats, Matrix, read_only
+
+
+@dataclass(frozen=True, eq=False)
+class SoftmaxInstance:
+    """A softmax problem as its engines see it. Θ has shape (d + 1, J): Wᵀ, with b as the last row."""
+
+    X: Matrix
+    centre: Floats
+    targets: Floats
+    shares: Floats
+    """sᵢ/S."""
+    lam: float
+    temperature: float
+    intercept: bool
+    entropy_weight: float
+    divergence: str
+    power: float | None
+
+    @property
+    def convex(self) -> bool:
+        return self.entropy_weight == 0 and self.divergence == "kl" and self.power is None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.X.shape[1] + 1, self.targets.shape[1]
+
+    def scores(self, theta: Floats) -> Floats:
+        return np.asarray(self.X @ theta[:-1] + theta[-1])
+
+    def gather(self, forces: Floats) -> Floats:
+        """Σ shares[i]·(xᵢ, 1)·forces[i]ᵀ, where the last row is 0 if there is no intercept."""
+        forces = self.shares[:, None] * forces
+        return np.vstack([(forces.T @ self.X).T, self.intercept * forces.sum(axis=0)])
+
+    def log_probabilities(self, scores: Floats) -> Floats:
+        if self.power is None:
+            logits = scores / self.temperature
+        else:
+            logits = self.power * np.log(np.maximum(np.abs(scores), 1e-300))
+        rows, top = np.arange(len(logits)), logits.argmax(axis=1)
+        logits = logits - logits[rows, top, None]
+        others = np.exp(logits)
+        others[rows, top] = 0.0  # So that a probability near 1 keeps its distance from 1.
+        return np.asarray(logits - np.log1p(others.sum(axis=1, keepdims=True)))
+
+    def residuals(self, log_probabilities: Floats) -> Floats:
+        """q − F, with no cancellation where both are near 1."""
+        near_one = log_probabilities > -0.5
+        return np.where(
+            near_one,
+            (self.targets - 1) - np.expm1(log_probabilities),
+            self.targets - np.exp(log_probabilities),
+        )
+
+    def divergences(self, log_probabilities: Floats) -> Floats:
+        """KL(qᵢ‖F(xᵢ)) for each row."""
+        logs = np.log(np.where(self.targets > 0, self.targets, 1.0))
+        return np.asarray(np.einsum("ij,ij->i", self.targets, logs - log_probabilities))
+
+    def penalty(self, theta: Floats) -> float:
+        return self.lam * float(np.vdot(theta[:-1], theta[:-1]))
+
+
+class Softmax:
+    """minimise (1/S)·Σ sᵢ·KL(qᵢ‖F(xᵢ)) + λ‖W‖², where F(x) = softmax((Wx + b)/T).
+
+    Args:
+        X: Shape (n, d): an array, a sparse matrix or a DataFrame.
+        y: Shape (n,): labels of two or more classes. Or shape (n, J): a distribution qᵢ in each
+            row, whose classes are a DataFrame's columns or else 0 to J − 1.
+        lam: λ. Give either this or C.
+        C: The C of scikit-learn's multinomial `LogisticRegression`, which is 1/(2λS).
+        temperature: T.
+        smoothing: ε, the probability that each wrong class is given.
+        intercept: False fixes b at 0.
+        sample_weight: Shape (n,): the weights sᵢ ≥ 0.
+        entropy_weight: μ, to subtract μ·entropy(F(xᵢ)) from each row's loss. Not convex.
+        divergence: "l1" or "l2" for ‖q − F‖ in that norm, in place of "kl". Not convex.
+        power: p, for |zⱼ|ᵖ/Σₖ|zₖ|ᵖ in place of softmax. Not convex. That map ignores the scale of
+            (W, b), so the mean of b is fixed at 1 to give the penalty a meaning.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        lam: float | None = None,
+        C: float | None = None,
+        temperature: float = 1.0,
+        smoothing: float = 0.0,
+        intercept: bool = True,
+        sample_weight: Any = None,
+        entropy_weight: float = 0.0,
+        divergence: str = "kl",
+        power: float | None = None,
+    ) -> None:
+        rows, self._feature_names = checks.training_rows(X), checks.column_names(X)
+        n, intercept = rows.shape[0], checks.flag("intercept", intercept)
+        self._classes, targets = _targets(y, n)
+        targets = distributions.smooth(targets, smoothing)
+        weights = (
+            np.ones(n) if sample_weight is None else checks.nonnegative_weights(sample_weight, n)
+        )
+        for label in self._classes[weights @ targets == 0].tolist():
+            raise InputError(f"Class {label!r} has no weight in any row.")
+        lam, self._C = checks.strengths(lam, C, weights, 2.0)
+        temperature = checks.number("temperature", temperature)
+        entropy_weight = checks.number("entropy_weight", entropy_weight, positive=False)
+        if entropy_weight < 0:
+            raise InputError(f"entropy_weight must not be negative, but it is {entropy_weight}.")
+        if divergence not in ("kl", "l1", "l2"):
+            raise InputError(f'divergence must be "kl", "l1" or "l2", not {divergence!r}.')
+        power = None if power is None else checks.number("power", power)
+        if power is not None and (temperature != 1 or not intercept):
+            raise InputError("The power map has no temperature, and needs an intercept.")
+        centre: Floats = np.zeros(rows.shape[1])
+        if intercept and power is None:
+            rows, centre = centre_exactly(rows)
+        shares = weights / weights.sum()
+        self._instance = SoftmaxInstance(
+            rows,
+            centre,
+            targets,
+            shares,
+            lam,
+            temperature,
+            intercept,
+            entropy_weight,
+            divergence,
+            power,
+        )
+
+    @property
+    def classes(self) -> NDArray[Any]:
+        return read_only(self._classes)
+
+    @property
+    def targets(self) -> Floats:
+        """Shape (n, J): the labels as distributions, after smoothing."""
+        return read_only(self._instance.targets)
+
+    @property
+    def feature_names(self) -> tuple[Any, ...] | None:
+        return self._feature_names
+
+    @property
+    def n_samples(self) -> int:
+        return len(self._instance.shares)
+
+    @property
+    def n_features(self) -> int:
+        return self._instance.shape[0] - 1
+
+    @property
+    def lam(self) -> float:
+        return self._instance.lam
+
+    @property
+    def C(self) -> float:
+        return self._C
+
+    @property
+    def convex(self) -> bool:
+        return self._instance.convex
+
+    def __repr__(self) -> str:
+        return f"Softmax({self.n_samples} × {self.n_features}, {len(self._classes)} classes, lam={self.lam:.6g})"
+
+
+def _targets(y: Any, n: int) -> tuple[NDArray[Any], Floats]:
+    shape = checks.array(y, "y").shape
+    if len(shape) == 2 and shape[1] > 1:
+        if shape[0] != n:
+            raise InputError(f"The lengths differ: X has {n} rows, but y has {shape[0]}.")
+        return np.array(checks.column_names(y) or range(shape[1])), distributions.check(y, "y")
+    classes = checks.classes_of(y, n)
+    if len(classes) < 2:
+        raise InputError(f"y must have at least two classes, but it has only one: {classes[0]!r}.")
+    if n * len(classes) > 2e8:
+        raise InputError(f"y has {len(classes)} classes in {n} rows. Is it a continuous quantity?")
+    return classes, 1.0 * (
+        checks.class_positions(y, classes, n)[:, None] == np.arange(len(classes))
+    )
