@@ -192,7 +192,8 @@ def _status(instance: Instance, attempt: Attempt, run: Run) -> Status:
         return "optimal"
     if run.stopped_by is not None:
         return run.stopped_by
-    if not instance.certifiable and attempt.candidate.status.startswith("optimal"):
+    feasible = math.isfinite(attempt.verdict.certificate.primal)
+    if not instance.certifiable and feasible and attempt.candidate.status.startswith("optimal"):
         return "uncertified"
     return "iteration_limit" if attempt.candidate.status == "user_limit" else "inaccurate"
 
@@ -241,10 +242,8 @@ def _shortcoming(solution: Solution | SoftmaxSolution, tol: float) -> str:
         isinstance(solution.problem, HardSVM),
     )
     if math.isfinite(certificate.relative_gap):
-        facts = (
-            f"the relative gap is {certificate.relative_gap:.2g} "
-            f"(± {certificate.rounding_error / (abs(certificate.primal) or 1.0):.1g}), and tol is {tol:g}"
-        )
+        doubt = certificate.rounding_error / (abs(certificate.primal) or 1.0)
+        facts = f"the relative gap is {certificate.relative_gap:.2g} ± {doubt:.1g}, above {tol:g}"
     elif math.isfinite(certificate.primal):
         facts = f"the solver says {raw.status!r}"
     else:
@@ -259,6 +258,10 @@ def _shortcoming(solution: Solution | SoftmaxSolution, tol: float) -> str:
         remedy = "Raise time_limit."
     elif solution.status == "iteration_limit":
         remedy = "Raise max_iter."
+    elif isinstance(solution, Solution) and instance_of(solution.problem).indefiniteness:
+        remedy = "The kernel matrix is semidefinite only to float32. Use float64, or raise tol."
+    elif math.isinf(certificate.dual):
+        remedy = "Scale X, or try another solver."
     elif raw.form is not None:
         remedy = "Try solve(problem), with refinement and with no form or solver."
     elif hard:

@@ -1,8 +1,9 @@
-"""Explicit feature maps, as scikit-learn transformers. For polynomials, use `PolynomialFeatures`."""
+"""Explicit feature maps, as transformers. For polynomials, scikit-learn has its own."""
 
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,7 +16,6 @@ from convexsvm.model import checks
 from convexsvm.model.gram import FunctionGram, Gram
 from convexsvm.model.kernels import UserKernel
 from convexsvm.numerics.arrays import Floats, Matrix, to_dense
-from collections.abc import Callable
 
 
 class _FixedMap(TransformerMixin, BaseEstimator):  # type: ignore[misc]

@@ -6,20 +6,16 @@ import math
 import time
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from convexsvm.certificate.judge import Judgement, judge
-from convexsvm.certificate.witness import proves_infeasible
-from convexsvm.engines import active_set, cvxpy_backend, general_newton, separability
+from convexsvm.engines import active_set, general_newton, separability
 from convexsvm.engines.attainment import refuse_if_not_attained
 from convexsvm.engines.base import Candidate, Engine, Run
+from convexsvm.engines.infeasibility import refuse_if_infeasible
 from convexsvm.engines.recovery import recover
 from convexsvm.engines.t_margin import as_hinge
-from convexsvm.errors import InfeasibleConstraintsError, NotAttainedError
 from convexsvm.model.instance import Instance
-from convexsvm.model.losses import Hinge
-from convexsvm.model.penalties import L2
-from convexsvm.programs.catalogue import default_form
+
+_MOST_RESUMPTIONS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,18 +39,15 @@ def search(
     best: Attempt | None = None
     feasibility_checked = False
     for engine in engines:
-        iterations_before, seconds, resume = run.iterations, 0.0, True
-        while resume:
+        iterations_before, seconds = run.iterations, 0.0
+        for _ in range(_MOST_RESUMPTIONS):
             began = time.perf_counter()
             candidate = engine.solve(instance, start, run)
             seconds += time.perf_counter() - began
             if candidate.status == "diverging" and not feasibility_checked:
                 feasibility_checked = True
-                _refuse_if_infeasible(instance, candidate, run)
-            if engine.refinable:
-                verdict, steps = conclude(instance, candidate, run, refine=refine)
-            else:
-                verdict, steps = _as_it_is(instance, candidate, run, adjust=False), 0
+                refuse_if_infeasible(instance, candidate, run)
+            verdict, steps = conclude(instance, candidate, run, refine=refine and engine.refinable)
             attempt = Attempt(
                 engine, candidate, run.iterations - iterations_before, seconds, verdict, steps
             )
@@ -67,10 +60,12 @@ def search(
                 return best
             if math.isinf(best.verdict.doubt) and not feasibility_checked:
                 feasibility_checked = True
-                _refuse_if_infeasible(instance, candidate, run)
+                refuse_if_infeasible(instance, candidate, run)
             if run.exhausted():
                 return best
             start = Candidate.judged(verdict if resume else best.verdict)
+            if not resume:
+                break
     assert best is not None
     return best
 
@@ -81,20 +76,11 @@ def _advances(verdict: Judgement, best: Judgement) -> bool:
     return verdict.doubt < best.doubt / 2 or gain > noise
 
 
-def _as_it_is(
-    instance: Instance, candidate: Candidate, run: Run, *, adjust: bool = True
-) -> Judgement:
+def _as_it_is(instance: Instance, candidate: Candidate, run: Run) -> Judgement:
     if candidate.multipliers is None or not candidate.complementary:
         return recover(instance, candidate, run)
     careful = run.seconds_left > 0
-    return judge(
-        instance,
-        candidate.classifier,
-        candidate.multipliers,
-        run.tol,
-        adjust=adjust,
-        careful=careful,
-    )
+    return judge(instance, candidate.classifier, candidate.multipliers, run.tol, careful=careful)
 
 
 def conclude(
@@ -140,37 +126,3 @@ def conclude(
         verdict = first if first.beats(verdict) else verdict
     assert verdict is not None
     return verdict, aside.iterations
-
-
-def _refuse_if_infeasible(instance: Instance, candidate: Candidate, run: Run) -> None:
-    """No feasible point has turned up. Raise if it can be shown that there is none."""
-    if run.stopped_by == "time_limit" or (run.stopped_by and run.max_iter is not None):
-        return
-    if not instance.certifiable and "unbounded" in candidate.status:
-        raise NotAttainedError("The solver finds that the objective has no lower bound.")
-    if not instance.certifiable and "infeasible" not in candidate.status:
-        return
-    # Feasibility does not depend on the loss or the penalty.
-    instance = replace(instance, loss=Hinge(), penalty=L2())
-    if instance.hard:
-        hint = candidate.multipliers if candidate.ray is None else candidate.ray
-        usable = hint is not None and instance.constraints is None and np.any(hint > 0)
-        separability.refuse_if_inseparable(instance, hint if usable else None, run)
-    if instance.constraints is None:
-        return
-    beside = " together with a hard margin"
-    if not instance.certifiable:
-        second_opinion = cvxpy_backend.engine(default_form(instance), "clarabel")
-        if second_opinion.solve(instance, None, run.aside()).status == "infeasible":
-            raise InfeasibleConstraintsError(
-                f"Clarabel finds that the constraints cannot be met{beside * instance.hard}."
-            )
-    elif active_set.ENGINE.refusal(instance, run) is None:
-        ray = active_set.ENGINE.solve(instance, None, run.aside()).ray
-        if ray is not None and proves_infeasible(instance, ray):
-            sizes = [math.prod(shape) for shape in instance.constraints.shapes]
-            owners = np.repeat(np.arange(len(sizes)), sizes)[ray[instance.n :] != 0]
-            raise InfeasibleConstraintsError(
-                f"The constraints cannot be met{beside * bool(ray[: instance.n].any())}. The "
-                f"conflict is in those at positions {np.unique(owners).tolist()} of the list."
-            )

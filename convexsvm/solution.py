@@ -108,7 +108,7 @@ class Solution:
             notes.append(
                 "The optimum is 0, and w = 0 attains it: this loss does not reward any margin."
                 if trivial
-                else "The optimum is 0: this model has no loss at all, and others may have none too."
+                else "The optimum is 0: this model has no loss, and others may have none too."
             )
         return tuple(notes)
 

@@ -220,7 +220,7 @@ def _minimise_log_sum_exp(Z: Floats, T: float, order: int) -> Floats:
 
 
 def _minimise_logistic(Z: Floats, T: float, order: int, start: Floats) -> Floats:
-    """The loss underflows at small T, so its logarithm is minimised, which has the same minimiser."""
+    """The loss underflows at small T, so its logarithm is minimised in its place."""
     if (Z @ start).min() > 36 * T:  # Here the two losses are equal in float64.
         return start
     d = Z.shape[1] - 1

@@ -1,7 +1,7 @@
 import cvxpy as cp
 import numpy as np
 import pytest
-from helpers import SET_A, SET_B, blobs, name_of
+from helpers import SET_A, SET_B, blobs, breast_cancer, name_of, quietly
 
 import convexsvm as cs
 
@@ -98,6 +98,7 @@ def test_constraints_are_frozen_when_the_problem_is_made():
     ("options", "message"),
     [
         ({"constraints": lambda v: [cp.norm(v.w) >= 1]}, "not convex"),
+        ({"constraints": lambda v: [cp.FiniteSet(v.w, [0, 1])]}, "not convex"),
         ({"constraints": lambda v: [True]}, "not a CVXPY constraint"),
         ({"constraints": lambda v: [v.b >= 0], "intercept": False}, "fixes b"),
         ({"constraints": lambda v: [v.w >= 0], "kernel": cs.RBF(1)}, "linear kernel"),
@@ -115,3 +116,36 @@ def test_bad_constraints(options, message):
 def test_methods_that_cannot_take_constraints_say_so(method):
     with pytest.raises(ValueError, match=r"cannot take constraints.*(slack|clarabel)"):
         cs.solve(cs.SoftSVM(*SET_B, C=1, constraints=AFFINE["non-negative"]), **method)
+
+
+@pytest.mark.parametrize(
+    "slack_constraint", [lambda v: [cp.abs(v.w) <= 1e5], lambda v: [cp.norm(v.w) <= 1e5]]
+)
+def test_a_solver_that_fails_on_a_narrow_margin_is_not_believed(slack_constraint):
+    solution = quietly(cs.HardSVM(*breast_cancer(scaled=False), constraints=slack_constraint))
+    assert solution.status != "uncertified" or solution.objective == pytest.approx(
+        584252026.909, rel=1e-5
+    )
+
+
+def test_a_hard_margin_that_a_ball_rules_out():
+    with pytest.raises(cs.InfeasibleConstraintsError, match="hard margin"):
+        cs.solve(cs.HardSVM(*SET_A, constraints=lambda v: [cp.square(v.w) <= 0.25]))
+
+
+def test_bounds_that_conflict_by_a_hair():
+    with pytest.raises(cs.InfeasibleConstraintsError):
+        cs.solve(
+            cs.HardSVM(*blobs(60, 3, noise=0), constraints=lambda v: [v.w[1] >= 1e-12, v.w[1] <= 0])
+        )
+
+
+@pytest.mark.parametrize("constraints", [lambda v: [v.b >= 0], lambda v: [v.b == 0.5]])
+def test_certify_chooses_a_b_that_the_constraints_allow(constraints):
+    problem = cs.SoftSVM([0, 2], [-1, 1], C=0.1, constraints=constraints)
+    assert cs.certify(problem, w=[0.2]).relative_gap < 1e-14
+
+
+def test_a_broadcast_constraint():
+    problem = cs.SoftSVM(*SET_B, C=1, constraints=lambda v: [v.w <= np.array([[0.5], [0.6]])])
+    assert cs.solve(problem).w == pytest.approx([0.5])

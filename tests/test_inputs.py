@@ -152,3 +152,10 @@ def test_sparse_entries_may_be_unsorted_and_repeated():
 def test_a_solve_prints_nothing(method, capfd):
     cs.solve(cs.SoftSVM(*blobs(30, 2), C=1), **method)
     assert capfd.readouterr() == ("", "")
+
+
+def test_columns_named_by_number_are_matched_too():
+    solution = cs.solve(cs.SoftSVM(pd.DataFrame(WIDE), Y, C=1))
+    assert solution.decision_function(pd.DataFrame(WIDE)[[1, 0]]) == pytest.approx(
+        Y * solution.margins
+    )

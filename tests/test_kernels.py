@@ -1,8 +1,9 @@
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
-from helpers import blobs, kernel_bounds, moons
+from helpers import blobs, breast_cancer, kernel_bounds, moons, quietly
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.metrics import pairwise
@@ -90,6 +91,29 @@ def test_the_certificate_says_when_it_assumes_semidefiniteness(monkeypatch):
         return cs.solve(cs.SoftSVM(matrix, y, C=1, kernel="precomputed")).certificate.assumes_psd
 
     assert not assumed(K)
-    assert assumed(K.astype(np.float32))
     monkeypatch.setattr(semidefinite, "LARGEST_CHECKED", 100)
     assert assumed(K)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, pd.DataFrame])
+def test_a_float32_matrix_is_certified_only_as_far_as_it_is_semidefinite(layout):
+    X, y = moons(200)
+    K = pairwise.rbf_kernel(X, gamma=1).astype(np.float32)
+    problem = cs.SoftSVM(layout(K), y, C=1, kernel="precomputed")
+    with pytest.warns(cs.ConvergenceWarning, match="float32"):
+        cs.solve(problem)
+    exact = cs.solve(cs.SoftSVM(X, y, C=1, kernel=cs.RBF(1))).objective
+    assert cs.solve(problem, tol=1e-5).objective == pytest.approx(exact, rel=1e-5)
+
+
+@pytest.mark.parametrize("C", [1, 100])
+def test_rounding_that_makes_a_matrix_indefinite_forges_no_bound(C):
+    X, y = breast_cancer(scaled=False)
+    solution = quietly(cs.SoftSVM((X @ X.T).astype(np.float32), y, C=C, kernel="precomputed"))
+    assert solution.status == "inaccurate"
+    assert solution.certificate.dual <= 1  # The objective of w = 0.
+
+
+def test_an_engine_that_only_creeps_is_not_resumed_for_ever():
+    problem = cs.SoftSVM([1e5] * 3, [1, -1, 1], C=1, kernel=cs.Polynomial(2, 1, 0))
+    assert quietly(problem).certificate.dual <= 2 / 3 + 1e-12

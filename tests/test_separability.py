@@ -77,7 +77,15 @@ def test_a_margin_in_a_tiny_feature_beside_a_huge_one():
     assert cs.solve(cs.HardSVM(X, [1, 1, -1, -1])).w == pytest.approx([0, 1e4], abs=1e-8)
 
 
-def test_a_spectrum_that_fades_into_rounding_is_no_witness():
-    x = np.arange(12.0)[:, None]
-    problem = cs.HardSVM(rbf_kernel(x, gamma=0.01), np.arange(12) % 2, kernel="precomputed")
-    assert quietly(problem).status == "inaccurate"
+@pytest.mark.parametrize("gamma", [1e-2, 1e-4, 1e-6, 1e-8])
+@pytest.mark.parametrize("n", [6, 12])
+def test_a_spectrum_that_fades_into_rounding_is_no_witness(n, gamma):
+    K = rbf_kernel(np.arange(float(n))[:, None], gamma=gamma)
+    solution = quietly(cs.HardSVM(K, np.arange(n) % 2, kernel="precomputed"))
+    assert solution.certificate.dual > 0
+
+
+@pytest.mark.parametrize("offset", [1e5, 1.7e9])
+def test_monomials_far_from_the_origin_are_no_witness(offset):
+    solution = quietly(cs.HardSVM(offset + np.arange(3.0), [1, -1, 1], kernel=cs.Polynomial(2)))
+    assert solution.certificate.dual <= solution.certificate.primal

@@ -121,3 +121,14 @@ def test_it_never_disagrees_with_the_optimum(name):
     assert "disagree" not in {
         cs.cross_check(solution, max_iter=steps).verdict for steps in (1, 30, 2000)
     }
+
+
+def test_a_loose_solution_is_held_only_to_what_it_claims(checked):
+    solution, check = checked
+    loose = cs.solve(solution.problem, tol=1e-2, refine=False)
+    assert hold_against(loose, check.subgradient, 1e-4).verdict == "agree"
+
+
+def test_it_reports_the_interval_of_b():
+    solution = cs.solve(cs.SoftSVM([0, 2], [-1, 1], C=0.1), solver="subgradient")
+    assert solution.b_interval == pytest.approx((-1, 0.6), abs=1e-3)

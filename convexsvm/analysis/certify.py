@@ -8,7 +8,7 @@ import numpy as np
 
 from convexsvm.certificate.dual import DualSet
 from convexsvm.certificate.gap import Certificate
-from convexsvm.certificate.intercept import best_shifts
+from convexsvm.certificate.intercept import allowed_shifts, best_shifts
 from convexsvm.certificate.judge import judge
 from convexsvm.certificate.margins import measure
 from convexsvm.engines import selection
@@ -72,7 +72,10 @@ def _classifier(instance: Instance, w: Any, b: Any, alpha: Any) -> Classifier:
         coefficients = alpha
     if b is None:
         margins = measure(instance, Classifier(coefficients, 0.0)).values
-        return Classifier(coefficients, sum(best_shifts(instance, margins)) / 2)
+        lowest, highest = allowed_shifts(instance, coefficients, 0.0)
+        return Classifier(
+            coefficients, min(max(sum(best_shifts(instance, margins)) / 2, lowest), highest)
+        )
     offset = float(checks.vector(b, "b", 1, "model")[0])
     if offset != 0 and not instance.intercept:
         raise InputError(f"intercept=False fixes b at 0, but b is {offset}.")

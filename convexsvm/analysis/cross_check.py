@@ -138,7 +138,8 @@ def hold_against(solution: Solution, other: Solution, tol: float) -> CrossCheck:
         )
     if instance.hard and (margins.values + margins.error).min() < 1 - tol:
         reasons.append(f"The model has a margin of {margins.values.min():.6g}, which is below 1.")
-    if theirs < max(certificate.dual, actual - tol * size) - rounding:
+    claimed = certificate.gap if solution.status == "optimal" else min(certificate.gap, tol * size)
+    if theirs < actual - claimed - rounding:
         reasons.append(f"The subgradient run found a better model, with objective {theirs:.10g}.")
 
     # From here on, suppose that the solution's lower bound is true, and see what follows.
@@ -221,7 +222,7 @@ def _contradictions(instance: Instance, solution: Solution, beyond: Mask, inside
         mask(support.violators),
         solution.alpha != 0,
     )
-    if solution.status != "optimal":  # Its roles are only as good as its gap, and claim no more.
+    if not solution.certificate.proves(1e-8):  # Its roles are only as good as its gap.
         return np.asarray(supports != pulls)
     wrong_beyond = supports | pulls | violates | mask(support.on_margin)
     wrong_inside = ~(supports & pulls & violates)

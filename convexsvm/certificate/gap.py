@@ -23,6 +23,8 @@ from convexsvm.model.losses import Ramp, weighted
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats
 
+_SOLVER_FEASIBILITY = 1e-6  # What is asked of a model that cannot be refined.
+
 
 @dataclass(frozen=True)
 class Certificate:
@@ -41,7 +43,7 @@ class Certificate:
         primal_infeasibility: The largest violation of a hard margin or of a user's constraint.
         dual_infeasibility: |Σαᵢ|, which is rounding. `rounding_error` accounts for it.
         assumes_psd: Whether the bounds assume a kernel to be positive semidefinite that was too
-            large to check in full, or that is so only to float32 precision.
+            large to check in full.
     """
 
     primal: float
@@ -109,8 +111,9 @@ def evaluate(
 ) -> Certificate:
     """The certificate of a classifier, given multipliers that `DualSet.repair` has passed."""
     shortfall, stretch, stretch_error = 0.0, 1.0, 0.0
-    if instance.hard and instance.certifiable:
+    if instance.hard:
         shortfall = max(1 - float(margins.values.min()), 0.0)
+    if instance.hard and instance.certifiable:
         surely = float((margins.values - margins.error).min())
         stretch = 1 / min(float(margins.values.min()), 1.0) if surely > 0 else 1.0
         stretch_error = 1 / min(surely, 1.0) - stretch if surely > 0 else math.inf
@@ -131,7 +134,12 @@ def evaluate(
         abs(excess),
         instance.assumes_psd,
     )
-    if not instance.certifiable:
+    if not instance.certifiable and instance.constraints is not None:
+        violation = instance.constraints.violation(classifier.coefficients, classifier.offset)
+        unproven = replace(unproven, primal_infeasibility=max(shortfall, violation))
+    if not instance.certifiable and unproven.primal_infeasibility > _SOLVER_FEASIBILITY:
+        return replace(unproven, primal=math.inf)
+    if not instance.certifiable or _shows_indefinite(instance, classifier, margins):
         return unproven
 
     # Shrinking the heavier side by this fraction balances the multipliers exactly.
@@ -165,6 +173,14 @@ def evaluate(
     )
 
 
+def _shows_indefinite(instance: Instance, classifier: Classifier, margins: Margins) -> bool:
+    """A negative ‖w‖² disproves what the bounds assume of a user's kernel."""
+    if instance.kernel.known_semidefinite:
+        return False
+    scores, beta = instance.y * margins.values - classifier.offset, classifier.coefficients
+    return bool(beta @ scores < -np.abs(beta) @ (margins.error + margins.resolution))
+
+
 def _is_zero(instance: Instance, margins: Margins, primal: float) -> bool:
     """Whether a loss that is never negative is 0. With no penalty, 0 to rounding is enough."""
     if instance.hard or primal > 1e-6 or instance.least_loss != 0:
@@ -195,6 +211,7 @@ def _constraint_room(instance: Instance, classifier: Classifier) -> tuple[Floats
     terms = np.abs(affine.G) @ np.maximum(sizes, np.abs(w)) + np.abs(affine.g) * max(
         score_size, 1.0
     )
+    terms *= ~affine.bounds  # These can be met exactly.
     tolerance = min(EPS * (64 + 8 * score_size), 1e-11) * (terms + np.abs(affine.h))
     return room, max(float(violation.max()), 0.0), bool((violation <= tolerance).all())
 

@@ -52,10 +52,10 @@ def allowed_shifts(instance: Instance, w: Floats, b: float) -> tuple[float, floa
     """The interval of changes to b that the user's constraints allow."""
     if instance.constraints is None or not instance.constraints.involve_intercept:
         return -math.inf, math.inf
-    affine = instance.affine
-    if not instance.certifiable or (affine.equality & (affine.g != 0)).any():
+    if not instance.certifiable:
         return 0.0, 0.0
-    room = affine.h - affine.G @ w - affine.g * b
-    lower, upper = affine.g < 0, affine.g > 0
-    low = (room[lower] / affine.g[lower]).max(initial=-math.inf)
-    return float(low), float((room[upper] / affine.g[upper]).min(initial=math.inf))
+    affine = instance.affine
+    rows = affine.g != 0
+    limits = (affine.h - affine.G @ w - affine.g * b)[rows] / affine.g[rows]
+    lower, upper = (affine.equality[rows] | (sign * affine.g[rows] > 0) for sign in (-1, 1))
+    return float(limits[lower].max(initial=-math.inf)), float(limits[upper].min(initial=math.inf))

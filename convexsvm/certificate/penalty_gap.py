@@ -7,12 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexsvm.certificate.dual import stationarity_residual
+from convexsvm.certificate.dual import DualSet, stationarity_residual
 from convexsvm.model.instance import Instance
-from convexsvm.numerics.arrays import EPS, Floats
-from convexsvm.certificate.dual import DualSet
 from convexsvm.numerics import compensated
-from convexsvm.numerics.arrays import to_dense
+from convexsvm.numerics.arrays import EPS, Floats, to_dense
 
 
 class Share(NamedTuple):
@@ -36,7 +34,11 @@ def penalty_share(
     length, spread = _distance(instance, w, multipliers, primal)
     if imbalance:
         spread += imbalance * _total_length(instance, multipliers)
-    return Share(length**2 / 2, spread * (length + spread / 2), length, multipliers)
+    # The lower bound is that of the nearby matrix that is semidefinite.
+    dent = instance.indefiniteness and instance.indefiniteness * float(
+        np.abs(instance.diagonal) @ (w**2 + multipliers**2)
+    )
+    return Share(length**2 / 2 + dent, spread * (length + spread / 2), length, multipliers)
 
 
 def _share_by_column(instance: Instance, w: Floats, multipliers: Floats, imbalance: float) -> Share:

@@ -11,6 +11,7 @@ import numpy as np
 from convexsvm.certificate.dual import DualSet, stationarity_residual
 from convexsvm.model.centring import centre_exactly
 from convexsvm.model.instance import Instance
+from convexsvm.model.kernels import Polynomial
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix
 
@@ -31,8 +32,11 @@ def normalise(instance: Instance, weights: Floats) -> Floats | None:
 
 
 def local_features(instance: Instance, rows: Indices) -> Matrix | None:
-    """φ of some rows, centred on those rows, where the kernel has explicit features."""
-    features = instance.kernel.features(instance.X[rows])
+    """Features that span what φ does on some rows, and are centred on those rows."""
+    X, kernel = instance.X[rows], instance.kernel
+    # Monomials far from the origin round away the differences between rows.
+    shiftable = isinstance(kernel, Polynomial) and kernel.coef0 > 0
+    features = kernel.features(centre_exactly(X)[0] if shiftable else X)
     return centre_exactly(features)[0] if features is not None and instance.intercept else features
 
 
@@ -48,21 +52,29 @@ def margin_bound(instance: Instance, witness: Floats) -> float | None:
     if features is None:
         residual = _kernel_residual(instance, rows, signed)
     else:
-        sums = np.abs(compensated.combine_rows(np.zeros(features.shape[1]), (features, signed)))
-        rounding = EPS * (witness[rows] @ abs(features))
-        cancels = (sums <= _ROUNDINGS * rounding).all()
-        residual = float(np.linalg.norm(sums + 4 * rounding)) if cancels else None
+        sums, rounding = _column_sums(features, signed)
+        if (sums > _ROUNDINGS * rounding).any():
+            return None
+        if not instance.linear:  # The bound is a length in the kernel's own feature space.
+            sums, rounding = _column_sums(instance.kernel.features(instance.X[rows]), signed)
+        residual = float(np.linalg.norm(sums + 4 * rounding))
     return residual / 2 if residual is not None and instance.intercept else residual
+
+
+def _column_sums(features: Matrix, signed: Floats) -> tuple[Floats, Floats]:
+    sums = compensated.combine_rows(np.zeros(features.shape[1]), (features, signed))
+    return np.abs(sums), EPS * (np.abs(signed) @ abs(features))
 
 
 def clear_rank(K: Floats) -> tuple[Floats, Floats] | None:
     """The eigenvalues and vectors of K that are not rounding, if a wide gap sets them apart.
 
-    A spectrum that fades into rounding, as an RBF matrix's does, may hide a tiny margin.
+    A spectrum that fades into rounding, as an RBF matrix's does, may hide a tiny margin. However
+    steeply it fades, it has an eigenvalue in a gap as wide as this one.
     """
     values, vectors = np.linalg.eigh(K)
     noise = _ROUNDINGS * EPS * max(values[-1], 0.0)
-    if ((values > noise) & (values < 1e3 * noise)).any():
+    if ((values > noise) & (values < 1e-6 * values[-1])).any():
         return None
     return values[values > noise], vectors[:, values > noise]
 

@@ -11,7 +11,7 @@ from convexsvm.numerics.arrays import scale_columns
 
 
 def refuse_if_not_attained(instance: Instance, verdict: Judgement, run: Run) -> None:
-    """A loss that falls for ever has no minimum if some direction raises margins and lowers none."""
+    """A loss that falls for ever has no minimum if a direction raises margins and lowers none."""
     loss = instance.loss
     if not isinstance(instance.penalty, NoPenalty) or not instance.certifiable or run.stopped_by:
         return
@@ -50,6 +50,6 @@ def refuse_if_not_attained(instance: Instance, verdict: Judgement, run: Run) -> 
     if rises.max() > 1e-7 and (cone @ best.x).max() <= 1e-11 * rises.max():
         count = int((rises > 1e-7 * rises.max()).sum())
         raise NotAttainedError(
-            f"The minimum is not attained: a hyperplane separates {count} of the {len(rows)} rows and "
-            "has none on the wrong side, so the loss falls for ever as w grows. Add a penalty."
+            f"The minimum is not attained: a hyperplane separates {count} of the {len(rows)} rows "
+            "and has none on the wrong side, so the loss falls for ever as w grows. Add a penalty."
         )

@@ -21,7 +21,7 @@ _LIMIT_NAMES = {
     "CLARABEL": ("max_iter", "time_limit"),
     "OSQP": ("max_iter", "time_limit"),
     "SCS": ("max_iters", "time_limit_secs"),
-    "HIGHS": ("qp_iteration_limit", "time_limit"),
+    "HIGHS": (None, "time_limit"),
     "ECOS": ("max_iters", None),
     "CVXOPT": ("max_iters", None),
     "PIQP": ("max_iter", None),
@@ -80,9 +80,13 @@ def run_program(formulation: Any, solver: str, run: Run) -> tuple[str, bool]:
     import cvxpy as cp
 
     program, name = formulation.program, solver.upper()
+    # CVXPY's default back end warns of some expressions that a user may write, such as broadcasts.
+    backend = cp.SCIPY_CANON_BACKEND if "user_0" in formulation.constraints else None
     try:
         with np.errstate(invalid="ignore"):  # CVXPY multiplies infinite bounds by 0 for HiGHS.
-            data, chain, inverse = program.get_problem_data(name, solver_opts=_options(name, run))
+            data, chain, inverse = program.get_problem_data(
+                name, canon_backend=backend, solver_opts=_options(name, run)
+            )
     except cp.SolverError:
         raise InputError(
             f"The solver {solver!r} cannot take the {formulation.form!r} form of this problem. "

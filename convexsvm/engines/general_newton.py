@@ -84,7 +84,7 @@ def _round(
         if plain:
             run.report(min(decrement, 1.0))
         stuck = before < 1e-12 and decrement > before / 2
-        if decrement <= (min(run.tol / 100, 1e-11) if plain else 1e-20) or stuck:
+        if decrement <= (min(run.tol, 1e-9) if plain else 1e-20) or stuck:
             # The multipliers that the step's linear model predicts balance w exactly, which those
             # computed afresh from rounded margins do not.
             trusted = float(np.abs(line.rates).max() < 1e-2)

@@ -42,7 +42,7 @@ class Geometry(Protocol):
 
 
 class LinearGeometry:
-    """θ is w with b appended. The ℓ₁ penalty and the constraints are rows with boxed multipliers."""
+    """θ is w with b appended. The ℓ₁ penalty and the constraints have boxed multipliers."""
 
     def __init__(
         self, instance: Instance, start: Classifier, multipliers: Floats, sigma: float, run: Run

@@ -10,7 +10,6 @@ from convexsvm.certificate import witness as verifier
 from convexsvm.engines import active_set, newton
 from convexsvm.engines.base import Run
 from convexsvm.errors import NotSeparableError
-from convexsvm.model.centring import centre_exactly
 from convexsvm.model.instance import Instance
 from convexsvm.numerics import cholesky, compensated
 from convexsvm.numerics.arrays import (
@@ -82,10 +81,9 @@ def _proposals(instance: Instance, hint: Floats | None, run: Run) -> Iterator[Fl
 def _features(instance: Instance, hint: Floats | None) -> tuple[Indices, Matrix | None]:
     """Some rows, with explicit features that have the kernel's inner products."""
     rows = np.arange(instance.n)
-    features = instance.kernel.features(instance.X)
+    features = instance.X if instance.linear else verifier.local_features(instance, rows)
     if features is not None:
-        recentre = instance.intercept and not instance.linear
-        return rows, centre_exactly(features)[0] if recentre else features
+        return rows, features
     if instance.n > verifier.LARGEST_KERNEL_WITNESS:
         order = np.random.default_rng(0).permutation(instance.n)
         order = order if hint is None else order[np.argsort(-hint[order], kind="stable")]

@@ -144,7 +144,9 @@ def _solve(settings: Subgradient, instance: Instance, run: Run) -> Candidate:
     history, step, unit = [], 0, instance.margin_unit
     # A steep loss needs short steps: shorter still where coordinates or a batch's rows overlap.
     overlap = space.overlap * (1 + space.size / settings.batch_size if settings.batch_size else 1)
-    floor = 0.0 if instance.penalty.l2 else 1e-12 * float(np.max(space.spread)) + 1e-300
+    # The ℓ₁ term pushes on a small feature as hard as on a large one.
+    floor = (10 * rule.convexity * instance.penalty.l1) ** 2
+    floor += 0.0 if instance.penalty.l2 else 1e-12 * float(np.max(space.spread)) + 1e-300
 
     last = run.max_iter or DEFAULT_STEPS
     for checkpoint in _checkpoints(last):

@@ -38,17 +38,16 @@ def flag(name: str, value: object) -> bool:
 
 
 def column_names(X: object) -> tuple[Any, ...] | None:
-    """A DataFrame's column names, unless they are only the positions."""
-    names = tuple(getattr(X, "columns", ()))
-    return None if names == tuple(range(len(names))) else names
+    """A DataFrame's column names."""
+    return tuple(getattr(X, "columns", ())) or None
 
 
 def matrix(X: Any, name: str = "X") -> Matrix:
     """A private float64 copy of X, C-ordered or CSR. A 1-D input is one feature."""
     names = column_names(X)
     sparse = sys.modules.get("scipy.sparse")  # If nobody imported it, X is not sparse.
-    if sparse and hasattr(X, "sparse") and names != () and hasattr(X.sparse, "to_coo"):
-        X = X.sparse.to_coo() if X.ndim == 2 and all(t.fill_value == 0 for t in X.dtypes) else X
+    if sparse and names and hasattr(X, "sparse"):
+        X = X.sparse.to_coo() if all(dtype.fill_value == 0 for dtype in X.dtypes) else X
     if sparse and sparse.issparse(X):
         _refuse_non_real(X.dtype, name)
         copy = sparse.csr_array(X.reshape(-1, 1) if X.ndim == 1 else X, dtype=np.float64, copy=True)

@@ -11,6 +11,8 @@ import numpy as np
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Mask, to_dense
 
+_MOST_ENTRIES = 25_000_000
+
 
 class Variables(NamedTuple):
     """What a `constraints=` function receives: CVXPY expressions for the weights and intercept."""
@@ -35,10 +37,15 @@ class AffineRows:
     def __len__(self) -> int:
         return len(self.h)
 
+    @property
+    def bounds(self) -> Mask:
+        """The rows that bound one weight each."""
+        return np.asarray((np.count_nonzero(self.G, axis=1) == 1) & (self.g == 0))
+
     def clip(self, w: Floats) -> Floats:
-        """w, moved inside those constraints that bound one weight each."""
+        """w, moved inside its bounds."""
         w = w.copy()
-        for row in np.flatnonzero((np.count_nonzero(self.G, axis=1) == 1) & (self.g == 0)):
+        for row in np.flatnonzero(self.bounds):
             (j,) = np.flatnonzero(self.G[row])
             if self.equality[row] or self.G[row, j] * w[j] > self.h[row]:
                 w[j] = self.h[row] / self.G[row, j] + 0.0
@@ -67,7 +74,7 @@ class Constraints:
                 raise InputError(
                     f"Constraint {position} is not a CVXPY constraint: {constraint!r}."
                 )
-            if not constraint.is_dcp():
+            if not constraint.is_dcp() or isinstance(constraint, cp.FiniteSet):
                 raise InputError(f"Constraint {position} is not convex by the DCP rules.")
         self._constraints = [substitute(constraint, {}) for constraint in given]
         used = [variable for constraint in given for variable in constraint.variables()]
@@ -87,6 +94,20 @@ class Constraints:
         replacements = {self._variables.w.id: w, self._variables.b.id: b}
         return [substitute(constraint, replacements) for constraint in self._constraints]
 
+    def violation(self, w: Floats, b: float) -> float:
+        """The largest violation, relative to the sides' sizes, of those that w and b decide."""
+        import cvxpy as cp
+
+        worst = 0.0
+        for constraint in self.on(cp.Constant(w), cp.Constant(b)):
+            if not constraint.variables():
+                with np.errstate(all="ignore"):
+                    size = max(np.abs(side.value).max() for side in constraint.args)
+                    worst = max(
+                        worst, float(np.nan_to_num(np.max(constraint.violation())) / (1 + size))
+                    )
+        return worst
+
     def _affine_rows(self, n_features: int) -> AffineRows | None:
         import cvxpy as cp
 
@@ -98,10 +119,15 @@ class Constraints:
         }
         w, b = self._variables
         w.value, b.value = np.zeros(n_features), 0.0
-        blocks, equality = [np.zeros((0, n_features + 2))], []
+        blocks, equality = [np.zeros((0, n_features + 2))], list[bool]()
         for constraint in self._constraints:
             if type(constraint) not in signs or not constraint.expr.is_affine():
                 return None
+            if (len(equality) + constraint.size) * n_features > _MOST_ENTRIES:
+                raise InputError(
+                    f"Affine constraints are held as a dense matrix, of at most {_MOST_ENTRIES:,} "
+                    f"entries. Use {_MOST_ENTRIES // n_features} or fewer."
+                )
             expression = cp.vec(constraint.expr, order="F")
             gradients = {variable.id: value for variable, value in expression.grad.items()}
             block = np.zeros((expression.size, n_features + 2))

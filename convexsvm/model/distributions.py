@@ -10,7 +10,7 @@ from convexsvm.numerics.arrays import Floats
 
 
 def check(values: Any, name: str) -> Floats:
-    """Distributions along the last axis. A sum may miss 1 by float32's rounding, and is put right."""
+    """Distributions along the last axis. A sum that misses 1 by rounding is put right."""
     q = checks.finite(values, name)
     if q.ndim == 0 or q.size == 0:
         raise InputError(f"{name} must hold at least one distribution.")

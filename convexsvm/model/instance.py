@@ -35,6 +35,8 @@ class Instance:
     penalty: Penalty = field(default_factory=L2)
     constraints: Constraints | None = None
     assumes_psd: bool = False
+    indefiniteness: float = 0.0
+    """The kernel matrix is semidefinite only once its diagonal grows by this fraction."""
 
     @property
     def n(self) -> int:

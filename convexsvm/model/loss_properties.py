@@ -75,7 +75,7 @@ def _lowest(loss: Loss, margins: Floats) -> tuple[float, float]:
 def describe_loss(loss: Loss | str | Callable[[Floats], Any]) -> LossProperties:
     """Examine a loss: a name, a `Loss`, or a function of an array of margins.
 
-    The answers come from about 2,600 margins, so a feature narrower than their spacing can be missed.
+    The answers come from about 2,600 margins, so a bump between two of them can be missed.
     """
     loss = measurable_loss(loss)
     values = _values(loss, _GRID)
@@ -93,7 +93,7 @@ def describe_loss(loss: Loss | str | Callable[[Floats], Any]) -> LossProperties:
     least, where = _lowest(loss, _GRID)
     nothing = 1e-12 * np.abs(values[np.abs(_GRID) <= 1e-3]).max()
     # A loss that is still falling fast at the end of the grid is taken to fall to 0.
-    vanishes = margin == _GRID[0] and constant < 0.75 * values[8]
+    vanishes = margin <= _GRID[1] and constant < 0.75 * values[8]
     if constant <= nothing or vanishes:
         return LossProperties(bool(convex), bool(monotone), 0.0, margin)
     if least < -nothing:

@@ -106,7 +106,7 @@ def as_penalty(penalty: object, n_features: int) -> Penalty:
         return penalty
     if isinstance(penalty, str) and penalty in PENALTIES:
         return PENALTIES[penalty]
-    if callable(penalty) and not isinstance(penalty, type):
+    if callable(penalty) and penalty is not ElasticNet:
         return UserPenalty(penalty, n_features)
     raise InputError(
         f"Unknown penalty {penalty!r}. Use {', '.join(map(repr, PENALTIES))}, "

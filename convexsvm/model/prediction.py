@@ -16,6 +16,13 @@ def rows_to_score(
 ) -> Matrix:
     """A private copy of X, with a DataFrame's columns in the order of the expected names."""
     names = checks.column_names(X)
+    if (
+        names
+        and expected
+        and set(names) != set(expected)
+        and tuple(range(width)) in (names, expected)
+    ):
+        names = None  # Columns that have only their positions are matched by those.
     if names is not None and expected is not None and names != expected:
         missing = [name for name in expected if name not in names]
         extra = [name for name in names if name not in expected]

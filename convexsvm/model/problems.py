@@ -34,7 +34,9 @@ class Problem:
     def _read(self, X: Any, y: Any) -> tuple[Matrix, Floats]:
         rows = checks.training_rows(X)
         self._feature_names = checks.column_names(X)
-        self._single_precision = getattr(X, "dtype", None) == np.float32
+        self._single_precision = np.float32 in list(
+            X.dtypes if hasattr(X, "columns") else [getattr(X, "dtype", None)]
+        )
         self._classes, signs = checks.labels(y, rows.shape[0])
         return rows, signs
 
@@ -59,9 +61,11 @@ class Problem:
             )
         if isinstance(kernel, Precomputed):
             X, self._feature_names = to_dense(X), None
-        assumes_psd = not linear and check_kernel(
-            kernel, X, single_precision=self._single_precision
-        )
+        assumes_psd, indefiniteness = False, 0.0
+        if not linear:
+            assumes_psd, indefiniteness = check_kernel(
+                kernel, X, single_precision=self._single_precision
+            )
         if constraints is not None and not linear:
             raise InputError("constraints act on w, which only the linear kernel has.")
         limits = None if constraints is None else Constraints(constraints, X.shape[1], intercept)
@@ -70,7 +74,18 @@ class Problem:
         if kernel.translation_invariant or (linear and b_is_free):
             X, centre = centre_exactly(X)
         self._instance = Instance(
-            X, centre, y, costs, lam, intercept, kernel, loss, penalty, limits, assumes_psd
+            X,
+            centre,
+            y,
+            costs,
+            lam,
+            intercept,
+            kernel,
+            loss,
+            penalty,
+            limits,
+            assumes_psd,
+            indefiniteness,
         )
 
     @property

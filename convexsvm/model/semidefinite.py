@@ -14,8 +14,11 @@ LARGEST_CHECKED = 4000
 _SINGLE_EPS = float(np.finfo(np.float32).eps)
 
 
-def check_kernel(kernel: Kernel, X: Matrix, *, single_precision: bool) -> bool:
-    """Refuse an invalid kernel, and tell whether its validity remains an assumption.
+def check_kernel(kernel: Kernel, X: Matrix, *, single_precision: bool) -> tuple[bool, float]:
+    """Refuse an invalid kernel.
+
+    Returns whether only a sample was tested, and by what fraction the diagonal of a float32 matrix
+    must grow for it to be semidefinite.
 
     A precomputed matrix is made exactly symmetric, in place.
     """
@@ -30,7 +33,7 @@ def check_kernel(kernel: Kernel, X: Matrix, *, single_precision: bool) -> bool:
         row = int(np.argmax(np.abs(diagonal)))
         raise InputError(f"The kernel overflows in row {row}. Scale X down, or lower gamma.")
     if kernel.known_semidefinite:
-        return False
+        return False, 0.0
 
     eps = _SINGLE_EPS if single_precision else EPS
     rows = np.arange(n)
@@ -42,9 +45,10 @@ def check_kernel(kernel: Kernel, X: Matrix, *, single_precision: bool) -> bool:
     K = kernel.gram(X, kernel.landmarks(X)).block(rows, rows)
     _symmetrise(K, rows, eps)
     if _is_semidefinite(K, EPS):
-        return n > LARGEST_CHECKED
+        return n > LARGEST_CHECKED, 0.0
     if single_precision and _is_semidefinite(K, eps / 16):
-        return True
+        lowest = linalg.eigvalsh(_unit_diagonal(K, eps / 16), subset_by_index=[0, 0])[0]
+        return n > LARGEST_CHECKED, -float(lowest) * n / len(rows)
     lowest = linalg.eigvalsh(K, subset_by_index=[0, 0])[0]
     raise InputError(
         f"The kernel matrix is not positive semidefinite: an eigenvalue is {lowest:.3g}, so the "
@@ -67,11 +71,16 @@ def _symmetrise(K: Floats, rows: Indices, eps: float) -> None:
         upper[...] = lower[...] = (upper + lower) / 2
 
 
+def _unit_diagonal(K: Floats, eps: float) -> Floats:
+    diagonal = np.abs(K.diagonal())
+    root = np.sqrt(np.maximum(diagonal, eps * diagonal.max()))
+    return np.asarray(K / root / root[:, None])
+
+
 def _is_semidefinite(K: Floats, eps: float) -> bool:
     """Whether K is semidefinite once each entry is allowed a few dozen roundings."""
-    root = np.sqrt(np.maximum(np.abs(K.diagonal()), eps * np.abs(K.diagonal()).max()))
-    if not root.all():
+    if not K.diagonal().any():
         return not K.any()
-    unit = K / root / root[:, None]
+    unit = _unit_diagonal(K, eps)
     unit[np.diag_indices(len(K))] += 64 * eps * (len(K) + 16)
     return not linalg.lapack.dpotrf(unit.T, overwrite_a=True, clean=False)[1]

@@ -14,7 +14,7 @@ def conjugate_gradients(
     accuracy: float,
     stop: Callable[[], bool],
 ) -> Floats:
-    """Solve to a relative accuracy in the preconditioner's norm. Every iterate is a descent step."""
+    """Solve to a relative accuracy in the preconditioner's norm. Every iterate descends."""
     x, residual = np.zeros_like(right_side), right_side.copy()
     direction = precondition(residual)
     first = energy = float(np.vdot(residual, direction))

@@ -67,7 +67,7 @@ def _solver_name(instance: SoftmaxInstance, form: str | None, solver: object) ->
         return name
     if name not in cvxpy_backend.installed_solvers():
         raise InputError(
-            f"The solver {solver!r} cannot take this softmax problem{' in a CVXPY form' * bool(form)}. "
+            f"The solver {solver!r} cannot take this problem{' in a form' * bool(form)}. "
             f'solver="{native}" can, with no form.'
         )
     return name

@@ -70,7 +70,7 @@ def _centred(theta: Floats) -> Floats:
 
 
 def _response(F: Floats, changes: Floats) -> Floats:
-    """How the probabilities move with their logits, relative to the likeliest class for accuracy."""
+    """How the probabilities move with their logits. The top one is held, for accuracy."""
     changes = changes - changes[np.arange(len(F)), F.argmax(axis=1), None]
     moved = F * changes
     return np.asarray(moved - F * moved.sum(axis=1, keepdims=True))

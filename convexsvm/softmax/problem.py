@@ -16,7 +16,7 @@ from convexsvm.numerics.arrays import Floats, Matrix, read_only
 
 @dataclass(frozen=True, eq=False)
 class SoftmaxInstance:
-    """A softmax problem as its engines see it. Θ has shape (d + 1, J): Wᵀ, with b as the last row."""
+    """A softmax problem as its engines see it. Θ is Wᵀ, with b as a last row."""
 
     X: Matrix
     centre: Floats
@@ -179,7 +179,8 @@ class Softmax:
         return self._instance.convex
 
     def __repr__(self) -> str:
-        return f"Softmax({self.n_samples} × {self.n_features}, {len(self._classes)} classes, lam={self.lam:.6g})"
+        shape = f"{self.n_samples} × {self.n_features}"
+        return f"Softmax({shape}, {len(self._classes)} classes, lam={self.lam:.6g})"
 
 
 def _targets(y: Any, n: int) -> tuple[NDArray[Any], Floats]:

@@ -5,9 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from solvers import OURS
+from suites import SMOOTH
 
 Row = dict[str, Any]
-_TITLES = {"linear": "Linear", "text": "Text", "rbf": "RBF"}
+_TITLES = {
+    "linear": "Linear",
+    "text": "Text",
+    "rbf": "RBF",
+    "squared_hinge": "Squared hinge",
+    "logistic": "Logistic",
+}
 
 
 def _table(header: list[str], lines: list[list[str]]) -> str:
@@ -31,7 +38,7 @@ def _cell(row: Row, solver: str) -> str:
         return "" if result is None else "failed"
     if result["status"] == "capped":
         return f"> {result['seconds']:.0f} (capped)"
-    note = result["status"] if solver == OURS and result["status"] != "optimal" else ""
+    note = "" if result["status"] == "optimal" else result["status"]
     wins = "**" if result["seconds"] < row["results"][OURS].get("seconds", 0) else ""
     return f"{wins}{result['seconds']:.3g}{wins} ({_excess(row, solver):.0e}) {note}".strip()
 
@@ -94,7 +101,7 @@ def plot(results: dict[str, Any], path: Path) -> None:
         "CVXPY": ("#CC79A7", "P"),
         "intelex": ("#D55E00", "v"),
     }
-    rows = [row for row in results["rows"] if row["intercept"]]
+    rows = [row for row in results["rows"] if row["intercept"] and row["suite"] not in SMOOTH]
     suites = list(dict.fromkeys(row["suite"] for row in rows))
     figure = Figure(figsize=(3.8 * len(suites), 4), layout="constrained")
     panels = figure.subplots(1, len(suites), sharey=True, squeeze=False)[0]

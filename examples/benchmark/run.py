@@ -17,7 +17,7 @@ import suites
 import timing
 from solvers import OURS, SOLVERS
 
-PARTS = ["linear", "text", "rbf", "growth", "latency"]
+PARTS = ["linear", "text", "rbf", *suites.SMOOTH, "growth", "latency"]
 
 
 def _arguments() -> argparse.Namespace:

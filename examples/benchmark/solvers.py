@@ -1,7 +1,10 @@
 """Each solver as a function from arrays to a model. The peers keep their default tolerances."""
 
+import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,7 +29,7 @@ def _convexsvm(X: Any, y: Any, case: Case) -> Model:
     import convexsvm as cs
 
     kernel = cs.Linear() if case.gamma is None else cs.RBF(case.gamma)
-    problem = cs.SoftSVM(X, y, C=case.C, kernel=kernel, intercept=case.intercept)
+    problem = cs.SoftSVM(X, y, C=case.C, kernel=kernel, loss=case.loss, intercept=case.intercept)
     solution = cs.solve(problem, memory_mb=KERNEL_MEMORY_MB)
     if case.gamma is None:
         return Model(solution.w, solution.b, status=solution.status)
@@ -58,8 +61,34 @@ def _intelex(X: Any, y: Any, case: Case) -> Model:
 def _linear_svc(X: Any, y: Any, case: Case) -> Model:
     from sklearn.svm import LinearSVC
 
-    svc = LinearSVC(loss="hinge", C=case.C, fit_intercept=case.intercept, random_state=0).fit(X, y)
+    svc = LinearSVC(loss=case.loss, C=case.C, fit_intercept=case.intercept, random_state=0).fit(
+        X, y
+    )
     return Model(svc.coef_[0], float(np.ravel(svc.intercept_)[0]))
+
+
+def _logistic_regression(X: Any, y: Any, case: Case, **options: Any) -> Model:
+    from sklearn.linear_model import LogisticRegression
+
+    model = LogisticRegression(C=case.C, max_iter=1000, **options).fit(X, y)
+    return Model(model.coef_[0], float(model.intercept_[0]), status=options.get("solver", ""))
+
+
+def fastest_logistic_regression(X: Any, y: Any, case: Case) -> Callable[[Any, Any, Case], Model]:
+    """The quickest solver and tolerance that come within 1e-6 of the optimum."""
+    best = partial(_logistic_regression, solver="newton-cholesky", tol=1e-12)
+    optimum, least = objective(best(X, y, case), X, y, case), math.inf
+    for solver in ("newton-cholesky", "newton-cg", "lbfgs", "liblinear"):
+        for tol in (1e-4, 1e-5, 1e-6, 1e-8):
+            fit, began = partial(_logistic_regression, solver=solver, tol=tol), time.perf_counter()
+            model = fit(X, y, case)
+            seconds = time.perf_counter() - began
+            if seconds >= least:
+                break
+            if objective(model, X, y, case) <= optimum * (1 + 1e-6):
+                best, least = fit, seconds
+                break
+    return best
 
 
 def _rehline(X: Any, y: Any, case: Case) -> Model:
@@ -83,6 +112,7 @@ OURS = "convexsvm"
 SOLVERS = {
     OURS: _convexsvm,
     "LinearSVC": _linear_svc,
+    "LogisticRegression": _logistic_regression,
     "ReHLine": _rehline,
     "SVC": _svc,
     "CVXPY": _cvxpy,
@@ -92,7 +122,7 @@ DENSE_ONLY = {"ReHLine"}
 
 
 def objective(model: Model, X: Any, y: Any, case: Case) -> float:
-    """The mean hinge loss plus λ‖w‖², recomputed from the model with none of convexsvm's code."""
+    """The mean loss plus λ‖w‖², recomputed from the model with none of convexsvm's code."""
     if case.gamma is None:
         scores, squared_norm = X @ model.coefficients, model.coefficients @ model.coefficients
     else:
@@ -101,5 +131,7 @@ def objective(model: Model, X: Any, y: Any, case: Case) -> float:
             [rbf_kernel(part, vectors, case.gamma) @ model.coefficients for part in parts]
         )
         squared_norm = scores[model.support] @ model.coefficients
-    losses = np.maximum(1 - y * (scores + model.b), 0.0)
+    margins = y * (scores + model.b)
+    losses = np.maximum(1 - margins, 0.0) ** (2 if case.loss == "squared_hinge" else 1)
+    losses = np.logaddexp(0, -margins) if case.loss == "logistic" else losses
     return float(losses.mean() + squared_norm / (2 * case.C * len(y)))

@@ -22,6 +22,7 @@ LINEAR = [
     "mnist10k",
 ]
 AGAINST_SLOW_PEERS = ["a9a", "ijcnn1", "phishing", "magic04", "generated"]
+SMOOTH = ["squared_hinge", "logistic"]
 TEXT = ["reuters", "sector"]
 RBF = {
     "phishing": (10, 0.05),
@@ -44,6 +45,10 @@ class Case:
     intercept: bool = True
 
     @property
+    def loss(self) -> str:
+        return self.suite if self.suite in SMOOTH else "hinge"
+
+    @property
     def file(self) -> str:
         return "magic04.csv" if self.data == "magic04" else f"{self.data}.svm.xz"
 
@@ -53,7 +58,7 @@ class Case:
             return ["SVC", "intelex"]
         if self.suite == "linear" and self.C == 1 and self.data in AGAINST_SLOW_PEERS:
             return ["LinearSVC", "ReHLine"] + ["SVC", "CVXPY"] * self.intercept
-        return ["LinearSVC"]
+        return ["LogisticRegression" if self.suite == "logistic" else "LinearSVC"]
 
 
 def cases(quick: bool) -> list[Case]:
@@ -69,6 +74,7 @@ def cases(quick: bool) -> list[Case]:
         for name in names[suite]
         for C in (1, 100)
     ]
+    linear += [Case(loss, name, C) for loss in SMOOTH for name in names["linear"] for C in (1, 100)]
     kernels = {"generated": (10, 0.05)} if quick else RBF
     return linear + [Case("rbf", name, C, gamma) for name, (C, gamma) in kernels.items()]
 

@@ -29,6 +29,8 @@ def _child(pipe: Any, name: str, X: Any, y: Any, case: Case) -> None:
     fit = solvers.SOLVERS[name]
     if name in solvers.DENSE_ONLY and sparse.issparse(X):
         X = X.toarray()
+    if name == "LogisticRegression":
+        fit = solvers.fastest_logistic_regression(X, y, case)
     step = max(1, len(y) // 2000)
     warm = fit(X[::step].copy(), y[::step].copy(), case)
     if warm.predict:

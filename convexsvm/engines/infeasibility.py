@@ -1,0 +1,56 @@
+"""Explaining why no feasible point has turned up."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from convexsvm.certificate.witness import proves_infeasible
+from convexsvm.engines import active_set, cvxpy_backend, separability
+from convexsvm.engines.base import Candidate, Run
+from convexsvm.errors import InfeasibleConstraintsError, NotAttainedError
+from convexsvm.model.instance import Instance
+from convexsvm.model.losses import Hinge
+from convexsvm.model.penalties import L2, NoPenalty
+
+
+def refuse_if_infeasible(instance: Instance, candidate: Candidate, run: Run) -> None:
+    """No feasible point has turned up. Raise if it can be shown that there is none."""
+    if run.stopped_by == "time_limit" or (run.stopped_by and run.max_iter is not None):
+        return
+    if not instance.certifiable and "unbounded" in candidate.status:
+        raise NotAttainedError("The solver finds that the objective has no lower bound.")
+    if not instance.certifiable and "infeasible" not in candidate.status:
+        return
+    # Feasibility does not depend on the loss or the penalty.
+    instance = replace(instance, loss=Hinge(), penalty=L2())
+    if instance.hard:
+        hint = candidate.multipliers if candidate.ray is None else candidate.ray
+        usable = hint is not None and instance.constraints is None and np.any(hint > 0)
+        separability.refuse_if_inseparable(instance, hint if usable else None, run)
+    if instance.constraints is None:
+        return
+    beside = " together with a hard margin"
+    if not instance.certifiable:
+        if _least_total_slack(instance, run) > (1e-3 if instance.hard else 1e100):
+            raise InfeasibleConstraintsError(
+                f"Clarabel finds that the constraints cannot be met{beside * instance.hard}."
+            )
+    elif active_set.ENGINE.refusal(instance, run) is None:
+        ray = active_set.ENGINE.solve(instance, None, run.aside()).ray
+        if ray is not None and proves_infeasible(instance, ray):
+            sizes = [math.prod(shape) for shape in instance.constraints.shapes]
+            owners = np.repeat(np.arange(len(sizes)), sizes)[ray[instance.n :] != 0]
+            raise InfeasibleConstraintsError(
+                f"The constraints cannot be met{beside * bool(ray[: instance.n].any())}. The "
+                f"conflict is in those at positions {np.unique(owners).tolist()} of the list."
+            )
+
+
+def _least_total_slack(instance: Instance, run: Run) -> float:
+    """Under the user's constraints. Unlike a narrow hard margin, this program is well scaled."""
+    relaxed = replace(instance, costs=np.ones(instance.n), lam=1 / instance.n, penalty=NoPenalty())
+    answer = cvxpy_backend.engine("slack", "clarabel").solve(relaxed, None, run.aside())
+    if answer.status == "optimal" and answer.variables:
+        return float(answer.variables["xi"].sum())
+    return math.inf if answer.status == "infeasible" else 0.0
