@@ -64,17 +64,15 @@ class _Line:
 
 
 def _round(
-    instance: Instance, geometry: Geometry, centre: Floats, sigma: float, plain: bool, run: Run
+    instance: Instance, geometry: Geometry, centre: Floats, sigma: float, run: Run
 ) -> tuple[Classifier, Floats]:
     """Minimise at one σ. Returns the model and the next multipliers."""
-    line = _Line(instance, geometry, centre, sigma)
+    line, plain = _Line(instance, geometry, centre, sigma), _is_plain(instance)
+    costs = np.full(instance.n, sigma) if instance.hard else instance.costs
     decrement, size = 1.0, 0.0
     for step in range(_MOST_STEPS):
-        if step % 3 == 0 or decrement < 1e-3:
-            losses = weighted(
-                instance.loss.value(line.margins),
-                np.minimum(instance.costs, sigma) if instance.hard else instance.costs,
-            )
+        if step == 0 or 1e-3 < decrement < 0.1 or step % 4 == 0:
+            losses = weighted(instance.loss.value(line.margins), costs)
             size = geometry.penalty() + float(np.abs(losses).sum()) + 1e-300
         slope = line.aim(min(0.1, max(math.sqrt(decrement), 1e-4)))
         before, decrement = decrement, max(-slope / size, 0.0)
@@ -83,18 +81,37 @@ def _round(
         run.iterations += 1
         if plain:
             run.report(min(decrement, 1.0))
-        stuck = before < 1e-12 and decrement > before / 2
-        if decrement <= (min(run.tol, 1e-9) if plain else 1e-20) or stuck:
+        short = bool(np.abs(line.rates).max() < 1e-2 * instance.margin_unit)
+        stuck = decrement <= 1e-20 or (before < 1e-12 and decrement > before / 2)
+        if stuck or (plain and decrement <= run.tol and (short or run.tol >= 1e-3)):
             # The multipliers that the step's linear model predicts balance w exactly, which those
             # computed afresh from rounded margins do not.
-            trusted = float(np.abs(line.rates).max() < 1e-2)
-            geometry.advance(trusted)
-            a = np.clip(line.a - trusted * line.stiffness * line.rates, *instance.multiplier_range)
-            return geometry.conclude(a, trusted)
+            geometry.advance(1.0 * short)
+            a = np.clip(line.a - short * line.stiffness * line.rates, *instance.multiplier_range)
+            return geometry.conclude(a, 1.0 * short)
         line.descend(0.1 if plain else 1e-3)
     else:
         line.aim(0.1)
     return geometry.conclude(line.a, 0.0)
+
+
+def _is_plain(instance: Instance) -> bool:
+    """Whether the objective has no kink, so that one round solves it."""
+    return instance.smooth and not instance.penalty.l1 and not len(instance.affine)
+
+
+def _from_a_sample(instance: Instance, run: Run) -> Candidate | None:
+    """A start that saves half the steps, where rows far outnumber features."""
+    if not (_is_plain(instance) and instance.linear and instance.penalty.l2):
+        return None
+    if instance.n < 8 * max(500, 20 * instance.d):
+        return None
+    rows = np.sort(np.random.default_rng(0).integers(instance.n, size=instance.n // 8))
+    y, costs = instance.y[rows], 8 * instance.costs[rows]
+    if min(np.count_nonzero(costs[y == sign]) for sign in (-1, 1)) < 2 * instance.d:
+        return None
+    sample = replace(instance, X=instance.X[rows], y=y, costs=costs)
+    return Candidate(solve(sample, None, replace(run.aside(), tol=1e-3)).classifier, None)
 
 
 def _first_sigma(instance: Instance, a: Floats) -> float:
@@ -125,15 +142,15 @@ def _solve_all_columns(instance: Instance, start: Candidate | None, run: Run) ->
         if instance.linear
         else KernelGeometry(instance, classifier, run)
     )
-    if instance.smooth and not instance.penalty.l1 and not len(instance.affine):
-        classifier, multipliers = _round(instance, geometry, a, sigma, True, run)
+    if _is_plain(instance):
+        classifier, multipliers = _round(instance, geometry, a, sigma, run)
         return Candidate(classifier, multipliers, run.stopped_by or "converged", settled=True)
 
     best: Judgement | None = None
     since_best = unfinished = 0
     for _ in range(_MOST_ROUNDS):
         steps_before = run.iterations
-        classifier, multipliers = _round(instance, geometry, a, sigma, False, run)
+        classifier, multipliers = _round(instance, geometry, a, sigma, run)
         unfinished += run.iterations - steps_before >= _MOST_STEPS
         verdict = judge(instance, classifier, multipliers, run.tol / 100, careful=False)
         run.report(verdict.certificate.relative_gap)
@@ -211,7 +228,7 @@ def solve(instance: Instance, start: Candidate | None, run: Run) -> Candidate:
         return Candidate(Classifier.zero(instance), np.zeros(instance.n), settled=True)
     if instance.penalty.l1 and instance.d > 2 * _FEW_COLUMNS and not len(instance.affine):
         return _solve_by_columns(instance, start, run)
-    return _solve_all_columns(instance, start, run)
+    return _solve_all_columns(instance, start or _from_a_sample(instance, run), run)
 
 
 def _refusal(instance: Instance, run: Run) -> str | None:
@@ -222,4 +239,4 @@ def _refusal(instance: Instance, run: Run) -> str | None:
     return None
 
 
-ENGINE = Engine("newton", solve, _refusal)
+ENGINE = Engine("newton", solve, _refusal, resumable=True)

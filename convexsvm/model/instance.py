@@ -85,7 +85,7 @@ class Instance:
 
         return bound(greatest), bound(least)
 
-    @property
+    @cached_property
     def margin_unit(self) -> float:
         """The change in margin over which the loss changes by its own size, at 0."""
         value, slope = self.loss.value(np.zeros(1))[0], self.loss.subgradient(np.zeros(1))[0]

@@ -262,7 +262,8 @@ class Logistic(Loss):
         return np.asarray(np.maximum(-margins, 0.0) + np.log1p(np.exp(-np.abs(margins))))
 
     def subgradient(self, margins: Floats) -> Floats:
-        return np.asarray(-1.0 / (1.0 + np.exp(np.minimum(margins, 709.0))) * (margins < 709.0))
+        with np.errstate(over="ignore"):
+            return np.asarray(-1.0 / (1.0 + np.exp(margins)))
 
     def conjugate(self, slopes: Floats) -> Floats:
         rest = (1.0 + slopes) * np.log1p(np.maximum(slopes, EPS / 2 - 1.0))
