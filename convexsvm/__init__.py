@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from convexsvm.features import ReLUFeatures as ReLUFeatures
     from convexsvm.features import SinusoidFeatures as SinusoidFeatures
     from convexsvm.features import feature_kernel as feature_kernel
+    from convexsvm.forms import formulate as formulate
     from convexsvm.model.kernels import RBF as RBF
     from convexsvm.model.kernels import Laplacian as Laplacian
     from convexsvm.model.kernels import Linear as Linear
@@ -48,7 +49,6 @@ if TYPE_CHECKING:
     from convexsvm.model.problems import HardSVM as HardSVM
     from convexsvm.model.problems import SoftSVM as SoftSVM
     from convexsvm.programs.formulation import Formulation as Formulation
-    from convexsvm.programs.formulation import formulate as formulate
     from convexsvm.softmax.problem import Softmax as Softmax
     from convexsvm.softmax.solution import SoftmaxSolution as SoftmaxSolution
     from convexsvm.solution import RawResult as RawResult
@@ -74,7 +74,8 @@ _EXPORTS = {
     ],
     "model.kernels": ["RBF", "Laplacian", "Linear", "Polynomial"],
     "model.problems": ["HardSVM", "SoftSVM"],
-    "programs.formulation": ["Formulation", "formulate"],
+    "programs.formulation": ["Formulation"],
+    "forms": ["formulate"],
     "solution": ["RawResult", "Solution"],
     "analysis.error_bound": ["ErrorBound", "error_bound"],
     "features": ["ReLUFeatures", "SinusoidFeatures", "feature_kernel"],

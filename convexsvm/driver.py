@@ -10,18 +10,15 @@ from typing import Any, TypedDict, Unpack, overload
 import numpy as np
 
 from convexsvm.certificate import gap
-from convexsvm.certificate.dual import DualSet
 from convexsvm.certificate.support import find_support
 from convexsvm.engines import selection
-from convexsvm.engines.base import Candidate, Engine, Run
+from convexsvm.engines.base import Run
 from convexsvm.engines.subgradient import Subgradient
 from convexsvm.errors import ConvergenceWarning, InputError
 from convexsvm.model import checks
-from convexsvm.model.classifiers import Classifier
 from convexsvm.model.instance import Instance
 from convexsvm.model.penalties import L2
 from convexsvm.model.problems import HardSVM, Problem, instance_of
-from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, read_only
 from convexsvm.numerics.threads import using_threads
 from convexsvm.progress import gap_reporter
@@ -30,6 +27,7 @@ from convexsvm.softmax import driver as softmax_driver
 from convexsvm.softmax.problem import Softmax
 from convexsvm.softmax.solution import SoftmaxSolution
 from convexsvm.solution import RawResult, Solution, Status
+from convexsvm.warm_start import starting_point
 
 
 class _Options(TypedDict, total=False):
@@ -119,7 +117,7 @@ def _solve_svm(
         raise InputError("The subgradient method is never refined. Leave out refine=True.")
     if warm_start is not None and form is None and solver is None:
         engines = [engine for engine in engines if engine.form is None] or engines
-    start = None if warm_start is None else _starting_point(instance, warm_start, engines[0])
+    start = None if warm_start is None else starting_point(instance, warm_start, engines[0])
     attempt = search(instance, engines, start, run, refine=refine is not False)
     return build_solution(problem, attempt, run, began)
 
@@ -135,33 +133,6 @@ def limits(tol: float, time_limit: float | None, max_iter: int | None, memory_mb
         deadline=time.perf_counter() + seconds,
         max_iter=None if max_iter is None else checks.count("max_iter", max_iter),
     )
-
-
-def _starting_point(instance: Instance, previous: object, engine: Engine) -> Candidate:
-    if not isinstance(previous, Solution):
-        raise InputError(f"warm_start must be a Solution, not {type(previous).__name__}.")
-    if engine.form is not None or not engine.refinable:
-        raise InputError(
-            f"The solver {engine.name!r} cannot use warm_start. The native engines can."
-        )
-    old, verdict = instance_of(previous.problem), previous._verdict
-    if old.X.shape != instance.X.shape:
-        raise InputError(
-            f"warm_start solved a problem of {old.n} × {old.d}, but this one is "
-            f"{instance.n} × {instance.d}."
-        )
-    a = verdict.multipliers[: old.n]
-    if not old.hard and not instance.hard:  # Violators stay violators as C changes.
-        a = np.where(
-            (a == old.costs) & (a > 0), instance.costs, a * (instance.costs.sum() / old.costs.sum())
-        )
-    multipliers = DualSet.of(instance).repair(np.append(a, np.zeros(len(instance.affine))))
-    if old.linear and instance.linear:
-        w = verdict.classifier.coefficients
-        offset = compensated.dot(instance.centre - old.centre, w, verdict.classifier.offset)
-        return Candidate(Classifier(w, offset * instance.intercept), multipliers)
-    alpha = instance.y * multipliers[: instance.n]
-    return Candidate(Classifier.from_alpha(instance, alpha, 0.0), multipliers)
 
 
 def build_solution(problem: Problem, attempt: Attempt, run: Run, began: float) -> Solution:

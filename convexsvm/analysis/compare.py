@@ -17,6 +17,7 @@ from convexsvm.certificate.margins import measure
 from convexsvm.driver import build_solution, limits
 from convexsvm.engines import cvxpy_backend, selection, subgradient
 from convexsvm.engines.base import Run
+from convexsvm.engines.refinement import conclude
 from convexsvm.engines.subgradient import Subgradient
 from convexsvm.errors import InputError
 from convexsvm.model import checks
@@ -24,7 +25,7 @@ from convexsvm.model.instance import Instance
 from convexsvm.model.problems import Problem, instance_of
 from convexsvm.numerics.threads import using_threads
 from convexsvm.programs.catalogue import forms_for
-from convexsvm.search import Attempt, conclude, search
+from convexsvm.search import Attempt, search
 from convexsvm.solution import Solution
 
 _SUBGRADIENT_TOL = 1e-4

@@ -23,6 +23,8 @@ class Candidate:
     multipliers: Floats | None
     status: str = "converged"
     """The engine's own opinion, which is reported and not believed."""
+    found: bool = True
+    """False if the solver returned no point, and this one only stands in for it."""
     complementary: bool = True
     """Whether the multipliers of rows off the margin lie exactly on their bounds."""
     settled: bool = False

@@ -120,7 +120,9 @@ def _solve(
     status, solved = run_program(formulation, solver, run)
     program, no_multipliers = formulation.program, np.zeros(instance.n + len(instance.affine))
     size = sum(v.size for v in program.variables()), sum(c.size for c in program.constraints)
-    nothing = Candidate(Classifier.zero(instance), no_multipliers, status, variables={}, size=size)
+    nothing = Candidate(
+        Classifier.zero(instance), no_multipliers, status, found=False, variables={}, size=size
+    )
     if not solved:
         return nothing
     with np.errstate(all="ignore"):
@@ -139,6 +141,7 @@ def _solve(
         nothing,
         classifier=classifier,
         multipliers=None if a is None else np.clip(np.nan_to_num(a), -1e100, 1e100),
+        found=True,
         complementary=False,
         variables=variables,
         constraint_multipliers=own,

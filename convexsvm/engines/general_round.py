@@ -1,0 +1,110 @@
+"""One round of the general Newton engine: minimising with the kinks rounded off at a fixed σ."""
+
+from __future__ import annotations
+
+import math
+from typing import Protocol
+
+import numpy as np
+
+from convexsvm.engines import smoothing
+from convexsvm.engines.base import Run
+from convexsvm.model.classifiers import Classifier
+from convexsvm.model.instance import Instance
+from convexsvm.model.losses import weighted
+from convexsvm.numerics.arrays import Floats
+from convexsvm.numerics.line_search import find_length
+
+MOST_STEPS = 200
+
+
+class Geometry(Protocol):
+    """The model, and everything in the objective but the loss.
+
+    It is told each row's multiplier a and stiffness −∂a/∂m.
+    """
+
+    def margins(self) -> Floats: ...
+
+    def penalty(self) -> float: ...
+
+    def aim(
+        self, a: Floats, stiffness: Floats, sigma: float, accuracy: float
+    ) -> tuple[Floats, float]:
+        """Choose the Newton direction. Returns the margins' rates along it, and the slope."""
+
+    def derivatives(self, length: float) -> tuple[float, float]:
+        """How much the slope of its own terms has risen at this length, and their curvature."""
+
+    def advance(self, length: float) -> None: ...
+
+    def conclude(self, a: Floats, length: float) -> tuple[Classifier, Floats]:
+        """End a round whose last step had this length. Returns the model and all multipliers."""
+
+
+class _Line:
+    """The objective along a Newton direction."""
+
+    def __init__(
+        self, instance: Instance, geometry: Geometry, centre: Floats, sigma: float
+    ) -> None:
+        self._instance, self._geometry = instance, geometry
+        self._centre, self._sigma = centre, sigma
+        self.margins = geometry.margins()
+        self.a, self.stiffness = smoothing.pulls(instance, self.margins, centre, sigma)
+
+    def aim(self, accuracy: float) -> float:
+        """Choose the direction, and return its slope."""
+        self.rates, self._slope = self._geometry.aim(self.a, self.stiffness, self._sigma, accuracy)
+        return self._slope
+
+    def descend(self, accuracy: float) -> None:
+        start, a = self.margins, self.a
+
+        def derivatives(length: float) -> tuple[float, float]:
+            self.margins = start + length * self.rates
+            self.a, self.stiffness = smoothing.pulls(
+                self._instance, self.margins, self._centre, self._sigma
+            )
+            rise, bend = self._geometry.derivatives(length)
+            derivative = self._slope + rise + float(self.rates @ (a - self.a))
+            return derivative, bend + float(self.stiffness @ np.square(self.rates))
+
+        self._geometry.advance(find_length(derivatives, self._slope, accuracy))
+
+
+def minimise(
+    instance: Instance, geometry: Geometry, centre: Floats, sigma: float, run: Run
+) -> tuple[Classifier, Floats]:
+    """Minimise at one σ. Returns the model and the next multipliers."""
+    line, plain = _Line(instance, geometry, centre, sigma), is_plain(instance)
+    costs = np.full(instance.n, sigma) if instance.hard else instance.costs
+    decrement, size = 1.0, 0.0
+    for step in range(MOST_STEPS):
+        if step == 0 or 1e-3 < decrement < 0.1 or step % 4 == 0:
+            losses = weighted(instance.loss.value(line.margins), costs)
+            size = geometry.penalty() + float(np.abs(losses).sum()) + 1e-300
+        slope = line.aim(min(0.1, max(math.sqrt(decrement), 1e-4)))
+        before, decrement = decrement, max(-slope / size, 0.0)
+        if run.exhausted():
+            break
+        run.iterations += 1
+        if plain:
+            run.report(min(decrement, 1.0))
+        short = bool(np.abs(line.rates).max() < 1e-2 * instance.margin_unit)
+        stuck = decrement <= 1e-20 or (before < 1e-12 and decrement > before / 2)
+        if stuck or (plain and decrement <= run.tol and (short or run.tol >= 1e-3)):
+            # The multipliers that the step's linear model predicts balance w exactly, which those
+            # computed afresh from rounded margins do not.
+            geometry.advance(1.0 * short)
+            a = np.clip(line.a - short * line.stiffness * line.rates, *instance.multiplier_range)
+            return geometry.conclude(a, 1.0 * short)
+        line.descend(0.1 if plain else 1e-3)
+    else:
+        line.aim(0.1)
+    return geometry.conclude(line.a, 0.0)
+
+
+def is_plain(instance: Instance) -> bool:
+    """Whether the objective has no kink, so that one round solves it."""
+    return instance.smooth and not instance.penalty.l1 and not len(instance.affine)

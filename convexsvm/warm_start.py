@@ -1,0 +1,43 @@
+"""Carrying one solution over to another problem, as a starting point."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from convexsvm.certificate.dual import DualSet
+from convexsvm.engines.base import Candidate, Engine
+from convexsvm.errors import InputError
+from convexsvm.model.classifiers import Classifier
+from convexsvm.model.instance import Instance
+from convexsvm.model.problems import instance_of
+from convexsvm.numerics import compensated
+from convexsvm.solution import Solution
+
+
+def starting_point(instance: Instance, previous: object, engine: Engine) -> Candidate:
+    if not isinstance(previous, Solution):
+        raise InputError(f"warm_start must be a Solution, not {type(previous).__name__}.")
+    if engine.form is not None or not engine.refinable:
+        raise InputError(
+            f"The solver {engine.name!r} cannot use warm_start. The native engines can."
+        )
+    old, verdict = instance_of(previous.problem), previous._verdict
+    if old.X.shape != instance.X.shape:
+        raise InputError(
+            f"warm_start solved a problem of {old.n} × {old.d}, but this one is "
+            f"{instance.n} × {instance.d}."
+        )
+    a = verdict.multipliers[: old.n]
+    if not old.hard and not instance.hard:  # Violators stay violators as C changes.
+        a = np.where(
+            (a == old.multiplier_range[1]) & (a > 0),
+            instance.multiplier_range[1],
+            a * (instance.costs.sum() / old.costs.sum()),
+        )
+    multipliers = DualSet.of(instance).repair(np.append(a, np.zeros(len(instance.affine))))
+    if old.linear and instance.linear:
+        w = verdict.classifier.coefficients
+        offset = compensated.dot(instance.centre - old.centre, w, verdict.classifier.offset)
+        return Candidate(Classifier(w, offset * instance.intercept), multipliers)
+    alpha = instance.y * multipliers[: instance.n]
+    return Candidate(Classifier.from_alpha(instance, alpha, 0.0), multipliers)
