@@ -41,7 +41,7 @@ def _as_it_is(instance: Instance, candidate: Candidate, run: Run) -> Judgement:
 
 def _pivoted(instance: Instance, start: Candidate, run: Run) -> Judgement | None:
     refined = as_hinge(instance, start, lambda hinge, begin: active_set.refine(hinge, begin, run))
-    return refined and _as_it_is(instance, refined, run)
+    return None if refined is None else _as_it_is(instance, refined, run)
 
 
 def _refine_linear(instance: Instance, candidate: Candidate, run: Run) -> Judgement:
