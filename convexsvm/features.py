@@ -22,18 +22,18 @@ class _FixedMap(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """A map that learns nothing from the data, so `fit` is optional."""
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        self._map(validate_data(self, X, dtype=np.float64))
+        self._map(validate_data(self, X, dtype=np.float64, accept_sparse="csr"))
         return self
 
     def transform(self, X: Any) -> Floats:
-        return self._map(validate_data(self, X, dtype=np.float64, reset=False))
+        return self._map(validate_data(self, X, dtype=np.float64, accept_sparse="csr", reset=False))
 
-    def _map(self, X: Floats) -> Floats:
+    def _map(self, X: Matrix) -> Floats:
         raise NotImplementedError
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.requires_fit = False
+        tags.requires_fit, tags.input_tags.sparse = False, True
         return tags
 
 
@@ -48,10 +48,10 @@ class SinusoidFeatures(_FixedMap):
     def __init__(self, frequencies: Any = (1.0,)) -> None:
         self.frequencies = frequencies
 
-    def _map(self, X: Floats) -> Floats:
+    def _map(self, X: Matrix) -> Floats:
         frequencies = to_dense(checks.matrix(self.frequencies, "frequencies"))
         if np.ndim(self.frequencies) == 1:
-            phases = (X[:, :, None] * frequencies[:, 0]).reshape(len(X), -1)
+            phases = (to_dense(X)[:, :, None] * frequencies[:, 0]).reshape(X.shape[0], -1)
         elif frequencies.shape[1] == X.shape[1]:
             phases = X @ frequencies.T
         else:
@@ -82,7 +82,7 @@ class ReLUFeatures(_FixedMap):
             [W.T.copy() for W in network.coefs_[:-1]], [c.copy() for c in network.intercepts_[:-1]]
         )
 
-    def _map(self, X: Floats) -> Floats:
+    def _map(self, X: Matrix) -> Floats:
         if len(self.weights) != len(self.biases) or any(np.ndim(W) != 2 for W in self.weights):
             raise InputError(
                 "weights and biases must be lists, with a matrix and a vector per layer."
@@ -92,7 +92,7 @@ class ReLUFeatures(_FixedMap):
             if W.shape[1] != X.shape[1]:
                 raise InputError(f"Layer {layer} takes {W.shape[1]} inputs, but gets {X.shape[1]}.")
             X = np.maximum(X @ W.T + checks.vector(bias, f"biases[{layer}]", len(W), "output"), 0.0)
-        return X
+        return to_dense(X)
 
 
 @dataclass(frozen=True)

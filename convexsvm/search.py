@@ -35,6 +35,9 @@ def search(
     """Try each engine until one is certified. Raises if the problem proves infeasible."""
     if instance.hard:
         separability.refuse_conflicting_copies(instance)
+    # Newton steps on a smooth loss usually rule this out for less than the test costs.
+    if not instance.smooth:
+        refuse_if_not_attained(instance, None, run)
     best: Attempt | None = None
     feasibility_checked = False
     for engine in engines:
@@ -54,7 +57,8 @@ def search(
             if best is None or verdict.beats(best.verdict):
                 best = attempt
             run.report(best.verdict.certificate.relative_gap)
-            refuse_if_not_attained(instance, verdict, run)
+            if instance.smooth:
+                refuse_if_not_attained(instance, verdict, run)
             if best.verdict.certificate.proves(run.tol):
                 return best
             if math.isinf(best.verdict.doubt) and not feasibility_checked:

@@ -6,6 +6,7 @@ Each theorem returns both sides of its claim. Distributions lie along the last a
 from __future__ import annotations
 
 import math
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from scipy import optimize, special
 
 from convexsvm.driver import solve
-from convexsvm.errors import InputError, NotSeparableError
+from convexsvm.errors import ConvergenceWarning, InputError, NotSeparableError
 from convexsvm.model import checks, distributions
 from convexsvm.model.losses import Logistic
 from convexsvm.model.problems import HardSVM, KernelLike, SoftSVM, instance_of
@@ -195,7 +196,11 @@ def margin_at_temperature(
         lower = -T * (total + math.log(-math.expm1(-total))) if total > 1e-14 else lower
     w = theta[:-1] / max(float(np.linalg.norm(theta[:-1], order)), 1.0)
     b = float(theta[-1] - w @ (mean + instance.centre)) * intercept
-    return TemperedMargin(lower, float((Z @ np.append(w, theta[-1])).min()), best, w, b)
+    claim = TemperedMargin(lower, float((Z @ np.append(w, theta[-1])).min()), best, w, b)
+    if not claim.holds:
+        message = f"The solver could not find the minimiser at T = {T:g}. Scale X, or raise T."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return claim
 
 
 def _minimise_log_sum_exp(Z: Floats, T: float, order: int) -> Floats:

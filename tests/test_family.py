@@ -289,3 +289,37 @@ def test_a_penalty_of_your_own():
 def test_problems_that_make_no_sense(options, message):
     with pytest.raises(ValueError, match=message):
         cs.SoftSVM(*SET_B, **options)
+
+
+@pytest.mark.parametrize(
+    ("loss", "penalty"), [("hinge", "elastic_net"), ("logistic", "l1"), ("logistic", "elastic_net")]
+)
+def test_ties_with_the_l1_term_leave_no_residue(loss, penalty):
+    for seed in range(64):
+        rows = np.random.default_rng(seed).integers(0, 3, (20, 8)) * 1.0
+        if seed % 2:
+            rows[:, 7], rows[:, 6] = 1, rows[:, 0]
+        w = cs.solve(cs.SoftSVM(rows, np.arange(20) % 2, loss=loss, penalty=penalty, lam=0.1)).w
+        assert ((w == 0) | (np.abs(w) > 1e-6)).all(), seed
+
+
+@pytest.mark.parametrize("x", [[1, 2, 3, 4, 1e12], [-1, -1e-12, 1e-12, 1, 2]])
+def test_an_outlier_does_not_hide_an_overlap(x):
+    solution = quietly(cs.SoftSVM(x, [-1, 1, -1, 1, 1], loss="logistic", penalty=None))
+    assert solution.objective > 0.2
+
+
+class PlainExponential(cs.Loss):
+    def value(self, margins):
+        return np.exp(-margins)
+
+    def expression(self, margins):
+        return cp.exp(-margins)
+
+
+@pytest.mark.parametrize(
+    ("loss", "solver"), [("logistic", "subgradient"), (PlainExponential(), None)]
+)
+def test_every_route_finds_that_the_minimum_is_not_attained(loss, solver):
+    with pytest.raises(cs.NotAttainedError):
+        cs.solve(cs.SoftSVM(*SET_A, loss=loss, penalty=None), solver=solver)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from helpers import moons
+from scipy import sparse
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
@@ -63,5 +64,7 @@ def test_maps_work_in_a_pipeline_and_check_their_shapes():
         60,
         8,
     )
+    for _, transformer, _ in list(MAPS.values())[1:]:
+        assert transformer.transform(sparse.csr_array(X)) == pytest.approx(transformer.transform(X))
     with pytest.raises(ValueError, match="takes 2 inputs, but gets 1"):
         cs.ReLUFeatures([W], [C]).transform(X[:, :1])

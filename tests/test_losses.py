@@ -171,3 +171,10 @@ def test_the_threshold_model_can_differ_from_the_majority_rule():
     x = np.array([0] * 10 + [1] * 3 + [2] * 5)
     y = np.array([1, 1] + [-1] * 8 + [1, -1, -1] + [1] * 5)
     assert threshold(x, y).predict([0, 1, 2]).tolist() == [-1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    "loss", [cs.Exponential(1e-5), cs.Exponential(1e5), cs.TMargin(1e-16)], ids=str
+)
+def test_the_constant_does_not_depend_on_steepness(loss):
+    assert cs.describe_loss(loss).constant == 1

@@ -97,7 +97,13 @@ def test_labels_that_the_intercept_alone_fits():
     assert solution.predict_proba(X[:1])[0] == pytest.approx([0.2, 0.3, 0.5])
 
 
-VARIANTS = [{"entropy_weight": 0.5}, {"divergence": "l1"}, {"divergence": "l2"}, {"power": 2}]
+VARIANTS = [
+    {"entropy_weight": 0.5},
+    {"divergence": "l1"},
+    {"divergence": "l2"},
+    {"power": 2},
+    {"power": 1},
+]
 
 
 @pytest.mark.parametrize("q", [ONE_HOT, SOFT], ids=["hard", "soft"])
@@ -138,6 +144,8 @@ def test_a_variant_is_not_convex(variant):
         ({"temperature": 0}, "temperature must be positive"),
         ({"power": 2, "temperature": 2}, "no temperature"),
         ({"C": 1}, "both"),
+        ({"temperature": 1e200}, "between 1e-50"),
+        ({"y": [1, "1", "a"] * 50}, "mixes text"),
     ],
 )
 def test_bad_input(changes, message):

@@ -6,27 +6,30 @@ from convexsvm.certificate.judge import Judgement
 from convexsvm.engines.base import Run
 from convexsvm.errors import NotAttainedError
 from convexsvm.model.instance import Instance
+from convexsvm.model.loss_properties import describe_loss
 from convexsvm.model.penalties import NoPenalty
 from convexsvm.numerics.arrays import scale_columns
 
 
-def refuse_if_not_attained(instance: Instance, verdict: Judgement, run: Run) -> None:
-    """A loss that falls for ever has no minimum if a direction raises margins and lowers none."""
+def _falls_for_ever(instance: Instance) -> bool:
     loss = instance.loss
-    if not isinstance(instance.penalty, NoPenalty) or not instance.certifiable or run.stopped_by:
+    unit = instance.margin_unit if loss._defines("subgradient") else 1.0
+    near, far = loss.value(unit * np.array([20.0, 25.0]))
+    return bool(near > far) and describe_loss(loss).monotone
+
+
+def refuse_if_not_attained(instance: Instance, verdict: Judgement | None, run: Run) -> None:
+    """A loss that falls for ever has no minimum if a direction raises margins and lowers none."""
+    knows_constraints = instance.constraints is None or instance.certifiable
+    if not isinstance(instance.penalty, NoPenalty) or not knows_constraints or run.cut_short:
         return
-    if (
-        loss._slope_range[1] > 0
-        or loss.corner is not None
-        or not loss.subgradient(np.array([20.0 * instance.margin_unit]))[0] < 0
-    ):
+    if not _falls_for_ever(instance):
         return
     rows = np.flatnonzero(instance.costs)
-    forces = verdict.multipliers[rows] / instance.costs[rows]
-    if verdict.certificate.proves(run.tol) and forces.min() > 1e-8 * abs(
-        loss.subgradient(np.zeros(1))[0]
-    ):
-        return  # Balanced multipliers that are all positive rule such a direction out.
+    if verdict is not None and verdict.certificate.proves(min(run.tol, 1e-9)):
+        forces = verdict.multipliers[rows] / instance.costs[rows]
+        if forces.min() > 1e-8 * abs(instance.loss.subgradient(np.zeros(1))[0]):
+            return  # Balanced multipliers that are all positive rule such a direction out.
 
     from scipy import optimize, sparse
 
@@ -46,8 +49,10 @@ def refuse_if_not_attained(instance: Instance, verdict: Judgement, run: Run) -> 
     )
     if best.x is None:
         return
-    rises = Z @ best.x
-    if rises.max() > 1e-7 and (cone @ best.x).max() <= 1e-11 * rises.max():
+    direction = np.where(np.abs(best.x) > 1e-14, best.x, 0.0)
+    rises = Z @ direction
+    # The solver's tolerance is absolute, so each row is checked again on its own scale.
+    if rises.max() > 1e-7 and (cone @ direction <= 1e-12 * (abs(cone) @ np.abs(direction))).all():
         count = int((rises > 1e-7 * rises.max()).sum())
         raise NotAttainedError(
             f"The minimum is not attained: a hyperplane separates {count} of the {len(rows)} rows "

@@ -78,6 +78,11 @@ class Run:
         return self.out_of_time() or self.stopped_by is not None
 
     @property
+    def cut_short(self) -> bool:
+        """Whether a limit of the user's stopped the solve, and not an engine's own."""
+        return self.stopped_by == "time_limit" or self.iterations_left <= 0
+
+    @property
     def shortfall(self) -> Literal["time_limit", "iteration_limit", "inaccurate"]:
         """The status of a solve that ends without a proof."""
         return self.stopped_by or "inaccurate"

@@ -72,6 +72,7 @@ def _solve_all_columns(instance: Instance, start: Candidate | None, run: Run) ->
         classifier, multipliers = minimise(instance, geometry, a, sigma, run)
         return Candidate(classifier, multipliers, run.stopped_by or "converged", settled=True)
     best = _best_of_rounds(instance, geometry, a, sigma, run)
+    best = _without_residue(instance, best, run) if instance.penalty.l1 else best
     status = run.stopped_by or ("converged" if best.doubt <= run.tol else "stalled")
     return Candidate(best.classifier, best.multipliers, status, settled=True)
 
@@ -101,6 +102,20 @@ def _best_of_rounds(
             sigma *= 5
     assert best is not None
     return best
+
+
+def _without_residue(instance: Instance, verdict: Judgement, run: Run) -> Judgement:
+    """A weight whose pull ties with the ℓ₁ term only tends to 0, so 0 itself is tried."""
+    w, offset = verdict.classifier.coefficients, verdict.classifier.offset
+    effects = np.abs(w) * instance.column_magnitudes / instance.margin_unit
+    for size in (1e-6, 1e-9, 1e-12):
+        residue = (w != 0) & (effects <= size)
+        if residue.any():
+            cleared = Classifier(np.where(residue, 0.0, w), offset)
+            other = judge(instance, cleared, verdict.multipliers, run.tol / 100, careful=False)
+            if other.doubt <= min(max(10 * verdict.doubt, 1e-12), run.tol):
+                return other
+    return verdict
 
 
 def _solve_by_columns(instance: Instance, start: Candidate | None, run: Run) -> Candidate:

@@ -16,7 +16,7 @@ from convexsvm.model.penalties import L2, NoPenalty
 
 def refuse_if_infeasible(instance: Instance, candidate: Candidate, run: Run) -> None:
     """No feasible point has turned up. Raise if it can be shown that there is none."""
-    if run.stopped_by == "time_limit" or (run.stopped_by and run.max_iter is not None):
+    if run.cut_short:
         return
     if not instance.certifiable and "unbounded" in candidate.status:
         raise NotAttainedError("The solver finds that the objective has no lower bound.")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+
 import numpy as np
 
 from convexsvm.engines import near_margin
@@ -26,11 +28,13 @@ class KernelGeometry:
         self._beta, self._b = start.coefficients.copy(), start.offset
 
     def _times(self, weights: Floats) -> Floats:
-        return (
-            self._gram.apply(self._all, weights)
-            if self._K is None
-            else weighted_sum(self._K, weights)
-        )
+        if self._K is not None:
+            return weighted_sum(self._K, weights)
+        began = time.perf_counter()
+        products = self._gram.apply(self._all, weights)
+        # Ending a step and certifying its result take about this many more products.
+        self._run.reserve = max(self._run.reserve, 5 * (time.perf_counter() - began))
+        return products
 
     def margins(self) -> Floats:
         self._scores = self._times(self._beta)

@@ -85,8 +85,12 @@ def _labels(y: Any, n_rows: int) -> NDArray[Any]:
         raise InputError(f"y has a missing label in row {np.flatnonzero(y.mask)[0]}.")
     values = _one_per_row(array(y, "y"), "y", n_rows)
     if values.dtype.kind in "US" and isinstance(y, list | tuple):
-        # NumPy would turn a NaN among strings into the label "nan".
-        _refuse_missing_labels(np.array(y, dtype=object).ravel())
+        # NumPy has made text of everything, so a NaN is the label "nan", and 1 equals "1".
+        given = np.array(y, dtype=object).ravel()
+        _refuse_missing_labels(given)
+        for row, label in enumerate(given):
+            if not isinstance(label, str | bytes):
+                raise InputError(f"y mixes text with other labels, such as {label!r} in row {row}.")
     _refuse_missing_labels(values)
     return values
 

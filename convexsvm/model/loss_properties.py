@@ -91,12 +91,12 @@ def describe_loss(loss: Loss | str | Callable[[Floats], Any]) -> LossProperties:
 
     constant, margin = _lowest(loss, _GRID[_GRID <= 0])
     least, where = _lowest(loss, _GRID)
-    nothing = 1e-12 * np.abs(values[np.abs(_GRID) <= 1e-3]).max()
+    nothing = 1e-12 * np.abs(_values(loss, margin + np.array([-0.01, 0.01]))).min()
     # A loss that is still falling fast at the end of the grid is taken to fall to 0.
     vanishes = margin <= _GRID[1] and constant < 0.75 * values[8]
     if constant <= nothing or vanishes:
         return LossProperties(bool(convex), bool(monotone), 0.0, margin)
-    if least < -nothing:
+    if least < -1e-12 * constant:
         return LossProperties(bool(convex), bool(monotone), 0.0, where)
     return LossProperties(bool(convex), bool(monotone), constant, None)
 

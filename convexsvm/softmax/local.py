@@ -13,7 +13,7 @@ from convexsvm.softmax.problem import SoftmaxInstance
 
 _MOST_STEPS = 20_000
 _ROUNDINGS = (1e-2, 1e-4, 1e-6)
-"""A norm has a kink at q = F, which soft labels can reach. It is rounded off less and less."""
+"""Widths to which kinks are rounded off in turn: a norm's at q = F, and |z|ᵖ's at z = 0."""
 
 
 def objective(
@@ -21,7 +21,8 @@ def objective(
 ) -> tuple[float, Floats]:
     """The objective and its gradient."""
     scores = instance.scores(theta)
-    logs = instance.log_probabilities(scores)
+    lengths = np.hypot(scores, rounding)
+    logs = instance.log_probabilities(scores if instance.power is None else lengths)
     F, residuals = np.exp(logs), instance.residuals(logs)
     # `forces` is the derivative of each row's loss with respect to the logarithms of F.
     if instance.divergence == "kl":
@@ -32,15 +33,15 @@ def objective(
             if instance.divergence == "l1"
             else (residuals**2).sum(axis=1, keepdims=True)
         )
-        lengths = np.sqrt(squares + rounding**2)
-        losses, forces = lengths.sum(axis=1), -F * residuals / np.maximum(lengths, 1e-300)
+        norms = np.sqrt(squares + rounding**2)
+        losses, forces = norms.sum(axis=1), -F * residuals / np.maximum(norms, 1e-300)
     losses = losses + instance.entropy_weight * (F * logs).sum(axis=1)
     forces = forces + instance.entropy_weight * F * logs
     forces = forces - F * forces.sum(axis=1, keepdims=True)
     if instance.power is None:
         forces /= instance.temperature
     else:
-        forces *= instance.power / np.where(scores == 0, np.inf, scores)
+        forces *= instance.power * scores / np.maximum(lengths**2, 1e-300)
     gradient = instance.gather(forces)
     gradient[:-1] += 2 * instance.lam * theta[:-1]
     if instance.power is not None:
@@ -51,7 +52,8 @@ def objective(
 def solve(instance: SoftmaxInstance, theta: Floats, run: Run) -> tuple[Floats, bool]:
     """Returns Θ, and whether it is stationary as far as float64 can tell."""
     basis = _whitening(instance)
-    kinked = instance.divergence != "kl" and instance.targets.max(axis=1).min() < 1
+    kinked = instance.divergence != "kl" and bool(instance.targets.max(axis=1).min() < 1)
+    kinked |= instance.power is not None and instance.power < 2
     stationary = False
     for rounding in _ROUNDINGS if kinked else (0.0,):
         theta, stationary = _descend(instance, theta, basis, rounding, run)

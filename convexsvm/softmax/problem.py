@@ -120,6 +120,8 @@ class Softmax:
             raise InputError(f"Class {label!r} has no weight in any row.")
         lam, self._C = checks.strengths(lam, C, weights, 2.0)
         temperature = checks.number("temperature", temperature)
+        if not 1e-50 <= temperature <= 1e50:
+            raise InputError(f"temperature must be between 1e-50 and 1e50, not {temperature:g}.")
         entropy_weight = checks.number("entropy_weight", entropy_weight, positive=False)
         if entropy_weight < 0:
             raise InputError(f"entropy_weight must not be negative, but it is {entropy_weight}.")
@@ -184,6 +186,7 @@ class Softmax:
 
 
 def _targets(y: Any, n: int) -> tuple[NDArray[Any], Floats]:
+    y = y.toarray() if hasattr(y, "toarray") else y
     shape = checks.array(y, "y").shape
     if len(shape) == 2 and shape[1] > 1:
         if shape[0] != n:
