@@ -11,6 +11,7 @@ same direction as its solution, and is strongly concave. The worst row of each c
 from __future__ import annotations
 
 import math
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -133,71 +134,80 @@ def _checkpoints(last: int) -> list[int]:
     return sorted(steps)
 
 
-def _solve(settings: Subgradient, instance: Instance, run: Run) -> Candidate:
-    space = space_for(instance, run.memory)
-    rule = (_HardPulls if instance.hard else _SoftPulls)(instance, settings)
-    moves_offset = instance.intercept and not instance.hard
-    theta, offset = np.zeros(space.size), 0.0
-    sums: list[tuple[int, Floats, Floats]] = [(0, np.zeros(space.size), np.zeros(instance.n))]
-    theta_sum, pull_sum = np.zeros(space.size), np.zeros(instance.n)
-    best: Judgement | None = None
-    history, step, unit = [], 0, instance.margin_unit
-    # A steep loss needs short steps: shorter still where coordinates or a batch's rows overlap.
-    overlap = space.overlap * (1 + space.size / settings.batch_size if settings.batch_size else 1)
-    # The ℓ₁ term pushes on a small feature as hard as on a large one.
-    floor = (10 * rule.convexity * instance.penalty.l1) ** 2
-    floor += 0.0 if instance.penalty.l2 else 1e-12 * float(np.max(space.spread)) + 1e-300
+class _Iterate:
+    """The current point, with running sums of the points and of the pulls."""
 
-    last = run.max_iter or DEFAULT_STEPS
+    def __init__(self, instance: Instance, space: Space, settings: Subgradient, last: int) -> None:
+        self._instance, self._space, self._last = instance, space, last
+        self.rule = (_HardPulls if instance.hard else _SoftPulls)(instance, settings)
+        self._theta, self._offset, self.steps = np.zeros(space.size), 0.0, 0
+        self._theta_sum, self._pull_sum = np.zeros(space.size), np.zeros(instance.n)
+        # A steep loss needs short steps: shorter still where coordinates or a batch's rows overlap.
+        batch = settings.batch_size
+        self._overlap = space.overlap * (1 + space.size / batch if batch else 1)
+        # The ℓ₁ term pushes on a small feature as hard as on a large one.
+        floor = (10 * self.rule.convexity * instance.penalty.l1) ** 2
+        floor += 0.0 if instance.penalty.l2 else 1e-12 * float(np.max(space.spread)) + 1e-300
+        self._spread = space.spread + floor
+
+    def _damping(self) -> float:
+        if self._instance.hard:
+            return 0.0
+        cooling = _COOLING ** max(0.0, self.steps / self._last - 0.25)
+        schedule = _DAMPING * math.sqrt(self.steps) * cooling / self._instance.margin_unit**2
+        return float(schedule + self.rule.bend * self._overlap)
+
+    def step(self) -> None:
+        instance, space, rule = self._instance, self._space, self.rule
+        self.steps += 1
+        rows = rule.draw()
+        pulls = rule.pulls(rows, space.scores(self._theta, rows) + self._offset)
+        convexity = rule.convexity * instance.penalty.l2
+        force = space.gather(pulls, rows) - convexity * self._theta
+        if instance.penalty.l1:
+            force -= rule.convexity * instance.penalty.l1 * space.signs(self._theta)
+        # The penalty alone calls for steps of 2/(μt). A direction in which the data vary widely
+        # needs shorter ones for a long time, which the damping provides.
+        stiffness, damping = convexity * (self.steps + 1) / 2, self._damping()
+        self._theta += force / (stiffness + damping * self._spread)
+        if instance.intercept and not instance.hard:
+            self._offset += float(pulls.sum()) / (stiffness * space.offset_weight + damping)
+        self._theta_sum += self._theta
+        if rows is None:
+            self._pull_sum += pulls
+        else:
+            np.add.at(self._pull_sum, rows, pulls)
+
+    def sums(self) -> tuple[int, Floats, Floats]:
+        return self.steps, self._theta_sum.copy(), self._pull_sum.copy()
+
+
+def _solve(settings: Subgradient, instance: Instance, run: Run) -> Candidate:
+    space, last = space_for(instance, run.memory), run.max_iter or DEFAULT_STEPS
+    iterate = _Iterate(instance, space, settings, last)
+    window = deque([iterate.sums()], maxlen=5)  # Four checkpoints back is half the run.
+    best: Judgement | None = None
+    history = []
     for checkpoint in _checkpoints(last):
-        while step < checkpoint and (step == 0 or not run.out_of_time()):
-            step += 1
-            rows = rule.draw()
-            pulls = rule.pulls(rows, space.scores(theta, rows) + offset)
-            # The penalty alone calls for steps of 2/(μt). A direction in which the data vary
-            # widely needs shorter ones for a long time, which the second term provides.
-            damping = (
-                _DAMPING * math.sqrt(step) * _COOLING ** max(0.0, step / last - 0.25) / unit**2
-            )
-            damping = 0.0 if instance.hard else damping + rule.bend * overlap
-            convexity = rule.convexity * instance.penalty.l2
-            force = space.gather(pulls, rows) - convexity * theta
-            if instance.penalty.l1:
-                force -= rule.convexity * instance.penalty.l1 * space.signs(theta)
-            theta += force / (convexity * (step + 1) / 2 + space.spread * damping + floor * damping)
-            if moves_offset:
-                offset += float(pulls.sum()) / (
-                    damping + convexity * step / 2 * space.offset_weight
-                )
-            theta_sum += theta
-            if rows is None:
-                pull_sum += pulls
-            else:
-                np.add.at(pull_sum, rows, pulls)
-        sums.append((step, theta_sum.copy(), pull_sum.copy()))
-        sums = sums[-5:]
-        first, theta_then, pulls_then = sums[0]
-        if step > first:
-            averages = (
-                (theta_sum - theta_then) / (step - first),
-                (pull_sum - pulls_then) / (step - first),
-            )
-            verdict = _assess(
-                instance, space, averages[0], rule.total * instance.y * averages[1], run
-            )
-            history.append((step, verdict.certificate.primal, verdict.certificate.dual))
-            if best is None or verdict.certificate.primal <= best.certificate.primal:
-                best = verdict
-            run.report(verdict.certificate.relative_gap)
-            if verdict.certificate.proves(run.tol):
-                best = verdict
-                break
-        if run.out_of_time():
+        iterate.step()
+        while iterate.steps < checkpoint and not run.out_of_time():
+            iterate.step()
+        window.append(iterate.sums())
+        (first, theta_then, pulls_then), (latest, theta_now, pulls_now) = window[0], window[-1]
+        a = iterate.rule.total * instance.y * (pulls_now - pulls_then) / (latest - first)
+        verdict = _assess(instance, space, (theta_now - theta_then) / (latest - first), a, run)
+        certificate = verdict.certificate
+        history.append((iterate.steps, certificate.primal, certificate.dual))
+        run.report(certificate.relative_gap)
+        proven = certificate.proves(run.tol)
+        if best is None or proven or certificate.primal <= best.certificate.primal:
+            best = verdict
+        if proven or run.out_of_time():
             break
-    run.iterations += step
+    else:
+        run.stopped_by = "iteration_limit"
+    run.iterations += iterate.steps
     assert best is not None
-    if not best.certificate.proves(run.tol):
-        run.stopped_by = run.stopped_by or "iteration_limit"
     columns = (read_only(np.array(column)) for column in zip(*history, strict=True))
     status = run.stopped_by or "converged"
     return Candidate(best.classifier, best.multipliers, status, history=History(*columns))
