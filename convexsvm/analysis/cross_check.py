@@ -22,7 +22,6 @@ from convexsvm.model.classifiers import Classifier
 from convexsvm.model.instance import Instance
 from convexsvm.model.losses import weighted
 from convexsvm.model.problems import Problem, instance_of
-from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Mask, is_dense, squared_row_norms
 from convexsvm.numerics.threads import using_threads
 from convexsvm.search import search
@@ -165,31 +164,23 @@ def hold_against(solution: Solution, other: Solution, tol: float) -> CrossCheck:
             f"After {other.raw.iterations} steps the subgradient run is not within {tol:g}."
         )
     decided = beyond | inside
-    rows = (np.flatnonzero(mask) for mask in (decided & ~wrong, wrong, ~decided))
     return CrossCheck(
         verdict,
         tuple(reasons),
         difference,
         apart,
         allowed,
-        next(rows),
-        next(rows),
-        next(rows),
-        other,
+        confirmed=np.flatnonzero(decided & ~wrong),
+        contradicted=np.flatnonzero(wrong),
+        undecided=np.flatnonzero(~decided),
+        subgradient=other,
     )
 
 
 def _as_published(instance: Instance, solution: Solution) -> Classifier:
     """The solution's classifier, with the b that the solution shows."""
     held = solution._verdict.classifier
-    b = held.intercept(instance)
-    return (
-        held
-        if solution.b == b
-        else Classifier(
-            held.coefficients, compensated.dot(np.ones(2), np.array([solution.b, -b]), held.offset)
-        )
-    )
+    return Classifier(held.coefficients, held.offset + (solution.b - held.intercept(instance)))
 
 
 def _decided_rows(instance: Instance, margins: Floats, w_radius: float) -> tuple[Mask, Mask]:

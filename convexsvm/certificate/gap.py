@@ -64,6 +64,22 @@ class Certificate:
         )
 
 
+def without_bounds(primal: float) -> Certificate:
+    """A certificate that states the objective and proves nothing."""
+    return Certificate(
+        primal=primal,
+        dual=-math.inf,
+        gap=math.inf,
+        relative_gap=math.inf,
+        rounding_error=0.0,
+        stationarity=math.inf,
+        complementarity=math.inf,
+        primal_infeasibility=0.0,
+        dual_infeasibility=0.0,
+        assumes_psd=False,
+    )
+
+
 def squared_norm(instance: Instance, classifier: Classifier, margins: Margins) -> float:
     """‖w‖²."""
     if instance.linear:
@@ -122,21 +138,14 @@ def evaluate(
     room, violation, allowed = _constraint_room(instance, classifier)
     excess, size = DualSet.of(instance).imbalance(multipliers)
     primal, scale = objective(instance, classifier, margins), instance.scale
-    unproven = Certificate(
-        primal,
-        -math.inf,
-        math.inf,
-        math.inf,
-        0.0,
-        math.inf,
-        math.inf,
-        max(shortfall, violation),
-        abs(excess),
-        instance.assumes_psd,
-    )
     if not instance.certifiable and instance.constraints is not None:
         violation = instance.constraints.violation(classifier.coefficients, classifier.offset)
-        unproven = replace(unproven, primal_infeasibility=max(shortfall, violation))
+    unproven = replace(
+        without_bounds(primal),
+        primal_infeasibility=max(shortfall, violation),
+        dual_infeasibility=abs(excess),
+        assumes_psd=instance.assumes_psd,
+    )
     if not instance.certifiable and unproven.primal_infeasibility > _SOLVER_FEASIBILITY:
         return replace(unproven, primal=math.inf)
     if not instance.certifiable or _shows_indefinite(instance, classifier, margins):

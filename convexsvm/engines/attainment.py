@@ -12,10 +12,8 @@ from convexsvm.numerics.arrays import scale_columns
 
 
 def _falls_for_ever(instance: Instance) -> bool:
-    loss = instance.loss
-    unit = instance.margin_unit if loss._defines("subgradient") else 1.0
-    near, far = loss.value(unit * np.array([20.0, 25.0]))
-    return bool(near > far) and describe_loss(loss).monotone
+    near, far = instance.loss.value(instance.margin_unit * np.array([20.0, 25.0]))
+    return bool(near > far) and describe_loss(instance.loss).monotone
 
 
 def refuse_if_not_attained(instance: Instance, verdict: Judgement | None, run: Run) -> None:

@@ -88,6 +88,8 @@ class Instance:
     @cached_property
     def margin_unit(self) -> float:
         """The change in margin over which the loss changes by its own size, at 0."""
+        if not self.loss._defines("subgradient"):
+            return 1.0
         value, slope = self.loss.value(np.zeros(1))[0], self.loss.subgradient(np.zeros(1))[0]
         return abs(float(value / slope)) if value and slope else 1.0
 

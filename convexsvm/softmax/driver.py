@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 import time
 from dataclasses import replace
 
 import numpy as np
 
-from convexsvm.certificate.gap import Certificate
+from convexsvm.certificate.gap import Certificate, without_bounds
 from convexsvm.engines import cvxpy_backend
 from convexsvm.engines.base import Run
 from convexsvm.errors import InputError
@@ -131,6 +130,4 @@ def _no_bound(instance: SoftmaxInstance, theta: Floats) -> Certificate:
 
     value, gradient = local.objective(instance, theta)
     stationarity = float(np.linalg.norm(gradient))
-    return Certificate(
-        value, -math.inf, math.inf, math.inf, 0.0, stationarity, 0.0, 0.0, 0.0, False
-    )
+    return replace(without_bounds(value), stationarity=stationarity, complementarity=0.0)
