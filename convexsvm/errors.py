@@ -24,6 +24,10 @@ class NotAttainedError(ConvexSVMError):
     """The objective keeps falling as w grows, so no model is optimal."""
 
 
+class NoTrainingDataError(ConvexSVMError, AttributeError):
+    """A model that was loaded from a file was asked for something that needs its training rows."""
+
+
 class NotSeparableError(ConvexSVMError):
     """A hard margin was asked of classes that no hyperplane separates.
 

@@ -14,6 +14,7 @@ from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.judge import Judgement
 from convexsvm.certificate.support import Support
 from convexsvm.engines.subgradient import History
+from convexsvm.model.display import html_facts
 from convexsvm.model.kernels import Precomputed
 from convexsvm.model.prediction import centred_parts, rows_to_score
 from convexsvm.model.problems import Problem, instance_of
@@ -130,6 +131,22 @@ class Solution:
     def predict(self, X: Any) -> NDArray[Any]:
         """The predicted labels. A score of exactly 0 goes to the first class."""
         return self.problem.classes[(self.decision_function(X) > 0).astype(np.intp)]
+
+    def _repr_html_(self) -> str:
+        facts: list[tuple[str, object]] = [
+            ("status", self.status),
+            ("objective", f"{self.objective:.12g}"),
+            ("relative gap", f"{self.certificate.relative_gap:.1e}"),
+        ]
+        if hasattr(self, "w"):
+            facts.append(("w", np.array2string(self.w, precision=6, threshold=8)))
+        facts += [
+            ("b", f"{self.b:.6g}"),
+            ("geometric margin", f"{self.geometric_margin:.6g}"),
+            ("support vectors", f"{len(self.support):,} of {len(self.alpha):,}"),
+            ("solver", self.raw.solver),
+        ]
+        return html_facts("Solution", facts + [("note", note) for note in self.notes])
 
     def __repr__(self) -> str:
         gap = self.certificate.relative_gap

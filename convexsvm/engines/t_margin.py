@@ -26,7 +26,7 @@ def as_hinge(
     t = instance.corner
     if t == 1:
         return solve(instance, start)
-    hinge = replace(instance, loss=Hinge(), costs=instance.costs / t**2)
+    hinge = instance.on_same_rows(loss=Hinge(), costs=instance.costs / t**2)
     if instance.constraints is not None:
         constraints = copy.copy(instance.constraints)
         constraints.affine = replace(instance.affine, h=instance.affine.h / t)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,15 @@ from convexsvm.model.losses import Hinge, Loss, TMargin, weighted
 from convexsvm.model.penalties import L2, Penalty, UserPenalty
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, column_magnitudes
 from convexsvm.numerics.duplicates import first_copies
+
+
+class Shelf:
+    """Where problems on the same rows find their kernel matrix, for as long as one is stored."""
+
+    gram: Gram | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shelf, ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +129,18 @@ class Instance:
         return self.kernel.diagonal(self.X)
 
     def gram(self) -> Gram:
-        return self.kernel.gram(self.X, self.kernel.landmarks(self.X))
+        return self.shelf.gram or self.kernel.gram(self.X, self.kernel.landmarks(self.X))
+
+    @cached_property
+    def shelf(self) -> Shelf:
+        return Shelf()
+
+    def on_same_rows(self, **changes: Any) -> Instance:
+        """A copy with other labels, costs or loss, which keeps what is known about the rows."""
+        other = replace(self, **changes)
+        known = ["column_magnitudes"] if self.linear else ["diagonal", "originals"]
+        vars(other).update({name: getattr(self, name) for name in [*known, "shelf"]})
+        return other
 
     def full_gram(self) -> Floats:
         """The whole kernel matrix, exactly symmetric."""

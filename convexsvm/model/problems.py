@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,8 @@ from convexsvm.errors import InputError
 from convexsvm.model import checks
 from convexsvm.model.centring import centre_exactly, shifted
 from convexsvm.model.constraints import Constraints, Variables
+from convexsvm.model.display import html_facts
+from convexsvm.model.given import Given, as_written
 from convexsvm.model.instance import Instance
 from convexsvm.model.kernels import Kernel, Linear, Precomputed, as_kernel
 from convexsvm.model.loss_properties import trainable_loss
@@ -38,6 +42,8 @@ class Problem:
             X.dtypes if hasattr(X, "columns") else [getattr(X, "dtype", None)]
         )
         self._classes, signs = checks.labels(y, rows.shape[0])
+        written = as_written(X)
+        self._given = Given(None if written is None else written.reshape(rows.shape))
         return rows, signs
 
     def _pose(
@@ -143,6 +149,14 @@ class Problem:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(self._settings())})"
 
+    def _repr_html_(self) -> str:
+        shape, *settings = self._settings()
+        facts = [("rows × features", shape)]
+        for sign, label in zip((-1, 1), self._classes.tolist(), strict=True):
+            facts.append((f"class {sign:+}", f"{label} ({(self.signs == sign).sum():,} rows)"))
+        facts += [setting.partition("=")[::2] for setting in settings]
+        return html_facts(type(self).__name__, facts)
+
 
 class HardSVM(Problem):
     """minimise Ω(w) subject to yᵢ(w·φ(xᵢ) + b) ≥ 1.
@@ -210,6 +224,8 @@ class SoftSVM(Problem):
         with using_threads():
             X, signs = self._read(X, y)
             self._weights = checks.weights(sample_weight, signs, self._classes)
+            written = as_written(sample_weight)
+            self._given = Given(self._given.X, None if written is None else written.ravel(), lam, C)
             omega, ell = as_penalty(penalty, X.shape[1]), trainable_loss(loss)
             if isinstance(omega, NoPenalty):
                 if lam is not None or C is not None:
@@ -245,3 +261,22 @@ def instance_of(problem: object) -> Instance:
     if not isinstance(problem, Problem):
         raise InputError(f"Expected a HardSVM or a SoftSVM, not {type(problem).__name__}.")
     return problem._instance
+
+
+def restated(
+    problem: SoftSVM,
+    *,
+    lam: float | None = None,
+    C: float | None = None,
+    weights: Floats | None = None,
+) -> SoftSVM:
+    """The problem at another strength, or with other weights. The two share their rows."""
+    if isinstance(problem.penalty, NoPenalty):
+        raise InputError("penalty=None takes neither lam nor C.")
+    other = copy.copy(problem)
+    other._given = replace(problem._given, lam=lam, C=C)
+    if weights is not None:
+        other._weights, other._given = weights, replace(other._given, sample_weight=None)
+    lam, other._C = checks.strengths(lam, C, other._weights, problem.penalty.factor)
+    other._instance = problem._instance.on_same_rows(costs=other._C * other._weights, lam=lam)
+    return other

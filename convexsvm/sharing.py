@@ -1,0 +1,35 @@
+"""Letting many solves on the same rows read one kernel matrix."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+import numpy as np
+
+from convexsvm.model import checks
+from convexsvm.model.held_gram import HeldGram
+from convexsvm.model.instance import Shelf
+from convexsvm.model.problems import Problem, instance_of
+from convexsvm.numerics.threads import using_threads
+
+AnyProblem = TypeVar("AnyProblem", bound=Problem)
+
+
+@contextmanager
+def sharing_kernel(problem: AnyProblem, memory_mb: float) -> Iterator[AnyProblem]:
+    """Yield a copy of the problem. Until the block ends, it and its restatements share K.
+
+    Nothing is stored for the linear kernel, or where K would take over half of the memory.
+    """
+    memory, instance = 1e6 * checks.number("memory_mb", memory_mb), instance_of(problem)
+    shared, shelf = copy.copy(problem), Shelf()
+    with using_threads():
+        shared._instance = instance.on_same_rows()
+        vars(shared._instance)["shelf"] = shelf
+        if not instance.linear and 8.0 * len(np.unique(instance.originals)) ** 2 <= memory / 2:
+            shelf.gram = HeldGram(instance.gram(), instance.originals)
+    try:
+        yield shared
+    finally:
+        shelf.gram = None

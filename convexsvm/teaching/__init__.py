@@ -1,0 +1,1 @@
+"""Exact fractions, explanations, exercises and the explorer."""
