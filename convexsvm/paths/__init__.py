@@ -1,0 +1,1 @@
+"""Solutions over a range of strengths: on a grid, or exactly."""
