@@ -97,13 +97,13 @@ def solve(
         if isinstance(problem, Softmax):
             solution = softmax_driver.solve(problem, form, solver, refine, warm_start, run)
         else:
-            solution = _solve_svm(problem, form, solver, refine, warm_start, run)
+            solution = solve_svm(problem, form, solver, refine, warm_start, run)
     if solution.status not in ("optimal", "uncertified", "local"):
-        warnings.warn(_shortcoming(solution, run.tol), ConvergenceWarning, stacklevel=2)
+        warnings.warn(shortcoming(solution, run.tol), ConvergenceWarning, stacklevel=2)
     return solution
 
 
-def _solve_svm(
+def solve_svm(
     problem: Problem,
     form: str | None,
     solver: object,
@@ -111,6 +111,7 @@ def _solve_svm(
     warm_start: object,
     run: Run,
 ) -> Solution:
+    """`solve` for checked options, with no warning. The caller is `using_threads`."""
     began, instance = time.perf_counter(), instance_of(problem)
     engines = selection.plan(instance, form, solver, run)
     if refine and not engines[0].refinable:
@@ -205,7 +206,7 @@ def _raw_result(instance: Instance, attempt: Attempt) -> RawResult:
     )
 
 
-def _shortcoming(solution: Solution | SoftmaxSolution, tol: float) -> str:
+def shortcoming(solution: Solution | SoftmaxSolution, tol: float) -> str:
     """Why a solution is not certified, and what might help."""
     certificate, raw, hard = (
         solution.certificate,

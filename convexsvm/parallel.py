@@ -1,10 +1,13 @@
-"""Running many solves through joblib, with a progress bar on request."""
+"""Running many solves side by side, with a progress bar on request."""
 
 import numbers
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
 
 from convexsvm.errors import InputError
+from convexsvm.numerics.threads import parallel_map, thread_count, using_threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -20,6 +23,31 @@ def worker_count(n_jobs: int | None) -> int:
     return int(joblib.effective_n_jobs(n_jobs))
 
 
+def stays_in_process(n_jobs: int | None) -> bool:
+    """Whether tasks can read what the caller has stored."""
+    from joblib.parallel import get_active_backend
+
+    backend = get_active_backend(prefer="threads")[0]
+    return worker_count(n_jobs) == 1 or bool(getattr(backend, "supports_sharedmem", False))
+
+
+@contextmanager
+def counting(show: bool, description: str, total: int) -> Iterator[Callable[[], object]]:
+    """Yield a function to call as each task ends. The bar goes to standard error."""
+    if not show:
+        yield lambda: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(desc=description, total=total) as bar:
+        yield bar.update
+
+
+def _on_threads(count: int | None, function: Callable[[Item], Result], item: Item) -> Result:
+    with using_threads(count):
+        return function(item)
+
+
 def run_tasks(
     function: Callable[[Item], Result],
     items: Sequence[Item],
@@ -30,14 +58,23 @@ def run_tasks(
 ) -> list[Result]:
     """Apply a function to each item, and return the results in order.
 
-    Workers are threads, which share the rows and the kernel matrix, unless
-    `joblib.parallel_config` names another back end.
+    With `n_jobs`, or inside `joblib.parallel_config`, joblib runs them: on threads, which share the
+    rows and the kernel matrix, unless another back end is named. Otherwise the package's own do.
     """
     import joblib
-    from tqdm import tqdm
 
-    results: Iterable[Result] = map(function, items)
-    if worker_count(n_jobs) > 1:
-        workers = joblib.Parallel(n_jobs, prefer="threads", return_as="generator")
-        results = workers(joblib.delayed(function)(item) for item in items)
-    return list(tqdm(results, description, len(items)) if progress else results)
+    workers = worker_count(n_jobs)
+    with counting(progress, description, len(items)) as count:
+
+        def counted(result: Result) -> Result:
+            count()
+            return result
+
+        if workers > 1 and len(items) > 1:
+            task = partial(_on_threads, 1 if stays_in_process(n_jobs) else None, function)
+            results = joblib.Parallel(n_jobs, prefer="threads", return_as="generator")
+            return [counted(result) for result in results(map(joblib.delayed(task), items))]
+        with using_threads(None if n_jobs is None else workers):
+            # A few long tasks end sooner if each has all the threads in turn.
+            serial = len(items) < 2 * thread_count()
+            return parallel_map(lambda item: counted(function(item)), items, serial=serial)

@@ -3,17 +3,14 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 import numpy as np
 
 from convexsvm.model import checks
-from convexsvm.model.held_gram import HeldGram
+from convexsvm.model.held_gram import HeldRows
 from convexsvm.model.instance import Shelf
-from convexsvm.model.problems import Problem, instance_of
+from convexsvm.model.problems import AnyProblem, instance_of
 from convexsvm.numerics.threads import using_threads
-
-AnyProblem = TypeVar("AnyProblem", bound=Problem)
 
 
 @contextmanager
@@ -27,8 +24,10 @@ def sharing_kernel(problem: AnyProblem, memory_mb: float) -> Iterator[AnyProblem
     with using_threads():
         shared._instance = instance.on_same_rows()
         vars(shared._instance)["shelf"] = shelf
-        if not instance.linear and 8.0 * len(np.unique(instance.originals)) ** 2 <= memory / 2:
-            shelf.gram = HeldGram(instance.gram(), instance.originals)
+        if instance.shelf.gram or instance.linear:
+            shelf.gram = instance.shelf.gram
+        elif 8.0 * len(np.unique(instance.originals)) ** 2 <= memory / 2:
+            shelf.gram = HeldRows.whole(instance.gram(), instance.originals)
     try:
         yield shared
     finally:

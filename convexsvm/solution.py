@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -15,11 +16,9 @@ from convexsvm.certificate.judge import Judgement
 from convexsvm.certificate.support import Support
 from convexsvm.engines.subgradient import History
 from convexsvm.model.display import html_facts
-from convexsvm.model.kernels import Precomputed
-from convexsvm.model.prediction import centred_parts, rows_to_score
 from convexsvm.model.problems import Problem, instance_of
-from convexsvm.numerics.arrays import Floats, read_only, to_dense
-from convexsvm.numerics.threads import using_threads
+from convexsvm.model.scorer import Scorer
+from convexsvm.numerics.arrays import Floats, read_only
 
 Status = Literal["optimal", "inaccurate", "time_limit", "iteration_limit", "uncertified", "local"]
 
@@ -84,12 +83,22 @@ class Solution:
     time: float
     _verdict: Judgement
 
+    @cached_property
+    def _scorer(self) -> Scorer:
+        problem = self.problem
+        return Scorer.of(instance_of(problem), self._verdict.classifier, problem.feature_names)
+
+    @property
+    def classes(self) -> NDArray[Any]:
+        """The two labels in sort order. A positive score means the second."""
+        return self.problem.classes
+
     @property
     def w(self) -> Floats:
         """Shape (d,). Only the linear kernel has it."""
-        if not instance_of(self.problem).linear:
+        if self._scorer.landmarks is not None:
             raise AttributeError("Only the linear kernel has an explicit w. Use alpha instead.")
-        return read_only(self._verdict.classifier.coefficients)
+        return read_only(self._scorer.coefficients[0])
 
     @property
     def slack(self) -> Floats:
@@ -120,17 +129,11 @@ class Solution:
 
     def decision_function(self, X: Any) -> Floats:
         """f(x) for each row. A precomputed kernel takes its values against the training rows."""
-        instance, classifier = instance_of(self.problem), self._verdict.classifier
-        precomputed = isinstance(instance.kernel, Precomputed)
-        unit = "kernel values, one per training row," if precomputed else "features"
-        with using_threads():
-            rows = rows_to_score(X, self.problem.feature_names, instance.d, unit)
-            parts = centred_parts(to_dense(rows) if precomputed else rows, instance.centre)
-            return np.concatenate([classifier.scores(instance, part) for part in parts])
+        return self._scorer.scores(X)[:, 0]
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The predicted labels. A score of exactly 0 goes to the first class."""
-        return self.problem.classes[(self.decision_function(X) > 0).astype(np.intp)]
+        return self.classes[(self.decision_function(X) > 0).astype(np.intp)]
 
     def _repr_html_(self) -> str:
         facts: list[tuple[str, object]] = [

@@ -62,7 +62,9 @@ def solve_block(
         part.pulls = part.y - K @ part.alpha
         part.pulls -= gram.sums(part.rows, state.rows[support], others[support])[0]
     total = float(part.alpha.sum() - math.fsum(state.alpha)) * part.intercept
-    if smo and (_smo_while_it_pays(K, part, run) or run.exhausted()):
+    finished = smo and _smo_while_it_pays(K, part, run)
+    # A small problem can afford the last digit.
+    if (finished and len(state.y) > 400) or (smo and run.exhausted()):
         state.alpha[chosen] = part.alpha
         return part.offset(), not run.stopped_by
 
@@ -89,7 +91,7 @@ def _smo_while_it_pays(K: Floats, part: KernelDual, run: Run) -> bool:
         before, violation = violation, part.take_steps(K, target, steps, run)
         run.report(min(violation, 1.0))
         if violation <= target or run.exhausted():
-            return violation <= target and size > 400  # A small problem can afford the last digit.
+            return violation <= target
         free = np.count_nonzero(part.free)
         round_cost, pivot_cost = steps * (size + 100.0), 1e5 + free * (free + size / 2)
         factor_cost = free**3 / 100 + 4 * pivot_cost

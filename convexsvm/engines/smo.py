@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from convexsvm.engines import near_margin
+from convexsvm.engines import growing, near_margin
 from convexsvm.engines.base import Candidate, Engine, Run, hinge_only
 from convexsvm.engines.decomposition import Decomposition
 from convexsvm.engines.kernel_dual import MergedRows
+from convexsvm.model.held_gram import HeldRows
 from convexsvm.model.instance import Instance
 
 _ROUGH_TOLERANCE = 0.03
@@ -21,6 +22,10 @@ def solve(instance: Instance, start: Candidate | None, run: Run, *, smo: bool = 
     """With `smo=False` this is the active-set method alone."""
     merged, gram = MergedRows(instance), instance.gram()
     state = merged.start(start)
+    if smo and growing.suits(instance.n, run.memory):
+        held = gram if isinstance(gram, HeldRows) else HeldRows.of(gram)
+        offset, converged = growing.solve(held, state, run)
+        return merged.candidate(state, offset, "converged" if converged else "stopped", converged)
     if not near_margin.takes_all(state, run):
         if not state.exact:
             state.pulls, state.exact = state.exact_pulls(gram, np.arange(len(state.y))), True

@@ -49,9 +49,6 @@ class Gram(ABC):
     def _right(self, columns: Indices) -> Any:
         return take_rows(self.B, columns)
 
-    def _fill(self, left: Any, right: Any, out: Floats) -> None:
-        out[...] = self._tile(left, right)
-
     def _add_sums(self, left: Any, right: Any, weights: Floats, sums: Floats) -> None:
         tile = self._tile(left, right)
         sums[:, 0] += tile @ weights
@@ -61,15 +58,25 @@ class Gram(ABC):
         """The same matrix in float32 where that is faster and still good to five digits."""
         return self
 
-    def block(self, rows: Indices, columns: Indices) -> Floats:
+    def block(self, rows: Indices, columns: Indices, out: Floats | None = None) -> Floats:
         """K[rows][:, columns]."""
-        out = np.empty((len(rows), len(columns)), self.dtype)
+        block = np.empty((len(rows), len(columns)), self.dtype) if out is None else out
 
         def fill(left: Any, right: Any, row_part: slice, column_part: slice) -> None:
-            self._fill(left, right, out[row_part, column_part])
+            block[row_part, column_part] = self._tile(left, right)
 
         self._visit_tiles(rows, columns, fill)
-        return out
+        return block
+
+    def times(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
+        """block @ weights, for a matrix of weights."""
+        products = np.zeros((len(rows), weights.shape[1]))
+
+        def add(left: Any, right: Any, row_part: slice, column_part: slice) -> None:
+            products[row_part] += self._tile(left, right) @ weights[column_part]
+
+        self._visit_tiles(rows, columns, add)
+        return products
 
     def sums(self, rows: Indices, columns: Indices, weights: Floats) -> tuple[Floats, Floats]:
         """block @ weights, and |block| @ |weights|, which measures its rounding error."""

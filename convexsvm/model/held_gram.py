@@ -1,7 +1,8 @@
-"""A kernel matrix that is computed once and held, for many solves on the same rows."""
+"""Kernel matrices of one set of rows against itself, whose entries are kept once computed."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from convexsvm.numerics.jit import fused
 from convexsvm.numerics.threads import parallel_map
 
 _TILE = 384
-_WORTH_SPLITTING = 400_000
+_WORTH_SPLITTING = 1_000_000
 
 
 @fused
@@ -26,57 +27,102 @@ def _gather(K: Floats, rows: Indices, columns: Indices, out: Floats) -> None:
 @fused
 def _add_rows(K: Floats, rows: Indices, weights: Floats, start: int, sums: Floats) -> None:
     totals, sizes = sums[0], sums[1]
-    for k in range(len(rows)):
-        row, weight = K[rows[k], start:], weights[k]
+    for k in range(0, len(rows), 2):  # Two at a time halves the traffic on the sums.
+        last = min(k + 1, len(rows) - 1)
+        first_row, second_row = K[rows[k], start:], K[rows[last], start:]
+        first_weight, second_weight = weights[k], weights[last] * (last - k)
         for j in range(len(totals)):
-            term = weight * row[j]
-            totals[j] += term
-            sizes[j] += abs(term)
+            first, second = first_weight * first_row[j], second_weight * second_row[j]
+            totals[j] += first + second
+            sizes[j] += abs(first) + abs(second)
 
 
-class HeldGram(Gram):
-    """Copies of a row share their entries."""
+def symmetric_block(source: Gram, rows: Indices) -> Floats:
+    """K[rows][:, rows], of which only half is computed."""
+    K, parts = np.empty((len(rows), len(rows))), list(slices(len(rows), _TILE))
 
-    def __init__(self, source: Gram, originals: Indices) -> None:
-        super().__init__(source.A, source.B)
-        self.entry_error, self.width = source.entry_error, 1
-        distinct, self._place = np.unique(originals, return_inverse=True)
-        K = self._K = np.empty((len(distinct), len(distinct)))
-        parts = list(slices(len(K), _TILE))
+    def fill(band: slice) -> None:
+        for part in parts[band.start // _TILE :]:
+            tile = source.block(rows[band], rows[part])
+            K[band, part], K[part, band] = tile, tile.T
 
-        def fill(rows: slice) -> None:
-            for columns in parts[rows.start // _TILE :]:
-                tile = source.block(distinct[rows], distinct[columns])
-                K[rows, columns], K[columns, rows] = tile, tile.T
+    parallel_map(fill, parts, serial=not source.thread_safe)
+    return K
 
-        parallel_map(fill, parts, serial=not source.thread_safe)
+
+class HeldRows(Gram):
+    """Whole rows of the matrix, computed when first needed. By symmetry they serve as columns."""
+
+    def __init__(
+        self,
+        entry_error: float | Floats,
+        place: Indices,
+        compute: Callable[[Indices, Floats], None],
+    ) -> None:
+        """`compute` writes some rows into an array, and `place` is each row's column in that."""
+        super().__init__(place[:, None], place[:, None])
+        self.entry_error, self._place, self._compute = entry_error, place, compute
+        self._size = int(place.max()) + 1
+        self._K: Floats = np.empty((self._size, self._size))  # Only what is written takes memory.
+        self._slot, self._used = np.full(self._size, -1), 0
+
+    @classmethod
+    def of(cls, source: Gram) -> HeldRows:
+        everything = np.arange(source.A.shape[0])
+
+        def compute(rows: Indices, out: Floats) -> None:
+            source.block(rows, everything, out)
+
+        return cls(source.entry_error, everything, compute)
+
+    @classmethod
+    def whole(cls, source: Gram, originals: Indices) -> HeldRows:
+        """All rows at once, so that threads can share them. Copies of a row share their entries."""
+        distinct, place = np.unique(originals, return_inverse=True)
+        held = cls(source.entry_error, place, lambda rows, out: None)
+        held._K, held._slot = symmetric_block(source, distinct), np.arange(len(distinct))
+        return held
+
+    def _left(self, rows: Indices) -> Indices:
+        places = self._place[rows]
+        missing = places[self._slot[places] < 0]
+        if len(missing):
+            missing, start = np.unique(missing), self._used
+            self._used += len(missing)
+            self._compute(missing, self._K[start : self._used])
+            self._slot[missing] = np.arange(start, self._used)
+        return np.asarray(self._slot[places])
+
+    def _right(self, columns: Indices) -> Indices:
+        return self._place[columns]
 
     def _tile(self, left: Any, right: Any) -> Floats:
         out = np.empty((len(left), len(right)))
         _gather(self._K, left, right, out)
         return out
 
-    def _fill(self, left: Any, right: Any, out: Floats) -> None:
-        _gather(self._K, left, right, out)
-
-    def _left(self, rows: Indices) -> Indices:
-        return self._place[rows]
-
-    _right = _left
+    def block(self, rows: Indices, columns: Indices, out: Floats | None = None) -> Floats:
+        left, right = self._left(rows), self._right(columns)
+        block = np.empty((len(rows), len(columns))) if out is None else out
+        if block.size < _WORTH_SPLITTING:
+            _gather(self._K, left, right, block)
+        else:
+            parts = slices(len(rows), 1 + len(rows) // 8)
+            parallel_map(lambda part: _gather(self._K, left[part], right, block[part]), parts)
+        return block
 
     def sums(self, rows: Indices, columns: Indices, weights: Floats) -> tuple[Floats, Floats]:
-        # By symmetry a column is a row, and reading one whole is as quick as gathering an eighth.
-        size, sources = len(self._K), self._place[columns]
-        if 8 * len(rows) < size:
-            return super().sums(rows, columns, weights)
+        slots = self._left(columns)
 
         def add(part: slice) -> Floats:
             sums = np.zeros((2, part.stop - part.start))
-            _add_rows(self._K, sources, weights, part.start, sums)
+            _add_rows(self._K, slots, weights, part.start, sums)
             return sums
 
-        step = (
-            -(-size // (2 + size // 4096 * 2)) if size * len(columns) > _WORTH_SPLITTING else size
-        )
-        totals, sizes = np.hstack(parallel_map(add, slices(size, step)))[:, self._place[rows]]
-        return totals, sizes
+        if self._size * len(columns) < _WORTH_SPLITTING:
+            sums = add(slice(0, self._size))
+        else:
+            pieces = 2 + self._size // 8192 * 2
+            sums = np.hstack(parallel_map(add, slices(self._size, -(-self._size // pieces))))
+        places = self._place[rows]
+        return sums[0][places], sums[1][places]

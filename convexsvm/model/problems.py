@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,7 @@ from convexsvm.model.loss_properties import trainable_loss
 from convexsvm.model.losses import Hinge, Loss
 from convexsvm.model.penalties import L2, NoPenalty, Penalty, as_penalty
 from convexsvm.model.semidefinite import check_kernel
-from convexsvm.numerics.arrays import Floats, Matrix, is_dense, read_only, to_dense
+from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, is_dense, read_only, to_dense
 from convexsvm.numerics.threads import using_threads
 
 KernelLike = Kernel | Callable[[Any, Any], Any] | str
@@ -227,10 +227,7 @@ class SoftSVM(Problem):
             written = as_written(sample_weight)
             self._given = Given(self._given.X, None if written is None else written.ravel(), lam, C)
             omega, ell = as_penalty(penalty, X.shape[1]), trainable_loss(loss)
-            if isinstance(omega, NoPenalty):
-                if lam is not None or C is not None:
-                    raise InputError("penalty=None takes neither lam nor C.")
-                lam = 1.0
+            lam = _strength(omega, lam, C)
             lam, self._C = checks.strengths(lam, C, self._weights, omega.factor)
             costs = self._C * self._weights
             self._pose(X, signs, costs, lam, kernel, ell, omega, intercept, constraints)
@@ -257,6 +254,18 @@ class SoftSVM(Problem):
         return [*super()._settings(), f"loss={self.loss}", f"lam={self.lam:.6g}", f"C={self.C:.6g}"]
 
 
+def _strength(penalty: Penalty, lam: float | None, C: float | None) -> float | None:
+    """λ as given. With no penalty any λ makes the same problem, so it is 1."""
+    if not isinstance(penalty, NoPenalty):
+        return lam
+    if lam is not None or C is not None:
+        raise InputError("penalty=None takes neither lam nor C.")
+    return 1.0
+
+
+AnyProblem = TypeVar("AnyProblem", bound=Problem)
+
+
 def instance_of(problem: object) -> Instance:
     if not isinstance(problem, Problem):
         raise InputError(f"Expected a HardSVM or a SoftSVM, not {type(problem).__name__}.")
@@ -271,12 +280,44 @@ def restated(
     weights: Floats | None = None,
 ) -> SoftSVM:
     """The problem at another strength, or with other weights. The two share their rows."""
-    if isinstance(problem.penalty, NoPenalty):
-        raise InputError("penalty=None takes neither lam nor C.")
     other = copy.copy(problem)
-    other._given = replace(problem._given, lam=lam, C=C)
+    other._given, lam = replace(problem._given, lam=lam, C=C), _strength(problem.penalty, lam, C)
     if weights is not None:
         other._weights, other._given = weights, replace(other._given, sample_weight=None)
     lam, other._C = checks.strengths(lam, C, other._weights, problem.penalty.factor)
     other._instance = problem._instance.on_same_rows(costs=other._C * other._weights, lam=lam)
+    return other
+
+
+def relabelled(problem: AnyProblem, positive: Mask, classes: NDArray[Any]) -> AnyProblem:
+    """The problem with other labels. The two share their rows."""
+    other = copy.copy(problem)
+    other._classes = classes
+    other._instance = problem._instance.on_same_rows(y=np.where(positive, 1.0, -1.0))
+    return other
+
+
+def on_rows(problem: AnyProblem, rows: Indices, columns: Indices | None = None) -> AnyProblem:
+    """The problem on some of its rows and columns, at the same C."""
+    whole, other = problem._instance, copy.copy(problem)
+    precomputed = isinstance(whole.kernel, Precomputed)
+    X = whole.X[np.ix_(rows, rows)] if precomputed else whole.X[rows]
+    centre, lam = whole.centre[rows] if precomputed else whole.centre, whole.lam
+    if columns is not None:
+        X, centre, other._feature_names = X[:, columns], centre[columns], None
+    written = problem._given.X
+    written = None if written is None or columns is not None else written[rows]
+    other._given = Given(written[:, rows] if precomputed and written is not None else written)
+    if isinstance(other, SoftSVM):
+        other._weights = other._weights[rows]
+        if other.lam:
+            lam = 1 / (whole.penalty.factor * other._C * float(other._weights.sum()))
+            other._given = replace(other._given, C=problem._given.C or other._C)
+    y, costs = whole.y[rows], whole.costs[rows]
+    if isinstance(other, SoftSVM) and not other.lam:  # With no penalty, C only scales the mean.
+        costs = other._weights / (whole.penalty.factor * other._weights.sum())
+    other._instance = replace(whole, X=X, centre=centre, y=y, costs=costs, lam=lam)
+    if not whole.linear:
+        _, first, group = np.unique(whole.originals[rows], return_index=True, return_inverse=True)
+        vars(other._instance).update(originals=first[group], diagonal=whole.diagonal[rows])
     return other

@@ -14,6 +14,18 @@ from convexsvm.model.centring import centre_exactly
 from convexsvm.numerics.arrays import Floats, Matrix, read_only
 
 
+def log_probabilities(scores: Floats, temperature: float, power: float | None) -> Floats:
+    if power is None:
+        logits = scores / temperature
+    else:
+        logits = power * np.log(np.maximum(np.abs(scores), 1e-300))
+    rows, top = np.arange(len(logits)), logits.argmax(axis=1)
+    logits = logits - logits[rows, top, None]
+    others = np.exp(logits)
+    others[rows, top] = 0.0  # So that a probability near 1 keeps its distance from 1.
+    return np.asarray(logits - np.log1p(others.sum(axis=1, keepdims=True)))
+
+
 @dataclass(frozen=True, eq=False)
 class SoftmaxInstance:
     """A softmax problem as its engines see it. Θ is Wᵀ, with b as a last row."""
@@ -47,15 +59,7 @@ class SoftmaxInstance:
         return np.vstack([(forces.T @ self.X).T, self.intercept * forces.sum(axis=0)])
 
     def log_probabilities(self, scores: Floats) -> Floats:
-        if self.power is None:
-            logits = scores / self.temperature
-        else:
-            logits = self.power * np.log(np.maximum(np.abs(scores), 1e-300))
-        rows, top = np.arange(len(logits)), logits.argmax(axis=1)
-        logits = logits - logits[rows, top, None]
-        others = np.exp(logits)
-        others[rows, top] = 0.0  # So that a probability near 1 keeps its distance from 1.
-        return np.asarray(logits - np.log1p(others.sum(axis=1, keepdims=True)))
+        return log_probabilities(scores, self.temperature, self.power)
 
     def residuals(self, log_probabilities: Floats) -> Floats:
         """q − F, with no cancellation where both are near 1."""

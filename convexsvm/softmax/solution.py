@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexsvm.certificate.gap import Certificate
-from convexsvm.model.prediction import centred_parts, rows_to_score
+from convexsvm.model.display import html_facts
+from convexsvm.model.kernels import Linear
+from convexsvm.model.scorer import Scorer
 from convexsvm.numerics.arrays import Floats, read_only
-from convexsvm.softmax.problem import Softmax
+from convexsvm.softmax.problem import Softmax, log_probabilities
 from convexsvm.solution import RawResult, Status
 
 
@@ -43,19 +45,45 @@ class SoftmaxSolution:
         """Shape (J, d), with a row for each of `problem.classes`."""
         return read_only(self._theta[:-1].T)
 
+    @property
+    def classes(self) -> NDArray[Any]:
+        """The labels, in the order of the columns."""
+        return self.problem.classes
+
+    @property
+    def _scorer(self) -> Scorer:
+        centre, names = self.problem._instance.centre, self.problem.feature_names
+        return Scorer(Linear(), centre, names, None, np.array(self.W, order="C"), self._theta[-1])
+
+    @property
+    def _map(self) -> tuple[float, float | None]:
+        """The temperature and the power."""
+        return self.problem._instance.temperature, self.problem._instance.power
+
     def decision_function(self, X: Any) -> Floats:
         """Shape (n, J): Wx + b, before the temperature divides it."""
-        rows = rows_to_score(X, self.problem.feature_names, self.problem.n_features)
-        parts = centred_parts(rows, self.problem._instance.centre)
-        return np.vstack([part @ self._theta[:-1] + self._theta[-1] for part in parts])
+        return self._scorer.scores(X)
+
+    def _log_probabilities(self, X: Any) -> Floats:
+        return log_probabilities(self.decision_function(X), *self._map)
 
     def predict_proba(self, X: Any) -> Floats:
         """Shape (n, J): F(x)."""
-        return np.exp(self.problem._instance.log_probabilities(self.decision_function(X)))
+        return np.exp(self._log_probabilities(X))
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest label."""
-        return np.asarray(self.problem.classes[self.predict_proba(X).argmax(axis=1)])
+        return np.asarray(self.classes[self._log_probabilities(X).argmax(axis=1)])
+
+    def _repr_html_(self) -> str:
+        facts = [
+            ("status", self.status),
+            ("objective", f"{self.objective:.12g}"),
+            ("relative gap", f"{self.certificate.relative_gap:.1e}"),
+            ("classes", ", ".join(map(str, self.classes[:12])) + ", …" * (len(self.classes) > 12)),
+            ("solver", self.raw.solver),
+        ]
+        return html_facts("SoftmaxSolution", facts)
 
     def __repr__(self) -> str:
         return (

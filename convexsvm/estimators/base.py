@@ -1,0 +1,242 @@
+"""What `ConvexSVC` and `ConvexSVCCV` share: posing the problems, and the fitted model."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.special import expit
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from convexsvm import driver
+from convexsvm.errors import InputError, NoTrainingDataError
+from convexsvm.estimators import settings, voting
+from convexsvm.estimators.layout import Machine, gather
+from convexsvm.estimators.solutions import OnDemand, Options, Solved, solve_all
+from convexsvm.estimators.subproblems import Subproblems
+from convexsvm.model import checks
+from convexsvm.model.centring import shifted
+from convexsvm.model.kernels import Kernel, Linear, Precomputed
+from convexsvm.model.losses import Hinge, Logistic, as_loss
+from convexsvm.model.problems import HardSVM, Problem, SoftSVM, instance_of
+from convexsvm.numerics.arrays import Floats, Indices, Matrix, read_only
+from convexsvm.parallel import stays_in_process
+from convexsvm.solution import Solution
+
+_LINEAR_MEMORY_MB = 2000.0  # cache_size is about kernel values, and a linear model stores none.
+
+
+def _gives_probabilities(estimator: BaseSVC) -> bool:
+    if estimator.loss not in ("logistic", Logistic()):
+        raise AttributeError(
+            'Only loss="logistic" gives probabilities. Use that, or CalibratedClassifierCV.'
+        )
+    return True
+
+
+class BaseSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    _machine: Machine
+    _solved: Solved | None
+    """None in a model that was loaded from a file."""
+    solutions_: Sequence[Solution]
+
+    def _options(self, kernel: Kernel) -> Options:
+        """Check the parameters that say how to solve and to predict, and start the clock."""
+        self._shape()
+        cap, memory = (
+            settings.iteration_cap(self.max_iter),
+            checks.number("cache_size", self.cache_size),
+        )
+        seconds = driver.limits(self.tol, self.time_limit, cap, memory).seconds_left
+        memory = max(memory, _LINEAR_MEMORY_MB) if isinstance(kernel, Linear) else memory
+        return Options(self.form, self.solver, self.tol, cap, memory, time.time() + seconds)
+
+    def _shape(self) -> str:
+        shape = settings.choice(
+            "decision_function_shape", self.decision_function_shape, "ovr", "ovo"
+        )
+        if checks.flag("break_ties", self.break_ties) and shape == "ovo":
+            raise InputError("break_ties must be False when decision_function_shape is 'ovo'.")
+        if (
+            settings.choice("multi_class", self.multi_class, "ovo", "ovr") == "ovr"
+            and shape == "ovo"
+        ):
+            raise InputError("multi_class='ovr' has no pairs for decision_function_shape='ovo'.")
+        return shape
+
+    def _pose(
+        self,
+        X: Matrix,
+        classes: NDArray[Any],
+        labels: Indices,
+        weights: Floats,
+        kernel: Kernel,
+        C: Any,
+    ) -> Subproblems:
+        """`weights` include the classes' own."""
+        intercept = checks.flag("fit_intercept", self.fit_intercept)
+        shared = {"kernel": kernel, "penalty": self.penalty, "intercept": intercept}
+        some_class = labels == settings.present_classes(labels, weights)[0]
+        whole: Problem
+        if self.penalty is None:
+            if C != 1 and not settings.is_infinite(C):
+                raise InputError("penalty=None takes no C. Leave it out.")
+            whole = SoftSVM(X, some_class, loss=self.loss, sample_weight=weights, **shared)
+        elif settings.is_infinite(C):
+            if as_loss(self.loss) != Hinge():
+                raise InputError(
+                    f"C=inf is the hard margin, which has no loss such as {self.loss!r}."
+                )
+            whole = HardSVM(X, some_class, **shared)
+        else:
+            C = checks.number("C", C)
+            whole = SoftSVM(X, some_class, C=C, loss=self.loss, sample_weight=weights, **shared)
+        return Subproblems(whole, classes, labels, weights, self.multi_class == "ovr")
+
+    def _solve(self, subproblems: Subproblems, options: Options, previous: Solved | None) -> Solved:
+        against_rest = len(subproblems) > 1 and not subproblems.by_pairs
+        whole_matrix = against_rest and stays_in_process(self.n_jobs)
+        with subproblems.sharing(options.memory_mb, whole_matrix=whole_matrix) as shared:
+            return solve_all(
+                shared, options, previous, self.n_jobs, settings.verbosity(self.verbose)
+            )
+
+    def _adopt(self, solved: Solved, class_weights: Floats, gamma: float | None) -> None:
+        subproblems, solutions = solved.subproblems, [each.solution for each in solved.results]
+        self._solved, self._machine = solved, gather(solved, as_loss(self.loss) == Logistic())
+        self.solutions_ = OnDemand(solved.solution, len(solutions))
+        self.classes_ = subproblems.all_classes[subproblems.present]
+        self.class_weight_, self.gamma_ = class_weights[subproblems.present], gamma
+        self.shape_fit_ = subproblems.whole.n_samples, subproblems.whole.n_features
+        self._summarise(solutions)
+
+    def _summarise(self, solutions: Sequence[Solution]) -> None:
+        steps = [min(solution.raw.iterations, 2**31 - 1) for solution in solutions]
+        self.n_iter_ = np.array(steps, np.int32)
+        others = (solution.status for solution in solutions if solution.status != "optimal")
+        self.status_ = next(others, "optimal")
+        self.fit_status_ = int(self.status_ != "optimal")
+
+    def _warn_of_shortcomings(self, solved: Solved) -> None:
+        reasons = [result.shortcoming for result in solved.results if result.shortcoming]
+        if reasons:
+            count = f"{len(reasons)} of {len(solved.results)} binary problems are not certified. First, "
+            settings.warn(count * (len(solved.results) > 1) + reasons[0])
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_machine")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel in ("precomputed", Precomputed())
+        tags.input_tags.sparse = True
+        return tags
+
+    @property
+    def _fitted(self) -> Machine:
+        check_is_fitted(self)
+        return self._machine
+
+    def _like_the_rows(self, values: Matrix) -> Matrix:
+        """SVC gives sparse attributes after sparse rows."""
+        return (
+            sparse.csr_array(values, copy=True) if self._fitted.sparse_rows else read_only(values)
+        )
+
+    @property
+    def support_(self) -> NDArray[np.int32]:
+        """The support vectors' row numbers, class by class."""
+        return self._fitted.support.astype(np.int32)
+
+    @property
+    def n_support_(self) -> NDArray[np.int32]:
+        """How many support vectors each class has."""
+        return self._fitted.class_sizes.astype(np.int32)
+
+    @property
+    def support_vectors_(self) -> Matrix:
+        """The rows that `support_` names. It is empty for a precomputed kernel."""
+        scorer = self._fitted.scorer
+        if isinstance(scorer.kernel, Precomputed):
+            return np.empty((0, 0))
+        rows = scorer.landmarks
+        if rows is None and self._solved is not None:
+            rows = instance_of(self._solved.subproblems.whole).X[self._machine.support]
+        if rows is None:
+            raise NoTrainingDataError(
+                "support_vectors_ needs the training data. A saved linear model holds coef_ instead."
+            )
+        return self._like_the_rows(shifted(rows, scorer.centre))
+
+    @property
+    def dual_coef_(self) -> Matrix:
+        """Signed α, in SVC's layout. One-against-rest has a row for each class."""
+        return self._like_the_rows(self._fitted.dual_coefficients)
+
+    @property
+    def coef_(self) -> Matrix:
+        """Each binary problem's w, for the linear kernel."""
+        if self._fitted.scorer.landmarks is not None:
+            raise AttributeError("coef_ is only available with the linear kernel.")
+        return self._like_the_rows(self._machine.scorer.coefficients)
+
+    @property
+    def intercept_(self) -> Floats:
+        """Each binary problem's b."""
+        return read_only(self._fitted.intercepts)
+
+    def _scores(self, X: Any) -> Floats:
+        return self._fitted.scorer.scores(settings.new_rows(self, X))
+
+    def _probabilities(self, scores: Floats) -> Floats:
+        if scores.shape[1] == 1:
+            return np.asarray(expit(scores * [-1.0, 1.0]))
+        if self._machine.by_pairs:
+            return voting.coupled(scores, len(self.classes_))
+        return voting.against_rest(scores)
+
+    def _by_class(self, scores: Floats) -> Floats:
+        if not self._machine.by_pairs:
+            return scores
+        if self._machine.logistic:  # So that the predicted class is the likeliest one.
+            return np.log(self._probabilities(scores))
+        return voting.votes_with_ties_broken(scores, len(self.classes_))
+
+    def decision_function(self, X: Any) -> Floats:
+        """Shape (n,) for two classes. Otherwise a column for each class, or with "ovo" each pair."""
+        scores = self._scores(X)
+        if scores.shape[1] == 1:
+            return scores[:, 0]
+        return scores if self._shape() == "ovo" else self._by_class(scores)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The predicted labels. A tied vote goes to the first class, unless `break_ties` is set."""
+        scores, machine = self._scores(X), self._machine
+        self._shape()
+        if scores.shape[1] == 1:
+            return np.asarray(self.classes_[(scores[:, 0] > 0).astype(np.intp)])
+        plain = machine.by_pairs and not (self.break_ties or machine.logistic)
+        merits = voting.votes(scores, len(self.classes_)) if plain else self._by_class(scores)
+        return np.asarray(self.classes_[merits.argmax(axis=1)])
+
+    @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Floats:
+        """Shape (n, classes). Only the logistic loss has it."""
+        scores = self._scores(X)
+        if not self._machine.logistic:
+            raise InputError(
+                "This model was fitted with another loss than the logistic. Fit it again."
+            )
+        return self._probabilities(scores)
+
+    @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
+    def predict_log_proba(self, X: Any) -> Floats:
+        """The logarithm of `predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return np.asarray(np.log(self.predict_proba(X)))

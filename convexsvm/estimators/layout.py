@@ -1,0 +1,85 @@
+"""Gathering the binary solutions into one model, in SVC's layout."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from convexsvm.estimators.solutions import Solved
+from convexsvm.model.problems import instance_of
+from convexsvm.model.scorer import Scorer
+from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense
+
+
+@dataclass(frozen=True, eq=False)
+class Machine:
+    """A fitted SVM for any number of classes. Between pairs, a positive score favours the first."""
+
+    scorer: Scorer
+    by_pairs: bool
+    logistic: bool
+    """Whether the scores are log-odds."""
+    support: Indices
+    class_sizes: Indices
+    dual_coefficients: Floats
+    intercepts: Floats
+    sparse_rows: bool
+
+
+def gather(solved: Solved, logistic: bool) -> Machine:
+    subproblems, whole = solved.subproblems, instance_of(solved.subproblems.whole)
+    solutions = [result.solution for result in solved.results]
+    classifiers = [solution._verdict.classifier for solution in solutions]
+    sign = -1.0 if subproblems.by_pairs else 1.0
+
+    rows, weights = [], []
+    for index, (solution, classifier) in enumerate(zip(solutions, classifiers, strict=True)):
+        alpha = solution.alpha if whole.linear else classifier.coefficients
+        rows.append(subproblems.rows(index)[alpha != 0])
+        weights.append(sign * alpha[alpha != 0])
+    ranks = subproblems.present.searchsorted(subproblems.labels)
+    support = np.flatnonzero(np.bincount(np.concatenate(rows), minlength=whole.n))
+    support = support[np.argsort(ranks[support], kind="stable")]
+    place, count = np.zeros(whole.n, np.intp), len(subproblems.present)
+    place[support] = np.arange(len(support))
+
+    dual = np.zeros((count - 1 if subproblems.by_pairs else len(solutions), len(support)))
+    firsts, seconds = np.triu_indices(count, 1)
+    for index, (members, values) in enumerate(zip(rows, weights, strict=True)):
+        line: int | Indices = index
+        if subproblems.by_pairs:  # A row's weights skip its own class.
+            line = np.where(ranks[members] == firsts[index], seconds[index] - 1, firsts[index])
+        dual[line, place[members]] = values
+
+    sizes = np.bincount(ranks[support], minlength=count)
+    offsets = sign * np.array([classifier.offset for classifier in classifiers])
+    if whole.linear:
+        scorer = Scorer(whole.kernel, whole.centre, None, None, sign * _weights(solved), offsets)
+    else:
+        landmarks = whole.kernel.landmarks(whole.X)[support]
+        paired = tuple(sizes.tolist()) if subproblems.by_pairs else None
+        scorer = Scorer(whole.kernel, whole.centre, None, landmarks, dual, offsets, paired)
+    intercepts = sign * np.array([solution.b for solution in solutions])
+    return Machine(
+        scorer,
+        subproblems.by_pairs,
+        logistic,
+        support,
+        sizes,
+        dual,
+        intercepts,
+        not is_dense(whole.X),
+    )
+
+
+def _weights(solved: Solved) -> Matrix:
+    """Each problem's w, as a row."""
+    values = [result.solution._verdict.classifier.coefficients for result in solved.results]
+    columns = [result.columns for result in solved.results if result.columns is not None]
+    if not columns:
+        return np.array(values)
+    starts = np.cumsum([0, *map(len, columns)])
+    shape = len(values), solved.subproblems.whole.n_features
+    return sparse.csr_array((np.concatenate(values), np.concatenate(columns), starts), shape)

@@ -1,0 +1,146 @@
+"""Reading data and parameters as scikit-learn means them."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn import exceptions
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import validate_data
+
+from convexsvm import errors
+from convexsvm.errors import InputError
+from convexsvm.model import checks
+from convexsvm.model.kernels import RBF, Kernel, Laplacian, Polynomial, as_kernel
+from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, slices
+
+_WITH_GAMMA = ("rbf", "poly", "laplacian")
+
+
+class ConvergenceWarning(errors.ConvergenceWarning, exceptions.ConvergenceWarning):  # type: ignore[misc]
+    """A filter for either package's warning catches this one."""
+
+
+def warn(message: str, depth: int = 2) -> None:
+    """`depth` is how many of our own calls lie between the user's and this one."""
+    warnings.warn(message, ConvergenceWarning, stacklevel=2 + depth)
+
+
+def present_classes(labels: Indices, weights: Floats) -> Indices:
+    """Those that have weight. The others are as good as absent."""
+    present = np.flatnonzero(np.bincount(labels, weights))
+    if len(present) < 2:
+        found = "only one class has any" if len(present) else "every weight is zero"
+        raise InputError(f"Two classes need rows of positive weight, but {found}.")
+    return present
+
+
+def training_data(
+    estimator: Any, X: Any, y: Any, sample_weight: Any
+) -> tuple[Matrix, NDArray[Any], Indices, Floats]:
+    """The rows, the classes, each row's position among those, and its weight."""
+    X, y = validate_data(estimator, X, y, accept_sparse="csr", dtype=[np.float64, np.float32])
+    check_classification_targets(y)
+    classes, labels = np.unique(y, return_inverse=True)
+    if len(classes) < 2:
+        raise InputError(
+            f"y needs two classes or more, but it has 1 class: {classes.tolist()[0]!r}."
+        )
+    if sample_weight is None or isinstance(sample_weight, numbers.Real):
+        sample_weight = np.full(len(y), 1.0 if sample_weight is None else sample_weight)
+    weights = checks.nonnegative_weights(sample_weight, len(y))
+    if not weights.any():
+        raise InputError("Every sample_weight is zero. Two classes need rows of positive weight.")
+    return X, classes, labels, weights
+
+
+def new_rows(estimator: Any, X: Any) -> Matrix:
+    return validate_data(estimator, X, accept_sparse="csr", reset=False)
+
+
+def class_weights(choice: Any, classes: NDArray[Any], labels: Indices, weights: Floats) -> Floats:
+    """One factor for each class. "balanced" counts a row as often as its weight says."""
+    if isinstance(choice, str) and choice == "balanced":
+        totals = np.bincount(labels, weights, len(classes))
+        share = totals.sum() / np.count_nonzero(totals)
+        return np.asarray(share / np.where(totals > 0, totals, share))
+    if choice is not None and not isinstance(choice, dict):
+        raise InputError(f'class_weight must be None, "balanced" or a dict, not {choice!r}.')
+    if choice is None:
+        return np.ones(len(classes))
+    factors = checks.finite(
+        compute_class_weight(choice, classes=classes, y=classes), "class_weight"
+    )
+    if (factors < 0).any():
+        raise InputError(f"class_weight must not be negative, but it is {choice!r}.")
+    return factors
+
+
+def variance(X: Matrix, weights: Floats) -> float:
+    """That of all the entries of X together, with each row counted by its weight."""
+    shares, width = weights / weights.sum(), X.shape[1]
+    mean = float(shares @ (X @ np.ones(width))) / width
+    if is_dense(X):
+        parts = ((rows, X[rows] - np.float64(mean)) for rows in slices(len(X), 1 + 2**16 // width))
+        total = sum(shares[rows] @ np.einsum("ij,ij->i", part, part) for rows, part in parts)
+    else:
+        X = checks.matrix(X)
+        lengths = np.diff(X.indptr)
+        total = np.repeat(shares, lengths) @ np.square(X.data - mean)
+        total += shares @ (width - lengths) * mean**2
+    spread = float(total) / width
+    return spread if spread > (1e-14 * mean) ** 2 else 0.0
+
+
+def has_gamma(kernel: object) -> bool:
+    return isinstance(kernel, str) and kernel in _WITH_GAMMA
+
+
+def gamma_value(gamma: object, X: Matrix, weights: Floats) -> float:
+    if not isinstance(gamma, str):
+        return checks.number("gamma", gamma)
+    if gamma not in ("scale", "auto"):
+        raise InputError(f'gamma must be "scale", "auto" or a positive number, not {gamma!r}.')
+    return 1 / (X.shape[1] * (variance(X, weights) if gamma == "scale" else 1.0) or 1.0)
+
+
+def kernel_object(kernel: object, gamma: float | None, degree: Any, coef0: Any) -> Kernel:
+    if gamma is not None:
+        if kernel == "poly":
+            return Polynomial(degree, gamma, coef0)
+        return RBF(gamma) if kernel == "rbf" else Laplacian(gamma)
+    if isinstance(kernel, str) and kernel == "sigmoid":
+        raise InputError(
+            "The sigmoid kernel is not positive semidefinite, so its problem is not convex and has "
+            'no optimum to certify. Use kernel="rbf", which it resembles at a small gamma.'
+        )
+    if isinstance(kernel, str) and kernel not in ("linear", "precomputed"):
+        names = ", ".join(map(repr, ["linear", *_WITH_GAMMA, "precomputed"]))
+        raise InputError(f"Unknown kernel {kernel!r}. Use {names}, a kernel object or a function.")
+    return as_kernel(kernel)
+
+
+def is_infinite(value: object) -> bool:
+    return isinstance(value, numbers.Real) and value == math.inf
+
+
+def iteration_cap(max_iter: object) -> int | None:
+    return None if max_iter is None or max_iter == -1 else checks.count("max_iter", max_iter)
+
+
+def verbosity(verbose: object) -> bool:
+    if isinstance(verbose, bool | np.bool_):
+        return bool(verbose)
+    return checks.count("verbose", verbose, least=0) > 0
+
+
+def choice(name: str, value: object, *options: str) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise InputError(f"{name} must be {' or '.join(map(repr, options))}, not {value!r}.")
+    return value

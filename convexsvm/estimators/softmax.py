@@ -1,0 +1,134 @@
+"""`SoftmaxClassifier`."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from convexsvm import driver
+from convexsvm.estimators import settings
+from convexsvm.model import checks
+from convexsvm.numerics.arrays import Floats
+from convexsvm.numerics.threads import using_threads
+from convexsvm.progress import gap_reporter
+from convexsvm.softmax import driver as softmax_driver
+from convexsvm.softmax.problem import Softmax
+from convexsvm.softmax.solution import SoftmaxSolution
+
+
+class SoftmaxClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """The convex `Softmax` problem as a scikit-learn classifier.
+
+    Args:
+        C: 1/(2λS), as in the multinomial `LogisticRegression`.
+        temperature: T.
+        smoothing: The probability that each wrong class is given.
+        fit_intercept: False fixes b at 0.
+        class_weight: A dict, or "balanced", which counts each row by its `sample_weight`.
+        solver: As in `solve`.
+        tol: The relative duality gap at which the solution is "optimal".
+        max_iter: The most iterations, or -1 for no limit.
+        time_limit: The most seconds.
+        warm_start: Start from the last fit, if it had as many features and classes.
+        verbose: Show progress on standard error.
+
+    Attributes:
+        solution_: The `SoftmaxSolution`, with its certificate.
+        status_: Its status.
+        coef_: W, with a row for each class, even where there are only two.
+        intercept_: b, with an entry for each class.
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        temperature: float = 1.0,
+        smoothing: float = 0.0,
+        fit_intercept: bool = True,
+        class_weight: Any = None,
+        solver: str | None = None,
+        tol: float = 1e-9,
+        max_iter: int = -1,
+        time_limit: float | None = None,
+        warm_start: bool = False,
+        verbose: bool | int = False,
+    ) -> None:
+        self.C = C
+        self.temperature = temperature
+        self.smoothing = smoothing
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.time_limit = time_limit
+        self.warm_start = warm_start
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Solve and certify the problem. A weight of 2 counts a row twice."""
+        run = driver.limits(self.tol, self.time_limit, settings.iteration_cap(self.max_iter), 2000)
+        X, classes, labels, weights = settings.training_data(self, X, y, sample_weight)
+        weights *= settings.class_weights(self.class_weight, classes, labels, weights)[labels]
+        kept = settings.present_classes(labels, weights)
+        if len(kept) < len(classes):
+            rows = np.isin(labels, kept)
+            X, labels, weights = X[rows], labels[rows], weights[rows]
+        problem = Softmax(
+            X,
+            classes[labels],
+            C=checks.number("C", self.C),
+            temperature=self.temperature,
+            smoothing=self.smoothing,
+            intercept=checks.flag("fit_intercept", self.fit_intercept),
+            sample_weight=weights,
+        )
+        start = (
+            getattr(self, "solution_", None) if checks.flag("warm_start", self.warm_start) else None
+        )
+        if start is not None and start.W.shape != (len(kept), problem.n_features):
+            start = None
+        with using_threads(), gap_reporter(settings.verbosity(self.verbose), run.tol) as run.report:
+            self._adopt(softmax_driver.solve(problem, None, self.solver, None, start, run))
+        if self.status_ != "optimal":
+            settings.warn(driver.shortcoming(self.solution_, run.tol), depth=1)
+        return self
+
+    def _adopt(self, solution: SoftmaxSolution) -> None:
+        self.solution_, self.status_ = solution, solution.status
+        self.classes_, self.n_iter_ = solution.classes.copy(), solution.raw.iterations
+        self.coef_, self.intercept_ = solution.W, solution.b
+
+    def _rows(self, X: Any) -> Any:
+        check_is_fitted(self, "solution_")
+        return settings.new_rows(self, X)
+
+    def decision_function(self, X: Any) -> Floats:
+        """Wx + b, of shape (n, classes). For two classes it is the second less the first."""
+        rows = self._rows(X)
+        scores = self.solution_.decision_function(rows)
+        return scores if scores.shape[1] > 2 else scores[:, 1] - scores[:, 0]
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The likeliest labels."""
+        rows = self._rows(X)
+        return self.solution_.predict(rows)
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Shape (n, classes)."""
+        return np.exp(self.predict_log_proba(X))
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        """The logarithm of `predict_proba`."""
+        rows = self._rows(X)
+        return self.solution_._log_probabilities(rows)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags

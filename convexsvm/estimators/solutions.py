@@ -1,0 +1,138 @@
+"""Solving the binary problems, and keeping their solutions without a copy of the rows for each."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, cast, overload
+
+import numpy as np
+
+from convexsvm import driver
+from convexsvm.estimators.subproblems import Subproblems
+from convexsvm.model.classifiers import Classifier
+from convexsvm.model.problems import Problem
+from convexsvm.numerics.arrays import Floats, Indices, read_only
+from convexsvm.parallel import run_tasks
+from convexsvm.progress import gap_reporter
+from convexsvm.solution import Solution
+
+
+@dataclass(frozen=True)
+class Options:
+    form: str | None
+    solver: Any
+    tol: float
+    max_iter: int | None
+    memory_mb: float
+    deadline: float
+    """By the wall clock, which other processes share."""
+
+    def solve(self, problem: Problem, start: Solution | None, progress: bool = False) -> Solution:
+        seconds = max(self.deadline - time.time(), 1e-9) if self.deadline < math.inf else None
+        run = driver.limits(self.tol, seconds, self.max_iter, self.memory_mb)
+        with gap_reporter(progress, self.tol) as run.report:
+            return driver.solve_svm(problem, self.form, self.solver, None, start, run)
+
+
+@dataclass(frozen=True, eq=False)
+class Detached:
+    """A solution without its problem. Its w covers `columns`, if those are given."""
+
+    solution: Solution
+    columns: Indices | None
+    shortcoming: str | None
+
+    def attached(self, problem: Problem) -> Solution:
+        return replace(self.solution, problem=problem)
+
+    def on_all_columns(self, problem: Problem) -> Solution:
+        solution, columns = self.attached(problem), self.columns
+        if columns is None:
+            return solution
+
+        def spread(values: Floats) -> Floats:
+            w = np.zeros(problem.n_features)
+            w[columns] = values
+            return read_only(w)
+
+        verdict, variables = solution._verdict, dict(solution.raw.variables)
+        if "w" in variables:
+            variables["w"] = spread(variables["w"])
+        classifier = Classifier(spread(verdict.classifier.coefficients), verdict.classifier.offset)
+        return replace(
+            solution,
+            raw=replace(solution.raw, variables=variables),
+            _verdict=replace(verdict, classifier=classifier),
+        )
+
+
+class OnDemand(Sequence[Solution]):
+    """A list of solutions, each of which is put together when it is asked for."""
+
+    def __init__(self, build: Callable[[int], Solution], length: int) -> None:
+        self._build, self._positions = build, range(length)
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    @overload
+    def __getitem__(self, index: int) -> Solution: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Solution]: ...
+    def __getitem__(self, index: int | slice) -> Solution | list[Solution]:
+        if isinstance(index, slice):
+            return [self._build(position) for position in self._positions[index]]
+        return self._build(self._positions[index])
+
+    def __repr__(self) -> str:
+        more = f",\n … and {len(self) - 10} more" * (len(self) > 10)
+        return "[" + ",\n ".join(map(repr, self[:10])) + more + "]"
+
+
+@dataclass(frozen=True, eq=False)
+class Solved:
+    subproblems: Subproblems
+    results: list[Detached]
+
+    def solution(self, index: int) -> Solution:
+        return self.results[index].on_all_columns(self.subproblems.problem(index))
+
+    def start_for(self, other: Subproblems, index: int, problem: Problem) -> Solution | None:
+        """The solution to start another's problem from, if the two have the same shape."""
+        if other.sides != self.subproblems.sides:
+            return None
+        result = self.results[index]
+        old = self.subproblems.problem(index, result.columns)
+        same = (old.n_samples, old.n_features) == (problem.n_samples, problem.n_features)
+        return result.attached(old) if same else None
+
+
+def _solve_one(
+    subproblems: Subproblems, options: Options, previous: Solved | None, progress: bool, index: int
+) -> Detached:
+    columns = subproblems.used_columns(index)
+    problem = subproblems.to_solve(index, columns)
+    start = previous and previous.start_for(subproblems, index, problem)
+    solution = options.solve(problem, start, progress)
+    proven = solution.status in ("optimal", "uncertified")
+    shortcoming = None if proven else driver.shortcoming(solution, options.tol)
+    return Detached(replace(solution, problem=cast(Problem, None)), columns, shortcoming)
+
+
+def solve_all(
+    subproblems: Subproblems,
+    options: Options,
+    previous: Solved | None = None,
+    n_jobs: int | None = None,
+    progress: bool = False,
+) -> Solved:
+    count = len(subproblems)
+    task = partial(_solve_one, subproblems, options, previous, progress and count == 1)
+    results = run_tasks(
+        task, range(count), n_jobs=n_jobs, progress=progress and count > 1, description="problems"
+    )
+    return Solved(subproblems, results)

@@ -1,0 +1,130 @@
+"""Splitting several classes into binary problems that share their rows and kernel work."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convexsvm.engines import growing
+from convexsvm.estimators.settings import present_classes
+from convexsvm.model.class_blocks import ClassBlocks
+from convexsvm.model.instance import Instance
+from convexsvm.model.penalties import UserPenalty
+from convexsvm.model.problems import Problem, SoftSVM, instance_of, on_rows, relabelled, restated
+from convexsvm.numerics.arrays import Floats, Indices, is_dense
+from convexsvm.sharing import sharing_kernel
+
+_WIDE = 1000
+
+
+class _Loan:
+    """Kernel blocks that last for one fit, in one process."""
+
+    def __init__(self, memory: float = 0.0) -> None:
+        self.memory = memory
+        self.blocks: ClassBlocks | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Loan, (self.memory,)
+
+
+@dataclass(frozen=True, eq=False)
+class Subproblems:
+    whole: Problem
+    """A problem on all the rows. Its labels mean nothing."""
+    all_classes: NDArray[Any]
+    labels: Indices
+    """Each row's position in `all_classes`."""
+    weights: Floats
+    against_rest: bool
+    _loan: _Loan = field(default_factory=_Loan)
+
+    @cached_property
+    def present(self) -> Indices:
+        return present_classes(self.labels, self.weights)
+
+    @property
+    def by_pairs(self) -> bool:
+        return len(self.present) > 2 and not self.against_rest
+
+    @cached_property
+    def sides(self) -> list[tuple[int | None, int]]:
+        """Each problem's negative and positive class. None stands for the rest."""
+        present = self.present.tolist()
+        if self.against_rest and len(present) > 2:
+            return [(None, label) for label in present]
+        return list(itertools.combinations(present, 2))
+
+    def __len__(self) -> int:
+        return len(self.sides)
+
+    @cached_property
+    def _members(self) -> list[Indices]:
+        labels = np.where(self._included, self.labels, -1)
+        return [np.flatnonzero(labels == label) for label in range(len(self.all_classes))]
+
+    @property
+    def _included(self) -> Any:
+        """A hard margin has no weights, so its weightless rows are left out."""
+        return (self.weights > 0) | isinstance(self.whole, SoftSVM)
+
+    def rows(self, index: int) -> Indices:
+        first, second = self.sides[index]
+        if first is None or not self.by_pairs:
+            return np.flatnonzero(self._included)
+        return np.sort(np.concatenate([self._members[first], self._members[second]]), kind="stable")
+
+    def used_columns(self, index: int) -> Indices | None:
+        """Those that a pair's rows fill, where thousands of dense w would not fit in memory."""
+        whole = instance_of(self.whole)
+        wide = self.by_pairs and whole.linear and not is_dense(whole.X) and whole.d > _WIDE
+        if not wide or isinstance(whole.penalty, UserPenalty):
+            return None
+        used = np.zeros(whole.d, bool)
+        used[0] = used[whole.X[self.rows(index)].indices] = True
+        return np.flatnonzero(used)
+
+    def problem(self, index: int, columns: Indices | None = None) -> Problem:
+        (first, second), rows = self.sides[index], self.rows(index)
+        part = self.whole if len(rows) == len(self.labels) else on_rows(self.whole, rows, columns)
+        names = np.array([False, True]) if first is None else self.all_classes[[first, second]]
+        return relabelled(part, self.labels[rows] == second, names)
+
+    def to_solve(self, index: int, columns: Indices | None) -> Problem:
+        """The problem, with the kernel work that it shares with the others."""
+        problem, (first, second), loan = self.problem(index, columns), self.sides[index], self._loan
+        instance = instance_of(problem)
+        if self.by_pairs and first is not None and _reads_few_rows(instance, loan.memory):
+            if loan.blocks is None:
+                gram = instance_of(self.whole).gram()
+                loan.blocks = ClassBlocks(gram, self._members, loan.memory / 2)
+            instance.shelf.gram = loan.blocks.pair(first, second)
+        return problem
+
+    def restated(self, C: float | None, weights: Floats) -> Subproblems:
+        assert isinstance(self.whole, SoftSVM)
+        return replace(self, whole=restated(self.whole, C=C, weights=weights), weights=weights)
+
+    @contextmanager
+    def sharing(self, memory_mb: float, *, whole_matrix: bool) -> Iterator[Subproblems]:
+        """Yield a copy whose problems, and those of its restatements, share kernel work."""
+        loan = _Loan(1e6 * memory_mb)
+        with ExitStack() as stack:
+            whole = self.whole
+            if whole_matrix:
+                whole = stack.enter_context(sharing_kernel(whole, memory_mb))
+            try:
+                yield replace(self, whole=whole, _loan=loan)
+            finally:
+                loan.memory, loan.blocks = 0.0, None
+
+
+def _reads_few_rows(instance: Instance, memory: float) -> bool:
+    return not instance.linear and growing.suits(instance.n, memory)

@@ -1,0 +1,136 @@
+"""`ConvexSVC`."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from sklearn.utils import check_random_state
+
+from convexsvm.errors import InputError
+from convexsvm.estimators import settings
+from convexsvm.estimators.base import BaseSVC
+from convexsvm.model import checks
+
+
+class ConvexSVC(BaseSVC):
+    """scikit-learn's `SVC`, with the exact optimum of each binary problem and its proof.
+
+    Args:
+        C: As in SVC. `inf` is the hard margin.
+        kernel: "rbf", "linear", "poly", "laplacian", "precomputed", a kernel object or a function.
+        degree: Of the "poly" kernel.
+        gamma: A number, "scale" or "auto". "scale" counts each row by its `sample_weight`.
+        coef0: Of the "poly" kernel.
+        shrinking: Accepted for SVC's sake. It cannot change an exact answer.
+        probability: Only `loss="logistic"` gives probabilities, and it does so without this.
+        tol: The relative duality gap at which a solution is "optimal".
+        cache_size: Megabytes for kernel values, in each problem that is being solved.
+        class_weight: A dict, or "balanced", which counts each row by its `sample_weight`.
+        verbose: Show progress on standard error.
+        max_iter: The most iterations for each binary problem, or -1 for no limit.
+        decision_function_shape: "ovr" for a column per class, or "ovo" for one per pair.
+        break_ties: Break a tied vote by the summed scores.
+        random_state: Accepted for SVC's sake. It cannot change an exact answer.
+        loss: As in `SoftSVM`.
+        penalty: As in `SoftSVM`. All but "l2" need the linear kernel.
+        fit_intercept: False fixes b at 0.
+        multi_class: "ovo" for one class against one, or "ovr" for one against the rest.
+        form: As in `solve`.
+        solver: As in `solve`.
+        time_limit: Seconds for the whole fit.
+        warm_start: Start from the last fit, if its data had the same shape.
+        n_jobs: How many joblib workers solve the binary problems. The default uses the threads
+            that BLAS is allowed.
+
+    Attributes:
+        status_: "optimal" if every binary problem is, and otherwise the first other status.
+        solutions_: The `Solution` of each binary problem, in the order of `intercept_`.
+        gamma_: The number that `gamma` stood for, or None if the kernel took none from it.
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-9,
+        cache_size: float = 200,
+        class_weight: Any = None,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        loss: Any = "hinge",
+        penalty: Any = "l2",
+        fit_intercept: bool = True,
+        multi_class: str = "ovo",
+        form: str | None = None,
+        solver: Any = None,
+        time_limit: float | None = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.C = C
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.shrinking = shrinking
+        self.probability = probability
+        self.tol = tol
+        self.cache_size = cache_size
+        self.class_weight = class_weight
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.decision_function_shape = decision_function_shape
+        self.break_ties = break_ties
+        self.random_state = random_state
+        self.loss = loss
+        self.penalty = penalty
+        self.fit_intercept = fit_intercept
+        self.multi_class = multi_class
+        self.form = form
+        self.solver = solver
+        self.time_limit = time_limit
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Solve and certify every binary problem. A weight of 2 counts a row twice.
+
+        Raises:
+            NotSeparableError: `C` is infinite, and two classes cannot be separated.
+
+        Warns:
+            ConvergenceWarning: Some problem is not certified.
+        """
+        checks.flag("shrinking", self.shrinking)
+        check_random_state(self.random_state)
+        if checks.flag("probability", self.probability) and not hasattr(self, "predict_proba"):
+            raise InputError(
+                'probability=True needs loss="logistic". For another loss, wrap the model in '
+                "CalibratedClassifierCV."
+            )
+        previous = (
+            getattr(self, "_solved", None) if checks.flag("warm_start", self.warm_start) else None
+        )
+        X, classes, labels, weights = settings.training_data(self, X, y, sample_weight)
+        gamma = (
+            settings.gamma_value(self.gamma, X, weights)
+            if settings.has_gamma(self.kernel)
+            else None
+        )
+        kernel = settings.kernel_object(self.kernel, gamma, self.degree, self.coef0)
+        options = self._options(kernel)
+        factors = settings.class_weights(self.class_weight, classes, labels, weights)
+        subproblems = self._pose(X, classes, labels, weights * factors[labels], kernel, self.C)
+        solved = self._solve(subproblems, options, previous)
+        self._adopt(solved, factors, gamma)
+        self._warn_of_shortcomings(solved)
+        return self

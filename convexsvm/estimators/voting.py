@@ -1,0 +1,45 @@
+"""From the binary problems' scores to one number for each class."""
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit, log_expit, softmax
+
+from convexsvm.numerics.arrays import Floats, slices
+
+
+def _tally(values: Floats, n_classes: int) -> Floats:
+    """Add each pair's value to its first class, and take it from its second."""
+    sides, pairs = np.column_stack(np.triu_indices(n_classes, 1)), values.shape[1]
+    entries = np.tile([1.0, -1.0], pairs), sides.ravel(), 2 * np.arange(pairs + 1)
+    return np.asarray(values @ sparse.csr_array(entries, (pairs, n_classes)))
+
+
+def votes(scores: Floats, n_classes: int) -> Floats:
+    """How many pairs each class wins. As in LIBSVM, a score of 0 goes to the second class."""
+    return _tally(1.0 * (scores > 0), n_classes) + np.arange(n_classes)
+
+
+def votes_with_ties_broken(scores: Floats, n_classes: int) -> Floats:
+    """SVC's "ovr" shape: the summed scores add less than a third of a vote."""
+    confidence = _tally(scores, n_classes)
+    return np.asarray(votes(scores, n_classes) + confidence / (3 * (np.abs(confidence) + 1)))
+
+
+def against_rest(log_odds: Floats) -> Floats:
+    """Each class's probability against the rest, scaled so that they sum to 1."""
+    return np.asarray(softmax(log_expit(log_odds), axis=1))
+
+
+def coupled(log_odds: Floats, n_classes: int) -> Floats:
+    """The p that minimises Σ(rⱼᵢpᵢ − rᵢⱼpⱼ)², where rᵢⱼ is P(i | i or j), as LIBSVM defines it."""
+    first, second = np.triu_indices(n_classes, 1)
+    diagonal, probabilities = np.arange(n_classes), np.empty((len(log_odds), n_classes))
+    for part in slices(len(log_odds), 1 + 2**20 // n_classes**2):
+        r = np.zeros((part.stop - part.start, n_classes, n_classes))
+        r[:, first, second], r[:, second, first] = expit(log_odds[part]), expit(-log_odds[part])
+        form = -r * r.transpose(0, 2, 1)
+        form[:, diagonal, diagonal] = np.square(r).sum(axis=1)
+        # On Σp = 1, adding 1 to every entry changes no minimiser, and it makes the form definite.
+        probabilities[part] = np.linalg.solve(form + 1, np.ones((n_classes, 1)))[..., 0]
+    probabilities = np.maximum(probabilities, np.finfo(float).tiny)
+    return np.asarray(probabilities / probabilities.sum(axis=1, keepdims=True))

@@ -1,0 +1,122 @@
+"""All that prediction needs of one model or several, and nothing else of the training data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from convexsvm.model.classifiers import Classifier
+from convexsvm.model.gram import Gram
+from convexsvm.model.instance import Instance
+from convexsvm.model.kernels import Kernel, Precomputed
+from convexsvm.model.prediction import centred_parts, rows_to_score
+from convexsvm.numerics.arrays import Floats, Indices, Matrix, slices, to_dense
+from convexsvm.numerics.duplicates import first_copies
+from convexsvm.numerics.products import product
+from convexsvm.numerics.threads import using_threads
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """Functions f(x) = w·φ(x − centre) + offset that share a kernel and their support vectors."""
+
+    kernel: Kernel
+    centre: Floats
+    feature_names: tuple[Any, ...] | None
+    landmarks: Matrix | None
+    """The centred support vectors, or their row numbers if K is precomputed. None if linear."""
+    coefficients: Matrix
+    """A row for each function: its w, or its weights on the landmarks."""
+    offsets: Floats
+    class_sizes: tuple[int, ...] | None = None
+    """If given, the functions are those of the pairs of classes, and the landmarks are sorted by
+    class. A landmark then has one weight for each other class, as in LIBSVM."""
+
+    @classmethod
+    def of(
+        cls, instance: Instance, classifier: Classifier, names: tuple[Any, ...] | None
+    ) -> Scorer:
+        coefficients, landmarks = classifier.coefficients, None
+        if not instance.linear:
+            support = np.flatnonzero(coefficients)
+            coefficients = coefficients[support]
+            landmarks = instance.kernel.landmarks(instance.X)[support]
+        offsets = np.array([classifier.offset])
+        return cls(instance.kernel, instance.centre, names, landmarks, coefficients[None], offsets)
+
+    def scores(self, X: Any) -> Floats:
+        """Shape (rows, functions)."""
+        precomputed = isinstance(self.kernel, Precomputed)
+        unit = "kernel values, one per training row," if precomputed else "features"
+        with using_threads():
+            rows = rows_to_score(X, self.feature_names, len(self.centre), unit)
+            parts = centred_parts(to_dense(rows) if precomputed else rows, self.centre)
+            return np.concatenate([self._centred_scores(part) for part in parts])
+
+    def _centred_scores(self, X: Matrix) -> Floats:
+        if self.landmarks is None and len(self.offsets) == 1:
+            return np.asarray(product(X, self.coefficients[0])[:, None] + self.offsets)
+        if self.landmarks is None:
+            return np.asarray(to_dense(X @ self.coefficients.T) + self.offsets)
+        merged = self._merged
+        assert merged.landmarks is not None
+        gram = self.kernel.gram(X, merged.landmarks)
+        return merged.from_gram(gram, np.arange(X.shape[0]), np.arange(merged.landmarks.shape[0]))
+
+    @cached_property
+    def _merged(self) -> Scorer:
+        """Copies of a row cost time, and those of opposite classes cancel exactly only here."""
+        assert self.landmarks is not None
+        if len(self.offsets) > 1 or self.landmarks.ndim == 1:
+            return self
+        weights = self.coefficients[0]
+        weights = np.bincount(first_copies(self.landmarks), weights, len(weights))
+        kept = np.flatnonzero(weights)
+        if len(kept) == len(weights):
+            return replace(self)  # Not self, which would be a cycle.
+        return replace(self, landmarks=self.landmarks[kept], coefficients=weights[None, kept])
+
+    def from_gram(self, gram: Gram, rows: Indices, columns: Indices) -> Floats:
+        """The scores of a matrix's rows, where `columns` are the landmarks' own."""
+        if len(self.offsets) == 1:
+            return np.asarray(
+                gram.sums(rows, columns, self.coefficients[0])[0][:, None] + self.offsets
+            )
+        if self.class_sizes is None:
+            return np.asarray(gram.times(rows, columns, self.coefficients.T) + self.offsets)
+        first, second = np.triu_indices(len(self.class_sizes), 1)
+        scores = np.empty((len(rows), len(first)))
+        for part in slices(len(rows), 256 + 2**22 // len(first)):
+            by_class = [
+                gram.times(rows[part], columns[members], self.coefficients[:, members].T).T
+                for members in self._class_slices()
+            ]
+            shares = np.stack(by_class)
+            scores[part] = (shares[first, second - 1] + shares[second, first]).T + self.offsets
+        return scores
+
+    def _class_slices(self) -> list[slice]:
+        ends = np.cumsum(self.class_sizes or ())
+        return [
+            slice(end - size, end) for end, size in zip(ends, self.class_sizes or (), strict=True)
+        ]
+
+    def function(self, index: int, sign: float = 1.0) -> Scorer:
+        """One of the functions alone, times a sign."""
+        if self.class_sizes is None:
+            weights = to_dense(self.coefficients[[index]])
+        else:
+            first, second = (side[index] for side in np.triu_indices(len(self.class_sizes), 1))
+            members, weights = self._class_slices(), np.zeros((1, self.coefficients.shape[1]))
+            weights[0, members[first]] = self.coefficients[second - 1, members[first]]
+            weights[0, members[second]] = self.coefficients[first, members[second]]
+        landmarks = self.landmarks
+        if landmarks is not None:
+            landmarks, weights = landmarks[np.flatnonzero(weights)], weights[weights != 0][None]
+        offsets = sign * self.offsets[[index]]
+        return Scorer(
+            self.kernel, self.centre, self.feature_names, landmarks, sign * weights, offsets
+        )
