@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,10 +19,12 @@ from convexsvm.model.penalties import NoPenalty
 from convexsvm.model.problems import SoftSVM, restated
 from convexsvm.numerics.arrays import read_only
 from convexsvm.numerics.threads import using_threads
-from convexsvm.parallel import worker_count
+from convexsvm.parallel import run_tasks, worker_count
 from convexsvm.paths import grid
 from convexsvm.paths.counter import counting
+from convexsvm.paths.exact import Pieces, SolutionsOnDemand, refuse_unless_piecewise_linear
 from convexsvm.paths.result import Path, PathStatus, strength
+from convexsvm.paths.trace import Trace, follow
 from convexsvm.paths.warm import reached, solve_after
 from convexsvm.sharing import sharing_kernel
 from convexsvm.solution import Solution
@@ -62,16 +65,16 @@ def path(
     progress, strengths = checks.flag("progress", progress), _strengths(lams, Cs)
     worker_count(n_jobs)
     if checks.flag("exact", exact):
-        raise InputError("exact=True is not available yet.")
+        refuse_unless_piecewise_linear(problem)
+        if not strengths and n_jobs not in (None, 1):
+            raise InputError(
+                "n_jobs shares out a grid, and breakpoints can only be found one after another. "
+                "Leave it out, or give lams or Cs."
+            )
     with using_threads(), sharing_kernel(problem, memory_mb) as shared:
         problems = [restated(shared, **each) for each in strengths]
-        with counting(progress, "solutions", len(strengths) or None) as count:
-            if problems:
-                solutions = grid.on_given_grid(problems, run, n_jobs, count)
-            else:
-                solutions = grid.on_default_grid(shared, run, n_jobs, count)
-            count.catch_up(len(solutions))
-    result = _of_solutions(problem, tuple(solutions), run)
+        build = _exact_path if exact else _grid_path
+        result = replace(build(shared, problems, run, n_jobs, progress), problem=problem)
     if result.status != "complete":
         warnings.warn(" ".join(result.notes), ConvergenceWarning, stacklevel=2)
     return result
@@ -103,6 +106,69 @@ def _strengths(lams: Any, Cs: Any) -> list[dict[str, Any]]:
     if values.min() <= 0:
         raise InputError(f"{name}s must all be positive, but one is {values.min():g}.")
     return [{name: value} for value in values.tolist()]
+
+
+def _grid_path(
+    problem: SoftSVM, problems: list[SoftSVM], run: Run, n_jobs: int | None, progress: bool
+) -> Path:
+    with counting(progress, "solutions", len(problems) or None) as count:
+        if problems:
+            solutions = grid.on_given_grid(problems, run, n_jobs, count)
+        else:
+            solutions = grid.on_default_grid(problem, run, n_jobs, count)
+        count.catch_up(len(solutions))
+    return _of_solutions(problem, tuple(solutions), run)
+
+
+def _exact_path(
+    problem: SoftSVM, problems: list[SoftSVM], run: Run, n_jobs: int | None, progress: bool
+) -> Path:
+    with counting(progress, "breakpoints", None) as count:
+        trace = follow(problem, max((each.C for each in problems), default=math.inf), run, count)
+    pieces = Pieces(trace)
+    solve = partial(pieces.solve, limits=Run(run.tol, run.memory))
+    breakpoints, notes = tuple(kink.breakpoint for kink in trace.kinks), _trace_notes(trace, run)
+    if problems:
+        each = replace(run, memory=run.memory / worker_count(n_jobs))
+        solutions = run_tasks(
+            partial(pieces.solve, limits=each),
+            problems,
+            n_jobs=n_jobs,
+            progress=progress,
+            description="solutions",
+        )
+        result = _of_solutions(problem, tuple(solutions), run)
+        status = result.status if trace.status == "complete" else trace.status
+        notes += result.notes
+        return replace(result, status=status, breakpoints=breakpoints, notes=notes, _solve=solve)
+    Cs = read_only(np.array([each.C for each in breakpoints], float))
+    return Path(
+        problem=problem,
+        status=trace.status,
+        lams=read_only(np.array([each.lam for each in breakpoints], float)),
+        Cs=Cs,
+        solutions=SolutionsOnDemand(problem, Cs, solve),
+        objectives=read_only(np.array([kink.objective for kink in trace.kinks], float)),
+        b=read_only(np.array([kink.b for kink in trace.kinks], float)),
+        n_support=read_only(np.array([kink.n_support for kink in trace.kinks], np.intp)),
+        breakpoints=breakpoints,
+        notes=notes,
+        _solve=solve,
+    )
+
+
+def _trace_notes(trace: Trace, run: Run) -> tuple[str, ...]:
+    facts = f"The breakpoints are known only up to C = {trace.end:.6g}."
+    if trace.status == "time_limit":
+        return (f"{facts} Raise time_limit.",)
+    if trace.status == "inaccurate":
+        return (
+            f"{facts} Beyond it the path could not be certified to {run.tol:g} in float64. "
+            "Raise tol, scale X, or give a grid that ends sooner.",
+        )
+    return ("There is no breakpoint: w = 0 at every C.",) * (
+        not trace.kinks and trace.end == math.inf
+    )
 
 
 def _of_solutions(problem: SoftSVM, solutions: tuple[Solution, ...], run: Run) -> Path:

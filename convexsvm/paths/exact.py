@@ -1,0 +1,84 @@
+"""The solution at any strength of an exact path, from the roles that its rows have there."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Callable, Sequence
+from typing import overload
+
+import numpy as np
+
+from convexsvm.engines.base import Candidate, Run
+from convexsvm.errors import InputError
+from convexsvm.model.classifiers import Classifier
+from convexsvm.model.losses import Hinge
+from convexsvm.model.problems import SoftSVM, instance_of, restated
+from convexsvm.numerics.arrays import Floats
+from convexsvm.numerics.threads import using_threads
+from convexsvm.paths.homotopy import FREE, FULL, ZERO
+from convexsvm.paths.result import warn_unless_reached
+from convexsvm.paths.trace import Trace
+from convexsvm.paths.warm import solve_from
+from convexsvm.solution import Solution
+
+
+def refuse_unless_piecewise_linear(problem: SoftSVM) -> None:
+    instance = instance_of(problem)
+    if not instance.standard or type(problem.loss) is not Hinge or instance.constraints is not None:
+        raise InputError(
+            'exact=True takes only the hinge loss with the "l2" penalty and no constraints. '
+            "Use a grid, with exact=False."
+        )
+
+
+class Pieces:
+    """The roles on every piece of a path, as one list of changes."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._rows, self._starts = trace.rows, trace.starts
+        self._ends = np.cumsum([0, *(len(rows) for rows, _ in trace.changes)])
+        self._changed = np.concatenate([np.zeros(0, np.intp), *(rows for rows, _ in trace.changes)])
+        self._roles = np.concatenate([[ZERO], *(roles for _, roles in trace.changes)])
+
+    def _shares(self, C: float) -> Floats:
+        """Balanced multipliers, over C·s, that hold and free the same rows as the optimum's."""
+        count = self._ends[bisect.bisect_right(self._starts, C)]
+        latest = np.zeros(len(self._rows.y), np.intp)
+        np.maximum.at(latest, self._changed[:count], np.arange(1, count + 1))
+        free, shares = self._roles[latest] == FREE, 1.0 * (self._roles[latest] == FULL)
+        y, weights = self._rows.y, self._rows.weights
+        if free.any():
+            shares[free] = 0.5
+            tilt = (y * weights) @ shares / weights[free].sum()
+            shares[free] = np.clip(0.5 - y[free] * tilt, 1e-12, 1 - 1e-12)
+        return self._rows.spread(shares)
+
+    def solve(self, problem: SoftSVM, limits: Run) -> Solution:
+        """With the roles known, the active-set method has only one KKT system to solve."""
+        instance = instance_of(problem)
+        a = self._shares(problem.C) * instance.costs
+        with using_threads():
+            start = Candidate(Classifier.from_alpha(instance, instance.y * a, 0.0), a)
+        return solve_from(problem, start, limits, first="active_set")
+
+
+class SolutionsOnDemand(Sequence[Solution]):
+    """Storing them would take n numbers for each of what may be tens of thousands."""
+
+    def __init__(self, problem: SoftSVM, Cs: Floats, solve: Callable[[SoftSVM], Solution]) -> None:
+        self._problem, self._Cs, self._solve = problem, Cs, solve
+
+    def __len__(self) -> int:
+        return len(self._Cs)
+
+    @overload
+    def __getitem__(self, index: int) -> Solution: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Solution]: ...
+    def __getitem__(self, index: int | slice) -> Solution | Sequence[Solution]:
+        if isinstance(index, slice):
+            return SolutionsOnDemand(self._problem, self._Cs[index], self._solve)
+        return warn_unless_reached(self._solve(restated(self._problem, C=float(self._Cs[index]))))
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} solutions, each computed when it is asked for>"

@@ -1,0 +1,193 @@
+"""The optimum of the hinge problem, carried upwards from C = 0.
+
+Multipliers and margins are piecewise linear in C. A piece ends where a free multiplier meets a
+bound or another row reaches the margin. The slopes of the next piece then solve a small QP,
+
+    minimise ‖Σ dᵢyᵢφ(xᵢ)‖² subject to Σ dᵢyᵢ = 0,
+
+where dᵢ is 0 beyond the margin and sᵢ inside it, and on it dᵢ ≥ 0 if aᵢ = 0 and dᵢ ≤ sᵢ if
+aᵢ = C·sᵢ. One pivot solves it as a rule. Ties take more, and so does C = 0, where all of the
+heavier class is on the margin. A row that depends on the free ones keeps its margin, so it is never
+freed, and a singular kernel needs no care of its own.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from convexsvm.engines.base import Run
+from convexsvm.numerics.arrays import EPS, Floats, Indices, Mask
+from convexsvm.paths.distinct import DistinctRows
+from convexsvm.paths.slopes import Slopes, SlopeSolver
+
+FULL, FREE, ZERO = -1, 0, 1
+"""A multiplier is held at C·s, free, or held at 0. Each is the sign of that row's margin − 1."""
+RESOLUTION = 1e-10
+"""Events whose C differ by less than this fraction count as one."""
+
+
+class Homotopy:
+    """With an intercept one row is always free, and where b has an interval it marks one end."""
+
+    def __init__(self, rows: DistinctRows, solver: SlopeSolver, intercept: bool) -> None:
+        self._y, self._s, self._solver, self._intercept = rows.y, rows.weights, solver, intercept
+        self.C = self.offset = 0.0
+        self.w: Floats | None = None
+        self.a: Floats = np.zeros(len(rows.y))
+        self.roles = np.full(len(rows.y), ZERO, np.int8)
+        self._d: Floats = self._s.copy()
+        self._noise: Floats | float = 0.0
+        self._moved = 0.0
+        self._slopes: Slopes | None = None
+        if intercept:
+            self._balance_classes()
+        else:
+            self._assign(np.arange(len(rows.y)), FULL)
+        self.excess: Floats = self._y * self.offset - 1
+        """margin − 1, which keeps its digits while C is small."""
+
+    def _balance_classes(self) -> None:
+        """At C = 0, b is the heavier class's label. Any of its rows may match the lighter class."""
+        self.offset = 1.0 if self._y @ self._s >= 0 else -1.0
+        heavier, lighter = (np.flatnonzero(self._y == side * self.offset) for side in (1, -1))
+        wanted = self._s[lighter].sum() - np.append(0.0, np.cumsum(self._s[heavier])[:-1])
+        self._d[heavier] = np.clip(wanted, 0.0, self._s[heavier])
+        used = heavier[wanted > 0]
+        self._assign(np.append(lighter, used[:-1]), FULL)
+        self._assign(used[-1:], FREE)
+
+    def _assign(self, rows: Indices, role: int) -> None:
+        for row in rows[self.roles[rows] != role].tolist():
+            if FULL in (role, self.roles[row]):
+                self._solver.count_as_full(row, 1 if role == FULL else -1)
+            self.roles[row], self._slopes = role, None
+
+    def _hold(self, rows: Indices, full: Mask) -> None:
+        """Hold free rows at their bounds, but for one if b would be left with none."""
+        if self._intercept and len(rows) == np.count_nonzero(self.roles == FREE):
+            rows, full = rows[1:], full[1:]
+        self._assign(rows[full], FULL)
+        self._assign(rows[~full], ZERO)
+
+    @property
+    def slopes(self) -> Slopes:
+        if self._slopes is None:
+            full_weights = np.where(self.roles == FULL, self._s, 0.0)
+            self._slopes = self._solver.solve(np.flatnonzero(self.roles == FREE), full_weights)
+        return self._slopes
+
+    def _movable(self) -> Indices:
+        """The free rows. One alone has no choice, since it balances all the others."""
+        free = np.flatnonzero(self.roles == FREE)
+        return free[:0] if self._intercept and len(free) == 1 else free
+
+    def _tied(self) -> Mask:
+        return np.asarray(self.roles * self.excess <= self._noise)
+
+    def choose_direction(self, run: Run) -> bool:
+        """Solve the QP for the next piece's slopes by an active-set method. False if that fails."""
+        lower = np.where(self.a <= 0, 0.0, -np.inf)
+        upper = np.where(self.a >= self.C * self._s, self._s, np.inf)
+        if self.C:  # Growing in proportion to C is always feasible.
+            self._d = np.where(upper < np.inf, self._s, self.a / self.C)
+        tied, newcomer = self._tied(), -1
+        barred = np.zeros(len(tied), bool)
+        for _ in range(100 + 50 * int(tied.sum())):
+            if run.out_of_time():
+                return False
+            length = self._approach_slopes(lower, upper)
+            if newcomer >= 0 and length == 0 and self.roles[newcomer] != FREE:
+                barred[newcomer] = True  # Its violation was rounding; freeing it again would cycle.
+            if length < 1:
+                continue
+            violations = (-self.roles * self.slopes.margins - self.slopes.noise) * (tied & ~barred)
+            newcomer = int(np.argmax(violations))
+            if violations[newcomer] <= 0:
+                return True
+            self._assign(np.array([newcomer]), FREE)
+        return False
+
+    def _approach_slopes(self, lower: Floats, upper: Floats) -> float:
+        """Move d towards the free rows' own slopes, as far as a bound. Returns the fraction."""
+        free, target = np.flatnonzero(self.roles == FREE), self.slopes.free
+        reachable = np.clip(target, lower[free], upper[free])
+        blocked = np.flatnonzero(reachable != target)
+        if len(blocked) == 0 or len(self._movable()) == 0:
+            self._d[free] = reachable
+            return 1.0
+        d = self._d[free]
+        lengths = (reachable - d)[blocked] / (target - d)[blocked]
+        first, length = blocked[[np.argmin(lengths)]], min(float(lengths.min()), 1 - EPS)
+        self._d[free] = np.clip(d + length * (target - d), lower[free], upper[free])
+        self._d[free[first]] = reachable[first]
+        self._hold(free[first], target[first] > reachable[first])
+        return length
+
+    def lengths(self) -> Floats:
+        """For each row, the rise in C after which it must change its role."""
+        slopes, lengths = self.slopes, np.full(len(self.a), math.inf)
+        closing = np.flatnonzero((self.roles * slopes.margins < -slopes.noise) & ~self._tied())
+        lengths[closing] = -self.excess[closing] / slopes.margins[closing]
+        free = self._movable()
+        falling = free[self._d[free] < -slopes.free_noise]
+        rising = free[self._d[free] > self._s[free] + slopes.free_noise]
+        lengths[falling] = self.a[falling] / -self._d[falling]
+        lengths[rising] = (self.C * self._s - self.a)[rising] / (self._d - self._s)[rising]
+        return lengths
+
+    def advance(self, length: float, lengths: Floats) -> None:
+        slopes, free, ended = self.slopes, self.roles == FREE, lengths <= length
+        self.C += length
+        self.offset += length * slopes.offset
+        if slopes.w is not None:
+            self.w = length * slopes.w + (0.0 if self.w is None else self.w)
+        self.excess += length * slopes.margins
+        self.excess[ended & ~free] = 0.0
+        self._noise = self._noise + length * slopes.noise
+        self._moved += length * float(np.abs(slopes.margins).max())
+        costs, landed = self.C * self._s, np.flatnonzero(ended & free)
+        # A multiplier that moves along its upper bound must stay exactly on it.
+        along = (self._d == self._s) & (self.a >= (self.C - length) * self._s * (1 - 4 * EPS))
+        full = (self.roles == FULL) | along
+        self.a = np.where(full, costs, np.clip(self.a + length * self._d, 0.0, costs))
+        self.a[landed] = np.where(self._d[landed] > 0, costs[landed], 0.0)
+        self._hold(landed, self._d[landed] > 0)
+
+    def on_margin(self, length: float) -> Mask:
+        """The rows whose margin is 1, for every optimal b, all along the piece that starts here."""
+        rates = np.abs(self.slopes.margins)
+        near = np.abs(self.excess) <= self._noise + RESOLUTION * min(self._moved, 1.0)
+        still = rates <= self.slopes.noise + RESOLUTION * rates.max()
+        tight: Mask = (self.roles == FREE) | (near & still)
+        if not self._intercept:
+            return tight
+        half = length / 2 if math.isfinite(length) else self.C or 1.0
+        a, costs = self.a + half * self._d, (self.C + half) * self._s
+        rounding = 16 * EPS * float(a.sum()) + half * self.slopes.free_noise
+        pulling, with_room = tight & (a > rounding), tight & (costs - a > rounding)
+        # A row that pulls cannot go beyond the margin, and one with room cannot fall inside it.
+        pinned = all(np.where(self._y == side, pulling, with_room).any() for side in (-1, 1))
+        return tight & pinned
+
+    def support(self) -> Mask:
+        """The rows whose multiplier is more than a merged event or rounding could make it."""
+        least = 2 * RESOLUTION * self.C * np.abs(self._d) + 16 * EPS * self.a.sum()
+        return np.asarray((self.a > least) | (self.roles == FULL) & (self.a > 0))
+
+    def primal_and_gap(self) -> tuple[float, float]:
+        """By the path's own numbers, on LIBSVM's scale."""
+        costs, slack = self.C * self._s, np.maximum(-self.excess, 0.0)
+        gap = (costs - self.a) @ slack + self.a @ np.maximum(self.excess, 0.0)
+        return float(self.a @ (1 + self.excess) / 2 + costs @ slack), float(gap)
+
+    def restart(self, shares: Floats, excess: Floats, offset: float, w: Floats | None) -> None:
+        """Go on from an exact solution at the present C, whose multipliers are shares·C·s."""
+        self._noise = self._noise + float(np.abs(excess[self.roles == FREE]).max(initial=0.0))
+        self.a, self.excess, self.offset = shares * (self.C * self._s), excess, offset
+        self.w = None if self.w is None else w
+        self._assign(np.flatnonzero((shares > 0) & (shares < 1)), FREE)
+        held = np.flatnonzero((self.roles != FREE) & (shares == 1))
+        self._assign(held, FULL)
+        self._assign(np.flatnonzero((self.roles != FREE) & (shares == 0)), ZERO)
