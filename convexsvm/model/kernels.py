@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 from abc import ABC, abstractmethod
@@ -102,8 +103,11 @@ class Polynomial(Kernel):
     degree: int = 3
     gamma: float = 1.0
     coef0: float = 1.0
+    _as_given: ClassVar[tuple[Any, Any]]
+    """gamma and coef0 before rounding, for exact arithmetic. Set on each object, but no field."""
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "_as_given", copy.deepcopy((self.gamma, self.coef0)))
         object.__setattr__(self, "degree", checks.count("degree", self.degree))
         object.__setattr__(self, "gamma", checks.number("gamma", self.gamma))
         object.__setattr__(self, "coef0", checks.number("coef0", self.coef0, positive=False))

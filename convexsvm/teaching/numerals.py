@@ -1,0 +1,72 @@
+"""Numbers and sums, written for people."""
+
+import math
+from collections.abc import Callable, Sequence
+from decimal import Context, Decimal
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+_SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+
+
+def fraction_text(value: Fraction, most_digits: int) -> str:
+    """The fraction, or "≈" and a decimal if it is longer. Python will not print a huge integer."""
+    if max(abs(value.numerator), value.denominator) < 10**most_digits:
+        return str(value)
+    shift = int((value.numerator.bit_length() - value.denominator.bit_length()) * math.log10(2))
+    rounded = Decimal(float(value / Fraction(10) ** shift)).scaleb(shift, Context(prec=6))
+    return f"≈{rounded.normalize(Context()):g}"
+
+
+def number(value: Any) -> str:
+    """A short fraction or decimal in full, and any other number to six digits."""
+    if isinstance(value, Fraction | int):
+        return fraction_text(Fraction(value), 10).replace("-", "−")
+    short = f"{value + 0.0:.10g}"
+    text = short if float(short) == value else f"{value:.6g}"
+    return text.replace("inf", "∞").replace("e-0", "e-").replace("e+0", "e+").replace("-", "−")
+
+
+def residual(value: Any) -> str:
+    return number(value if isinstance(value, Fraction | int) else float(f"{value:.1e}"))
+
+
+def indexed(symbol: str, index: Any) -> str:
+    return symbol + str(index).translate(_SUBSCRIPTS)
+
+
+def times(coefficient: Any, symbol: str) -> str:
+    """Such as "w₀", "−2 w₀" or "(2/3) w₀". With no symbol it is the number alone."""
+    size = number(abs(coefficient))
+    if symbol:
+        size = "" if size == "1" else f"({size}) " if "/" in size or "≈" in size else f"{size} "
+    return "−" * bool(coefficient < 0) + size + symbol
+
+
+def added(*terms: str) -> str:
+    """The sum of terms that carry their own signs. Empty ones are left out."""
+    return " + ".join(filter(None, terms)).replace("+ −", "− ") or "0"
+
+
+def combination(coefficients: Any, symbol: str | Callable[[int], str], most: int) -> str:
+    """Σ coefficients[i]·symbolᵢ without its zeros, and with dots for what exceeds `most` terms."""
+
+    def term(at: int) -> str:
+        return times(
+            coefficients[at], indexed(symbol, at) if isinstance(symbol, str) else symbol(at)
+        )
+
+    used = np.flatnonzero(coefficients).tolist()
+    return added(*shortened(used, term, most)) if used else ""
+
+
+def shortened(items: Sequence[Any], write: Callable[[Any], str], most: int) -> list[str]:
+    if len(items) <= most:
+        return list(map(write, items))
+    return [*map(write, items[: most // 2]), "…", write(items[-1])]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
