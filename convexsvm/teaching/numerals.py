@@ -70,3 +70,8 @@ def shortened(items: Sequence[Any], write: Callable[[Any], str], most: int) -> l
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def tidy(value: Any, unit: float = 1.0) -> Any:
+    """A float that is rounding beside the unit is shown as 0."""
+    return 0.0 if isinstance(value, float) and abs(value) < 1e-13 * unit else value

@@ -7,7 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from convexsvm.driver import _solve_svm, limits
+from convexsvm.driver import solve_svm, limits
 from convexsvm.errors import ConvexSVMError, InputError, NotSeparableError
 from convexsvm.model.display import html_facts
 from convexsvm.model.problems import Problem, instance_of
@@ -145,7 +145,7 @@ def _best_alpha(problem: Problem, given: Solution | Problem) -> Floats:
         return given.alpha
     try:
         run = limits(1e-9, None, None, 2000)
-        return _solve_svm(problem, None, None, None, None, run).alpha
+        return solve_svm(problem, None, None, None, None, run).alpha
     except NotSeparableError:  # That holds only to rounding.
         return np.zeros(problem.n_samples)
 

@@ -1,0 +1,147 @@
+"""A document that is written once, and rendered as plain text or HTML.
+
+Mathematics is Unicode, and stands between dollar signs in prose and in cells. What a user wrote is
+`Quoted`, and is never read as markup.
+"""
+
+import html
+import re
+import textwrap
+import unicodedata
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+SUBSCRIPT_RUN = re.compile("[₀-₉ᵢⱼₖ]+")
+_WIDTH = 96
+_LONGEST_QUOTATION = 40
+_FORMULA_FONT = "font-family:'STIX Two Math','Cambria Math',serif;font-size:1.1em"
+
+
+class Quoted(str):
+    """A label or a name, on one line, with control characters spelt out."""
+
+    def __new__(cls, value: object) -> "Quoted":
+        text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(value))
+        long = len(text) > _LONGEST_QUOTATION
+        return super().__new__(cls, text[: _LONGEST_QUOTATION - 3] + "..." if long else text)
+
+
+class Heading(NamedTuple):
+    text: str
+
+
+class Paragraph(NamedTuple):
+    text: str
+
+
+class Formulas(NamedTuple):
+    lines: Sequence[tuple[str, str]]
+    """Words such as "subject to", and a formula with no dollar signs."""
+
+
+class Table(NamedTuple):
+    alignment: str
+    """"l" or "r" for each column."""
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+Block = Heading | Paragraph | Formulas | Table
+
+
+def inline(text: str, words: Callable[[str], str], formula: Callable[[str], str]) -> str:
+    """Render the words and the formulas of a line, each in its own way."""
+    parts = [text] if isinstance(text, Quoted) else text.split("$")
+    return "".join(formula(part) if at % 2 else words(part) for at, part in enumerate(parts))
+
+
+def lowered(run: re.Match[str]) -> str:
+    """Subscripts as ordinary characters."""
+    return unicodedata.normalize("NFKC", run[0])
+
+
+def as_text(blocks: Sequence[Block]) -> str:
+    return "\n\n".join(map(_block_text, blocks))
+
+
+def aligned(alignment: str, rows: Sequence[Sequence[str]]) -> list[str]:
+    """Rows of cells as lines, in columns."""
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+
+    def padded(cell: str, side: str, width: int) -> str:
+        padding = " " * (width - _width(cell))
+        return cell + padding if side == "l" else padding + cell
+
+    return ["  ".join(map(padded, row, alignment, widths)).rstrip() for row in rows]
+
+
+def _width(text: str) -> int:
+    """How many columns of a terminal it takes."""
+    wide = sum(unicodedata.east_asian_width(char) in "WF" for char in text)
+    return len(text) + wide - sum(unicodedata.combining(char) > 0 for char in text)
+
+
+def _wrapped(text: str, first: str = "", rest: str = "") -> str:
+    """Lines break at ordinary spaces, and never at no-break ones."""
+    lines = textwrap.fill(
+        text,
+        _WIDTH,
+        initial_indent=first,
+        subsequent_indent=rest,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return lines.replace("\xa0", " ")
+
+
+def _block_text(block: Block) -> str:
+    if isinstance(block, Heading):
+        return f"{block.text}\n{'=' * len(block.text)}"
+    if isinstance(block, Paragraph):
+        return _wrapped(inline(block.text, str, lambda formula: formula.replace(" ", "\xa0")))
+    if isinstance(block, Formulas):
+        width = max(10, *(len(words) for words, _ in block.lines))
+        return "\n".join(
+            _wrapped(
+                re.sub(" (?![+−≥≤=] )", "\xa0", formula), f"  {words:{width}}  ", " " * (width + 8)
+            )
+            for words, formula in block.lines
+        )
+    rows = [[inline(cell, str, str) for cell in row] for row in [block.header, *block.rows] if row]
+    return textwrap.indent("\n".join(aligned(block.alignment, rows)), "  ")
+
+
+def as_html(blocks: Sequence[Block]) -> str:
+    # Jupyter and Sphinx would typeset what stands between dollar signs in a label.
+    body = "\n".join(map(_block_html, blocks))
+    return f'<div class="tex2jax_ignore mathjax_ignore">\n{body}\n</div>'
+
+
+def _formula_html(formula: str) -> str:
+    marked = SUBSCRIPT_RUN.sub(lambda run: f"<sub>{lowered(run)}</sub>", html.escape(formula))
+    return f'<span style="{_FORMULA_FONT}">{marked}</span>'
+
+
+def _inline_html(text: str) -> str:
+    return inline(text, html.escape, _formula_html)
+
+
+def _block_html(block: Block) -> str:
+    if isinstance(block, Heading):
+        return f"<h4>{html.escape(block.text)}</h4>"
+    if isinstance(block, Paragraph):
+        return f"<p>{_inline_html(block.text)}</p>"
+    if isinstance(block, Formulas):
+        block = Table("ll", (), [(words, f"${formula}$") for words, formula in block.lines])
+    sides = ["left" if side == "l" else "right" for side in block.alignment]
+
+    def row_html(tag: str, cells: Sequence[str]) -> str:
+        parts = (
+            f'<{tag} style="text-align:{side};padding:0.15em 0.6em">{_inline_html(cell)}</{tag}>'
+            for side, cell in zip(sides, cells, strict=True)
+        )
+        return f"<tr>{''.join(parts)}</tr>"
+
+    head = f"<thead>{row_html('th', block.header)}</thead>" if block.header else ""
+    body = "".join(row_html("td", row) for row in block.rows)
+    return f'<table style="margin:0.8em 1.5em">{head}<tbody>{body}</tbody></table>'
