@@ -1,0 +1,91 @@
+"""The score f(x) over the page: the two regions, the boundary and the margins."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import contourpy
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.patches import Polygon
+from scipy.interpolate import RegularGridInterpolator
+
+from convexsvm.numerics.arrays import Floats
+from convexsvm.plot._points import Limits
+from convexsvm.plot._style import CLASSES, INK
+from convexsvm.solution import Solution
+
+_KERNEL_VALUES = 3e8  # About a second's work.
+_MOST_EXTRA_LINES = 150
+
+
+class Field(NamedTuple):
+    """Scores on a grid, with one row for each y."""
+
+    xs: Floats
+    ys: Floats
+    scores: Floats
+
+    def curves(self, level: float) -> list[Floats]:
+        generator = contourpy.contour_generator(*self, line_type="Separate")
+        return [np.asarray(curve) for curve in generator.lines(level)]
+
+    def resolves(self, points: Floats, scores: Floats) -> bool:
+        """Whether the grid is fine enough to put each of these points on its true side."""
+        grid = RegularGridInterpolator((self.xs, self.ys), self.scores.T, bounds_error=False)
+        drawn = grid(points)
+        return not ((drawn * scores < 0) & (np.abs(scores) > 0.1 * np.median(np.abs(scores)))).any()
+
+
+def flat_field(limits: Limits, through: Floats, score: float, slope: Floats) -> Field:
+    """An affine score, for which the corners of the page are a fine enough grid."""
+    xs, ys = map(np.array, limits)
+    rises = slope[0] * (xs - through[0]) + slope[1] * (ys - through[1])[:, None]
+    return Field(xs, ys, score + rises)
+
+
+def curved_field(solution: Solution, limits: Limits, points: Floats, finest: int) -> Field:
+    """A kernel's score. The grid runs through a few points, so it misses no peak of theirs."""
+    side = int(np.clip(np.sqrt(_KERNEL_VALUES / (len(solution.support) + 1)), 80, finest))
+    extra = points if len(points) <= _MOST_EXTRA_LINES else points[:0]
+    xs, ys = (
+        np.union1d(np.linspace(*ends, side), np.clip(column, *ends))
+        for ends, column in zip(limits, extra.T, strict=True)
+    )
+    grid = np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)
+    return Field(xs, ys, solution.decision_function(grid).reshape(len(ys), len(xs)))
+
+
+def draw_field(ax: Axes, field: Field, corner: float) -> list[Artist]:
+    """Tint each class's region, and draw the boundary and the margins at f = ±corner."""
+    _tint(ax, field)
+    margins = field.curves(-corner) + field.curves(corner) if corner else []
+    return draw_boundary(ax, field) + draw_margins(ax, margins, corner)
+
+
+def draw_boundary(ax: Axes, field: Field) -> list[Artist]:
+    return _curves(ax, field.curves(0.0), "boundary", linewidths=1.6)
+
+
+def draw_margins(ax: Axes, curves: list[Floats], corner: float) -> list[Artist]:
+    return _curves(ax, curves, f"margins, f = ±{corner:g}", linewidths=0.9, linestyles="--")
+
+
+def _tint(ax: Axes, field: Field) -> None:
+    colours, scores = [style.colour for style in CLASSES], field.scores
+    if scores.min() < 0 < scores.max():
+        levels = [2 * scores.min(), 0.0, 2 * scores.max()]
+        ax.contourf(*field, levels=levels, colors=colours, alpha=0.08, zorder=0)
+    elif scores.any():
+        page = np.column_stack([field.xs[[0, -1, -1, 0]], field.ys[[0, 0, -1, -1]]])
+        colour = colours[int(scores.max() > 0)]
+        ax.add_patch(Polygon(page, facecolor=colour, alpha=0.08, zorder=0))
+
+
+def _curves(ax: Axes, curves: list[Floats], name: str, **style: Any) -> list[Artist]:
+    if not curves:
+        return []
+    lines = LineCollection(curves, colors=INK, zorder=3.5, label=name, **style)
+    return [ax.add_collection(lines, autolim=False)]

@@ -1,0 +1,130 @@
+"""Losses as functions of the margin, and the margins that a model has."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+
+from convexsvm.analysis.error_bound import error_bound
+from convexsvm.errors import InputError
+from convexsvm.model import checks
+from convexsvm.model.loss_properties import describe_loss, measurable_loss
+from convexsvm.model.problems import SoftSVM, instance_of
+from convexsvm.numerics.arrays import Floats
+from convexsvm.plot import _style
+from convexsvm.solution import Solution
+
+_LONG_TAIL = 12  # Beyond this many margins, a linear axis would hide the rows near the boundary.
+
+
+def losses(
+    losses: Any = ("hinge", "squared_hinge", "logistic", "exponential"),
+    *,
+    scaled: bool = True,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw losses against the 0-1 loss.
+
+    Args:
+        losses: A name, a `Loss` or a function of an array of margins, or a list of those, or a
+            dict of them by the names to show.
+        scaled: Divide each loss by its best constant, so that it bounds the 0-1 loss. A loss that
+            bounds nothing is drawn as it is, and the legend says so.
+        ax: The Axes to draw on. The default is a new figure.
+
+    Returns:
+        The Axes.
+    """
+    scaled = checks.flag("scaled", scaled)
+    named = [(name, measurable_loss(loss)) for name, loss in _named(losses)]
+    if not named:
+        raise InputError("There is no loss to draw. Give one or more, or leave the argument out.")
+    constants = [describe_loss(loss).constant for _, loss in named]
+    ax, unit = _style.axes(ax), max([1.0] + [loss.corner or 0.0 for _, loss in named])
+    m = np.union1d(unit * np.linspace(-2, 3, 501), [loss.corner or 0.0 for _, loss in named])
+    entries: list[Artist] = [
+        *ax.plot([m[0], 0, 0, m[-1]], [1, 1, 0, 0], color=_style.INK, lw=2.5, label="0-1 loss")
+    ]
+    lowest, highest = 0.0, 4.0
+    for position, ((name, loss), constant) in enumerate(zip(named, constants, strict=True)):
+        divisor = constant if scaled and constant else 1.0
+        name += "" if math.isclose(divisor, 1) else f" / {divisor:.3g}"
+        name += "" if constant else " (bounds nothing)"
+        values = loss(m) / divisor
+        entries += ax.plot(m, values, label=name, **_style.series_style(position))
+        lowest = min(lowest, values[np.isfinite(values)].min(initial=0))
+        highest = max(highest, 2 * float(np.nan_to_num(values[m == 0][0], posinf=0)))
+    ax.set(xlim=(m[0], m[-1]), ylim=(lowest - 0.03 * highest, highest))
+    _style.label(ax, "margin m = y·f(x)", "loss ℓ(m)", "Losses against the 0-1 loss")
+    _style.legend(ax, entries)
+    return ax
+
+
+def _named(losses: Any) -> list[tuple[str, Any]]:
+    if isinstance(losses, Mapping):
+        return [(_style.short(name), loss) for name, loss in losses.items()]
+    each = losses if isinstance(losses, list | tuple) else [losses]
+    return [(_style.short(getattr(loss, "__name__", loss)), loss) for loss in each]
+
+
+def margins(solution: Solution, *, ax: Axes | None = None) -> Axes:
+    """Draw a histogram of the training margins, stacked by class. Rows count by their weights.
+
+    Args:
+        solution: The solution of a `HardSVM` or a `SoftSVM`.
+        ax: The Axes to draw on. The default is a new figure.
+
+    Returns:
+        The Axes.
+    """
+    problem = _style.expect(solution, Solution, "the Solution of an SVM").problem
+    ax, corner = _style.axes(ax), instance_of(problem).corner
+    weights = problem.sample_weight if isinstance(problem, SoftSVM) else np.ones(problem.n_samples)
+    # Rounding must not move a row across an edge: m = 1 is confident, and m = 0 is an error.
+    values = solution.margins.copy()
+    values[solution.support.on_margin] = corner
+    values[values == 0] = -1e-300
+    edges = _edges(ax, values[weights > 0], corner or 1.0)
+    entries: list[Artist] = []
+    below = np.zeros(len(edges) - 1)
+    for style, name in zip(_style.CLASSES, problem.classes.tolist(), strict=True):
+        heights = np.histogram(values, edges, weights=weights * (problem.signs == style.sign))[0]
+        look: dict[str, Any] = {"facecolor": style.colour, "hatch": style.hatch, "edgecolor": "w"}
+        ax.bar(edges[:-1], heights, np.diff(edges), below, align="edge", linewidth=0.5, **look)
+        entries.append(Patch(label=_style.short(name), **look))
+        below = below + heights
+    entries.append(ax.axvline(0, color=_style.INK, linewidth=1.6, label="boundary"))
+    if corner:
+        entries.append(ax.axvline(corner, color=_style.INK, lw=0.9, ls="--", label="margin"))
+    counted, bound = (weights == 1).all(), error_bound(solution)
+    ax.yaxis.set_major_locator(MaxNLocator("auto", integer=bool(counted), steps=[1, 2, 5, 10]))
+    _style.label(
+        ax,
+        "margin m = y·f(x)" + ", logarithmic in the tails" * (ax.get_xscale() != "linear"),
+        "rows" if counted else "weight of the rows",
+        f"{bound.incorrect:,} incorrect, {bound.marginal:,} marginal, "
+        f"{bound.confident:,} confident",
+    )
+    _style.legend(ax, entries)
+    return ax
+
+
+def _edges(ax: Axes, values: Floats, unit: float) -> Floats:
+    """Bins with edges at 0 and at the margin. Long tails get a logarithmic scale."""
+    low, high = min(values.min() / unit, -0.1), max(values.max() / unit, 1.0)
+    if high - low <= _LONG_TAIL:
+        parts = 4 if high - low > 5 or len(values) < 50 else 8
+        return unit * np.arange(math.floor(low * parts), math.floor(high * parts) + 2) / parts
+    ax.set_xscale("symlog", linthresh=unit, linscale=0.72)
+    ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    tail = 10 ** (np.arange(1, 5 * math.log10(max(high, -low)) + 2) / 5)
+    edges = np.concatenate([-tail[::-1], np.linspace(-1, 1, 9), tail])
+    first, last = np.searchsorted(edges, [low, high], side="right")
+    return np.asarray(unit * edges[first - 1 : last + 1])

@@ -1,0 +1,112 @@
+"""A model as its strength varies."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.ticker import MaxNLocator
+
+from convexsvm.errors import InputError
+from convexsvm.model.problems import instance_of
+from convexsvm.numerics.arrays import Floats
+from convexsvm.paths.result import Path, strength
+from convexsvm.plot import _projection, _style
+from convexsvm.solution import Solution
+
+_QUANTITIES = {
+    "w": "weights w",
+    "b": "intercept b",
+    "objective": "objective P",
+    "n_support": "support vectors",
+}
+_MOST_NAMED, _MOST_DRAWN, _MOST_BREAKPOINTS = 6, 500, 80
+
+
+def path(
+    path: Path,
+    *,
+    show: Literal["w", "b", "objective", "n_support"] | None = None,
+    against: Literal["lam", "C"] = "lam",
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw a regularisation path. An exact one is drawn between its breakpoints too.
+
+    Args:
+        path: What `convexsvm.path` returned.
+        show: The default is "w" for the linear kernel, and "n_support" for any other. Of many
+            weights, the 6 that grow largest are named, and the 500 that grow largest are drawn.
+        against: The horizontal axis, which is logarithmic.
+        ax: The Axes to draw on. The default is a new figure.
+
+    Returns:
+        The Axes.
+    """
+    linear = instance_of(_style.expect(path, Path, "the Path that path returns").problem).linear
+    default = "w" if linear else "n_support"
+    quantity = _style.choice("show", default if show is None else show, list(_QUANTITIES))
+    _style.choice("against", against, ("lam", "C"))
+    if quantity == "w" and not linear:
+        raise InputError('Only the linear kernel has an explicit w. Use show="n_support".')
+    ax, solutions, exact = _style.axes(ax), _solutions(path), path.breakpoints is not None
+    x = np.array([getattr(each.problem, against) for each in solutions])
+    marker = "" if exact and len(x) > 1 else "."
+    entries: list[Artist] = []
+    if quantity == "w":
+        entries += _draw_weights(ax, path, x, np.array([each.w for each in solutions]), marker)
+    else:
+        counted = quantity == "n_support"
+        values = [len(each.support) if counted else getattr(each, quantity) for each in solutions]
+        ax.plot(x, values, color=_style.BLUE, marker=marker)
+        ax.yaxis.set_major_locator(MaxNLocator("auto", integer=counted, steps=[1, 2, 5, 10]))
+    entries += _mark(ax, [getattr(point, against) for point in path.breakpoints or ()], x)
+    ax.set_xscale("log")
+    title = "The exact path" if exact else "The path, solved at each dot"
+    title += f" (status: {path.status})" * (path.status != "complete")
+    _style.label(ax, "λ" if against == "lam" else "C", _QUANTITIES[quantity], title)
+    _style.legend(ax, entries)
+    return ax
+
+
+def _solutions(path: Path) -> Sequence[Solution]:
+    """By rising C. What is straight in C is curved on this axis, so an exact path is sampled."""
+    if path.breakpoints is None:
+        return sorted(path, key=strength)
+    kinks = np.array([point.C for point in path.breakpoints])
+    Cs = path.Cs if len(path) else np.array([path.problem.C])
+    low, high = Cs.min(), Cs.max()
+    if not isinstance(path.solutions, tuple):  # It has no grid, so show a little of each end.
+        low, high = low / 5, high * (5 if path.status == "complete" else 1)
+    inside = kinks[(low <= kinks) & (kinks <= high)] if len(kinks) <= _MOST_BREAKPOINTS else []
+    return [path.at(C=C) for C in np.union1d(np.geomspace(low, high, 100), inside)]
+
+
+def _draw_weights(ax: Axes, path: Path, x: Floats, w: Floats, marker: str) -> list[Artist]:
+    order = np.argsort(-np.abs(w).max(axis=0), kind="stable")
+    named, others = sorted(order[:_MOST_NAMED].tolist()), order[_MOST_NAMED:_MOST_DRAWN]
+    entries: list[Artist] = []
+    for place, name in enumerate(_projection.feature_names(path.problem, named)):
+        style = _style.series_style(place)
+        entries += ax.plot(x, w[:, named[place]], marker=marker, label=name, **style)
+    if len(others):
+        rest = len(order) - len(named)
+        name = f"{len(others):,} of the other {rest:,}" if len(others) < rest else f"{rest} more"
+        curves = [np.column_stack([x, w[:, column]]) for column in others]
+        lines = LineCollection(curves, colors=_style.GREY, linewidths=0.5, zorder=1, label=name)
+        entries.append(ax.add_collection(lines))
+    return entries
+
+
+def _mark(ax: Axes, breakpoints: list[float], x: Floats) -> list[Artist]:
+    inside = [
+        point for point in breakpoints if x.min() * (1 - 1e-9) <= point <= x.max() * (1 + 1e-9)
+    ]
+    if not inside:
+        return []
+    heights, name = np.full(len(inside), 0.015), f"breakpoints ({len(inside):,})"
+    foot = ax.get_xaxis_transform()
+    return [*ax.plot(inside, heights, "|", color=_style.INK, ms=9, transform=foot, label=name)]

@@ -1,0 +1,150 @@
+"""Drawing rows: by class, and by their role in a solution."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from convexsvm.model.problems import instance_of
+from convexsvm.numerics.arrays import Floats, Indices
+from convexsvm.plot._projection import sample
+from convexsvm.plot._style import CLASSES, GREY, INK, short
+from convexsvm.solution import Solution
+
+Limits = tuple[tuple[float, float], tuple[float, float]]
+
+_MOST_ROWS, _MOST_SINGLED_OUT = 2000, 100
+_MOST_STRETCH = 4.0  # Beyond this, one scale for both axes would flatten the picture.
+
+
+def rows_to_show(signs: Floats, notable: Indices) -> Indices:
+    """Every row, or a sample that leaves out neither the notable rows nor a rare class."""
+    rare = [sample(np.flatnonzero(signs == style.sign), 20) for style in CLASSES]
+    chosen = [sample(np.arange(len(signs)), _MOST_ROWS), sample(notable, _MOST_SINGLED_OUT), *rare]
+    return np.unique(np.concatenate(chosen))
+
+
+def sampling_note(shown: Indices, n: int) -> str:
+    return f"\n{len(shown):,} of {n:,} rows are shown" * (len(shown) < n)
+
+
+def padded(values: Floats) -> tuple[float, float]:
+    low, high = float(values.min()), float(values.max())
+    room = 0.12 * (high - low) if high - low > 1e-13 * abs(high) else max(1.0, 1e-6 * abs(high))
+    return low - room, high + room
+
+
+def frame(ax: Axes, points: Floats, *, lengths: bool) -> Limits:
+    """Limits around the points, unless the Axes have their own.
+
+    Where both axes are `lengths`, of a like size, they get one scale, so right angles look right.
+    """
+    limits = np.array([padded(column) for column in points.T])
+    spans = np.ptp(limits, axis=1)
+    alike = lengths and spans.max() <= _MOST_STRETCH * spans.min()
+    if alike:
+        limits += np.outer(np.maximum(0.65 * spans.max() - spans, 0), [-0.5, 0.5])
+    if ax.get_autoscalex_on():
+        ax.set_xlim(*limits[0])
+    if ax.get_autoscaley_on():
+        ax.set_ylim(*limits[1])
+        ax.set_aspect("equal" if alike else "auto")
+    (left, right), (bottom, top) = sorted(ax.get_xlim()), sorted(ax.get_ylim())
+    return (left, right), (bottom, top)
+
+
+def marker_area(count: int) -> float:
+    return float(np.clip(320 / np.sqrt(max(count, 1)), 7, 42))
+
+
+def draw_classes(
+    ax: Axes, points: Floats, signs: Floats, names: Sequence[object], area: float
+) -> list[Artist]:
+    return [
+        ax.scatter(
+            points[signs == style.sign, 0],
+            points[signs == style.sign, 1],
+            s=area,
+            color=style.colour,
+            marker=style.marker,
+            linewidths=0,
+            alpha=0.9 if area > 12 else 0.6,
+            zorder=3,
+            label=short(name),
+        )
+        for style, name in zip(CLASSES, names, strict=True)
+    ]
+
+
+def _singled_out(members: Indices, shown: Indices) -> Indices:
+    """Too many outlines would hide the rows beneath them."""
+    return sample(np.intersect1d(members, shown), _MOST_SINGLED_OUT)
+
+
+def outline(
+    ax: Axes, points: Floats, members: Indices, shown: Indices, marker: str, name: str
+) -> list[Artist]:
+    """Draw a marker around some rows. The legend counts them."""
+    if len(members) == 0:
+        return []
+    x, y = points[_singled_out(members, shown)].T
+    count = f"{len(x)} of " * (len(x) < len(members)) + f"{len(members):,}"
+    style: dict[str, Any] = {"facecolors": "none", "edgecolors": INK, "marker": marker}
+    style |= {"s": 3.2 * marker_area(len(shown)), "linewidths": 0.9 if len(x) <= 60 else 0.45}
+    return [ax.scatter(x, y, zorder=4, label=f"{name} ({count})", **style)]
+
+
+def draw_rows(ax: Axes, solution: Solution, points: Floats, shown: Indices) -> list[Artist]:
+    """The rows by class, with an outline for each role."""
+    problem, area = solution.problem, marker_area(len(shown))
+    counts = instance_of(problem).costs[shown] > 0
+    rows, weightless = shown[counts], shown[~counts]
+    entries = draw_classes(ax, points[rows], problem.signs[rows], problem.classes.tolist(), area)
+    if len(weightless):
+        x, y = points[weightless].T
+        entries.append(ax.scatter(x, y, s=area, color=GREY, marker="x", label="weight 0"))
+    for name, marker, members in _roles(solution):
+        entries += outline(ax, points, members, shown, marker, name)
+    return entries
+
+
+def _roles(solution: Solution) -> list[tuple[str, str, Indices]]:
+    support = solution.support
+    wrong = support.violators[solution.margins[support.violators] <= 0]
+    if support.dense:  # Every row is a support vector, so to mark them would say nothing.
+        return [("misclassified", "D", wrong)]
+    on_margin = np.intersect1d(support.indices, support.on_margin)
+    others = np.setdiff1d(support.indices, np.union1d(on_margin, support.violators))
+    return [
+        ("support, on the margin", "o", on_margin),
+        ("inside the margin", "s", np.setdiff1d(support.violators, wrong)),
+        ("misclassified", "D", wrong),
+        ("support, beyond the margin", "p", others),
+    ]
+
+
+def rows_with_slack(solution: Solution, shown: Indices) -> Indices:
+    """The violators that are outlined. A loss with no corner has no margin to fall short of."""
+    if instance_of(solution.problem).loss.corner is None:
+        return shown[:0]
+    outlined = [_singled_out(members, shown) for _, _, members in _roles(solution)]
+    return np.intersect1d(solution.support.violators, np.concatenate(outlined))
+
+
+def draw_slack(ax: Axes, starts: Floats, ends: Floats, name: str = "slack") -> list[Artist]:
+    if len(starts) == 0:
+        return []
+    few = len(starts) <= 60
+    segments = LineCollection(
+        list(np.stack([starts, ends], axis=1)),
+        colors=GREY,
+        linewidths=1.3 if few else 0.5,
+        zorder=2,
+        label=name,
+    )
+    return [ax.add_collection(segments, autolim=False)]

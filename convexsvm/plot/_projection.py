@@ -1,0 +1,98 @@
+"""Orthogonal projections of the rows, in the kernel's feature space, onto a page."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from convexsvm.model.classifiers import Classifier
+from convexsvm.model.instance import Instance
+from convexsvm.model.kernels import Precomputed
+from convexsvm.model.problems import Problem, instance_of
+from convexsvm.numerics.arrays import EPS, Floats, Indices, to_dense
+from convexsvm.numerics.threads import using_threads
+from convexsvm.plot._style import short
+
+_LANDMARKS = 400
+
+
+class View(NamedTuple):
+    """Where each row goes on the page, and what the two axes mean."""
+
+    points: Floats
+    x_label: str
+    y_label: str
+
+
+def sample(rows: Indices, most: int) -> Indices:
+    """The rows, or the same random choice of them every time."""
+    if len(rows) <= most:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+
+
+def feature_names(problem: Problem, columns: list[int]) -> list[str]:
+    names = problem.feature_names
+    if names is None or names == tuple(range(len(names))):
+        return [f"feature {column}" for column in columns]
+    return [short(names[column]) for column in columns]
+
+
+def fits_the_page(problem: Problem) -> bool:
+    return problem.n_features <= 2 and not isinstance(problem.kernel, Precomputed)
+
+
+def as_given(problem: Problem) -> View:
+    """Rows of one or two features. One feature leaves them all at height 0."""
+    X, names = to_dense(problem.X), feature_names(problem, list(range(problem.n_features)))
+    if problem.n_features == 2:
+        return View(X, *names)
+    return View(np.column_stack([X, np.zeros(len(X))]), names[0], "(there is only one feature)")
+
+
+def along_w(problem: Problem, distances: Floats) -> View:
+    """Signed distances from the boundary, against the widest direction that lies in it."""
+    instance = instance_of(problem)
+    return View(
+        np.column_stack([distances, _widest_across(instance, distances)]),
+        f"signed distance from the boundary{_space(instance)}, f(x)/‖w‖",
+        "first principal component across w",
+    )
+
+
+def principal(problem: Problem) -> View:
+    """The view for when there is no w to look along."""
+    instance = instance_of(problem)
+    first = _widest_across(instance, np.zeros(instance.n))
+    return View(
+        np.column_stack([first, _widest_across(instance, first)]),
+        f"first principal component{_space(instance)}",
+        "second principal component",
+    )
+
+
+def _space(instance: Instance) -> str:
+    return "" if instance.linear else " in feature space"
+
+
+def _widest_across(instance: Instance, along: Floats) -> Floats:
+    """Coordinates on the unit vector of most variance that is orthogonal to a given one.
+
+    `along` holds the coordinates on the given one. A sample of rows chooses the direction, and
+    every row is then projected onto it exactly. With no intercept the origin stays at 0.
+    """
+    rows = sample(np.arange(instance.n), _LANDMARKS)
+    with using_threads():
+        K = instance.gram().block(rows, rows)
+        centring = np.eye(len(rows)) - 1 / len(rows)
+        offsets = centring @ along[rows]
+        values, vectors = np.linalg.eigh(centring @ K @ centring - np.outer(offsets, offsets))
+        if values[-1] <= 1e3 * EPS * np.trace(K):
+            return np.zeros(instance.n)
+        weights = np.zeros(instance.n)
+        weights[rows] = centring @ vectors[:, -1] / np.sqrt(values[-1])
+        scores = Classifier.from_alpha(instance, weights, 0.0).scores(instance, instance.X)
+    across = scores - along * (weights @ along)
+    across -= across.mean() * instance.intercept
+    return np.asarray(across * np.sign(across[np.abs(across).argmax()]))

@@ -1,0 +1,118 @@
+"""How near the methods come to the optimum."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+
+from convexsvm.analysis.compare import Comparison, ComparisonRow
+from convexsvm.analysis.cross_check import CrossCheck
+from convexsvm.driver import solve
+from convexsvm.errors import InputError
+from convexsvm.numerics.arrays import Floats
+from convexsvm.plot import _style
+from convexsvm.solution import Solution
+
+_LEAST_GAP = 1e-16
+
+
+def convergence(
+    run: Solution | CrossCheck,
+    *,
+    show: Literal["objective", "error"] = "objective",
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the subgradient method's two bounds beside the exact optimum, which is solved for.
+
+    Args:
+        run: What `solve(problem, solver="subgradient")` or `cross_check` returned.
+        show: The "objective" itself, or its "error" on a logarithmic axis, which shows the rate.
+        ax: The Axes to draw on. The default is a new figure.
+
+    Returns:
+        The Axes.
+    """
+    _style.choice("show", show, ("objective", "error"))
+    run = run.subgradient if isinstance(run, CrossCheck) else run
+    history = _style.expect(run, Solution, "a subgradient Solution or a CrossCheck").raw.history
+    if history is None:
+        raise InputError(
+            f"This solution is from {run.raw.solver}, which keeps no history. "
+            'Draw solve(problem, solver="subgradient") or cross_check(solution).'
+        )
+    ax, exact = _style.axes(ax), solve(run.problem)
+    upper, lower, best = history.objective, history.lower_bound, exact.objective
+    name = "exact optimum" if exact.status == "optimal" else f"best objective ({exact.status})"
+    entries: list[Artist] = []
+    if show == "error":
+        upper, lower = (np.where(gap > 0, gap, np.nan) for gap in (upper - best, best - lower))
+        ax.set_yscale("log" if np.isfinite([upper, lower]).any() else "linear")
+    else:
+        entries.append(ax.axhline(best, color=_style.INK, linewidth=1.2, label=name))
+        ax.set_ylim(_window(upper, best))
+    steps = history.iteration
+    entries += ax.plot(steps, upper, "v-", color=_style.VERMILION, ms=4, label="objective")
+    entries += ax.plot(steps, lower, "o--", color=_style.BLUE, ms=3, label="lower bound")
+    ax.set(xscale="log", xlim=(0.8, 1.25 * steps[-1]))
+    title = f"The subgradient method, beside the {name} {best:.6g}"
+    title += "\nNo step is feasible yet, so the objective is infinite" * bool(
+        np.isinf(history.objective).all()
+    )
+    quantity = "objective" if show == "objective" else f"distance from the {name}"
+    _style.label(ax, "step", quantity, title)
+    _style.legend(ax, entries)
+    return ax
+
+
+def _window(objectives: Floats, best: float) -> tuple[float, float]:
+    """Limits that leave out the first steps, if those would dwarf the rest."""
+    finite = objectives[np.isfinite(objectives)]
+    typical = min(finite.max(), max(3 * best, 1.5 * np.median(finite))) if len(finite) else 0.0
+    top = max(1.05 * typical, best + 0.25 * abs(best)) or 1.0
+    return min(best, 0.0) - 0.03 * abs(top), top
+
+
+def comparison(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
+    """Draw each method's relative gap, before and after refinement, with its status and time.
+
+    Args:
+        comparison: What `compare` returned.
+        ax: The Axes to draw on. The default is a new figure.
+
+    Returns:
+        The Axes.
+    """
+    rows = _style.expect(comparison, Comparison, "the Comparison that compare returns").rows
+    ax, places = _style.axes(ax), np.arange(len(rows))
+    raw, refined = np.array([[_on_the_axis(row.raw_gap), _on_the_axis(row.gap)] for row in rows]).T
+    ax.set(xscale="log", xlim=(_LEAST_GAP / 5, 5 * np.nanmax([1.0, *raw, *refined])))
+    ax.hlines(places, raw, refined, color=_style.GREY, linewidth=1, zorder=1)
+    entries = [
+        *ax.plot(
+            raw, places, "o", c=_style.VERMILION, mfc="w", ms=11, label="as the solver left it"
+        ),
+        *ax.plot(refined, places, "D", c=_style.BLUE, ms=5.5, label="after refinement"),
+    ]
+    for place in places[np.isnan(raw) & np.isnan(refined)]:
+        ax.text(1e-8, place, "no certificate", ha="center", va="center", color=_style.INK)
+    ax.set_yticks(places, [_describe(row) for row in rows], fontsize="small")
+    ax.set_ylim(len(rows) - 0.5, -0.5)
+    ax.grid(axis="x", linewidth=0.4)
+    ax.set_axisbelow(True)
+    verdict = "The methods agree" if comparison.agree else "Agreement is NOT shown"
+    _style.label(ax, f"relative duality gap, drawn at {_LEAST_GAP:g} if smaller", "method", verdict)
+    _style.legend(ax, entries)
+    return ax
+
+
+def _on_the_axis(gap: float | None) -> float:
+    return max(gap, _LEAST_GAP) if gap is not None and math.isfinite(gap) else math.nan
+
+
+def _describe(row: ComparisonRow) -> str:
+    method = row.form if row.solver in (row.form, "-") else f"{row.form} ({row.solver})"
+    return f"{method}\n{row.status}" + ("" if row.time is None else f", {row.time:.3f} s")

@@ -1,0 +1,104 @@
+"""What every picture shares: its Axes, colours, markers, text and legend."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.text import Text
+
+from convexsvm.errors import InputError
+
+_T = TypeVar("_T")
+
+# Okabe and Ito's colours. Each is always backed by a marker or a dash pattern.
+BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+)
+INK, GREY = "#1A1A1A", "#8C8C8C"
+_LONGEST_NAME = 40
+
+
+class ClassStyle(NamedTuple):
+    sign: int
+    colour: str
+    marker: str
+    hatch: str
+
+
+CLASSES = (ClassStyle(-1, BLUE, "o", ""), ClassStyle(1, VERMILION, "^", "///"))
+
+
+def series_style(position: int) -> dict[str, Any]:
+    """The colour and dashes of one line among several. The first 30 all differ."""
+    colours = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY)
+    dashes = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
+    return {"color": colours[position % 6], "linestyle": dashes[position % 5]}
+
+
+def expect(value: object, kind: type[_T], description: str) -> _T:
+    if not isinstance(value, kind):
+        raise InputError(f"Expected {description}, not {type(value).__name__}.")
+    return value
+
+
+def choice(name: str, value: object, options: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}.")
+    return value
+
+
+def axes(ax: Axes | None) -> Axes:
+    """The user's Axes, or new ones. Only the latter touches pyplot."""
+    if ax is not None:
+        return expect(ax, Axes, "one matplotlib Axes as ax")
+    from matplotlib import pyplot
+
+    return pyplot.figure(figsize=(6.8, 5.2), layout="constrained").add_subplot()
+
+
+def short(name: object) -> str:
+    """A user's label, on one line of a length that leaves room for the picture."""
+    text = " ".join(str(name).split())
+    return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…"
+
+
+def verbatim(text: Text) -> Text:
+    text.set(parse_math=False, usetex=False)
+    return text
+
+
+def label(ax: Axes, x: str, y: str, title: str) -> None:
+    verbatim(ax.set_xlabel(x))
+    verbatim(ax.set_ylabel(y))
+    verbatim(ax.set_title(title, fontsize="medium"))
+
+
+def legend(ax: Axes, entries: Iterable[Artist]) -> None:
+    """Below the Axes where the figure will make room for it, and otherwise inside them."""
+    handles = list(entries)
+    if not handles:
+        return
+    place: dict[str, Any] = {"loc": "best", "fontsize": "x-small"}
+    if ax.figure.figure.get_layout_engine() is not None:
+        inches = ax.get_position(original=True).width * ax.figure.bbox.width / ax.figure.dpi
+        longest = max(len(str(handle.get_label())) for handle in handles)
+        place = {
+            "loc": "upper center",
+            "bbox_to_anchor": (0.5, 0),
+            "borderaxespad": 4.6,
+            "ncols": max(1, int(inches / (0.5 + 0.06 * longest))),
+            "frameon": False,
+            "fontsize": "small",
+        }
+    # The text goes in afterwards, since matplotlib may drop a label that starts with "_".
+    box = ax.legend(handles, [" "] * len(handles), **place)
+    for text, handle in zip(box.get_texts(), handles, strict=True):
+        verbatim(text).set_text(handle.get_label())

@@ -1,0 +1,340 @@
+"""Each picture is read back from its artists, and held against geometry worked out by hand."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import SET_A, SET_B, blobs, moons, quietly
+from matplotlib import pyplot
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from scipy import sparse
+from scipy.spatial.distance import cdist, pdist
+
+import convexsvm as cs
+from convexsvm import plot
+
+FOUR = np.array([[1.0, 1], [0, 0], [3, 3], [4, 5]]), np.array([-1, -1, 1, 1])
+XOR = np.array([[0.0, 0], [1, 1], [0, 1], [1, 0]]), np.array([-1, -1, 1, 1])
+
+
+@pytest.fixture
+def ax():
+    figure = Figure(dpi=40)
+    FigureCanvasAgg(figure)
+    return figure.add_subplot()
+
+
+def soft(X, y, C=1, **options):
+    return cs.solve(cs.SoftSVM(X, y, C=C, **options))
+
+
+def drawn(ax, label):
+    (artist,) = [each for each in ax.get_children() if str(each.get_label()).startswith(label)]
+    if hasattr(artist, "get_segments"):
+        return artist.get_segments()
+    return np.asarray(artist.get_xydata() if artist in ax.lines else artist.get_offsets())
+
+
+def rows_as_drawn(ax, y):
+    points = np.empty((len(y), 2))
+    points[y < 0], points[y > 0] = drawn(ax, "-1"), drawn(ax, "1")
+    return points
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def near(expected, tol=1e-9):
+    return pytest.approx(np.array(expected, dtype=float), abs=tol)
+
+
+PICTURES = {
+    "boundary": lambda **to: plot.boundary(soft(*FOUR), **to),
+    "hulls": lambda **to: plot.hulls(soft(*FOUR), **to),
+    "losses": plot.losses,
+    "margins": lambda **to: plot.margins(soft(*SET_B), **to),
+    "path": lambda **to: plot.path(cs.path(cs.SoftSVM(*SET_B, C=1), Cs=[0.1, 1]), **to),
+    "convergence": lambda **to: plot.convergence(cs.cross_check(soft(*SET_B), max_iter=50), **to),
+    "temperature": lambda **to: plot.temperature(*SET_A, [0.1, 1], **to),
+    "comparison": lambda **to: plot.comparison(cs.compare(cs.HardSVM(*SET_A)), **to),
+}
+
+
+@pytest.mark.parametrize("name", plot.__all__)
+def test_each_draws_on_the_given_axes_with_labels_and_leaves_pyplot_alone(name, ax):
+    figures = pyplot.get_fignums()
+    assert PICTURES[name](ax=ax) is ax
+    ax.figure.canvas.draw()
+    assert all([ax.get_xlabel(), ax.get_ylabel(), ax.get_title(), legend(ax)])
+    assert pyplot.get_fignums() == figures
+
+
+def test_a_new_figure_has_room_for_its_legend():
+    pyplot.switch_backend("agg")
+    ax = plot.boundary(soft(*blobs(40, 2)))
+    ax.figure.canvas.draw()
+    box = ax.get_legend().get_window_extent()
+    pyplot.close(ax.figure)
+    assert ax.figure.bbox.contains(*box.p0)
+    assert ax.figure.bbox.contains(*box.p1)
+    assert box.y1 <= ax.xaxis.label.get_window_extent().y0
+
+
+@pytest.mark.parametrize("shift", [0, 1.7e9])
+def test_a_linear_boundary_and_its_margins(shift, ax):
+    plot.boundary(cs.solve(cs.HardSVM(FOUR[0] + shift, FOUR[1])), ax=ax)
+
+    def levels(name):
+        return [(curve - shift).sum(axis=1)[[0, -1]] for curve in drawn(ax, name)]
+
+    assert levels("boundary") == near([[4, 4]], 1e-5)
+    assert levels("margins") == near([[2, 2], [6, 6]], 1e-5)
+    assert drawn(ax, "support, on the margin (2)") - shift == near([[1, 1], [3, 3]])
+
+
+def test_slack_is_the_perpendicular_to_the_rows_own_margin(ax):
+    plot.boundary(soft(SET_B[0] * [0.6, 0.8], SET_B[1]), ax=ax)
+    assert drawn(ax, "slack") == near(np.array([[1, 3], [2, 0]])[..., None] * [0.6, 0.8])
+    assert "misclassified (2)" in legend(ax)
+
+
+def test_one_feature_is_drawn_against_the_score(ax):
+    plot.boundary(soft(*SET_B), ax=ax)
+    assert drawn(ax, "boundary")[0][:, 0] == near([1.5, 1.5])
+    assert drawn(ax, "slack") == near([[[1, -1 / 3], [1, 1]], [[2, 1 / 3], [2, -1]]])
+
+
+def test_a_kernel_boundary_is_where_the_score_is_zero(ax):
+    X, y = moons(60)
+    solution = soft(X, y, C=10, kernel=cs.RBF(1))
+    plot.boundary(solution, ax=ax)
+
+    def score(points):
+        return np.exp(-cdist(points, X, "sqeuclidean")) @ solution.alpha + solution.b
+
+    assert np.abs(score(np.concatenate(drawn(ax, "boundary")))).max() < 5e-3
+    starts, ends = np.swapaxes(drawn(ax, "slack, not to scale"), 0, 1)
+    assert score(ends) == near(y[cdist(starts, X).argmin(axis=1)], 5e-3)
+
+
+def test_a_boundary_too_fine_for_the_grid_is_drawn_in_feature_space(ax):
+    X, y = moons(200)
+    plot.boundary(soft(X, y, C=10, kernel=cs.RBF(1e6)), ax=ax)
+    assert "feature space" in ax.get_xlabel()
+    assert (np.sign(rows_as_drawn(ax, y)[:, 0]) == y).all()
+    assert max(np.abs(ax.get_xlim())) < 0.2
+
+
+@pytest.mark.parametrize("kind", ["dense", "sparse", "precomputed"])
+def test_a_projection_keeps_every_distance_within_a_plane_that_holds_w(kind, ax):
+    flat, y = blobs(30, 2)
+    X = flat @ np.linalg.qr(np.random.default_rng(0).normal(size=(5, 2)))[0].T + 3
+    data = {"dense": X, "sparse": sparse.csr_array(X), "precomputed": X @ X.T}[kind]
+    plot.boundary(soft(data, y, kernel=kind if kind == "precomputed" else "linear"), ax=ax)
+    points, in_plane = rows_as_drawn(ax, y), soft(flat, y)
+    assert pdist(points) == near(pdist(flat), 1e-6)
+    assert points[:, 0] == near((flat @ in_plane.w + in_plane.b) / np.hypot(*in_plane.w), 1e-6)
+    assert drawn(ax, "boundary")[0][:, 0] == near([0, 0])
+    assert "distance from the boundary" in ax.get_xlabel()
+
+
+def test_a_kernel_projection_stretches_no_distance(ax):
+    X, y = blobs(500, 3)
+    plot.boundary(soft(X, y, kernel=cs.RBF(0.1)), ax=ax)
+    true = np.sqrt(2 - 2 * np.exp(-0.1 * pdist(X, "sqeuclidean")))
+    ratios = pdist(rows_as_drawn(ax, y)) / true
+    assert 0.9 < ratios.max() <= 1 + 1e-9
+
+
+@pytest.mark.parametrize(
+    ("X", "kernel"),
+    [
+        (XOR[0] / 3 + 0.1, "linear"),
+        (XOR[0] / 3 + 0.1, cs.Polynomial(1)),
+        (XOR[0] @ [[1, 0, 0.3], [0, 1, 0.7]], "linear"),
+        ([5, 7, 5, 7], cs.RBF(1)),
+    ],
+)
+def test_no_boundary_is_drawn_where_w_is_zero(X, kernel, ax):
+    plot.boundary(soft(X, XOR[1], kernel=kernel), ax=ax)
+    assert "w = 0" in ax.get_title()
+    assert "boundary" not in legend(ax)
+
+
+def test_many_rows_are_sampled_and_a_rare_class_survives(ax):
+    X = blobs(30_000, 2)[0]
+    plot.boundary(soft(X, np.where(X[:, 0] >= np.sort(X[:, 0])[-3], 1, -1)), ax=ax)
+    assert len(drawn(ax, "1")) == 3
+    assert f"{len(drawn(ax, '-1')) + 3:,} of 30,000 rows" in ax.get_title()
+    assert len(drawn(ax, "-1")) < 2200
+
+
+def test_weightless_rows_a_status_short_of_optimal_and_given_limits_all_show(ax):
+    X, y = blobs(40, 2)
+    problem = cs.SoftSVM(X, y, C=1, sample_weight=np.arange(40) > 1)
+    ax.set(xlim=(-9, 9), ylim=(-5, 5))
+    plot.boundary(quietly(problem, solver="subgradient", max_iter=3), ax=ax)
+    assert drawn(ax, "weight 0") == near(X[:2])
+    assert "iteration_limit" in ax.get_title()
+    assert (ax.get_xlim(), ax.get_ylim()) == ((-9, 9), (-5, 5))
+
+
+@pytest.mark.parametrize("name", ["boundary", "hulls", "margins", "path", "losses"])
+def test_a_users_text_stays_text(name, ax):
+    names = ["$\\nonsense$", "_hidden"]  # Typesetting the first would raise.
+    problem = cs.SoftSVM(pd.DataFrame(FOUR[0], columns=names), np.repeat(names, 2), C=1)
+    subjects = {"path": cs.path(problem, Cs=[1]), "losses": dict.fromkeys(names, "hinge")}
+    getattr(plot, name)(subjects.get(name, cs.solve(problem)), ax=ax)
+    ax.figure.canvas.draw()
+    assert set(names) <= set(legend(ax))
+    assert name not in ("boundary", "hulls") or [ax.get_xlabel(), ax.get_ylabel()] == names
+
+
+@pytest.mark.parametrize(
+    ("problem", "nearest"),
+    [
+        (cs.HardSVM(*FOUR), [[1, 1], [3, 3]]),
+        (cs.HardSVM([[0, 0], [0, 4], [2, 1]], [-1, -1, 1]), [[0, 1], [2, 1]]),
+        (cs.HardSVM([[0, 0], [0, 4], [2, 1]], [-1, -1, 1], penalty="l1"), [[0, 1], [2, 1]]),
+        (cs.SoftSVM(*SET_B, C=0.01, sample_weight=[1, 0, 1, 1]), [[2, 0], [3, 0]]),
+        (cs.HardSVM([[2, 0], [0, -2]], [1, -1], intercept=False), [[0, 0], [1, 1]]),
+        (cs.HardSVM([0, 1], [-1, 1], kernel=cs.RBF(np.log(2))), [[-0.5, 0], [0.5, 0]]),
+    ],
+)
+def test_the_hulls_nearest_points(problem, nearest, ax):
+    assert drawn(plot.hulls(problem, ax=ax), "nearest points") == near(nearest)
+
+
+@pytest.mark.parametrize(
+    ("problem", "point"),
+    [
+        (cs.HardSVM([0, 1, 4], [1, -1, 1]), [1, 0]),
+        (cs.HardSVM(*XOR), [0.5, 0.5]),
+        (cs.HardSVM(XOR[0] @ [[1, 0, 1], [0, 2, 0]], XOR[1]), [0, 0]),
+        (cs.HardSVM([1, 2], [1, -1], intercept=False), [0, 0]),
+    ],
+)
+def test_the_witnesss_point(problem, point, ax):
+    assert drawn(plot.hulls(problem, ax=ax), "the witness's point") == near([point])
+    assert "not separable" in ax.get_title()
+
+
+def test_a_hull_has_the_outer_rows_for_corners(ax):
+    plot.hulls(cs.HardSVM([[0, 0], [1, 1], [4, 0], [0, 4], [9, 9]], [0, 0, 0, 0, 1]), ax=ax)
+    assert set(map(tuple, ax.patches[0].get_xy())) == {(0, 0), (4, 0), (0, 4)}
+
+
+@pytest.mark.parametrize(("scaled", "divisor"), [(True, np.log(2)), (False, 1)])
+def test_losses_are_scaled_to_bound_the_error(scaled, divisor, ax):
+    plot.losses(["logistic", "perceptron", np.abs], scaled=scaled, ax=ax)
+    m, values = drawn(ax, "logistic").T
+    assert values == near(np.log1p(np.exp(-m)) / divisor)
+    assert legend(ax)[2:] == ["perceptron (bounds nothing)", "absolute (bounds nothing)"]
+
+
+@pytest.mark.parametrize("far", [4, 1e5])
+def test_the_histogram_holds_every_rows_weight_on_the_right_side_of_each_edge(far, ax):
+    plot.margins(soft([0, 1, 2, 3, far], [-1, 1, -1, 1, 1], sample_weight=[1, 1, 1, 1, 5]), ax=ax)
+    lefts, heights = np.array([[bar.get_x(), bar.get_height()] for bar in ax.patches]).T
+    assert np.histogram(lefts, [-np.inf, -1e-9, 1 - 1e-9, np.inf], weights=heights)[0] == near(
+        [2, 0, 7]
+    )
+    assert ax.get_xscale() == ("linear" if far == 4 else "symlog")
+
+
+@pytest.mark.parametrize("grid", [{"Cs": [1, 0.01, 0.1]}, {"exact": True}])
+@pytest.mark.parametrize("against", ["C", "lam"])
+def test_the_path_of_set_b(grid, against, ax):
+    plot.path(cs.path(cs.SoftSVM(*SET_B, C=1), **grid), against=against, ax=ax)
+    x, w = drawn(ax, "feature 0").T
+    Cs = x if against == "C" else 1 / (8 * x)
+    assert (np.diff(Cs) > 0).all()
+    assert w == near(np.minimum(2 * Cs, 2 / 3))
+    if "exact" in grid:
+        assert Cs[0] < 1 / 3 < Cs[-1]
+        assert drawn(ax, "breakpoints (1)")[0, 0] == near(1 / 3 if against == "C" else 3 / 8)
+
+
+@pytest.mark.parametrize(
+    ("show", "value"), [("b", -1), ("objective", 13 / 18), ("n_support", 4), (None, 4)]
+)
+def test_the_paths_other_quantities(show, value, ax):
+    problem = cs.SoftSVM(*SET_B, C=1, kernel=cs.Polynomial(1))
+    assert plot.path(cs.path(problem, Cs=[1]), show=show, ax=ax).lines[0].get_ydata() == near(
+        [value]
+    )
+
+
+@pytest.mark.parametrize("show", ["objective", "error"])
+def test_the_subgradients_bounds_lie_either_side_of_the_optimum(show, ax):
+    run = quietly(cs.SoftSVM(*SET_B, C=1), solver="subgradient", max_iter=20)
+    plot.convergence(run, show=show, ax=ax)
+    upper, lower = drawn(ax, "objective")[:, 1], drawn(ax, "lower bound")[:, 1]
+    if show == "error":
+        upper, lower = 13 / 18 + np.nan_to_num(upper), 13 / 18 - np.nan_to_num(lower)
+    else:
+        assert drawn(ax, "exact optimum")[:, 1] == near([13 / 18] * 2)
+    assert [upper, lower] == near([run.raw.history.objective, run.raw.history.lower_bound])
+
+
+def test_the_margin_rises_to_the_largest_as_the_temperature_falls(ax):
+    plot.temperature([0, 0, 2], [-1, -1, 1], ax=ax)
+    T, margin = drawn(ax, "exponential").T
+    cool = T < 1  # There w = 1, and the best b has 2·exp(b/T) = exp(−(2 + b)/T).
+    assert cool.sum() > 5
+    assert margin[cool] == near(1 - T[cool] * np.log(2) / 2, 1e-3)
+    assert drawn(ax, "its lower bound")[:, 1] == near(1 - T * np.log(3))
+
+
+def test_a_comparison_shows_every_row_even_one_that_failed(ax):
+    table = cs.compare(cs.HardSVM(*FOUR), solver="osqp")
+    plot.comparison(table, ax=ax)
+    assert ax.get_yticklabels()[0].get_text() == "max_margin (osqp)\nfailed"
+    assert [text.get_position()[1] for text in ax.texts] == [0]
+    gaps = drawn(ax, "as the solver left it")[1:, 0].tolist()
+    assert gaps == [max(row.raw_gap, 1e-16) for row in table.rows[1:]]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: plot.boundary(cs.HardSVM(*SET_A)), "Solution of an SVM, not HardSVM"),
+        (lambda: plot.boundary(soft(*SET_A), ax=Figure().subplots(2)), "one matplotlib Axes"),
+        (lambda: plot.hulls(SET_A), "not tuple"),
+        (lambda: plot.losses("hing"), "Unknown loss"),
+        (lambda: plot.losses([]), "no loss"),
+        (lambda: plot.convergence(soft(*SET_A)), "keeps no history"),
+        (lambda: plot.convergence(soft(*SET_A), show="gap"), "show must be one of"),
+        (lambda: plot.temperature(*SET_A, [1, 0]), "positive"),
+        (lambda: plot.temperature(*SET_A, []), "empty"),
+        (lambda: plot.comparison(soft(*SET_A)), "not Solution"),
+        (
+            lambda: plot.path(cs.path(cs.SoftSVM(*SET_A, C=1, kernel=cs.RBF(1)), Cs=[1]), show="w"),
+            "Only the linear kernel",
+        ),
+    ],
+)
+def test_bad_input_is_refused_before_a_figure_opens(call, message):
+    figures = pyplot.get_fignums()
+    with pytest.raises(cs.InputError, match=message):
+        call()
+    assert pyplot.get_fignums() == figures
+
+
+def test_without_matplotlib_the_error_says_how_to_install_it():
+    code = """
+import sys
+sys.modules["matplotlib"] = None
+import convexsvm as cs
+try:
+    cs.plot
+except cs.InputError as error:
+    print(isinstance(error, ImportError), error)
+"""
+    output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    assert output.startswith("True")
+    assert 'pip install ".[plot]"' in output
