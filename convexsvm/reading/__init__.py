@@ -1,0 +1,1 @@
+"""Reading the data files that people have."""

@@ -1,0 +1,147 @@
+"""Where a table starts: its title, its header and its width."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from convexsvm.errors import InputError
+from convexsvm.reading import dialect
+from convexsvm.reading.cells import is_number, key, missing_cells, tidy
+from convexsvm.reading.dialect import Record
+from convexsvm.reading.request import Request, counted, on_lines, quoted
+
+MOST_COLUMNS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Heading:
+    """The rows begin at lines[start]. `names` is None if there is no header."""
+
+    start: int
+    width: int
+    names: list[str] | None
+
+
+def name_key(name: str) -> str:
+    """What two spellings of one column's name have in common."""
+    return re.sub(r"[-_.()\[\]]", "", key(name))
+
+
+def find_heading(lines: list[str], delimiter: str, request: Request) -> Heading:
+    rows = dialect.sample(lines, delimiter)
+    if not rows:
+        raise InputError("It has no rows.")
+    usual = dialect.usual_width(rows)
+    width = max(row.extent for row in rows if len(row.cells) == usual)
+    if width > MOST_COLUMNS:
+        raise InputError(f"It has {width:,} columns, past the limit of {MOST_COLUMNS:,}.")
+    top = next(place for place, row in enumerate(rows) if row.extent == width)
+    titles, first = rows[:top], rows[top]
+    body = [row.cells for row in rows[top + 1 :] if len(row.cells) >= width]
+    if _is_header(first, body, width, request):
+        heading = Heading(first.stop, width, first.cells[:width])
+    elif titles and _heads_row_names(titles[-1], [first.cells, *body], width, request):
+        heading = Heading(first.start, width, ["", *titles.pop().cells[: width - 1]])
+    else:
+        # Above a table with no header, what could be a damaged row is read as a row.
+        plain = [_is_plain_title(title, width, delimiter) for title in titles]
+        titles = titles[: [*plain, False].index(False)]
+        start = rows[len(titles)].start
+        names = None if request.header is False else _remark_names(lines, start, delimiter, width)
+        heading = Heading(start, width, names)
+    if titles:
+        request.notes.append(
+            f"Skipped {on_lines([title.start + 1 for title in titles])} above the table: "
+            f"{quoted(lines[titles[0].start])}."
+        )
+    return heading
+
+
+def _is_plain_title(row: Record, width: int, delimiter: str) -> bool:
+    filled = [cell for cell in row.cells if cell.strip()]
+    numbers = sum(map(is_number, filled))
+    if delimiter == " ":
+        return not is_number(filled[0]) and 2 * numbers < len(filled)
+    return not numbers and (len(filled) == 1 or len(row.cells) < width - 1)
+
+
+def _heads_row_names(row: Record, body: list[list[str]], width: int, request: Request) -> bool:
+    """Whether this is a header as R writes it, with no name for the rows' own numbers."""
+    is_short = len(row.cells) == width - 1 > 1 and not any(map(is_number, row.cells))
+    numbered = [cells[0] for cells in body] == [str(n + 1) for n in range(len(body))]
+    return request.header is not False and is_short and numbered
+
+
+def _remark_names(lines: list[str], start: int, delimiter: str, width: int) -> list[str] | None:
+    """The names in a comment just above the rows, as NumPy writes a header."""
+    if start == 0 or not lines[start - 1].startswith("# "):
+        return None
+    rows = dialect.sample([lines[start - 1][2:]], delimiter)
+    fits = rows and rows[0].extent == width and not any(map(is_number, rows[0].cells))
+    return rows[0].cells[:width] if fits else None
+
+
+def _is_header(first: Record, body: list[list[str]], width: int, request: Request) -> bool:
+    if request.header is not None:
+        return request.header
+    like, missing = request.like, missing_cells(request)
+    if like is not None and like.header:
+        known = set(map(name_key, like.columns))
+        matches = [cell for cell in first.cells[:width] if name_key(tidy(cell)) in known]
+        if len(set(matches)) == width or 2 * sum(not is_number(s) for s in matches) > width:
+            return True
+    over_numbers, over_text = [], []
+    for place in sorted({*range(min(width, 100)), *range(max(width - 100, 0), width)}):
+        cell = tidy(first.cells[place])
+        below = [tidy(cells[place]) for cells in body]
+        below = [each for each in below if each.casefold() not in missing]
+        if cell.casefold() in missing:
+            continue
+        if 2 * sum(map(is_number, below)) > len(below) or (not below and is_number(cell)):
+            over_numbers.append(cell)
+        elif below:
+            over_text.append((key(cell), Counter(map(key, below))))
+    words = [cell for cell in over_numbers if not is_number(cell)]
+    if words and len(words) == len(over_numbers):
+        return True
+    if like is not None or not body:
+        # A few rows say little, but training has shown whether a row holds numbers.
+        has_numbers = like is None or len(like.categories) < len(like._feature_places() or [0])
+        only_words = all(tidy(s).casefold() not in missing for s in first.cells[1:width])
+        return has_numbers and only_words and not over_numbers
+    return _weigh_doubtful(first, over_numbers, over_text, body, request)
+
+
+def _weigh_doubtful(
+    first: Record,
+    over_numbers: list[str],
+    over_text: list[tuple[str, Counter[str]]],
+    body: list[list[str]],
+    request: Request,
+) -> bool:
+    """Judge a first row that has numbers over numbers, or that has no numbers below it."""
+    strangers = [cell not in below for cell, below in over_text]
+    if not over_numbers:
+        return 2 * sum(strangers) > len(strangers)
+    if not all(strangers):
+        return False
+    numbers = [cell for cell in over_numbers if is_number(cell)]
+    words = [cell for cell in over_numbers if not is_number(cell)]
+    lone_category = any(len(body) >= 4 * max(len(below), 2) for _, below in over_text)
+    last = first.extent - 1
+    lone_end = len(body) >= 4 and all(key(cells[last]) != key(first.cells[last]) for cells in body)
+    counts_up = len(numbers) > 1 and numbers[:100] == [str(n) for n in range(len(numbers))][:100]
+    if len(words) > len(numbers) or (counts_up and (words or lone_category or lone_end)):
+        request.notes.append(
+            f"Took line {first.start + 1} as the header, though it has numbers. If it is a row, "
+            f"use {request.option('header', False)}."
+        )
+        return True
+    if words or lone_category:
+        odd = words[0] if words else next(s for s in first.cells[last::-1] if not is_number(s))
+        raise InputError(
+            f"Line {first.start + 1} could be a header or a row: it has "
+            f"{counted(len(numbers), 'number')}, but {quoted(odd)} is unlike the cells below it. "
+            f"Use {request.option('header', True)}, or {request.option('header', False)}."
+        )
+    return False
