@@ -55,6 +55,7 @@ def run_tasks(
     n_jobs: int | None = None,
     progress: bool = False,
     description: str = "",
+    each_done: Callable[[], object] = lambda: None,
 ) -> list[Result]:
     """Apply a function to each item, and return the results in order.
 
@@ -68,6 +69,7 @@ def run_tasks(
 
         def counted(result: Result) -> Result:
             count()
+            each_done()
             return result
 
         if workers > 1 and len(items) > 1:

@@ -12,6 +12,7 @@ from convexsvm.model.instance import Instance
 from convexsvm.model.kernels import UserKernel
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats, Indices, slices
+from convexsvm.numerics.duplicates import groups
 from convexsvm.numerics.threads import parallel_map
 
 
@@ -54,7 +55,7 @@ def measure(instance: Instance, classifier: Classifier) -> Margins:
 def _kernel_margins(instance: Instance, classifier: Classifier) -> Margins:
     merged = instance.merge_copies(classifier.coefficients)
     support = np.flatnonzero(merged)
-    distinct, position = np.unique(instance.originals, return_inverse=True)
+    distinct, position = groups(instance.originals)
     gram = instance.gram()
     sums, sizes = gram.sums(distinct, support, merged[support])
     if not instance.kernel.translation_invariant:

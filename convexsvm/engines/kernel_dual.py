@@ -14,6 +14,36 @@ from convexsvm.model.classifiers import Classifier
 from convexsvm.model.gram import Gram
 from convexsvm.model.instance import Instance
 from convexsvm.numerics.arrays import Floats, Indices, Mask
+from convexsvm.numerics.duplicates import groups
+from convexsvm.numerics.jit import compiled
+
+
+@compiled
+def _survey(
+    pulls: Floats, alpha: Floats, lower: Floats, upper: Floats
+) -> tuple[float, float, float]:
+    """The greatest pull that can rise, the least that can fall, and the mean of the free ones."""
+    top, bottom, first, total, count = -math.inf, math.inf, math.nan, 0.0, 0.0
+    for t in range(len(pulls)):
+        rises, falls = alpha[t] < upper[t], alpha[t] > lower[t]
+        top = max(top, pulls[t] if rises else -math.inf)
+        bottom = min(bottom, pulls[t] if falls else math.inf)
+        if rises and falls:
+            first = first if count else pulls[t]  # Differences from it add up without rounding.
+            total, count = total + (pulls[t] - first), count + 1
+    return top, bottom, first + total / max(count, 1.0)
+
+
+@compiled
+def _clearances(
+    pulls: Floats, alpha: Floats, lower: Floats, upper: Floats, offset: float
+) -> Floats:
+    out = np.empty(len(pulls))
+    for t in range(len(pulls)):
+        excess = pulls[t] - offset
+        rising = -excess if alpha[t] < upper[t] else math.inf
+        out[t] = min(rising, excess if alpha[t] > lower[t] else math.inf)
+    return out
 
 
 @dataclass(eq=False)
@@ -52,8 +82,7 @@ class KernelDual:
 
     def extremes(self) -> tuple[float, float]:
         """The least b that the rows able to rise allow, and the greatest that the others do."""
-        top = float(np.where(self.alpha < self.upper, self.pulls, -np.inf).max())
-        bottom = float(np.where(self.alpha > self.lower, self.pulls, np.inf).min())
+        top, bottom, _ = _survey(self.pulls, self.alpha, self.lower, self.upper)
         if not self.intercept:
             top = max(top, -bottom, 0.0)
             return top, -top
@@ -64,16 +93,12 @@ class KernelDual:
         return top - bottom
 
     def offset(self) -> float:
-        free = self.free
-        if self.intercept and free.any():
-            return float(self.pulls[free].mean())
-        return sum(self.extremes()) / 2
+        level = _survey(self.pulls, self.alpha, self.lower, self.upper)[2]
+        return level if self.intercept and not math.isnan(level) else sum(self.extremes()) / 2
 
     def clearances(self, offset: float) -> Floats:
         """How far each row is from needing to move. It is negative for those that do."""
-        excess = self.pulls - offset
-        rising = np.where(self.alpha < self.upper, -excess, np.inf)
-        return np.minimum(rising, np.where(self.alpha > self.lower, excess, np.inf))
+        return _clearances(self.pulls, self.alpha, self.lower, self.upper, offset)
 
     def relative_gap(self) -> float:
         """An estimate from the engine's own numbers."""
@@ -108,7 +133,7 @@ class MergedRows:
         self._instance = instance
         self._weighted = np.flatnonzero(instance.costs > 0)
         keys = (2 * instance.originals + (instance.y > 0))[self._weighted]
-        _, first, self._group = np.unique(keys, return_index=True, return_inverse=True)
+        first, self._group = groups(keys)
         self._rows = self._weighted[first]
         self._costs = np.bincount(self._group, instance.costs[self._weighted])
 

@@ -84,7 +84,7 @@ def _smo_while_it_pays(K: Floats, part: KernelDual, run: Run) -> bool:
     Costs are rough counts of nanoseconds. They are never measured, so that results repeat.
     """
     size, violation = len(part.y), part.violation()
-    steps = max(2 * size, 200)
+    steps = max(2 * size, 1000 if size > 100 else 200)
     for _ in range(200):
         target = 16 * EPS * (1 + float(np.abs(part.pulls).max()))
         roles = part.roles

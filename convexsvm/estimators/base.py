@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,11 +13,11 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from convexsvm import driver
+from convexsvm.batch import Options
 from convexsvm.errors import InputError, NoTrainingDataError
 from convexsvm.estimators import settings, voting
 from convexsvm.estimators.layout import Machine, gather
-from convexsvm.estimators.solutions import OnDemand, Options, Solved, solve_all
+from convexsvm.estimators.solutions import OnDemand, Solved, solve_all
 from convexsvm.estimators.subproblems import Subproblems
 from convexsvm.model import checks
 from convexsvm.model.centring import shifted
@@ -44,18 +43,19 @@ class BaseSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     _machine: Machine
     _solved: Solved | None
     """None in a model that was loaded from a file."""
+    _known: tuple[Any, Floats] | None = None
+    """Held-out rows, and the scores that cross-validation already has for them."""
     solutions_: Sequence[Solution]
 
     def _options(self, kernel: Kernel) -> Options:
-        """Check the parameters that say how to solve and to predict, and start the clock."""
+        """Check the parameters that say how to solve and to predict."""
         self._shape()
         cap, memory = (
             settings.iteration_cap(self.max_iter),
             checks.number("cache_size", self.cache_size),
         )
-        seconds = driver.limits(self.tol, self.time_limit, cap, memory).seconds_left
         memory = max(memory, _LINEAR_MEMORY_MB) if isinstance(kernel, Linear) else memory
-        return Options(self.form, self.solver, self.tol, cap, memory, time.time() + seconds)
+        return Options(self.tol, memory, self.time_limit, cap, self.form, self.solver)
 
     def _shape(self) -> str:
         shape = settings.choice(
@@ -123,12 +123,6 @@ class BaseSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.status_ = next(others, "optimal")
         self.fit_status_ = int(self.status_ != "optimal")
 
-    def _warn_of_shortcomings(self, solved: Solved) -> None:
-        reasons = [result.shortcoming for result in solved.results if result.shortcoming]
-        if reasons:
-            count = f"{len(reasons)} of {len(solved.results)} binary problems are not certified. First, "
-            settings.warn(count * (len(solved.results) > 1) + reasons[0])
-
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_machine")
 
@@ -170,7 +164,7 @@ class BaseSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             rows = instance_of(self._solved.subproblems.whole).X[self._machine.support]
         if rows is None:
             raise NoTrainingDataError(
-                "support_vectors_ needs the training data. A saved linear model holds coef_ instead."
+                "support_vectors_ needs the training data. A saved linear model has only coef_."
             )
         return self._like_the_rows(shifted(rows, scorer.centre))
 
@@ -192,6 +186,8 @@ class BaseSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return read_only(self._fitted.intercepts)
 
     def _scores(self, X: Any) -> Floats:
+        if self._known is not None and X is self._known[0]:
+            return self._known[1].copy()
         return self._fitted.scorer.scores(settings.new_rows(self, X))
 
     def _probabilities(self, scores: Floats) -> Floats:
@@ -209,7 +205,7 @@ class BaseSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return voting.votes_with_ties_broken(scores, len(self.classes_))
 
     def decision_function(self, X: Any) -> Floats:
-        """Shape (n,) for two classes. Otherwise a column for each class, or with "ovo" each pair."""
+        """Shape (n,) for two classes. Otherwise a column for each class, or for each pair."""
         scores = self._scores(X)
         if scores.shape[1] == 1:
             return scores[:, 0]

@@ -27,9 +27,10 @@ class ConvergenceWarning(errors.ConvergenceWarning, exceptions.ConvergenceWarnin
     """A filter for either package's warning catches this one."""
 
 
-def warn(message: str, depth: int = 2) -> None:
-    """`depth` is how many of our own calls lie between the user's and this one."""
-    warnings.warn(message, ConvergenceWarning, stacklevel=2 + depth)
+def warn(message: str | None) -> None:
+    """Warn the caller of `fit`, if there is anything to say."""
+    if message:
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
 def present_classes(labels: Indices, weights: Floats) -> Indices:

@@ -96,7 +96,7 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         with using_threads(), gap_reporter(settings.verbosity(self.verbose), run.tol) as run.report:
             self._adopt(softmax_driver.solve(problem, None, self.solver, None, start, run))
         if self.status_ != "optimal":
-            settings.warn(driver.shortcoming(self.solution_, run.tol), depth=1)
+            settings.warn(driver.shortcoming(self.solution_, run.tol))
         return self
 
     def _adopt(self, solution: SoftmaxSolution) -> None:

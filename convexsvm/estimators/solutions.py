@@ -2,40 +2,20 @@
 
 from __future__ import annotations
 
-import math
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, cast, overload
+from typing import cast, overload
 
 import numpy as np
 
-from convexsvm import driver
+from convexsvm.batch import Options
 from convexsvm.estimators.subproblems import Subproblems
 from convexsvm.model.classifiers import Classifier
 from convexsvm.model.problems import Problem
 from convexsvm.numerics.arrays import Floats, Indices, read_only
 from convexsvm.parallel import run_tasks
-from convexsvm.progress import gap_reporter
 from convexsvm.solution import Solution
-
-
-@dataclass(frozen=True)
-class Options:
-    form: str | None
-    solver: Any
-    tol: float
-    max_iter: int | None
-    memory_mb: float
-    deadline: float
-    """By the wall clock, which other processes share."""
-
-    def solve(self, problem: Problem, start: Solution | None, progress: bool = False) -> Solution:
-        seconds = max(self.deadline - time.time(), 1e-9) if self.deadline < math.inf else None
-        run = driver.limits(self.tol, seconds, self.max_iter, self.memory_mb)
-        with gap_reporter(progress, self.tol) as run.report:
-            return driver.solve_svm(problem, self.form, self.solver, None, start, run)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +81,10 @@ class Solved:
     def solution(self, index: int) -> Solution:
         return self.results[index].on_all_columns(self.subproblems.problem(index))
 
+    @property
+    def shortcomings(self) -> list[str | None]:
+        return [result.shortcoming for result in self.results]
+
     def start_for(self, other: Subproblems, index: int, problem: Problem) -> Solution | None:
         """The solution to start another's problem from, if the two have the same shape."""
         if other.sides != self.subproblems.sides:
@@ -118,9 +102,8 @@ def _solve_one(
     problem = subproblems.to_solve(index, columns)
     start = previous and previous.start_for(subproblems, index, problem)
     solution = options.solve(problem, start, progress)
-    proven = solution.status in ("optimal", "uncertified")
-    shortcoming = None if proven else driver.shortcoming(solution, options.tol)
-    return Detached(replace(solution, problem=cast(Problem, None)), columns, shortcoming)
+    detached = replace(solution, problem=cast(Problem, None))
+    return Detached(detached, columns, options.shortcoming(solution))
 
 
 def solve_all(
@@ -131,7 +114,7 @@ def solve_all(
     progress: bool = False,
 ) -> Solved:
     count = len(subproblems)
-    task = partial(_solve_one, subproblems, options, previous, progress and count == 1)
+    task = partial(_solve_one, subproblems, options.started(), previous, progress and count == 1)
     results = run_tasks(
         task, range(count), n_jobs=n_jobs, progress=progress and count > 1, description="problems"
     )

@@ -27,8 +27,8 @@ _WIDE = 1000
 class _Loan:
     """Kernel blocks that last for one fit, in one process."""
 
-    def __init__(self, memory: float = 0.0) -> None:
-        self.memory = memory
+    def __init__(self, memory: float = 0.0, is_open: bool = False) -> None:
+        self.memory, self.open = memory, is_open
         self.blocks: ClassBlocks | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -108,14 +108,18 @@ class Subproblems:
             instance.shelf.gram = loan.blocks.pair(first, second)
         return problem
 
-    def restated(self, C: float | None, weights: Floats) -> Subproblems:
+    def restated(self, C: float, weights: Floats) -> Subproblems:
         assert isinstance(self.whole, SoftSVM)
         return replace(self, whole=restated(self.whole, C=C, weights=weights), weights=weights)
+
+    @property
+    def is_sharing(self) -> bool:
+        return self._loan.open
 
     @contextmanager
     def sharing(self, memory_mb: float, *, whole_matrix: bool) -> Iterator[Subproblems]:
         """Yield a copy whose problems, and those of its restatements, share kernel work."""
-        loan = _Loan(1e6 * memory_mb)
+        loan = _Loan(1e6 * memory_mb, is_open=True)
         with ExitStack() as stack:
             whole = self.whole
             if whole_matrix:
@@ -123,7 +127,7 @@ class Subproblems:
             try:
                 yield replace(self, whole=whole, _loan=loan)
             finally:
-                loan.memory, loan.blocks = 0.0, None
+                loan.memory, loan.blocks, loan.open = 0.0, None, False
 
 
 def _reads_few_rows(instance: Instance, memory: float) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from sklearn.utils import check_random_state
 
+from convexsvm.batch import summary
 from convexsvm.errors import InputError
 from convexsvm.estimators import settings
 from convexsvm.estimators.base import BaseSVC
@@ -132,5 +133,5 @@ class ConvexSVC(BaseSVC):
         subproblems = self._pose(X, classes, labels, weights * factors[labels], kernel, self.C)
         solved = self._solve(subproblems, options, previous)
         self._adopt(solved, factors, gamma)
-        self._warn_of_shortcomings(solved)
+        settings.warn(summary(solved.shortcomings, "binary problems"))
         return self

@@ -9,6 +9,15 @@ import numpy as np
 from convexsvm.model.gram import Gram
 from convexsvm.model.held_gram import HeldRows, symmetric_block
 from convexsvm.numerics.arrays import Floats, Indices
+from convexsvm.numerics.jit import compiled
+
+
+@compiled
+def _copy_rows(source: Floats, rows: Indices, out: Floats, first_column: int) -> None:
+    for i in range(len(rows)):
+        row, target = source[rows[i]], out[i, first_column:]
+        for j in range(len(row)):
+            target[j] = row[j]
 
 
 class ClassBlocks:
@@ -42,7 +51,7 @@ class ClassBlocks:
                 left = source._left(members[rows[part]])
                 for other, ((right, own), start, stop) in enumerate(sides):
                     if other == side and own is not None:
-                        out[part, start:stop] = own[rows[part] - start]
+                        _copy_rows(own, rows[part] - start, out[part], start)
                     else:
                         out[part, start:stop] = source._tile(left, right)
 

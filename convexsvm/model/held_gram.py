@@ -87,7 +87,7 @@ class HeldRows(Gram):
         places = self._place[rows]
         missing = places[self._slot[places] < 0]
         if len(missing):
-            missing, start = np.unique(missing), self._used
+            missing, start = np.sort(missing), self._used
             self._used += len(missing)
             self._compute(missing, self._K[start : self._used])
             self._slot[missing] = np.arange(start, self._used)

@@ -22,7 +22,17 @@ from convexsvm.model.loss_properties import trainable_loss
 from convexsvm.model.losses import Hinge, Loss
 from convexsvm.model.penalties import L2, NoPenalty, Penalty, as_penalty
 from convexsvm.model.semidefinite import check_kernel
-from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, is_dense, read_only, to_dense
+from convexsvm.numerics.arrays import (
+    Floats,
+    Indices,
+    Mask,
+    Matrix,
+    is_dense,
+    read_only,
+    take_rows,
+    to_dense,
+)
+from convexsvm.numerics.duplicates import groups
 from convexsvm.numerics.threads import using_threads
 
 KernelLike = Kernel | Callable[[Any, Any], Any] | str
@@ -301,7 +311,7 @@ def on_rows(problem: AnyProblem, rows: Indices, columns: Indices | None = None) 
     """The problem on some of its rows and columns, at the same C."""
     whole, other = problem._instance, copy.copy(problem)
     precomputed = isinstance(whole.kernel, Precomputed)
-    X = whole.X[np.ix_(rows, rows)] if precomputed else whole.X[rows]
+    X = whole.X[np.ix_(rows, rows)] if precomputed else take_rows(whole.X, rows)
     centre, lam = whole.centre[rows] if precomputed else whole.centre, whole.lam
     if columns is not None:
         X, centre, other._feature_names = X[:, columns], centre[columns], None
@@ -318,6 +328,6 @@ def on_rows(problem: AnyProblem, rows: Indices, columns: Indices | None = None) 
         costs = other._weights / (whole.penalty.factor * other._weights.sum())
     other._instance = replace(whole, X=X, centre=centre, y=y, costs=costs, lam=lam)
     if not whole.linear:
-        _, first, group = np.unique(whole.originals[rows], return_index=True, return_inverse=True)
+        first, group = groups(whole.originals[rows])
         vars(other._instance).update(originals=first[group], diagonal=whole.diagonal[rows])
     return other

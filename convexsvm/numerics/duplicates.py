@@ -37,3 +37,21 @@ def first_copies(X: Matrix) -> Indices:
     first = np.arange(X.shape[0])
     _match_rows(*flat_rows(X), np.argsort(fingerprints, kind="stable"), first)
     return first
+
+
+@compiled
+def _number_groups(keys: Indices, number: Indices, first: Indices, group: Indices) -> int:
+    count = 0
+    for position in range(len(keys)):
+        if number[keys[position]] < 0:
+            number[keys[position]], first[count] = count, position
+            count += 1
+        group[position] = number[keys[position]]
+    return count
+
+
+def groups(keys: Indices) -> tuple[Indices, Indices]:
+    """Where each of some small whole numbers first stands, and each entry's place among those."""
+    first, group = np.empty((2, len(keys)), np.intp)
+    count = _number_groups(keys, np.full(keys.max() + 1, -1), first, group)
+    return first[:count], group

@@ -1,0 +1,122 @@
+"""Exact leave-one-out, which refits only for the rows that the model depends on."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convexsvm.batch import Options, summary, takes_warm_start
+from convexsvm.errors import ConvergenceWarning, InputError
+from convexsvm.model import checks
+from convexsvm.model.problems import Problem, SoftSVM, instance_of, on_rows, restated
+from convexsvm.numerics.arrays import Floats, Indices, read_only
+from convexsvm.numerics.threads import using_threads
+from convexsvm.parallel import run_tasks
+from convexsvm.sharing import sharing_kernel
+from convexsvm.solution import Solution
+
+
+@dataclass(frozen=True, eq=False)
+class LeaveOneOut:
+    """How each row fares under the model that is fitted to all the others, at the same C.
+
+    Attributes:
+        error: The share of rows that are misclassified, by weight.
+        certified: Whether every one of the models is optimal.
+        margins: Shape (n,). yᵢf(xᵢ), where f never saw row i.
+        predictions: Shape (n,). The label that f gives.
+        refitted: The rows that needed a solve. Leaving out any other does not change the model.
+        solution: The solution on all the rows.
+    """
+
+    error: float
+    certified: bool
+    margins: Floats = field(repr=False)
+    predictions: NDArray[Any] = field(repr=False)
+    refitted: Indices = field(repr=False)
+    solution: Solution = field(repr=False)
+
+
+def leave_one_out(
+    problem: Problem,
+    *,
+    tol: float = 1e-9,
+    progress: bool = False,
+    n_jobs: int | None = None,
+    memory_mb: float = 2000,
+) -> LeaveOneOut:
+    """Leave out each row in turn, with all of its weight.
+
+    Args:
+        problem: A `SoftSVM` or a `HardSVM`, with two rows or more in each class.
+        tol: The relative duality gap that each solve must prove.
+        progress: Show a bar on standard error.
+        n_jobs: How many joblib workers solve. The default uses the threads that BLAS is allowed.
+        memory_mb: The most memory to use for kernel matrices and factors.
+
+    Warns:
+        ConvergenceWarning: Some model is not certified.
+    """
+    options, instance = Options(tol, memory_mb), instance_of(problem)
+    for sign, label in zip((-1, 1), problem.classes.tolist(), strict=True):
+        if np.count_nonzero(instance.costs[instance.y == sign]) < 2:
+            raise InputError(f"Class {label!r} has one row, so that row cannot be left out.")
+    with sharing_kernel(problem, memory_mb) as shared, using_threads():
+        solution = options.solve(shared, None)
+        progress = checks.flag("progress", progress)
+        margins, shortcomings = held_out_margins(solution, options, n_jobs, progress)
+    message = summary([options.shortcoming(solution), *shortcomings], "models")
+    if message:
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    positive = instance.y * margins > 0
+    weights = problem.sample_weight if isinstance(problem, SoftSVM) else None
+    return LeaveOneOut(
+        error=float(np.average(positive != (instance.y > 0), weights=weights)),
+        certified=solution.status == "optimal" and not message,
+        margins=read_only(margins),
+        predictions=problem.classes[positive.astype(np.intp)],
+        refitted=read_only(_influential(solution)),
+        solution=solution,
+    )
+
+
+def _influential(solution: Solution) -> Indices:
+    """The support vectors, and the rows that hold an end of b's interval."""
+    instance, (low, high) = instance_of(solution.problem), solution.b_interval
+    reach = (high - low) / 2 * (1 + 1e-9)
+    at_an_end = np.abs(solution.margins - instance.corner) <= reach + 1e-9 * instance.margin_unit
+    return np.flatnonzero(((solution.alpha != 0) | at_an_end) & (instance.costs > 0))
+
+
+def held_out_margins(
+    solution: Solution, options: Options, n_jobs: int | None, progress: bool = False
+) -> tuple[Floats, list[str | None]]:
+    rows, margins = _influential(solution), solution.margins.copy()
+    task = partial(_without_row, solution, options)
+    results = run_tasks(task, rows.tolist(), n_jobs=n_jobs, progress=progress, description="rows")
+    margins[rows] = [margin for margin, _ in results]
+    return margins, [shortcoming for _, shortcoming in results]
+
+
+def _without_row(solution: Solution, options: Options, row: int) -> tuple[float, str | None]:
+    problem = solution.problem
+    if isinstance(problem, SoftSVM):
+        weights = problem.sample_weight.copy()
+        weights[row] = 0.0
+        reduced = restated(problem, C=problem.C if problem.lam else None, weights=weights)
+        refit = options.solve(reduced, solution if takes_warm_start(solution) else None)
+        return float(refit.margins[row]), options.shortcoming(refit)
+    instance, others = instance_of(problem), np.delete(np.arange(problem.n_samples), row)
+    refit = options.solve(on_rows(problem, others), None)
+    classifier = refit._verdict.classifier
+    if instance.linear:
+        score = classifier.scores(instance, instance.X[[row]])[0]
+    else:
+        weights = np.insert(classifier.coefficients, row, 0.0)
+        score = instance.gram().apply(np.array([row]), weights)[0] + classifier.offset
+    return float(instance.y[row] * score), options.shortcoming(refit)

@@ -1,0 +1,56 @@
+"""The options that a series of solves share."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass, replace
+from typing import Any
+
+from convexsvm import driver
+from convexsvm.model.problems import Problem
+from convexsvm.progress import gap_reporter
+from convexsvm.solution import Solution
+
+
+@dataclass(frozen=True)
+class Options:
+    tol: float
+    memory_mb: float
+    time_limit: float | None = None
+    max_iter: int | None = None
+    form: str | None = None
+    solver: Any = None
+    deadline: float = math.inf
+    """By the wall clock, which other processes share."""
+
+    def __post_init__(self) -> None:
+        driver.limits(self.tol, self.time_limit, self.max_iter, self.memory_mb)
+
+    def started(self) -> Options:
+        """The same options, with one time limit from now for all the solves together."""
+        return replace(self, deadline=time.time() + (self.time_limit or math.inf))
+
+    def solve(self, problem: Problem, start: Solution | None, progress: bool = False) -> Solution:
+        """It gives no warning, since one in a worker would be lost. See `shortcoming`."""
+        seconds = min(self.time_limit or math.inf, max(self.deadline - time.time(), 1e-9))
+        run = driver.limits(self.tol, seconds, self.max_iter, self.memory_mb)
+        with gap_reporter(progress, self.tol) as run.report:
+            return driver.solve_svm(problem, self.form, self.solver, None, start, run)
+
+    def shortcoming(self, solution: Solution) -> str | None:
+        proven = solution.status in ("optimal", "uncertified")
+        return None if proven else driver.shortcoming(solution, self.tol)
+
+
+def takes_warm_start(solution: Solution) -> bool:
+    """Whether the solver that gave this solution can start from another."""
+    return solution.raw.form is None and solution.raw.history is None
+
+
+def summary(shortcomings: list[str | None], what: str) -> str | None:
+    """One warning for a series of solves."""
+    reasons = [reason for reason in shortcomings if reason]
+    if len(shortcomings) == 1 or not reasons:
+        return reasons[0] if reasons else None
+    return f"{len(reasons)} of {len(shortcomings)} {what} are not certified. In the first, {reasons[0]}"

@@ -1,0 +1,259 @@
+"""`ConvexSVCCV`."""
+
+from __future__ import annotations
+
+import inspect
+import numbers
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, Self
+
+import numpy as np
+from scipy.stats import rankdata
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import LeaveOneOut, check_cv
+
+from convexsvm.batch import summary
+from convexsvm.errors import InputError
+from convexsvm.estimators import settings
+from convexsvm.estimators.base import BaseSVC
+from convexsvm.estimators.folds import Outcome, Trials
+from convexsvm.estimators.svc import ConvexSVC
+from convexsvm.model import checks
+from convexsvm.model.kernels import Linear
+from convexsvm.numerics.arrays import Floats, Indices, Matrix
+from convexsvm.parallel import counting, run_tasks, stays_in_process
+
+Split = tuple[Indices, Indices]
+
+
+class ConvexSVCCV(BaseSVC):
+    """A `ConvexSVC` whose C and gamma are chosen by cross-validation.
+
+    Args:
+        Cs: The values of C, or how many to spread from 0.01 to 1000. For the linear kernel that
+            range is divided by the number of features times their variance.
+        gammas: The values of gamma, or how many to spread from a tenth of "scale" to ten times it.
+            The default is five, if the kernel is "rbf", "poly" or "laplacian".
+        cv: Anything that `GridSearchCV` takes. The default is five stratified folds.
+        scoring: One scorer, or its name. The default is accuracy.
+        cache_size: Megabytes for kernel values. The whole matrix is stored if it fits in half.
+        time_limit: Seconds for each fit, of one C on one split.
+        n_jobs: How many joblib workers take the splits. The default uses the threads that BLAS is
+            allowed.
+
+    The other parameters are those of `ConvexSVC`, and so are the attributes of the model, which is
+    fitted to all the rows.
+
+    Attributes:
+        C_: The chosen C. A tie goes to the smallest, and then to the smallest gamma.
+        gamma_: The chosen gamma, or None.
+        Cs_: The values of C that were tried, in ascending order.
+        gammas_: Likewise for gamma, or None.
+        best_score_: The chosen pair's mean score.
+        best_params_: That pair, as parameters of `ConvexSVC`.
+        best_index_: Its place in `cv_results_`.
+        cv_results_: The scores, as in `GridSearchCV`. "certified" tells whether every solve behind
+            a score was.
+    """
+
+    def __init__(
+        self,
+        *,
+        Cs: Any = 10,
+        gammas: Any = None,
+        cv: Any = None,
+        scoring: Any = None,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        coef0: float = 0.0,
+        tol: float = 1e-9,
+        cache_size: float = 2000,
+        class_weight: Any = None,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        loss: Any = "hinge",
+        penalty: Any = "l2",
+        fit_intercept: bool = True,
+        multi_class: str = "ovo",
+        form: str | None = None,
+        solver: Any = None,
+        time_limit: float | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.Cs = Cs
+        self.gammas = gammas
+        self.cv = cv
+        self.scoring = scoring
+        self.kernel = kernel
+        self.degree = degree
+        self.coef0 = coef0
+        self.tol = tol
+        self.cache_size = cache_size
+        self.class_weight = class_weight
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.decision_function_shape = decision_function_shape
+        self.break_ties = break_ties
+        self.loss = loss
+        self.penalty = penalty
+        self.fit_intercept = fit_intercept
+        self.multi_class = multi_class
+        self.form = form
+        self.solver = solver
+        self.time_limit = time_limit
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Score every C and gamma, then fit the best to all the rows.
+
+        Args:
+            sample_weight: It weighs the rows in the scores too.
+            groups: For a splitter that needs them.
+
+        Warns:
+            ConvergenceWarning: Some problem is not certified.
+        """
+        if self.penalty is None:
+            raise InputError("penalty=None has no C to choose. Use ConvexSVC.")
+        X, classes, labels, weights = settings.training_data(self, X, y, sample_weight)
+        scorer, weighted = self._scoring(weights), bool(np.ptp(weights))
+        factors = settings.class_weights(self.class_weight, classes, labels, weights)
+        Cs, gammas = self._C_grid(X, weights), self._gamma_grid(X, weights)
+        splits = self._splits(X, classes[labels], groups, np.bincount(labels, weights > 0))
+
+        def trials(gamma: float | None) -> Trials:
+            kernel = settings.kernel_object(self.kernel, gamma, self.degree, self.coef0)
+            options = self._options(kernel)
+            posed = self._pose(X, classes, labels, weights * factors[labels], kernel, Cs[0])
+            return Trials(posed, options, Cs, X, weights, self._shared(gamma), scorer, weighted)
+
+        total = len(gammas) * len(Cs if splits is None else splits)
+        with counting(settings.verbosity(self.verbose), "cross-validation", total) as count:
+            outcomes = [self._cross_validate(trials(gamma), splits, count) for gamma in gammas]
+        doubts = self._rank(Cs, gammas, outcomes)
+
+        best = trials(self.best_params_.get("gamma"))
+        solved = self._solve(
+            best.subproblems.restated(self.C_, weights * factors[labels]), best.options, None
+        )
+        self._adopt(solved, factors, self.best_params_.get("gamma"))
+        settings.warn(summary(doubts + solved.shortcomings, "binary problems"))
+        return self
+
+    def _shared(self, gamma: float | None) -> dict[str, Any]:
+        names = ConvexSVC().get_params()
+        shared = {
+            name: value for name, value in self.get_params(deep=False).items() if name in names
+        }
+        return shared | {"gamma": gamma or "scale", "verbose": False}
+
+    def _scoring(self, weights: Floats) -> Callable[..., float]:
+        if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
+            raise InputError(f"scoring must be one scorer or its name, not {self.scoring!r}.")
+        scorer: Callable[..., float] = check_scoring(self, self.scoring or "accuracy")
+        try:
+            if np.ptp(weights):
+                inspect.signature(scorer).bind(self, None, None, sample_weight=weights)
+        except TypeError:
+            raise InputError(
+                "The rows have weights, but the scorer takes no sample_weight."
+            ) from None
+        return scorer
+
+    def _C_grid(self, X: Matrix, weights: Floats) -> Floats:
+        if not isinstance(self.Cs, numbers.Integral):
+            return np.unique([checks.number("Each of Cs", C) for C in _listed("Cs", self.Cs)])
+        linear = self.kernel in ("linear", Linear())
+        return _spread("Cs", self.Cs, 0.01, 1000) * (
+            settings.gamma_value("scale", X, weights) if linear else 1
+        )
+
+    def _gamma_grid(self, X: Matrix, weights: Floats) -> list[float | None]:
+        if not settings.has_gamma(self.kernel):
+            if self.gammas is not None:
+                raise InputError(f"gammas has no meaning for the kernel {self.kernel!r}.")
+            return [None]
+        if self.gammas is None or isinstance(self.gammas, numbers.Integral):
+            factors = _spread("gammas", 5 if self.gammas is None else self.gammas, 0.1, 10)
+            return list((factors * settings.gamma_value("scale", X, weights)).tolist())
+        values = {settings.gamma_value(each, X, weights) for each in _listed("gammas", self.gammas)}
+        return [*sorted(values)]
+
+    def _splits(self, X: Matrix, y: Any, groups: Any, class_sizes: Floats) -> list[Split] | None:
+        """None for leave-one-out, unless a row's absence would change the others' problem."""
+        splitter = check_cv(self.cv, y, classifier=True)
+        if (
+            type(splitter) is LeaveOneOut
+            and self.class_weight != "balanced"
+            and 1 not in class_sizes
+        ):
+            return None
+        rows = np.arange(len(y))
+        splits = [(rows[train], rows[test]) for train, test in splitter.split(X, y, groups)]
+        if not splits or not all(len(test) for _, test in splits):
+            raise InputError("cv must give at least one split, each with some rows to test.")
+        return splits
+
+    def _cross_validate(
+        self, trials: Trials, splits: list[Split] | None, count: Callable[[], object]
+    ) -> list[list[Outcome]]:
+        """By split, and then by C."""
+        with ExitStack() as stack:
+            if stays_in_process(self.n_jobs):
+                trials = stack.enter_context(trials.sharing())
+            if splits is None:
+                return [trials.leaving_one_out(self.n_jobs, count)]
+            return run_tasks(trials.on_split, splits, n_jobs=self.n_jobs, each_done=count)
+
+    def _rank(
+        self, Cs: Floats, gammas: list[float | None], outcomes: list[list[list[Outcome]]]
+    ) -> list[str | None]:
+        """Record the scores and the best pair. Returns every solve's shortcoming."""
+        cells = [
+            [split[place] for split in splits] for place in range(len(Cs)) for splits in outcomes
+        ]
+        scores = np.array([[score for score, _ in cell] for cell in cells])
+        doubts = [[doubt for _, some in cell for doubt in some] for cell in cells]
+        params = [
+            {"C": C} | ({"gamma": gamma} if gamma else {}) for C in Cs.tolist() for gamma in gammas
+        ]
+        means = scores.mean(axis=1)
+        if np.isnan(means).all():
+            raise InputError("Every score is NaN. Does each split's test set have every class?")
+        # Means that differ only by the order of their sums are ties.
+        merits = [-np.inf if np.isnan(mean) else float(f"{mean:.12e}") for mean in means]
+        ranks = rankdata(np.negative(merits), method="min").astype(np.int32)
+        self.cv_results_ = (
+            {f"param_{name}": np.array([each[name] for each in params]) for name in params[0]}
+            | {"params": params}
+            | {f"split{k}_test_score": column for k, column in enumerate(scores.T)}
+            | {
+                "mean_test_score": means,
+                "std_test_score": scores.std(axis=1),
+                "rank_test_score": ranks,
+            }
+            | {"certified": np.array([not any(some) for some in doubts])}
+        )
+        self.Cs_, self.gammas_ = Cs, np.array(gammas) if gammas[0] else None
+        self.best_index_ = int(ranks.argmin())
+        self.best_params_, self.best_score_ = (
+            params[self.best_index_],
+            float(means[self.best_index_]),
+        )
+        self.C_ = self.best_params_["C"]
+        return [doubt for some in doubts for doubt in some]
+
+
+def _spread(name: str, count: object, low: float, high: float) -> Floats:
+    count = checks.count(name, count)
+    return np.geomspace(low, high, count) if count > 1 else np.ones(1)
+
+
+def _listed(name: str, values: Any) -> list[Any]:
+    listed = np.ravel(np.array(values, dtype=object)).tolist()
+    if not listed:
+        raise InputError(f"{name} is empty.")
+    return list(listed)
