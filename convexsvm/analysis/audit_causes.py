@@ -1,0 +1,231 @@
+"""Why a model misses the optimum. A cause is named only where there is evidence for it."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.svm import SVC, LinearSVC
+
+from convexsvm.analysis.audit_models import (
+    Fitted,
+    coefficients,
+    linear_classifier,
+    not_its_data,
+    objective,
+)
+from convexsvm.certificate.margins import measure
+from convexsvm.model.classifiers import Classifier
+from convexsvm.model.problems import SoftSVM, instance_of
+from convexsvm.numerics.arrays import column_magnitudes, is_dense, squared_row_norms
+from convexsvm.solution import Solution
+
+Causes = Iterator[tuple[str, str]]
+Solve = Callable[[SoftSVM], Solution]
+
+NEGLIGIBLE = 1e-6
+_MATERIAL = 0.05  # The share of the whole excess that makes a cause worth naming.
+_FLOAT32 = float(np.finfo(np.float32).eps)
+_REFIT_ADVANTAGE = 20.0  # Fits that differ only by their seed are closer than this factor.
+
+
+def excess(value: float, optimum: float) -> float:
+    """value/optimum − 1, which only rounding could make negative."""
+    return max(value / optimum - 1, 0.0) if optimum else math.inf if value else 0.0
+
+
+def percent(fraction: float) -> str:
+    return f"{100 * fraction:,.0f}%" if fraction >= 1 else f"{100 * fraction:.2g}%"
+
+
+def check_conditions(fitted: Fitted) -> None:
+    """An SVC that converged meets the KKT conditions of its own data, to `tol` and float32."""
+    if isinstance(fitted.model, SVC) and fitted.model.fit_status_ == 0:
+        violation, rounding = _violation(fitted)
+        if violation > 10 * (fitted.model.tol + rounding):
+            raise not_its_data(
+                f"it converged, yet on these rows its margins break the optimality conditions by "
+                f"{violation:.2g}"
+            )
+
+
+def _violation(fitted: Fitted) -> tuple[float, float]:
+    """How far an SVC's margins are from its multipliers' roles, and how far float32 allows."""
+    assert fitted.alpha is not None
+    instance, a = instance_of(fitted.problem), np.abs(fitted.alpha)
+    classifier = fitted.classifier
+    if not instance.linear:
+        classifier = Classifier(fitted.alpha, classifier.offset)
+    beyond = measure(instance, classifier).values - 1
+    violations = np.where(beyond > 0, a > 0, a < instance.costs * (1 - 1e-9)) * np.abs(beyond)
+    # LIBSVM sees the rows as they were given, and not centred.
+    squares = squared_row_norms(fitted.problem.X) if instance.linear else instance.diagonal
+    lengths = np.sqrt(np.abs(squares))
+    return float(violations.max()), _FLOAT32 * float(lengths.max() * (lengths @ a))
+
+
+def causes(fitted: Fitted, exact: Solution, suboptimality: float, solve: Solve) -> Causes:
+    """Each cause's name and its evidence, the likeliest first."""
+    if suboptimality <= NEGLIGIBLE:
+        return
+    if math.isinf(suboptimality):
+        yield "zero_optimum", "The optimum is 0, so any loss or penalty is infinitely far above it."
+    elif isinstance(fitted.model, SVC):
+        yield from _of_svc(fitted)
+    elif isinstance(fitted.model, LinearSVC):
+        yield from _of_linear_svc(fitted, exact, suboptimality, solve)
+    else:
+        yield from _of_sgd(fitted, exact, suboptimality)
+
+
+def _of_svc(fitted: Fitted) -> Causes:
+    model, (violation, _) = fitted.model, _violation(fitted)
+    linear = instance_of(fitted.problem).linear
+    if not linear and not np.array_equal(fitted.alpha, fitted.classifier.coefficients):
+        evidence = "Rows of weight 0 shifted support_, so it predicts with the wrong columns of K."
+        yield "zero_weights", f"{evidence} Drop those rows before fitting."
+    elif model.fit_status_ or violation > 2 * model.tol:
+        yield _iteration_cap(model) if model.fit_status_ else _single_precision(model, violation)
+        if model.kernel in ("linear", "poly"):
+            yield from _unscaled(fitted)
+    else:
+        yield _tolerance(model)
+
+
+def _single_precision(model: Any, violation: float) -> tuple[str, str]:
+    return "single_precision", (
+        f"SVC met tol={model.tol:g} on kernel values rounded to float32, but its true margins are "
+        f"off by up to {violation:.2g}. A smaller tol will not help."
+    )
+
+
+def _of_linear_svc(fitted: Fitted, exact: Solution, suboptimality: float, solve: Solve) -> Causes:
+    model, own = fitted.model, _LiblinearProblem(fitted, exact, solve)
+    capped, shortfall = model.n_iter_ >= model.max_iter, own.excess(model)
+    if not capped and shortfall > 1e-3:
+        refitted = list(_different_data(fitted, shortfall, own.excess))
+        if refitted:
+            yield from refitted
+            return
+    of_intercept, of_solver = [], []
+    if own.price >= _MATERIAL * suboptimality:
+        evidence = (
+            f"LinearSVC penalises b as if it were a weight. Even solved exactly, that problem's "
+            f"model is {percent(own.price)} above the optimum. Centre X, or raise "
+            f"intercept_scaling from {model.intercept_scaling:g}."
+        )
+        of_intercept = [("penalised_intercept", evidence)]
+    if not of_intercept or shortfall >= _MATERIAL * suboptimality:
+        of_solver = [_iteration_cap(model) if capped else _tolerance(model), *_unscaled(fitted)]
+    yield from of_intercept + of_solver if own.price > shortfall else of_solver + of_intercept
+
+
+class _LiblinearProblem:
+    """What LinearSVC really minimises: b is the weight of one more feature, which is constant."""
+
+    def __init__(self, fitted: Fitted, exact: Solution, solve: Solve) -> None:
+        problem, model = fitted.problem, fitted.model
+        self._problem, self._optimum = problem, exact.objective
+        self._constant = float(model.intercept_scaling) if problem.intercept else None
+        self.price = 0.0
+        """How far its exact solution is above the optimum with a free b."""
+        if self._constant is None:
+            return
+        X, column = problem.X, np.full((problem.n_samples, 1), self._constant)
+        self._problem = SoftSVM(
+            np.hstack([X, column]) if is_dense(X) else sparse.hstack([X, column]),
+            problem.signs,
+            C=problem.C,
+            loss=problem.loss,
+            penalty=problem.penalty,
+            intercept=False,
+            sample_weight=problem.sample_weight,
+        )
+        solution = solve(self._problem)
+        self._optimum, w, b = solution.objective, solution.w[:-1], solution.w[-1] * self._constant
+        self.price = excess(objective(problem, linear_classifier(problem, w, b)), exact.objective)
+
+    def excess(self, model: Any) -> float:
+        w, b = coefficients(model)
+        w = w if self._constant is None else np.append(w, b / self._constant)
+        return excess(objective(self._problem, Classifier(w, 0.0)), self._optimum)
+
+
+def _of_sgd(fitted: Fitted, exact: Solution, suboptimality: float) -> Causes:
+    model, problem = fitted.model, fitted.problem
+
+    def excess_of(other: Any) -> float:
+        classifier = linear_classifier(problem, *coefficients(other))
+        return excess(objective(problem, classifier), exact.objective)
+
+    in_parts = model.n_iter_ == 1 and model.max_iter > 1
+    unscaled = list(_unscaled(fitted))
+    if suboptimality > 0.1 and not in_parts and not unscaled:
+        yield from _different_data(fitted, suboptimality, excess_of)
+    yield from unscaled
+    if in_parts:
+        passes = (model.t_ - 1) / problem.n_samples
+        yield "iteration_cap", f"partial_fit has made {passes:.3g} passes over this many rows."
+    elif model.n_iter_ >= model.max_iter:
+        yield _iteration_cap(model)
+    elif model.early_stopping:
+        held = f"It held out {percent(model.validation_fraction)} of the rows"
+        yield "early_stopping", f"{held}, and stopped on their score after {model.n_iter_} epochs."
+    else:
+        yield _tolerance(model)
+    steps = f"{model.t_ - 1:,.0f} steps of learning_rate={model.learning_rate!r}"
+    yield "stochastic_steps", f"SGD nears the optimum slowly and at random. It took {steps}."
+
+
+def _different_data(fitted: Fitted, shortfall: float, excess_of: Callable[[Any], float]) -> Causes:
+    """A model that fresh fits of its own settings beat by far was fitted on something else."""
+    worst = 0.0
+    for seed in range(3):
+        twin = clone(fitted.model).set_params(random_state=seed, verbose=0)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            twin.fit(_as_fitted(fitted.X), fitted.problem.y, sample_weight=fitted.sample_weight)
+        worst = max(worst, excess_of(twin))
+        if _REFIT_ADVANTAGE * worst > shortfall:
+            return
+    evidence = f"Fresh fits with its settings miss their goal by {percent(worst)} at most"
+    yield (
+        "different_data",
+        f"{evidence}, and it misses by {percent(shortfall)}. It was probably fitted on other rows, "
+        "labels or weights.",
+    )
+
+
+def _as_fitted(X: Any) -> Any:
+    """These models predict from sparse matrices with 64-bit indices, but cannot fit them."""
+    if not sparse.issparse(X):
+        return X
+    rows = sparse.csr_array(X)
+    parts = (rows.data, rows.indices.astype(np.int32), rows.indptr.astype(np.int32))
+    return sparse.csr_array(parts, shape=rows.shape)
+
+
+def _iteration_cap(model: Any) -> tuple[str, str]:
+    return "iteration_cap", f"It stopped at max_iter={model.max_iter}. Raise that."
+
+
+def _tolerance(model: Any) -> tuple[str, str]:
+    iterations = f"{int(np.max(model.n_iter_)):,} iterations"
+    return "loose_tolerance", f"It stopped at tol={model.tol:g}, after {iterations}. Lower that."
+
+
+def _unscaled(fitted: Fitted) -> Causes:
+    X = fitted.problem.X
+    sizes = column_magnitudes(X)
+    sizes = sizes[sizes > 0]
+    if len(sizes) and (sizes.max() > 50 or sizes.max() > 1000 * sizes.min()):
+        yield (
+            "unscaled_features",
+            f"The features' largest values run from {sizes.min():.3g} to {sizes.max():.3g}, which "
+            "slows its solver and costs it digits. Standardise them.",
+        )
