@@ -53,4 +53,5 @@ def summary(shortcomings: list[str | None], what: str) -> str | None:
     reasons = [reason for reason in shortcomings if reason]
     if len(shortcomings) == 1 or not reasons:
         return reasons[0] if reasons else None
-    return f"{len(reasons)} of {len(shortcomings)} {what} are not certified. In the first, {reasons[0]}"
+    count = f"{len(reasons)} of {len(shortcomings)} {what}"
+    return f"{count} are not certified. In the first, {reasons[0]}"

@@ -88,7 +88,7 @@ class Solution:
         problem = self.problem
         return Scorer.of(instance_of(problem), self._verdict.classifier, problem.feature_names)
 
-    @property
+    @cached_property
     def classes(self) -> NDArray[Any]:
         """The two labels in sort order. A positive score means the second."""
         return self.problem.classes
@@ -105,7 +105,7 @@ class Solution:
         """Shape (n,). max(0, 1 − margin), with the loss's own corner in place of 1."""
         return np.asarray(np.maximum(instance_of(self.problem).corner - self.margins, 0.0))
 
-    @property
+    @cached_property
     def notes(self) -> tuple[str, ...]:
         """Plain statements of what is unusual about this solution."""
         notes = []

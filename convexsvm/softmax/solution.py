@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -45,17 +46,17 @@ class SoftmaxSolution:
         """Shape (J, d), with a row for each of `problem.classes`."""
         return read_only(self._theta[:-1].T)
 
-    @property
+    @cached_property
     def classes(self) -> NDArray[Any]:
         """The labels, in the order of the columns."""
         return self.problem.classes
 
-    @property
+    @cached_property
     def _scorer(self) -> Scorer:
         centre, names = self.problem._instance.centre, self.problem.feature_names
         return Scorer(Linear(), centre, names, None, np.array(self.W, order="C"), self._theta[-1])
 
-    @property
+    @cached_property
     def _map(self) -> tuple[float, float | None]:
         """The temperature and the power."""
         return self.problem._instance.temperature, self.problem._instance.power
