@@ -21,6 +21,7 @@ from convexsvm.engines.refinement import conclude
 from convexsvm.engines.subgradient import Subgradient
 from convexsvm.errors import InputError
 from convexsvm.model import checks
+from convexsvm.model.display import html_table
 from convexsvm.model.instance import Instance
 from convexsvm.model.problems import Problem, instance_of
 from convexsvm.numerics.threads import using_threads
@@ -104,19 +105,34 @@ class Comparison:
     agree: bool
     cross_check: CrossCheck | None
 
-    def __repr__(self) -> str:
+    def _columns(self) -> list[list[str]]:
+        """Each column's title and cells."""
         columns = []
         for title, name, style in _COLUMNS:
             values = [getattr(row, name) for row in self.rows]
-            cells = [title, *("-" if value is None else format(value, style) for value in values)]
-            width = max(map(len, cells))
-            columns.append([cell.rjust(width) if style else cell.ljust(width) for cell in cells])
-        lines = ["  ".join(cells) for cells in zip(*columns, strict=True)]
+            columns.append([title, *("-" if v is None else format(v, style) for v in values)])
+        return columns
+
+    def _remarks(self) -> list[str]:
         notes = [f"{row.form}: {row.message}" for row in self.rows if row.message]
         reached = sum(row.status in ("optimal", "uncertified", "agree") for row in self.rows)
         verdict = "they agree" if self.agree else "agreement is NOT shown"
         summary = f"{reached} of {len(self.rows)} methods reached the optimum, and {verdict}."
-        return "\n".join([*lines, "", *notes, summary])
+        return [*notes, summary]
+
+    def __repr__(self) -> str:
+        columns = []
+        for cells, (_, _, style) in zip(self._columns(), _COLUMNS, strict=True):
+            width = max(map(len, cells))
+            columns.append([cell.rjust(width) if style else cell.ljust(width) for cell in cells])
+        lines = ["  ".join(cells) for cells in zip(*columns, strict=True)]
+        return "\n".join([*lines, "", *self._remarks()])
+
+    def _repr_html_(self) -> str:
+        header, *rows = zip(*self._columns(), strict=True)
+        *notes, summary = self._remarks()
+        table = html_table(header, rows, summary)
+        return table + html_table(["notes"], [[note] for note in notes]) if notes else table
 
 
 def compare(

@@ -19,6 +19,7 @@ from convexsvm.engines.subgradient import Subgradient
 from convexsvm.errors import InputError
 from convexsvm.model import checks
 from convexsvm.model.classifiers import Classifier
+from convexsvm.model.display import html_facts
 from convexsvm.model.instance import Instance
 from convexsvm.model.losses import weighted
 from convexsvm.model.problems import Problem, instance_of
@@ -55,15 +56,24 @@ class CrossCheck:
     undecided: Indices = field(repr=False)
     subgradient: Solution = field(repr=False)
 
-    def __str__(self) -> str:
-        lines = [
-            f"Cross-check: {self.verdict}",
-            f"  objective: the subgradient run differs by {self.objective_difference:+.1e}",
-            f"  distance in w: {self.distance:.1e}, where {self.distance_bound:.1e} is allowed",
-            f"  rows: {len(self.confirmed)} confirmed, {len(self.contradicted)} contradicted, "
-            f"{len(self.undecided)} too near the margin to decide",
+    def _facts(self) -> list[tuple[str, str]]:
+        rows = (
+            f"{len(self.confirmed)} confirmed, {len(self.contradicted)} contradicted, "
+            f"{len(self.undecided)} too near the margin to decide"
+        )
+        return [
+            ("objective", f"the subgradient run differs by {self.objective_difference:+.1e}"),
+            ("distance in w", f"{self.distance:.1e}, where {self.distance_bound:.1e} is allowed"),
+            ("rows", rows),
         ]
-        return "\n".join(lines + [f"  {reason}" for reason in self.reasons])
+
+    def __str__(self) -> str:
+        lines = [*map(": ".join, self._facts()), *self.reasons]
+        return "\n  ".join([f"Cross-check: {self.verdict}", *lines])
+
+    def _repr_html_(self) -> str:
+        reasons = [("reason", reason) for reason in self.reasons]
+        return html_facts(f"Cross-check: {self.verdict}", self._facts() + reasons)
 
 
 def cross_check(

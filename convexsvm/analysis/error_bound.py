@@ -10,6 +10,7 @@ import numpy as np
 
 from convexsvm.errors import InputError
 from convexsvm.model import checks
+from convexsvm.model.display import html_facts
 from convexsvm.model.loss_properties import describe_loss, measurable_loss
 from convexsvm.model.losses import weighted
 from convexsvm.model.problems import SoftSVM, instance_of
@@ -38,6 +39,24 @@ class ErrorBound:
     incorrect: int
     marginal: int
     confident: int
+
+    def _facts(self) -> list[tuple[str, str]]:
+        bound = f"{self.bound:.6g} = mean loss {self.mean_loss:.6g} / constant {self.constant:.6g}"
+        rows = (
+            f"{self.incorrect:,} incorrect, {self.marginal:,} marginal, "
+            f"{self.confident:,} confident"
+        )
+        return [
+            ("error", f"{self.error:.6g}"),
+            ("bound", bound if self.constant else "none: this loss does not bound the error"),
+            ("rows", rows),
+        ]
+
+    def __str__(self) -> str:
+        return "\n  ".join(["Error bound", *map(": ".join, self._facts())])
+
+    def _repr_html_(self) -> str:
+        return html_facts("Error bound", self._facts())
 
 
 def error_bound(

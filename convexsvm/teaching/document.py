@@ -49,6 +49,11 @@ class Table(NamedTuple):
 Block = Heading | Paragraph | Formulas | Table
 
 
+def listed(words: str, formulas: list[str]) -> list[tuple[str, str]]:
+    """Lines of formulas, with the words before the first."""
+    return [("" if at else words, formula) for at, formula in enumerate(formulas)]
+
+
 def inline(text: str, words: Callable[[str], str], formula: Callable[[str], str]) -> str:
     """Render the words and the formulas of a line, each in its own way."""
     parts = [text] if isinstance(text, Quoted) else text.split("$")
@@ -103,7 +108,9 @@ def _block_text(block: Block) -> str:
         width = max(10, *(len(words) for words, _ in block.lines))
         return "\n".join(
             _wrapped(
-                re.sub(" (?![+−≥≤=] )", "\xa0", formula), f"  {words:{width}}  ", " " * (width + 8)
+                re.sub(" (?![+−≥≤=] )", "\xa0", formula),
+                f"  {words.replace('$', ''):{width}}  ",
+                " " * (width + 8),
             )
             for words, formula in block.lines
         )

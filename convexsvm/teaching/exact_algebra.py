@@ -12,6 +12,7 @@ Exact = NDArray[np.object_]
 """An array of Python integers, or of Fractions."""
 
 _PRIME_CEILING = 2**26  # So 2,000 products of residues can be summed in int64.
+_MOST_BIT_PRODUCTS = 10**13  # Some tens of seconds.
 
 
 def over_one_denominator(values: Any) -> tuple[Exact, int]:
@@ -57,33 +58,46 @@ def solve_exactly(matrix: Exact, right: Exact) -> tuple[Exact, int]:
     return _reconstruct(_from_digits(digits, prime), prime**steps, bound)
 
 
-def is_semidefinite(matrix: Exact) -> bool:
-    """Whether a symmetric matrix is positive semidefinite, by fraction-free elimination."""
-    if _is_clearly_definite(matrix):
+def is_semidefinite(matrix: Exact) -> bool | None:
+    """Whether a symmetric matrix is positive semidefinite. None if the proof would take minutes."""
+    distinct = list({tuple(row): at for at, row in enumerate(matrix)}.values())
+    matrix = matrix[np.ix_(distinct, distinct)]
+    # Rounded elimination is exact for a matrix within n² in norm, so it decides unless the least
+    # eigenvalue is all but 0.
+    scaled, doubt = matrix * 2**64, len(matrix) ** 2 * np.eye(len(matrix), dtype=object)
+    if _survives_rounded_elimination(scaled - doubt):
         return True
-    previous = 1
+    if not _survives_rounded_elimination(scaled + doubt):
+        return False
+    return _survives_fraction_free_elimination(matrix)
+
+
+def _survives_rounded_elimination(matrix: Exact) -> bool:
+    """Whether every pivot is positive. It overwrites the upper triangle."""
+    for k, row in enumerate(matrix):
+        if row[k] <= 0:
+            return False
+        for i in range(k + 1, len(matrix)):
+            matrix[i, i:] -= row[i] * row[i:] // row[k]
+    return True
+
+
+def _survives_fraction_free_elimination(matrix: Exact) -> bool | None:
+    """Bareiss's method, in which every division is exact."""
+    previous, work = 1, 0
     while len(matrix) and (matrix.diagonal() >= 0).all():
         at = int(np.argmax(matrix.diagonal()))
         pivot, others = matrix[at, at], np.delete(np.arange(len(matrix)), at)
         if pivot == 0:
             return not (matrix != 0).any()
+        work += (len(matrix) * pivot.bit_length()) ** 2
+        if work > _MOST_BIT_PRODUCTS:
+            return None
         column, matrix = matrix[others, at], matrix[np.ix_(others, others)]
         i, j = np.triu_indices(len(others))
         matrix[i, j] = matrix[j, i] = (pivot * matrix[i, j] - column[i] * column[j]) // previous
         previous = pivot
     return len(matrix) == 0
-
-
-def _is_clearly_definite(matrix: Exact) -> bool:
-    """A quick proof: less FFᵀ, for a factor F from floating point, it is diagonally dominant."""
-    size = 2 ** bit_length(matrix)
-    rounded = (matrix / size).astype(float)
-    values, vectors = np.linalg.eigh(rounded)
-    if values[0] <= 0:
-        return False
-    factor = np.frompyfunc(int, 1, 1)(2.0**64 * vectors * np.sqrt(values - values[0] / 2))
-    rest = matrix * 2**128 - size * (factor @ factor.T)
-    return bool((2 * rest.diagonal() >= np.abs(rest).sum(axis=1)).all())
 
 
 def _primes() -> Iterator[int]:

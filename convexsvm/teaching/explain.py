@@ -16,6 +16,7 @@ from convexsvm.solution import Solution
 from convexsvm.teaching import explain_optimum, explain_points, explain_program, findings
 from convexsvm.teaching.document import Block, as_html, as_text
 from convexsvm.teaching.explain_dual import dual_section
+from convexsvm.teaching.explain_problem import problem_section
 from convexsvm.teaching.explain_witness import bare_witness_document, witness_document
 from convexsvm.teaching.latex import as_latex
 from convexsvm.teaching.rational import RationalSolution
@@ -60,7 +61,7 @@ def explain(
             "textbook" is ½‖w‖² + CΣξ, or ½‖w‖². The model is the same, but the objective and the
             multipliers are on different scales.
         max_rows: The most rows of a table or a list of constraints. None shows all.
-        max_terms: The most terms of a sum. None shows all.
+        max_terms: The most terms of a sum, or entries of a vector. None shows all.
 
     Raises:
         InputError: An argument is invalid. A problem may also raise what `solve` does.
@@ -94,7 +95,7 @@ def explain(
 def _document(statement: Statement, found: findings.Findings) -> list[Block]:
     rows = explain_points.rows_to_show(statement, found)
     return [
-        *explain_program.problem_section(statement),
+        *problem_section(statement),
         *explain_program.program_section(statement, rows),
         *explain_program.lagrangian_section(statement),
         *dual_section(statement),

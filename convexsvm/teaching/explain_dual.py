@@ -3,9 +3,16 @@
 import numpy as np
 
 from convexsvm.model import losses
-from convexsvm.teaching.document import Block, Formulas, Heading, Paragraph
-from convexsvm.teaching.explain_program import listed
-from convexsvm.teaching.numerals import added, combination, indexed, number, shortened, times
+from convexsvm.teaching.document import Block, Formulas, Heading, Paragraph, listed
+from convexsvm.teaching.numerals import (
+    added,
+    combination,
+    indexed,
+    number,
+    shortened,
+    times,
+    vector,
+)
 from convexsvm.teaching.statement import Numbers, Statement
 
 _CONJUGATES = {
@@ -137,7 +144,7 @@ def _numeric(s: Statement) -> list[tuple[str, str]]:
     if s.curved and s.weights is None:
         meanings += [f"cᵢ = {number(s.costs[0])}"]
     elif s.curved:
-        meanings += [f"c = ({', '.join(shortened(list(s.costs), number, s.max_terms))})"]
+        meanings += [f"c = {vector(s.costs, s.max_terms)}"]
     return [
         ("maximise", added(conjugates, gain, term)),
         *listed("subject to", list(filter(None, constraints))),

@@ -9,7 +9,7 @@ from convexsvm.model.losses import weighted
 from convexsvm.teaching.document import Block, Heading, Paragraph, Quoted, Table
 from convexsvm.teaching.explain_dual import multiplier_range, sign_of_nu, stationarity
 from convexsvm.teaching.findings import Findings
-from convexsvm.teaching.numerals import added, indexed, number, residual, shortened, tidy
+from convexsvm.teaching.numerals import added, indexed, number, residual, tidy, vector
 from convexsvm.teaching.statement import Numbers, Statement
 
 _Condition = tuple[str, str, Any]
@@ -22,8 +22,7 @@ def solution_section(s: Statement, found: Findings) -> list[Block]:
     if s.instance.linear and not s.exact:
         values = _without_noise(values, s.instance.column_magnitudes)
     if names is None:
-        entries = ", ".join(shortened(list(values), number, s.max_rows))
-        facts.append(("$w$" if s.instance.linear else "$α$", f"$({entries})$"))
+        facts.append(("$w$" if s.instance.linear else "$α$", f"${vector(values, s.max_terms)}$"))
     low, high = (number(tidy(end)) for end in found.b_interval)
     if s.instance.intercept:
         interval = f", the middle of the best interval $[{low}, {high}]$" * (low != high)
@@ -49,7 +48,7 @@ def _without_noise(w: Numbers, magnitudes: Numbers) -> Numbers:
 def _named_weights(s: Statement, w: Numbers, names: tuple[Any, ...]) -> list[Block]:
     shown = np.sort(np.argsort(-np.abs(w), kind="stable")[: s.max_rows])
     rows = [(f"${indexed('w', j)}$", Quoted(names[j]), f"${number(w[j])}$") for j in shown]
-    lead = [Paragraph(f"The {len(shown)} largest of the {len(w):,} weights:")]
+    lead = [Paragraph(f"Of the {len(w):,} weights, these {len(shown)} are largest in size:")]
     return [*lead * (len(shown) < len(w)), Table("llr", ("", "feature", "weight"), rows)]
 
 
@@ -57,7 +56,7 @@ def _verdict(s: Statement, found: Findings) -> str:
     if found.status == "exact":
         return "This is the optimum, in exact arithmetic: the objective equals the dual's bound."
     if found.optimal:
-        sentences = ["The status is optimal: the dual's bound meets the objective, to within tol."]
+        sentences = ["The status is optimal: the duality gap is within the tolerance."]
     elif found.status == "uncertified":
         sentences = [
             "The status is uncertified: the solver finished, but no dual bound can be computed "
@@ -89,7 +88,10 @@ def conditions_section(s: Statement, found: Findings) -> list[Block]:
     )
     if s.ramp:
         slack = added(s.target * bool(s.corner), "−mᵢ")
-        text += f" Here $ξᵢ = max(0, {slack})$, and stationarity in $ξᵢ$ gives $βᵢ$."
+        text += (
+            f" Here $ξᵢ = max(0, {slack})$ and $βᵢ = {s.cost} − {s.mu}ᵢ$, so the rows' feasibility "
+            "and stationarity in $ξᵢ$ hold by construction."
+        )
     if s.curved:
         text += " Here $zᵢ = mᵢ$. The rows' constraints are equalities, so they are always tight."
     return [
@@ -131,11 +133,7 @@ def _of_rows(s: Statement, found: Findings) -> list[_Condition]:
     if s.ramp:
         beta = s.costs - mu
         conditions += [
-            (
-                "stationarity in $ξᵢ$",
-                f"${symbol} + βᵢ = {s.cost}$",
-                _worst(abs(s.costs - mu - beta)),
-            ),
+            ("stationarity in $ξᵢ$", f"${symbol} + βᵢ = {s.cost}$", 0),  # This defines β.
             ("primal feasibility", "$ξᵢ ≥ 0$", _worst(-found.slack)),
             ("dual feasibility", "$βᵢ ≥ 0$", _worst(-beta)),
             ("complementary slackness", "$βᵢξᵢ = 0$", _worst(np.abs(beta * xi))),

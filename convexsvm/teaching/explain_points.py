@@ -8,7 +8,7 @@ from convexsvm.teaching.document import Block, Heading, Paragraph, Table
 from convexsvm.teaching.explain_optimum import own_room
 from convexsvm.teaching.explain_program import own_constraint
 from convexsvm.teaching.findings import Findings
-from convexsvm.teaching.numerals import added, counted, indexed, number, tidy
+from convexsvm.teaching.numerals import added, counted, indexed, number, tidy, vector
 from convexsvm.teaching.statement import Numbers, Statement
 
 _ROLES = [
@@ -41,7 +41,7 @@ def roles_of(s: Statement, found: Findings) -> NDArray[np.intp]:
 
 def representatives(groups: NDArray[np.intp], importance: Numbers, most: int) -> list[int]:
     """The most important rows of each group in turn, up to a total of `most`."""
-    ranked = np.argsort(-importance.astype(float), kind="stable")
+    ranked = np.argsort(-importance, kind="stable")
     members = [ranked[groups[ranked] == group][:most].tolist() for group in np.unique(groups)]
     turns = sorted((turn, row) for rows in members for turn, row in enumerate(rows))
     return sorted(row for _, row in turns[:most])
@@ -59,8 +59,7 @@ def row_columns(s: Statement, rows: list[int]) -> dict[str, list[str]]:
     """The columns that say which rows these are."""
     columns = {"row": list(map(str, rows))}
     if s.instance.d <= 2 and not isinstance(s.instance.kernel, Precomputed):
-        points = [", ".join(map(number, s.row(i))) for i in rows]
-        columns["$x$"] = [f"${point}$" if s.instance.d == 1 else f"$({point})$" for point in points]
+        columns["$x$"] = [f"${vector(s.row(i), 2)}$" for i in rows]
     return columns | {"$y$": ["$+1$" if s.signs[i] > 0 else "$−1$" for i in rows]}
 
 
@@ -124,14 +123,17 @@ def prices_section(s: Statement, found: Findings) -> list[Block]:
         sentences += ["That is true of the optimal multipliers, and these are only estimates."]
     if found.multipliers[row]:
         price = f"{indexed(s.mu, row)} = {number(found.multipliers[row])}".replace("= ≈", "≈ ")
-        sentences += [f"No row has a larger price than row {row}, with ${price}$."]
+        sentences += [f"For example, row {row} has ${price}$, and no price is larger in size."]
     if not np.all(found.multipliers != 0):
         sentences += ["A row with a price of 0 can be removed, and the optimum stays optimal"]
         sentences[-1] += "." if s.instance.hard else " if the other rows keep their coefficients."
     if s.ramp:
         sentences += [f"No price exceeds ${s.cost}$, since slack can be bought at that price."]
     if s.own_set:
-        sentences += ["The prices of your own constraints are in solution.constraint_multipliers."]
+        sentences += [
+            "The prices of your own constraints, in the mean convention, are in "
+            "solution.constraint_multipliers."
+        ]
     blocks: list[Block] = [Heading("Multipliers as shadow prices"), Paragraph(" ".join(sentences))]
     return blocks + _own_prices(s, found)
 
@@ -140,12 +142,21 @@ def _own_prices(s: Statement, found: Findings) -> list[Block]:
     if not s.affine or found.nu is None:
         return []
     room, nu = own_room(s, found), found.nu
+    sizes = np.abs(s.affine.G) @ np.abs(found.coefficients) + np.abs(s.affine.h)
     shown = np.sort(np.argsort(-np.abs(nu), kind="stable")[: s.max_rows])
     rows = [
-        (str(k), f"${own_constraint(s, k)}$", f"${number(room[k])}$", f"${number(nu[k])}$")
+        (
+            str(k),
+            f"${own_constraint(s, k)}$",
+            f"${number(tidy(room[k], sizes[k]))}$",
+            f"${number(nu[k])}$",
+        )
         for k in shown
     ]
-    text = "Likewise, adding $ε$ to the right side of your constraint $k$ saves about $νₖε$."
+    text = (
+        "Likewise, adding $ε$ to the right side of your constraint $k$ saves at most $νₖε$, and "
+        "about that much if the multipliers are unique."
+    )
     if len(shown) < len(nu):
         text += f" These are the {len(shown)} largest prices of {len(nu):,}."
     return [Paragraph(text), Table("rlrr", ("$k$", "constraint", "room", "price $ν$"), rows)]

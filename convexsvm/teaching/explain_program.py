@@ -1,90 +1,10 @@
-"""The sections on the problem, its program and its Lagrangian."""
-
-from typing import Any
+"""The sections on the program and its Lagrangian."""
 
 import numpy as np
 
-from convexsvm.model import kernels, losses
-from convexsvm.model.penalties import L1
-from convexsvm.teaching.document import Block, Formulas, Heading, Paragraph, Quoted, Table
-from convexsvm.teaching.numerals import added, combination, counted, indexed, number, times
-from convexsvm.teaching.statement import Numbers, Statement
-
-_LOSSES = {
-    losses.Hinge: "max(0, 1 − m)",
-    losses.TMargin: "max(0, 1 − m/t)",
-    losses.Perceptron: "max(0, −m)",
-    losses.Squared: "(1 − m)²",
-    losses.SquaredHinge: "max(0, 1 − m)²",
-    losses.Exponential: "exp(−m/T)",
-    losses.Logistic: "log(1 + exp(−m))",
-}
-
-
-def listed(words: str, formulas: list[str]) -> list[tuple[str, str]]:
-    """Lines of formulas, with the words before the first."""
-    return [("" if at else words, formula) for at, formula in enumerate(formulas)]
-
-
-def problem_section(s: Statement) -> list[Block]:
-    instance, n = s.instance, s.instance.n
-    shape = counted(n, "row")
-    if not isinstance(instance.kernel, kernels.Precomputed):
-        shape += f" and {counted(instance.d, 'feature')}"
-    facts: list[tuple[str, str]] = [
-        (f"$y = {name}$, {counted(int((instance.y == sign).sum()), 'row')}", Quoted(label))
-        for sign, name, label in zip((-1, 1), ("−1", "+1"), s.problem.classes, strict=True)
-    ]
-    facts += [] if instance.linear else [("kernel", _kernel(s))]
-    facts += [] if instance.hard else [("loss", _loss(instance.loss))]
-    facts += [] if s.plain else [("penalty", _penalty(s))]
-    facts += [] if instance.hard else [("constants", _constants(s))]
-    text = (
-        f"A {'hard' if instance.hard else 'soft'} margin on {shape}, numbered from 0. The margin "
-        f"of row $i$ is $mᵢ = {s.margin}$, which is positive if the row is classified correctly."
-    )
-    return [Heading("The problem"), Paragraph(text), Table("ll", (), facts)]
-
-
-def _kernel(s: Statement) -> str:
-    kernel, value = s.instance.kernel, "Kᵢⱼ = φ(xᵢ)·φ(xⱼ)"
-    if type(kernel) is kernels.Polynomial:
-        gamma, coef0 = map(s.as_shown, kernel._as_given)
-        base = added(times(gamma, "xᵢ·xⱼ"), number(coef0) if coef0 else "")
-        return f"${value} = ({base})^{kernel.degree}$"
-    if isinstance(kernel, kernels.RBF | kernels.Laplacian):
-        norm = "‖xᵢ − xⱼ‖²" if isinstance(kernel, kernels.RBF) else "‖xᵢ − xⱼ‖₁"
-        return f"${value} = exp({times(-kernel.gamma, norm)})$"
-    return f"${value}$, from your {'matrix' if type(kernel) is kernels.Precomputed else 'function'}"
-
-
-def _loss(loss: losses.Loss) -> str:
-    if type(loss) not in _LOSSES:
-        return Quoted(loss)
-    formula = f"$ℓ(m) = {_LOSSES[type(loss)]}$"
-    if isinstance(loss, losses.TMargin):
-        return f"{formula}, with $t = {number(loss.t)}$"
-    if isinstance(loss, losses.Exponential):
-        return f"{formula}, with $T = {number(loss.temperature)}$"
-    return formula
-
-
-def _penalty(s: Statement) -> str:
-    if s.unpenalised or s.own_penalty:
-        return "none" if s.unpenalised else "$Ω(w)$, your function"
-    if type(s.problem.penalty) is L1:
-        return "$Ω(w) = ‖w‖₁$"
-    return f"$Ω(w) = ρ‖w‖₁ + ½(1 − ρ)‖w‖²$, with $ρ = {number(s.problem.penalty.l1)}$"
-
-
-def _constants(s: Statement) -> str:
-    name, total = ("n", s.instance.n) if s.weights is None else ("S", s.weights.sum())
-    size = f"${name} = {'Σᵢ sᵢ = ' * (name == 'S')}{number(total)}$"
-    if s.unpenalised:
-        return size
-    two = int(s.problem.penalty.factor)
-    lam, C = number(s.scale / two), number(1 / (s.scale * total))
-    return f"{size}, $λ = {lam}$, $C = 1/({'2' * (two == 2)}λ{name}) = {C}$".replace("= ≈", "≈ ")
+from convexsvm.teaching.document import Block, Formulas, Heading, Paragraph, listed
+from convexsvm.teaching.numerals import added, combination, indexed, number, shortened, times
+from convexsvm.teaching.statement import Statement
 
 
 def _losses(s: Statement) -> str:
@@ -172,27 +92,58 @@ def _objective(s: Statement) -> str:
     return added(*(times(size, symbol) for size, symbol in terms if size), total)
 
 
-def _affine_sum(s: Statement, of_w: Numbers, of_b: Any) -> str:
-    terms = combination(of_w, "w" if s.instance.linear else "α", s.max_terms)
-    return added(terms, times(of_b, "b") if of_b else "")
+def _scores(s: Statement, rows: list[int]) -> list[str]:
+    """yᵢf(xᵢ) with the numbers in it. A short row keeps its zeros, so that it can be recognised."""
+    symbol, scores = "w" if s.instance.linear else "α", []
+    coefficients = map(s.row, rows) if s.instance.linear else s.kernel_rows(rows)
+    for i, values in zip(rows, coefficients, strict=True):
+        terms = [combination(values, symbol, s.max_terms)]
+        if len(values) <= min(s.max_terms, 6):
+            terms = [times(value, indexed(symbol, j)) for j, value in enumerate(values)]
+        scores.append(
+            f"{'+' if s.signs[i] > 0 else '−'}({added(*terms, 'b' * s.instance.intercept)})"
+        )
+    return scores
 
 
 def _constraints(s: Statement, rows: list[int]) -> list[str]:
-    lines = []
-    coefficients = map(s.row, rows) if s.instance.linear else s.kernel_rows(rows)
-    for i, values in zip(rows, coefficients, strict=True):
-        score = _affine_sum(s, values, int(s.instance.intercept))
-        demand = _demand(s, number(s.corner), indexed("", i))
-        lines.append(f"{'+' if s.signs[i] > 0 else '−'}({score}) {demand}")
+    lines = [
+        f"{score} {_demand(s, number(s.corner), indexed('', i))}"
+        for i, score in zip(rows, _scores(s, rows), strict=True)
+    ]
     lines += ["…"] * (len(rows) < s.instance.n) + ["ξᵢ ≥ 0"] * s.ramp
     lines += [own_constraint(s, k) for k in range(min(len(s.affine), s.max_rows))]
     return lines + ["…"] * (len(s.affine) > s.max_rows) + ["(w, b) ∈ F"] * s.own_set
 
 
+def _own_sum(s: Statement, k: int) -> str:
+    of_b = s.affine.g[k]
+    return added(combination(s.affine.G[k], "w", s.max_terms), times(of_b, "b") if of_b else "")
+
+
 def own_constraint(s: Statement, k: int) -> str:
-    rows = s.affine
-    relation = "=" if rows.equality[k] else "≤"
-    return f"{_affine_sum(s, rows.G[k], rows.g[k])} {relation} {number(rows.h[k])}"
+    return f"{_own_sum(s, k)} {'=' if s.affine.equality[k] else '≤'} {number(s.affine.h[k])}"
+
+
+def _room(s: Statement, margin: str, target: str, index: str) -> str:
+    """A row's constraint with everything on the left."""
+    demand = f"−z{index}" if s.curved else f"−{target}" * bool(s.corner)
+    return added(margin, demand, f"ξ{index}" * s.ramp)
+
+
+def _lagrangian_terms(s: Statement) -> list[str]:
+    """With the numbers, and one constraint to a line."""
+
+    def of_row(i: int) -> str:
+        room = _room(s, _scores(s, [i])[0].lstrip("+"), number(s.corner), indexed("", i))
+        return f"− {indexed(s.mu, i)}[{room}]" + f" − {indexed('β', i)}{indexed('ξ', i)}" * s.ramp
+
+    def of_own(k: int) -> str:
+        limit = number(-s.affine.h[k]) if s.affine.h[k] else ""
+        return f"+ {indexed('ν', k)}[{added(_own_sum(s, k), limit)}]"
+
+    rows = shortened(range(s.instance.n), of_row, s.max_terms)
+    return [_objective(s), *rows, *shortened(range(len(s.affine)), of_own, s.max_terms)]
 
 
 def lagrangian_section(s: Statement) -> list[Block]:
@@ -207,12 +158,17 @@ def lagrangian_section(s: Statement) -> list[Block]:
     text += " The set $F$ stays as a constraint." * s.own_set
     if s.textbook:
         text += " Many books write $αᵢ$ for $aᵢ$. Here, as in LIBSVM, $αᵢ = yᵢaᵢ$ has a sign."
-    room = added(s.margin, "−zᵢ" if s.curved else f"−{s.target}" * bool(s.corner), "ξᵢ" * s.ramp)
     lagrangian = added(
         s.penalty,
         _losses(s),
-        f"−Σᵢ {mu}[{room}]",
+        f"−Σᵢ {mu}[{_room(s, s.margin, s.target, 'ᵢ')}]",
         "−Σᵢ βᵢξᵢ" * s.ramp,
         f"ν·({_own_rows(s)} − h)" * bool(s.affine),
     )
-    return [Heading("The Lagrangian"), Paragraph(text), Formulas([("", f"L = {lagrangian}")])]
+    return [
+        Heading("The Lagrangian"),
+        Paragraph(text),
+        Formulas([("$L =$", lagrangian)]),
+        Paragraph("With this data's numbers:"),
+        Formulas(listed("$L =$", _lagrangian_terms(s))),
+    ]

@@ -7,8 +7,9 @@ from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Mask
 from convexsvm.teaching.document import Block, Formulas, Heading, Paragraph, Table
 from convexsvm.teaching.explain_points import representatives, row_columns
-from convexsvm.teaching.explain_program import problem_section, program_section
-from convexsvm.teaching.numerals import counted, number, shortened, tidy
+from convexsvm.teaching.explain_problem import problem_section
+from convexsvm.teaching.explain_program import program_section
+from convexsvm.teaching.numerals import counted, number, residual, tidy, vector
 from convexsvm.teaching.statement import Statement
 
 
@@ -22,8 +23,7 @@ def witness_document(s: Statement, error: NotSeparableError) -> list[Block]:
         side, X = u * (s.instance.y > 0), s.instance.X
         point = compensated.combine_rows(s.instance.centre, (X, side))
         entries = list(map(tidy, point, np.minimum(side @ abs(X), 1.0)))
-        written = ", ".join(shortened(entries, number, s.max_terms))
-        blocks.append(Paragraph(f"Here that point is $({written})$."))
+        blocks.append(Paragraph(f"Here that point is ${vector(entries, s.max_terms)}$."))
     return blocks + _proof(error, s.phi, s.instance.intercept)
 
 
@@ -81,7 +81,7 @@ def _proof(error: NotSeparableError, phi: str, intercept: bool) -> list[Block]:
     combined = f"w·Σᵢ uᵢyᵢ{phi}{' + b Σᵢ uᵢyᵢ' * intercept} ≥ Σᵢ uᵢ"
     rounding = (
         "In floating point the sum is 0 only to rounding, so what is proven is that no geometric "
-        f"margin exceeds ${number(error.margin_bound)}$. "
+        f"margin exceeds about ${residual(error.margin_bound)}$. "
     )
     return [
         Heading("Why it is a proof"),

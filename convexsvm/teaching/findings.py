@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from decimal import Context
 from fractions import Fraction
 from typing import Any
 
@@ -88,7 +89,6 @@ def from_fractions(s: Statement, exact: RationalSolution) -> Findings:
     counted = exact._data.weights > 0
     losses = 0 if exact._data.costs is None else exact._data.costs @ slack
     square = 2 * (exact.objective / s.scale - losses)
-    logarithm = math.log(square.numerator) - math.log(square.denominator) if square else -math.inf
     return Findings(
         status="exact",
         coefficients=np.array(exact.w if s.instance.linear else exact.alpha),
@@ -97,7 +97,7 @@ def from_fractions(s: Statement, exact: RationalSolution) -> Findings:
         objective=unit * exact.objective,
         lower_bound=unit * (exact.objective - exact.gap),
         gap=unit * exact.gap,
-        geometric_margin=math.exp(-logarithm / 2),
+        geometric_margin=_inverse_root(square),
         margins=margins,
         slack=slack,
         multipliers=unit * np.array(exact.multipliers),
@@ -106,3 +106,10 @@ def from_fractions(s: Statement, exact: RationalSolution) -> Findings:
         on_margin=counted & (margins == 1),
         violators=counted & (margins < 1),
     )
+
+
+def _inverse_root(square: Fraction) -> float:
+    """1/√square, though the square may be far outside the range of floats."""
+    if square == 0:
+        return math.inf
+    return float(Context().divide(square.denominator, square.numerator).sqrt(Context()))

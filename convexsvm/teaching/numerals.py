@@ -68,6 +68,11 @@ def shortened(items: Sequence[Any], write: Callable[[Any], str], most: int) -> l
     return [*map(write, items[: most // 2]), "…", write(items[-1])]
 
 
+def vector(values: Any, most: int) -> str:
+    entries = ", ".join(shortened(values, number, most))
+    return f"({entries})" if len(values) > 1 else entries
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 

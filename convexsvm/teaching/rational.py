@@ -7,7 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from convexsvm.driver import solve_svm, limits
+from convexsvm.driver import limits, solve_svm
 from convexsvm.errors import ConvexSVMError, InputError, NotSeparableError
 from convexsvm.model.display import html_facts
 from convexsvm.model.problems import Problem, instance_of
@@ -129,8 +129,16 @@ def rational(solution: Solution | Problem) -> RationalSolution:
 
 
 def _refuse_indefinite(problem: Problem, data: ExactData) -> None:
+    if problem.kernel.known_semidefinite:
+        return
     counted = np.flatnonzero(data.weights)
-    if not (problem.kernel.known_semidefinite or is_semidefinite(data.K[np.ix_(counted, counted)])):
+    semidefinite = is_semidefinite(data.K[np.ix_(counted, counted)])
+    if semidefinite is None:
+        raise InputError(
+            "The kernel matrix is singular, and too large to prove positive semidefinite exactly. "
+            "Use the linear or polynomial kernel itself, or fewer rows."
+        )
+    if not semidefinite:
         raise InputError(
             "Read exactly, the kernel matrix is not positive semidefinite, so the KKT conditions "
             "would prove nothing. Rounding does this to a matrix that is singular or nearly so. "

@@ -1,0 +1,368 @@
+"""Explanations are read back from their text, as a student would read them."""
+
+import re
+import shutil
+import subprocess
+import unicodedata
+from xml.etree import ElementTree
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import SET_A, SET_B, blobs, quietly
+from scipy import sparse
+
+import convexsvm as cs
+
+X = np.array([[0, 1], [1, 0.5], [2, -1], [3, 2], [-1.5, 0.25]])
+Y = np.array([-1, 1, -1, 1, -1])
+WEIGHTS = np.array([1, 2, 0.5, 1.5, 1])
+CONVENTIONS = ["mean", "textbook"]
+HOSTILE = ["<script>&</td>", "$5_%#{\\input}~^\n\x1b[é猫²"]
+
+
+def limits(v):
+    return [v.w[1] <= 0.1, v.w[0] + 2 * v.b == -0.5]
+
+
+def soft(**options):
+    return cs.SoftSVM(X, Y, C=2, **options)
+
+
+class Power(cs.Loss):
+    def value(self, margins):
+        return np.maximum(1 - margins, 0) ** 1.5
+
+    def expression(self, margins):
+        return cp.pos(1 - margins) ** 1.5
+
+
+class Steep(cs.Loss):
+    """Twice the hinge, with no curvature."""
+
+    def value(self, margins):
+        return 2 * np.maximum(1 - margins, 0)
+
+    def subgradient(self, margins):
+        return -2.0 * (margins < 1)
+
+    def conjugate(self, slopes):
+        return slopes
+
+
+LINEAR = {
+    "hinge": soft(),
+    "weights": soft(sample_weight=WEIGHTS),
+    "origin": soft(intercept=False),
+    "constraints": soft(constraints=limits),
+    "l1": soft(penalty="l1"),
+    "elastic": soft(penalty=cs.ElasticNet(0.25), sample_weight=WEIGHTS),
+    "none": cs.SoftSVM(X, Y, penalty=None, constraints=limits),
+    "t_margin": soft(loss=cs.TMargin(2), sample_weight=WEIGHTS),
+    "perceptron": soft(loss="perceptron", constraints=limits),
+    "logistic": soft(loss="logistic", sample_weight=WEIGHTS),
+    "squared": soft(loss="squared", constraints=limits),
+    "squared_hinge": soft(loss="squared_hinge", penalty="l1"),
+    "exponential": soft(loss=cs.Exponential(2)),
+    "hard": cs.HardSVM(X, Y),
+    "hard_l1": cs.HardSVM(X, Y, penalty="l1"),
+    "hard_elastic": cs.HardSVM(X, Y, penalty="elastic_net"),
+}
+CERTIFIED = LINEAR | {
+    "rbf": soft(kernel=cs.RBF(0.5)),
+    "polynomial": cs.HardSVM(X, Y, kernel=cs.Polynomial(2), intercept=False),
+    "precomputed": cs.SoftSVM(X @ X.T, Y, C=1, kernel="precomputed", loss="logistic"),
+    "function": soft(kernel=lambda A, B: A @ B.T + 1),
+    "sparse": cs.SoftSVM(sparse.csr_array(X), Y, lam=1e-7),
+    "kinked": soft(loss=Steep()),
+    "weightless": soft(loss="logistic", sample_weight=[1, 1, 0, 1, 1]),
+}
+UNCERTIFIED = {
+    "own_loss": soft(loss=Power(), constraints=lambda v: [v.w[1] <= 0.1, v.w[0] == 0.5]),
+    "own_penalty": soft(penalty=lambda w: cp.norm(w, "inf")),
+    "own_set": soft(constraints=lambda v: [cp.norm(v.w) <= 0.3]),
+}
+
+
+def section(explanation, title):
+    parts = re.split(r"^(.+)\n=+\n", explanation.text, flags=re.MULTILINE)
+    return parts[parts.index(title) + 1]
+
+
+def cells(text):
+    return [re.split(r"\s{2,}", line.strip()) for line in text.splitlines() if line[:2] == "  "]
+
+
+def value(text):
+    return float(text.replace("−", "-"))
+
+
+def fact(explanation, name):
+    return next(
+        value(row[1]) for row in cells(section(explanation, "The solution")) if row[0] == name
+    )
+
+
+def column(text, title):
+    header, *rows = cells(text)
+    return [
+        row[next(at for at, name in enumerate(header) if name.startswith(title))] for row in rows
+    ]
+
+
+def prices(explanation):
+    return np.array(list(map(value, column(section(explanation, "The points"), "multiplier"))))
+
+
+def residuals(explanation):
+    rows = cells(section(explanation, "The KKT conditions"))[1:]
+    return {says: size if size == "not measured" else value(size) for _, says, size in rows}
+
+
+def printed(explanation, title):
+    """The formulas with the data's numbers, one to a line, each after its keyword."""
+    text = re.sub(r"\n {18}", " ", re.split(r"numbers:\n\n", section(explanation, title))[1])
+    lines, keyword = [], None
+    for line in text.strip("\n").splitlines():
+        keyword = line[:14].strip() or keyword
+        lines.append((keyword, line[14:]))
+    return lines
+
+
+def as_python(formula):
+    for old, new in [
+        (r"‖(.)‖²", r"cp.sum_squares(\1)"),
+        (r"‖w‖₁", "cp.norm1(w)"),
+        (r"Σⱼ max\(0, \|vⱼ\| − (\S+)\)²", r"cp.sum_squares(cp.pos(cp.abs(v)-\1))"),
+        (r"Σᵢ cᵢℓ\*\(−(.)ᵢ/cᵢ\)", r"c@conjugate(-\1/c)"),
+        (r"\|vⱼ\|", "cp.abs(v)"),
+        (r"(?<=[₀-₉])(?=[\[ξ])", "*"),
+        (r"\[", "("),
+        (r"\]", ")"),
+        (r"[₀-₉]+", lambda run: f"[{unicodedata.normalize('NFKC', run[0])}]"),
+        (r"(?<=[\d)]) (?=[\w(])", "*"),
+        (r"(^| )\+\(", r"\1("),
+    ]:
+        formula = re.sub(old, new, formula)
+    return formula.translate(str.maketrans({"−": "-", "ᵢ": "", "ₖ": "[0]", "ℓ": "loss"}))
+
+
+def solve_as_printed(explanation, title, problem):
+    names = {name: cp.Variable(5) for name in "ξzμa"} | {name: cp.Variable(2) for name in "wvν"}
+    loss = getattr(problem, "loss", cs.Hinge())
+    names |= {"b": cp.Variable(), "cp": cp, "loss": loss.expression}
+    names["conjugate"] = loss.conjugate_expression
+    (sense, objective), *lines = printed(explanation, title)
+    if lines[-1][1].startswith("c"):
+        names["c"] = np.ones(5) * eval(lines.pop()[1].split("=")[1])
+    constraints = []
+    for _, line in lines:
+        sides = re.split(" ([≤≥=]) ", line)
+        for left, sign, right in zip(sides[::2], sides[1::2], sides[2::2], strict=False):
+            relation = {"≤": "<=", "≥": ">=", "=": "=="}[sign]
+            constraints.append(eval(as_python(left) + relation + as_python(right), names))
+    goal = cp.Minimize if sense == "minimise" else cp.Maximize
+    return cp.Problem(goal(eval(as_python(objective), names)), constraints).solve("CLARABEL")
+
+
+@pytest.mark.parametrize("convention", CONVENTIONS)
+@pytest.mark.parametrize("name", LINEAR)
+def test_the_printed_program_and_dual_have_the_printed_optimum(name, convention):
+    explanation = cs.explain(LINEAR[name], convention=convention)
+    for title in ("The program", "The dual"):
+        optimum = solve_as_printed(explanation, title, LINEAR[name])
+        assert optimum == pytest.approx(fact(explanation, "objective"), rel=2e-5, abs=1e-7)
+
+
+def test_the_printed_lagrangian():
+    explanation = cs.explain(LINEAR["constraints"], convention="textbook")
+    generator = np.random.default_rng(0)
+    (a, beta, xi), (w, nu), b = generator.random((3, 5)), generator.random((2, 2)), 0.7
+    formula = " ".join(line for _, line in printed(explanation, "The Lagrangian"))
+    names = {"a": a, "β": beta, "ξ": xi, "w": w, "ν": nu, "b": b, "cp": cp}
+    expected = w @ w / 2 + 2 * xi.sum() - a @ (Y * (X @ w + b) - 1 + xi) - beta @ xi
+    expected += nu @ [w[1] - 0.1, w[0] + 2 * b + 0.5]
+    assert eval(as_python(formula), names).value == pytest.approx(expected)
+
+
+def test_a_kernel_program_is_written_with_its_matrix():
+    explanation = cs.explain(cs.SoftSVM([[2, 1], [1, 4]], [0, 1], C=10, kernel="precomputed"))
+    assert "−(2 α₀ + α₁ + b) ≥ 1 − ξ₀" in explanation.text
+    assert "= 2 μ₀² − 2 μ₀μ₁ + 4 μ₁²" in explanation.text
+
+
+def perturbed_optimum(name, convention, rows=0.0, own=(0.0, 0.0)):
+    w, b = cp.Variable(2), cp.Variable()
+    weights = WEIGHTS if name in ("weights", "logistic") else np.ones(5)
+    margins, constraints = cp.multiply(Y, X @ w + b) - rows, []
+    if name == "hard":
+        objective = cp.sum_squares(w) / (1 if convention == "mean" else 2)
+        constraints = [margins >= 1]
+    else:
+        losses = cp.logistic(-margins) if name == "logistic" else cp.pos(1 - margins)
+        objective = cp.sum_squares(w) / 2 + 2 * weights @ losses
+        objective /= 2 * weights.sum() if convention == "mean" else 1
+    if name == "constraints":
+        constraints = [w[1] <= 0.1 + own[0], w[0] + 2 * b == -0.5 + own[1]]
+    return cp.Problem(cp.Minimize(objective), constraints).solve("CLARABEL")
+
+
+@pytest.mark.parametrize("convention", CONVENTIONS)
+@pytest.mark.parametrize("name", ["hard", "weights", "logistic", "constraints"])
+def test_multipliers_are_shadow_prices(name, convention):
+    explanation, step = cs.explain(LINEAR[name], convention=convention), 1e-3
+
+    def slope(where, unit):
+        ends = [perturbed_optimum(name, convention, **{where: h * unit}) for h in (step, -step)]
+        return (ends[0] - ends[1]) / (2 * step)
+
+    slopes = [slope("rows", unit) for unit in np.eye(5)]
+    assert prices(explanation) == pytest.approx(slopes, abs=1e-4)
+    if name == "constraints":
+        own = column(section(explanation, "Multipliers as shadow prices"), "price")
+        savings = [-slope("own", unit) for unit in np.eye(2)]
+        assert list(map(value, own)) == pytest.approx(savings, abs=1e-4)
+        assert min(map(abs, savings)) > 0.01
+
+
+@pytest.mark.parametrize("convention", CONVENTIONS)
+@pytest.mark.parametrize("name", CERTIFIED)
+def test_every_condition_holds_at_an_optimum(name, convention):
+    explanation = cs.explain(CERTIFIED[name], convention=convention)
+    assert "The status is optimal" in explanation.text
+    assert max(residuals(explanation).values()) < 1e-7
+
+
+@pytest.mark.parametrize("name", ["logistic", "squared", "squared_hinge", "exponential", "kinked"])
+def test_other_losses_are_not_given_the_conditions_of_the_hinge(name):
+    assert not re.search("[ξβ]|By complementary", cs.explain(CERTIFIED[name]).text)
+
+
+@pytest.mark.parametrize("name", UNCERTIFIED)
+def test_what_is_not_certified_says_so(name):
+    explanation = cs.explain(UNCERTIFIED[name])
+    sizes = list(residuals(explanation).values())
+    assert "The status is uncertified" in explanation.text
+    assert "lower bound from" not in explanation.text
+    assert sizes.count("not measured") == 1
+    assert max(size for size in sizes if size != "not measured") < 1e-4
+
+
+@pytest.mark.parametrize("name", ["hinge", "hard"])
+def test_the_residuals_of_an_unfinished_solve(name):
+    form = "slack" if name == "hinge" else "min_norm"
+    solution = quietly(LINEAR[name], form=form, solver="osqp", max_iter=3, refine=False)
+    explanation = cs.explain(solution, convention="textbook")
+    length = np.linalg.norm(solution.w - solution.alpha @ X)
+    assert length > 1e-3
+    assert residuals(explanation)["w = Σᵢ aᵢyᵢxᵢ"] == pytest.approx(length, rel=0.05)
+    assert "this model is not proven optimal" in explanation.text
+
+
+def test_set_b_in_fractions():
+    explanation = cs.explain(cs.rational(cs.SoftSVM(*SET_B, C=1)), convention="textbook")
+    points = section(explanation, "The points")
+    assert column(points, "margin") == ["1", "−1/3", "−1/3", "1"]
+    assert column(points, "slack") == ["0", "4/3", "4/3", "0"]
+    assert column(points, "multiplier") == ["5/9", "1", "1", "5/9"]
+    assert ["objective", "26/9"] in cells(section(explanation, "The solution"))
+    assert set(residuals(explanation).values()) == {0}
+    assert str(explanation) == repr(explanation) == explanation.text
+
+
+def test_roles():
+    # Set A's model, w = 1 and b = −2, survives rows of little weight.
+    x, y = [0, 1, 3, 2.5, 2, 1.5, 9], [0, 0, 1, 1, 1, 1, 0]
+    problem = cs.SoftSVM(x, y, C=1, sample_weight=[1, 1, 1, 0.01, 0.01, 0.01, 0])
+    for solution in (problem, cs.rational(problem)):
+        assert column(section(cs.explain(solution), "The points"), "role") == [
+            "beyond the margin",
+            *["on the margin, support"] * 2,
+            "inside the margin, support",
+            "on the boundary, support",
+            "misclassified, support",
+            "weight 0",
+        ]
+
+
+def test_large_problems_are_shortened_but_keep_every_role():
+    solution = cs.solve(cs.SoftSVM(*blobs(2000, 40), C=1))
+    explanation = cs.explain(solution)
+    roles = column(section(explanation, "The points"), "role")
+    assert (len(roles), len(set(roles))) == (20, 4)
+    assert len(explanation.text.splitlines()) < 200
+    assert max(map(len, explanation.text.splitlines())) <= 100
+    whole = cs.explain(cs.SoftSVM(*blobs(30, 9), C=1), max_rows=None, max_terms=None)
+    assert len(prices(whole)) == 30
+    assert "…" not in whole.text
+
+
+def test_the_witness():
+    problem = cs.HardSVM([0, 1, 4], [1, 0, 1])
+    with pytest.raises(cs.NotSeparableError) as caught:
+        cs.solve(problem)
+    for explanation in (cs.explain(problem), cs.explain(caught.value)):
+        assert column(section(explanation, "The witness"), "weight") == ["0.75", "1", "0.25"]
+        assert "0 ≥ 2" in explanation.text
+    assert "Here that point is 1." in cs.explain(problem).text
+
+
+def test_the_witness_with_no_intercept():
+    problem = cs.HardSVM([1, 3], [0, 1], intercept=False)
+    with pytest.raises(cs.NotSeparableError) as caught:
+        cs.solve(problem)
+    for explanation in (cs.explain(problem), cs.explain(caught.value)):
+        assert column(section(explanation, "The witness"), "weight") == ["0.75", "0.25"]
+        assert "0 ≥ 1" in explanation.text
+        assert "+ b" not in explanation.text
+
+
+def hostile_problem():
+    return cs.SoftSVM(pd.DataFrame(X, columns=HOSTILE), np.where(Y > 0, *HOSTILE), C=1)
+
+
+def test_labels_and_names_are_escaped():
+    explanation = cs.explain(hostile_problem())
+    spelt = [HOSTILE[0], "$5_%#{\\input}~^\\n\\x1b[é猫²"]
+    texts = [cell.text for cell in ElementTree.fromstring(explanation._repr_html_()).iter("td")]
+    assert [texts.count(name) for name in spelt] == [2, 2]
+    assert [explanation.text.count(name) for name in spelt] == [2, 2]
+    assert explanation.latex.count(r"\$5\_\%\#\{\textbackslash{}input\}") == 2
+    assert explanation.latex.isascii()
+
+
+def every_kind():
+    inseparable = [cs.HardSVM(*SET_B), cs.HardSVM([0, 0], [0, 1], kernel=cs.Laplacian(1))]
+    problems = [*CERTIFIED.values(), *UNCERTIFIED.values(), hostile_problem(), *inseparable]
+    return [cs.explain(each, convention=name) for each in problems for name in CONVENTIONS]
+
+
+def test_the_markup_is_well_formed(tmp_path):
+    explanations = every_kind()
+    for explanation in explanations:
+        ElementTree.fromstring(explanation.html)
+        assert explanation.latex.isascii()
+    if shutil.which("pdflatex") is None:
+        pytest.skip("pdflatex is not installed")
+    parts = [re.split(r"\\(?:begin|end)\{document\}", each.latex) for each in explanations]
+    body = "".join(part[1] for part in parts)
+    (tmp_path / "all.tex").write_text(rf"{parts[0][0]}\begin{{document}}{body}\end{{document}}")
+    command = ["pdflatex", "-draftmode", "-halt-on-error", "-interaction=nonstopmode", "all.tex"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout[-2000:]
+    assert "Overfull \\hbox" not in run.stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"convention": "libsvm"}, "convention must be"),
+        ({"max_rows": 0}, "max_rows must be"),
+        ({"max_terms": 2.5}, "max_terms must be"),
+        ({"solution": cs.Softmax(*SET_A, lam=1)}, "not Softmax"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(cs.InputError, match=message):
+        cs.explain(**{"solution": LINEAR["hinge"]} | options)
