@@ -75,7 +75,7 @@ def _in_the_plane(ax: Axes, solution: Solution, shown: Indices) -> tuple[View, l
     view = _projection.as_given(solution.problem)
     limits = _points.frame(ax, view.points[shown], lengths=True)
     field = field_in_the_plane(solution, limits, view.points[shown], _FINEST_GRID)
-    if _is_constant(solution) or field.resolves(view.points[shown], _scores(solution)[shown]):
+    if is_faithful(field, solution, view.points, shown):
         return view, draw_in_the_plane(ax, solution, field, view.points, shown)
     # The boundary is finer than the grid, so its contours would put rows on the wrong side.
     ax.set_autoscale_on(True)
@@ -88,6 +88,10 @@ def field_in_the_plane(
     if not instance_of(solution.problem).linear:
         return curved_field(solution, limits, points, finest)
     return flat_field(limits, points[0], solution.decision_function(points[:1])[0], solution.w)
+
+
+def is_faithful(field: Field, solution: Solution, points: Floats, shown: Indices) -> bool:
+    return _is_constant(solution) or field.resolves(points[shown], _scores(solution)[shown])
 
 
 def draw_in_the_plane(

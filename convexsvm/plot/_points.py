@@ -108,6 +108,11 @@ def draw_rows(ax: Axes, solution: Solution, points: Floats, shown: Indices) -> l
     if len(weightless):
         x, y = points[weightless].T
         entries.append(ax.scatter(x, y, s=area, color=GREY, marker="x", label="weight 0"))
+    return entries + draw_roles(ax, solution, points, shown)
+
+
+def draw_roles(ax: Axes, solution: Solution, points: Floats, shown: Indices) -> list[Artist]:
+    entries = []
     for name, marker, members in _roles(solution):
         entries += outline(ax, points, members, shown, marker, name)
     return entries

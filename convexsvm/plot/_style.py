@@ -94,11 +94,15 @@ def legend(ax: Axes, entries: Iterable[Artist]) -> None:
             "loc": "upper center",
             "bbox_to_anchor": (0.5, 0),
             "borderaxespad": 4.6,
-            "ncols": max(1, int(inches / (0.5 + 0.06 * longest))),
+            "ncols": max(1, int(inches / (0.4 + 0.055 * longest))),
             "frameon": False,
             "fontsize": "small",
         }
-    # The text goes in afterwards, since matplotlib may drop a label that starts with "_".
+    fill_legend(ax, handles, **place)
+
+
+def fill_legend(ax: Axes, handles: list[Artist], **place: Any) -> None:
+    """The text goes in afterwards, since matplotlib may drop a label that starts with "_"."""
     box = ax.legend(handles, [" "] * len(handles), **place)
     for text, handle in zip(box.get_texts(), handles, strict=True):
         verbatim(text).set_text(handle.get_label())
