@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from convexsvm import driver
+from convexsvm.engines.selection import is_native
 from convexsvm.model.problems import Problem
 from convexsvm.progress import gap_reporter
 from convexsvm.solution import Solution
@@ -27,6 +28,10 @@ class Options:
     def __post_init__(self) -> None:
         driver.limits(self.tol, self.time_limit, self.max_iter, self.memory_mb)
 
+    @property
+    def takes_warm_start(self) -> bool:
+        return self.form is None and (self.solver is None or is_native(self.solver))
+
     def started(self) -> Options:
         """The same options, with one time limit from now for all the solves together."""
         return replace(self, deadline=time.time() + (self.time_limit or math.inf))
@@ -41,11 +46,6 @@ class Options:
     def shortcoming(self, solution: Solution) -> str | None:
         proven = solution.status in ("optimal", "uncertified")
         return None if proven else driver.shortcoming(solution, self.tol)
-
-
-def takes_warm_start(solution: Solution) -> bool:
-    """Whether the solver that gave this solution can start from another."""
-    return solution.raw.form is None and solution.raw.history is None
 
 
 def summary(shortcomings: list[str | None], what: str) -> str | None:

@@ -37,16 +37,17 @@ class NotSeparableError(ConvexSVMError):
         margin_bound: What the witness proves in floating point: no margin exceeds this.
     """
 
-    def __init__(self, witness: Floats, margin_bound: float) -> None:
+    def __init__(self, witness: Floats, margin_bound: float, classes: str = "The classes") -> None:
         super().__init__(
-            f"The classes are not separable: a witness on {int((witness > 0).sum())} rows proves "
+            f"{classes} are not separable: a witness on {int((witness > 0).sum())} rows proves "
             f"that no margin exceeds {margin_bound:.3g}. Use a soft margin, or a richer kernel."
         )
         self.witness = witness
         self.margin_bound = margin_bound
+        self._classes = classes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.witness, self.margin_bound)
+        return type(self), (self.witness, self.margin_bound, self._classes)
 
 
 class ConvergenceWarning(UserWarning):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convexsvm.batch import Options, summary, takes_warm_start
+from convexsvm.batch import Options, summary
 from convexsvm.errors import ConvergenceWarning, InputError
 from convexsvm.model import checks
 from convexsvm.model.problems import Problem, SoftSVM, instance_of, on_rows, restated
@@ -109,7 +109,7 @@ def _without_row(solution: Solution, options: Options, row: int) -> tuple[float,
         weights = problem.sample_weight.copy()
         weights[row] = 0.0
         reduced = restated(problem, C=problem.C if problem.lam else None, weights=weights)
-        refit = options.solve(reduced, solution if takes_warm_start(solution) else None)
+        refit = options.solve(reduced, solution if options.takes_warm_start else None)
         return float(refit.margins[row]), options.shortcoming(refit)
     instance, others = instance_of(problem), np.delete(np.arange(problem.n_samples), row)
     refit = options.solve(on_rows(problem, others), None)

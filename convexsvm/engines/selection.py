@@ -51,6 +51,10 @@ def plan(instance: Instance, form: str | None, solver: object, run: Run) -> list
     raise InputError(f"The solver {wanted[0].name!r} cannot take this problem: {reason}. {remedy}")
 
 
+def is_native(solver: object) -> bool:
+    return isinstance(solver, str) and solver.lower() in _NATIVE
+
+
 def _by_shape(instance: Instance) -> list[Engine]:
     if instance.standard and instance.constraints is None:
         return [_NATIVE[name] for name in _hinge_engines(instance)]

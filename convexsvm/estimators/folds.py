@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from convexsvm.analysis.leave_one_out import held_out_margins
-from convexsvm.batch import Options, takes_warm_start
+from convexsvm.batch import Options
 from convexsvm.estimators import settings
 from convexsvm.estimators.solutions import Solved, solve_all
 from convexsvm.estimators.subproblems import Subproblems
@@ -83,8 +83,8 @@ class Trials:
         model, shared = ConvexSVC(C=C, **self.parameters), self.subproblems
         labels = shared.labels
         factors = settings.class_weights(model.class_weight, shared.all_classes, labels, weights)
-        settings.present_classes(labels, weights * factors[labels])
-        start = last if last and takes_warm_start(last.results[0].solution) else None
+        settings.present_classes(labels, weights * factors[labels], " in each split's training set")
+        start = last if self.options.takes_warm_start else None
         solved = solve_all(
             shared.restated(C, weights * factors[labels]), self.options, start, n_jobs
         )

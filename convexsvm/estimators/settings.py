@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 import numbers
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -33,13 +35,25 @@ def warn(message: str | None) -> None:
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
-def present_classes(labels: Indices, weights: Floats) -> Indices:
+def present_classes(labels: Indices, weights: Floats, where: str = "") -> Indices:
     """Those that have weight. The others are as good as absent."""
     present = np.flatnonzero(np.bincount(labels, weights))
     if len(present) < 2:
         found = "only one class has any" if len(present) else "every weight is zero"
-        raise InputError(f"Two classes need rows of positive weight, but {found}.")
+        raise InputError(f"Two classes need rows of positive weight{where}, but {found}.")
     return present
+
+
+@contextmanager
+def all_or_nothing(estimator: Any) -> Iterator[None]:
+    """If a fit fails or is interrupted, the estimator stays as it was."""
+    before = dict(vars(estimator))
+    try:
+        yield
+    except BaseException:
+        vars(estimator).clear()
+        vars(estimator).update(before)
+        raise
 
 
 def training_data(
@@ -103,11 +117,17 @@ def has_gamma(kernel: object) -> bool:
     return isinstance(kernel, str) and kernel in _WITH_GAMMA
 
 
-def gamma_value(gamma: object, X: Matrix, weights: Floats) -> float:
+def check_gamma(gamma: object) -> None:
     if not isinstance(gamma, str):
-        return checks.number("gamma", gamma)
-    if gamma not in ("scale", "auto"):
+        checks.number("gamma", gamma)
+    elif gamma not in ("scale", "auto"):
         raise InputError(f'gamma must be "scale", "auto" or a positive number, not {gamma!r}.')
+
+
+def gamma_value(gamma: Any, X: Matrix, weights: Floats) -> float:
+    check_gamma(gamma)
+    if not isinstance(gamma, str):
+        return float(gamma)
     return 1 / (X.shape[1] * (variance(X, weights) if gamma == "scale" else 1.0) or 1.0)
 
 

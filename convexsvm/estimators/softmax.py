@@ -72,6 +72,13 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solve and certify the problem. A weight of 2 counts a row twice."""
+        with settings.all_or_nothing(self):
+            self._fit(X, y, sample_weight)
+        if self.status_ != "optimal":
+            settings.warn(driver.shortcoming(self.solution_, self.tol))
+        return self
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
         run = driver.limits(self.tol, self.time_limit, settings.iteration_cap(self.max_iter), 2000)
         X, classes, labels, weights = settings.training_data(self, X, y, sample_weight)
         weights *= settings.class_weights(self.class_weight, classes, labels, weights)[labels]
@@ -95,9 +102,6 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             start = None
         with using_threads(), gap_reporter(settings.verbosity(self.verbose), run.tol) as run.report:
             self._adopt(softmax_driver.solve(problem, None, self.solver, None, start, run))
-        if self.status_ != "optimal":
-            settings.warn(driver.shortcoming(self.solution_, run.tol))
-        return self
 
     def _adopt(self, solution: SoftmaxSolution) -> None:
         self.solution_, self.status_ = solution, solution.status

@@ -10,6 +10,7 @@ from typing import cast, overload
 import numpy as np
 
 from convexsvm.batch import Options
+from convexsvm.errors import NotSeparableError
 from convexsvm.estimators.subproblems import Subproblems
 from convexsvm.model.classifiers import Classifier
 from convexsvm.model.problems import Problem
@@ -101,7 +102,12 @@ def _solve_one(
     columns = subproblems.used_columns(index)
     problem = subproblems.to_solve(index, columns)
     start = previous and previous.start_for(subproblems, index, problem)
-    solution = options.solve(problem, start, progress)
+    try:
+        solution = options.solve(problem, start, progress)
+    except NotSeparableError as error:
+        witness = np.zeros(len(subproblems.labels))
+        witness[subproblems.rows(index)] = error.witness
+        raise NotSeparableError(witness, error.margin_bound, subproblems.name(index)) from None
     detached = replace(solution, problem=cast(Problem, None))
     return Detached(detached, columns, options.shortcoming(solution))
 

@@ -65,6 +65,12 @@ class Subproblems:
     def __len__(self) -> int:
         return len(self.sides)
 
+    def name(self, index: int) -> str:
+        (first, second), names = self.sides[index], self.all_classes.tolist()
+        if first is None:
+            return f"Class {names[second]!r} and the rest"
+        return f"The classes {names[first]!r} and {names[second]!r}"
+
     @cached_property
     def _members(self) -> list[Indices]:
         labels = np.where(self._included, self.labels, -1)

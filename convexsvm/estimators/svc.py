@@ -10,6 +10,7 @@ from convexsvm.batch import summary
 from convexsvm.errors import InputError
 from convexsvm.estimators import settings
 from convexsvm.estimators.base import BaseSVC
+from convexsvm.estimators.solutions import Solved
 from convexsvm.model import checks
 
 
@@ -111,16 +112,23 @@ class ConvexSVC(BaseSVC):
         Warns:
             ConvergenceWarning: Some problem is not certified.
         """
+        with settings.all_or_nothing(self):
+            solved = self._fit(X, y, sample_weight)
+        settings.warn(summary(solved.shortcomings, "binary problems"))
+        return self
+
+    def _check_parameters(self) -> None:
         checks.flag("shrinking", self.shrinking)
+        settings.check_gamma(self.gamma)
         check_random_state(self.random_state)
         if checks.flag("probability", self.probability) and not hasattr(self, "predict_proba"):
             raise InputError(
                 'probability=True needs loss="logistic". For another loss, wrap the model in '
                 "CalibratedClassifierCV."
             )
-        previous = (
-            getattr(self, "_solved", None) if checks.flag("warm_start", self.warm_start) else None
-        )
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> Solved:
+        self._check_parameters()
         X, classes, labels, weights = settings.training_data(self, X, y, sample_weight)
         gamma = (
             settings.gamma_value(self.gamma, X, weights)
@@ -129,9 +137,13 @@ class ConvexSVC(BaseSVC):
         )
         kernel = settings.kernel_object(self.kernel, gamma, self.degree, self.coef0)
         options = self._options(kernel)
+        if checks.flag("warm_start", self.warm_start) and not options.takes_warm_start:
+            raise InputError(
+                "Only the native engines can use warm_start. Leave out form and solver."
+            )
+        previous = getattr(self, "_solved", None) if self.warm_start else None
         factors = settings.class_weights(self.class_weight, classes, labels, weights)
         subproblems = self._pose(X, classes, labels, weights * factors[labels], kernel, self.C)
         solved = self._solve(subproblems, options, previous)
         self._adopt(solved, factors, gamma)
-        settings.warn(summary(solved.shortcomings, "binary problems"))
-        return self
+        return solved

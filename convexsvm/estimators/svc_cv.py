@@ -116,6 +116,12 @@ class ConvexSVCCV(BaseSVC):
         Warns:
             ConvergenceWarning: Some problem is not certified.
         """
+        with settings.all_or_nothing(self):
+            shortcomings = self._fit(X, y, sample_weight, groups)
+        settings.warn(summary(shortcomings, "binary problems"))
+        return self
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> list[str | None]:
         if self.penalty is None:
             raise InputError("penalty=None has no C to choose. Use ConvexSVC.")
         X, classes, labels, weights = settings.training_data(self, X, y, sample_weight)
@@ -140,8 +146,7 @@ class ConvexSVCCV(BaseSVC):
             best.subproblems.restated(self.C_, weights * factors[labels]), best.options, None
         )
         self._adopt(solved, factors, self.best_params_.get("gamma"))
-        settings.warn(summary(doubts + solved.shortcomings, "binary problems"))
-        return self
+        return doubts + solved.shortcomings
 
     def _shared(self, gamma: float | None) -> dict[str, Any]:
         names = ConvexSVC().get_params()

@@ -97,9 +97,8 @@ def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:
         shape, _, dtype = npy.read_array_header_1_0(stream)
         claimed = math.prod(shape) * max(dtype.itemsize, 1)
         if claimed != member.file_size - stream.tell():
-            raise UnreadableError(
-                f"is damaged: {member.filename} has {member.file_size:,} bytes, and claims {claimed:,}"
-            )
+            size = f"{member.filename} has {member.file_size:,} bytes"
+            raise UnreadableError(f"is damaged: {size}, and claims {claimed:,}")
         stream.seek(0)
         array = npy.read_array(stream, allow_pickle=False)
     return np.asarray(array, array.dtype.newbyteorder("="), order="C")

@@ -70,9 +70,8 @@ def _parts(model: Any) -> tuple[Scorer, list[Any], Floats]:
     from convexsvm.estimators.base import BaseSVC
 
     if not isinstance(model, BaseSVC):
-        raise InputError(
-            f"export_libsvm takes a Solution, a ConvexSVC or a ConvexSVCCV, not {type(model).__name__}."
-        )
+        kind = type(model).__name__
+        raise InputError(f"export_libsvm takes a Solution, ConvexSVC or ConvexSVCCV, not {kind}.")
     machine = model._fitted
     if len(model.classes_) > 2 and (not machine.by_pairs or machine.logistic or model.break_ties):
         raise InputError(

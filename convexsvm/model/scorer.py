@@ -118,5 +118,5 @@ class Scorer:
             landmarks, weights = landmarks[np.flatnonzero(weights)], weights[weights != 0][None]
         offsets = sign * self.offsets[[index]]
         return Scorer(
-            self.kernel, self.centre, self.feature_names, landmarks, sign * weights, offsets
+            self.kernel, self.centre, self.feature_names, landmarks, sign * weights + 0.0, offsets
         )
