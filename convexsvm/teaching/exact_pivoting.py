@@ -83,7 +83,7 @@ class _ActiveSet:
         return np.where(self.y == sign, below_cost, a > 0)
 
     def _inside(self) -> Mask:
-        return self._can_move(1) & self._can_move(-1)
+        return np.asarray(self._can_move(1) & self._can_move(-1))
 
     def _complete(self, held: Exact, target: Exact) -> tuple[Exact, int]:
         """`held` with the basis filled in, so that Kα + b meets the target there, and Σα = 0."""

@@ -110,7 +110,7 @@ def _stationarity(s: Statement, found: Findings) -> list[_Condition]:
         return [("stationarity in $w$, $b$", "$(w, b)$ minimises $L$ over $F$", None)]
     conditions = [("stationarity in $w$", f"${stationarity(s)}$", found.stationarity)]
     if s.instance.intercept:
-        excess = s.signs @ found.multipliers
+        excess: Any = s.signs @ found.multipliers
         if s.affine.g.any():
             excess = None if found.nu is None else excess - s.affine.g @ found.nu
         size = None if excess is None else abs(excess)

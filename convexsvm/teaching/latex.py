@@ -69,9 +69,9 @@ def _character(char: str) -> str:
         return _SPECIALS.get(char, char)
     if char in _SYMBOLS:
         return f"${_SYMBOLS[char]}$"
-    letter, *marks = unicodedata.normalize("NFD", char)
-    if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
+    parts = unicodedata.normalize("NFD", char)
+    if parts[0].isascii() and parts[0].isalpha() and parts[1:] in _ACCENTS:
+        return f"\\{_ACCENTS[parts[1:]]}{{{parts[0]}}}"
     return f"(U+{ord(char):04X})"  # The basic fonts do not have it.
 
 
