@@ -1,0 +1,161 @@
+"""Every optimum of a problem, from one that is certified.
+
+In a convex problem any optimal model and any optimal multipliers meet the KKT conditions together.
+So one model marks out all optimal multipliers: those that rebuild its w, and that complementary
+slackness allows. They form a polytope.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import linalg, optimize
+
+from convexsvm.driver import solve
+from convexsvm.errors import ConvergenceWarning, InputError, NotSeparableError
+from convexsvm.model.instance import Instance
+from convexsvm.model.problems import Problem, instance_of
+from convexsvm.numerics.arrays import Floats, Mask, to_dense
+from convexsvm.solution import Solution
+
+NOISE = 1e-10
+"""What rounding may leave of a 0, relative to the numbers around it."""
+
+
+class WrongAnswer(Exception):
+    """Its message names the condition that fails."""
+
+
+@dataclass(frozen=True, eq=False)
+class Optima:
+    """The optima that are still in question.
+
+    Attributes:
+        solution: One optimum.
+        tol: The relative error that an answer may have.
+        shifts: The least and the most that can be added to its b.
+        multipliers: Its multipliers: a for each row, and then ν for each constraint.
+        lower: The least that each multiplier can be.
+        upper: The most.
+    """
+
+    solution: Solution
+    tol: float
+    shifts: tuple[float, float]
+    multipliers: Floats
+    lower: Floats
+    upper: Floats
+
+    @property
+    def instance(self) -> Instance:
+        return instance_of(self.solution.problem)
+
+    @cached_property
+    def units(self) -> Floats:
+        """The size of each multiplier's kind, beside which a small one is rounding."""
+        n, sizes = self.instance.n, np.abs(self.multipliers)
+        rows = sizes[:n].max() or 1.0
+        return np.where(np.arange(len(sizes)) < n, rows, sizes[n:].max(initial=0) or rows)
+
+    def shifted_within(self, least: float, most: float) -> Optima | None:
+        least, most = max(least, self.shifts[0]), min(most, self.shifts[1])
+        return replace(self, shifts=(least, most)) if least <= most else None
+
+    def near(self, positions: slice, values: Floats) -> Optima | None:
+        """Those with these values for some of the multipliers."""
+        lower, upper = self.lower.copy(), self.upper.copy()
+        room = self.tol * np.abs(values) + NOISE * self.units[positions]
+        lower[positions], upper[positions] = values - room, values + room
+        return self.within(lower, upper)
+
+    def within(self, lower: Floats, upper: Floats) -> Optima | None:
+        """Those whose multipliers lie between these bounds, or None if there is none."""
+        lower, upper = np.maximum(lower, self.lower), np.minimum(upper, self.upper)
+        if (lower > upper).any():
+            return None
+        below, above = ((ends - self.multipliers) / self.units for ends in (lower, upper))
+        if (below > 0).any() or (above < 0).any():
+            movable = self.lower < self.upper
+            if not _can_move(self._free_directions(movable), below[movable], above[movable]):
+                return None
+        return replace(self, lower=lower, upper=upper)
+
+    def _free_directions(self, movable: Mask) -> Floats:
+        """A basis of the changes to these multipliers that leave w and the balance as they are."""
+        instance, affine = self.instance, self.instance.affine
+        rows, limits = np.flatnonzero(movable[: instance.n]), movable[instance.n :]
+        pulls = (
+            to_dense(instance.X[rows]).T if instance.linear else instance.gram().block(rows, rows)
+        )
+        effects = (
+            np.vstack([pulls, np.full(len(rows), 1.0 * instance.intercept)]) * instance.y[rows]
+        )
+        if instance.linear:
+            effects = np.hstack([effects, -np.column_stack([affine.G, affine.g])[limits].T])
+        effects *= self.units[movable]
+        sizes = np.abs(effects).max(axis=1, keepdims=True)
+        return np.asarray(linalg.null_space(effects / (sizes + (sizes == 0)), rcond=1e-13))
+
+
+Judge = Callable[[Optima, Any], Optima]
+"""Narrows the optima to those that an answer describes, or raises `WrongAnswer`."""
+
+
+def _can_move(directions: Floats, below: Floats, above: Floats) -> bool:
+    if directions.shape[1] == 0:
+        return False
+    scale = 1e4  # It puts HiGHS's own tolerance, which is 1e-7, below our noise.
+    limits = optimize.LinearConstraint(directions, scale * below, scale * above)
+    free = optimize.Bounds(-np.inf, np.inf)
+    return bool(
+        optimize.milp(np.zeros(directions.shape[1]), constraints=limits, bounds=free).success
+    )
+
+
+def find_optima(problem: Problem, tol: float) -> Optima | None:
+    """None if the classes are not separable."""
+    instance = instance_of(problem)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            # A gap of 1e-9 would settle the w of a smooth loss to only five digits.
+            solution = solve(problem, tol=1e-15 if instance.smooth else 1e-9)
+    except NotSeparableError:
+        return None
+    if not solution.certificate.proves(1e-9):
+        raise InputError(
+            "The optimum of this problem cannot be certified, so no answer can be checked against "
+            "it. Scale X, or lower C."
+        )
+    nu = [part.ravel(order="F") / instance.scale for part in solution.constraint_multipliers]
+    multipliers = np.concatenate([instance.y * solution.alpha, *nu])
+    lower, upper = _complementary_bounds(instance, solution, multipliers)
+    shifts = (solution.b_interval[0] - solution.b, solution.b_interval[1] - solution.b)
+    return Optima(solution, tol, shifts, multipliers, lower, upper)
+
+
+def _complementary_bounds(
+    instance: Instance, solution: Solution, multipliers: Floats
+) -> tuple[Floats, Floats]:
+    """A multiplier is free only at a kink of the loss, or on a constraint that holds exactly."""
+    lower, upper = multipliers.copy(), multipliers.copy()
+    if not instance.smooth:
+        margins = solution.margins.copy()
+        margins[solution.support.on_margin] = instance.corner
+        after, before = (-instance.loss.subgradient(margins + step) for step in (NOISE, -NOISE))
+        rows = np.flatnonzero(after < before)
+        costs = instance.costs[rows]
+        lower[rows] = np.minimum(np.where(after[rows], costs, 0.0) * after[rows], lower[rows])
+        upper[rows] = np.maximum(costs * before[rows], upper[rows])
+    if affine := instance.affine:
+        terms = np.column_stack([affine.G * solution.w, affine.g * solution.b, -affine.h])
+        size = np.abs(affine.G).sum(axis=1) * np.abs(solution.w).max() + np.abs(affine.g)
+        tight = np.abs(terms.sum(axis=1)) <= NOISE * (np.abs(terms).sum(axis=1) + size)
+        active = instance.n + np.flatnonzero(tight)
+        lower[active], upper[active] = np.where(affine.equality[tight], -np.inf, 0.0), np.inf
+    return lower, upper
