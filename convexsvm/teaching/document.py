@@ -43,6 +43,7 @@ class Table(NamedTuple):
     alignment: str
     """"l" or "r" for each column."""
     header: Sequence[str]
+    """Empty for a list of names and their values."""
     rows: Sequence[Sequence[str]]
 
 

@@ -80,10 +80,10 @@ class _ActiveSet:
     def _can_move(self, sign: int) -> Mask:
         a = self.y * self.top
         below_cost = (a < self.costs * self.bottom) | (self.data.costs is None)
-        return np.where(self.y == sign, below_cost, a > 0)
+        return np.asarray(np.where(self.y == sign, below_cost, a > 0))
 
     def _inside(self) -> Mask:
-        return np.asarray(self._can_move(1) & self._can_move(-1))
+        return self._can_move(1) & self._can_move(-1)
 
     def _complete(self, held: Exact, target: Exact) -> tuple[Exact, int]:
         """`held` with the basis filled in, so that Kα + b meets the target there, and Σα = 0."""

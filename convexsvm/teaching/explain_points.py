@@ -11,6 +11,7 @@ from convexsvm.teaching.findings import Findings
 from convexsvm.teaching.numerals import added, counted, indexed, number, tidy, vector
 from convexsvm.teaching.statement import Numbers, Statement
 
+_WIDEST_POINT = 20  # Longer coordinates would push the table off the page.
 _ROLES = [
     "weight 0",
     "on the margin",
@@ -59,7 +60,8 @@ def row_columns(s: Statement, rows: list[int]) -> dict[str, list[str]]:
     """The columns that say which rows these are."""
     columns = {"row": list(map(str, rows))}
     if s.instance.d <= 2 and not isinstance(s.instance.kernel, Precomputed):
-        columns["$x$"] = [f"${vector(s.row(i), 2)}$" for i in rows]
+        points = [f"${vector(s.row(i), 2)}$" for i in rows]
+        columns |= {"$x$": points} if max(map(len, points)) <= _WIDEST_POINT else {}
     return columns | {"$y$": ["$+1$" if s.signs[i] > 0 else "$−1$" for i in rows]}
 
 

@@ -85,6 +85,7 @@ def _formula(text: str) -> str:
     text = re.sub(r"(?<![a-z])(max|min|exp|log)(?![a-z])", r"\\\1", text)
     text = SUBSCRIPT_RUN.sub(lambda run: f"_{{{lowered(run)}}}", text)
     text = re.sub(r"(?<=\d) (?=[^-+−=≥≤<>])", r"\\,", text).replace(",  ", r",\quad ")
+    text = text.replace(", ", r",\allowbreak ") if text.count(", ") > 2 else text
     return f"${''.join(_SYMBOLS.get(char, char) for char in text)}$"
 
 
@@ -94,12 +95,19 @@ def _block(block: Block) -> str:
     if isinstance(block, Paragraph):
         return inline(block.text, _words, _formula)
     if isinstance(block, Formulas):
-        # In a paragraph column, a long formula breaks at its operators.
-        columns = r"p{0.12\linewidth}>{\raggedright\arraybackslash}p{0.8\linewidth}"
-        return _table(columns, [_row((words, f"${formula}$")) for words, formula in block.lines])
-    header = [_row(block.header) + r" \hline \endhead"] if block.header else []
-    table = _table(block.alignment, header + [_row(row) for row in block.rows])
-    return f"{{\\small\n{table}}}" if len(block.alignment) > 5 else table
+        rows = [_row((words, f"${formula}$")) for words, formula in block.lines]
+        return _table(_two_columns(0.12), rows)
+    if not block.header:
+        return _table(_two_columns(0.26), [_row(row) for row in block.rows])
+    header = _row(block.header) + r" \hline \endhead"
+    table = _table(block.alignment, [header, *map(_row, block.rows)])
+    return f"{{\\footnotesize\n{table}}}" if len(block.alignment) > 6 else table
+
+
+def _two_columns(first: float) -> str:
+    """Paragraph columns, in which a long formula breaks at its operators."""
+    column = r">{{\raggedright\arraybackslash}}p{{{:.2f}\linewidth}}"
+    return column.format(first) + column.format(0.92 - first)
 
 
 def _row(cells: Sequence[str]) -> str:
