@@ -88,7 +88,10 @@ def legend(ax: Axes, entries: Iterable[Artist]) -> None:
         return
     place: dict[str, Any] = {"loc": "best", "fontsize": "x-small"}
     if ax.figure.figure.get_layout_engine() is not None:
-        inches = ax.get_position(original=True).width * ax.figure.bbox.width / ax.figure.dpi
+        ax.set_anchor("S")  # Otherwise the layout leaves too little room under fixed proportions.
+        cell = ax.get_subplotspec()
+        share = len(cell.colspan) / cell.get_gridspec().ncols if cell else ax.get_position().width
+        inches = share * ax.figure.bbox.width / ax.figure.dpi - 0.6
         longest = max(len(str(handle.get_label())) for handle in handles)
         place = {
             "loc": "upper center",

@@ -119,13 +119,12 @@ class Window:
         if event.inaxes is not self.ax or event.button not in adding or self._is_navigating():
             return
         row = self._row_under(event)
+        self._held = row if event.button == MouseButton.LEFT else None
+        if self._held is not None or event.dblclick:  # A second click would undo the first.
+            return
         if row is None:
             self._held = self.board.add(self._position(event), adding[event.button])
-        elif event.button == MouseButton.LEFT:
-            self._held = row
-            return
-        elif not event.dblclick:  # A double click would remove what its first click added.
-            self._held = None
+        else:
             self.board.remove(row)
         self.refresh()
 

@@ -1,0 +1,78 @@
+# %% [markdown]
+# # 3. Slack equals hinge
+#
+# When no line separates the classes, let each row fall short of its margin by a *slack* ξᵢ, and
+# charge for it:
+#
+#     minimise λ‖w‖² + (1/n) Σ ξᵢ   subject to   mᵢ ≥ 1 − ξᵢ and ξᵢ ≥ 0.
+#
+# Fix w and b, and ask for the cheapest ξᵢ. It must be at least 0 and at least 1 − mᵢ, so it is
+# max(0, 1 − mᵢ), which is called the *hinge loss*. Put that in, and the constraints are gone:
+#
+#     minimise P = λ‖w‖² + (1/n) Σ max(0, 1 − mᵢ).
+#
+# One program is smooth and has constraints. The other has kinks and no constraints. They are one
+# problem. Most textbooks write it as ½‖w‖² + C Σ ξᵢ, which is P/(2λ) when C = 1/(2λn).
+
+# %%
+import matplotlib.pyplot as plt
+import numpy as np
+
+import convexsvm as cs
+
+x, y = np.array([0, 1, 2, 3]), np.array([-1, 1, -1, 1])
+problem = cs.SoftSVM(x, y, C=1)
+
+slack, hinge = cs.formulate(problem, "slack"), cs.formulate(problem, "hinge")
+print(f"with slack:     {slack.program.solve('CLARABEL'):.6f}")
+print(f"with the hinge: {hinge.program.solve('CLARABEL'):.6f}")
+
+margins = y * (x * hinge.variables["w"].value + hinge.variables["b"].value)
+print("ξ of the first:             ", np.abs(slack.variables["xi"].value).round(4))
+print("max(0, 1 − m) of the second:", np.maximum(0, 1 - margins).round(4))
+
+# %% [markdown]
+# The two middle rows each have a slack of 4/3. A slack above 1 means a negative margin, so both are
+# misclassified.
+#
+# C is the price of slack. When it is small a short w matters most, and w grows in step with C. From
+# C = 1/3 the outer rows have no slack left, and a longer w would only add to that of the middle
+# rows. So w stays at 2/3, however large C becomes.
+
+# %%
+solution, path = cs.solve(problem), cs.path(problem, exact=True)
+print(cs.rational(solution))
+print(path)
+
+_, (left, right) = plt.subplots(1, 2, figsize=(10, 5), layout="constrained")
+cs.plot.boundary(solution, ax=left)
+cs.plot.path(path, against="C", ax=right)
+
+# %% [markdown]
+# ## Exercises
+#
+# The objective that is asked for is P.
+#
+# **1.** These two points can be separated, but slack is cheap. Suppose that both have some, and
+# minimise over w. What became of b? Give any optimal b, with the slacks that go with it.
+
+# %%
+exercise = cs.SoftSVM([0, 2], [-1, 1], C=1 / 10)
+print(cs.check(exercise, w=..., b=..., slack=[..., ...], objective=...))
+
+# %% [markdown]
+# **2.** Now slack is dear. Why does the formula that you found for w no longer hold?
+
+# %%
+exercise = cs.SoftSVM([0, 2], [-1, 1], C=1)
+print(cs.check(exercise, w=..., b=..., slack=[..., ...]))
+
+# %% [markdown]
+# **3.** By symmetry, b = 0 is optimal here. Sketch P as a function of w.
+
+# %%
+exercise = cs.SoftSVM([-2, -1, 1, 2], [-1, 1, -1, 1], C=1)
+print(cs.check(exercise, w=..., slack=[..., ..., ..., ...], objective=...))
+
+# %%
+plt.show()

@@ -1,0 +1,71 @@
+"""Draw the manual's pictures: python examples/pictures/draw.py docs/images"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+from sklearn.datasets import load_breast_cancer, make_moons
+
+import convexsvm as cs
+from convexsvm.teaching.explore_data import starting_data
+from convexsvm.teaching.explore_state import Board
+from convexsvm.teaching.explore_window import SIZE, Window
+
+y = np.repeat([-1, 1], 20)
+noise = np.random.default_rng(5).normal(size=(40, 2)) * [1, 0.7]
+overlapping = cs.SoftSVM(noise + np.outer(y, [1.1, 0.5]), y, C=1)
+apart = noise + np.outer(y, [2.2, 1])
+
+
+def boundary():
+    figure = Figure((10, 4.5), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    X, labels = make_moons(80, noise=0.25, random_state=0)
+    cs.plot.boundary(cs.solve(overlapping), ax=left)
+    cs.plot.boundary(cs.solve(cs.SoftSVM(X, 2 * labels - 1, C=10, kernel=cs.RBF(1))), ax=right)
+    for ax, kernel in [(left, "Linear"), (right, "RBF")]:
+        ax.title.set_text(f"{kernel} kernel: {ax.get_title()}")
+    return figure
+
+
+def gallery():
+    figure = Figure((11, 16), layout="constrained")
+    axes = iter(figure.subplots(4, 2).flat)
+    X, labels = load_breast_cancer(return_X_y=True)
+    names = np.array(["malignant", "benign"])[labels]
+    cancer = cs.solve(cs.SoftSVM((X - X.mean(axis=0)) / X.std(axis=0), names, lam=0.1))
+    table = cs.compare(overlapping)
+    cs.plot.boundary(cancer, ax=next(axes))
+    cs.plot.hulls(cs.HardSVM(apart, y), ax=next(axes))
+    cs.plot.losses(ax=next(axes))
+    cs.plot.margins(cancer, ax=next(axes))
+    cs.plot.path(cs.path(overlapping, exact=True), ax=next(axes))
+    cs.plot.convergence(table.cross_check, ax=next(axes))
+    cs.plot.temperature(apart, y, ax=next(axes))
+    cs.plot.comparison(table, ax=next(axes))
+    return figure
+
+
+def explorer():
+    window = Window(Figure(SIZE), Board(starting_data(overlapping.X, y, None)))
+    window.kernel.set_active(1)
+    return window.figure
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    folder = parser.parse_args().folder
+    folder.mkdir(parents=True, exist_ok=True)
+    for draw, dpi in [(boundary, 100), (gallery, 80), (explorer, 80)]:
+        file = folder / f"{draw.__name__}.png"
+        draw().savefig(file, dpi=dpi)
+        with Image.open(file) as image:  # A palette makes the file smaller.
+            small = image.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
+        small.save(file, optimize=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,209 @@
+"""Each lesson runs unanswered, its prose is true, and its exercises take the right answers only."""
+
+import contextlib
+import functools
+import io
+import runpy
+from fractions import Fraction as F
+from math import log, sqrt
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import jupytext
+import numpy as np
+import pytest
+from matplotlib import pyplot
+
+import convexsvm as cs
+
+LESSONS = sorted((Path(__file__).parent.parent / "examples" / "lessons").glob("*.py"))
+
+# Derived by hand, in the order of each lesson's exercises.
+ANSWERS = {
+    1: [
+        {"w": F(1, 2), "b": F(-3, 2), "geometric_margin": 2},
+        {"w": [F(2, 3), F(1, 3)], "b": -1, "objective": F(5, 9)},
+        {"w": [F(1, 15), F(1, 30)], "b": -1},
+    ],
+    2: [
+        {"witness": [F(3, 5), 1, F(2, 5)]},
+        {"witness": [F(2, 3), F(1, 3), F(1, 2), F(1, 2)]},
+        {"witness": [F(1, 2), 1, F(1, 2), 0]},
+        {"w": [F(-5, 3), F(1, 3)], "b": 1},
+    ],
+    3: [
+        {"w": F(1, 5), "b": 0, "slack": [1, F(3, 5)], "objective": F(9, 10)},
+        {"w": 1, "b": -1, "slack": [0, 0]},
+        {"w": F(1, 2), "slack": [0, F(3, 2), F(3, 2), 0], "objective": F(25, 32)},
+    ],
+    4: [
+        {"alpha": [F(5, 18), F(2, 9), F(1, 18)]},
+        {"alpha": [F(5, 8), 1, 1, F(5, 8)]},
+        {"w": 1, "alpha": [F(1, 2), 0, F(1, 6), F(1, 3)]},
+    ],
+    5: [
+        {"w": [1, 0], "support": [0, 3]},
+        {"support": [0, 1, 2, 4, 5, 6]},
+        {"support": [1, 3]},
+    ],
+    6: [
+        {"alpha": [F(1, 8)] * 4, "b": 0, "objective": F(1, 2)},
+        {"alpha": [2, 2], "geometric_margin": F(1, 2)},
+        {"alpha": [F(1, 2), F(1, 2)], "b": F(-1, 2)},
+    ],
+    7: [
+        {"w": F(3, 10), "alpha": [F(1, 10), F(1, 10)]},
+        {"w": F(1, 2), "alpha": [F(1, 4), F(1, 8)]},
+        {"w": 1, "alpha": [1, 0]},
+    ],
+    8: [
+        {"w": F(4, 5), "objective": F(1, 5)},
+        {"w": 1, "objective": F(2, 5)},
+        {"w": log(2), "objective": F(4, 5)},
+        {"w": log(4)},
+    ],
+    9: [
+        {"w": 1, "b": -1, "geometric_margin": 1},
+        {"b": -1 - log(2) / 4},
+        {"b": -1 - log(100) / 10},
+    ],
+    10: [
+        {"w": [1, 0], "b": -1, "constraint_multipliers": [0, 1]},
+        {"w": F(1, 4), "objective": F(113, 128), "constraint_multipliers": F(7, 16)},
+        {"w": F(4, 3), "support": [2]},
+    ],
+}
+
+
+@functools.cache
+def lesson(number):
+    """The lesson's variables once it has run, with its output and its calls to `check`."""
+    pyplot.switch_backend("agg")
+    with (
+        mock.patch.object(cs, "check", wraps=cs.check) as check,
+        mock.patch.object(pyplot, "show") as show,
+        contextlib.redirect_stdout(io.StringIO()) as output,
+    ):
+        variables = runpy.run_path(str(LESSONS[number - 1]))
+    figure = pyplot.gcf()
+    pyplot.close("all")
+    show.assert_called_once()
+    ran = {"output": output.getvalue(), "exercises": check.call_args_list, "figure": figure}
+    return SimpleNamespace(**variables | ran)
+
+
+@pytest.mark.parametrize("number", range(1, len(LESSONS) + 1))
+def test_a_lesson_runs_unanswered_and_opens_as_a_notebook(number):
+    ran = lesson(number)
+    assert ran.output.count("not answered yet") == sum(map(len, ANSWERS[number]))
+    assert ran.figure.axes
+    assert all(ax.has_data() and ax.get_xlabel() and ax.get_ylabel() for ax in ran.figure.axes)
+    notebook = jupytext.read(LESSONS[number - 1])
+    assert notebook.metadata["jupytext"]["text_representation"]["format_name"] == "percent"
+    assert notebook.cells[0].cell_type == "markdown"
+    assert notebook.cells[0].source.startswith(f"# {number}. ")
+
+
+def spoilt(name, answer):
+    return sorted({0} ^ set(answer)) if name == "support" else np.add(answer, F(2, 3))
+
+
+@pytest.mark.parametrize("number", ANSWERS)
+def test_the_exercises_take_right_answers_and_no_wrong_one(number):
+    for call, answers in zip(lesson(number).exercises, ANSWERS[number], strict=True):
+        assert list(call.kwargs) == list(answers)
+        feedback = cs.check(*call.args, **answers)
+        assert feedback, feedback
+        wrong = {name: spoilt(name, answer) for name, answer in answers.items()}
+        assert set(cs.check(*call.args, **wrong).wrong) == set(answers)
+
+
+def test_1_both_programs_give_one_line():
+    ran = lesson(1)
+    assert [ran.r, ran.squared_norm**-0.5] == pytest.approx([sqrt(2)] * 2)
+    assert ran.widest.variables["w"].value / ran.r == pytest.approx([0.5, 0.5], abs=1e-4)
+    assert "clears the points by 1.0" in ran.output
+
+
+def test_2_the_witness_is_a_common_point_and_the_other_program_succeeds():
+    ran = lesson(2)
+    assert ran.u == pytest.approx([1 / 4, 1 / 4, 1 / 2, 1])
+    assert "optimal, with r = 0.000000" in ran.output
+
+
+def test_3_the_slacks_are_the_hinge_losses():
+    ran = lesson(3)
+    assert ran.slack.variables["xi"].value == pytest.approx([0, 4 / 3, 4 / 3, 0], abs=1e-6)
+    assert 1 - ran.margins == pytest.approx([0, 4 / 3, 4 / 3, 0], abs=1e-6)
+    assert [point.C for point in ran.path.breakpoints] == pytest.approx([1 / 3])
+
+
+def test_4_the_bounds_meet_and_a_multiplier_is_a_price():
+    ran = lesson(4)
+    assert [min(ran.upper), max(ran.lower)] == pytest.approx([26 / 9] * 2)
+    assert ran.price == pytest.approx(5 / 9, abs=1e-3)
+
+
+def test_5_support_vectors_suffice_are_hidden_and_bound_the_error():
+    ran = lesson(5)
+    assert [*ran.reduced.w, ran.reduced.b] == pytest.approx([*ran.solution.w, ran.solution.b])
+    assert ran.dense @ ran.X == pytest.approx(ran.solution.w, abs=1e-5)
+    assert (np.abs(ran.dense) > 1e-6).sum() > 3 * len(ran.rows)
+    assert (ran.errors < ran.shares).all()
+    assert np.argmax(ran.shares - ran.errors) == 0
+    for ends in (result.solution.b_interval for result in ran.results):
+        assert ends[0] == pytest.approx(ends[1])
+
+
+def test_6_the_kernel_gives_the_maps_model_and_a_narrow_one_overfits():
+    ran = lesson(6)
+    assert ran.quadratic.alpha @ ran.features == pytest.approx(ran.mapped.w)
+    narrow = ran.results[300]
+    assert min(ran.mapped.margins.min(), narrow.solution.margins.min()) > 0
+    assert len(narrow.solution.support) >= 57
+    assert narrow.error >= 0.15 + ran.results[1].error
+
+
+def test_7_the_subgradient_method_is_slow_and_goes_uphill():
+    ran = lesson(7)
+    assert ran.exact.status == "optimal"
+    assert ran.exact.raw.iterations < 20
+    assert np.mean(np.diff(ran.objectives) > 0) > 0.3
+    digits = [-np.log10(np.median(ran.errors[steps // 2 : steps])) for steps in (30, 300, 3000)]
+    assert np.diff(digits) == pytest.approx([1, 1], abs=0.5)
+    assert ran.run.verdict == "agree"
+
+
+def test_8_the_bounds_are_loose_and_the_perceptron_learns_nothing():
+    ran = lesson(8)
+    assert all(bound.bound > 3 * bound.error > 0 for bound in ran.bounds.values())
+    assert not ran.perceptron.margins.any()
+
+
+def test_9_a_clear_gap_needs_no_low_temperature():
+    results = lesson(9).results
+    clear, pulling = results["a clear gap", 0.3]
+    assert (clear.value, clear.upper, pulling) == (pytest.approx(1, abs=0.01), pytest.approx(1), 2)
+    crowded, pulling = results["no clear gap", 0.3]
+    assert (crowded.upper, pulling > 50, crowded.value < 0.9) == (pytest.approx(1), True, True)
+    assert crowded.w @ [0, 3] + crowded.b > 0.1  # The larger class has gained ground.
+    assert results["no clear gap", 0.01][0].value > 0.99
+
+
+def test_10_a_constraint_has_a_price_and_pulls_on_w():
+    ran = lesson(10)
+    assert ran.free.w[1] < 0 == ran.held.w[1]
+    assert abs(ran.free.w[0] - ran.held.w[0]) > 0.01
+    assert ran.nu == pytest.approx([0, ran.price], abs=1e-3)
+    assert ran.held.alpha @ ran.X + ran.nu / 0.1 == pytest.approx(ran.held.w, abs=1e-9)
+    assert "cannot be met" in ran.output
+    assert ran.in_a_ball.status == "uncertified"
+
+
+def test_the_manuals_pictures_can_be_drawn_again(tmp_path, monkeypatch):
+    examples = LESSONS[0].parent.parent
+    monkeypatch.setattr("sys.argv", ["draw.py", str(tmp_path)])
+    runpy.run_path(str(examples / "pictures" / "draw.py"), run_name="__main__")
+    kept = examples.parent / "docs" / "images"
+    assert [(kept / file.name).exists() for file in tmp_path.iterdir()] == [True] * 3
