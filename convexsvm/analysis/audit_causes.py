@@ -40,7 +40,7 @@ def excess(value: float, optimum: float) -> float:
 
 
 def percent(fraction: float) -> str:
-    return f"{100 * fraction:,.0f}%" if fraction >= 1 else f"{100 * fraction:.2g}%"
+    return f"{100 * fraction:,.0f}%" if fraction >= 0.1 else f"{100 * fraction:.2g}%"
 
 
 def check_conditions(fitted: Fitted) -> None:
@@ -86,7 +86,7 @@ def causes(fitted: Fitted, exact: Solution, suboptimality: float, solve: Solve) 
 def _of_svc(fitted: Fitted) -> Causes:
     model, (violation, _) = fitted.model, _violation(fitted)
     linear = instance_of(fitted.problem).linear
-    if not linear and not np.array_equal(fitted.alpha, fitted.classifier.coefficients):
+    if not linear and (fitted.classifier.coefficients != fitted.alpha).any():
         evidence = "Rows of weight 0 shifted support_, so it predicts with the wrong columns of K."
         yield "zero_weights", f"{evidence} Drop those rows before fitting."
     elif model.fit_status_ or violation > 2 * model.tol:

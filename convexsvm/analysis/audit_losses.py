@@ -43,7 +43,7 @@ class Huber(Loss):
         return np.asarray(slopes * (margins - 1 - slopes / 2))
 
     def subgradient(self, margins: Floats) -> Floats:
-        return np.clip(margins - 1, -self.epsilon, self.epsilon)
+        return np.asarray(np.clip(margins - 1, -self.epsilon, self.epsilon))
 
     def conjugate(self, slopes: Floats) -> Floats:
         return np.asarray(slopes + slopes**2 / 2)

@@ -92,38 +92,40 @@ class Homotopy:
         upper = np.where(self.a >= self.C * self._s, self._s, np.inf)
         if self.C:  # Growing in proportion to C is always feasible.
             self._d = np.where(upper < np.inf, self._s, self.a / self.C)
-        tied, newcomer = self._tied(), -1
+        tied = self._tied()
         barred = np.zeros(len(tied), bool)
+        self._reach_slopes(lower, upper)
         for _ in range(100 + 50 * int(tied.sum())):
             if run.out_of_time():
-                return False
-            length = self._approach_slopes(lower, upper)
-            if newcomer >= 0 and length == 0 and self.roles[newcomer] != FREE:
-                barred[newcomer] = True  # Its violation was rounding; freeing it again would cycle.
-            if length < 1:
-                continue
+                break
             violations = (-self.roles * self.slopes.margins - self.slopes.noise) * (tied & ~barred)
             newcomer = int(np.argmax(violations))
             if violations[newcomer] <= 0:
                 return True
+            before = self._d[newcomer]
             self._assign(np.array([newcomer]), FREE)
+            self._reach_slopes(lower, upper)
+            if self._d[newcomer] != before:
+                barred[:] = False
+            elif self.roles[newcomer] != FREE:
+                barred[newcomer] = True  # Its violation was rounding; freeing it again would cycle.
         return False
 
-    def _approach_slopes(self, lower: Floats, upper: Floats) -> float:
-        """Move d towards the free rows' own slopes, as far as a bound. Returns the fraction."""
-        free, target = np.flatnonzero(self.roles == FREE), self.slopes.free
-        reachable = np.clip(target, lower[free], upper[free])
-        blocked = np.flatnonzero(reachable != target)
-        if len(blocked) == 0 or len(self._movable()) == 0:
-            self._d[free] = reachable
-            return 1.0
-        d = self._d[free]
-        lengths = (reachable - d)[blocked] / (target - d)[blocked]
-        first, length = blocked[[np.argmin(lengths)]], min(float(lengths.min()), 1 - EPS)
-        self._d[free] = np.clip(d + length * (target - d), lower[free], upper[free])
-        self._d[free[first]] = reachable[first]
-        self._hold(free[first], target[first] > reachable[first])
-        return length
+    def _reach_slopes(self, lower: Floats, upper: Floats) -> None:
+        """Move d to the free rows' own slopes, holding each row that meets a bound on the way."""
+        while True:
+            free, target = np.flatnonzero(self.roles == FREE), self.slopes.free
+            reachable = np.clip(target, lower[free], upper[free])
+            blocked = np.flatnonzero(reachable != target)
+            if len(blocked) == 0 or len(self._movable()) == 0:
+                self._d[free] = reachable
+                return
+            d = self._d[free]
+            lengths = (reachable - d)[blocked] / (target - d)[blocked]
+            first = blocked[[np.argmin(lengths)]]
+            self._d[free] = np.clip(d + lengths.min() * (target - d), lower[free], upper[free])
+            self._d[free[first]] = reachable[first]
+            self._hold(free[first], target[first] > reachable[first])
 
     def lengths(self) -> Floats:
         """For each row, the rise in C after which it must change its role."""
@@ -176,18 +178,20 @@ class Homotopy:
         least = 2 * RESOLUTION * self.C * np.abs(self._d) + 16 * EPS * self.a.sum()
         return np.asarray((self.a > least) | (self.roles == FULL) & (self.a > 0))
 
-    def primal_and_gap(self) -> tuple[float, float]:
-        """By the path's own numbers, on LIBSVM's scale."""
+    def dual_and_gap(self) -> tuple[float, float]:
+        """By the path's own numbers, on LIBSVM's scale. The dual is the nearer to the optimum."""
         costs, slack = self.C * self._s, np.maximum(-self.excess, 0.0)
         gap = (costs - self.a) @ slack + self.a @ np.maximum(self.excess, 0.0)
-        return float(self.a @ (1 + self.excess) / 2 + costs @ slack), float(gap)
+        return float(self.a @ (1 - self.excess) / 2), float(gap)
 
     def restart(self, shares: Floats, excess: Floats, offset: float, w: Floats | None) -> None:
         """Go on from an exact solution at the present C, whose multipliers are shares·C·s."""
-        self._noise = self._noise + float(np.abs(excess[self.roles == FREE]).max(initial=0.0))
         self.a, self.excess, self.offset = shares * (self.C * self._s), excess, offset
         self.w = None if self.w is None else w
-        self._assign(np.flatnonzero((shares > 0) & (shares < 1)), FREE)
-        held = np.flatnonzero((self.roles != FREE) & (shares == 1))
-        self._assign(held, FULL)
-        self._assign(np.flatnonzero((self.roles != FREE) & (shares == 0)), ZERO)
+        free = (shares > 0) & (shares < 1)
+        if self._intercept and not free.any():
+            free[np.argmin(np.abs(excess))] = True
+        self._noise = self._noise + float(np.abs(excess[free]).max(initial=0.0))
+        self._assign(np.flatnonzero(free), FREE)
+        self._assign(np.flatnonzero(~free & (shares > 0)), FULL)
+        self._assign(np.flatnonzero(~free & (shares == 0)), ZERO)

@@ -73,13 +73,15 @@ class Path:
     breakpoints: tuple[Breakpoint, ...] | None
     notes: tuple[str, ...]
     _solve: Callable[[SoftSVM], Solution]
+    _known_w: Sequence[Floats | None] = ()
 
     @cached_property
     def w(self) -> Floats:
         """Shape (len(path), d). Only the linear kernel has it."""
         if not instance_of(self.problem).linear:
             raise AttributeError("Only the linear kernel has an explicit w. Use solutions instead.")
-        rows = [solution.w for solution in self]
+        known = self._known_w or [None] * len(self)
+        rows = [self[i].w if w is None else w for i, w in enumerate(known)]
         return read_only(np.array(rows).reshape(len(self), self.problem.n_features))
 
     def at(self, *, lam: float | None = None, C: float | None = None) -> Solution:

@@ -20,7 +20,8 @@ from convexsvm.numerics.products import product, weighted_sum
 from convexsvm.paths.distinct import DistinctRows
 
 _SAFETY = 8.0  # How far an error may exceed its estimate.
-_PROBES = 2
+_PROBES = 3
+_MOST_MAGNIFIED = 1e6
 _LARGEST_QR = 1e8  # Flops for each pivot.
 
 
@@ -137,7 +138,7 @@ class KernelSlopes(SlopeSolver):
         self._K = instance.gram().block(rows.rows, rows.rows)
         self._lengths = np.sqrt(np.abs(self._K.diagonal()))
         if self._intercept:  # The factor is of K plus a constant, which rounds as that does.
-            self._lengths += np.median(self._lengths)
+            self._lengths += np.median(self._lengths) or 1.0
         self._face = self._fresh_face()
 
     def _fresh_face(self) -> KernelFace:
@@ -164,12 +165,12 @@ class KernelSlopes(SlopeSolver):
         if (np.abs(margins[free]) > _SAFETY * noise[free]).any():  # Updates have worn the factor.
             self._face = self._fresh_face()
             step, margins, offset = self._response(free, self._pull.value)
-        if np.abs(margins).max() <= 1e7 * noise.max():
-            # Rows far from the free ones magnify rounding, which may then be all that there is.
-            disturbance = np.zeros(self._width + 1)
-            disturbance[free] = noise[free] * self._signs[0, free]
+        # Rows far from the free ones magnify rounding, which may then be all that there is.
+        largest, disturbance = np.abs(margins).max(), np.zeros(self._width + 1)
+        for signs in self._signs if largest <= _MOST_MAGNIFIED * noise.max() else []:
+            disturbance[free] = noise[free] * signs[free]
             free_change, change, _ = self._response(free, disturbance)
-            if np.abs(margins).max() <= _SAFETY * (noise.max() + np.abs(change).max()):
+            if largest <= _SAFETY * (noise.max() + np.abs(change).max()):
                 return self._still(step, float(np.abs(free_change).max(initial=0.0)), None)
         residual = float(np.abs(margins[free]).max(initial=0.0))
         return Slopes(step, margins, offset, None, 2 * (noise + residual))

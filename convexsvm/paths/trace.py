@@ -14,17 +14,21 @@ from convexsvm.engines.refinement import conclude
 from convexsvm.model.classifiers import Classifier
 from convexsvm.model.instance import Instance
 from convexsvm.model.problems import SoftSVM, instance_of, restated
-from convexsvm.numerics.arrays import Indices, Mask
+from convexsvm.numerics.arrays import Floats, Indices, Mask
 from convexsvm.paths.counter import Counter
 from convexsvm.paths.distinct import DistinctRows
 from convexsvm.paths.homotopy import RESOLUTION, ZERO, Homotopy
 from convexsvm.paths.result import Breakpoint, PathStatus
+from convexsvm.paths.scales import nearly_trivial
 from convexsvm.paths.slopes import slope_solver
 
 _STEPS_BETWEEN_CHECKS = 100
 _GROWTH_BETWEEN_CHECKS = 2.0
+_LONGEST_STRIDE = 3.0  # Times C.
+_ROOM_TO_CHECK = 1e-4  # Times C.
+_ALARM = 100.0  # A gap of so many tolerances, by the path's own numbers, is checked at once.
 _DRIFT = 1e-6  # In the margins. A path that is further from an exact solve has lost its way.
-_LARGEST_COST = 1e49
+_LARGEST_COST = 1e48
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class Kink:
     objective: float
     b: float
     n_support: int
+    w: Floats | None
 
 
 @dataclass(eq=False)
@@ -72,36 +77,37 @@ class _Tracer:
         self._state = Homotopy(self._rows, solver, problem.intercept)
         self._roles = np.full(len(self._rows.y), ZERO, np.int8)
         self._on_margin: Mask | None = None
-        self._unchecked_steps = 0
+        self._unchecked_steps, self._first_stride = 0, 100 * nearly_trivial(problem)
         self.trace = Trace(self._rows)
 
     def follow(self, stop: float) -> bool:
         """Whether the path got as far as it should."""
-        state, idle = self._state, 0
+        state, idle, event = self._state, 0, True
         while state.choose_direction(self._run):
             lengths = state.lengths()
             length = float(lengths.min())
             idle = 0 if length > RESOLUTION * state.C else idle + 1
-            if not idle:
+            if not idle and (event or (state.roles != self._roles).any()):
                 self._record(length)
-            if math.isinf(length) or state.C + length > stop * (1 + 2 * RESOLUTION):
-                return self._finish(stop if math.isfinite(length) else math.inf, lengths)
-            too_far = (state.C + length) * self._rows.weights.max() > _LARGEST_COST
-            if too_far or idle > 100 + 10 * len(lengths):
-                return False
-            state.advance(length, lengths)
+            last = math.isinf(length) and not state.slopes.margins.any()
+            if last and not (event or self._unchecked_steps):
+                self.trace.end = math.inf
+                return True
+            if stop * (1 + 2 * RESOLUTION) <= state.C:
+                return self._check()
+            if idle > 100 + 10 * len(lengths) or state.C * self._rows.weights.max() > _LARGEST_COST:
+                break
+            # A long piece goes in strides, so that a limit of float64 is met where it lies.
+            stride = max(_LONGEST_STRIDE * state.C, self._first_stride)
+            step = min(length, stride, stop * (1 + 4 * RESOLUTION) - state.C)
+            # Well inside a piece, an exact solve has the path's own rows on the margin.
+            checking = last or (step > _ROOM_TO_CHECK * state.C and self._check_is_due(step))
+            state.advance(step / 2 if checking else step, lengths)
+            event = step == length and not checking
             self._unchecked_steps += 1
-            if self._check_is_due() and not self._check():
-                return False
+            if checking and not self._check():
+                break
         return False
-
-    def _finish(self, end: float, lengths: NDArray[np.float64]) -> bool:
-        if self._state.C < end < math.inf:
-            self._state.advance(end - self._state.C, lengths)
-        if self.trace.end < self._state.C and not self._check():
-            return False
-        self.trace.end = max(end, self._state.C)
-        return True
 
     def _record(self, length: float) -> None:
         """Note the piece that starts here, and a breakpoint if its margin has other rows."""
@@ -123,9 +129,10 @@ class _Tracer:
             b = self._candidate().classifier.intercept(self._instance)
         return Kink(
             Breakpoint(lam, state.C, tuple(entering.tolist()), tuple(leaving.tolist())),
-            objective=2 * lam * state.primal_and_gap()[0],
+            objective=2 * lam * state.dual_and_gap()[0],
             b=b,
             n_support=len(rows.copies(state.support())),
+            w=state.w,
         )
 
     def _candidate(self) -> Candidate:
@@ -138,12 +145,12 @@ class _Tracer:
             Classifier.from_alpha(self._instance, self._instance.y * a, state.offset), a
         )
 
-    def _check_is_due(self) -> bool:
-        primal, gap = self._state.primal_and_gap()
-        return (
+    def _check_is_due(self, step: float) -> bool:
+        dual, gap = self._state.dual_and_gap()
+        return self._unchecked_steps > 0 and (
             self._unchecked_steps >= _STEPS_BETWEEN_CHECKS
-            or _GROWTH_BETWEEN_CHECKS * self.trace.end < self._state.C
-            or gap > self._run.tol * primal
+            or self._state.C + step > _GROWTH_BETWEEN_CHECKS * self.trace.end
+            or gap > _ALARM * self._run.tol * dual
         )
 
     def _check(self) -> bool:
