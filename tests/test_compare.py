@@ -1,4 +1,4 @@
-"""`compare`, in Python and on the command line."""
+"""`compare`."""
 
 import importlib
 from dataclasses import replace
@@ -7,7 +7,6 @@ import pytest
 from helpers import HARD_FORMS, SET_A, SET_B, SOFT_FORMS, blobs, moons
 
 import convexsvm as cs
-from convexsvm.cli.main import main
 
 
 def test_the_table_of_a_soft_margin():
@@ -58,23 +57,3 @@ def test_a_row_with_other_bounds_breaks_the_agreement(monkeypatch):
 
     monkeypatch.setattr(module, "build_solution", corrupt)
     assert not cs.compare(cs.SoftSVM(*SET_A, C=1)).agree
-
-
-def test_the_command(capsys):
-    assert main(["compare", "breast-cancer", "--scale", "standard", "--lam", "0.01"]) == 0
-    assert capsys.readouterr().out.count("0.07894610725") == 5
-
-
-@pytest.mark.parametrize(
-    ("arguments", "status", "message"),
-    [
-        ("mnist", 2, "breast-cancer"),
-        ("iris", 2, "--classes"),
-        ("breast-cancer --gamma 1", 2, "no meaning"),
-        ("breast-cancer --lam -1", 2, "positive"),
-        ("iris --classes versicolor,virginica --hard", 3, "not separable"),
-    ],
-)
-def test_the_command_explains_a_failure(arguments, status, message, capsys):
-    assert main(["compare", *arguments.split()]) == status
-    assert message in capsys.readouterr().err

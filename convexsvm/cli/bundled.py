@@ -1,17 +1,16 @@
 """The data sets that come with scikit-learn, by name."""
 
-from typing import Any
-
-from convexsvm.errors import InputError
+import io
 
 DATASETS = ("breast-cancer", "iris", "wine", "digits")
 
 
-def load(name: str) -> tuple[Any, Any]:
-    """The rows, and their class names as text."""
-    if name not in DATASETS:
-        raise InputError(f"Unknown data {name!r}. Choose from: {', '.join(DATASETS)}.")
+def as_table(name: str) -> io.StringIO:
+    """The data as an open CSV file, so that every option of the reader applies to them."""
     from sklearn import datasets
 
-    data = getattr(datasets, f"load_{name.replace('-', '_')}")()
-    return data.data, data.target_names.astype(str)[data.target]
+    data = getattr(datasets, f"load_{name.replace('-', '_')}")(as_frame=True)
+    frame = data.data.assign(**{"class": data.target_names[data.target]})
+    file = io.StringIO(frame.to_csv(index=False))
+    file.name = name
+    return file

@@ -1,73 +1,82 @@
-"""The command line's arguments and exit statuses. Heavy imports wait until a command runs."""
+"""Running a command, and turning whatever stops it into a message and an exit status."""
 
-import argparse
+import importlib
+import io
 import os
+import re
 import sys
+import warnings
+from argparse import Namespace
 from collections.abc import Sequence
 
-from convexsvm import __version__
-from convexsvm.cli.bundled import DATASETS
-from convexsvm.errors import InputError, NotSeparableError
+from convexsvm.cli import status
+from convexsvm.cli.arguments import parse
+from convexsvm.errors import ConvergenceWarning, ConvexSVMError, NotAttainedError, NotSeparableError
 
-CERTIFIED, BAD_INPUT, INSEPARABLE, NOT_CERTIFIED = 0, 2, 3, 4
-_INTERRUPTED, _CLOSED_PIPE = 130, 141
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="convexsvm", description="Exact support vector machines, with a proof of optimality."
-    )
-    parser.add_argument("--version", action="version", version=f"convexsvm {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
-    compare = commands.add_parser(
-        "compare",
-        help="solve every form of one problem, and show that they agree",
-        description="Solve every form of one problem, each on its own, and show that they agree.",
-        epilog="example: convexsvm compare breast-cancer --scale standard --lam 0.01",
-    )
-    compare.add_argument("data", metavar="DATA", help=f"one of: {', '.join(DATASETS)}")
-    compare.add_argument("--classes", metavar="A,B", help="two classes, of data that has more")
-    compare.add_argument(
-        "--scale",
-        choices=["none", "standard", "minmax"],
-        default="none",
-        help="standard is mean 0 and variance 1, and minmax is [-1, 1] (default: none)",
-    )
-    margin = compare.add_mutually_exclusive_group()
-    margin.add_argument("--C", type=float, help="LIBSVM's C (default: 1)")
-    margin.add_argument("--lam", type=float, help="the weight of the penalty, in place of C")
-    margin.add_argument("--hard", action="store_true", help="a hard margin")
-    compare.add_argument(
-        "--kernel", choices=["linear", "rbf", "poly", "laplacian"], default="linear"
-    )
-    compare.add_argument("--gamma", type=float, help="the kernel's gamma (default: 1 / features)")
-    compare.add_argument("--degree", type=int, help="the degree of the poly kernel (default: 3)")
-    compare.add_argument("--coef0", type=float, help="the constant of the poly kernel (default: 1)")
-    compare.add_argument("--solver", help="CVXPY's solver, such as osqp (default: clarabel)")
-    compare.add_argument(
-        "--time-limit",
-        type=float,
-        default=60.0,
-        metavar="SECONDS",
-        help="for each row (default: 60)",
-    )
-    return parser
+_AS_FLAGS = {
+    r"\b(Raise|raise) (time_limit|tol)\b": lambda found: (
+        f"{found[1]} --{found[2].replace('_', '-')}"
+    ),
+    r"^(time_limit|tol|lam|C|gamma|degree|coef0|l1_ratio|cv|Cs|lams) (?=must|is a)": (
+        lambda found: f"--{found[1].replace('_', '-')} "
+    ),
+    r"""\b(penalty|loss|kernel|form|solver)=["']?(\w+)["']?""": (
+        lambda found: f"--{found[1]} {found[2].lower()}"
+    ),
+    r"\b([Ss])cale X\b": lambda found: f"{'Use' if found[1] == 'S' else 'use'} --scale",
+    r"Try solve\(problem\), with refinement and with no form or solver": (
+        lambda found: "Leave out --form and --solver"
+    ),
+    r"exact=True": lambda found: "--exact",
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     try:
-        from convexsvm.cli.compare import run
-
-        agree = run(options)
-        sys.stdout.flush()
-    except (InputError, NotSeparableError) as error:
-        print(f"convexsvm: {error}", file=sys.stderr)
-        return BAD_INPUT if isinstance(error, InputError) else INSEPARABLE
+        try:
+            return _run(parse(sys.argv[1:] if arguments is None else arguments))
+        finally:
+            sys.stdout.flush()
     except KeyboardInterrupt:
-        return _INTERRUPTED
+        return status.INTERRUPTED
     except BrokenPipeError:
-        # Python flushes once more as it exits, and would complain of the same pipe.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _CLOSED_PIPE
-    return CERTIFIED if agree else NOT_CERTIFIED
+        _abandon_output()
+        return status.CLOSED_PIPE
+    except OSError as error:
+        _tell(f"{error.filename or 'The output'}: {error.strerror or error}.")
+        if error.filename is None:
+            _abandon_output()
+        return status.BAD_INPUT
+
+
+def _run(options: Namespace) -> int:
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", ConvergenceWarning)
+        warnings.showwarning = lambda message, *details: _tell(f"warning: {message}")
+        try:
+            command = importlib.import_module(f"convexsvm.cli.{options.command}")
+            return int(command.run(options))
+        except ConvexSVMError as error:
+            _tell(str(error))
+            if isinstance(error, NotSeparableError):
+                return status.INSEPARABLE
+            return status.NOT_CERTIFIED if isinstance(error, NotAttainedError) else status.BAD_INPUT
+        except MemoryError:
+            _tell("There is not enough memory. Use fewer rows or columns.")
+            return status.BAD_INPUT
+
+
+def _tell(message: str) -> None:
+    """The library's messages name Python's arguments, which are flags here."""
+    for pattern, as_flag in _AS_FLAGS.items():
+        message = re.sub(pattern, as_flag, message)
+    print(f"convexsvm: {message}", file=sys.stderr)
+
+
+def _abandon_output() -> None:
+    """Python flushes once more as it exits, and would complain of the same stream."""
+    if sys.stdout is sys.__stdout__:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

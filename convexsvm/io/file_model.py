@@ -69,8 +69,12 @@ class FileModel:
         """
         from convexsvm.reading.reader import read_data
 
-        options.setdefault("missing", "mean" if self.layout.fill_missing else "error")
+        options.setdefault("missing", self._missing)
         return read_data(path, like=self.layout, **options)
+
+    @property
+    def _missing(self) -> str:
+        return "mean" if self.layout.fill_missing else "error"
 
     def predict(self, data: Dataset | Source) -> NDArray[Any]:
         """The predicted labels, as `Dataset.y` holds them."""

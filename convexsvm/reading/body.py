@@ -2,15 +2,16 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import compress, repeat
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from convexsvm.errors import InputError
-from convexsvm.numerics.arrays import Floats, Indices
+from convexsvm.numerics.arrays import Floats, Indices, Mask
 from convexsvm.reading import dialect
 from convexsvm.reading.cells import USUAL_NA_VALUES, Text
 from convexsvm.reading.dialect import Record
@@ -28,67 +29,90 @@ _ROUNDING = (
 
 @dataclass(frozen=True)
 class Body:
-    """The text of each row, which has at least `width` cells, and the line that it starts on."""
+    """The rows as text, all of one width, and the line that each starts on."""
 
-    rows: list[str]
+    text: bytes
     lines: Indices
     delimiter: str
     width: int
 
     def records(self) -> Iterator[Record]:
-        for line, record in zip(
-            self.lines, dialect.records(self.rows, self.delimiter), strict=True
-        ):
+        rows = dialect.records(map(bytes.decode, io.BytesIO(self.text)), self.delimiter)
+        for line, record in zip(self.lines.tolist(), rows, strict=True):
             yield Record(line - 1, line, record.cells)
 
-    def has(self, mark: str) -> bool:
-        return any(mark in row for row in self.rows)
+    def may_have_decimal_commas(self) -> bool:
+        """Whether a cell holds a comma, or could have a point that separates thousands."""
+        if self.delimiter == ",":
+            separators = len(self.lines) * (self.width - 1)
+            return b'"' in self.text and self.text.count(b",") > separators
+        return b"," in self.text or (self.delimiter == ";" and b"." in self.text)
 
 
 def find_body(lines: list[str], heading: Heading, delimiter: str, request: Request) -> Body:
     width, filler = heading.width, f'{delimiter} \t"\u00a0'
-    rows, numbers, remarks, long_rows = [], [], [], []
-    remaining = enumerate(lines[heading.start :], heading.start)
-    for start, row in remaining:
-        count = row.count(delimiter) + 1
-        if count != width or row[:1] in filler or row[0] in "#`" or '"' in row:
-            if dialect.is_remark(row) or (row.startswith("#") and count < width):
-                remarks.append(start + 1)
-                continue
-            if not row.strip(filler):
-                continue
-            record = _record(row, start, remaining, delimiter)
-            if len(record.cells) != width:
-                _check_width(record, row, width, request)
-            if record.stop > start + 1:
-                long_rows.append(start + 1)
-                row = "\n".join(lines[start : record.stop])
-        rows.append(row)
-        numbers.append(start + 1)
-    if len(rows) > 1 and _is_total(rows):
-        rows.pop()
-        request.notes.append(f"Left out line {numbers.pop()}, a row of totals.")
+    lines[: heading.start] = [""] * heading.start
+    keep = np.ones(len(lines), bool)
+    remarks, long_rows = [], []
+    for start in _needing_a_look(lines, delimiter, width, filler).tolist():
+        row = lines[start]
+        if not (keep[start] and row.strip(filler)):  # It is inside a quoted cell, or empty.
+            keep[start] = False
+            continue
+        if dialect.is_remark(row) or (row[0] == "#" and row.count(delimiter) + 1 < width):
+            keep[start] = False
+            remarks.append(start + 1)
+            continue
+        stop = _make_row(lines, start, delimiter, width, request)
+        if stop > start + 1:
+            keep[start + 1 : stop] = False
+            long_rows.append(start + 1)
+    rows, numbers = list(compress(lines, keep.tolist())), np.flatnonzero(keep) + 1
     if not rows:
         raise InputError("It has a header, but no rows.")
+    if len(rows) > 1 and _is_total(rows):
+        request.notes.append(f"Left out line {numbers[-1]}, a row of totals.")
+        rows, numbers = rows[:-1], numbers[:-1]
     if remarks:
         request.notes.append(f"Skipped the comments on {on_lines(remarks)}.")
     if long_rows:
         request.notes.append(f"A quoted cell runs on past the end of {on_lines(long_rows)}.")
-    return Body(rows, np.array(numbers), delimiter, width)
+    return Body("\n".join(rows).encode(errors="replace"), numbers, delimiter, width)
 
 
-def _record(row: str, start: int, remaining: Iterator[tuple[int, str]], delimiter: str) -> Record:
-    """The row that begins with this line. An open quote takes further lines with it."""
-    if '"' not in row:
-        return Record(start, start + 1, row.split(delimiter))
+def _needing_a_look(lines: list[str], delimiter: str, width: int, filler: str) -> Indices:
+    """The lines that are not plainly one row of the right width. Most files have none."""
+    text = "\n".join(lines)
+    odd = np.fromiter(map(str.count, lines, repeat(delimiter)), int, len(lines)) != width - 1
+    odd |= ~_truths(map(str.lstrip, lines, repeat(filler)))
+    if "#" in text or "`" in text:
+        odd |= _truths(map(str.startswith, lines, repeat(("#", "`"))))
+    if '"' in text:
+        simply_quoted = re.compile(f'[^"]*+(?:"[^"{re.escape(delimiter)}]*+"[^"]*+)*+')
+        odd |= ~_truths(map(simply_quoted.fullmatch, lines))
+    return np.flatnonzero(odd)
 
-    def lines() -> Iterator[str]:
-        yield row
-        for _, line in remaining:  # `yield from` would close the caller's iterator.
-            yield line
-        raise InputError(f"Line {start + 1} has a quote that is never closed.")
 
-    return next(dialect.records(lines(), delimiter, start))
+def _truths(values: Iterable[object]) -> Mask:
+    return np.fromiter(values, bool)
+
+
+def _make_row(lines: list[str], start: int, delimiter: str, width: int, request: Request) -> int:
+    """Make lines[start] a whole row with no surplus empty cells. Returns where the next starts."""
+    row, stop = lines[start], start + 1
+    surplus = row.count(delimiter) + 1 - width
+    if surplus < 0 or '"' in row or not row.endswith(delimiter * surplus):
+        record = next(dialect.records(_from(lines, start), delimiter, start))
+        _check_width(record, row, width, request)
+        stop, surplus = record.stop, len(record.cells) - width
+    lines[start] = "\n".join(lines[start:stop]).rsplit(delimiter, surplus)[0]
+    return stop
+
+
+def _from(lines: list[str], start: int) -> Iterator[str]:
+    """Only an open quote makes the reader ask for a line after the last."""
+    yield from map(lines.__getitem__, range(start, len(lines)))
+    raise InputError(f"Line {start + 1} has a quote that is never closed.")
 
 
 def _check_width(record: Record, row: str, width: int, request: Request) -> None:
@@ -112,15 +136,10 @@ def parse_columns(
 ) -> dict[int, Floats | Text]:
     """Each column as numbers with NaN in its gaps, if pandas can read it so, or else as text."""
     markers = USUAL_NA_VALUES if request.na_values is None else request.na_values
-    # pandas takes its width from the first row, and other rows may end in more empty cells.
-    first = body.delimiter.join(["0"] * body.width)
     frame = pd.read_csv(
-        io.BytesIO("\n".join([first, *body.rows]).encode(errors="replace")),
+        io.BytesIO(body.text),
         sep=body.delimiter,
-        header=0,
-        names=range(body.width),
-        usecols=set(places),
-        index_col=False,
+        header=None,
         dtype=dict.fromkeys(as_text, object),
         decimal="." if decimal == body.delimiter else decimal,
         skipinitialspace=True,
@@ -130,7 +149,8 @@ def parse_columns(
         low_memory=False,
         **_ROUNDING,
     )
-    return {place: _column(cells.to_numpy(), request) for place, cells in frame.items()}
+    columns = [cells for _, cells in frame.items()]
+    return {place: _column(columns[place].to_numpy(), request) for place in places}
 
 
 def _column(cells: Any, request: Request) -> Floats | Text:

@@ -36,13 +36,11 @@ class Column:
         self.lines, self.request = lines, request
 
     def numbers_or_text(self, cells: Floats | Text, decimal: str) -> Floats | Text:
-        """Numbers, if training had them here or if half of the cells are numbers."""
+        """Numbers, if training had them here or if the cells are mostly numbers."""
         if isinstance(cells, Text):
             values = [number(cell, decimal) for cell in cells.values]
             if None in values:
-                counts = cells.counts()
-                numeric = counts[[is_number(cell) for cell in cells.values]].sum()
-                if self.request.like is None and 2 * numeric < counts.sum():
+                if self.request.like is None and not _is_mostly_numbers(cells):
                     return cells
                 raise InputError(self._stray_cell(cells, values, decimal))
             self._note_grouping(cells, decimal)
@@ -138,6 +136,12 @@ class Column:
         columns = np.append(codes[seen], np.tile(np.arange(width), len(gaps)))
         values = np.append(np.ones(len(seen)), np.full(len(gaps) * width, np.nan))
         return sparse.coo_array((values, (rows, columns)), shape=(len(codes), width))
+
+
+def _is_mostly_numbers(cells: Text) -> bool:
+    """By rows, or by distinct cells: one word for "no value" may fill most of the rows."""
+    counts, numeric = cells.counts(), np.array([is_number(cell) for cell in cells.values])
+    return bool(2 * counts[numeric].sum() >= counts.sum() or numeric.mean() > 0.8)
 
 
 def are_row_names(cells: Floats | Text) -> bool:

@@ -36,6 +36,8 @@ def find_heading(lines: list[str], delimiter: str, request: Request) -> Heading:
     if width > MOST_COLUMNS:
         raise InputError(f"It has {width:,} columns, past the limit of {MOST_COLUMNS:,}.")
     top = next(place for place, row in enumerate(rows) if row.extent == width)
+    if any(map(is_number, rows[top].cells)):
+        top = next((place for place in range(top) if _lacks_last_name(rows[place], width)), top)
     titles, first = rows[:top], rows[top]
     body = [row.cells for row in rows[top + 1 :] if len(row.cells) >= width]
     if _is_header(first, body, width, request):
@@ -55,6 +57,11 @@ def find_heading(lines: list[str], delimiter: str, request: Request) -> Heading:
             f"{quoted(lines[titles[0].start])}."
         )
     return heading
+
+
+def _lacks_last_name(row: Record, width: int) -> bool:
+    words = [cell for cell in row.cells if cell.strip() and not is_number(cell)]
+    return len(row.cells) >= width and len(words) == row.extent == width - 1 > 1
 
 
 def _is_plain_title(row: Record, width: int, delimiter: str) -> bool:

@@ -66,10 +66,12 @@ def learn_classes(labels: Labels, request: Request) -> tuple[NDArray[Any], dict[
         keys = [key(cell, request.merges) for cell in labels.text.values]
     spelled = spellings(labels.text, keys, "the labels", request)
     y = label_array(keys if numeric else [spelled[each] for each in keys])[labels.text.codes]
-    order = sorted(spelled, key=None if numeric else spelled.get)
+    order = sorted(spelled, key=lambda each: each if numeric else spelled[each])
     classes = tuple(spelled[each] for each in order)
     if not labels.declared:
-        _question_classes(y, classes, labels, request)
+        places = {each: place for place, each in enumerate(order)}
+        positions = labels.text.per_row([places[each] for each in keys], -1)
+        _question_classes(y.dtype.kind, positions, classes, labels, request)
     return y, {"classes": classes, "class_values": tuple(order) if numeric else None}
 
 
@@ -119,20 +121,21 @@ def _refuse_stray_text(labels: Labels, values: list[float | None], request: Requ
 
 
 def _question_classes(
-    y: NDArray[Any], classes: tuple[str, ...], labels: Labels, request: Request
+    kind: str, positions: Indices, classes: tuple[str, ...], labels: Labels, request: Request
 ) -> None:
-    _, first_rows, sizes = np.unique(y, return_index=True, return_counts=True)
-    n, k = len(y), len(sizes)
+    """`kind` is that of y's dtype."""
+    sizes = np.bincount(positions)
+    n, k = len(positions), len(sizes)
     thin = k > 10 and (k > n / 2 or (k > 2 * math.sqrt(n) and np.median(sizes) < 10))
-    if thin or (y.dtype.kind == "f" and k > min(10, max(2, n / 2))):
-        verdict = "continuous" if y.dtype.kind in "if" else "like row identifiers"
+    if thin or (kind == "f" and k > min(10, max(2, n / 2))):
+        verdict = "continuous" if kind in "if" else "like row identifiers"
         raise InputError(
             f"The label column, {labels.name!r}, looks {verdict}: it has {k:,} different values in "
             f"{n:,} rows, and an SVM needs classes. Name another column with "
             f"{request.option('label')}, or keep these as classes with "
             f"{request.option('categorical', labels.name)}."
         )
-    lone = np.flatnonzero(sizes == 1)
+    lone = np.flatnonzero(sizes[positions] == 1)
     if len(lone) and k > 2:
-        places = [f"{quoted(classes[i])} (line {labels.lines[first_rows[i]]})" for i in lone]
+        places = [f"{quoted(classes[positions[row]])} (line {labels.lines[row]})" for row in lone]
         request.notes.append(f"Only one row has the label {listed(places)}.")

@@ -126,8 +126,8 @@ def _features(rows: list[str], lines: Indices, request: Request) -> tuple[Matrix
     known = (X.indices >= base) & (X.indices < base + width)
     if not known.all():
         request.notes.append(
-            f"Left out {counted(int((~known).sum()), 'value')} outside the training file's indices, "
-            f"{base} to {base + width - 1}, on {on_lines(lines[_rows_of(X, ~known)])}."
+            f"Left out {counted(int((~known).sum()), 'value')} outside the training file's "
+            f"indices, {base} to {base + width - 1}, on {on_lines(lines[_rows_of(X, ~known)])}."
         )
     starts = np.append(0, np.cumsum(known))[X.indptr]
     kind = np.int32 if starts[-1] <= LARGEST_INDEX else np.int64
@@ -183,7 +183,7 @@ def _index_base(X: Matrix, lines: Indices, request: Request) -> int:
         raise InputError("It is a LIBSVM file, but training had text columns. Give it a table.")
     if like is not None and like.index_base is not None:
         if given not in (None, like.index_base):
-            raise InputError(f"{request.option('index_base')} was {like.index_base} at training.")
+            raise InputError(f"The index base was fixed at training, as {like.index_base}.")
         return like.index_base
     zeros = lines[_rows_of(X, X.indices == 0)]
     if given is None and like is None:

@@ -17,13 +17,19 @@ def kept_rows(
     labels: Labels | None,
     request: Request,
 ) -> Mask:
-    """The rows to use. `gaps` marks those that lack a feature, and `places` names what one lacks."""
+    """The rows to use. `gaps` marks those that lack a feature, and `places` names which."""
     keep = np.ones(len(lines), bool)
     if request.classes:
         if labels is None:
             raise InputError(f"It has no labels for {request.option('classes')} to pick by.")
         keep = chosen_rows(labels, request)
     unlabelled = keep & (False if labels is None else labels.text.gaps)
+    if labels is not None and request.like and request.missing != "drop" and unlabelled.any():
+        raise InputError(
+            f"The label is missing on {on_lines(lines[unlabelled])}. Do without the labels by "
+            f"{request.option('ignore', labels.name)}, or without those rows by "
+            f"{request.option('missing', 'drop')}."
+        )
     incomplete = unlabelled | (keep & gaps)
     if request.missing == "error" and incomplete.any():
         rows = np.flatnonzero(incomplete)
@@ -43,11 +49,12 @@ def kept_rows(
 
 
 def _complaint(count: int, shown: list[str], request: Request) -> str:
+    more = f" and {count - len(shown):,} more" * (count > len(shown))
     return (
-        f"Values are missing in {counted(count, 'row')}: {', '.join(shown)}"
-        f"{', ...' * (count > len(shown))}. Use {request.option('missing', 'drop')} to leave those "
-        f"rows out, or {request.option('missing', 'mean')} to fill in the training means. If a cell "
-        f"such as NA is a real value, list the true markers with {request.option('na_values')}."
+        f"Values are missing in {counted(count, 'row')}: {', '.join(shown)}{more}. Use "
+        f"{request.option('missing', 'drop')} to leave those rows out, or "
+        f"{request.option('missing', 'mean')} to fill in the training means. If a cell such as NA "
+        f"is a real value, list the true markers with {request.option('na_values')}."
     )
 
 

@@ -73,8 +73,8 @@ class Request:
 
     def _follow(self, layout: Layout) -> None:
         if self.categorical or self.merge not in (None, layout.merge):
-            name = self.option("categorical") if self.categorical else "merge"
-            raise InputError(f"{name} was fixed at training. Leave it out.")
+            name = self.option("categorical" if self.categorical else "merge")
+            raise InputError(f"Leave out {name}: training has fixed it.")
         self.merge = layout.merge
         self.na_values = layout.na_values if self.na_values is None else self.na_values
 
@@ -85,17 +85,17 @@ class Request:
     def option(self, name: str, value: object = None) -> str:
         """An option as the caller would write it."""
         if not self.flags:
-            return name if value is None else f"{name}={value!r}"
+            return f"the {name} argument" if value is None else f"{name}={value!r}"
         flag = name.replace("_", "-")
         if value is None or isinstance(value, bool):
             return f"--no-{flag}" if value is False else f"--{flag}"
         return f"--{flag} {shlex.quote(printable(str(value)))}"
 
     def refuse(self, kind: str, *names: str) -> None:
-        """Refuse those of the options that were given, since this kind of file has no use for them."""
+        """Refuse any of these options, for which this kind of file has no use."""
         for name in names:
             if getattr(self, name) not in (None, ()):
-                raise InputError(f"{self.option(name)} has no meaning for {kind}. Leave it out.")
+                raise InputError(f"Leave out {self.option(name)}: it has no meaning for {kind}.")
 
 
 def _several(values: Any) -> tuple[Any, ...]:

@@ -69,7 +69,7 @@ class Columns:
 
 @dataclass
 class Roles:
-    """Places in this file. `categorical` are those whose cells are text, whatever they look like."""
+    """Places in this file. The cells of the `categorical` are text, whatever they look like."""
 
     features: list[int]
     label: int | None

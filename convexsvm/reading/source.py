@@ -124,7 +124,7 @@ def _decoded(content: bytes, request: Request) -> str:
     try:
         return content.decode(known or "utf-8")
     except (LookupError, TypeError):
-        raise InputError(f"{request.option('encoding')} {known!r} is not an encoding.") from None
+        raise InputError(f"Python knows no text encoding {known!r}.") from None
     except UnicodeError as error:
         line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
     remedy = f"name the encoding with {request.option('encoding')}"

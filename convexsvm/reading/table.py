@@ -104,8 +104,7 @@ def _parse(
 
 
 def _decimal(body: Body, roles: Roles, request: Request) -> str:
-    cells_may_hold_commas = body.has('"') if body.delimiter == "," else body.has(",")
-    if not (cells_may_hold_commas or (body.delimiter == ";" and body.has("."))):
+    if not body.may_have_decimal_commas():
         return "."
     used = [*roles.features, roles.label]
     places = [place for place in used if place is not None and place not in roles.categorical]

@@ -1,0 +1,191 @@
+"""The commands and their flags. Nothing heavy is imported, so that --help is instant."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any
+
+from convexsvm import __version__
+from convexsvm.cli import flags
+from convexsvm.cli.bundled import DATASETS
+
+_DATA = (
+    "a CSV, TSV, whitespace-separated or LIBSVM file, which may be compressed; - for standard "
+    f"input; or one of: {', '.join(DATASETS)}"
+)
+_STATUSES = "exit status: 0 certified, 2 bad input, 3 not separable, 4 not certified"
+_MAY_BE_NEGATIVE = ("--classes", "--na-values", "--coef0", "--ignore", "--categorical")
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="convexsvm",
+        description="Exact support vector machines, with a proof of optimality.",
+        epilog=f"example:\n  convexsvm fit iris --kernel rbf --scale standard\n\n{_STATUSES}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"convexsvm {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for add in _fit, _predict, _compare, _path, _explain, _explore:
+        add(commands)
+    return parser.parse_args(_attach_values(arguments))
+
+
+def _attach_values(arguments: Sequence[str]) -> list[str]:
+    """argparse would take the value of `--classes -1,1` for a flag."""
+    joined: list[str] = []
+    for argument in arguments:
+        if joined and joined[-1] in _MAY_BE_NEGATIVE and not argument.startswith("--"):
+            joined[-1] += f"={argument}"
+        else:
+            joined.append(argument)
+    return joined
+
+
+def _command(commands: Any, name: str, purpose: str, *examples: str) -> argparse.ArgumentParser:
+    lines = "".join(f"  convexsvm {name} {example}\n" for example in examples)
+    parser: argparse.ArgumentParser = commands.add_parser(
+        name,
+        help=purpose,
+        description=f"{purpose[0].upper()}{purpose[1:]}.",
+        usage=f"%(prog)s {_OPERANDS.get(name, 'DATA')} [options]",
+        prog=f"convexsvm {name}",
+        epilog=f"examples:\n{lines}\n{_STATUSES}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    if name == "predict":
+        parser.add_argument("model", metavar="MODEL", help="from fit -o, or from convexsvm.save")
+    parser.add_argument(
+        "data", metavar="DATA", nargs="?" if name == "explore" else None, help=_DATA
+    )
+    return parser
+
+
+_OPERANDS = {"predict": "MODEL DATA", "explore": "[DATA]"}
+
+
+def _fit(commands: Any) -> None:
+    parser = _command(
+        commands,
+        "fit",
+        "train a model, and prove that it is the optimum",
+        "iris --kernel rbf --scale standard --cv 5",
+        "penguins.csv --label species --missing drop -o penguins.model",
+    )
+    add = parser.add_argument
+    add("-o", "--output", metavar="MODEL", help="save the model to this file")
+    add("--test", metavar="DATA", help="also report the accuracy on these data")
+    add("--support", metavar="FILE", help="write each row's alpha, margin, slack and role as CSV")
+    flags.add_json(parser)
+    problem = flags.add_problem(parser, strength=True)
+    problem.add_argument(
+        "--multi-class",
+        choices=["ovo", "ovr"],
+        default="ovo",
+        help="one class against one, or against the rest (default: ovo)",
+    )
+    problem.add_argument(
+        "--cv",
+        type=int,
+        metavar="K",
+        help="choose C and gamma, where they are not given, by K-fold cross-validation",
+    )
+    flags.add_solving(parser, "for the whole fit", form=True)
+    flags.add_reading(parser)
+
+
+def _predict(commands: Any) -> None:
+    parser = _command(
+        commands,
+        "predict",
+        "label new rows with a saved model",
+        "penguins.model new.csv",
+        "a9a.model a9a.t --scores -o predictions.csv",
+    )
+    add = parser.add_argument
+    add("-o", "--output", metavar="FILE", help="write the labels here, not to standard output")
+    add("--scores", action="store_true", help="write a CSV with each row's line, label and scores")
+    flags.add_json(parser)
+    flags.add_reading(parser, training=False)
+
+
+def _compare(commands: Any) -> None:
+    parser = _command(
+        commands,
+        "compare",
+        "solve every form of one problem, and show that they agree",
+        "breast-cancer --scale standard --lam 0.01",
+        "iris --classes setosa,versicolor --hard --plot forms.png",
+    )
+    flags.add_plot(parser)
+    flags.add_json(parser)
+    flags.add_problem(parser, strength=True)
+    solving = flags.add_solving(parser, "for each row (default: 60)", form=False)
+    solving.add_argument("--solver", help="CVXPY's solver, such as osqp (default: clarabel)")
+    parser.set_defaults(time_limit=60.0)
+    flags.add_reading(parser)
+
+
+def _path(commands: Any) -> None:
+    parser = _command(
+        commands,
+        "path",
+        "solve one problem over a range of C",
+        "breast-cancer --scale standard --penalty l1 --plot path.png",
+        "iris --classes versicolor,virginica --exact",
+    )
+    flags.add_plot(parser)
+    flags.add_json(parser)
+    problem = flags.add_problem(parser, strength=False)
+    grid = problem.add_mutually_exclusive_group()
+    grid.add_argument(
+        "--Cs", type=_numbers, metavar="C,C,...", help="the grid (default: four points a decade)"
+    )
+    grid.add_argument("--lams", type=_numbers, metavar="L,L,...", help="the grid, as values of lam")
+    problem.add_argument("--exact", action="store_true", help="find every breakpoint")
+    flags.add_solving(parser, "for the whole path", form=False)
+    flags.add_reading(parser)
+
+
+def _explain(commands: Any) -> None:
+    parser = _command(
+        commands,
+        "explain",
+        "work through a problem's program, dual and KKT conditions, with its own numbers",
+        "iris --classes setosa,versicolor --hard",
+        "homework.csv --C 10 --convention textbook --latex -o answer.tex",
+    )
+    add = parser.add_argument
+    add("-o", "--output", metavar="FILE", help="write to this file, not to standard output")
+    add(
+        "--convention",
+        choices=["mean", "textbook"],
+        default="mean",
+        help="lam |w|^2 + mean loss, or |w|^2 / 2 + C sum of slacks (default: mean)",
+    )
+    style = parser.add_mutually_exclusive_group()
+    style.add_argument("--latex", action="store_true", help="write a LaTeX document")
+    style.add_argument("--html", action="store_true", help="write HTML")
+    flags.add_json(style)
+    flags.add_problem(parser, strength=True)
+    flags.add_solving(parser, "for the solve", form=True)
+    flags.add_reading(parser)
+
+
+def _explore(commands: Any) -> None:
+    parser = _command(
+        commands,
+        "explore",
+        "open a window in which to move points, and watch the boundary follow",
+        "iris --classes versicolor,virginica --ignore 1,2",
+    )
+    flags.add_scale(parser)
+    flags.add_reading(parser)
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list such as 0.1,1,10") from None

@@ -1,0 +1,45 @@
+"""`convexsvm explain`."""
+
+import sys
+from argparse import Namespace
+
+from convexsvm.cli import data, output, problem, status
+from convexsvm.driver import solve
+from convexsvm.errors import NotSeparableError
+from convexsvm.teaching.explain import explain
+
+
+def run(options: Namespace) -> int:
+    problem.check_flags(options)
+    destination = None if options.output == "-" else options.output
+    output.check_outputs([destination], [options.data])
+    training = data.training(options)
+    posed = problem.pose(options, training)
+    settings = problem.settings(options, training, problem.strength(options, training))
+    facts = training.facts() | settings
+    if not options.json:
+        is_document = destination is None and (options.latex or options.html)
+        summary = [*training.summary(), problem.describe(settings), ""]
+        print(*summary, sep="\n", file=sys.stderr if is_document else sys.stdout)
+    try:
+        solution = solve(
+            posed,
+            form=options.form,
+            solver=options.solver,
+            tol=options.tol,
+            time_limit=options.time_limit,
+            progress=output.on_terminal(),
+        )
+    except NotSeparableError as error:
+        # The error alone has no rows, and the witness is explained by them.
+        explanation, outcome = explain(posed, convention=options.convention), status.INSEPARABLE
+        facts |= problem.witness_facts(error, training)
+    else:
+        explanation = explain(solution, convention=options.convention)
+        outcome = status.SUCCESS if solution.status == "optimal" else status.NOT_CERTIFIED
+        facts["status"] = solution.status
+    formats = {name: getattr(explanation, name) for name in ("text", "latex", "html")}
+    style = "latex" if options.latex else "html" if options.html else "text"
+    with output.text_file(destination) as file:
+        print(output.as_json(facts | formats) if options.json else formats[style], file=file)
+    return outcome

@@ -1,0 +1,106 @@
+"""What `convexsvm fit` tells of a fitted model."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from convexsvm.cli.data import Training
+from convexsvm.cli.output import inert
+from convexsvm.cli.predict import accuracy_facts, describe_accuracy
+from convexsvm.io.file_model import FileModel
+from convexsvm.numerics.arrays import Indices
+from convexsvm.reading.dataset import Dataset
+from convexsvm.solution import Solution
+
+
+def _problems(estimator: Any, training: Training) -> Iterator[tuple[list[Any], Indices, Solution]]:
+    """Each binary problem's two classes, its rows and its solution. None stands for the rest."""
+    subproblems = estimator._solved.subproblems
+    for index, solution in enumerate(estimator.solutions_):
+        sides = subproblems.sides[index]
+        names = [None if side is None else training.classes[side] for side in sides]
+        yield names, subproblems.rows(index), solution
+
+
+def _solution_facts(solution: Solution) -> dict[str, Any]:
+    return {
+        "status": solution.status,
+        "objective": solution.objective,
+        "relative_gap": solution.certificate.relative_gap,
+        "margin": solution.geometric_margin,
+        "b": solution.b,
+        "n_support": len(solution.support),
+        "n_on_margin": len(solution.support.on_margin),
+        "n_violators": len(solution.support.violators),
+        "solver": solution.raw.solver,
+    }
+
+
+def facts(model: FileModel, training: Training, test: Dataset | None) -> dict[str, Any]:
+    estimator = model.estimator
+    if len(training.classes) == 2:
+        solution = estimator.solutions_[0]
+        found = _solution_facts(solution) | {"solution_notes": solution.notes}
+    else:
+        each = [
+            {"classes": names, **_solution_facts(solution)}
+            for names, _, solution in _problems(estimator, training)
+        ]
+        found = {
+            "status": estimator.status_,
+            "relative_gap": max(one["relative_gap"] for one in each),
+            "n_support": len(estimator.support_),
+            "multi_class": estimator.multi_class,
+            "problems": each,
+        }
+    errors = int((model._positions(training.data) != training.positions).sum())
+    found |= {"n_errors": errors, "training_error": errors / len(training.positions)}
+    if test is not None:
+        scores = accuracy_facts(model, test, model._positions(test))
+        found["test"] = {"n_samples": len(test.lines), **scores, "notes": test.notes}
+    return found
+
+
+def summary(facts: dict[str, Any]) -> list[str]:
+    n, problems = facts["n_samples"], facts.get("problems")
+    rows = {"status": facts["status"]}
+    if problems is None:
+        rows["objective"] = f"{facts['objective']:.12g}"
+        rows["relative gap"] = f"{facts['relative_gap']:.1e}"
+        rows["margin"] = f"{facts['margin']:.6g}"
+    else:
+        split = "one against one" if facts["multi_class"] == "ovo" else "one against the rest"
+        proven = sum(one["status"] == "optimal" for one in problems)
+        rows["binary problems"] = f"{len(problems):,}, {split}, of which {proven:,} are optimal"
+        rows["objective"] = _span([one["objective"] for one in problems])
+        rows["relative gap"] = f"{facts['relative_gap']:.1e} at most"
+        rows["margin"] = _span([one["margin"] for one in problems])
+    rows["support vectors"] = f"{facts['n_support']:,} of {n:,}"
+    rows["training error"] = f"{facts['training_error']:.2%} ({facts['n_errors']:,} of {n:,})"
+    if "cv" in facts:
+        rows["cv accuracy"] = f"{facts['cv']['accuracy']:.2%} over {facts['cv']['folds']} folds"
+    notes = [f"note: {note}" for note in facts.get("solution_notes", ())]
+    if "test" in facts:
+        rows["test accuracy"] = describe_accuracy(facts["test"])
+        notes += [f"note on the test file: {note}" for note in facts["test"]["notes"]]
+    return [f"{name:<17}{value}" for name, value in rows.items()] + notes
+
+
+def _span(values: list[float]) -> str:
+    return f"{min(values):.6g} to {max(values):.6g}"
+
+
+def support_rows(estimator: Any, training: Training) -> Iterator[list[object]]:
+    """The rows of --support. With several classes, a row is there once for each of its problems."""
+    several, labels = len(training.classes) > 2, list(map(inert, training.classes))
+    yield ["line", "label", "alpha", "margin", "slack", "role", *["negative", "positive"] * several]
+    for names, rows, solution in _problems(estimator, training):
+        roles = np.full(len(rows), "outside", dtype=object)
+        roles[solution.support.on_margin] = "on_margin"
+        roles[solution.support.violators] = "violator"
+        sides = [inert(name or "") for name in names] * several
+        columns = training.data.lines[rows], training.positions[rows], solution.alpha
+        table = (each.tolist() for each in (*columns, solution.margins, solution.slack, roles))
+        for line, position, *values in zip(*table, strict=True):
+            yield [line, labels[position], *values, *sides]

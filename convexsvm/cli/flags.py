@@ -1,0 +1,98 @@
+"""The groups of flags that several commands share."""
+
+from argparse import ArgumentParser, BooleanOptionalAction
+from typing import Any
+
+_LOSSES = ["hinge", "squared_hinge", "logistic", "exponential", "squared", "perceptron"]
+READING = (
+    *("label", "ignore", "classes", "missing", "categorical", "merge", "na_values", "format"),
+    *("encoding", "delimiter", "decimal", "header", "skip", "index_base", "max_mb"),
+)
+
+
+def add_json(parser: Any) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def add_plot(parser: ArgumentParser) -> None:
+    parser.add_argument("--plot", metavar="FILE", help="draw the result to a .png, .svg or .pdf")
+
+
+def add_scale(parser: Any) -> None:
+    parser.add_argument(
+        "--scale",
+        choices=["none", "standard", "minmax", "maxabs"],
+        default="none",
+        help="standard is mean 0 and variance 1, minmax is the range [-1, 1], and maxabs divides "
+        "by the largest magnitude (default: none)",
+    )
+
+
+def add_problem(parser: ArgumentParser, *, strength: bool) -> Any:
+    group = parser.add_argument_group("the problem")
+    if strength:
+        margin = group.add_mutually_exclusive_group()
+        margin.add_argument("--C", type=float, help="LIBSVM's C (default: 1)")
+        margin.add_argument("--lam", type=float, help="the weight of the penalty, in place of C")
+        margin.add_argument("--hard", action="store_true", help="a hard margin")
+    else:
+        parser.set_defaults(C=None, lam=None, hard=False)
+    add = group.add_argument
+    kernels = ["linear", "rbf", "poly", "laplacian"]
+    add("--kernel", choices=kernels, default="linear", help="(default: linear)")
+    add("--gamma", type=float, help="the kernel's gamma (default: 1 / features)")
+    add("--degree", type=int, help="the degree of the poly kernel (default: 3)")
+    add("--coef0", type=float, help="the constant of the poly kernel (default: 1)")
+    add("--loss", choices=_LOSSES, default="hinge", help="(default: hinge)")
+    penalties = ["l2", "l1", "elastic_net", *["none"] * strength]
+    add("--penalty", choices=penalties, default="l2", help="(default: l2)")
+    add("--l1-ratio", type=float, metavar="R", help="the l1 share of elastic_net (default: 0.5)")
+    add_scale(group)
+    return group
+
+
+def add_solving(parser: ArgumentParser, time_is: str, *, form: bool) -> Any:
+    group = parser.add_argument_group("solving")
+    add = group.add_argument
+    if form:
+        forms = ["slack", "hinge", "alpha", "dual", "max_margin", "min_norm", "hulls"]
+        add("--form", choices=forms, help="solve this very program, through CVXPY")
+        add("--solver", help="newton, smo, coordinate, subgradient, or one of CVXPY's such as osqp")
+    add("--tol", type=float, default=1e-9, help="the relative gap to prove (default: 1e-9)")
+    add("--time-limit", type=float, metavar="SECONDS", help=time_is)
+    return group
+
+
+def add_reading(parser: ArgumentParser, *, training: bool = True) -> None:
+    """A flag that is left out is None, so that the reader's own default applies."""
+    add = parser.add_argument_group("rows and columns (by name, or by number from 1)").add_argument
+    several: dict[str, Any] = {"action": "append", "metavar": "A,B"}
+    label = "the last" if training else "as in training"
+    add("--label", metavar="COLUMN", help=f"the label column (default: {label})")
+    add("--ignore", **several, help="columns to leave out")
+    add("--classes", **several, help="use only the rows of these classes")
+    add(
+        "--missing",
+        choices=["error", "drop", "mean"],
+        help="stop at a missing value, drop its row, or fill in the training mean "
+        f"(default: {'error' if training else 'mean if training used it, or else error'})",
+    )
+    add("--na-values", **several, help="the cells that mean no value (default: NA, NaN, ?, ...)")
+    if training:
+        add("--categorical", **several, help="columns of categories, whatever they look like")
+        add(
+            "--no-merge",
+            dest="merge",
+            action="store_const",
+            const=False,
+            help="keep apart text that differs only in case or spacing",
+        )
+    add = parser.add_argument_group("the file (found from its content, if it can be)").add_argument
+    add("--format", choices=["table", "libsvm"], help="the kind of file")
+    add("--encoding", help="such as utf-8 or cp1251")
+    add("--delimiter", metavar="MARK", help="one character, tab or space")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
+    add("--header", action=BooleanOptionalAction, help="whether the first row holds names")
+    add("--skip", type=int, metavar="N", help="lines to pass over at the top")
+    add("--index-base", type=int, choices=[0, 1], help="the index of the first LIBSVM feature")
+    add("--max-mb", type=float, metavar="MB", help="the most text to read (default: 2000)")

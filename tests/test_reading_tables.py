@@ -1,0 +1,305 @@
+"""`read_data` on tables: one table saved in many ways, and the files that it must question."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import sys
+
+import numpy as np
+import pytest
+
+import convexsvm as cs
+
+ROWS = [
+    ["größe", "colour", "mass", "label"],
+    ["1.5", "red", "1234.5", "yes"],
+    ["-0.25", "blue", "20", "no"],
+    ["3", "red", "1000000", "yes"],
+    ["4.75", "green", "7", "no"],
+]
+X = [[1.5, 0, 0, 1, 1234.5], [-0.25, 1, 0, 0, 20], [3, 0, 0, 1, 1e6], [4.75, 0, 1, 0, 7]]
+Y = ["yes", "no", "yes", "no"]
+NAMES = ("größe", "colour=blue", "colour=green", "colour=red", "mass")
+
+
+def saved(delimiter=",", cell="{}", end="\n", rows=ROWS):
+    return "".join(delimiter.join(map(cell.format, row)) + end for row in rows)
+
+
+def read(content, **options):
+    data = content.encode() if isinstance(content, str) else content
+    return cs.read_data(io.BytesIO(data), **options)
+
+
+def notes(data):
+    return " ".join(data.notes)
+
+
+CSV, GERMAN = saved(), saved(";").replace(".", ",")
+FORMS = {
+    "comma": CSV,
+    "semicolon": saved(";"),
+    "tab": saved("\t"),
+    "bar": saved("|"),
+    "aligned with spaces": saved(" ", "{:>9}"),
+    "decimal comma": GERMAN,
+    "decimal comma and tab": GERMAN.replace(";", "\t"),
+    "decimal comma and space": GERMAN.replace(";", " "),
+    "decimal comma in quotes": saved(cell='"{}"').replace(".", ","),
+    "thousands commas": CSV.replace("1234", '"1,234').replace("4.5", '4.5"'),
+    "thousands points": GERMAN.replace("1234", "1.234").replace("1000000", "1.000.000"),
+    "thousands spaces": GERMAN.replace("1234", "1\u00a0234").replace("1000000", "1 000 000"),
+    "thousands apostrophes": saved(";").replace("1234", "1'234"),
+    "lakhs": saved("\t").replace("1000000", "10,00,000"),
+    "exponents": CSV.replace("1000000", "1E+06").replace("20", "2.0D+01"),
+    "typographic minus": CSV.replace("-", "−"),
+    "byte-order mark": CSV.encode("utf-8-sig"),
+    "utf-16": saved("\t", end="\r\n").encode("utf-16"),
+    "utf-16 big-endian": codecs.BOM_UTF16_BE + CSV.encode("utf-16-be"),
+    "utf-16 with no mark": CSV.encode("utf-16-le"),
+    "windows-1252": CSV.encode("cp1252"),
+    "crlf": saved(end="\r\n"),
+    "cr": saved(end="\r"),
+    "mixed line ends": CSV.replace("yes\n", "yes\r\n"),
+    "no final newline": CSV.rstrip(),
+    "title": "Survey, 2024\n\n" + CSV,
+    "padded title": "Survey;;;\nRows;4;;\n;;;\n" + GERMAN,
+    "title over spaces": "The survey of the year 2024\n" + saved(" "),
+    "group names": "first,,second,\n" + CSV,
+    "declared separator": "sep=;\n" + GERMAN,
+    "comments": "# a note\n" + CSV.replace("no\n", "no\n# an, other, note, here\n"),
+    "commented header": "# " + CSV,
+    "code fence": f"```csv\n{CSV}```\n",
+    "empty rows": CSV.replace("no\n", "no\n\n,,,\n  \n"),
+    "trailing empty columns": saved(end=",,\n"),
+    "some trailing empty columns": CSV.replace("no\n", "no,,\n"),
+    "quotes": saved(cell='"{}"'),
+    "spaces around cells": saved(cell=" {} "),
+    "spaces around quotes": saved(" , ", '"{}"'),
+    "label case": CSV.replace("1000000,yes", "1000000,Y es"),
+    "category case": CSV.replace("3,red", "3,RED"),
+    "totals": CSV + "Total,,1001261.5,\n",
+    "row numbers from pandas": saved(rows=[[n - 1 if n else "", *r] for n, r in enumerate(ROWS)]),
+    "row numbers from R": saved(" ", rows=[[n, *r] if n else r for n, r in enumerate(ROWS)]),
+    "gz": gzip.compress(CSV.encode()),
+    "bz2": bz2.compress(CSV.encode()),
+    "xz": lzma.compress(GERMAN.encode("utf-16")),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_table_is_the_same_however_it_was_saved(form):
+    for data in read(FORMS[form]), read(FORMS[form], like=read(CSV)):
+        assert (data.X.tolist(), data.y.tolist()) == (X, Y)
+        assert (data.feature_names, data.label_name) == (NAMES, "label")
+
+
+@pytest.mark.parametrize("form", ["comma", "tab", "decimal comma", "aligned with spaces"])
+@pytest.mark.parametrize("title", ["", "Results\n"])
+def test_no_header(form, title):
+    data = read(title + FORMS[form].split("\n", 1)[1])
+    assert (data.X.tolist(), data.y.tolist(), data.label_name) == (X, Y, "column 4")
+
+
+def test_paths_standard_input_and_open_files(tmp_path, monkeypatch):
+    (tmp_path / "t.CSV").write_bytes(FORMS["gz"])
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(FORMS["xz"])))
+    for source in tmp_path / "t.CSV", str(tmp_path / "t.CSV"), "-", io.StringIO(CSV):
+        rows, labels = cs.read_data(source)
+        assert (rows.tolist(), labels.tolist()) == (X, Y)
+
+
+@pytest.mark.parametrize(("delimiter", "decimal"), [(",", "."), (";", ",")])
+@pytest.mark.parametrize("suffix", ["", "\u00a0"], ids=["by pandas", "by cell"])
+def test_numbers_are_correctly_rounded(delimiter, decimal, suffix):
+    generator = np.random.default_rng(0)
+    values = generator.normal(size=500) * 10.0 ** generator.integers(-30, 30, 500)
+    cells = [f"{value:.17g}" for value in values] + ["0.500000000000000166533453693773481063545"]
+    rows = [[cell.replace(".", decimal) + suffix, n % 2] for n, cell in enumerate(cells)]
+    assert read(saved(delimiter, rows=rows)).X[:, 0].tolist() == list(map(float, cells))
+
+
+def test_each_row_knows_its_line():
+    data = read('Title\n\nx,t,y\n1,"a\nb",p\n\n# note\n2,c,q\n3,c,p\n')
+    assert data.lines.tolist() == [4, 8, 9]
+    assert all(word in notes(data) for word in ("'Title'", "comments on line 7", "end of line 4"))
+
+
+def test_numeric_labels_sort_as_numbers_and_keep_their_spelling():
+    data = read("1,+1\n2,1.0\n3,-1\n4,1\n5,+1\n")
+    assert (data.y.tolist(), data.layout.classes) == ([1, 1, -1, 1, 1], ("-1", "+1"))
+    assert "'+1' = '1.0' = '1'" in notes(data)
+    assert read("1,10\n2,9\n").layout.classes == ("9", "10")
+
+
+def test_merging_is_noted_and_can_be_refused():
+    text = "x,y\n1,Aa\n2,AA\n3,Aa\n4,b\n"
+    assert read(text).y.tolist() == ["Aa", "Aa", "Aa", "b"]
+    assert "'Aa' = 'AA'. merge=False" in notes(read(text))
+    assert read(text, merge=False).layout.classes == ("AA", "Aa", "b")
+
+
+def test_choosing_columns_and_classes():
+    data = read(CSV, label="Colour", ignore=[1, "label"], classes=["RED", "blue"])
+    assert (data.X.tolist(), data.y.tolist()) == ([[1234.5], [20], [1e6]], ["red", "blue", "red"])
+    assert "1 row of other classes" in notes(data)
+    assert read(CSV, ignore=[-1, 3]).label_name == "colour"
+    assert read("1,a\n2,b\n1,b\n", categorical=1).X.tolist() == [[1, 0], [0, 1], [1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("0,1,target\n5,6,0\n7,8,1\n", ("0", "1")),
+        ("0,1,2\n5,6,0\n7,8,1\n5,3,0\n7,3,1\n", ("0", "1")),
+        ("a,a,y\n5,6,0\n7,8,1\n", ("a", "a (2)")),
+        ("a,b,\n5,6,0\n7,8,1\n", ("a", "b")),
+        ("hue,y\nred,p\nblue,q\nred,q\n", ("hue=blue", "hue=red")),
+        ("red,p\nblue,q\nred,q\nblue,p\n", ("column 1=blue", "column 1=red")),
+        ("0,1,1\n5,6,0\n7,8,1\n", ("column 1", "column 2")),
+    ],
+)
+def test_unusual_headers(text, names):
+    assert read(text).feature_names == names
+
+
+GAPS = "x,t,y\n1,a,p\n,b,q\n3,NA,p\n8,a,q\n4,a,\n"
+
+
+def test_missing_values_are_dropped_or_filled_on_request_and_never_silently():
+    with pytest.raises(cs.InputError, match=r"line 3 .*line 4 .*line 6 .*'drop'.*'mean'"):
+        read(GAPS)
+    dropped, filled = read(GAPS, missing="drop"), read(GAPS, missing="mean")
+    assert (dropped.X.tolist(), dropped.lines.tolist()) == ([[1, 1], [8, 1]], [2, 5])
+    assert "lines 3, 4, 6" in notes(dropped)
+    assert filled.X.tolist() == [[1, 1, 0], [4, 0, 1], [3, 2 / 3, 1 / 3], [8, 1, 0]]
+    assert "no label: line 6" in notes(filled)
+    assert "2 rows: lines 3, 4" in notes(filled)
+    assert read("x,t\n?,b\n100,a\n", like=filled, missing="mean").X[:, 0].tolist() == [4, 100]
+
+
+def test_the_markers_of_missing_values_can_be_replaced():
+    data = read("x,t,y\n1,NA,p\n-999.0,EU,q\n3,EU,q\n", na_values=["-999"], missing="drop")
+    assert data.X.tolist() == [[1, 0, 1], [3, 1, 0]]
+
+
+def numbered(row, n=30):
+    return "name,x,y\n" + "".join(row(i) + "\n" for i in range(n))
+
+
+MANY = "5,6,a\n7,8,b\n" * 5
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "remedy"),
+    [
+        ("x,y\n1,a\n2x,b\n3,a\n", "Line 3 has '2x' in column 'x'", {"categorical": "x"}),
+        ("x,y\n1,a\n2,b\n-,a\n3,a\n", "Line 4 has '-'", {"na_values": "-", "missing": "drop"}),
+        (numbered(lambda i: f"{'none' if i % 4 else i},1,{i % 2}"), "'none'", {"ignore": "name"}),
+        ("x,y\n1,0\n2,1\n3,l\n4,1\n5,0\n", "Line 4 has the label 'l'", {"categorical": "y"}),
+        (numbered(lambda i: f"p{i},1,{i % 2}"), "row identifiers", {"ignore": "name"}),
+        (numbered(lambda i: f"a,1,{i / 7}"), "looks continuous", {"categorical": "y"}),
+        (numbered(lambda i: f"a,1,{i * 25}"), "looks continuous", {"categorical": "y"}),
+        (numbered(lambda i: f"{i % 3} kg,1,{i % 2}"), "a unit", {"categorical": "name"}),
+        (numbered(lambda i: f"2024-01-0{i % 3 + 1},1,{i % 2}"), "dates", {"ignore": "name"}),
+        ("x;y\n1,234;a\n5;b\n", "1234 with decimal='.' and 1.234 with", {"decimal": ","}),
+        ("x;y\n1.234;a\n5;b\n", "Line 2 has '1.234'", {"decimal": "."}),
+        ("2019,2020,kind\n" + MANY, "could be a header or a row", {"header": True}),
+        ("1,2,rare\n" + MANY, "could be a header or a row", {"header": False}),
+        (b"x,y\n1,a\n2,\x81\n", "Line 3", {"encoding": "latin-1"}),
+        ("x\ty\n1\t\ta\n200\tb\n300\ta\n", "Line 2 has 3 cells", {"delimiter": "space"}),
+        ("1:2:a\n3:4:b\n", "delimiter", {"delimiter": ":"}),
+        ("by,me\nx,y\n1,a\n2,b\n", "Line 2 has 'x'", {"skip": 1}),
+        ("x,z,y\n1,,a\n2,,b\n", "Every value is missing in column 'z'", {"ignore": "z"}),
+    ],
+)
+def test_a_doubtful_file_gets_a_message_and_an_option_that_settles_it(text, message, remedy):
+    with pytest.raises(cs.InputError, match=message):
+        read(text)
+    assert len(read(text, **remedy).y) >= 2
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("", {}, "no rows"),
+        ("x,y\n", {}, "no rows"),
+        ("x,z,y\n1,2,a\n3,b\n4,5,b\n", {"missing": "mean"}, "Line 3 has 2 cells"),
+        ("x,z,y\n1,2,a\n3,4,b,5\n4,5,b\n", {}, "Line 3 has 4 cells"),
+        ("1,2\n1,2,a\n3,4,b\n4,5,b\n", {}, "Line 1 has 2 cells"),
+        ('x,y\n1,a\n2,b\n3,"a\n4,b\n', {}, "Line 4 has a quote"),
+        ("x;y\n1,5;a\n2,5;b\n3.5;a\n", {}, "Line 4 has '3.5'"),
+        ("x,y\n1,a\ninf,b\n2,a\n", {}, "Line 3 has inf"),
+        ("x,y\n1,a\n1_0,b\n2,a\n", {}, "Line 3 has '1_0'"),
+        ("x,y\n1,a\n2\0,b\n", {}, "Line 3 holds a NUL"),
+        (b"PK\x03\x04abc", {}, "workbook"),
+        (FORMS["gz"][:-9], {}, "cut short"),
+        (FORMS["xz"][:30] + bytes(40), {}, "damaged"),
+        (CSV, {"max_mb": 1e-5}, "more than 1e-05 MB"),
+        (CSV, {"label": "kind"}, "no column 'kind'.*'colour'"),
+        (CSV, {"label": 0}, "from 1 to 4"),
+        (CSV, {"label": "mass", "ignore": "mass"}, "cannot be ignored"),
+        (CSV, {"classes": ["yes", "maybe"]}, "no class 'maybe'"),
+        (CSV, {"index_base": 0}, "no meaning"),
+        (CSV, {"missing": "zero"}, "'drop'"),
+        (CSV, {"encoding": "klingon"}, "klingon"),
+        (CSV, {"like": 3}, "Dataset or a Layout"),
+    ],
+)
+def test_a_bad_file_or_option_is_refused(content, options, message):
+    with pytest.raises(cs.InputError, match=message):
+        read(content, **options)
+
+
+def test_a_file_that_expands_without_end_is_refused():
+    with pytest.raises(cs.InputError, match="expands"):
+        read(bz2.compress(b"\n" * 10**6) * 10**4)
+
+
+def test_numbers_that_name_the_rows_are_pointed_out_but_kept():
+    for text in numbered(lambda i: f"{i},1,{i % 2}"), "user_id,x,y\n70,1,a\n12,1,b\n":
+        assert read(text).X.shape[1] == 2
+        assert "row identifiers" in notes(read(text))
+
+
+def test_many_categories_make_sparse_rows():
+    data = read(numbered(lambda i: f"c{i % 300},{i},{i % 2}", 900))
+    assert (data.X.shape, data.X[:, :300].nnz) == ((900, 301), 900)
+
+
+def test_a_test_file_is_matched_by_name():
+    data = read("Mass;note;COLOUR;Größe\n5;x;Red;2\n6;y;pink;1\n", like=read(CSV))
+    assert (data.X.tolist(), data.y) == ([[2, 0, 0, 1, 5], [1, 0, 0, 0, 6]], None)
+    assert "column 'note'" in notes(data)
+    assert "'pink'" in notes(data)
+    with pytest.raises(cs.InputError, match="needs a column 'mass'"):
+        read("größe,colour,weight\n1,red,2\n", like=read(CSV))
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [("2,red,5,NO", ["no"]), ("2,red,5", None), ("2,red,5,?", None), ("2 red 5 new", ["new"])],
+)
+def test_a_test_file_without_names_is_matched_by_order(text, labels):
+    data = read(text, like=read(CSV).layout)
+    assert data.X.tolist() == [[2, 0, 0, 1, 5]]
+    assert labels == (None if data.y is None else data.y.tolist())
+
+
+def test_matching_by_order_never_guesses():
+    training = read("7,1,2,a\n9,3,4,b\n", ignore=1)
+    for text, options in ("8,5,6,a", {}), ("5,6", {}), ("5,6,a", {"label": 3}):
+        assert read(text, like=training, **options).X.tolist() == [[5, 6]]
+    assert read("8,5,6", like=training, ignore=1).X.tolist() == [[5, 6]]
+    for text, message in ("8,5,6", "one column fewer"), ("5", "needs 2"):
+        with pytest.raises(cs.InputError, match=message):
+            read(text, like=training)
+
+
+def test_a_column_keeps_its_kind_in_a_test_file():
+    training = read("x,t,y\n1,a,p\n2,b,q\n3,07,p\n")
+    assert read("x,t\n1,07\n", like=training).X.tolist() == [[1, 1, 0, 0]]
+    with pytest.raises(cs.InputError, match="Line 2 has 'one'"):
+        read("x,t\none,a\n", like=training)
