@@ -64,6 +64,10 @@ RIGHT = [
     (CAPPED, {"w": 0.5, "b": -0.5, "alpha": [1, 1, 1, 1], "constraint_multipliers": [0.375, 0]}),
     (TWICE, {"constraint_multipliers": [F(1, 8), F(1, 8)]}),
     (PINNED, {"w": F(4, 3), "alpha": [0, 0, F(4, 9), 0], "constraint_multipliers": F(8, 9)}),
+    (  # The constraint holds exactly and costs nothing, so its multiplier is 0 but for rounding.
+        cs.SoftSVM([-1, 1], [-1, 1], C=1.5, loss="squared", constraints=lambda v: [7 * v.w <= 6]),
+        {"w": F(6, 7), "constraint_multipliers": 0},
+    ),
     (LASSO, {"w": [F(1, 3), F(2, 3)], "objective": 1}),
     (cs.SoftSVM([[1, 1], [-1, -1]], [1, -1], C=1, penalty="l1"), {"w": [0.9, 0.1]}),
     (cs.SoftSVM(*SET_A, penalty=None), {"w": 7, "objective": 0}),

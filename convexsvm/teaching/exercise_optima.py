@@ -58,9 +58,13 @@ class Optima:
     @cached_property
     def units(self) -> Floats:
         """The size of each multiplier's kind, beside which a small one is rounding."""
-        n, sizes = self.instance.n, np.abs(self.multipliers)
-        rows = sizes[:n].max() or 1.0
-        return np.where(np.arange(len(sizes)) < n, rows, sizes[n:].max(initial=0) or rows)
+        instance, affine, sizes = self.instance, self.instance.affine, np.abs(self.multipliers)
+        rows = sizes[: instance.n].max() or 1.0
+        # A constraint's multiplier has the size at which it pulls as hard as a row does.
+        pull = rows * (instance.column_magnitudes.max() or 1.0) if affine else 0.0
+        lengths = np.abs(affine.G).max(axis=1)
+        limits = np.where(lengths > 0, pull / (lengths + (lengths == 0)), rows)
+        return np.concatenate([np.full(instance.n, rows), np.maximum(limits, sizes[instance.n :])])
 
     def shifted_within(self, least: float, most: float) -> Optima | None:
         least, most = max(least, self.shifts[0]), min(most, self.shifts[1])

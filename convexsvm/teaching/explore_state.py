@@ -25,7 +25,7 @@ KERNELS: dict[str, Callable[[float], Kernel]] = {
     "cubic": lambda gamma: Polynomial(3, gamma),
 }
 LOSSES = ("hinge", "squared_hinge", "logistic", "exponential", "squared")
-_SECONDS = 3.0  # The window is frozen during a solve.
+_SECONDS = 30.0  # The window is frozen meanwhile, but a first solve must have time to compile.
 
 
 @dataclass(frozen=True, eq=False)
