@@ -32,6 +32,7 @@ NEGLIGIBLE = 1e-6
 _MATERIAL = 0.05  # The share of the whole excess that makes a cause worth naming.
 _FLOAT32 = float(np.finfo(np.float32).eps)
 _REFIT_ADVANTAGE = 20.0  # Fits that differ only by their seed are closer than this factor.
+_PLAIN_GAIN = 0.4  # In accuracy.
 
 
 def excess(value: float, optimum: float) -> float:
@@ -184,14 +185,17 @@ def _of_sgd(fitted: Fitted, exact: Solution, suboptimality: float) -> Causes:
 
 def _different_data(fitted: Fitted, shortfall: float, excess_of: Callable[[Any], float]) -> Causes:
     """A model that fresh fits of its own settings beat by far was fitted on something else."""
-    worst = 0.0
+    worst, y = 0.0, fitted.problem.y
+    accuracy = np.mean(fitted.predictions == y)
     for seed in range(3):
         twin = clone(fitted.model).set_params(random_state=seed, verbose=0)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            twin.fit(_as_fitted(fitted.X), fitted.problem.y, sample_weight=fitted.sample_weight)
+            twin.fit(_as_fitted(fitted.X), y, sample_weight=fitted.sample_weight)
+            gain = np.mean(twin.predict(fitted.X) == y) - accuracy
         worst = max(worst, excess_of(twin))
-        if _REFIT_ADVANTAGE * worst > shortfall:
+        erratic = worst > 1 and gain < _PLAIN_GAIN  # Such fits differ by any factor.
+        if erratic or _REFIT_ADVANTAGE * worst > shortfall:
             return
     evidence = f"Fresh fits with its settings miss their goal by {percent(worst)} at most"
     yield (
