@@ -67,6 +67,8 @@ FORMS = {
     "title": "Survey, 2024\n\n" + CSV,
     "padded title": "Survey;;;\nRows;4;;\n;;;\n" + GERMAN,
     "title over spaces": "The survey of the year 2024\n" + saved(" "),
+    "title as wide as the table": "The survey of 2024\n" + saved(" "),
+    "single quotes": saved(cell="'{}'"),
     "group names": "first,,second,\n" + CSV,
     "declared separator": "sep=;\n" + GERMAN,
     "comments": "# a note\n" + CSV.replace("no\n", "no\n# an, other, note, here\n"),
@@ -165,6 +167,11 @@ def test_unusual_headers(text, names):
     assert read(text).feature_names == names
 
 
+@pytest.mark.parametrize("text", ["l0,yes\n1,no\n2,yes\n", "hot,no\ncool,yes\nmild,yes\n"])
+def test_a_header_that_could_be_a_row_is_noted(text):
+    assert "Took line 1 as the header" in notes(read(text))
+
+
 GAPS = "x,t,y\n1,a,p\n,b,q\n3,NA,p\n8,a,q\n4,a,\n"
 
 
@@ -211,7 +218,7 @@ MANY = "5,6,a\n7,8,b\n" * 5
         (b"x,y\n1,a\n2,\x81\n", "Line 3", {"encoding": "latin-1"}),
         ("x\ty\n1\t\ta\n200\tb\n300\ta\n", "Line 2 has 3 cells", {"delimiter": "space"}),
         ("1:2:a\n3:4:b\n", "delimiter", {"delimiter": ":"}),
-        ("by,me\nx,y\n1,a\n2,b\n", "Line 2 has 'x'", {"skip": 1}),
+        ("by,me,now\nx,z,y\n1,1,a\n2,1,b\n", "Line 2 has 'x'", {"skip": 1}),
         ("x,z,y\n1,,a\n2,,b\n", "Every value is missing in column 'z'", {"ignore": "z"}),
     ],
 )

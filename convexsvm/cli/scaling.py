@@ -1,7 +1,6 @@
 """The shift and the factor of each feature, for --scale."""
 
 import numpy as np
-from sklearn.preprocessing import StandardScaler
 
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Matrix, is_dense, to_dense
@@ -17,6 +16,8 @@ def find_scaling(
     if method == "none":
         return None, None, ()
     if method == "standard":
+        from sklearn.preprocessing import StandardScaler
+
         scaler = StandardScaler(with_mean=False).fit(X)
         shift, spread = scaler.mean_, scaler.scale_
     else:

@@ -34,12 +34,14 @@ _PLAIN = {
 
 
 def tidy(cell: str) -> str:
-    return (cell if cell.isascii() else cell.translate(_INVISIBLE)).strip()
+    """The cell without the spaces, invisible marks and single quotes around it."""
+    cell = (cell if cell.isascii() else cell.translate(_INVISIBLE)).strip()
+    return cell[1:-1].strip() if len(cell) > 1 and cell[0] == cell[-1] == "'" else cell
 
 
 def number(cell: str, decimal: str) -> float | None:
     """The cell's value, correctly rounded, or None if it is not a number."""
-    cell = (cell if cell.isascii() else tidy(cell).translate(_ASCII)).strip()
+    cell = tidy(cell if cell.isascii() else cell.translate(_ASCII))
     return float(cell.translate(_PLAIN[decimal])) if _NUMBER[decimal].fullmatch(cell) else None
 
 

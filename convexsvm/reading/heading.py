@@ -38,6 +38,9 @@ def find_heading(lines: list[str], delimiter: str, request: Request) -> Heading:
     top = next(place for place, row in enumerate(rows) if row.extent == width)
     if any(map(is_number, rows[top].cells)):
         top = next((place for place in range(top) if _lacks_last_name(rows[place], width)), top)
+    is_row = any(map(is_number, rows[top].cells[:1]))
+    if request.header is not False and not is_row and (delimiter == " " or width == 2):
+        top += _is_second_heading(rows[top + 1 :], width, missing_cells(request))
     titles, first = rows[:top], rows[top]
     body = [row.cells for row in rows[top + 1 :] if len(row.cells) >= width]
     if _is_header(first, body, width, request):
@@ -62,6 +65,16 @@ def find_heading(lines: list[str], delimiter: str, request: Request) -> Heading:
 def _lacks_last_name(row: Record, width: int) -> bool:
     words = [cell for cell in row.cells if cell.strip() and not is_number(cell)]
     return len(row.cells) >= width and len(words) == row.extent == width - 1 > 1
+
+
+def _is_second_heading(rows: list[Record], width: int, missing: frozenset[str]) -> bool:
+    """Whether these begin with a header, so that the row above was a title of the same width."""
+    full = [row.cells[:width] for row in rows if row.extent == width]
+    if len(full) < 3 or rows[0].extent != width or any(map(is_number, full[0])):
+        return False
+    columns = [[key(cell) for cell in column] for column in zip(*full, strict=True)]
+    has_numbers = any(all(map(is_number, column[1:])) for column in columns)
+    return has_numbers and all(name not in missing and name not in rest for name, *rest in columns)
 
 
 def _is_plain_title(row: Record, width: int, delimiter: str) -> bool:
@@ -110,13 +123,20 @@ def _is_header(first: Record, body: list[list[str]], width: int, request: Reques
             over_text.append((key(cell), Counter(map(key, below))))
     words = [cell for cell in over_numbers if not is_number(cell)]
     if words and len(words) == len(over_numbers):
-        return True
+        recurs = any(cell in below for cell, below in over_text)
+        return not recurs or _doubtful_header(first, request)
     if like is not None or not body:
         # A few rows say little, but training has shown whether a row holds numbers.
         has_numbers = like is None or len(like.categories) < len(like._feature_places() or [0])
         only_words = all(tidy(s).casefold() not in missing for s in first.cells[1:width])
         return has_numbers and only_words and not over_numbers
     return _weigh_doubtful(first, over_numbers, over_text, body, request)
+
+
+def _doubtful_header(row: Record, request: Request) -> bool:
+    remedy = request.option("header", False)
+    request.notes.append(f"Took line {row.start + 1} as the header. If it is a row, use {remedy}.")
+    return True
 
 
 def _weigh_doubtful(
@@ -129,7 +149,7 @@ def _weigh_doubtful(
     """Judge a first row that has numbers over numbers, or that has no numbers below it."""
     strangers = [cell not in below for cell, below in over_text]
     if not over_numbers:
-        return 2 * sum(strangers) > len(strangers)
+        return 2 * sum(strangers) > len(strangers) and _doubtful_header(first, request)
     if not all(strangers):
         return False
     numbers = [cell for cell in over_numbers if is_number(cell)]
@@ -139,11 +159,7 @@ def _weigh_doubtful(
     lone_end = len(body) >= 4 and all(key(cells[last]) != key(first.cells[last]) for cells in body)
     counts_up = len(numbers) > 1 and numbers[:100] == [str(n) for n in range(len(numbers))][:100]
     if len(words) > len(numbers) or (counts_up and (words or lone_category or lone_end)):
-        request.notes.append(
-            f"Took line {first.start + 1} as the header, though it has numbers. If it is a row, "
-            f"use {request.option('header', False)}."
-        )
-        return True
+        return _doubtful_header(first, request)
     if words or lone_category:
         odd = words[0] if words else next(s for s in first.cells[last::-1] if not is_number(s))
         raise InputError(

@@ -84,6 +84,9 @@ def match_classes(labels: Labels, layout: Layout, request: Request) -> NDArray[A
         keys = [key(cell, layout.merge) for cell in cells]
         known = {key(name, layout.merge): name for name in layout.classes}
         entries = [known.get(each, cell) for each, cell in zip(keys, cells, strict=True)]
+        pairs = zip(cells, entries, strict=True)
+        if respelled := [f"{quoted(a)} = {quoted(b)}" for a, b in pairs if a != b]:
+            request.notes.append(f"Merged labels with those of training: {listed(respelled)}.")
     else:
         entries = keys = [labels.value(cell) for cell in cells]
         known = dict.fromkeys(layout.class_values)
@@ -93,7 +96,6 @@ def match_classes(labels: Labels, layout: Layout, request: Request) -> NDArray[A
                 f"{listed(layout.classes)}. Correct it, or leave the labels out with "
                 f"{request.option('ignore', labels.name)}."
             )
-    spellings(labels.text, keys, "the labels", request)
     new = [each not in known for each in keys]
     if any(new):
         names = [quoted(cell) for cell, is_new in zip(cells, new, strict=True) if is_new]

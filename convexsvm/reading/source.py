@@ -65,7 +65,7 @@ def read_lines(source: Source, request: Request) -> list[str]:
             f"Line {line} holds a NUL character, so this is not plain text. Save it as CSV, or "
             f"name its encoding with {request.option('encoding')}."
         )
-    lines = text.split("\n")
+    lines = text.rstrip("\n").split("\n")
     lines[: request.skip] = [""] * min(request.skip, len(lines))
     return lines
 
@@ -79,9 +79,18 @@ def _content(source: Source, request: Request) -> Any:
                 raise InputError("It is closed.")
             return _read_all(getattr(sys.stdin, "buffer", sys.stdin), request)
         with open(os.path.expanduser(source), "rb") as file:
+            _check_size(os.fstat(file.fileno()).st_size, request)
             return _read_all(file, request)
     except (OSError, UnicodeError) as error:
         raise InputError(f"{getattr(error, 'strerror', None) or error}.") from None
+
+
+def _check_size(size: int, request: Request) -> None:
+    if size > 1e6 * request.max_mb:
+        raise InputError(
+            f"It holds more than {request.max_mb:g} MB. If there is memory for about ten times its "
+            f"size, raise {request.option('max_mb')}."
+        )
 
 
 def _read_all(file: IO[Any], request: Request, packed_size: int | None = None) -> Any:
@@ -89,11 +98,7 @@ def _read_all(file: IO[Any], request: Request, packed_size: int | None = None) -
     while chunk := file.read(_CHUNK):
         chunks.append(chunk)
         size += len(chunk)
-        if size > 1e6 * request.max_mb:
-            raise InputError(
-                f"It holds more than {request.max_mb:g} MB. If there is memory for about eight "
-                f"times its size, raise {request.option('max_mb')}."
-            )
+        _check_size(size, request)
         if packed_size and size > max(_FREE_EXPANSION, _LARGEST_RATIO * packed_size):
             raise InputError(
                 f"It expands to more than {_LARGEST_RATIO} times its size. If that is meant, "
