@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import TypeVar
 
@@ -29,6 +29,11 @@ def stays_in_process(n_jobs: int | None) -> bool:
 
     backend = get_active_backend(prefer="threads")[0]
     return worker_count(n_jobs) == 1 or bool(getattr(backend, "supports_sharedmem", False))
+
+
+def threads_for(n_jobs: int | None) -> AbstractContextManager[None]:
+    """Keep the caller's own work to `n_jobs` threads too."""
+    return using_threads(None if n_jobs is None else worker_count(n_jobs))
 
 
 @contextmanager
@@ -76,7 +81,7 @@ def run_tasks(
             task = partial(_on_threads, 1 if stays_in_process(n_jobs) else None, function)
             results = joblib.Parallel(n_jobs, prefer="threads", return_as="generator")
             return [counted(result) for result in results(map(joblib.delayed(task), items))]
-        with using_threads(None if n_jobs is None else workers):
+        with threads_for(n_jobs):
             # A few long tasks end sooner if each has all the threads in turn.
             serial = len(items) < 2 * thread_count()
             return parallel_map(lambda item: counted(function(item)), items, serial=serial)

@@ -11,6 +11,7 @@ from convexsvm.model.classifiers import Classifier
 from convexsvm.model.instance import Instance
 from convexsvm.model.problems import instance_of
 from convexsvm.numerics import compensated
+from convexsvm.numerics.arrays import Floats
 from convexsvm.solution import Solution
 
 
@@ -28,12 +29,8 @@ def starting_point(instance: Instance, previous: object, engine: Engine) -> Cand
             f"{instance.n} × {instance.d}."
         )
     a = verdict.multipliers[: old.n]
-    if not old.hard and not instance.hard:  # Violators stay violators as C changes.
-        a = np.where(
-            (a == old.multiplier_range[1]) & (a > 0),
-            instance.multiplier_range[1],
-            a * (instance.costs.sum() / old.costs.sum()),
-        )
+    if not old.hard and not instance.hard:
+        a = _at_new_costs(old, instance, a, verdict.margins.values)
     multipliers = DualSet.of(instance).repair(np.append(a, np.zeros(len(instance.affine))))
     if old.linear and instance.linear:
         w = verdict.classifier.coefficients
@@ -41,3 +38,15 @@ def starting_point(instance: Instance, previous: object, engine: Engine) -> Cand
         return Candidate(Classifier(w, offset * instance.intercept), multipliers)
     alpha = instance.y * multipliers[: instance.n]
     return Candidate(Classifier.from_alpha(instance, alpha, 0.0), multipliers)
+
+
+def _at_new_costs(old: Instance, new: Instance, a: Floats, margins: Floats) -> Floats:
+    """Violators stay violators as C changes, until the classes are all but separated."""
+    growth = float(new.costs.sum() / old.costs.sum())
+    if growth > 1 and new.standard and not new.linear:
+        # The dual rises along the ray through α only as far as Σa/‖w‖².
+        gain, square = new.corner * float(a.sum()), float(a @ margins)
+        if gain < growth * square:
+            return a * max(gain / square, 1.0)
+    violators = (a == old.multiplier_range[1]) & (a > 0)
+    return np.where(violators, new.multiplier_range[1], a * growth)

@@ -11,7 +11,8 @@ import convexsvm as cs
 
 X, Y = make_blobs(90, 2, centers=3, cluster_std=1.0, center_box=(-2, 2), random_state=3)
 GROUPS = np.arange(90) % 4
-CS, GAMMAS = [0.3, 2, 20], [0.1, 1.5]
+# Where b is an interval, SVC may take an end of it and not the middle. These values avoid that.
+CS, GAMMAS = [0.5, 2, 20], [0.1, 1.5]
 
 
 def mean_signed_score(model, rows, y):
@@ -113,7 +114,7 @@ def test_leave_one_out_as_a_splitter_equals_brute_force(y, options):
 @pytest.mark.parametrize(
     ("pose", "svc"),
     [
-        (lambda X, y: cs.SoftSVM(X, y, C=2), SVC(C=2, kernel="linear")),
+        (lambda X, y: cs.SoftSVM(X, y, C=5), SVC(C=5, kernel="linear")),
         (lambda X, y: cs.SoftSVM(X, y, C=5, kernel=cs.RBF(0.3)), SVC(C=5, gamma=0.3)),
         (lambda X, y: cs.HardSVM(X, y, kernel=cs.RBF(2)), SVC(C=1e9, gamma=2)),
     ],

@@ -123,8 +123,9 @@ def test_wide_sparse_pairs_equal_dense_ones():
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
 def test_one_against_the_rest(kernel):
-    ours = cs.ConvexSVC(kernel=kernel, multi_class="ovr").fit(X, Y)
-    theirs = OneVsRestClassifier(SVC(kernel=kernel, tol=1e-10)).fit(X, Y)
+    rows, y = make_blobs(120, centers=np.vstack([3 * np.eye(3), [-1, -1, -1]]), random_state=0)
+    ours = cs.ConvexSVC(kernel=kernel, multi_class="ovr").fit(rows, y)
+    theirs = OneVsRestClassifier(SVC(kernel=kernel, tol=1e-6)).fit(rows, y)
     np.testing.assert_allclose(
         ours.decision_function(NEW), theirs.decision_function(NEW), atol=1e-4
     )

@@ -79,7 +79,7 @@ CERTIFIED = LINEAR | {
     "weightless": soft(loss="logistic", sample_weight=[1, 1, 0, 1, 1]),
 }
 UNCERTIFIED = {
-    "own_loss": soft(loss=Power(), constraints=lambda v: [v.w[1] <= 0.1, v.w[0] == 0.5]),
+    "own_loss": soft(loss=Power(), constraints=limits),
     "own_penalty": soft(penalty=lambda w: cp.norm(w, "inf")),
     "own_set": soft(constraints=lambda v: [cp.norm(v.w) <= 0.3]),
 }

@@ -15,8 +15,7 @@ from convexsvm.errors import ConvergenceWarning, InputError
 from convexsvm.model import checks
 from convexsvm.model.problems import Problem, SoftSVM, instance_of, on_rows, restated
 from convexsvm.numerics.arrays import Floats, Indices, read_only
-from convexsvm.numerics.threads import using_threads
-from convexsvm.parallel import run_tasks
+from convexsvm.parallel import run_tasks, threads_for
 from convexsvm.sharing import sharing_kernel
 from convexsvm.solution import Solution
 
@@ -66,7 +65,7 @@ def leave_one_out(
     for sign, label in zip((-1, 1), problem.classes.tolist(), strict=True):
         if np.count_nonzero(instance.costs[instance.y == sign]) < 2:
             raise InputError(f"Class {label!r} has one row, so that row cannot be left out.")
-    with sharing_kernel(problem, memory_mb) as shared, using_threads():
+    with threads_for(n_jobs), sharing_kernel(problem, memory_mb) as shared:
         solution = options.solve(shared, None)
         progress = checks.flag("progress", progress)
         margins, shortcomings = held_out_margins(solution, options, n_jobs, progress)

@@ -29,7 +29,10 @@ class DualSet:
     @classmethod
     def of(cls, instance: Instance) -> DualSet:
         affine, (lower, upper) = instance.affine, instance.multiplier_range
-        tilt = instance.y if instance.intercept else np.zeros(instance.n)
+        # With no certificate the constraints have no rows here, so the balance is unknown.
+        limits = instance.constraints
+        unknown = limits is not None and limits.involve_intercept and not instance.certifiable
+        tilt = instance.y if instance.intercept and not unknown else np.zeros(instance.n)
         if len(affine) == 0:
             return cls(lower, upper, tilt)
         return cls(

@@ -47,8 +47,12 @@ def find_support(instance: Instance, verdict: Judgement) -> Support:
         indices=read_only(np.flatnonzero(a)),
         on_margin=read_only(np.flatnonzero(weighted & (np.abs(excess) <= tolerance))),
         violators=read_only(np.flatnonzero(weighted & (excess < -tolerance))),
-        dense=instance.loss._defines("subgradient")
-        and bool(
-            instance.loss.subgradient(np.linspace(-3.05, 3.05, 62) * instance.margin_unit).all()
-        ),
+        dense=_nowhere_flat(instance),
     )
+
+
+def _nowhere_flat(instance: Instance) -> bool:
+    loss = instance.loss
+    if loss.corner is not None or not loss._defines("subgradient"):
+        return False
+    return bool(loss.subgradient(np.linspace(-3.05, 3.05, 62) * instance.margin_unit).all())

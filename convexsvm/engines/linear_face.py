@@ -40,7 +40,7 @@ def _solve_upper(R: Floats, right_side: Floats, *, transposed: bool = False) -> 
     return np.asarray(lapack.dtrtrs(R, right_side, trans=int(transposed))[0])
 
 
-class _Equations:
+class Equations:
     """B·Δw = shortfalls and Δw = drift + BᵀΔz, for rows B that may depend on each other."""
 
     def __init__(self, B: Floats, sizes: Floats) -> None:
@@ -117,7 +117,7 @@ class LinearFace:
         self._instance, self._tilt = instance, DualSet.of(instance).tilt
         self._w, self._b = start.coefficients.copy(), start.offset
         self._rows: Indices | None = None
-        self._equations: _Equations | None = None
+        self._equations: Equations | None = None
 
     @property
     def classifier(self) -> Classifier:
@@ -180,7 +180,7 @@ class LinearFace:
         ratios = tilt[others] / tilt[anchor] if anchored else np.zeros(len(others))
         if self._equations is None:
             taken = np.outer(ratios, A[anchor]) if anchored else 0.0
-            self._equations = _Equations(A[others] - taken, np.abs(A[others]) + np.abs(taken))
+            self._equations = Equations(A[others] - taken, np.abs(A[others]) + np.abs(taken))
         reduced, noise_left = shortfalls[others], noise[others]
         if anchored:
             reduced = reduced - ratios * shortfalls[anchor]

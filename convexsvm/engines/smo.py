@@ -16,6 +16,7 @@ from convexsvm.model.held_gram import HeldRows
 from convexsvm.model.instance import Instance
 
 _ROUGH_TOLERANCE = 0.03
+_SETTLED = 1e-13
 
 
 def solve(instance: Instance, start: Candidate | None, run: Run, *, smo: bool = True) -> Candidate:
@@ -23,12 +24,14 @@ def solve(instance: Instance, start: Candidate | None, run: Run, *, smo: bool = 
     merged, gram = MergedRows(instance), instance.gram()
     state = merged.start(start)
     if smo and growing.suits(instance.n, run.memory):
-        held = gram if isinstance(gram, HeldRows) else HeldRows.of(gram)
+        held = gram if isinstance(gram, HeldRows) else HeldRows.as_needed(gram)
         offset, converged = growing.solve(held, state, run)
         return merged.candidate(state, offset, "converged" if converged else "stopped", converged)
     if not near_margin.takes_all(state, run):
         if not state.exact:
             state.pulls, state.exact = state.exact_pulls(gram, np.arange(len(state.y))), True
+        if smo and state.violation() <= _SETTLED:  # A warm start can be the answer already.
+            return merged.candidate(state, state.offset(), "converged", settled=True)
         if smo and state.violation() > 10 * _ROUGH_TOLERANCE:
             Decomposition(gram.rough(), state, run).solve(_ROUGH_TOLERANCE)
             state.exact = False

@@ -101,8 +101,10 @@ class BaseSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _solve(self, subproblems: Subproblems, options: Options, previous: Solved | None) -> Solved:
         against_rest = len(subproblems) > 1 and not subproblems.by_pairs
-        whole_matrix = against_rest and stays_in_process(self.n_jobs)
-        with subproblems.sharing(options.memory_mb, whole_matrix=whole_matrix) as shared:
+        here = stays_in_process(self.n_jobs)
+        with subproblems.sharing(options.memory_mb, whole_matrix=against_rest and here) as shared:
+            if here:
+                shared.prepare()
             return solve_all(
                 shared, options, previous, self.n_jobs, settings.verbosity(self.verbose)
             )

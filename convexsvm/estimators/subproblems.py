@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from convexsvm.engines import growing
 from convexsvm.estimators.settings import present_classes
 from convexsvm.model.class_blocks import ClassBlocks
-from convexsvm.model.instance import Instance
 from convexsvm.model.penalties import UserPenalty
 from convexsvm.model.problems import Problem, SoftSVM, instance_of, on_rows, relabelled, restated
 from convexsvm.numerics.arrays import Floats, Indices, is_dense
@@ -99,20 +98,32 @@ class Subproblems:
 
     def problem(self, index: int, columns: Indices | None = None) -> Problem:
         (first, second), rows = self.sides[index], self.rows(index)
-        part = self.whole if len(rows) == len(self.labels) else on_rows(self.whole, rows, columns)
+        everything = len(rows) == len(self.labels) and not self.by_pairs
+        part = self.whole if everything else on_rows(self.whole, rows, columns)
         names = np.array([False, True]) if first is None else self.all_classes[[first, second]]
         return relabelled(part, self.labels[rows] == second, names)
 
     def to_solve(self, index: int, columns: Indices | None) -> Problem:
         """The problem, with the kernel work that it shares with the others."""
-        problem, (first, second), loan = self.problem(index, columns), self.sides[index], self._loan
-        instance = instance_of(problem)
-        if self.by_pairs and first is not None and _reads_few_rows(instance, loan.memory):
-            if loan.blocks is None:
-                gram = instance_of(self.whole).gram()
-                loan.blocks = ClassBlocks(gram, self._members, loan.memory / 2)
-            instance.shelf.gram = loan.blocks.pair(first, second)
+        problem, (first, second) = self.problem(index, columns), self.sides[index]
+        if first is not None and self._shares_blocks(problem.n_samples):
+            instance_of(problem).shelf.gram = self._blocks().pair(first, second)
         return problem
+
+    def _shares_blocks(self, n_rows: int) -> bool:
+        kernel = self.by_pairs and not instance_of(self.whole).linear
+        return kernel and growing.suits(n_rows, self._loan.memory)
+
+    def _blocks(self) -> ClassBlocks:
+        if self._loan.blocks is None:
+            gram = instance_of(self.whole).gram()
+            self._loan.blocks = ClassBlocks(gram, self._members, self._loan.memory / 2)
+        return self._loan.blocks
+
+    def prepare(self) -> None:
+        """Do the shared work now, so that the first tasks do not all begin with the same part."""
+        if self._shares_blocks(2 * int(np.median([len(rows) for rows in self._members]))):
+            self._blocks().prepare_all()
 
     def restated(self, C: float, weights: Floats) -> Subproblems:
         assert isinstance(self.whole, SoftSVM)
@@ -134,7 +145,3 @@ class Subproblems:
                 yield replace(self, whole=whole, _loan=loan)
             finally:
                 loan.memory, loan.blocks, loan.open = 0.0, None, False
-
-
-def _reads_few_rows(instance: Instance, memory: float) -> bool:
-    return not instance.linear and growing.suits(instance.n, memory)

@@ -12,6 +12,7 @@ from convexsvm.estimators import settings
 from convexsvm.estimators.base import BaseSVC
 from convexsvm.estimators.solutions import Solved
 from convexsvm.model import checks
+from convexsvm.parallel import threads_for
 
 
 class ConvexSVC(BaseSVC):
@@ -112,7 +113,7 @@ class ConvexSVC(BaseSVC):
         Warns:
             ConvergenceWarning: Some problem is not certified.
         """
-        with settings.all_or_nothing(self):
+        with settings.all_or_nothing(self), threads_for(self.n_jobs):
             solved = self._fit(X, y, sample_weight)
         settings.warn(summary(solved.shortcomings, "binary problems"))
         return self

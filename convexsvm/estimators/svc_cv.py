@@ -22,7 +22,7 @@ from convexsvm.estimators.svc import ConvexSVC
 from convexsvm.model import checks
 from convexsvm.model.kernels import Linear
 from convexsvm.numerics.arrays import Floats, Indices, Matrix
-from convexsvm.parallel import counting, run_tasks, stays_in_process
+from convexsvm.parallel import counting, run_tasks, stays_in_process, threads_for
 
 Split = tuple[Indices, Indices]
 
@@ -116,7 +116,7 @@ class ConvexSVCCV(BaseSVC):
         Warns:
             ConvergenceWarning: Some problem is not certified.
         """
-        with settings.all_or_nothing(self):
+        with settings.all_or_nothing(self), threads_for(self.n_jobs):
             shortcomings = self._fit(X, y, sample_weight, groups)
         settings.warn(summary(shortcomings, "binary problems"))
         return self

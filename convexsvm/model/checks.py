@@ -3,6 +3,7 @@
 import math
 import numbers
 import sys
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,9 @@ LARGEST_VALUE = 1e100
 def number(name: str, value: object, *, positive: bool = True) -> float:
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if isinstance(value, bool) or not isinstance(value, numbers.Real | Decimal):
         raise InputError(f"{name} must be a number, not {value!r}.")
-    if not math.isfinite(value) or (positive and value <= 0):
+    if not math.isfinite(value) or (positive and float(value) <= 0):
         raise InputError(f"{name} must be {'positive and ' * positive}finite, not {value}.")
     return float(value)
 

@@ -9,11 +9,14 @@ import numpy as np
 
 from convexsvm.model.gram import Gram
 from convexsvm.numerics.arrays import Floats, Indices, slices
+from convexsvm.numerics.duplicates import groups
 from convexsvm.numerics.jit import fused
 from convexsvm.numerics.threads import parallel_map
 
 _TILE = 384
 _WORTH_SPLITTING = 1_000_000
+Fill = Callable[[Indices, Floats], None]
+"""Takes ascending positions, and the array for their rows."""
 
 
 @fused
@@ -37,6 +40,21 @@ def _add_rows(K: Floats, rows: Indices, weights: Floats, start: int, sums: Float
             sizes[j] += abs(first) + abs(second)
 
 
+@fused
+def claim_slots(slot: Indices, places: Indices) -> tuple[int, Indices]:
+    """Give the next slots to the places that have none. Returns the first, and those places."""
+    missing, count, used = np.empty(len(places), np.intp), 0, 0
+    for place in range(len(slot)):
+        used += slot[place] >= 0
+    for place in places:
+        slot[place] = -2 if slot[place] < 0 else slot[place]
+    for place in range(len(slot)):
+        if slot[place] == -2:
+            missing[count], slot[place] = place, used + count
+            count += 1
+    return used, missing[:count]
+
+
 def symmetric_block(source: Gram, rows: Indices) -> Floats:
     """K[rows][:, rows], of which only half is computed."""
     K, parts = np.empty((len(rows), len(rows))), list(slices(len(rows), _TILE))
@@ -51,47 +69,49 @@ def symmetric_block(source: Gram, rows: Indices) -> Floats:
 
 
 class HeldRows(Gram):
-    """Whole rows of the matrix, computed when first needed. By symmetry they serve as columns."""
+    """Whole rows of the matrix, which by symmetry serve as columns too."""
+
+    recipe: Any = None
+    """If it is not None, compiled code can fill rows by passing it to `fill_rbf_rows`."""
 
     def __init__(
-        self,
-        entry_error: float | Floats,
-        place: Indices,
-        compute: Callable[[Indices, Floats], None],
+        self, K: Floats, place: Indices, entry_error: float | Floats, fill: Fill | None = None
     ) -> None:
-        """`compute` writes some rows into an array, and `place` is each row's column in that."""
+        """`place` is each row's position in K. `fill` writes rows of K as they are needed."""
         super().__init__(place[:, None], place[:, None])
-        self.entry_error, self._place, self._compute = entry_error, place, compute
-        self._size = int(place.max()) + 1
-        self._K: Floats = np.empty((self._size, self._size))  # Only what is written takes memory.
-        self._slot, self._used = np.full(self._size, -1), 0
+        self._K, self._place, self.entry_error, self._fill = K, place, entry_error, fill
+        self._slot = np.arange(len(K)) if fill is None else np.full(len(K), -1)
 
     @classmethod
-    def of(cls, source: Gram) -> HeldRows:
+    def as_needed(cls, source: Gram) -> HeldRows:
         everything = np.arange(source.A.shape[0])
 
-        def compute(rows: Indices, out: Floats) -> None:
+        def fill(rows: Indices, out: Floats) -> None:
             source.block(rows, everything, out)
 
-        return cls(source.entry_error, everything, compute)
+        # Only what is written takes memory.
+        return cls(np.empty((len(everything),) * 2), everything, source.entry_error, fill)
 
     @classmethod
     def whole(cls, source: Gram, originals: Indices) -> HeldRows:
         """All rows at once, so that threads can share them. Copies of a row share their entries."""
-        distinct, place = np.unique(originals, return_inverse=True)
-        held = cls(source.entry_error, place, lambda rows, out: None)
-        held._K, held._slot = symmetric_block(source, distinct), np.arange(len(distinct))
-        return held
+        distinct, place = groups(originals)
+        return cls(symmetric_block(source, distinct), place, source.entry_error)
+
+    def layout(self, rows: Indices) -> tuple[Floats, Indices, Indices]:
+        """The array, the slot that holds each position's row or else −1, and some rows' positions."""
+        return self._K, self._slot, self._place[rows]
 
     def _left(self, rows: Indices) -> Indices:
+        """The rows' slots, once they are stored."""
         places = self._place[rows]
-        missing = places[self._slot[places] < 0]
-        if len(missing):
-            missing, start = np.sort(missing), self._used
-            self._used += len(missing)
-            self._compute(missing, self._K[start : self._used])
-            self._slot[missing] = np.arange(start, self._used)
+        if self._fill is not None:
+            start, missing = claim_slots(self._slot, places)
+            if len(missing):
+                self._fill(missing, self._K[start : start + len(missing)])
         return np.asarray(self._slot[places])
+
+    store = _left
 
     def _right(self, columns: Indices) -> Indices:
         return self._place[columns]
@@ -119,10 +139,10 @@ class HeldRows(Gram):
             _add_rows(self._K, slots, weights, part.start, sums)
             return sums
 
-        if self._size * len(columns) < _WORTH_SPLITTING:
-            sums = add(slice(0, self._size))
+        if len(self._K) * len(columns) < _WORTH_SPLITTING:
+            sums = add(slice(0, len(self._K)))
         else:
-            pieces = 2 + self._size // 8192 * 2
-            sums = np.hstack(parallel_map(add, slices(self._size, -(-self._size // pieces))))
+            pieces = 2 + len(self._K) // 8192 * 2
+            sums = np.hstack(parallel_map(add, slices(len(self._K), -(-len(self._K) // pieces))))
         places = self._place[rows]
         return sums[0][places], sums[1][places]

@@ -40,18 +40,17 @@ def first_copies(X: Matrix) -> Indices:
 
 
 @compiled
-def _number_groups(keys: Indices, number: Indices, first: Indices, group: Indices) -> int:
-    count = 0
+def groups(keys: Indices) -> tuple[Indices, Indices]:
+    """Where each of some small whole numbers first stands, and each entry's place among those."""
+    first, group, count, largest = np.empty_like(keys), np.empty_like(keys), 0, 0
+    for key in keys:
+        largest = max(largest, key)
+    number = np.empty(largest + 1, np.intp)
+    for key in keys:
+        number[key] = -1
     for position in range(len(keys)):
         if number[keys[position]] < 0:
             number[keys[position]], first[count] = count, position
             count += 1
         group[position] = number[keys[position]]
-    return count
-
-
-def groups(keys: Indices) -> tuple[Indices, Indices]:
-    """Where each of some small whole numbers first stands, and each entry's place among those."""
-    first, group = np.empty((2, len(keys)), np.intp)
-    count = _number_groups(keys, np.full(keys.max() + 1, -1), first, group)
     return first[:count], group

@@ -1,10 +1,13 @@
 """How the package compiles its loops.
 
-numba's disk cache notices changes only in a function's own file, so a compiled function calls
-only helpers from the same file.
+numba's disk cache notices changes only in a function's own file, so a compiled function that
+calls into other files names them with `calling`.
 """
 
+import inspect
+import zlib
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
@@ -38,6 +41,17 @@ def fused(function: Function) -> Function:
 def vectorised(function: Function) -> Function:
     """Compile with sums free to be reordered, which lets them use vector instructions."""
     return _compile(function, {"contract", "reassoc", "nsz"})
+
+
+def calling(*modules: ModuleType) -> Callable[[Function], Function]:
+    """Put this below a compiling decorator. A change to any of the modules renews the cache."""
+
+    def rename(function: Function) -> Function:
+        sources = "".join(inspect.getsource(module) for module in modules)
+        function.__qualname__ += f"_{zlib.crc32(sources.encode()):x}"
+        return function
+
+    return rename
 
 
 def instruction(definition: Callable[..., Any]) -> Callable[..., Any]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convexsvm.engines.kernel_face import KernelFace
-from convexsvm.engines.linear_face import _Equations
+from convexsvm.engines.linear_face import Equations
 from convexsvm.errors import InputError
 from convexsvm.model.instance import Instance
 from convexsvm.numerics.arrays import EPS, Floats, Indices, column_magnitudes, to_dense
@@ -105,7 +105,7 @@ class LinearSlopes(SlopeSolver):
         others = free[1:] if self._intercept else free
         origin = self._X[free[0]] if self._intercept else np.zeros(self._width)
         sizes = self._sizes[others] + np.abs(origin)
-        equations = _Equations(self._X[others] - origin, sizes)
+        equations = Equations(self._X[others] - origin, sizes)
         pull, balance = self._pull.value[:-1], float(self._pull.value[-1])
         signed, w = equations.solve(np.zeros(len(others)), pull - balance * origin)
 
