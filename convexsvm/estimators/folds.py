@@ -88,7 +88,9 @@ class Trials:
         solved = solve_all(
             shared.restated(C, weights * factors[labels]), self.options, start, n_jobs
         )
-        model._adopt(solved, factors, model.gamma if settings.has_gamma(model.kernel) else None)
+        model._adopt(
+            solved, factors, float(model.gamma) if settings.has_gamma(model.kernel) else None
+        )
         model.n_features_in_ = self.X.shape[1]
         return model, solved
 

@@ -101,7 +101,7 @@ def _solve_one(
 ) -> Detached:
     columns = subproblems.used_columns(index)
     problem = subproblems.to_solve(index, columns)
-    start = previous and previous.start_for(subproblems, index, problem)
+    start = previous.start_for(subproblems, index, problem) if previous else None
     try:
         solution = options.solve(problem, start, progress)
     except NotSeparableError as error:

@@ -16,7 +16,7 @@ from convexsvm.errors import InputError, NoTrainingDataError
 from convexsvm.model import checks
 from convexsvm.model.kernels import Kernel, Linear, Precomputed, UserKernel
 from convexsvm.model.scorer import Scorer
-from convexsvm.numerics.arrays import Floats, is_dense, read_only
+from convexsvm.numerics.arrays import Floats, Matrix, is_dense, read_only
 from convexsvm.softmax.solution import SoftmaxSolution
 from convexsvm.solution import RawResult, Solution
 
@@ -65,7 +65,7 @@ class SavedSolution(_Saved, Solution):
     """A `Solution` that was loaded from a file."""
 
     @cached_property
-    def alpha(self) -> Floats:  # type: ignore[override]
+    def alpha(self) -> Floats:
         alpha = np.zeros(self._n_samples)
         alpha[self.support.indices] = self._support_alpha
         return read_only(alpha)
@@ -95,7 +95,10 @@ def scorer_from(record: Record) -> Scorer:
         functions, lines = len(sizes) * (len(sizes) - 1) // 2, len(sizes) - 1
         require(landmarks is not None and sum(sizes) == landmarks.shape[0], "its classes differ")
     count = width if landmarks is None else landmarks.shape[0]
-    shapes = [(scorer.centre, (width,)), (scorer.offsets, (functions,))]
+    shapes: list[tuple[Matrix, tuple[int, ...]]] = [
+        (scorer.centre, (width,)),
+        (scorer.offsets, (functions,)),
+    ]
     shapes.append((scorer.coefficients, (lines, count)))
     if landmarks is not None and isinstance(scorer.kernel, Precomputed):
         require(np.array_equal(np.arange(width)[landmarks], landmarks), "a row is out of range")

@@ -29,7 +29,7 @@ def _join(own: Floats, rows: Indices, cross: Floats, own_first: bool, out: Float
 @compiled
 @calling(exponential)
 def fill_rbf_rows(recipe: Any, places: Indices, out: Floats) -> None:
-    """A pair's rows for the dense RBF kernel. The recipe has each class's points, terms and block."""
+    """A pair's rows for a dense RBF kernel, from each class's points, terms and own block."""
     split, middle = len(recipe[0][1]), 0
     for place in places:
         middle += place < split

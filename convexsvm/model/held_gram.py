@@ -99,7 +99,7 @@ class HeldRows(Gram):
         return cls(symmetric_block(source, distinct), place, source.entry_error)
 
     def layout(self, rows: Indices) -> tuple[Floats, Indices, Indices]:
-        """The array, the slot that holds each position's row or else −1, and some rows' positions."""
+        """The array, the slot of each position's row or else −1, and some rows' positions."""
         return self._K, self._slot, self._place[rows]
 
     def _left(self, rows: Indices) -> Indices:
