@@ -76,7 +76,9 @@ def test_missing_values():
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        ("1 1000000000000:1", {}, "past the limit of 16,777,216"),
+        ("1 1000000000000:1", {}, "past the limit of 5,000,000"),
+        ("1 1: 2\n-1 1: 3", {}, "Line 1 has '2' where index:value"),
+        ("1 1.0:2\n-1 1.0:3", {}, "Line 1 has '1.0:2' where index:value"),
         ("1 2000000000:1", {}, "past the limit"),
         (f"1 {'9' * 5000}:1\n{PLAIN}", {}, "past the limit"),
         (PLAIN + "1 2:1 2:3", {}, "Line 4 has the index 2 twice"),
@@ -96,6 +98,14 @@ def test_missing_values():
 def test_a_bad_file_is_refused(text, options, message):
     with pytest.raises(cs.InputError, match=message):
         read(text, **options)
+
+
+def test_the_limit_on_an_index_can_be_raised_and_spares_test_files():
+    wide = "1 16777216:1\n-1 1:1"
+    with pytest.raises(cs.InputError, match="max_mb=6711"):
+        read(wide)
+    assert read(wide, max_mb=6711).X.shape == (2, 2**24)
+    assert read(wide, like=read(PLAIN)).X.toarray().tolist() == [[0, 0, 0], [1, 0, 0]]
 
 
 STORED = {

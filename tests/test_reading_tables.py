@@ -85,6 +85,9 @@ FORMS = {
     "totals": CSV + "Total,,1001261.5,\n",
     "row numbers from pandas": saved(rows=[[n - 1 if n else "", *r] for n, r in enumerate(ROWS)]),
     "row numbers from R": saved(" ", rows=[[n, *r] if n else r for n, r in enumerate(ROWS)]),
+    "row names from R": saved(
+        " ", '"{}"', rows=[[9 - n, *r] if n else r for n, r in enumerate(ROWS)]
+    ),
     "gz": gzip.compress(CSV.encode()),
     "bz2": bz2.compress(CSV.encode()),
     "xz": lzma.compress(GERMAN.encode("utf-16")),
@@ -143,6 +146,26 @@ def test_merging_is_noted_and_can_be_refused():
     assert read(text, merge=False).layout.classes == ("AA", "Aa", "b")
 
 
+def test_numbers_among_text_labels_are_merged_too():
+    text = "x,y\n1,1\n2,+1\n3,1\n4,other\n5,other\n"
+    assert read(text).y.tolist() == ["1", "1", "1", "other", "other"]
+    assert read("x,y\n1,1.0\n", like=read(text)).y.tolist() == ["1"]
+    assert read(text, merge=False, classes=["1", "other"]).lines.tolist() == [2, 4, 5, 6]
+
+
+def test_booleans_keep_their_spelling():
+    text = "t,y\nTRUE,p\nFALSE,q\n,q\n"
+    training = read(text, merge=False, missing="drop")
+    assert training.feature_names == ("t=FALSE", "t=TRUE")
+    assert read(text, like=training, missing="drop").X.tolist() == [[0, 1], [1, 0]]
+
+
+def test_repeated_names_are_noted_and_matched_in_their_order():
+    training = read("a,b,a,y\n1,2,3,p\n4,5,6,q\n")
+    assert "'a (2)'" in notes(training)
+    assert read("y,b,a,a\np,2,1,3\n", like=training).X.tolist() == [[1, 2, 3]]
+
+
 def test_choosing_columns_and_classes():
     data = read(CSV, label="Colour", ignore=[1, "label"], classes=["RED", "blue"])
     assert (data.X.tolist(), data.y.tolist()) == ([[1234.5], [20], [1e6]], ["red", "blue", "red"])
@@ -156,6 +179,11 @@ def test_choosing_columns_and_classes():
     [
         ("0,1,target\n5,6,0\n7,8,1\n", ("0", "1")),
         ("0,1,2\n5,6,0\n7,8,1\n5,3,0\n7,3,1\n", ("0", "1")),
+        ("0,1,2\n5,6,0\n7,8,1\n", ("0", "1")),
+        ("0,1,2,3\n5,6,7,3\n7,8,9,1\n", ("0", "1", "2")),
+        (",0,1,2\n0,5,6,2\n1,7,8,1\n", ("0", "1")),
+        ("0,1,2\n5,6,2\n7,8,1\n", ("column 1", "column 2")),
+        ("0,1\n1,0\n3,0\n", ("column 1",)),
         ("a,a,y\n5,6,0\n7,8,1\n", ("a", "a (2)")),
         ("a,b,\n5,6,0\n7,8,1\n", ("a", "b")),
         ("hue,y\nred,p\nblue,q\nred,q\n", ("hue=blue", "hue=red")),
@@ -214,6 +242,8 @@ MANY = "5,6,a\n7,8,b\n" * 5
         ("x;y\n1,234;a\n5;b\n", "1234 with decimal='.' and 1.234 with", {"decimal": ","}),
         ("x;y\n1.234;a\n5;b\n", "Line 2 has '1.234'", {"decimal": "."}),
         ("2019,2020,kind\n" + MANY, "could be a header or a row", {"header": True}),
+        ("2019,2020,kind\n" + MANY[:24], "could be a header or a row", {"header": True}),
+        ("x,y\n-,a\n-,b\n-,a\n1,b\n2,a\n", "Line 2 has '-'", {"categorical": "x"}),
         ("1,2,rare\n" + MANY, "could be a header or a row", {"header": False}),
         (b"x,y\n1,a\n2,\x81\n", "Line 3", {"encoding": "latin-1"}),
         ("x\ty\n1\t\ta\n200\tb\n300\ta\n", "Line 2 has 3 cells", {"delimiter": "space"}),
@@ -303,6 +333,28 @@ def test_matching_by_order_never_guesses():
     for text, message in ("8,5,6", "one column fewer"), ("5", "needs 2"):
         with pytest.raises(cs.InputError, match=message):
             read(text, like=training)
+
+
+def test_a_test_file_of_one_column():
+    training = read("x;y\n1,5;0\n2,5;1\n")
+    for text, options in ("x\n0,5\n2,0\n", {}), ("0,5\n2\n", {}), ("0,5\n2,0", {"decimal": ","}):
+        data = read(text, like=training, **options)
+        assert (data.X.tolist(), data.y) == ([[0.5], [2]], None)
+    assert read("7,0\n2,1\n", like=training).y.tolist() == [0, 1]
+    assert read("1.200\n", like=training).X.tolist() == [[1.2]]
+    for text, message in ("0,5\n2,0\n", "could be one number"), ('x\n1\n""\n2\n', "line 3"):
+        with pytest.raises(cs.InputError, match=message):
+            read(text, like=training)
+
+
+def test_a_row_that_repeats_numeric_names_is_not_skipped_silently():
+    training = read("0,1,target\n5,6,0\n7,8,1\n")
+    assert "Took line 1 as the header" in notes(read("1,0\n3,4\n", like=training))
+
+
+def test_a_test_row_that_counts_up_is_a_row():
+    training = read("a,b,c,y\n1,2,3,p\n4,5,6,q\n")
+    assert read("0,1,2\n3,4,5\n6,7,8\n", like=training).lines.tolist() == [1, 2, 3]
 
 
 def test_a_column_keeps_its_kind_in_a_test_file():

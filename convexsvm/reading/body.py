@@ -13,7 +13,7 @@ import pandas as pd
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Indices, Mask
 from convexsvm.reading import dialect
-from convexsvm.reading.cells import USUAL_NA_VALUES, Text
+from convexsvm.reading.cells import Text
 from convexsvm.reading.dialect import Record
 from convexsvm.reading.heading import Heading
 from convexsvm.reading.request import Request, counted, on_lines, quoted
@@ -50,7 +50,9 @@ class Body:
 
 
 def find_body(lines: list[str], heading: Heading, delimiter: str, request: Request) -> Body:
-    width, filler = heading.width, f'{delimiter} \t"\u00a0'
+    width = heading.width
+    # In a single column, "" is how pandas writes a missing value, and so is not an empty row.
+    filler = f"{delimiter} \t\u00a0" + '"' * (width > 1)
     lines[: heading.start] = [""] * heading.start
     keep = np.ones(len(lines), bool)
     remarks, long_rows = [], []
@@ -135,7 +137,6 @@ def parse_columns(
     body: Body, places: list[int], as_text: set[int], decimal: str, request: Request
 ) -> dict[int, Floats | Text]:
     """Each column as numbers with NaN in its gaps, if pandas can read it so, or else as text."""
-    markers = USUAL_NA_VALUES if request.na_values is None else request.na_values
     frame = pd.read_csv(
         io.BytesIO(body.text),
         sep=body.delimiter,
@@ -145,11 +146,14 @@ def parse_columns(
         skipinitialspace=True,
         skip_blank_lines=False,
         keep_default_na=False,
-        na_values=["", *markers],
+        na_values=list(request.missing_markers),
         low_memory=False,
         **_ROUNDING,
     )
     columns = [cells for _, cells in frame.items()]
+    flags = {place for place in places if pd.api.types.infer_dtype(columns[place]) == "boolean"}
+    if flags:  # pandas has respelled TRUE as True, and has no option not to.
+        return parse_columns(body, places, as_text | flags, decimal, request)
     return {place: _column(columns[place].to_numpy(), request) for place in places}
 
 

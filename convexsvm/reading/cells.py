@@ -13,8 +13,6 @@ import pandas as pd
 from convexsvm.numerics.arrays import Indices, Mask
 from convexsvm.reading.request import Request, listed, quoted
 
-USUAL_NA_VALUES = ("NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "null", "NULL", "?")
-
 _ASCII = str.maketrans("−–－＋．，’\u00a0\u202f\u2009", "---+.,'   ")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))
 
@@ -60,8 +58,7 @@ def key(text: str, merge: bool = True) -> str:
 
 def missing_cells(request: Request) -> frozenset[str]:
     """The tidy, case-folded cells that stand for no value."""
-    markers = USUAL_NA_VALUES if request.na_values is None else request.na_values
-    return frozenset(["", *(tidy(marker).casefold() for marker in markers)])
+    return frozenset(tidy(marker).casefold() for marker in request.missing_markers)
 
 
 @dataclass(frozen=True)
@@ -107,7 +104,8 @@ def spellings(text: Text, keys: list[Any], subject: str, request: Request) -> di
         groups.setdefault(keys[place], []).append(text.values[place])
     merged = [" = ".join(map(quoted, group[:5])) for group in groups.values() if len(group) > 1]
     if merged:
-        can_part = isinstance(keys[0], str) and request.merges and request.like is None
+        is_text = any(isinstance(each, str) for each in groups)
+        can_part = is_text and request.merges and request.like is None
         remedy = f" {request.option('merge', False)} keeps them apart." * can_part
         request.notes.append(f"Merged spellings in {subject}: {listed(merged)}.{remedy}")
     return {each: group[0] for each, group in groups.items()}

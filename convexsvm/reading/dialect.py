@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from convexsvm.errors import InputError
-from convexsvm.reading.cells import is_number, number, tidy
+from convexsvm.reading.cells import is_number, key, number, tidy
 from convexsvm.reading.request import Request, quoted
 
 _DELIMITERS = "\t;|, "
@@ -79,9 +79,33 @@ def find_delimiter(lines: list[str], request: Request) -> str:
     if request.delimiter is not None:
         return request.delimiter
     head = list(itertools.islice(filter(str.strip, lines), _SAMPLE_ROWS))
+    if _is_one_column(head, request):
+        return ";"
     flaws = {mark: _flaws(head, mark) for mark in _DELIMITERS if any(mark in s for s in head)}
     splitting = {mark: flaw for mark, flaw in flaws.items() if flaw is not None}
     return min(splitting, key=splitting.__getitem__, default=",")
+
+
+def _is_one_column(lines: list[str], request: Request) -> bool:
+    """Whether a model of one feature is being given numbers such as 2,5, with no labels."""
+    like = request.like
+    if like is None or like.n_features > 1 or request.decimal == "." or not lines:
+        return False
+    named = key(lines[0].strip('"')) in map(key, like.feature_names or ())
+    rows = lines[named:]
+    commas = ["," in row for row in rows]
+    if not any(commas) or any(number(row, ",") is None for row in rows):
+        return False
+    if named or request.decimal == "," or not all(commas):
+        return True
+    ends = {row.partition(",")[2].strip() for row in rows}
+    if all(end in like.classes or number(end, ".") in (like.class_values or ()) for end in ends):
+        return False
+    raise InputError(
+        f"{quoted(rows[0])} could be one number, or a number and a label that training never saw. "
+        f"Use {request.option('decimal', ',')} for the first, and "
+        f"{request.option('delimiter', ',')} for the second."
+    )
 
 
 def _flaws(lines: list[str], delimiter: str) -> tuple[float, float, float] | None:

@@ -141,7 +141,7 @@ class Column:
 def _is_mostly_numbers(cells: Text) -> bool:
     """By rows, or by distinct cells: one word for "no value" may fill most of the rows."""
     counts, numeric = cells.counts(), np.array([is_number(cell) for cell in cells.values])
-    return bool(2 * counts[numeric].sum() >= counts.sum() or numeric.mean() > 0.8)
+    return bool(2 * counts[numeric].sum() >= counts.sum() or 3 * numeric.sum() >= 2 * len(numeric))
 
 
 def are_row_names(cells: Floats | Text) -> bool:

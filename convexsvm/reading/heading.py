@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from convexsvm.errors import InputError
 from convexsvm.reading import dialect
-from convexsvm.reading.cells import is_number, key, missing_cells, tidy
+from convexsvm.reading.cells import is_number, key, missing_cells, number, tidy
 from convexsvm.reading.dialect import Record
 from convexsvm.reading.request import Request, counted, on_lines, quoted
 
@@ -45,7 +45,7 @@ def find_heading(lines: list[str], delimiter: str, request: Request) -> Heading:
     body = [row.cells for row in rows[top + 1 :] if len(row.cells) >= width]
     if _is_header(first, body, width, request):
         heading = Heading(first.stop, width, first.cells[:width])
-    elif titles and _heads_row_names(titles[-1], [first.cells, *body], width, request):
+    elif titles and request.header is not False and _heads_row_names(titles[-1], rows[top:], lines):
         heading = Heading(first.start, width, ["", *titles.pop().cells[: width - 1]])
     else:
         # Above a table with no header, what could be a damaged row is read as a row.
@@ -85,11 +85,14 @@ def _is_plain_title(row: Record, width: int, delimiter: str) -> bool:
     return not numbers and (len(filled) == 1 or len(row.cells) < width - 1)
 
 
-def _heads_row_names(row: Record, body: list[list[str]], width: int, request: Request) -> bool:
-    """Whether this is a header as R writes it, with no name for the rows' own numbers."""
-    is_short = len(row.cells) == width - 1 > 1 and not any(map(is_number, row.cells))
-    numbered = [cells[0] for cells in body] == [str(n + 1) for n in range(len(body))]
-    return request.header is not False and is_short and numbered
+def _heads_row_names(header: Record, rows: list[Record], lines: list[str]) -> bool:
+    """Whether this is a header as R writes it, with no name for the rows' own names."""
+    if not len(header.cells) == rows[0].extent - 1 > 1 or any(map(is_number, header.cells)):
+        return False
+    names = [row.cells[0] for row in rows]
+    in_quotes = all(lines[row.start].startswith('"') for row in [header, *rows])
+    are_distinct = len(set(names)) == len(names)
+    return names == [str(n + 1) for n in range(len(names))] or (in_quotes and are_distinct)
 
 
 def _remark_names(lines: list[str], start: int, delimiter: str, width: int) -> list[str] | None:
@@ -108,8 +111,11 @@ def _is_header(first: Record, body: list[list[str]], width: int, request: Reques
     if like is not None and like.header:
         known = set(map(name_key, like.columns))
         matches = [cell for cell in first.cells[:width] if name_key(tidy(cell)) in known]
-        if len(set(matches)) == width or 2 * sum(not is_number(s) for s in matches) > width:
-            return True
+        words = [cell for cell in matches if not is_number(cell)]
+        if len(set(matches)) == width or 2 * len(words) > width:
+            return bool(words) or _doubtful_header(first, request)
+    if body and _is_numbering(first.cells[:width], body, training=like is None):
+        return _doubtful_header(first, request)
     over_numbers, over_text = [], []
     for place in sorted({*range(min(width, 100)), *range(max(width - 100, 0), width)}):
         cell = tidy(first.cells[place])
@@ -131,6 +137,19 @@ def _is_header(first: Record, body: list[list[str]], width: int, request: Reques
         only_words = all(tidy(s).casefold() not in missing for s in first.cells[1:width])
         return has_numbers and only_words and not over_numbers
     return _weigh_doubtful(first, over_numbers, over_text, body, request)
+
+
+def _is_numbering(cells: list[str], body: list[list[str]], *, training: bool) -> bool:
+    """Whether these are 0, 1, 2, ..., as pandas writes the columns that have no names."""
+    has_index = cells[0] == ""
+    names = cells[has_index:]
+    if len(names) < 2 or names != [str(n) for n in range(len(names))]:
+        return False
+    if has_index or len(names) > 3:
+        return True
+    # A short run may well be a row, unless no other row has its label.
+    lone_end = all(number(row[len(cells) - 1], ".") != len(names) - 1 for row in body)
+    return training and lone_end and len(body) >= (2 if len(names) == 3 else 4)
 
 
 def _doubtful_header(row: Record, request: Request) -> bool:
@@ -156,7 +175,10 @@ def _weigh_doubtful(
     words = [cell for cell in over_numbers if not is_number(cell)]
     lone_category = any(len(body) >= 4 * max(len(below), 2) for _, below in over_text)
     last = first.extent - 1
-    lone_end = len(body) >= 4 and all(key(cells[last]) != key(first.cells[last]) for cells in body)
+    ends = Counter(key(cells[last]) for cells in body)
+    lone_end = len(body) >= 4 and key(first.cells[last]) not in ends
+    if lone_end and not is_number(first.cells[last]) and len(ends) > 1:
+        lone_category = lone_category or min(ends.values()) > 1
     counts_up = len(numbers) > 1 and numbers[:100] == [str(n) for n in range(len(numbers))][:100]
     if len(words) > len(numbers) or (counts_up and (words or lone_category or lone_end)):
         return _doubtful_header(first, request)

@@ -35,16 +35,17 @@ class Labels:
         value = number(cell, self.decimal)
         return value + 0.0 if value is not None and abs(value) < _LARGEST_EXACT else None
 
+    def identity(self, cell: str, merge: bool) -> float | str:
+        """What two spellings of one class have in common, where some labels may be text."""
+        value = self.value(cell) if merge else None
+        return key(cell, merge) if value is None else value
+
 
 def chosen_rows(labels: Labels, request: Request) -> Mask:
     """The rows of the classes that the user picked, and those with no label."""
-
-    def identity(cell: str) -> float | str:
-        value = labels.value(cell)
-        return key(cell, request.merges) if value is None else value
-
-    present = [identity(cell) for cell in labels.text.values]
-    wanted = {identity(name.strip()): name for name in request.classes}
+    merge = request.merges or None not in map(labels.value, labels.text.values)
+    present = [labels.identity(cell, merge) for cell in labels.text.values]
+    wanted = {labels.identity(name.strip(), merge): name for name in request.classes}
     absent = [name for each, name in wanted.items() if each not in present]
     if absent and request.like is None:
         raise InputError(
@@ -63,7 +64,7 @@ def learn_classes(labels: Labels, request: Request) -> tuple[NDArray[Any], dict[
     numeric = None not in keys
     if not numeric:
         _refuse_stray_text(labels, keys, request)
-        keys = [key(cell, request.merges) for cell in labels.text.values]
+        keys = [labels.identity(cell, request.merges) for cell in labels.text.values]
     spelled = spellings(labels.text, keys, "the labels", request)
     y = label_array(keys if numeric else [spelled[each] for each in keys])[labels.text.codes]
     order = sorted(spelled, key=lambda each: each if numeric else spelled[each])
@@ -81,8 +82,8 @@ def match_classes(labels: Labels, layout: Layout, request: Request) -> NDArray[A
     keys: list[Any]
     known: dict[Any, Any]
     if layout.class_values is None:
-        keys = [key(cell, layout.merge) for cell in cells]
-        known = {key(name, layout.merge): name for name in layout.classes}
+        keys = [labels.identity(cell, layout.merge) for cell in cells]
+        known = {labels.identity(name, layout.merge): name for name in layout.classes}
         entries = [known.get(each, cell) for each, cell in zip(keys, cells, strict=True)]
         pairs = zip(cells, entries, strict=True)
         if respelled := [f"{quoted(a)} = {quoted(b)}" for a, b in pairs if a != b]:

@@ -16,16 +16,18 @@ from convexsvm.reading.dataset import Dataset
 from convexsvm.reading.labels import Labels, learn_classes, match_classes
 from convexsvm.reading.layout import LARGEST_INDEX, Layout
 from convexsvm.reading.missing import column_means, fill_gaps, kept_rows
-from convexsvm.reading.request import Request, counted, on_lines, quoted
+from convexsvm.reading.request import DEFAULT_MAX_MB, Request, counted, on_lines, quoted
 
-_FREE_INDEX = 2**24
-_PAIR = re.compile(r"(?:-?\d+|qid):[^\s:;]*")
+_FREE_INDEX = 5_000_000  # A fit takes about 40 bytes for each feature, used or not.
+_PAIR = re.compile(r"(?:-?\d+(?:\.\d+)?|qid):[^\s:;]*")
 _LABEL = re.compile(r"[^,;|]+|\d+(,\d+)+")
 _NOT_PLAIN = str.maketrans("", "", "0123456789+-.eE: \t")
 
 
 def looks_like_libsvm(lines: list[str], request: Request) -> bool:
-    contents = filter(None, (line[:2000].partition("#")[0].split() for line in lines))
+    # Faulty pairs such as 1.0:2 and 1: 2 count too, so that they get an error and not a category.
+    starts = (line[:2000].partition("#")[0].replace(": ", ":") for line in lines)
+    contents = filter(None, map(str.split, starts))
     votes = 0
     for tokens in itertools.islice((each for each in contents if not _is_bare(each)), 50):
         pairs = sum(bool(_PAIR.fullmatch(token)) for token in tokens)
@@ -107,14 +109,13 @@ def _labels(cells: list[str], lines: Indices, request: Request) -> Labels | None
 
 def _features(rows: list[str], lines: Indices, request: Request) -> tuple[Matrix, int]:
     """X, and the index of its first column."""
-    like = request.like
-    # A model holds a number for each feature, so the limit keeps it in proportion to the file.
-    room = max(_FREE_INDEX, sum(map(len, rows)), 0 if like is None else like.n_features)
-    largest = min(room, LARGEST_INDEX)
+    like, largest = request.like, _largest_index(rows, request)
     X = _parse(rows) if not any(row.translate(_NOT_PLAIN) for row in rows) else None
     if X is None or X.shape[1] > largest + 1 or (np.abs(X.data) > LARGEST_VALUE).any():
         missing = missing_cells(request)
-        X = _parse([_mended(*each, largest, missing) for each in zip(rows, lines, strict=True)])
+        X = _parse(
+            [_mended(*each, largest, missing, request) for each in zip(rows, lines, strict=True)]
+        )
         if any("qid:" in row for row in rows):
             request.notes.append("The qid fields were not used.")
     for value in (number(marker, ".") for marker in request.na_values or ()):
@@ -135,6 +136,14 @@ def _features(rows: list[str], lines: Indices, request: Request) -> tuple[Matrix
     return csr_array(parts, shape=(len(rows), width)), base
 
 
+def _largest_index(rows: list[str], request: Request) -> int:
+    """A model holds a number for each feature, so the limit keeps it in proportion to the file."""
+    if request.like is not None:  # Indices that training lacked are left out, and take no room.
+        return LARGEST_INDEX
+    free = _FREE_INDEX * max(1, request.max_mb / DEFAULT_MAX_MB)
+    return int(min(max(free, sum(map(len, rows))), LARGEST_INDEX))
+
+
 def _rows_of(X: Matrix, entries: Any) -> Indices:
     return np.unique(np.searchsorted(X.indptr, np.flatnonzero(entries), "right") - 1)
 
@@ -150,7 +159,7 @@ def _parse(rows: list[str]) -> Matrix:
         return None
 
 
-def _mended(row: str, line: int, largest: int, missing: frozenset[str]) -> str:
+def _mended(row: str, line: int, largest: int, missing: frozenset[str], request: Request) -> str:
     """The row in plain digits and in order, or an error that names its fault."""
     values: dict[int, float] = {}
     for token in row.split():
@@ -160,10 +169,7 @@ def _mended(row: str, line: int, largest: int, missing: frozenset[str]) -> str:
         if not (colon and index.isdecimal()):
             raise InputError(f"Line {line} has {quoted(token)} where index:value belongs.")
         if len(index) > 20 or int(index) > largest:
-            raise InputError(
-                f"Line {line} has the index {quoted(index)}, past the limit of {largest:,} for a "
-                "file of this size. Renumber the features without gaps."
-            )
+            raise InputError(f"Line {line} has {_past_limit(index, largest, request)}")
         if int(index) in values:
             raise InputError(f"Line {line} has the index {index} twice. Keep one.")
         value = np.nan if cell.casefold() in missing else None if "," in cell else number(cell, ".")
@@ -175,6 +181,14 @@ def _mended(row: str, line: int, largest: int, missing: frozenset[str]) -> str:
             )
         values[int(index)] = value
     return " ".join(f"{index}:{value!r}" for index, value in sorted(values.items()))
+
+
+def _past_limit(index: str, largest: int, request: Request) -> str:
+    fault = f"the index {quoted(index)}, past the limit of {largest:,}."
+    if len(index) > 20 or int(index) > LARGEST_INDEX:
+        return f"{fault} Renumber the features without gaps."
+    enough = request.option("max_mb", int(index) * DEFAULT_MAX_MB // _FREE_INDEX + 1)
+    return f"{fault} Renumber the features without gaps, or allow more memory with {enough}."
 
 
 def _index_base(X: Matrix, lines: Indices, request: Request) -> int:

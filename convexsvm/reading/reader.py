@@ -56,7 +56,8 @@ def read_data(
         header: Whether the table's first row holds the columns' names.
         skip: The number of lines to pass over at the top.
         index_base: The index of a LIBSVM file's first feature.
-        max_mb: The most text to read, in megabytes after decompression.
+        max_mb: The most text to read, in megabytes after decompression. Raising it also raises
+            the limit on a LIBSVM index, in proportion.
 
     Returns:
         The rows and labels, with notes on all that was skipped, merged, encoded or filled in.

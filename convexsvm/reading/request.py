@@ -13,6 +13,8 @@ from convexsvm.reading.layout import Layout
 
 ColumnName = str | int
 
+DEFAULT_MAX_MB = 2000
+_USUAL_NA_VALUES = ("NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "null", "NULL", "?")
 _CHOICES: dict[str, tuple[object, ...]] = {
     "missing": ("error", "drop", "mean"),
     "format": (None, "table", "libsvm"),
@@ -43,7 +45,7 @@ class Request:
     header: bool | None = None
     skip: int = 0
     index_base: int | None = None
-    max_mb: float = 2000
+    max_mb: float = DEFAULT_MAX_MB
     flags: bool = False
     notes: list[str] = field(default_factory=list)
 
@@ -81,6 +83,10 @@ class Request:
     @property
     def merges(self) -> bool:
         return self.merge is not False
+
+    @property
+    def missing_markers(self) -> tuple[str, ...]:
+        return ("", *(_USUAL_NA_VALUES if self.na_values is None else self.na_values))
 
     def option(self, name: str, value: object = None) -> str:
         """An option as the caller would write it."""

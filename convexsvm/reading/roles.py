@@ -19,10 +19,15 @@ class Columns:
         given = [" ".join(tidy(name).split()) for name in heading.names or [""] * heading.width]
         self.unnamed = {place for place, name in enumerate(given) if not name}
         self.places: dict[str, int] = {}
+        self.renamed: list[str] = []
+        copies = Counter[str]()
         for place, name in enumerate(given):
-            name = name or (f"column {place + 1}" if self.header else str(place + 1))
-            while name in self.places:
-                name += f" ({place + 1})"
+            name = stem = name or (f"column {place + 1}" if self.header else str(place + 1))
+            while name in self.places:  # Counting copies gives the same name wherever they stand.
+                copies[stem] += 1
+                name = f"{stem} ({copies[stem] + 1})"
+            if name != stem:
+                self.renamed.append(name)
             self.places[name] = place
         self.names = list(self.places)
         keys = list(map(name_key, self.names))
@@ -89,6 +94,9 @@ def training_roles(columns: Columns, request: Request) -> Roles:
     if label in ignored:
         raise InputError(f"The label, {columns.title(label)}, cannot be ignored as well.")
     used.remove(label)
+    if columns.renamed:
+        names = listed([quoted(name) for name in columns.renamed])
+        request.notes.append(f"The header repeats a name, so the later columns go by {names}.")
     return Roles(used, label, columns.find_all("categorical", request) - ignored)
 
 

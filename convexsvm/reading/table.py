@@ -15,7 +15,7 @@ from convexsvm.reading.heading import find_heading
 from convexsvm.reading.labels import Labels, learn_classes, match_classes
 from convexsvm.reading.layout import Layout
 from convexsvm.reading.missing import column_means, fill_gaps, kept_rows
-from convexsvm.reading.request import Request, listed
+from convexsvm.reading.request import Request, counted, listed
 from convexsvm.reading.roles import Columns, Roles, matching_roles, training_roles
 
 Cells = dict[int, Floats | Text]
@@ -160,6 +160,9 @@ def _learn_categories(
             column.question_text(each)
         categories[place] = column.learn_categories(each)
     if categories:
-        sizes = [f"{columns.title(at)} ({len(names)} values)" for at, names in categories.items()]
+        sizes = [
+            f"{columns.title(at)} ({counted(len(names), 'value')})"
+            for at, names in categories.items()
+        ]
         request.notes.append(f"One-hot encoded {listed(sizes, 20)}.")
     return categories
