@@ -102,7 +102,10 @@ def test_several_classes(run):
     assert rows == [[1, 9, 10], [2, 9, 10], [1, 9, 11], [3, 9, 11], [2, 10, 11], [3, 10, 11]]
     assert run("predict m t.csv").out == "9\n10\n11\n"
     assert run("predict m t.csv --scores").out.startswith("line,prediction,score 9,score 10,")
-    assert "one against the rest" in run("fit t.csv --multi-class ovr").out
+    assert "one against the rest" in run("fit t.csv --multi-class ovr --support s.csv").out
+    rows = pd.read_csv("s.csv")
+    assert (list(rows.line), rows.negative.isna().all()) == ([1, 2, 3] * 3, True)
+    assert list(rows.positive) == [9] * 3 + [10] * 3 + [11] * 3
 
 
 def test_cross_validation_scores_as_scikit_learn_does(run):
@@ -210,8 +213,8 @@ def test_a_users_text_stays_text(run):
 
 
 def test_compare(run):
-    out = run("compare breast-cancer --scale standard --lam 0.01").out
-    assert out.count("0.07894610725") == 5
+    result = run("compare breast-cancer --scale standard --lam 0.01")
+    assert (result.out.count("0.07894610725"), result.err) == (5, "")
     facts = run("compare b.csv --json --plot c.PNG").json
     assert facts["agree"]
     assert [row["objective"] for row in facts["rows"]] == pytest.approx([13 / 18] * 6, rel=1e-4)
@@ -230,6 +233,14 @@ def test_explain(run):
     run("explain a.csv --html --convention textbook -o e.html")
     assert "<table" in Path("e.html").read_text(encoding="utf-8")
     assert "witness" in run("explain b.csv --hard --json", 3).json["text"]
+
+
+def test_explain_in_fractions(run):
+    assert "13/18" not in run("explain b.csv").out
+    assert "13/18" in run("explain b.csv --exact").out
+    assert run("explain b.csv --exact --time-limit 1e-9 --json").json["status"] == "optimal"
+    assert "witness" in run("explain b.csv --exact --hard", 3).out
+    assert "kernel" in run("explain b.csv --exact --kernel rbf", 2).err
 
 
 def test_explore_passes_the_rows_on(run, monkeypatch):
@@ -304,6 +315,8 @@ def test_progress_shows_only_on_a_terminal(run, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     result = run("fit a.csv --json")
     assert ("%|" in result.err, result.json["status"]) == (True, "optimal")
+    result = run("compare a.csv --json")
+    assert ("solving each form" in result.err, result.json["agree"]) == (True, True)
 
 
 def test_a_closed_pipe_is_quiet(run):

@@ -89,9 +89,10 @@ def _fit(commands: Any) -> None:
         "--cv",
         type=int,
         metavar="K",
-        help="choose C and gamma, where they are not given, by K-fold cross-validation",
+        help="choose C and gamma, where they are not given, by K-fold cross-validation; --scale "
+        "and --missing mean use all the rows, before they are split",
     )
-    flags.add_solving(parser, "for the whole fit", form=True)
+    flags.add_solving(parser, "for the whole fit, or with --cv for each fit", form=True)
     flags.add_reading(parser)
 
 
@@ -154,7 +155,7 @@ def _explain(commands: Any) -> None:
         "explain",
         "work through a problem's program, dual and KKT conditions, with its own numbers",
         "iris --classes setosa,versicolor --hard",
-        "homework.csv --C 10 --convention textbook --latex -o answer.tex",
+        "homework.csv --C 10 --exact --convention textbook --latex -o answer.tex",
     )
     add = parser.add_argument
     add("-o", "--output", metavar="FILE", help="write to this file, not to standard output")
@@ -164,6 +165,7 @@ def _explain(commands: Any) -> None:
         default="mean",
         help="lam |w|^2 + mean loss, or |w|^2 / 2 + C sum of slacks (default: mean)",
     )
+    add("--exact", action="store_true", help="work in fractions, with no rounding (up to 500 rows)")
     style = parser.add_mutually_exclusive_group()
     style.add_argument("--latex", action="store_true", help="write a LaTeX document")
     style.add_argument("--html", action="store_true", help="write HTML")

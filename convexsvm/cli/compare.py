@@ -19,9 +19,10 @@ def run(options: Namespace) -> int:
     with reporting(options, training) as facts:
         facts |= settings
         show(options, problem.describe(settings))
-        comparison = compare(
-            posed, solver=options.solver, tol=options.tol, time_limit=options.time_limit
-        )
+        with output.stopwatch(f"solving each form, for up to {options.time_limit:g} s"):
+            comparison = compare(
+                posed, solver=options.solver, tol=options.tol, time_limit=options.time_limit
+            )
         names = [field.name for field in fields(ComparisonRow) if field.name != "solution"]
         rows = [{name: getattr(row, name) for name in names} for row in comparison.rows]
         facts |= {"agree": comparison.agree, "rows": rows}

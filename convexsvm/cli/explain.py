@@ -7,6 +7,7 @@ from convexsvm.cli import data, output, problem, status
 from convexsvm.driver import solve
 from convexsvm.errors import NotSeparableError
 from convexsvm.teaching.explain import explain
+from convexsvm.teaching.rational import rational
 
 
 def run(options: Namespace) -> int:
@@ -30,14 +31,16 @@ def run(options: Namespace) -> int:
             time_limit=options.time_limit,
             progress=output.on_terminal(),
         )
+        fractions = rational(solution) if options.exact else None
     except NotSeparableError as error:
         # The error alone has no rows, and the witness is explained by them.
         explanation, outcome = explain(posed, convention=options.convention), status.INSEPARABLE
         facts |= problem.witness_facts(error, training)
     else:
-        explanation = explain(solution, convention=options.convention)
-        outcome = status.SUCCESS if solution.status == "optimal" else status.NOT_CERTIFIED
-        facts["status"] = solution.status
+        explanation = explain(fractions or solution, convention=options.convention)
+        # `rational` pivots on to the optimum from any start, and verifies it.
+        facts["status"] = "optimal" if options.exact else solution.status
+        outcome = status.SUCCESS if facts["status"] == "optimal" else status.NOT_CERTIFIED
     formats = {name: getattr(explanation, name) for name in ("text", "latex", "html")}
     style = "latex" if options.latex else "html" if options.html else "text"
     with output.text_file(destination) as file:

@@ -1,5 +1,6 @@
 """What `convexsvm fit` tells of a fitted model."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,11 +17,14 @@ from convexsvm.solution import Solution
 
 def _problems(estimator: Any, training: Training) -> Iterator[tuple[list[Any], Indices, Solution]]:
     """Each binary problem's two classes, its rows and its solution. None stands for the rest."""
-    subproblems = estimator._solved.subproblems
-    for index, solution in enumerate(estimator.solutions_):
-        sides = subproblems.sides[index]
-        names = [None if side is None else training.classes[side] for side in sides]
-        yield names, subproblems.rows(index), solution
+    classes, positions = training.classes, training.positions
+    if estimator.multi_class == "ovr" and len(classes) > 2:
+        for name, solution in zip(classes, estimator.solutions_, strict=True):
+            yield [None, name], np.arange(len(positions)), solution
+        return
+    pairs = itertools.combinations(range(len(classes)), 2)
+    for pair, solution in zip(pairs, estimator.solutions_, strict=True):
+        yield [classes[side] for side in pair], np.flatnonzero(np.isin(positions, pair)), solution
 
 
 def _solution_facts(solution: Solution) -> dict[str, Any]:

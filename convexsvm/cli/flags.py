@@ -57,7 +57,8 @@ def add_solving(parser: ArgumentParser, time_is: str, *, form: bool) -> Any:
     if form:
         forms = ["slack", "hinge", "alpha", "dual", "max_margin", "min_norm", "hulls"]
         add("--form", choices=forms, help="solve this very program, through CVXPY")
-        add("--solver", help="newton, smo, coordinate, subgradient, or one of CVXPY's such as osqp")
+        engines = "newton, smo, coordinate, active_set, subgradient"
+        add("--solver", help=f"{engines}, or one of CVXPY's such as osqp")
     add("--tol", type=float, default=1e-9, help="the relative gap to prove (default: 1e-9)")
     add("--time-limit", type=float, metavar="SECONDS", help=time_is)
     return group
