@@ -209,3 +209,18 @@ def test_blanks_are_neither_right_nor_wrong():
 def test_a_question_with_no_answer_is_refused(problem, answers, message):
     with pytest.raises(cs.InputError, match=message):
         cs.check(problem, **answers)
+
+
+@pytest.mark.parametrize(
+    ("problem", "name", "rounded", "mistaken"),
+    [
+        (B, "w", 0.67, 0.6),
+        (B, "objective", 0.72, 0.8),
+        (B, "slack", [0, 1.33, 1.33, 0], [0, 1, 1, 0]),
+        (B, "alpha", [0.56, 1, 1, 0.56], [0.5, 1, 1, 0.5]),
+        (cs.HardSVM([0, 1, 3], [1, -1, 1]), "witness", [0.67, 1, 0.33], [0.5, 1, 0.5]),
+    ],
+)
+def test_a_rounded_answer_is_told_from_a_mistaken_one(problem, name, rounded, mistaken):
+    assert "If you rounded" in cs.check(problem, **{name: rounded}).wrong[name]
+    assert "If you rounded" not in cs.check(problem, **{name: mistaken}).wrong[name]

@@ -11,13 +11,7 @@ from convexsvm.model.instance import Instance
 from convexsvm.numerics.arrays import Floats
 from convexsvm.teaching.exercise_optima import NOISE, Optima, WrongAnswer
 
-_ROUNDED = 1e-2
 _MARGIN_NOISE = 1e-8  # A kernel model's margins can be this far off, and still be certified.
-
-
-def _close_call(answer: Floats | float, truth: Floats | float) -> str:
-    near = np.abs(answer - truth).max() <= _ROUNDED * np.abs(truth).max()
-    return " If you rounded, give more digits or a Fraction." * bool(near)
 
 
 def w(optima: Optima, answer: Floats) -> Optima:
@@ -34,7 +28,7 @@ def w(optima: Optima, answer: Floats) -> Optima:
         if instance.hard
         else "Stationarity fails: even with its best b, this w does not minimise the objective."
     )
-    raise WrongAnswer(reason + _close_call(answer, solution.w))
+    raise WrongAnswer(reason)
 
 
 def _noise_in_w(optima: Optima) -> Floats:
@@ -88,12 +82,11 @@ def b(optima: Optima, answer: float) -> Optima:
         return narrowed
     if not instance.intercept:
         raise WrongAnswer("This problem has no intercept, so b is fixed.")
-    reason = (
+    raise WrongAnswer(
         "Feasibility fails: with the optimal w, this b breaks a constraint."
         if instance.hard
         else "With the optimal w, this b is not the best one that is allowed."
     )
-    raise WrongAnswer(reason + _close_call(answer, optima.solution.b))
 
 
 def slack(optima: Optima, answer: Floats) -> Optima:
@@ -123,8 +116,7 @@ def geometric_margin(optima: Optima, answer: float) -> Optima:
         return optima
     if math.isclose(answer, 2 * truth, rel_tol=optima.tol):
         raise WrongAnswer("The margin is measured from the boundary, not across the whole band.")
-    hint = _close_call(answer, truth) if math.isfinite(truth) else ""
-    raise WrongAnswer(f"It is not 1/‖w‖ for the optimal w.{hint}")
+    raise WrongAnswer("It is not 1/‖w‖ for the optimal w.")
 
 
 def objective(optima: Optima, answer: float) -> Optima:
@@ -135,7 +127,6 @@ def objective(optima: Optima, answer: float) -> Optima:
     if math.isclose(answer * instance.scale, truth, rel_tol=optima.tol):
         ours = "‖w‖², not halved" if instance.hard else "the mean loss plus λ times the penalty"
         raise WrongAnswer(f"That is on the scale of another convention. The objective is {ours}.")
-    reason = (
+    raise WrongAnswer(
         "Some feasible model does better." if answer > truth else "No feasible model is so good."
     )
-    raise WrongAnswer(reason + _close_call(answer, truth))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any
 
@@ -17,6 +18,7 @@ from convexsvm.teaching.exercise_optima import Judge, Optima, WrongAnswer, find_
 from convexsvm.teaching.exercise_questions import read_answer, refuse_unless_askable
 
 _FINEST_TOL = 1e-8  # The optimum that answers are held against is itself only so accurate.
+_ROUNDED = 0.02  # Enough for 0.33 to stand for a third.
 _JUDGES: dict[str, Judge] = {
     "w": exercise_primal.w,
     "b": exercise_primal.b,
@@ -130,17 +132,26 @@ def _is_blank(answer: Any) -> bool:
 def _faults(problem: Problem, answers: dict[str, Any], tol: float) -> dict[str, str]:
     instance, faults = instance_of(problem), {}
     every = left = find_optima(problem, tol)
-    for name, answer in answers.items():
+
+    def judged(name: str, within: float) -> Optima | None:
+        """The optima that are left after this answer, which may be off by `within`."""
+        answer = answers[name]
+        if name == "witness":
+            exercise_dual.witness(instance, answer, within, separable=every is not None)
+            return left
+        if every is None or left is None:
+            reason = exercise_primal.infeasibility(instance, answer, within) if name == "w" else ""
+            raise WrongAnswer(reason or "It belongs to no optimum. Is the problem feasible?")
+        return _narrowed(_JUDGES[name], every, replace(left, tol=within), answer)
+
+    for name in answers:
         try:
-            if name == "witness":
-                exercise_dual.witness(instance, answer, tol, separable=every is not None)
-            elif every is None or left is None:
-                reason = exercise_primal.infeasibility(instance, answer, tol) if name == "w" else ""
-                raise WrongAnswer(reason or "It belongs to no optimum. Is the problem feasible?")
-            else:
-                left = _narrowed(_JUDGES[name], every, left, answer)
+            left = judged(name, tol)
         except WrongAnswer as fault:
             faults[name] = str(fault)
+            with suppress(WrongAnswer):
+                judged(name, _ROUNDED)
+                faults[name] += " If you rounded, give more digits or a Fraction."
     return faults
 
 
