@@ -1,5 +1,6 @@
 """Explanations are read back from their text, as a student would read them."""
 
+import functools
 import re
 import shutil
 import subprocess
@@ -83,6 +84,16 @@ UNCERTIFIED = {
     "own_penalty": soft(penalty=lambda w: cp.norm(w, "inf")),
     "own_set": soft(constraints=lambda v: [cp.norm(v.w) <= 0.3]),
 }
+
+
+@functools.cache
+def solved(name):
+    return cs.solve((CERTIFIED | UNCERTIFIED)[name])
+
+
+@functools.cache
+def explained(name, convention):
+    return cs.explain(solved(name), convention=convention)
 
 
 def section(explanation, title):
@@ -169,14 +180,14 @@ def solve_as_printed(explanation, title, problem):
 @pytest.mark.parametrize("convention", CONVENTIONS)
 @pytest.mark.parametrize("name", LINEAR)
 def test_the_printed_program_and_dual_have_the_printed_optimum(name, convention):
-    explanation = cs.explain(LINEAR[name], convention=convention)
+    explanation = explained(name, convention)
     for title in ("The program", "The dual"):
         optimum = solve_as_printed(explanation, title, LINEAR[name])
         assert optimum == pytest.approx(fact(explanation, "objective"), rel=2e-5, abs=1e-7)
 
 
 def test_the_printed_lagrangian():
-    explanation = cs.explain(LINEAR["constraints"], convention="textbook")
+    explanation = explained("constraints", "textbook")
     generator = np.random.default_rng(0)
     (a, beta, xi), (w, nu), b = generator.random((3, 5)), generator.random((2, 2)), 0.7
     formula = " ".join(line for _, line in printed(explanation, "The Lagrangian"))
@@ -192,8 +203,10 @@ def test_a_kernel_program_is_written_with_its_matrix():
     assert "= 2 μ₀² − 2 μ₀μ₁ + 4 μ₁²" in explanation.text
 
 
-def perturbed_optimum(name, convention, rows=0.0, own=(0.0, 0.0)):
+def perturbable_program(name, convention):
+    """Its parameter `rows` raises the margins that are asked for, and `own` relaxes the limits."""
     w, b = cp.Variable(2), cp.Variable()
+    rows, own = cp.Parameter(5, name="rows"), cp.Parameter(2, name="own")
     weights = WEIGHTS if name in ("weights", "logistic") else np.ones(5)
     margins, constraints = cp.multiply(Y, X @ w + b) - rows, []
     if name == "hard":
@@ -205,17 +218,22 @@ def perturbed_optimum(name, convention, rows=0.0, own=(0.0, 0.0)):
         objective /= 2 * weights.sum() if convention == "mean" else 1
     if name == "constraints":
         constraints = [w[1] <= 0.1 + own[0], w[0] + 2 * b == -0.5 + own[1]]
-    return cp.Problem(cp.Minimize(objective), constraints).solve("CLARABEL")
+    return cp.Problem(cp.Minimize(objective), constraints)
 
 
 @pytest.mark.parametrize("convention", CONVENTIONS)
 @pytest.mark.parametrize("name", ["hard", "weights", "logistic", "constraints"])
 def test_multipliers_are_shadow_prices(name, convention):
-    explanation, step = cs.explain(LINEAR[name], convention=convention), 1e-3
+    explanation, step = explained(name, convention), 1e-3
+    program = perturbable_program(name, convention)
+
+    def optimum(where, change):
+        for parameter in program.parameters():
+            parameter.value = change if parameter.name() == where else np.zeros(parameter.size)
+        return program.solve("CLARABEL")
 
     def slope(where, unit):
-        ends = [perturbed_optimum(name, convention, **{where: h * unit}) for h in (step, -step)]
-        return (ends[0] - ends[1]) / (2 * step)
+        return (optimum(where, step * unit) - optimum(where, -step * unit)) / (2 * step)
 
     slopes = [slope("rows", unit) for unit in np.eye(5)]
     assert prices(explanation) == pytest.approx(slopes, abs=1e-4)
@@ -229,19 +247,19 @@ def test_multipliers_are_shadow_prices(name, convention):
 @pytest.mark.parametrize("convention", CONVENTIONS)
 @pytest.mark.parametrize("name", CERTIFIED)
 def test_every_condition_holds_at_an_optimum(name, convention):
-    explanation = cs.explain(CERTIFIED[name], convention=convention)
+    explanation = explained(name, convention)
     assert "The status is optimal" in explanation.text
     assert max(residuals(explanation).values()) < 1e-7
 
 
 @pytest.mark.parametrize("name", ["logistic", "squared", "squared_hinge", "exponential", "kinked"])
 def test_other_losses_are_not_given_the_conditions_of_the_hinge(name):
-    assert not re.search("[ξβ]|By complementary", cs.explain(CERTIFIED[name]).text)
+    assert not re.search("[ξβ]|By complementary", explained(name, "mean").text)
 
 
 @pytest.mark.parametrize("name", UNCERTIFIED)
 def test_what_is_not_certified_says_so(name):
-    explanation = cs.explain(UNCERTIFIED[name])
+    explanation = explained(name, "mean")
     sizes = list(residuals(explanation).values())
     assert "The status is uncertified" in explanation.text
     assert "lower bound from" not in explanation.text
@@ -305,7 +323,7 @@ def test_the_witness():
     for explanation in (cs.explain(problem), cs.explain(caught.value)):
         assert column(section(explanation, "The witness"), "weight") == ["0.75", "1", "0.25"]
         assert "0 ≥ 2" in explanation.text
-    assert "Here that point is 1." in cs.explain(problem).text
+    assert "Here that point is x = 1." in cs.explain(problem).text
 
 
 def test_the_witness_with_no_intercept():
@@ -334,8 +352,9 @@ def test_labels_and_names_are_escaped():
 
 def every_kind():
     inseparable = [cs.HardSVM(*SET_B), cs.HardSVM([0, 0], [0, 1], kernel=cs.Laplacian(1))]
-    problems = [*CERTIFIED.values(), *UNCERTIFIED.values(), hostile_problem(), *inseparable]
-    return [cs.explain(each, convention=name) for each in problems for name in CONVENTIONS]
+    problems, names = [hostile_problem(), *inseparable], CERTIFIED | UNCERTIFIED
+    odd = [cs.explain(each, convention=scale) for each in problems for scale in CONVENTIONS]
+    return odd + [explained(name, scale) for name in names for scale in CONVENTIONS]
 
 
 def test_the_markup_is_well_formed(tmp_path):

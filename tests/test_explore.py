@@ -28,7 +28,7 @@ class Canvas(FigureCanvasAgg):
 
 class User:
     def __init__(self, X=None, y=None, names=None):
-        self.canvas = Canvas(Figure(SIZE))
+        self.canvas = Canvas(Figure(SIZE, dpi=50))
         self.window = Window(self.canvas.figure, Board(starting_data(X, y, names)))
 
     def send(self, name, pixel, button=LEFT, **more):
@@ -60,7 +60,6 @@ class User:
 
     @property
     def text(self):
-        self.canvas.draw()
         return " ".join(" ".join(text.get_text() for text in self.canvas.figure.texts).split())
 
     def drawn(self, label):
@@ -150,6 +149,7 @@ def test_inseparable_points_are_explained_until_a_kernel_separates_them(user):
     user.click(user.at([3.5, 3]))
     assert "Not separable" in user.text
     assert not user.drawn("boundary")
+    user.canvas.draw()
     board, witness = user.window.board, user.window.outcome.witness
     (star,) = user.drawn("the witness's point")
     assert star.get_xydata()[0] == pytest.approx(witness * (board.signs > 0) @ board.points)
@@ -160,6 +160,7 @@ def test_inseparable_points_are_explained_until_a_kernel_separates_them(user):
 def test_no_points_and_one_class_are_explained_and_restore_undoes_them(user):
     user.click(user.window.clear.ax.bbox.get_points().mean(axis=0))
     assert "no points" in user.text
+    user.canvas.draw()
     user.click(user.at([2, 2]))
     assert "only one class" in user.text
     user.click(user.window.restore.ax.bbox.get_points().mean(axis=0))
@@ -181,6 +182,7 @@ def test_one_feature_gives_its_own_model_and_says_so():
     assert user.model == pytest.approx([1, 0, -2])
     assert "one feature" in user.text
     assert user.window.ax.get_xlabel() == "$\\nonsense$"
+    user.canvas.draw()  # Typesetting that name would raise.
 
 
 def test_many_features_and_rows_are_cut_down_and_the_window_says_so():
@@ -202,7 +204,9 @@ def test_the_components_are_those_of_the_standardised_features(convert):
 
 @pytest.mark.parametrize("X", [[[1, 2]], [[1, 2, 3]], [5], np.zeros((3, 4))])
 def test_data_of_one_class_and_no_spread_open(X):
-    assert "only one class" in User(X, ["_a"] * len(X)).text
+    user = User(X, ["_a"] * len(X))
+    assert "only one class" in user.text
+    assert np.isfinite(user.at(user.window.board.points)).all()
 
 
 @pytest.mark.parametrize(

@@ -201,9 +201,11 @@ def test_10_a_constraint_has_a_price_and_pulls_on_w():
     assert ran.in_a_ball.status == "uncertified"
 
 
-def test_the_manuals_pictures_can_be_drawn_again(tmp_path, monkeypatch):
+def test_the_manuals_pictures_can_be_drawn_again(tmp_path):
     examples = LESSONS[0].parent.parent
-    monkeypatch.setattr("sys.argv", ["draw.py", str(tmp_path)])
-    runpy.run_path(str(examples / "pictures" / "draw.py"), run_name="__main__")
-    kept = examples.parent / "docs" / "images"
-    assert [(kept / file.name).exists() for file in tmp_path.iterdir()] == [True] * 3
+    script = SimpleNamespace(**runpy.run_path(str(examples / "pictures" / "draw.py")))
+    figures = {name: draw() for name, (draw, _) in script.PICTURES.items()}
+    assert set(figures) == {file.stem for file in (examples.parent / "docs" / "images").iterdir()}
+    assert [ax.has_data() for ax in figures["gallery"].axes] == [True] * len(cs.plot.__all__)
+    script.save(figures["explorer"], tmp_path / "small.png", 20)
+    assert pyplot.imread(tmp_path / "small.png").std() > 0

@@ -33,7 +33,7 @@ def boundary(solution: Solution, *, ax: Axes | None = None) -> Axes:
     Returns:
         The Axes.
     """
-    problem = _style.expect(solution, Solution, "the Solution of an SVM").problem
+    problem = _style.problem_of(solution)
     ax = _style.axes(ax)
     shown = _points.rows_to_show(problem.signs, solution.support.on_margin)
     if not _projection.fits_the_page(problem):

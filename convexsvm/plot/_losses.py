@@ -84,7 +84,7 @@ def margins(solution: Solution, *, ax: Axes | None = None) -> Axes:
     Returns:
         The Axes.
     """
-    problem = _style.expect(solution, Solution, "the Solution of an SVM").problem
+    problem = _style.problem_of(solution)
     ax, corner = _style.axes(ax), instance_of(problem).corner
     weights = problem.sample_weight if isinstance(problem, SoftSVM) else np.ones(problem.n_samples)
     # Rounding must not move a row across an edge: m = 1 is confident, and m = 0 is an error.

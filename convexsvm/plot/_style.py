@@ -10,6 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.text import Text
 
 from convexsvm.errors import InputError
+from convexsvm.model.problems import Problem
+from convexsvm.solution import Solution
 
 _T = TypeVar("_T")
 
@@ -47,6 +49,15 @@ def expect(value: object, kind: type[_T], description: str) -> _T:
     if not isinstance(value, kind):
         raise InputError(f"Expected {description}, not {type(value).__name__}.")
     return value
+
+
+def problem_of(solution: Solution) -> Problem:
+    if not isinstance(solution, Solution):
+        raise InputError(
+            f"Expected the Solution of an SVM, not {type(solution).__name__}. Draw solve(problem), "
+            "or one of an estimator's solutions_."
+        )
+    return solution.problem
 
 
 def choice(name: str, value: object, options: Sequence[str]) -> str:

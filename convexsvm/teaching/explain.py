@@ -88,7 +88,7 @@ def explain(
             return _rendered(_document(statement, findings.from_fractions(statement, solution)))
     raise InputError(
         "explain takes a HardSVM, a SoftSVM, their solution or a NotSeparableError, not "
-        f"{type(solution).__name__}."
+        f"{type(solution).__name__}. An estimator keeps its solutions in solutions_."
     )
 
 

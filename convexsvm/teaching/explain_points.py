@@ -117,18 +117,18 @@ def prices_section(s: Statement, found: Findings) -> list[Block]:
         change = f"$mᵢ ≥ {added(s.target * bool(s.corner), 'ε', '−ξᵢ' * s.ramp)}$"
     sentences = [
         f"A multiplier is the shadow price of its constraint. Change the constraint of row $i$ to "
-        f"{change}, and solve again. The optimal objective changes by at least ${mu}ε$, and for a "
-        f"small $ε$ by about that much"
+        f"{change}, and solve again. The new optimum is at least the old one plus ${mu}ε$, and for "
+        f"a small $ε$ it is about that"
         + ("." if s.instance.smooth else ", provided that the multipliers are unique.")
     ]
     if not found.optimal:
         sentences += ["That is true of the optimal multipliers, and these are only estimates."]
     if found.multipliers[row]:
         price = f"{indexed(s.mu, row)} = {number(found.multipliers[row])}".replace("= ≈", "≈ ")
-        sentences += [f"For example, row {row} has ${price}$, and no price is larger in size."]
+        sentences += [f"The largest in size is that of row {row}: ${price}$."]
     if not np.all(found.multipliers != 0):
-        sentences += ["A row with a price of 0 can be removed, and the optimum stays optimal"]
-        sentences[-1] += "." if s.instance.hard else " if the other rows keep their coefficients."
+        same = "" if s.instance.hard or s.unpenalised else " at the same $C$"
+        sentences += [f"Remove a row whose price is 0, and this model is still optimal{same}."]
     if s.ramp:
         sentences += [f"No price exceeds ${s.cost}$, since slack can be bought at that price."]
     if s.own_set:

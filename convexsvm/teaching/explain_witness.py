@@ -23,7 +23,7 @@ def witness_document(s: Statement, error: NotSeparableError) -> list[Block]:
         side, X = u * (s.instance.y > 0), s.instance.X
         point = compensated.combine_rows(s.instance.centre, (X, side))
         entries = list(map(tidy, point, np.minimum(side @ abs(X), 1.0)))
-        blocks.append(Paragraph(f"Here that point is ${vector(entries, s.max_terms)}$."))
+        blocks.append(Paragraph(f"Here that point is $x = {vector(entries, s.max_terms)}$."))
     return blocks + _proof(error, s.phi, s.instance.intercept)
 
 

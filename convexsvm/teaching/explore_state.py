@@ -83,8 +83,8 @@ class Board:
             return Outcome("There are no points. Add some of each class.")
         if np.ptp(self.signs) == 0:
             return Outcome(
-                "There is only one class, so there is nothing to separate: w = 0 with a large "
-                "enough b gets every point right. Add a point of the other class."
+                "There is only one class, so there is nothing to separate: w = 0, with b of "
+                "that class's sign, gets every point right. Add a point of the other class."
             )
         try:
             with warnings.catch_warnings():
@@ -113,6 +113,6 @@ def _report(solution: Solution) -> str:
         + (f", C = {problem.C:.3g}" if isinstance(problem, SoftSVM) else ""),
     ]
     if solution.status != "optimal":
-        remedy = "Change γ, or use a soft margin." if isinstance(problem, HardSVM) else "Raise λ."
+        remedy = "Use a soft margin." if isinstance(problem, HardSVM) else "Raise λ."
         lines.append(f"This model is not proven optimal, so the picture may be wrong. {remedy}")
     return "\n".join(lines)

@@ -75,6 +75,7 @@ class Window:
         ax = self.figure.add_axes((0.78, top - height, 0.2, height), frameon=False)
         ax.set_title(title, loc="left", fontsize="medium", fontweight="bold", pad=2)
         buttons = RadioButtons(ax, options, activecolor=_style.INK, useblit=False)
+        buttons.drawon = False  # Otherwise each click would first draw the old picture again.
         buttons.on_clicked(self._read_controls)
         self._veil(buttons, (0, 0), 1)
         return buttons

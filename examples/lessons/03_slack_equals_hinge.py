@@ -35,9 +35,10 @@ print("max(0, 1 − m) of the second:", np.maximum(0, 1 - margins).round(4))
 # The two middle rows each have a slack of 4/3. A slack above 1 means a negative margin, so both are
 # misclassified.
 #
-# C is the price of slack. When it is small a short w matters most, and w grows in step with C. From
-# C = 1/3 the outer rows have no slack left, and a longer w would only add to that of the middle
-# rows. So w stays at 2/3, however large C becomes.
+# C is the price of slack. When it is small a short w matters most: every row has slack, and
+# w = 2C, which the picture's logarithmic axis bends. From C = 1/3 the outer rows have no slack
+# left, and a longer w would only add to that of the middle rows. So w stays at 2/3, however large
+# C becomes.
 
 # %%
 solution, path = cs.solve(problem), cs.path(problem, exact=True)

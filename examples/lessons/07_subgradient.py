@@ -6,7 +6,8 @@
 # touches it there from below. Such a slope is a *subgradient*, and it can stand in for a gradient.
 #
 # With no intercept, the whole method is the loop below. Each row inside the margin pulls on w, and
-# the penalty pulls w back towards 0.
+# the penalty pulls w back towards 0. The steps must shrink, or w would hop across a kink for ever.
+# The penalty's curvature is 2λ, and step number t is 1/(2λt) times the subgradient.
 
 # %%
 import matplotlib.pyplot as plt
@@ -56,7 +57,7 @@ print(run)
 
 _, (left, right) = plt.subplots(1, 2, figsize=(11, 5), layout="constrained")
 left.loglog(np.arange(1, 3001), errors, linewidth=0.6)
-left.set(xlabel="step", ylabel="distance from the exact optimum", title="The loop above")
+left.set(xlabel="step", ylabel="objective, less the optimum", title="The loop above")
 cs.plot.convergence(run, ax=right)
 
 # %% [markdown]

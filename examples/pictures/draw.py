@@ -54,17 +54,23 @@ def explorer():
     return window.figure
 
 
+def save(figure, file, dpi):
+    figure.savefig(file, dpi=dpi)
+    with Image.open(file) as image:  # A palette makes the file smaller.
+        small = image.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
+    small.save(file, optimize=True)
+
+
+PICTURES = {"boundary": (boundary, 100), "gallery": (gallery, 80), "explorer": (explorer, 80)}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
     folder.mkdir(parents=True, exist_ok=True)
-    for draw, dpi in [(boundary, 100), (gallery, 80), (explorer, 80)]:
-        file = folder / f"{draw.__name__}.png"
-        draw().savefig(file, dpi=dpi)
-        with Image.open(file) as image:  # A palette makes the file smaller.
-            small = image.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
-        small.save(file, optimize=True)
+    for name, (draw, dpi) in PICTURES.items():
+        save(draw(), folder / f"{name}.png", dpi)
 
 
 if __name__ == "__main__":
