@@ -212,6 +212,14 @@ def test_a_users_text_stays_text(run):
     assert "$\\nonsense$" in Path("p.svg").read_text(encoding="utf-8")
 
 
+def test_redirected_labels_are_utf_8_in_any_locale(run, monkeypatch):
+    write("t.csv", "x,y\n0,café\n3,茶\n")
+    run("fit t.csv -o m")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii", newline=""))
+    run("predict m t.csv")
+    assert sys.stdout.buffer.getvalue().decode() == "café\n茶\n"
+
+
 def test_compare(run):
     result = run("compare breast-cancer --scale standard --lam 0.01")
     assert (result.out.count("0.07894610725"), result.err) == (5, "")

@@ -34,7 +34,9 @@ _AS_FLAGS = {
 def main(arguments: Sequence[str] | None = None) -> int:
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            # What is redirected must match what -o writes, whatever the locale can spell.
+            encoding = None if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         try:
             return _run(parse(sys.argv[1:] if arguments is None else arguments))
