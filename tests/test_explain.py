@@ -326,6 +326,18 @@ def test_the_witness():
     assert "Here that point is x = 1." in cs.explain(problem).text
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("d", [1, 2, 5])
+def test_a_witness_is_short_enough_to_check_by_hand(d, intercept):
+    generator = np.random.default_rng(d)
+    X, y = generator.normal(size=(60, d)), np.repeat([-1, 1], 30)
+    table = section(cs.explain(cs.HardSVM(X, y, intercept=intercept)), "The witness")
+    rows, u = list(map(int, column(table, "row"))), np.array(column(table, "weight"), float)
+    assert len(rows) <= d + 1 + intercept  # Carathéodory's theorem
+    assert (u * y[rows]) @ X[rows] == pytest.approx(np.zeros(d), abs=1e-5)
+    assert u.sum() == pytest.approx(1 + intercept, abs=1e-5)
+
+
 def test_the_witness_with_no_intercept():
     problem = cs.HardSVM([1, 3], [0, 1], intercept=False)
     with pytest.raises(cs.NotSeparableError) as caught:

@@ -151,6 +151,7 @@ def test_inseparable_points_are_explained_until_a_kernel_separates_them(user):
     assert not user.drawn("boundary")
     user.canvas.draw()
     board, witness = user.window.board, user.window.outcome.witness
+    assert np.count_nonzero(witness) <= 4
     (star,) = user.drawn("the witness's point")
     assert star.get_xydata()[0] == pytest.approx(witness * (board.signs > 0) @ board.points)
     user.choose(user.window.kernel, "Laplacian")

@@ -223,6 +223,10 @@ def test_the_witnesss_point(problem, point, ax):
     assert "not separable" in ax.get_title()
 
 
+def test_a_witness_in_the_plane_has_four_rows_at_most(ax):
+    assert len(drawn(plot.hulls(cs.HardSVM(*moons(40)), ax=ax), "rows of the witness")) <= 4
+
+
 def test_a_hull_has_the_outer_rows_for_corners(ax):
     plot.hulls(cs.HardSVM([[0, 0], [1, 1], [4, 0], [0, 4], [9, 9]], [0, 0, 0, 0, 1]), ax=ax)
     assert set(map(tuple, ax.patches[0].get_xy())) == {(0, 0), (4, 0), (0, 4)}

@@ -9,6 +9,7 @@ from matplotlib.colors import to_rgba
 from matplotlib.patches import Polygon
 from scipy.spatial import ConvexHull, QhullError
 
+from convexsvm.analysis.small_witness import on_few_rows
 from convexsvm.driver import solve
 from convexsvm.errors import NotSeparableError
 from convexsvm.model.kernels import Precomputed
@@ -43,7 +44,7 @@ def hulls(problem: Problem | Solution, *, ax: Axes | None = None) -> Axes:
         solution = problem if isinstance(problem, Solution) and hard is given else solve(hard)
         weights = np.abs(solution.alpha)
     except NotSeparableError as error:
-        weights = error.witness
+        weights = on_few_rows(instance_of(hard), error).witness
     view, signs = _view(hard, solution), hard.signs
     points = view.points if hard.intercept else view.points * signs[:, None]
     shown = _points.rows_to_show(signs, np.flatnonzero(weights))

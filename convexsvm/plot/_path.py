@@ -82,7 +82,7 @@ def _solutions(path: Path) -> Sequence[Solution]:
     if not isinstance(path.solutions, tuple):  # It has no grid, so show a little of each end.
         low, high = low / 5, high * (5 if path.status == "complete" else 1)
     inside = kinks[(low <= kinks) & (kinks <= high)] if len(kinks) <= _MOST_BREAKPOINTS else []
-    return [path.at(C=C) for C in np.union1d(np.geomspace(low, high, 100), inside)]
+    return [path.at(C=C) for C in np.union1d(np.geomspace(low, high, 60), inside)]
 
 
 def _draw_weights(ax: Axes, path: Path, x: Floats, w: Floats, marker: str) -> list[Artist]:

@@ -56,7 +56,7 @@ def along_w(problem: Problem, distances: Floats) -> View:
     instance = instance_of(problem)
     return View(
         np.column_stack([distances, _widest_across(instance, distances)]),
-        f"signed distance from the boundary{_space(instance)}, f(x)/‖w‖",
+        f"signed distance from the boundary{_space(instance) or ', f(x)/‖w‖'}",
         "first principal component across w",
     )
 

@@ -58,6 +58,7 @@ def convergence(
     entries += ax.plot(steps, upper, "v-", color=_style.VERMILION, ms=4, label="objective")
     entries += ax.plot(steps, lower, "o--", color=_style.BLUE, ms=3, label="lower bound")
     ax.set(xscale="log", xlim=(0.8, 1.25 * steps[-1]))
+    ax.tick_params(axis="x", which="minor", labelbottom=False)  # In a short run they collide.
     title = f"Subgradient steps, and the {name} {best:.6g}"
     title += "\nNo step is feasible yet, so the objective is infinite" * bool(
         np.isinf(history.objective).all()

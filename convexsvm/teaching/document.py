@@ -55,6 +55,12 @@ def listed(words: str, formulas: list[str]) -> list[tuple[str, str]]:
     return [("" if at else words, formula) for at, formula in enumerate(formulas)]
 
 
+def from_columns(columns: dict[str, list[str]], *, last: str = "r") -> Table:
+    """A table of numbers, whose last column may have another alignment."""
+    rows = list(zip(*columns.values(), strict=True))
+    return Table("r" * (len(columns) - 1) + last, list(columns), rows)
+
+
 def inline(text: str, words: Callable[[str], str], formula: Callable[[str], str]) -> str:
     """Render the words and the formulas of a line, each in its own way."""
     parts = [text] if isinstance(text, Quoted) else text.split("$")

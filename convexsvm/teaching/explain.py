@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from convexsvm.analysis.small_witness import on_few_rows
 from convexsvm.driver import solve
 from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.model import checks
@@ -79,7 +80,8 @@ def explain(
             try:
                 solution = solve(solution)
             except NotSeparableError as error:
-                return _rendered(witness_document(statement, error))
+                short = on_few_rows(statement.instance, error)
+                return _rendered(witness_document(statement, short))
         if isinstance(solution, Solution):
             statement = Statement(solution.problem, *options)
             return _rendered(_document(statement, findings.from_floats(statement, solution)))

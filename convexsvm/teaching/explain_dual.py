@@ -107,13 +107,16 @@ def _penalty_terms(s: Statement, *, numeric: bool) -> tuple[str, list[str]]:
     return f"−Σⱼ max(0, |vⱼ| − {s.lam}ρ)²/(2{s.lam}(1 − ρ))", []
 
 
+def _conjugate_terms(s: Statement) -> str:
+    return f"−Σᵢ cᵢℓ*(−{s.mu}ᵢ/cᵢ)" if s.curved else ""
+
+
 def _has_balance(s: Statement) -> bool:
     return s.instance.intercept and not s.own_set
 
 
 def _general(s: Statement) -> list[tuple[str, str]]:
     gain = {"0": "", "1": f"Σᵢ {s.mu}ᵢ", "t": f"t Σᵢ {s.mu}ᵢ"}[s.target] if not s.curved else ""
-    conjugates = f"−Σᵢ cᵢℓ*(−{s.mu}ᵢ/cᵢ)" * s.curved
     term, limits = _penalty_terms(s, numeric=False)
     constraints = [multiplier_range(s, "cᵢ" if s.curved else s.cost), *sign_of_nu(s), *limits]
     constraints += [f"{s.balance} = 0"] * _has_balance(s)
@@ -121,7 +124,7 @@ def _general(s: Statement) -> list[tuple[str, str]]:
     if s.curved:
         meanings += [f"cᵢ = {s.cost}", _CONJUGATES.get(type(s.instance.loss), "")]
     return [
-        ("maximise", added(gain, conjugates, term, "−h·ν" * bool(s.affine))),
+        ("maximise", added(gain, _conjugate_terms(s), term, "−h·ν" * bool(s.affine))),
         *listed("subject to", list(filter(None, constraints))),
         *listed("where", list(filter(None, meanings))),
     ]
@@ -136,7 +139,6 @@ def _numeric(s: Statement) -> list[tuple[str, str]]:
     n, own = s.instance.n, s.affine
     gains = np.full(n, 0 if s.curved else s.corner)
     gain = _sum(s, gains, -own.h) if gains.any() or own.h.any() else ""
-    conjugates = f"−Σᵢ cᵢℓ*(−{s.mu}ᵢ/cᵢ)" * s.curved
     term, limits = _penalty_terms(s, numeric=True)
     constraints = [*_boxes(s), *sign_of_nu(s), *limits]
     constraints += [f"{_sum(s, s.signs, -own.g)} = 0"] * _has_balance(s)
@@ -146,7 +148,7 @@ def _numeric(s: Statement) -> list[tuple[str, str]]:
     elif s.curved:
         meanings += [f"c = {vector(s.costs, s.max_terms)}"]
     return [
-        ("maximise", added(conjugates, gain, term)),
+        ("maximise", added(_conjugate_terms(s), gain, term)),
         *listed("subject to", list(filter(None, constraints))),
         *listed("where", meanings),
     ]

@@ -9,7 +9,7 @@ from convexsvm.model.losses import weighted
 from convexsvm.teaching.document import Block, Heading, Paragraph, Quoted, Table
 from convexsvm.teaching.explain_dual import multiplier_range, sign_of_nu, stationarity
 from convexsvm.teaching.findings import Findings
-from convexsvm.teaching.numerals import added, indexed, number, residual, tidy, vector
+from convexsvm.teaching.numerals import added, indexed, largest, number, residual, tidy, vector
 from convexsvm.teaching.statement import Numbers, Statement
 
 _Condition = tuple[str, str, Any]
@@ -46,7 +46,7 @@ def _without_noise(w: Numbers, magnitudes: Numbers) -> Numbers:
 
 
 def _named_weights(s: Statement, w: Numbers, names: tuple[Any, ...]) -> list[Block]:
-    shown = np.sort(np.argsort(-np.abs(w), kind="stable")[: s.max_rows])
+    shown = largest(w, s.max_rows)
     rows = [(f"${indexed('w', j)}$", Quoted(names[j]), f"${number(w[j])}$") for j in shown]
     lead = [Paragraph(f"Of the {len(w):,} weights, these {len(shown)} are largest in size:")]
     return [*lead * (len(shown) < len(w)), Table("llr", ("", "feature", "weight"), rows)]

@@ -4,11 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexsvm.model.kernels import Precomputed
-from convexsvm.teaching.document import Block, Heading, Paragraph, Table
+from convexsvm.teaching.document import Block, Heading, Paragraph, Table, from_columns
 from convexsvm.teaching.explain_optimum import own_room
 from convexsvm.teaching.explain_program import own_constraint
 from convexsvm.teaching.findings import Findings
-from convexsvm.teaching.numerals import added, counted, indexed, number, tidy, vector
+from convexsvm.teaching.numerals import added, counted, indexed, largest, number, tidy, vector
 from convexsvm.teaching.statement import Numbers, Statement
 
 _WIDEST_POINT = 20  # Longer coordinates would push the table off the page.
@@ -82,9 +82,7 @@ def points_section(s: Statement, found: Findings, rows: list[int]) -> list[Block
         columns["loss"] = cells(loss.value(found.margins[rows]))
     columns[f"multiplier ${s.mu}$"] = cells(found.multipliers[rows])
     columns["role"] = [_ROLES[roles[i]] + ", support" * bool(found.multipliers[i]) for i in rows]
-    table = Table(
-        "r" * (len(columns) - 1) + "l", list(columns), [*zip(*columns.values(), strict=True)]
-    )
+    table = from_columns(columns, last="l")
     return [Heading("The points"), Paragraph(_census(s, found, roles, len(rows))), table]
 
 
@@ -97,11 +95,10 @@ def _census(s: Statement, found: Findings, roles: NDArray[np.intp], shown: int) 
         f"A support vector is a row whose multiplier is not 0, and this model has {support}.",
     ]
     if not s.curved:
+        short = f", and one with $mᵢ < {s.target}$ has ${s.mu}ᵢ = {s.cost}$" if s.ramp else ""
         sentences += [
             f"By complementary slackness, at the optimum a row with $mᵢ > {s.target}$ has "
-            f"${s.mu}ᵢ = 0$"
-            + f", and one with $mᵢ < {s.target}$ has ${s.mu}ᵢ = {s.cost}$" * s.ramp
-            + "."
+            f"${s.mu}ᵢ = 0${short}."
         ]
     if shown < s.instance.n:
         sentences += [
@@ -145,7 +142,7 @@ def _own_prices(s: Statement, found: Findings) -> list[Block]:
         return []
     room, nu = own_room(s, found), found.nu
     sizes = np.abs(s.affine.G) @ np.abs(found.coefficients) + np.abs(s.affine.h)
-    shown = np.sort(np.argsort(-np.abs(nu), kind="stable")[: s.max_rows])
+    shown = largest(nu, s.max_rows)
     rows = [
         (
             str(k),

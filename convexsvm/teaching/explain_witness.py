@@ -5,7 +5,7 @@ import numpy as np
 from convexsvm.errors import NotSeparableError
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Mask
-from convexsvm.teaching.document import Block, Formulas, Heading, Paragraph, Table
+from convexsvm.teaching.document import Block, Formulas, Heading, Paragraph, from_columns
 from convexsvm.teaching.explain_points import representatives, row_columns
 from convexsvm.teaching.explain_problem import problem_section
 from convexsvm.teaching.explain_program import program_section
@@ -58,11 +58,10 @@ def _witness(
     text = (
         "No model meets all these constraints: the classes are not separable. The witness is a "
         f"weight $uᵢ ≥ 0$ for each row, with a sum of 1{' within each class' * intercept}. It "
-        f"needs {counted(used, 'row')}, and gives any others a weight of 0."
+        f"uses {counted(used, 'row')}, and gives any others a weight of 0."
     )
     text += f" The table has {len(rows)} of the heaviest." * (len(rows) < used)
-    table = Table("r" * len(columns), list(columns), [*zip(*columns.values(), strict=True)])
-    return [Heading("The witness"), Paragraph(text), table]
+    return [Heading("The witness"), Paragraph(text), from_columns(columns)]
 
 
 def _meaning(phi: str, intercept: bool) -> list[Block]:
@@ -83,6 +82,10 @@ def _proof(error: NotSeparableError, phi: str, intercept: bool) -> list[Block]:
         "In floating point the sum is 0 only to rounding, so what is proven is that no geometric "
         f"margin exceeds about ${residual(error.margin_bound)}$. "
     )
+    remedy = (
+        "A soft margin always has a solution. A richer kernel may separate the classes, unless one "
+        "point has both labels."
+    )
     return [
         Heading("Why it is a proof"),
         Paragraph("Multiply the constraint of each row by its weight, and add them up:"),
@@ -92,10 +95,5 @@ def _proof(error: NotSeparableError, phi: str, intercept: bool) -> list[Block]:
             "solution exactly when such a combination of them exists. In the dual, multipliers "
             "proportional to $u$ can grow for ever, and the lower bound grows with them."
         ),
-        Paragraph(
-            rounding
-            * (error.margin_bound > 0)
-            + "A soft margin always has a solution. A richer kernel may separate the classes, "
-            "unless one point has both labels."
-        ),
+        Paragraph(rounding + remedy if error.margin_bound > 0 else remedy),
     ]

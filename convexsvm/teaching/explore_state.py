@@ -9,10 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from convexsvm.analysis.small_witness import on_few_rows
 from convexsvm.driver import solve
 from convexsvm.errors import ConvergenceWarning, InputError, NotSeparableError
 from convexsvm.model.kernels import RBF, Kernel, Laplacian, Linear, Polynomial
-from convexsvm.model.problems import HardSVM, Problem, SoftSVM
+from convexsvm.model.problems import HardSVM, Problem, SoftSVM, instance_of
 from convexsvm.numerics.arrays import Floats
 from convexsvm.solution import Solution
 from convexsvm.teaching.explore_data import StartingData
@@ -96,7 +97,7 @@ class Board:
                 + " in feature space" * self.uses_gamma
                 + ". A weighted mean of the ringed points of one class equals one of the other's, "
                 "and no boundary has that point on both sides. Move a point, or use a soft margin.",
-                witness=error.witness,
+                witness=on_few_rows(instance_of(self.problem()), error).witness,
             )
         except InputError as error:
             return Outcome(str(error))

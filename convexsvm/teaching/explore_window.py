@@ -176,8 +176,14 @@ class Window:
 
 
 def _legend_place(figure: Figure) -> dict[str, Any]:
-    corner = {"loc": "upper left", "bbox_to_anchor": (0.765, 0.325)}
-    return corner | {"bbox_transform": figure.transFigure, "frameon": False, "fontsize": "small"}
+    return {
+        "loc": "upper left",
+        "bbox_to_anchor": (0.765, 0.325),
+        "bbox_transform": figure.transFigure,
+        "frameon": False,
+        "fontsize": "small",
+        "markerscale": 0.8,
+    }
 
 
 def _draw(

@@ -68,6 +68,11 @@ def shortened(items: Sequence[Any], write: Callable[[Any], str], most: int) -> l
     return [*map(write, items[: most // 2]), "…", write(items[-1])]
 
 
+def largest(values: Any, most: int) -> list[int]:
+    """The positions of the values that are largest in size, in their own order."""
+    return sorted(np.argsort(-np.abs(values), kind="stable")[:most].tolist())
+
+
 def vector(values: Any, most: int) -> str:
     entries = ", ".join(shortened(values, number, most))
     return f"({entries})" if len(values) > 1 else entries

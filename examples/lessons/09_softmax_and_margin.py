@@ -42,7 +42,7 @@ _, axes = plt.subplots(2, 2, figsize=(10, 9), layout="constrained")
 for (name, X), (top, bottom) in zip(data.items(), axes.T, strict=True):
     top.set_xlim(-5.5, 5.5)
     cs.plot.boundary(cs.solve(cs.HardSVM(X, y)), ax=top).set_title(name)
-    cs.plot.temperature(X, y, np.geomspace(0.02, 3, 9), ax=bottom)
+    cs.plot.temperature(X, y, np.geomspace(0.01, 1, 9), ax=bottom)
 
 # %% [markdown]
 # A row's pull on the model is in proportion to exp(−mᵢ/T). Count how many rows it takes to make up

@@ -1,0 +1,39 @@
+"""A witness that a person can check. A solver's may weigh most of the rows, where d + 2 suffice."""
+
+from contextlib import suppress
+
+import numpy as np
+from scipy import optimize
+
+from convexsvm.certificate.witness import local_features, margin_bound, normalise
+from convexsvm.errors import NotSeparableError
+from convexsvm.model.instance import Instance
+from convexsvm.numerics.arrays import Floats, Indices, read_only, to_dense
+
+_MOST_FEATURES = 100  # With more, even the smallest witness is too long to read.
+
+
+def on_few_rows(instance: Instance, error: NotSeparableError) -> NotSeparableError:
+    """The same verdict from fewer rows if the certificate accepts them, and otherwise `error`."""
+    rows = np.flatnonzero(error.witness)
+    features = local_features(instance, rows)
+    if features is None or features.shape[1] > _MOST_FEATURES:
+        return error
+    weights = np.zeros(instance.n)
+    with suppress(RuntimeError):  # The iterations ran out.
+        weights[rows] = _vertex(instance, rows, to_dense(features))
+    witness = normalise(instance, weights)
+    if witness is None or np.count_nonzero(witness) >= len(rows):
+        return error
+    bound = margin_bound(instance, witness)
+    return error if bound is None else NotSeparableError(read_only(witness), bound)
+
+
+def _vertex(instance: Instance, rows: Indices, features: Floats) -> Floats:
+    """Weights with Σuᵢyᵢφ(xᵢ) = 0. Non-negative least squares uses only independent columns."""
+    signs, sizes = instance.y[rows], np.abs(features).max(axis=0)
+    cancelling = signs * (features[:, sizes > 0] / sizes[sizes > 0]).T
+    sums = [signs > 0, signs < 0] if instance.intercept else [signs != 0]
+    targets = np.concatenate([np.zeros(len(cancelling)), np.ones(len(sums))])
+    weights = optimize.nnls(np.vstack([cancelling, *sums]), targets)[0]
+    return np.where(weights > 1e-14, weights, 0.0)
