@@ -112,6 +112,10 @@ def solve_svm(
     run: Run,
 ) -> Solution:
     """`solve` for checked options, with no warning. The caller is `using_threads`."""
+    if getattr(problem, "_blocks", None):
+        from convexsvm.blocks import solution
+
+        return solution.solve(problem, form, solver, refine, warm_start, run)
     began, instance = time.perf_counter(), instance_of(problem)
     engines = selection.plan(instance, form, solver, run)
     if refine and not engines[0].refinable:
@@ -230,7 +234,7 @@ def shortcoming(solution: Solution | SoftmaxSolution, tol: float) -> str:
         remedy = "Raise time_limit."
     elif solution.status == "iteration_limit":
         remedy = "Raise max_iter."
-    elif isinstance(solution, Solution) and instance_of(solution.problem).indefiniteness:
+    elif isinstance(solution, Solution) and solution.problem._instance.indefiniteness:
         remedy = "The kernel matrix is semidefinite only to float32. Use float64, or raise tol."
     elif math.isinf(certificate.dual):
         remedy = "Scale X, or try another solver."

@@ -16,6 +16,7 @@ from convexsvm.certificate.judge import Judgement
 from convexsvm.certificate.support import Support
 from convexsvm.engines.subgradient import History
 from convexsvm.model.display import html_facts
+from convexsvm.model.partitions import take
 from convexsvm.model.problems import Problem, instance_of
 from convexsvm.model.scorer import Scorer
 from convexsvm.numerics.arrays import Floats, read_only
@@ -35,6 +36,7 @@ class RawResult:
         time: Seconds in the solver, with the building of its program.
         variables: The solver's variables by name, in the user's units.
         history: The subgradient method's progress. None for other solvers.
+        rounds: On Dask, how many passes the solve made over the blocks. Otherwise None.
     """
 
     solver: str
@@ -44,6 +46,7 @@ class RawResult:
     time: float
     variables: Mapping[str, Any] = field(repr=False)
     history: History | None = field(default=None, repr=False)
+    rounds: int | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,6 +92,11 @@ class Solution:
         return Scorer.of(instance_of(problem), self._verdict.classifier, problem.feature_names)
 
     @cached_property
+    def _sizes(self) -> tuple[int, int]:
+        """How many support vectors and rows there are."""
+        return len(self.support), len(self.alpha)
+
+    @cached_property
     def classes(self) -> NDArray[Any]:
         """The two labels in sort order. A positive score means the second."""
         return self.problem.classes
@@ -114,7 +122,7 @@ class Solution:
                 "α is dense by nature: this loss is nowhere flat, so every row pulls on w."
             )
         if self.status == "optimal" and self.certificate.dual == 0:
-            trivial = not self._verdict.classifier.coefficients.any()
+            trivial = not self._scorer.coefficients.any()
             notes.append(
                 "The optimum is 0, and w = 0 attains it: this loss does not reward any margin."
                 if trivial
@@ -128,12 +136,16 @@ class Solution:
         return np.asarray(instance_of(self.problem).scale * self.problem.signs * self.alpha + 0.0)
 
     def decision_function(self, X: Any) -> Floats:
-        """f(x) for each row. A precomputed kernel takes its values against the training rows."""
+        """f(x) for each row. A precomputed kernel takes its values against the training rows.
+
+        Rows on Dask give a lazy result.
+        """
         return self._scorer.scores(X)[:, 0]
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The predicted labels. A score of exactly 0 goes to the first class."""
-        return self.classes[(self.decision_function(X) > 0).astype(np.intp)]
+        positions = (self.decision_function(X) > 0).astype(np.intp)
+        return take(self.classes, positions)
 
     def _repr_html_(self) -> str:
         facts: list[tuple[str, object]] = [
@@ -146,7 +158,7 @@ class Solution:
         facts += [
             ("b", f"{self.b:.6g}"),
             ("geometric margin", f"{self.geometric_margin:.6g}"),
-            ("support vectors", f"{len(self.support):,} of {len(self.alpha):,}"),
+            ("support vectors", "{:,} of {:,}".format(*self._sizes)),
             ("solver", self.raw.solver),
         ]
         return html_facts("Solution", facts + [("note", note) for note in self.notes])
@@ -156,5 +168,5 @@ class Solution:
         return (
             f"Solution(status={self.status!r}, objective={self.objective:.12g}, "
             f"relative_gap={gap if math.isinf(gap) else format(gap, '.1e')}, "
-            f"support_vectors={len(self.support)}, solver={self.raw.solver!r})"
+            f"support_vectors={self._sizes[0]}, solver={self.raw.solver!r})"
         ) + "".join(f"\n{note}" for note in self.notes)

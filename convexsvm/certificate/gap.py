@@ -10,13 +10,15 @@ By the Fenchel-Young inequality no term is negative, so the sum has no cancellat
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from convexsvm.certificate.dual import DualSet
 from convexsvm.certificate.margins import Margins
-from convexsvm.certificate.penalty_gap import penalty_share
+from convexsvm.certificate.penalty_gap import Share, penalty_share
 from convexsvm.model.classifiers import Classifier
 from convexsvm.model.instance import Instance
 from convexsvm.model.losses import Ramp, weighted
@@ -94,11 +96,11 @@ def objective(instance: Instance, classifier: Classifier, margins: Margins) -> f
         penalty = instance.penalty.value(classifier.coefficients)
     else:
         penalty = instance.penalty.factor * squared_norm(instance, classifier, margins) / 2
-    losses = 0.0 if instance.hard else _total_loss(instance, margins.values)
+    losses = 0.0 if instance.hard else total_loss(instance, margins.values)
     return instance.lam * penalty + instance.scale * losses
 
 
-def _total_loss(instance: Instance, margins: Floats) -> float:
+def total_loss(instance: Instance, margins: Floats) -> float:
     with np.errstate(over="ignore"):
         return float(weighted(instance.loss.value(margins), instance.costs).sum())
 
@@ -163,21 +165,42 @@ def evaluate(
         return replace(unproven, dual=0.0, gap=0.0, relative_gap=0.0, complementarity=0.0)
 
     a, nu = np.split(share.multipliers, [instance.n])
-    of_rows, rounding, doubts = row_gaps(instance, margins.values, margins.error, a)
-    complementarity = of_rows + float(np.abs(nu * room).sum())
-    rounding += float(doubts.sum()) + share.error
-    rounding += imbalance * float(
-        np.abs(a) @ np.abs(margins.values - instance.corner) + np.abs(nu * room).sum()
+    of_constraints = float(np.abs(nu * room).sum())
+    rows = row_sums(instance, margins, a) + np.array([of_constraints, 0.0, of_constraints])
+    dual = partial(_dual_value, instance, multipliers, imbalance)
+    certificate = closed(unproven, scale, share, rows, imbalance, dual)
+    return replace(
+        certificate, rounding_error=certificate.rounding_error + 3 * primal * stretch_error
     )
+
+
+def row_sums(instance: Instance, margins: Margins, a: Floats) -> Floats:
+    """The rows' share of the gap, its rounding, and its change as the multipliers shrink.
+
+    Each is a sum over rows, so blocks of them can be added up.
+    """
+    of_rows, rounding, doubts = row_gaps(instance, margins.values, margins.error, a)
+    change = np.abs(a) @ np.abs(margins.values - instance.corner)
+    return np.array([of_rows, rounding + doubts.sum(), change])
+
+
+def closed(
+    unproven: Certificate,
+    scale: float,
+    share: Share,
+    rows: Floats,
+    imbalance: float,
+    dual_value: Callable[[], float],
+) -> Certificate:
+    """The certificate with its lower bound, from the penalty's share and the `row_sums`."""
+    (complementarity, rounding, change), primal = rows.tolist(), unproven.primal
     gap = scale * (share.value + complementarity)
     return replace(
         unproven,
-        dual=primal - gap
-        if gap <= abs(primal) / 2
-        else _dual_value(instance, multipliers, imbalance),
+        dual=primal - gap if gap <= abs(primal) / 2 else dual_value(),
         gap=gap,
         relative_gap=gap / abs(primal) if primal else math.inf,
-        rounding_error=scale * rounding + 3 * primal * stretch_error + 8 * EPS * gap,
+        rounding_error=scale * (rounding + share.error + imbalance * change) + 8 * EPS * gap,
         complementarity=scale * complementarity,
     )
 

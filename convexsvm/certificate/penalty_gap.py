@@ -38,7 +38,13 @@ def penalty_share(
     dent = instance.indefiniteness and instance.indefiniteness * float(
         np.abs(instance.diagonal) @ (w**2 + multipliers**2)
     )
-    return Share(length**2 / 2 + dent, spread * (length + spread / 2), length, multipliers)
+    share = quadratic_share(length, spread, multipliers)
+    return share._replace(value=share.value + dent)
+
+
+def quadratic_share(length: float, spread: float, multipliers: Floats) -> Share:
+    """½‖w − v‖², where that length is known to within `spread`."""
+    return Share(length**2 / 2, spread * (length + spread / 2), length, multipliers)
 
 
 def _share_by_column(instance: Instance, w: Floats, multipliers: Floats, imbalance: float) -> Share:

@@ -47,11 +47,11 @@ def find_support(instance: Instance, verdict: Judgement) -> Support:
         indices=read_only(np.flatnonzero(a)),
         on_margin=read_only(np.flatnonzero(weighted & (np.abs(excess) <= tolerance))),
         violators=read_only(np.flatnonzero(weighted & (excess < -tolerance))),
-        dense=_nowhere_flat(instance),
+        dense=nowhere_flat(instance),
     )
 
 
-def _nowhere_flat(instance: Instance) -> bool:
+def nowhere_flat(instance: Instance) -> bool:
     loss = instance.loss
     if loss.corner is not None or not loss._defines("subgradient"):
         return False

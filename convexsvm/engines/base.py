@@ -31,6 +31,8 @@ class Candidate:
     """Whether the engine has itself solved the KKT system on the active set, to rounding."""
     margins: Margins | None = None
     """Known only for a starting point that the certificate has seen."""
+    sigma: float | None = None
+    """For a starting point, how sharp a corner the Newton engine should begin with."""
     ray: Floats | None = None
     """A direction in which the dual seems unbounded."""
     variables: Mapping[str, Any] | None = None

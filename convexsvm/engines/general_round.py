@@ -16,6 +16,8 @@ from convexsvm.numerics.arrays import Floats
 from convexsvm.numerics.line_search import find_length
 
 MOST_STEPS = 200
+SHORT = 1e-2
+_ROUGH = 1e-3
 
 
 class Geometry(Protocol):
@@ -42,8 +44,23 @@ class Geometry(Protocol):
         """End a round whose last step had this length. Returns the model and all multipliers."""
 
 
+class Line(Protocol):
+    """The objective along a Newton direction, wherever the rows are."""
+
+    def size(self) -> float:
+        """The objective, against which its fall is measured."""
+
+    def aim(self, accuracy: float) -> float:
+        """Choose the direction, and return its slope."""
+
+    def is_short(self) -> bool:
+        """Whether the whole step moves every margin so little that its linear model holds."""
+
+    def descend(self, accuracy: float) -> None: ...
+
+
 class _Line:
-    """The objective along a Newton direction."""
+    """A `Line` on rows in memory."""
 
     def __init__(
         self, instance: Instance, geometry: Geometry, centre: Floats, sigma: float
@@ -53,8 +70,16 @@ class _Line:
         self.margins = geometry.margins()
         self.a, self.stiffness = smoothing.pulls(instance, self.margins, centre, sigma)
 
+    def size(self) -> float:
+        instance = self._instance
+        costs = np.full(instance.n, self._sigma) if instance.hard else instance.costs
+        losses = weighted(instance.loss.value(self.margins), costs)
+        return self._geometry.penalty() + float(np.abs(losses).sum())
+
+    def is_short(self) -> bool:
+        return bool(np.abs(self.rates).max() < SHORT * self._instance.margin_unit)
+
     def aim(self, accuracy: float) -> float:
-        """Choose the direction, and return its slope."""
         self.rates, self._slope = self._geometry.aim(self.a, self.stiffness, self._sigma, accuracy)
         return self._slope
 
@@ -73,36 +98,43 @@ class _Line:
         self._geometry.advance(find_length(derivatives, self._slope, accuracy))
 
 
+def take_steps(line: Line, run: Run, enough: float, rough_steps: int | None = None) -> bool:
+    """Descend until the objective promises to fall by only the fraction `enough`, or by rounding.
+
+    One last step is aimed and not taken. Returns whether it should be. With `rough_steps`, there
+    are at most that many, and the last need not be short.
+    """
+    decrement, size = 1.0, 0.0
+    for step in range(rough_steps or MOST_STEPS):
+        if step == 0 or 1e-3 < decrement < 0.1 or step % 4 == 0:
+            size = line.size() + 1e-300
+        slope = line.aim(min(0.1, max(math.sqrt(decrement), 1e-4)))
+        before, decrement = decrement, max(-slope / size, 0.0)
+        if run.exhausted():
+            return False
+        run.iterations += 1
+        if enough:
+            run.report(min(decrement, 1.0))
+        short = line.is_short()
+        stuck = decrement <= 1e-20 or (before < 1e-12 and decrement > before / 2)
+        if stuck or (decrement <= enough and (short or rough_steps or enough >= _ROUGH)):
+            return short
+        line.descend(0.1 if enough else 1e-3)
+    line.aim(0.1)
+    return False
+
+
 def minimise(
     instance: Instance, geometry: Geometry, centre: Floats, sigma: float, run: Run
 ) -> tuple[Classifier, Floats]:
     """Minimise at one σ. Returns the model and the next multipliers."""
-    line, plain = _Line(instance, geometry, centre, sigma), is_plain(instance)
-    costs = np.full(instance.n, sigma) if instance.hard else instance.costs
-    decrement, size = 1.0, 0.0
-    for step in range(MOST_STEPS):
-        if step == 0 or 1e-3 < decrement < 0.1 or step % 4 == 0:
-            losses = weighted(instance.loss.value(line.margins), costs)
-            size = geometry.penalty() + float(np.abs(losses).sum()) + 1e-300
-        slope = line.aim(min(0.1, max(math.sqrt(decrement), 1e-4)))
-        before, decrement = decrement, max(-slope / size, 0.0)
-        if run.exhausted():
-            break
-        run.iterations += 1
-        if plain:
-            run.report(min(decrement, 1.0))
-        short = bool(np.abs(line.rates).max() < 1e-2 * instance.margin_unit)
-        stuck = decrement <= 1e-20 or (before < 1e-12 and decrement > before / 2)
-        if stuck or (plain and decrement <= run.tol and (short or run.tol >= 1e-3)):
-            # The multipliers that the step's linear model predicts balance w exactly, which those
-            # computed afresh from rounded margins do not.
-            geometry.advance(1.0 * short)
-            a = np.clip(line.a - short * line.stiffness * line.rates, *instance.multiplier_range)
-            return geometry.conclude(a, 1.0 * short)
-        line.descend(0.1 if plain else 1e-3)
-    else:
-        line.aim(0.1)
-    return geometry.conclude(line.a, 0.0)
+    line = _Line(instance, geometry, centre, sigma)
+    if not take_steps(line, run, run.tol if is_plain(instance) else 0.0):
+        return geometry.conclude(line.a, 0.0)
+    geometry.advance(1.0)
+    return geometry.conclude(
+        smoothing.after_step(instance, line.a, line.stiffness, line.rates), 1.0
+    )
 
 
 def is_plain(instance: Instance) -> bool:

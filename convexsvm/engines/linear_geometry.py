@@ -22,7 +22,7 @@ class LinearGeometry:
         self, instance: Instance, start: Classifier, multipliers: Floats, sigma: float, run: Run
     ) -> None:
         self._instance, self._run, affine = instance, run, instance.affine
-        self._theta = np.append(start.coefficients, start.offset)
+        self.theta = np.append(start.coefficients, start.offset)
         magnitudes = instance.column_magnitudes
         self._units = np.append(np.where(magnitudes > 0, magnitudes, 1.0), 1.0)
         self._rows, self._limits = np.column_stack([affine.G, affine.g]), affine.h
@@ -65,51 +65,61 @@ class LinearGeometry:
         return np.asarray(np.append(forces[:d], 0.0) + forces[d:] @ self._rows)
 
     def margins(self) -> Floats:
-        return self._rates(self._theta)
+        return self._rates(self.theta)
 
     def penalty(self) -> float:
-        return self._instance.penalty.value(self._theta[:-1]) / self._instance.penalty.factor
+        return self._instance.penalty.value(self.theta[:-1]) / self._instance.penalty.factor
 
     def aim(
         self, a: Floats, stiffness: Floats, sigma: float, accuracy: float
     ) -> tuple[Floats, float]:
+        if self._moments is None:
+            gradient, diagonal = self._linearise(self._pull(a), float(stiffness.sum()), sigma)
+            slope = self._choose(self._iterate(stiffness, diagonal, -gradient, accuracy), gradient)
+        else:
+            rows = stiffness.nonzero()[0]
+            self._moments.upper.fill(0.0)
+            self._moments.add(rows, stiffness[rows])
+            slope = self.aim_from_sums(self._pull(a), self._moments.upper, sigma)
+        return self._rates(self.step), slope
+
+    def aim_from_sums(self, pull: Floats, moments: Floats, sigma: float) -> float:
+        """As `aim`, from all that it needs of the rows: Σα(x, 1), and the stiffness's `Moments`."""
+        gradient, diagonal = self._linearise(pull, float(moments[-1, -1]), sigma)
+        return self._choose(self._factorise(moments, diagonal, -gradient), gradient)
+
+    def _choose(self, step: Floats, gradient: Floats) -> float:
+        self.step, self._box_rates = step, self._box_rows(step)
+        return float(gradient @ step)
+
+    def _linearise(self, pull: Floats, stiffness: float, sigma: float) -> tuple[Floats, Floats]:
+        """The gradient, and what the Newton matrix adds to the diagonal of the rows' share."""
         instance, l2 = self._instance, self._instance.penalty.l2
         self._sigmas = sigma * self._weights
-        overrun = self._box_rows(self._theta) - np.append(np.zeros(instance.d), self._limits)
+        overrun = self._box_rows(self.theta) - np.append(np.zeros(instance.d), self._limits)
         self._unclipped = self._held + self._sigmas * overrun
         self._forces, self._springs = clipped(
             self._unclipped, self._lower, self._upper, self._sigmas
         )
-        gradient = (
-            l2 * np.append(self._theta[:-1], 0.0) - self._pull(a) + self._box_pull(self._forces)
-        )
+        gradient = l2 * np.append(self.theta[:-1], 0.0) - pull + self._box_pull(self._forces)
         gradient[-1] *= instance.intercept
 
         # Where nothing curves, damping in proportion to the gradient keeps the step finite.
         damping = max(
             1e-2 * float(np.abs(gradient / self._units).max()),
-            1e-13 * float(stiffness.sum()),
+            1e-13 * stiffness,
             1e-300,
         )
         diagonal = np.append(l2 + self._springs[: instance.d], 0.0)
         diagonal += np.where(diagonal > 0, 0.0, damping * self._units**2)
-        if self._moments is None:
-            self._step = self._iterate(stiffness, diagonal, -gradient, accuracy)
-        else:
-            self._step = self._factorise(self._moments, stiffness, diagonal, -gradient)
-        self._box_rates = self._box_rows(self._step)
-        return self._rates(self._step), float(gradient @ self._step)
+        return gradient, diagonal
 
-    def _factorise(
-        self, moments: Moments, stiffness: Floats, diagonal: Floats, wanted: Floats
-    ) -> Floats:
-        d, rows = self._instance.d, stiffness.nonzero()[0]
-        moments.upper.fill(0.0)
-        moments.add(rows, stiffness[rows])
-        hessian, used = moments.upper, np.append(moments.columns, d)
+    def _factorise(self, moments: Floats, diagonal: Floats, wanted: Floats) -> Floats:
+        d = self._instance.d
+        hessian, used = moments, np.append(np.flatnonzero(self._instance.column_magnitudes), d)
         if len(self._rows):
             hessian = (self._rows.T * self._springs[d:]) @ self._rows
-            hessian[np.ix_(used, used)] += moments.upper
+            hessian[np.ix_(used, used)] += moments
             used = np.arange(d + 1)
         used = used[: len(used) - (not self._instance.intercept)]
         step = wanted / diagonal  # Right for the columns that are empty.
@@ -141,7 +151,7 @@ class LinearGeometry:
         return clipped(moved, self._lower, self._upper, self._sigmas)
 
     def derivatives(self, length: float) -> tuple[float, float]:
-        bend = self._instance.penalty.l2 * float(self._step[:-1] @ self._step[:-1])
+        bend = self._instance.penalty.l2 * float(self.step[:-1] @ self.step[:-1])
         if not self._boxed:
             return length * bend, bend
         (forces, springs), rates = self._forces_at(length), self._box_rates
@@ -150,17 +160,17 @@ class LinearGeometry:
         )
 
     def advance(self, length: float) -> None:
-        self._theta = self._theta + length * self._step
+        self.theta = self.theta + length * self.step
 
     def conclude(self, a: Floats, length: float) -> tuple[Classifier, Floats]:
         instance = self._instance
         self._held, springs = self._forces_at(length)
-        w = self._theta[:-1].copy()
+        w = self.theta[:-1].copy()
         if instance.penalty.l1:
             # A weight is 0 where its multiplier is inside the box, or on its edge by a tie.
-            sizes = np.abs(self._theta) * self._units
+            sizes = np.abs(self.theta) * self._units
             w[(springs[: instance.d] > 0) | (sizes[:-1] <= 1e-14 * sizes.max())] = 0.0
-        return Classifier(w, float(self._theta[-1])), np.append(a, self._held[instance.d :])
+        return Classifier(w, float(self.theta[-1])), np.append(a, self._held[instance.d :])
 
 
 def _factorises(instance: Instance, run: Run) -> bool:

@@ -70,7 +70,7 @@ def _solve(instance: Instance, start: Candidate | None, run: Run) -> Candidate:
     else:
         theta = np.append(start.classifier.coefficients, start.classifier.offset)
         a = np.minimum(start.multipliers, instance.costs)
-        state = Lagrangian(instance, rows, theta, a, 8 * float(a.max()), run)
+        state = Lagrangian(instance, rows, theta, a, start.sigma or 8 * float(a.max()), run)
 
     status, best, best_gap, since_best = "stalled", (state.theta, state.a, False), math.inf, 0
     for _ in range(_MOST_ROUNDS):

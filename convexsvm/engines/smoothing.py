@@ -4,6 +4,8 @@ A loss with a kink is replaced by its augmented Lagrangian around the last multi
 m that gives the multiplier a⁺ which solves a⁺ = −c·ℓ′(m + (a⁺ − a)/σ).
 """
 
+from typing import Any
+
 import numpy as np
 
 from convexsvm.model.instance import Instance
@@ -13,8 +15,11 @@ from convexsvm.numerics.arrays import Floats
 _LARGEST = 1e150
 
 
-def pulls(instance: Instance, margins: Floats, a: Floats, sigma: float) -> tuple[Floats, Floats]:
-    """Each row's multiplier at these margins, and how fast it falls as the margin rises."""
+def pulls(instance: Instance, margins: Floats, a: Floats, sigma: Any) -> tuple[Floats, Floats]:
+    """Each row's multiplier at these margins, and how fast it falls as the margin rises.
+
+    For a ramp, σ may have an entry for each row.
+    """
     loss, costs = instance.loss, instance.costs
     if instance.smooth:
         forces, stiffness = (
@@ -30,6 +35,14 @@ def pulls(instance: Instance, margins: Floats, a: Floats, sigma: float) -> tuple
     # A slope within the error of the difference is that of a kink itself.
     slopes = np.clip((here - there) / nudges, 0.0, sigma)
     return here, np.where(slopes > 0.99 * sigma, sigma, slopes)
+
+
+def after_step(instance: Instance, a: Floats, stiffness: Floats, rates: Floats) -> Floats:
+    """The multipliers that a Newton step's linear model predicts.
+
+    They balance w exactly, which those computed afresh from rounded margins do not.
+    """
+    return np.asarray(np.clip(a - stiffness * rates, *instance.multiplier_range))
 
 
 def clipped(

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +16,8 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from convexsvm.batch import Options
-from convexsvm.errors import InputError, NoTrainingDataError
-from convexsvm.estimators import settings, voting
+from convexsvm.errors import InputError
+from convexsvm.estimators import on_blocks, settings, voting
 from convexsvm.estimators.layout import Machine, gather
 from convexsvm.estimators.solutions import OnDemand, Solved, solve_all
 from convexsvm.estimators.subproblems import Subproblems
@@ -23,6 +25,7 @@ from convexsvm.model import checks
 from convexsvm.model.centring import shifted
 from convexsvm.model.kernels import Kernel, Linear, Precomputed
 from convexsvm.model.losses import Hinge, Logistic, as_loss
+from convexsvm.model.partitions import lazily
 from convexsvm.model.problems import HardSVM, Problem, SoftSVM, instance_of
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, read_only
 from convexsvm.parallel import stays_in_process
@@ -42,7 +45,7 @@ def _gives_probabilities(estimator: BaseSVC) -> bool:
 class BaseSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     _machine: Machine
     _solved: Solved | None
-    """None in a model that was loaded from a file."""
+    """None in a model that was loaded from a file, or fitted on Dask."""
     _known: tuple[Any, Floats] | None = None
     """Held-out rows, and the scores that cross-validation already has for them."""
     solutions_: Sequence[Solution]
@@ -141,19 +144,24 @@ class BaseSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _like_the_rows(self, values: Matrix) -> Matrix:
         """SVC gives sparse attributes after sparse rows."""
+        if checks.is_lazy(values):
+            return values
         return (
             sparse.csr_array(values, copy=True) if self._fitted.sparse_rows else read_only(values)
         )
 
     @property
-    def support_(self) -> NDArray[np.int32]:
+    def support_(self) -> Any:
         """The support vectors' row numbers, class by class."""
-        return self._fitted.support.astype(np.int32)
+        support = self._fitted.per_row("support")
+        return support.astype(np.int32) if self.shape_fit_[0] < 2**31 else support
 
     @property
     def n_support_(self) -> NDArray[np.int32]:
         """How many support vectors each class has."""
-        return self._fitted.class_sizes.astype(np.int32)
+        return np.asarray(
+            self._fitted.per_row("class_sizes"), np.int32 if self.shape_fit_[0] < 2**31 else None
+        )
 
     @property
     def support_vectors_(self) -> Matrix:
@@ -165,15 +173,13 @@ class BaseSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if rows is None and self._solved is not None:
             rows = instance_of(self._solved.subproblems.whole).X[self._machine.support]
         if rows is None:
-            raise NoTrainingDataError(
-                "support_vectors_ needs the training data. A saved linear model has only coef_."
-            )
+            return self._machine.per_row("support_vectors")
         return self._like_the_rows(shifted(rows, scorer.centre))
 
     @property
     def dual_coef_(self) -> Matrix:
         """Signed α, in SVC's layout. One-against-rest has a row for each class."""
-        return self._like_the_rows(self._fitted.dual_coefficients)
+        return self._like_the_rows(self._fitted.per_row("dual_coefficients"))
 
     @property
     def coef_(self) -> Matrix:
@@ -186,6 +192,19 @@ class BaseSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def intercept_(self) -> Floats:
         """Each binary problem's b."""
         return read_only(self._fitted.intercepts)
+
+    def _without_rows(self) -> Self:
+        """A copy that is small enough to send to every block."""
+        light = copy.copy(self)
+        light._solved, light.solutions_ = None, ()
+        light._machine = replace(self._fitted, support=None, dual_coefficients=None, lazy=None)
+        return light
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy. Rows on Dask are scored on their workers."""
+        if checks.is_lazy(X):
+            return on_blocks.accuracy(self._without_rows(), X, y, sample_weight)
+        return float(super().score(X, y, sample_weight))
 
     def _scores(self, X: Any) -> Floats:
         if self._known is not None and X is self._known[0]:
@@ -206,15 +225,19 @@ class BaseSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             return np.log(self._probabilities(scores))
         return voting.votes_with_ties_broken(scores, len(self.classes_))
 
-    def decision_function(self, X: Any) -> Floats:
+    def decision_function(self, X: Any) -> Any:
         """Shape (n,) for two classes. Otherwise a column for each class, or for each pair."""
+        if checks.is_lazy(X):
+            return lazily(self._without_rows().decision_function, X)
         scores = self._scores(X)
         if scores.shape[1] == 1:
             return scores[:, 0]
         return scores if self._shape() == "ovo" else self._by_class(scores)
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any) -> Any:
         """The predicted labels. A tied vote goes to the first class, unless `break_ties` is set."""
+        if checks.is_lazy(X):
+            return lazily(self._without_rows().predict, X)
         scores, machine = self._scores(X), self._machine
         self._shape()
         if scores.shape[1] == 1:
@@ -224,8 +247,10 @@ class BaseSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return np.asarray(self.classes_[merits.argmax(axis=1)])
 
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: Any) -> Floats:
+    def predict_proba(self, X: Any) -> Any:
         """Shape (n, classes). Only the logistic loss has it."""
+        if checks.is_lazy(X):
+            return lazily(self._without_rows().predict_proba, X)
         scores = self._scores(X)
         if not self._machine.logistic:
             raise InputError(
@@ -234,7 +259,7 @@ class BaseSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self._probabilities(scores)
 
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
-    def predict_log_proba(self, X: Any) -> Floats:
+    def predict_log_proba(self, X: Any) -> Any:
         """The logarithm of `predict_proba`."""
         with np.errstate(divide="ignore"):
-            return np.asarray(np.log(self.predict_proba(X)))
+            return np.log(self.predict_proba(X))

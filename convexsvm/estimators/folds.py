@@ -103,7 +103,7 @@ class Trials:
         held = instance_of(subproblems.whole).shelf.gram
         if held is None:
             return machine.scorer.scores(self.X[rows])
-        return machine.scorer.from_gram(held, rows, machine.support)
+        return machine.scorer.from_gram(held, rows, machine.per_row("support"))
 
     def _score(self, model: ConvexSVC, rows: Indices, scores: Floats) -> float:
         model._known = self.X[rows], scores

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from convexsvm.errors import NoTrainingDataError
+from convexsvm.estimators.on_blocks import LazyLayout
 from convexsvm.estimators.solutions import Solved
 from convexsvm.model.problems import instance_of
 from convexsvm.model.scorer import Scorer
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense
+from convexsvm.solution import Solution
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,11 +25,35 @@ class Machine:
     by_pairs: bool
     logistic: bool
     """Whether the scores are log-odds."""
-    support: Indices
-    class_sizes: Indices
-    dual_coefficients: Floats
+    support: Indices | None
+    class_sizes: Indices | None
+    dual_coefficients: Floats | None
+    """These three are None if the rows were on Dask."""
     intercepts: Floats
     sparse_rows: bool
+    lazy: LazyLayout | None = None
+
+    def per_row(self, name: str) -> Any:
+        value = getattr(self.lazy or self, name, None)
+        if value is None:
+            raise NoTrainingDataError(
+                "This needs the training data, which a saved linear model does not hold. It has "
+                "coef_ and intercept_."
+            )
+        return value
+
+
+def gather_lazily(
+    solutions: list[Solution], present: Indices, against_rest: bool, logistic: bool
+) -> Machine:
+    by_pairs, first = len(present) > 2 and not against_rest, solutions[0]._scorer
+    sign = -1.0 if by_pairs else 1.0
+    offsets = sign * np.concatenate([solution._scorer.offsets for solution in solutions])
+    weights = sign * np.array([solution.w for solution in solutions])
+    scorer = Scorer(first.kernel, first.centre, None, None, weights, offsets)
+    intercepts = sign * np.array([solution.b for solution in solutions])
+    lazy = LazyLayout(solutions, present, by_pairs)
+    return Machine(scorer, by_pairs, logistic, None, None, None, intercepts, False, lazy)
 
 
 def gather(solved: Solved, logistic: bool) -> Machine:

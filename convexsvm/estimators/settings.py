@@ -60,6 +60,8 @@ def training_data(
     estimator: Any, X: Any, y: Any, sample_weight: Any
 ) -> tuple[Matrix, NDArray[Any], Indices, Floats]:
     """The rows, the classes, each row's position among those, and its weight."""
+    checks.refuse_lazy(X, "X")
+    checks.refuse_lazy(y, "y")
     X, y = validate_data(estimator, X, y, accept_sparse="csr", dtype=[np.float64, np.float32])
     check_classification_targets(y)
     classes, labels = np.unique(y, return_inverse=True)
@@ -76,6 +78,7 @@ def training_data(
 
 
 def new_rows(estimator: Any, X: Any) -> Matrix:
+    checks.refuse_lazy(X, "X")
     return validate_data(estimator, X, accept_sparse="csr", reset=False)
 
 

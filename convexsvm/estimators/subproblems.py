@@ -23,6 +23,13 @@ from convexsvm.sharing import sharing_kernel
 _WIDE = 1000
 
 
+def sides_of(present: Indices, against_rest: bool) -> list[tuple[int | None, int]]:
+    """Each problem's negative and positive class. None stands for the rest."""
+    if against_rest and len(present) > 2:
+        return [(None, label) for label in present.tolist()]
+    return list(itertools.combinations(present.tolist(), 2))
+
+
 class _Loan:
     """Kernel blocks that last for one fit, in one process."""
 
@@ -55,11 +62,7 @@ class Subproblems:
 
     @cached_property
     def sides(self) -> list[tuple[int | None, int]]:
-        """Each problem's negative and positive class. None stands for the rest."""
-        present = self.present.tolist()
-        if self.against_rest and len(present) > 2:
-            return [(None, label) for label in present]
-        return list(itertools.combinations(present, 2))
+        return sides_of(self.present, self.against_rest)
 
     def __len__(self) -> int:
         return len(self.sides)

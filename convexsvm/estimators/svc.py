@@ -4,14 +4,22 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+import numpy as np
 from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import validate_data
 
 from convexsvm.batch import summary
 from convexsvm.errors import InputError
-from convexsvm.estimators import settings
+from convexsvm.estimators import on_blocks, settings
 from convexsvm.estimators.base import BaseSVC
-from convexsvm.estimators.solutions import Solved
+from convexsvm.estimators.layout import gather_lazily
 from convexsvm.model import checks
+from convexsvm.model.block_rows import refuse_unsuitable
+from convexsvm.model.block_table import BlockTable
+from convexsvm.model.loss_properties import trainable_loss
+from convexsvm.model.losses import Logistic
+from convexsvm.model.penalties import as_penalty
 from convexsvm.parallel import threads_for
 
 
@@ -114,8 +122,10 @@ class ConvexSVC(BaseSVC):
             ConvergenceWarning: Some problem is not certified.
         """
         with settings.all_or_nothing(self), threads_for(self.n_jobs):
-            solved = self._fit(X, y, sample_weight)
-        settings.warn(summary(solved.shortcomings, "binary problems"))
+            self._check_parameters()
+            fit = self._fit_on_blocks if checks.is_lazy(X) else self._fit
+            shortcomings = fit(X, y, sample_weight)
+        settings.warn(summary(shortcomings, "binary problems"))
         return self
 
     def _check_parameters(self) -> None:
@@ -128,8 +138,7 @@ class ConvexSVC(BaseSVC):
                 "CalibratedClassifierCV."
             )
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> Solved:
-        self._check_parameters()
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> list[str | None]:
         X, classes, labels, weights = settings.training_data(self, X, y, sample_weight)
         gamma = (
             settings.gamma_value(self.gamma, X, weights)
@@ -147,4 +156,51 @@ class ConvexSVC(BaseSVC):
         subproblems = self._pose(X, classes, labels, weights * factors[labels], kernel, self.C)
         solved = self._solve(subproblems, options, previous)
         self._adopt(solved, factors, gamma)
-        return solved
+        return solved.shortcomings
+
+    def _fit_on_blocks(self, X: Any, y: Any, sample_weight: Any) -> list[str | None]:
+        kernel = settings.kernel_object(
+            self.kernel, 1.0 if settings.has_gamma(self.kernel) else None, self.degree, self.coef0
+        )
+        loss, options = trainable_loss(self.loss), self._options(kernel).started()
+        refuse_unsuitable(kernel, loss, as_penalty(self.penalty, 1), None)
+        if settings.is_infinite(self.C):
+            raise InputError("On Dask there is no hard margin. Use a large, finite C.")
+        C, intercept = checks.number("C", self.C), checks.flag("fit_intercept", self.fit_intercept)
+        table = BlockTable.read(X, y, sample_weight)
+        classes, totals = table.survey.classes, table.survey.totals
+        check_classification_targets(
+            classes.repeat(3)
+        )  # Once each, they would look like names of rows.
+        factors = settings.class_weights(
+            self.class_weight, classes, np.arange(len(classes)), totals
+        )
+        present = settings.present_classes(np.arange(len(classes)), totals * factors)
+        against_rest = self.multi_class == "ovr"
+        problems = list(
+            on_blocks.binary_problems(table, present, factors, against_rest, loss, intercept, C)
+        )
+
+        previous = (
+            getattr(self, "solutions_", ()) if checks.flag("warm_start", self.warm_start) else ()
+        )
+        same = len(previous) == len(problems) and np.shape(getattr(previous[0], "w", ())) == (
+            problems[0].n_features,
+        )
+        verbose = settings.verbosity(self.verbose)
+        solutions = [
+            options.solve(problem, previous[index] if same else None, verbose)
+            for index, problem in enumerate(problems)
+        ]
+        validate_data(
+            self,
+            X._meta if table.feature_names else np.empty((0, problems[0].n_features)),
+            skip_check_array=True,
+        )
+        self._solved, self.solutions_ = None, solutions
+        self._machine = gather_lazily(solutions, present, against_rest, loss == Logistic())
+        self.classes_, self.class_weight_, self.gamma_ = classes[present], factors[present], None
+        self.n_features_in_ = problems[0].n_features
+        self.shape_fit_ = problems[0].n_samples, self.n_features_in_
+        self._summarise(solutions)
+        return [options.shortcoming(solution) for solution in solutions]

@@ -90,7 +90,7 @@ def _restore(model: BaseSVC, record: Record) -> None:
     scorer, each = saved.scorer_from(record["scorer"]), saved.solutions_from(record["solutions"])
     dual = record["dual_coefficients"] if scorer.landmarks is None else scorer.coefficients
     machine = Machine(scorer, dual_coefficients=dual, **{name: record[name] for name in _MACHINE})
-    count = len(machine.class_sizes)
+    count = len(record["classes"])
     functions = count * (count - 1) // 2 if machine.by_pairs or count == 2 else count
     require(len(each) == len(scorer.offsets) == functions, "its classes differ")
     model.classes_ = saved.classes_from(record["classes"], count).copy()

@@ -21,7 +21,7 @@ from convexsvm.softmax.solution import SoftmaxSolution
 from convexsvm.solution import RawResult, Solution
 
 Record = dict[str, Any]
-_RAW = ("solver", "form", "status", "iterations", "time")
+_RAW = ("solver", "form", "status", "iterations", "time", "rounds")
 _SHARED = ("status", "objective", "b", "time")
 _OF_AN_SVM = (
     "b_interval",
@@ -52,11 +52,11 @@ class _Saved:
         vars(self).update(attributes)
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("problem", "margins", "slack", "multipliers", "_verdict"):
+        if name in ("problem", "margins", "slack", "multipliers", "_verdict", "alpha", "support"):
+            what = "This" if name in ("problem", "_verdict") else name
             raise NoTrainingDataError(
-                f"{'This' if name in ('problem', '_verdict') else name} needs the training data, "
-                "which a saved model does not hold. Solve the problem again, or pass the model's w "
-                "or alpha and b to certify."
+                f"{what} needs the training data, which a saved model does not hold. Pose the "
+                "problem again, and solve it or pass the model's w or alpha and b to certify."
             )
         return object.__getattribute__(self, name)
 
@@ -66,8 +66,8 @@ class SavedSolution(_Saved, Solution):
 
     @cached_property
     def alpha(self) -> Floats:
-        alpha = np.zeros(self._n_samples)
-        alpha[self.support.indices] = self._support_alpha
+        rows, alpha = self.support.indices, np.zeros(self._sizes[1])
+        alpha[rows] = self._support_alpha
         return read_only(alpha)
 
 
@@ -131,36 +131,46 @@ def solutions_record(solutions: Sequence[Solution]) -> Record:
     each = [
         _proof_record(solution)
         | {name: getattr(solution, name) for name in _OF_AN_SVM}
-        | {"n_samples": len(solution.alpha), "dense": solution.support.dense}
-        | {"lengths": [len(getattr(solution.support, name)) for name in _ROW_LISTS]}
+        | dict(zip(("n_support", "n_samples"), solution._sizes, strict=True))
         for solution in solutions
     ]
-    rows = {
-        name: np.concatenate([getattr(solution.support, name) for solution in solutions])
-        for name in _ROW_LISTS
+    if solutions[0].raw.rounds is not None:  # Their rows are on Dask, and stay there.
+        return {"each": each, "rows": None}
+    supports = [solution.support for solution in solutions]
+    rows = {name: np.concatenate([getattr(one, name) for one in supports]) for name in _ROW_LISTS}
+    return {
+        "each": each,
+        "rows": rows
+        | {
+            "alpha": np.concatenate([one.alpha[one.support.indices] for one in solutions]),
+            "lengths": np.array(
+                [[len(getattr(one, name)) for name in _ROW_LISTS] for one in supports]
+            ),
+            "dense": supports[0].dense,
+        },
     }
-    alpha = np.concatenate([solution.alpha[solution.support.indices] for solution in solutions])
-    return {"each": each, "alpha": alpha} | rows
 
 
 def solutions_from(record: Record) -> list[Record]:
     """Each solution's attributes, but for its scorer and classes."""
-    ends = np.cumsum([each["lengths"] for each in record["each"]], axis=0).T
-    arrays = [read_only(record[name]) for name in (*_ROW_LISTS, "alpha")]
-    require([*map(len, arrays)] == [*ends[:, -1], ends[0, -1]], "its support vectors differ")
-    pieces = [
-        np.split(array, cuts[:-1]) for array, cuts in zip(arrays, [*ends, ends[0]], strict=True)
+    solutions = [
+        _proof_from(each)
+        | {name: each[name] for name in _OF_AN_SVM}
+        | {"_sizes": (each["n_support"], checks.count("n_samples", each["n_samples"]))}
+        for each in record["each"]
     ]
-    solutions = []
-    for each, indices, on_margin, violators, alpha in zip(record["each"], *pieces, strict=True):
-        n_samples = checks.count("n_samples", each["n_samples"])
+    rows = record["rows"]
+    if rows is None:
+        return solutions
+    ends = np.cumsum(rows["lengths"], axis=0).T[[0, 1, 2, 0]]
+    arrays = [read_only(rows[name]) for name in (*_ROW_LISTS, "alpha")]
+    require([*map(len, arrays)] == ends[:, -1].tolist(), "its support vectors differ")
+    pieces = [np.split(array, cuts[:-1]) for array, cuts in zip(arrays, ends, strict=True)]
+    for solution, indices, on_margin, violators, alpha in zip(solutions, *pieces, strict=True):
+        n_samples = solution["_sizes"][1]
         require(indices.max(initial=0) < n_samples < 2**40, f"it claims {n_samples:,} rows")
-        solutions.append(
-            _proof_from(each)
-            | {name: each[name] for name in _OF_AN_SVM}
-            | {"support": Support(indices, on_margin, violators, each["dense"])}
-            | {"_n_samples": n_samples, "_support_alpha": alpha}
-        )
+        solution["support"] = Support(indices, on_margin, violators, rows["dense"])
+        solution["_support_alpha"] = alpha
     return solutions
 
 

@@ -43,28 +43,32 @@ def column_names(X: object) -> tuple[Any, ...] | None:
     return tuple(getattr(X, "columns", ())) or None
 
 
-def matrix(X: Any, name: str = "X") -> Matrix:
-    """A private float64 copy of X, C-ordered or CSR. A 1-D input is one feature."""
+def matrix(X: Any, name: str = "X", *, copy: bool = True) -> Matrix:
+    """A private float64 copy of X, C-ordered or CSR. A 1-D input is one feature.
+
+    With `copy=False` it may be X itself.
+    """
+    refuse_lazy(X, name)
     names = column_names(X)
     sparse = sys.modules.get("scipy.sparse")  # If nobody imported it, X is not sparse.
     if sparse and names and hasattr(X, "sparse"):
         X = X.sparse.to_coo() if all(dtype.fill_value == 0 for dtype in X.dtypes) else X
     if sparse and sparse.issparse(X):
         _refuse_non_real(X.dtype, name)
-        copy = sparse.csr_array(X.reshape(-1, 1) if X.ndim == 1 else X, dtype=np.float64, copy=True)
+        rows = sparse.csr_array(X.reshape(-1, 1) if X.ndim == 1 else X, dtype=np.float64, copy=True)
         try:
-            copy.check_format(full_check=True)
+            rows.check_format(full_check=True)
         except ValueError as error:
             raise InputError(f"{name} is not a valid sparse matrix: {error}.") from None
-        copy.sum_duplicates()
-        copy.eliminate_zeros()
+        rows.sum_duplicates()
+        rows.eliminate_zeros()
     else:
-        copy = _floats(X, name, names)
-        copy = copy.reshape(-1, 1) if copy.ndim == 1 else copy
-    if copy.ndim != 2:
-        raise InputError(f"{name} must have one row per sample, but its shape is {copy.shape}.")
-    _refuse_non_finite(copy, name, names)
-    return copy
+        rows = _floats(X, name, names, copy)
+        rows = rows.reshape(-1, 1) if rows.ndim == 1 else rows
+    if rows.ndim != 2:
+        raise InputError(f"{name} must have one row per sample, but its shape is {rows.shape}.")
+    _refuse_non_finite(rows, name, names)
+    return rows
 
 
 def training_rows(X: Any) -> Matrix:
@@ -81,7 +85,7 @@ def finite(values: Any, name: str) -> Floats:
     return copy
 
 
-def _labels(y: Any, n_rows: int) -> NDArray[Any]:
+def label_array(y: Any, n_rows: int) -> NDArray[Any]:
     if np.ma.is_masked(y):
         raise InputError(f"y has a missing label in row {np.flatnonzero(y.mask)[0]}.")
     values = _one_per_row(array(y, "y"), "y", n_rows)
@@ -98,7 +102,7 @@ def _labels(y: Any, n_rows: int) -> NDArray[Any]:
 
 def classes_of(y: Any, n_rows: int) -> NDArray[Any]:
     """The distinct labels, in sort order."""
-    values = _labels(y, n_rows)
+    values = label_array(y, n_rows)
     try:
         others = values[values != values[0]]
         two_at_most = len(others) == 0 or (others == others[0]).all()
@@ -110,7 +114,7 @@ def classes_of(y: Any, n_rows: int) -> NDArray[Any]:
 
 def class_positions(y: Any, classes: NDArray[Any], n_rows: int) -> Indices:
     """Each label's position among the classes."""
-    values, positions = _labels(y, n_rows), np.full(n_rows, -1)
+    values, positions = label_array(y, n_rows), np.full(n_rows, -1)
     for position, label in enumerate(classes):
         positions[values == label] = position
     if (positions < 0).any():
@@ -122,11 +126,15 @@ def class_positions(y: Any, classes: NDArray[Any], n_rows: int) -> Indices:
 def labels(y: Any, n_rows: int) -> tuple[NDArray[Any], Floats]:
     """The two classes in sort order, and each row's sign: +1 for the second class."""
     classes = classes_of(y, n_rows)
+    require_two(classes)
+    return classes, 2.0 * (array(y, "y").reshape(-1) == classes[1]) - 1
+
+
+def require_two(classes: NDArray[Any]) -> None:
     if len(classes) != 2:
         shown = ", ".join(map(repr, classes[:5].tolist())) + ", …" * (len(classes) > 5)
         found = "only one class" if len(classes) == 1 else f"{len(classes)} classes"
         raise InputError(f"y must have exactly two classes, but it has {found}: {shown}.")
-    return classes, 2.0 * (array(y, "y").reshape(-1) == classes[1]) - 1
 
 
 def nonnegative_weights(sample_weight: Any, n_rows: int) -> Floats:
@@ -148,13 +156,15 @@ def weights(sample_weight: Any, signs: Floats, classes: NDArray[Any]) -> Floats:
     return values
 
 
-def strengths(lam: object, C: object, sample_weight: Floats, factor: float) -> tuple[float, float]:
-    """λ and C = 1/(factor·λS), from whichever is given."""
+def strengths(
+    lam: object, C: object, sample_weight: Floats, factor: float, total: float | None = None
+) -> tuple[float, float]:
+    """λ and C = 1/(factor·λS), from whichever is given. S is `total`, or the weights' sum."""
     if (lam is None) == (C is None):
         raise InputError(
             f"Give exactly one of lam and C, not {'neither' if C is None else 'both'}."
         )
-    product = 1 / (factor * float(sample_weight.sum()))
+    product = 1 / (factor * (total or float(sample_weight.sum())))
     cost = product / number("lam", lam) if C is None else number("C", C)
     largest = cost * float(sample_weight.max())
     if not 1e-50 <= largest <= 1e50:
@@ -173,18 +183,34 @@ def vector(values: Any, name: str, length: int, unit: str) -> Floats:
     return copy.reshape(-1)
 
 
+def is_lazy(values: object) -> bool:
+    """Whether this is a Dask collection."""
+    return hasattr(type(values), "__dask_graph__")
+
+
+def refuse_lazy(values: object, name: str) -> None:
+    if is_lazy(values):
+        raise InputError(
+            f"{name} is a Dask collection, and this needs it in memory. Only SoftSVM and ConvexSVC "
+            f"solve on Dask, with the linear kernel and a Dask X. If it fits, pass {name}.compute()."
+        )
+
+
 def array(values: Any, name: str) -> NDArray[Any]:
+    refuse_lazy(values, name)
     try:
         return np.asarray(values)
     except ValueError:
         raise InputError(f"The rows of {name} differ in length.") from None
 
 
-def _floats(values: Any, name: str, names: tuple[Any, ...] | None) -> Floats:
+def _floats(values: Any, name: str, names: tuple[Any, ...] | None, private: bool = True) -> Floats:
     given = array(values, name)
     _refuse_non_real(given.dtype, name)
     try:
-        copy = np.array(given, dtype=np.float64, order="C")
+        copy = np.array(
+            given, np.float64, order="C", copy=private or np.ma.is_masked(values) or None
+        )
     except (TypeError, ValueError, OverflowError):
         for position, value in np.ndenumerate(given):
             try:

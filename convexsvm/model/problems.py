@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from convexsvm.errors import InputError
 from convexsvm.model import checks
+from convexsvm.model.block_rows import BlockRows, refuse_unsuitable
+from convexsvm.model.block_table import BlockTable
 from convexsvm.model.centring import centre_exactly, shifted
 from convexsvm.model.constraints import Constraints, Variables
 from convexsvm.model.display import html_facts
@@ -20,6 +22,7 @@ from convexsvm.model.instance import Instance
 from convexsvm.model.kernels import Kernel, Linear, Precomputed, as_kernel
 from convexsvm.model.loss_properties import trainable_loss
 from convexsvm.model.losses import Hinge, Loss
+from convexsvm.model.partitions import take
 from convexsvm.model.penalties import L2, NoPenalty, Penalty, as_penalty
 from convexsvm.model.semidefinite import check_kernel
 from convexsvm.numerics.arrays import (
@@ -44,6 +47,8 @@ class Problem:
     """What `HardSVM` and `SoftSVM` share. A problem keeps a copy of its data and never changes."""
 
     _instance: Instance
+    _blocks: BlockRows | None = None
+    """The rows, if they are on Dask. The instance is then only their header."""
 
     def _read(self, X: Any, y: Any) -> tuple[Matrix, Floats]:
         rows = checks.training_rows(X)
@@ -106,19 +111,21 @@ class Problem:
 
     @property
     def X(self) -> Matrix:
-        """The rows as given, in float64."""
+        """The rows as given, in float64. On Dask, this and all else with a row each is lazy."""
+        if self._blocks:
+            return self._blocks.X()
         X = shifted(self._instance.X, self._instance.centre)
         return read_only(X) if is_dense(X) else X.copy()
 
     @property
-    def y(self) -> NDArray[Any]:
+    def y(self) -> Any:
         """The labels as given."""
-        return self._classes[(self._instance.y > 0).astype(np.intp)]
+        return take(self._classes, (self.signs > 0).astype(np.intp))
 
     @property
     def signs(self) -> Floats:
         """The labels as −1 and +1."""
-        return read_only(self._instance.y)
+        return self._blocks.signs() if self._blocks else read_only(self._instance.y)
 
     @property
     def classes(self) -> NDArray[Any]:
@@ -132,7 +139,7 @@ class Problem:
 
     @property
     def n_samples(self) -> int:
-        return self._instance.n
+        return self._blocks.n if self._blocks else self._instance.n
 
     @property
     def n_features(self) -> int:
@@ -162,8 +169,9 @@ class Problem:
     def _repr_html_(self) -> str:
         shape, *settings = self._settings()
         facts = [("rows × features", shape)]
-        for sign, label in zip((-1, 1), self._classes.tolist(), strict=True):
-            facts.append((f"class {sign:+}", f"{label} ({(self.signs == sign).sum():,} rows)"))
+        sizes = self._blocks.counts if self._blocks else np.bincount(self._instance.y > 0)
+        for sign, label, size in zip((-1, 1), self._classes.tolist(), sizes, strict=True):
+            facts.append((f"class {sign:+}", f"{label} ({size:,.0f} rows)"))
         facts += [setting.partition("=")[::2] for setting in settings]
         return html_facts(type(self).__name__, facts)
 
@@ -212,7 +220,7 @@ class SoftSVM(Problem):
         penalty: As for `HardSVM`, or None, which takes neither lam nor C.
         sample_weight: Shape (n,): the weights sᵢ ≥ 0. A weight of 2 counts a row twice.
 
-    The other arguments are those of `HardSVM`.
+    The other arguments are those of `HardSVM`. X, y and the weights may be on Dask.
     """
 
     def __init__(
@@ -231,6 +239,18 @@ class SoftSVM(Problem):
     ) -> None:
         if isinstance(C, float) and np.isposinf(C):
             raise InputError("C must be finite. For a hard margin, use HardSVM.")
+        if checks.is_lazy(X):
+            ell, intercept = trainable_loss(loss), checks.flag("intercept", intercept)
+            refuse_unsuitable(as_kernel(kernel), ell, as_penalty(penalty, 1), constraints)
+            checks.strengths(
+                lam, C, np.ones(1), 1.0
+            )  # A pass over the data is a long wait for that.
+            table = BlockTable.read(X, y, sample_weight)
+            classes, signs = table.survey.classes, np.array([-1.0, 1.0])
+            checks.require_two(classes)
+            checks.weights(table.survey.heaviest, signs, classes)
+            self._stand_on(BlockRows(table, signs, np.ones(2), ell, intercept, lam, C), classes)
+            return
         with using_threads():
             X, signs = self._read(X, y)
             self._weights = checks.weights(sample_weight, signs, self._classes)
@@ -241,6 +261,10 @@ class SoftSVM(Problem):
             lam, self._C = checks.strengths(lam, C, self._weights, omega.factor)
             costs = self._C * self._weights
             self._pose(X, signs, costs, lam, kernel, ell, omega, intercept, constraints)
+
+    def _stand_on(self, rows: BlockRows, classes: NDArray[Any]) -> None:
+        self._blocks, self._instance, self._C = rows, rows.header, float(rows.header.costs[0])
+        self._classes, self._feature_names = classes, rows.table.feature_names
 
     @property
     def lam(self) -> float:
@@ -258,7 +282,7 @@ class SoftSVM(Problem):
 
     @property
     def sample_weight(self) -> Floats:
-        return read_only(self._weights)
+        return self._blocks.sample_weight() if self._blocks else read_only(self._weights)
 
     def _settings(self) -> list[str]:
         return [*super()._settings(), f"loss={self.loss}", f"lam={self.lam:.6g}", f"C={self.C:.6g}"]
@@ -279,7 +303,18 @@ AnyProblem = TypeVar("AnyProblem", bound=Problem)
 def instance_of(problem: object) -> Instance:
     if not isinstance(problem, Problem):
         raise InputError(f"Expected a HardSVM or a SoftSVM, not {type(problem).__name__}.")
+    if problem._blocks:
+        raise InputError(
+            "This needs the problem's rows in memory, and they are on Dask. If they fit, or on a "
+            "sample, pose it again with X.compute()."
+        )
     return problem._instance
+
+
+def on_blocks(rows: BlockRows, classes: NDArray[Any]) -> SoftSVM:
+    problem = SoftSVM.__new__(SoftSVM)
+    problem._stand_on(rows, classes)
+    return problem
 
 
 def restated(

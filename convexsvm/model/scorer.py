@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from convexsvm.model.checks import is_lazy
 from convexsvm.model.classifiers import Classifier
 from convexsvm.model.gram import Gram
 from convexsvm.model.instance import Instance
 from convexsvm.model.kernels import Kernel, Precomputed
+from convexsvm.model.partitions import lazily
 from convexsvm.model.prediction import centred_parts, rows_to_score
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, slices, to_dense
 from convexsvm.numerics.duplicates import first_copies
@@ -49,6 +51,8 @@ class Scorer:
 
     def scores(self, X: Any) -> Floats:
         """Shape (rows, functions)."""
+        if is_lazy(X):
+            return cast(Floats, lazily(self.scores, X))
         precomputed = isinstance(self.kernel, Precomputed)
         unit = "kernel values, one per training row," if precomputed else "features"
         with using_threads():

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexsvm.certificate.gap import Certificate
+from convexsvm.model.checks import refuse_lazy
 from convexsvm.model.display import html_facts
 from convexsvm.model.kernels import Linear
 from convexsvm.model.scorer import Scorer
@@ -66,6 +67,7 @@ class SoftmaxSolution:
         return self._scorer.scores(X)
 
     def _log_probabilities(self, X: Any) -> Floats:
+        refuse_lazy(X, "X")
         return log_probabilities(self.decision_function(X), *self._map)
 
     def predict_proba(self, X: Any) -> Floats:

@@ -1,0 +1,109 @@
+"""The certificate's sums, taken on each block and closed on the client."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from convexsvm.blocks.multipliers import Balanced, Rule
+from convexsvm.blocks.rounds import Rounds
+from convexsvm.certificate import gap
+from convexsvm.certificate.gap import Certificate
+from convexsvm.certificate.margins import measure
+from convexsvm.certificate.penalty_gap import quadratic_share
+from convexsvm.model.classifiers import Classifier
+from convexsvm.model.instance import Instance
+from convexsvm.numerics import compensated
+from convexsvm.numerics.arrays import EPS, Floats
+
+_ROUNDING = EPS + 64 * float(np.finfo(np.longdouble).eps)
+"""Of a sum over blocks: each is rounded once, and then they are added in a tree."""
+_BALANCED = 1e-14
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    classifier: Classifier
+    multipliers: Rule
+    certificate: Certificate
+    n_support: int
+    offset_range: float = 0.0
+
+    def beats(self, other: Verdict | None) -> bool:
+        return other is None or self.certificate.relative_gap < other.certificate.relative_gap
+
+
+class _Sums(NamedTuple):
+    losses: float
+    rows: Floats
+    dual_terms: float
+    pull: Any
+    """Σα(x, 1), in the longest floats there are."""
+    pull_sizes: Floats
+    multipliers: float
+    n_support: int
+
+
+def _block_sums(classifier: Classifier, rule: Rule, block: Instance) -> _Sums:
+    margins, a = measure(block, classifier), rule(block)
+    alpha = block.y * a
+    pull = compensated.combine_rows(np.zeros(block.d), (block.X, alpha))
+    pull = np.append(pull, compensated.dot(block.y, a))
+    return _Sums(
+        losses=gap.total_loss(block, margins.values),
+        rows=gap.row_sums(block, margins, a),
+        dual_terms=float(block.loss._dual_terms(a, block.costs).sum()),
+        pull=pull.astype(np.longdouble),
+        pull_sizes=np.abs(pull),
+        multipliers=float(a.sum()),
+        n_support=int(np.count_nonzero(a)),
+    )
+
+
+def judge(rounds: Rounds, classifier: Classifier, rule: Rule) -> Verdict:
+    """One round, or two if the classes' multipliers have to be balanced first."""
+    header = rounds.header
+    sums = rounds.total(partial(_block_sums, classifier, rule))
+    excess = float(sums.pull[-1]) * header.intercept
+    certificate = _closed(header, classifier.coefficients, sums)
+    if abs(excess) > _BALANCED * sums.multipliers and not (
+        certificate.proves(rounds.run.tol) and abs(excess) <= 100 * _BALANCED * sums.multipliers
+    ):
+        lighter, heavier = sums.multipliers - abs(excess), sums.multipliers + abs(excess)
+        rule = Balanced(rule, math.copysign(1.0, excess), max(lighter, 0.0) / heavier)
+        sums = rounds.total(partial(_block_sums, classifier, rule))
+        certificate = _closed(header, classifier.coefficients, sums)
+    rounds.run.report(certificate.relative_gap)
+    return Verdict(classifier, rule, certificate, sums.n_support)
+
+
+def _closed(header: Instance, w: Floats, sums: _Sums) -> Certificate:
+    errors, scale = _ROUNDING * sums.pull_sizes, header.scale
+    excess = abs(float(sums.pull[-1])) * header.intercept
+    # Shrinking the heavier side by this fraction balances the multipliers exactly.
+    imbalance = 2 * (excess + errors[-1] * header.intercept) / (sums.multipliers or 1.0)
+    spread = float(np.linalg.norm(errors[:-1]))
+    spread += imbalance * sums.multipliers * float(np.linalg.norm(header.column_magnitudes))
+
+    def share_at(point: Floats) -> Any:
+        length = float(np.linalg.norm((sums.pull[:-1] - point).astype(np.float64)))
+        rounding = 4 * EPS * (length + float(np.linalg.norm(point)))
+        return quadratic_share(length, spread + rounding, np.zeros(0))
+
+    def dual_value() -> float:
+        at_zero = share_at(np.zeros(header.d))
+        return float(scale * ((1 - imbalance) * sums.dual_terms - at_zero.value - at_zero.error))
+
+    primal, share = header.lam * header.penalty.value(w) + scale * sums.losses, share_at(w)
+    unproven = replace(
+        gap.without_bounds(primal), stationarity=share.stationarity, dual_infeasibility=excess
+    )
+    if not math.isfinite(primal + share.value):
+        return replace(unproven, primal=math.inf)
+    # A row's share is convex in its multiplier, and at 0 it is the row's loss.
+    rows = sums.rows + np.array([0.0, 0.0, sums.losses])
+    return gap.closed(unproven, scale, share, rows, imbalance, dual_value)

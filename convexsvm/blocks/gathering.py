@@ -1,0 +1,115 @@
+"""Bringing a bounded number of rows to the client: a sample, or those near the margin."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from convexsvm.blocks.multipliers import ON_MARGIN, fingerprints
+from convexsvm.blocks.rounds import Rounds, margins_at
+from convexsvm.model.block_rows import with_rows
+from convexsvm.model.instance import Instance
+from convexsvm.numerics.arrays import Floats, Indices, to_dense
+from convexsvm.numerics.products import weighted_sum
+
+_ALWAYS_ALLOWED = 1000
+
+
+def most_rows(rounds: Rounds, share: float) -> int:
+    """Beyond a thousand, only a share of the rows ever comes to the client."""
+    return int(min(rounds.capacity, max(share * rounds.rows.counts.sum(), _ALWAYS_ALLOWED)))
+
+
+class _Rows(NamedTuple):
+    X: Floats
+    y: Floats
+    costs: Floats
+    keys: Floats
+
+    @classmethod
+    def of(cls, block: Instance, rows: Indices) -> _Rows:
+        X = to_dense(block.X[rows])
+        return cls(X, block.y[rows], block.costs[rows], fingerprints(block, rows))
+
+    def joined(self, other: _Rows) -> _Rows:
+        return _Rows(*map(np.concatenate, zip(self, other, strict=True)))
+
+    def merged(self) -> _Rows:
+        """Copies become one row. In discrete data, very many of them lie on the margin."""
+        keys, first, group = np.unique(self.keys, return_index=True, return_inverse=True)
+        if len(keys) == len(self.keys):
+            return self
+        return _Rows(self.X[first], self.y[first], np.bincount(group, self.costs), keys)
+
+
+def _block_sample(rates: Floats, block: Instance, start: int) -> _Rows:
+    drawn = np.random.default_rng(start).random(block.n) < rates[(block.y > 0).astype(np.intp)]
+    return _Rows.of(block, np.flatnonzero(drawn & (block.costs > 0)))
+
+
+def sample(rounds: Rounds) -> Instance:
+    """Random rows, with more of a rare class, whose costs add up to those of each class."""
+    size, counts = min(most_rows(rounds, 1 / 16), rounds.capacity // 2), rounds.rows.counts
+    rates = np.maximum(size / counts.sum(), max(size / 8, 40) / counts)
+    rows = rounds.total(partial(_block_sample, rates), _Rows.joined, with_start=True)
+    sides = (rows.y > 0).astype(np.intp)
+    costs = rows.costs * (rounds.rows.costs / np.bincount(sides, rows.costs))[sides]
+    return with_rows(rounds.header, rows.X, rows.y, costs)
+
+
+@dataclass(frozen=True, eq=False)
+class Band:
+    """The rows within `reach` of θ's margin, and those that any of the probes puts on its far side."""
+
+    theta: Floats
+    reach: float
+    probes: tuple[Floats, ...] = ()
+
+
+class _Gathered(NamedTuple):
+    near: _Rows
+    far: Floats
+    """Σc(x, 1) over the other rows, by class and by their side of the margin."""
+
+
+def _block_band(band: Band, most: int, block: Instance) -> _Gathered | None:
+    excess = margins_at(block, band.theta) - 1
+    near = np.abs(excess) <= band.reach
+    for probe in band.probes:
+        near |= np.sign(excess) * (margins_at(block, probe) - 1) <= ON_MARGIN
+    rows = np.flatnonzero(near & (block.costs > 0))
+    groups, far = 2 * (block.y > 0) + (excess > 0), np.zeros((4, block.d + 1))
+    for group in range(4):
+        costs = block.costs * ((groups == group) & ~near)
+        far[group] = np.append(weighted_sum(block.X, costs), costs.sum())
+    return _within(most, _Rows.of(block, rows), far)
+
+
+def _within(most: int, near: _Rows, far: Floats) -> _Gathered | None:
+    near = near.merged()
+    return _Gathered(near, far) if len(near.y) <= most else None
+
+
+def _both(most: int, first: _Gathered | None, second: _Gathered | None) -> _Gathered | None:
+    if first is None or second is None:
+        return None
+    return _within(most, first.near.joined(second.near), first.far + second.far)
+
+
+def reduced(rounds: Rounds, band: Band, most: int) -> tuple[Instance, Floats] | None:
+    """The band's rows and their fingerprints, or None if there are more than `most`.
+
+    Four rows follow them, each the mean of a class's other rows on one side of the margin. The
+    hinge is linear on either side, so this problem has the same optimum if none changes sides.
+    """
+    found = rounds.total(partial(_block_band, band, most), partial(_both, most))
+    if found is None:
+        return None
+    near, filled = found.near, found.far[:, -1] > 0
+    costs = found.far[filled, -1]
+    X = np.vstack([near.X, found.far[filled, :-1] / costs[:, None]])
+    y = np.append(near.y, np.array([-1.0, -1.0, 1.0, 1.0])[filled])
+    return replace(rounds.header, X=X, y=y, costs=np.append(near.costs, costs)), near.keys

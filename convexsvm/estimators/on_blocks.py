@@ -1,0 +1,101 @@
+"""`ConvexSVC` on Dask: each binary problem reads every block, and weighs only its own classes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from convexsvm.estimators.subproblems import sides_of
+from convexsvm.model import partitions
+from convexsvm.model.block_rows import BlockRows
+from convexsvm.model.block_table import BlockTable
+from convexsvm.model.losses import Loss
+from convexsvm.model.problems import SoftSVM, on_blocks
+from convexsvm.numerics.arrays import Floats, Indices
+from convexsvm.solution import Solution
+
+
+def binary_problems(
+    table: BlockTable,
+    present: Indices,
+    factors: Floats,
+    against_rest: bool,
+    loss: Loss,
+    intercept: bool,
+    C: float,
+) -> Iterator[SoftSVM]:
+    classes, labels = table.survey.classes, np.arange(len(factors))
+    for first, second in sides_of(present, against_rest):
+        taking_part = np.isin(labels, present if first is None else [first, second])
+        signs = np.where(labels == second, 1.0, -1.0)
+        rows = BlockRows(table, signs, factors * taking_part, loss, intercept, None, C)
+        yield on_blocks(
+            rows, np.array([False, True]) if first is None else classes[[first, second]]
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class LazyLayout:
+    """The attributes of a `Machine` that have an entry for each support vector, as lazy arrays."""
+
+    solutions: Sequence[Solution]
+    present: Indices
+    by_pairs: bool
+
+    @property
+    def _rows(self) -> BlockRows:
+        rows = self.solutions[0].problem._blocks
+        assert rows is not None
+        return rows
+
+    @cached_property
+    def _alpha(self) -> Any:
+        return np.stack([solution.alpha for solution in self.solutions])
+
+    @cached_property
+    def _masks(self) -> list[Any]:
+        """Each class's support vectors."""
+        chosen, positions = (self._alpha != 0).any(axis=0), self._rows.class_positions()
+        return [chosen & (positions == label) for label in self.present]
+
+    @property
+    def support(self) -> Any:
+        return np.concatenate([np.flatnonzero(mask) for mask in self._masks])
+
+    @cached_property
+    def class_sizes(self) -> Indices:
+        return np.asarray(np.stack([mask.sum() for mask in self._masks]))
+
+    @property
+    def support_vectors(self) -> Any:
+        X = self._rows.X()
+        return np.concatenate([X[mask] for mask in self._masks])
+
+    @property
+    def dual_coefficients(self) -> Any:
+        firsts, seconds = np.triu_indices(len(self.present), 1)
+        parts = []
+        for rank, mask in enumerate(self._masks):
+            own = np.flatnonzero((firsts == rank) | (seconds == rank))
+            parts.append(
+                (-self._alpha[own] if self.by_pairs else self._alpha).T[mask].rechunk({1: -1})
+            )
+        return np.concatenate(parts).T
+
+
+def accuracy(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
+    def tally(rows: Any, labels: Any, weights: Any) -> Floats:
+        if rows.shape[0] == 0:
+            return np.zeros(2)
+        weights = np.ones(rows.shape[0]) if weights is None else np.ravel(weights)
+        return weights.sum() * np.array(
+            [model.score(rows, labels, weights) if weights.any() else 0.0, 1.0]
+        )
+
+    parts = partitions.tasks(tally, partitions.aligned(X, y, sample_weight))
+    right, total = partitions.total(parts, np.add)
+    return float(right / total)

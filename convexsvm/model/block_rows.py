@@ -1,0 +1,151 @@
+"""A binary problem on Dask, in which each block of rows is an `Instance` on its worker."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convexsvm.errors import InputError
+from convexsvm.model import checks, partitions
+from convexsvm.model.block_table import BlockTable
+from convexsvm.model.centring import shifted
+from convexsvm.model.instance import Instance
+from convexsvm.model.kernels import Kernel, Linear
+from convexsvm.model.losses import Hinge, Logistic, Loss, SquaredHinge
+from convexsvm.model.partitions import Delayed
+from convexsvm.model.penalties import L2, Penalty
+from convexsvm.numerics.arrays import Floats, Matrix, to_dense
+
+_IN_MEMORY = "or solve in memory, on X.compute() or on a sample"
+
+
+def refuse_unsuitable(kernel: Kernel, loss: Loss, penalty: Penalty, constraints: object) -> None:
+    if not isinstance(kernel, Linear):
+        raise InputError(
+            "On Dask only the linear kernel can be solved, since another needs every pair of rows. "
+            "Map the features first, as scikit-learn's Nystroem does, and use the linear kernel, "
+            f"{_IN_MEMORY}."
+        )
+    if type(loss) not in (Hinge, SquaredHinge, Logistic) or penalty != L2() or constraints:
+        raise InputError(
+            'On Dask the loss must be "hinge", "squared_hinge" or "logistic", with the "l2" '
+            f"penalty and no constraints. Use those, {_IN_MEMORY}."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _Reading:
+    """What a worker needs in order to read its block."""
+
+    header: Instance
+    classes: NDArray[Any]
+    signs: Floats
+    factors: Floats
+    """Each class's weight. It is 0 for one that takes no part."""
+
+    def positions(self, y: Any) -> NDArray[np.intp]:
+        labels = np.asarray(y).reshape(-1)
+        if len(self.classes) == 2:
+            return (labels == self.classes[1]).astype(np.intp)
+        return self.classes.searchsorted(labels)
+
+    def weights(self, positions: NDArray[np.intp], sample_weight: Any) -> Floats:
+        given = 1.0 if sample_weight is None else np.asarray(sample_weight, np.float64).reshape(-1)
+        return np.asarray(self.factors[positions] * given)
+
+    def apply(
+        self, work: Callable[..., Any], X: Any, y: Any, sample_weight: Any, *more: Any
+    ) -> Any:
+        # The survey has checked an array already, so it need not be read once more for that.
+        plain = type(X) in (np.ndarray, np.memmap) and X.ndim == 2
+        rows = np.ascontiguousarray(X, np.float64) if plain else checks.matrix(X, copy=False)
+        positions = self.positions(y)
+        costs = self.header.costs[0] * self.weights(positions, sample_weight)
+        return work(
+            with_rows(
+                self.header, shifted(rows, -self.header.centre), self.signs[positions], costs
+            ),
+            *more,
+        )
+
+
+def with_rows(header: Instance, X: Matrix, y: Floats, costs: Floats) -> Instance:
+    """The problem on some centred rows, whose columns are no larger than the header says."""
+    instance = replace(header, X=X, y=y, costs=costs)
+    vars(instance)["column_magnitudes"] = header.column_magnitudes
+    return instance
+
+
+class BlockRows:
+    """`header` is an instance with C as its cost, and one row of the columns' magnitudes."""
+
+    def __init__(
+        self,
+        table: BlockTable,
+        signs: Floats,
+        factors: Floats,
+        loss: Loss,
+        intercept: bool,
+        lam: Any,
+        C: Any,
+    ) -> None:
+        """`signs` and `factors` have an entry for each of the table's classes."""
+        survey, self.table = table.survey, table
+        sides = (signs > 0).astype(np.intp)
+        self.counts = np.bincount(sides, survey.counts * (factors > 0), 2)
+        """The negative and the positive rows that have weight."""
+        total = float(survey.totals @ factors)
+        lam, C = checks.strengths(lam, C, survey.heaviest * factors, L2.factor, total)
+        self.costs = C * np.bincount(sides, survey.totals * factors, 2)
+        centre = table.exact_centre() * intercept + 0.0
+        magnitudes = np.maximum(survey.highest - centre, centre - survey.lowest)
+        self.header = Instance(
+            magnitudes[None], centre, np.ones(1), np.array([C]), lam, intercept, loss=loss
+        )
+        self._reading = _Reading(self.header, survey.classes, signs, factors)
+
+    @property
+    def n(self) -> int:
+        return sum(self.table.survey.lengths)
+
+    def tasks(self, work: Callable[..., Any], *, with_start: bool = False) -> list[Delayed]:
+        """work(instance) on each block. `with_start` adds the number of the block's first row."""
+        starts = np.cumsum([0, *self.table.survey.lengths]).tolist()
+        arguments = [
+            (*block, start)[: 3 + with_start]
+            for block, start in zip(self.table.blocks, starts, strict=False)
+        ]
+        return partitions.tasks(partial(self._reading.apply, work), arguments)
+
+    def per_row(self, work: Callable[[Instance], Floats]) -> Any:
+        return partitions.joined(self.tasks(work), self.table.survey.lengths, np.zeros(0))
+
+    def X(self) -> Any:
+        parts = self.tasks(_uncentred)
+        return partitions.joined(parts, self.table.survey.lengths, np.zeros((0, self.header.d)))
+
+    def class_positions(self) -> Any:
+        parts = partitions.tasks(self._reading.positions, [(y,) for _, y, _ in self.table.blocks])
+        return partitions.joined(parts, self.table.survey.lengths, np.zeros(0, np.intp))
+
+    def signs(self) -> Any:
+        return partitions.take(self._reading.signs, self.class_positions())
+
+    def sample_weight(self) -> Any:
+        parts = partitions.tasks(
+            partial(_weights, self._reading), [b[1:] for b in self.table.blocks]
+        )
+        return partitions.joined(parts, self.table.survey.lengths, np.zeros(0))
+
+
+def _uncentred(block: Instance) -> Floats:
+    return to_dense(shifted(block.X, block.centre))
+
+
+def _weights(reading: _Reading, y: Any, sample_weight: Any) -> Floats:
+    return reading.weights(reading.positions(y), sample_weight)

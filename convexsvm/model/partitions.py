@@ -1,0 +1,147 @@
+"""Dask collections as lists of row blocks, and results made from those. Dask is imported on use."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convexsvm.errors import InputError
+from convexsvm.model import checks
+from convexsvm.numerics.threads import using_threads
+
+Delayed = Any
+Total = TypeVar("Total")
+_FAN_IN = 8
+
+
+def _is_frame(values: Any) -> bool:
+    return hasattr(values, "map_partitions")
+
+
+def _blocks_of(values: Any, name: str) -> tuple[list[Delayed], tuple[float, ...]]:
+    """The row blocks, and their lengths, which are NaN where Dask does not know them."""
+    if _is_frame(values):
+        # Optimising may merge partitions, and differently for X and y.
+        return values.to_delayed(optimize_graph=False), (math.nan,) * values.npartitions
+    if not hasattr(values, "chunks"):
+        raise InputError(
+            f"{name} must be a Dask array or DataFrame, not a {type(values).__name__}."
+        )
+    if values.ndim not in (1, 2):
+        raise InputError(f"{name} must have one row per sample, but its shape is {values.shape}.")
+    whole_rows = values.rechunk({1: -1}) if values.ndim == 2 else values
+    return whole_rows.to_delayed().ravel().tolist(), whole_rows.chunks[0]
+
+
+def _measured(blocks: list[Delayed], lengths: tuple[float, ...]) -> tuple[float, ...]:
+    import dask
+
+    unknown = math.isnan(sum(lengths))
+    return tuple(
+        dask.compute(*tasks(_length, [[block] for block in blocks])) if unknown else lengths
+    )
+
+
+def width(X: Any) -> int:
+    columns = math.prod(X.shape[1:])
+    if math.isnan(columns):
+        raise InputError("Dask does not know how many columns X has. Call X.compute_chunk_sizes().")
+    return int(columns)
+
+
+def aligned(X: Any, y: Any, sample_weight: Any) -> list[tuple[Delayed, Delayed, Delayed]]:
+    """Each block of X, with the labels and weights of the same rows, by position."""
+    import dask.array as da
+
+    blocks, lengths = _blocks_of(X, "X")
+    columns = [blocks]
+    for name, values in (("y", y), ("sample_weight", sample_weight)):
+        if values is None and name != "y":
+            columns.append([None] * len(blocks))
+            continue
+        if not checks.is_lazy(values):
+            values = da.from_array(np.atleast_1d(checks.array(values, name)), chunks=-1, name=False)
+        own, own_lengths = _blocks_of(values, name)
+        if len(own) != len(blocks) or (np.abs(np.subtract(own_lengths, lengths)) > 0).any():
+            lengths, own_lengths = _measured(blocks, lengths), _measured(own, own_lengths)
+            if sum(own_lengths) != sum(lengths):
+                counts = f"X has {sum(lengths)} rows, but {name} has {sum(own_lengths)}"
+                raise InputError(f"The lengths differ: {counts}.")
+            example = np.zeros((0, *values.shape[1:]), object)
+            arrays = joined(tasks(np.asarray, [[block] for block in own]), own_lengths, example)
+            own = _blocks_of(arrays.rechunk({0: lengths}), name)[0]
+        columns.append(own)
+    return list(zip(*columns, strict=True))
+
+
+def _length(block: Any) -> int:
+    return int(block.shape[0])
+
+
+def _on_one_thread(work: Callable[..., Any], *arguments: Any) -> Any:
+    with using_threads(1):  # Dask has a task for each of its threads.
+        return work(*arguments)
+
+
+def tasks(work: Callable[..., Any], arguments: Sequence[Sequence[Any]]) -> list[Delayed]:
+    import dask
+
+    task = dask.delayed(partial(_on_one_thread, work), name=None, pure=False, traverse=False)
+    return [task(*each) for each in arguments]
+
+
+def _combined(add: Callable[[Total, Total], Total], *parts: Total) -> Total:
+    return reduce(add, parts)
+
+
+def total(parts: list[Delayed], add: Callable[[Total, Total], Total]) -> Total:
+    """Add up in a fixed tree on the workers, so that only one result reaches the client."""
+    while len(parts) > 1:
+        batches = [parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN)]
+        parts = tasks(partial(_combined, add), batches)
+    result: Total = parts[0].compute()
+    return result
+
+
+def joined(parts: list[Delayed], lengths: Sequence[float], example: Any) -> Any:
+    """One lazy array from its blocks. `example` is like them in type and width."""
+    import dask.array as da
+
+    shape, meta = example.shape[1:], example[:0]
+    pairs = zip(parts, lengths, strict=True)
+    return da.concatenate(
+        [da.from_delayed(part, (rows, *shape), meta=meta) for part, rows in pairs]
+    )
+
+
+def lazily(method: Callable[[Any], NDArray[Any]], X: Any) -> Any:
+    """A prediction on each block. It is tried on one row now, so that a wrong X is refused now."""
+    blocks, lengths = _blocks_of(X, "X")
+    example = method(X._meta_nonempty if _is_frame(X) else np.zeros((1, width(X))))
+    work = partial(_unless_empty, method, example)
+    return joined(
+        tasks(work, [(block, place) for place, block in enumerate(blocks)]), lengths, example
+    )
+
+
+def _unless_empty(method: Callable[[Any], Any], example: Any, block: Any, place: int) -> Any:
+    try:
+        return method(block) if block.shape[0] else example[:0]
+    except ValueError as error:
+        raise InputError(in_block(place, error)) from None
+
+
+def in_block(place: int, error: Exception) -> str:
+    return f"In block {place}, counting from 0: {error}"
+
+
+def take(values: NDArray[Any], positions: Any) -> Any:
+    """values[positions], which is lazy if the positions are."""
+    if checks.is_lazy(positions):
+        return positions.map_blocks(values.take, meta=values[:0])
+    return values[positions]
