@@ -4,6 +4,7 @@ import pytest
 from scipy import sparse
 from sklearn import model_selection as selection
 from sklearn.datasets import make_blobs
+from sklearn.metrics import make_scorer, roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 
@@ -156,6 +157,8 @@ def test_uncertified_scores_are_marked():
     [
         ({"Cs": []}, "empty"),
         ({"Cs": [1, np.inf]}, "finite"),
+        ({"Cs": 2.0}, r"write \[2.0\]"),
+        ({"scoring": make_scorer(lambda y, predicted: 1)}, "sample_weight"),
         ({"Cs": 0}, "at least 1"),
         ({"gammas": [0]}, "positive"),
         ({"kernel": "linear", "gammas": [1]}, "no meaning"),
@@ -169,3 +172,33 @@ def test_uncertified_scores_are_marked():
 def test_bad_parameters_are_named(options, message):
     with pytest.raises(cs.InputError, match=message):
         cs.ConvexSVCCV(**options).fit(X, Y, sample_weight=1 + GROUPS)
+
+
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_leave_one_out_scores_all_predictions_together(class_weight):
+    rows, y, options = X[:30], Y[:30] == 0, {"class_weight": class_weight}
+    splitter = selection.LeaveOneOut()
+    model = cs.ConvexSVCCV(Cs=[3], gammas=[1], cv=splitter, scoring="roc_auc", **options).fit(
+        rows, y
+    )
+    reference = SVC(C=3, gamma=1, tol=1e-9, **options)
+    scores = selection.cross_val_predict(
+        reference, rows, y, cv=splitter, method="decision_function"
+    )
+    assert model.best_score_ == roc_auc_score(y, scores)
+    assert model.score(X, Y == 0) == roc_auc_score(
+        Y == 0, reference.fit(rows, y).decision_function(X)
+    )
+    assert model.best_estimator_.score(X, Y == 0) == reference.score(X, Y == 0)
+
+
+def test_a_scorer_that_selects_rows_never_sees_training_scores():
+    def of_a_copy(model, rows, y):
+        return model.score(rows.copy(), y)
+
+    search = cs.ConvexSVCCV(Cs=[1], gammas=[100], scoring=of_a_copy)
+    assert search.fit(X, Y).best_score_ == pytest.approx(
+        selection.cross_val_score(SVC(gamma=100), X, Y).mean()
+    )
+    with pytest.raises(cs.InputError, match="the very X"):
+        search.set_params(cv=selection.LeaveOneOut()).fit(X[:12], Y[:12] == 0)

@@ -1,5 +1,7 @@
 import itertools
 import pickle
+import threading
+import time
 
 import joblib
 import numpy as np
@@ -49,6 +51,9 @@ def test_every_estimator_check_passes(estimator):
 def test_the_defaults_are_those_of_svc():
     ours, theirs = cs.ConvexSVC().get_params(), SVC().get_params()
     assert {name for name in theirs if ours[name] != theirs[name]} <= {"tol", "probability"}
+    assert (
+        cs.ConvexSVC(**theirs | {"kernel": "linear", "gamma": 0.0}).fit(X, Y).status_ == "optimal"
+    )
 
 
 @pytest.mark.parametrize("labels", [Y % 2, np.array(list("dbca"))[Y]], ids=["two", "four"])
@@ -80,7 +85,7 @@ def test_the_model_and_its_layout_are_those_of_a_tightly_solved_svc(options, lay
         theirs, "coef_"
     ):
         mine, reference = getattr(ours, name), getattr(theirs, name)
-        assert sparse.issparse(mine) == sparse.issparse(reference)
+        assert type(mine) is type(reference)
         # LIBSVM holds its kernel values in float32.
         np.testing.assert_allclose(dense(mine), dense(reference), atol=2e-4, strict=True)
     assert ours.n_iter_.shape == theirs.n_iter_.shape
@@ -312,6 +317,9 @@ def test_forms_solvers_and_penalties_reach_every_pair():
         ({"kernel": "RBF"}, "Unknown kernel"),
         ({"gamma": "large"}, "gamma must be"),
         ({"kernel": "linear", "gamma": -1}, "gamma must be"),
+        ({"gamma": 0}, "gamma must be"),
+        ({"kernel": cs.RBF(1), "gamma": 2}, "own settings"),
+        ({"kernel": cs.Polynomial(2), "degree": 4}, "own settings"),
         ({"C": 0}, "C must be positive"),
         ({"C": np.inf, "loss": "logistic"}, "hard margin"),
         ({"kernel": "linear", "penalty": None, "C": 5}, "no C"),
@@ -342,3 +350,21 @@ def test_a_fit_that_fails_leaves_the_last_model_whole(kind):
     with pytest.raises(cs.InputError):
         model.set_params(C=-1).fit(X[:, :2], Y)
     np.testing.assert_array_equal(model.predict(NEW), expected)
+
+
+def test_a_kernel_function_is_never_called_by_two_threads_at_once():
+    busy = threading.Lock()
+
+    def kernel(A, B):
+        assert busy.acquire(blocking=False)
+        time.sleep(0.001)
+        busy.release()
+        return A @ B.T
+
+    assert cs.ConvexSVC(kernel=kernel, n_jobs=2).fit(X, Y).status_ == "optimal"
+
+
+def test_log_probabilities_do_not_underflow():
+    model = cs.ConvexSVC(kernel="linear", loss="logistic", multi_class="ovr").fit(X, Y)
+    scores = np.minimum(model.decision_function(1e5 * NEW[:1]), 0)
+    assert model.predict_log_proba(1e5 * NEW[:1]).min() == pytest.approx(scores.min(), abs=2)

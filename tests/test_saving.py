@@ -88,7 +88,7 @@ def test_a_loaded_estimator_keeps_its_parameters_and_attributes(file):
     loaded = cs.load(file)
     assert loaded.get_params() == model.get_params()
     names = [name for name in dir(model) if name.endswith("_") and name[0] != "_"]
-    for name in set(names) - {"solutions_", "coef_"}:
+    for name in set(names) - {"solutions_", "coef_", "best_estimator_"}:
         np.testing.assert_equal(getattr(loaded, name), getattr(model, name), err_msg=name)
 
 
@@ -299,3 +299,20 @@ def test_what_libsvm_cannot_express_is_refused(name, message, file):
     with pytest.raises(cs.InputError, match=message):
         cs.export_libsvm(MODELS[name]()[0], file)
     assert not file.exists()
+
+
+def test_a_damaged_header_of_a_large_array_is_refused(file):
+    rows = np.random.default_rng(0).normal(size=(200, 20))
+    cs.save(cs.solve(cs.SoftSVM(rows, rows[:, 0] > 0, C=1, kernel=cs.RBF(1))), file)
+    file.write_bytes(file.read_bytes().replace(b"(200, 20), }", b"(200, 20), |"))
+    with pytest.raises(cs.InputError, match="damaged"):
+        cs.load(file)
+
+
+@pytest.mark.parametrize("kind", [cs.ConvexSVC, cs.SoftmaxClassifier])
+def test_an_estimators_solutions_match_columns_by_name(kind, file):
+    frame = FRAME.set_axis(list("abcd"), axis=1)
+    model = kind().fit(frame, Y)
+    cs.save(model, file)
+    for solution in (solutions_of(model)[-1], solutions_of(cs.load(file))[-1]):
+        np.testing.assert_array_equal(solution.predict(frame.iloc[:, ::-1]), solution.predict(X))

@@ -10,7 +10,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.special import expit
+from scipy.special import log_expit, log_softmax
+from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -46,8 +47,6 @@ class BaseSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     _machine: Machine
     _solved: Solved | None
     """None in a model that was loaded from a file, or fitted on Dask."""
-    _known: tuple[Any, Floats] | None = None
-    """Held-out rows, and the scores that cross-validation already has for them."""
     solutions_: Sequence[Solution]
 
     def _options(self, kernel: Kernel) -> Options:
@@ -100,6 +99,8 @@ class BaseSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         else:
             C = checks.number("C", C)
             whole = SoftSVM(X, some_class, C=C, loss=self.loss, sample_weight=weights, **shared)
+        if not isinstance(kernel, Precomputed):
+            whole._feature_names = settings.feature_names(self)
         return Subproblems(whole, classes, labels, weights, self.multi_class == "ovr")
 
     def _solve(self, subproblems: Subproblems, options: Options, previous: Solved | None) -> Solved:
@@ -146,9 +147,10 @@ class BaseSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """SVC gives sparse attributes after sparse rows."""
         if checks.is_lazy(values):
             return values
-        return (
-            sparse.csr_array(values, copy=True) if self._fitted.sparse_rows else read_only(values)
-        )
+        if not self._fitted.sparse_rows:
+            return read_only(values)
+        arrays = get_config().get("sparse_interface") == "sparray"
+        return (sparse.csr_array if arrays else sparse.csr_matrix)(values, copy=True)
 
     @property
     def support_(self) -> Any:
@@ -207,22 +209,20 @@ class BaseSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return float(super().score(X, y, sample_weight))
 
     def _scores(self, X: Any) -> Floats:
-        if self._known is not None and X is self._known[0]:
-            return self._known[1].copy()
         return self._fitted.scorer.scores(settings.new_rows(self, X))
 
-    def _probabilities(self, scores: Floats) -> Floats:
+    def _log_probabilities(self, scores: Floats) -> Floats:
         if scores.shape[1] == 1:
-            return np.asarray(expit(scores * [-1.0, 1.0]))
+            return np.asarray(log_expit(scores * [-1.0, 1.0]))
         if self._machine.by_pairs:
-            return voting.coupled(scores, len(self.classes_))
-        return voting.against_rest(scores)
+            return np.log(voting.coupled(scores, len(self.classes_)))
+        return np.asarray(log_softmax(log_expit(scores), axis=1))
 
     def _by_class(self, scores: Floats) -> Floats:
         if not self._machine.by_pairs:
             return scores
         if self._machine.logistic:  # So that the predicted class is the likeliest one.
-            return np.log(self._probabilities(scores))
+            return self._log_probabilities(scores)
         return voting.votes_with_ties_broken(scores, len(self.classes_))
 
     def decision_function(self, X: Any) -> Any:
@@ -249,17 +249,13 @@ class BaseSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Any:
         """Shape (n, classes). Only the logistic loss has it."""
-        if checks.is_lazy(X):
-            return lazily(self._without_rows().predict_proba, X)
-        scores = self._scores(X)
-        if not self._machine.logistic:
-            raise InputError(
-                "This model was fitted with another loss than the logistic. Fit it again."
-            )
-        return self._probabilities(scores)
+        return np.exp(self.predict_log_proba(X))
 
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: Any) -> Any:
         """The logarithm of `predict_proba`."""
-        with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))
+        if not self._fitted.logistic:
+            raise InputError("This model was not fitted with the logistic loss. Fit it again.")
+        if checks.is_lazy(X):
+            return lazily(self._without_rows().predict_log_proba, X)
+        return self._log_probabilities(self._scores(X))

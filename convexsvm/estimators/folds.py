@@ -15,6 +15,7 @@ import numpy as np
 
 from convexsvm.analysis.leave_one_out import held_out_margins
 from convexsvm.batch import Options
+from convexsvm.errors import InputError
 from convexsvm.estimators import settings
 from convexsvm.estimators.solutions import Solved, solve_all
 from convexsvm.estimators.subproblems import Subproblems
@@ -25,6 +26,24 @@ from convexsvm.parallel import run_tasks
 
 Outcome = tuple[float, list[str | None]]
 """A score, and what each solve behind it fell short by."""
+
+
+class _HeldOut(ConvexSVC):
+    """The model that a scorer is given. It knows the held-out rows' scores already."""
+
+    _known: tuple[Matrix, Floats]
+    _pooled = False
+    """Whether each of those came from a model of its own, which this one only stands for."""
+
+    def _scores(self, X: Any) -> Floats:
+        if X is self._known[0]:
+            return self._known[1].copy()
+        if self._pooled:
+            raise InputError(
+                "With leave-one-out, the scorer must predict on the very X that it is given, "
+                "since each row has a model of its own. Select from the predictions instead."
+            )
+        return super()._scores(X)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,15 +77,27 @@ class Trials:
         for C in self.Cs.tolist():
             model, solved = self._fit(C, self.sample_weight, solved, n_jobs)
             scores, shortcomings = self._scores(model, solved, rows), solved.shortcomings
-            single = len(solved.results) == 1
-            task = partial(_held_out_scores, solved, self.options, n_jobs if single else 1)
-            results = run_tasks(task, range(len(solved.results)), n_jobs=n_jobs)
-            for index, (values, more) in enumerate(results):
-                scores[solved.subproblems.rows(index), index] = values
+            if model.class_weight == "balanced":  # Every row's absence changes the weights.
+                places: list[Any] = np.flatnonzero(self.sample_weight).tolist()
+                results = run_tasks(partial(self._without_row, C, solved), places, n_jobs=n_jobs)
+            else:
+                indices = range(len(solved.results))
+                places = [(solved.subproblems.rows(index), index) for index in indices]
+                task = partial(_held_out_scores, solved, self.options, 1 if indices[1:] else n_jobs)
+                results = run_tasks(task, indices, n_jobs=n_jobs)
+            for place, (values, more) in zip(places, results, strict=True):
+                scores[place] = values
                 shortcomings += more
+            model._pooled = True
             outcomes.append((self._score(model, rows, scores), shortcomings))
             count()
         return outcomes
+
+    def _without_row(self, C: float, start: Solved, row: int) -> tuple[Floats, list[str | None]]:
+        weights = self.sample_weight.copy()
+        weights[row] = 0.0
+        model, solved = self._fit(C, weights, start, 1)
+        return self._scores(model, solved, np.array([row]))[0], solved.shortcomings
 
     @contextmanager
     def sharing(self) -> Iterator[Trials]:
@@ -79,8 +110,8 @@ class Trials:
 
     def _fit(
         self, C: float, weights: Floats, last: Solved | None, n_jobs: int | None
-    ) -> tuple[ConvexSVC, Solved]:
-        model, shared = ConvexSVC(C=C, **self.parameters), self.subproblems
+    ) -> tuple[_HeldOut, Solved]:
+        model, shared = _HeldOut(C=C, **self.parameters), self.subproblems
         labels = shared.labels
         factors = settings.class_weights(model.class_weight, shared.all_classes, labels, weights)
         settings.present_classes(labels, weights * factors[labels], " in each split's training set")
@@ -105,11 +136,24 @@ class Trials:
             return machine.scorer.scores(self.X[rows])
         return machine.scorer.from_gram(held, rows, machine.per_row("support"))
 
-    def _score(self, model: ConvexSVC, rows: Indices, scores: Floats) -> float:
+    def _score(self, model: _HeldOut, rows: Indices, scores: Floats) -> float:
         model._known = self.X[rows], scores
         y = self.subproblems.all_classes[self.subproblems.labels[rows]]
-        extra = {"sample_weight": self.sample_weight[rows]} if self.weighted else {}
-        return float(self.scorer(model, model._known[0], y, **extra))
+        weights = self.sample_weight[rows] if self.weighted else None
+        return scored(self.scorer, model, model._known[0], y, weights)
+
+
+def scored(scorer: Callable[..., float], model: Any, X: Any, y: Any, weights: Any) -> float:
+    if weights is None:
+        return float(scorer(model, X, y))
+    if not np.any(weights):
+        raise InputError("The rows to score, such as a split's test rows, all have a weight of 0.")
+    try:
+        return float(scorer(model, X, y, sample_weight=weights))
+    except TypeError as error:
+        if "sample_weight" not in str(error):
+            raise
+        raise InputError("The rows have weights, but the scorer takes no sample_weight.") from None
 
 
 def _held_out_scores(

@@ -77,6 +77,10 @@ def training_data(
     return X, classes, labels, weights
 
 
+def feature_names(estimator: Any) -> tuple[Any, ...] | None:
+    return tuple(getattr(estimator, "feature_names_in_", ())) or None
+
+
 def new_rows(estimator: Any, X: Any) -> Matrix:
     checks.refuse_lazy(X, "X")
     return validate_data(estimator, X, accept_sparse="csr", reset=False)
@@ -102,13 +106,13 @@ def class_weights(choice: Any, classes: NDArray[Any], labels: Indices, weights: 
 
 def variance(X: Matrix, weights: Floats) -> float:
     """That of all the entries of X together, with each row counted by its weight."""
+    X = checks.matrix(X, copy=False)
     shares, width = weights / weights.sum(), X.shape[1]
     mean = float(shares @ (X @ np.ones(width))) / width
     if is_dense(X):
-        parts = ((rows, X[rows] - np.float64(mean)) for rows in slices(len(X), 1 + 2**16 // width))
+        parts = ((rows, X[rows] - mean) for rows in slices(len(X), 1 + 2**16 // width))
         total = sum(shares[rows] @ np.einsum("ij,ij->i", part, part) for rows, part in parts)
     else:
-        X = checks.matrix(X)
         lengths = np.diff(X.indptr)
         total = np.repeat(shares, lengths) @ np.square(X.data - mean)
         total += shares @ (width - lengths) * mean**2
@@ -120,9 +124,10 @@ def has_gamma(kernel: object) -> bool:
     return isinstance(kernel, str) and kernel in _WITH_GAMMA
 
 
-def check_gamma(gamma: object) -> None:
+def check_gamma(gamma: Any) -> None:
+    """As in SVC, 0 passes here. A kernel that uses gamma refuses it."""
     if not isinstance(gamma, str):
-        checks.number("gamma", gamma)
+        checks.number("gamma", 1.0 if np.array_equal(gamma, 0) else gamma)
     elif gamma not in ("scale", "auto"):
         raise InputError(f'gamma must be "scale", "auto" or a positive number, not {gamma!r}.')
 
@@ -130,7 +135,7 @@ def check_gamma(gamma: object) -> None:
 def gamma_value(gamma: Any, X: Matrix, weights: Floats) -> float:
     check_gamma(gamma)
     if not isinstance(gamma, str):
-        return float(gamma)
+        return checks.number("gamma", gamma)
     return 1 / (X.shape[1] * (variance(X, weights) if gamma == "scale" else 1.0) or 1.0)
 
 
@@ -147,6 +152,8 @@ def kernel_object(kernel: object, gamma: float | None, degree: Any, coef0: Any) 
     if isinstance(kernel, str) and kernel not in ("linear", "precomputed"):
         names = ", ".join(map(repr, ["linear", *_WITH_GAMMA, "precomputed"]))
         raise InputError(f"Unknown kernel {kernel!r}. Use {names}, a kernel object or a function.")
+    if isinstance(kernel, Kernel) and (degree, coef0) != (3, 0):
+        raise InputError(f"{kernel!r} has its own settings. Leave out degree and coef0.")
     return as_kernel(kernel)
 
 

@@ -95,6 +95,7 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             intercept=checks.flag("fit_intercept", self.fit_intercept),
             sample_weight=weights,
         )
+        problem._feature_names = settings.feature_names(self)
         start = (
             getattr(self, "solution_", None) if checks.flag("warm_start", self.warm_start) else None
         )

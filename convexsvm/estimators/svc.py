@@ -17,6 +17,7 @@ from convexsvm.estimators.layout import gather_lazily
 from convexsvm.model import checks
 from convexsvm.model.block_rows import refuse_unsuitable
 from convexsvm.model.block_table import BlockTable
+from convexsvm.model.kernels import Kernel
 from convexsvm.model.loss_properties import trainable_loss
 from convexsvm.model.losses import Logistic
 from convexsvm.model.penalties import as_penalty
@@ -129,10 +130,14 @@ class ConvexSVC(BaseSVC):
         return self
 
     def _check_parameters(self) -> None:
-        checks.flag("shrinking", self.shrinking)
         settings.check_gamma(self.gamma)
+        if isinstance(self.kernel, Kernel) and self.gamma != "scale":
+            raise InputError(f"{self.kernel!r} has its own settings. Leave out gamma.")
         check_random_state(self.random_state)
-        if checks.flag("probability", self.probability) and not hasattr(self, "predict_proba"):
+        if self.shrinking not in (False, True):
+            raise InputError(f"shrinking must be True or False, not {self.shrinking!r}.")
+        wanted = self.probability not in (False, "deprecated")  # SVC's default is either.
+        if wanted and not hasattr(self, "predict_proba"):
             raise InputError(
                 'probability=True needs loss="logistic". For another loss, wrap the model in '
                 "CalibratedClassifierCV."

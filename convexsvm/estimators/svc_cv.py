@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import numbers
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -12,12 +11,13 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import LeaveOneOut, check_cv
+from sklearn.utils.validation import check_is_fitted
 
 from convexsvm.batch import summary
 from convexsvm.errors import InputError
 from convexsvm.estimators import settings
 from convexsvm.estimators.base import BaseSVC
-from convexsvm.estimators.folds import Outcome, Trials
+from convexsvm.estimators.folds import Outcome, Trials, scored
 from convexsvm.estimators.svc import ConvexSVC
 from convexsvm.model import checks
 from convexsvm.model.kernels import Linear
@@ -125,7 +125,7 @@ class ConvexSVCCV(BaseSVC):
         if self.penalty is None:
             raise InputError("penalty=None has no C to choose. Use ConvexSVC.")
         X, classes, labels, weights = settings.training_data(self, X, y, sample_weight)
-        scorer, weighted = self._scoring(weights), bool(np.ptp(weights))
+        scorer, weighted = self._scoring(), bool(np.ptp(weights))
         factors = settings.class_weights(self.class_weight, classes, labels, weights)
         Cs, gammas = self._C_grid(X, weights), self._gamma_grid(X, weights)
         splits = self._splits(X, classes[labels], groups, np.bincount(labels, weights > 0))
@@ -148,6 +148,35 @@ class ConvexSVCCV(BaseSVC):
         self._adopt(solved, factors, self.best_params_.get("gamma"))
         return doubts + solved.shortcomings
 
+    @property
+    def best_estimator_(self) -> ConvexSVC:
+        """The fitted model as a plain `ConvexSVC`."""
+        check_is_fitted(self)
+        model = ConvexSVC(C=self.C_, **self._shared(self.gamma_))
+        fitted = (
+            "_machine",
+            "_solved",
+            "solutions_",
+            "classes_",
+            "class_weight_",
+            "gamma_",
+            "shape_fit_",
+            "n_iter_",
+            "status_",
+            "fit_status_",
+            "n_features_in_",
+            "feature_names_in_",
+        )
+        vars(model).update({name: vars(self)[name] for name in fitted if name in vars(self)})
+        return model
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The score by `scoring`, as in `GridSearchCV`."""
+        if self.scoring is None:
+            return super().score(X, y, sample_weight)
+        checks.refuse_lazy(X, "X")
+        return scored(self._scoring(), self.best_estimator_, X, y, sample_weight)
+
     def _shared(self, gamma: float | None) -> dict[str, Any]:
         names = ConvexSVC().get_params()
         shared = {
@@ -155,17 +184,10 @@ class ConvexSVCCV(BaseSVC):
         }
         return shared | {"gamma": gamma or "scale", "verbose": False}
 
-    def _scoring(self, weights: Floats) -> Callable[..., float]:
+    def _scoring(self) -> Callable[..., float]:
         if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
             raise InputError(f"scoring must be one scorer or its name, not {self.scoring!r}.")
         scorer: Callable[..., float] = check_scoring(self, self.scoring or "accuracy")
-        try:
-            if np.ptp(weights):
-                inspect.signature(scorer).bind(self, None, None, sample_weight=weights)
-        except TypeError:
-            raise InputError(
-                "The rows have weights, but the scorer takes no sample_weight."
-            ) from None
         return scorer
 
     def _C_grid(self, X: Matrix, weights: Floats) -> Floats:
@@ -188,13 +210,11 @@ class ConvexSVCCV(BaseSVC):
         return [*sorted(values)]
 
     def _splits(self, X: Matrix, y: Any, groups: Any, class_sizes: Floats) -> list[Split] | None:
-        """None for leave-one-out, unless a row's absence would change the others' problem."""
+        """None for leave-one-out."""
         splitter = check_cv(self.cv, y, classifier=True)
-        if (
-            type(splitter) is LeaveOneOut
-            and self.class_weight != "balanced"
-            and 1 not in class_sizes
-        ):
+        if type(splitter) is LeaveOneOut:
+            if 1 in class_sizes:
+                raise InputError("Leave-one-out cannot leave out the only row of a class.")
             return None
         rows = np.arange(len(y))
         splits = [(rows[train], rows[test]) for train, test in splitter.split(X, y, groups)]
@@ -258,6 +278,8 @@ def _spread(name: str, count: object, low: float, high: float) -> Floats:
 
 
 def _listed(name: str, values: Any) -> list[Any]:
+    if isinstance(values, numbers.Real):  # It would be too easily mistaken for a count.
+        raise InputError(f"{name} must be a count or a list. For one value, write [{values}].")
     listed = np.ravel(np.array(values, dtype=object)).tolist()
     if not listed:
         raise InputError(f"{name} is empty.")

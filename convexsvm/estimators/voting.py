@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit, log_expit, softmax
+from scipy.special import expit
 
 from convexsvm.numerics.arrays import Floats, slices
 
@@ -23,11 +23,6 @@ def votes_with_ties_broken(scores: Floats, n_classes: int) -> Floats:
     """SVC's "ovr" shape: the summed scores add less than a third of a vote."""
     confidence = _tally(scores, n_classes)
     return np.asarray(votes(scores, n_classes) + confidence / (3 * (np.abs(confidence) + 1)))
-
-
-def against_rest(log_odds: Floats) -> Floats:
-    """Each class's probability against the rest, scaled so that they sum to 1."""
-    return np.asarray(softmax(log_expit(log_odds), axis=1))
 
 
 def coupled(log_odds: Floats, n_classes: int) -> Floats:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import tokenize
 import zipfile
 from collections.abc import Mapping
 from typing import IO, Any
@@ -19,6 +20,16 @@ from convexsvm.io.atomic import PathLike, as_path, replacing
 
 VERSION = 1
 _FORMAT, _HEADER = "convexsvm", "model.json"
+# NumPy parses an array's header as Python text, before the zip's checksum has been seen.
+_SIGNS_OF_DAMAGE = (
+    zipfile.BadZipFile,
+    EOFError,
+    OSError,
+    RuntimeError,
+    OverflowError,
+    SyntaxError,
+    tokenize.TokenError,
+)
 Arrays = Mapping[str, NDArray[Any]]
 
 
@@ -48,7 +59,7 @@ def read(path: PathLike) -> tuple[Any, Arrays]:
         try:
             with zipfile.ZipFile(file) as archive:
                 return _contents(archive, os.fstat(file.fileno()).st_size)
-        except (zipfile.BadZipFile, EOFError, OSError, RuntimeError, OverflowError) as error:
+        except _SIGNS_OF_DAMAGE as error:
             raise UnreadableError(f"is truncated or damaged ({error})") from None
 
 

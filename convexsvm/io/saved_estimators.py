@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from convexsvm.errors import InputError
 from convexsvm.estimators.base import BaseSVC
 from convexsvm.estimators.layout import Machine
+from convexsvm.estimators.settings import feature_names
 from convexsvm.estimators.softmax import SoftmaxClassifier
 from convexsvm.estimators.solutions import OnDemand
 from convexsvm.estimators.svc import ConvexSVC
@@ -20,6 +22,7 @@ from convexsvm.io import saved_solutions as saved
 from convexsvm.io.file_model import FileModel
 from convexsvm.io.saved_solutions import Record, SavedSolution, require
 from convexsvm.io.values import storable
+from convexsvm.model.kernels import Precomputed
 from convexsvm.reading.layout import Layout
 from convexsvm.solution import Solution
 
@@ -48,7 +51,8 @@ def record_of(model: Any) -> Record:
     if kind is None:
         raise InputError(
             f"save takes a solution, a FileModel or one of {', '.join(_KINDS)}, not "
-            f"{type(model).__name__}."
+            f"{type(model).__name__}. Of a search, save best_estimator_. A pipeline's other "
+            "steps are code, so it needs pickle."
         )
     check_is_fitted(model, "status_")
     record = {
@@ -93,9 +97,17 @@ def _restore(model: BaseSVC, record: Record) -> None:
     count = len(record["classes"])
     functions = count * (count - 1) // 2 if machine.by_pairs or count == 2 else count
     require(len(each) == len(scorer.offsets) == functions, "its classes differ")
+    require(machine.intercepts.shape == (functions,), "its intercepts differ")
+    if dual is not None:
+        require(
+            dual.shape[1] == len(record["support"]) == sum(record["class_sizes"]),
+            "its support differs",
+        )
     model.classes_ = saved.classes_from(record["classes"], count).copy()
     model._machine, model._solved = machine, None
-    model.solutions_ = OnDemand(partial(_solution, machine, model.classes_, each), len(each))
+    names = None if isinstance(scorer.kernel, Precomputed) else feature_names(model)
+    named = replace(machine, scorer=replace(scorer, feature_names=names))
+    model.solutions_ = OnDemand(partial(_solution, named, model.classes_, each), len(each))
     model._summarise([SavedSolution(attributes) for attributes in each])
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 import math
+import threading
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
@@ -32,6 +33,7 @@ from convexsvm.numerics.distances import distances
 
 _LONGEST_REACH = 1000.0  # Beyond this γ‖x‖², expanding ‖x − x′‖² would cost three digits.
 _MOST_MONOMIALS = 2000
+_USERS_CODE = threading.RLock()  # Solves run side by side, and a function may keep state.
 
 
 class Kernel(ABC):
@@ -247,8 +249,9 @@ class UserKernel(_GivenKernel):
     function: Callable[[Any, Any], Any]
 
     def evaluate(self, A: Matrix, B: Matrix) -> Any:
-        values = self.function(A.copy(), B.copy())  # It must not be able to change our rows.
-        values = values.toarray() if hasattr(values, "toarray") else np.asarray(values)
+        with _USERS_CODE:
+            values = self.function(A.copy(), B.copy())  # It must not be able to change our rows.
+            values = values.toarray() if hasattr(values, "toarray") else np.array(values)
         if values.shape != (A.shape[0], B.shape[0]):
             raise InputError(
                 f"The kernel function returned shape {values.shape} for matrices of {A.shape[0]} "
