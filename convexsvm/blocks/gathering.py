@@ -62,7 +62,7 @@ def sample(rounds: Rounds) -> Instance:
 
 @dataclass(frozen=True, eq=False)
 class Band:
-    """The rows within `reach` of θ's margin, and those that any of the probes puts on its far side."""
+    """The rows within `reach` of θ's margin, and those that any probe puts across it."""
 
     theta: Floats
     reach: float

@@ -94,7 +94,7 @@ class BlockTable:
         blocks, width = partitions.aligned(X, y, sample_weight), partitions.width(X)
         if not 0 < width <= MOST_FEATURES:
             raise InputError(
-                f"X has {width:,} features, and on Dask it can have 1 to {MOST_FEATURES:,}, since each "
+                f"X has {width:,} features. On Dask it can have 1 to {MOST_FEATURES:,}, since each "
                 "block sends a matrix of their number squared. Select or project the features, or "
                 "solve in memory, where sparse rows can have millions."
             )

@@ -192,7 +192,7 @@ def refuse_lazy(values: object, name: str) -> None:
     if is_lazy(values):
         raise InputError(
             f"{name} is a Dask collection, and this needs it in memory. Only SoftSVM and ConvexSVC "
-            f"solve on Dask, with the linear kernel and a Dask X. If it fits, pass {name}.compute()."
+            f"solve on Dask, given a Dask X. If it fits, pass {name}.compute()."
         )
 
 

@@ -15,6 +15,13 @@ _TITLES = {
     "squared_hinge": "Squared hinge",
     "logistic": "Logistic",
 }
+_OTHER_TITLES = {
+    "growth": "Growth",
+    "latency": "Latency",
+    "classes": "Several classes",
+    "cv": "Cross-validation",
+    "dask": "Dask",
+}
 
 
 def _table(header: list[str], lines: list[list[str]]) -> str:
@@ -76,11 +83,11 @@ def markdown(results: dict[str, Any]) -> str:
     sections.insert(
         0, ("Speed-up", _table(["suite", "peer", "rows", "geometric mean", "worst row"], summary))
     )
-    for title in ("growth", "latency"):
-        if results.get(title):
-            header = list(dict.fromkeys(key for row in results[title] for key in row))
-            lines = [[_figure(row.get(key, "")) for key in header] for row in results[title]]
-            sections.append((title.capitalize(), _table(header, lines)))
+    for part, title in _OTHER_TITLES.items():
+        if results.get(part):
+            header = list(dict.fromkeys(key for row in results[part] for key in row))
+            lines = [[_figure(row.get(key, "")) for key in header] for row in results[part]]
+            sections.append((title, _table(header, lines)))
     return "\n\n".join(f"### {title}\n\n{table}" for title, table in sections) + "\n"
 
 

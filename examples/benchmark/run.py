@@ -11,13 +11,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import cluster
 import report
 import scale
 import suites
 import timing
+import workflows
 from solvers import OURS, SOLVERS
 
-PARTS = ["linear", "text", "rbf", *suites.SMOOTH, "growth", "latency"]
+PARTS = ["linear", "text", "rbf", *suites.SMOOTH, "growth", "latency", "classes", "cv", "dask"]
 
 
 def _arguments() -> argparse.Namespace:
@@ -36,7 +38,9 @@ def _arguments() -> argparse.Namespace:
     options = parser.parse_args()
     options.cases = [case for case in suites.cases(options.quick) if case.suite in options.parts]
     if options.folder:
-        missing = {case.file for case in options.cases if not (options.folder / case.file).exists()}
+        files = [case.file for case in options.cases]
+        files += workflows.FILES * bool({"classes", "cv"} & set(options.parts))
+        missing = {file for file in files if not (options.folder / file).exists()}
         if missing:
             parser.error(f"{options.folder} lacks {', '.join(sorted(missing))}")
     return options
@@ -52,9 +56,15 @@ def main() -> None:
         results["rows"].append(asdict(case) | {"results": measured})
         times = {name: round(result.get("seconds", 0), 3) for name, result in measured.items()}
         print(case, times, file=sys.stderr)
-    for part, measure in (("growth", scale.growth), ("latency", scale.latency)):
+    for part, measure, argument in [
+        ("growth", scale.growth, options.quick),
+        ("latency", scale.latency, options.quick),
+        ("classes", workflows.several_classes, options.folder),
+        ("cv", workflows.cross_validation, options.folder),
+        ("dask", cluster.on_dask, options.quick),
+    ]:
         if part in options.parts:
-            results[part] = measure(options.quick)
+            results[part] = measure(argument)
     tables = report.markdown(results)
     print(tables)
     if options.output:

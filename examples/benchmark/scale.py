@@ -70,7 +70,7 @@ def growth(quick: bool) -> list[dict[str, Any]]:
     return rows
 
 
-def _megabytes(field: str) -> float:
+def megabytes(field: str) -> float:
     status = Path("/proc/self/status")
     if not status.exists():  # Only Linux reports it this way.
         return float("nan")
@@ -88,9 +88,9 @@ def _solve_saved(folder: str, kernel_name: str) -> dict[str, Any]:
         return cs.solve(cs.SoftSVM(X[:rows], y[:rows], C=1, kernel=kernel)).status
 
     status(5000)
-    before = _megabytes("VmRSS")
+    before = megabytes("VmRSS")
     seconds, outcome = median_time(lambda: status(len(y)))
-    memory = {"X MB": X.nbytes / 1e6, "added MB": _megabytes("VmHWM") - before}
+    memory = {"X MB": X.nbytes / 1e6, "added MB": megabytes("VmHWM") - before}
     return {"status": outcome, "seconds": seconds} | memory
 
 

@@ -93,6 +93,11 @@ def _generated_text() -> tuple[Any, Any]:
     return sparse.csr_matrix(X / 4), np.sign(scores)
 
 
+def read(path: Path, n_features: int | None = None) -> tuple[Any, Any]:
+    with lzma.open(path) as file:
+        return load_svmlight_file(file, n_features=n_features, zero_based=False)
+
+
 def load(case: Case, folder: Path | None) -> tuple[Any, Any]:
     """The one matrix that every solver gets, and labels of ±1."""
     if folder is None:
@@ -101,8 +106,7 @@ def load(case: Case, folder: Path | None) -> tuple[Any, Any]:
         table = pd.read_csv(folder / case.file, header=None)
         X = np.ascontiguousarray(table.iloc[:, :-1], dtype=float)
         return (X - X.mean(axis=0)) / X.std(axis=0), np.where(table.iloc[:, -1] == "h", 1.0, -1.0)
-    with lzma.open(folder / case.file) as file:
-        X, labels = load_svmlight_file(file, zero_based=False)
+    X, labels = read(folder / case.file)
     X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)  # As SVC requires.
     if case.data == "mnist10k":
         X = X / 255
