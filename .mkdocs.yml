@@ -60,6 +60,7 @@ nav:
       - command-line.md
       - data-files.md
       - saving.md
+      - dask.md
       - performance.md
   - Teaching:
       - lessons.md
