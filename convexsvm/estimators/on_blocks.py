@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from convexsvm.estimators.subproblems import sides_of
 from convexsvm.model import partitions
 from convexsvm.model.block_rows import BlockRows
 from convexsvm.model.block_table import BlockTable
@@ -19,23 +18,23 @@ from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.solution import Solution
 
 
-def binary_problems(
+def binary_problem(
     table: BlockTable,
-    present: Indices,
+    sides: tuple[int | None, int],
     factors: Floats,
-    against_rest: bool,
     loss: Loss,
     intercept: bool,
     C: float,
-) -> Iterator[SoftSVM]:
-    classes, labels = table.survey.classes, np.arange(len(factors))
-    for first, second in sides_of(present, against_rest):
-        taking_part = np.isin(labels, present if first is None else [first, second])
-        signs = np.where(labels == second, 1.0, -1.0)
-        rows = BlockRows(table, signs, factors * taking_part, loss, intercept, None, C)
-        yield on_blocks(
-            rows, np.array([False, True]) if first is None else classes[[first, second]]
+) -> SoftSVM:
+    (first, second), labels = sides, np.arange(len(factors))
+    names = np.array([False, True])
+    if first is not None:
+        names, factors = (
+            table.survey.classes[[first, second]],
+            factors * np.isin(labels, [first, second]),
         )
+    signs = np.where(labels == second, 1.0, -1.0)
+    return on_blocks(BlockRows(table, signs, factors, loss, intercept, None, C), names)
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,13 +14,16 @@ from convexsvm.errors import InputError
 from convexsvm.estimators import on_blocks, settings
 from convexsvm.estimators.base import BaseSVC
 from convexsvm.estimators.layout import gather_lazily
+from convexsvm.estimators.subproblems import sides_of
 from convexsvm.model import checks
 from convexsvm.model.block_rows import refuse_unsuitable
 from convexsvm.model.block_table import BlockTable
-from convexsvm.model.kernels import Kernel
+from convexsvm.model.kernels import Kernel, Linear
 from convexsvm.model.loss_properties import trainable_loss
 from convexsvm.model.losses import Logistic
 from convexsvm.model.penalties import as_penalty
+from convexsvm.model.problems import SoftSVM
+from convexsvm.numerics.arrays import Indices
 from convexsvm.parallel import threads_for
 
 
@@ -164,48 +167,47 @@ class ConvexSVC(BaseSVC):
         return solved.shortcomings
 
     def _fit_on_blocks(self, X: Any, y: Any, sample_weight: Any) -> list[str | None]:
-        kernel = settings.kernel_object(
-            self.kernel, 1.0 if settings.has_gamma(self.kernel) else None, self.degree, self.coef0
+        options = self._options(Linear()).started()
+        problems, present = self._pose_on_blocks(X, y, sample_weight)
+        previous = (
+            getattr(self, "solutions_", ()) if checks.flag("warm_start", self.warm_start) else ()
         )
-        loss, options = trainable_loss(self.loss), self._options(kernel).started()
+        if (
+            len(previous) != len(problems)
+            or np.size(getattr(previous[0], "w", ())) != self.n_features_in_
+        ):
+            previous = [None] * len(problems)
+        verbose = settings.verbosity(self.verbose)
+        pairs = zip(problems, previous, strict=True)
+        solutions = [options.solve(problem, start, verbose) for problem, start in pairs]
+        logistic = problems[0].loss == Logistic()
+        self._machine = gather_lazily(solutions, present, self.multi_class == "ovr", logistic)
+        self._solved, self.solutions_, self.gamma_ = None, solutions, None
+        self._summarise(solutions)
+        return [options.shortcoming(solution) for solution in solutions]
+
+    def _pose_on_blocks(self, X: Any, y: Any, sample_weight: Any) -> tuple[list[SoftSVM], Indices]:
+        """Sets the attributes that describe the data. Also returns the classes that have weight."""
+        gamma, loss = 1.0 if settings.has_gamma(self.kernel) else None, trainable_loss(self.loss)
+        kernel = settings.kernel_object(self.kernel, gamma, self.degree, self.coef0)
         refuse_unsuitable(kernel, loss, as_penalty(self.penalty, 1), None)
         if settings.is_infinite(self.C):
             raise InputError("On Dask there is no hard margin. Use a large, finite C.")
         C, intercept = checks.number("C", self.C), checks.flag("fit_intercept", self.fit_intercept)
+
         table = BlockTable.read(X, y, sample_weight)
         classes, totals = table.survey.classes, table.survey.totals
-        check_classification_targets(
-            classes.repeat(3)
-        )  # Once each, they would look like names of rows.
-        factors = settings.class_weights(
-            self.class_weight, classes, np.arange(len(classes)), totals
-        )
-        present = settings.present_classes(np.arange(len(classes)), totals * factors)
-        against_rest = self.multi_class == "ovr"
-        problems = list(
-            on_blocks.binary_problems(table, present, factors, against_rest, loss, intercept, C)
-        )
-
-        previous = (
-            getattr(self, "solutions_", ()) if checks.flag("warm_start", self.warm_start) else ()
-        )
-        same = len(previous) == len(problems) and np.shape(getattr(previous[0], "w", ())) == (
-            problems[0].n_features,
-        )
-        verbose = settings.verbosity(self.verbose)
-        solutions = [
-            options.solve(problem, previous[index] if same else None, verbose)
-            for index, problem in enumerate(problems)
-        ]
+        # Listed once each, many classes would be taken for the names of rows.
+        check_classification_targets(classes.repeat(3))
+        labels, width = np.arange(len(classes)), len(table.survey.lowest)
+        factors = settings.class_weights(self.class_weight, classes, labels, totals)
+        present = settings.present_classes(labels, totals * factors)
         validate_data(
-            self,
-            X._meta if table.feature_names else np.empty((0, problems[0].n_features)),
-            skip_check_array=True,
+            self, X._meta if table.feature_names else np.empty((0, width)), skip_check_array=True
         )
-        self._solved, self.solutions_ = None, solutions
-        self._machine = gather_lazily(solutions, present, against_rest, loss == Logistic())
-        self.classes_, self.class_weight_, self.gamma_ = classes[present], factors[present], None
-        self.n_features_in_ = problems[0].n_features
-        self.shape_fit_ = problems[0].n_samples, self.n_features_in_
-        self._summarise(solutions)
-        return [options.shortcoming(solution) for solution in solutions]
+        self.classes_, self.class_weight_ = classes[present], factors[present]
+        self.shape_fit_ = sum(table.survey.lengths), width
+        sides = sides_of(present, self.multi_class == "ovr")
+        return [
+            on_blocks.binary_problem(table, each, factors, loss, intercept, C) for each in sides
+        ], present
