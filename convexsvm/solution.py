@@ -142,7 +142,7 @@ class Solution:
         """
         return self._scorer.scores(X)[:, 0]
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any) -> Any:
         """The predicted labels. A score of exactly 0 goes to the first class."""
         positions = (self.decision_function(X) > 0).astype(np.intp)
         return take(self.classes, positions)

@@ -67,7 +67,7 @@ def _block_sums(classifier: Classifier, rule: Rule, block: Instance) -> _Sums:
 def judge(rounds: Rounds, classifier: Classifier, rule: Rule) -> Verdict:
     """One round, or two if the classes' multipliers have to be balanced first."""
     header = rounds.header
-    sums = rounds.total(partial(_block_sums, classifier, rule))
+    sums = rounds.sum(partial(_block_sums, classifier, rule))
     excess = float(sums.pull[-1]) * header.intercept
     certificate = _closed(header, classifier.coefficients, sums)
     if abs(excess) > _BALANCED * sums.multipliers and not (
@@ -75,7 +75,7 @@ def judge(rounds: Rounds, classifier: Classifier, rule: Rule) -> Verdict:
     ):
         lighter, heavier = sums.multipliers - abs(excess), sums.multipliers + abs(excess)
         rule = Balanced(rule, math.copysign(1.0, excess), max(lighter, 0.0) / heavier)
-        sums = rounds.total(partial(_block_sums, classifier, rule))
+        sums = rounds.sum(partial(_block_sums, classifier, rule))
         certificate = _closed(header, classifier.coefficients, sums)
     rounds.run.report(certificate.relative_gap)
     return Verdict(classifier, rule, certificate, sums.n_support)

@@ -30,6 +30,7 @@ from convexsvm.search import search
 _MOST_STAGES, _MOST_PROBES, _PATIENCE = 30, 10, 3
 _ROUGH_STAGES, _ROUGH_STEPS = 5, 25
 _NARROWING = 4
+_QUICK_TO_SEND = 50_000
 
 
 def solve(rounds: Rounds, start: Classifier | None, *, finish_in_memory: bool) -> Verdict:
@@ -95,7 +96,8 @@ def _solve_hinge(rounds: Rounds, geometry: LinearGeometry, width: float, finish:
         else:
             take_last = take_steps(line, run, 0.0)
         # A band that seems too full is still tried, since its rows may be copies of a few.
-        band = Band(geometry.theta, float(np.clip(_widest(line, most), width / 2, 2 * width)))
+        reach = _widest(line, most)
+        band = Band(geometry.theta, float(np.clip(reach, width / 2, 2 * width)))
         centre = AfterStages((*centre.stages, _end_stage(geometry, width, take_last)))
 
         verdict = (
@@ -116,8 +118,8 @@ def _solve_hinge(rounds: Rounds, geometry: LinearGeometry, width: float, finish:
 
 
 def _widest(line: BlockLine, most: int) -> float:
-    """The widest band about the margin whose rows fit, with room for some more."""
-    fitting = line.sums.within <= 0.8 * most
+    """The widest band about the margin whose rows are quick to send, with room for some more."""
+    fitting = line.sums.within <= min(0.8 * most, _QUICK_TO_SEND)
     return float(BANDS[fitting].max(initial=0.0))
 
 

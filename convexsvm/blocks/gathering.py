@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,8 +35,9 @@ class _Rows(NamedTuple):
         X = to_dense(block.X[rows])
         return cls(X, block.y[rows], block.costs[rows], fingerprints(block, rows))
 
-    def joined(self, other: _Rows) -> _Rows:
-        return _Rows(*map(np.concatenate, zip(self, other, strict=True)))
+    @classmethod
+    def joined(cls, parts: Iterable[_Rows]) -> _Rows:
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def merged(self) -> _Rows:
         """Copies become one row. In discrete data, very many of them lie on the margin."""
@@ -54,7 +56,7 @@ def sample(rounds: Rounds) -> Instance:
     """Random rows, with more of a rare class, whose costs add up to those of each class."""
     size, counts = min(most_rows(rounds, 1 / 16), rounds.capacity // 2), rounds.rows.counts
     rates = np.maximum(size / counts.sum(), max(size / 8, 40) / counts)
-    rows = rounds.total(partial(_block_sample, rates), _Rows.joined, with_start=True)
+    rows = rounds.total(partial(_block_sample, rates), _Rows.joined)
     sides = (rows.y > 0).astype(np.intp)
     costs = rows.costs * (rounds.rows.costs / np.bincount(sides, rows.costs))[sides]
     return with_rows(rounds.header, rows.X, rows.y, costs)
@@ -75,7 +77,7 @@ class _Gathered(NamedTuple):
     """Σc(x, 1) over the other rows, by class and by their side of the margin."""
 
 
-def _block_band(band: Band, most: int, block: Instance) -> _Gathered | None:
+def _block_band(band: Band, block: Instance, start: int) -> _Gathered | None:
     excess = margins_at(block, band.theta) - 1
     near = np.abs(excess) <= band.reach
     for probe in band.probes:
@@ -85,18 +87,22 @@ def _block_band(band: Band, most: int, block: Instance) -> _Gathered | None:
     for group in range(4):
         costs = block.costs * ((groups == group) & ~near)
         far[group] = np.append(weighted_sum(block.X, costs), costs.sum())
-    return _within(most, _Rows.of(block, rows), far)
+    return _Gathered(_Rows.of(block, rows), far)
 
 
-def _within(most: int, near: _Rows, far: Floats) -> _Gathered | None:
-    near = near.merged()
-    return _Gathered(near, far) if len(near.y) <= most else None
-
-
-def _both(most: int, first: _Gathered | None, second: _Gathered | None) -> _Gathered | None:
-    if first is None or second is None:
-        return None
-    return _within(most, first.near.joined(second.near), first.far + second.far)
+def _together(most: int, parts: Iterable[_Gathered | None]) -> _Gathered | None:
+    """None as soon as there are too many rows, so that no worker piles them up."""
+    near: list[_Rows] = []
+    far: Any = 0.0
+    for part in parts:
+        if part is None:
+            return None
+        near, far = [*near, part.near], far + part.far
+        if sum(len(rows.y) for rows in near) > most:
+            near = [_Rows.joined(near).merged()]
+            if len(near[0].y) > most:
+                return None
+    return _Gathered(_Rows.joined(near).merged(), far)
 
 
 def reduced(rounds: Rounds, band: Band, most: int) -> tuple[Instance, Floats] | None:
@@ -105,7 +111,7 @@ def reduced(rounds: Rounds, band: Band, most: int) -> tuple[Instance, Floats] | 
     Four rows follow them, each the mean of a class's other rows on one side of the margin. The
     hinge is linear on either side, so this problem has the same optimum if none changes sides.
     """
-    found = rounds.total(partial(_block_band, band, most), partial(_both, most))
+    found = rounds.total(partial(_block_band, band), partial(_together, most))
     if found is None:
         return None
     near, filled = found.near, found.far[:, -1] > 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import NamedTuple
 
@@ -34,6 +35,11 @@ class _Sums(NamedTuple):
     """How many rows lie within each of the bands."""
 
 
+class _Rises(NamedTuple):
+    rises: Floats
+    """How much the losses' slope along the step has risen at each length."""
+
+
 def _block_sums(centre: AfterStages, width: float, theta: Floats, block: Instance) -> _Sums:
     margins = margins_at(block, theta)
     a, stiffness = smoothing.pulls(block, margins, centre(block), block.costs / width)
@@ -48,12 +54,11 @@ def _block_sums(centre: AfterStages, width: float, theta: Floats, block: Instanc
 
 def _block_rises(
     centre: AfterStages, width: float, theta: Floats, step: Floats, lengths: Floats, block: Instance
-) -> Floats:
-    """How much the losses' slope along the step has risen at each length."""
+) -> _Rises:
     margins, rates = margins_at(block, theta), margins_at(block, step)
     pulls = partial(smoothing.pulls, block, a=centre(block), sigma=block.costs / width)
     start = pulls(margins)[0]
-    return np.array([rates @ (start - pulls(margins + length * rates)[0]) for length in lengths])
+    return _Rises(np.array([rates @ (start - pulls(margins + t * rates)[0]) for t in lengths]))
 
 
 class BlockLine:
@@ -66,7 +71,7 @@ class BlockLine:
         self.sums, self._whole_steps = self._sums_at(geometry.theta), True
 
     def _sums_at(self, theta: Floats) -> _Sums:
-        return self._rounds.total(partial(_block_sums, *self._smoothing, theta))
+        return self._rounds.sum(partial(_block_sums, *self._smoothing, theta))
 
     def size(self) -> float:
         return self._geometry.penalty() + self.sums.losses
@@ -99,11 +104,11 @@ class BlockLine:
         known, lengths = {0.0: slope}, _LENGTHS
         for _ in range(_MOST_SEARCHES):
             work = partial(_block_rises, *self._smoothing, geometry.theta, geometry.step, lengths)
-            for length, rise in zip(lengths, self._rounds.total(work, np.add), strict=True):
+            for length, rise in zip(lengths, self._rounds.sum(work).rises, strict=True):
                 known[length] = slope + geometry.derivatives(length)[0] + rise
-            high = min((length for length in known if not known[length] < 0), default=None)
-            if high is None or high == 0:
-                return max(known) if high is None else 0.0
+            high = min((length for length in known if not known[length] < 0), default=math.inf)
+            if high in (0, math.inf):
+                return min(high, max(known))
             low = max(length for length in known if length < high)
             if known[high] - known[low] <= -slope or self._rounds.run.out_of_time():
                 break

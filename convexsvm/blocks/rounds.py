@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 import time
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable
+from functools import reduce
+from typing import Any, TypeVar, cast
 
 from convexsvm.engines.base import Run
 from convexsvm.model import partitions
-from convexsvm.model.block_rows import BlockRows
+from convexsvm.model.block_rows import BlockRows, anywhere
 from convexsvm.model.instance import Instance
 from convexsvm.numerics.arrays import Floats
 from convexsvm.numerics.products import product
@@ -17,9 +19,9 @@ Total = TypeVar("Total")
 _MOST_ROWS = 200_000
 
 
-def add_entries(first: Any, second: Any) -> Any:
-    """The sum of two named tuples."""
-    return type(first)(*(one + other for one, other in zip(first, second, strict=True)))
+def add_entries(parts: Iterable[Any]) -> Any:
+    """The sum of named tuples."""
+    return reduce(lambda first, second: type(first)(*map(operator.add, first, second)), parts)
 
 
 def margins_at(block: Instance, theta: Floats) -> Floats:
@@ -37,15 +39,15 @@ class Rounds:
         self.capacity = int(max(min(_MOST_ROWS, run.memory / 40 / (self.header.d + 10)), 100))
         """The most rows that the client holds, with room for the engine's copies."""
 
+    def sum(self, work: Callable[[Instance], Total]) -> Total:
+        """One round, for work that gives a named tuple of sums over its rows."""
+        return cast(Total, self.total(anywhere(work), add_entries))
+
     def total(
-        self,
-        work: Callable[..., Total],
-        add: Callable[[Total, Total], Total] = add_entries,
-        *,
-        with_start: bool = False,
+        self, work: Callable[[Instance, int], Total], add: Callable[[Iterable[Total]], Total]
     ) -> Total:
         began = time.perf_counter()
-        result = partitions.total(self.rows.tasks(work, with_start=with_start), add)
+        result = partitions.total(self.rows.tasks(work, add), add)
         self.count += 1
         self.run.reserve = 2 * (time.perf_counter() - began)  # A certificate may take two rounds.
         return result

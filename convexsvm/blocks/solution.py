@@ -134,7 +134,7 @@ class BlockSolution(Solution):
     @cached_property
     def support(self) -> Support:
         def listed(role: str) -> Any:
-            parts = self._rows.tasks(partial(_rows_in_role, self._proof, role), with_start=True)
+            parts = self._rows.tasks(partial(_rows_in_role, self._proof, role))
             return partitions.joined(parts, [math.nan] * len(parts), np.zeros(0, np.intp))
 
         lists = [listed(role) for role in ("indices", "on_margin", "violators")]

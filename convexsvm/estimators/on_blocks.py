@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -87,7 +87,7 @@ class LazyLayout:
 
 
 def accuracy(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
-    def tally(rows: Any, labels: Any, weights: Any) -> Floats:
+    def tally(rows: Any, labels: Any, weights: Any) -> Any:
         if rows.shape[0] == 0:
             return np.zeros(2)
         weights = np.ones(rows.shape[0]) if weights is None else np.ravel(weights)
@@ -96,5 +96,5 @@ def accuracy(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
         )
 
     parts = partitions.tasks(tally, partitions.aligned(X, y, sample_weight))
-    right, total = partitions.total(parts, np.add)
+    right, total = partitions.total(parts, partial(np.sum, axis=0))
     return float(right / total)

@@ -169,13 +169,10 @@ class ConvexSVC(BaseSVC):
     def _fit_on_blocks(self, X: Any, y: Any, sample_weight: Any) -> list[str | None]:
         options = self._options(Linear()).started()
         problems, present = self._pose_on_blocks(X, y, sample_weight)
-        previous = (
-            getattr(self, "solutions_", ()) if checks.flag("warm_start", self.warm_start) else ()
-        )
-        if (
-            len(previous) != len(problems)
-            or np.size(getattr(previous[0], "w", ())) != self.n_features_in_
-        ):
+        warm = checks.flag("warm_start", self.warm_start)
+        previous = list(getattr(self, "solutions_", [])) if warm else []
+        widths = [np.size(getattr(solution, "w", ())) for solution in previous]
+        if widths != [self.n_features_in_] * len(problems):
             previous = [None] * len(problems)
         verbose = settings.verbosity(self.verbose)
         pairs = zip(problems, previous, strict=True)

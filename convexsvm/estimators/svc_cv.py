@@ -167,7 +167,7 @@ class ConvexSVCCV(BaseSVC):
             "n_features_in_",
             "feature_names_in_",
         )
-        vars(model).update({name: vars(self)[name] for name in fitted if name in vars(self)})
+        model.__dict__.update({name: vars(self)[name] for name in fitted if name in vars(self)})
         return model
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

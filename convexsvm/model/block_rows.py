@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -19,8 +19,13 @@ from convexsvm.model.kernels import Kernel, Linear
 from convexsvm.model.losses import Hinge, Logistic, Loss, SquaredHinge
 from convexsvm.model.partitions import Delayed
 from convexsvm.model.penalties import L2, Penalty
-from convexsvm.numerics.arrays import Floats, Matrix, to_dense
+from convexsvm.numerics.arrays import Floats, Matrix, is_dense, slices, to_dense
 
+Work = Callable[[Instance, int], Any]
+"""Takes some rows, and the number of the first."""
+Add = Callable[[Iterable[Any]], Any]
+
+_SLICE = 8000
 _IN_MEMORY = "or solve in memory, on X.compute() or on a sample"
 
 
@@ -51,27 +56,43 @@ class _Reading:
     def positions(self, y: Any) -> NDArray[np.intp]:
         labels = np.asarray(y).reshape(-1)
         if len(self.classes) == 2:
-            return (labels == self.classes[1]).astype(np.intp)
-        return self.classes.searchsorted(labels)
+            return np.asarray(labels == self.classes[1], np.intp)
+        return np.asarray(self.classes.searchsorted(labels))
 
     def weights(self, positions: NDArray[np.intp], sample_weight: Any) -> Floats:
         given = 1.0 if sample_weight is None else np.asarray(sample_weight, np.float64).reshape(-1)
         return np.asarray(self.factors[positions] * given)
 
-    def apply(
-        self, work: Callable[..., Any], X: Any, y: Any, sample_weight: Any, *more: Any
-    ) -> Any:
+    def apply(self, work: Work, add: Add, X: Any, y: Any, sample_weight: Any, start: int) -> Any:
+        """Work on a slice of the block at a time, which stays in cache with its temporaries."""
         # The survey has checked an array already, so it need not be read once more for that.
-        plain = type(X) in (np.ndarray, np.memmap) and X.ndim == 2
-        rows = np.ascontiguousarray(X, np.float64) if plain else checks.matrix(X, copy=False)
-        positions = self.positions(y)
-        costs = self.header.costs[0] * self.weights(positions, sample_weight)
-        return work(
-            with_rows(
-                self.header, shifted(rows, -self.header.centre), self.signs[positions], costs
-            ),
-            *more,
-        )
+        rows = X if isinstance(X, np.ndarray) and X.ndim == 2 else checks.matrix(X, copy=False)
+        header, y = self.header, np.asarray(y)
+        given = None if sample_weight is None else np.asarray(sample_weight)
+
+        def on_slice(part: slice) -> Any:
+            X = np.ascontiguousarray(rows[part], np.float64) if is_dense(rows) else rows[part]
+            positions = self.positions(y[part])
+            costs = header.costs[0] * self.weights(
+                positions, None if given is None else given[part]
+            )
+            block = with_rows(header, shifted(X, -header.centre), self.signs[positions], costs)
+            return work(block, start + part.start)
+
+        return add(map(on_slice, slices(rows.shape[0], _SLICE)))
+
+
+def end_to_end(parts: Iterable[NDArray[Any]]) -> NDArray[Any]:
+    return np.concatenate(list(parts))
+
+
+def anywhere(work: Callable[[Instance], Any]) -> Work:
+    """Work that is the same wherever its rows stand."""
+    return partial(_without_start, work)
+
+
+def _without_start(work: Callable[[Instance], Any], block: Instance, start: int) -> Any:
+    return work(block)
 
 
 def with_rows(header: Instance, X: Matrix, y: Floats, costs: Floats) -> Instance:
@@ -113,20 +134,18 @@ class BlockRows:
     def n(self) -> int:
         return sum(self.table.survey.lengths)
 
-    def tasks(self, work: Callable[..., Any], *, with_start: bool = False) -> list[Delayed]:
-        """work(instance) on each block. `with_start` adds the number of the block's first row."""
-        starts = np.cumsum([0, *self.table.survey.lengths]).tolist()
+    def tasks(self, work: Work, add: Add = end_to_end) -> list[Delayed]:
+        starts = np.cumsum([0, *self.table.survey.lengths[:-1]]).tolist()
         arguments = [
-            (*block, start)[: 3 + with_start]
-            for block, start in zip(self.table.blocks, starts, strict=False)
+            (*block, start) for block, start in zip(self.table.blocks, starts, strict=True)
         ]
-        return partitions.tasks(partial(self._reading.apply, work), arguments)
+        return partitions.tasks(partial(self._reading.apply, work, add), arguments)
 
     def per_row(self, work: Callable[[Instance], Floats]) -> Any:
-        return partitions.joined(self.tasks(work), self.table.survey.lengths, np.zeros(0))
+        return partitions.joined(self.tasks(anywhere(work)), self.table.survey.lengths, np.zeros(0))
 
     def X(self) -> Any:
-        parts = self.tasks(_uncentred)
+        parts = self.tasks(anywhere(_uncentred))
         return partitions.joined(parts, self.table.survey.lengths, np.zeros((0, self.header.d)))
 
     def class_positions(self) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from numpy.typing import NDArray
 from convexsvm.errors import InputError
 from convexsvm.model import checks, partitions
 from convexsvm.model.partitions import Delayed
-from convexsvm.numerics.arrays import Floats, power_of_two, to_dense
+from convexsvm.numerics.arrays import Floats, Matrix, is_dense, power_of_two
+from convexsvm.numerics.jit import compiled
 
 MOST_FEATURES = 2000
 _MOST_CLASSES = 1000
@@ -44,6 +46,23 @@ def _by_class(labels: NDArray[Any], counts: Any, totals: Any, heaviest: Any) -> 
     return {"classes": classes, "heaviest": largest} | sums
 
 
+@compiled
+def _widen(X: Floats, lowest: Floats, highest: Floats) -> None:
+    for i in range(len(X)):
+        row = X[i]
+        for j in range(len(row)):
+            lowest[j] = row[j] if row[j] < lowest[j] else lowest[j]
+            highest[j] = row[j] if row[j] > highest[j] else highest[j]
+
+
+def _column_ranges(X: Matrix) -> tuple[Floats, Floats]:
+    if not is_dense(X):
+        return X.min(axis=0).toarray().ravel(), X.max(axis=0).toarray().ravel()
+    lowest, highest = X[0].copy(), X[0].copy()
+    _widen(X, lowest, highest)
+    return lowest, highest
+
+
 def _survey(X: Any, y: Any, sample_weight: Any, place: int) -> Finding:
     try:
         rows = checks.matrix(X, copy=False)
@@ -54,7 +73,7 @@ def _survey(X: Any, y: Any, sample_weight: Any, place: int) -> Finding:
         labels = checks.label_array(y, n)
         if n == 0:
             return Survey([0], labels, *[np.zeros(0)] * 5)
-        lowest, highest = (to_dense(ends).ravel() for ends in (rows.min(axis=0), rows.max(axis=0)))
+        lowest, highest = _column_ranges(rows)
         by_class = _by_class(labels, weights > 0, weights, weights)
         return Survey([n], lowest=lowest, highest=highest, **by_class)
     except InputError as error:
@@ -99,7 +118,7 @@ class BlockTable:
                 "solve in memory, where sparse rows can have millions."
             )
         numbered = [(*block, place) for place, block in enumerate(blocks)]
-        survey = partitions.total(partitions.tasks(_survey, numbered), _both)
+        survey = partitions.total(partitions.tasks(_survey, numbered), partial(reduce, _both))
         if isinstance(survey, InputError):
             raise survey
         if not any(survey.lengths):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -95,11 +95,11 @@ def tasks(work: Callable[..., Any], arguments: Sequence[Sequence[Any]]) -> list[
     return [task(*each) for each in arguments]
 
 
-def _combined(add: Callable[[Total, Total], Total], *parts: Total) -> Total:
-    return reduce(add, parts)
+def _combined(add: Callable[[Iterable[Total]], Total], *parts: Total) -> Total:
+    return add(parts)
 
 
-def total(parts: list[Delayed], add: Callable[[Total, Total], Total]) -> Total:
+def total(parts: list[Delayed], add: Callable[[Iterable[Total]], Total]) -> Total:
     """Add up in a fixed tree on the workers, so that only one result reaches the client."""
     while len(parts) > 1:
         batches = [parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN)]

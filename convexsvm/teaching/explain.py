@@ -11,7 +11,7 @@ from convexsvm.analysis.small_witness import on_few_rows
 from convexsvm.driver import solve
 from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.model import checks
-from convexsvm.model.problems import Problem
+from convexsvm.model.problems import Problem, instance_of
 from convexsvm.numerics.threads import using_threads
 from convexsvm.solution import Solution
 from convexsvm.teaching import explain_optimum, explain_points, explain_program, findings
@@ -76,6 +76,7 @@ def explain(
         if isinstance(solution, NotSeparableError):
             return _rendered(bare_witness_document(solution, rows))
         if isinstance(solution, Problem):
+            instance_of(solution)  # Rows on Dask are refused before the solve, not after.
             statement = Statement(solution, *options)
             try:
                 solution = solve(solution)
