@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, overload
 
 from convexsvm import driver
 from convexsvm.engines.selection import is_native
 from convexsvm.model.problems import Problem
 from convexsvm.progress import gap_reporter
 from convexsvm.solution import Solution
+
+_MOST_SHOWN = 6
 
 
 @dataclass(frozen=True)
@@ -55,3 +58,27 @@ def summary(shortcomings: list[str | None], what: str) -> str | None:
         return reasons[0] if reasons else None
     count = f"{len(reasons)} of {len(shortcomings)} {what}"
     return f"{count} are not certified. In the first, {reasons[0]}"
+
+
+class OnDemand(Sequence[Solution]):
+    """Solutions that are too many to store. Each is put together when it is asked for."""
+
+    def __init__(self, build: Callable[[Any], Solution], keys: Sequence[Any]) -> None:
+        self._build, self._keys = build, keys
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    @overload
+    def __getitem__(self, index: int) -> Solution: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Solution]: ...
+    def __getitem__(self, index: int | slice) -> Solution | Sequence[Solution]:
+        if isinstance(index, slice):
+            return OnDemand(self._build, self._keys[index])
+        return self._build(self._keys[index])
+
+    def __repr__(self) -> str:
+        if len(self) <= _MOST_SHOWN:
+            return "[" + ",\n ".join(map(repr, self)) + "]"
+        return f"<{len(self):,} solutions, each put together when it is asked for>"

@@ -22,10 +22,12 @@ class _FixedMap(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """A map that learns nothing from the data, so `fit` is optional."""
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Check X and note its columns. Nothing is learnt."""
         self._map(validate_data(self, X, dtype=np.float64, accept_sparse="csr"))
         return self
 
     def transform(self, X: Any) -> Floats:
+        """φ(X)."""
         return self._map(validate_data(self, X, dtype=np.float64, accept_sparse="csr", reset=False))
 
     def _map(self, X: Matrix) -> Floats:

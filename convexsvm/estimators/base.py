@@ -16,11 +16,11 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from convexsvm.batch import Options
+from convexsvm.batch import OnDemand, Options
 from convexsvm.errors import InputError
 from convexsvm.estimators import on_blocks, settings, voting
 from convexsvm.estimators.layout import Machine, gather
-from convexsvm.estimators.solutions import OnDemand, Solved, solve_all
+from convexsvm.estimators.solutions import Solved, solve_all
 from convexsvm.estimators.subproblems import Subproblems
 from convexsvm.model import checks
 from convexsvm.model.centring import shifted
@@ -116,7 +116,7 @@ class BaseSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _adopt(self, solved: Solved, class_weights: Floats, gamma: float | None) -> None:
         subproblems, solutions = solved.subproblems, [each.solution for each in solved.results]
         self._solved, self._machine = solved, gather(solved, as_loss(self.loss) == Logistic())
-        self.solutions_ = OnDemand(solved.solution, len(solutions))
+        self.solutions_ = OnDemand(solved.solution, range(len(solutions)))
         self.classes_ = subproblems.all_classes[subproblems.present]
         self.class_weight_, self.gamma_ = class_weights[subproblems.present], gamma
         self.shape_fit_ = subproblems.whole.n_samples, subproblems.whole.n_features

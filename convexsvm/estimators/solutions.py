@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import cast, overload
+from typing import cast
 
 import numpy as np
 
@@ -49,29 +48,6 @@ class Detached:
             raw=replace(solution.raw, variables=variables),
             _verdict=replace(verdict, classifier=classifier),
         )
-
-
-class OnDemand(Sequence[Solution]):
-    """A list of solutions, each of which is put together when it is asked for."""
-
-    def __init__(self, build: Callable[[int], Solution], length: int) -> None:
-        self._build, self._positions = build, range(length)
-
-    def __len__(self) -> int:
-        return len(self._positions)
-
-    @overload
-    def __getitem__(self, index: int) -> Solution: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[Solution]: ...
-    def __getitem__(self, index: int | slice) -> Solution | list[Solution]:
-        if isinstance(index, slice):
-            return [self._build(position) for position in self._positions[index]]
-        return self._build(self._positions[index])
-
-    def __repr__(self) -> str:
-        more = f",\n … and {len(self) - 10} more" * (len(self) > 10)
-        return "[" + ",\n ".join(map(repr, self[:10])) + more + "]"
 
 
 @dataclass(frozen=True, eq=False)

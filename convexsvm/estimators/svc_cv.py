@@ -46,6 +46,8 @@ class ConvexSVCCV(BaseSVC):
     fitted to all the rows.
 
     Attributes:
+        status_: "optimal" if every binary problem of the final model is.
+        solutions_: The `Solution` of each of those.
         C_: The chosen C. A tie goes to the smallest, and then to the smallest gamma.
         gamma_: The chosen gamma, or None.
         Cs_: The values of C that were tried, in ascending order.

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
+from convexsvm.batch import OnDemand
 from convexsvm.errors import InputError
 from convexsvm.estimators.base import BaseSVC
 from convexsvm.estimators.layout import Machine
 from convexsvm.estimators.settings import feature_names
 from convexsvm.estimators.softmax import SoftmaxClassifier
-from convexsvm.estimators.solutions import OnDemand
 from convexsvm.estimators.svc import ConvexSVC
 from convexsvm.estimators.svc_cv import ConvexSVCCV
 from convexsvm.io import saved_solutions as saved
@@ -107,7 +107,7 @@ def _restore(model: BaseSVC, record: Record) -> None:
     model._machine, model._solved = machine, None
     names = None if isinstance(scorer.kernel, Precomputed) else feature_names(model)
     named = replace(machine, scorer=replace(scorer, feature_names=names))
-    model.solutions_ = OnDemand(partial(_solution, named, model.classes_, each), len(each))
+    model.solutions_ = OnDemand(partial(_solution, named, model.classes_, each), range(len(each)))
     model._summarise([SavedSolution(attributes) for attributes in each])
 
 

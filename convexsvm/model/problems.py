@@ -139,22 +139,27 @@ class Problem:
 
     @property
     def n_samples(self) -> int:
+        """n, the number of rows."""
         return self._blocks.n if self._blocks else self._instance.n
 
     @property
     def n_features(self) -> int:
+        """d, the number of columns."""
         return self._instance.d
 
     @property
     def kernel(self) -> Kernel:
+        """The kernel, as an object."""
         return self._instance.kernel
 
     @property
     def intercept(self) -> bool:
+        """Whether b is free."""
         return self._instance.intercept
 
     @property
     def penalty(self) -> Penalty:
+        """Ω, as an object."""
         return self._instance.penalty
 
     def _settings(self) -> list[str]:
@@ -278,10 +283,12 @@ class SoftSVM(Problem):
 
     @property
     def loss(self) -> Loss:
+        """ℓ, as an object."""
         return self._instance.loss
 
     @property
     def sample_weight(self) -> Floats:
+        """The weights sᵢ, which are 1 unless they were given."""
         return self._blocks.sample_weight() if self._blocks else read_only(self._weights)
 
     def _settings(self) -> list[str]:

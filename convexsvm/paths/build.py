@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from convexsvm.batch import OnDemand
 from convexsvm.engines.base import Run
 from convexsvm.model.problems import SoftSVM
 from convexsvm.numerics.arrays import read_only
 from convexsvm.parallel import run_tasks, worker_count
 from convexsvm.paths import grid
 from convexsvm.paths.counter import counting
-from convexsvm.paths.exact import Pieces, SolutionsOnDemand
+from convexsvm.paths.exact import Pieces, solution_at
 from convexsvm.paths.result import Path, PathStatus, strength
 from convexsvm.paths.trace import Trace, follow
 from convexsvm.paths.warm import reached, solve_after
@@ -67,7 +68,7 @@ def _of_trace(
         status=trace.status,
         lams=read_only(np.array([each.lam for each in breakpoints], float)),
         Cs=Cs,
-        solutions=SolutionsOnDemand(problem, Cs, solve),
+        solutions=OnDemand(partial(solution_at, problem, solve), Cs.tolist()),
         objectives=read_only(np.array([kink.objective for kink in trace.kinks], float)),
         b=read_only(np.array([kink.b for kink in trace.kinks], float)),
         n_support=read_only(np.array([kink.n_support for kink in trace.kinks], np.intp)),

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Callable, Sequence
-from typing import overload
+from collections.abc import Callable
 
 import numpy as np
 
@@ -62,23 +61,5 @@ class Pieces:
         return solve_from(problem, start, limits, first="active_set")
 
 
-class SolutionsOnDemand(Sequence[Solution]):
-    """Storing them would take n numbers for each of what may be tens of thousands."""
-
-    def __init__(self, problem: SoftSVM, Cs: Floats, solve: Callable[[SoftSVM], Solution]) -> None:
-        self._problem, self._Cs, self._solve = problem, Cs, solve
-
-    def __len__(self) -> int:
-        return len(self._Cs)
-
-    @overload
-    def __getitem__(self, index: int) -> Solution: ...
-    @overload
-    def __getitem__(self, index: slice) -> Sequence[Solution]: ...
-    def __getitem__(self, index: int | slice) -> Solution | Sequence[Solution]:
-        if isinstance(index, slice):
-            return SolutionsOnDemand(self._problem, self._Cs[index], self._solve)
-        return warn_unless_reached(self._solve(restated(self._problem, C=float(self._Cs[index]))))
-
-    def __repr__(self) -> str:
-        return f"<{len(self):,} solutions, each computed when it is asked for>"
+def solution_at(problem: SoftSVM, solve: Callable[[SoftSVM], Solution], C: float) -> Solution:
+    return warn_unless_reached(solve(restated(problem, C=C)))

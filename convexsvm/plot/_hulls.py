@@ -38,7 +38,8 @@ def hulls(problem: Problem | Solution, *, ax: Axes | None = None) -> Axes:
         The Axes.
     """
     given = problem.problem if isinstance(problem, Solution) else problem
-    hard = _hard_margin(_style.expect(given, Problem, "an SVM problem or its Solution"))
+    instance_of(_style.expect(given, Problem, "an SVM problem or its Solution"))  # Not on Dask.
+    hard = _hard_margin(given)
     ax, solution = _style.axes(ax), None
     try:
         solution = problem if isinstance(problem, Solution) and hard is given else solve(hard)

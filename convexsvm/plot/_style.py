@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.text import Text
 
 from convexsvm.errors import InputError
-from convexsvm.model.problems import Problem
+from convexsvm.model.problems import Problem, instance_of
 from convexsvm.solution import Solution
 
 _T = TypeVar("_T")
@@ -57,6 +57,7 @@ def problem_of(solution: Solution) -> Problem:
             f"Expected the Solution of an SVM, not {type(solution).__name__}. Draw solve(problem), "
             "or one of an estimator's solutions_."
         )
+    instance_of(solution.problem)  # It refuses rows on Dask.
     return solution.problem
 
 

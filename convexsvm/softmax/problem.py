@@ -153,6 +153,7 @@ class Softmax:
 
     @property
     def classes(self) -> NDArray[Any]:
+        """The labels, in the order of the columns of `targets`."""
         return read_only(self._classes)
 
     @property
@@ -162,26 +163,32 @@ class Softmax:
 
     @property
     def feature_names(self) -> tuple[Any, ...] | None:
+        """The column names, if X was a DataFrame."""
         return self._feature_names
 
     @property
     def n_samples(self) -> int:
+        """n, the number of rows."""
         return len(self._instance.shares)
 
     @property
     def n_features(self) -> int:
+        """d, the number of columns."""
         return self._instance.shape[0] - 1
 
     @property
     def lam(self) -> float:
+        """λ."""
         return self._instance.lam
 
     @property
     def C(self) -> float:
+        """C, which is 1/(2λS)."""
         return self._C
 
     @property
     def convex(self) -> bool:
+        """Whether this is the convex problem, which has a certificate."""
         return self._instance.convex
 
     def __repr__(self) -> str:

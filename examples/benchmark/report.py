@@ -80,9 +80,9 @@ def markdown(results: dict[str, Any]) -> str:
         sections.append(
             (label, _table(["data", "C, γ" if rows[0]["gamma"] else "C", *solvers], lines))
         )
-    sections.insert(
-        0, ("Speed-up", _table(["suite", "peer", "rows", "geometric mean", "worst row"], summary))
-    )
+    if summary:
+        header = ["suite", "peer", "rows", "geometric mean", "worst row"]
+        sections.insert(0, ("Speed-up", _table(header, summary)))
     for part, title in _OTHER_TITLES.items():
         if results.get(part):
             header = list(dict.fromkeys(key for row in results[part] for key in row))
