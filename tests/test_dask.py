@@ -316,7 +316,8 @@ def test_no_tool_collects_a_problem_on_dask(tmp_path):
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"threads_per_worker": 1, "dashboard_address": None, "silence_logs": logging.CRITICAL}
+    options = {"threads_per_worker": 1, "silence_logs": logging.CRITICAL}
+    options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(n_workers=2, host="127.0.0.1", **options) as cluster,
         Client(cluster, set_as_default=False) as client,
