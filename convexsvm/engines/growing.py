@@ -1,4 +1,4 @@
-"""SMO on a growing set of rows, for problems whose whole kernel matrix could be held.
+"""SMO on a growing set of rows, for a pair of classes whose kernel rows are kept as they come.
 
 Most rows never become support vectors, and their kernel values against each other are never needed.
 """

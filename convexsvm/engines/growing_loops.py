@@ -133,8 +133,12 @@ def grow(
             class_blocks.fill_rbf_rows(recipe, new, K[start : start + len(new)])
         if tolerance == 0 or turn == 8 or (missing and recipe is None):
             break
-        most, count = min(20 * size, max_steps - steps), FIRST_BATCH + size // 6
+        most, support = min(20 * size, max_steps - steps), 0
         steps += member_steps(held, state, members[:size], intercept, tolerance, most)[0]
+        for t in members[:size]:
+            support += state[1][t] != 0
+        # Where nearly every member is a support vector, so are most of the rows to come.
+        count = FIRST_BATCH + (size // 2 if support > 0.85 * size else size // 6)
         joining = _renew_members(state, member, intercept, count)
         settled = joining < count / 4 and tolerance < BAND
         tolerance = 0.0 if settled else BAND / 2 if joining < 2 * count else ROUGH

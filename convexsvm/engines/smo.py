@@ -23,9 +23,8 @@ def solve(instance: Instance, start: Candidate | None, run: Run, *, smo: bool = 
     """With `smo=False` this is the active-set method alone."""
     merged, gram = MergedRows(instance), instance.gram()
     state = merged.start(start)
-    if smo and growing.suits(instance.n, run.memory):
-        held = gram if isinstance(gram, HeldRows) else HeldRows.as_needed(gram)
-        offset, converged = growing.solve(held, state, run)
+    if smo and isinstance(gram, HeldRows) and gram.fills_as_needed:
+        offset, converged = growing.solve(gram, state, run)
         return merged.candidate(state, offset, "converged" if converged else "stopped", converged)
     if not near_margin.takes_all(state, run):
         if not state.exact:

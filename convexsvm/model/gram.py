@@ -58,9 +58,9 @@ class Gram(ABC):
         """The same matrix in float32 where that is faster and still good to five digits."""
         return self
 
-    def block(self, rows: Indices, columns: Indices, out: Floats | None = None) -> Floats:
+    def block(self, rows: Indices, columns: Indices) -> Floats:
         """K[rows][:, columns]."""
-        block = np.empty((len(rows), len(columns)), self.dtype) if out is None else out
+        block = np.empty((len(rows), len(columns)), self.dtype)
 
         def fill(left: Any, right: Any, row_part: slice, column_part: slice) -> None:
             block[row_part, column_part] = self._tile(left, right)

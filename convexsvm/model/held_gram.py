@@ -82,15 +82,9 @@ class HeldRows(Gram):
         self._K, self._place, self.entry_error, self._fill = K, place, entry_error, fill
         self._slot = np.arange(len(K)) if fill is None else np.full(len(K), -1)
 
-    @classmethod
-    def as_needed(cls, source: Gram) -> HeldRows:
-        everything = np.arange(source.A.shape[0])
-
-        def fill(rows: Indices, out: Floats) -> None:
-            source.block(rows, everything, out)
-
-        # Only what is written takes memory.
-        return cls(np.empty((len(everything),) * 2), everything, source.entry_error, fill)
+    @property
+    def fills_as_needed(self) -> bool:
+        return self._fill is not None
 
     @classmethod
     def whole(cls, source: Gram, originals: Indices) -> HeldRows:
@@ -121,9 +115,9 @@ class HeldRows(Gram):
         _gather(self._K, left, right, out)
         return out
 
-    def block(self, rows: Indices, columns: Indices, out: Floats | None = None) -> Floats:
+    def block(self, rows: Indices, columns: Indices) -> Floats:
         left, right = self._left(rows), self._right(columns)
-        block = np.empty((len(rows), len(columns))) if out is None else out
+        block = np.empty((len(rows), len(columns)))
         if block.size < _WORTH_SPLITTING:
             _gather(self._K, left, right, block)
         else:
