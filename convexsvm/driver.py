@@ -91,6 +91,8 @@ def solve(
     run = limits(tol, time_limit, max_iter, memory_mb)
     refine = None if refine is None else checks.flag("refine", refine)
     threads = None if threads is None else checks.count("threads", threads)
+    if threads is not None and getattr(problem, "_blocks", None):
+        raise InputError("On Dask rows, its scheduler has the threads. Leave out threads.")
     solution: Solution | SoftmaxSolution
     with using_threads(threads), gap_reporter(checks.flag("progress", progress), run.tol) as report:
         run.report = report

@@ -15,6 +15,7 @@ from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.judge import Judgement
 from convexsvm.certificate.support import Support
 from convexsvm.engines.subgradient import History
+from convexsvm.errors import NoTrainingDataError
 from convexsvm.model.display import html_facts
 from convexsvm.model.partitions import take
 from convexsvm.model.problems import Problem, instance_of
@@ -170,3 +171,29 @@ class Solution:
             f"relative_gap={gap if math.isinf(gap) else format(gap, '.1e')}, "
             f"support_vectors={self._sizes[0]}, solver={self.raw.solver!r})"
         ) + "".join(f"\n{note}" for note in self.notes)
+
+
+class WithoutRows:
+    """A solution that has only the attributes that a file or a pickle gave it."""
+
+    def __init__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("problem", "margins", "slack", "multipliers", "_verdict", "alpha", "support"):
+            what = "This" if name in ("problem", "_verdict") else name
+            raise NoTrainingDataError(
+                f"{what} needs the training data, which a saved model does not hold. Pose the "
+                "problem again, and solve it or pass the model's w or alpha and b to certify."
+            )
+        return object.__getattribute__(self, name)
+
+
+class SavedSolution(WithoutRows, Solution):
+    """A `Solution` that was loaded from a file."""
+
+    @cached_property
+    def alpha(self) -> Floats:
+        rows, alpha = self.support.indices, np.zeros(self._sizes[1])
+        alpha[rows] = self._support_alpha
+        return read_only(alpha)

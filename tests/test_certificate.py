@@ -2,7 +2,7 @@ from decimal import Decimal, localcontext
 
 import numpy as np
 import pytest
-from helpers import SET_A, SET_B, blobs, moons, quietly
+from helpers import SET_A, SET_B, blobs, exact_bounds, moons, quietly
 
 import convexsvm as cs
 from convexsvm.engines import selection
@@ -91,3 +91,14 @@ def test_a_kernel_verdict_holds_in_fifty_digits(C):
 def test_certify_refuses_a_malformed_model(arguments, message):
     with pytest.raises(ValueError, match=message):
         cs.certify(B, **arguments)
+
+
+def test_a_column_that_cannot_be_centred_blurs_neither_bound():
+    generator = np.random.default_rng(0)
+    X = generator.normal(size=(300, 3))
+    y = X[:, 0] + generator.normal(size=300) > 0
+    X[:, 0] += 3e8
+    X[3, 0] = 0.1
+    problem = cs.SoftSVM(X, y, C=0.01)
+    solution = quietly(problem)
+    assert solution.objective == pytest.approx(float(exact_bounds(problem, solution)[0]), rel=1e-13)

@@ -114,6 +114,14 @@ def awkward(kind):
             np.tile(y, 4),
             {"C": 10},
         )
+    if kind == "a sentinel far from the rest":
+        return (
+            np.column_stack([np.where(np.arange(6000) == 3, 0, X[:, 0] + 1e9), X[:, 1:]]),
+            Y,
+            {"C": 0.01},
+        )
+    if kind == "timestamps":
+        return np.column_stack([X, 1.7e12 + generator.integers(3e10, size=6000)]), Y, {"C": 1}
     if kind == "far from 0":
         return np.column_stack([X + 1e9, np.full(6000, 7.0), np.zeros(6000)]), Y, {"lam": 1e-3}
     return X * generator.standard_cauchy((6000, 1)), Y, {"C": 1}
@@ -129,6 +137,8 @@ def awkward(kind):
         "one rare row",
         "unscaled",
         "far from 0",
+        "a sentinel far from the rest",
+        "timestamps",
         "heavy tails",
     ],
 )
@@ -203,9 +213,7 @@ def test_the_estimator_is_the_one_fitted_in_memory(centres, options, tmp_path):
         "dual_coef_",
         "support_vectors_",
     ):
-        assert isinstance(getattr(model, name), da.Array) == (
-            "support" in name[:7] or "dual" in name
-        )
+        assert isinstance(getattr(model, name), da.Array) == ("support" in name or "dual" in name)
         np.testing.assert_allclose(
             np.asarray(getattr(model, name)), getattr(reference, name), atol=1e-7
         )
@@ -216,6 +224,8 @@ def test_the_estimator_is_the_one_fitted_in_memory(centres, options, tmp_path):
             )
     assert model.score(lazy, y, weights) == pytest.approx(reference.score(rows, y, weights))
 
+    assert len(pickle.dumps(model)) < 10_000
+    assert (pickle.loads(pickle.dumps(model)).predict(rows) == reference.predict(rows)).all()
     cs.save(model, tmp_path / "model")
     cs.save(cs.load(tmp_path / "model"), tmp_path / "model")
     loaded = cs.load(tmp_path / "model")
@@ -257,6 +267,64 @@ def test_a_bad_value_is_reported_with_its_block(name, value, message):
         cs.SoftSVM(C=1, **{name: blocks(values) for name, values in data.items()})
 
 
+@pytest.mark.parametrize("refine", [None, False])
+def test_the_interval_of_b_is_that_of_all_the_rows(refine):
+    signs = np.tile([-1.0, 1.0], 3000)
+    solution = cs.solve(cs.SoftSVM(blocks(X), signs, C=1e-6), refine=refine)
+    # Every row is a violator, so w = CΣyx, and b is free until one reaches the margin.
+    scores = X @ (1e-6 * signs @ X)
+    expected = -1 - scores[signs < 0].min(), 1 - scores[signs > 0].max()
+    assert solution.b_interval == pytest.approx(expected, abs=1e-9)
+
+
+TABLE = pd.DataFrame(X, columns=list("abcdef")).assign(label=Y)
+
+
+def test_columns_go_by_name_and_may_be_nullable_and_split_in_any_way():
+    table = TABLE.assign(f=(TABLE.f > 0).astype("boolean"), e=TABLE.e.astype("Float64"))
+    frame = dd.from_map(
+        lambda part: part, [table[:1000], table[1000:].iloc[:, ::-1]], enforce_metadata=False
+    )
+    solution = cs.solve(cs.SoftSVM(frame.drop(columns="label"), blocks(Y, 3000), C=1))
+    rows = table.drop(columns="label").astype(float)
+    reference = same_optimum(solution, rows, Y, C=1)
+    assert (
+        solution.predict(frame.drop(columns="label")).compute() == reference.predict(rows)
+    ).all()
+
+
+def test_labels_in_another_order_than_the_rows_are_refused():
+    rows = dd.from_map(lambda part: part, [TABLE[list("abc")]])
+    y = dd.from_map(lambda part: part, [TABLE.label[::-1]])
+    for use in (
+        lambda: cs.SoftSVM(rows, y, C=1),
+        lambda: cs.ConvexSVC().fit(TABLE[list("abc")], Y).score(rows, y),
+    ):
+        with pytest.raises(cs.InputError, match="different orders"):
+            use()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda rows: rows[::-1],
+        lambda rows: rows + 1e-6,
+        lambda rows: rows * np.nan,
+        lambda rows: rows[1:],
+    ],
+)
+def test_a_block_that_changes_between_passes_is_named(change):
+    changes = [lambda rows: rows]
+
+    def read(rows):
+        return changes[-1](rows) if len(rows) == 2500 else rows
+
+    problem = cs.SoftSVM(da.from_array(X, chunks=(UNEVEN, 6)).map_blocks(read, meta=X[:0]), Y, C=1)
+    changes.append(change)
+    with pytest.raises(cs.InputError, match=r"Block 4.*has changed"):
+        cs.solve(problem)
+
+
 class NothingRuns(Callback):
     def _start(self, graph):
         raise AssertionError("Some block was computed.")
@@ -272,6 +340,10 @@ class NothingRuns(Callback):
         (lambda X, y: cs.SoftSVM(X, y[:100], C=1), "lengths differ"),
         (lambda X, y: cs.SoftSVM(da.ones((6000, 2001)), y, C=1), "2,001 features.*project"),
         (lambda X, y: cs.SoftSVM(np.ones(6000), y, C=1), "y is a Dask"),
+        (lambda X, y: cs.SoftSVM(X, ["a", np.nan] * 3000, C=1), "missing"),
+        (lambda X, y: cs.SoftSVM(X, np.ma.masked_equal(Y, 1), C=1), "missing"),
+        (lambda X, y: cs.SoftSVM(dask.delayed(np.ones)(3), y, C=1), "not a Delayed"),
+        (cs.ConvexSVC(kernel="linear", n_jobs=2).fit, "n_jobs"),
         (cs.HardSVM, "Dask collection"),
         (lambda X, y: cs.Softmax(X, y, C=1), "Dask collection"),
         (cs.ConvexSVC().fit, "only the linear"),

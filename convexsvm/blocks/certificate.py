@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from convexsvm.certificate.penalty_gap import quadratic_share
 from convexsvm.model.classifiers import Classifier
 from convexsvm.model.instance import Instance
 from convexsvm.numerics import compensated
-from convexsvm.numerics.arrays import EPS, Floats
+from convexsvm.numerics.arrays import EPS, Floats, Mask
 
 _ROUNDING = EPS + 64 * float(np.finfo(np.longdouble).eps)
 """Of a sum over blocks: each is rounded once, and then they are added in a tree."""
@@ -31,13 +31,26 @@ class Verdict:
     multipliers: Rule
     certificate: Certificate
     n_support: int
+    n_free: int
+    residual: Floats
+    """Σα(x, 1) − (w, 0), which is 0 at the optimum."""
     offset_range: float = 0.0
 
-    def beats(self, other: Verdict | None) -> bool:
-        return other is None or self.certificate.relative_gap < other.certificate.relative_gap
+    @property
+    def doubt(self) -> float:
+        certificate = self.certificate
+        unproven = math.isinf(certificate.gap) or not certificate.primal
+        return (
+            math.inf
+            if unproven
+            else (certificate.gap + certificate.rounding_error) / certificate.primal
+        )
+
+    def or_better(self, other: Verdict | None) -> Verdict:
+        return other if other is not None and not self.doubt <= other.doubt else self
 
 
-class _Sums(NamedTuple):
+class _GapSums(NamedTuple):
     losses: float
     rows: Floats
     dual_terms: float
@@ -46,14 +59,20 @@ class _Sums(NamedTuple):
     pull_sizes: Floats
     multipliers: float
     n_support: int
+    n_free: int
 
 
-def _block_sums(classifier: Classifier, rule: Rule, block: Instance) -> _Sums:
+def _roles(block: Instance, a: Floats) -> tuple[Mask, Mask]:
+    """The rows whose multipliers are above 0, and those whose are below their costs."""
+    return a > 1e-9 * block.costs, a < (1 - 1e-9) * block.costs
+
+
+def _block_sums(classifier: Classifier, rule: Rule, block: Instance) -> _GapSums:
     margins, a = measure(block, classifier), rule(block)
     alpha = block.y * a
     pull = compensated.combine_rows(np.zeros(block.d), (block.X, alpha))
     pull = np.append(pull, compensated.dot(block.y, a))
-    return _Sums(
+    return _GapSums(
         losses=gap.total_loss(block, margins.values),
         rows=gap.row_sums(block, margins, a),
         dual_terms=float(block.loss._dual_terms(a, block.costs).sum()),
@@ -61,6 +80,7 @@ def _block_sums(classifier: Classifier, rule: Rule, block: Instance) -> _Sums:
         pull_sizes=np.abs(pull),
         multipliers=float(a.sum()),
         n_support=int(np.count_nonzero(a)),
+        n_free=int(np.count_nonzero(np.logical_and(*_roles(block, a)))),
     )
 
 
@@ -78,10 +98,41 @@ def judge(rounds: Rounds, classifier: Classifier, rule: Rule) -> Verdict:
         sums = rounds.sum(partial(_block_sums, classifier, rule))
         certificate = _closed(header, classifier.coefficients, sums)
     rounds.run.report(certificate.relative_gap)
-    return Verdict(classifier, rule, certificate, sums.n_support)
+    residual = (sums.pull - np.append(classifier.coefficients, 0.0)).astype(np.float64)
+    return Verdict(classifier, rule, certificate, sums.n_support, sums.n_free, residual)
 
 
-def _closed(header: Instance, w: Floats, sums: _Sums) -> Certificate:
+def _block_room(verdict: Verdict, block: Instance, start: int) -> Floats:
+    """How far b can fall and rise before some row's margin is at odds with its multiplier."""
+    excess = measure(block, verdict.classifier).values - 1
+    pulling, slack = _roles(block, verdict.multipliers(block))
+    rooms = [
+        np.where(
+            block.y == sign, np.where(slack, excess, np.inf), np.where(pulling, -excess, np.inf)
+        )
+        for sign in (1, -1)
+    ]
+    return np.asarray(np.min(rooms, axis=1))
+
+
+def with_middle_offset(rounds: Rounds, verdict: Verdict) -> Verdict:
+    """With no free row to pin b down, it moves to the middle of its interval."""
+    if (
+        verdict.n_free
+        or not rounds.header.intercept
+        or not verdict.certificate.proves(rounds.run.tol)
+    ):
+        return verdict
+    fall, rise = rounds.total(partial(_block_room, verdict), partial(reduce, np.minimum))
+    if not 1e-12 < fall + rise < math.inf:
+        return verdict
+    middle = replace(verdict.classifier, offset=verdict.classifier.offset + (rise - fall) / 2)
+    moved = judge(rounds, middle, verdict.multipliers)
+    proven = moved.certificate.proves(rounds.run.tol)
+    return replace(moved, offset_range=float(fall + rise) / 2) if proven else verdict
+
+
+def _closed(header: Instance, w: Floats, sums: _GapSums) -> Certificate:
     errors, scale = _ROUNDING * sums.pull_sizes, header.scale
     excess = abs(float(sums.pull[-1])) * header.intercept
     # Shrinking the heavier side by this fraction balances the multipliers exactly.

@@ -27,7 +27,7 @@ _LENGTHS = 2.0 ** np.array(
 _MOST_SEARCHES = 4
 
 
-class _Sums(NamedTuple):
+class _NewtonSums(NamedTuple):
     pull: Floats
     moments: Floats
     losses: float
@@ -40,7 +40,7 @@ class _Rises(NamedTuple):
     """How much the losses' slope along the step has risen at each length."""
 
 
-def _block_sums(centre: AfterStages, width: float, theta: Floats, block: Instance) -> _Sums:
+def _block_sums(centre: AfterStages, width: float, theta: Floats, block: Instance) -> _NewtonSums:
     margins = margins_at(block, theta)
     a, stiffness = smoothing.pulls(block, margins, centre(block), block.costs / width)
     alpha, rows = block.y * a, stiffness.nonzero()[0]
@@ -49,7 +49,7 @@ def _block_sums(centre: AfterStages, width: float, theta: Floats, block: Instanc
     distances = np.zeros(0) if block.smooth else np.abs(margins - 1)[block.costs > 0]
     within = np.sort(distances).searchsorted(BANDS, "right")
     pull = np.append(weighted_sum(block.X, alpha), alpha.sum())
-    return _Sums(pull, moments.upper, total_loss(block, margins), within)
+    return _NewtonSums(pull, moments.upper, total_loss(block, margins), within)
 
 
 def _block_rises(
@@ -70,7 +70,7 @@ class BlockLine:
         self._rounds, self._geometry, self._smoothing = rounds, geometry, (centre, width)
         self.sums, self._whole_steps = self._sums_at(geometry.theta), True
 
-    def _sums_at(self, theta: Floats) -> _Sums:
+    def _sums_at(self, theta: Floats) -> _NewtonSums:
         return self._rounds.sum(partial(_block_sums, *self._smoothing, theta))
 
     def size(self) -> float:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 from convexsvm.engines.base import Run
 from convexsvm.model import partitions
 from convexsvm.model.block_rows import BlockRows, anywhere
+from convexsvm.model.classifiers import Classifier
 from convexsvm.model.instance import Instance
 from convexsvm.numerics.arrays import Floats
 from convexsvm.numerics.products import product
@@ -30,6 +31,10 @@ def margins_at(block: Instance, theta: Floats) -> Floats:
     margins += theta[-1]
     margins *= block.y
     return margins
+
+
+def classifier_at(theta: Floats) -> Classifier:
+    return Classifier(theta[:-1].copy(), float(theta[-1]))
 
 
 class Rounds:

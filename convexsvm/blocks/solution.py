@@ -26,7 +26,7 @@ from convexsvm.model.problems import Problem
 from convexsvm.model.scorer import Scorer
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Indices
-from convexsvm.solution import RawResult, Solution
+from convexsvm.solution import RawResult, SavedSolution, Solution
 
 
 def solve(
@@ -114,6 +114,12 @@ class BlockSolution(Solution):
             _rows=rounds.rows,
             _proof=verdict,
         )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle leaves the rows on Dask, as a saved model does."""
+        with_rows = ("problem", "alpha", "margins", "support", "_rows", "_proof")
+        kept = {name: value for name, value in vars(self).items() if name not in with_rows}
+        return SavedSolution, (kept | {"classes": self.classes, "notes": self.notes},)
 
     @cached_property
     def alpha(self) -> Any:

@@ -15,6 +15,8 @@ from convexsvm.numerics.arrays import EPS, Floats, Indices, slices
 from convexsvm.numerics.duplicates import groups
 from convexsvm.numerics.threads import parallel_map
 
+_SHARP = 1e-10
+
 
 @dataclass(frozen=True, eq=False)
 class Margins:
@@ -44,12 +46,10 @@ def measure(instance: Instance, classifier: Classifier) -> Margins:
     values = instance.y * classifier.scores(instance, instance.X)
     margins = Margins(values, np.full(instance.n, error), np.full(instance.n, EPS * size))
     # That bound is crude, and only rows at the hinge's corner feel it. Few rows are, as a rule.
-    return sharpen(
-        instance,
-        classifier,
-        margins,
-        np.flatnonzero(np.abs(values - instance.corner) <= 1e3 * error),
-    )
+    # A column far from 0 that could not be centred blurs the objective itself, through every row.
+    reach = 1e3 * error if error <= _SHARP * instance.margin_unit else np.inf
+    rows = np.flatnonzero(np.abs(values - instance.corner) <= reach)
+    return sharpen(instance, classifier, margins, rows)
 
 
 def _kernel_margins(instance: Instance, classifier: Classifier) -> Margins:

@@ -152,18 +152,19 @@ class BaseSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         arrays = get_config().get("sparse_interface") == "sparray"
         return (sparse.csr_array if arrays else sparse.csr_matrix)(values, copy=True)
 
+    def _whole_numbers(self, name: str) -> Any:
+        values = self._fitted.per_row(name)
+        return values if checks.is_lazy(values) else values.astype(np.int32)
+
     @property
     def support_(self) -> Any:
         """The support vectors' row numbers, class by class."""
-        support = self._fitted.per_row("support")
-        return support.astype(np.int32) if self.shape_fit_[0] < 2**31 else support
+        return self._whole_numbers("support")
 
     @property
-    def n_support_(self) -> NDArray[np.int32]:
+    def n_support_(self) -> Any:
         """How many support vectors each class has."""
-        return np.asarray(
-            self._fitted.per_row("class_sizes"), np.int32 if self.shape_fit_[0] < 2**31 else None
-        )
+        return self._whole_numbers("class_sizes")
 
     @property
     def support_vectors_(self) -> Matrix:

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from convexsvm.errors import InputError
 from convexsvm.model import partitions
 from convexsvm.model.block_rows import BlockRows
 from convexsvm.model.block_table import BlockTable
 from convexsvm.model.losses import Loss
-from convexsvm.model.problems import SoftSVM, on_blocks
+from convexsvm.model.problems import SoftSVM, standing_on
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.solution import Solution
 
@@ -34,7 +35,7 @@ def binary_problem(
             factors * np.isin(labels, [first, second]),
         )
     signs = np.where(labels == second, 1.0, -1.0)
-    return on_blocks(BlockRows(table, signs, factors, loss, intercept, None, C), names)
+    return standing_on(BlockRows(table, signs, factors, loss, intercept, None, C), names)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,10 @@ class LazyLayout:
     solutions: Sequence[Solution]
     present: Indices
     by_pairs: bool
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle leaves the rows on Dask, as a saved model does."""
+        return type(None), ()
 
     @property
     def _rows(self) -> BlockRows:
@@ -65,9 +70,9 @@ class LazyLayout:
     def support(self) -> Any:
         return np.concatenate([np.flatnonzero(mask) for mask in self._masks])
 
-    @cached_property
-    def class_sizes(self) -> Indices:
-        return np.asarray(np.stack([mask.sum() for mask in self._masks]))
+    @property
+    def class_sizes(self) -> Any:
+        return np.stack([mask.sum() for mask in self._masks])
 
     @property
     def support_vectors(self) -> Any:
@@ -90,6 +95,7 @@ def accuracy(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
     def tally(rows: Any, labels: Any, weights: Any) -> Any:
         if rows.shape[0] == 0:
             return np.zeros(2)
+        partitions.refuse_other_order(rows, labels, weights)
         weights = np.ones(rows.shape[0]) if weights is None else np.ravel(weights)
         return weights.sum() * np.array(
             [model.score(rows, labels, weights) if weights.any() else 0.0, 1.0]
@@ -97,4 +103,6 @@ def accuracy(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
 
     parts = partitions.tasks(tally, partitions.aligned(X, y, sample_weight))
     right, total = partitions.total(parts, partial(np.sum, axis=0))
+    if not total > 0:
+        raise InputError("There is nothing to score: no row has a positive weight.")
     return float(right / total)

@@ -188,6 +188,8 @@ class ConvexSVC(BaseSVC):
         gamma, loss = 1.0 if settings.has_gamma(self.kernel) else None, trainable_loss(self.loss)
         kernel = settings.kernel_object(self.kernel, gamma, self.degree, self.coef0)
         refuse_unsuitable(kernel, loss, as_penalty(self.penalty, 1), None)
+        if self.n_jobs is not None:
+            raise InputError("On Dask rows, its scheduler has the workers. Leave out n_jobs.")
         if settings.is_infinite(self.C):
             raise InputError("On Dask there is no hard margin. Use a large, finite C.")
         C, intercept = checks.number("C", self.C), checks.flag("fit_intercept", self.fit_intercept)

@@ -20,11 +20,11 @@ from convexsvm.estimators.svc import ConvexSVC
 from convexsvm.estimators.svc_cv import ConvexSVCCV
 from convexsvm.io import saved_solutions as saved
 from convexsvm.io.file_model import FileModel
-from convexsvm.io.saved_solutions import Record, SavedSolution, require
+from convexsvm.io.saved_solutions import Record, require
 from convexsvm.io.values import storable
 from convexsvm.model.kernels import Precomputed
 from convexsvm.reading.layout import Layout
-from convexsvm.solution import Solution
+from convexsvm.solution import SavedSolution, Solution
 
 _KINDS = {
     "ConvexSVC": ConvexSVC,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,13 @@ from numpy.typing import NDArray
 
 from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.support import Support
-from convexsvm.errors import InputError, NoTrainingDataError
+from convexsvm.errors import InputError
 from convexsvm.model import checks
 from convexsvm.model.kernels import Kernel, Linear, Precomputed, UserKernel
 from convexsvm.model.scorer import Scorer
-from convexsvm.numerics.arrays import Floats, Matrix, is_dense, read_only
+from convexsvm.numerics.arrays import Matrix, is_dense, read_only
 from convexsvm.softmax.solution import SoftmaxSolution
-from convexsvm.solution import RawResult, Solution
+from convexsvm.solution import RawResult, SavedSolution, Solution, WithoutRows
 
 Record = dict[str, Any]
 _RAW = ("solver", "form", "status", "iterations", "time", "rounds")
@@ -47,31 +46,7 @@ def require(condition: object, fault: str) -> None:
         raise ValueError(fault)
 
 
-class _Saved:
-    def __init__(self, attributes: Record) -> None:
-        vars(self).update(attributes)
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("problem", "margins", "slack", "multipliers", "_verdict", "alpha", "support"):
-            what = "This" if name in ("problem", "_verdict") else name
-            raise NoTrainingDataError(
-                f"{what} needs the training data, which a saved model does not hold. Pose the "
-                "problem again, and solve it or pass the model's w or alpha and b to certify."
-            )
-        return object.__getattribute__(self, name)
-
-
-class SavedSolution(_Saved, Solution):
-    """A `Solution` that was loaded from a file."""
-
-    @cached_property
-    def alpha(self) -> Floats:
-        rows, alpha = self.support.indices, np.zeros(self._sizes[1])
-        alpha[rows] = self._support_alpha
-        return read_only(alpha)
-
-
-class SavedSoftmaxSolution(_Saved, SoftmaxSolution):
+class SavedSoftmaxSolution(WithoutRows, SoftmaxSolution):
     """A `SoftmaxSolution` that was loaded from a file."""
 
 

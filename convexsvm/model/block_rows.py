@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 
 from convexsvm.errors import InputError
 from convexsvm.model import checks, partitions
-from convexsvm.model.block_table import BlockTable
+from convexsvm.model.block_table import BlockTable, checksum, rows_of
 from convexsvm.model.centring import shifted
 from convexsvm.model.instance import Instance
 from convexsvm.model.kernels import Kernel, Linear
 from convexsvm.model.losses import Hinge, Logistic, Loss, SquaredHinge
 from convexsvm.model.partitions import Delayed
 from convexsvm.model.penalties import L2, Penalty
-from convexsvm.numerics.arrays import Floats, Matrix, is_dense, slices, to_dense
+from convexsvm.numerics.arrays import Floats, Indices, Matrix, slices, to_dense
 
 Work = Callable[[Instance, int], Any]
 """Takes some rows, and the number of the first."""
@@ -33,7 +33,7 @@ def refuse_unsuitable(kernel: Kernel, loss: Loss, penalty: Penalty, constraints:
     if not isinstance(kernel, Linear):
         raise InputError(
             "On Dask only the linear kernel can be solved, since another needs every pair of rows. "
-            "Map the features first, as scikit-learn's Nystroem does, and use the linear kernel, "
+            "Fit a feature map such as Nystroem to a sample and apply it with map_blocks, "
             f"{_IN_MEMORY}."
         )
     if type(loss) not in (Hinge, SquaredHinge, Logistic) or penalty != L2() or constraints:
@@ -44,10 +44,19 @@ def refuse_unsuitable(kernel: Kernel, loss: Loss, penalty: Penalty, constraints:
 
 
 @dataclass(frozen=True, eq=False)
+class _Surveyed:
+    place: int
+    start: int
+    length: int
+    checksum: Floats
+
+
+@dataclass(frozen=True, eq=False)
 class _Reading:
     """What a worker needs in order to read its block."""
 
     header: Instance
+    names: tuple[Any, ...] | None
     classes: NDArray[Any]
     signs: Floats
     factors: Floats
@@ -63,23 +72,40 @@ class _Reading:
         given = 1.0 if sample_weight is None else np.asarray(sample_weight, np.float64).reshape(-1)
         return np.asarray(self.factors[positions] * given)
 
-    def apply(self, work: Work, add: Add, X: Any, y: Any, sample_weight: Any, start: int) -> Any:
+    def apply(
+        self, work: Work, add: Add, X: Any, y: Any, sample_weight: Any, surveyed: _Surveyed
+    ) -> Any:
         """Work on a slice of the block at a time, which stays in cache with its temporaries."""
-        # The survey has checked an array already, so it need not be read once more for that.
-        rows = X if isinstance(X, np.ndarray) and X.ndim == 2 else checks.matrix(X, copy=False)
-        header, y = self.header, np.asarray(y)
-        given = None if sample_weight is None else np.asarray(sample_weight)
+        header, positions = self.header, self.positions(y)
+        rows = rows_of(X, self.names, header.d)
+        given = (
+            np.ones(len(positions))
+            if sample_weight is None
+            else np.asarray(sample_weight, np.float64).ravel()
+        )
+        self._refuse_if_changed(rows, positions, given, surveyed)
 
         def on_slice(part: slice) -> Any:
-            X = np.ascontiguousarray(rows[part], np.float64) if is_dense(rows) else rows[part]
-            positions = self.positions(y[part])
-            costs = header.costs[0] * self.weights(
-                positions, None if given is None else given[part]
-            )
-            block = with_rows(header, shifted(X, -header.centre), self.signs[positions], costs)
-            return work(block, start + part.start)
+            costs = header.costs[0] * self.weights(positions[part], given[part])
+            X, signs = shifted(rows[part], -header.centre), self.signs[positions[part]]
+            return work(with_rows(header, X, signs, costs), surveyed.start + part.start)
 
         return add(map(on_slice, slices(rows.shape[0], _SLICE)))
+
+    def _refuse_if_changed(
+        self, rows: Matrix, positions: Indices, weights: Floats, surveyed: _Surveyed
+    ) -> None:
+        """A proof about rows that differ from pass to pass would be about no data at all."""
+        expected, header = surveyed.checksum, self.header
+        rounding = (
+            1e-10 * expected[-1] * np.append(header.column_magnitudes + np.abs(header.centre), 1.0)
+        )
+        same = rows.shape[0] == len(positions) == len(weights) == surveyed.length
+        if not (same and (np.abs(checksum(rows, positions, weights) - expected) <= rounding).all()):
+            raise InputError(
+                f"Block {surveyed.place}, counting from 0, has changed since it was first read. "
+                + partitions.ONE_TABLE
+            )
 
 
 def end_to_end(parts: Iterable[NDArray[Any]]) -> NDArray[Any]:
@@ -123,22 +149,22 @@ class BlockRows:
         total = float(survey.totals @ factors)
         lam, C = checks.strengths(lam, C, survey.heaviest * factors, L2.factor, total)
         self.costs = C * np.bincount(sides, survey.totals * factors, 2)
-        centre = table.exact_centre() * intercept + 0.0
+        centre = table.exact_centre if intercept else np.zeros(len(survey.centre))
         magnitudes = np.maximum(survey.highest - centre, centre - survey.lowest)
         self.header = Instance(
             magnitudes[None], centre, np.ones(1), np.array([C]), lam, intercept, loss=loss
         )
-        self._reading = _Reading(self.header, survey.classes, signs, factors)
+        self._reading = _Reading(self.header, table.feature_names, survey.classes, signs, factors)
 
     @property
     def n(self) -> int:
         return sum(self.table.survey.lengths)
 
     def tasks(self, work: Work, add: Add = end_to_end) -> list[Delayed]:
-        starts = np.cumsum([0, *self.table.survey.lengths[:-1]]).tolist()
-        arguments = [
-            (*block, start) for block, start in zip(self.table.blocks, starts, strict=True)
-        ]
+        table, survey = self.table, self.table.survey
+        starts = np.cumsum([0, *survey.lengths[:-1]]).tolist()
+        facts = map(_Surveyed, table.places, starts, survey.lengths, survey.checksums)
+        arguments = [(*block, each) for block, each in zip(table.blocks, facts, strict=True)]
         return partitions.tasks(partial(self._reading.apply, work, add), arguments)
 
     def per_row(self, work: Callable[[Instance], Floats]) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 
 from convexsvm.errors import InputError
 from convexsvm.model import checks, partitions
+from convexsvm.model.centring import proposed_centre, rounds_in
 from convexsvm.model.partitions import Delayed
-from convexsvm.numerics.arrays import Floats, Matrix, is_dense, power_of_two
+from convexsvm.model.prediction import rows_to_score
+from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, is_dense
 from convexsvm.numerics.jit import compiled
 
 MOST_FEATURES = 2000
@@ -22,6 +24,8 @@ _MOST_CLASSES = 1000
 @dataclass(frozen=True, eq=False)
 class Survey:
     lengths: list[int]
+    checksums: list[Floats]
+    """These two have an entry for each block."""
     classes: NDArray[Any]
     counts: Floats
     """For each class, its rows of positive weight."""
@@ -30,6 +34,8 @@ class Survey:
     lowest: Floats
     """Of each column."""
     highest: Floats
+    centre: Floats
+    """What the longest block proposes."""
 
 
 Finding = Survey | InputError
@@ -63,19 +69,44 @@ def _column_ranges(X: Matrix) -> tuple[Floats, Floats]:
     return lowest, highest
 
 
-def _survey(X: Any, y: Any, sample_weight: Any, place: int) -> Finding:
+def rows_of(X: Any, names: tuple[Any, ...] | None, width: int) -> Matrix:
+    """A block as float64. Files may order their columns differently, so those go by name."""
+    if (
+        isinstance(X, np.ndarray)
+        and X.shape[1:] == (width,)
+        and X.dtype.kind == "f"
+        and not np.ma.is_masked(X)
+    ):
+        return np.ascontiguousarray(X, np.float64)  # The checksum shows any NaN.
+    return rows_to_score(X, names, width, copy=False)
+
+
+def checksum(rows: Matrix, positions: Indices, weights: Floats) -> Floats:
+    """Sums that change if a row gets another's label or weight, but not with the rows' order."""
+    factors = np.cumsum(np.bincount(positions) > 0)[positions] * weights
+    with np.errstate(all="ignore"):
+        return np.append(factors @ rows, factors.sum())
+
+
+def _survey(names: Any, width: int, X: Any, y: Any, sample_weight: Any, place: int) -> Finding:
     try:
-        rows = checks.matrix(X, copy=False)
-        n = rows.shape[0]
+        n = X.shape[0]
+        labels = checks.label_array(y, n)
         weights = (
             np.ones(n) if sample_weight is None else checks.nonnegative_weights(sample_weight, n)
         )
-        labels = checks.label_array(y, n)
         if n == 0:
-            return Survey([0], labels, *[np.zeros(0)] * 5)
-        lowest, highest = _column_ranges(rows)
-        by_class = _by_class(labels, weights > 0, weights, weights)
-        return Survey([n], lowest=lowest, highest=highest, **by_class)
+            return Survey([0], [weights], labels, *[np.zeros(0)] * 6)
+        partitions.refuse_other_order(X, y, sample_weight)
+        rows = rows_to_score(X, names, width, copy=False)
+        by_class, (lowest, highest) = (
+            _by_class(labels, weights > 0, weights, weights),
+            _column_ranges(rows),
+        )
+        sums = checksum(rows, by_class["classes"].searchsorted(labels), weights)
+        return Survey(
+            [n], [sums], lowest=lowest, highest=highest, centre=proposed_centre(rows), **by_class
+        )
     except InputError as error:
         return InputError(partitions.in_block(place, error))
 
@@ -83,11 +114,14 @@ def _survey(X: Any, y: Any, sample_weight: Any, place: int) -> Finding:
 def _both(first: Finding, second: Finding) -> Finding:
     if isinstance(first, InputError) or isinstance(second, InputError):
         return first if isinstance(first, InputError) else second
-    lengths = first.lengths + second.lengths
+    longest = max(first, second, key=lambda survey: max(survey.lengths))
+    both = replace(
+        longest,
+        lengths=first.lengths + second.lengths,
+        checksums=first.checksums + second.checksums,
+    )
     if not (any(first.lengths) and any(second.lengths)):
-        return replace(first if any(first.lengths) else second, lengths=lengths)
-    if len(first.lowest) != len(second.lowest):
-        return InputError("The blocks of X differ in their number of columns.")
+        return both
     names = ("classes", "counts", "totals", "heaviest")
     try:
         by_class = _by_class(*(np.append(getattr(first, n), getattr(second, n)) for n in names))
@@ -97,44 +131,56 @@ def _both(first: Finding, second: Finding) -> Finding:
         np.minimum(first.lowest, second.lowest),
         np.maximum(first.highest, second.highest),
     )
-    return Survey(lengths, lowest=lowest, highest=highest, **by_class)
+    return replace(both, lowest=lowest, highest=highest, **by_class)
 
 
 @dataclass(frozen=True, eq=False)
 class BlockTable:
     blocks: list[tuple[Delayed, Delayed, Delayed]]
     """The rows, labels and weights of each block that is not empty."""
+    places: list[int]
+    """Their numbers among all the blocks."""
     survey: Survey
     feature_names: tuple[Any, ...] | None
 
     @classmethod
     def read(cls, X: Any, y: Any, sample_weight: Any) -> BlockTable:
         """Check every block, in one pass."""
-        blocks, width = partitions.aligned(X, y, sample_weight), partitions.width(X)
+        width, names = partitions.width(X), checks.column_names(X)
         if not 0 < width <= MOST_FEATURES:
             raise InputError(
                 f"X has {width:,} features. On Dask it can have 1 to {MOST_FEATURES:,}, since each "
                 "block sends a matrix of their number squared. Select or project the features, or "
                 "solve in memory, where sparse rows can have millions."
             )
+        blocks = partitions.aligned(X, y, sample_weight)
         numbered = [(*block, place) for place, block in enumerate(blocks)]
-        survey = partitions.total(partitions.tasks(_survey, numbered), partial(reduce, _both))
+        survey = partitions.total(
+            partitions.tasks(partial(_survey, names, width), numbered), partial(reduce, _both)
+        )
         if isinstance(survey, InputError):
             raise survey
         if not any(survey.lengths):
             raise InputError("X is empty: it has 0 rows.")
-        if len(survey.lowest) != width:
-            raise InputError(f"X claims {width} columns, but its blocks have {len(survey.lowest)}.")
-        filled = [block for block, length in zip(blocks, survey.lengths, strict=True) if length]
-        survey = replace(survey, lengths=[length for length in survey.lengths if length])
-        return cls(filled, survey, checks.column_names(X))
+        places = np.flatnonzero(survey.lengths).tolist()
+        lengths, sums = (
+            [each[place] for place in places] for each in (survey.lengths, survey.checksums)
+        )
+        survey = replace(survey, lengths=lengths, checksums=sums)
+        return cls([blocks[place] for place in places], places, survey, names)
 
+    @cached_property
     def exact_centre(self) -> Floats:
-        """The middle of each column that lies far from 0.
+        """Numbers within a factor of two subtract exactly. For others it takes a pass to tell."""
+        survey, centre = self.survey, self.survey.centre
+        ratios = np.array([survey.lowest, survey.highest]) / np.where(centre, centre, 1.0)
+        doubtful = np.where(((ratios > 0.51) & (ratios < 1.99)).all(axis=0), 0.0, centre)
+        if not doubtful.any():
+            return centre
+        work = partial(_rounds_in_block, self.feature_names, doubtful)
+        parts = partitions.tasks(work, [block[:1] for block in self.blocks])
+        return np.where(partitions.total(parts, partial(np.any, axis=0)), 0.0, centre)
 
-        Subtracting numbers within a factor of two of each other does not round.
-        """
-        low, high = self.survey.lowest, self.survey.highest
-        middle, grid = low / 2 + high / 2, power_of_two(high - low)
-        far = high - low < np.abs(middle) / 4
-        return np.where(far, np.where(high > low, np.round(middle / grid) * grid, middle), 0.0)
+
+def _rounds_in_block(names: Any, centre: Floats, X: Any) -> Mask:
+    return rounds_in(rows_of(X, names, len(centre)), centre)

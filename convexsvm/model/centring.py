@@ -6,7 +6,7 @@ shifted data is a certificate for the user's data.
 
 import numpy as np
 
-from convexsvm.numerics.arrays import Floats, Matrix, is_dense, power_of_two, to_dense
+from convexsvm.numerics.arrays import Floats, Mask, Matrix, is_dense, power_of_two, to_dense
 
 _SAMPLE_ROWS = 48
 _FAR = 8.0  # A column nearer to the origin than this many spreads loses under a digit.
@@ -14,6 +14,13 @@ _FAR = 8.0  # A column nearer to the origin than this many spreads loses under a
 
 def centre_exactly(X: Matrix) -> tuple[Matrix, Floats]:
     """X − centre, and the centre. A dense X is changed in place."""
+    centre = proposed_centre(X)
+    centre[rounds_in(X, centre)] = 0.0
+    return shifted(X, -centre, in_place=True), centre
+
+
+def proposed_centre(X: Matrix) -> Floats:
+    """A round number amid each column that lies far from 0, and 0 for the others."""
     centre = np.zeros(X.shape[1])
     sample = X[np.arange(0, X.shape[0], max(1, X.shape[0] // _SAMPLE_ROWS))]
     if is_dense(X):
@@ -22,7 +29,7 @@ def centre_exactly(X: Matrix) -> tuple[Matrix, Floats]:
         filled = np.bincount(sample.indices, minlength=X.shape[1])
         columns = np.flatnonzero(filled > sample.shape[0] / 2)
         if len(columns) == 0:
-            return X, centre
+            return centre
         sample = sample[:, columns]
     ordered = np.sort(to_dense(sample), axis=0)
     trim = len(ordered) // 4
@@ -30,17 +37,22 @@ def centre_exactly(X: Matrix) -> tuple[Matrix, Floats]:
     spread = np.where(spread > 0, spread, ordered[-1] - ordered[0])
     far = np.abs(middle) > _FAR * spread
     if not far.any():
-        return X, centre
+        return centre
 
     # A centre with few digits subtracts exactly from the most values.
     columns, grid = columns[far], power_of_two(spread[far])
-    shift = np.where(spread[far] > 0, np.round(middle[far] / grid) * grid, middle[far])
-    for column, amount in zip(columns, shift, strict=True):
-        values = X[:, column] if is_dense(X) else X[:, [column]].toarray()
+    centre[columns] = np.where(spread[far] > 0, np.round(middle[far] / grid) * grid, middle[far])
+    return centre
+
+
+def rounds_in(X: Matrix, centre: Floats) -> Mask:
+    """The columns in which subtracting the centre would round some entry."""
+    inexact = np.zeros(len(centre), bool)
+    for column in np.flatnonzero(centre):
+        values, amount = X[:, column] if is_dense(X) else X[:, [column]].toarray(), centre[column]
         moved = values - amount
-        if ((moved + amount == values) & (values - moved == amount)).all():
-            centre[column] = amount
-    return shifted(X, -centre, in_place=True), centre
+        inexact[column] = not ((moved + amount == values) & (values - moved == amount)).all()
+    return inexact
 
 
 def shifted(X: Matrix, shift: Floats, *, in_place: bool = False) -> Matrix:

@@ -205,6 +205,9 @@ def array(values: Any, name: str) -> NDArray[Any]:
 
 
 def _floats(values: Any, name: str, names: tuple[Any, ...] | None, private: bool = True) -> Floats:
+    if hasattr(values, "iloc") and names and all(dtype.kind in "biuf" for dtype in values.dtypes):
+        # Columns of several types would otherwise go through Python objects.
+        values = values.to_numpy(np.float64, na_value=np.nan)
     given = array(values, name)
     _refuse_non_real(given.dtype, name)
     try:

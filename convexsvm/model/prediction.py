@@ -12,9 +12,14 @@ from convexsvm.numerics.arrays import Floats, Matrix, is_dense, slices
 
 
 def rows_to_score(
-    X: Any, expected: tuple[Any, ...] | None, width: int, unit: str = "features"
+    X: Any,
+    expected: tuple[Any, ...] | None,
+    width: int,
+    unit: str = "features",
+    *,
+    copy: bool = True,
 ) -> Matrix:
-    """A private copy of X, with a DataFrame's columns in the order of the expected names."""
+    """X as by `checks.matrix`, with a DataFrame's columns in the order of the expected names."""
     names = checks.column_names(X)
     if (
         names
@@ -32,7 +37,7 @@ def rows_to_score(
                 f"unexpected columns: {extra}."
             )
         X = X[list(expected)]
-    rows = checks.matrix(X)
+    rows = checks.matrix(X, copy=copy)
     if rows.shape[1] != width:
         hint = " Pass one sample as [x]." if np.ndim(X) == 1 else ""
         raise InputError(

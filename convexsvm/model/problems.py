@@ -318,7 +318,7 @@ def instance_of(problem: object) -> Instance:
     return problem._instance
 
 
-def on_blocks(rows: BlockRows, classes: NDArray[Any]) -> SoftSVM:
+def standing_on(rows: BlockRows, classes: NDArray[Any]) -> SoftSVM:
     problem = SoftSVM.__new__(SoftSVM)
     problem._stand_on(rows, classes)
     return problem
