@@ -30,7 +30,7 @@ def read(content, **options):
         PLAIN.replace(" ", "\u00a0").replace("-", "−"),
         PLAIN.replace("+1", "1.0 qid:4"),
         PLAIN.encode("utf-16"),
-        gzip.compress(PLAIN.encode("utf-8-sig")),
+        gzip.compress(PLAIN.encode("utf-8-sig"), mtime=0),
     ],
 )
 def test_the_forms_of_one_file(content):

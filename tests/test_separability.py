@@ -58,7 +58,9 @@ def test_a_precomputed_kernel():
 
 
 @pytest.mark.parametrize(
-    "kernel", [cs.RBF(1.0), cs.Laplacian(1.0), cs.Linear(), rbf_kernel], ids=str
+    "kernel",
+    [cs.RBF(1.0), cs.Laplacian(1.0), cs.Linear(), rbf_kernel],
+    ids=lambda kernel: type(kernel).__name__,
 )
 def test_conflicting_duplicates(kernel):
     error = witness_of(cs.HardSVM([[0, 1], [5, 2], [0, 1]], [1, 1, -1], kernel=kernel))
