@@ -88,7 +88,7 @@ FORMS = {
     "row names from R": saved(
         " ", '"{}"', rows=[[9 - n, *r] if n else r for n, r in enumerate(ROWS)]
     ),
-    "gz": gzip.compress(CSV.encode()),
+    "gz": gzip.compress(CSV.encode(), mtime=0),
     "bz2": bz2.compress(CSV.encode()),
     "xz": lzma.compress(GERMAN.encode("utf-16")),
 }
