@@ -43,7 +43,7 @@ def solve(
         raise InputError(
             'Only solver="newton" runs on Dask, with no form. The others need the rows in memory.'
         )
-    if 40.0 * (rows.header.d + 1) ** 2 > max(run.memory, 1e6):
+    if not run.holds_newton_matrices(rows.header.d):
         raise InputError(f"The Newton matrices of {rows.header.d} features need more memory_mb.")
     rounds, start = Rounds(rows, run), _starting_point(rows.header, warm_start)
     verdict = engine.solve(rounds, start, finish_in_memory=refine is not False)

@@ -45,8 +45,8 @@ def measure(instance: Instance, classifier: Classifier) -> Margins:
     error = EPS * (2 + math.sqrt(np.count_nonzero(classifier.coefficients))) * size
     values = instance.y * classifier.scores(instance, instance.X)
     margins = Margins(values, np.full(instance.n, error), np.full(instance.n, EPS * size))
-    # That bound is crude, and only rows at the hinge's corner feel it. Few rows are, as a rule.
-    # A column far from 0 that could not be centred blurs the objective itself, through every row.
+    # That bound is crude. As a rule only the few rows at the hinge's corner feel it, but a column
+    # far from 0 that could not be centred blurs the objective itself, through every row.
     reach = 1e3 * error if error <= _SHARP * instance.margin_unit else np.inf
     rows = np.flatnonzero(np.abs(values - instance.corner) <= reach)
     return sharpen(instance, classifier, margins, rows)

@@ -69,6 +69,10 @@ class Run:
     def iterations_left(self) -> int:
         return 2**62 if self.max_iter is None else self.max_iter - self.iterations
 
+    def holds_newton_matrices(self, n_features: int) -> bool:
+        """Whether the memory allows five matrices with a row and a column for w and b."""
+        return 40.0 * (n_features + 1) ** 2 <= max(self.memory, 1e6)
+
     def out_of_time(self) -> bool:
         if self.seconds_left <= 0:
             self.stopped_by = self.stopped_by or "time_limit"

@@ -176,7 +176,7 @@ class LinearGeometry:
 def _factorises(instance: Instance, run: Run) -> bool:
     """Whether Newton steps in w are solved directly, and not by conjugate gradients."""
     d = instance.d + 1
-    if 40.0 * d**2 > max(run.memory, 1e6):
+    if not run.holds_newton_matrices(instance.d):
         return False
     if not (instance.smooth and instance.penalty.l2 and not instance.penalty.l1):
         return d <= 4000

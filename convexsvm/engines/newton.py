@@ -101,7 +101,7 @@ def _solve(instance: Instance, start: Candidate | None, run: Run) -> Candidate:
 
 
 def _refusal(instance: Instance, run: Run) -> str | None:
-    if instance.linear and 40.0 * (instance.d + 1) ** 2 > max(run.memory, 1e6):
+    if instance.linear and not run.holds_newton_matrices(instance.d):
         return f"its {instance.d} × {instance.d} matrices do not fit the memory budget"
     return linear_hinge_only(instance, run)
 

@@ -68,9 +68,9 @@ class _Reading:
             return np.asarray(labels == self.classes[1], np.intp)
         return np.asarray(self.classes.searchsorted(labels))
 
-    def weights(self, positions: NDArray[np.intp], sample_weight: Any) -> Floats:
-        given = 1.0 if sample_weight is None else np.asarray(sample_weight, np.float64).reshape(-1)
-        return np.asarray(self.factors[positions] * given)
+    def weights(self, y: Any, sample_weight: Any) -> Floats:
+        positions = self.positions(y)
+        return np.asarray(self.factors[positions] * _given_weights(sample_weight, len(positions)))
 
     def apply(
         self, work: Work, add: Add, X: Any, y: Any, sample_weight: Any, surveyed: _Surveyed
@@ -78,15 +78,11 @@ class _Reading:
         """Work on a slice of the block at a time, which stays in cache with its temporaries."""
         header, positions = self.header, self.positions(y)
         rows = rows_of(X, self.names, header.d)
-        given = (
-            np.ones(len(positions))
-            if sample_weight is None
-            else np.asarray(sample_weight, np.float64).ravel()
-        )
+        given = _given_weights(sample_weight, len(positions))
         self._refuse_if_changed(rows, positions, given, surveyed)
 
         def on_slice(part: slice) -> Any:
-            costs = header.costs[0] * self.weights(positions[part], given[part])
+            costs = header.costs[0] * (self.factors[positions[part]] * given[part])
             X, signs = shifted(rows[part], -header.centre), self.signs[positions[part]]
             return work(with_rows(header, X, signs, costs), surveyed.start + part.start)
 
@@ -182,9 +178,7 @@ class BlockRows:
         return partitions.take(self._reading.signs, self.class_positions())
 
     def sample_weight(self) -> Any:
-        parts = partitions.tasks(
-            partial(_weights, self._reading), [b[1:] for b in self.table.blocks]
-        )
+        parts = partitions.tasks(self._reading.weights, [b[1:] for b in self.table.blocks])
         return partitions.joined(parts, self.table.survey.lengths, np.zeros(0))
 
 
@@ -192,5 +186,5 @@ def _uncentred(block: Instance) -> Floats:
     return to_dense(shifted(block.X, block.centre))
 
 
-def _weights(reading: _Reading, y: Any, sample_weight: Any) -> Floats:
-    return reading.weights(reading.positions(y), sample_weight)
+def _given_weights(sample_weight: Any, n: int) -> Floats:
+    return np.ones(n) if sample_weight is None else np.asarray(sample_weight, np.float64).ravel()

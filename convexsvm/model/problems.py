@@ -247,9 +247,7 @@ class SoftSVM(Problem):
         if checks.is_lazy(X):
             ell, intercept = trainable_loss(loss), checks.flag("intercept", intercept)
             refuse_unsuitable(as_kernel(kernel), ell, as_penalty(penalty, 1), constraints)
-            checks.strengths(
-                lam, C, np.ones(1), 1.0
-            )  # A pass over the data is a long wait for that.
+            checks.strengths(lam, C, np.ones(1), 1.0)  # Refuse a bad one before the long pass.
             table = BlockTable.read(X, y, sample_weight)
             classes, signs = table.survey.classes, np.array([-1.0, 1.0])
             checks.require_two(classes)
