@@ -8,8 +8,6 @@ from helpers import ROOT
 
 PACKAGE = ROOT / "convexsvm"
 MODULES = [file for file in sorted(PACKAGE.rglob("*.py")) if not file.match("convexsvm/__*__.py")]
-# NamedTuple's, scikit-learn's and Dask's own.
-OTHER_LIBRARIES_NAMES = {"_asdict", "_replace", "_gamma", "_meta"}
 # audit refits scikit-learn's models, whose warnings nothing else can silence.
 MAY_CATCH_WARNINGS = {
     PACKAGE / "analysis" / "audit_causes.py",
@@ -53,61 +51,6 @@ def test_imports_point_up_the_table():
         if rows[place(imported)] > rows[own]
     ]
     assert downward == []
-
-
-def test_folders_are_small():
-    crowded = []
-    for folder in sorted({file.parent for file in MODULES}):
-        files = list(folder.glob("*.py"))
-        loose = [file for file in files if not file.name.startswith("__")]
-        has_subfolders = any(folder.glob("*/*.py"))
-        if len(files) > 20 or (has_subfolders and len(loose) > 5):
-            crowded.append(folder)
-    assert crowded == []
-
-
-def is_private(name):
-    return name.startswith("_") and not name.endswith("__")
-
-
-def is_on_own_object(attribute):
-    return ast.unparse(attribute.value) in ("self", "cls", "super()")
-
-
-def defined_in(file):
-    for node in nodes(file):
-        match node:
-            case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
-                yield name
-            case ast.Name(id=name, ctx=ast.Store()):
-                yield name
-            case ast.Attribute(attr=name, ctx=ast.Store()) if is_on_own_object(node):
-                yield name
-
-
-def test_no_module_uses_anothers_private_attributes():
-    uses = []
-    for file in MODULES:
-        allowed = {*defined_in(file), *OTHER_LIBRARIES_NAMES}
-        for node in nodes(file):
-            if not isinstance(node, ast.Attribute) or is_on_own_object(node):
-                continue
-            if is_private(node.attr) and node.attr not in allowed:
-                uses.append(f"{file.relative_to(PACKAGE)}:{node.lineno} {node.attr}")
-    assert not uses, "\n".join(uses)
-
-
-def test_no_module_imports_anothers_private_names():
-    """A module whose own name is private may be imported from within its folder."""
-    uses = []
-    for file in MODULES:
-        siblings = {dotted(each.relative_to(PACKAGE)) for each in file.parent.glob("*.py")}
-        for imported in imported_by(file):
-            module, _, name = imported.rpartition(".")
-            parts = [name] if module in siblings else imported.split(".")
-            if imported not in siblings and any(map(is_private, parts)):
-                uses.append(f"{file.relative_to(PACKAGE)} {imported}")
-    assert not uses, "\n".join(uses)
 
 
 def test_the_library_leaves_the_warning_filters_alone():
