@@ -173,6 +173,34 @@ def pairwise(A: Floats, B_transposed: Floats, measure: int) -> Floats:
 
 
 @compiled
+def add_row_products(
+    values: Floats, columns: Any, starts: Any, B: Floats, sums: Floats, sizes: Floats
+) -> None:
+    """Add A @ B to `sums` and |A| @ |B| to `sizes`, for A given as `flat_rows`.
+
+    Each sum is rounded once, since its old value is the last term of its dot product.
+    """
+    longest = 0
+    for i in range(len(sums)):
+        longest = max(longest, starts[i + 1] - starts[i])
+    row, factors = np.empty(longest + 1), np.empty((longest + 1, B.shape[1]))
+    for i in range(len(sums)):
+        first, count, size = starts[i], starts[i + 1] - starts[i], sizes[i]
+        for k in range(count):
+            row[k] = value = values[first + k]
+            factor, of_B = factors[k], B[k if columns is None else columns[first + k]]
+            for j in range(len(size)):
+                factor[j] = of_B[j]
+                size[j] += abs(value * of_B[j])
+        row[count] = 1.0
+        for j in range(len(size)):
+            factors[count, j] = sums[i, j]
+        pairs = pairwise(row[: count + 1].reshape(1, -1), factors[: count + 1], INNER_PRODUCT)
+        for j in range(len(size)):
+            sums[i, j] = pairs[0, 0, j]
+
+
+@compiled
 def exponentiate(pairs: Floats, factor: float) -> Floats:
     """Replace each x by exp(factor·x), or by 0 if that is below exp(−700).
 

@@ -1,74 +1,53 @@
 """How the package compiles its loops.
 
-numba's disk cache notices changes only in a function's own file, so a compiled function that
-calls into other files names them with `calling`. The cache only ever saves time: an entry that
-cannot be read is compiled again, and one that cannot be written is left out.
+numba's disk cache notices changes only in a function's own file. So loops that call each other
+live in one file, unless the one that is called is in `SHARED_FILES`.
 """
 
-import inspect
-import pickle
+import pkgutil
+import sys
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
-from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import caching, registry, serialize
+from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+SHARED_FILES = ("numerics/exponential.py",)
+"""Compiled code anywhere may call into these, because a change to one renews the whole cache."""
 
-class _CheckedFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
-    """One function's cache files. Each entry has a checksum, and says what it was compiled from.
-
-    numba writes the index first, so after a failed write the index can name another's code.
-    """
-
-    def save(self, key: Any, data: Any) -> None:
-        content = serialize.dumps(((self._version, self._source_stamp, key), data))
-        super().save(key, (zlib.crc32(content), content))
-
-    def load(self, key: Any) -> Any:
-        with suppress(Exception):  # Unpickling damaged bytes can raise anything.
-            checksum, content = super().load(key)
-            if checksum == zlib.crc32(content):
-                origin, data = pickle.loads(content)
-                return data if origin == (self._version, self._source_stamp, key) else None
-        return None
-
-    def _load_index(self) -> Any:
-        with suppress(Exception):
-            return super()._load_index()
-        return {}
+_SHARED_CHECKSUM = zlib.crc32(
+    b"".join(pkgutil.get_data("convexsvm", name) or b"" for name in SHARED_FILES)
+)
 
 
-class _Cache(caching.FunctionCache):  # type: ignore[misc]
-    """numba's disk cache, with checked files and no error if they cannot be written."""
+class _Notice(event.Listener):  # type: ignore[misc]
+    """Tells someone at a terminal, once, why the run is slow. Loading from the cache is silent."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        stamp = self._impl.locator.get_source_stamp()
-        self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
+    given = False
 
-    def save_overload(self, sig: Any, data: Any) -> None:
-        with suppress(OSError):
-            super().save_overload(sig, data)
+    def on_start(self, compiling: Any) -> None:
+        ours = str(compiling.data["dispatcher"].py_func.__module__).startswith("convexsvm.")
+        if ours and not self.given and sys.stderr is not None and sys.stderr.isatty():
+            self.given = True
+            print("convexsvm is compiling its loops, so this first run is slow.", file=sys.stderr)
+
+    def on_end(self, compiling: Any) -> None:
+        """There is nothing to add, but a listener must have this method."""
 
 
-class _Dispatcher(registry.CPUDispatcher):  # type: ignore[misc]
-    """What `numba.njit` makes of a function, with the cache above."""
-
-    def enable_caching(self) -> None:
-        with suppress(RuntimeError):  # No folder is writable, so each process compiles for itself.
-            self._cache = _Cache(self.py_func)
+event.register("numba:compile", _Notice())
 
 
 def _compile(function: Function, fastmath: set[str] | bool) -> Function:
-    options = {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    dispatcher = _Dispatcher(function, targetoptions=options | {"fastmath": fastmath})
-    dispatcher.enable_caching()
-    return cast(Function, dispatcher)
+    function.__qualname__ += f"_{_SHARED_CHECKSUM:x}"  # numba names the cache's files after this.
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    try:
+        return cast(Function, numba.njit(cache=True, fastmath=fastmath, **options)(function))
+    except RuntimeError:  # No folder is writable, so each process compiles for itself.
+        return cast(Function, numba.njit(fastmath=fastmath, **options)(function))
 
 
 def compiled(function: Function) -> Function:
@@ -84,17 +63,6 @@ def fused(function: Function) -> Function:
 def vectorised(function: Function) -> Function:
     """Compile with sums free to be reordered, which lets them use vector instructions."""
     return _compile(function, {"contract", "reassoc", "nsz"})
-
-
-def calling(*modules: ModuleType) -> Callable[[Function], Function]:
-    """Put this below a compiling decorator. A change to any of the modules renews the cache."""
-
-    def rename(function: Function) -> Function:
-        sources = "".join(inspect.getsource(module) for module in modules)
-        function.__qualname__ += f"_{zlib.crc32(sources.encode()):x}"
-        return function
-
-    return rename
 
 
 def instruction(definition: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from convexsvm.numerics import exponential
 from convexsvm.numerics.arrays import Floats
 from convexsvm.numerics.exponential import exp
-from convexsvm.numerics.jit import calling, fused
+from convexsvm.numerics.jit import fused
 
 # log(1 + t) = 2(s + s³/3 + s⁵/5 + …), where s = t/(2 + t) is at most 1/3. The first term is
 # taken as t − st, which has less rounding.
@@ -20,7 +19,6 @@ _SERIES = 2 / np.arange(35.0, 2.0, -2.0)
 
 
 @fused
-@calling(exponential)
 def _softplus(x: Floats, out: Floats) -> None:
     for i in range(len(x)):
         t = exp(-abs(x[i]))
@@ -32,7 +30,6 @@ def _softplus(x: Floats, out: Floats) -> None:
 
 
 @fused
-@calling(exponential)
 def _sigmoid(x: Floats, derivative: bool, out: Floats) -> None:
     for i in range(len(x)):
         t = exp(-abs(x[i]))

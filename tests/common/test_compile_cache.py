@@ -1,65 +1,96 @@
-"""The cache of compiled loops saves time when it can, and never stops or misleads a solve."""
+"""Compiled loops are cached where that is possible, and the cache cannot go stale."""
 
+import ast
 import errno
+import sys
+import tempfile
+from pathlib import Path
 
 import numba
 import pytest
-from numba.core import caching
+from numba.core import event
 
+import convexsvm
 from convexsvm.numerics import jit
 
-
-def halve(x):
-    return x / 2
+PACKAGE = Path(convexsvm.__file__).parent
+DECORATORS = {"compiled", "fused", "vectorised", "instruction"}
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
-    return tmp_path
 
 
-def comes_from_the_cache(argument=3):
+def comes_from_the_cache(module=__name__):
+    def halve(x):
+        return x / 2
+
+    halve.__module__ = module
     function = jit.compiled(halve)
-    assert function(argument) == argument / 2
+    assert function(3) == 1.5
     return bool(function.stats.cache_hits)
 
 
-def full_disk(*_):
-    raise OSError(errno.ENOSPC, "No space left on device")
-
-
-DAMAGE = {
-    "empty": lambda content: b"",
-    "cut": lambda content: content[: len(content) // 2],
-    "zeroed": lambda content: content[:200] + bytes(len(content) - 400) + content[-200:],
-}
-
-
-@pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
-def test_a_damaged_file_is_replaced(folder, suffix, damage):
-    assert not comes_from_the_cache()
-    (path,) = folder.rglob(f"*.{suffix}")
-    path.write_bytes(DAMAGE[damage](path.read_bytes()))
+def test_a_change_to_a_shared_file_renews_the_cache(monkeypatch):
     assert not comes_from_the_cache()
     assert comes_from_the_cache()
-
-
-def test_a_full_disk_only_costs_time(monkeypatch):
-    monkeypatch.setattr(caching.IndexDataCacheFile, "_open_for_write", full_disk)
+    monkeypatch.setattr(jit, "_SHARED_CHECKSUM", jit._SHARED_CHECKSUM + 1)
     assert not comes_from_the_cache()
-    assert not comes_from_the_cache()
-
-
-def test_an_index_that_names_other_code_is_not_believed(folder, monkeypatch):
-    assert not comes_from_the_cache(3)
-    next(folder.rglob("*.nbi")).unlink()
-    monkeypatch.setattr(caching.IndexDataCacheFile, "_save_data", full_disk)
-    assert not comes_from_the_cache(2.5)  # The new index now names the code for integers.
-    assert not comes_from_the_cache(2.5)
 
 
 def test_loops_compile_where_nothing_is_writable(monkeypatch):
-    monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", full_disk)
+    def read_only(*_, **__):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", read_only)  # How numba tries a folder.
     assert not comes_from_the_cache()
+    assert not comes_from_the_cache()
+
+
+@pytest.mark.parametrize(
+    ("terminal", "module", "cached", "lines"),
+    [
+        (True, jit.__name__, False, 1),
+        (True, jit.__name__, True, 0),
+        (True, __name__, False, 0),
+        (False, jit.__name__, False, 0),
+    ],
+)
+def test_a_terminal_is_told_once_of_our_compiling(
+    terminal, module, cached, lines, capsys, monkeypatch
+):
+    if cached:
+        comes_from_the_cache(module)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    (notice,) = (each for each in event._registered["numba:compile"] if type(each) is jit._Notice)
+    monkeypatch.setattr(notice, "given", False)
+    assert comes_from_the_cache(module) == cached
+    if not cached:
+        monkeypatch.setattr(jit, "_SHARED_CHECKSUM", 0)
+        assert not comes_from_the_cache(module)
+    assert capsys.readouterr().err.count("compiling") == lines
+
+
+def calls_into_other_files(path):
+    """The package's files into which this one's compiled functions call."""
+    tree = ast.parse(path.read_text(encoding="utf-8"))
+    origins = {
+        name.asname or name.name: (node.module.removeprefix("convexsvm."), name.name)
+        for node in tree.body
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("convexsvm")
+        for name in node.names
+    }
+    for function in ast.walk(tree):
+        if DECORATORS & set(map(ast.unparse, getattr(function, "decorator_list", []))):
+            for call in ast.walk(function):
+                if isinstance(call, ast.Call):
+                    first, *rest = ast.unparse(call.func).split(".")
+                    if first in origins:
+                        module = ".".join(origins[first]) if rest else origins[first][0]
+                        yield module.replace(".", "/") + ".py"
+
+
+def test_compiled_code_calls_into_no_other_file_but_the_shared_ones():
+    called = {name for path in PACKAGE.rglob("*.py") for name in calls_into_other_files(path)}
+    assert called == set(jit.SHARED_FILES)

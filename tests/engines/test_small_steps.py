@@ -6,7 +6,7 @@ from sklearn.datasets import make_classification
 from sklearn.svm import SVC
 
 import convexsvm as cs
-from convexsvm.engines.newton import small_steps
+from convexsvm.engines.newton import loops
 from convexsvm.engines.newton.hessian import Hessian
 
 X, Y = make_classification(300, 12, random_state=0)
@@ -27,7 +27,7 @@ def test_they_alone_reach_the_optimum(monkeypatch):
 def test_they_are_the_same_steps(monkeypatch, steps, intercept):
     problem = cs.SoftSVM(X, Y, C=3, intercept=intercept, sample_weight=np.arange(300) % 3)
     compiled = cs.solve(problem, solver="newton", max_iter=steps).raw
-    monkeypatch.setattr(small_steps, "_MOST_FEATURES", 0)
+    monkeypatch.setattr(loops, "_MOST_FEATURES", 0)
     interpreted = cs.solve(problem, solver="newton", max_iter=steps).raw
     assert compiled.iterations == interpreted.iterations == steps
     np.testing.assert_allclose(compiled.variables["w"], interpreted.variables["w"], atol=1e-8)

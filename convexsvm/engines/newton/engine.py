@@ -35,7 +35,7 @@ Steps
     1. Start from the given point, from 0, or from a rough solution: on a sample of the rows, or
        by coordinate descent.
     2. Minimise L: solve HΔ = −∇L, move to the minimum of L along Δ, and repeat (lagrangian.py).
-       On a few rows with few features, small_steps.py does that in one compiled call.
+       On a few rows with few features, `loops.descend` does that in one compiled call.
     3. Set a ← a⁺.
     4. Multiply σ by 4 to 20. Once the gap is small, set aside the rows that are far from the
        corner. Go to 2.

@@ -20,7 +20,7 @@ from enum import IntEnum
 import numpy as np
 
 from convexsvm.engines.base import Run
-from convexsvm.engines.newton import loops, small_steps
+from convexsvm.engines.newton import loops
 from convexsvm.engines.newton.hessian import Hessian
 from convexsvm.engines.standard_form import Design
 from convexsvm.numerics.arrays import (
@@ -194,12 +194,12 @@ class Lagrangian:
         `linear_costs` is the slope in θ of the other rows' loss and the free variables' cost.
         """
         sigma, run = self.sigma, self._run
-        if self._only_b and small_steps.suits(*rows.X.shape) and not run.exhausted():
+        if self._only_b and loops.is_small(*rows.X.shape) and not run.exhausted():
             self._hessian = None
             self.theta = self.theta.copy()
             point = (a, unclipped, self.theta, linear_costs, self.gradient, self._design.intercept)
             limit = min(most_steps, run.iterations_left)
-            steps, progress = small_steps.descend(
+            steps, progress = loops.descend(
                 to_dense(rows.X), rows.y, rows.costs, *point, sigma, limit
             )
             run.iterations += steps

@@ -30,9 +30,9 @@ from convexsvm.certificate.dual_set import DualSet
 from convexsvm.engines.active_set.kernel_face import KernelFace
 from convexsvm.engines.active_set.pivoting import pivot
 from convexsvm.engines.base import Run
-from convexsvm.engines.smo.argmax import MOST_POSITIONS
 from convexsvm.engines.smo.decomposition import Decomposition
 from convexsvm.engines.smo.state import KernelDual
+from convexsvm.engines.smo.steps import MOST_POSITIONS
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats, Indices
 from convexsvm.problem.kernels.gram import Gram

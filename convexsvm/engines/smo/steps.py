@@ -24,24 +24,52 @@ Source
 
 Differs from the source
     The multipliers are signed, so there are no cases for the labels. "Largest" is judged to about
-    three digits (argmax.py), and step 4 shares its pass over the rows with the next step 1.
+    three digits (`larger_key`), and step 4 shares its pass over the rows with the next step 1.
 """
 
-import numpy as np
+from typing import Any
 
-from convexsvm.engines.smo import argmax
-from convexsvm.engines.smo.argmax import LOWEST_KEY, POSITION, larger_key
+import numpy as np
+from llvmlite import ir
+from numba import types
+
 from convexsvm.numerics.arrays import Floats, Indices
-from convexsvm.numerics.jit import calling, fused
+from convexsvm.numerics.jit import fused, instruction
 
 # Correctness: all three must fit in float32.
 _BARRED = 1e30  # Subtracted from the score of an α that cannot move, so that it is never chosen.
 _FLAT = 1e-12  # A curvature is at least this share of Kᵢᵢ, since equal rows have none,
 _TINY = 1e-30  # and at least this, since Kᵢᵢ may be 0.
 
+MOST_POSITIONS = 2**14  # The longest array whose positions fit in a key.
+POSITION = MOST_POSITIONS - 1  # The bits of a key that hold the position.
+LOWEST_KEY: Any = np.int32(-(2**31))
+
+
+@instruction
+def larger_key(_context: Any, key: Any, value: Any, position: Any) -> Any:
+    """max(key, the key of a float32 value at a position), all in 32 bits.
+
+    A search for the position of the largest entry does not vectorise, but the maximum of integers
+    does. So each value is packed with its position into one *key*, which sorts as the value does,
+    to about three digits. Start from `LOWEST_KEY`, pass each entry to this function, and read the
+    winner's position as `key & POSITION`.
+    """
+
+    def generate(_target: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        int32 = ir.IntType(32)
+        bits = builder.bitcast(arguments[1], int32)
+        # Negative floats sort backwards as integers, so their magnitude bits are flipped.
+        bits = builder.xor(bits, builder.lshr(builder.ashr(bits, int32(31)), int32(1)))
+        packed = builder.or_(
+            builder.and_(bits, int32(~POSITION)), builder.trunc(arguments[2], int32)
+        )
+        return builder.select(builder.icmp_signed(">", packed, arguments[0]), packed, arguments[0])
+
+    return types.int32(types.int32, types.float32, types.int64), generate
+
 
 @fused
-@calling(argmax)
 def pair_steps(
     K: Floats,
     diagonal: Floats,
@@ -126,7 +154,6 @@ def pair_steps(
 
 
 @fused
-@calling(argmax)
 def single_steps(
     K: Floats,
     diagonal: Floats,

@@ -25,7 +25,7 @@ certificate/rounding.py has the error terms and their assumptions.
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -43,8 +43,6 @@ from convexsvm.numerics.arrays import (
     slices,
     stored_entries,
 )
-from convexsvm.numerics.compensated import INNER_PRODUCT, pairwise
-from convexsvm.numerics.jit import calling, compiled
 from convexsvm.numerics.threads import parallel_map
 
 # Tuning.
@@ -161,37 +159,13 @@ def _add_products(A: Matrix, B: Floats, sums: Floats) -> Floats:
     values, columns, starts = flat_rows(A)
     B, sizes = np.ascontiguousarray(B), np.abs(sums)
     parallel_map(
-        lambda rows: _add_rows(values, columns, starts[rows.start :], B, sums[rows], sizes[rows]),
+        lambda rows: compensated.add_row_products(
+            values, columns, starts[rows.start :], B, sums[rows], sizes[rows]
+        ),
         slices(len(sums), 1 + len(sums) // _PIECES),
         serial=stored_entries(A) < _WORTH_THREADS,
     )
     return np.asarray(sizes)
-
-
-@compiled
-@calling(compensated)
-def _add_rows(
-    values: Floats, columns: Any, starts: Any, B: Floats, sums: Floats, sizes: Floats
-) -> None:
-    """`_add_products` for some rows. A sum's old value is the last term of its dot product."""
-    longest = 0
-    for i in range(len(sums)):
-        longest = max(longest, starts[i + 1] - starts[i])
-    row, factors = np.empty(longest + 1), np.empty((longest + 1, B.shape[1]))
-    for i in range(len(sums)):
-        first, count, size = starts[i], starts[i + 1] - starts[i], sizes[i]
-        for k in range(count):
-            row[k] = value = values[first + k]
-            factor, of_B = factors[k], B[k if columns is None else columns[first + k]]
-            for j in range(len(size)):
-                factor[j] = of_B[j]
-                size[j] += abs(value * of_B[j])
-        row[count] = 1.0
-        for j in range(len(size)):
-            factors[count, j] = sums[i, j]
-        pairs = pairwise(row[: count + 1].reshape(1, -1), factors[: count + 1], INNER_PRODUCT)
-        for j in range(len(size)):
-            sums[i, j] = pairs[0, 0, j]
 
 
 def _feasible(

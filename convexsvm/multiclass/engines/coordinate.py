@@ -27,18 +27,15 @@ Differs
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from convexsvm.engines.base import Run
 from convexsvm.multiclass.certificate.gap import within_rows
-from convexsvm.multiclass.engines import projection
-from convexsvm.multiclass.engines.projection import LEAST_COST, project
+from convexsvm.multiclass.engines.projection import LEAST_COST, sweep
 from convexsvm.multiclass.engines.stopping import growth, relative_gap, target_gap
 from convexsvm.multiclass.problem import CrammerSingerInstance
-from convexsvm.numerics.arrays import EPS, Floats, Indices, flat_rows, squared_row_norms
-from convexsvm.numerics.jit import calling, fused
+from convexsvm.numerics.arrays import EPS, Floats, flat_rows, squared_row_norms
 
 # Tuning.
 _RELAXATION = 1.7
@@ -70,7 +67,7 @@ def solve(
         for _ in range(_SWEEPS):
             if not run.exhausted():
                 run.iterations += 1
-                _sweep(*flat_rows(instance.X), generator.permutation(len(costs)), *data, rho)
+                sweep(*flat_rows(instance.X), generator.permutation(len(costs)), *data, rho)
                 theta[-1] += rho * (costs @ residuals)  # Step 2.
         if run.out_of_time():  # With many classes, the next estimate takes several sweeps' time.
             return theta, residuals, False
@@ -84,38 +81,3 @@ def _renew(instance: CrammerSingerInstance, theta: Floats, residuals: Floats) ->
     for group in instance.class_groups():
         theta[:-1, group] = instance.row_sum(residuals[:, group])[:-1] / (2 * instance.lam)
     return relative_gap(instance, theta, residuals, implied=True)
-
-
-@fused
-@calling(projection)
-def _sweep(
-    values: Floats,
-    columns: Any,
-    starts: Any,
-    order: Indices,
-    labels: Indices,
-    costs: Floats,
-    sigmas: Floats,
-    residuals: Floats,
-    theta: Floats,
-    rho: float,
-) -> None:
-    """Step 1, which updates the residuals and Θ. X is given as `flat_rows`."""
-    classes = theta.shape[1]
-    scores, best, unused = np.empty((1, classes)), np.empty((1, classes)), np.empty((1, classes))
-    for i in order:
-        first = starts[i]
-        scores[0] = theta[-1]
-        for k in range(first, starts[i + 1]):
-            value, weights = values[k], theta[k - first if columns is None else columns[k]]
-            for j in range(classes):
-                scores[0, j] += value * weights[j]
-        row = slice(i, i + 1)
-        project(scores, labels[row], residuals[row], sigmas[row], best, unused)
-        for j in range(classes):
-            change = costs[i] * (best[0, j] - residuals[i, j])
-            residuals[i, j] = best[0, j]
-            if change:
-                theta[-1, j] += rho * change
-                for k in range(first, starts[i + 1]):
-                    theta[k - first if columns is None else columns[k], j] += change * values[k]

@@ -1,11 +1,15 @@
-"""Crammer–Singer's pᵢ⁺, the projection of pᵢ + σᵢvᵢ on the simplex. See crammer_singer.py."""
+"""Crammer–Singer's pᵢ⁺, the projection of pᵢ + σᵢvᵢ on the simplex. See crammer_singer.py.
+
+`project` finds it for all rows at once, and `sweep` for one row after another.
+"""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from convexsvm.numerics.arrays import Floats, Indices
-from convexsvm.numerics.jit import compiled
+from convexsvm.numerics.jit import compiled, fused
 
 LEAST_COST = 1e-200
 """The engines divide by no smaller cost, so that σᵢ cannot overflow."""
@@ -54,3 +58,37 @@ def project(
             rows[held] = i
             held += 1
     return rows[:held]
+
+
+@fused
+def sweep(
+    values: Floats,
+    columns: Any,
+    starts: Any,
+    order: Indices,
+    labels: Indices,
+    costs: Floats,
+    sigmas: Floats,
+    residuals: Floats,
+    theta: Floats,
+    rho: float,
+) -> None:
+    """Step 1 of coordinate.py, which updates the residuals and Θ. X is given as `flat_rows`."""
+    classes = theta.shape[1]
+    scores, best, unused = np.empty((1, classes)), np.empty((1, classes)), np.empty((1, classes))
+    for i in order:
+        first = starts[i]
+        scores[0] = theta[-1]
+        for k in range(first, starts[i + 1]):
+            value, weights = values[k], theta[k - first if columns is None else columns[k]]
+            for j in range(classes):
+                scores[0, j] += value * weights[j]
+        row = slice(i, i + 1)
+        project(scores, labels[row], residuals[row], sigmas[row], best, unused)
+        for j in range(classes):
+            change = costs[i] * (best[0, j] - residuals[i, j])
+            residuals[i, j] = best[0, j]
+            if change:
+                theta[-1, j] += rho * change
+                for k in range(first, starts[i + 1]):
+                    theta[k - first if columns is None else columns[k], j] += change * values[k]
