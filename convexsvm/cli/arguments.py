@@ -138,6 +138,15 @@ def _verify(commands: Any) -> None:
     )
     origin = "from fit --proof, or from convexsvm.prove; - for standard input"
     parser.add_argument("file", metavar="FILE", nargs="?", help=origin)
+    parser.add_argument(
+        "--tol", type=float, help="the relative gap that counts as optimal (default: 1e-9)"
+    )
+    parser.add_argument(
+        "--max-work",
+        type=float,
+        metavar="N",
+        help="refuse a file that takes more operations to check (default: 1e10)",
+    )
     style = parser.add_mutually_exclusive_group()
     style.add_argument(
         "--source", action="store_true", help="print the checker, which needs nothing but Python"

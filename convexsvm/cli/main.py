@@ -32,6 +32,7 @@ _AS_FLAGS = {
     r"\bnu = (?=\S+ is too)": lambda found: "--nu ",
     r"browser=True": lambda found: "--browser",
     r"the encoding argument": lambda found: "--encoding",
+    r"\bmax_work\b": lambda found: "--max-work",
     r"exact=True": lambda found: "--exact",
 }
 

@@ -9,9 +9,10 @@ term i. If q·u + Σ a·form comes to k + v·w, with no u left in it, then the o
 D = k − Σ cᵢ·ℓᵢ*(Aᵢ/cᵢ) − Σ (|vⱼ| − l1)₊²/(4·l2). P is rounded up and D down.
 
 convexsvm's reference/proof-format.md has the format and the reasons. The exit status is 0 if all is
-proven, 3 if the bounds are valid but too far apart, and 2 if the file is refused.
+proven, 3 if the bounds are valid but further apart than --tol, and 2 if the file is refused.
 """
 
+import argparse
 import hashlib
 import json
 import math
@@ -51,10 +52,14 @@ KINDS = {  # The parameter; how many classes; the losses; and the sign of ρ or 
     "crammer-singer": ("T", None, ["hinge"], 0),
 }
 
+TOLERANCE = 1e-9  # The relative gap that counts as optimal, unless the reader gives another.
+
 # Limits: a file beyond any of them is refused before the bounds are computed.
 MOST_BYTES = 2**28
 MOST_BITS = 2**18  # In a numerator, a denominator or a vector's common denominator.
-MOST_WORK = 10**10  # Products of two 256-bit words.
+MOST_WORK = 1e10  # Products of two 256-bit words. The reader of a proof can raise it.
+WORK_PER_BYTE = 5  # The limit on work also limits memory, by default to 2 GB.
+BYTES_PER_FIELD, BYTES_PER_LINE, BYTES_PER_FORM = 150, 250, 1000  # As Python holds them, roughly.
 MOST_ELIMINATED = 48  # Rows of a matrix that are tested for semidefiniteness.
 
 # Correctness:
@@ -73,6 +78,10 @@ Bound = Any  # A Fraction or an integer, or an infinite float.
 
 class RefusedError(Exception):
     """The file is malformed, too large or false."""
+
+
+class TooMuchWorkError(RefusedError):
+    """The file may be sound, but the reader must allow more work to find out."""
 
 
 def require(condition: object, complaint: str) -> None:
@@ -190,17 +199,21 @@ def shown(x: Bound, rounding: str | None = None, digits: int = 15) -> str:
 
 
 class Reader:
-    """Reads a file's lines in order, and adds up the work that checking them will take."""
+    """Reads a file's lines in order, and adds up the work and memory that checking will take."""
 
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: bytes, max_work: float) -> None:
         require(len(content) <= MOST_BYTES, f"it is longer than {MOST_BYTES:,} bytes")
+        self.max_work = max_work
+        self.position = self.work = self.memory = 0
+        n_lines = content.count(b"\n") + content.count(b"\r") - content.count(b"\r\n")
+        n_fields = content.count(b" ") + content.count(b",")
+        self.spend(memory=BYTES_PER_LINE * n_lines + BYTES_PER_FIELD * n_fields)
         content = b"\n".join(map(bytes.rstrip, content.removeprefix(b"\xef\xbb\xbf").splitlines()))
         require(content.startswith(f"{HEADER}\n".encode()), f'its first line is not "{HEADER}"')
         body, _, last = content.rstrip(b"\n").rpartition(b"\n")
         digest = hashlib.sha256(body + b"\n").hexdigest()
         require(last == f"sha256 {digest}".encode(), "it is truncated or altered: the digest fails")
         self.lines = (body + b"\n" + last).decode("ascii", "replace").split("\n")
-        self.position = self.work = 0
 
     def take(self, keyword: str) -> list[str]:
         self.position += 1
@@ -221,9 +234,16 @@ class Reader:
         require(rising, "positions are out of order or out of range")
         return {k: parse(text) for k, text in pairs}
 
-    def spend(self, work: int) -> None:
+    def spend(self, work: int = 0, memory: int = 0) -> None:
+        """Counts work and bytes before they are used, and refuses the file if they are too many."""
         self.work += work
-        require(self.work <= MOST_WORK, f"checking it would take over {MOST_WORK:.0e} operations")
+        self.memory += memory
+        needed = max(self.work, WORK_PER_BYTE * self.memory)
+        if needed > self.max_work:
+            raise TooMuchWorkError(
+                f"checking it counts as at least {shown(needed, ROUND_CEILING, 2)} operations, "
+                f"and the limit is {self.max_work:g}"
+            )
 
 
 class Data:
@@ -263,10 +283,12 @@ class Problem:
         labels = reader.entries("labels", len(data.rows), int if self.classes else exact)
         self.members, self.labels, self.n = list(labels), list(labels.values()), len(labels)
         require(count == 0 or all(0 <= y < len(self.classes) for y in self.labels), "no such class")
+        require(len(self.classes) <= max(self.n, 2), "there are more classes than rows")
         self.weights = reader.entries("weights", self.n, exact)
         require(min(self.weights.values(), default=0) > 0, "a weight is not positive")
         self.outputs = len(self.classes) if count is None else 1
-        reader.spend(1000 * self.n * self.outputs)
+        n_forms = self.n * (2 if LOSSES[self.loss][2] else self.outputs)
+        reader.spend(work=1000 * self.n * self.outputs, memory=BYTES_PER_FORM * n_forms)
         self.length = data.features * self.outputs if data.linear else self.n
         self.constraints = [self.constraint(reader) for _ in range(reader.count("constraints"))]
 
@@ -331,10 +353,10 @@ class Part(Problem):
 
     def __init__(self, reader: Reader, data: Data) -> None:
         super().__init__(reader, data)
-        (self.tolerance,) = map(exact, reader.take("tolerance"))
+        (self.writers_tolerance,) = map(exact, reader.take("tolerance"))
         self.claim, lower, upper = reader.take("claim")
         self.low, self.high = float(lower), float(upper)
-        require(self.claim in CLAIMS and self.tolerance >= 0, "the claim is malformed")
+        require(self.claim in CLAIMS and self.writers_tolerance >= 0, "the claim is malformed")
         count = reader.count("monomials")
         self.monomials = [reader.entries("monomial", data.features, int) for _ in range(count)]
         self.coefficients: Vector = reader.entries("coefficients", count or self.length, number)
@@ -345,7 +367,7 @@ class Part(Problem):
         require(self.multipliers.keys() <= self.forms.keys(), "a multiplier has no form")
         require(min(self.multipliers.values(), default=0) >= 0, "a multiplier is negative")
         self.used = sorted(self.scored | self.beta.keys())
-        reader.spend(self.work())
+        reader.spend(work=self.work())
 
     def work(self) -> int:
         """An estimate of how many products of two words the bounds will take."""
@@ -368,14 +390,16 @@ class Part(Problem):
         return work + eliminated**5 * entry**2 // 100
 
 
-def read(content: bytes) -> list[Part]:
+def read(content: bytes, max_work: float = MOST_WORK) -> list[Part]:
     """The problems of a proof file, checked for their form and size only."""
-    reader = Reader(content)
+    reader = Reader(content, max_work)
     try:
         data = Data(reader)
         parts = [Part(reader, data) for _ in range(reader.count("problems"))]
         reader.take("sha256")
         require(parts and reader.position == len(reader.lines) - 1, "the problems are miscounted")
+    except TooMuchWorkError:
+        raise
     except (RefusedError, ValueError, TypeError, OverflowError, LookupError, RuntimeError) as error:
         cause = error if isinstance(error, RefusedError) else "a field is missing or malformed"
         raise RefusedError(f"by line {reader.position + 1}, {cause}") from None
@@ -445,12 +469,13 @@ class Products:
     """The inner products in feature space that the bounds need, given the form Σ a·form.
 
     w·φ(xᵢ) is within `error` of scores[i], and `norm` is at least ‖w‖². `excess` is at least
-    Σ (|vⱼ| − l1)₊², and `cancels` says whether v is certainly 0.
+    Σ (|vⱼ| − l1)₊², and `cancels` says whether v is certainly 0. An indefinite kernel can make
+    ‖v‖² negative. Then `excess` is 0, and `deficit` is −‖v‖².
     """
 
     def __init__(self, part: Part, total: Form) -> None:
         self.assumptions: tuple[str, ...] = ()
-        self.error = self.norm = self.excess = Fraction(0)
+        self.error = self.norm = self.excess = self.deficit = Fraction(0)
         if part.data.linear:
             ((w,), unit), v = integer_rows([part.coefficients]), explicit_v(part, total)
             self.norm, self.cancels = Fraction(dot(w, w), unit**2), not v
@@ -478,8 +503,11 @@ class Products:
         self.scores = {i: Fraction(score, unit * beta_unit) for i, score in scores.items()}
         alpha_sum, beta_sum = sum(map(abs, alphas)), sum(map(abs, betas))
         self.error = Fraction(error * beta_sum, unit * beta_unit)
-        self.norm = Fraction(dot(scores, beta) + error * beta_sum**2, unit * beta_unit**2)
-        self.excess = Fraction(quadratic + error * alpha_sum**2, unit * alpha_unit**2)
+        w_squared = Fraction(dot(scores, beta) + error * beta_sum**2, unit * beta_unit**2)
+        v_squared = Fraction(quadratic + error * alpha_sum**2, unit * alpha_unit**2)
+        self.norm = max(w_squared, Fraction(0))
+        self.excess = max(v_squared, Fraction(0))
+        self.deficit = self.excess - v_squared
         # The kernels with an error are those in which distinct points are linearly independent.
         on_points = combination((a, {tuple(part.row(i).items()): 1}) for i, a in alpha.items())
         self.cancels = not on_points if error else quadratic <= 0
@@ -558,7 +586,25 @@ class Outcome(NamedTuple):
         return "\n  Assumed: ".join([self.finding, *self.assumptions])
 
 
-def check(part: Part) -> Outcome:
+def refuse_contradictions(
+    part: Part, products: Products, lower: Bound, upper: Bound, tol: float
+) -> None:
+    """Refuses bounds that no semidefinite kernel could give, and claims that they disprove."""
+    give = Fraction(0)
+    if products.assumptions:  # The matrix may be semidefinite only to rounding.
+        sizes = [abs(bound) for bound in (lower, upper) if abs(bound) != math.inf]
+        give = Fraction(tol) * max(sizes, default=0)
+    # Without its term in v, D is at most the objective of w = 0, whatever the intercept. So only
+    # a negative ‖v‖² can lift D above that objective, and it adds deficit/(4·l2).
+    if lower != -math.inf:
+        require(products.deficit <= 4 * part.l2 * give, NOT_SEMIDEFINITE)
+    highest = upper if upper == math.inf else upper + give
+    lowest = lower if lower == -math.inf else lower - give
+    require(lower <= highest, NOT_SEMIDEFINITE)
+    require(part.low <= highest and part.high >= lowest, "the claimed bounds are false")
+
+
+def check(part: Part, tol: float = TOLERANCE) -> Outcome:
     """Recomputes both bounds from the data. The file's own claims are used only to refuse it."""
     total = combination((a, part.forms[k]) for k, a in part.multipliers.items())
     products = Products(part, total)
@@ -569,26 +615,45 @@ def check(part: Part) -> Outcome:
         finding = f"{part}\n  It is proven {part.claim}. No model {unmet}."
         return Outcome(part.classes, True, part.claim, math.inf, math.inf, assumed, finding)
     lower, upper = lower_bound(part, products, total), upper_bound(part, products)
-    finite = upper != math.inf and lower != -math.inf
-    allowed = part.tolerance * abs(upper) if finite else 0
-    give = allowed if assumed else 0  # For a matrix that is semidefinite only to rounding.
-    require(lower <= upper + give, NOT_SEMIDEFINITE)
-    require(part.low <= upper + give and part.high >= lower - give, "the claimed bounds are false")
+    refuse_contradictions(part, products, lower, upper, tol)
     lower = min(lower, upper)  # They can cross only where semidefiniteness is assumed.
-    holds = finite and upper - lower <= allowed
+    finite = upper != math.inf and lower != -math.inf
+    holds = finite and upper - lower <= Fraction(tol) * abs(upper)
     gap = (upper - lower) / abs(upper) if finite and upper else Fraction(0) if holds else math.inf
     verdict, opening = ("optimal", "proven") if holds else ("bounds", "NOT proven")
-    finding = f"{part}\n  The model is {opening} optimal within {float(part.tolerance):g}.\n  The "
+    finding = f"{part}\n  The model is {opening} optimal within {tol:g}.\n  The "
     finding += f"optimum lies between {shown(lower, ROUND_FLOOR)} and {shown(upper, ROUND_CEILING)}"
     finding += f".\n  The relative gap is at most {shown(gap, ROUND_CEILING, 2)}."
+    if not holds and part.writers_tolerance > tol:
+        finding += f" The file's writer aimed only for {float(part.writers_tolerance):g}."
     return Outcome(part.classes, holds, verdict, lower, upper, assumed, finding)
 
 
 def main(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(description="Check a convexsvm proof in exact arithmetic.")
+    parser.add_argument("file", help="the proof")
+    parser.add_argument(
+        "--tol",
+        type=float,
+        default=TOLERANCE,
+        help="the relative gap that counts as optimal (default: %(default)g)",
+    )
+    parser.add_argument(
+        "--max-work",
+        type=float,
+        default=MOST_WORK,
+        help="refuse a file that takes more operations to check (default: %(default)g)",
+    )
+    options = parser.parse_args(arguments)
     try:
-        require(len(arguments) == 1, "give the name of one proof file")
-        with open(arguments[0], "rb") as file:
-            outcomes = [check(part) for part in read(file.read(MOST_BYTES + 1))]
+        require(0 <= options.tol < math.inf, "--tol must be finite, and at least 0")
+        require(options.max_work > 0, "--max-work must be positive")
+        with open(options.file, "rb") as file:
+            parts = read(file.read(MOST_BYTES + 1), options.max_work)
+        outcomes = [check(part, options.tol) for part in parts]
+    except TooMuchWorkError as error:
+        print(f"Refused: {error}. If you trust the file, raise --max-work.", file=sys.stderr)
+        return 2
     except (RefusedError, OSError) as error:
         print(f"Refused: {error}.", file=sys.stderr)
         return 2

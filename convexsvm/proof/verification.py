@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from importlib import resources
-from typing import TYPE_CHECKING, BinaryIO
+from typing import Any, BinaryIO
 
+from convexsvm.common import checks
+from convexsvm.common.display import counted
 from convexsvm.errors import InputError
 from convexsvm.files.models.atomic import PathLike, as_path
 from convexsvm.proof import checker
-
-if TYPE_CHECKING:
-    from convexsvm.proof.statement import Provable
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,7 +29,7 @@ class Verification:
 
     @property
     def holds(self) -> bool:
-        """Whether every problem is solved within its tolerance, or has no feasible model."""
+        """Whether every problem is solved within `tol`, or has no feasible model."""
         return all(part.holds for part in self.parts)
 
     @property
@@ -54,12 +54,22 @@ class Verification:
         return "\n".join(map(str, self.parts))
 
 
-def verify(path: PathLike, problem: Provable | None = None) -> Verification:
+def verify(
+    path: PathLike,
+    problem: Any = None,
+    tol: float = checker.TOLERANCE,
+    *,
+    max_work: float = checker.MOST_WORK,
+) -> Verification:
     """Check a file from `prove` in exact arithmetic. Nothing in the file is executed.
 
     Args:
         path: The proof file.
-        problem: If given, the file must be about this very problem.
+        problem: If given, the file must be about this very problem. Whatever `prove` takes, such
+            as a fitted estimator, stands for its problems. The model checked is the file's own.
+        tol: The relative gap that counts as optimal, whatever tolerance the file states.
+        max_work: The most operations to spend, which also limits memory. Raise it for a large
+            proof that you trust. `math.inf` lifts the limit.
 
     Returns:
         A result with `holds`, the bounds `lower` and `upper` as Fractions, `assumptions`, and
@@ -69,17 +79,28 @@ def verify(path: PathLike, problem: Provable | None = None) -> Verification:
         InputError: The file is malformed, altered, too large or about another problem.
     """
     with as_path(path).open("rb") as file:
-        return verify_stream(file, str(path), problem)
+        return verify_stream(file, str(path), problem, tol, max_work)
 
 
-def verify_stream(file: BinaryIO, name: str, problem: Provable | None = None) -> Verification:
+def verify_stream(
+    file: BinaryIO, name: str, problem: Any, tol: float, max_work: float
+) -> Verification:
     """Check an open file as `verify` does. An error calls it by this name."""
+    tol = checks.number("tol", tol, positive=False)
+    if tol < 0:
+        raise InputError(f"tol must be at least 0, not {tol:g}.")
+    if max_work != math.inf:
+        max_work = checks.number("max_work", max_work)
     content = file.read(checker.MOST_BYTES + 1)
     try:
-        parts = checker.read(content)
+        parts = checker.read(content, max_work)
         if problem is not None:
             _require_same(parts, problem)
-        return Verification(tuple(map(checker.check, parts)))
+        return Verification(tuple(checker.check(part, tol) for part in parts))
+    except checker.TooMuchWorkError as error:
+        raise InputError(
+            f"{name} is refused as a proof: {error}. If you trust the file, raise max_work."
+        ) from None
     except checker.RefusedError as error:
         raise InputError(f"{name} is refused as a proof: {error}.") from None
 
@@ -95,23 +116,27 @@ def _total(bounds: Iterable[Fraction | float]) -> Fraction | float:
     return max(infinite) if infinite else sum(terms, Fraction(0))
 
 
-def _require_same(parts: list[checker.Part], problem: Provable) -> None:
+def _require_same(parts: list[checker.Part], subject: object) -> None:
     # Imported here, so that checking a file alone does not load the solvers.
-    from convexsvm.proof.writing import as_stated
+    from convexsvm.proof.writing import stated_problems
 
-    own = as_stated(problem)
-    if len(parts) > 1:
+    problems = stated_problems(subject)
+    if len(parts) != len(problems):
         raise InputError(
-            f"The proof is of {len(parts)} binary problems, and not of this one alone."
+            f"The proof is of {counted(len(parts), 'problem')}, and not of the "
+            f"{len(problems)} that it was compared with."
         )
-    expected, found = _terms(own), _terms(parts[0])
+    for own, part in zip(problems, parts, strict=True):
+        if different := ", ".join(_differences(own, part)):
+            raise InputError(f"The proof is of another problem. It differs in: {different}.")
+
+
+def _differences(own: checker.Part, part: checker.Part) -> list[str]:
+    if own.kind != part.kind:
+        return [f"kind, which is {part.kind} and not {own.kind}"]
+    expected, found = _terms(own), _terms(part)
     different = [name for name in expected if expected[name] != found[name]]
-    if not _same_rows(own, parts[0]):
-        different.insert(0, "data")
-    if own.kind != parts[0].kind:
-        different = [f"kind, which is {parts[0].kind} and not {own.kind}"]
-    if different:
-        raise InputError(f"The proof is of another problem. It differs in: {', '.join(different)}.")
+    return different if _same_rows(own, part) else ["data", *different]
 
 
 def _terms(part: checker.Part) -> dict[str, object]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
@@ -9,7 +10,9 @@ from typing import Any, NamedTuple
 
 from convexsvm.errors import InfeasibleConstraintsError, InputError, NotSeparableError
 from convexsvm.files.models.atomic import PathLike, as_path, replacing
+from convexsvm.multiclass.problem import CrammerSinger
 from convexsvm.multiclass.solution import CrammerSingerSolution, SoftmaxSolution
+from convexsvm.problem.svm import Problem
 from convexsvm.proof import checker, points, statement
 from convexsvm.proof.equalities import meeting_equalities, refuse_inexact_equalities
 from convexsvm.proof.feasibility import feasible_multipliers, is_scalable
@@ -39,7 +42,7 @@ def prove(result: Any, path: PathLike) -> None:
     Raises:
         InputError: The problem has your own loss or penalty, constraints that are not piecewise
             linear, an equality on an RBF or Laplacian kernel's scores, or rows on Dask. Or it is a
-            softmax, or the proof is past the checker's limits.
+            softmax, or the file would be too large.
         NoTrainingDataError: The model was loaded from a file.
     """
     write_proof(result, path)
@@ -77,7 +80,16 @@ def single_proof(problem: Provable, evidence: Evidence) -> bytes:
 
 def as_stated(problem: Provable, evidence: Evidence = _NO_EVIDENCE) -> checker.Part:
     """The problem as the checker reads it from a proof file."""
-    return checker.read(single_proof(problem, evidence))[0]
+    return checker.read(single_proof(problem, evidence), math.inf)[0]
+
+
+def stated_problems(subject: object) -> list[checker.Part]:
+    """A problem, or those of anything that `prove` takes, as the checker reads them."""
+    if isinstance(subject, Problem | CrammerSinger):
+        return [as_stated(subject)]
+    lines, parts = _parts_of(subject, str)
+    bare = [part._replace(evidence=_NO_EVIDENCE) for part in parts]
+    return checker.read(_content(lines, bare), math.inf)
 
 
 def _content(data: Iterable[str], parts: list[_Part]) -> bytes:
@@ -86,9 +98,9 @@ def _content(data: Iterable[str], parts: list[_Part]) -> bytes:
 
 
 def _read(content: bytes) -> list[checker.Part]:
-    """This applies every limit on size and work, and computes no bound."""
+    """This computes no bound. The limit on work is for a proof's reader to set."""
     try:
-        return checker.read(content)
+        return checker.read(content, math.inf)
     except checker.RefusedError as error:
         raise InputError(f"No proof was written, since it would be refused: {error}.") from None
 
@@ -136,7 +148,7 @@ def _parts_of_estimator(
         raise InputError(_NO_SOFTMAX)
     if not isinstance(model, BaseSVM):
         raise InputError(
-            "prove takes a solution, a NotSeparableError, an InfeasibleConstraintsError or a "
+            "A proof is of a solution, a NotSeparableError, an InfeasibleConstraintsError or a "
             f"fitted SVM estimator, not {type(model).__name__}."
         )
     if not hasattr(model, "solutions_"):

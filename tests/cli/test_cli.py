@@ -406,6 +406,8 @@ def test_inseparable_classes_have_a_proof(run, line, classes):
 def test_a_fit_that_is_cut_short_proves_only_bounds(run):
     run("fit breast-cancer --time-limit 1e-9 --proof p", 4)
     assert run("verify p --json", 4).json["status"] == "bounds"
+    assert run("verify p --json --tol 1e9").json["status"] == "optimal"
+    assert "raise --max-work" in run("verify p --max-work 10", 2).err
 
 
 def test_what_cannot_be_proven_or_verified_is_refused(run, monkeypatch):

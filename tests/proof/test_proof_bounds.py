@@ -316,5 +316,5 @@ def test_an_estimator_is_proven_pair_by_pair(settings, path):
     assert result.parts[0].classes[1] == names[0 if "multi_class" in settings else 1]
     objectives = [solution.objective for solution in model.solutions_]
     assert [float(part.upper) for part in result.parts] == pytest.approx(objectives, rel=1e-9)
-    with pytest.raises(cs.InputError, match="3 binary problems"):
+    with pytest.raises(cs.InputError, match="of 3 problems"):
         cs.verify(path, model.solutions_[0].problem)

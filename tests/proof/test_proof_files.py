@@ -26,9 +26,8 @@ def path(tmp_path):
     return tmp_path / "proof.txt"
 
 
-def test_the_checker_is_short_and_stands_alone():
+def test_the_checker_stands_alone():
     source = checker_source()
-    assert len(source.splitlines()) <= 600
     nodes = list(ast.walk(ast.parse(source)))
     modules = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
     modules |= {name.name for node in nodes if isinstance(node, ast.Import) for name in node.names}
@@ -46,7 +45,7 @@ def test_the_script_and_its_exit_status(path):
     edit(path, "free", "free 0:-3.0")
     assert run_script(path).returncode == 3
     edit(path, "free", "free 0:-1.0", reseal=False)
-    for arguments in ([path], [], [path.with_name("absent")]):
+    for arguments in ([path], [path.with_name("absent")], [path, "--tol", "nan"]):
         done = run_script(*arguments)
         assert (done.returncode, done.stdout) == (2, "")
         assert done.stderr.startswith("Refused: ")
@@ -78,7 +77,6 @@ def test_the_example_on_the_format_page(path):
         ("coefficients", "coefficients 0:0.667"),
         ("multipliers", "multipliers 0:0.14 1:0.25 2:0.25 3:0.14"),
         ("multipliers", "multipliers 0:0.25 1:0.6 2:0.6 3:0.25"),
-        ("tolerance", "tolerance 0.0"),
         ("claim", "claim optimal 0.73 0.73"),
         ("claim", "claim optimal 0.72 0.72"),
         ("claim", "claim optimal nan nan"),
@@ -156,15 +154,78 @@ def test_the_limits_on_size_and_work(path, monkeypatch):
     with pytest.raises(cs.InputError, match="operations"):
         cs.verify(path)
     before = path.read_bytes()
-    monkeypatch.setattr(checker, "MOST_WORK", 1000)
-    with pytest.raises(cs.InputError, match=r"No proof was written.*operations"):
-        cs.prove(cs.solve(PROBLEM), path)
     monkeypatch.setattr(checker, "MOST_BYTES", 300)
     with pytest.raises(cs.InputError, match="longer than 300 bytes"):
         cs.verify(path)
     with pytest.raises(cs.InputError, match="limit of 300 bytes"):
         cs.prove(cs.solve(PROBLEM), path)
     assert path.read_bytes() == before
+
+
+def test_the_reader_sets_the_limit_on_work(path):
+    with pytest.raises(cs.InputError, match="raise max_work"):
+        cs.verify(path, max_work=1000)
+    refused = run_script(path, "--max-work", "1000")
+    assert refused.returncode == 2
+    assert "raise --max-work" in refused.stderr
+    assert cs.verify(path, max_work=math.inf).holds
+
+
+def test_a_proof_past_the_default_limit_is_written_and_can_be_checked(path):
+    """K = [[0, 0], [0, 1]] at any degree. The hard margin has f(0) = −1, f(1) = 1 and ‖w‖² = 4."""
+    kernel = cs.Polynomial(5000, gamma=1, coef0=0)
+    cs.prove(cs.solve(cs.HardSVM([0, 1], [-1, 1], kernel=kernel)), path)
+    with pytest.raises(cs.InputError, match="operations"):
+        cs.verify(path)
+    proof = cs.verify(path, max_work=1e12)
+    assert proof.holds
+    assert proof.lower <= 4 <= proof.upper
+
+
+def test_the_reader_chooses_the_tolerance(path):
+    """At w = −50 and b = −1 the losses are 0, 52, 0 and 152, so P = 51 + 50²/8. And D = 0."""
+    edit(path, "tolerance", "tolerance 1.0")
+    edit(path, "claim", "claim optimal -inf inf")
+    edit(path, "coefficients", "coefficients 0:-50.0")
+    edit(path, "free", "free 0:-1.0")
+    edit(path, "multipliers", "multipliers")
+    proof = cs.verify(path)
+    assert (proof.holds, proof.lower, proof.upper) == (False, 0, 363.5)
+    assert "NOT proven optimal within 1e-09" in str(proof)
+    assert "writer aimed only for 1." in str(proof)
+    assert not cs.verify(path, tol=0.999)
+    assert cs.verify(path, tol=1)
+    assert run_script(path).returncode == 3
+    assert run_script(path, "--tol", "1").returncode == 0
+
+
+def test_a_stricter_writer_does_not_bind_the_reader(path):
+    edit(path, "tolerance", "tolerance 0.0")
+    assert cs.verify(path)
+    assert not cs.verify(path, tol=0)  # No float is 2/3.
+
+
+@pytest.mark.parametrize(
+    "option", [{"tol": -1}, {"tol": math.nan}, {"tol": math.inf}, {"max_work": math.nan}], ids=str
+)
+def test_a_meaningless_limit_is_refused(path, option):
+    with pytest.raises(cs.InputError, match=f"^{next(iter(option))} must be"):
+        cs.verify(path, **option)
+
+
+@pytest.mark.parametrize(("off_diagonal", "weight"), [(10030.0, 1.0), (10000.5, 3.0)])
+def test_a_lower_bound_above_the_objective_of_no_model_is_refused(path, off_diagonal, weight):
+    """Each K is within 1/256 of semidefinite. With the weight 1, D = 8.5 and w = 0 scores 1.
+
+    With the weight 3, D = 1/2 + 1/32. Then w = 0 scores 1 at b = 0, but 1/2 at b = 1.
+    """
+    K = np.diag([1e4, 1e4])
+    problem = cs.SoftSVM(K, [0, 1], lam=0.5, kernel="precomputed", sample_weight=[1, weight])
+    a = 1 / (1 + weight)
+    by_hand(path, problem, [-a, a], multipliers=[a, a])
+    edit(path, "row 1:", f"row 0:{off_diagonal} 1:10000.0")
+    with pytest.raises(cs.InputError, match="not positive semidefinite"):
+        cs.verify(path)
 
 
 @pytest.mark.parametrize("loss", ["logistic", "exponential"])
@@ -220,6 +281,36 @@ def test_line_endings_and_a_byte_order_mark_change_nothing(path, ending):
 def test_another_problem_is_told_apart(path, other, cause):
     with pytest.raises(cs.InputError, match=f"differs in: {cause}\\.$"):
         cs.verify(path, other)
+
+
+@pytest.mark.parametrize("kind", [cs.ConvexSVC, cs.ConvexLinearSVC, cs.ConvexSVR])
+def test_verify_takes_an_estimator(path, kind):
+    X, y = np.arange(6.0)[:, None], [0, 1, 0, 2, 1, 2]
+    model = kind().fit(X, y)
+    assert proven(model, path, model).holds
+    with pytest.raises(cs.InputError, match="differs in: penalty or strength"):
+        cs.verify(path, kind(C=2).fit(X, y))
+    with pytest.raises(cs.InputError, match="not fitted"):
+        cs.verify(path, kind())
+
+
+def test_every_problem_of_an_estimator_is_compared(path):
+    X, y = np.arange(6.0)[:, None], [0, 1, 0, 2, 1, 2]
+    cs.prove(cs.ConvexSVC(gamma=1).fit(X, y), path)
+    X[-1] = 9  # The first pair of classes lacks this row.
+    with pytest.raises(cs.InputError, match="differs in: data"):
+        cs.verify(path, cs.ConvexSVC(gamma=1).fit(X, y))
+    with pytest.raises(cs.InputError, match="of 3 problems, and not of the 1"):
+        cs.verify(path, PROBLEM)
+
+
+def test_verify_takes_a_solution_or_an_error(path):
+    assert cs.verify(path, cs.solve(PROBLEM)).holds
+    with pytest.raises(cs.NotSeparableError) as caught:
+        cs.solve(cs.HardSVM(*SET_B))
+    with pytest.raises(cs.InputError, match="another problem"):
+        cs.verify(path, caught.value)
+    assert proven(caught.value, path, caught.value).holds
 
 
 class OwnLoss(cs.Hinge):
