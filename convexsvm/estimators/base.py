@@ -24,6 +24,8 @@ from convexsvm.common.parallel import stays_in_process, threads_for
 from convexsvm.errors import InputError
 from convexsvm.estimators import settings
 from convexsvm.estimators.layout import Machine, gather
+from convexsvm.estimators.pickling import PickledWithoutRows
+from convexsvm.estimators.row_blocks import in_row_blocks
 from convexsvm.estimators.solutions import Solved, solve_all
 from convexsvm.estimators.subproblems import Posed
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, read_only
@@ -39,7 +41,7 @@ class Fitted:
 
     _machine: Machine
     _solved: Solved | None
-    """None in a model that was loaded from a file, or fitted on Dask."""
+    """None in a model that was loaded from a file or a pickle, or fitted on Dask."""
     _objects: Any
     """The training rows as they were given, if they are not numbers. Otherwise None."""
     solutions_: Sequence[Any]
@@ -57,7 +59,7 @@ class Fitted:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class BaseSVM(Fitted, BaseEstimator):  # type: ignore[misc]
+class BaseSVM(Fitted, PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
     """An estimator whose fit solves and certifies one problem or several."""
 
     tol: float = 1e-9
@@ -121,9 +123,11 @@ class BaseSVM(Fitted, BaseEstimator):  # type: ignore[misc]
         """`n_iter_`, from each problem's count."""
         return int(counts.max())
 
-    def _scores(self, X: Any) -> Floats:
-        """Shape (rows, functions)."""
-        return machine_of(self).scorer.scores(settings.new_rows(self, X))
+    def _scores(self, X: Any, then: Callable[[Floats], Any] = np.asarray) -> NDArray[Any]:
+        """What `then` makes of the scores. It gets a block of rows, with a column per function."""
+        scorer = machine_of(self).scorer
+        rows = settings.new_rows(self, X)
+        return in_row_blocks(lambda block: then(scorer.scores(block)), rows, scorer)
 
     def _without_rows(self) -> Self:
         """A copy that is small enough to send to every block."""

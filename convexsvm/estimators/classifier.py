@@ -91,7 +91,9 @@ class BaseSVC(ClassifierMixin, KernelSVM):  # type: ignore[misc]
         """Shape (n,) for two classes. Otherwise a column for each class, or for each pair."""
         if checks.is_lazy(X):
             return lazily(self._without_rows().decision_function, X)
-        scores = self._scores(X)
+        return self._scores(X, self._decisions)
+
+    def _decisions(self, scores: Floats) -> Floats:
         if scores.shape[1] == 1:
             return scores[:, 0]
         return scores if self._shape() == "ovo" else self._by_class(scores)
@@ -104,7 +106,9 @@ class BaseSVC(ClassifierMixin, KernelSVM):  # type: ignore[misc]
         """
         if checks.is_lazy(X):
             return lazily(self._without_rows().predict, X)
-        scores = self._scores(X)
+        return self._scores(X, self._labels)
+
+    def _labels(self, scores: Floats) -> NDArray[Any]:
         machine = self._machine
         self._shape()
         if scores.shape[1] == 1:
@@ -129,7 +133,11 @@ class BaseSVC(ClassifierMixin, KernelSVM):  # type: ignore[misc]
             )
         if checks.is_lazy(X):
             return lazily(self._without_rows().predict_log_proba, X)
-        scores = self._by_class(self._scores(X))
+        return self._scores(X, self._log_probabilities)
+
+    def _log_probabilities(self, scores: Floats) -> Floats:
+        machine = self._machine
+        scores = self._by_class(scores)
         if machine.sigmoids is not None:
             slopes, offsets = machine.sigmoids
             return calibration.log_probabilities(-(slopes * scores + offsets))

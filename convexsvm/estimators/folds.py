@@ -38,15 +38,15 @@ class _HeldOut(ConvexSVC):
     pooled = False
     """Whether each of those came from a model of its own, which this one only stands for."""
 
-    def _scores(self, X: Any) -> Floats:
+    def _scores(self, X: Any, then: Callable[[Floats], Any] = np.asarray) -> Any:
         if X is self.known[0]:
-            return self.known[1].copy()
+            return then(self.known[1].copy())
         if self.pooled:
             raise InputError(
                 "With leave-one-out, the scorer must predict on the very X that it is given, "
                 "since each row has a model of its own. Select from the predictions instead."
             )
-        return super()._scores(X)
+        return super()._scores(X, then)
 
 
 @dataclass(frozen=True, eq=False)

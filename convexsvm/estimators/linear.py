@@ -176,8 +176,11 @@ class ConvexLinearSVC(ClassifierMixin, LinearSVM):  # type: ignore[misc]
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The predicted labels. As in LinearSVC, a score of exactly 0 goes to the first class."""
-        scores = self.decision_function(X)
-        positions = (scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)
+        return self._scores(X, self._labels)
+
+    def _labels(self, scores: Floats) -> NDArray[Any]:
+        binary = scores.shape[1] == 1
+        positions = (scores[:, 0] > 0).astype(np.intp) if binary else scores.argmax(axis=1)
         return np.asarray(self.classes_[positions])
 
 

@@ -46,10 +46,6 @@ class LazyLayout:
     present: Indices
     by_pairs: bool
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle leaves the rows on Dask, as a saved model does."""
-        return type(None), ()
-
     @property
     def _rows(self) -> BlockRows:
         rows = blocks_of(self.solutions[0].problem)

@@ -12,6 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 from convexsvm.api import solve_quietly
 from convexsvm.common import checks
 from convexsvm.estimators import settings
+from convexsvm.estimators.pickling import PickledWithoutRows
+from convexsvm.estimators.row_blocks import in_row_blocks
 from convexsvm.multiclass.problem import Softmax
 from convexsvm.multiclass.solution import SoftmaxSolution, model_of
 from convexsvm.numerics.arrays import Floats
@@ -20,7 +22,7 @@ from convexsvm.problem.svm import with_feature_names
 from convexsvm.solution.shortcoming import shortcoming
 
 
-class SoftmaxClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+class SoftmaxClassifier(ClassifierMixin, PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
     """The convex `Softmax` problem as a scikit-learn classifier.
 
     Args:
@@ -123,7 +125,7 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest labels."""
         rows = self._rows(X)
-        return self.solution_.predict(rows)
+        return in_row_blocks(self.solution_.predict, rows, model_of(self.solution_).scorer)
 
     def predict_proba(self, X: Any) -> Floats:
         """Shape (n, classes)."""
@@ -132,7 +134,8 @@ class SoftmaxClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def predict_log_proba(self, X: Any) -> Floats:
         """The logarithm of `predict_proba`."""
         rows = self._rows(X)
-        return model_of(self.solution_).log_probabilities(rows)
+        model = model_of(self.solution_)
+        return in_row_blocks(model.log_probabilities, rows, model.scorer)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils import _safe_indexing
 
 from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.estimators import settings
 from convexsvm.estimators.base import BaseSVM, machine_of
 from convexsvm.estimators.posing import ModelConstraints
-from convexsvm.numerics.arrays import Floats, Matrix, read_only
+from convexsvm.estimators.row_blocks import in_row_blocks
+from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, read_only
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.inputs.centring import shifted
 from convexsvm.problem.kernels.functions import Kernel, Linear, Precomputed
@@ -62,10 +66,15 @@ class KernelSVM(BaseSVM):
             self.shape_fit_ = getattr(self._objects.rows, "shape", X.shape[:1])
             del self.n_features_in_
 
-    def _scores(self, X: Any) -> Floats:
-        scorer = machine_of(self).scorer
+    def _scores(self, X: Any, then: Callable[[Floats], Any] = np.asarray) -> NDArray[Any]:
         objects = getattr(self, "_objects", None)
-        return scorer.scores(objects.kernel_values(X)) if objects else super()._scores(X)
+        if not objects:
+            return super()._scores(X, then)
+        _require_sequence(X)
+        scorer = machine_of(self).scorer
+        return in_row_blocks(
+            lambda part: then(scorer.scores(objects.kernel_values(part))), X, scorer
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -146,11 +155,28 @@ class _Objects:
 
     rows: Any
     function: Any
+    kept: Mask | None = None
+    """Which of the training rows these are, if not all."""
+
+    def only(self, rows: Indices) -> _Objects:
+        """Keep these training rows. The kernel values against the others will be given as 0."""
+        if self.kept is not None or len(rows) == len(self.rows):
+            return self
+        kept = np.zeros(len(self.rows), bool)
+        kept[rows] = True
+        return _Objects(_safe_indexing(self.rows, np.flatnonzero(kept)), self.function, kept)
 
     def kernel_values(self, X: Any) -> Any:
         """Shape (len(X), training rows)."""
-        if not hasattr(X, "__len__") or isinstance(X, str | bytes):
-            raise InputError(f"X must be a sequence with an entry for each row, not {X!r:.60}.")
+        _require_sequence(X)
+        if self.kept is None:
+            return self._against_rows(X)
+        values = np.zeros((len(X), len(self.kept)))
+        if self.kept.any():
+            values[:, self.kept] = self._against_rows(X)
+        return values
+
+    def _against_rows(self, X: Any) -> Any:
         values = self.function(X, self.rows)
         values = values.toarray() if hasattr(values, "toarray") else np.array(values)
         if values.shape != (len(X), len(self.rows)):
@@ -160,3 +186,8 @@ class _Objects:
             )
         checks.finite(values, "The kernel function's result")
         return values
+
+
+def _require_sequence(X: Any) -> None:
+    if not hasattr(X, "__len__") or isinstance(X, str | bytes):
+        raise InputError(f"X must be a sequence with an entry for each row, not {X!r:.60}.")

@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from convexsvm.common.checks import is_lazy
-from convexsvm.numerics.arrays import Floats, Indices, Matrix, slices, to_dense
+from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, slices, to_dense
 from convexsvm.numerics.duplicates import first_copies
 from convexsvm.numerics.products import product
 from convexsvm.numerics.threads import using_threads
@@ -73,7 +73,7 @@ class Scorer:
         if self.landmarks is None and len(self.offsets) == 1:
             return np.asarray(product(X, self.coefficients[0])[:, None] + self.offsets)
         if self.landmarks is None:
-            return np.asarray(to_dense(X @ self.coefficients.T) + self.offsets)
+            return np.asarray(to_dense(X @ self._by_feature) + self.offsets)
         if len(self.expansions) == len(self.offsets):
             scores = np.empty((X.shape[0], len(self.offsets)))
         else:
@@ -85,6 +85,11 @@ class Scorer:
         for index, expansion in self.expansions.items():
             scores[:, index] = expansion.scores(X)
         return scores
+
+    @cached_property
+    def _by_feature(self) -> Matrix:
+        """Each w as a column. SciPy would convert a sparse matrix again for each block of rows."""
+        return self.coefficients.T if is_dense(self.coefficients) else self.coefficients.T.tocsr()
 
     @cached_property
     def _merged(self) -> Scorer:

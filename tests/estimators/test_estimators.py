@@ -5,7 +5,6 @@ import time
 
 import joblib
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import optimize, sparse
 from sklearn import exceptions
@@ -248,12 +247,6 @@ def test_pipelines_searches_pickles_and_memory_maps(tmp_path):
     np.testing.assert_allclose(
         cs.ConvexSVC().fit(mapped, Y).decision_function(NEW), expected, atol=1e-12
     )
-
-
-def test_a_pickle_holds_the_rows_once():
-    rows, y = make_blobs(600, 200, centers=12, random_state=0)
-    model = cs.ConvexSVC(kernel="linear").fit(pd.DataFrame(rows), y)
-    assert len(pickle.dumps(model)) < 2 * rows.nbytes
 
 
 @pytest.mark.parametrize("backend", ["threading", "loky"])

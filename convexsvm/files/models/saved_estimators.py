@@ -27,7 +27,7 @@ from convexsvm.files.models import saved_combinations
 from convexsvm.files.models import saved_solutions as saved
 from convexsvm.files.models.file_model import FileModel
 from convexsvm.files.models.saved_solutions import Record, require
-from convexsvm.files.models.values import storable
+from convexsvm.files.models.values import CALLABLE_KERNEL, storable
 from convexsvm.problem.kernels.functions import Precomputed
 from convexsvm.problem.scorer import Scorer
 from convexsvm.solution.on_demand import OnDemand
@@ -70,30 +70,34 @@ def record_of(model: Any) -> Record:
             "steps are code, so it needs pickle."
         )
     check_is_fitted(model, "status_")
-    record = {
+    if is_function(getattr(model, "kernel", None)):
+        raise InputError(CALLABLE_KERNEL)
+    return fit_record(model) | {
         "kind": kind,
         "parameters": {name: storable(v) for name, v in model.get_params(deep=False).items()},
         "attributes": {name: getattr(model, name) for name in _ATTRIBUTES if hasattr(model, name)},
     }
+
+
+def fit_record(model: Any, *, with_alpha: bool = True) -> Record:
+    """A fitted estimator's functions and certificates. `restore_fit` gives them back."""
     if isinstance(model, SoftmaxClassifier):
-        return record | {"solution": saved.softmax_record(model.solution_)}
+        return {"solution": saved.softmax_record(model.solution_)}
     machine = machine_of(model)
     if machine.joint:
-        return record | {
-            "crammer_singer": saved.crammer_singer_record(model.solutions_[0]),
+        return {
+            "crammer_singer": saved.crammer_singer_record(model.solutions_[0], with_alpha),
             "constant": machine.constant,
             "sparse_rows": machine.sparse_rows,
         }
-    if isinstance(machine.functions.kernel, Precomputed) and is_function(model.kernel):
-        raise InputError(
-            "A model with a callable kernel cannot be saved: a file holds no code. Use pickle."
-        )
+    if not with_alpha:
+        machine = replace(machine, support=None, class_sizes=None, dual_coefficients=None)
     scorer, combinations = saved_combinations.split(machine)
-    return record | {
+    return {
         "classes": getattr(model, "classes_", None),
         "scorer": saved.scorer_record(scorer),
         "combinations": combinations,
-        "solutions": saved.solutions_record(list(stored_solutions(model)), scorer),
+        "solutions": saved.solutions_record(list(stored_solutions(model)), scorer, with_alpha),
         "dual_coefficients": None if _scores_by_duals(machine) else machine.dual_coefficients,
         **{name: getattr(machine, name) for name in (*_MACHINE, *_NOT_IN_FORMAT_1)},
     }
@@ -115,13 +119,18 @@ def model_from(record: Record) -> Any:
     for name in _ATTRIBUTES:
         if name in attributes:
             setattr(model, name, attributes[name])
+    restore_fit(model, record)
+    return model
+
+
+def restore_fit(model: Any, record: Record) -> None:
+    """Give an estimator the functions and certificates of a `fit_record`."""
     if isinstance(model, SoftmaxClassifier):
         adopt_softmax(model, saved.softmax_from(record["solution"]))
     elif "crammer_singer" in record:
         _restore_jointly(model, record)
     else:
         _restore(model, record)
-    return model
 
 
 def _restore_jointly(model: BaseSVM, record: Record) -> None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.support import Support
 from convexsvm.common import checks
-from convexsvm.errors import InputError
+from convexsvm.errors import NoTrainingDataError
 from convexsvm.multiclass.solution import (
     CrammerSingerSolution,
     MulticlassModel,
@@ -23,7 +23,7 @@ from convexsvm.multiclass.solution import (
     model_of,
 )
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, read_only
-from convexsvm.problem.kernels.functions import Kernel, Linear, Polynomial, Precomputed, UserKernel
+from convexsvm.problem.kernels.functions import Kernel, Linear, Polynomial, Precomputed
 from convexsvm.problem.kernels.monomials import Expansion, Monomials
 from convexsvm.problem.scorer import Scorer
 from convexsvm.solution.on_demand import absent, deferred
@@ -74,12 +74,7 @@ def require(condition: object, fault: str) -> None:
 
 
 def scorer_record(scorer: Scorer) -> Record:
-    """The record of a scorer. One with a callable kernel is refused."""
-    if isinstance(scorer.kernel, UserKernel):
-        raise InputError(
-            "A model with a callable kernel cannot be saved: prediction needs the function, and a "
-            'model file holds no code. Fit with kernel="precomputed", or use pickle.'
-        )
+    """The record of a scorer."""
     return {name: getattr(scorer, name) for name in _SCORER} | {
         "expansions": _expansions_record(scorer.expansions) if scorer.expansions else None
     }
@@ -168,7 +163,17 @@ def _proof_from(record: Record) -> Record:
     }
 
 
-def solutions_record(solutions: Sequence[Solution], scorer: Scorer) -> Record:
+def _has_alpha(solution: Solution | CrammerSingerSolution) -> bool:
+    """α stays on Dask with its rows, and is not in the pickle of a linear estimator."""
+    try:
+        return solution.raw.rounds is None and solution.support is not None
+    except NoTrainingDataError:
+        return False
+
+
+def solutions_record(
+    solutions: Sequence[Solution], scorer: Scorer, with_alpha: bool = True
+) -> Record:
     """Each kind of row list is one array for all the solutions, which may be thousands."""
     each = [
         _proof_record(solution)
@@ -177,7 +182,7 @@ def solutions_record(solutions: Sequence[Solution], scorer: Scorer) -> Record:
         | {"notes": solution.notes}  # Some are found only on demand, from the rows.
         for solution in solutions
     ]
-    if solutions[0].raw.rounds is not None:  # Their rows are on Dask, and stay there.
+    if not (with_alpha and _has_alpha(solutions[0])):
         return {"each": each, "rows": None}
     supports = [solution.support for solution in solutions]
     narrow = np.min_scalar_type(-max(details_of(one).n_samples for one in solutions))
@@ -330,8 +335,10 @@ def _multiclass_scorer_from(record: Record) -> Scorer:
     return dataclasses.replace(scorer, coefficients=np.asfortranarray(scorer.coefficients))
 
 
-def crammer_singer_record(solution: CrammerSingerSolution) -> Record:
+def crammer_singer_record(solution: CrammerSingerSolution, with_alpha: bool = True) -> Record:
     """The record of a Crammer–Singer solution, with the support vectors' rows of α."""
+    if not (with_alpha and _has_alpha(solution)):
+        return _multiclass_record(solution) | {"n_samples": None, "support": None, "alpha": None}
     return _multiclass_record(solution) | {
         "n_samples": len(solution.alpha),
         "support": {name: getattr(solution.support, name) for name in _ROW_LISTS},
@@ -343,20 +350,25 @@ def crammer_singer_from(record: Record) -> CrammerSingerSolution:
     """Rebuild a Crammer–Singer solution from its record."""
     scorer = _multiclass_scorer_from(record)
     classes = classes_from(record["classes"], len(scorer.offsets))
+    rows = {"alpha": absent("alpha"), "support": absent("support")}
+    if record["support"] is not None:
+        rows = _crammer_singer_rows_from(record, len(classes))
+    model = MulticlassModel(scorer, classes)
+    return CrammerSingerSolution(problem=absent(), _model=model, **rows, **_proof_from(record))
+
+
+def _crammer_singer_rows_from(record: Record, n_classes: int) -> Record:
     n_samples = checks.count("n_samples", record["n_samples"])
     require(n_samples < _MOST_ROWS, f"it claims {n_samples:,} rows")
     indices, on_margin, violators = (read_only(record["support"][name]) for name in _ROW_LISTS)
     for rows in (indices, on_margin, violators):
         require(rows.ndim == 1 and rows.dtype.kind == "i", "its support vectors differ")
         require(((rows >= 0) & (rows < n_samples)).all(), "a row is out of range")
-    _require_floats((record["alpha"], (len(indices), len(classes))))
-    return CrammerSingerSolution(
-        problem=absent(),
-        _model=MulticlassModel(scorer, classes),
-        alpha=deferred(partial(_spread, record["alpha"], indices, n_samples)),
-        support=Support(indices, on_margin, violators, dense=False),
-        **_proof_from(record),
-    )
+    _require_floats((record["alpha"], (len(indices), n_classes)))
+    return {
+        "alpha": deferred(partial(_spread, record["alpha"], indices, n_samples)),
+        "support": Support(indices, on_margin, violators, dense=False),
+    }
 
 
 def softmax_record(solution: SoftmaxSolution) -> Record:

@@ -37,6 +37,10 @@ _OBJECTS: dict[str, Any] = {
     "subgradient": Subgradient,
 }
 _NAMES = {kind: name for name, kind in _OBJECTS.items()}
+CALLABLE_KERNEL = (
+    "A model with a callable kernel cannot be saved: prediction needs the function, and a model "
+    'file holds no code. Fit with kernel="precomputed", or use pickle.'
+)
 
 
 class UnstorableError(InputError):
@@ -83,6 +87,8 @@ def _tagged(value: Any) -> tuple[str, Any]:
         return "$not_saved", value.description
     if type(value) in _NAMES:
         return "$object", [_NAMES[type(value)], dataclasses.asdict(value)]
+    if isinstance(value, kernels.UserKernel):
+        raise UnstorableError(CALLABLE_KERNEL)
     raise UnstorableError(
         f"{value!r:.80} cannot be saved, since a file holds no code or pickle. Labels and column "
         "names must be numbers or text."
