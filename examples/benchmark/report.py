@@ -31,6 +31,12 @@ _OTHER_TITLES = {
     "updates": "Updates",
     "dask": "Dask",
 }
+_EVERYDAY_TITLES = {
+    "everyday-fit": "Everyday fits",
+    "everyday-predict": "Everyday predictions",
+    "everyday-search": "Everyday searches",
+    "everyday-start": "A new process",
+}
 
 
 def _table(header: list[str], lines: list[list[str]]) -> str:
@@ -99,14 +105,35 @@ def markdown(results: dict[str, Any]) -> str:
         sections.append(("Speed-up", _table(header, summary)))
     for part, title in _OTHER_TITLES.items():
         if results.get(part):
-            header = list(dict.fromkeys(key for row in results[part] for key in row))
-            lines = [[_figure(row.get(key, "")) for key in header] for row in results[part]]
-            table = _table(header, lines)
+            table = _table_of_rows(results[part])
             if part in ("cv", "updates"):
                 mean = statistics.geometric_mean(row["ratio"] for row in results[part])
                 table += f"\n\nThe geometric mean of the ratios is {mean:.3g}."
             sections.append((title, table))
+    for part, title in _EVERYDAY_TITLES.items():
+        if results.get(part):
+            sections.append((title, _with_speed_ups(results[part])))
+    if first := [row for row in results.get("everyday-fit", []) if row["tried first"]]:
+        sections.append(("The fits that people try first", _with_speed_ups(first)))
     return "\n\n".join(f"### {title}\n\n{table}" for title, table in sections) + "\n"
+
+
+def _table_of_rows(rows: list[Row]) -> str:
+    header = list(dict.fromkeys(key for row in rows for key in row))
+    return _table(header, [[_figure(row.get(key, "")) for key in header] for row in rows])
+
+
+def _with_speed_ups(rows: list[Row]) -> str:
+    """The rows' table, followed by the geometric mean and the worst of their speed-ups."""
+    ratios = [row["speed-up"] for row in rows]
+    worst = rows[ratios.index(min(ratios))]
+    shown = [{key: value for key, value in row.items() if key != "tried first"} for row in rows]
+    return (
+        f"{_table_of_rows(shown)}\n\n"
+        f"The geometric mean of the speed-ups is {statistics.geometric_mean(ratios):.3g}, "
+        f"with {sum(ratio < 1 for ratio in ratios)} of {len(rows)} below 1. "
+        f"The worst is {min(ratios):.3g}, for {worst['work']}."
+    )
 
 
 def _figure(value: Any) -> str:

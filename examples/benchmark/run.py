@@ -2,6 +2,7 @@
 
 python examples/benchmark/run.py --quick
 python examples/benchmark/run.py DATA_FOLDER --output results
+python examples/benchmark/run.py DATA_FOLDER --parts everyday-fit --only iris LinearSVR
 """
 
 import argparse
@@ -14,6 +15,7 @@ from typing import Any
 import cluster
 import constrained
 import corners
+import everyday
 import report
 import scale
 import suites
@@ -23,7 +25,7 @@ from solvers import OURS, SOLVERS
 
 PARTS = ["linear", "text", "rbf", *suites.SMOOTH, *suites.KINDS]
 PARTS += ["corners", "floor", "constraints", "growth", "latency", "classes", "cv"]
-PARTS += ["updates", "dask"]
+PARTS += ["updates", "dask", "everyday", *everyday.PARTS]
 
 
 def _arguments() -> argparse.Namespace:
@@ -31,9 +33,17 @@ def _arguments() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("folder", nargs="?", type=Path, help="holds NAME.svm.xz and magic04.csv")
-    source.add_argument("--quick", action="store_true", help="use small generated data")
+    source.add_argument("folder", nargs="?", type=Path, help="holds NAME.svm.xz and NAME.csv")
+    source.add_argument("--quick", action="store_true", help="use small generated or bundled data")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument(
+        "--only", nargs="+", metavar="TEXT", help="run the everyday rows that contain any TEXT"
+    )
+    parser.add_argument(
+        "--cpu-time",
+        action="store_true",
+        help="time the everyday parts on one thread, in processor time, as suits a busy machine",
+    )
     parser.add_argument("--peers", nargs="*", choices=list(SOLVERS)[1:], default=list(SOLVERS)[1:])
     parser.add_argument("--cap", type=float, default=60, help="seconds before a solver is stopped")
     parser.add_argument(
@@ -41,8 +51,20 @@ def _arguments() -> argparse.Namespace:
     )
     options = parser.parse_args()
     options.cases = [case for case in suites.cases(options.quick) if case.suite in options.parts]
+    options.tasks = [
+        task
+        for task in everyday.tasks()
+        if {"everyday", task.part} & set(options.parts)
+        and any(text in task.name for text in options.only or [""])
+        and (options.folder or not task.file)
+    ]
+    if (options.only or options.cpu_time) and set(options.parts) - {"everyday", *everyday.PARTS}:
+        parser.error("--only and --cpu-time need --parts to name only everyday parts")
+    if options.only and not options.tasks:
+        parser.error(f"no row of these parts contains {' or '.join(options.only)}")
     if options.folder:
         files = [case.file for case in options.cases]
+        files += [task.file for task in options.tasks if task.file]
         if {"classes", "cv"} & set(options.parts):
             files += workflows.FILES
         if "updates" in options.parts:
@@ -82,6 +104,7 @@ def main() -> None:
     ]:
         if part in options.parts:
             results[part] = measure(argument)
+    results |= everyday.run(options.tasks, options.folder, options.cpu_time)
     tables = report.markdown(results)
     print(tables)
     if options.output:

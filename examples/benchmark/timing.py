@@ -1,6 +1,7 @@
 """Timing one solver on one problem, in a process of its own so that it can be stopped."""
 
 import multiprocessing
+import os
 import statistics
 import sys
 import time
@@ -12,16 +13,28 @@ import solvers
 from scipy import sparse
 from suites import Case
 
+Clock = Callable[[], float]
 _REPEATS, _SECONDS_OF_REPEATS = 5, 2.0
 
 
-def median_time(work: Callable[[], Any]) -> tuple[float, Any]:
-    """The median of up to five runs, or of as many as start within two seconds."""
+def cpu_time() -> float:
+    """Processor seconds used by this process, and by its children that have ended."""
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
+
+
+def median_time(
+    work: Callable[[], Any],
+    repeats: int = _REPEATS,
+    seconds: float = _SECONDS_OF_REPEATS,
+    clock: Clock = time.perf_counter,
+) -> tuple[float, Any]:
+    """The median time of `repeats` runs, or of as many as start within `seconds`."""
     times: list[float] = []
-    while len(times) < _REPEATS and sum(times) < _SECONDS_OF_REPEATS:
-        began = time.perf_counter()
+    while len(times) < repeats and sum(times) < seconds:
+        began = clock()
         result = work()
-        times.append(time.perf_counter() - began)
+        times.append(clock() - began)
     return statistics.median(times), result
 
 
