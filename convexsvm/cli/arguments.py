@@ -255,13 +255,14 @@ def _exercises(commands: Any) -> None:
         commands,
         "exercises",
         "set a pencil-and-paper problem for each student, with a worked key",
-        "100 week3 --kind soft --seed 4711",
+        "100 week3 --kind soft",
     )
     add = parser.add_argument
     add("count", metavar="COUNT", type=int, help="how many, up to 1000")
     add("folder", metavar="FOLDER", help="where to write the sheet, the key and an answer table")
     add("--kind", help="hard, soft, kernel or inseparable, or a list of them (default: all)")
-    add("--seed", type=int, default=0, help="whoever knows it can print the key (default: 0)")
+    add("--seed", type=int, help="whoever knows it can print the key (default: a fresh one)")
+    add("--overwrite", action="store_true", help="replace files in FOLDER that differ")
 
 
 def _mark(commands: Any) -> None:
@@ -275,6 +276,7 @@ def _mark(commands: Any) -> None:
     add("folder", metavar="FOLDER", help="the folder that the command exercises wrote")
     add("answers", metavar="ANSWERS", help="a CSV file or a workbook; - for standard input")
     add("-o", "--output", metavar="FILE", help="write the marks here, not to standard output")
+    add("--overwrite", action="store_true", help="replace FILE even if it differs")
     add("--tol", type=float, default=5e-3, help="the error allowed (default: 0.005, three digits)")
     add("--encoding", help="that of ANSWERS, if it is not a Unicode one or Windows-1252")
 

@@ -40,7 +40,8 @@ def _exercises(options: Namespace) -> None:
     from convexsvm.teaching.exercises.sheet import exercises
 
     kinds = None if options.kind is None else [each.strip() for each in options.kind.split(",")]
-    print(*exercises(options.count, options.seed, kind=kinds).save(options.folder), sep="\n")
+    sheet = exercises(options.count, options.seed, kind=kinds)
+    print(*sheet.save(options.folder, overwrite=options.overwrite), sep="\n")
 
 
 def _mark(options: Namespace) -> None:
@@ -50,9 +51,16 @@ def _mark(options: Namespace) -> None:
     from convexsvm.teaching.exercises.sheet import questions_of, record_in
 
     destination = None if options.output == "-" else options.output
+    if options.overwrite and destination is None:
+        raise InputError("--overwrite is for the file of --output. Give one, or leave it out.")
     check_outputs([destination], [options.answers, str(record_in(options.folder))])
     marks = mark(
-        options.folder, options.answers, destination, tol=options.tol, encoding=options.encoding
+        options.folder,
+        options.answers,
+        destination,
+        tol=options.tol,
+        encoding=options.encoding,
+        overwrite=options.overwrite,
     )
     if destination is None:
         print(as_csv(marks), end="", flush=True)

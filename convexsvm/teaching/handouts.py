@@ -13,26 +13,41 @@ from convexsvm.files.models.atomic import PathLike, as_path, replacing
 _HERE = Path(__file__).parent
 # The build copies the lessons into the package. A clone that is run in place has only the second.
 _LESSON_FOLDERS = (_HERE / "lessons", _HERE.parents[1] / "examples" / "lessons")
+OR_OVERWRITE = "Choose another name, or use --overwrite (in Python, overwrite=True)."
 
 
-def write_new_files(folder: PathLike, texts: Mapping[str, str]) -> list[Path]:
-    """Write files by name. If one exists it may hold someone's work, so none is written."""
-    files = [as_path(folder) / name for name in texts]
-    for file in files:
-        if file.exists():
-            raise InputError(f"{str(file)!r} exists, and is not replaced. Choose another folder.")
+def refuse_to_replace(file: Path, content: bytes, remedy: str) -> None:
+    """Raise if the file holds something else, which may be someone's work."""
+    if file.is_file() and file.stat().st_size and file.read_bytes() != content:
+        raise InputError(f"{str(file)!r} exists and differs, so it is not replaced. {remedy}")
+
+
+def write_files(
+    folder: PathLike,
+    texts: Mapping[str, str],
+    *,
+    overwrite: bool = False,
+    remedy: str = "Choose another folder.",
+) -> list[Path]:
+    """Write files by name. If one of them may not be replaced, none is written."""
+    contents = {as_path(folder) / name: text.encode() for name, text in texts.items()}
+    for file, content in contents.items():
+        if file.is_dir():
+            raise InputError(f"{str(file)!r} is a folder, and is not replaced.")
+        if not overwrite:
+            refuse_to_replace(file, content, remedy)
     as_path(folder).mkdir(parents=True, exist_ok=True)
-    for file, text in zip(files, texts.values(), strict=True):
+    for file, content in contents.items():
         with replacing(file) as stream:
-            stream.write(text.encode())
-    return files
+            stream.write(content)
+    return list(contents)
 
 
 def write_lessons(folder: PathLike) -> list[Path]:
     """Write each lesson as a Jupyter notebook."""
     source = next(each for each in _LESSON_FOLDERS if each.is_dir())
     scripts = sorted(source.glob("[0-9]*.py"))
-    return write_new_files(folder, {f"{each.stem}.ipynb": _notebook(each) for each in scripts})
+    return write_files(folder, {f"{each.stem}.ipynb": _notebook(each) for each in scripts})
 
 
 def _notebook(script: Path) -> str:

@@ -1,5 +1,6 @@
 """The explorer in a real browser and in a real kernel, and the lessons as notebooks."""
 
+import http.client
 import io
 import os
 import re
@@ -85,6 +86,44 @@ def test_dragging_a_point_in_a_browser_moves_the_boundary(tmp_path):
             # The boundary bisects the two points, so it moves half as far.
             expected = boundary(before) - 100
             when(lambda picture: (abs(columns_of(INK, picture, 150) - expected) < 4).any(), canvas)
+        finally:
+            server.send_signal(signal.SIGINT)
+            assert server.wait(60) == 0
+
+
+def status_of(port, path, headers):
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
+    try:
+        connection.request("GET", path, headers=headers)
+        with connection.getresponse() as response:
+            return response.status
+    finally:
+        connection.close()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.name == "nt", reason="It needs signals.")
+def test_the_server_answers_only_to_its_own_host_name():
+    port = free_port()
+    websocket = {
+        "Connection": "Upgrade",
+        "Upgrade": "websocket",
+        "Sec-WebSocket-Version": "13",
+        "Sec-WebSocket-Key": "A" * 22 + "==",
+    }
+    own = [f"127.0.0.1:{port}", f"localhost:{port}", "localhost:9000"]  # The last is forwarded.
+    others = [f"other.invalid:{port}", "localhost.invalid", f"127.0.0.1.invalid:{port}"]
+    with serve("--port", port) as server:
+        try:
+            assert any(f"http://127.0.0.1:{port}" in line for line in server.stdout)
+            for host in own + others:
+                paths = ["/", "/1", "/1/download.png", "/js/mpl.js"]
+                pages = {status_of(port, path, {"Host": host}) for path in paths}
+                named = {"Host": host, "Origin": f"http://{host}"}
+                upgraded = status_of(port, "/1/ws", websocket | named)
+                assert (pages, upgraded) == (({200}, 101) if host in own else ({403}, 403))
+            from_another_site = {"Host": own[0], "Origin": "http://other.invalid"}
+            assert status_of(port, "/1/ws", websocket | from_another_site) == 403
         finally:
             server.send_signal(signal.SIGINT)
             assert server.wait(60) == 0

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import re
 import shutil
 import subprocess
 from fractions import Fraction
@@ -58,8 +59,8 @@ def points(exercises):
 
 
 def test_the_seed_decides_and_no_two_are_alike(sheet):
-    assert points(cs.exercises(2, seed=1)) == points(sheet[:2]) != points(cs.exercises(2))
-    assert len(set(points(cs.exercises(300, kind="inseparable")))) == 300
+    assert points(cs.exercises(2, seed=1)) == points(sheet[:2]) != points(cs.exercises(2, seed=0))
+    assert len(set(points(cs.exercises(300, 0, kind="inseparable")))) == 300
 
 
 @pytest.mark.parametrize(
@@ -210,6 +211,43 @@ def test_the_commands_set_and_mark_and_replace_no_work(sheet, tmp_path, monkeypa
         (tmp_path / "week" / "exercises.json").write_text(record)
         with pytest.raises(cs.InputError, match="not a record of exercises"):
             cs.mark("week", answers)
+
+
+def test_a_fresh_seed_is_drawn_and_only_the_key_records_it(tmp_path):
+    seeds = []
+    for folder in (tmp_path / "one", tmp_path / "two"):
+        assert main(["exercises", "1", str(folder), "--kind", "hard"]) == 0
+        seeds += re.findall(r"The seed is (\d+)", (folder / "key.html").read_text(encoding="utf-8"))
+        holders = {
+            file.name for file in folder.iterdir() if seeds[-1].encode() in file.read_bytes()
+        }
+        assert holders == {"key.html", "key.tex"}
+    assert seeds[0] != seeds[1]
+    # That seed gives the very same files, or they would not be replaced.
+    assert main(["exercises", "1", str(folder), "--kind", "hard", "--seed", seeds[1]]) == 0
+    assert seeds[1] not in cs.exercises(2, int(seeds[1]), kind="hard")[:1].key.text
+
+
+def test_a_file_that_differs_is_replaced_only_on_request(sheet, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    setting = ["exercises", "1", "week", "--seed", "1"]
+    marking = ["mark", "week", "given.csv", "-o", "marks.csv"]
+    (tmp_path / "given.csv").write_bytes(table([row_of(sheet[0])]).encode())
+    for command, file in (
+        (setting, tmp_path / "week/answers.csv"),
+        (marking, tmp_path / "marks.csv"),
+    ):
+        assert (main(command), main(command)) == (0, 0)
+        written = file.read_bytes()
+        file.write_bytes(written + b"by hand")
+        assert main(command) == 2
+        assert "--overwrite" in capsys.readouterr().err
+        assert file.read_bytes() == written + b"by hand"
+        assert main([*command, "--overwrite"]) == 0
+        assert file.read_bytes() == written
+    with pytest.raises(cs.InputError, match="exists and differs"):
+        sheet[1:2].save("week")
+    assert main(["mark", "week", "given.csv", "--overwrite"]) == 2
 
 
 def test_a_workbook_is_marked_and_a_dash_is_no_answer(sheet, tmp_path):

@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.files.data import dialect
 from convexsvm.files.data.cells import inert, tidy
@@ -24,6 +25,7 @@ from convexsvm.teaching.exercises.examiner import UNREADABLE, Examiner, checked_
 from convexsvm.teaching.exercises.generation import ASKED
 from convexsvm.teaching.exercises.questions import is_blank
 from convexsvm.teaching.exercises.sheet import Exercises, Questions, questions_of
+from convexsvm.teaching.handouts import OR_OVERWRITE, refuse_to_replace
 
 _LARGEST_MB = 5
 _RESULTS = ["exercise", "mark", "out_of", "feedback", "review"]
@@ -41,6 +43,7 @@ def mark(
     *,
     tol: float = 5e-3,
     encoding: str | None = None,
+    overwrite: bool = False,
 ) -> pd.DataFrame:
     """Mark a class's answers to `exercises`, with one mark for each answer that is right.
 
@@ -51,15 +54,18 @@ def mark(
         output: Where to write the result as CSV, with no cell that a spreadsheet would run.
         tol: As in `check`. The default accepts three significant digits.
         encoding: That of the file, if it is not a Unicode one or Windows-1252.
+        overwrite: Replace `output` even if it differs, as it does once you have corrected it.
 
     Returns:
         A row for each of the file's. After the copied columns come "exercise", "mark", "out_of",
         "feedback" for the student, and "review", which says why you should look at the row.
 
     Raises:
-        InputError: A file cannot be read, a column is missing, or `output` is the answers' file.
+        InputError: A file cannot be read, a column is missing, or `output` is the answers' file
+            or may not be replaced.
     """
     checked_tol(tol)
+    overwrite = checks.flag("overwrite", overwrite)
     questions = questions_of(exercises)
     name = name_of(answers)
     if output is not None and _is_same_file(output, name):
@@ -71,9 +77,12 @@ def mark(
         message = str(error).partition(" If there is memory")[0]  # This limit cannot be raised.
         raise InputError(f"{printable(name)}: {message}") from None
     if output is not None:
+        # Without the byte-order mark, Excel garbles the feedback's symbols.
+        content = as_csv(marks).encode("utf-8-sig", "backslashreplace")
+        if not overwrite:
+            refuse_to_replace(as_path(output), content, OR_OVERWRITE)
         with replacing(output) as file:
-            # Without the byte-order mark, Excel garbles the feedback's symbols.
-            file.write(as_csv(marks).encode("utf-8-sig", "backslashreplace"))
+            file.write(content)
     return marks
 
 

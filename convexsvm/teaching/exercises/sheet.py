@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import secrets
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +20,7 @@ from convexsvm.problem.svm import HardSVM, SoftSVM
 from convexsvm.teaching.exercises.generation import ASKED, Exercise, draw, posed
 from convexsvm.teaching.exercises.wording import question_sheet, worked_key
 from convexsvm.teaching.explanation.explain import Explanation, rendered
-from convexsvm.teaching.handouts import write_new_files
+from convexsvm.teaching.handouts import OR_OVERWRITE, write_files
 
 _MOST_EXERCISES = 1000  # There are only a few thousand small problems of some kinds.
 _RECORD = "exercises.json"
@@ -32,8 +33,9 @@ Questions = dict[int, tuple[str, HardSVM | SoftSVM]]
 class Exercises(Sequence[Exercise]):
     """What `exercises` returns: a sequence of `Exercise`, with its sheet and key."""
 
-    def __init__(self, each: Sequence[Exercise]) -> None:
+    def __init__(self, each: Sequence[Exercise], seed: int | None = None) -> None:
         self._each = tuple(each)
+        self._seed = seed  # A slice has none, since its key would give away all the others.
 
     def __len__(self) -> int:
         return len(self._each)
@@ -56,17 +58,18 @@ class Exercises(Sequence[Exercise]):
 
     @cached_property
     def key(self) -> Explanation:
-        """All the answers, and then each exercise worked through, in the same three formats."""
-        return rendered(worked_key(self))
+        """The seed, the answers, and each exercise worked through, in the same three formats."""
+        return rendered(worked_key(self, self._seed))
 
-    def save(self, folder: PathLike) -> list[Path]:
+    def save(self, folder: PathLike, *, overwrite: bool = False) -> list[Path]:
         """Write the sheet, the key, a blank table of answers, and the record that `mark` reads.
 
         Returns:
             The files.
 
         Raises:
-            InputError: One of them exists. Nothing is then written.
+            InputError: One of them exists and differs, and `overwrite` is not set. Nothing is then
+                written.
         """
         asked = dict.fromkeys(name for each in self for name in ASKED[each.kind])
         blank = [["student", "exercise", *asked]]
@@ -81,10 +84,13 @@ class Exercises(Sequence[Exercise]):
         files["answers.csv"] = "".join(",".join(row) + "\n" for row in blank)
         records = ",\n".join(json.dumps(_record_of(each)) for each in self)
         files[_RECORD] = f"[\n{records}\n]\n"
-        return write_new_files(folder, files)
+        overwrite = checks.flag("overwrite", overwrite)
+        return write_files(folder, files, overwrite=overwrite, remedy=OR_OVERWRITE)
 
 
-def exercises(count: int, seed: int = 0, *, kind: str | Sequence[str] | None = None) -> Exercises:
+def exercises(
+    count: int, seed: int | None = None, *, kind: str | Sequence[str] | None = None
+) -> Exercises:
     """Set pencil-and-paper problems, no two of which have the same points.
 
     Each has four or five points with whole coordinates, and just one answer, in small fractions.
@@ -92,20 +98,22 @@ def exercises(count: int, seed: int = 0, *, kind: str | Sequence[str] | None = N
 
     Args:
         count: How many, up to 1,000. A larger count keeps the earlier ones.
-        seed: A whole number. Anyone who knows it can print the key.
+        seed: A whole number. Anyone who knows it can print the key. The default is a fresh one,
+            which the key records.
         kind: "hard", "soft", "kernel" or "inseparable", or a list of them to take in turn. The
             default is all four.
     """
     if checks.count("count", count) > _MOST_EXERCISES:
         raise InputError(f"count must be at most {_MOST_EXERCISES:,}, not {count:,}.")
-    generator = np.random.default_rng(checks.count("seed", seed, least=0))
+    seed = secrets.randbits(63) if seed is None else checks.count("seed", seed, least=0)
+    generator = np.random.default_rng(seed)
     kinds: Sequence[Any]
     kinds = list(ASKED) if kind is None else kind if isinstance(kind, list | tuple) else [kind]
     if not kinds or not all(isinstance(each, str) and each in ASKED for each in kinds):
         raise InputError(f"kind must be one or more of {', '.join(ASKED)}, not {kind!r}.")
     taken: set[Any] = set()
     numbered = zip(range(1, count + 1), itertools.cycle(kinds))
-    return Exercises([draw(number, each, generator, taken) for number, each in numbered])
+    return Exercises([draw(number, each, generator, taken) for number, each in numbered], seed)
 
 
 def _record_of(exercise: Exercise) -> dict[str, Any]:

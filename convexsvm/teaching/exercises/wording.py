@@ -49,10 +49,12 @@ def question_sheet(exercises: Sequence[Exercise]) -> list[Block]:
     return blocks[1:]
 
 
-def worked_key(exercises: Sequence[Exercise]) -> list[Block]:
+def worked_key(exercises: Sequence[Exercise], seed: int | None) -> list[Block]:
     """A table of all the answers, and then each exercise with its working."""
     rows = [(str(each.number), each.kind, "; ".join(_answers(each))) for each in exercises]
     blocks: list[Block] = [Heading("Answers"), Table("rll", ("exercise", "kind", "answers"), rows)]
+    if seed is not None:
+        blocks.insert(1, Paragraph(f"The seed is {seed}. Whoever knows it can print this key."))
     for exercise in exercises:
         answers = Paragraph(f"The answers: {'; '.join(_answers(exercise))}.")
         problem = exercise.problem

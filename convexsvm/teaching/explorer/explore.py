@@ -20,7 +20,6 @@ SIZE = (10.4, 5.2)
 
 _WITHOUT_A_WINDOW = ("agg", "cairo", "pdf", "pgf", "ps", "svg", "template")
 _SHAPE: dict[str, Any] = {"figsize": SIZE, "dpi": 100, "layout": "none"}
-_LOOPBACK = "127.0.0.1"
 _USUAL_PORT = 8988
 
 
@@ -107,20 +106,22 @@ def _serve(board: Board, port: int | None) -> None:
 
     try:
         pyplot.switch_backend("webagg")
+        from convexsvm.teaching.explorer.server import LOOPBACK, LocalServer
     except (ImportError, RuntimeError):
         raise missing_extra("The browser's explorer needs tornado") from None
     _fill(pyplot.figure(**_SHAPE), board)
     settings: dict[Any, Any] = {
-        "webagg.address": _LOOPBACK,
-        "webagg.open_in_browser": False,
+        "webagg.address": LOOPBACK,
         "webagg.port": port or _USUAL_PORT,
         "webagg.port_retries": 1 if port else 50,
     }
     try:
         with matplotlib.rc_context(settings):
-            pyplot.show()
+            LocalServer.initialize()
     except SystemExit:  # That is how matplotlib says it.
         raise InputError(f"Port {port or _USUAL_PORT} is in use. Choose another.") from None
+    print(f"The explorer is at http://{LOOPBACK}:{LocalServer.port}")
+    LocalServer.start()
 
 
 def _open_window(board: Board) -> None:
