@@ -33,6 +33,8 @@ class Dataset:
     notes: tuple[str, ...]
     layout: Layout
     sample_weight: NDArray[Any] | None = None
+    _filled: tuple[NDArray[Any], ...] | None = None
+    """The rows and the columns of the values that were filled in, if any were."""
 
     @property
     def feature_names(self) -> tuple[str, ...] | None:

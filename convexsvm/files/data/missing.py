@@ -68,10 +68,12 @@ def column_means(X: Matrix) -> Floats:
     return np.asarray(sums / np.maximum(counts, 1))
 
 
-def fill_gaps(X: Matrix, means: tuple[float, ...] | None, lines: Indices, request: Request) -> None:
-    """Replace each NaN by its column's mean, in place."""
+def fill_gaps(
+    X: Matrix, means: tuple[float, ...] | None, lines: Indices, request: Request
+) -> tuple[Indices, ...] | None:
+    """Replace each NaN by its column's mean, in place. Returns their rows and columns, if any."""
     if len(lines) == 0:
-        return
+        return None
     if means is None:
         raise InputError(
             f"The model stores no means to fill {on_lines(lines)} with. Use "
@@ -79,11 +81,14 @@ def fill_gaps(X: Matrix, means: tuple[float, ...] | None, lines: Indices, reques
             f"{request.option('missing', 'mean')}."
         )
     if is_dense(X):
-        np.copyto(X, means, where=np.isnan(X))
+        places = np.nonzero(np.isnan(X))
+        X[places] = np.array(means)[places[1]]
     else:
         gaps = np.isnan(X.data)
-        X.data[gaps] = np.array(means)[X.indices[gaps]]
+        places = X.tocoo().row[gaps], X.indices[gaps]
+        X.data[gaps] = np.array(means)[places[1]]
     request.notes.append(
         f"Filled missing values with the training means in {counted(len(lines), 'row')}: "
         f"{on_lines(lines)}."
     )
+    return places

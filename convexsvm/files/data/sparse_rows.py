@@ -52,9 +52,9 @@ def read_sparse_rows(X: Matrix, cells: Sequence[str], lines: Indices, request: R
         layout = replace(layout, n_features=len(used), serial_numbers=tuple(used.tolist()))
     if like is None and layout.fill_missing:
         layout = replace(layout, means=tuple(column_means(X).tolist()))
-    fill_gaps(X, layout.means, lines[keep & gaps], request)
+    filled = fill_gaps(X, layout.means, lines[keep & gaps], request)
     X = X.toarray() if request.precomputed else X
-    return Dataset(X, y, lines[keep], tuple(request.notes), layout)
+    return Dataset(X, y, lines[keep], tuple(request.notes), layout, _filled=filled)
 
 
 def _labels(cells: Sequence[str], lines: Indices, request: Request) -> Labels | None:

@@ -92,9 +92,9 @@ def read_table(heading: Heading, rows: Rows, request: Request) -> Dataset:
         delimiter=rows.delimiter,
         decimal="," if decimal == "," else request.decimal,
     )
-    fill_gaps(X, layout.means, rows.lines[keep & gaps], request)
+    filled = fill_gaps(X, layout.means, rows.lines[keep & gaps], request)
     weights = None if weights is None else weights[keep]
-    return Dataset(X, y, lines, tuple(request.notes), layout, weights)
+    return Dataset(X, y, lines, tuple(request.notes), layout, weights, filled)
 
 
 def _parse(
