@@ -105,7 +105,7 @@ def _known_columns(dataset: Dataset, X: Matrix) -> Mask:
         widths = [len(categories[place]) if place in categories else 1 for place in places]
         return np.asarray(used | np.repeat([place not in categories for place in places], widths))
     if layout.index_base is not None and not is_dense(X):  # A LIBSVM file ends at its last index.
-        return np.arange(len(used)) <= X.indices.max(initial=0)
+        return np.arange(len(used)) <= int(X.indices.max(initial=0))
     return np.ones(len(used), bool)
 
 

@@ -10,7 +10,7 @@ import pytest
 from helpers import ROOT
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file, load_iris
-from sklearn.model_selection import KFold, cross_val_score
+from sklearn.model_selection import KFold
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR, NuSVC, NuSVR, OneClassSVM
 
@@ -106,13 +106,19 @@ def test_cv_chooses_the_regression_of_least_squared_error(run):
     facts = run(f"fit {WIDTH} --kernel rbf --gamma 0.5 --cv 2 --json")
     folds = KFold(2, shuffle=True, random_state=0)
 
-    def rmse(C):
-        model, scoring = SVR(C=C, gamma=0.5, tol=1e-7), "neg_mean_squared_error"
-        return np.sqrt(-cross_val_score(model, X[:, :3], X[:, 3], cv=folds, scoring=scoring).mean())
+    rows, z = X[:, :3], X[:, 3]
 
-    C = facts["C"]
-    assert facts["cv"]["rmse"] == pytest.approx(rmse(C), rel=1e-3)
-    assert rmse(C) < min(rmse(C / 10**0.5), rmse(C * 10**0.5))
+    def rmse(multiple):
+        """C is that multiple of the standard deviation of each fold's own training values."""
+        errors = []
+        for train, test in folds.split(rows):
+            model = SVR(C=multiple * z[train].std(), gamma=0.5, tol=1e-7).fit(rows[train], z[train])
+            errors.append(np.mean((model.predict(rows[test]) - z[test]) ** 2))
+        return np.sqrt(np.mean(errors))
+
+    best = facts["C"] / z.std()
+    assert facts["cv"]["rmse"] == pytest.approx(rmse(best), rel=1e-4)
+    assert rmse(best) < min(rmse(best / 10**0.5), rmse(best * 10**0.5))
 
 
 def test_a_linear_one_class_model_is_shifted_however_sparse_its_rows(run):

@@ -117,11 +117,11 @@ def _serve(board: Board, port: int | None) -> None:
     }
     try:
         with matplotlib.rc_context(settings):
-            LocalServer.initialize()
+            LocalServer.initialize()  # type: ignore[no-untyped-call]
     except SystemExit:  # That is how matplotlib says it.
         raise InputError(f"Port {port or _USUAL_PORT} is in use. Choose another.") from None
     print(f"The explorer is at http://{LOOPBACK}:{LocalServer.port}")
-    LocalServer.start()
+    LocalServer.start()  # type: ignore[no-untyped-call]
 
 
 def _open_window(board: Board) -> None:

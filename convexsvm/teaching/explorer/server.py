@@ -15,9 +15,10 @@ from tornado.web import ErrorHandler
 LOOPBACK = "127.0.0.1"
 
 
-class LocalServer(WebAggApplication):  # type: ignore[misc]
+class LocalServer(WebAggApplication):
     """Refuses a page or a websocket under another host name. The port may be a forwarded one."""
 
+    port: int
     initialized = False  # Whatever server Matplotlib itself has begun.
 
     def find_handler(self, request: HTTPServerRequest, **options: Any) -> Any:
