@@ -13,6 +13,7 @@ That holds only at points that are exactly feasible, and every term is rounded. 
 2. Do the same for the multipliers (dual_point.py).
 3. Bound the penalty's term (penalty_gap.py) and the rows' terms (row_gap.py) at those points.
 4. Add them up, and round each bound outward (`assemble`, below). rounding.py has the error terms.
+5. With a kernel, narrow the bounds by errors that cancel (kernel_bounds.py).
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from convexsvm.certificate import rounding
+from convexsvm.certificate import kernel_bounds, rounding
 from convexsvm.certificate.dual_point import DualPoint
 from convexsvm.certificate.margins import Margins
 from convexsvm.certificate.penalty_gap import Bounded, penalty_gap, penalty_value, squared_norm
@@ -46,6 +47,10 @@ from convexsvm.problem.objective.losses import Squared
 _SOLVER_FEASIBILITY = 1e-6
 # Tuning: a hard-margin model that needs more scaling than this is scaled before it is judged.
 _SMALL_GROWTH = 1e-12
+# Tuning: kernel_bounds.py is worth its time if the errors are over these shares of the objective
+# and of the gap.
+_WIDE = 1e-11
+_SLIGHT = 0.1
 _NOTHING = Bounded(0.0, 0.0)
 
 
@@ -69,9 +74,8 @@ class Certificate:
             The bounds account for it.
         assumes_psd: Whether the bounds assume a kernel to be positive semidefinite that was too
             large to check in full.
-        probabilistic: Whether the bounds take rounding errors to be independent, in place of the
-            worst case. That happens only with a kernel and over 2,000 rows. Under that model they
-            fail with a probability below 10⁻¹².
+        probabilistic: False, except in a model that an earlier version saved, whose bounds took
+            rounding errors to be independent in place of the worst case.
     """
 
     primal: float
@@ -87,24 +91,18 @@ class Certificate:
     probabilistic: bool = False
 
     def proves(self, tol: float) -> bool:
-        """Whether the model's objective is certainly within `tol` of the optimum, relatively."""
+        """Whether primal − dual ≤ tol·|primal|, so that the model is that near to the optimum."""
         return proven_gap(self) <= tol
 
 
 def proven_gap(certificate: Certificate) -> float:
-    """The smallest tolerance that a certificate proves: its relative gap, with its rounding.
-
-    If the gap is at most G and the optimum at least D > 0, the relative gap is at most G/(D + G).
-    """
-    gap = certificate.gap + certificate.rounding_error
-    if not (math.isfinite(gap) and math.isfinite(certificate.primal)):
-        return math.inf
-    if gap == 0:
+    """The smallest tolerance that a certificate proves: (primal − dual)/|primal|, rounded up."""
+    width = certificate.primal - certificate.dual
+    if width == 0:
         return 0.0
-    size = max(min(certificate.dual + gap, certificate.primal), -certificate.primal)
-    if not size > 0:  # The bounds are far apart. This still ranks one point against another.
-        return max(gap / abs(certificate.primal), 1.0) if certificate.primal else math.inf
-    return gap / size * (1 + rounding.gamma(4))
+    if not (0 < width < math.inf and certificate.primal):
+        return math.inf
+    return width / abs(certificate.primal) * (1 + rounding.gamma(4))
 
 
 def without_bounds(primal: float) -> Certificate:
@@ -162,7 +160,6 @@ def evaluate(
         ),
         dual_infeasibility=dual.imbalance,
         assumes_psd=instance.defects.sampled,
-        probabilistic=margins.probabilistic,
     )
     classifier, margins = scaled_to_feasibility(instance, classifier, margins)
     primal = feasible_primal(instance, classifier, margins)
@@ -204,6 +201,14 @@ def evaluate(
     bounds = assemble(
         facts, instance.scale, rows, penalty, of_penalty, dual.shrinkage, conjugate, free_cost
     )
+    of_errors = bounds.primal - bounds.dual - bounds.gap
+    if not instance.linear and of_errors > max(_WIDE * abs(bounds.primal), _SLIGHT * bounds.gap):
+        at_zero = kernel_bounds.conjugate(instance, classifier, margins, dual, of_penalty)
+        lower = _scaled_down(instance.scale, _dual_objective(rows, at_zero, dual.shrinkage))
+        bounds = replace(bounds, dual=max(bounds.dual, lower))
+        if primal is not None and not instance.hard and not len(instance.affine):
+            upper = kernel_bounds.upper_bound(instance, classifier, margins, free_cost, rows.floor)
+            bounds = replace(bounds, primal=min(bounds.primal, upper))
     # At α = 0 the dual of a loss whose least value is 0 has no terms, and so no rounding.
     has_terms = dual.envelope.any() or rows.floor or instance.free_costs.any()
     return bounds if has_terms else replace(bounds, dual=0.0)
@@ -248,11 +253,8 @@ def assemble(
     dual = rounding.below(value - gap, error + gap_error + rounding.gamma(2) * (size + gap))
 
     if not gap + gap_error + error <= abs(value) / 2 < math.inf:  # The difference would cancel.
-        at_zero = conjugate()
-        sizes = rows.dual_size + 2 * rows.floor + at_zero.value
-        reach = rows.dual_error + at_zero.error + (shrinkage + rounding.COST_ERROR) * sizes
-        dual = rounding.below(rows.dual - at_zero.value, reach)
-    dual = rounding.below(scale * dual) if dual == dual else -math.inf
+        dual = _dual_objective(rows, conjugate(), shrinkage)
+    dual = _scaled_down(scale, dual)
     primal = rounding.above(scale * value, scale * error)
     if not math.isfinite(primal):
         return replace(facts, dual=dual)
@@ -267,6 +269,18 @@ def assemble(
         rounding_error=rounding.widened(scale * (gap_error + rounding.gamma(4) * gap)),
         complementarity=scale * rows.gap,
     )
+
+
+def _dual_objective(rows: RowSums, conjugate: Bounded, shrinkage: float) -> float:
+    """The dual objective from its own terms, rounded down. `conjugate` is R*(v)."""
+    sizes = rows.dual_size + 2 * rows.floor + abs(conjugate.value)
+    reach = rows.dual_error + conjugate.error + (shrinkage + rounding.COST_ERROR) * sizes
+    return rounding.below(rows.dual - conjugate.value, reach)
+
+
+def _scaled_down(scale: float, dual: float) -> float:
+    """A lower bound on the user's scale."""
+    return -math.inf if math.isnan(dual) else rounding.below(scale * dual)
 
 
 def scaled_to_feasibility(

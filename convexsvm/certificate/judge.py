@@ -17,13 +17,9 @@ from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.instance import Instance
 from convexsvm.problem.kernels.monomials import Expansion
 
-MOST_ROWS_FOR_WORST_CASE = 2000
-"""Up to this many rows, a certificate never relies on a probabilistic bound."""
-
-# Tuning: recomputing one row in this many, in higher precision, costs a quarter of a kernel solve.
-_ROWS_PER_PRECISE_ROW = 80
-# Tuning: up to this n²·d, margins are recomputed just to bring the two bounds within `tol`.
-_QUICK_TO_SHARPEN = 3e6
+# Tuning: the rows that are not recomputed may have this share of the room that `tol` leaves. An
+# error moves the bounds apart by its size times the row's multiplier, or up to three times that.
+_SHARE_OF_QUICK_ROWS = 0.25
 # Tuning: a margin with a larger error is recomputed, since it would spoil the reported objective.
 _LARGEST_MARGIN_ERROR = 1e-5
 
@@ -107,39 +103,24 @@ def sharpened(instance: Instance, verdict: Judgement, tol: float) -> Judgement:
     return rejudged(instance, verdict, verdict.classifier, margins)
 
 
-def by_chance(instance: Instance, verdict: Judgement, tol: float) -> Judgement | None:
-    """The same point judged with the probabilistic bound, or None where that is not allowed.
-
-    It is allowed only on a large kernel problem, and only if the margins that the worst-case bound
-    needs in higher precision are so many that they would cost over a quarter of the solve.
-    """
-    if instance.linear or instance.n <= MOST_ROWS_FOR_WORST_CASE:
-        return None
-    if len(_rows_worth_sharpening(instance, verdict, tol)) * _ROWS_PER_PRECISE_ROW <= instance.n:
-        return None
-    return rejudged(instance, verdict, verdict.classifier, verdict.margins.trusting_chance())
-
-
 def _rows_worth_sharpening(instance: Instance, verdict: Judgement, tol: float) -> Indices:
-    """The rows whose errors keep a gap from being proven, or keep the two bounds apart."""
+    """The rows whose errors keep the two bounds from coming within `tol` of each other."""
     certificate = verdict.certificate
     margins = verdict.margins
-    if verdict.dual is None:
+    if verdict.dual is None or certificate.proves(tol):
         return np.zeros(0, np.intp)
     a = verdict.dual.envelope[: instance.n]
     allowed = tol * abs(certificate.primal)
-    if certificate.proves(tol):
-        apart = certificate.primal - certificate.dual > allowed
-        if not apart or instance.n**2 * instance.d > _QUICK_TO_SHARPEN:
-            return np.zeros(0, np.intp)
-        wanted = a != 0
-    else:
-        wanted = (a != 0) & (margins.error > _LARGEST_MARGIN_ERROR)
-        if certificate.gap - certificate.rounding_error <= allowed < math.inf:
-            with np.errstate(all="ignore"):
-                effects = row_sums(instance, margins, a)[1]
-            at_corner = np.abs(margins.values - instance.corner) <= margins.error
-            wanted |= (effects > allowed / instance.scale / (100 * instance.n)) | at_corner
-            wanted[instance.anchors] = True
+    wanted = (a != 0) & (margins.error > _LARGEST_MARGIN_ERROR)
+    if certificate.gap - certificate.rounding_error <= allowed < math.inf:
+        with np.errstate(all="ignore"):
+            effects = row_sums(instance, margins, a)[1]
+        at_corner = np.abs(margins.values - instance.corner) <= margins.error
+        wanted |= (effects > allowed / instance.scale / (100 * instance.n)) | at_corner
+        wanted[instance.anchors] = True
+        harm = np.where(wanted, 0.0, np.abs(a) * margins.error)
+        room = _SHARE_OF_QUICK_ROWS * max(allowed - certificate.gap, 0.0) / instance.scale
+        mildest_first = np.argsort(harm)
+        wanted[mildest_first[np.cumsum(harm[mildest_first]) > room]] = True
     already_sharp = margins.error <= EPS * np.abs(margins.values) + 1e-3 * margins.resolution
     return np.flatnonzero(wanted & ~already_sharp)

@@ -7,12 +7,12 @@ add up, so the margins are as rigorous as those of a whole pass over K.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from convexsvm.certificate import rounding
-from convexsvm.certificate.judge import MOST_ROWS_FOR_WORST_CASE, Judgement
+from convexsvm.certificate.judge import Judgement
 from convexsvm.certificate.margins import KernelSums, inner_products, kernel_sums
 from convexsvm.numerics.arrays import EPS, Floats, Indices, is_dense, slices, take_rows
 from convexsvm.problem.inputs.centring import shifted
@@ -28,13 +28,11 @@ class KnownSums:
     """K @ beta on every term.
 
     Attributes:
-        probabilistic: As in `Margins`.
         tight: Whether the error bounds leave room for a proof. If not, the sums serve only a start.
     """
 
     beta: Floats
     sums: KernelSums
-    probabilistic: bool
     tight: bool = True
 
     def at(self, instance: Instance, beta: Floats, rows: Indices) -> KernelSums:
@@ -45,9 +43,9 @@ class KnownSums:
 
 def _added(known: KernelSums, change: KernelSums) -> KernelSums:
     """The total. Its bounds include this addition, and one rounding of the change's beta."""
-    values, sizes, error, likely_error = map(np.add, known, change)
+    values, sizes, error = map(np.add, known, change)
     more = rounding.gamma(2) * (np.abs(values) + change.sizes)
-    return KernelSums(values, sizes, error + more, likely_error + more)
+    return KernelSums(values, sizes, error + more)
 
 
 def carried_sums(
@@ -63,8 +61,7 @@ def carried_sums(
     if not (np.isfinite(margins.error).all() and _same_points(old, before, new, now)):
         return None
     room = _MOST_ROUNDING * tol * abs(certificate.primal)
-    tight = certificate.rounding_error <= room < np.inf
-    tight = tight and (new.n > MOST_ROWS_FOR_WORST_CASE or not margins.probabilistic)
+    tight = certificate.primal - certificate.dual - certificate.gap <= room < np.inf
     measured = _measured(old, verdict)
     others = measured.beta.copy()
     others[before] = 0.0
@@ -75,14 +72,13 @@ def carried_sums(
     beta[now], sums[:, now] = measured.beta[before], kept
     added = np.delete(np.arange(new.n), now)
     sums[:, added] = kernel_sums(new, beta, added)
-    return KnownSums(beta, KernelSums(*sums), margins.probabilistic, tight)
+    return KnownSums(beta, KernelSums(*sums), tight)
 
 
 def _measured(instance: Instance, verdict: Judgement) -> KnownSums:
     """The sums that a verdict's margins hold, for a β that is the multipliers if it can be."""
     model, margins = verdict.classifier, verdict.margins
     values, error = inner_products(instance, model, margins)
-    likely_error = inner_products(instance, model, replace(margins, error=margins.likely_error))[1]
     beta, sizes = model.coefficients, margins.resolution / EPS
 
     # Polishing may have scaled the model up by a few roundings, which moves every β off its bound.
@@ -91,8 +87,8 @@ def _measured(instance: Instance, verdict: Judgement) -> KnownSums:
     if factor > 1 and (np.abs(beta / factor - alpha) <= 2 * EPS * np.abs(alpha)).all():
         more = rounding.gamma(8) * sizes  # For that mismatch, and for the two divisions.
         beta, values = alpha, values / factor
-        error, likely_error = error + more, likely_error + more
-    return KnownSums(beta, KernelSums(values, sizes, error, likely_error), margins.probabilistic)
+        error = error + more
+    return KnownSums(beta, KernelSums(values, sizes, error))
 
 
 def _same_points(old: Instance, before: Indices, new: Instance, now: Indices) -> bool:

@@ -25,16 +25,11 @@ class Margins:
         values: As computed.
         error: How far each may be from the classifier's exact margin.
         resolution: How far each can move when the classifier's coefficients are rounded.
-        likely_error: A smaller bound, which holds with overwhelming probability if rounding errors
-            are independent. Only the quick sums of a kernel have one that differs from `error`.
-        probabilistic: Whether `error` has been replaced by `likely_error`.
     """
 
     values: Floats
     error: Floats
     resolution: Floats
-    likely_error: Floats
-    probabilistic: bool = False
 
     def scaled(self, factor: float) -> Margins:
         """The margins once the whole model has been multiplied by a factor, and rounded.
@@ -50,14 +45,8 @@ class Margins:
 
     def _moved(self, values: Floats, factor: float) -> Margins:
         resolution = factor * self.resolution
-        added = resolution + EPS * np.abs(values)
-        error = factor * self.error + added
-        likely_error = factor * self.likely_error + added
-        return Margins(values, error, resolution, likely_error, self.probabilistic)
-
-    def trusting_chance(self) -> Margins:
-        """The same margins, with the probabilistic bound in place of the worst case."""
-        return replace(self, error=self.likely_error, probabilistic=True)
+        error = factor * self.error + (resolution + EPS * np.abs(values))
+        return Margins(values, error, resolution)
 
 
 def measure(instance: Instance, classifier: Classifier, *, for_proof: bool = True) -> Margins:
@@ -75,23 +64,33 @@ def measure(instance: Instance, classifier: Classifier, *, for_proof: bool = Tru
     if not saves_columns or (for_proof and not known.tight):
         known = None
     sums = known.at(instance, beta, distinct) if known else kernel_sums(instance, beta, distinct)
-    scores = sums.values[position] + classifier.offset
-    values, added = _margins_and_rounding(instance, classifier, scores)
-    added += rounding.gamma(1) * np.abs(scores)
+    constants, low = _constants(instance, classifier)
+    residuals = sums.values[position] + constants
+    values, added = _margins_and_rounding(instance, classifier, residuals, low)
+    added += rounding.gamma(1) * np.abs(residuals)
     sizes = sums.sizes[position] + abs(classifier.offset) + abs(classifier.level(instance))
-    error, likely_error = sums.error[position] + added, sums.likely_error[position] + added
-    return Margins(values, error, EPS * sizes, likely_error, bool(known and known.probabilistic))
+    return Margins(values, sums.error[position] + added, EPS * sizes)
+
+
+def _constants(instance: Instance, classifier: Classifier) -> tuple[Floats | float, Floats | float]:
+    """b − zᵢ, which takes w·φ(xᵢ) to the residual f(xᵢ) − zᵢ, as a high and a low part.
+
+    If the targets z are far from 0 then so is b, and f itself would be rounded at their size.
+    """
+    if instance.targets is None:
+        return classifier.offset, 0.0
+    return compensated.two_sum(np.full(instance.n, classifier.offset), -instance.targets)
 
 
 def _margins_and_rounding(
-    instance: Instance, classifier: Classifier, scores: Floats
+    instance: Instance, classifier: Classifier, residuals: Floats, low: Floats | float
 ) -> tuple[Floats, Floats | float]:
-    """The margins that go with these values of f, and a bound on the rounding of that step."""
-    values = classifier.margins_from(instance, scores)
+    """The margins for f − z = residuals + low, and a bound on the rounding of that step."""
     if instance.plain_margins:
-        return values, 0.0
-    lift = abs(instance.epsilon) + abs(classifier.level(instance))
-    return values, rounding.gamma(3) * (np.abs(values) + lift)
+        return instance.y * residuals, 0.0
+    level = classifier.level(instance)
+    values = instance.y * (residuals + low) + (instance.epsilon + level)
+    return values, rounding.gamma(3) * (np.abs(values) + abs(instance.epsilon) + abs(level))
 
 
 def inner_products(
@@ -99,29 +98,32 @@ def inner_products(
 ) -> tuple[Floats, Floats]:
     """w·φ(xᵢ) for each term, worked back from its margin, and a bound on the error."""
     lift = instance.epsilon + classifier.level(instance)
-    scores = instance.y * (margins.values - lift)
-    sizes = 0.0 if instance.plain_margins else np.abs(scores) + abs(lift)
+    residuals = instance.y * (margins.values - lift)
+    sizes = 0.0 if instance.plain_margins else np.abs(residuals) + abs(lift)
+    constants = _constants(instance, classifier)[0]
     if instance.targets is not None:
-        scores = scores + instance.targets
-        sizes += np.abs(scores)
-    products = scores - classifier.offset
+        sizes += np.abs(constants)
+    products = residuals - constants
     return products, margins.error + rounding.gamma(1) * (sizes + np.abs(products))
 
 
 def _linear_margins(instance: Instance, classifier: Classifier) -> Margins:
     w = classifier.coefficients
-    scores, sizes = compensated.products_and_sizes(instance.X, w, classifier.offset)
+    constants, low = _constants(instance, classifier)
+    residuals, sizes = compensated.products_and_sizes(instance.X, w, constants)
     error = np.zeros(instance.n)
     if w.any():
-        error = rounding.compensated_error(scores, sizes, instance.d)
+        error = rounding.compensated_error(residuals, sizes, instance.d)
     points = instance.points
     if points.remainder is not None:  # Each low part is within one rounding of its high part.
-        scores = scores + points.remainder @ w
-        error += rounding.gamma(1) * (np.abs(scores) + rounding.gamma(instance.d + 1) * sizes)
+        residuals = residuals + points.remainder @ w
+        error += rounding.gamma(1) * (np.abs(residuals) + rounding.gamma(instance.d + 1) * sizes)
         error += feature_error(instance) * (sizes + np.abs(instance.centre) @ np.abs(w))
-    values, added = _margins_and_rounding(instance, classifier, scores)
+    values, added = _margins_and_rounding(instance, classifier, residuals, low)
     error += added
-    return Margins(values, error, EPS * (sizes + abs(classifier.level(instance))), error)
+    if instance.targets is not None:  # It is b that is rounded, and not b − z.
+        sizes = (sizes - np.abs(constants)) + abs(classifier.offset)
+    return Margins(values, error, EPS * (sizes + abs(classifier.level(instance))))
 
 
 def feature_error(instance: Instance) -> float:
@@ -131,12 +133,11 @@ def feature_error(instance: Instance) -> float:
 
 
 class KernelSums(NamedTuple):
-    """Σⱼ βⱼ·k(xᵢ, xⱼ) for some rows i, the sizes of their terms, and their two error bounds."""
+    """Σⱼ βⱼ·k(xᵢ, xⱼ) for some rows i, the sizes of their terms, and their error bounds."""
 
     values: Floats
     sizes: Floats
     error: Floats
-    likely_error: Floats
 
 
 def kernel_sums(instance: Instance, beta: Floats, rows: Indices) -> KernelSums:
@@ -153,25 +154,24 @@ def kernel_sums(instance: Instance, beta: Floats, rows: Indices) -> KernelSums:
         unmerged = instance.merge_copies(np.abs(beta))
         depth += int(np.bincount(instance.originals[beta != 0]).max())
         sizes += lengths[rows] * (lengths @ (unmerged - np.abs(merged)))
-    width = min(instance.d, 2 * longest_row(instance.X))
-
     if not beta.any():
-        errors = np.zeros(len(rows)), np.zeros(len(rows))
-    elif isinstance(instance.kernel, Polynomial):
+        return KernelSums(sums, sizes, np.zeros(len(rows)))
+
+    if isinstance(instance.kernel, Polynomial):
         sizes = lengths[rows] * (lengths @ unmerged)
-        errors = rounding.polynomial_kernel_errors(
-            lengths[rows], lengths * unmerged, instance.kernel.degree, width, depth
-        )
+        error = rounding.polynomial_kernel_error(sizes, instance.kernel.degree, _width(instance))
     elif instance.kernel.translation_invariant:
-        expansion = (
-            gram.expansion[rows] if isinstance(gram.expansion, np.ndarray) else gram.expansion
-        )
-        errors = rounding.distance_kernel_errors(sums, sizes, unmerged, expansion, width, depth)
+        expansion = None if gram.expansion is None else gram.expansion[rows]
+        total = float(unmerged.sum())
+        error = rounding.distance_kernel_error(sizes, total, expansion, _width(instance))
     else:  # The user's kernel is defined by its floats, made symmetric.
-        worst, likely = rounding.summation_errors(sizes, depth)
-        skew = instance.defects.asymmetry * lengths[rows] * (lengths @ unmerged)
-        errors = worst + skew, likely + skew
-    return KernelSums(sums, sizes, *errors)
+        error = instance.defects.asymmetry * lengths[rows] * (lengths @ unmerged)
+    return KernelSums(sums, sizes, error + rounding.summation_error(sizes, depth))
+
+
+def _width(instance: Instance) -> int:
+    """The most terms in the inner product or the distance of two rows."""
+    return min(instance.d, 2 * longest_row(instance.X))
 
 
 def feature_lengths(instance: Instance) -> Floats:
@@ -193,16 +193,18 @@ def sharpen(instance: Instance, classifier: Classifier, margins: Margins, rows: 
     landmarks = instance.points.landmarks[support]
     twice = np.tile(classifier.coefficients[support], 2)
 
-    def score(part: slice) -> Floats:
+    high, low = (np.broadcast_to(part, instance.n) for part in _constants(instance, classifier))
+
+    def residuals_of(part: slice) -> Floats:
         high_and_low = np.hstack(list(instance.kernel.precise(instance.X[rows[part]], landmarks)))
-        return compensated.products_and_sizes(high_and_low, twice, classifier.offset)[0]
+        return compensated.products_and_sizes(high_and_low, twice, high[rows[part]])[0]
 
     serial = isinstance(instance.kernel, UserKernel)
-    scores = np.concatenate(parallel_map(score, slices(len(rows), 64), serial=serial))
+    residuals = np.concatenate(parallel_map(residuals_of, slices(len(rows), 64), serial=serial))
     sizes = 2 * margins.resolution[rows] / EPS  # Doubled, since the quick pass found them.
     degree = instance.kernel.degree if isinstance(instance.kernel, Polynomial) else 1
-    error = rounding.compensated_error(scores, sizes, len(twice))
-    error += rounding.precise_entry_error(instance.d, degree) * sizes
+    error = rounding.compensated_error(residuals, sizes + np.abs(high[rows]), len(twice))
+    error += rounding.precise_entry_error(_width(instance), degree) * sizes
     error += rounding.UNDERFLOW * np.abs(twice).sum()
 
     def with_rows(old: Floats, new: Floats) -> Floats:
@@ -211,12 +213,11 @@ def sharpen(instance: Instance, classifier: Classifier, margins: Margins, rows: 
         return result
 
     values, added = _margins_and_rounding(
-        instance, classifier, with_rows(np.zeros(instance.n), scores)
+        instance, classifier, with_rows(np.zeros(instance.n), residuals), low
     )
     error += np.broadcast_to(added, instance.n)[rows]
     return replace(
         margins,
         values=with_rows(margins.values, values[rows]),
         error=with_rows(margins.error, error),
-        likely_error=with_rows(margins.likely_error, error),
     )

@@ -109,8 +109,7 @@ def penalty_gap(
         l1, l2 = instance.penalty.l1, instance.penalty.l2
         return linear_penalty_gap(l1, l2, w, drift, dual.v, dual.v_error)
     lengths = feature_lengths(instance)
-    v = instance.y * dual.envelope[: instance.n]  # Its coefficients on the points.
-    v[instance.anchors] = dual.v
+    v = dual_coefficients(instance, dual)
     difference = w - v
     bound = float(np.abs(difference) @ lengths)
     length, reach = 0.0, bound
@@ -124,6 +123,13 @@ def penalty_gap(
     if instance.defects.indefiniteness:  # The bound is that of a semidefinite matrix nearby.
         value += instance.defects.indefiniteness * float(lengths**2 @ (w**2 + v**2))
     return Bounded(value, reach * (length + reach / 2) + rounding.gamma(4) * value), length
+
+
+def dual_coefficients(instance: Instance, dual: DualPoint) -> Floats:
+    """With a kernel, the coefficients of v on the points."""
+    v = instance.y * dual.envelope[: instance.n]
+    v[instance.anchors] = dual.v
+    return np.asarray(v)
 
 
 def kernel_square(instance: Instance, weights: Floats) -> Bounded:

@@ -46,9 +46,6 @@ Two of the eight are for a polynomial kernel's explicit features. Their scales p
 _SLACK = 1 + 2.0**-16
 """A bound is itself a sum of up to 2³⁶ rounded terms, none negative. This factor covers that."""
 
-_DEVIATIONS = 10.0
-"""A sum of independent errors exceeds this many deviations with a probability under 2·exp(−50)."""
-
 
 def gamma(roundings: float) -> float:
     """The relative error after so many roundings in a row: ku/(1 − ku), with room to spare.
@@ -84,73 +81,63 @@ def enclosure(values: Floats, errors: Floats) -> tuple[Floats, Floats]:
     return values - reach, values + reach
 
 
-def summation_errors(sizes: Floats, depth: int) -> tuple[Floats, Floats]:
-    """The worst-case and the likely error of sums of products, from the sums of their sizes.
-
-    `depth` is the most additions that one term passes through. No partial sum exceeds the size,
-    and together they are at most `depth` sizes, so their squares are at most `depth` sizes².
-    """
-    worst = gamma(depth + 1) * sizes + UNDERFLOW
-    return worst, np.minimum(worst, gamma(_DEVIATIONS * math.sqrt(depth + 1)) * sizes + UNDERFLOW)
+def summation_error(sizes: Floats, depth: int) -> Floats:
+    """The error of sums of products, where no term passes through over `depth` additions."""
+    return gamma(depth + 1) * sizes + UNDERFLOW
 
 
-def distance_kernel_errors(
-    sums: Floats, sizes: Floats, weights: Floats, expansion: Floats | float, width: int, depth: int
-) -> tuple[Floats, Floats]:
-    """The worst-case and the likely error of each Σⱼ βⱼ·exp(−tᵢⱼ), for RBF and Laplacian kernels.
+def distance_kernel_error(
+    sizes: Floats, total: float, expansion: Floats | None, width: int
+) -> Floats:
+    """The error that the entries bring to each Σⱼ βⱼ·exp(−tᵢⱼ), for RBF and Laplacian kernels.
 
     An error in the exponent t is a relative error in the entry. From differences, t is within
     gamma(d + 3)·t. The RBF kernel is usually expanded as t = ½‖a‖² + ½‖b‖² − a·b, for scaled
-    points a and b, which is within gamma(d + 9)·½(‖a‖ + ‖b‖)². Since ‖b‖ ≤ ‖a‖ + √(2t), either is
-    at most (d + 9)·EPS·(2‖a‖² + t). By Jensen's inequality the mean of t over a row's terms,
-    weighted by their sizes, is at most log(Σ|βⱼ| / size).
+    points a and b. With D = ‖a − b‖ = √(2t) and S = ‖a‖ + ‖b‖, the errors in t are at most
+
+        gamma(k)·‖a‖‖b‖   from a·b, which has k products that are not 0,
+        u·S²/2            from the squared norms, which are compensated,
+        u·S²              from the two additions,
+        u·(2DS + D²)      from centring and scaling the points, and from rounding the scale.
+
+    Since ‖b‖ ≤ ‖a‖ + D, their total is a concave, rising function of t. By Jensen's inequality its
+    mean over a row's terms, weighted by their sizes, is at most its value at the mean of t, which
+    in turn is at most log(Σ|βⱼ| / size).
 
     Args:
-        sums: The computed sums.
         sizes: Σⱼ|βⱼ|·exp(−tᵢⱼ).
-        weights: |βⱼ|.
-        expansion: ‖a‖² for each row, or 0 if the kernel is computed from differences.
+        total: Σⱼ|βⱼ|.
+        expansion: ‖a‖² and k for each row, or None if the kernel is computed from differences.
         width: d, the most terms in one exponent.
-        depth: The most additions that one term passes through.
     """
-    total = float(weights.sum())
     ratios = total / np.maximum(sizes, UNDERFLOW * total + 1e-320)
-    reach = np.log(np.maximum(ratios, 1.0)) + (2 * expansion + 1)  # With the mean exponent.
-    per_term = EPS * reach * sizes
-    unavoidable = 9 * per_term + 8 * EPS * sizes + UNDERFLOW * (1 + total)
-    # Σ(βⱼKᵢⱼ)² is at most max|β|·size. The errors of ‖a‖² are common to a row, and scale its sum.
-    in_quadrature = np.sqrt(weights.max() * sizes) + np.abs(sums)
-    deviation = math.sqrt(width) * EPS * (2 * expansion + 1) * in_quadrature
-    return _with_summation(unavoidable, width * per_term, deviation, sizes, depth)
+    mean = np.log(np.maximum(ratios, 1.0)) + 2.0**-10  # The sizes are rounded too.
+    if expansion is None:
+        roundings, longest = (width + 3) * mean, 0.0
+    else:
+        a, distance = np.sqrt(expansion[:, 0]), np.sqrt(2 * mean)
+        both = 2 * a + distance
+        of_norms = 0.5 + 2 * gamma(width + 1) ** 2 / EPS
+        roundings = expansion[:, 1] * a * (a + distance) + (1 + of_norms) * both**2
+        roundings += distance * (2 * both + distance)
+        longest = float(a.max(initial=0.0))
+    # exp(δ) − 1 is at most δ·exp(δ), and no entry that is not taken as 0 has D above 40.
+    largest = gamma(width + 9) * (2 * longest + 40) ** 2
+    relative = gamma(1) * np.exp(2 * largest) * roundings + 8 * EPS
+    return np.asarray(relative * sizes + UNDERFLOW * (1 + total))
 
 
-def polynomial_kernel_errors(
-    lengths: Floats, weighted_lengths: Floats, degree: int, width: int, depth: int
-) -> tuple[Floats, Floats]:
-    """The worst-case and the likely error of each Σⱼ βⱼ·(γ·xᵢ·xⱼ + c)^p.
+def polynomial_kernel_error(sizes: Floats, degree: int, width: int) -> Floats:
+    """The error that the entries bring to each Σⱼ βⱼ·(γ·xᵢ·xⱼ + c)^p.
 
     An entry can be the small difference of large terms, so its error is measured against LᵢLⱼ,
     where Lᵢ² = (γ‖xᵢ‖² + |c|)^p. By the Cauchy-Schwarz inequality that bounds the entry. The base
     takes d + 2 roundings, the power multiplies their effect by p, and it adds p of its own.
 
     Args:
-        lengths: Lᵢ for each row.
-        weighted_lengths: |βⱼ|·Lⱼ for each term.
+        sizes: Σⱼ|βⱼ|·LᵢLⱼ.
     """
-    sizes = lengths * weighted_lengths.sum()
-    unavoidable = gamma(3 * degree) * sizes + UNDERFLOW * (1 + sizes)
-    worst = gamma(degree * width) * sizes
-    deviation = gamma(degree * math.sqrt(width)) * lengths * np.linalg.norm(weighted_lengths)
-    return _with_summation(unavoidable, worst, deviation, sizes, depth)
-
-
-def _with_summation(
-    unavoidable: Floats, worst: Floats, deviation: Floats, sizes: Floats, depth: int
-) -> tuple[Floats, Floats]:
-    """The errors of a kernel's entries, of which a part may average out, plus the summation's."""
-    worst_sum, likely_sum = summation_errors(sizes, depth)
-    likely = np.minimum(_DEVIATIONS * deviation, worst)
-    return unavoidable + worst + worst_sum, unavoidable + likely + likely_sum
+    return gamma(degree * (width + 3)) * sizes + UNDERFLOW * (1 + sizes)
 
 
 def monomial_error(degree: int) -> float:
@@ -166,7 +153,8 @@ def precise_entry_error(width: int, degree: int) -> float:
     """The relative error of a kernel value from `Kernel.precise`, which carries two floats.
 
     The exponential's series is cut off at 2⁻⁸⁵, and its 40 or so operations are each within
-    2⁻¹⁰². The compensated sum in the exponent is within a few gamma(d + 4)², relatively, and the
-    exponent is at most 700. A power multiplies the error of its base by its degree.
+    2⁻¹⁰². The compensated sum in the exponent is within a few gamma(d + 4)², relatively, or 16
+    times that for sparse rows, and the exponent is at most 700. A power multiplies the error of its
+    base by its degree.
     """
-    return 2.0**-80 + 4096 * degree * gamma(width + 4) ** 2
+    return 2.0**-80 + 2**16 * degree * gamma(width + 4) ** 2

@@ -67,6 +67,19 @@ class MulticlassSolution(HasDeferredFields):
         return read_only(self._model.scorer.coefficients)
 
     @property
+    def centre(self) -> Floats:
+        """Shape (d,). It is 0 but in the features that lie far from 0.
+
+        The certified model, whose objective the certificate bounds, is W(x − centre) + offset.
+        """
+        return read_only(self._model.scorer.centre)
+
+    @property
+    def offset(self) -> Floats:
+        """Shape (J,): the certified model's scores at `centre`, from which `b` is rounded."""
+        return read_only(self._model.scorer.offsets)
+
+    @property
     def classes(self) -> NDArray[Any]:
         """The labels, in the order of the columns."""
         return self._model.classes

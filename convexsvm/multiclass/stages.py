@@ -21,6 +21,7 @@ from convexsvm.multiclass.certificate import softmax as softmax_certificate
 from convexsvm.multiclass.certificate.gap import within_rows
 from convexsvm.multiclass.engines import coordinate, crammer_singer, softmax
 from convexsvm.multiclass.engines.memory import fits, least_memory, newton_memory
+from convexsvm.multiclass.plain_model import plain_model_notes
 from convexsvm.multiclass.problem import (
     CrammerSingerInstance,
     MulticlassInstance,
@@ -101,9 +102,11 @@ def run_pipeline(
     certificate = certify(instance, point)  # 4. Certify.
     run.report(certificate.relative_gap)
     solution = _solution(problem, point, certificate, raw, run)  # 5. Solution.
-    if point is not proposal and solution.status == "optimal":
-        own = OwnAnswer(certify(instance, proposal).primal)
-        solution = replace(solution, notes=own.notes(name, certificate))
+    if solution.status == "optimal":
+        notes = plain_model_notes(instance, point.theta, solution.b, certificate.primal, run.tol)
+        if point is not proposal:
+            notes += OwnAnswer(certify(instance, proposal).primal).notes(name, certificate)
+        solution = replace(solution, notes=notes)
     return solution, proposal
 
 

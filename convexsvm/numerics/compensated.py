@@ -18,9 +18,12 @@ from convexsvm.numerics.jit import compiled, instruction
 from convexsvm.numerics.threads import parallel_map
 
 Pair = tuple[float, float]
+Compressed = tuple[Floats, Any, Any]
+"""A sparse matrix's values, their indices, and where each row or column starts among them."""
 
 INNER_PRODUCT, SQUARED_DISTANCE, MANHATTAN_DISTANCE = range(3)
 _WORTH_SPLITTING = 100_000  # Tuning: entries.
+_MOST_CANCELLATION = 8.0  # Correctness: `rounding.precise_entry_error` allows for this factor.
 _LOG_2 = (0.6931471805599453, 2.3190468138462996e-17)
 
 
@@ -89,7 +92,7 @@ def _accumulate_rows(
                 sizes[j] += abs(value * weight)
 
 
-def _products(X: Matrix, rows: Indices, vector: Floats, offset: float) -> Floats:
+def _products(X: Matrix, rows: Indices, vector: Floats, offset: Floats | float) -> Floats:
     out = np.full((2, len(rows)), offset)
     _row_products(*flat_rows(X), rows, vector, out)
     return out
@@ -100,12 +103,14 @@ def row_products(X: Matrix, rows: Indices, vector: Floats, offset: float = 0.0) 
     return np.asarray(_products(X, rows, vector, offset)[0])
 
 
-def products_and_sizes(X: Matrix, vector: Floats, offset: float) -> tuple[Floats, Floats]:
+def products_and_sizes(X: Matrix, vector: Floats, offset: Floats | float) -> tuple[Floats, Floats]:
     """X @ vector + offset, rounded once, and |X| @ |vector| + |offset|."""
     rows = np.arange(X.shape[0])
     if stored_entries(X) > _WORTH_SPLITTING:
         pieces = np.array_split(rows, 4)
-        out = np.hstack(parallel_map(lambda piece: _products(X, piece, vector, offset), pieces))
+        offsets = np.broadcast_to(offset, len(rows))
+        parts = parallel_map(lambda piece: _products(X, piece, vector, offsets[piece]), pieces)
+        out = np.hstack(parts)
     else:
         out = _products(X, rows, vector, offset)
     return out[0], out[1]
@@ -146,6 +151,32 @@ def dot(a: Floats, b: Floats, offset: float = 0.0) -> float:
 
 
 @compiled
+def _row_totals(values: Floats, starts: Any, squared: bool) -> Floats:
+    out = np.empty((2, len(starts) - 1))
+    for row in range(len(starts) - 1):
+        high = low = 0.0
+        for k in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            size = abs(values[k])
+            high, low = _add_product(high, low, size, size if squared else 1.0)
+        out[0, row], out[1, row] = _two_sum(high, low)
+    return out
+
+
+def squared_row_norms(X: Matrix) -> Floats:
+    """Each row's squared length, rounded once."""
+    values, _, starts = flat_rows(X)
+    return np.asarray(_row_totals(values, starts, True)[0])
+
+
+@compiled
+def _add_distance(high: float, low: float, a: float, b: float, squared: bool) -> Pair:
+    """Add (a − b)², or else |a − b|."""
+    difference, error = _two_sum(a, -b)  # The true difference is their sum.
+    factor = difference if squared else math.copysign(1.0, difference)
+    return _add_product(high, low + (2.0 if squared else 1.0) * factor * error, factor, difference)
+
+
+@compiled
 def pairwise(A: Floats, B_transposed: Floats, measure: int) -> Floats:
     """The measure between each row of A and each row of B, with shape (2, len(A), len(B)).
 
@@ -160,13 +191,9 @@ def pairwise(A: Floats, B_transposed: Floats, measure: int) -> Floats:
                 for j in range(len(others)):
                     high[j], low[j] = _add_product(high[j], low[j], value, others[j])
                 continue
+            squared = measure == SQUARED_DISTANCE
             for j in range(len(others)):
-                # The true difference is `difference + error`.
-                difference, error = _two_sum(value, -others[j])
-                squared = measure == SQUARED_DISTANCE
-                factor = difference if squared else math.copysign(1.0, difference)
-                rest = low[j] + (2.0 if squared else 1.0) * factor * error
-                high[j], low[j] = _add_product(high[j], rest, factor, difference)
+                high[j], low[j] = _add_distance(high[j], low[j], value, others[j], squared)
         for j in range(len(high)):
             high[j], low[j] = _two_sum(high[j], low[j])
     return out
@@ -198,6 +225,67 @@ def add_row_products(
         pairs = pairwise(row[: count + 1].reshape(1, -1), factors[: count + 1], INNER_PRODUCT)
         for j in range(len(size)):
             sums[i, j] = pairs[0, 0, j]
+
+
+def sparse_pairwise(A: Matrix, B: Matrix, measure: int) -> Floats:
+    """`pairwise` for the rows of two CSR arrays, of which only the stored entries are read.
+
+    A distance is the two rows' own distances from 0, less twice their *overlap*: a sum over the
+    columns that both use. Where that cancels, it is summed from the differences after all.
+    """
+    used, places = np.unique(A.indices, return_inverse=True)
+    columns = B[:, used].tocsc()
+    out = np.zeros((2, A.shape[0], B.shape[0]))
+    of_columns = columns.data, columns.indices, columns.indptr
+    _add_overlaps((A.data, places, A.indptr), of_columns, measure == MANHATTAN_DISTANCE, out)
+    if measure != INNER_PRODUCT:
+        left, right = ((X.data, X.indices, X.indptr) for X in (A, B))
+        _overlaps_to_distances(left, right, measure == SQUARED_DISTANCE, out)
+    return out
+
+
+@compiled
+def _add_overlaps(rows: Compressed, columns: Compressed, manhattan: bool, out: Floats) -> None:
+    """Add Σab for each pair, or for `manhattan`, Σ min(|a|, |b|) where the signs agree."""
+    values, places, starts = rows
+    others, owners, column_starts = columns
+    for i in range(out.shape[1]):
+        high, low = out[0, i], out[1, i]
+        for k in range(starts[i], starts[i + 1]):
+            for entry in range(column_starts[places[k]], column_starts[places[k] + 1]):
+                a, b, j = values[k], others[entry], owners[entry]
+                if manhattan:
+                    a, b = min(abs(a), abs(b)), 1.0 if (a > 0) == (b > 0) else 0.0
+                high[j], low[j] = _add_product(high[j], low[j], a, b)
+        for j in range(len(high)):
+            high[j], low[j] = _two_sum(high[j], low[j])
+
+
+@compiled
+def _overlaps_to_distances(A: Compressed, B: Compressed, squared: bool, out: Floats) -> None:
+    of_A, of_B = _row_totals(A[0], A[2], squared), _row_totals(B[0], B[2], squared)
+    for i in range(out.shape[1]):
+        for j in range(out.shape[2]):
+            own = _add((of_A[0, i], of_A[1, i]), (of_B[0, j], of_B[1, j]))
+            distance = _add(own, (-2 * out[0, i, j], -2 * out[1, i, j]))
+            if not own[0] <= _MOST_CANCELLATION * distance[0]:
+                distance = _distance_of_rows(A, i, B, j, squared)
+            out[0, i, j], out[1, i, j] = distance
+
+
+@compiled
+def _distance_of_rows(A: Compressed, i: int, B: Compressed, j: int, squared: bool) -> Pair:
+    """The distance from A[i] to B[j], by walking along both rows at once."""
+    (left, left_columns, left_starts), (right, right_columns, right_starts) = A, B
+    p, p_stop, q, q_stop = left_starts[i], left_starts[i + 1], right_starts[j], right_starts[j + 1]
+    high = low = 0.0
+    while p < p_stop or q < q_stop:
+        takes_left = q == q_stop or (p < p_stop and left_columns[p] <= right_columns[q])
+        takes_right = p == p_stop or (q < q_stop and right_columns[q] <= left_columns[p])
+        a, b = left[p] if takes_left else 0.0, right[q] if takes_right else 0.0
+        high, low = _add_distance(high, low, a, b, squared)
+        p, q = p + takes_left, q + takes_right
+    return _two_sum(high, low)
 
 
 @compiled

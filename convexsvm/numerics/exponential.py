@@ -14,7 +14,7 @@ from numba import types
 from numba.extending import overload
 
 from convexsvm.numerics.arrays import Floats
-from convexsvm.numerics.jit import fused, instruction, vectorised
+from convexsvm.numerics.jit import fused, instruction
 
 _LOG2_E = 1 / math.log(2)
 _LOG_2_HIGH, _LOG_2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # k·high is exact.
@@ -76,20 +76,3 @@ def exponentiate(tile: Floats, row_terms: Floats, column_terms: Floats, out: Flo
         row, target, term = tile[i], out[i], row_terms[i]
         for j in range(len(row)):
             target[j] = exp(row[j] + (term + column_terms[j]))
-
-
-@vectorised
-def add_exponential_sums(
-    tile: Floats, row_terms: Floats, column_terms: Floats, weights: Floats, sums: Floats
-) -> None:
-    """Add E @ weights to sums[:, 0] and E @ |weights| to sums[:, 1], for E as in `exponentiate`."""
-    zero = tile.dtype.type(0)
-    for i in range(tile.shape[0]):
-        row, term = tile[i], row_terms[i]
-        total = magnitude = zero
-        for j in range(len(row)):
-            product = exp(row[j] + (term + column_terms[j])) * weights[j]
-            total += product
-            magnitude += abs(product)
-        sums[i, 0] += total
-        sums[i, 1] += magnitude

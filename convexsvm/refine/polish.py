@@ -20,7 +20,7 @@ import numpy as np
 
 from convexsvm.certificate import intercept
 from convexsvm.certificate.dual_set import DualSet
-from convexsvm.certificate.judge import Judgement, by_chance, judge, rejudged, sharpened
+from convexsvm.certificate.judge import Judgement, judge, rejudged, sharpened
 from convexsvm.certificate.margins import Margins, measure
 from convexsvm.certificate.primal_point import feasible_primal
 from convexsvm.numerics.arrays import EPS, Floats
@@ -72,14 +72,8 @@ def polish(
 
     # Scaling up is cheap and often settles the matter, so it is tried before each recomputation.
     quick = _scaled_up(instance, verdict, tol)
-    if not careful:
+    if not careful or quick.certificate.proves(tol):
         return quick
-    if quick.certificate.proves(tol):
-        return sharpened(instance, quick, tol)
-    likely = by_chance(instance, verdict, tol)
-    likely = likely and _scaled_up(instance, likely, tol)
-    if likely and likely.certificate.proves(tol):
-        return likely
     precise = _scaled_up(instance, in_higher_precision(instance, verdict, tol), tol)
     precise = sharpened(instance, precise, tol)
     return _off_the_corners(instance, quick if quick.beats(precise) else precise, tol)

@@ -62,7 +62,5 @@ def on_own_rows(
         np.where(counts, judged.values, own.values),
         np.where(counts, judged.error, own.error),
         np.where(counts, judged.resolution, own.resolution),
-        np.where(counts, judged.likely_error, own.likely_error),
-        judged.probabilistic or own.probabilistic,
     )
     return replace(verdict, margins=margins)

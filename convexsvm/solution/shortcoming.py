@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from convexsvm.certificate.gap import Certificate
+from convexsvm.certificate.gap import Certificate, proven_gap
 from convexsvm.problem.family.nu import NuSVM, OneClass
 from convexsvm.problem.family.regression import RegressionSVM
 from convexsvm.problem.objective.penalties import L2
@@ -52,10 +52,14 @@ def summary(shortcomings: list[str | None], what: str) -> str | None:
 def _facts(solution: AnySolution, tol: float) -> str:
     certificate = solution.certificate
     if math.isfinite(certificate.relative_gap):
-        error = certificate.rounding_error / (abs(certificate.primal) or 1.0)
         gap = certificate.relative_gap
-        above = "above" if gap > tol else "which may be above"
-        return f"the relative gap is {gap:.2g} ± {error:.1g}, {above} {tol:g}"
+        if gap > tol:
+            error = certificate.rounding_error / (abs(certificate.primal) or 1.0)
+            return f"the relative gap is {gap:.2g} ± {error:.1g}, above {tol:g}"
+        return (
+            f"the relative gap is {gap:.2g}, but rounding leaves the bounds "
+            f"{proven_gap(certificate):.2g} apart, which is above {tol:g}"
+        )
     opinion = f"the solver says {solution.raw.status!r}"
     if math.isfinite(certificate.primal):
         return opinion

@@ -5,11 +5,11 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from helpers import fractions, moons
+from helpers import fractions
 from scipy import sparse
 
 import convexsvm as cs
-from convexsvm.certificate import judge, rounding
+from convexsvm.certificate import rounding
 from convexsvm.certificate.margins import measure, sharpen
 from convexsvm.certificate.penalty_gap import kernel_square
 from convexsvm.numerics import exponential
@@ -55,8 +55,7 @@ def test_kernel_margins_lie_within_their_errors(seed, kernel, store):
     def assert_enclosed(classifier, margins):
         exact = y * (K @ decimals(classifier.coefficients) + Decimal(classifier.offset))
         missed = np.abs(exact - decimals(margins.values))
-        assert (missed <= decimals(margins.likely_error)).all()
-        assert (margins.likely_error <= margins.error).all()
+        assert (missed <= decimals(margins.error)).all()
 
     classifier = Classifier(beta, 0.3)
     quick = measure(instance, classifier)
@@ -83,6 +82,71 @@ def test_linear_margins_lie_within_their_errors(seed):
     assert (np.abs(exact - fractions(margins.values)) <= fractions(margins.error)).all()
 
 
+def assert_margins_enclosed(problem, K, beta):
+    """Both passes, on the rows that K has. They are the first of the problem's."""
+    instance, classifier, rows = instance_of(problem), Classifier(beta, 0.0), np.arange(len(K))
+    exact = decimals(instance.y[rows]) * (K @ decimals(beta))
+    quick = measure(instance, classifier)
+    for margins in quick, sharpen(instance, classifier, quick, rows):
+        missed = np.abs(exact - decimals(margins.values[rows]))
+        assert (missed <= decimals(margins.error[rows])).all()
+    return quick
+
+
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("value", [0.1, 0.7, 1.3, 3.3])
+def test_equal_terms_round_with_a_bias_that_the_bounds_allow_for(value, store):
+    d, gamma = 20_000, 1e-4 / value**2
+    X = np.zeros((4, d))
+    X[0], X[1, 1:], X[2, : d // 2] = value, value, value
+    apart = np.count_nonzero(X[:, None] != X, axis=2).astype(object)
+    K = np.vectorize(Decimal.exp)(-Decimal(gamma) * Decimal(value) ** 2 * apart)
+    problem = cs.SoftSVM(store(X), [1, -1, 1, -1], C=1, kernel=cs.RBF(gamma))
+    assert_margins_enclosed(problem, K, np.array([1.0, 3.0, 0.5, 0.0]))
+
+
+@pytest.mark.parametrize("kernel", [cs.RBF(1.0), cs.Laplacian(1.0)], ids=repr)
+@pytest.mark.parametrize("n", [40, 49, 512, 1100])
+def test_a_long_sum_has_a_narrow_bound_that_holds(kernel, n):
+    x = np.random.default_rng(n).uniform(0, 1e-3, n)
+    power = 2 if isinstance(kernel, cs.RBF) else 1
+    K = np.vectorize(Decimal.exp)(-(np.abs(decimals(x[:3, None]) - decimals(x)) ** power))
+    problem = cs.SoftSVM(x, np.arange(n) % 2, C=1, kernel=kernel)
+    quick = assert_margins_enclosed(problem, K, np.full(n, 0.1))
+    assert (quick.error <= 40 * quick.resolution).all()
+
+
+@pytest.mark.parametrize("kernel", KERNELS, ids=repr)
+@pytest.mark.parametrize("far", [0.0, 1e9])
+def test_precise_values_of_sparse_rows_are_within_their_bound(kernel, far):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(12, 9)) * (random.random((12, 9)) < 0.4) / 3
+    X[:5, 0] += far  # Their distances are tiny beside their lengths.
+    X[10], X[11] = X[0], 0.0
+    high, low = kernel.precise(sparse.csr_array(X[:7]), sparse.csr_array(X))
+    with localcontext(prec=120, traps=[]):
+        K = kernel_matrix(kernel, X)
+        lengths = np.vectorize(Decimal.sqrt)(K.diagonal())
+        sizes = np.outer(lengths, lengths) if isinstance(kernel, cs.Polynomial) else K
+        allowed = Decimal(rounding.precise_entry_error(9, 5)) * sizes[:7] + Decimal("1e-300")
+        assert (np.abs(decimals(high) + decimals(low) - K[:7]) <= allowed).all()
+
+
+@pytest.mark.parametrize("kernel", [cs.Linear(), cs.RBF(0.3)], ids=repr)
+def test_residuals_of_values_far_from_zero_keep_their_digits(kernel):
+    random = np.random.default_rng(0)
+    X, z, b = random.normal(size=(9, 3)), 1e9 + random.normal(size=9), 1e9 + 0.1
+    instance = instance_of(cs.RegressionSVM(X, z, kernel=kernel, epsilon=0.1))
+    w = random.normal(size=3 if instance.linear else instance.n)
+    rows = X[instance.sources]
+    features = decimals(rows) if instance.linear else kernel_matrix(kernel, rows)
+    residuals = features @ decimals(w) + Decimal(b) - decimals(z[instance.sources])
+    exact = decimals(instance.y) * residuals + Decimal(instance.epsilon)
+    margins = measure(instance, Classifier(w, b))
+    assert (np.abs(exact - decimals(margins.values)) <= decimals(margins.error)).all()
+    assert margins.error.max() < 1e-12
+
+
 def test_our_exponential_is_within_the_eight_epsilons_that_the_bounds_allow():
     x = -np.append(np.random.default_rng(0).uniform(0, 699, 2000), np.log(2) * np.arange(0.5, 99))
     values = np.empty((1, len(x)))
@@ -96,14 +160,3 @@ def test_our_exponential_is_within_the_eight_epsilons_that_the_bounds_allow():
 def test_bounds_are_rounded_outward(value, error):
     assert Fraction(rounding.below(value, error)) < Fraction(value) - Fraction(error)
     assert Fraction(rounding.above(value, error)) > Fraction(value) + Fraction(error)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("n", [2000, 2001])
-def test_only_a_large_kernel_problem_may_rely_on_chance(n):
-    # In 300 dimensions nearly every row is on the margin, and the worst case is some 10⁻¹⁰.
-    X = np.random.default_rng(0).normal(size=(n, 300)) / 12
-    problem = cs.SoftSVM(X, moons(n)[1], C=100, kernel=cs.RBF(1.0))
-    solution = cs.solve(problem, tol=1e-10)
-    assert solution.status == "optimal"
-    assert solution.certificate.probabilistic == (n > judge.MOST_ROWS_FOR_WORST_CASE)

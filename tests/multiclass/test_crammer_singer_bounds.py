@@ -11,7 +11,6 @@ import convexsvm as cs
 from convexsvm.multiclass.certificate.crammer_singer import certify
 from convexsvm.multiclass.exact import exact_point
 from convexsvm.multiclass.problem import multiclass_instance_of
-from convexsvm.multiclass.solution import model_of
 
 
 def lemke(M, q):
@@ -100,8 +99,7 @@ def badly_scaled(seed):
 
 
 def theta_of(solution):
-    scorer = model_of(solution).scorer
-    return np.vstack([scorer.coefficients.T, scorer.offsets])
+    return np.vstack([solution.W.T, solution.offset])
 
 
 def check_bounds(problem, reference, seed):

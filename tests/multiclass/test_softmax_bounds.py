@@ -78,8 +78,7 @@ class Reference:
 
 
 def theta_of(solution):
-    scorer = solution._model.scorer
-    return np.vstack([scorer.coefficients.T, scorer.offsets])
+    return np.vstack([solution.W.T, solution.offset])
 
 
 def assert_bounds(certificate, model, optimum):
@@ -124,14 +123,17 @@ def test_the_bounds_hold_exactly(seed):
         assert_bounds(certificate, reference.objective(exact(near)), optimum)
 
 
-def test_nearly_uniform_labels_are_certified():
+@pytest.mark.parametrize(("spread", "status"), [(1e-4, "optimal"), (3e-7, "inaccurate")])
+def test_nearly_uniform_labels_are_optimal_while_rounding_leaves_the_bounds_near(spread, status):
+    # The objective is about spread², and rounding the logarithms moves it by about 10⁻¹⁴·spread.
     rng = np.random.default_rng(0)
-    X, noise = rng.normal(size=(20, 2)), 3e-7 * rng.normal(size=(20, 3))
+    X, noise = rng.normal(size=(20, 2)), spread * rng.normal(size=(20, 3))
     problem = cs.Softmax(X, 1 / 3 + noise - noise.mean(axis=1, keepdims=True), C=1)
-    solution, reference = cs.solve(problem), Reference(problem, X, np.ones(20), 1)
+    solution, reference = quietly(problem), Reference(problem, X, np.ones(20), 1)
     theta = exact(theta_of(solution))
-    assert solution.status == "optimal"
-    assert solution.objective < 1e-12
+    assert solution.status == status
+    assert solution.objective < 10 * spread**2
+    assert solution.certificate.relative_gap < 1e-9
     assert_bounds(solution.certificate, reference.objective(theta), reference.minimum(theta))
 
 

@@ -174,17 +174,17 @@ def test_shifting_the_values_shifts_only_b(kernel):
 
 
 def test_values_far_from_zero_are_told_a_remedy_that_works():
-    rows, times = X[:20], Z[:20] + 1.7e9
-    with pytest.warns(cs.ConvergenceWarning, match=r"near 1\.7e\+09 .* Subtract their median"):
+    rows, times = X[:20], Z[:20] + 1.7e12
+    with pytest.warns(cs.ConvergenceWarning, match=r"near 1\.7e\+12 .* Subtract their median"):
         cs.solve(cs.RegressionSVM(rows, times))
     optimal(cs.RegressionSVM(rows, times - np.median(times)))
 
 
 def test_a_gap_that_only_its_error_takes_past_tol_is_not_called_above_it():
-    far = quietly(cs.RegressionSVM(X[:20], Z[:20] + 1.7e9))
+    far = quietly(cs.RegressionSVM(X[:20], Z[:20] + 1.7e12))
     gap = far.certificate.relative_gap
     assert ", above" in shortcoming(far, gap / 2)
-    assert ", which may be above" in shortcoming(far, gap * 2)
+    assert "but rounding leaves the bounds" in shortcoming(far, gap * 2)
 
 
 @pytest.mark.parametrize("loss", ["epsilon_insensitive", "squared"])

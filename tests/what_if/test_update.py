@@ -164,21 +164,12 @@ def test_the_warm_starts_of_a_search_all_read_one_stored_kernel_matrix(monkeypat
     assert len(calls) == 2 * for_one_C
 
 
-@pytest.mark.parametrize(("n", "inherited"), [(2100, True), (500, False)])
-def test_a_probabilistic_bound_is_inherited_only_by_a_large_problem(n, inherited):
-    rows, labels = make_blobs(n, centers=[[0, 0], [0, 1]], random_state=0)
-    old = cs.solve(cs.SoftSVM(rows, labels, C=1, kernel=cs.RBF(0.5)))
-    verdict = verdict_of(old)
-    old = with_verdict(old, replace(verdict, margins=verdict.margins.trusting_chance()))
-    assert cs.update(old, remove=old.support.indices[:2]).certificate.probabilistic == inherited
-
-
 def test_loose_sums_serve_the_start_but_not_the_proof(entries):
     rows, labels = make_blobs(1800, centers=[[0, 0], [0, 1]], random_state=0)
     old = cs.solve(cs.SoftSVM(rows, labels, C=1, kernel=cs.RBF(0.5)))
     verdict = verdict_of(old)
     wrong = replace(verdict.margins, values=verdict.margins.values + 1e-5)
-    wrong = replace(wrong, error=wrong.error + 1e-5, likely_error=wrong.error + 1e-5)
+    wrong = replace(wrong, error=wrong.error + 1e-5)
     old = with_verdict(old, rejudged(instance_of(old.problem), verdict, verdict.classifier, wrong))
     entries.clear()
     new = cs.update(old, remove=old.support.indices[:2])

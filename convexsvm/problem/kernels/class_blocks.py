@@ -37,7 +37,6 @@ class ClassBlocks:
         """`members` holds the rows of each class."""
         self._source = source
         self._members = members
-        self._expansion = np.broadcast_to(source.expansion, source.A.shape[0])
         self._kept = np.cumsum([8.0 * len(rows) ** 2 for rows in members]) <= memory
         self._prepared: dict[int, tuple[Any, Floats | None]] = {}
 
@@ -81,4 +80,5 @@ class ClassBlocks:
                     fill_side(side, places[part], out[part])
 
         place = np.argsort(members, kind="stable")
-        return HeldRows(np.empty((len(place),) * 2), place, self._expansion[members[place]], fill)
+        expansion = None if source.expansion is None else source.expansion[members[place]]
+        return HeldRows(np.empty((len(place),) * 2), place, expansion, fill)

@@ -20,7 +20,6 @@ from convexsvm.numerics.arrays import (
     Indices,
     Matrix,
     column_magnitudes,
-    dense_on_used_columns,
     gains_as_sparse,
     is_dense,
     slices,
@@ -81,7 +80,9 @@ def _inner_products(A: Matrix, B: Matrix) -> Floats:
 
 
 def _precise(A: Matrix, B: Matrix, measure: int) -> Floats:
-    A, B = dense_on_used_columns(A, B)
+    if not (is_dense(A) or is_dense(B)):
+        return compensated.sparse_pairwise(A, B, measure)
+    A, B = to_dense(A), to_dense(B)
     return compensated.pairwise(np.ascontiguousarray(A), np.ascontiguousarray(B.T), measure)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from convexsvm.numerics import exponential
+from convexsvm.numerics import blocked_sums, compensated, exponential
 from convexsvm.numerics.arrays import (
     Floats,
     Indices,
@@ -28,7 +28,7 @@ from convexsvm.numerics.threads import parallel_map
 
 # Tuning: the sizes of tiles, and when threads pay.
 _TILE_AREA = 2**17  # Entries.
-_TILE_COLUMNS = 512
+_TILE_COLUMNS = blocked_sums.MOST_TERMS
 _TILES_AT_ONCE = 8  # Bounds the gathered points, and the wait for Ctrl-C.
 _GATHERED = 2**16  # Numbers in the points of one tile's rows,
 _EXTRA_ROWS = 256  # to which these rows are added, however wide they are.
@@ -49,8 +49,11 @@ class Gram(ABC):
 
     dtype: type[np.floating[Any]] = np.float64
     thread_safe = True
-    expansion: float | Floats = 0.0
-    """‖a‖² for each row of A, if entries come from expanding ‖a − b‖², which loses digits."""
+    expansion: Floats | None = None
+    """None, unless entries come from expanding ‖a − b‖², which loses digits.
+
+    It then has a row for each point a of A: ‖a‖², and the most products in one of its a·b.
+    """
 
     def __init__(self, A: Matrix, B: Matrix) -> None:
         self.A, self.B = A, B
@@ -72,9 +75,8 @@ class Gram(ABC):
         return take_rows(self.B, columns)
 
     def _add_sums(self, left: Any, right: Any, weights: Floats, sums: Floats) -> None:
-        tile = self.tile(left, right)
-        sums[:, 0] += tile @ weights
-        sums[:, 1] += np.abs(tile) @ np.abs(weights)
+        tile = np.ascontiguousarray(self.tile(left, right), self.dtype)
+        blocked_sums.add_products(tile, weights, sums)
 
     def rough(self) -> Gram:
         """The same matrix in float32 where that is faster and still good to five digits."""
@@ -123,7 +125,7 @@ class Gram(ABC):
 
     def summation_depth(self, n_columns: int) -> int:
         """The most additions that one term passes through in `sums`: in its tile, and after."""
-        return min(n_columns, _TILE_COLUMNS + 1 + n_columns // _TILE_COLUMNS)
+        return min(n_columns, blocked_sums.DEPTH + 1 + n_columns // _TILE_COLUMNS)
 
     def apply(self, rows: Indices, weights: Floats) -> Floats:
         """K[rows] @ weights, reading only the columns whose weight is not 0."""
@@ -196,9 +198,12 @@ class ExpandedRBFGram(Gram):
     def __init__(self, A: Matrix, B: Matrix) -> None:
         super().__init__(A, B)
         self.dtype = A.dtype.type
-        self._row_terms = -0.5 * squared_row_norms(A)
-        self._column_terms = self._row_terms if B is A else -0.5 * squared_row_norms(B)
-        self.expansion = -2.0 * self._row_terms
+        # An error in ‖b‖² is one in every entry, so it must not grow with the number of features.
+        norms = compensated.squared_row_norms if self.dtype is np.float64 else squared_row_norms
+        self._row_terms = -0.5 * norms(A)
+        self._column_terms = self._row_terms if B is A else -0.5 * norms(B)
+        products = np.full(A.shape[0], A.shape[1]) if is_dense(A) else np.diff(A.indptr)
+        self.expansion = np.column_stack([-2.0 * self._row_terms, products])
 
     @property
     def reach(self) -> float:
@@ -240,4 +245,4 @@ class ExpandedRBFGram(Gram):
 
     def _add_sums(self, left: Any, right: Any, weights: Floats, sums: Floats) -> None:
         tile = self._inner_products(left[0], right[0])
-        exponential.add_exponential_sums(tile, left[1], right[1], weights, sums)
+        blocked_sums.add_exponentials(tile, left[1], right[1], weights, sums)

@@ -25,6 +25,7 @@ _TILE = 384  # The side of a square that is computed once and stored twice.
 _WORTH_SPLITTING = 1_000_000  # Entries.
 _SUMS_PER_SPLIT = 8192  # A row of sums goes in two pieces, and two more for each so many.
 
+_BLOCK = 64  # Summing so many rows apart from the total keeps the rounding small. It must be even.
 _CLAIMED = -2  # The slot of a place that is about to get one.
 
 Fill = Callable[[Indices, Floats], None]
@@ -43,6 +44,7 @@ def _gather(K: Floats, rows: Indices, columns: Indices, out: Floats) -> None:
 def _add_rows(K: Floats, rows: Indices, weights: Floats, start: int, sums: Floats) -> None:
     """Add Σ weight·row to sums[0] and Σ|weight·row| to sums[1], from column `start` on."""
     totals, sizes = sums[0], sums[1]
+    partial = np.zeros(len(totals))
     for k in range(0, len(rows), 2):  # Two at a time halves the traffic on the sums.
         last = min(k + 1, len(rows) - 1)
         first_row, second_row = K[rows[k], start:], K[rows[last], start:]
@@ -50,8 +52,12 @@ def _add_rows(K: Floats, rows: Indices, weights: Floats, start: int, sums: Float
         second_weight = weights[last] if last > k else 0.0
         for j in range(len(totals)):
             first, second = first_weight * first_row[j], second_weight * second_row[j]
-            totals[j] += first + second
+            partial[j] += first + second
             sizes[j] += abs(first) + abs(second)
+        if (k + 2) % _BLOCK == 0 or k + 2 >= len(rows):
+            for j in range(len(totals)):
+                totals[j] += partial[j]
+                partial[j] = 0.0
 
 
 @fused
@@ -104,7 +110,7 @@ class HeldRows(Gram):
     """A kernel matrix stored as whole rows, which by symmetry serve as columns too."""
 
     def __init__(
-        self, K: Floats, place: Indices, expansion: float | Floats, fill: Fill | None = None
+        self, K: Floats, place: Indices, expansion: Floats | None, fill: Fill | None = None
     ) -> None:
         """`place` is each row's place. `fill` writes rows of K as needed; without it, K is full."""
         super().__init__(place[:, None], place[:, None])
@@ -146,7 +152,7 @@ class HeldRows(Gram):
         return submatrix(self._K, self.store(rows), self.gather_columns(columns))
 
     def summation_depth(self, n_columns: int) -> int:
-        return n_columns // 2 + 2
+        return min(n_columns, _BLOCK) // 2 + n_columns // _BLOCK + 2
 
     def sums(self, rows: Indices, columns: Indices, weights: Floats) -> tuple[Floats, Floats]:
         slots = self.store(columns)
