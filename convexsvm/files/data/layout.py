@@ -15,10 +15,6 @@ from convexsvm.errors import InputError
 LARGEST_INDEX = 2**31 - 2
 Task = Literal["classification", "regression", "one_class"]
 TASKS = get_args(Task)
-_SINCE_FORMAT_2 = (
-    *("task", "serial_numbers"),
-    *("encoding", "delimiter", "decimal", "skip", "sheet", "arrays"),
-)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -115,9 +111,6 @@ def layout_to_json(layout: Layout) -> dict[str, Any]:
 
 def layout_from_json(value: object) -> Layout:
     """Rebuild a layout from `layout_to_json`'s result, and refuse a damaged one."""
-    if isinstance(value, dict):
-        defaults = layout_to_json(Layout(n_features=1))
-        value = {name: defaults[name] for name in _SINCE_FORMAT_2} | value
     if not isinstance(value, dict) or set(value) != set(_FIELDS):
         raise InputError(f"A layout must have exactly the fields {', '.join(_FIELDS)}.")
     for name, is_valid in _FIELDS.items():

@@ -7,7 +7,6 @@ import math
 import os
 import tokenize
 import zipfile
-from collections.abc import Mapping
 from typing import IO, Any
 
 import numpy as np
@@ -31,7 +30,7 @@ _SIGNS_OF_DAMAGE = (
     SyntaxError,
     tokenize.TokenError,
 )
-Arrays = Mapping[str, NDArray[Any]]
+Arrays = dict[str, NDArray[Any]]
 
 
 class UnreadableError(InputError):
@@ -93,7 +92,7 @@ def _contents(archive: zipfile.ZipFile, file_size: int) -> tuple[Any, Arrays]:
         )
     _refuse_larger_than(list(members.values()), file_size)
     names = [name for name in members if name.endswith(".npy")]
-    return header["model"], {name: _array(archive, members[name]) for name in names}
+    return header["model"], {name: _array(archive, members[name], file_size) for name in names}
 
 
 def _refuse_larger_than(members: list[zipfile.ZipInfo], file_size: int) -> None:
@@ -104,7 +103,7 @@ def _refuse_larger_than(members: list[zipfile.ZipInfo], file_size: int) -> None:
         raise UnreadableError(f"is damaged: it has {file_size:,} bytes, and claims {claimed:,}")
 
 
-def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:
+def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo, file_size: int) -> NDArray[Any]:
     with archive.open(member) as stream:
         npy.read_magic(stream)
         shape, _, dtype = npy.read_array_header_1_0(stream)
@@ -112,6 +111,8 @@ def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:
         if claimed != member.file_size - stream.tell():
             size = f"{member.filename} has {member.file_size:,} bytes"
             raise UnreadableError(f"is damaged: {size}, and claims {claimed:,}")
+        if math.prod(length for length in shape if length) > file_size:  # Such as 10¹² by 0.
+            raise UnreadableError(f"is damaged: {member.filename} claims the shape {shape}")
         stream.seek(0)
         array = npy.read_array(stream, allow_pickle=False)
     return np.asarray(array, array.dtype.newbyteorder("="), order="C")

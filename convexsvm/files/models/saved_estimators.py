@@ -26,8 +26,15 @@ from convexsvm.files.data.layout import layout_from_json, layout_to_json
 from convexsvm.files.models import saved_combinations
 from convexsvm.files.models import saved_solutions as saved
 from convexsvm.files.models.file_model import FileModel
-from convexsvm.files.models.saved_solutions import Record, require
+from convexsvm.files.models.saved_solutions import (
+    MOST_ROWS,
+    Record,
+    require,
+    require_floats,
+    require_indices,
+)
 from convexsvm.files.models.values import CALLABLE_KERNEL, storable
+from convexsvm.multiclass.solution import model_of
 from convexsvm.problem.kernels.functions import Precomputed
 from convexsvm.problem.scorer import Scorer
 from convexsvm.solution.on_demand import OnDemand
@@ -44,8 +51,10 @@ _KINDS = {
     "ConvexOneClassSVM": ConvexOneClassSVM,
     "SoftmaxClassifier": SoftmaxClassifier,
 }
-_MACHINE = ("by_pairs", "logistic", "support", "class_sizes", "intercepts", "sparse_rows")
-_NOT_IN_FORMAT_1 = ("scales", "constant", "sigmoids")
+_MACHINE = (
+    *("by_pairs", "logistic", "support", "class_sizes", "intercepts", "sparse_rows"),
+    *("scales", "constant", "sigmoids"),
+)
 _ATTRIBUTES = (
     *("n_features_in_", "feature_names_in_", "class_weight_", "gamma_", "shape_fit_"),
     *("C_", "Cs_", "gammas_", "best_index_", "best_params_", "best_score_", "cv_results_"),
@@ -99,7 +108,7 @@ def fit_record(model: Any, *, with_alpha: bool = True) -> Record:
         "combinations": combinations,
         "solutions": saved.solutions_record(list(stored_solutions(model)), scorer, with_alpha),
         "dual_coefficients": None if _scores_by_duals(machine) else machine.dual_coefficients,
-        **{name: getattr(machine, name) for name in (*_MACHINE, *_NOT_IN_FORMAT_1)},
+        **{name: getattr(machine, name) for name in _MACHINE},
     }
 
 
@@ -120,6 +129,10 @@ def model_from(record: Record) -> Any:
         if name in attributes:
             setattr(model, name, attributes[name])
     restore_fit(model, record)
+    is_softmax = isinstance(model, SoftmaxClassifier)
+    scorer = model_of(model.solution_).scorer if is_softmax else machine_of(model).scorer
+    width = checks.count("n_features_in_", model.n_features_in_)
+    require(width == len(scorer.centre), "its features differ")
     return model
 
 
@@ -137,7 +150,8 @@ def _restore_jointly(model: BaseSVM, record: Record) -> None:
     require(isinstance(model, ConvexLinearSVC), "its kind differs")
     solution = saved.crammer_singer_from(record["crammer_singer"])
     constant = None if record["constant"] is None else checks.scale("constant", record["constant"])
-    machine = replace(gather_jointly(solution, constant), sparse_rows=record["sparse_rows"])
+    sparse_rows = checks.flag("sparse_rows", record["sparse_rows"])
+    machine = replace(gather_jointly(solution, constant), sparse_rows=sparse_rows)
     model.classes_ = solution.classes.copy()
     model.solutions_ = [solution]
     set_machine(model, machine, model.solutions_)
@@ -150,7 +164,7 @@ def _restore(model: BaseSVM, record: Record) -> None:
     require(is_classifier(model) == (count > 1), "its classes differ")
     machine = _machine_from(record, scorer, count)
     require(len(each) == len(scorer.offsets), "its classes differ")
-    if record.get("combinations") is not None:
+    if record["combinations"] is not None:
         machine = saved_combinations.joined(machine, record["combinations"], count)
         scorer = machine.functions
     classes: Any = None
@@ -165,7 +179,6 @@ def _restore(model: BaseSVM, record: Record) -> None:
 
 def _machine_from(record: Record, scorer: Scorer, n_classes: int) -> Machine:
     fields = {name: record[name] for name in (*_MACHINE, "dual_coefficients")}
-    fields |= {name: record.get(name) for name in _NOT_IN_FORMAT_1}
     machine = Machine(scorer, **fields)
     columns = 1 if n_classes == 2 else n_classes
     functions = n_classes * (n_classes - 1) // 2 if machine.by_pairs else columns
@@ -174,16 +187,24 @@ def _machine_from(record: Record, scorer: Scorer, n_classes: int) -> Machine:
         ("intercepts", (functions,)),
         ("scales", (functions,)),
         ("sigmoids", (2, columns)),
-        ("constant", ()),
     ]:
         values = getattr(machine, name)
-        absent = values is None and name != "intercepts"
-        require(absent or checks.finite(values, name).shape == shape, f"its {name} differ")
+        if values is not None or name == "intercepts":
+            require_floats((values, shape))
+    if machine.constant is not None:
+        checks.scale("constant", machine.constant)
+    for name in ("by_pairs", "logistic", "sparse_rows"):
+        checks.flag(name, getattr(machine, name))
+    require(machine.by_pairs or scorer.class_sizes is None, "its classes differ")
     require(machine.constant is None or scorer.landmarks is None, "its kernel differs")
     if machine.dual_coefficients is None and scorer.landmarks is not None:
         machine = replace(machine, dual_coefficients=machine.scorer.coefficients)
     if machine.dual_coefficients is not None:
         size = machine.dual_coefficients.shape[1]
+        lines = n_classes - 1 if machine.by_pairs else functions
+        require_floats((machine.dual_coefficients, (lines, size)))
+        require_indices(record["class_sizes"], size + 1)
+        require_indices(record["support"], MOST_ROWS)
         require(size == len(record["support"]) == sum(record["class_sizes"]), "its support differs")
     return machine
 

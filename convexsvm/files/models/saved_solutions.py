@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -22,7 +23,7 @@ from convexsvm.multiclass.solution import (
     SoftmaxSolution,
     model_of,
 )
-from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, read_only
+from convexsvm.numerics.arrays import Floats, Indices, is_dense, read_only
 from convexsvm.problem.kernels.functions import Kernel, Linear, Polynomial, Precomputed
 from convexsvm.problem.kernels.monomials import Expansion, Monomials
 from convexsvm.problem.scorer import Scorer
@@ -39,14 +40,17 @@ from convexsvm.solution.result import (
 Record = dict[str, Any]
 _RAW = ("solver", "form", "status", "iterations", "time", "rounds")
 _SHARED = ("status", "objective", "b", "time")
+_BOUNDS = ("primal", "dual", "gap", "relative_gap", "rounding_error")
 _OF_AN_SVM = (
     "b_interval",
     "geometric_margin",
     "constraint_multipliers",
     "refinement_steps",
 )
-_DETAILS = ("notes", "n_support", "n_samples")
-_FAMILY_DETAILS = ("svm_type", "libsvm_factor", "rho", "epsilon", "n_anchors")  # Not in format 1.
+_DETAILS = (
+    *("notes", "n_support", "n_samples"),
+    *("svm_type", "libsvm_factor", "rho", "epsilon", "n_anchors"),
+)
 _LEVEL_OF = {
     "c_svc": None,
     "nu_svc": "rho",
@@ -54,7 +58,10 @@ _LEVEL_OF = {
     "epsilon_svr": "epsilon",
     "nu_svr": "epsilon",
 }
-_MOST_ROWS = 2**40
+MOST_ROWS = 2**40
+# A file holds only the support vectors' part of α. The whole may be as long as either of these.
+_FREE_ALPHA = 2**28
+_ALPHA_PER_STORED = 1000
 _ROW_LISTS = ("indices", "on_margin", "violators")
 _SCORER = (
     "kernel",
@@ -96,7 +103,7 @@ def _expansions_record(expansions: Mapping[int, Expansion]) -> Record:
 def _expansions_from(record: Record, scorer: Scorer) -> dict[int, Expansion]:
     functions, factors, width = record["functions"], record["factors"], len(scorer.centre)
     shape = len(functions), len(factors)
-    _require_floats(
+    require_floats(
         (record["scales"], shape[1:]),
         (record["centres"], shape),
         (record["coefficients"], shape),
@@ -112,10 +119,27 @@ def _expansions_from(record: Record, scorer: Scorer) -> dict[int, Expansion]:
     return {k: Expansion(monomials, *model) for k, model in zip(functions, models, strict=True)}
 
 
-def _require_floats(*shapes: tuple[Matrix, tuple[int, ...]]) -> None:
+def require_floats(*shapes: tuple[Any, tuple[int, ...]], may_be_sparse: bool = False) -> None:
+    """Check that each array has the shape that is paired with it, and holds finite floats."""
     for array, shape in shapes:
+        require(is_dense(array) or may_be_sparse, "its arrays do not match")
         require(array.shape == shape and array.dtype == np.float64, "its arrays do not match")
         require(np.isfinite(array if is_dense(array) else array.data).all(), "it holds a NaN")
+
+
+def require_indices(indices: Any, length: int) -> None:
+    """Check that this is a vector of positions in a sequence of this length."""
+    is_vector = is_dense(indices) and indices.ndim == 1
+    require(is_vector and indices.dtype.kind == "i", "its indices are not whole numbers")
+    if len(indices):
+        require(0 <= int(indices.min()) <= int(indices.max()) < length, "an index is out of range")
+
+
+def _require_room(n_samples: int, stored: Floats) -> None:
+    """Check that α, of which the file holds these rows, has a believable size."""
+    size = n_samples * math.prod(stored.shape[1:])
+    most = max(_FREE_ALPHA, _ALPHA_PER_STORED * stored.size)
+    require(size <= most, f"it claims {n_samples:,} rows")
 
 
 def scorer_from(record: Record) -> Scorer:
@@ -128,23 +152,21 @@ def scorer_from(record: Record) -> Scorer:
     require(isinstance(scorer.kernel, Linear) == (landmarks is None), "it lacks support vectors")
     functions = lines = len(scorer.offsets)
     if sizes is not None:
+        sizes = tuple(checks.count("a class's size", size, least=0) for size in sizes)
         functions = len(sizes) * (len(sizes) - 1) // 2
         lines = len(sizes) - 1
         require(landmarks is not None and sum(sizes) == landmarks.shape[0], "its classes differ")
     count = width if landmarks is None else landmarks.shape[0]
-    shapes: list[tuple[Matrix, tuple[int, ...]]] = [
-        (scorer.centre, (width,)),
-        (scorer.offsets, (functions,)),
-    ]
-    shapes.append((scorer.coefficients, (lines, count)))
-    if landmarks is not None and isinstance(scorer.kernel, Precomputed):
-        require(np.array_equal(np.arange(width)[landmarks], landmarks), "a row is out of range")
+    require(width > 0 and functions > 0, "it is empty")
+    require_floats((scorer.centre, (width,)), (scorer.offsets, (functions,)))
+    require_floats((scorer.coefficients, (lines, count)), may_be_sparse=True)
+    if isinstance(scorer.kernel, Precomputed):
+        require_indices(landmarks, width)
     elif landmarks is not None:
-        shapes.append((landmarks, (count, width)))
-    _require_floats(*shapes)
+        require_floats((landmarks, (count, width)), may_be_sparse=True)
     require(is_dense(scorer.coefficients) or (landmarks is None and lines > 1), "w is sparse")
     require(scorer.feature_names is None or len(scorer.feature_names) == width, "its names differ")
-    if record.get("expansions") is None:  # Format 1 has no such field.
+    if record["expansions"] is None:
         return scorer
     return dataclasses.replace(scorer, expansions=_expansions_from(record["expansions"], scorer))
 
@@ -157,6 +179,11 @@ def _proof_record(solution: Solution | MulticlassSolution) -> Record:
 
 
 def _proof_from(record: Record) -> Record:
+    require(isinstance(record["status"], str), "its status is not text")
+    bounds = [record["certificate"][name] for name in _BOUNDS]
+    for figure in (record["objective"], record["time"], record["raw"]["time"], *bounds):
+        require(isinstance(figure, float | int), "a figure is not a number")
+    checks.count("iterations", record["raw"]["iterations"], least=0)
     return {name: record[name] for name in _SHARED} | {
         "certificate": Certificate(**record["certificate"]),
         "raw": RawResult(**record["raw"], variables={}),
@@ -178,7 +205,7 @@ def solutions_record(
     each = [
         _proof_record(solution)
         | {name: getattr(solution, name) for name in _OF_AN_SVM}
-        | {name: getattr(details_of(solution), name) for name in _DETAILS + _FAMILY_DETAILS}
+        | {name: getattr(details_of(solution), name) for name in _DETAILS}
         | {"notes": solution.notes}  # Some are found only on demand, from the rows.
         for solution in solutions
     ]
@@ -217,28 +244,39 @@ def _departures_record(solutions: Sequence[Solution]) -> Record | None:
 
 
 def _add_departures(record: Record, details: list[Record]) -> None:
-    indices, values, ends = record["indices"], record["coefficients"], np.cumsum(record["lengths"])
-    _require_floats((values, (ends[-1],)))
-    require(indices.shape == values.shape and indices.dtype.kind == "i", "its coefficients differ")
-    pieces = np.split(indices, ends[:-1]), np.split(values, ends[:-1])
-    for one, rows, coefficients in zip(details, *pieces, strict=True):
-        count = one["n_samples"] + one.get("n_anchors", 0)
-        require(((rows >= 0) & (rows < count)).all(), "a row is out of range")
+    indices, values = record["indices"], record["coefficients"]
+    require_floats((values, (len(indices),)))
+    lengths = np.array(record["lengths"])
+    for one, rows, coefficients in zip(
+        details, _split(indices, lengths), _split(values, lengths), strict=True
+    ):
+        require_indices(rows, one["n_samples"] + one["n_anchors"])
         one["departures"] = rows, coefficients
 
 
+def _split(array: NDArray[Any], lengths: Indices) -> list[NDArray[Any]]:
+    """The consecutive pieces of the array that have these lengths."""
+    require_indices(lengths, len(array) + 1)
+    require(lengths.sum() == len(array), "its support vectors differ")
+    return np.split(read_only(array), np.cumsum(lengths)[:-1])
+
+
 def _details_from(record: Record) -> Record:
-    checks.count("n_samples", record["n_samples"])
-    if "svm_type" not in record:
-        return {name: record[name] for name in _DETAILS}
+    n_samples = checks.count("n_samples", record["n_samples"])
+    require(n_samples < MOST_ROWS, f"it claims {n_samples:,} rows")
+    checks.count("n_support", record["n_support"], least=0)
+    notes = record["notes"]
+    require(
+        type(notes) is tuple and all(isinstance(note, str) for note in notes), "a note is not text"
+    )
     require(record["svm_type"] in _LEVEL_OF, "its kind of problem is unknown")
     for name in ("rho", "epsilon"):
         expected = float if name == _LEVEL_OF[record["svm_type"]] else type(None)
         require(type(record[name]) is expected, f"its {name} does not fit its problem")
     checks.number("libsvm_factor", record["libsvm_factor"])
     n_anchors = checks.count("n_anchors", record["n_anchors"], least=0)
-    require(n_anchors < _MOST_ROWS, f"it claims {n_anchors:,} rows")
-    return {name: record[name] for name in _DETAILS + _FAMILY_DETAILS}
+    require(n_anchors < _FREE_ALPHA, f"it claims {n_anchors:,} rows")
+    return {name: record[name] for name in _DETAILS}
 
 
 def solutions_from(record: Record) -> list[Callable[[NDArray[Any] | None, Scorer], Solution]]:
@@ -249,7 +287,7 @@ def solutions_from(record: Record) -> list[Callable[[NDArray[Any] | None, Scorer
     rows = [{"alpha": absent("alpha"), "support": absent("support")}] * len(each)
     if record["rows"] is not None:
         rows = _rows_from(record["rows"], [one["n_samples"] for one in each])
-        if record["rows"].get("departures") is not None:
+        if record["rows"]["departures"] is not None:
             _add_departures(record["rows"]["departures"], details)
     return [
         partial(_solution, own | of_rows, more)
@@ -259,15 +297,18 @@ def solutions_from(record: Record) -> list[Callable[[NDArray[Any] | None, Scorer
 
 def _rows_from(record: Record, sizes: list[int]) -> list[Record]:
     """Each solution's `support` and `alpha`. The latter is filled in only when it is read."""
-    ends = np.cumsum(record["lengths"], axis=0).T[[0, 1, 2, 0]]
-    lists = [record[name].astype(np.intp, casting="safe") for name in _ROW_LISTS]
-    arrays = [read_only(array) for array in (*lists, record["alpha"])]
-    require([*map(len, arrays)] == ends[:, -1].tolist(), "its support vectors differ")
-    pieces = [np.split(array, cuts[:-1]) for array, cuts in zip(arrays, ends, strict=True)]
+    lengths = dict(zip(_ROW_LISTS, record["lengths"].T, strict=True))
+    require_floats((record["alpha"], (len(record["indices"]),)))
+    pieces = [
+        _split(record[name].astype(np.intp, casting="safe"), lengths[name]) for name in _ROW_LISTS
+    ]
+    pieces.append(_split(record["alpha"], lengths["indices"]))
     rows = []
     for n_samples, indices, on_margin, violators, values in zip(sizes, *pieces, strict=True):
-        require(indices.max(initial=0) < n_samples < _MOST_ROWS, f"it claims {n_samples:,} rows")
-        support = Support(indices, on_margin, violators, record["dense"])
+        _require_room(n_samples, values)
+        for listed in (indices, on_margin, violators):
+            require_indices(listed, n_samples)
+        support = Support(indices, on_margin, violators, checks.flag("dense", record["dense"]))
         alpha = deferred(partial(_spread, values, indices, n_samples))
         rows.append({"support": support, "alpha": alpha})
     return rows
@@ -282,9 +323,9 @@ def _spread(values: Floats, indices: Indices, length: int) -> Floats:
 def _solution(
     fields: Record, details: Record, classes: NDArray[Any] | None, scorer: Scorer
 ) -> Solution:
-    if details.get("svm_type") == "one_class":  # Its estimator has no classes to give.
+    if details["svm_type"] == "one_class":  # Its estimator has no classes to give.
         classes = read_only(np.array([-1, 1]))
-    require((classes is None) == (details.get("epsilon") is not None), "its classes differ")
+    require((classes is None) == (details["epsilon"] is not None), "its classes differ")
     return Solution(
         problem=absent(),
         margins=absent("margins"),
@@ -295,7 +336,7 @@ def _solution(
 
 def classes_from(classes: NDArray[Any], count: int) -> NDArray[Any]:
     """Check that a record has this many classes, and return them read-only."""
-    require(classes.shape == (count,), "its classes differ")
+    require(is_dense(classes) and classes.shape == (count,), "its classes differ")
     return read_only(classes)
 
 
@@ -330,7 +371,7 @@ def _multiclass_scorer_from(record: Record) -> Scorer:
     """W is laid out in memory as it was, since that decides how its products round."""
     scorer = scorer_from(record["scorer"])
     require(is_dense(scorer.coefficients), "w is sparse")
-    if not record.get("column_major"):
+    if not record["column_major"]:
         return scorer
     return dataclasses.replace(scorer, coefficients=np.asfortranarray(scorer.coefficients))
 
@@ -359,12 +400,11 @@ def crammer_singer_from(record: Record) -> CrammerSingerSolution:
 
 def _crammer_singer_rows_from(record: Record, n_classes: int) -> Record:
     n_samples = checks.count("n_samples", record["n_samples"])
-    require(n_samples < _MOST_ROWS, f"it claims {n_samples:,} rows")
     indices, on_margin, violators = (read_only(record["support"][name]) for name in _ROW_LISTS)
     for rows in (indices, on_margin, violators):
-        require(rows.ndim == 1 and rows.dtype.kind == "i", "its support vectors differ")
-        require(((rows >= 0) & (rows < n_samples)).all(), "a row is out of range")
-    _require_floats((record["alpha"], (len(indices), n_classes)))
+        require_indices(rows, n_samples)
+    require_floats((record["alpha"], (len(indices), n_classes)))
+    _require_room(n_samples, record["alpha"])
     return {
         "alpha": deferred(partial(_spread, record["alpha"], indices, n_samples)),
         "support": Support(indices, on_margin, violators, dense=False),

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from convexsvm.errors import InputError
 from convexsvm.files.models import archive, saved_solutions, values
 from convexsvm.files.models.atomic import PathLike, as_path
+from convexsvm.files.models.upgrade import upgrade
 from convexsvm.multiclass.solution import CrammerSingerSolution, SoftmaxSolution
 from convexsvm.solution.result import Solution
 
@@ -50,7 +51,7 @@ def load(path: PathLike) -> Any:
     """
     path = as_path(path)
     try:
-        return _model(values.decode(*archive.read(path)))
+        return _model(upgrade(values.decode(*archive.read(path))))
     except archive.UnreadableError as error:
         raise InputError(f"{path} {error}.") from None
     except (
@@ -58,7 +59,7 @@ def load(path: PathLike) -> Any:
         TypeError,
         LookupError,
         AttributeError,
-        OverflowError,
+        ArithmeticError,
         RecursionError,
     ) as error:
         fault = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")

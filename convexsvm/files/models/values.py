@@ -14,6 +14,7 @@ from scipy import sparse
 from convexsvm.engines.subgradient.engine import Subgradient
 from convexsvm.errors import InputError
 from convexsvm.files.models.archive import Arrays
+from convexsvm.files.sparse_indices import check_compressed
 from convexsvm.problem.kernels import functions as kernels
 from convexsvm.problem.objective import losses, penalties
 
@@ -107,7 +108,10 @@ def storable(parameter: Any) -> Any:
 
 
 def decode(value: Any, arrays: Arrays) -> Any:
-    """Rebuild the Python value that `encode` wrote."""
+    """Rebuild the Python value that `encode` wrote. Its arrays are taken out of `arrays`.
+
+    So a small file cannot become a large model by naming one array many times.
+    """
     if isinstance(value, list):
         return [decode(entry, arrays) for entry in value]
     if not isinstance(value, dict):
@@ -117,7 +121,7 @@ def decode(value: Any, arrays: Arrays) -> Any:
         case [("$float", text)]:
             return float(text)
         case [("$array", name)]:
-            return arrays[name]
+            return arrays.pop(name)
         case [("$dict", items)]:
             return dict(items)
         case [("$tuple", items)]:
@@ -125,9 +129,8 @@ def decode(value: Any, arrays: Arrays) -> Any:
         case [("$objects", items)]:
             return np.fromiter(items, object, len(items))
         case [("$csr", [data, indices, starts, shape])]:
-            matrix = sparse.csr_array((data, indices, starts), tuple(shape))
-            matrix.check_format(full_check=True)
-            return matrix
+            check_compressed(data, indices, starts, shape)
+            return sparse.csr_array((data, indices, starts), tuple(shape))
         case [("$not_saved", description)]:
             return NotSaved(description)
         case [("$object", [name, fields])]:
