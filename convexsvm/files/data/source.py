@@ -88,6 +88,11 @@ def _content(source: Source, request: Request) -> Any:
         raise InputError(f"{getattr(error, 'strerror', None) or error}.") from None
 
 
+def largest_size(request: Request, packed_size: int) -> int:
+    """The most bytes that `check_size` allows."""
+    return int(min(max(_FREE_EXPANSION, _LARGEST_RATIO * packed_size), 1e6 * request.max_mb))
+
+
 def check_size(size: int, request: Request, packed_size: int | None = None) -> None:
     """Refuse content of this many bytes, if that is too many or too many for its packed size."""
     if packed_size and size > max(_FREE_EXPANSION, _LARGEST_RATIO * packed_size):

@@ -2,12 +2,14 @@
 
 import io
 import math
+import zipfile
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy
 from scipy import sparse
-from scipy.io import loadmat, whosmat
+from scipy.io import loadmat
 
 from convexsvm.errors import InputError
 from convexsvm.files.data.dataset import Dataset
@@ -18,27 +20,46 @@ from convexsvm.files.data.source import check_size
 from convexsvm.files.data.sparse_rows import read_sparse_rows
 from convexsvm.files.formats.array_choice import Arrays, chosen_arrays, is_one_hot
 from convexsvm.files.formats.libraries import parsing
+from convexsvm.files.formats.mat_variables import mat_variables
 from convexsvm.files.formats.typed_columns import cells_of, read_columns
+from convexsvm.files.sparse_indices import check_compressed
 
 
 def read_numpy(content: bytes, request: Request) -> Dataset:
     """Read an npz or npy file. Nothing is unpickled."""
     with parsing("a NumPy file"):
-        file = np.load(io.BytesIO(content), allow_pickle=False)
-        if isinstance(file, np.ndarray):
-            arrays = {name: file[name] for name in file.dtype.names or ()} or {"array": file}
+        if content.startswith(npy.MAGIC_PREFIX):
+            array = _from_npy(content)
+            if array is None:
+                raise ValueError("Object arrays are not read. Save numbers or plain text")
+            arrays = {name: array[name] for name in array.dtype.names or ()} or {"array": array}
         else:
-            arrays = {name: _unless_pickled(file, name) for name in file}
+            arrays = _from_npz(content)
     return _read(arrays, request)
 
 
-def _unless_pickled(file: Any, name: str) -> Any:
-    try:
-        return file[name]
-    except ValueError as error:
-        if "allow_pickle" not in str(error):
-            raise
+def _from_npz(content: bytes) -> Arrays:
+    """Each member is read to its stated end and no further, which tests its checksum."""
+    arrays = {}
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        for name in dict.fromkeys(archive.namelist()):
+            with archive.open(name) as member:
+                data = member.read(archive.getinfo(name).file_size)
+            arrays[name.removesuffix(".npy")] = _from_npy(data)
+    return arrays
+
+
+def _from_npy(content: bytes) -> Any:
+    """The array, or None if it is a pickle. NumPy would first set aside all that it claims."""
+    stream = io.BytesIO(content)
+    is_short = npy.read_magic(stream) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0)(stream)
+    if dtype.hasobject:
         return None
+    claimed = math.prod(shape) * max(dtype.itemsize, 1)
+    if not 0 <= claimed <= len(content) - stream.tell():
+        raise ValueError(f"an array has {len(content):,} bytes, and claims {claimed:,}")
+    return npy.read_array(io.BytesIO(content), allow_pickle=False)
 
 
 def read_matlab(content: bytes, request: Request) -> Dataset:
@@ -46,20 +67,17 @@ def read_matlab(content: bytes, request: Request) -> Dataset:
     if content.startswith(b"MATLAB 7.3"):
         raise InputError("It is a MAT file of version 7.3. Save it again with save(..., '-v7').")
     with parsing("a MAT file"):
-        variables = whosmat(io.BytesIO(content))
-        size = sum(math.prod(shape) for _, shape, kind in variables if kind != "sparse")
-        check_size(8 * size, request, len(content))
-        loaded = loadmat(io.BytesIO(content), squeeze_me=False, spmatrix=False)
-    names = [name for name, _, _ in variables if not name.startswith("__")]
-    return _read({name: _from_matlab(loaded.get(name)) for name in names}, request)
+        files = mat_variables(content, request)
+        arrays = {name: file and _from_matlab(file, name) for name, file in files.items()}
+    return _read(arrays, request)
 
 
-def _from_matlab(value: Any) -> Any:
-    """A cell array of single values becomes an array of text. Any other object becomes None."""
-    if sparse.issparse(value):
+def _from_matlab(file: bytes, name: str) -> Any:
+    """A cell array of single values becomes an array of text. Any other becomes None."""
+    value = loadmat(io.BytesIO(file), squeeze_me=False, spmatrix=False, variable_names=[name])[name]
+    if sparse.issparse(value):  # It is held by columns.
+        check_compressed(value.data, value.indices, value.indptr, value.shape[::-1])
         return value.toarray() if 1 in value.shape else value
-    if not isinstance(value, np.ndarray) or value.dtype.names:
-        return None
     if value.dtype != object:
         return value
     if not all(isinstance(cell, np.ndarray) and cell.size <= 1 for cell in value.flat):
@@ -132,11 +150,8 @@ def _read_sparse(matrix: Any, others: list[Any], request: Request) -> Dataset:
     if len(others) > 1 or any(array.ndim > 1 for array in others) or matrix.dtype.kind == "c":
         raise InputError("A sparse matrix must be real, come first, and have only labels with it.")
     n, width = matrix.shape
-    check_size(8 * n, request)
     if width > largest_index(matrix.nnz, request):
         raise InputError(f"Its matrix has {width:,} columns. Leave out those that are empty.")
-    with parsing("a sparse matrix"):
-        matrix.check_format()
     base = 0 if request.like is not None and request.like.index_base == 0 else 1
     X = sparse.hstack([sparse.csr_array((n, base)), matrix], format="csr", dtype=float)
     cells = list(cells_of(others[0])) if others else [""] * n

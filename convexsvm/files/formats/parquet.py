@@ -1,6 +1,7 @@
 """Parquet files."""
 
 import io
+from typing import Any
 
 from convexsvm.files.data.dataset import Dataset
 from convexsvm.files.data.request import Request, listed, quoted
@@ -14,14 +15,25 @@ def read_parquet(content: bytes, request: Request) -> Dataset:
     parquet = optional_library("pyarrow.parquet", "pyarrow", "a Parquet file")
     with parsing("Parquet"):
         about = parquet.read_metadata(io.BytesIO(content))
-        groups = map(about.row_group, range(about.num_row_groups))
-        unpacked = sum(group.total_byte_size for group in groups)
-        check_size(max(unpacked, 8 * about.num_rows * about.num_columns), request, len(content))
+        check_size(_unpacked_size(about), request, len(content))
         # As a dictionary, a long text that many rows share is held once.
         paths = [column.path for column in about.schema]
-        file = parquet.ParquetFile(io.BytesIO(content), read_dictionary=paths)
+        file = parquet.ParquetFile(
+            io.BytesIO(content), read_dictionary=paths, page_checksum_verification=True
+        )
         frame = file.read().to_pandas()
     if index := [quoted(str(name)) for name in frame.index.names if name is not None]:
         request.notes.append(f"Left out the index that pandas stored, {listed(index)}.")
     columns = [column.to_numpy() for _, column in frame.items()]
     return read_columns(columns, list(map(str, frame.columns)), request)
+
+
+def _unpacked_size(about: Any) -> int:
+    """The bytes that the columns will take, by the largest of the counts in the metadata."""
+    widths = [max(8, column.length or 0) for column in about.schema]
+    size = 0
+    for group in map(about.row_group, range(about.num_row_groups)):
+        counts = [max(group.num_rows, group.column(k).num_values, 0) for k in range(len(widths))]
+        of_values = sum(count * width for count, width in zip(counts, widths, strict=True))
+        size += max(group.total_byte_size, of_values)
+    return int(max(size, about.num_rows * sum(widths)))

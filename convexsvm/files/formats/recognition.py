@@ -69,9 +69,12 @@ def _binary_reader(content: bytes, request: Request) -> _Reader | None:
         return next((each for start, each in _READERS.items() if content.startswith(start)), None)
     with parsing("a workbook or an npz file"), zipfile.ZipFile(io.BytesIO(content)) as archive:
         members = {member.filename: member.file_size for member in archive.infolist()}
+        methods = {member.compress_type for member in archive.infolist()}
     check_size(sum(members.values()), request, len(content))
     if _WORKBOOK_PARTS & set(members):
         return read_workbook
-    if all(name.endswith(".npy") for name in members):
+    # NumPy writes no other method, and Python unpacks the others with no limit on their size.
+    as_numpy_writes = methods <= {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}
+    if as_numpy_writes and all(name.endswith(".npy") for name in members):
         return read_numpy
     raise InputError("It is a zip archive or a saved model, not a data file. Unpack the data.")
