@@ -165,3 +165,14 @@ def test_a_false_count_is_refused_before_a_library_trusts_it(make, cause):
     content = make()
     with within_megabytes(100), pytest.raises(cs.InputError, match=cause):
         read(content)
+
+
+def test_a_long_text_that_many_rows_share_is_held_once():
+    arrow, files = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    codes = np.arange(2000, dtype=np.int32) % 2
+    texts = arrow.DictionaryArray.from_arrays(codes, ["a" * 100_000, "b" * 100_000])
+    file = io.BytesIO()
+    files.write_table(arrow.table({"text": texts, "y": codes}), file)
+    with within_megabytes(50):
+        data = read(file.getvalue())
+    assert data.X.shape == (2000, 2)

@@ -3,6 +3,9 @@
 import io
 from typing import Any
 
+import pandas as pd
+from numpy.typing import NDArray
+
 from convexsvm.files.data.dataset import Dataset
 from convexsvm.files.data.request import Request, listed, quoted
 from convexsvm.files.data.source import check_size
@@ -24,8 +27,16 @@ def read_parquet(content: bytes, request: Request) -> Dataset:
         frame = file.read().to_pandas()
     if index := [quoted(str(name)) for name in frame.index.names if name is not None]:
         request.notes.append(f"Left out the index that pandas stored, {listed(index)}.")
-    columns = [column.to_numpy() for _, column in frame.items()]
+    columns = [_as_array(column) for _, column in frame.items()]
     return read_columns(columns, list(map(str, frame.columns)), request)
+
+
+def _as_array(column: Any) -> NDArray[Any]:
+    """Rows that share a text share one object, where pandas would make a copy for each."""
+    if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.categories.dtype.kind == "O":
+        column = column.cat.rename_categories(column.cat.categories.astype(object))
+    array: NDArray[Any] = column.to_numpy()
+    return array
 
 
 def _unpacked_size(about: Any) -> int:
