@@ -424,6 +424,6 @@ def softmax_from(record: Record) -> SoftmaxSolution:
         scorer,
         classes_from(record["classes"], len(scorer.offsets)),
         checks.number("temperature", record["temperature"]),
-        record["power"] and checks.number("power", record["power"]),
+        None if record["power"] is None else checks.number("power", record["power"]),
     )
     return SoftmaxSolution(problem=absent(), _model=model, **_proof_from(record))
