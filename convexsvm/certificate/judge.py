@@ -17,9 +17,8 @@ from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.instance import Instance
 from convexsvm.problem.kernels.monomials import Expansion
 
-# Tuning: the rows that are not recomputed may have this share of the room that `tol` leaves. An
-# error moves the bounds apart by its size times the row's multiplier, or up to three times that.
-_SHARE_OF_QUICK_ROWS = 0.25
+# Tuning: the rows that are not recomputed may take this share of the room that `tol` leaves.
+_SHARE_OF_QUICK_ROWS = 0.8
 # Tuning: a margin with a larger error is recomputed, since it would spoil the reported objective.
 _LARGEST_MARGIN_ERROR = 1e-5
 
@@ -118,7 +117,12 @@ def _rows_worth_sharpening(instance: Instance, verdict: Judgement, tol: float) -
         at_corner = np.abs(margins.values - instance.corner) <= margins.error
         wanted |= (effects > allowed / instance.scale / (100 * instance.n)) | at_corner
         wanted[instance.anchors] = True
-        harm = np.where(wanted, 0.0, np.abs(a) * margins.error)
+        # Each row keeps the bounds apart by about its multiplier times its error, or a few times
+        # that. The rows that do least harm stay as they are.
+        harm = np.abs(a) * margins.error
+        apart = (certificate.primal - certificate.dual - certificate.gap) / instance.scale
+        with np.errstate(all="ignore"):
+            harm *= np.fmax((apart - effects.sum()) / harm.sum(), 1.0) * ~wanted
         room = _SHARE_OF_QUICK_ROWS * max(allowed - certificate.gap, 0.0) / instance.scale
         mildest_first = np.argsort(harm)
         wanted[mildest_first[np.cumsum(harm[mildest_first]) > room]] = True

@@ -9,12 +9,25 @@ import numpy as np
 
 from convexsvm.certificate import rounding
 from convexsvm.numerics import compensated
-from convexsvm.numerics.arrays import EPS, Floats, Indices, longest_row, slices, squared_row_norms
+from convexsvm.numerics.arrays import (
+    EPS,
+    Floats,
+    Indices,
+    gains_as_sparse,
+    longest_row,
+    slices,
+    squared_row_norms,
+    to_sparse,
+)
 from convexsvm.numerics.duplicates import groups
 from convexsvm.numerics.threads import parallel_map
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.instance import Instance
-from convexsvm.problem.kernels.functions import Polynomial, UserKernel
+from convexsvm.problem.kernels.functions import RBF, Polynomial, UserKernel
+
+# Tuning: a tile of precise kernel values stays in the processor's cache.
+_PRECISE_ROWS = 128
+_PRECISE_COLUMNS = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,22 +203,28 @@ def sharpen(instance: Instance, classifier: Classifier, margins: Margins, rows: 
     support = np.flatnonzero(classifier.coefficients)
     if len(rows) == 0 or len(support) == 0:
         return margins
-    landmarks = instance.points.landmarks[support]
-    twice = np.tile(classifier.coefficients[support], 2)
-
+    beta = classifier.coefficients[support]
+    points, landmarks = instance.X[rows], instance.points.landmarks[support]
+    if isinstance(instance.kernel, RBF | Polynomial) and gains_as_sparse(landmarks):
+        points, landmarks = to_sparse(points), to_sparse(landmarks)
+    tiles = [(landmarks[part], beta[part]) for part in slices(len(support), _PRECISE_COLUMNS)]
     high, low = (np.broadcast_to(part, instance.n) for part in _constants(instance, classifier))
 
     def residuals_of(part: slice) -> Floats:
-        high_and_low = np.hstack(list(instance.kernel.precise(instance.X[rows[part]], landmarks)))
-        return compensated.products_and_sizes(high_and_low, twice, high[rows[part]])[0]
+        left, sums = points[part], np.zeros((2, part.stop - part.start))
+        sums[0] = high[rows[part]]
+        for right, weights in tiles:
+            compensated.add_pair_products(instance.kernel.precise(left, right), weights, sums)
+        return np.asarray(sums[0])
 
     serial = isinstance(instance.kernel, UserKernel)
-    residuals = np.concatenate(parallel_map(residuals_of, slices(len(rows), 64), serial=serial))
+    parts = slices(len(rows), _PRECISE_ROWS)
+    residuals = np.concatenate(parallel_map(residuals_of, parts, serial=serial))
     sizes = 2 * margins.resolution[rows] / EPS  # Doubled, since the quick pass found them.
     degree = instance.kernel.degree if isinstance(instance.kernel, Polynomial) else 1
-    error = rounding.compensated_error(residuals, sizes + np.abs(high[rows]), len(twice))
+    error = rounding.compensated_error(residuals, sizes + np.abs(high[rows]), 2 * len(beta))
     error += rounding.precise_entry_error(_width(instance), degree) * sizes
-    error += rounding.UNDERFLOW * np.abs(twice).sum()
+    error += rounding.UNDERFLOW * 2 * np.abs(beta).sum()
 
     def with_rows(old: Floats, new: Floats) -> Floats:
         result = old.copy()

@@ -152,8 +152,9 @@ def monomial_error(degree: int) -> float:
 def precise_entry_error(width: int, degree: int) -> float:
     """The relative error of a kernel value from `Kernel.precise`, which carries two floats.
 
-    The exponential's series is cut off at 2⁻⁸⁵, and its 40 or so operations are each within
-    2⁻¹⁰². The compensated sum in the exponent is within a few gamma(d + 4)², relatively, or 16
+    The exponential's series is cut off at 2⁻⁸⁵, its small terms are summed to within 2⁻⁸⁷, and its
+    other operations add under 2⁻⁹⁰.
+    The compensated sum in the exponent is within a few gamma(d + 4)², relatively, or 16
     times that for sparse rows, and the exponent is at most 700. A power multiplies the error of its
     base by its degree.
     """

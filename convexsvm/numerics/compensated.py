@@ -9,11 +9,13 @@ Source: Ogita, Rump and Oishi, "Accurate sum and dot product" (2005).
 """
 
 import math
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, flat_rows, stored_entries
+from convexsvm.numerics.exponential import _ROUNDER_64, _low_bits_as_exponent
 from convexsvm.numerics.jit import compiled, instruction
 from convexsvm.numerics.threads import parallel_map
 
@@ -25,6 +27,10 @@ INNER_PRODUCT, SQUARED_DISTANCE, MANHATTAN_DISTANCE = range(3)
 _WORTH_SPLITTING = 100_000  # Tuning: entries.
 _MOST_CANCELLATION = 8.0  # Correctness: `rounding.precise_entry_error` allows for this factor.
 _LOG_2 = (0.6931471805599453, 2.3190468138462996e-17)
+_FACTORIAL = math.factorial(18)
+_INVERSE_FACTORIAL = (1 / _FACTORIAL, float(Fraction(1, _FACTORIAL) - Fraction(1 / _FACTORIAL)))
+_SERIES = tuple(float(_FACTORIAL // math.factorial(order)) for order in range(18, -1, -1))
+_SMALL_TERMS, _LARGE_TERMS = _SERIES[:9], _SERIES[9:]
 
 
 @instruction
@@ -151,6 +157,17 @@ def dot(a: Floats, b: Floats, offset: float = 0.0) -> float:
 
 
 @compiled
+def add_pair_products(pairs: Floats, weights: Floats, sums: Floats) -> None:
+    """Add (pairs[0] + pairs[1]) @ weights to the pairs in `sums`, whose shape is (2, rows)."""
+    for i in range(pairs.shape[1]):
+        high, low, of_lows = sums[0, i], 0.0, sums[1, i]
+        for j in range(len(weights)):
+            high, low = _add_product(high, low, pairs[0, i, j], weights[j])
+            of_lows = _fma(pairs[1, i, j], weights[j], of_lows)
+        sums[0, i], sums[1, i] = _two_sum(high, low + of_lows)
+
+
+@compiled
 def _row_totals(values: Floats, starts: Any, squared: bool) -> Floats:
     out = np.empty((2, len(starts) - 1))
     for row in range(len(starts) - 1):
@@ -190,10 +207,12 @@ def pairwise(A: Floats, B_transposed: Floats, measure: int) -> Floats:
             if measure == INNER_PRODUCT:
                 for j in range(len(others)):
                     high[j], low[j] = _add_product(high[j], low[j], value, others[j])
-                continue
-            squared = measure == SQUARED_DISTANCE
-            for j in range(len(others)):
-                high[j], low[j] = _add_distance(high[j], low[j], value, others[j], squared)
+            elif measure == SQUARED_DISTANCE:
+                for j in range(len(others)):
+                    high[j], low[j] = _add_distance(high[j], low[j], value, others[j], True)
+            else:
+                for j in range(len(others)):
+                    high[j], low[j] = _add_distance(high[j], low[j], value, others[j], False)
         for j in range(len(high)):
             high[j], low[j] = _two_sum(high[j], low[j])
     return out
@@ -233,14 +252,16 @@ def sparse_pairwise(A: Matrix, B: Matrix, measure: int) -> Floats:
     A distance is the two rows' own distances from 0, less twice their *overlap*: a sum over the
     columns that both use. Where that cancels, it is summed from the differences after all.
     """
-    used, places = np.unique(A.indices, return_inverse=True)
-    columns = B[:, used].tocsc()
+    if A.shape[1] > A.nnz + B.nnz:  # The time and memory must not grow with the empty columns.
+        used = np.union1d(A.indices, B.indices)
+        A, B = (
+            type(X)((X.data, used.searchsorted(X.indices), X.indptr), (X.shape[0], len(used) + 1))
+            for X in (A, B)
+        )
     out = np.zeros((2, A.shape[0], B.shape[0]))
-    of_columns = columns.data, columns.indices, columns.indptr
-    _add_overlaps((A.data, places, A.indptr), of_columns, measure == MANHATTAN_DISTANCE, out)
+    _add_overlaps(flat_rows(A), flat_rows(B.T.tocsr()), measure == MANHATTAN_DISTANCE, out)
     if measure != INNER_PRODUCT:
-        left, right = ((X.data, X.indices, X.indptr) for X in (A, B))
-        _overlaps_to_distances(left, right, measure == SQUARED_DISTANCE, out)
+        _overlaps_to_distances(flat_rows(A), flat_rows(B), measure == SQUARED_DISTANCE, out)
     return out
 
 
@@ -252,8 +273,9 @@ def _add_overlaps(rows: Compressed, columns: Compressed, manhattan: bool, out: F
     for i in range(out.shape[1]):
         high, low = out[0, i], out[1, i]
         for k in range(starts[i], starts[i + 1]):
-            for entry in range(column_starts[places[k]], column_starts[places[k] + 1]):
-                a, b, j = values[k], others[entry], owners[entry]
+            value, first, stop = values[k], column_starts[places[k]], column_starts[places[k] + 1]
+            for entry in range(np.uint64(first), np.uint64(stop)):
+                a, b, j = value, others[entry], owners[entry]
                 if manhattan:
                     a, b = min(abs(a), abs(b)), 1.0 if (a > 0) == (b > 0) else 0.0
                 high[j], low[j] = _add_product(high[j], low[j], a, b)
@@ -293,30 +315,27 @@ def exponentiate(pairs: Floats, factor: float) -> Floats:
     """Replace each x by exp(factor·x), or by 0 if that is below exp(−700).
 
     exp(x) = 2ᵏ·exp(r) with |r| ≤ ½ log 2, and Taylor's series gives exp(r). 18! is the largest
-    factorial that is exact, so the series is summed times 18!, one order at a time for a row.
+    factorial that is exact, so the series is summed times 18!, by Horner's rule. The terms from r¹⁰
+    on are under 2⁻³⁶ of the sum, so only the later steps keep their rounding errors.
     """
-    rest, scales = np.empty((2, pairs.shape[2])), np.empty(pairs.shape[2])
-    for i in range(pairs.shape[1]):
-        high, low = pairs[0, i], pairs[1, i]
-        for j in range(len(high)):
-            x = _multiply((high[j], low[j]), (factor, 0.0))
-            x, kept = (x, 1.0) if x[0] >= -700.0 else ((0.0, 0.0), 0.0)
-            twos = np.rint(x[0] / _LOG_2[0])
-            rest[0, j], rest[1, j] = _add(x, _multiply(_LOG_2, (-twos, 0.0)))
-            scales[j] = math.ldexp(kept, int(twos))
-            high[j], low[j] = 1.0, 0.0
-        coefficient = 1.0
-        for order in range(18, 0, -1):
-            coefficient *= order
-            for j in range(len(high)):
-                product = _multiply((high[j], low[j]), (rest[0, j], rest[1, j]))
-                high[j], low[j] = _add(product, (coefficient, 0.0))
-        inverse = 1.0 / coefficient
-        for j in range(len(high)):
-            series = _multiply(
-                (high[j], low[j]), (inverse, -_fma(inverse, coefficient, -1.0) * inverse)
-            )
-            high[j], low[j] = series[0] * scales[j], series[1] * scales[j]
+    highs, lows = pairs[0].ravel(), pairs[1].ravel()
+    for j in range(len(highs)):
+        x = _multiply((highs[j], lows[j]), (factor, 0.0))
+        kept = x[0] >= -700.0
+        x = (x[0] if kept else 0.0, x[1] if kept else 0.0)
+        rounded = x[0] * (1 / _LOG_2[0]) + _ROUNDER_64
+        r, r_low = _add(x, _multiply(_LOG_2, (_ROUNDER_64 - rounded, 0.0)))
+        high = low = 0.0
+        for coefficient in _SMALL_TERMS:
+            high = _fma(high, r, coefficient)
+        for coefficient in _LARGE_TERMS:
+            product = high * r
+            total = coefficient + product  # The first is the larger, so the next line is exact.
+            of_sum = product - (total - coefficient)
+            high, low = total, _fma(low, r, _fma(high, r, -product) + of_sum)
+        high, low = _multiply((high, _fma(high, r_low, low)), _INVERSE_FACTORIAL)
+        scale = _low_bits_as_exponent(rounded) if kept else 0.0
+        highs[j], lows[j] = high * scale, low * scale
     return pairs
 
 

@@ -1,9 +1,25 @@
-"""Distances between rows, from their differences, which lose no digits far from the origin."""
+"""Distances and inner products between rows, by ways that lose no digits far from the origin."""
 
 import numpy as np
 
-from convexsvm.numerics.arrays import Floats, Matrix, dense_on_used_columns, is_dense, slices
+from convexsvm.numerics import compensated
+from convexsvm.numerics.arrays import (
+    Floats,
+    Matrix,
+    dense_on_used_columns,
+    flat_rows,
+    is_dense,
+    power_of_two,
+    slices,
+    squared_row_norms,
+    to_dense,
+)
 from convexsvm.numerics.jit import fused
+from convexsvm.numerics.products import sparse_rows_times
+
+# Correctness: rows of whole numbers that are no longer than this have exact squared distances.
+_LONGEST_EXACT = 2.0**25
+_MOST_MADE_DENSE = 2**20  # Tuning: entries.
 
 
 @fused
@@ -24,4 +40,46 @@ def distances(A: Matrix, B: Matrix, *, squared: bool) -> Floats:
     for columns in slices(A.shape[1], 64 if is_dense(A) and is_dense(B) else 4096):
         left, right = dense_on_used_columns(A[:, columns], B[:, columns])
         _add_distances(np.array(left, order="C"), np.array(right.T, order="C"), squared, out)
+    return out
+
+
+def precise_measure(A: Matrix, B: Matrix, measure: int) -> Floats:
+    """One of `compensated`'s measures for each pair of rows, with shape (2, len(A), len(B))."""
+    sparse = not (is_dense(A) or is_dense(B))
+    if not sparse:
+        A, B = to_dense(A), to_dense(B)
+    fits = not sparse or B.shape[0] * B.shape[1] <= _MOST_MADE_DENSE
+    if fits and measure != compensated.MANHATTAN_DISTANCE:
+        exact = _with_no_rounding(A, B, measure)
+        if exact is not None:
+            return exact
+    if sparse:
+        return compensated.sparse_pairwise(A, B, measure)
+    return compensated.pairwise(np.ascontiguousarray(A), np.ascontiguousarray(B.T), measure)
+
+
+def _with_no_rounding(A: Matrix, B: Matrix, measure: int) -> Floats | None:
+    """`precise_measure` from a plain matrix product, or None if that might round.
+
+    Counts, pixels and one-hot columns are small multiples of one power of two. Their products and
+    all the partial sums are then whole multiples of its square, under 2⁵³ of it, and so exact.
+    """
+    of_A, of_B = squared_row_norms(A), squared_row_norms(B)
+    longest = np.sqrt(max(of_A.max(initial=0.0), of_B.max(initial=0.0)))
+    if not 1e-100 < longest < 1e100:
+        return None
+    unit = power_of_two(longest) / _LONGEST_EXACT
+    for X in A, B:
+        values = flat_rows(X)[0]
+        if (np.rint(values / unit) * unit != values).any():
+            return None
+    out = np.zeros((2, len(of_A), len(of_B)))
+    if is_dense(A):
+        out[0] = A @ B.T
+    else:
+        out[0] = sparse_rows_times(A, np.arange(len(of_A)), B.T.toarray(order="C"))
+    if measure == compensated.SQUARED_DISTANCE:
+        out[0] *= -2
+        out[0] += of_A[:, None]
+        out[0] += of_B
     return out

@@ -12,8 +12,9 @@ import convexsvm as cs
 from convexsvm.certificate import rounding
 from convexsvm.certificate.margins import measure, sharpen
 from convexsvm.certificate.penalty_gap import kernel_square
-from convexsvm.numerics import exponential
+from convexsvm.numerics import compensated, exponential
 from convexsvm.problem.classifier import Classifier
+from convexsvm.problem.kernels.stored_gram import HeldRows
 from convexsvm.problem.svm import instance_of
 
 decimals = np.vectorize(lambda value: Decimal(float(value)), otypes=[object])
@@ -33,6 +34,10 @@ def kernel_matrix(kernel, X):
     differences = np.abs(points[:, None] - points)
     distances = (differences ** (2 if isinstance(kernel, cs.RBF) else 1)).sum(axis=2)
     return np.vectorize(Decimal.exp)(-gamma * distances)
+
+
+def with_empty_columns(X):
+    return sparse.hstack([sparse.csr_array((len(X), 2**20)), sparse.csr_array(X)], format="csr")
 
 
 def cancelling(seed):
@@ -117,13 +122,16 @@ def test_a_long_sum_has_a_narrow_bound_that_holds(kernel, n):
 
 
 @pytest.mark.parametrize("kernel", KERNELS, ids=repr)
-@pytest.mark.parametrize("far", [0.0, 1e9])
-def test_precise_values_of_sparse_rows_are_within_their_bound(kernel, far):
+@pytest.mark.parametrize("far", [0.0, 2.0**20, 2.0**23, 1e9])
+@pytest.mark.parametrize("bits", [3, 52])
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array, with_empty_columns])
+def test_precise_values_are_within_their_bound(kernel, far, bits, store):
     random = np.random.default_rng(0)
     X = random.normal(size=(12, 9)) * (random.random((12, 9)) < 0.4) / 3
+    X = np.round(X * 2.0**bits) / 2.0**bits
     X[:5, 0] += far  # Their distances are tiny beside their lengths.
     X[10], X[11] = X[0], 0.0
-    high, low = kernel.precise(sparse.csr_array(X[:7]), sparse.csr_array(X))
+    high, low = kernel.precise(store(X[:7]), store(X))
     with localcontext(prec=120, traps=[]):
         K = kernel_matrix(kernel, X)
         lengths = np.vectorize(Decimal.sqrt)(K.diagonal())
@@ -145,6 +153,25 @@ def test_residuals_of_values_far_from_zero_keep_their_digits(kernel):
     margins = measure(instance, Classifier(w, b))
     assert (np.abs(exact - decimals(margins.values)) <= decimals(margins.error)).all()
     assert margins.error.max() < 1e-12
+
+
+def test_the_precise_exponential_is_within_the_bound_on_a_precise_value():
+    random = np.random.default_rng(0)
+    high = np.append(random.uniform(0, 2000, 1000), np.log(2) / 0.3 * np.arange(0.5, 99))
+    low = high * 2.0**-54 * random.uniform(-1, 1, len(high))
+    exact = np.vectorize(Decimal.exp)(decimals(-0.3) * (decimals(high) + decimals(low)))
+    values = compensated.exponentiate(np.array([[high], [low]]), -0.3)
+    assert np.abs(decimals(values).sum(axis=0) / exact - 1).max() <= 2.0**-84
+
+
+def test_a_stored_kernel_matrix_is_summed_within_a_narrow_bound():
+    n = 1101
+    x = np.random.default_rng(0).uniform(0, 0.03, n)
+    instance = instance_of(cs.SoftSVM(x, np.arange(n) % 2, C=1, kernel=cs.RBF(1.0)))
+    instance.points.stored_gram = HeldRows.whole(instance.gram(), instance.originals)
+    margins = measure(instance, Classifier(np.full(n, 0.1), 0.0))
+    exact = sum((-((Decimal(x[1]) - value) ** 2)).exp() for value in decimals(x)) * decimals(0.1)
+    assert abs(exact - Decimal(margins.values[1])) <= margins.error[1] <= 40 * margins.resolution[1]
 
 
 def test_our_exponential_is_within_the_eight_epsilons_that_the_bounds_allow():

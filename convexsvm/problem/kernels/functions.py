@@ -27,7 +27,7 @@ from convexsvm.numerics.arrays import (
     to_dense,
     to_sparse,
 )
-from convexsvm.numerics.distances import distances
+from convexsvm.numerics.distances import distances, precise_measure
 from convexsvm.numerics.products import weighted_sum
 from convexsvm.problem.kernels.gram import ExpandedRBFGram, FunctionGram, Gram, StoredGram
 from convexsvm.problem.kernels.monomials import monomial_factors, orderings
@@ -79,13 +79,6 @@ def _inner_products(A: Matrix, B: Matrix) -> Floats:
     return to_dense(A @ B.T)
 
 
-def _precise(A: Matrix, B: Matrix, measure: int) -> Floats:
-    if not (is_dense(A) or is_dense(B)):
-        return compensated.sparse_pairwise(A, B, measure)
-    A, B = to_dense(A), to_dense(B)
-    return compensated.pairwise(np.ascontiguousarray(A), np.ascontiguousarray(B.T), measure)
-
-
 @dataclass(frozen=True)
 class Linear(Kernel):
     """x·x′."""
@@ -97,7 +90,7 @@ class Linear(Kernel):
         return squared_row_norms(X)
 
     def precise(self, A: Matrix, B: Matrix) -> Floats:
-        return _precise(A, B, compensated.INNER_PRODUCT)
+        return precise_measure(A, B, compensated.INNER_PRODUCT)
 
     def features(self, X: Matrix) -> Matrix:
         return X
@@ -139,7 +132,7 @@ class Polynomial(Kernel):
         return self._raise(squared_row_norms(X))
 
     def precise(self, A: Matrix, B: Matrix) -> Floats:
-        products = _precise(A, B, compensated.INNER_PRODUCT)
+        products = precise_measure(A, B, compensated.INNER_PRODUCT)
         return compensated.raise_to_power(products, self.gamma, self.coef0, self.degree)
 
     def features(self, X: Matrix) -> Matrix | None:
@@ -184,7 +177,7 @@ class _DistanceKernel(Kernel):
         return np.ones(X.shape[0])
 
     def precise(self, A: Matrix, B: Matrix) -> Floats:
-        return compensated.exponentiate(_precise(A, B, self._measure), -self.gamma)
+        return compensated.exponentiate(precise_measure(A, B, self._measure), -self.gamma)
 
 
 class RBF(_DistanceKernel):
