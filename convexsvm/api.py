@@ -23,7 +23,7 @@ from convexsvm.multiclass.solution import CrammerSingerSolution, MulticlassSolut
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline import stages
 from convexsvm.pipeline.options import Options
-from convexsvm.problem.svm import Problem, blocks_of, instance_of
+from convexsvm.problem.svm import Problem, blocks_of, instance_of, refuse_conditional_kernel
 from convexsvm.programs import catalogue
 from convexsvm.solution.result import Solution
 from convexsvm.solution.shortcoming import shortcoming
@@ -159,6 +159,7 @@ def formulate(
     if isinstance(problem, MulticlassProblem):
         return programs.write(multiclass_instance_of(problem), form, memory, centred=False)
     instance = instance_of(problem)
+    refuse_conditional_kernel(instance, "formulate")
     if form is None:
         form = catalogue.default_form(instance)
     else:

@@ -62,8 +62,10 @@ class NotSeparableError(_InfeasibleError):
     """
 
     def __init__(self, witness: Floats, margin_bound: float, classes: str = "The classes") -> None:
+        finding = "have no margin that the kernel matrix's rounding leaves visible"
         super().__init__(
-            f"{classes} are not separable: a witness on {int((witness > 0).sum())} rows proves "
+            f"{classes} {finding if margin_bound else 'are not separable'}: "
+            f"a witness on {int((witness > 0).sum())} rows proves "
             f"that no margin exceeds {margin_bound:.3g}. Use a soft margin, or a richer kernel."
         )
         self.witness = witness

@@ -190,7 +190,7 @@ def margin_at_temperature(
     rows = to_dense(instance.X)
     mean = rows.mean(axis=0) * intercept
     Z = instance.y[:, None] * np.column_stack([rows - mean, np.full(instance.n, 1.0 * intercept)])
-    theta = _minimise_log_sum_exp(Z, T, order)
+    theta, converged = _minimise_log_sum_exp(Z, T, order)
     lower = best - T * math.log(instance.n)
     if loss == "logistic":
         theta = _minimise_logistic(Z, T, order, theta)
@@ -199,13 +199,14 @@ def margin_at_temperature(
     w = theta[:-1] / max(float(np.linalg.norm(theta[:-1], order)), 1.0)
     b = float(theta[-1] - w @ (mean + instance.centre)) * intercept
     claim = TemperedMargin(lower, float((Z @ np.append(w, theta[-1])).min()), best, w, b)
-    if not claim.holds:
+    if not (claim.holds and converged):
         message = f"The solver could not find the minimiser at T = {T:g}. Scale X, or raise T."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return claim
 
 
-def _minimise_log_sum_exp(Z: Floats, T: float, order: int) -> Floats:
+def _minimise_log_sum_exp(Z: Floats, T: float, order: int) -> tuple[Floats, bool]:
+    """The minimiser, and whether the solver reached its own tolerance."""
     import cvxpy as cp
 
     theta = cp.Variable(Z.shape[1])
@@ -223,7 +224,7 @@ def _minimise_log_sum_exp(Z: Floats, T: float, order: int) -> Floats:
             break
     if theta.value is None:
         raise InputError(f"The program could not be solved at T = {T:g}. Scale X, or raise T.")
-    return np.asarray(theta.value)
+    return np.asarray(theta.value), answer.status == cp.OPTIMAL
 
 
 def _minimise_logistic(Z: Floats, T: float, order: int, start: Floats) -> Floats:

@@ -200,6 +200,10 @@ def _optimal_margins(instance: Instance, near: Judgement, w_radius: float) -> tu
         return unknown
     if instance.linear and instance.intercept and is_dense(instance.X):
         squares = squared_row_norms(instance.X - instance.X.mean(axis=0))
+    elif instance.defects.conditional:  # Only distances have a meaning, and b makes up the rest.
+        middle = np.argmax(instance.costs, keepdims=True)
+        products = instance.gram().block(middle, np.arange(instance.n))[0]
+        squares = np.abs(instance.diagonal + instance.diagonal[middle] - 2 * products)
     else:
         squares = np.abs(instance.diagonal)
     sizes = instance.margin_unit + np.abs(margins) + np.abs(instance.shifts)

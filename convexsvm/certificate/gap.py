@@ -166,7 +166,8 @@ def evaluate(
     near = primal or PrimalPoint(margins)
     a, nu = np.split(dual.envelope, [instance.n])
     rows = row_sums(instance, near.margins, a)[0]
-    penalty = penalty_value(instance, classifier, margins, near)
+    covering = near.margins if instance.defects.conditional else margins
+    penalty = penalty_value(instance, classifier, covering, near)
     if not instance.kernel.known_semidefinite:
         square = squared_norm(instance, classifier, margins)
         if square.value < -square.error:  # This disproves what the bounds assume of the kernel.
@@ -202,7 +203,9 @@ def evaluate(
         facts, instance.scale, rows, penalty, of_penalty, dual.shrinkage, conjugate, free_cost
     )
     of_errors = bounds.primal - bounds.dual - bounds.gap
-    if not instance.linear and of_errors > max(_WIDE * abs(bounds.primal), _SLIGHT * bounds.gap):
+    # The narrower bounds need a matrix that is semidefinite off Σα = 0 too.
+    narrows = not (instance.linear or instance.defects.conditional)
+    if narrows and of_errors > max(_WIDE * abs(bounds.primal), _SLIGHT * bounds.gap):
         at_zero = kernel_bounds.conjugate(instance, classifier, margins, dual, of_penalty)
         lower = _scaled_down(instance.scale, _dual_objective(rows, at_zero, dual.shrinkage))
         bounds = replace(bounds, dual=max(bounds.dual, lower))

@@ -34,8 +34,9 @@ def equalities_of(affine: AffineRows) -> tuple[Mask, Indices]:
     rows = affine.augmented
     same, opposite = np.split(first_copies(sparse.vstack([rows, -rows], format="csr")), 2)
     tight = affine.equality | np.isin(opposite, same)
-    first = np.unique(np.minimum(same, opposite)[tight], return_index=True)[1]
-    return tight, np.flatnonzero(tight)[first]
+    equations = np.flatnonzero(tight & (same != opposite))  # Only 0 = 0 is its own opposite.
+    first = np.unique(np.minimum(same, opposite)[equations], return_index=True)[1]
+    return tight, equations[first]
 
 
 def distance_to_equalities(instance: Instance, rows: Indices, misses: Floats) -> float:

@@ -193,6 +193,8 @@ def feature_lengths(instance: Instance) -> Floats:
     if isinstance(kernel, Polynomial) and kernel.coef0 < 0:
         bases = kernel.gamma * squared_row_norms(instance.X) - kernel.coef0
         return np.asarray(bases ** (kernel.degree / 2))
+    if instance.defects.conditional:
+        return np.full(instance.n, rounding.above(instance.defects.largest**0.5))
     return np.asarray(np.sqrt(np.abs(instance.diagonal)))
 
 

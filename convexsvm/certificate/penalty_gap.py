@@ -120,6 +120,11 @@ def penalty_gap(
     reach += dual.shrinkage * float(np.abs(v) @ lengths) + dual.v_error @ lengths[instance.anchors]
     reach += _radius(primal, math.sqrt(2 * (penalty.value + penalty.error)))
     value = length * length / 2
+    if instance.defects.conditional:  # Without Cauchy-Schwarz, only |k| ≤ LL′ bounds a cross term.
+        reach += primal.growth * float(np.abs(w) @ lengths)
+        return Bounded(
+            value, reach * (length + bound + reach / 2) + rounding.gamma(4) * value
+        ), length
     if instance.defects.indefiniteness:  # The bound is that of a semidefinite matrix nearby.
         value += instance.defects.indefiniteness * float(lengths**2 @ (w**2 + v**2))
     return Bounded(value, reach * (length + reach / 2) + rounding.gamma(4) * value), length

@@ -8,6 +8,7 @@ given one, and the certificate's bounds then hold for both.
 - The user's constraints: floats can seldom meet an equality, or sit exactly on a boundary. The
   constraints that are nearly active, and hard margins near 1, are met in exact arithmetic.
 - The same with a kernel, where no arithmetic is exact: see kernel_constraints.py.
+- A kernel that is semidefinite only where Σβ = 0: one coefficient moves until that holds.
 """
 
 from __future__ import annotations
@@ -68,9 +69,13 @@ def feasible_primal(
     """An exactly feasible model at or near the classifier, or None if none is found."""
     if instance.regression and classifier.level(instance) < 0:  # The tube's half-width.
         return None
+    if instance.hard and instance.defects.raised and not _separates_as_given(instance, classifier):
+        return None
     if len(instance.affine):
         within = _within_constraints if instance.linear else _within_kernel_constraints
         return within(instance, classifier, margins)
+    if instance.defects.conditional:
+        margins = replace(margins, error=margins.error + _imbalance_error(instance, classifier))
     if not instance.hard:
         return PrimalPoint(margins)
     least = float(rounding.enclosure(margins.values, margins.error)[0][instance.training].min())
@@ -79,6 +84,25 @@ def feasible_primal(
     growth = max(rounding.above(1 / least) - 1, 0.0) if least < 1 else 0.0
     error = margins.error + growth * (np.abs(margins.values) + margins.error)
     return PrimalPoint(replace(margins, error=error), growth)
+
+
+def _imbalance_error(instance: Instance, classifier: Classifier) -> float:
+    """An error of the margins that covers a model with Σβ = 0, as a conditional kernel needs.
+
+    Take σ = Σβ from one coefficient. With |k| ≤ L², a margin moves by at most |σ|L², and βᵀKβ by at
+    most (2Σ|β| + |σ|)·|σ|L². That is within Σ|β| times this error, as `squared_norm` allows.
+    """
+    excess = abs(math.fsum(classifier.coefficients))
+    return rounding.widened(3 * excess * float(feature_lengths(instance).max()) ** 2)
+
+
+def _separates_as_given(instance: Instance, classifier: Classifier) -> bool:
+    """Whether most of each margin is left without the rise of the diagonal.
+
+    A raised diagonal separates any classes, which says nothing of the user's matrix.
+    """
+    largest = float(np.abs(instance.merge_copies(classifier.coefficients)).max())
+    return instance.defects.raised * largest < 0.5
 
 
 def violation(instance: Instance, classifier: Classifier, margins: Margins) -> float:

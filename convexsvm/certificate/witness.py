@@ -18,13 +18,14 @@ import numpy as np
 
 from convexsvm.certificate import cancellation
 from convexsvm.certificate.dual_set import DualSet
+from convexsvm.common.display import sample
 from convexsvm.numerics import compensated, exact_feasibility
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, to_dense
 from convexsvm.numerics.exact_feasibility import Equations
 from convexsvm.numerics.exact_sums import exact_combination, integer_rows, rationals
 from convexsvm.problem.inputs.centring import centre_exactly
 from convexsvm.problem.instance import Instance
-from convexsvm.problem.kernels.functions import Polynomial
+from convexsvm.problem.kernels.functions import Polynomial, Precomputed
 from convexsvm.problem.points import Points
 
 Exact = dict[int, Fraction]
@@ -33,6 +34,9 @@ Exact = dict[int, Fraction]
 LARGEST_KERNEL_WITNESS = 3000  # Rows.
 _NEARLY_CANCELLED = 1e-6  # A feature's sum, beside its terms.
 _ROUNDINGS = 16  # An eigenvalue within so many of 0 is taken for 0.
+
+# Correctness: the largest margin that a given matrix's rounding may hide, if it is to be a witness.
+_SLIGHT = 1e-4
 
 
 def normalise(instance: Instance, weights: Floats) -> Floats | None:
@@ -62,13 +66,16 @@ def exact_witness(instance: Instance, weights: Floats) -> Exact | None:
     rows = np.flatnonzero(weights)
     signed = instance.y[rows] * weights[rows]
     if len(rows) == 2 and signed.sum() == 0 and np.ptp(instance.originals[rows]) == 0:
-        return _with_changes(weights, {})  # One point with both labels.
+        # One point with both labels, unless only rounding made two rows of a matrix equal.
+        in_doubt = isinstance(instance.kernel, Precomputed) and _hidden(instance, rows) > _SLIGHT
+        return None if in_doubt else _with_changes(weights, {})
     if instance.kernel.separates_distinct_points:
         return None
+    if not (instance.linear or isinstance(instance.kernel, Polynomial)):
+        return _given_kernel_witness(instance, weights)
     features = local_features(instance, rows)
     if features is None:
-        given = not isinstance(instance.kernel, Polynomial)
-        return _given_kernel_witness(instance, weights) if given else None
+        return None
     sums, sizes = compensated.combination_and_sizes(np.zeros(features.shape[1]), (features, signed))
     if (np.abs(sums) > _NEARLY_CANCELLED * sizes).any():
         return None
@@ -145,6 +152,24 @@ def clear_rank(K: Floats) -> tuple[Floats, Floats] | None:
     return values[values > noise], vectors[:, values > noise]
 
 
+def rounding_hides_margins(instance: Instance) -> bool:
+    """Whether a given matrix's rounding could hide a margin that is not slight.
+
+    Slight is beside the spread of the points, and beside 1 too: one huge feature makes the spread
+    huge, and leaves no trace in the matrix of those that may separate the classes.
+    """
+    rows = np.flatnonzero(instance.costs)
+    tried = sample(rows, 256)
+    K = instance.gram().block(tried, tried)
+    spread = math.sqrt(max(K.diagonal().mean() - K.mean() * instance.intercept, 0.0))
+    return _hidden(instance, rows) > _SLIGHT * min(spread, 1.0)
+
+
+def _hidden(instance: Instance, rows: Indices) -> float:
+    """The distance between these points that rounding their inner products can hide."""
+    return math.sqrt(2 * EPS * np.abs(instance.diagonal[rows]).max())
+
+
 def _given_kernel_witness(instance: Instance, weights: Floats) -> Exact | None:
     """Weights u with (y∘u)ᵀK(y∘u) ≤ 0, for a kernel that is only a matrix of floats.
 
@@ -152,7 +177,7 @@ def _given_kernel_witness(instance: Instance, weights: Floats) -> Exact | None:
     user's matrix, which must therefore have a clear rank.
     """
     rows = np.flatnonzero(weights)
-    if len(rows) > LARGEST_KERNEL_WITNESS:
+    if len(rows) > LARGEST_KERNEL_WITNESS or rounding_hides_margins(instance):
         return None
     K = instance.gram().block(rows, rows)
     y = instance.y[rows]
@@ -184,7 +209,7 @@ def margin_bound(instance: Instance, witness: Floats) -> float:
     It is 0 for the built-in kernels, and for copies. A matrix that was rounded from real features
     hides any margin below the square root of that rounding.
     """
-    built_in = instance.kernel.known_semidefinite
+    built_in = instance.linear or isinstance(instance.kernel, Polynomial)
     if built_in or not instance.merge_copies(instance.y * witness).any():
         return 0.0
     length = math.sqrt(2 * EPS) * float(witness @ np.sqrt(np.abs(instance.diagonal)))

@@ -19,7 +19,8 @@ Steps
 Stopping rule
     The solver's own, on its residuals and its gap, at the tolerances in `_options`. Its status
     never earns "optimal": the certificate judges the answer, as for any other engine. Only a
-    problem with no certificate relies on that status, for "uncertified".
+    problem with no certificate relies on that status, for "uncertified". "optimal_inaccurate" will
+    not do for that, so Clarabel then runs again, at its default tolerances.
 
 Source
     Steps 2 to 4 are CVXPY's. See the abstract of Agrawal, Verschueren, Diamond and Boyd, "A
@@ -64,6 +65,7 @@ _LIMIT_NAMES = {
 _TOLERANCE_RATIO = 100  # Ours over Clarabel's, since our gap is first order in the margins' errors.
 _TIGHTEST_TOLERANCE = 1e-12  # For Clarabel.
 _LOOSEST_TOLERANCE = 1e-6
+_PLAIN_TOL = 1e-6  # Ours, at which Clarabel's are its own defaults.
 _RELATIVE_OVER_ABSOLUTE = 1e3  # Of Clarabel's two tolerances on the gap. An objective can be tiny.
 _FIXED_OPTIONS: dict[str, dict[str, Any]] = {
     "CLARABEL": {"accept_unknown": True},  # Its last point is worth having even if it gave up.
@@ -199,6 +201,13 @@ def _solve(form: str, solver: str, instance: Instance, start: Start | None, run:
     written = write(space)
     formulation = with_affine_rows(space, written)
     report = replace(run_program(formulation, solver, run, began), **_size(written.program))
+    fell_short = report.status == "optimal_inaccurate" and not instance.certifiable
+    if fell_short and solver == "clarabel" and run.tol < _PLAIN_TOL and not run.stopped_by:
+        plain = replace(run, tol=_PLAIN_TOL)
+        second = _solve(form, solver, instance, start, plain)
+        run.iterations, run.stopped_by = plain.iterations, plain.stopped_by
+        if second.status == "optimal":
+            return second
     nothing = replace(Candidate.nothing(instance, report.status), program=report)
     if not report.solved:
         return nothing

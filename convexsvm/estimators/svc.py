@@ -242,15 +242,17 @@ class ConvexNuSVC(OneKernelSVC):
         self, X: Matrix, classes: NDArray[Any], labels: Indices, weights: Floats, kernel: Kernel
     ) -> Subproblems:
         nu = checks.share("nu", self.nu)
-        whole = posing.named(posing.on_all_rows(X, labels, weights, kernel), self)
-        variant = posing.Variant.of(X, kernel, self._constraints(X), nu)
-        posed = Subproblems(whole, classes, labels, weights, self.multi_class == "ovr", variant)
+        # Posing tests a user's kernel, so ν is checked first, on rows with no features.
+        blank = posing.on_all_rows(np.zeros((len(labels), 1)), labels, weights, Linear())
+        posed = Subproblems(blank, classes, labels, weights, self.multi_class == "ovr")
         # The most uneven problem allows the least ν, so its limit is the one to report.
         index = posed.most_uneven()
         rows, (_, positive) = posed.rows(index), posed.sides[index]
         with posed.naming(index):
             refuse_if_too_large(nu, np.where(labels[rows] == positive, 1.0, -1.0), weights[rows])
-        return posed
+        whole = posing.named(posing.on_all_rows(X, labels, weights, kernel), self)
+        variant = posing.Variant.of(X, kernel, self._constraints(X), nu)
+        return replace(posed, whole=whole, variant=variant)
 
     def _gather(self, solved: Solved) -> Machine:
         rho = solved.gathered(lambda solution: solution.rho)

@@ -25,7 +25,7 @@ def refuse_if_infeasible(instance: Instance, candidate: Candidate, run: Run) -> 
     """No feasible point has turned up. Raise if it can be shown that there is none."""
     if run.cut_short:
         return
-    if not instance.certifiable and "unbounded" in candidate.status:
+    if not instance.certifiable and candidate.status == "unbounded":
         raise NotAttainedError("The solver finds that the objective has no lower bound.")
     if not instance.certifiable and "infeasible" not in candidate.status:
         return

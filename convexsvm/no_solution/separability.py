@@ -111,6 +111,8 @@ def explicit_features(instance: Instance, hint: Floats | None) -> tuple[Indices,
     features = instance.X if instance.linear else verifier.local_features(instance, rows)
     if features is not None:
         return rows, features
+    if verifier.rounding_hides_margins(instance):
+        return rows, None
     if instance.n > verifier.LARGEST_KERNEL_WITNESS:
         order = np.random.default_rng(0).permutation(instance.n)
         order = order if hint is None else order[np.argsort(-hint[order], kind="stable")]

@@ -38,7 +38,7 @@ def refuse_if_too_small(instance: Instance, run: Run) -> None:
     least = _least_mean_loss(instance, weights / weights.sum(), cone, run)
     if nu > least * (1 + _ACCURACY):
         return
-    most = largest_nu(instance.y, weights) if instance.has_level else 1.0
+    most = float(largest_nu(instance.y, weights)) if instance.has_level else 1.0
     cause = "the classes overlap" if instance.has_level else "the rows surround the origin"
     if cone is not None:
         cause = f"in the directions that the constraints allow, {cause}"

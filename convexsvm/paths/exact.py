@@ -19,13 +19,14 @@ from convexsvm.paths.trace import Trace
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.objective.losses import Hinge
-from convexsvm.problem.svm import SoftSVM, instance_of, restated
+from convexsvm.problem.svm import SoftSVM, instance_of, refuse_conditional_kernel, restated
 from convexsvm.solution.result import Solution
 
 
 def refuse_unless_piecewise_linear(problem: SoftSVM) -> None:
     """Refuse a problem other than the plain hinge, whose multipliers are piecewise linear in C."""
     instance = instance_of(problem)
+    refuse_conditional_kernel(instance, "exact=True")
     if (
         not instance.is_l2_hinge
         or type(problem.loss) is not Hinge

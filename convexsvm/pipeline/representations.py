@@ -1,4 +1,7 @@
-"""Whether a polynomial kernel's model is sought as α, or as a weight for each monomial.
+"""Other ways to pose a kernel problem, which suit the engines better.
+
+A kernel that is semidefinite only where Σα = 0 is shifted until it is so everywhere. A polynomial
+kernel's model is sought either as α, or as a weight for each monomial.
 
 A model held as α is small, and other software reads it, so it is preferred. But where the kernel's
 values are large, rounding α moves the margins by more than any tolerance, and the kernel engines
@@ -15,12 +18,16 @@ import numpy as np
 
 from convexsvm.engines import selection
 from convexsvm.engines.base import Candidate, Run
-from convexsvm.numerics.arrays import EPS
+from convexsvm.numerics.arrays import EPS, Floats
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.instance import Instance
-from convexsvm.problem.kernels.functions import Polynomial
+from convexsvm.problem.kernels.conditional import Origin
+from convexsvm.problem.kernels.functions import Polynomial, UserKernel
 from convexsvm.problem.kernels.monomials import count_monomials
+from convexsvm.problem.kernels.semidefinite import KernelDefects
+from convexsvm.problem.points import Points
+from convexsvm.refine.polish import polish
 from convexsvm.refine.refinement import refine_and_certify
 from convexsvm.solution.build import Attempt
 
@@ -38,6 +45,8 @@ def best_representation(
 
     Returns the best attempt, and the instance that it is about.
     """
+    if instance.defects.conditional:
+        return instance, _on_shifted_kernel(solve, instance, options, run)
     best: tuple[Instance, Attempt] | None = None
     for posed, settings, limits in _representations(instance, options, run):
         attempt = solve(posed, settings, run=limits)
@@ -47,6 +56,33 @@ def best_representation(
             break
     assert best is not None
     return best
+
+
+def _on_shifted_kernel(
+    solve: Callable[..., Attempt], instance: Instance, options: Options, run: Run
+) -> Attempt:
+    """Solve with the matrix of kernels/conditional.py, and judge the model with the user's own."""
+    gram = instance.gram()
+    origin = Origin.among(gram.block, np.flatnonzero(instance.costs), instance.n)
+
+    def entries(A: Floats, B: Floats) -> Floats:
+        rows, columns = A[:, 0].astype(np.intp), B[:, 0].astype(np.intp)
+        return np.asarray(
+            gram.block(rows, columns) - (origin.shifts[rows, None] + origin.shifts[columns])
+        )
+
+    def restored(model: Classifier) -> Classifier:
+        return Classifier(*origin.restore(model.coefficients, model.offset), model.extra)
+
+    row_numbers = Points(
+        instance.originals[:, None].astype(float), np.zeros(1), UserKernel(entries)
+    )
+    shifted = replace(instance, points=row_numbers, defects=KernelDefects())
+    attempt = solve(shifted, options, run=run, original=shifted)
+    candidate = replace(attempt.candidate, classifier=restored(attempt.candidate.classifier))
+    model, multipliers = restored(attempt.verdict.classifier), attempt.verdict.multipliers
+    verdict = polish(instance, model, multipliers, run.tol, careful=run.seconds_left > 0)
+    return replace(attempt, candidate=candidate, verdict=verdict)
 
 
 def _representations(

@@ -17,7 +17,7 @@ from convexsvm.no_solution.check import NoSolutionCheck, naming
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.representations import best_representation
 from convexsvm.pipeline.schedule import Schedule
-from convexsvm.pipeline.warm_start import WarmStart, with_known_sums
+from convexsvm.pipeline.warm_start import WarmStart, on_same_rows, with_known_sums
 from convexsvm.problem.instance import Instance
 from convexsvm.problem.svm import Problem, instance_of
 from convexsvm.refine.polish import from_rows, unpolished
@@ -33,6 +33,8 @@ def run_pipeline(
     instance = instance_of(problem)  # 1. Problem.
     _gram = instance.gram()  # While this lives, every step gets the same one.
     instance = with_known_sums(instance, warm_start, run.tol)
+    if instance.defects.conditional and isinstance(warm_start, Solution):
+        warm_start = on_same_rows(instance, warm_start)  # The shifted kernel's rows have no width.
     solve = partial(best_attempt, warm_start=warm_start, original=instance)
     with naming(problem):
         posed, best = best_representation(solve, instance, options, run)  # Nearly always one call.

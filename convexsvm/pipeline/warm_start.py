@@ -73,9 +73,13 @@ def starting_point(instance: Instance, previous: object, engine: Engine) -> Star
         raise InputError(
             f"The solver {engine.name!r} cannot use warm_start. The native engines can."
         )
-    if isinstance(previous, Earlier):
-        return _carried_over(instance, *previous)
-    old = instance_of(previous.problem)
+    earlier = previous if isinstance(previous, Earlier) else on_same_rows(instance, previous)
+    return _carried_over(instance, *earlier)
+
+
+def on_same_rows(instance: Instance, previous: Solution) -> Earlier:
+    """A solution as a warm start, or an error if its problem has another shape."""
+    old, monomials = instance_of(previous.problem), instance.points.monomials
     width = monomials.width if monomials else instance.d
     if (old.n_samples, old.d) != (instance.n_samples, width):
         raise InputError(
@@ -84,7 +88,7 @@ def starting_point(instance: Instance, previous: object, engine: Engine) -> Star
         )
     if old.regression != instance.regression:
         raise InputError("A regression problem and one of another kind cannot share a warm_start.")
-    return _carried_over(instance, previous, np.arange(old.n_samples))
+    return Earlier(previous, np.arange(old.n_samples))
 
 
 def _carried_over(instance: Instance, solution: Solution, kept: Indices) -> Start:

@@ -103,7 +103,10 @@ class Problem:
         X, rows = with_anchors(X, limits.anchors if limits else None, kernel, len(y))
         defects = KernelDefects()
         if not linear:
-            defects = check_kernel(kernel, X, single_precision=self._single_precision)
+            balanced = centred and intercept and limits is None
+            defects = check_kernel(
+                kernel, X, single_precision=self._single_precision, balanced=balanced
+            )
         b_is_free = centred and intercept and not (limits and limits.involve_intercept)
         centre: Floats = np.zeros(X.shape[1])
         if kernel.translation_invariant or (linear and b_is_free):
@@ -369,6 +372,15 @@ def margin_instance_of(problem: object, what: str, *, anchors: bool = True) -> I
     if instance.n_anchors and not anchors:
         raise InputError(f"{what} takes constraints on v.f only with the linear kernel.")
     return instance
+
+
+def refuse_conditional_kernel(instance: Instance, what: str) -> None:
+    """For a tool (`what`) that needs the kernel matrix itself to be semidefinite."""
+    if instance.defects.conditional:
+        raise InputError(
+            f"{what} needs a positive semidefinite kernel, and this one is so only where Σα = 0. "
+            "Use k(a, b) − k(a, r) − k(r, b) + k(r, r) for any row r, which has the same optimum."
+        )
 
 
 def header_of(problem: Problem) -> Instance:

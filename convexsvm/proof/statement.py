@@ -30,7 +30,13 @@ from convexsvm.problem.kernels.functions import RBF, Laplacian, Polynomial, Prec
 from convexsvm.problem.objective import losses
 from convexsvm.problem.objective.penalties import L1, L2, ElasticNet, NoPenalty, Penalty
 from convexsvm.problem.points import Points
-from convexsvm.problem.svm import Penalised, Problem, given_of, instance_of
+from convexsvm.problem.svm import (
+    Penalised,
+    Problem,
+    given_of,
+    instance_of,
+    refuse_conditional_kernel,
+)
 from convexsvm.proof import checker
 
 Provable = Problem | CrammerSinger
@@ -89,6 +95,7 @@ class Kind(NamedTuple):
 def provable_instance(problem: object) -> Instance:
     """The problem's instance, or an error that says why the checker cannot take it."""
     instance = instance_of(problem)
+    refuse_conditional_kernel(instance, "A proof")
     if type(instance.loss) not in _LOSS_NAMES:
         raise InputError(f"A proof needs a built-in loss, and {instance.loss!r} is your own.")
     if type(instance.penalty) not in (L1, L2, ElasticNet, NoPenalty):

@@ -23,7 +23,7 @@ from convexsvm.solution.own_answer import OwnAnswer
 from convexsvm.solution.plain_model import plain_model_notes
 from convexsvm.solution.result import Details, RawResult, Solution
 from convexsvm.solution.status import Status, award_status
-from convexsvm.solution.usefulness import usefulness
+from convexsvm.solution.usefulness import on_kernel_defects, usefulness
 
 _ON_MONOMIALS = (
     "The model is held as coefficients of monomials. Scores rebuilt from alpha would lose too many "
@@ -163,7 +163,7 @@ def notes_on(
     instance: Instance, classifier: Classifier, certificate: Certificate, status: Status
 ) -> tuple[str, ...]:
     """Plain statements of what is unusual about a solution."""
-    notes = []
+    notes = list(on_kernel_defects(instance, classifier))
     if nowhere_flat(instance):
         notes.append("α is dense by nature: this loss is nowhere flat, so every row pulls on w.")
     if status == "optimal" and certificate.dual == 0:

@@ -78,6 +78,8 @@ def _remedy(solution: AnySolution) -> str:
         return "Raise max_iter."
     if isinstance(problem, Problem) and header_of(problem).defects.indefiniteness:
         return "The kernel matrix is semidefinite only to float32. Use float64, or raise tol."
+    if isinstance(problem, HardSVM) and header_of(problem).defects.raised:
+        return "The kernel matrix's rounding may hide the margin. Give it more digits."
     constrained = isinstance(problem, Problem) and header_of(problem).constraints
     if constrained and math.isinf(solution.certificate.primal) and solution.raw.form is None:
         return "The constraints may conflict, or leave less room than rounding needs. Loosen them."
@@ -94,6 +96,8 @@ def _remedy(solution: AnySolution) -> str:
         return "Scale X, or try another solver."
     if solution.raw.form is not None:
         return "Try solve(problem), with refinement and with no form or solver."
+    if isinstance(problem, HardSVM) and not problem.kernel.known_semidefinite:
+        return "The kernel matrix's rounding may hide the margin. Standardise X, or use a soft one."
     if isinstance(problem, HardSVM):
         return "The margin may be too small for float64 to resolve. Scale X, or use a soft margin."
     return "This may be the limit of float64. Scale X, lower C, or raise tol."

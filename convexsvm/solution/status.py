@@ -32,7 +32,7 @@ def award_status(
         return "local"
     if run.stopped_by is not None:
         return run.stopped_by
-    if not certifiable and opinion.startswith("optimal") and math.isfinite(certificate.primal):
+    if not certifiable and opinion == "optimal" and math.isfinite(certificate.primal):
         return "uncertified"
     return "iteration_limit" if opinion == "user_limit" else "inaccurate"
 

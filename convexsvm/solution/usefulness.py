@@ -1,7 +1,11 @@
-"""Optimal is not the same as useful: notes on a model that has learned nothing from its rows."""
+"""Optimal is not the same as useful.
+
+These are the notes on a model that has learned nothing from its rows, or whose kernel is in doubt.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +14,7 @@ from convexsvm.certificate.judge import Judgement
 from convexsvm.certificate.support import Support
 from convexsvm.common.display import sample
 from convexsvm.numerics.arrays import Floats
+from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.instance import Instance
 from convexsvm.problem.kernels.functions import RBF, Laplacian
 
@@ -54,6 +59,24 @@ def usefulness(instance: Instance, verdict: Judgement, support: Support, b: floa
     if not instance.regression and (scores.min() > 0 or scores.max() < 0):
         notes = (_ONE_ANSWER, *notes)
     return Usefulness(False, notes)
+
+
+def on_kernel_defects(instance: Instance, classifier: Classifier) -> Iterator[str]:
+    """What the bounds assume of the user's kernel, and any change that was made to it."""
+    defects = instance.defects
+    if defects.sampled:
+        yield (
+            "The bounds assume that the kernel matrix is positive semidefinite"
+            f"{' where Σα = 0' if defects.conditional else ''}. It is too large to factorise, and "
+            "a search of all its entries found no sign that it is not."
+        )
+    if defects.raised:
+        moved = defects.raised * np.abs(instance.merge_copies(classifier.coefficients)).max()
+        yield (
+            "The rounding of its digits made the kernel matrix indefinite, so "
+            f"{defects.raised:.3g} was added to its diagonal. The bounds are for that matrix, on "
+            f"which a training row's score differs by at most {moved:.2g}."
+        )
 
 
 def _training_scores(instance: Instance, verdict: Judgement) -> Floats:

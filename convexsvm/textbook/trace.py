@@ -26,7 +26,7 @@ from convexsvm.problem.instance import Instance
 from convexsvm.problem.objective.losses import Hinge
 from convexsvm.problem.objective.penalties import L2
 from convexsvm.problem.points import Points
-from convexsvm.problem.svm import Problem, margin_instance_of
+from convexsvm.problem.svm import Problem, margin_instance_of, refuse_conditional_kernel
 from convexsvm.solution.status import award_status
 from convexsvm.textbook.active_set import active_set
 from convexsvm.textbook.admm import admm
@@ -108,6 +108,7 @@ def _method(name: str, mu: float | None, rho: float | None) -> Callable[[SVM], I
 def _checked_instance(problem: Problem, method: str) -> Instance:
     """The problem's instance, with its rows not centred, so that steps can be checked by hand."""
     instance = margin_instance_of(problem, "trace")
+    refuse_conditional_kernel(instance, "trace")
     if type(instance.loss) is not Hinge or type(instance.penalty) is not L2 or instance.constraints:
         raise InputError(
             'trace takes the hinge or a hard margin, with penalty="l2" and no constraints, and not '

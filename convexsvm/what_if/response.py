@@ -32,6 +32,7 @@ from convexsvm.engines.active_set.linear_kkt import LinearKKT
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, squared_row_norms, to_dense
 from convexsvm.problem.instance import Instance
+from convexsvm.problem.svm import refuse_conditional_kernel
 from convexsvm.what_if.roles import Roles, roles_of
 
 # Tuning: wide rows with more entries than this are solved through their inner products.
@@ -62,6 +63,7 @@ class Linearised:
     """
 
     def __init__(self, instance: Instance, verdict: Judgement, memory: float) -> None:
+        refuse_conditional_kernel(instance, "A derivative")
         self.instance, self.verdict, self._memory = instance, verdict, memory
         n, affine = instance.n, instance.affine
         G = sparse.csr_array(affine.G)

@@ -9,7 +9,6 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import pairwise
 
 import convexsvm as cs
-from convexsvm.problem.kernels import semidefinite
 
 KERNELS = {
     "rbf": (cs.RBF(0.3), partial(pairwise.rbf_kernel, gamma=0.3)),
@@ -81,18 +80,6 @@ def test_an_invalid_matrix_is_refused(K, message):
 def test_an_invalid_kernel_is_refused(kernel, message):
     with pytest.raises(ValueError, match=message):
         cs.SoftSVM(*moons(20), C=1, kernel=kernel)
-
-
-def test_the_certificate_says_when_it_assumes_semidefiniteness(monkeypatch):
-    X, y = moons(200)
-    K = pairwise.rbf_kernel(X, gamma=1)
-
-    def assumed(matrix):
-        return cs.solve(cs.SoftSVM(matrix, y, C=1, kernel="precomputed")).certificate.assumes_psd
-
-    assert not assumed(K)
-    monkeypatch.setattr(semidefinite, "LARGEST_CHECKED", 100)
-    assert assumed(K)
 
 
 @pytest.mark.parametrize("layout", [np.asarray, pd.DataFrame])

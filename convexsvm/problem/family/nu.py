@@ -11,7 +11,7 @@ import numpy as np
 
 from convexsvm.common import checks
 from convexsvm.errors import InputError
-from convexsvm.numerics.arrays import Floats, Matrix, read_only
+from convexsvm.numerics.arrays import EPS, Floats, Matrix, read_only
 from convexsvm.numerics.exact_sums import float_above, float_below
 from convexsvm.numerics.threads import using_threads
 from convexsvm.problem.instance import ExactCosts
@@ -20,6 +20,7 @@ from convexsvm.problem.objective.penalties import L2
 from convexsvm.problem.svm import ConstraintFunction, KernelLike, Problem
 
 _SMALLEST_NU = 1e-50  # Correctness: the objective is of the order of ν².
+_ROUNDINGS = 4  # Of ν and of the weights. A ν within so many of its limit is meant to be the limit.
 
 
 class _NuProblem(Problem):
@@ -94,6 +95,8 @@ class NuSVM(_NuProblem):
             X, signs = self._read(X, y)
             self._weights = checks.weights(sample_weight, signs, self.classes)
             refuse_if_too_large(self._nu, signs, self._weights)
+            # The float 0.2 is above 1/5, and beyond the limit the objective has no lower bound.
+            self._nu = min(self._nu, float_below(largest_nu(signs, self._weights)))
             unit = 1 / _exact_total(self._weights)
             self._pose_terms(X, signs, unit, kernel, constraints, level_cost=self._nu)  # r = −ρ.
 
@@ -130,16 +133,16 @@ class OneClass(_NuProblem):
             self._pose_terms(X, np.ones(X.shape[0]), unit, kernel, constraints, offset_cost=1.0)
 
 
-def largest_nu(signs: Floats, weights: Floats) -> float:
-    """The largest float at which a ν-SVM's objective has a lower bound."""
+def largest_nu(signs: Floats, weights: Floats) -> Fraction:
+    """The largest ν at which a ν-SVM's objective has a lower bound."""
     totals = [_exact_total(weights[signs == sign]) for sign in (-1, 1)]
-    return float_below(2 * min(totals) / sum(totals))
+    return 2 * min(totals) / (totals[0] + totals[1])
 
 
 def refuse_if_too_large(nu: float, signs: Floats, weights: Floats) -> None:
-    """Raise if a ν-SVM with these labels and weights has no optimum."""
-    largest = largest_nu(signs, weights)
-    if nu > largest:
+    """Raise if a ν-SVM with these labels and weights has no optimum, rounding aside."""
+    largest = float(largest_nu(signs, weights))
+    if nu > largest * (1 + _ROUNDINGS * EPS):
         raise InputError(
             f"nu = {nu} is too large. It must be above 0 and at most {largest!r}, which is twice "
             "the smaller class's share of the weight."

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -74,6 +76,28 @@ class AffineRows:
     def take(self, rows: Indices) -> AffineRows:
         """Only these rows."""
         return AffineRows(self.G[rows], self.H[rows], self.h[rows], self.equality[rows])
+
+    def with_columns_merged(self, originals: Indices) -> AffineRows:
+        """The same rows, given that each column of G acts on the same value as its original.
+
+        f(x) − f(x) ≥ 0 can never hold by more than the error of f(x), but 0 ≥ 0 holds exactly. A
+        row in which a sum of coefficients would round is left as it is.
+        """
+        if (originals == np.arange(len(originals))).all():
+            return self
+        G = self.G.copy()
+        for start, stop in pairwise(G.indptr):
+            shares: dict[int, list[float]] = {}
+            for column, value in zip(G.indices[start:stop], G.data[start:stop], strict=True):
+                shares.setdefault(originals[column], []).append(value)
+            totals = [math.fsum(values) for values in shares.values()]
+            if not any(math.fsum([*values, -math.fsum(values)]) for values in shares.values()):
+                G.data[start:stop] = totals + [0.0] * (stop - start - len(totals))
+                G.indices[start : start + len(totals)] = list(shares)
+        G.eliminate_zeros()
+        G.has_sorted_indices = G.has_canonical_format = False
+        G.sum_duplicates()
+        return replace(self, G=G)
 
     def densified(self) -> AffineRows:
         """The same rows with a dense G, for showing a small problem."""

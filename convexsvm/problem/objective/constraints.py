@@ -9,6 +9,7 @@ import numpy as np
 
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, stack_rows
+from convexsvm.numerics.duplicates import first_copies
 from convexsvm.problem.objective.affine import AffineRows
 
 
@@ -91,6 +92,8 @@ class Constraints:
                 self._scores,
                 n_rows=shape[0],
             )
+            if self.anchors is not None and self.anchors.shape[0]:
+                self.affine = self.affine.with_columns_merged(first_copies(self.anchors))
             self.involve_intercept = bool(self.affine.g.any())
         except NotAffineError as error:
             self.obstacle = str(error)

@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import Any, Literal
 
 from convexsvm.errors import InputError
-from convexsvm.problem.svm import Problem, margin_instance_of
+from convexsvm.problem.svm import Problem, margin_instance_of, refuse_conditional_kernel
 from convexsvm.teaching.exercises import submissions
 from convexsvm.teaching.exercises.examiner import SOLVER_TOL, Examiner, checked_tol
 from convexsvm.teaching.exercises.mistakes import FOUND, find_mistake
@@ -105,6 +105,7 @@ def check(
         "solver": solver,
     }
     instance = margin_instance_of(problem, "check", anchors=False)
+    refuse_conditional_kernel(instance, "check")
     asked = {name: answer for name, answer in given.items() if answer is not None}
     if not asked:
         raise InputError(f"There is nothing to check. Give one or more of: {', '.join(given)}.")

@@ -15,7 +15,13 @@ from convexsvm.problem.instance import Instance
 from convexsvm.problem.objective.affine import AffineRows
 from convexsvm.problem.objective.losses import Hinge, Perceptron, TMargin
 from convexsvm.problem.objective.penalties import L2, NoPenalty, UserPenalty
-from convexsvm.problem.svm import Problem, SoftSVM, instance_of, margin_instance_of
+from convexsvm.problem.svm import (
+    Problem,
+    SoftSVM,
+    instance_of,
+    margin_instance_of,
+    refuse_conditional_kernel,
+)
 from convexsvm.teaching.exact.algebra import as_fractions
 from convexsvm.teaching.exact.data import ExactData, as_fraction
 from convexsvm.teaching.explanation.numerals import number
@@ -35,7 +41,8 @@ class Statement:
     exact: ExactData | None = None
 
     def __post_init__(self) -> None:
-        margin_instance_of(self.problem, "explain", anchors=False)
+        instance = margin_instance_of(self.problem, "explain", anchors=False)
+        refuse_conditional_kernel(instance, "explain")
 
     @property
     def instance(self) -> Instance:
