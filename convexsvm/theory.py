@@ -216,6 +216,7 @@ def _minimise_log_sum_exp(Z: Floats, T: float, order: int) -> tuple[Floats, bool
     # Long steps can stall in the exponential cone when T is small, so shorter ones are tried too.
     for fraction in (0.99, 0.8, 0.5):
         options = {"max_step_fraction": fraction, "max_iter": 1000, "accept_unknown": True}
+        options["max_threads"] = 1  # More would hang in a forked child.
         data, chain, inverse = program.get_problem_data(cp.CLARABEL, solver_opts=options)
         answer = chain.invert(chain.solve_via_data(program, data, solver_opts=options), inverse)
         if answer.status in cp.settings.SOLUTION_PRESENT:

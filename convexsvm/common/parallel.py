@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from convexsvm.common.progress import counting
 from convexsvm.errors import InputError
+from convexsvm.numerics.interrupts import Team
 from convexsvm.numerics.threads import parallel_map, thread_count, using_threads
 
 Item = TypeVar("Item")
@@ -69,9 +70,13 @@ def run_tasks(
             return result
 
         if workers > 1 and len(items) > 1:
-            task = partial(_on_threads, 1 if stays_in_process(n_jobs) else None, function)
             results = joblib.Parallel(n_jobs, prefer="threads", return_as="generator")
-            return [counted(result) for result in results(map(joblib.delayed(task), items))]
+            with Team() as team:
+                if stays_in_process(n_jobs):
+                    task = partial(team.run, _on_threads, 1, function)
+                else:  # At Ctrl-C, joblib ends its processes.
+                    task = partial(_on_threads, None, function)
+                return [counted(result) for result in results(map(joblib.delayed(task), items))]
         with threads_for(n_jobs):
             # A few long tasks end sooner if each has all the threads in turn.
             serial = interpreted or len(items) < 2 * thread_count()

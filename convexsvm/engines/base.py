@@ -26,6 +26,7 @@ import numpy as np
 from convexsvm.certificate.judge import Judgement
 from convexsvm.certificate.margins import Margins
 from convexsvm.numerics.arrays import Floats
+from convexsvm.numerics.interrupts import stop_if_interrupted
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.instance import Instance
 from convexsvm.programs.solver_data import SolverData
@@ -169,7 +170,11 @@ class Run:
         return needed <= max(self.memory, _ALWAYS_ALLOWED)
 
     def out_of_time(self) -> bool:
-        """Whether the deadline has passed. If so, that is recorded in `stopped_by`."""
+        """Whether the deadline has passed. If so, that is recorded in `stopped_by`.
+
+        It is also where a thread learns of Ctrl-C in another, and raises KeyboardInterrupt.
+        """
+        stop_if_interrupted()
         if self.seconds_left <= 0:
             self.stopped_by = self.stopped_by or "time_limit"
         return self.stopped_by == "time_limit"

@@ -10,7 +10,7 @@ Symbols
 Steps
     1. Write the form, with centred rows and variables of a size near 1 (programs/conditioning.py).
     2. CVXPY rewrites the program as the matrices of the solver's standard form.
-    3. The solver runs, with what is left of the limits on iterations and time.
+    3. The solver runs, with what is left of the limits on iterations and time (solver_calls.py).
     4. CVXPY maps its answer back to the form's variables and multipliers.
     5. Read a classifier and the multipliers a from those (programs/readings.py). A form with no
        constraints has no a, and refinement recovers it from the margins. With no certificate that
@@ -42,9 +42,9 @@ from typing import Any
 
 import numpy as np
 
+from convexsvm.engines import solver_calls
 from convexsvm.engines.base import Candidate, Engine, ProgramReport, Run, Start
 from convexsvm.errors import InputError
-from convexsvm.numerics.threads import thread_count
 from convexsvm.problem.instance import Instance
 from convexsvm.programs import catalogue
 from convexsvm.programs.solver_data import SolverData
@@ -123,7 +123,6 @@ def _options(solver: str, run: Run) -> dict[str, Any]:
         options["tol_gap_abs"] = tolerance / _RELATIVE_OVER_ABSOLUTE
         options["tol_gap_rel"] = tolerance
         options["tol_feas"] = tolerance
-        options["max_threads"] = thread_count()
     iterations, seconds = _LIMIT_NAMES.get(solver, (None, None))
     if iterations and run.max_iter is not None:
         options[iterations] = min(max(run.iterations_left, 1), _MOST_ITERATIONS)
@@ -159,6 +158,7 @@ def run_program(formulation: Any, solver: str, run: Run, began: float) -> Progra
             f"The solver {solver!r} cannot take the {formulation.form!r} form of this problem. "
             'solver="clarabel" can.'
         ) from None
+    matrices = SolverData.of(data)
     compiled = time.perf_counter()
 
     def report(status: str) -> ProgramReport:
@@ -166,17 +166,15 @@ def run_program(formulation: Any, solver: str, run: Run, began: float) -> Progra
             build_time=built - began,
             compile_time=compiled - built,
             solve_time=time.perf_counter() - compiled,
-            data=SolverData.of(data),
+            data=matrices,
             status=status,
             **_size(program),
         )
 
-    try:  # Some of CVXPY's interfaces add to the dictionary.
-        answer = chain.solve_via_data(program, dict(data), solver_opts=_options(name, run))
+    try:
+        answer = solver_calls.solve(chain, program, data, matrices, _options(name, run))
     except (cp.SolverError, ValueError, ArithmeticError) as error:
         return report(f"solver_error: {error}")
-    if _was_interrupted(answer):
-        raise KeyboardInterrupt  # OSQP and SCS catch the signal themselves.
     solution = chain.invert(answer, inverse)
     outcome = report(str(solution.status))
     run.iterations += int(solution.attr.get("num_iters") or 0)
@@ -231,13 +229,3 @@ def _solve(form: str, solver: str, instance: Instance, start: Start | None, run:
         complementary=False,
         program=replace(report, variables=variables, constraint_multipliers=own),
     )
-
-
-def _was_interrupted(answer: Any) -> bool:
-    """Whether the solver stopped at Ctrl-C. SCS answers with a dict, and OSQP with an object."""
-    if isinstance(answer, dict):
-        info = answer.get("info")
-        status = info.get("status") if isinstance(info, dict) else None
-    else:
-        status = getattr(getattr(answer, "info", None), "status", None)
-    return "interrupt" in str(status)

@@ -15,6 +15,7 @@ from convexsvm.numerics.arrays import (
     stack_rows,
     to_dense,
 )
+from convexsvm.numerics.interrupts import in_background
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.instance import Instance
 from convexsvm.problem.objective.loss_properties import describe_loss
@@ -75,8 +76,10 @@ def refuse_if_not_attained(instance: Instance, verdict: Judgement | None, run: R
     cone = stack_rows([-Z, limits, -limits[affine.equality]])
     units = np.append(units, np.ones(instance.n_free))
     options = {"time_limit": min(max(run.seconds_left, 0.1), 1e9)}
-    best = optimize.linprog(
-        -Z.sum(axis=0), cone, np.zeros(cone.shape[0]), bounds=(-1, 1), options=options
+    best = in_background(
+        lambda: optimize.linprog(
+            -Z.sum(axis=0), cone, np.zeros(cone.shape[0]), bounds=(-1, 1), options=options
+        )
     )
     if best.x is None:
         return

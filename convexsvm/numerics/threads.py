@@ -6,18 +6,19 @@ results do not depend on it either.
 """
 
 import os
-import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from itertools import repeat
 from typing import Any, TypeVar
 
-import numpy as np
 import scipy.linalg  # noqa: F401  SciPy's BLAS must be loaded before it can be found.
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
+
+from convexsvm.numerics.interrupts import Team, stop_if_interrupted, unwrapped
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
@@ -26,89 +27,56 @@ _thread_count: ContextVar[int | None] = ContextVar("thread_count", default=None)
 
 
 @cache
-def _libraries(*, per_thread: bool) -> list[Any]:
-    """The BLAS libraries whose limit is each thread's own, or else those with one for all."""
-
-    def is_per_thread(library: Any) -> bool:
-        on_openmp = library.internal_api == "openblas" and library.threading_layer == "openmp"
-        return library.internal_api == "mkl" or (on_openmp and sys.platform != "win32")
-
-    found = ThreadpoolController().select(user_api="blas").lib_controllers
-    return [library for library in found if is_per_thread(library) == per_thread]
+def _libraries() -> list[Any]:
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
-class _Hold:
-    """Keeps the libraries of one kind at one thread for as long as it has users."""
+def _limit_blas(counts: Iterable[int]) -> None:
+    """Set each library's number of threads.
 
-    def __init__(self, *, per_thread: bool) -> None:
-        self._per_thread = per_thread
-        self.users = 0
-        self.original_threads: list[int] = []
-
-    def enter(self) -> None:
-        if self.users == 0:
-            libraries = _libraries(per_thread=self._per_thread)
-            self.original_threads = [library.num_threads for library in libraries]
-            self._set_threads([1] * len(libraries))
-        self.users += 1
-
-    def leave(self) -> None:
-        self.users = max(self.users - 1, 0)
-        if self.users == 0:
-            self._set_threads(self.original_threads)
-
-    def _set_threads(self, counts: list[int]) -> None:
-        for library, count in zip(_libraries(per_thread=self._per_thread), counts, strict=True):
-            library.set_num_threads(count)
-            # threadpoolctl ignores every other thread's requests until this one lets go.
-            if hasattr(library, "clear_controlling_thread"):
-                library.clear_controlling_thread()
-
-
-class _ThreadHold(_Hold, threading.local):
-    """A hold that each thread has for itself."""
+    `ThreadpoolController.limit` takes twice as long, and forgets the old ones if it is interrupted.
+    """
+    for library, count in zip(_libraries(), counts, strict=False):
+        library.set_num_threads(count)
+    OpenBLASController.clear_controlling_thread()  # Or it would ignore every other thread.
 
 
 class _Process:
-    """What concurrent solves share: the pool, and the BLAS settings to put back."""
+    """What concurrent solves share: the pool, and the limit on BLAS.
+
+    Attributes:
+        users: The threads that need the limit. The last to leave lifts it.
+        original: How many threads each library had before. Empty while there is no limit.
+    """
 
     def __init__(self) -> None:
-        self._shared = _Hold(per_thread=False)
-        self._own = _ThreadHold(per_thread=True)
-        self._renew()
-
-    def _renew(self) -> None:
+        self.users: set[int] = set()
+        self.original: list[int] = []
         self._lock = threading.Lock()
-        self.pool = ThreadPoolExecutor(os.cpu_count(), "convexsvm", self._start_helper)
+        self.pool = ThreadPoolExecutor(os.cpu_count(), "convexsvm")
 
-    def _start_helper(self) -> None:
-        """A thread of the pool works alone all its life."""
-        self._own.enter()
-        _thread_count.set(1)
-
-    def enter(self) -> int:
-        """Hold BLAS at one thread, and return how many it was allowed before."""
+    def enter(self, thread: int) -> None:
         with self._lock:
-            self._shared.enter()
-            self._own.enter()
-            allowed = self._shared.original_threads + self._own.original_threads
-        return max(allowed) if allowed else _allowed_by_environment()
+            self.users.add(thread)
+            self.original = self.original or [library.num_threads for library in _libraries()]
+            _limit_blas(repeat(1))  # Each user does, since some libraries limit each thread apart.
 
-    def leave(self) -> None:
+    def leave(self, thread: int) -> None:
         with self._lock:
-            self._own.leave()
-            self._shared.leave()
+            self.users.discard(thread)
+            if not self.users:
+                _limit_blas(self.original)
+                self.original = []
 
     def after_fork(self) -> None:
-        """A child has none of its parent's threads, and none of their solves."""
-        self._renew()
-        for hold in (self._shared, self._own):
-            if hold.users:
-                hold.users = 1
-                hold.leave()
+        """A child has none of its parent's other threads, and none of their solves."""
+        self._lock = threading.Lock()
+        self.pool = ThreadPoolExecutor(os.cpu_count(), "convexsvm")
+        for thread in self.users - {threading.get_ident()}:
+            self.leave(thread)
 
 
-def _allowed_by_environment() -> int:
+def _joblibs_limit() -> int:
     """threadpoolctl cannot see Apple's Accelerate, whose limit joblib sets in this variable."""
     limit = os.environ.get("VECLIB_MAXIMUM_THREADS", "")
     return (int(limit) if limit.isdecimal() else 0) or os.cpu_count() or 1
@@ -121,17 +89,28 @@ if hasattr(os, "register_at_fork"):
 
 @contextmanager
 def using_threads(count: int | None = None) -> Iterator[None]:
-    """Let `parallel_map` use `count` threads.
+    """Let `parallel_map` use `count` threads, and let Ctrl-C out as a KeyboardInterrupt.
 
     The default is what BLAS was allowed, which respects the limits that joblib sets in workers.
     """
-    allowed = _process.enter()
-    token = _thread_count.set(count or _thread_count.get() or allowed)
-    try:
+    thread, before = threading.get_ident(), _thread_count.get()
+    outermost = before is None or thread not in _process.users
+    try:  # Ctrl-C can come after any line, so the setting up is inside too.
+        if outermost:
+            _process.enter(thread)
+        _thread_count.set(count or before or max(_process.original, default=0) or _joblibs_limit())
         yield
+    except SystemError as error:
+        cause = unwrapped(error)
+        if cause is error:
+            raise
+        raise cause from None
     finally:
-        _thread_count.reset(token)
-        _process.leave()
+        # Ctrl-C can put this off until garbage is collected, when the outer blocks have ended.
+        if outermost or thread in _process.users:
+            _thread_count.set(before)
+        if outermost:
+            _process.leave(thread)
 
 
 def thread_count() -> int:
@@ -141,32 +120,41 @@ def thread_count() -> int:
 def parallel_map(
     work: Callable[[Piece], Result], pieces: Iterable[Piece], *, serial: bool = False
 ) -> list[Result]:
-    """Apply `work` to each piece, in order. The caller works too, so Ctrl-C reaches it."""
-    if serial:
-        return [work(piece) for piece in pieces]
+    """Apply `work` to each piece, in order. The caller works too."""
+
+    def checked(piece: Piece) -> Result:
+        stop_if_interrupted()
+        return work(piece)
+
+    if serial or thread_count() == 1:
+        return [checked(piece) for piece in pieces]
     waiting = list(enumerate(pieces))[::-1]
+    if len(waiting) < 2:
+        return [checked(piece) for _, piece in waiting]
     results: list[Any] = [None] * len(waiting)
 
     def drain() -> None:
-        while True:
-            try:
-                position, piece = waiting.pop()
-            except IndexError:
-                return
-            results[position] = work(piece)
+        with using_threads(1):  # The threads are all taken now.
+            while True:
+                try:
+                    position, piece = waiting.pop()
+                except IndexError:
+                    return
+                results[position] = checked(piece)
 
-    helper_count = min(thread_count(), len(waiting)) - 1
-    # A thread does not inherit the caller's choice of which floating-point errors to report.
-    help_out = np.errstate(**np.geterr())(drain) if helper_count > 0 else drain
-    helpers = [_process.pool.submit(help_out) for _ in range(helper_count)]
-    token = _thread_count.set(1) if helpers else None  # The threads are all taken now.
-    try:
-        drain()
-    finally:
-        if token:
-            _thread_count.reset(token)
+    def dismiss_helpers() -> None:
         waiting.clear()
         for helper in helpers:
             if not helper.cancel():
-                helper.result()
+                team.result(helper)
+
+    with Team() as team:
+        helper_count = min(thread_count(), len(waiting)) - 1
+        helpers = [_process.pool.submit(team.run, drain) for _ in range(helper_count)]
+        try:
+            team.run(drain)
+        except Exception:  # At Ctrl-C it is the team that stops them.
+            dismiss_helpers()
+            raise
+        dismiss_helpers()
     return results

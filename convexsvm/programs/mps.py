@@ -39,14 +39,8 @@ def mps_text(form: str, program: Any, variables: Mapping[str, Any]) -> str:
     highs.setOptionValue("small_matrix_value", _SMALLEST_ENTRY)
     for limit in "large_matrix_value", "infinite_cost", "infinite_bound":
         highs.setOptionValue(limit, np.inf)
-    A, P = data.A, sparse.csc_array(sparse.tril(sense * data.P))
-    n_rows, n_columns = A.shape
-    lower = np.where(np.arange(n_rows) < data.n_equalities, data.b, -np.inf)
-    highs.addVars(n_columns, *data.bounds)
-    highs.changeColsCost(n_columns, np.arange(n_columns), sense * data.c)
-    highs.addRows(n_rows, lower, data.b, A.nnz, A.indptr, A.indices, A.data)
-    triangular = highspy.HessianFormat.kTriangular
-    highs.passHessian(n_columns, P.nnz, triangular, P.indptr, P.indices, P.data)
+    data.pass_to(highs, sense)
+    n_rows, n_columns = data.A.shape
     highs.changeObjectiveOffset(sense * float(inverse[-1][cp.settings.OFFSET]))
     if sense < 0:
         highs.changeObjectiveSense(highspy.ObjSense.kMaximize)

@@ -71,6 +71,34 @@ class SolverData:
             np.array(bounds),
         )
 
+    @property
+    def usable(self) -> bool:
+        """Whether there is no NaN, and no infinity except in b and the bounds."""
+        finite = all(np.isfinite(part).all() for part in (self.P.data, self.c, self.A.data))
+        return finite and not (np.isnan(self.b).any() or np.isnan(self.bounds).any())
+
+    def pass_to(self, highs: Any, sense: float = 1.0) -> None:
+        """Give an empty `highspy.Highs` this program, with its objective times `sense`.
+
+        Raises:
+            ValueError: HiGHS refuses some of the numbers.
+        """
+        import highspy
+        from scipy import sparse
+
+        A, P = self.A, sparse.csc_array(sparse.tril(sense * self.P))
+        n_rows, n_columns = A.shape
+        lower = np.where(np.arange(n_rows) < self.n_equalities, self.b, -np.inf)
+        triangular = highspy.HessianFormat.kTriangular
+        statuses = [
+            highs.addVars(n_columns, *self.bounds),
+            highs.changeColsCost(n_columns, np.arange(n_columns), sense * self.c),
+            highs.addRows(n_rows, lower, self.b, A.nnz, A.indptr, A.indices, A.data),
+            highs.passHessian(n_columns, P.nnz, triangular, P.indptr, P.indices, P.data),
+        ]
+        if highspy.HighsStatus.kError in statuses:
+            raise ValueError("HiGHS refuses some of the program's numbers")
+
     def fingerprint(self) -> str:
         """A hash of the data in standard order, to about ten digits."""
         from scipy import sparse

@@ -1,5 +1,6 @@
 """How the package behaves in a process: imports, threads and BLAS settings."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -55,7 +56,7 @@ def test_one_thread_means_one_thread(problems, monkeypatch):
     submitted = []
     submit = threads._process.pool.submit
     monkeypatch.setattr(
-        threads._process.pool, "submit", lambda work: submitted.append(1) or submit(work)
+        threads._process.pool, "submit", lambda *work: submitted.append(1) or submit(*work)
     )
     cs.solve(problems[1], threads=1)
     assert not submitted
@@ -78,8 +79,8 @@ def test_solves_under_joblib(problems):
 class MockBlas:
     """A library at four threads, whose limit is kept in `store`."""
 
-    def __init__(self, internal_api, threading_layer, store):
-        self.internal_api, self.threading_layer, self.store = internal_api, threading_layer, store
+    def __init__(self, store):
+        self.store = store
 
     @property
     def num_threads(self):
@@ -92,27 +93,16 @@ class MockBlas:
 @pytest.fixture
 def with_libraries(monkeypatch):
     def install(*libraries):
-        found = SimpleNamespace(lib_controllers=libraries)
-        controller = SimpleNamespace(select=lambda user_api: found)
-        monkeypatch.setattr(threads, "ThreadpoolController", lambda: controller)
+        monkeypatch.setattr(threads, "_libraries", lambda: libraries)
         monkeypatch.setattr(threads, "_process", threads._Process())
-        threads._libraries.cache_clear()
 
     yield install
     threads._process.pool.shutdown()
-    threads._libraries.cache_clear()
 
 
-@pytest.fixture(params=["mkl-intel", "openblas-openmp", "openblas-pthreads"])
-def blas(request, with_libraries):
-    name, layer = request.param.split("-")
-    shared = layer == "pthreads" or (layer == "openmp" and sys.platform == "win32")
-    library = MockBlas(name, layer, SimpleNamespace() if shared else threading.local())
-    with_libraries(library)
-    return library
-
-
-def test_the_pools_helpers_keep_to_the_limit(blas):
+@pytest.mark.parametrize("store", [SimpleNamespace, threading.local], ids=["process", "thread"])
+def test_the_pools_helpers_keep_to_the_limit(with_libraries, store):
+    with_libraries(blas := MockBlas(store()))
     together = threading.Barrier(2, timeout=60)
 
     def limits(_):
@@ -127,7 +117,8 @@ def test_the_pools_helpers_keep_to_the_limit(blas):
     assert blas.num_threads == 4
 
 
-def test_overlapping_solves_each_hold_blas_and_put_it_back(blas):
+def test_overlapping_solves_each_hold_blas_and_put_it_back(with_libraries):
+    with_libraries(blas := MockBlas(SimpleNamespace()))
     with ThreadPoolExecutor(1) as other:
         second = threads.using_threads()
         with threads.using_threads():
@@ -144,3 +135,31 @@ def test_joblibs_limit_holds_with_accelerate(with_libraries, monkeypatch, limit,
     monkeypatch.setenv("VECLIB_MAXIMUM_THREADS", limit)
     with threads.using_threads():
         assert threads.thread_count() == expected
+
+
+FORKING = """
+import os, signal, numpy as np, convexsvm as cs
+
+X = np.random.default_rng(0).normal(size=(2500, 8))
+y = X[:, 0] * X[:, 1] > 0
+
+def solve_all():
+    large, small = (cs.SoftSVM(X[:n], y[:n], C=1, kernel=cs.RBF(0.2)) for n in (2500, 400))
+    solutions = [cs.solve(large, threads=2), cs.solve(small, form="dual", threads=2)]
+    solutions.append(cs.solve(cs.SoftSVM(X[:50], y[:50], C=1), form="slack", solver="highs"))
+    print(*(solution.status for solution in solutions), flush=True)
+
+solve_all()
+if os.fork() == 0:
+    signal.alarm(60)  # A child that hangs ends itself.
+    solve_all()
+    os._exit(0)
+os.wait()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="There is no fork.")
+def test_a_forked_child_solves_what_its_parent_has():
+    output = subprocess.check_output([sys.executable, "-c", FORKING], text=True)
+    assert output.split() == ["optimal"] * 6

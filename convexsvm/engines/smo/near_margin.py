@@ -47,6 +47,7 @@ _LEAST_CAPACITY = 64  # No budget is so small as to refuse these rows.
 
 # Tuning: when to stop.
 _MOST_ROUNDS = 200  # Of SMO steps.
+_ENTRIES_AT_ONCE = 150_000_000  # A round's steps times its rows. It bounds the wait for Ctrl-C.
 _ALWAYS_PIVOTED = 400  # A problem with no more rows than this is pivoted even if SMO finishes.
 _TIGHTENING = 100  # Decomposition goes this many times below the user's tolerance,
 _TIGHTEST = 1e-14  # but no lower than this.
@@ -144,7 +145,7 @@ def _pivot(K: Floats, part: KernelDual, totals: Floats, run: Run) -> tuple[Float
 def _smo_while_it_pays(K: Floats, part: KernelDual, run: Run) -> bool:
     """Run SMO while it promises to be quicker than pivoting, and tell whether it finished."""
     size = len(part.y)
-    steps = max(2 * size, 1000 if size > 100 else 200)
+    steps = max(min(2 * size, _ENTRIES_AT_ONCE // max(size, 1)), 1000 if size > 100 else 200)
     violation = part.violation()
     for _ in range(_MOST_ROUNDS):
         target = 16 * EPS * float(np.abs(part.targets).max() + np.abs(part.gradient).max())

@@ -26,7 +26,7 @@ def run_program(program: Any) -> bool:
     if not isinstance(program, cp.Problem):
         raise WrongAnswer(f"It must be a cvxpy.Problem, not {type(program).__name__}.")
     try:
-        program.solve(solver=cp.CLARABEL)
+        program.solve(solver=cp.CLARABEL, max_threads=1)  # More would hang in a forked child.
     except Exception as error:  # Whatever is wrong with it is the student's to hear.
         raise WrongAnswer(f"CVXPY cannot solve it. {_described(error)}") from None
     return program.status in cp.settings.SOLUTION_PRESENT
