@@ -74,7 +74,7 @@ def solve(
         solver: "newton", "smo", "coordinate", "active_set", "lbfgs", "subgradient" or a
             `Subgradient`, or one of CVXPY's, such as "osqp". A named solver is never replaced. By
             default the problem's shape decides, and another engine takes over if one stalls.
-        tol: The relative duality gap at which a solution is "optimal".
+        tol: A solution is "optimal" once its bounds `primal` and `dual` are this near, relatively.
         time_limit: Seconds after which the best point so far is returned, with its bounds.
         max_iter: Likewise, in the solver's own iterations.
         refine: Whether to solve the KKT system on the active set afterwards. The default is to do

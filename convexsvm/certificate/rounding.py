@@ -137,7 +137,7 @@ def polynomial_kernel_error(sizes: Floats, degree: int, width: int) -> Floats:
     Args:
         sizes: Σⱼ|βⱼ|·LᵢLⱼ.
     """
-    return gamma(degree * (width + 3)) * sizes + UNDERFLOW * (1 + sizes)
+    return np.asarray(gamma(degree * (width + 3)) * sizes + UNDERFLOW * (1 + sizes))
 
 
 def monomial_error(degree: int) -> float:

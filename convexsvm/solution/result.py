@@ -98,7 +98,7 @@ class Solution(HasDeferredFields):
 
     Attributes:
         problem: What was solved.
-        status: "optimal" only if the certificate proves a relative gap of `tol` or less.
+        status: "optimal" only if the certificate's bounds are within `tol`, relatively.
         objective: The value of the objective that the problem states.
         b: The intercept: the middle of `b_interval`.
         b_interval: Every b in it is optimal. It is one point unless no α is inside its box.
