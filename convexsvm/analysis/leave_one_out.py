@@ -11,10 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexsvm.api import solve_quietly
+from convexsvm.batch.batch import Batch
+from convexsvm.batch.solutions import Solutions
+from convexsvm.batch.solving import solve_batch
 from convexsvm.common import checks
 from convexsvm.common.parallel import run_tasks, threads_for
+from convexsvm.common.progress import counting
 from convexsvm.errors import ConvergenceWarning, InputError
-from convexsvm.numerics.arrays import Floats, Indices, read_only
+from convexsvm.numerics.arrays import Floats, Indices, read_only, slices
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.kernels.sharing import sharing_kernel
 from convexsvm.problem.svm import (
@@ -23,10 +27,11 @@ from convexsvm.problem.svm import (
     instance_of,
     margin_instance_of,
     on_rows,
-    restated,
 )
 from convexsvm.solution.result import Solution, verdict_of
 from convexsvm.solution.shortcoming import shortcoming, summary
+
+_TERMS_AT_ONCE = 200_000  # Tuning: in the batch of refits.
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,21 +114,31 @@ def held_out_margins(
 ) -> tuple[Floats, list[str | None]]:
     """Each row's margin under the model fitted without it, and each refit's shortcoming."""
     rows = _influential(solution)
-    margins = solution.margins.copy()
-    task = partial(_without_row, solution, options)
-    results = run_tasks(task, rows.tolist(), n_jobs=n_jobs, progress=progress, description="rows")
-    margins[rows] = [margin for margin, _ in results]
-    return margins, [shortcoming for _, shortcoming in results]
+    margins, problem = solution.margins.copy(), solution.problem
+    if not isinstance(problem, SoftSVM):
+        task = partial(_without_row, problem, options)
+        results = run_tasks(
+            task, rows.tolist(), n_jobs=n_jobs, progress=progress, description="rows"
+        )
+        margins[rows] = [margin for margin, _ in results]
+        return margins, [shortcoming for _, shortcoming in results]
+
+    n, shortcomings = problem.n_samples, []
+    whole = Batch.of(problem)
+    start = Solutions.of(whole, solution, options) if options.takes_warm_start else None
+    with counting(progress, "rows", len(rows)) as counter:
+        for part in slices(len(rows), 1 + _TERMS_AT_ONCE // n):
+            members = np.arange(part.stop - part.start)
+            weights = np.tile(problem.sample_weight, (len(members), 1))
+            weights[members, rows[part]] = 0.0
+            solved = solve_batch(whole.reweighted(weights), options, start, n_jobs, counter)
+            margins[rows[part]] = solved.margins.reshape(-1, n)[members, rows[part]]
+            shortcomings += solved.shortcomings
+    return margins, shortcomings
 
 
-def _without_row(solution: Solution, options: Options, row: int) -> tuple[float, str | None]:
-    problem = solution.problem
-    if isinstance(problem, SoftSVM):
-        weights = problem.sample_weight.copy()
-        weights[row] = 0.0
-        reduced = restated(problem, C=problem.C if problem.lam else None, weights=weights)
-        refit = solve_quietly(reduced, options, solution if options.takes_warm_start else None)
-        return float(refit.margins[row]), shortcoming(refit, options.tol)
+def _without_row(problem: Problem, options: Options, row: int) -> tuple[float, str | None]:
+    """A hard margin has no weights, so it is posed again without the row."""
     instance = instance_of(problem)
     others = np.delete(np.arange(problem.n_samples), row)
     refit = solve_quietly(on_rows(problem, others), options)

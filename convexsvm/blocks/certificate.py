@@ -21,8 +21,9 @@ from convexsvm.blocks.rounds import Rounds
 from convexsvm.certificate import gap, rounding
 from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.margins import measure
-from convexsvm.certificate.penalty_gap import Bounded, linear_penalty_gap
-from convexsvm.certificate.row_gap import RowSums, row_sums
+from convexsvm.certificate.penalty_gap import linear_penalty_gap
+from convexsvm.certificate.row_gap import row_sums
+from convexsvm.certificate.sums import Bounded, RowSums
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Mask
 from convexsvm.numerics.exact_sums import Rationals

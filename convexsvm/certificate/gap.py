@@ -28,14 +28,15 @@ import numpy as np
 from convexsvm.certificate import kernel_bounds, rounding
 from convexsvm.certificate.dual_point import DualPoint
 from convexsvm.certificate.margins import Margins
-from convexsvm.certificate.penalty_gap import Bounded, penalty_gap, penalty_value, squared_norm
+from convexsvm.certificate.penalty_gap import penalty_gap, penalty_value, squared_norm
 from convexsvm.certificate.primal_point import (
     PrimalPoint,
     constrained_values,
     feasible_primal,
     violation,
 )
-from convexsvm.certificate.row_gap import RowSums, row_sums, total_loss
+from convexsvm.certificate.row_gap import row_sums, total_loss
+from convexsvm.certificate.sums import Bounded, RowSums, add_up
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, to_dense
 from convexsvm.numerics.exact_sums import exact_combination, rationals
@@ -245,32 +246,30 @@ def assemble(
         conjugate: Computes R*(v). It is needed only if the gap is large.
         free_cost: q·u.
     """
-    value = penalty.value + rows.loss + free_cost.value
-    size = abs(penalty.value) + abs(rows.loss) + abs(free_cost.value) + 2 * rows.floor
-    error = penalty.error + rows.loss_error + free_cost.error + rounding.COST_ERROR * size
-    error += rounding.gamma(1) * size if free_cost.value else 0.0  # The sum may cancel.
-    gap = of_penalty.value + rows.gap
-    # g is convex in a, so shrinking a by θ adds at most θ·g(m, 0), which is θ·c(ℓ(m) − inf ℓ).
-    of_shrinking = shrinkage * (abs(rows.loss) + rows.loss_error + rows.floor)
-    gap_error = of_penalty.error + rows.gap_error + of_shrinking + 2 * rounding.COST_ERROR * size
-    dual = rounding.below(value - gap, error + gap_error + rounding.gamma(2) * (size + gap))
+    objective, gap, dual = add_up(rows, penalty, of_penalty, shrinkage, free_cost)
+    if not gap.value + gap.error + objective.error <= abs(objective.value) / 2 < math.inf:
+        dual = _dual_objective(rows, conjugate(), shrinkage)  # The difference would cancel.
+    return on_scale(facts, scale, objective, gap, dual, rows.gap)
 
-    if not gap + gap_error + error <= abs(value) / 2 < math.inf:  # The difference would cancel.
-        dual = _dual_objective(rows, conjugate(), shrinkage)
+
+def on_scale(
+    facts: Certificate, scale: float, objective: Bounded, gap: Bounded, dual: float, of_rows: float
+) -> Certificate:
+    """The certificate with these bounds, times `scale`. `of_rows` is the rows' share of the gap."""
     dual = _scaled_down(scale, dual)
-    primal = rounding.above(scale * value, scale * error)
+    primal = rounding.above(scale * objective.value, scale * objective.error)
     if not math.isfinite(primal):
         return replace(facts, dual=dual)
-    if not math.isfinite(gap + gap_error):
+    if not math.isfinite(gap.value + gap.error):
         return replace(facts, primal=primal, dual=dual)
     return replace(
         facts,
         primal=primal,
         dual=dual,
-        gap=scale * gap,
-        relative_gap=scale * gap / abs(primal),
-        rounding_error=rounding.widened(scale * (gap_error + rounding.gamma(4) * gap)),
-        complementarity=scale * rows.gap,
+        gap=scale * gap.value,
+        relative_gap=scale * gap.value / abs(primal),
+        rounding_error=rounding.widened(scale * (gap.error + rounding.gamma(4) * gap.value)),
+        complementarity=scale * of_rows,
     )
 
 

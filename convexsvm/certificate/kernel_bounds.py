@@ -12,7 +12,8 @@ import numpy as np
 from convexsvm.certificate import rounding
 from convexsvm.certificate.dual_point import DualPoint
 from convexsvm.certificate.margins import Margins, inner_products
-from convexsvm.certificate.penalty_gap import Bounded, dual_coefficients
+from convexsvm.certificate.penalty_gap import dual_coefficients
+from convexsvm.certificate.sums import Bounded
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats
 from convexsvm.problem.classifier import Classifier

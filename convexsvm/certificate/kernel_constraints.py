@@ -17,7 +17,7 @@ import math
 import numpy as np
 
 from convexsvm.certificate import rounding
-from convexsvm.certificate.margins import feature_lengths, kernel_sums
+from convexsvm.certificate.margins import kernel_sums
 from convexsvm.numerics.arrays import Floats, Indices, Mask, to_dense
 from convexsvm.numerics.duplicates import first_copies
 from convexsvm.problem.instance import Instance
@@ -59,7 +59,7 @@ def distance_to_equalities(instance: Instance, rows: Indices, misses: Floats) ->
 def constraint_lengths(instance: Instance, moving: Mask) -> Floats:
     """A bound on the length of each constraint's (ψ, H), in w and the free variables that move."""
     affine = instance.affine
-    of_anchors = abs(affine.G) @ feature_lengths(instance)[instance.anchors]
+    of_anchors = abs(affine.G) @ instance.lengths[instance.anchors]
     return np.asarray(of_anchors + np.abs(affine.H[:, moving]).sum(axis=1))
 
 

@@ -16,7 +16,6 @@ from convexsvm.numerics.arrays import (
     gains_as_sparse,
     longest_row,
     slices,
-    squared_row_norms,
     to_sparse,
 )
 from convexsvm.numerics.duplicates import groups
@@ -162,7 +161,7 @@ def kernel_sums(instance: Instance, beta: Floats, rows: Indices) -> KernelSums:
     # Merging is a sum too. Its error is relative to the terms' sizes before any of them cancel.
     unmerged = np.abs(merged)
     depth = gram.summation_depth(len(support))
-    lengths = feature_lengths(instance)
+    lengths = instance.lengths
     if np.count_nonzero(beta) > len(support):
         unmerged = instance.merge_copies(np.abs(beta))
         depth += int(np.bincount(instance.originals[beta != 0]).max())
@@ -185,17 +184,6 @@ def kernel_sums(instance: Instance, beta: Floats, rows: Indices) -> KernelSums:
 def _width(instance: Instance) -> int:
     """The most terms in the inner product or the distance of two rows."""
     return min(instance.d, 2 * longest_row(instance.X))
-
-
-def feature_lengths(instance: Instance) -> Floats:
-    """A number Lᵢ for each row such that |k(xᵢ, xⱼ)| ≤ LᵢLⱼ. As a rule it is ‖φ(xᵢ)‖."""
-    kernel = instance.kernel
-    if isinstance(kernel, Polynomial) and kernel.coef0 < 0:
-        bases = kernel.gamma * squared_row_norms(instance.X) - kernel.coef0
-        return np.asarray(bases ** (kernel.degree / 2))
-    if instance.defects.conditional:
-        return np.full(instance.n, rounding.above(instance.defects.largest**0.5))
-    return np.asarray(np.sqrt(np.abs(instance.diagonal)))
 
 
 def sharpen(instance: Instance, classifier: Classifier, margins: Margins, rows: Indices) -> Margins:

@@ -7,14 +7,14 @@ Here v = Σαⱼφ(xⱼ) − Gᵀν. The conjugate R*(v) is ‖v − clip(v, ±l
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from convexsvm.certificate import rounding
 from convexsvm.certificate.dual_point import DualPoint
-from convexsvm.certificate.margins import Margins, feature_lengths, inner_products, kernel_sums
+from convexsvm.certificate.margins import Margins, inner_products, kernel_sums
 from convexsvm.certificate.primal_point import PrimalPoint
+from convexsvm.certificate.sums import Bounded
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats
 from convexsvm.problem.classifier import Classifier
@@ -23,13 +23,6 @@ from convexsvm.problem.instance import Instance
 # Tuning: a term that the triangle inequality puts below this fraction of the objective is not
 # worth a pass over the kernel matrix.
 _NEGLIGIBLE = 1e-13
-
-
-class Bounded(NamedTuple):
-    """A computed value, and a bound on its distance from the true one."""
-
-    value: float
-    error: float
 
 
 def squared_norm(instance: Instance, classifier: Classifier, margins: Margins) -> Bounded:
@@ -108,7 +101,7 @@ def penalty_gap(
         drift = primal.drift + primal.growth * np.abs(w)
         l1, l2 = instance.penalty.l1, instance.penalty.l2
         return linear_penalty_gap(l1, l2, w, drift, dual.v, dual.v_error)
-    lengths = feature_lengths(instance)
+    lengths = instance.lengths
     v = dual_coefficients(instance, dual)
     difference = w - v
     bound = float(np.abs(difference) @ lengths)

@@ -25,7 +25,7 @@ from convexsvm.certificate.kernel_constraints import (
     distance_to_equalities,
     equalities_of,
 )
-from convexsvm.certificate.margins import Margins, feature_lengths, inner_products
+from convexsvm.certificate.margins import Margins, inner_products
 from convexsvm.numerics import compensated, exact_feasibility
 from convexsvm.numerics.arrays import EPS, Floats, Matrix, power_of_two, stack_rows, to_dense
 from convexsvm.numerics.exact_feasibility import Equations
@@ -93,7 +93,7 @@ def _imbalance_error(instance: Instance, classifier: Classifier) -> float:
     most (2Σ|β| + |σ|)·|σ|L². That is within Σ|β| times this error, as `squared_norm` allows.
     """
     excess = abs(math.fsum(classifier.coefficients))
-    return rounding.widened(3 * excess * float(feature_lengths(instance).max()) ** 2)
+    return rounding.widened(3 * excess * float(instance.lengths.max()) ** 2)
 
 
 def _separates_as_given(instance: Instance, classifier: Classifier) -> bool:
@@ -209,7 +209,7 @@ def _within_kernel_constraints(
     distance = distance_to_equalities(instance, equations, (np.abs(room) + room_error)[equations])
     moving = np.asarray(affine.H[equations].any(axis=0))
     moved = room_error + distance * constraint_lengths(instance, moving)
-    error = margins.error + distance * (feature_lengths(instance) + 2)
+    error = margins.error + distance * (instance.lengths + 2)
     lowest = rounding.enclosure(margins.values, error)[0][instance.training].min()
     if not (room >= 2 * moved)[~tight].all() or not distance < math.inf:
         return None

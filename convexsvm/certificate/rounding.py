@@ -25,6 +25,7 @@ from typing import TypeVar
 import numpy as np
 
 from convexsvm.numerics.arrays import EPS, Floats
+from convexsvm.numerics.jit import for_both
 
 Size = TypeVar("Size", float, Floats)
 
@@ -47,6 +48,7 @@ _SLACK = 1 + 2.0**-16
 """A bound is itself a sum of up to 2³⁶ rounded terms, none negative. This factor covers that."""
 
 
+@for_both
 def gamma(roundings: float) -> float:
     """The relative error after so many roundings in a row: ku/(1 − ku), with room to spare.
 
@@ -55,21 +57,25 @@ def gamma(roundings: float) -> float:
     return _SLACK * roundings * EPS / 2
 
 
+@for_both
 def compensated_error(result: Size, size: Size, terms: int) -> Size:
     """The error of a compensated dot product, where `size` is the sum of its terms' sizes."""
     return gamma(1) * abs(result) + 2 * gamma(terms + 1) ** 2 * size + UNDERFLOW
 
 
+@for_both
 def widened(error: float) -> float:
     """An error bound that was computed in floating point, enlarged to cover that computation."""
     return _SLACK * error + UNDERFLOW
 
 
+@for_both
 def above(value: float, error: float = 0.0) -> float:
     """A float that is at least value + error. The value may carry two roundings of its own."""
     return math.nextafter(value + widened(error + EPS * abs(value)), math.inf)
 
 
+@for_both
 def below(value: float, error: float = 0.0) -> float:
     """A float that is at most value − error. The value may carry two roundings of its own."""
     return -above(-value, error)

@@ -5,102 +5,39 @@ Row i adds cᵢℓ(mᵢ) to the primal, −cᵢℓ*(−aᵢ/cᵢ) to the dual, a
     g(mᵢ, aᵢ) = cᵢℓ(mᵢ) + cᵢℓ*(−aᵢ/cᵢ) + aᵢmᵢ.
 
 Both ℓ and g are convex in the margin, so over a margin's error bar each is largest at an end. A
-hard margin has the term aᵢ(mᵢ − 1) in the gap, aᵢ in the dual, and nothing in the primal.
+hard margin has the term aᵢ(mᵢ − 1) in the gap, aᵢ in the dual, and nothing in the primal. The sums
+for the hinge and its square are in sums.py.
 """
 
 from __future__ import annotations
-
-import math
-from typing import NamedTuple
 
 import numpy as np
 
 from convexsvm.certificate import rounding
 from convexsvm.certificate.margins import Margins
+from convexsvm.certificate.sums import RowSums, hinge_sums
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats
-from convexsvm.numerics.jit import compiled
 from convexsvm.problem.instance import Instance
-from convexsvm.problem.objective.losses import dual_terms, is_ramp, weighted
-
-
-class RowSums(NamedTuple):
-    """Sums over rows. Those of separate blocks of rows can be added up.
-
-    Attributes:
-        loss: Σcᵢℓ(mᵢ).
-        loss_error: A bound on its error.
-        gap: Σg(mᵢ, aᵢ).
-        gap_error: A bound on how much larger that can be.
-        dual: The dual objective's terms.
-        dual_error: A bound on their error.
-        dual_size: The sum of their sizes.
-        floor: Σcᵢ·|inf ℓ|. It is 0 for every built-in loss.
-    """
-
-    loss: float
-    loss_error: float
-    gap: float
-    gap_error: float
-    dual: float
-    dual_error: float
-    dual_size: float
-    floor: float
+from convexsvm.problem.objective.losses import (
+    SquaredHinge,
+    SquaredShortfall,
+    dual_terms,
+    is_ramp,
+    weighted,
+)
 
 
 def row_sums(instance: Instance, margins: Margins, a: Floats) -> tuple[RowSums, Floats]:
     """The sums for multipliers inside their box, and what each margin's error adds to the gap."""
-    ends = rounding.enclosure(margins.values, margins.error)
-    if is_ramp(instance.loss):
-        return _ramp_sums(instance, margins.values, ends, a)
-    return _general_sums(instance, margins.values, ends, a)
-
-
-def _ramp_sums(
-    instance: Instance, margins: Floats, ends: tuple[Floats, Floats], a: Floats
-) -> tuple[RowSums, Floats]:
-    """The sums for a loss such as the hinge, which falls in a straight line to its corner."""
-    slopes = np.zeros(instance.n) if instance.hard else instance.multiplier_range[1]
-    shortfalls, effects, rise, gap = _ramp_terms(margins, *ends, a, slopes, instance.corner)
-    loss = math.inf if math.isnan(gap) else compensated.dot(slopes, shortfalls)  # NaN: an overflow.
-    loss_error = (
-        rise + rounding.gamma(1) * loss + rounding.compensated_error(loss, loss, instance.n)
-    )
-    gap_error = float(effects.sum()) + rounding.gamma(instance.n + 4) * gap
-    dual = instance.corner * _total(a)
-    dual_error = rounding.gamma(1) * dual + rounding.compensated_error(dual, dual, instance.n)
-    return RowSums(loss, loss_error, gap, gap_error, dual, dual_error, dual, 0.0), effects
-
-
-@compiled
-def _ramp_terms(
-    margins: Floats, lowest: Floats, highest: Floats, a: Floats, slopes: Floats, corner: float
-) -> tuple[Floats, Floats, float, float]:
-    """Each row's shortfall from the corner, and the most that its error bar adds to g.
-
-    Also returns the most that the error bars change the total loss by, and the total of g. A row's
-    loss is its slope times its shortfall. A hard margin has the slope 0, and no g below the corner.
-    """
-    shortfalls, effects = np.empty(len(a)), np.empty(len(a))
-    rise = gap = 0.0
-    for i in range(len(a)):
-        room = max(slopes[i] - a[i], 0.0)
-        g = _ramp_gap(margins[i] - corner, a[i], room)
-        at_ends = max(
-            _ramp_gap(lowest[i] - corner, a[i], room), _ramp_gap(highest[i] - corner, a[i], room)
-        )
-        shortfalls[i] = max(corner - margins[i], 0.0)
-        effects[i] = max(at_ends - g, 0.0)
-        gap += g
-        if lowest[i] < corner:
-            rise += slopes[i] * (margins[i] - lowest[i])
-    return shortfalls, effects, rise, gap
-
-
-@compiled
-def _ramp_gap(excess: float, a: float, room: float) -> float:
-    """g as one product, in which nothing cancels. `room` is a's distance from its upper bound."""
-    return -room * excess if excess < 0 else a * excess
+    squared = type(instance.loss) in (SquaredHinge, SquaredShortfall)
+    if not (squared or is_ramp(instance.loss)):
+        ends = rounding.enclosure(margins.values, margins.error)
+        return _general_sums(instance, margins.values, ends, a)
+    costs = instance.costs if squared else instance.multiplier_range[1]
+    costs = np.zeros(instance.n) if instance.hard else costs
+    effects, corner = np.empty(instance.n), float(instance.corner)
+    return hinge_sums(margins.values, margins.error, a, costs, corner, squared, effects), effects
 
 
 def _general_sums(

@@ -57,6 +57,11 @@ class Counter:
             self._bar.set_postfix_str(f"C = {C:.3g}", refresh=False)
         self._bar.update()
 
+    def add(self, count: int) -> None:
+        """Count so many tasks."""
+        if self._bar is not None:
+            self._bar.update(count)
+
     def catch_up(self, count: int) -> None:
         """Raise the count to this total, which includes the tasks of other processes."""
         if self._bar is not None:

@@ -5,6 +5,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from convexsvm.numerics.arrays import Floats, Mask, slices
+from convexsvm.numerics.jit import compiled
 
 
 def _tally(values: Floats, n_classes: int) -> Floats:
@@ -15,9 +16,17 @@ def _tally(values: Floats, n_classes: int) -> Floats:
     return np.asarray(values @ sparse.csr_array(entries, (pairs, n_classes)))
 
 
+@compiled
 def votes(first_wins: Mask, n_classes: int) -> Floats:
     """How many pairs each class wins."""
-    return _tally(first_wins.astype(float), n_classes) + np.arange(n_classes)
+    counts = np.zeros((len(first_wins), n_classes))
+    for row in range(len(first_wins)):
+        pair = 0
+        for first in range(n_classes):
+            for second in range(first + 1, n_classes):
+                counts[row, first if first_wins[row, pair] else second] += 1
+                pair += 1
+    return counts
 
 
 def votes_with_ties_broken(scores: Floats, n_classes: int) -> Floats:

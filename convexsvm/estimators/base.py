@@ -1,7 +1,7 @@
 """What all the SVM estimators share: the steps of a fit, and the fitted model.
 
-An estimator is a dataclass whose fields are its parameters. Its `_fit` poses problems, solves them
-with `_solve`, and hands the solutions to `adopt`.
+An estimator is a dataclass whose fields are its parameters. Its `_fit` poses a batch of problems,
+solves it with `_solve`, and hands the solutions to `_adopt`.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple, Self
 
@@ -19,19 +20,20 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from convexsvm.batch.batch import Batch
+from convexsvm.batch.solutions import Solutions
+from convexsvm.batch.solving import sharing, solve_batch
 from convexsvm.common import checks
 from convexsvm.common.parallel import stays_in_process, threads_for
+from convexsvm.common.progress import counting
 from convexsvm.errors import InputError
 from convexsvm.estimators import settings
 from convexsvm.estimators.layout import Machine, gather
 from convexsvm.estimators.pickling import PickledWithoutRows
 from convexsvm.estimators.row_blocks import in_row_blocks
-from convexsvm.estimators.solutions import Solved, solve_all
-from convexsvm.estimators.subproblems import Posed
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, read_only
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.svm import Problem, instance_of
-from convexsvm.solution.on_demand import OnDemand
 from convexsvm.solution.result import Solution
 from convexsvm.solution.shortcoming import summary
 
@@ -40,8 +42,8 @@ class Fitted:
     """All that a fit may set. Each estimator sets those that make sense for it."""
 
     _machine: Machine
-    _solved: Solved | None
-    """None in a model that was loaded from a file or a pickle, or fitted on Dask."""
+    _solved: Solutions | None
+    """None in a model that was loaded from a file or a pickle, or fitted on Dask or jointly."""
     _objects: Any
     """The training rows as they were given, if they are not numbers. Otherwise None."""
     solutions_: Sequence[Any]
@@ -103,21 +105,48 @@ class BaseSVM(Fitted, PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
             memory_mb=memory_mb,
         )
 
-    def _solve(self, posed: Posed, options: Options, previous: Solved | None = None) -> Solved:
-        against_rest = len(posed) > 1 and not posed.by_pairs
-        here = stays_in_process(self._n_jobs)
-        options = options.started()
-        with posed.sharing(options, whole_matrix=against_rest and here) as shared:
-            shared.prepare(in_process=here)
-            return solve_all(
-                shared, options, previous, self._n_jobs, settings.verbosity(self.verbose)
+    def _solve(
+        self, batch: Batch, options: Options, previous: Solutions | None = None
+    ) -> Solutions:
+        verbose, n_jobs = settings.verbosity(self.verbose), self._n_jobs
+        if len(batch) == 1:  # Its bar counts digits.
+            return solve_batch(
+                batch, replace(options, progress=True) if verbose else options, previous
             )
+        options = options.started()
+        # Each class against the rest has all the rows, and so the same kernel matrix.
+        shares = not batch.by_pairs and stays_in_process(n_jobs)
+        with (
+            sharing(batch, options) if shares else nullcontext(batch) as shared,
+            counting(verbose, "problems", len(batch)) as counter,
+        ):
+            return solve_batch(shared, options, previous, n_jobs, counter)
 
     def _fit_one(self, problem: Problem, options: Options, **units: Any) -> list[str | None]:
         """Fit a model that is one problem's. `units` are the keywords of `gather`."""
-        solved = self._solve(Posed(problem), options)
-        adopt(self, solved, gather(solved, **units))
+        solved = self._solve(Batch.of(problem), options)
+        self._adopt(solved, gather(solved, **units))
         return solved.shortcomings
+
+    def _adopt(self, solved: Solutions, machine: Machine) -> None:
+        """Set the fitted attributes from a batch that was solved in memory."""
+        self._set_machine(machine, solved.status, solved.iterations)
+        self._solved = solved
+        self.solutions_ = solved.each
+
+    def _adopt_each(self, solutions: Sequence[Any], machine: Machine) -> None:
+        """The same from solutions that are not a batch's: loaded, on Dask, or Crammer–Singer's."""
+        others = (solution.status for solution in solutions if solution.status != "optimal")
+        counts = [min(each.raw.iterations, np.iinfo(np.int32).max) for each in solutions]
+        self._set_machine(machine, next(others, "optimal"), np.array(counts))
+        self._solved = None
+        self.solutions_ = solutions
+
+    def _set_machine(self, machine: Machine, status: str, iterations: Indices) -> None:
+        self._machine = machine
+        self.n_iter_ = self._iterations(iterations.astype(np.int32))
+        self.status_ = status
+        self.fit_status_ = 0 if status == "optimal" else 1
 
     def _iterations(self, counts: NDArray[np.int32]) -> Any:
         """`n_iter_`, from each problem's count."""
@@ -210,16 +239,21 @@ def parts_of(model: BaseSVM) -> tuple[Problem, int, Iterator[Part]]:
     The number of parts comes before them, since each is put together only when it is reached.
     """
     check_is_fitted(model)
-    solved = model._solved
-    if solved is None:
-        instance_of(model.solutions_[0].problem)  # Refuses a loaded model, and rows on Dask.
-    assert solved is not None
-    posed = solved.posed
+    if model._solved is None:
+        (solution, *_) = model.solutions_[:1]
+        if not machine_of(model).joint:
+            instance_of(solution.problem)  # Refuses a loaded model, and rows on Dask.
+        return (
+            solution.problem,
+            1,
+            iter([Part(solution, np.arange(solution.problem.n_samples), None)]),
+        )
+    batch = model._solved.batch
     parts = (
-        Part(solution, posed.rows(index), posed.classes(index))
-        for index, solution in enumerate(model.solutions_)
+        Part(solution, batch.rows_of(k), batch.classes(k))
+        for k, solution in enumerate(model.solutions_)
     )
-    return posed.whole, len(posed), parts
+    return batch.whole, len(batch), parts
 
 
 def machine_of(model: BaseSVM) -> Machine:
@@ -229,34 +263,8 @@ def machine_of(model: BaseSVM) -> Machine:
 
 
 def stored_solutions(model: BaseSVM) -> Sequence[Solution]:
-    """Each problem's solution as it is stored, without the cost of posing its problem."""
-    if model._solved is None:
-        return model.solutions_
-    return OnDemand(lambda result: result.solution, model._solved.results)
-
-
-def adopt(model: BaseSVM, solved: Solved, machine: Machine) -> None:
-    """Set the model's fitted attributes from problems that were solved in memory."""
-    set_machine(model, machine, [each.solution for each in solved.started.values()])
-    if len(solved.started) < len(solved.posed):
-        counts = solved.gathered(lambda solution: solution.raw.iterations)
-        model.n_iter_ = model._iterations(counts.astype(np.int32))
-        model.status_ = "time_limit" if model.status_ == "optimal" else model.status_
-        model.fit_status_ = 1
-    model._solved = solved
-    model.solutions_ = OnDemand(solved.solution, range(len(solved.results)))
-
-
-def set_machine(model: BaseSVM, machine: Machine, solutions: Sequence[Solution]) -> None:
-    """Make the model predict with `machine`, and record the solutions' iterations and status."""
-    model._machine = machine
-    model._solved = None
-    most = np.iinfo(np.int32).max
-    counts = np.array([min(each.raw.iterations, most) for each in solutions], np.int32)
-    model.n_iter_ = model._iterations(counts)
-    others = (solution.status for solution in solutions if solution.status != "optimal")
-    model.status_ = next(others, "optimal")
-    model.fit_status_ = 0 if model.status_ == "optimal" else 1
+    """Each problem's solution as it is stored, perhaps without its problem."""
+    return model.solutions_ if model._solved is None else model._solved.as_stored
 
 
 def copy_fit(source: BaseSVM, target: BaseSVM) -> None:

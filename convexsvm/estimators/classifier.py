@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,15 +10,16 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
+from convexsvm.batch.batch import Batch
+from convexsvm.batch.solutions import Solutions
 from convexsvm.common import checks, voting
 from convexsvm.errors import InputError
 from convexsvm.estimators import calibration, on_blocks, posing, settings
-from convexsvm.estimators.base import adopt, machine_of
+from convexsvm.estimators.base import machine_of
 from convexsvm.estimators.layout import Machine
-from convexsvm.estimators.solutions import Solved
-from convexsvm.estimators.subproblems import Subproblems
+from convexsvm.estimators.settings import Classes
 from convexsvm.estimators.with_kernel import KernelSVM
-from convexsvm.numerics.arrays import Floats, Indices, Matrix
+from convexsvm.numerics.arrays import Floats
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.kernels.functions import Kernel
 from convexsvm.problem.lazy.partitions import lazily
@@ -70,6 +71,24 @@ class BaseSVC(ClassifierMixin, KernelSVM):  # type: ignore[misc]
         ):
             raise InputError("multi_class='ovr' has no pairs for decision_function_shape='ovo'.")
         return shape
+
+    def _pose_margins(self, C: Any, data: Classes, weights: Floats, kernel: Kernel) -> Batch:
+        """The soft or hard margins of a classifier with a loss. `weights` include the classes'."""
+        intercept = checks.flag("fit_intercept", self.fit_intercept)
+        terms = {"C": C, "loss": self.loss, "penalty": self.penalty, "intercept": intercept}
+        whole = posing.named(
+            posing.on_all_rows(data.X, data.labels, weights, kernel, **terms), self
+        )
+        batch = posing.of_classes(whole, data, weights, against_rest=self.multi_class == "ovr")
+        return posing.constrained(batch, data.X, self._constraints(data.X))
+
+    def _adopt_classes(self, solved: Solutions, machine: Machine, class_weights: Floats) -> None:
+        """Set a classifier's fitted attributes from a batch that was solved in memory."""
+        batch = solved.batch
+        assert batch.labels is not None
+        self._adopt(solved, machine)
+        self.classes_ = batch.labels[batch.present]
+        self.class_weight_ = class_weights[batch.present]
 
     def _iterations(self, counts: NDArray[np.int32]) -> Any:
         return counts
@@ -142,38 +161,3 @@ class BaseSVC(ClassifierMixin, KernelSVM):  # type: ignore[misc]
             slopes, offsets = machine.sigmoids
             return calibration.log_probabilities(-(slopes * scores + offsets))
         return scores if machine.by_pairs else calibration.log_probabilities(scores)
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class SVCWithC(BaseSVC):
-    """A classifier whose problems are soft or hard margins, with any loss and penalty."""
-
-    loss: Any = "hinge"
-    penalty: Any = "l2"
-    fit_intercept: bool = True
-
-    def _pose_at(
-        self,
-        C: Any,
-        X: Matrix,
-        classes: NDArray[Any],
-        labels: Indices,
-        weights: Floats,
-        kernel: Kernel,
-    ) -> Subproblems:
-        """`weights` include the classes' own."""
-        intercept = checks.flag("fit_intercept", self.fit_intercept)
-        terms = {"C": C, "loss": self.loss, "penalty": self.penalty, "intercept": intercept}
-        whole = posing.named(posing.on_all_rows(X, labels, weights, kernel, **terms), self)
-        constraints = self._constraints(X)
-        variant = posing.Variant.of(X, kernel, constraints) if constraints else None
-        return Subproblems(whole, classes, labels, weights, self.multi_class == "ovr", variant)
-
-
-def adopt_classes(model: BaseSVC, solved: Solved, machine: Machine, class_weights: Floats) -> None:
-    """Set a classifier's fitted attributes from binary problems that were solved in memory."""
-    subproblems = solved.posed
-    assert isinstance(subproblems, Subproblems)
-    adopt(model, solved, replace(machine, logistic=has_logistic_loss(model)))
-    model.classes_ = subproblems.all_classes[subproblems.present]
-    model.class_weight_ = class_weights[subproblems.present]

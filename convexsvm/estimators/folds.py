@@ -1,6 +1,7 @@
-"""Scoring a series of C on one split of the rows.
+"""Scoring a series of C on the splits of the rows, at one gamma.
 
-A held-out row stays in the problem with no weight, so every split reads the same kernel matrix.
+A held-out row stays in its problems with no weight, so every split reads the same kernel matrix.
+The values of C are taken in ascending order, and each batch starts from the last.
 """
 
 from __future__ import annotations
@@ -14,21 +15,25 @@ from typing import Any
 import numpy as np
 
 from convexsvm.analysis.leave_one_out import held_out_margins
-from convexsvm.common.parallel import run_tasks
+from convexsvm.batch.batch import Batch
+from convexsvm.batch.held_out import HeldOutRows
+from convexsvm.batch.solutions import Solutions
+from convexsvm.batch.solving import is_small, sharing, solve_batch
+from convexsvm.common import voting
+from convexsvm.common.parallel import run_tasks, stays_in_process
 from convexsvm.errors import InputError
-from convexsvm.estimators import settings
-from convexsvm.estimators.base import machine_of
-from convexsvm.estimators.classifier import adopt_classes
+from convexsvm.estimators import posing, settings
 from convexsvm.estimators.layout import gather
-from convexsvm.estimators.solutions import Solved, solve_all
-from convexsvm.estimators.subproblems import Subproblems
+from convexsvm.estimators.settings import Classes
 from convexsvm.estimators.svc import ConvexSVC
 from convexsvm.numerics.arrays import Floats, Indices, Matrix
 from convexsvm.pipeline.options import Options
-from convexsvm.problem.svm import instance_of
 
+Split = tuple[Indices, Indices]
 Outcome = tuple[float, list[str | None]]
 """A score, and what each solve behind it fell short by."""
+
+_TERMS_AT_ONCE = 500_000  # Tuning: in a batch of several splits.
 
 
 class _HeldOut(ConvexSVC):
@@ -51,109 +56,180 @@ class _HeldOut(ConvexSVC):
 
 @dataclass(frozen=True, eq=False)
 class Trials:
-    """All that the splits share at one gamma."""
+    """All that the splits share at one gamma.
 
-    subproblems: Subproblems
+    Attributes:
+        batch: The binary problems on all the rows.
+        Cs: In ascending order.
+        parameters: Those of the `ConvexSVC` that is being tuned, but for C.
+        scorer: As scikit-learn's. None stands for the accuracy.
+    """
+
+    batch: Batch
     options: Options
     Cs: Floats
-    """In ascending order, since each solve starts from the last."""
-    X: Matrix
-    sample_weight: Floats
+    data: Classes
     parameters: dict[str, Any]
-    """Those of the `ConvexSVC` that the scorer is given."""
-    scorer: Callable[..., float]
-    weighted: bool
+    scorer: Callable[..., float] | None
 
-    def on_split(self, split: tuple[Indices, Indices]) -> list[Outcome]:
-        train, test = split
-        outcomes = []
-        solved = None
-        weights = self.sample_weight * np.bincount(train, minlength=len(self.sample_weight))
-        with self.sharing() as trials:
-            for C in self.Cs.tolist():
-                model, solved = trials.fit(C, weights, solved, 1)
-                score = self._score(model, test, self._scores(model, solved, test))
-                outcomes.append((score, solved.shortcomings))
-        return outcomes
-
-    def leaving_one_out(self, n_jobs: int | None, count: Callable[[], object]) -> list[Outcome]:
-        """One score for each C, of all the held-out predictions together."""
-        rows = np.arange(len(self.sample_weight))
-        outcomes = []
-        solved = None
-        for C in self.Cs.tolist():
-            model, solved = self.fit(C, self.sample_weight, solved, n_jobs)
-            scores = self._scores(model, solved, rows)
-            shortcomings = solved.shortcomings
-            # Any row's absence changes balanced weights, and the shortcut knows no constraints.
-            if model.class_weight == "balanced" or self.subproblems.constrained:
-                places: list[Any] = np.flatnonzero(self.sample_weight).tolist()
-                results = run_tasks(partial(self._without_row, C, solved), places, n_jobs=n_jobs)
-            else:
-                indices = range(len(solved.results))
-                places = [(solved.posed.rows(index), index) for index in indices]
-                task = partial(_held_out_scores, solved, self.options, 1 if indices[1:] else n_jobs)
-                results = run_tasks(task, indices, n_jobs=n_jobs)
-            for place, (values, more) in zip(places, results, strict=True):
-                scores[place] = values
-                shortcomings += more
-            model.pooled = True
-            outcomes.append((self._score(model, rows, scores), shortcomings))
+    def run(
+        self, splits: list[Split] | None, n_jobs: int | None, count: Callable[[], object]
+    ) -> list[list[Outcome]]:
+        """The outcomes by split, and then by C. With no splits, each row is left out in turn."""
+        with self._sharing(stays_in_process(n_jobs)) as trials:
+            if splits is None:
+                return [trials._leaving_one_out(n_jobs, count)]
+            if not trials._can_join(splits):
+                return run_tasks(trials._on_split, splits, n_jobs=n_jobs, each_done=count)
+            outcomes = trials._on_splits(splits)
+        for _ in splits:
             count()
         return outcomes
 
-    def _without_row(self, C: float, start: Solved, row: int) -> tuple[Floats, list[str | None]]:
-        weights = self.sample_weight.copy()
-        weights[row] = 0.0
-        model, solved = self.fit(C, weights, start, 1)
-        return self._scores(model, solved, np.array([row]))[0], solved.shortcomings
-
     @contextmanager
-    def sharing(self) -> Iterator[Trials]:
+    def _sharing(self, wanted: bool = True) -> Iterator[Trials]:
         """Store the kernel matrix, unless this process already has."""
-        if self.subproblems.is_sharing:
+        if not wanted:
             yield self
             return
-        with self.subproblems.sharing(self.options, whole_matrix=True) as shared:
-            yield replace(self, subproblems=shared)
+        with sharing(self.batch, self.options) as shared:
+            yield replace(self, batch=shared)
 
-    def fit(
-        self, C: float, weights: Floats, last: Solved | None, n_jobs: int | None
-    ) -> tuple[_HeldOut, Solved]:
-        """Fit a model at C with these row weights, starting from the last solutions."""
-        model = _HeldOut(C=C, **self.parameters)
-        shared = self.subproblems
-        labels = shared.labels
-        factors = settings.class_weights(model.class_weight, shared.all_classes, labels, weights)
-        settings.present_classes(labels, weights * factors[labels], " in each split's training set")
-        start = last if self.options.takes_warm_start else None
-        solved = solve_all(
-            shared.restated(C, weights * factors[labels]), self.options, start, n_jobs
+    @property
+    def _counts_votes(self) -> bool:
+        """Whether the score is the accuracy of a plain vote, which needs no model to be built."""
+        plain = not (self.parameters["break_ties"] or self.batch.instance.loss.corner is None)
+        return self.scorer is None and plain
+
+    def _can_join(self, splits: list[Split]) -> bool:
+        """Whether all the splits can be one batch. A time limit is each split's own."""
+        weights = [self._weights(train)[0] for train, _ in splits]
+        return (
+            self._counts_votes
+            and self.options.time_limit is None
+            and is_small(self.batch, self.options)
+            and len(splits) * len(self.batch.rows) <= _TERMS_AT_ONCE
+            and all(np.array_equal(self._present(each), self.batch.present) for each in weights)
         )
-        adopt_classes(model, solved, gather(solved), factors)
+
+    def _weights(self, train: Indices) -> tuple[Floats, Floats]:
+        """When only these rows train: each row's weight times its class's, and each class's."""
+        _, classes, labels, weights = self.data
+        weights = weights * np.bincount(train, minlength=len(weights))
+        factors = settings.class_weights(self.parameters["class_weight"], classes, labels, weights)
+        return weights * factors[labels], factors
+
+    def _present(self, weights: Floats) -> Indices:
+        return settings.present_classes(self.data.labels, weights, " in each split's training set")
+
+    def _batch(self, weights: Floats) -> Batch:
+        """The binary problems at these weights, which may leave a class out."""
+        if np.array_equal(self._present(weights), self.batch.present):
+            return self.batch.reweighted(weights[None])
+        against_rest = self.parameters["multi_class"] == "ovr"
+        batch = posing.of_classes(self.batch.whole, self.data, weights, against_rest=against_rest)
+        return replace(batch, constrain=self.batch.constrain)
+
+    def _along_C(self, batch: Batch, n_jobs: int | None) -> Iterator[Solutions]:
+        solved = None
+        for C in self.Cs.tolist():
+            start = solved if self.options.takes_warm_start else None
+            solved = solve_batch(replace(batch, C=C), self.options, start, n_jobs)
+            yield solved
+
+    def _on_splits(self, splits: list[Split]) -> list[list[Outcome]]:
+        """The accuracies on splits that are one batch."""
+        size = len(self.batch)
+        batch = self.batch.reweighted(np.array([self._weights(train)[0] for train, _ in splits]))
+        tests = [HeldOutRows(self.batch, test) for _, test in splits]
+        outcomes: list[list[Outcome]] = [[] for _ in splits]
+        for solved in self._along_C(batch, None):
+            shortcomings = solved.shortcomings
+            for index, test in enumerate(tests):
+                members = slice(index * size, (index + 1) * size)
+                accuracy = self._accuracy(self.batch, test.rows, test.scores(solved, members))
+                outcomes[index].append((accuracy, shortcomings[members]))
+        return outcomes
+
+    def _on_split(self, split: Split) -> list[Outcome]:
+        weights, factors = self._weights(split[0])
+        with self._sharing() as trials:
+            batch = trials._batch(weights)
+            test = HeldOutRows(batch, split[1])
+            return [
+                (self._score(solved, factors, test.rows, test.scores(solved)), solved.shortcomings)
+                for solved in self._along_C(batch, 1)
+            ]
+
+    def _leaving_one_out(self, n_jobs: int | None, count: Callable[[], object]) -> list[Outcome]:
+        """One score for each C, of all the held-out predictions together."""
+        every_row = HeldOutRows(self.batch, np.arange(len(self.data.labels)))
+        factors = self._weights(every_row.rows)[1]
+        outcomes = []
+        for solved in self._along_C(self.batch, n_jobs):
+            scores, shortcomings = every_row.scores(solved), solved.shortcomings
+            # Any row's absence changes balanced weights, and the shortcut knows no constraints.
+            if self.parameters["class_weight"] == "balanced" or self.batch.constrain:
+                places: list[Any] = np.flatnonzero(self.data.weights).tolist()
+                results = run_tasks(partial(self._without_row, solved), places, n_jobs=n_jobs)
+            else:
+                members = range(len(solved))
+                places = [(self.batch.rows_of(k), k) for k in members]
+                task = partial(_held_out_scores, solved, 1 if members[1:] else n_jobs)
+                results = run_tasks(task, members, n_jobs=n_jobs)
+            for place, (values, more) in zip(places, results, strict=True):
+                scores[place] = values
+                shortcomings += more
+            score = self._score(solved, factors, every_row.rows, scores, pooled=True)
+            outcomes.append((score, shortcomings))
+            count()
+        return outcomes
+
+    def _without_row(self, start: Solutions, row: int) -> tuple[Floats, list[str | None]]:
+        weights = self._weights(np.delete(np.arange(len(self.data.labels)), row))[0]
+        batch = replace(self._batch(weights), C=start.batch.C)
+        solved = solve_batch(
+            batch, self.options, start if self.options.takes_warm_start else None, 1
+        )
+        return HeldOutRows(batch, np.array([row])).scores(solved)[0], solved.shortcomings
+
+    def _score(
+        self,
+        solved: Solutions,
+        factors: Floats,
+        rows: Indices,
+        scores: Floats,
+        pooled: bool = False,
+    ) -> float:
+        """The score on these rows of a model in which the members have these scores."""
+        batch = solved.batch
+        if self._counts_votes:
+            return self._accuracy(batch, rows, scores)
+        X, classes, labels, weights = self.data
+        model = _HeldOut(C=batch.C, **self.parameters)
+        model._adopt_classes(solved, gather(solved), factors)
         model.gamma_ = float(model.gamma) if settings.has_gamma(model.kernel) else None
-        model.shape_fit_ = self.X.shape
-        model.n_features_in_ = self.X.shape[1]
-        return model, solved
+        model.shape_fit_, model.n_features_in_ = X.shape, X.shape[1]
+        model.known, model.pooled = (X[rows], -scores if batch.by_pairs else scores), pooled
+        given = weights[rows] if np.ptp(weights) else None
+        return scored(
+            self.scorer or _HeldOut.score, model, model.known[0], classes[labels[rows]], given
+        )
 
-    def _scores(self, model: ConvexSVC, solved: Solved, rows: Indices) -> Floats:
-        subproblems = solved.posed
-        assert isinstance(subproblems, Subproblems)
-        machine = machine_of(model)
-        if not subproblems.by_pairs:  # The certificate has already scored every row.
-            margins = np.column_stack([result.solution.margins[rows] for result in solved.results])
-            positive = subproblems.labels[rows, None] == [side for _, side in subproblems.sides]
-            return np.where(positive, margins, -margins)
-        held = instance_of(subproblems.whole).points.stored_gram
-        if held is None or machine.scorer.expansions:
-            return machine.scorer.scores(self.X[rows])
-        return machine.scorer.from_gram(held, rows, machine.per_row("support"))
+    def _accuracy(self, batch: Batch, rows: Indices, scores: Floats) -> float:
+        """The accuracy of `ConvexSVC.predict` on rows in which the members have these scores."""
+        if batch.by_pairs:
+            winners = voting.votes(scores < 0, len(batch.present)).argmax(axis=1)
+        else:
+            winners = scores.argmax(axis=1) if len(batch) > 1 else (scores[:, 0] >= 0).view(np.int8)
+        weights = self.data.weights[rows]
+        right, total = weights @ (batch.present[winners] == self.data.labels[rows]), weights.sum()
+        if not total:
+            raise InputError(_NO_WEIGHT)
+        return float(right / total)
 
-    def _score(self, model: _HeldOut, rows: Indices, scores: Floats) -> float:
-        model.known = self.X[rows], scores
-        y = self.subproblems.all_classes[self.subproblems.labels[rows]]
-        weights = self.sample_weight[rows] if self.weighted else None
-        return scored(self.scorer, model, model.known[0], y, weights)
+
+_NO_WEIGHT = "The rows to score, such as a split's test rows, all have a weight of 0."
 
 
 def scored(scorer: Callable[..., float], model: Any, X: Any, y: Any, weights: Any) -> float:
@@ -161,7 +237,7 @@ def scored(scorer: Callable[..., float], model: Any, X: Any, y: Any, weights: An
     if weights is None:
         return float(scorer(model, X, y))
     if not np.any(weights):
-        raise InputError("The rows to score, such as a split's test rows, all have a weight of 0.")
+        raise InputError(_NO_WEIGHT)
     try:
         return float(scorer(model, X, y, sample_weight=weights))
     except TypeError as error:
@@ -171,10 +247,8 @@ def scored(scorer: Callable[..., float], model: Any, X: Any, y: Any, weights: An
 
 
 def _held_out_scores(
-    solved: Solved, options: Options, n_jobs: int | None, index: int
+    solved: Solutions, n_jobs: int | None, k: int
 ) -> tuple[Floats, list[str | None]]:
-    result = solved.results[index]
-    subproblems = solved.posed
-    problem = subproblems.to_solve(index, result.columns)
-    margins, shortcomings = held_out_margins(result.attached(problem), options, n_jobs)
-    return (-1 if subproblems.by_pairs else 1) * problem.signs * margins, shortcomings
+    solution = solved.each[k]
+    margins, shortcomings = held_out_margins(solution, solved.options, n_jobs)
+    return solution.problem.signs * margins, shortcomings

@@ -7,18 +7,16 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
+from convexsvm.batch.batch import Batch
+from convexsvm.batch.solutions import Solutions
 from convexsvm.errors import NoTrainingDataError
 from convexsvm.estimators.on_blocks import LazyLayout
-from convexsvm.estimators.solutions import Solved
-from convexsvm.estimators.subproblems import Posed
 from convexsvm.multiclass.solution import CrammerSingerSolution, model_of
-from convexsvm.numerics import compensated
-from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, stack_rows
+from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, sparse_rows, stack_rows
 from convexsvm.problem.inputs.centring import shifted
+from convexsvm.problem.objective.losses import Logistic
 from convexsvm.problem.scorer import Scorer
-from convexsvm.problem.svm import instance_of
 from convexsvm.solution.result import Solution, scorer_of, verdict_of
 
 
@@ -108,32 +106,31 @@ def gather_jointly(solution: CrammerSingerSolution, constant: float | None) -> M
 
 
 def gather(
-    solved: Solved, *, scales: Floats | None = None, constant: float | None = None
+    solved: Solutions, *, scales: Floats | None = None, constant: float | None = None
 ) -> Machine:
     """Combine the solutions into a `Machine`, with support vectors class by class."""
-    posed = solved.posed
-    whole = instance_of(posed.whole)
-    sign = -1.0 if posed.by_pairs else 1.0
-    rows, weights = [np.zeros(0, np.intp)] * len(posed), [np.zeros(0)] * len(posed)
-    for index, result in solved.started.items():
-        members = posed.rows(index)
-        alpha = result.solution.alpha if result.weights is None else result.weights[: len(members)]
-        rows[index] = members[alpha != 0]
-        weights[index] = sign * alpha[alpha != 0]
-    support, sizes, dual = _in_svc_layout(posed, rows, weights)
-    paired = tuple(sizes.tolist()) if posed.by_pairs else None
-    intercepts = sign * solved.gathered(lambda solution: solution.b)
+    batch = solved.batch
+    whole, by_pairs = batch.instance, batch.by_pairs
+    sign = -1.0 if by_pairs else 1.0
+    entries = solved.coefficients.nonzero()[0]
+    weights = sign * solved.coefficients[entries]
+    support, sizes, dual = _in_svc_layout(batch, entries, weights)
+    paired = tuple(sizes.tolist()) if by_pairs else None
+    intercepts = sign * solved.intercepts
 
     combinations = None
     if whole.linear:
-        w, offsets = _linear_functions(solved)
-        w *= sign
-        scorer = Scorer(whole.kernel, whole.centre, None, None, w, sign * offsets)
+        w = sign * solved.w
+        scorer = Scorer(whole.kernel, whole.centre, None, None, w, sign * solved.offsets)
         if not is_dense(w):
-            combinations = Combinations(sparse_rows(weights, rows, whole.n), whole.X)
+            ends = entries.searchsorted(batch.starts[1:-1])
+            alpha = sparse_rows(
+                np.split(weights, ends), np.split(batch.rows[entries], ends), whole.n
+            )
+            combinations = Combinations(alpha, whole.X)
     else:
-        found = {k: verdict_of(each.solution).expansion for k, each in solved.started.items()}
-        expansions = {index: each.signed(sign) for index, each in found.items() if each}
+        found = {k: verdict_of(each.solution).expansion for k, each in solved.driven.items()}
+        expansions = {k: each.signed(sign) for k, each in found.items() if each}
         landmarks = whole.points.landmarks[support]
         scorer = Scorer(
             whole.kernel, whole.centre, None, landmarks, dual, intercepts, paired, expansions
@@ -145,8 +142,8 @@ def gather(
         intercepts, dual = scales * intercepts, _by_weight(scales, paired) * dual
     return Machine(
         scorer,
-        posed.by_pairs,
-        False,
+        by_pairs,
+        whole.loss == Logistic(),
         support,
         sizes,
         dual,
@@ -159,55 +156,31 @@ def gather(
 
 
 def _in_svc_layout(
-    posed: Posed, rows: list[Indices], weights: list[Floats]
+    batch: Batch, entries: Indices, weights: Floats
 ) -> tuple[Indices, Indices, Floats]:
-    """`support_`, `n_support_` and `dual_coef_`, from each problem's rows and weights on them."""
-    ranks, count = posed.ranks, posed.n_classes
-    support = np.flatnonzero(np.bincount(np.concatenate(rows), minlength=len(ranks)))
-    support = support[np.argsort(ranks[support], kind="stable")]
-    place = np.zeros(len(ranks), np.intp)
+    """`support_`, `n_support_` and `dual_coef_`, from weights on some of the batch's entries."""
+    rows = batch.rows[entries]
+    support = np.bincount(rows).nonzero()[0]
+    if batch.sides is None or batch.row_classes is None:
+        return support, np.array([len(support)]), weights[None]
+    present = batch.present
+    ranks = present.searchsorted(batch.row_classes[support])
+    support = support[ranks.argsort(kind="stable")]
+    place = np.empty(len(batch.row_classes), np.intp)
     place[support] = np.arange(len(support))
 
-    dual = np.zeros((count - 1 if posed.by_pairs else len(posed), len(support)))
-    firsts, seconds = np.triu_indices(count, 1)
-    for index, (members, values) in enumerate(zip(rows, weights, strict=True)):
-        line: int | Indices = index
-        if posed.by_pairs:  # A row's weights skip its own class.
-            line = np.where(ranks[members] == firsts[index], seconds[index] - 1, firsts[index])
-        dual[line, place[members]] = values
-    return support, np.bincount(ranks[support], minlength=count), dual
+    line = batch.starts.searchsorted(entries, "right") - 1  # The member.
+    if batch.by_pairs:  # A row has a weight against each other class, and these skip its own.
+        sides = present.searchsorted(batch.sides)
+        line = np.where(batch.y[entries] < 0, sides[line, 1] - 1, sides[line, 0])
+    dual = np.zeros((len(present) - 1 if batch.by_pairs else len(batch), len(support)))
+    dual[line, place[rows]] = weights
+    return support, np.bincount(ranks, minlength=len(present)), dual
 
 
-def _linear_functions(solved: Solved) -> tuple[Matrix, Floats]:
-    """Each problem's w, as a row, and its score at the centre of all the rows."""
-    whole = instance_of(solved.posed.whole)
-    count = len(solved.posed)
-    wide = solved.started[0].columns is not None
-    values, columns = [np.zeros(0 if wide else whole.d)] * count, [np.zeros(0, np.intp)] * count
-    offsets = np.zeros(count)
-    for index, result in solved.started.items():
-        classifier = verdict_of(result.solution).classifier
-        values[index], offsets[index] = classifier.coefficients, classifier.offset
-        centre = whole.centre
-        if result.columns is not None:
-            columns[index], centre = result.columns, centre[result.columns]
-        if result.centre is not None:
-            offsets[index] = compensated.dot(centre - result.centre, values[index], offsets[index])
-    return sparse_rows(values, columns, whole.d) if wide else np.array(values), offsets
-
-
-def sparse_rows(values: list[Floats], columns: list[Indices], width: int) -> Matrix:
-    """The sparse matrix whose rows have these values in these columns."""
-    starts = np.cumsum([0, *map(len, columns)])
-    index_type = sparse.get_index_dtype(maxval=max(starts[-1], width))
-    indices = np.concatenate(columns, dtype=index_type, casting="same_kind")
-    entries = np.concatenate(values), indices, starts.astype(index_type)
-    return sparse.csr_array(entries, (len(values), width))
-
-
-def _with_anchors(scorer: Scorer, solved: Solved, sign: float) -> Scorer:
+def _with_anchors(scorer: Scorer, solved: Solutions, sign: float) -> Scorer:
     """The functions with their anchors as further landmarks. Those belong to no class."""
-    anchored = [(k, each) for k, each in solved.started.items() if each.anchors is not None]
+    anchored = [(k, each) for k, each in solved.driven.items() if each.anchors is not None]
     if not anchored:
         return scorer
     assert scorer.landmarks is not None
@@ -216,7 +189,6 @@ def _with_anchors(scorer: Scorer, solved: Solved, sign: float) -> Scorer:
     blocks = [np.array([scorer.weights(index) for index in range(count)])]
     for index, result in anchored:
         assert result.anchors is not None
-        assert result.weights is not None
         size = result.anchors.shape[0]
         landmarks.append(shifted(result.anchors, -scorer.centre))
         blocks.append(np.zeros((count, size)))

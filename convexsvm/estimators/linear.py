@@ -12,18 +12,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils import check_random_state
 
 from convexsvm.api import solve_quietly
 from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.estimators import posing, settings
-from convexsvm.estimators.base import BaseSVM, adopt, machine_of
-from convexsvm.estimators.layout import Machine, gather, gather_jointly
-from convexsvm.estimators.solutions import Detached, Solved
-from convexsvm.estimators.subproblems import Posed, Subproblems
+from convexsvm.estimators.base import BaseSVM, machine_of
+from convexsvm.estimators.layout import gather, gather_jointly
 from convexsvm.multiclass.problem import CrammerSinger
-from convexsvm.numerics.arrays import Floats, Indices, Matrix, read_only, with_constant
+from convexsvm.numerics.arrays import Floats, Matrix, read_only, with_constant
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.family.regression import RegressionSVM
 from convexsvm.problem.kernels.functions import Linear
@@ -52,7 +49,7 @@ class LinearSVM(BaseSVM):
         return False, checks.scale("intercept_scaling", self.intercept_scaling)
 
     def _options(self, n_rows: int) -> Options:
-        check_random_state(self.random_state)
+        settings.check_seed(self.random_state)
         if self.dual not in ("auto", False, True):
             raise InputError(f'dual must be "auto", True or False, not {self.dual!r}.')
         cap = settings.iteration_cap(self.max_iter)
@@ -102,37 +99,28 @@ class ConvexLinearSVC(ClassifierMixin, LinearSVM):  # type: ignore[misc]
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> list[str | None]:
         joint = settings.choice("multi_class", self.multi_class, "ovr", "crammer_singer") != "ovr"
-        X, classes, labels, weights = settings.training_data(self, X, y, sample_weight)
-        factors = settings.class_weights(self.class_weight, classes, labels, weights)
-        weighted = weights * factors[labels]
-        self.classes_ = classes[settings.present_classes(labels, weighted)]
+        data = settings.training_data(self, X, y, sample_weight)
+        factors = settings.class_weights(self.class_weight, data.classes, data.labels, data.weights)
+        weights = data.weights * factors[data.labels]
+        self.classes_ = data.classes[settings.present_classes(data.labels, weights)]
         if joint:
-            solved, machine = self._solve_jointly(X, classes[labels], weighted)
-        else:
-            of_the_rest = None if (factors == 1).all() else weights * (weighted > 0)
-            solved, machine = self._solve_each(X, classes, labels, weighted, of_the_rest)
-        adopt(self, solved, machine)
-        return solved.shortcomings
-
-    def _solve_each(
-        self,
-        X: Matrix,
-        classes: NDArray[Any],
-        labels: Indices,
-        weights: Floats,
-        weights_in_the_rest: Floats | None,
-    ) -> tuple[Solved, Machine]:
+            return self._fit_jointly(data.X, data.classes[data.labels], weights)
         intercept, constant = self._intercept()
         terms = {"C": self.C, "loss": self.loss, "penalty": self.penalty, "intercept": intercept}
-        rows = with_constant(X, constant)
-        whole = self._named(posing.on_all_rows(rows, labels, weights, Linear(), **terms), constant)
-        constraints = posing.ModelConstraints.of(self, X, constant=constant)
-        variant = posing.Variant.of(rows, Linear(), constraints) if constraints else None
-        posed = Subproblems(whole, classes, labels, weights, True, variant, weights_in_the_rest)
-        solved = self._solve(posed, self._options(len(labels)))
-        return solved, replace(gather(solved, constant=constant), sparse_rows=False)
+        rows = with_constant(data.X, constant)
+        whole = posing.on_all_rows(rows, data.labels, weights, Linear(), **terms)
+        batch = posing.of_classes(self._named(whole, constant), data, weights, against_rest=True)
+        if len(batch) > 1 and self.class_weight is not None:  # It is not for the rest.
+            of_the_rest = (data.weights * (weights > 0))[batch.rows]
+            batch = replace(batch, weights=np.where(batch.y > 0, weights[batch.rows], of_the_rest))
+        constraints = posing.ModelConstraints.of(self, data.X, constant=constant)
+        solved = self._solve(
+            posing.constrained(batch, rows, constraints), self._options(len(weights))
+        )
+        self._adopt(solved, replace(gather(solved, constant=constant), sparse_rows=False))
+        return solved.shortcomings
 
-    def _solve_jointly(self, X: Matrix, y: NDArray[Any], weights: Floats) -> tuple[Solved, Machine]:
+    def _fit_jointly(self, X: Matrix, y: NDArray[Any], weights: Floats) -> list[str | None]:
         if self.constraints is not None:
             raise InputError('Crammer–Singer takes no constraints. Use multi_class="ovr".')
         # LinearSVC's default loss is the squared hinge, so that cannot be refused.
@@ -149,10 +137,8 @@ class ConvexLinearSVC(ClassifierMixin, LinearSVM):  # type: ignore[misc]
         )
         options = replace(self._options(len(y)), progress=settings.verbosity(self.verbose))
         solution: Any = solve_quietly(problem, options)
-        solved = Solved(
-            Posed(problem), options, {0: Detached(solution, shortcoming(solution, options.tol))}
-        )
-        return solved, gather_jointly(solution, constant)
+        self._adopt_each([solution], gather_jointly(solution, constant))
+        return [shortcoming(solution, options.tol)]
 
     @property
     def coef_(self) -> Matrix:

@@ -10,7 +10,7 @@ from sklearn.base import OutlierMixin
 
 from convexsvm.common import checks
 from convexsvm.estimators import posing, settings
-from convexsvm.estimators.with_kernel import OneKernelSVM
+from convexsvm.estimators.with_kernel import KernelSVM
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.problem.family.nu import OneClass
 
@@ -18,7 +18,7 @@ _ON_THE_BOUNDARY = 1e-12  # Relative to ρ: what rounding can leave of a score t
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ConvexOneClassSVM(OutlierMixin, OneKernelSVM):  # type: ignore[misc]
+class ConvexOneClassSVM(OutlierMixin, KernelSVM):  # type: ignore[misc]
     """scikit-learn's `OneClassSVM`, with the exact optimum and its proof.
 
     Args:
@@ -31,6 +31,8 @@ class ConvexOneClassSVM(OutlierMixin, OneKernelSVM):  # type: ignore[misc]
     """
 
     nu: float = 0.5
+    gamma: float | str = "scale"
+    shrinking: bool = True
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Solve and certify the problem. A weight of 2 counts a row twice, and y is not used."""

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from convexsvm.batch.batch import Batch, sides_of
 from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.estimators import settings
+from convexsvm.estimators.settings import Classes
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, with_constant
-from convexsvm.problem.family.nu import NuSVM
 from convexsvm.problem.inputs.prediction import rows_to_score
 from convexsvm.problem.kernels.functions import Kernel, Precomputed
 from convexsvm.problem.objective.losses import Hinge, as_loss
@@ -111,64 +112,47 @@ class _ModelVariables:
         rows = with_constant(self._units.read(rows), self._units.constant)
         return self._scaled(self._variables.f(rows))
 
-    def __iter__(self) -> Iterator[Any]:
-        """It unpacks as `w, b`, as a problem's variables do."""
-        return iter((self.w, self.b))
+
+def of_classes(whole: Problem, data: Classes, weights: Floats, *, against_rest: bool) -> Batch:
+    """The binary problems between the classes that have weight."""
+    sides = sides_of(settings.present_classes(data.labels, weights), against_rest)
+    return Batch.of_classes(whole, data.classes, data.labels, weights, sides)
 
 
-@dataclass(frozen=True, eq=False)
-class Variant:
-    """How each binary problem differs from the plain soft or hard margin on its rows."""
-
-    constraints: ModelConstraints | None
-    nu: float | None
-    """If given, the problem is a ν-SVM."""
-    matrix: Floats | None
-    """A precomputed kernel as it was given. A problem's own is symmetrised, and in float64."""
-
-    @classmethod
-    def of(
-        cls,
-        X: Matrix,
-        kernel: Kernel,
-        constraints: ModelConstraints | None,
-        nu: float | None = None,
-    ) -> Variant:
-        if not isinstance(kernel, Precomputed):
-            return cls(constraints, nu, None)
-        return cls(constraints, nu, X.copy() if is_dense(X) else X.toarray())
-
-    def problem(self, plain: Problem, rows: Indices, *, of_a_pair: bool) -> Problem:
-        """The problem to solve in place of `plain`, which has these rows."""
-        X = plain.X if self.matrix is None else self.matrix[np.ix_(rows, rows)]
-        constraints = self.constraints
-        if constraints and of_a_pair:
-            if self.matrix is not None:
-                raise InputError(
-                    "A pair of classes has only its own part of a kernel matrix. With constraints, "
-                    'use multi_class="ovr".'
-                )
-            constraints = replace(constraints, scale=-1.0)  # SVC negates a pair's function.
-        given: dict[str, Any] = {"kernel": plain.kernel, "constraints": constraints}
-        if isinstance(plain, SoftSVM):
-            given["sample_weight"] = plain.sample_weight
-        problem: Problem
-        if self.nu is not None:
-            problem = NuSVM(X, plain.y, nu=self.nu, **given)
-            _require_limits_of_zero(problem)
-        elif isinstance(plain, SoftSVM):
-            given |= {"C": plain.C if plain.lam else None, "loss": plain.loss}
-            problem = SoftSVM(X, plain.y, penalty=plain.penalty, intercept=plain.intercept, **given)
-        else:
-            problem = HardSVM(X, plain.y, penalty=plain.penalty, intercept=plain.intercept, **given)
-        return with_feature_names(problem, plain.feature_names)
+def constrained(batch: Batch, X: Matrix, constraints: ModelConstraints | None) -> Batch:
+    """The batch whose every member obeys the estimator's constraints, if it has any."""
+    if constraints is None:
+        return batch
+    matrix = None  # A problem's own kernel matrix is symmetrised, and in float64.
+    if isinstance(batch.whole.kernel, Precomputed):
+        matrix = X.copy() if is_dense(X) else X.toarray()
+        if batch.by_pairs:
+            raise InputError(
+                "A pair of classes has only its own part of a kernel matrix. With constraints, "
+                'use multi_class="ovr".'
+            )
+    if batch.by_pairs:  # SVC negates a pair's function.
+        constraints = replace(constraints, scale=-1.0)
+    return replace(batch, constrain=partial(_obeying, constraints, matrix, batch.nu is not None))
 
 
-def _require_limits_of_zero(problem: NuSVM) -> None:
-    """Refuse constraints that would no longer hold once the model is divided by ρ."""
-    constraints = instance_of(problem).constraints
-    if constraints and (constraints.affine is None or constraints.affine.h.any()):
+def _obeying(
+    constraints: ModelConstraints, matrix: Floats | None, by_nu: bool, plain: Problem, rows: Indices
+) -> Problem:
+    """A member with constraints. `plain` is the one without, and has these rows."""
+    X = plain.X if matrix is None else matrix[np.ix_(rows, rows)]
+    given: dict[str, Any] = {"kernel": plain.kernel, "constraints": constraints}
+    given |= {"penalty": plain.penalty, "intercept": plain.intercept}
+    problem: Problem
+    if isinstance(plain, SoftSVM):
+        given |= {"C": plain.C if plain.lam else None, "loss": plain.loss}
+        problem = SoftSVM(X, plain.y, sample_weight=plain.sample_weight, **given)
+    else:
+        problem = HardSVM(X, plain.y, **given)
+    limits = instance_of(problem).constraints
+    if by_nu and limits and (limits.affine is None or limits.affine.h.any()):
         raise InputError(
             "ConvexNuSVC divides its model by the margin ρ, which keeps only piecewise-linear "
             "constraints with no constant term, such as v.w >= 0. For others, use ConvexSVC."
         )
+    return with_feature_names(problem, plain.feature_names)

@@ -6,15 +6,17 @@ import copy
 import dataclasses
 import math
 import numbers
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn import exceptions
+from sklearn.utils import check_random_state
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
@@ -63,19 +65,32 @@ def all_or_nothing(estimator: Any) -> Iterator[None]:
         raise
 
 
-def training_data(
-    estimator: Any, X: Any, y: Any, sample_weight: Any
-) -> tuple[Matrix, NDArray[Any], Indices, Floats]:
-    """The rows, the classes, each row's position among those, and its weight."""
+class Classes(NamedTuple):
+    """A classifier's training data. `labels` has each row's position in `classes`."""
+
+    X: Matrix
+    classes: NDArray[Any]
+    labels: Indices
+    weights: Floats
+
+
+def training_data(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Classes:
+    """Check a classifier's training data."""
     X, y = validated(estimator, X, y)
-    check_classification_targets(y)
-    classes, labels = np.unique(y, return_inverse=True)
+    if y.dtype.kind == "O":
+        check_classification_targets(y)
+    classes = np.unique(y)
+    labels = classes.searchsorted(y)
+    # scikit-learn's check takes as long as a small fit, and would object to none of the others.
+    is_whole = y.dtype.kind == "f" and (classes == classes.round()).all()
+    if not (is_whole or y.dtype.kind in "biuUO") or 2 * len(classes) > len(y):
+        check_classification_targets(y)
     if len(classes) < 2:
         raise InputError(
             f"y needs two classes or more, but it has 1 class: {classes.tolist()[0]!r}."
         )
     weights = row_weights(sample_weight, len(y), "Two classes need")
-    return X, classes, labels, weights
+    return Classes(X, classes, labels, weights)
 
 
 def regression_data(
@@ -90,13 +105,59 @@ def validated(estimator: Any, X: Any, y: Any = "no_validation") -> Any:
     """The training rows, with y if that is given. The estimator records their features."""
     checks.refuse_lazy(X, "X")
     checks.refuse_lazy(y, "y")
-    return validate_data(estimator, X, y, accept_sparse="csr", dtype=[np.float64, np.float32])
+    rows, names = clean_rows(X)
+    has_y = not isinstance(y, str)
+    values = _clean_column(y, len(rows)) if has_y and rows is not None else None
+    if rows is None or (has_y and values is None):
+        return validate_data(estimator, X, y, accept_sparse="csr", dtype=[np.float64, np.float32])
+    estimator.n_features_in_ = rows.shape[1]
+    vars(estimator).pop("feature_names_in_", None)
+    if names:
+        estimator.feature_names_in_ = np.array(names, object)
+    return (rows, values) if has_y else rows
+
+
+def clean_rows(X: Any) -> tuple[Floats | None, list[str]]:
+    """An array or a DataFrame of finite numbers as floats, with any column names. Otherwise None.
+
+    scikit-learn's `validate_data` takes longer than a small fit, so it sees only the other inputs.
+    """
+    names: list[str] = []
+    pandas = sys.modules.get("pandas")
+    if pandas and type(X) is pandas.DataFrame:
+        names = X.columns.tolist()
+        unique_text = len({name for name in names if type(name) is str}) == len(names)
+        if not unique_text or not all(isinstance(dtype, np.dtype) for dtype in X.dtypes.tolist()):
+            return None, []
+        X = X.to_numpy()
+    if type(X) is not np.ndarray or X.ndim != 2 or X.size == 0 or X.dtype.kind not in "biuf":
+        return None, []
+    rows = X if X.dtype in (np.float64, np.float32) else X.astype(float)
+    return (rows, names) if np.isfinite(rows).all() else (None, [])
+
+
+def _clean_column(y: Any, n_rows: int) -> NDArray[Any] | None:
+    """An array or a Series of one finite number or one text for each row. Otherwise None."""
+    pandas = sys.modules.get("pandas")
+    if pandas and type(y) is pandas.Series and isinstance(y.dtype, np.dtype):
+        y = y.to_numpy()
+    if type(y) is not np.ndarray or y.shape != (n_rows,):
+        return None
+    return y if y.dtype.kind in "biuU" or (y.dtype.kind == "f" and np.isfinite(y).all()) else None
+
+
+def check_seed(random_state: Any) -> None:
+    """Check `random_state` without seeding a generator, which takes as long as a small fit."""
+    if not (type(random_state) is int and 0 <= random_state < 2**32):
+        check_random_state(random_state)
 
 
 def row_weights(sample_weight: Any, n_rows: int, who: str = "A fit needs") -> Floats:
     """One weight for each row, from None, a number or an array."""
-    if sample_weight is None or isinstance(sample_weight, numbers.Real):
-        sample_weight = np.full(n_rows, 1.0 if sample_weight is None else sample_weight)
+    if sample_weight is None:
+        return np.ones(n_rows)
+    if isinstance(sample_weight, numbers.Real):
+        sample_weight = np.full(n_rows, sample_weight)
     weights = checks.nonnegative_weights(sample_weight, n_rows)
     if not weights.any():
         raise InputError(f"Every sample_weight is zero. {who} rows of positive weight.")

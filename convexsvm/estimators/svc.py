@@ -6,30 +6,25 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from convexsvm.api import solve_quietly
+from convexsvm.batch.batch import THE_REST, Batch, sides_of
+from convexsvm.batch.solutions import Solutions
+from convexsvm.batch.solving import is_too_late
 from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.estimators import calibration, on_blocks, posing, settings
-from convexsvm.estimators.base import set_machine
 from convexsvm.estimators.classifier import (
     BaseSVC,
-    SVCWithC,
-    adopt_classes,
     asks_for_probabilities,
     has_logistic_loss,
 )
 from convexsvm.estimators.layout import Machine, gather, gather_lazily
-from convexsvm.estimators.solutions import Solved, is_too_late
-from convexsvm.estimators.subproblems import Subproblems, sides_of
-from convexsvm.estimators.with_kernel import OneKernelSVM
-from convexsvm.numerics.arrays import Floats, Indices, Matrix
+from convexsvm.estimators.settings import Classes
+from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.pipeline.options import Options
-from convexsvm.problem.family.nu import refuse_if_too_large
 from convexsvm.problem.kernels.functions import Kernel, Linear
 from convexsvm.problem.lazy.block_rows import refuse_unsuitable
 from convexsvm.problem.lazy.block_table import BlockTable
@@ -39,50 +34,49 @@ from convexsvm.problem.objective.penalties import as_penalty
 from convexsvm.problem.svm import SoftSVM
 from convexsvm.solution.shortcoming import shortcoming
 
+_SURELY_BELOW = 1 - 1e-6  # A ν this far below its rounded limit needs no exact test.
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class OneKernelSVC(BaseSVC, OneKernelSVM):
+class OneKernelSVC(BaseSVC):
     """The fit of a classifier that is given its kernel. A subclass says what to `_pose`."""
 
+    gamma: float | str = "scale"
+    shrinking: bool = True
     probability: bool = False
     random_state: Any = None
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> list[str | None]:
         calibrated = self._is_calibrated()
-        X = self._training_rows(X)
-        X, classes, labels, weights = settings.training_data(self, X, y, sample_weight)
-        gamma, kernel = self._gamma_and_kernel(X, weights)
-        options = self._options(kernel)
-        began = options.started()
+        data = settings.training_data(self, self._training_rows(X), y, sample_weight)
+        gamma, kernel = self._gamma_and_kernel(data.X, data.weights)
+        options = self._options(kernel).started()
         previous = self._previous(options)
-        factors = settings.class_weights(self.class_weight, classes, labels, weights)
-        posed = self._pose(X, classes, labels, weights * factors[labels], kernel)
-        solved = self._solve(posed, began, previous)
-        adopt_classes(self, solved, self._gather(solved), factors)
-        self._describe(X, gamma)
-        more = self._calibrate(X, posed, weights, began) if calibrated else []
+        factors = settings.class_weights(self.class_weight, data.classes, data.labels, data.weights)
+        weights = data.weights * factors[data.labels]
+        solved = self._solve(self._pose(data, weights, kernel), options, previous)
+        self._adopt_classes(solved, self._gather(solved), factors)
+        self._describe(data.X, gamma)
+        more = self._calibrate(data, weights.nonzero()[0], options) if calibrated else []
         return solved.shortcomings + more
 
-    def _gather(self, solved: Solved) -> Machine:
+    def _gather(self, solved: Solutions) -> Machine:
         return gather(solved)
 
-    def _previous(self, options: Options) -> Solved | None:
+    def _previous(self, options: Options) -> Solutions | None:
         """The solutions to start from."""
         return None
 
     def _is_calibrated(self) -> bool:
-        check_random_state(self.random_state)
+        settings.check_seed(self.random_state)
         if self.probability not in (False, True, "deprecated"):
             raise InputError(f"probability must be True or False, not {self.probability!r}.")
         return asks_for_probabilities(self) and not has_logistic_loss(self)
 
-    def _calibrate(
-        self, X: Matrix, posed: Subproblems, weights: Floats, options: Options
-    ) -> list[str | None]:
-        """Fit the sigmoids to scores from models in which the scored rows had no weight."""
-        rows = np.flatnonzero(posed.weights)
-        labels = posed.labels
-        scores = np.zeros((len(rows), posed.n_classes if len(posed) > 1 else 1))
+    def _calibrate(self, data: Classes, rows: Indices, options: Options) -> list[str | None]:
+        """Fit the sigmoids to these rows' scores, from models in which they had no weight."""
+        X, classes, labels, weights = data
+        scores = np.zeros((len(rows), len(self.classes_) if len(self.classes_) > 2 else 1))
         tests = list(calibration.held_out_rows(labels[rows], self.random_state))
         in_no_fold = np.setdiff1d(np.arange(len(rows)), np.concatenate([rows[:0], *tests]))
         if len(in_no_fold):
@@ -94,9 +88,9 @@ class OneKernelSVC(BaseSVC, OneKernelSVM):
                 continue
             kept = weights.copy()
             kept[rows[test]] = 0.0
-            factors = settings.class_weights(self.class_weight, posed.all_classes, labels, kept)
+            factors = settings.class_weights(self.class_weight, classes, labels, kept)
             kernel = self._gamma_and_kernel(X, kept)[1]
-            fold = self._pose(X, posed.all_classes, labels, kept * factors[labels], kernel)
+            fold = self._pose(data, kept * factors[labels], kernel)
             solved = self._solve(fold, options)
             scorer = self._gather(solved).scorer
             scores[test] = self._by_class(scorer.scores(X[rows[test]]))
@@ -107,7 +101,7 @@ class OneKernelSVC(BaseSVC, OneKernelSVM):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ConvexSVC(SVCWithC, OneKernelSVC):
+class ConvexSVC(OneKernelSVC):
     """scikit-learn's `SVC`, with the exact optimum of each binary problem and its proof.
 
     Args:
@@ -147,18 +141,19 @@ class ConvexSVC(SVCWithC, OneKernelSVC):
     """
 
     C: float = 1.0
+    loss: Any = "hinge"
+    penalty: Any = "l2"
+    fit_intercept: bool = True
     warm_start: bool = False
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> list[str | None]:
         fit = self._fit_on_blocks if checks.is_lazy(X) else super()._fit
         return fit(X, y, sample_weight)
 
-    def _pose(
-        self, X: Matrix, classes: NDArray[Any], labels: Indices, weights: Floats, kernel: Kernel
-    ) -> Subproblems:
-        return self._pose_at(self.C, X, classes, labels, weights, kernel)
+    def _pose(self, data: Classes, weights: Floats, kernel: Kernel) -> Batch:
+        return self._pose_margins(self.C, data, weights, kernel)
 
-    def _previous(self, options: Options) -> Solved | None:
+    def _previous(self, options: Options) -> Solutions | None:
         if checks.flag("warm_start", self.warm_start) and not options.takes_warm_start:
             raise InputError(
                 "Only the native engines can use warm_start. Leave out form and solver."
@@ -181,8 +176,7 @@ class ConvexSVC(SVCWithC, OneKernelSVC):
         solutions = [solve_quietly(problem, options, start) for problem, start in pairs]
         logistic = problems[0].loss == Logistic()
         machine = gather_lazily(solutions, present, self.multi_class == "ovr", logistic)
-        set_machine(self, machine, solutions)
-        self.solutions_ = solutions
+        self._adopt_each(solutions, machine)
         self.gamma_ = self._objects = None
         return [shortcoming(solution, options.tol) for solution in solutions]
 
@@ -214,7 +208,8 @@ class ConvexSVC(SVCWithC, OneKernelSVC):
         self.classes_ = classes[present]
         self.class_weight_ = factors[present]
         self.shape_fit_ = sum(table.survey.lengths), width
-        sides = sides_of(present, self.multi_class == "ovr")
+        pairs = sides_of(present, self.multi_class == "ovr").tolist()
+        sides = [(None if first == THE_REST else first, second) for first, second in pairs]
         return [
             on_blocks.binary_problem(table, each, factors, loss, intercept, C) for each in sides
         ], present
@@ -238,23 +233,29 @@ class ConvexNuSVC(OneKernelSVC):
 
     nu: float = 0.5
 
-    def _pose(
-        self, X: Matrix, classes: NDArray[Any], labels: Indices, weights: Floats, kernel: Kernel
-    ) -> Subproblems:
+    def _pose(self, data: Classes, weights: Floats, kernel: Kernel) -> Batch:
         nu = checks.share("nu", self.nu)
-        # Posing tests a user's kernel, so ν is checked first, on rows with no features.
-        blank = posing.on_all_rows(np.zeros((len(labels), 1)), labels, weights, Linear())
-        posed = Subproblems(blank, classes, labels, weights, self.multi_class == "ovr")
-        # The most uneven problem allows the least ν, so its limit is the one to report.
-        index = posed.most_uneven()
-        rows, (_, positive) = posed.rows(index), posed.sides[index]
-        with posed.naming(index):
-            refuse_if_too_large(nu, np.where(labels[rows] == positive, 1.0, -1.0), weights[rows])
-        whole = posing.named(posing.on_all_rows(X, labels, weights, kernel), self)
-        variant = posing.Variant.of(X, kernel, self._constraints(X), nu)
-        return replace(posed, whole=whole, variant=variant)
+        against_rest = self.multi_class == "ovr"
+        _refuse_if_too_large(nu, data, weights, against_rest)
+        whole = posing.named(posing.on_all_rows(data.X, data.labels, weights, kernel), self)
+        batch = replace(posing.of_classes(whole, data, weights, against_rest=against_rest), nu=nu)
+        return posing.constrained(batch, data.X, self._constraints(data.X))
 
-    def _gather(self, solved: Solved) -> Machine:
-        rho = solved.gathered(lambda solution: solution.rho)
-        # A solve that a limit has stopped may have no margin yet.
+    def _gather(self, solved: Solutions) -> Machine:
+        rho = solved.rho  # A solve that a limit has stopped may have no margin yet.
         return gather(solved, scales=1 / np.where(rho > 0, rho, 1.0))
+
+
+def _refuse_if_too_large(nu: float, data: Classes, weights: Floats, against_rest: bool) -> None:
+    """Check ν against the most uneven binary problem, which allows the least."""
+    totals = np.bincount(data.labels, weights)
+    sides = sides_of(settings.present_classes(data.labels, weights), against_rest)
+    positive = totals[sides[:, 1]]
+    negative = totals.sum() - positive if sides[0, 0] == THE_REST else totals[sides[:, 0]]
+    shares = np.minimum(positive, negative) / (positive + negative)
+    if nu < _SURELY_BELOW * 2 * shares.min():
+        return
+    # Posing would test a user's kernel, so the problem that is refused has no features.
+    blank = posing.on_all_rows(np.zeros((len(weights), 1)), data.labels, weights, Linear())
+    batch = posing.of_classes(blank, data, weights, against_rest=against_rest)
+    replace(batch, nu=nu).problem(int(shares.argmin()))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,25 +14,20 @@ from sklearn.model_selection import LeaveOneOut, check_cv
 from sklearn.utils.validation import check_is_fitted
 
 from convexsvm.common import checks
-from convexsvm.common.parallel import run_tasks, stays_in_process
 from convexsvm.common.progress import counting
 from convexsvm.errors import InputError
 from convexsvm.estimators import settings
 from convexsvm.estimators.base import copy_fit
-from convexsvm.estimators.classifier import SVCWithC, adopt_classes
-from convexsvm.estimators.folds import Outcome, Trials, scored
+from convexsvm.estimators.classifier import BaseSVC
+from convexsvm.estimators.folds import Outcome, Split, Trials, scored
 from convexsvm.estimators.layout import gather
 from convexsvm.estimators.svc import ConvexSVC
-from convexsvm.numerics.arrays import Floats, Indices, Matrix
+from convexsvm.numerics.arrays import Floats, Matrix
 from convexsvm.problem.kernels.functions import Linear
-
-Split = tuple[Indices, Indices]
-RowsFor = Callable[[Indices], Matrix]
-"""From a split's training rows to all of X, as it is prepared with only those in view."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ConvexSVCCV(SVCWithC):
+class ConvexSVCCV(BaseSVC):
     """A `ConvexSVC` whose C and gamma are chosen by cross-validation.
 
     Args:
@@ -70,6 +64,9 @@ class ConvexSVCCV(SVCWithC):
     cv: Any = None
     scoring: Any = None
     cache_size: float = 2000
+    loss: Any = "hinge"
+    penalty: Any = "l2"
+    fit_intercept: bool = True
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Score every C and gamma, then fit the best to all the rows.
@@ -84,45 +81,32 @@ class ConvexSVCCV(SVCWithC):
         settings.warn(self._fit_or_restore(X, y, sample_weight, groups))
         return self
 
-    def _fit_by_split(self, X: Any, y: Any, sample_weight: Any, rows_for: RowsFor | None) -> None:
-        settings.warn(self._fit_or_restore(X, y, sample_weight, None, rows_for))
-
-    def _fit(
-        self, X: Any, y: Any, sample_weight: Any, groups: Any, rows_for: RowsFor | None = None
-    ) -> list[str | None]:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> list[str | None]:
         if self.penalty is None:
             raise InputError("penalty=None has no C to choose. Use ConvexSVC.")
-        X = self._training_rows(X)
-        X, classes, labels, weights = settings.training_data(self, X, y, sample_weight)
-        scorer = self._scoring()
-        weighted = bool(np.ptp(weights))
+        data = settings.training_data(self, self._training_rows(X), y, sample_weight)
+        X, classes, labels, weights = data
+        scorer = None if self.scoring in (None, "accuracy") else self._scoring()
         factors = settings.class_weights(self.class_weight, classes, labels, weights)
         Cs = self._C_grid(X, weights)
         gammas = self._gamma_grid(X, weights)
         splits = self._splits(X, classes[labels], groups, np.bincount(labels, weights > 0))
+        parameters = self._shared(None)
 
-        def trials(gamma: float | None, X: Matrix = X) -> Trials:
+        def trials(gamma: float | None, C: float) -> Trials:
             kernel = self._kernel(gamma)
-            options = self._options(kernel)
-            posed = self._pose_at(Cs[0], X, classes, labels, weights * factors[labels], kernel)
-            return Trials(posed, options, Cs, X, weights, self._shared(gamma), scorer, weighted)
-
-        def cross_validate(gamma: float | None, count: Callable[[], object]) -> list[list[Outcome]]:
-            if rows_for is None or splits is None:
-                return self._cross_validate(trials(gamma), splits, count)
-            each = ((trials(gamma, rows_for(split[0])), [split]) for split in splits)
-            return [self._cross_validate(*one, count)[0] for one in each]
+            batch = self._pose_margins(C, data, weights * factors[labels], kernel)
+            model = parameters | {"gamma": gamma or "scale"}
+            return Trials(batch, self._options(kernel), Cs, data, model, scorer)
 
         total = len(gammas) * len(Cs if splits is None else splits)
         with counting(settings.verbosity(self.verbose), "cross-validation", total) as count:
-            outcomes = [cross_validate(gamma, count) for gamma in gammas]
+            outcomes = [trials(gamma, Cs[0]).run(splits, self.n_jobs, count) for gamma in gammas]
         shortcomings = self._rank(Cs, gammas, outcomes)
 
-        best = trials(self.best_params_.get("gamma"))
-        solved = self._solve(
-            best.subproblems.restated(self.C_, weights * factors[labels]), best.options, None
-        )
-        adopt_classes(self, solved, gather(solved), factors)
+        best = trials(self.best_params_.get("gamma"), self.C_)
+        solved = self._solve(best.batch, best.options)
+        self._adopt_classes(solved, gather(solved), factors)
         self._describe(X, self.best_params_.get("gamma"))
         return shortcomings + solved.shortcomings
 
@@ -186,17 +170,6 @@ class ConvexSVCCV(SVCWithC):
             raise InputError("cv must give at least one split, each with some rows to test.")
         return splits
 
-    def _cross_validate(
-        self, trials: Trials, splits: list[Split] | None, count: Callable[[], object]
-    ) -> list[list[Outcome]]:
-        """By split, and then by C."""
-        with ExitStack() as stack:
-            if stays_in_process(self.n_jobs):
-                trials = stack.enter_context(trials.sharing())
-            if splits is None:
-                return [trials.leaving_one_out(self.n_jobs, count)]
-            return run_tasks(trials.on_split, splits, n_jobs=self.n_jobs, each_done=count)
-
     def _rank(
         self, Cs: Floats, gammas: list[float | None], outcomes: list[list[list[Outcome]]]
     ) -> list[str | None]:
@@ -233,13 +206,6 @@ class ConvexSVCCV(SVCWithC):
         self.best_score_ = float(means[self.best_index_])
         self.C_ = self.best_params_["C"]
         return [each for some in shortcomings for each in some]
-
-
-def fit_with_rows_by_split(
-    model: ConvexSVCCV, X: Matrix, y: Any, sample_weight: Any, rows_for: RowsFor | None
-) -> None:
-    """Fit, where X was scaled and each split must learn that scaling from its own training rows."""
-    model._fit_by_split(X, y, sample_weight, rows_for)
 
 
 def _spread(name: str, count: object, low: float, high: float) -> Floats:

@@ -9,16 +9,18 @@ from sklearn.base import RegressorMixin
 
 from convexsvm.common import checks
 from convexsvm.estimators import posing, settings
-from convexsvm.estimators.with_kernel import OneKernelSVM
+from convexsvm.estimators.with_kernel import KernelSVM
 from convexsvm.numerics.arrays import Floats
 from convexsvm.problem.family.regression import RegressionSVM
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class BaseSVR(RegressorMixin, OneKernelSVM):  # type: ignore[misc]
+class BaseSVR(RegressorMixin, KernelSVM):  # type: ignore[misc]
     """Regression with a kernel. A subclass says how wide the `_tube` is."""
 
     C: float = 1.0
+    gamma: float | str = "scale"
+    shrinking: bool = True
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> list[str | None]:
         X, z, weights = settings.regression_data(self, self._training_rows(X), y, sample_weight)

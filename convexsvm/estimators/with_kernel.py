@@ -21,7 +21,6 @@ from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, read_only
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.inputs.centring import shifted
 from convexsvm.problem.kernels.functions import Kernel, Linear, Precomputed
-from convexsvm.problem.svm import instance_of
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -45,6 +44,20 @@ class KernelSVM(BaseSVM):
         if self._objects:
             return Precomputed()
         return settings.kernel_object(self.kernel, gamma, self.degree, self.coef0)
+
+    def _gamma_and_kernel(self, X: Matrix, weights: Floats) -> tuple[float | None, Kernel]:
+        """For an estimator that is given its gamma, as all are but the cross-validated one."""
+        self._check_kernel_parameters()
+        has_gamma = settings.has_gamma(self.kernel)
+        gamma = settings.gamma_value(self.gamma, X, weights) if has_gamma else None
+        return gamma, self._kernel(gamma)
+
+    def _check_kernel_parameters(self) -> None:
+        settings.check_gamma(self.gamma)
+        if isinstance(self.kernel, Kernel) and self.gamma != "scale":
+            raise InputError(f"{self.kernel!r} has its own settings. Leave out gamma.")
+        if self.shrinking not in (False, True):
+            raise InputError(f"shrinking must be True or False, not {self.shrinking!r}.")
 
     def _constraints(self, X: Matrix, scale: float = 1.0) -> ModelConstraints | None:
         constraints = ModelConstraints.of(self, X, scale=scale)
@@ -105,7 +118,7 @@ class KernelSVM(BaseSVM):
         if scorer.landmarks is not None:  # The rows that constraints score come after these.
             rows = scorer.landmarks[: len(machine.per_row("support"))]
         elif self._solved is not None:
-            rows = instance_of(self._solved.posed.whole).X[machine.support]
+            rows = self._solved.batch.instance.X[machine.support]
         else:
             return machine.per_row("support_vectors")
         return self._like_the_rows(shifted(rows, scorer.centre))
@@ -126,27 +139,6 @@ class KernelSVM(BaseSVM):
     def intercept_(self) -> Floats:
         """Each problem's b."""
         return read_only(machine_of(self).intercepts)
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class OneKernelSVM(KernelSVM):
-    """An estimator that is given its gamma, as all are but the cross-validated one."""
-
-    gamma: float | str = "scale"
-    shrinking: bool = True
-
-    def _gamma_and_kernel(self, X: Matrix, weights: Floats) -> tuple[float | None, Kernel]:
-        self._check_kernel_parameters()
-        has_gamma = settings.has_gamma(self.kernel)
-        gamma = settings.gamma_value(self.gamma, X, weights) if has_gamma else None
-        return gamma, self._kernel(gamma)
-
-    def _check_kernel_parameters(self) -> None:
-        settings.check_gamma(self.gamma)
-        if isinstance(self.kernel, Kernel) and self.gamma != "scale":
-            raise InputError(f"{self.kernel!r} has its own settings. Leave out gamma.")
-        if self.shrinking not in (False, True):
-            raise InputError(f"shrinking must be True or False, not {self.shrinking!r}.")
 
 
 @dataclass(frozen=True, eq=False)

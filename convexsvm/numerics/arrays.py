@@ -63,6 +63,17 @@ def to_sparse(X: Floats) -> Matrix:
     return sparse.csr_array((values[:count], columns[:count], starts), X.shape)
 
 
+def sparse_rows(values: list[Floats], columns: list[Indices], width: int) -> Matrix:
+    """The sparse matrix whose rows have these values in these columns."""
+    from scipy import sparse
+
+    starts = np.cumsum([0, *map(len, columns)])
+    index_type = sparse.get_index_dtype(maxval=max(starts[-1], width))
+    indices = np.concatenate(columns, dtype=index_type, casting="same_kind")
+    entries = np.concatenate(values), indices, starts.astype(index_type)
+    return sparse.csr_array(entries, (len(values), width))
+
+
 def stored_entries(X: Matrix) -> int:
     return int(X.size if is_dense(X) else X.indptr[-1])
 

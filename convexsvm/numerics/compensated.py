@@ -46,7 +46,8 @@ def _two_sum(a: float, b: float) -> Pair:
 
 
 @compiled
-def _add_product(high: float, low: float, a: float, b: float) -> Pair:
+def add_product(high: float, low: float, a: float, b: float) -> Pair:
+    """The pair (high, low) plus a·b."""
     product = a * b
     total, error = _two_sum(high, product)
     return total, low + (error + _fma(a, b, -product))
@@ -75,7 +76,7 @@ def _row_products(
         size = abs(high)
         for k in range(start, np.uint64(starts[rows[position] + 1])):
             factor = vector[k - start] if columns is None else vector[columns[k]]
-            high, low = _add_product(high, low, values[k], factor)
+            high, low = add_product(high, low, values[k], factor)
             size += abs(values[k] * factor)
         out[0, position] = high + low
         out[1, position] = size
@@ -94,7 +95,7 @@ def _accumulate_rows(
             for k in range(np.uint64(starts[row + 1]) - start):
                 j = k if columns is None else np.uint64(columns[start + k])
                 value = values[start + k]
-                high[j], low[j] = _add_product(high[j], low[j], value, weight)
+                high[j], low[j] = add_product(high[j], low[j], value, weight)
                 sizes[j] += abs(value * weight)
 
 
@@ -147,7 +148,7 @@ def two_sum(a: Floats, b: Floats) -> tuple[Floats, Floats]:
 def _dot(a: Floats, b: Floats, offset: float) -> float:
     high, low = offset, 0.0
     for k in range(len(a)):
-        high, low = _add_product(high, low, a[k], b[k])
+        high, low = add_product(high, low, a[k], b[k])
     return high + low
 
 
@@ -162,7 +163,7 @@ def add_pair_products(pairs: Floats, weights: Floats, sums: Floats) -> None:
     for i in range(pairs.shape[1]):
         high, low, of_lows = sums[0, i], 0.0, sums[1, i]
         for j in range(len(weights)):
-            high, low = _add_product(high, low, pairs[0, i, j], weights[j])
+            high, low = add_product(high, low, pairs[0, i, j], weights[j])
             of_lows = _fma(pairs[1, i, j], weights[j], of_lows)
         sums[0, i], sums[1, i] = _two_sum(high, low + of_lows)
 
@@ -174,7 +175,7 @@ def _row_totals(values: Floats, starts: Any, squared: bool) -> Floats:
         high = low = 0.0
         for k in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
             size = abs(values[k])
-            high, low = _add_product(high, low, size, size if squared else 1.0)
+            high, low = add_product(high, low, size, size if squared else 1.0)
         out[0, row], out[1, row] = _two_sum(high, low)
     return out
 
@@ -190,7 +191,7 @@ def _add_distance(high: float, low: float, a: float, b: float, squared: bool) ->
     """Add (a − b)², or else |a − b|."""
     difference, error = _two_sum(a, -b)  # The true difference is their sum.
     factor = difference if squared else math.copysign(1.0, difference)
-    return _add_product(high, low + (2.0 if squared else 1.0) * factor * error, factor, difference)
+    return add_product(high, low + (2.0 if squared else 1.0) * factor * error, factor, difference)
 
 
 @compiled
@@ -206,7 +207,7 @@ def pairwise(A: Floats, B_transposed: Floats, measure: int) -> Floats:
             value, others = A[i, k], B_transposed[k]
             if measure == INNER_PRODUCT:
                 for j in range(len(others)):
-                    high[j], low[j] = _add_product(high[j], low[j], value, others[j])
+                    high[j], low[j] = add_product(high[j], low[j], value, others[j])
             elif measure == SQUARED_DISTANCE:
                 for j in range(len(others)):
                     high[j], low[j] = _add_distance(high[j], low[j], value, others[j], True)
@@ -278,7 +279,7 @@ def _add_overlaps(rows: Compressed, columns: Compressed, manhattan: bool, out: F
                 a, b, j = value, others[entry], owners[entry]
                 if manhattan:
                     a, b = min(abs(a), abs(b)), 1.0 if (a > 0) == (b > 0) else 0.0
-                high[j], low[j] = _add_product(high[j], low[j], a, b)
+                high[j], low[j] = add_product(high[j], low[j], a, b)
         for j in range(len(high)):
             high[j], low[j] = _two_sum(high[j], low[j])
 

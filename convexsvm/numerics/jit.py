@@ -15,7 +15,19 @@ from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-SHARED_FILES = ("numerics/exponential.py",)
+SHARED_FILES = (
+    "numerics/compensated.py",
+    "numerics/exponential.py",
+    "numerics/triangular.py",
+    "problem/kernels/rows.py",
+    "certificate/rounding.py",
+    "certificate/sums.py",
+    "certificate/products.py",
+    "certificate/members.py",
+    "engines/newton/loops.py",
+    "engines/smo/steps.py",
+    "engines/smo/free_rows.py",
+)
 """Compiled code anywhere may call into these, because a change to one renews the whole cache."""
 
 _SHARED_CHECKSUM = zlib.crc32(
@@ -63,6 +75,12 @@ def fused(function: Function) -> Function:
 def vectorised(function: Function) -> Function:
     """Compile with sums free to be reordered, which lets them use vector instructions."""
     return _compile(function, {"contract", "reassoc", "nsz"})
+
+
+def for_both(function: Function) -> Function:
+    """Leave the function as it is for Python, and let compiled code call it too."""
+    options = {"error_model": "numpy", "fastmath": False}
+    return cast(Function, numba.extending.register_jitable(**options)(function))
 
 
 def instruction(definition: Callable[..., Any]) -> Callable[..., Any]:

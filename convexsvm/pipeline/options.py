@@ -15,12 +15,13 @@ from convexsvm.errors import InputError
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """The arguments of `solve`, where they are documented, and three that only the package sets.
+    """The arguments of `solve`, where they are documented, and four that only the package sets.
 
     Attributes:
         first_engine: The name of an engine to try before the usual ones.
         from_rows: Make a linear model's w exactly Σαᵢxᵢ if that certifies too, so that a file need
             hold only α.
+        as_member: Whether a small problem first goes through small.py. False once that has failed.
         deadline: When a whole series of solves must end. It is by the wall clock, which other
             processes share.
     """
@@ -36,6 +37,7 @@ class Options:
     threads: int | None = None
     first_engine: str | None = None
     from_rows: bool = False
+    as_member: bool = True
     deadline: float = math.inf
 
     def __post_init__(self) -> None:
@@ -62,7 +64,9 @@ class Options:
 
     def started(self) -> Options:
         """These options, with one time limit for all the solves. An earlier deadline is kept."""
-        deadline = time.time() + (self.time_limit or math.inf)
+        if self.time_limit is None:
+            return self
+        deadline = time.time() + self.time_limit
         return replace(self, deadline=min(deadline, self.deadline))
 
     def new_run(self) -> Run:

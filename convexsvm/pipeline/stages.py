@@ -14,6 +14,7 @@ from functools import partial
 from convexsvm.engines import selection
 from convexsvm.engines.base import Candidate, Run
 from convexsvm.no_solution.check import NoSolutionCheck, naming
+from convexsvm.pipeline import small
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.representations import best_representation
 from convexsvm.pipeline.schedule import Schedule
@@ -31,16 +32,26 @@ def run_pipeline(
 ) -> tuple[Solution, Attempt]:
     """The solution of a problem in memory, and the engine's attempt that it was made from."""
     instance = instance_of(problem)  # 1. Problem.
+    best = small.solve_alone(instance, warm_start, run) if small.takes(instance, options) else None
+    posed = instance
+    if not isinstance(best, Attempt):
+        with naming(problem):
+            posed, best = _by_engines(instance, options, best or warm_start, run)
+    if options.from_rows:
+        best = replace(best, verdict=from_rows(posed, best.verdict, run.tol))
+    return build_solution(problem, posed, best, run), best  # 5. Solution.
+
+
+def _by_engines(
+    instance: Instance, options: Options, warm_start: WarmStart, run: Run
+) -> tuple[Instance, Attempt]:
+    """The best attempt of the engines, and the way of posing the instance that it is about."""
     _gram = instance.gram()  # While this lives, every step gets the same one.
     instance = with_known_sums(instance, warm_start, run.tol)
     if instance.defects.conditional and isinstance(warm_start, Solution):
         warm_start = on_same_rows(instance, warm_start)  # The shifted kernel's rows have no width.
     solve = partial(best_attempt, warm_start=warm_start, original=instance)
-    with naming(problem):
-        posed, best = best_representation(solve, instance, options, run)  # Nearly always one call.
-    if options.from_rows:
-        best = replace(best, verdict=from_rows(posed, best.verdict, run.tol))
-    return build_solution(problem, posed, best, run), best  # 5. Solution.
+    return best_representation(solve, instance, options, run)  # Nearly always one call.
 
 
 def unstarted_solution(problem: Problem, options: Options) -> Solution:

@@ -36,7 +36,8 @@ class Field(NamedTuple):
         """Whether the grid is fine enough to put each of these points on its true side."""
         grid = RegularGridInterpolator((self.xs, self.ys), self.scores.T, bounds_error=False)
         drawn = grid(points)
-        return not ((drawn * scores < 0) & (np.abs(scores) > 0.1 * np.median(np.abs(scores)))).any()
+        clear = np.abs(scores) > 0.1 * np.median(np.abs(scores))
+        return not (clear & (drawn * scores <= 0)).any()
 
 
 def flat_field(limits: Limits, through: Floats, score: float, slope: Floats) -> Field:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexsvm.numerics.arrays import Floats, Indices, Matrix
+from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix
 from convexsvm.problem.kernels.functions import Kernel
 from convexsvm.problem.kernels.gram import Gram
 from convexsvm.problem.kernels.semidefinite import KernelDefects
@@ -104,6 +104,13 @@ class Instance:
     @property
     def diagonal(self) -> Floats:
         return self.points.diagonal
+
+    @property
+    def lengths(self) -> Floats:
+        """Those of the points, unless the kernel's diagonal does not bound its other entries."""
+        if self.defects.conditional:
+            return np.full(self.n, self.defects.largest**0.5 * (1 + 2 * EPS))
+        return self.points.lengths
 
     @property
     def originals(self) -> Indices:

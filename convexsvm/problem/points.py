@@ -9,7 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from convexsvm.numerics.arrays import Floats, Indices, Matrix, column_magnitudes, take_rows
+from convexsvm.numerics.arrays import (
+    Floats,
+    Indices,
+    Matrix,
+    column_magnitudes,
+    squared_row_norms,
+    take_rows,
+)
 from convexsvm.numerics.duplicates import first_copies, groups
 from convexsvm.problem.inputs.centring import proposed_centre, sampled_rows
 from convexsvm.problem.kernels.functions import Kernel, Linear, Polynomial, Precomputed
@@ -78,6 +85,15 @@ class Points:
         if isinstance(self.kernel, Precomputed):
             return np.asarray(self.X[np.arange(len(self.X)), self.landmarks])
         return self.kernel.diagonal(self.X)
+
+    @cached_property
+    def lengths(self) -> Floats:
+        """Shape (n,): numbers Lᵢ such that |k(xᵢ, xⱼ)| ≤ LᵢLⱼ. As a rule Lᵢ is ‖φ(xᵢ)‖."""
+        kernel = self.kernel
+        if isinstance(kernel, Polynomial) and kernel.coef0 < 0:
+            bases = kernel.gamma * squared_row_norms(self.X) - kernel.coef0
+            return np.asarray(bases ** (kernel.degree / 2))
+        return np.asarray(np.sqrt(np.abs(self.diagonal)))
 
     @cached_property
     def originals(self) -> Indices:

@@ -29,11 +29,7 @@ from convexsvm.problem.instance import Instance
 from convexsvm.problem.objective.losses import is_ramp
 from convexsvm.refine.clearance import cleared
 from convexsvm.refine.low_parts import low_parts
-
-# Tuning: the judge checks whatever comes of these.
-_LARGEST_NUDGE = 1e-8  # A margin further below 1 than this is not put down to rounding.
-_CLEARLY_FREE = 1e-6  # A multiplier's distance from its bounds, over the largest multiplier.
-_NARROWEST_INTERVAL = 16  # Of b, in roundings of a margin. A narrower one is a point.
+from convexsvm.refine.members import CLEARLY_FREE, LARGEST_NUDGE, NARROWEST_INTERVAL
 
 
 def polish(
@@ -55,7 +51,7 @@ def polish(
         raise FloatingPointError("the model overflowed")
     if low is None:
         multipliers = DualSet.of(instance).repair(multipliers)
-    classifier = _tidied(instance, classifier)
+    classifier = tidied(instance, classifier)
     margins = measure(instance, classifier)
     shifts, offset_range = _to_the_middle(instance, classifier, margins, multipliers)
     for index in np.flatnonzero(shifts):
@@ -65,7 +61,7 @@ def polish(
         hard = np.flatnonzero(instance.costs == np.inf)
         moved = cleared(instance, classifier, margins, hard)
         if moved is not None:
-            classifier = _tidied(instance, moved)
+            classifier = tidied(instance, moved)
             margins = measure(instance, classifier)
     verdict = _with_best_multiple(instance, judge(instance, classifier, margins, multipliers, low))
     verdict = replace(verdict, offset_range=offset_range)
@@ -79,7 +75,7 @@ def polish(
     return _off_the_corners(instance, quick if quick.beats(precise) else precise, tol)
 
 
-def _tidied(instance: Instance, classifier: Classifier) -> Classifier:
+def tidied(instance: Instance, classifier: Classifier) -> Classifier:
     """The model inside its bounds, and with one coefficient for the two terms of a row."""
     w = classifier.coefficients
     if instance.linear:
@@ -151,11 +147,11 @@ def _to_the_middle(
     if not instance.intercept or not is_ramp(instance.loss):
         return shifts, 0.0
     # A free row lies on the margin, which determines b, or with a level, one of r + b and r − b.
-    free = np.minimum(a, instance.multiplier_range[1] - a) > _CLEARLY_FREE * a.max()
+    free = np.minimum(a, instance.multiplier_range[1] - a) > CLEARLY_FREE * a.max()
     if free.any() and not instance.has_level:
         return shifts, 0.0
     allowed = intercept.allowed_shifts(instance, classifier, margins)
-    narrowest = _NARROWEST_INTERVAL * float((margins.error + margins.resolution).min())
+    narrowest = NARROWEST_INTERVAL * float((margins.error + margins.resolution).min())
     if not instance.has_level:
         best = intercept.best_shifts(instance, margins.values)
         low, high = max(best[0], allowed[0]), min(best[1], allowed[1])
@@ -192,7 +188,7 @@ def _off_the_corners(instance: Instance, verdict: Judgement, tol: float) -> Judg
     moved = cleared(instance, verdict.classifier, verdict.margins, np.flatnonzero(has_no_loss))
     if moved is None:
         return verdict
-    moved = _tidied(instance, moved)
+    moved = tidied(instance, moved)
     other = sharpened(instance, rejudged(instance, verdict, moved, measure(instance, moved)), tol)
     return other if other.beats(verdict) else verdict
 
@@ -210,13 +206,13 @@ def _scaled_up(instance: Instance, verdict: Judgement, tol: float) -> Judgement:
     has_no_loss = verdict.multipliers[: instance.n] < instance.multiplier_range[1]
     at_least = (margins.values - margins.error - margins.resolution) / instance.corner
     lowest = float(at_least[has_no_loss].min(initial=1.0))
-    by_rounding = lowest >= 1 - _LARGEST_NUDGE
+    by_rounding = lowest >= 1 - LARGEST_NUDGE
     if not (0 < lowest < 1 and (by_rounding or infeasible)):
         return verdict
     factor = (1 + 6 * EPS) / lowest
     scaled = rejudged(instance, verdict, verdict.classifier.scaled(factor), margins.scaled(factor))
     # The certificate is that of a feasible model, which must then be the one that is returned.
-    must_scale = infeasible and 1 - least > min(tol / 4, _LARGEST_NUDGE)
+    must_scale = infeasible and 1 - least > min(tol / 4, LARGEST_NUDGE)
     if (
         (must_scale and math.isfinite(scaled.proven_gap))
         or scaled.certificate.proves(tol)

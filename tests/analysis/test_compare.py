@@ -159,7 +159,7 @@ def test_choosing_and_skipping_rows():
     skip = ["alpha", "subgradient", "dual/OSQP", "scs"]
     table = cs.compare(B, solvers=["osqp", "highs", "scs"], skip=skip)
     assert [f"{row.form}/{row.solver}" for row in table.rows] == [
-        *("slack/osqp", "slack/highs", "hinge/osqp", "hinge/highs", "dual/highs", "native/newton")
+        *("slack/osqp", "slack/highs", "hinge/osqp", "hinge/highs", "dual/highs", "native/smo")
     ]
     assert all(row.reached for row in table.rows)
 

@@ -14,7 +14,7 @@ from convexsvm.certificate.margins import measure, sharpen
 from convexsvm.certificate.penalty_gap import kernel_square
 from convexsvm.numerics import compensated, exponential
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.kernels.stored_gram import HeldRows
+from convexsvm.problem.kernels.sources import whole_matrix
 from convexsvm.problem.svm import instance_of
 
 decimals = np.vectorize(lambda value: Decimal(float(value)), otypes=[object])
@@ -168,7 +168,7 @@ def test_a_stored_kernel_matrix_is_summed_within_a_narrow_bound():
     n = 1101
     x = np.random.default_rng(0).uniform(0, 0.03, n)
     instance = instance_of(cs.SoftSVM(x, np.arange(n) % 2, C=1, kernel=cs.RBF(1.0)))
-    instance.points.stored_gram = HeldRows.whole(instance.gram(), instance.originals)
+    instance.points.stored_gram = whole_matrix(instance.points)
     margins = measure(instance, Classifier(np.full(n, 0.1), 0.0))
     exact = sum((-((Decimal(x[1]) - value) ** 2)).exp() for value in decimals(x)) * decimals(0.1)
     assert abs(exact - Decimal(margins.values[1])) <= margins.error[1] <= 40 * margins.resolution[1]

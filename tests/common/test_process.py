@@ -52,7 +52,7 @@ def test_results_repeat_exactly_on_any_number_of_threads(problems, index):
     assert len({fingerprint(cs.solve(problem, threads=count)) for count in (1, 2, 2, 3)}) == 1
 
 
-def test_one_thread_means_one_thread(problems, monkeypatch):
+def test_one_thread_means_one_thread(problems, monkeypatch, as_if_large):
     submitted = []
     submit = threads._process.pool.submit
     monkeypatch.setattr(

@@ -51,7 +51,7 @@ SHAPES = {
 @pytest.mark.parametrize("refine", [True, False])
 @pytest.mark.parametrize(("C", "intercept"), [(0.1, True), (30, True), (1, False)])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_the_shape_chooses_an_engine_that_certifies(shape, C, intercept, refine):
+def test_the_shape_chooses_an_engine_that_certifies(shape, C, intercept, refine, as_if_large):
     (X, y), engine = SHAPES[shape]
     weights = np.arange(len(y)) % 3 if C == 0.1 else None
     problem = cs.SoftSVM(X, y, C=C, intercept=intercept, sample_weight=weights)

@@ -7,12 +7,10 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import convexsvm as cs
 from convexsvm.engines.base import Run
-from convexsvm.engines.smo import growing
 from convexsvm.engines.smo.decomposition import Decomposition
 from convexsvm.engines.smo.state import KernelDual
 from convexsvm.engines.smo.steps import pair_steps, single_steps
 from convexsvm.engines.standard_form import Standardised
-from convexsvm.problem.kernels.class_blocks import ClassBlocks
 from convexsvm.problem.svm import instance_of
 
 
@@ -121,18 +119,3 @@ def test_decomposition_solves_for_every_row(data, gamma, intercept):
     assert Decomposition(cs.RBF(gamma).gram(X, X), state, Run(max_iter=10**6)).solve(1e-6)
     assert violation(K, y, 2, state.alpha, intercept) <= 4e-6
     assert state.gradient == pytest.approx(y - K @ state.alpha, abs=1e-9)
-
-
-@pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize("memory", [1e9, 0], ids=["own blocks kept", "not kept"])
-def test_a_growing_working_set_finds_the_optimum_from_few_kernel_rows(memory, intercept):
-    X, y = moons(900, noise=0.15)
-    classes = [np.flatnonzero(y == sign) for sign in (-1, 1)]
-    gram = ClassBlocks(cs.RBF(2).gram(X, X), classes, memory).pair(0, 1)
-    state = state_at_zero(y, 1, intercept)
-    offset, converged = growing.solve(gram, state, Run(max_iter=10**6))
-    K = rbf_kernel(X, gamma=2)
-    assert converged
-    assert violation(K, y, 1, state.alpha, intercept) < 1e-10
-    assert (K @ state.alpha + offset)[state.free] == pytest.approx(y[state.free], abs=1e-10)
-    assert np.count_nonzero(gram._slot >= 0) < len(y) / 2

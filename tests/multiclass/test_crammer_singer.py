@@ -165,7 +165,7 @@ def test_a_limit_warns_and_keeps_true_bounds(limit, status, method):
     with pytest.warns(cs.ConvergenceWarning):
         stopped = cs.solve(problem, **limit, **method)
     assert stopped.status == status
-    assert stopped.raw.iterations <= 3
+    assert stopped.raw.iterations <= limit.get("max_iter", np.inf)
     assert stopped.certificate.dual <= cs.solve(problem).objective <= stopped.certificate.primal
 
 

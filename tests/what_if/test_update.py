@@ -122,7 +122,7 @@ def test_every_setting_is_kept(options):
 
 
 @pytest.fixture
-def entries(monkeypatch):
+def entries(monkeypatch, as_if_large):
     """The number of kernel values in each sum that the certificate computes."""
     counts, kernel_sums = [], margins.kernel_sums
 

@@ -69,6 +69,7 @@ import numpy as np
 from convexsvm.engines.active_set.engine import is_cheap
 from convexsvm.engines.base import Candidate, Engine, Run, Start, hinge_only, linear_only
 from convexsvm.engines.coordinate.dual import Dual
+from convexsvm.engines.newton import loops
 from convexsvm.engines.newton.lagrangian import Lagrangian, Progress, Rows
 from convexsvm.engines.standard_form import Design, StandardForm, in_standard_form
 from convexsvm.numerics.arrays import EPS, Floats, squared_row_norms
@@ -78,7 +79,6 @@ from convexsvm.problem.instance import Instance
 _THINNING = 8  # The sample has one row in this many.
 _LEAST_SAMPLE = 400  # Rows.
 _LEAST_SAMPLE_PER_FEATURE = 10
-_FIRST_CONDITION = 1e3  # The most for σ·‖x‖², which is one row's curvature beside the penalty's.
 _SAMPLE_ERROR = 0.2  # The typical error in a margin, at a sample's solution.
 _SAMPLE_GROWTH = 8  # Of σ.
 _SPARE_COST = 1e-9  # The sample gets this much more, to outweigh rounding.
@@ -86,12 +86,8 @@ MANY_FEATURES = 200  # From so many, sweeps of coordinate descent take the sampl
 _SWEEPS = 6
 _SWEPT_COST = 10  # The most for c‖x‖² in those.
 _SWEPT_SIGMA = 4  # σ after them, over that c.
-_WARM_SIGMA = 8  # A warm start's σ, over its largest multiplier.
 
-# Tuning: the growth of σ, and when to give up.
-_FEW_STEPS = 4  # A round with no more was easy.
-_SMALL_GAP = 1e-3  # Below it, few rows still change sides.
-_TINY_GAP = 1e-5
+# Tuning: when to give up.
 _MOST_ROUNDS = 100
 _PATIENCE = 5  # Rounds in which the gap fails to halve.
 _PATIENCE_GAP = 1e-2  # Above it, no round counts against the patience.
@@ -156,7 +152,7 @@ def _rounds(
         if (exact and margin_error <= rounding) or idle_rounds >= _PATIENCE or run.exhausted():
             status = "converged" if best_gap <= run.tol else status
             break
-        state.sigma *= _growth(gap, run.iterations - steps_before)  # Step 4.
+        state.sigma *= loops.growth(gap, run.iterations - steps_before)  # Step 4.
         sigma = state.sigma if state.has_all_rows else sigma
         if gap < _SET_ASIDE_GAP:
             state.set_aside(reach)
@@ -180,7 +176,7 @@ def _starting_state(
             return _start_from_sweeps(form, design, rows, run)
         return _cold_start(design, rows, form.n_terms, run)
     a = np.minimum(start.multipliers, form.costs)
-    sigma = start.sigma or _WARM_SIGMA * float(a[: form.n_terms].max() or a.max())
+    sigma = start.sigma or loops.first_sigma(0.0, 0.0, float(a[: form.n_terms].max() or a.max()))
     return Lagrangian(design, rows, design.theta(start.classifier), a, sigma, run)
 
 
@@ -209,8 +205,8 @@ def _cold_start(design: Design, rows: Rows, n: int, run: Run) -> Lagrangian:
         n < _THINNING * max(_LEAST_SAMPLE_PER_FEATURE * design.d, _LEAST_SAMPLE)
         or costs[0] == np.inf
     ):
-        square = float(squared_row_norms(rows.X[: n : 1 + n // 200]).mean()) or 1.0
-        sigma = min(_typical_cost(costs) / 2, _FIRST_CONDITION / square)
+        square = float(squared_row_norms(rows.X[: n : 1 + n // 200]).mean())
+        sigma = loops.first_sigma(_typical_cost(costs), square, 0.0)
         return Lagrangian(design, rows, 0 * design.penalised, np.zeros(len(rows.y)), sigma, run)
     count = n // _THINNING
     rough = _cold_start(design, _sample(rows, n, count), count, run)
@@ -245,16 +241,6 @@ def _sample(rows: Rows, n: int, count: int) -> Rows:
         shares = costs[side] if costs[side].any() else np.ones(len(side))
         costs[side] = total * shares / shares.sum()
     return replace(sample, members=None)
-
-
-def _growth(gap: float, steps: int) -> float:
-    """The factor on σ, after a round that took this many Newton steps and left this gap.
-
-    A leap in σ costs many steps while rows are still changing sides, and none afterwards.
-    """
-    if steps <= _FEW_STEPS and gap < _SMALL_GAP:
-        return 20.0
-    return 4.0 if gap > _TINY_GAP and steps > 1 else 8.0
 
 
 def _diverging(form: StandardForm, state: Lagrangian) -> bool:

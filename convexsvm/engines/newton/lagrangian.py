@@ -199,8 +199,9 @@ class Lagrangian:
             self.theta = self.theta.copy()
             point = (a, unclipped, self.theta, linear_costs, self.gradient, self._design.intercept)
             limit = min(most_steps, run.iterations_left)
+            features = np.ascontiguousarray(to_dense(rows.X).T)
             steps, progress = loops.descend(
-                to_dense(rows.X), rows.y, rows.costs, *point, sigma, limit
+                features, rows.y, rows.costs, *point, sigma, loops.NEAR_ENOUGH, limit
             )
             run.iterations += steps
             most_steps -= steps

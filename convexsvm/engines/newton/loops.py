@@ -8,8 +8,16 @@ import math
 
 import numpy as np
 
+from convexsvm.numerics import triangular
 from convexsvm.numerics.arrays import EPS, Floats, Mask
-from convexsvm.numerics.jit import vectorised
+from convexsvm.numerics.jit import for_both, vectorised
+
+# Tuning: the smoothing parameter σ.
+_FIRST_CONDITION = 1e3  # The most for σ·‖x‖², which is one row's curvature beside the penalty's.
+_WARM_SIGMA = 8  # A warm start's σ, over its largest multiplier.
+_FEW_STEPS = 4  # A round with no more was easy.
+_SMALL_GAP = 1e-3  # Below it, few rows still change sides.
+_TINY_GAP = 1e-5
 
 # Tuning: the line search.
 _MOST_TRIALS = 60
@@ -23,7 +31,28 @@ _FULL_STEP = 1e-3  # A length this close to 1 counts as a full step.
 _MOST_FEATURES = 128
 _MOST_ENTRIES = 300_000
 
+_RIDGE = 1 + 32 * EPS  # Correctness: the factor on H's diagonal, which outweighs its rounding.
+
 UNFINISHED, NEAR_ENOUGH, EXACT = range(3)
+
+
+@for_both
+def first_sigma(typical_cost: float, typical_square: float, largest_multiplier: float) -> float:
+    """σ for the first round: from a warm start's multipliers, or else from the costs and ‖x‖²."""
+    if largest_multiplier > 0:
+        return _WARM_SIGMA * largest_multiplier
+    return min(typical_cost / 2, _FIRST_CONDITION / (typical_square or 1.0))
+
+
+@for_both
+def growth(gap: float, steps: int) -> float:
+    """The factor on σ, after a round that took this many Newton steps and left this gap.
+
+    A leap in σ costs many steps while rows are still changing sides, and none afterwards.
+    """
+    if steps <= _FEW_STEPS and gap < _SMALL_GAP:
+        return 20.0
+    return 4.0 if gap > _TINY_GAP and steps > 1 else 8.0
 
 
 @vectorised
@@ -153,7 +182,7 @@ def is_small(n: int, d: int) -> bool:
 
 @vectorised
 def descend(
-    X: Floats,
+    features: Floats,
     y: Floats,
     costs: Floats,
     a: Floats,
@@ -163,114 +192,109 @@ def descend(
     gradient: Floats,
     intercept: bool,
     sigma: float,
+    wanted: int,
     most_steps: int,
 ) -> tuple[int, int]:
     """Minimise L, updating `unclipped`, θ and `gradient`. Returns the steps and their `Progress`.
 
     These are the Newton steps of lagrangian.py in one call. On a few rows with few features, a step
     there takes ten times longer in the interpreter than in arithmetic. H is so small that it is
-    factorised afresh for each step. It ends unfinished if rounding leaves H without a factor.
+    factorised afresh for each step.
+
+    Args:
+        features: Xᵀ, whose long rows suit vector instructions.
+        y: Each row's sign, or any multiple of it.
+        wanted: The `Progress` at which to stop.
     """
-    n, d = X.shape
-    alpha, summed, rates = np.zeros(n), np.zeros(n), np.empty(n)
-    free, included = np.zeros(n, np.bool_), np.zeros(n, np.bool_)
-    row_sum, direction = np.zeros(d + 1), np.empty(d + 1)
-    moments, system = np.zeros((d + 1, d + 1)), np.empty((d + 1, d + 2))
+    d, n = features.shape
+    alpha, rates, included = np.zeros(n), np.empty(n), np.zeros(n)
+    free = np.zeros(n, np.bool_)
+    moments, U, direction = np.empty((d + 1, d + 1)), np.empty((d + 1, d + 1)), np.empty(d + 1)
+    size = d + 1 if intercept else d
     slope = length = 0.0
     steps = 0
     while True:
         crossed, moved = clip(unclipped, y, costs, a, alpha, free)
-        _add_changes(X, alpha, summed, row_sum)
         for j in range(d + 1):
-            gradient[j] = (theta[j] if j < d else 0.0) + linear_costs[j] - row_sum[j]
-        outcome = progress(crossed, moved, slope, length, sigma) if steps else 0
-        if outcome or steps == most_steps:
+            total = 0.0
+            for i in range(n):
+                total += alpha[i] * features[j, i] if j < d else alpha[i]
+            gradient[j] = (theta[j] if j < d else 0.0) + linear_costs[j] - total
+        outcome = progress(crossed, moved, slope, length, sigma) if steps else UNFINISHED
+        if outcome >= wanted or steps == most_steps:
             return steps, outcome
-        _update_moments(X, free, included, moments)
-        if not _newton_step(moments, gradient, intercept, sigma, system, direction):
-            return steps, UNFINISHED
+
+        _update_moments(features, y, free, included, moments)
+        for j in range(d + 1):  # U is H/σ.
+            for k in range(d + 1):
+                U[j, k] = moments[j, k]
+            U[j, j] = _RIDGE * (U[j, j] + (j < d) / sigma) or 1.0  # With no free row, b's is 0.
+            direction[j] = -gradient[j] / sigma if j < size else 0.0
+        triangular.factorise(U, size)
+        triangular.solve_lower(U, size, direction)
+        triangular.solve_upper(U, size, direction)
         steps += 1
-        slope = float(gradient[d] * direction[d])
-        squared_step = 0.0
-        for j in range(d):
+
+        slope = squared_step = 0.0
+        for j in range(d + 1):
             slope += gradient[j] * direction[j]
-            squared_step += direction[j] * direction[j]
+            squared_step += direction[j] * direction[j] * (j < d)
         if not slope < 0:
-            return steps, EXACT
-        for i in range(n):
-            score = 0.0
-            for j in range(d):
-                score += X[i, j] * direction[j]
-            rates[i] = y[i] * (score + direction[d])
+            return steps, EXACT if slope == 0 else UNFINISHED
+        write_margins(features, y, direction, rates)
         length = line_search(unclipped, rates, costs, sigma, slope, squared_step)
         for j in range(d + 1):
             theta[j] += length * direction[j]
 
 
 @vectorised
-def _add_changes(X: Floats, alpha: Floats, summed: Floats, row_sum: Floats) -> None:
-    """Make `row_sum` Σαz. It holds that sum for the α in `summed`."""
-    n, d = X.shape
+def write_margins(features: Floats, y: Floats, theta: Floats, out: Floats) -> None:
+    """Write each row's y·(w·x + b) to `out`, where θ is (w, b) and `features` is Xᵀ."""
+    d, n = features.shape
     for i in range(n):
-        change = alpha[i] - summed[i]
-        if change != 0.0:
-            summed[i] = alpha[i]
-            for j in range(d):
-                row_sum[j] += change * X[i, j]
-            row_sum[d] += change
+        out[i] = theta[d]
+    for j in range(d):
+        weight = theta[j]
+        for i in range(n):
+            out[i] += weight * features[j, i]
+    for i in range(n):
+        out[i] *= y[i]
 
 
 @vectorised
-def _update_moments(X: Floats, free: Mask, included: Mask, moments: Floats) -> None:
-    """Make the upper triangle of `moments` the free rows' Σzzᵀ. It holds the `included` rows'."""
-    n, d = X.shape
-    staying = leaving = 0
+def _update_moments(
+    features: Floats, y: Floats, free: Mask, included: Floats, moments: Floats
+) -> None:
+    """Make the upper triangle of `moments` the free rows' Σy²zzᵀ.
+
+    It holds that sum over the rows that are 1 in `included`, if there are any.
+    """
+    d, n = features.shape
+    staying = before = 0.0
     for i in range(n):
-        staying += included[i] & free[i]
-        leaving += included[i] & (not free[i])
-    if leaving > staying / 2:  # Subtracting them would leave their rounding behind.
-        moments[:] = 0.0
-        included[:] = False
+        staying += included[i] * free[i]
+        before += included[i]
+    if before - staying >= staying / 2:  # Subtracting so many would leave their rounding behind.
+        for j in range(d + 1):
+            for k in range(d + 1):
+                moments[j, k] = 0.0
+        for i in range(n):
+            included[i] = 0.0
+    z, weights = np.zeros((4, d + 1)), np.zeros(4)  # Four rows at once quarter the traffic.
+    count = 0
     for i in range(n):
         if free[i] != included[i]:
+            weights[count] = (free[i] - included[i]) * y[i] * y[i]
             included[i] = free[i]
-            sign = 1.0 if free[i] else -1.0
             for j in range(d):
-                value = sign * X[i, j]
-                if value != 0.0:
-                    for k in range(np.uint64(j), np.uint64(d)):
-                        moments[j, k] += value * X[i, k]
-                    moments[j, d] += value
-            moments[d, d] += sign
-
-
-@vectorised
-def _newton_step(
-    moments: Floats, gradient: Floats, intercept: bool, sigma: float, system: Floats, step: Floats
-) -> bool:
-    """Solve HΔ = −∇L by elimination in `system`, which is [H −∇L]/σ. False if a pivot is ≤ 0."""
-    d = len(gradient) - 1
-    size = d + 1 if intercept else d
-    ridge = 1 + 4 * EPS * math.sqrt(size)  # As in numerics/cholesky.py.
-    row = np.empty(d + 2)
-    for i in range(size):
-        for k in range(i, d + 1):
-            row[k] = moments[i, k]
-        row[d + 1] = -gradient[i] / sigma
-        row[i] = ridge * (row[i] + 1 / sigma * (i < d)) or 1.0  # With no free row, b's entry is 0.
-        for j in range(i):
-            factor = system[j, i]
-            for k in range(np.uint64(i), np.uint64(d + 2)):
-                row[k] -= factor * system[j, k]
-        if not row[i] > 0:
-            return False
-        scale = 1 / math.sqrt(row[i])
-        for k in range(np.uint64(i), np.uint64(d + 2)):
-            system[i, k] = scale * row[k]
-    step[d] = 0.0
-    for j in range(size - 1, -1, -1):
-        total = system[j, d + 1]
-        for k in range(np.uint64(j + 1), np.uint64(size)):
-            total -= system[j, k] * step[k]
-        step[j] = total / system[j, j]
-    return True
+                z[count, j] = features[j, i]
+            z[count, d] = 1.0
+            count += 1
+        if count == 4 or (count and i == n - 1):
+            for j in range(d + 1):
+                f0, f1 = weights[0] * z[0, j], weights[1] * z[1, j]
+                f2, f3 = weights[2] * z[2, j], weights[3] * z[3, j]
+                if f0 or f1 or f2 or f3:
+                    for k in range(np.uint64(j), np.uint64(d + 1)):
+                        moments[j, k] += f0 * z[0, k] + f1 * z[1, k] + f2 * z[2, k] + f3 * z[3, k]
+            weights[1] = weights[2] = weights[3] = count = 0

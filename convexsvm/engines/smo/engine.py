@@ -27,8 +27,7 @@ Steps
        converge quickly. The active-set method finishes if they do not, and always up to 400 rows
        (near_margin.py).
 
-    Two classes of a multiclass problem may share kernel values with other pairs. In place of 2 and
-    3 they then use a single working set, which grows (growing.py).
+    A small problem comes here only if members.py has not solved it.
 
 Stopping rule
     Step 2 ends at a violation of about 0.03, and step 3 at the level of rounding. If the
@@ -51,11 +50,10 @@ from __future__ import annotations
 from functools import partial
 
 from convexsvm.engines.base import Candidate, Engine, Run, Start, hinge_or_its_square
-from convexsvm.engines.smo import growing, near_margin
+from convexsvm.engines.smo import near_margin
 from convexsvm.engines.smo.decomposition import Decomposition
 from convexsvm.engines.smo.state import MergedRows
 from convexsvm.engines.standard_form import StandardForm, in_standard_form
-from convexsvm.problem.kernels.stored_gram import HeldRows
 
 # Tuning: levels of the violation.
 _ROUGH_TOLERANCE = 0.03  # Step 2 ends here.
@@ -68,9 +66,6 @@ def solve(form: StandardForm, start: Start | None, run: Run) -> Candidate:
     merged = MergedRows(form)
     gram = merged.gram()
     state = merged.start(start)
-    if isinstance(gram, HeldRows) and gram.fills_as_needed and form.plain:
-        free, converged = growing.solve(gram, state, run)
-        return merged.candidate(state, free, converged=converged)
     if not near_margin.takes_all(state, run):
         rough = gram.rough() if start is None else gram
         known = state.exact or rough is gram

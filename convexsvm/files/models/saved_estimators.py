@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from convexsvm.common import checks
 from convexsvm.errors import InputError
-from convexsvm.estimators.base import BaseSVM, machine_of, set_machine, stored_solutions
+from convexsvm.estimators.base import BaseSVM, machine_of, stored_solutions
 from convexsvm.estimators.layout import Machine, gather_jointly
 from convexsvm.estimators.linear import ConvexLinearSVC, ConvexLinearSVR
 from convexsvm.estimators.one_class import ConvexOneClassSVM
@@ -153,8 +153,7 @@ def _restore_jointly(model: BaseSVM, record: Record) -> None:
     sparse_rows = checks.flag("sparse_rows", record["sparse_rows"])
     machine = replace(gather_jointly(solution, constant), sparse_rows=sparse_rows)
     model.classes_ = solution.classes.copy()
-    model.solutions_ = [solution]
-    set_machine(model, machine, model.solutions_)
+    model._adopt_each([solution], machine)
 
 
 def _restore(model: BaseSVM, record: Record) -> None:
@@ -173,8 +172,8 @@ def _restore(model: BaseSVM, record: Record) -> None:
     own_columns = isinstance(scorer.kernel, Precomputed) or machine.constant is not None
     named = replace(scorer, feature_names=None if own_columns else feature_names(model))
     solution = partial(_solution, named, machine.by_pairs, classes, each)
+    model._adopt_each([build(classes, scorer) for build in each], machine)
     model.solutions_ = OnDemand(solution, range(len(each)))
-    set_machine(model, machine, [build(classes, scorer) for build in each])
 
 
 def _machine_from(record: Record, scorer: Scorer, n_classes: int) -> Machine:

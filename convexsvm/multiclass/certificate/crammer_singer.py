@@ -15,7 +15,7 @@ import numpy as np
 
 from convexsvm.certificate import rounding
 from convexsvm.certificate.gap import Certificate
-from convexsvm.certificate.penalty_gap import Bounded
+from convexsvm.certificate.sums import Bounded
 from convexsvm.certificate.support import WIDEST_BAND, Support
 from convexsvm.multiclass.certificate.gap import DualPoint, bounds_from, scores_and_errors
 from convexsvm.multiclass.problem import CrammerSingerInstance

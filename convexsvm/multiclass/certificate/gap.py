@@ -31,7 +31,8 @@ import numpy as np
 
 from convexsvm.certificate import rounding
 from convexsvm.certificate.gap import Certificate, without_bounds
-from convexsvm.certificate.penalty_gap import Bounded, linear_penalty_gap
+from convexsvm.certificate.penalty_gap import linear_penalty_gap
+from convexsvm.certificate.sums import Bounded
 from convexsvm.multiclass.problem import MulticlassInstance
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import (

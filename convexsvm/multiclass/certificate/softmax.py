@@ -23,7 +23,7 @@ import numpy as np
 
 from convexsvm.certificate import rounding
 from convexsvm.certificate.gap import Certificate
-from convexsvm.certificate.penalty_gap import Bounded
+from convexsvm.certificate.sums import Bounded
 from convexsvm.multiclass.certificate.gap import DualPoint, bounds_from, scores_and_errors, trivial
 from convexsvm.multiclass.problem import SoftmaxInstance
 from convexsvm.numerics import compensated

@@ -14,8 +14,9 @@ from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import EPS, Floats, Matrix, read_only
 from convexsvm.numerics.exact_sums import float_above, float_below
 from convexsvm.numerics.threads import using_threads
+from convexsvm.problem.inputs.given import Given
 from convexsvm.problem.instance import ExactCosts
-from convexsvm.problem.objective.losses import Shortfall
+from convexsvm.problem.objective.losses import Hinge, Shortfall
 from convexsvm.problem.objective.penalties import L2
 from convexsvm.problem.svm import ConstraintFunction, KernelLike, Problem
 
@@ -34,24 +35,23 @@ class _NuProblem(Problem):
         if self._nu < _SMALLEST_NU:
             raise InputError(f"nu must be at least {_SMALLEST_NU:g}, not {nu}.")
 
-    def _pose_terms(
-        self,
-        X: Matrix,
-        signs: Floats,
-        unit: Fraction,
-        kernel: KernelLike,
-        constraints: ConstraintFunction | None,
-        **free_costs: float,
+    def _pose_rows(
+        self, X: Matrix, signs: Floats, kernel: KernelLike, constraints: ConstraintFunction | None
     ) -> None:
-        # The box must hold the true one, or the largest ν would leave the dual with no point.
-        costs = float_above(unit) * self._weights
-        product_is_exact = (np.frexp(self._weights)[0] == 0.5) | (self._weights == 0)
-        costs = np.where(product_is_exact, costs, np.nextafter(costs, np.inf))
-        centred = "offset_cost" not in free_costs
-        self._pose(X, signs, costs, 0.5, kernel, Shortfall(), L2(), True, constraints, centred)
+        """Make the instance, but for its costs. With one class, the rows must not be moved."""
+        centred = isinstance(self, NuSVM)
+        self._pose(X, signs, self._weights, 1.0, kernel, Hinge(), L2(), True, constraints, centred)
+
+    def _set_costs(self, unit: Fraction, **free_costs: Any) -> None:
         weights = np.append(self._weights, np.zeros(self._instance.n_anchors))
-        changes: dict[str, Any] = {"exact_costs": ExactCosts(weights, unit), **free_costs}
-        self._instance = replace(self._instance, **changes)
+        # The box must hold the true one, or the largest ν would leave the dual with no point.
+        costs = float_above(unit) * weights
+        product_is_exact = (np.frexp(weights)[0] == 0.5) | (weights == 0)
+        costs = np.where(product_is_exact, costs, np.nextafter(costs, np.inf))
+        exact = ExactCosts(weights, unit)
+        self._instance = replace(
+            self._instance, costs=costs, lam=0.5, loss=Shortfall(), exact_costs=exact, **free_costs
+        )
 
     @property
     def nu(self) -> float:
@@ -95,10 +95,24 @@ class NuSVM(_NuProblem):
             X, signs = self._read(X, y)
             self._weights = checks.weights(sample_weight, signs, self.classes)
             refuse_if_too_large(self._nu, signs, self._weights)
-            # The float 0.2 is above 1/5, and beyond the limit the objective has no lower bound.
-            self._nu = min(self._nu, float_below(largest_nu(signs, self._weights)))
-            unit = 1 / _exact_total(self._weights)
-            self._pose_terms(X, signs, unit, kernel, constraints, level_cost=self._nu)  # r = −ρ.
+            self._pose_rows(X, signs, kernel, constraints)
+            self._set_level()
+
+    def _set_level(self) -> None:
+        # The float 0.2 is above 1/5, and beyond the limit the objective has no lower bound.
+        self._nu = min(self._nu, float_below(largest_nu(self.signs, self._weights)))
+        self._set_costs(1 / _exact_total(self._weights), level_cost=self._nu)  # r = −ρ.
+
+
+def with_nu(problem: Problem, nu: float) -> NuSVM:
+    """The ν-SVM with a plain soft margin's rows, labels, weights and constraints."""
+    other = object.__new__(NuSVM)
+    vars(other).update(vars(problem))
+    other._given = Given(problem._given.X)
+    other._read_nu(nu)
+    refuse_if_too_large(nu, other.signs, other._weights)
+    other._set_level()
+    return other
 
 
 class OneClass(_NuProblem):
@@ -130,7 +144,8 @@ class OneClass(_NuProblem):
             self._classes = np.array([-1, 1])
             self._weights = checks.row_weights(sample_weight, X.shape[0])
             unit = 1 / (Fraction(self._nu) * _exact_total(self._weights))
-            self._pose_terms(X, np.ones(X.shape[0]), unit, kernel, constraints, offset_cost=1.0)
+            self._pose_rows(X, np.ones(X.shape[0]), kernel, constraints)
+            self._set_costs(unit, offset_cost=1.0)
 
 
 def largest_nu(signs: Floats, weights: Floats) -> Fraction:

@@ -10,7 +10,7 @@ import numpy as np
 
 from convexsvm.common import checks
 from convexsvm.numerics.threads import using_threads
-from convexsvm.problem.kernels.stored_gram import HeldRows
+from convexsvm.problem.kernels.sources import whole_matrix
 from convexsvm.problem.svm import AnyProblem, instance_of, on_points
 
 
@@ -34,7 +34,7 @@ def sharing_kernel(
         if 8.0 * n_distinct**2 <= memory / 2:
             with suppress(TimeoutError):
                 halfway = (time.time() + deadline) / 2
-                points.stored_gram = HeldRows.whole(instance.gram(), instance.originals, halfway)
+                points.stored_gram = whole_matrix(instance.points, halfway)
     try:
         yield on_points(problem, points)
     finally:

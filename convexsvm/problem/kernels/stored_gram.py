@@ -1,21 +1,17 @@
 """Kernel matrices of one set of rows against itself, whose entries are kept once computed.
 
-A row of the data has a *place*, which is its column in the stored array. Copies of a row share one.
-The array's rows are filled in the order in which they are needed, so a place also has a *slot*: the
-row of the array that holds its entries, or −1 if none does yet.
+A row of the data has a *place*, which is its row and column in the stored array. Copies share one.
 """
 
 from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from convexsvm.numerics.arrays import Floats, Indices, slices
-from convexsvm.numerics.duplicates import groups
 from convexsvm.numerics.jit import fused
 from convexsvm.numerics.threads import parallel_map
 from convexsvm.problem.kernels.gram import Gram
@@ -26,10 +22,6 @@ _WORTH_SPLITTING = 1_000_000  # Entries.
 _SUMS_PER_SPLIT = 8192  # A row of sums goes in two pieces, and two more for each so many.
 
 _BLOCK = 64  # Summing so many rows apart from the total keeps the rounding small. It must be even.
-_CLAIMED = -2  # The slot of a place that is about to get one.
-
-Fill = Callable[[Indices, Floats], None]
-"""Takes ascending places, and writes their rows into the array that it is given."""
 
 
 @fused
@@ -58,25 +50,6 @@ def _add_rows(K: Floats, rows: Indices, weights: Floats, start: int, sums: Float
             for j in range(len(totals)):
                 totals[j] += partial[j]
                 partial[j] = 0.0
-
-
-@fused
-def _claim_slots(slot: Indices, places: Indices) -> tuple[int, Indices]:
-    """Give the next slots to the places that have none. Returns the first, and those places."""
-    used = 0
-    for place in range(len(slot)):
-        used += slot[place] >= 0  # Adding the comparison lets the loop vectorise.
-    for place in places:
-        if slot[place] < 0:
-            slot[place] = _CLAIMED
-    missing = np.empty(len(places), np.intp)
-    count = 0
-    for place in range(len(slot)):
-        if slot[place] == _CLAIMED:
-            missing[count] = place
-            slot[place] = used + count
-            count += 1
-    return used, missing[:count]
 
 
 def submatrix(K: Floats, rows: Indices, columns: Indices) -> Floats:
@@ -109,63 +82,40 @@ def symmetric_block(source: Gram, rows: Indices, deadline: float = math.inf) -> 
 class HeldRows(Gram):
     """A kernel matrix stored as whole rows, which by symmetry serve as columns too."""
 
-    def __init__(
-        self, K: Floats, place: Indices, expansion: Floats | None, fill: Fill | None = None
-    ) -> None:
-        """`place` is each row's place. `fill` writes rows of K as needed; without it, K is full."""
+    def __init__(self, K: Floats, place: Indices, expansion: Floats | None) -> None:
+        """`place` is each row's place."""
         super().__init__(place[:, None], place[:, None])
-        self._K = K
-        self._place = place
-        self._fill = fill
+        self.K = K
+        self.place = place
         self.expansion = expansion
-        self._slot = np.arange(len(K)) if fill is None else np.full(len(K), -1)
 
-    @property
-    def fills_as_needed(self) -> bool:
-        """Whether a row is computed only when it is first asked for."""
-        return self._fill is not None
-
-    @classmethod
-    def whole(cls, source: Gram, originals: Indices, deadline: float = math.inf) -> HeldRows:
-        """All rows at once, so that threads can share them. Copies of a row share their entries."""
-        distinct, place = groups(originals)
-        return cls(symmetric_block(source, distinct, deadline), place, source.expansion)
-
-    def store(self, rows: Indices) -> Indices:
-        """Compute any of these rows that are not yet stored, and return the slots of all."""
-        places = self._place[rows]
-        if self._fill is not None:
-            start, missing = _claim_slots(self._slot, places)
-            if len(missing):
-                self._fill(missing, self._K[start : start + len(missing)])
-        return np.asarray(self._slot[places])
-
-    gather_rows = store
+    def gather_rows(self, rows: Indices) -> Indices:
+        return self.place[rows]
 
     def gather_columns(self, columns: Indices) -> Indices:
-        return self._place[columns]
+        return self.place[columns]
 
     def tile(self, left: Any, right: Any) -> Floats:
-        return submatrix(self._K, left, right)
+        return submatrix(self.K, left, right)
 
     def block(self, rows: Indices, columns: Indices) -> Floats:
-        return submatrix(self._K, self.store(rows), self.gather_columns(columns))
+        return submatrix(self.K, self.place[rows], self.place[columns])
 
     def summation_depth(self, n_columns: int) -> int:
         return min(n_columns, _BLOCK) // 2 + n_columns // _BLOCK + 2
 
     def sums(self, rows: Indices, columns: Indices, weights: Floats) -> tuple[Floats, Floats]:
-        slots = self.store(columns)
+        slots = self.place[columns]
 
         def add(part: slice) -> Floats:
             sums = np.zeros((2, part.stop - part.start))
-            _add_rows(self._K, slots, weights, part.start, sums)
+            _add_rows(self.K, slots, weights, part.start, sums)
             return sums
 
-        if len(self._K) * len(columns) < _WORTH_SPLITTING:
-            sums = add(slice(0, len(self._K)))
+        if len(self.K) * len(columns) < _WORTH_SPLITTING:
+            sums = add(slice(0, len(self.K)))
         else:
-            pieces = 2 + len(self._K) // _SUMS_PER_SPLIT * 2
-            sums = np.hstack(parallel_map(add, slices(len(self._K), -(-len(self._K) // pieces))))
-        places = self._place[rows]
+            pieces = 2 + len(self.K) // _SUMS_PER_SPLIT * 2
+            sums = np.hstack(parallel_map(add, slices(len(self.K), -(-len(self.K) // pieces))))
+        places = self.place[rows]
         return sums[0][places], sums[1][places]

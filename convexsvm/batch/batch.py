@@ -1,0 +1,262 @@
+"""Many problems on the same points, held as flat arrays."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convexsvm.errors import InputError, NotSeparableError, evidence_of, with_evidence
+from convexsvm.numerics.arrays import Floats, Indices, is_dense
+from convexsvm.numerics.compensated import add_product
+from convexsvm.numerics.jit import compiled
+from convexsvm.pipeline import small
+from convexsvm.problem.family.nu import with_nu
+from convexsvm.problem.instance import Instance
+from convexsvm.problem.objective.penalties import UserPenalty
+from convexsvm.problem.svm import Problem, SoftSVM, on_rows, relabelled, restated
+from convexsvm.problem.terms import Terms
+
+THE_REST = -1
+"""In `Batch.sides`, all the classes but the other side's."""
+
+_WIDE = 1000  # Tuning: features.
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Problems that share the rows, the kernel and the loss of one `whole` problem.
+
+    Each *member* takes some of the rows, and gives them signs and weights of its own. A pair of
+    classes selects rows, one class against the rest changes the signs, and a fold gives its
+    held-out rows no weight. A member becomes a `Problem` only when that is asked for.
+
+    Attributes:
+        whole: The problem on all the rows. If there are `sides`, its own labels mean nothing.
+        starts: Member k has the entries from starts[k] up to starts[k + 1] of the next three.
+        rows: Row numbers, ascending in each member. A regression lists each row twice.
+        y: Their signs.
+        weights: Their weights, or None if the one member is `whole` itself.
+        C: What the weights are multiplied by, to give the costs.
+        labels: The classes.
+        row_classes: For each row of the data, the position of its class in `labels`.
+        sides: Shape (members, 2): the positions in `labels` of the negative and the positive class.
+        nu: If given, each member is a ν-SVM.
+        constrain: If given, it poses a member again with the user's constraints, given its rows.
+    """
+
+    whole: Problem
+    starts: Indices
+    rows: Indices
+    y: Floats
+    weights: Floats | None = None
+    C: float = 1.0
+    labels: NDArray[Any] | None = None
+    row_classes: Indices | None = None
+    sides: Indices | None = None
+    nu: float | None = None
+    constrain: Callable[[Problem, Indices], Problem] | None = None
+    _constrained: dict[int, Problem] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, problem: Problem) -> Batch:
+        """One problem as a batch."""
+        instance = problem._instance
+        terms = instance.training
+        C = problem.C if isinstance(problem, SoftSVM) else 1.0
+        return cls(
+            problem, np.array([0, terms.stop]), instance.sources[terms], instance.y[terms], C=C
+        )
+
+    @classmethod
+    def of_classes(
+        cls, whole: Problem, labels: NDArray[Any], classes: Indices, weights: Floats, sides: Indices
+    ) -> Batch:
+        """A member for each of `sides`. `classes` has each row's position in `labels`."""
+        soft = isinstance(whole, SoftSVM)  # A hard margin has no weights, so it drops those of 0.
+        starts, rows, y = _select(classes if soft else np.where(weights > 0, classes, -1), sides)
+        C = whole.C if isinstance(whole, SoftSVM) else np.inf
+        return cls(whole, starts, rows, y, weights[rows], C, labels, classes, sides)
+
+    def reweighted(self, weights: Floats) -> Batch:
+        """All the members for each row of `weights` in turn, which has one for each of the data."""
+        count, size = len(weights), len(self.rows)
+        starts = np.append(size * np.arange(count)[:, None] + self.starts[:-1], count * size)
+        return replace(
+            self,
+            starts=starts,
+            rows=np.tile(self.rows, count),
+            y=np.tile(self.y, count),
+            weights=weights[:, self.rows].ravel(),
+            sides=None if self.sides is None else np.tile(self.sides, (count, 1)),
+        )
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def instance(self) -> Instance:
+        """That of the whole problem."""
+        return self.whole._instance
+
+    @cached_property
+    def lengths(self) -> Indices:
+        """How many entries each member has."""
+        return self.starts[1:] - self.starts[:-1]
+
+    def part(self, k: int) -> slice:
+        """Member k's entries."""
+        return slice(self.starts[k], self.starts[k + 1])
+
+    def rows_of(self, k: int) -> Indices:
+        """The rows that member k has, once each."""
+        return self.rows[self.part(k)][: self.whole.n_samples]
+
+    @cached_property
+    def terms(self) -> Terms:
+        """The members as compiled code reads them."""
+        instance, weights = self.instance, self.weights
+        if weights is None:
+            costs = instance.costs[instance.training]
+        elif self.nu is None:
+            costs = self.C * weights
+        else:
+            costs = weights / _totals(weights, self.starts).repeat(self.lengths)
+        return small.terms_of(instance, self.starts, self.rows, self.y, costs, self.nu)
+
+    def classes(self, k: int) -> tuple[Any, Any] | None:
+        """Member k's negative class, or None for the rest, and its positive class."""
+        if self.labels is None or self.sides is None:
+            return None
+        first, second = self.labels[self.sides[k]].tolist()
+        return None if self.sides[k, 0] == THE_REST else first, second
+
+    @cached_property
+    def present(self) -> Indices:
+        """The positions in `labels` of the classes that are on some side, in ascending order."""
+        assert self.sides is not None
+        return np.bincount(self.sides.ravel() + 1)[1:].nonzero()[0]
+
+    @property
+    def by_pairs(self) -> bool:
+        """Whether the members are the pairs of three classes or more."""
+        return self.sides is not None and len(self) > 1 and self.sides[0, 0] != THE_REST
+
+    @cached_property
+    def is_wide(self) -> bool:
+        """Whether the members are pairs whose thousands of dense w would not fit in memory."""
+        instance = self.instance
+        wide = instance.linear and instance.d > _WIDE and not is_dense(instance.X)
+        usual = not (self.constrain or isinstance(instance.penalty, UserPenalty))
+        return wide and usual and self.by_pairs and self.lengths[0] < instance.n_samples
+
+    def used_columns(self, k: int) -> Indices | None:
+        """In a wide batch, the columns that member k's rows fill. It is solved on those alone."""
+        if not self.is_wide:
+            return None
+        used = np.zeros(self.instance.d, bool)
+        used[0] = used[self.instance.X[self.rows_of(k)].indices] = True
+        return np.flatnonzero(used)
+
+    def problem(self, k: int, columns: Indices | None = None) -> Problem:
+        """Member k, on all the columns or on these."""
+        if self.weights is None:
+            return self.whole
+        if k in self._constrained:
+            return self._constrained[k]
+        rows, part = self.rows_of(k), self.part(k)
+        problem = self.whole
+        if len(rows) < problem.n_samples or columns is not None:
+            problem = on_rows(problem, rows, columns)
+        if isinstance(problem, SoftSVM):
+            problem = restated(
+                problem, C=self.C if problem.lam else None, weights=self.weights[part]
+            )
+        if self.labels is not None and self.sides is not None:
+            of_the_rest = self.sides[k, 0] == THE_REST
+            names = np.array([False, True]) if of_the_rest else self.labels[self.sides[k]]
+            problem = relabelled(problem, self.y[part] > 0, names)
+        with self.naming(k):
+            problem = self.constrain(problem, rows) if self.constrain else problem
+            problem = with_nu(problem, self.nu) if self.nu else problem
+        if self.constrain:  # It is kept, because the user's function may give others later.
+            self._constrained[k] = problem
+        return problem
+
+    @contextmanager
+    def naming(self, k: int) -> Iterator[None]:
+        """Make an error that is about one member say which."""
+        try:
+            yield
+        except NotSeparableError as error:
+            if self.sides is None:
+                raise
+            witness = np.zeros(self.whole.n_samples)
+            witness[self.rows_of(k)] = error.witness
+            named = NotSeparableError(witness, error.margin_bound, self._name(k))
+            raise with_evidence(named, evidence_of(error)) from None
+        except InputError as error:
+            if len(self) > 1 and str(error).startswith("nu "):  # Its range is each member's own.
+                raise InputError(f"{self._name(k)}: {error}") from None
+            raise
+
+    def _name(self, k: int) -> str:
+        first, second = self.classes(k) or (None, None)
+        if first is None:
+            return f"Class {second!r} and the rest"
+        return f"The classes {first!r} and {second!r}"
+
+
+def sides_of(present: Sequence[int] | Indices, against_rest: bool) -> Indices:
+    """The `sides` of every pair of these classes, or of each against the rest."""
+    present = [int(label) for label in present]
+    if against_rest and len(present) > 2:
+        return np.array([(THE_REST, label) for label in present])
+    return np.array(list(itertools.combinations(present, 2)))
+
+
+@compiled
+def _select(classes: Indices, sides: Indices) -> tuple[Indices, Indices, Floats]:
+    """`starts`, `rows` and `y`, where each row has a class. A row of class −1 is in no member.
+
+    Two classes alone take every row, so that a class with no weight leaves the rows as numbered.
+    """
+    n, everything = len(classes), len(sides) == 1 or sides[0, 0] == THE_REST
+    following, firsts = np.empty(n, np.intp), np.empty(n + 1, np.intp)  # Each class's rows, linked.
+    for label in range(n + 1):
+        firsts[label] = n
+    for row in range(n - 1, -1, -1):
+        label = n if classes[row] < 0 else 0 if everything else classes[row]
+        following[row], firsts[label] = firsts[label], row
+    capacity = n * len(sides) if everything else n * int(math.sqrt(2 * len(sides)))
+    starts = np.empty(len(sides) + 1, np.intp)
+    rows, y = np.empty(capacity, np.intp), np.empty(capacity)
+    starts[0] = count = 0
+    for k in range(len(sides)):
+        left, right = (firsts[0], n) if everything else (firsts[sides[k, 0]], firsts[sides[k, 1]])
+        while min(left, right) < n:
+            rows[count] = row = min(left, right)
+            y[count] = 1.0 if classes[row] == sides[k, 1] else -1.0
+            count += 1
+            left, right = following[row], max(left, right)
+        starts[k + 1] = count
+    return starts, rows[:count], y[:count]
+
+
+@compiled
+def _totals(weights: Floats, starts: Indices) -> Floats:
+    """Each member's total weight, rounded once."""
+    totals = np.empty(len(starts) - 1)
+    for k in range(len(totals)):
+        high = low = 0.0
+        for j in range(starts[k], starts[k + 1]):
+            high, low = add_product(high, low, weights[j], 1.0)
+        totals[k] = high + low
+    return totals

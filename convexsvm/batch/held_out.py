@@ -1,0 +1,63 @@
+"""The scores of a batch's members on some rows of their own data, such as a fold's test rows."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from convexsvm.batch.batch import Batch
+from convexsvm.batch.solutions import Solutions
+from convexsvm.numerics.arrays import Floats, Indices, sparse_rows, to_dense
+from convexsvm.numerics.jit import fused
+from convexsvm.problem.inputs.centring import shifted
+from convexsvm.solution.result import verdict_of
+
+_MOST_KEPT = 4_000_000  # Tuning: kernel values.
+
+
+class HeldOutRows:
+    """Rows that are scored by many solutions of one batch, or of batches made from it."""
+
+    def __init__(self, batch: Batch, rows: Indices) -> None:
+        self.rows = rows
+        self._instance = instance = batch.instance
+        self._X = instance.X[rows]
+        self._columns: Floats | None = None
+        if not instance.linear and instance.n * len(rows) <= _MOST_KEPT:
+            self._columns = instance.gram().block(np.arange(instance.n), rows)
+
+    def scores(self, solved: Solutions, members: slice = slice(None)) -> Floats:
+        """Shape (rows, members): each member's f(x)."""
+        batch, instance = solved.batch, self._instance
+        first, end, _ = members.indices(len(batch))
+        starts = batch.starts[first : end + 1]
+        if instance.linear:
+            products = to_dense(self._X @ solved.w[members].T)
+        elif self._columns is not None:
+            products = _weighted_rows(self._columns, starts, batch.rows, solved.coefficients).T
+        else:
+            parts = [batch.part(k) for k in range(first, end)]
+            values, rows = [solved.coefficients[p] for p in parts], [batch.rows[p] for p in parts]
+            weights = sparse_rows(values, rows, instance.n)
+            weights.eliminate_zeros()
+            support = np.unique(weights.indices).astype(np.intp)
+            products = instance.gram().times(self.rows, support, weights[:, support].T.tocsr())
+        scores = np.add(products, solved.offsets[members], order="C")
+        for k, each in solved.driven.items():  # Some models are more than a sum over their rows.
+            if first <= k < end and (
+                each.anchors is not None or verdict_of(each.solution).expansion
+            ):
+                rows = shifted(self._X, instance.centre)
+                scores[:, k - first] = solved.each[k].decision_function(rows)
+        return np.asarray(scores)
+
+
+@fused
+def _weighted_rows(K: Floats, starts: Indices, rows: Indices, weights: Floats) -> Floats:
+    """For each member, Σ weights[j]·K[rows[j]] over its entries j."""
+    sums = np.zeros((len(starts) - 1, K.shape[1]))
+    for k in range(len(sums)):
+        for j in range(starts[k], starts[k + 1]):
+            weight, row = weights[j], rows[j]
+            for column in range(K.shape[1] if weight else 0):
+                sums[k, column] += weight * K[row, column]
+    return sums

@@ -1,0 +1,273 @@
+"""The solutions of a batch: flat arrays for all, and a `Solution` for any member on request."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from convexsvm.batch.batch import Batch
+from convexsvm.engines.base import Run
+from convexsvm.numerics import compensated
+from convexsvm.numerics.arrays import Floats, Indices, Matrix, read_only, sparse_rows
+from convexsvm.pipeline import small
+from convexsvm.pipeline.options import Options
+from convexsvm.pipeline.stages import unstarted_solution
+from convexsvm.problem.inputs.centring import shifted
+from convexsvm.problem.instance import Instance
+from convexsvm.problem.kernels.functions import Precomputed
+from convexsvm.problem.svm import Problem
+from convexsvm.problem.terms import Iterates
+from convexsvm.solution.build import build_solution
+from convexsvm.solution.on_demand import OnDemand, absent
+from convexsvm.solution.result import Solution, verdict_of, with_verdict
+from convexsvm.solution.shortcoming import shortcoming
+
+_NOT_STARTED = "the time ran out before its turn, so that its w is 0. Raise time_limit."
+
+
+@dataclass(frozen=True, eq=False)
+class Detached:
+    """A member's solution from the driver, without the copy of the rows that its problem has.
+
+    Attributes:
+        shortcoming: Why it is not certified, if it is not.
+        columns: Those that its w covers, if not all.
+        offset: A linear model's score at the centre of the whole problem, or else its b.
+        weights: Its coefficient on each of its rows, and then on each of its `anchors`.
+        anchors: The rows that its constraints score, as the user gave them, if they have a weight.
+    """
+
+    solution: Solution
+    shortcoming: str | None
+    columns: Indices | None
+    offset: float
+    weights: Floats
+    anchors: Matrix | None
+
+    @classmethod
+    def of(cls, batch: Batch, solution: Solution, columns: Indices | None, tol: float) -> Detached:
+        instance, verdict = solution.problem._instance, verdict_of(solution)
+        offset, weights, anchors = solution.b, solution.alpha, None
+        if instance.linear:
+            shift = batch.instance.centre[slice(None) if columns is None else columns]
+            w, offset = verdict.classifier.coefficients, verdict.classifier.offset
+            offset = compensated.dot(shift - instance.centre, w, offset)
+        elif not verdict.expansion:  # Otherwise it scores by its monomials.
+            weights, anchors = _kernel_weights(instance, verdict.classifier.coefficients)
+        if verdict.dual is not None:  # Thousands may be kept, and a proof needs none of these.
+            nothing = np.zeros(0)
+            dual = replace(verdict.dual, envelope=nothing, v=nothing, v_error=nothing)
+            solution = with_verdict(solution, replace(verdict, dual=dual))
+        reason = shortcoming(solution, tol)
+        return cls(_final(solution, absent()), reason, columns, offset, weights, anchors)
+
+    def on_all_columns(self, problem: Problem) -> Solution:
+        """The solution of the member's problem, which has every column."""
+        solution = replace(self.solution, problem=problem)
+        columns = self.columns
+        if columns is None:
+            return solution
+
+        def spread(values: Floats) -> Floats:
+            w = np.zeros(problem.n_features)
+            w[columns] = values
+            return read_only(w)
+
+        variables = dict(solution.raw.variables)
+        if "w" in variables:
+            variables["w"] = spread(variables["w"])
+        solution = replace(solution, raw=replace(solution.raw, variables=variables))
+        verdict = verdict_of(solution)
+        classifier = replace(
+            verdict.classifier, coefficients=spread(verdict.classifier.coefficients)
+        )
+        return with_verdict(solution, replace(verdict, classifier=classifier))
+
+
+def _final(solution: Solution, problem: Problem) -> Solution:
+    """The solution with this problem, and with no note left to add on demand."""
+    details = replace(solution._details, notes_are_final=True)
+    return replace(solution, problem=problem, _details=details)
+
+
+def _kernel_weights(instance: Instance, coefficients: Floats) -> tuple[Floats, Matrix | None]:
+    """`weights` and `anchors` of a `Detached`."""
+    weights = instance.by_row(coefficients)
+    n = instance.n_samples
+    used = np.flatnonzero(weights[n:])
+    if len(used) == 0:
+        return weights[:n], None
+    anchors = instance.points.landmarks[instance.anchors][used]
+    if isinstance(instance.kernel, Precomputed):  # Its anchors are training rows.
+        return weights[:n] + np.bincount(anchors, weights[n + used], n), None
+    return np.append(weights[:n], weights[n + used]), shifted(anchors, instance.centre)
+
+
+@dataclass(frozen=True, eq=False)
+class Solutions:
+    """The solution of each member of a batch.
+
+    A member is certified in `found`, or else the driver has solved it, or else the time ran out
+    before its turn. It then has w = 0 and b = 0, whose bounds are computed on request.
+
+    Attributes:
+        found: The points that pipeline/small.py has reached.
+        driven: What the driver has solved, by member, in ascending order.
+        seconds: The time of pipeline/small.py, for each member.
+    """
+
+    batch: Batch
+    options: Options
+    found: Iterates
+    driven: dict[int, Detached]
+    seconds: float
+
+    @classmethod
+    def of(cls, batch: Batch, solution: Solution, options: Options) -> Solutions:
+        """A solution, as that of the batch of its one problem."""
+        found = small.zeros(batch.instance, batch.terms, with_w=False)
+        return cls(batch, options, found, {0: Detached.of(batch, solution, None, options.tol)}, 0.0)
+
+    def __len__(self) -> int:
+        return len(self.batch)
+
+    @property
+    def each(self) -> Sequence[Solution]:
+        """The members' `Solution`s, each put together when it is asked for."""
+        return OnDemand(self._solution, range(len(self)))
+
+    @property
+    def as_stored(self) -> Sequence[Solution]:
+        """The same, but perhaps without their problems, and with w on the used columns alone."""
+        return OnDemand(self._stored, range(len(self)))
+
+    def _solution(self, k: int) -> Solution:
+        problem = self.batch.problem(k)
+        if k in self.driven:
+            return self.driven[k].on_all_columns(problem)
+        if not self._certified[k]:
+            return _final(unstarted_solution(problem, self.options), problem)
+        instance, run = problem._instance, Run(self.options.tol)
+        run.began -= self.seconds
+        attempt = small.attempt_of(instance, self.batch.terms, self.found, k, self.seconds)
+        solution = build_solution(problem, instance, attempt, run)
+        return _final(replace(solution, time=self.seconds), problem)
+
+    def _stored(self, k: int) -> Solution:
+        return self.driven[k].solution if k in self.driven else self._solution(k)
+
+    @cached_property
+    def _certified(self) -> Floats:
+        return self.found.figures["certified"]
+
+    @cached_property
+    def _unstarted(self) -> list[int]:
+        return [k for k in (~self._certified).nonzero()[0].tolist() if k not in self.driven]
+
+    @property
+    def shortcomings(self) -> list[str | None]:
+        """For each member, why it is not certified, or None."""
+        reasons: list[str | None] = [None] * len(self)
+        for k, each in self.driven.items():
+            reasons[k] = each.shortcoming
+        for k in self._unstarted:
+            reasons[k] = _NOT_STARTED
+        return reasons
+
+    @property
+    def status(self) -> str:
+        """The first status that is not "optimal", if there is one."""
+        statuses = (each.solution.status for each in self.driven.values())
+        others = (status for status in statuses if status != "optimal")
+        return next(others, "time_limit" if self._unstarted else "optimal")
+
+    def _by_member(self, name: str) -> Floats:
+        """One of the `FIGURES`, or 0 where the member is not certified there."""
+        return np.where(self._certified, self.found.figures[name], 0)
+
+    @cached_property
+    def _growths(self) -> Floats:
+        return self._by_member("growth")
+
+    @property
+    def iterations(self) -> Indices:
+        """Each member's."""
+        counts = self._by_member("steps")
+        for k, each in self.driven.items():
+            counts[k] = min(each.solution.raw.iterations, np.iinfo(np.int32).max)
+        return counts
+
+    @property
+    def rho(self) -> Floats:
+        """Each ν-SVM's margin ρ."""
+        rho = -self._by_member("level")
+        for k, each in self.driven.items():
+            rho[k] = each.solution.rho
+        return rho
+
+    @cached_property
+    def offsets(self) -> Floats:
+        """Each model's score at the centre of the rows. With a kernel that is b."""
+        offsets = self._by_member("offset")
+        for k, each in self.driven.items():
+            offsets[k] = each.offset
+        return offsets
+
+    @property
+    def intercepts(self) -> Floats:
+        """Each model's b."""
+        intercepts, instance = self.offsets.copy(), self.batch.instance
+        if instance.linear and instance.centre.any():
+            for k in self._certified.nonzero()[0].tolist():
+                w = self._growths[k] * self.found.w[k]
+                intercepts[k] = compensated.dot(-instance.centre, w, intercepts[k])
+        for k, each in self.driven.items():
+            intercepts[k] = each.solution.b
+        return intercepts
+
+    @cached_property
+    def coefficients(self) -> Floats:
+        """For each of the batch's `rows`, a kernel model's coefficient, or a linear model's α."""
+        batch = self.batch
+        factors = self._certified if batch.instance.linear else self._growths
+        if len(self.driven) == len(self):
+            coefficients = np.zeros(len(batch.y))
+        else:
+            coefficients = batch.y * self.found.a * factors.repeat(batch.lengths)
+        if batch.instance.regression:  # Each row's two terms, as one.
+            first, second = coefficients.reshape(2, -1)
+            coefficients = np.append(first + second, np.zeros(len(second)))
+        for k, each in self.driven.items():
+            n = len(batch.rows_of(k))
+            coefficients[batch.starts[k] : batch.starts[k] + n] = each.weights[:n]
+        return coefficients
+
+    @cached_property
+    def w(self) -> Matrix:
+        """Each linear model's w, as a row. It is sparse if the batch is wide."""
+        count, d = len(self), self.batch.instance.d
+        found = {k: verdict_of(each.solution).classifier for k, each in self.driven.items()}
+        if self.batch.is_wide:
+            values, columns = [np.zeros(0)] * count, [np.zeros(0, np.intp)] * count
+            for k, each in self.driven.items():
+                assert each.columns is not None
+                values[k], columns[k] = found[k].coefficients, each.columns
+            return sparse_rows(values, columns, d)
+        w = self._growths[:, None] * self.found.w if self.found.w.size else np.zeros((count, d))
+        for k, classifier in found.items():
+            w[k] = classifier.coefficients
+        return w
+
+    @property
+    def margins(self) -> Floats:
+        """For each of the batch's `rows`, its margin yf(x) in a soft margin's solution."""
+        batch = self.batch
+        with np.errstate(all="ignore"):  # A weightless row may hold anything.
+            scores = self._growths.repeat(batch.lengths) * self.found.products
+        margins = batch.y * (scores + self._by_member("offset").repeat(batch.lengths))
+        for k, each in self.driven.items():
+            margins[batch.part(k)] = each.solution.margins
+        return np.asarray(margins)

@@ -1,0 +1,113 @@
+"""The duality gap of a member of a batch. It takes gap.py's steps, for the problems of terms.py.
+
+1. Every model is feasible. This one is (b, r) and the measured w times its `growth`, rounded.
+2. The multipliers are in their box, but they meet the dual's equations only to rounding. Some point
+   that meets them exactly is within `moved` of them, in total. It need not be written down.
+3. The penalty's term of the gap is ½‖w − Σαφ‖², and sums.py has the rows' terms.
+4. sums.py adds them up, and the bounds are rounded outward.
+"""
+
+import math
+
+import numpy as np
+
+from convexsvm.certificate import rounding
+from convexsvm.certificate.sums import Bounded, RowSums, add_up, hinge_sums
+from convexsvm.numerics.arrays import EPS, Floats
+from convexsvm.numerics.compensated import add_product
+from convexsvm.numerics.jit import compiled
+from convexsvm.problem.terms import Iterates, Terms
+
+# Correctness: room for the outward rounding that puts the bounds on the user's scale.
+_ROOM_TO_RESCALE = 32 * EPS
+
+
+@compiled
+def excesses(terms: Terms, found: Iterates, k: int) -> Floats:
+    """Shape (2, terms): by how much each margin exceeds its goal, and a bound on the error.
+
+    The bound allows for two roundings of each of w's coefficients: by `growth`, and where the two
+    terms of a regression's row are added.
+    """
+    first, figures = terms.starts[k], found.figures[k]
+    growth, offset, level = figures["growth"], figures["offset"], figures["level"]
+    result = np.empty((2, terms.starts[k + 1] - first))
+    for i in range(result.shape[1]):
+        product, goal = growth * found.products[first + i], terms.goals[first + i]
+        result[0, i] = terms.y[first + i] * (product + offset) + level - goal
+        sizes = growth * found.sizes[first + i] + 2 * (abs(product) + abs(offset))
+        result[1, i] = growth * found.errors[first + i]
+        result[1, i] += rounding.gamma(2) * (sizes + abs(level) + abs(goal))
+    return result
+
+
+@compiled
+def certify(terms: Terms, found: Iterates, k: int, tol: float) -> bool:
+    """Write member k's bounds into its figures. Returns whether they are within `tol`."""
+    first, end, figures = terms.starts[k], terms.starts[k + 1], found.figures[k]
+    measured = excesses(terms, found, k)  # Step 1.
+    excess, errors = measured[0], measured[1]
+    a, costs = found.a[first:end], terms.costs[first:end]
+
+    imbalance, moved = _distance_to_feasibility(terms, found.a, k)  # Step 2.
+    steepest = 0.0  # A row's term of the gap rises no faster than this as its a moves.
+    for i in range(len(a)):
+        steepest = max(steepest, abs(excess[i]) + errors[i] if costs[i] else 0.0)
+
+    rows = hinge_sums(excess, errors, a, costs, 0.0, terms.squared, np.empty(len(a)))  # Step 3.
+    gap_error = rows.gap_error + moved * steepest
+    rows = RowSums(rows.loss, rows.loss_error, rows.gap, gap_error, 0.0, 0.0, 0.0, 0.0)
+    growth = figures["growth"]
+    square = growth * growth * figures["square"]
+    square_error = growth * growth * figures["square_error"] + rounding.gamma(2) * abs(square)
+    norm = math.sqrt(square + square_error)  # NaN if the kernel is not semidefinite after all.
+    drift = rounding.gamma(3) * growth * figures["spread"]  # Of w, by those two roundings.
+    penalty = Bounded(square / 2, square_error / 2 + drift * (norm + drift / 2))
+    distance = figures["distance"] + (growth - 1) * norm + drift + moved * figures["longest"]
+    of_penalty = Bounded(0.0, rounding.widened(distance * distance / 2))
+
+    cost = terms.offset_cost * figures["offset"] + terms.level_cost * figures["level"]  # Step 4.
+    free_cost = Bounded(cost, rounding.gamma(1) * abs(cost))  # At most one of the two is not 0.
+    objective, gap, lower = add_up(rows, penalty, of_penalty, 0.0, free_cost)
+    upper = rounding.above(objective.value, objective.error)
+    figures["primal"], figures["dual"] = upper, lower
+    figures["gap"], figures["gap_error"], figures["imbalance"] = gap.value, gap.error, imbalance
+    figures["stationarity"] = distance
+    figures["certified"] = upper - lower <= (tol - _ROOM_TO_RESCALE) * abs(upper) < math.inf
+    return bool(figures["certified"])
+
+
+@compiled
+def _distance_to_feasibility(terms: Terms, a: Floats, k: int) -> tuple[float, float]:
+    """The error in the dual's equations, and a bound on Σ|aⱼ − aⱼ*| for some exactly feasible a*.
+
+    If q = 0, the heavier side can always give up its excess. Otherwise a may have to grow, and the
+    true costs and q may differ from the given ones by `COST_ERROR`, so each sign must have room.
+    The bound is infinite if that is not certain, or if a is outside its box.
+    """
+    plus = plus_low = minus = minus_low = room_plus = room_minus = 0.0
+    for j in range(terms.starts[k], terms.starts[k + 1]):
+        cost = math.inf if terms.squared and terms.costs[j] else terms.costs[j]
+        if not 0 <= a[j] <= cost:
+            return math.inf, math.inf
+        if terms.y[j] > 0:
+            plus, plus_low = add_product(plus, plus_low, a[j], 1.0)
+            room_plus += cost * (1 - 2 * rounding.COST_ERROR) - a[j]
+        else:
+            minus, minus_low = add_product(minus, minus_low, a[j], 1.0)
+            room_minus += cost * (1 - 2 * rounding.COST_ERROR) - a[j]
+    if terms.n_free == 0:
+        return 0.0, 0.0
+    plus, minus = plus + plus_low, minus + minus_low
+    imbalance = abs(plus - minus - terms.offset_cost)
+    if terms.n_free == 2:
+        imbalance = max(imbalance, abs(plus + minus - terms.level_cost))
+    moved = rounding.widened(imbalance + rounding.gamma(4) * (plus + minus))
+    if terms.offset_cost == 0 and terms.n_free == 1:
+        return imbalance, moved
+    moved += 4 * rounding.COST_ERROR * (plus + minus + terms.offset_cost + terms.level_cost)
+    room = min(plus, room_plus, min(minus, room_minus) if terms.n_free == 2 else math.inf)
+    needed = 2 * moved + rounding.gamma(terms.starts[k + 1] - terms.starts[k] + 0.0) * (
+        plus + minus
+    )
+    return imbalance, moved if room > needed else math.inf

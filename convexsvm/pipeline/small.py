@@ -1,0 +1,279 @@
+"""The pipeline for small problems, many at a time: engine, polish and certificate, all compiled.
+
+On a few hundred rows the interpreter takes ten times as long as the arithmetic. So the members of
+a batch (problem/terms.py) go through each stage together. One that ends uncertified is left to
+the driver in stages.py, which starts from the point that was reached here.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from convexsvm.certificate import gap
+from convexsvm.certificate.dual_point import feasible_dual
+from convexsvm.certificate.judge import Judgement
+from convexsvm.certificate.margins import Margins
+from convexsvm.certificate.members import excesses
+from convexsvm.certificate.products import measure_linear
+from convexsvm.certificate.sums import Bounded
+from convexsvm.engines.base import Candidate, Run, Start
+from convexsvm.engines.newton import engine as newton
+from convexsvm.engines.newton import members as newton_members
+from convexsvm.engines.smo import engine as smo
+from convexsvm.engines.smo import members as smo_members
+from convexsvm.numerics.arrays import EPS, Floats, Indices, flat_rows, to_dense
+from convexsvm.numerics.threads import parallel_map
+from convexsvm.pipeline.options import Options
+from convexsvm.pipeline.warm_start import WarmStart, starting_point
+from convexsvm.problem.classifier import Classifier
+from convexsvm.problem.instance import Instance
+from convexsvm.problem.kernels.sources import kernel_source
+from convexsvm.problem.objective.losses import Hinge, Shortfall
+from convexsvm.problem.terms import FIGURES, Iterates, Terms
+from convexsvm.refine.members import polish_members
+from convexsvm.refine.polish import tidied
+from convexsvm.solution.build import Attempt
+
+# Tuning: beyond these, the driver's engines are the faster ones.
+_MOST_POINTS = 3000  # For SMO.
+_MOST_FEATURES = 128  # For Newton's method,
+_MOST_ENTRIES = 1_000_000  # with this many in a member's rows.
+_ROWS_PER_FEATURE = 30  # With more, Newton's method is faster than SMO on the hinge.
+_MOST_WEIGHTS = 20_000_000  # In the w of all the members.
+
+_ENTRIES_PER_PIECE = 20_000  # Tuning: a thread is worth waking for rows with so many numbers.
+_MOST_PIECES = 16
+_NEAR = 1e-3  # Tuning: the relative gap within which the next engine starts where the last ended.
+
+_ENGINES = smo.ENGINE, newton.ENGINE
+_SMO, _NEWTON = range(2)
+
+
+def takes(instance: Instance, options: Options) -> bool:
+    """Whether problems of this kind, solved with these options, can be members at all."""
+    by_default = options.form is None and options.solver is None and options.first_engine is None
+    defects = instance.defects
+    hinge = instance.is_l2_hinge and type(instance.loss) in (Hinge, Shortfall)
+    return (
+        by_default
+        and options.as_member
+        and options.refine is not False
+        and (hinge or instance.is_l2_squared_hinge)
+        and not instance.hard
+        and instance.constraints is None
+        and not (defects.sampled or defects.indefiniteness or defects.conditional)
+    )
+
+
+def is_small(instance: Instance, n_rows: int) -> bool:
+    """Whether a member with so many of the instance's rows is worth a try here."""
+    narrow = instance.linear and instance.d <= _MOST_FEATURES
+    return n_rows <= _MOST_POINTS or (narrow and n_rows * instance.d <= _MOST_ENTRIES)
+
+
+def terms_of(
+    instance: Instance,
+    starts: Indices,
+    rows: Indices,
+    y: Floats,
+    costs: Floats,
+    level_cost: float | None = None,
+) -> Terms:
+    """Members on an instance's points, which otherwise have its loss and its free variables.
+
+    A regression can only be its own one member. `level_cost` makes them ν-SVMs.
+    """
+    goals = np.empty(len(y))
+    goals[:] = 0.0 if level_cost else instance.corner
+    if instance.regression:
+        goals += np.asarray(instance.shifts)[instance.training]
+    level_cost = level_cost or instance.level_cost or 0.0
+    return Terms(
+        starts,
+        rows,
+        y,
+        costs,
+        goals,
+        squared=not instance.is_l2_hinge,
+        n_free=2 if level_cost else int(instance.intercept),
+        offset_cost=instance.offset_cost,
+        level_cost=level_cost,
+        least_level=0.0 if instance.regression else -math.inf,
+    )
+
+
+def zeros(instance: Instance, terms: Terms, *, with_w: bool = True) -> Iterates:
+    """The point 0 of each member. Their w are left out if they would take too much memory."""
+    count = len(terms.starts) - 1
+    width = instance.d if with_w and instance.linear and count * instance.d <= _MOST_WEIGHTS else 0
+    a, products, errors, sizes = np.zeros((4, len(terms.y)))
+    return Iterates(a, np.zeros((count, width)), products, errors, sizes, np.zeros(count, FIGURES))
+
+
+def solve_members(instance: Instance, terms: Terms, found: Iterates, run: Run) -> None:
+    """Solve and certify, from `found` and into it, each member that is small enough."""
+    lengths = terms.starts[1:] - terms.starts[:-1]
+    by_smo, by_newton = _engines(instance, terms, found, run)
+    plan = [by_smo, by_newton]
+    if terms.squared or lengths[0] > _ROWS_PER_FEATURE * instance.d:
+        plan.reverse()
+    for engine in plan:
+        members = ((lengths <= engine.most_terms) & ~found.figures["certified"]).nonzero()[0]
+        if len(members) == 0 or (solve := engine.prepare(lengths[members])) is None:
+            continue
+        if engine is not plan[0]:
+            _forget_unless_near(terms, found, members)
+        found.figures["engine"][members] = engine.number
+
+        def work(piece: Indices, solve: Solver = solve) -> None:
+            while len(piece) and not run.out_of_time():
+                done = solve(piece)
+                polish_members(terms, found, piece[:done], run.tol)
+                piece = piece[done:]
+
+        entries = int(lengths[members].sum()) * (8 + min(instance.d, 100))
+        count = min(len(members), entries // _ENTRIES_PER_PIECE, _MOST_PIECES)
+        if count > 1:
+            parallel_map(work, np.array_split(members, count))
+        else:
+            work(members)
+
+
+Solver = Callable[[Indices], int]
+"""Solves and measures the first of these members, and returns how many."""
+
+
+@dataclass(frozen=True)
+class _Engine:
+    """A compiled engine. `prepare` takes the members' lengths, and may decline them."""
+
+    number: int
+    most_terms: int
+    prepare: Callable[[Indices], Solver | None]
+
+
+def _engines(
+    instance: Instance, terms: Terms, found: Iterates, run: Run
+) -> tuple[_Engine, _Engine]:
+    """SMO and Newton's method, for these members."""
+    points, steps = instance.points, run.iterations_left
+    terms_per_point = 2 if instance.regression else 1
+
+    def measure(members: Indices, from_multipliers: bool) -> None:
+        rows = flat_rows(points.X)
+        measure_linear(*rows, points.lengths, terms, found, members, from_multipliers)
+
+    def prepare_smo(lengths: Indices) -> Solver | None:
+        widths = lengths // terms_per_point
+        source, places = kernel_source(points, instance.defects, widths, run.memory)
+        if source is None:
+            return None
+        merged = terms._replace(points=places[terms.points])
+        width = int(widths.max())
+
+        def solve(members: Indices) -> int:
+            cache = np.empty((width + 2, width + 8 - width % 8))
+            done = smo_members.solve_members(source, merged, found, members, steps, cache)
+            if instance.linear:
+                measure(members[:done], from_multipliers=True)
+            return done
+
+        return solve
+
+    def prepare_newton(lengths: Indices) -> Solver:
+        X = to_dense(points.X)
+
+        def solve(members: Indices) -> int:
+            done = newton_members.solve_members(X, terms, found, members, steps)
+            measure(members[:done], from_multipliers=False)
+            return done
+
+        return solve
+
+    most_points = min(_MOST_POINTS, math.isqrt(int(run.memory) // 24))  # Cache, K and its factor.
+    most_rows = 0
+    if instance.linear and not found.w.shape[1]:
+        most_points = 0
+    elif instance.linear and instance.d <= _MOST_FEATURES:
+        most_rows = _MOST_ENTRIES // instance.d * (not terms.offset_cost and terms.n_free < 2)
+    return (
+        _Engine(_SMO, most_points * terms_per_point, prepare_smo),
+        _Engine(_NEWTON, most_rows, prepare_newton),
+    )
+
+
+def is_near(found: Iterates) -> Floats:
+    """Whether each member's point is worth starting from."""
+    primal, dual = found.figures["primal"], found.figures["dual"]
+    with np.errstate(all="ignore"):
+        return np.asarray(primal - dual < _NEAR * np.abs(primal))
+
+
+def _forget_unless_near(terms: Terms, found: Iterates, members: Indices) -> None:
+    """Put back to 0 each of these members on which an engine has failed badly."""
+    tried = found.figures["growth"][members] != 0
+    for k in members[tried & ~is_near(found)[members]]:
+        found.a[terms.starts[k] : terms.starts[k + 1]] = 0.0
+        found.w[k] = found.figures["offset"][k] = 0.0
+
+
+def start_of(instance: Instance, terms: Terms, found: Iterates, k: int) -> Start:
+    """Member k's point, on its own instance."""
+    figures, part = found.figures[k], slice(terms.starts[k], terms.starts[k + 1])
+    a = found.a[part].copy()
+    coefficients = figures["growth"] * (found.w[k] if instance.linear else terms.y[part] * a)
+    level = np.array([figures["level"]] * instance.has_level, float)
+    return Start(tidied(instance, Classifier(coefficients, float(figures["offset"]), level)), a)
+
+
+def attempt_of(
+    instance: Instance, terms: Terms, found: Iterates, k: int, seconds: float
+) -> Attempt:
+    """A certified member's answer and its certificate, on its own instance."""
+    point, figures = start_of(instance, terms, found, k), found.figures[k]
+    classifier, a = point.classifier, point.multipliers
+    assert a is not None
+    excess, errors = excesses(terms, found, k)
+    values = excess + instance.corner
+    sizes = found.sizes[terms.starts[k] : terms.starts[k + 1]] + np.abs(classifier.free).sum()
+    margins = Margins(values, errors + EPS * np.abs(values), EPS * sizes)
+    facts = replace(
+        gap.without_bounds(math.inf),
+        stationarity=float(figures["stationarity"]),
+        dual_infeasibility=float(figures["imbalance"]),
+    )
+    objective = Bounded(float(figures["primal"]), 0.0)
+    terms_of_gap = Bounded(float(figures["gap"]), float(figures["gap_error"]))
+    certificate = gap.on_scale(
+        facts, instance.scale, objective, terms_of_gap, float(figures["dual"]), terms_of_gap.value
+    )
+    dual = feasible_dual(instance, a, None)
+    verdict = Judgement(classifier, margins, a, dual, certificate, float(figures["offset_range"]))
+    engine, steps = _ENGINES[figures["engine"]], int(figures["steps"])
+    return Attempt(
+        engine, Candidate(classifier, a), steps, seconds, verdict, int(figures["pivots"])
+    )
+
+
+def solve_alone(instance: Instance, warm_start: WarmStart, run: Run) -> Attempt | WarmStart:
+    """A problem as a batch of one: its certified answer, or else the best point to start from."""
+    n = instance.n
+    if not is_small(instance, instance.n_samples):
+        return warm_start
+    terms = terms_of(instance, np.array([0, n]), np.arange(n), instance.y, instance.costs)
+    found = zeros(instance, terms)
+    start = starting_point(instance, warm_start, smo.ENGINE)
+    if start is not None and start.multipliers is not None:
+        found.a[:] = start.multipliers
+        if found.w.size:
+            found.w[0] = start.classifier.coefficients
+            found.figures["offset"] = start.classifier.offset
+    solve_members(instance, terms, found, run)
+    if found.figures["certified"][0]:
+        run.report(0.0)
+        return attempt_of(instance, terms, found, 0, run.seconds_used)
+    return start_of(instance, terms, found, 0) if is_near(found)[0] else warm_start

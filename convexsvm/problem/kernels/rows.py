@@ -1,0 +1,99 @@
+"""Rows of a small problem's kernel matrix, which compiled code computes or looks up."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from convexsvm.numerics.arrays import Floats, Indices
+from convexsvm.numerics.exponential import exp
+from convexsvm.numerics.jit import fused
+
+STORED, POLYNOMIAL, RBF, LAPLACIAN = range(4)
+
+
+class KernelSource(NamedTuple):
+    """Where kernel values come from, and how accurate they are.
+
+    Attributes:
+        kind: One of the four above. The linear kernel is a polynomial.
+        table: The points, one in each row. If the kind is STORED, their kernel matrix.
+        gamma, coef0, degree: The kernel's parameters.
+        lengths: For each point a number Lᵢ such that |Kᵢⱼ| ≤ LᵢLⱼ. As a rule it is ‖φᵢ‖.
+        relative_error, absolute_error: A value as given here is within
+            relative_error·|Kᵢⱼ| + absolute_error·LᵢLⱼ of the true one.
+    """
+
+    kind: int
+    table: Floats
+    gamma: float
+    coef0: float
+    degree: int
+    lengths: Floats
+    relative_error: float
+    absolute_error: float
+
+
+@fused
+def by_feature(source: KernelSource, points: Indices) -> Floats:
+    """The points as columns. Features of 0 make the number of rows a multiple of four."""
+    d = 0 if source.kind == STORED else source.table.shape[1]
+    features = np.empty((d + -d % 4, len(points)))
+    for first in range(0, len(points), 16):  # So few points stay in the cache while they are read.
+        for k in range(len(features)):
+            for j in range(first, min(first + 16, len(points))):
+                features[k, j] = source.table[points[j], k] if k < d else 0.0
+    return features
+
+
+@fused
+def fill_rows(
+    source: KernelSource, points: Indices, features: Floats, wanted: Indices, out: Floats
+) -> None:
+    """Write k(points[wanted[i]], points[j]) to out[i, j]. `out` must have an even number of rows.
+
+    `features` is what `by_feature` gives for the points.
+    """
+    n, kind = len(points), source.kind
+    if kind == STORED:
+        for i in range(len(wanted)):
+            stored = source.table[points[wanted[i]]]
+            for j in range(n):
+                out[i, j] = stored[np.uint64(points[j])]
+        return
+    for i in range(len(wanted) + len(wanted) % 2):
+        for j in range(n):
+            out[i, j] = 0.0
+    # Two rows and four features at a time keep the arithmetic ahead of the memory.
+    for k in range(0, len(features), 4):
+        for i in range(0, len(wanted), 2):
+            first, second = wanted[i], wanted[min(i + 1, len(wanted) - 1)]
+            a0, a1 = features[k, first], features[k + 1, first]
+            a2, a3 = features[k + 2, first], features[k + 3, first]
+            b0, b1 = features[k, second], features[k + 1, second]
+            b2, b3 = features[k + 2, second], features[k + 3, second]
+            for j in range(n):
+                x = features[k, j], features[k + 1, j], features[k + 2, j], features[k + 3, j]
+                out[i, j] += _four_features(kind, (a0, a1, a2, a3), x)
+                out[i + 1, j] += _four_features(kind, (b0, b1, b2, b3), x)
+    bases = np.empty(n)
+    for i in range(len(wanted)):
+        if kind != POLYNOMIAL:
+            for j in range(n):
+                out[i, j] = exp(-source.gamma * out[i, j])
+            continue
+        for j in range(n):
+            bases[j] = out[i, j] = source.gamma * out[i, j] + source.coef0
+        for _ in range(source.degree - 1):
+            for j in range(n):
+                out[i, j] *= bases[j]
+
+
+@fused
+def _four_features(kind: int, a: tuple[float, ...], x: tuple[float, ...]) -> float:
+    """Four features' share of an inner product, a squared distance or a Manhattan distance."""
+    if kind == POLYNOMIAL:
+        return a[0] * x[0] + a[1] * x[1] + a[2] * x[2] + a[3] * x[3]
+    d0, d1, d2, d3 = a[0] - x[0], a[1] - x[1], a[2] - x[2], a[3] - x[3]
+    if kind == RBF:
+        return d0 * d0 + d1 * d1 + d2 * d2 + d3 * d3
+    return abs(d0) + abs(d1) + abs(d2) + abs(d3)

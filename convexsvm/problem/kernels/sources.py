@@ -1,0 +1,124 @@
+"""Where compiled code gets a kernel's values: from the points, or from a matrix computed before."""
+
+from __future__ import annotations
+
+import time
+
+import numpy as np
+
+from convexsvm.numerics.arrays import (
+    EPS,
+    Floats,
+    Indices,
+    Matrix,
+    is_dense,
+    longest_row,
+    slices,
+    stored_entries,
+    to_dense,
+)
+from convexsvm.numerics.duplicates import groups
+from convexsvm.numerics.threads import parallel_map
+from convexsvm.problem.kernels import rows
+from convexsvm.problem.kernels.functions import RBF, Laplacian, Linear, Polynomial, Precomputed
+from convexsvm.problem.kernels.rows import KernelSource
+from convexsvm.problem.kernels.semidefinite import KernelDefects
+from convexsvm.problem.kernels.stored_gram import HeldRows, symmetric_block
+from convexsvm.problem.points import Points
+
+# Tuning: sparse rows are made dense if that takes no more than so many entries, and if they are
+# narrow or if at least this share of the entries is stored.
+_MOST_DENSE_ENTRIES = 8_000_000
+_NARROW = 300
+_WELL_FILLED = 0.02
+_ROWS_AT_ONCE = 64  # It must be even.
+
+
+def kernel_source(
+    points: Points, defects: KernelDefects, widths: Indices, memory: float
+) -> tuple[KernelSource | None, Indices]:
+    """The source for members with so many points each, and each point's number in it.
+
+    Copies of a point get one number. There is no source if it would take too much memory.
+    """
+    kernel, originals = points.kernel, points.originals
+    stored = points.stored_gram
+    if isinstance(kernel, Precomputed):
+        return _stored(points.X, points.lengths, 0.0, 0.0), points.landmarks[originals]
+    if stored is None and (source := _from_points(points)):
+        return source, originals
+    if stored is None:
+        n = int(originals.max()) + 1
+        if 16.0 * n * n > memory or 8 * int(widths @ widths) < n * n:
+            return None, originals
+        stored = whole_matrix(points)
+    assert isinstance(stored, HeldRows)
+    lengths = np.empty(len(stored.K))
+    lengths[stored.place] = points.lengths
+    errors = _entry_errors(points, stored.expansion) or (EPS, defects.asymmetry)
+    return _stored(stored.K, lengths, *errors), stored.place
+
+
+def whole_matrix(points: Points, deadline: float = np.inf) -> HeldRows:
+    """All of the kernel matrix. Raises TimeoutError at the deadline, which is by `time.time`."""
+    distinct, place = groups(points.originals)
+    source = _from_points(points) if points.X.shape[1] <= _NARROW else None
+    if source is None:
+        gram = points.gram()
+        return HeldRows(symmetric_block(gram, distinct, deadline), place, gram.expansion)
+    n = len(distinct)
+    K, features = np.empty((n + n % 2, n)), rows.by_feature(source, distinct)
+
+    def fill(part: slice) -> None:
+        if time.time() > deadline:
+            raise TimeoutError
+        rows.fill_rows(
+            source, distinct, features, np.arange(part.start, part.stop), K[part.start :]
+        )
+
+    parallel_map(fill, slices(n, _ROWS_AT_ONCE), serial=n <= 4 * _ROWS_AT_ONCE)
+    return HeldRows(K[:n], place, None)
+
+
+def _stored(K: Floats, lengths: Floats, relative: float, absolute: float) -> KernelSource:
+    return KernelSource(rows.STORED, K, 0.0, 0.0, 1, lengths, relative, absolute)
+
+
+def _from_points(points: Points) -> KernelSource | None:
+    """The source that computes a built-in kernel from dense points, if they can be had."""
+    kernel, X = points.kernel, points.X
+    errors = _entry_errors(points, None)
+    if errors is None or not (is_dense(X) or _is_nearly_dense(X)):
+        return None
+    if isinstance(kernel, Polynomial):
+        formula = rows.POLYNOMIAL, kernel.gamma, kernel.coef0, kernel.degree
+    elif isinstance(kernel, RBF | Laplacian):
+        formula = rows.RBF if isinstance(kernel, RBF) else rows.LAPLACIAN, kernel.gamma, 0.0, 1
+    else:
+        formula = rows.POLYNOMIAL, 1.0, 0.0, 1
+    return KernelSource(formula[0], to_dense(X), *formula[1:], points.lengths, *errors)
+
+
+def _is_nearly_dense(X: Matrix) -> bool:
+    n, d = X.shape
+    filled = d <= _NARROW or stored_entries(X) >= _WELL_FILLED * n * d
+    return bool(filled and n * d <= _MOST_DENSE_ENTRIES)
+
+
+def _entry_errors(points: Points, expansion: Floats | None) -> tuple[float, float] | None:
+    """A built-in kernel's `relative_error` and `absolute_error`. See certificate/rounding.py.
+
+    In exp(−t), the error of t is at most δ·(t + 2‖a‖²), where ‖a‖² is 0 unless the distance is
+    expanded. And t·exp(−t) ≤ 2·exp(−t) + exp(−3), whatever t is. Each factor has room to spare.
+    """
+    kernel, width = points.kernel, min(points.X.shape[1], 2 * longest_row(points.X))
+    if isinstance(kernel, Polynomial | Linear):
+        degree = kernel.degree if isinstance(kernel, Polynomial) else 1
+        return 0.0, 0.51 * EPS * degree * (width + 3)
+    if not isinstance(kernel, RBF | Laplacian):
+        return None
+    if expansion is None:
+        delta, square = 0.51 * EPS * (width + 3), 0.0
+    else:
+        delta, square = EPS * (width + 9), float(expansion[:, 0].max())
+    return 8 * EPS + delta * (3 + 2 * square), 0.05 * delta
