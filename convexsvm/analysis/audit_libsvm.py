@@ -26,7 +26,7 @@ from convexsvm.numerics.arrays import EPS, Floats, Indices, to_dense
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.family.nu import NuSVM, OneClass
 from convexsvm.problem.family.regression import RegressionSVM
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.kernels.functions import RBF, Polynomial
 from convexsvm.problem.svm import KernelLike, Problem, SoftSVM, instance_of
 
@@ -107,7 +107,7 @@ def _part(fitted: Fitted, index: int, members: Any, alpha: Floats, used: Floats)
     return LibsvmPart(problem, value, None, rows, found, multipliers, unit, misreads)
 
 
-def _scales(model: Any, instance: Instance, alpha: Floats, total: float) -> tuple[float, float]:
+def _scales(model: Any, instance: Form, alpha: Floats, total: float) -> tuple[float, float]:
     """The problem's scores over the model's, and the `unit` of a part. `total` is its weight."""
     if isinstance(model, OneClassSVM):
         return 1 / (model.nu * total), model.nu * total
@@ -117,7 +117,7 @@ def _scales(model: Any, instance: Instance, alpha: Floats, total: float) -> tupl
     return 1.0, 1.0
 
 
-def _by_term(instance: Instance, by_row: Floats) -> Floats:
+def _by_term(instance: Form, by_row: Floats) -> Floats:
     """In regression, a row's coefficient goes to the one of its two terms that has its sign."""
     values = by_row[instance.sources]
     return np.where(instance.y * values > 0, values, 0.0) if instance.regression else values

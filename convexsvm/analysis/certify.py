@@ -17,8 +17,8 @@ from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
+from convexsvm.problem.form import Form
 from convexsvm.problem.inputs.centring import shifted
-from convexsvm.problem.instance import Instance
 from convexsvm.problem.points import Points
 from convexsvm.problem.svm import Problem, instance_of
 from convexsvm.refine.polish import in_higher_precision, unpolished
@@ -80,7 +80,7 @@ def certify(
     return min(others, key=lambda certificate: certificate.gap)
 
 
-def multiplier_readings(instance: Instance, given: Floats) -> list[Floats]:
+def multiplier_readings(instance: Form, given: Floats) -> list[Floats]:
     """The multipliers a, on the textbooks' scale, that a user's vector may stand for.
 
     The vector may be α = ya, as in `Solution.alpha`; or a itself; or the multipliers of the
@@ -89,7 +89,7 @@ def multiplier_readings(instance: Instance, given: Floats) -> list[Floats]:
     return [instance.y * given, given, given / instance.scale]
 
 
-def _has_allowed_signs(instance: Instance, a: Floats) -> bool:
+def _has_allowed_signs(instance: Form, a: Floats) -> bool:
     """Whether these could be the loss's multipliers, but for a solver's noise around 0."""
     noise = _NEARLY_FEASIBLE * np.abs(a).max()
     return bool(((a >= -noise) | (instance.multiplier_range[0] < 0))[instance.training].all())
@@ -117,7 +117,7 @@ def _certificate(
 
 
 def _free_variables(
-    instance: Instance, b: Any, rho: Any, epsilon: Any
+    instance: Form, b: Any, rho: Any, epsilon: Any
 ) -> tuple[float | None, float | None]:
     """b and the level r, as far as the user's numbers give them."""
     b, rho, epsilon = (
@@ -141,7 +141,7 @@ def _free_variables(
     return -rho, None
 
 
-def _by_term(instance: Instance, alpha: Any) -> Floats:
+def _by_term(instance: Form, alpha: Any) -> Floats:
     """The user's α with an entry for each term. In regression, its sign picks the row's term."""
     in_all = instance.n_samples + instance.n_anchors
     length = in_all if instance.n_anchors and np.size(alpha) == in_all else instance.n_samples
@@ -152,7 +152,7 @@ def _by_term(instance: Instance, alpha: Any) -> Floats:
     return np.asarray(alpha)
 
 
-def _coefficients(instance: Instance, w: Any, alpha: Floats | None) -> Floats:
+def _coefficients(instance: Form, w: Any, alpha: Floats | None) -> Floats:
     """What a `Classifier` holds for the user's model."""
     if w is not None:
         if not instance.linear:
@@ -168,7 +168,7 @@ def _coefficients(instance: Instance, w: Any, alpha: Floats | None) -> Floats:
     return compensated.combine_rows(np.zeros(instance.d), *terms)
 
 
-def _multipliers(instance: Instance, alpha: Floats) -> Floats | None:
+def _multipliers(instance: Form, alpha: Floats) -> Floats | None:
     """The multipliers that α stands for, if nearly feasible. It has none for constraints."""
     if instance.constraints is not None:
         return None

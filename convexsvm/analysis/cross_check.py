@@ -21,7 +21,7 @@ from convexsvm.numerics.arrays import EPS, Floats, Indices, Mask, is_dense, squa
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.objective.losses import weighted
 from convexsvm.problem.svm import instance_of
 from convexsvm.solution.own_answer import loss_at_zero
@@ -176,13 +176,13 @@ def hold_against(solution: Solution, other: Solution, tol: float) -> CrossCheck:
     )
 
 
-def _as_published(instance: Instance, solution: Solution) -> Classifier:
+def _as_published(instance: Form, solution: Solution) -> Classifier:
     """The solution's classifier, with the b that the solution shows."""
     held = verdict_of(solution).classifier
     return replace(held, offset=held.offset + (solution.b - held.intercept(instance)))
 
 
-def _decided_rows(instance: Instance, near: Judgement, w_radius: float) -> tuple[Mask, Mask]:
+def _decided_rows(instance: Form, near: Judgement, w_radius: float) -> tuple[Mask, Mask]:
     """Rows that lie beyond the margin at every optimum, and rows that lie inside it."""
     least, most = _optimal_margins(instance, near, w_radius)
     weightless = instance.costs == 0
@@ -192,7 +192,7 @@ def _decided_rows(instance: Instance, near: Judgement, w_radius: float) -> tuple
     return beyond.reshape(by_row).all(axis=0), inside.reshape(by_row).any(axis=0)
 
 
-def _optimal_margins(instance: Instance, near: Judgement, w_radius: float) -> tuple[Floats, Floats]:
+def _optimal_margins(instance: Form, near: Judgement, w_radius: float) -> tuple[Floats, Floats]:
     """Bounds on each margin at any optimum, given a model within `w_radius` of it."""
     margins = near.margins.values
     unknown = np.full(instance.n, -np.inf), np.full(instance.n, np.inf)
@@ -223,7 +223,7 @@ def _optimal_margins(instance: Instance, near: Judgement, w_radius: float) -> tu
     return margins - reach + np.where(positive, *low), margins + reach + np.where(positive, *high)
 
 
-def _contradictions(instance: Instance, solution: Solution, beyond: Mask, inside: Mask) -> Mask:
+def _contradictions(instance: Form, solution: Solution, beyond: Mask, inside: Mask) -> Mask:
     def mask(rows: Indices) -> Mask:
         return np.isin(np.arange(instance.n_samples), rows)
 

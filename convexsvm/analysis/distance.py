@@ -6,7 +6,7 @@ import numpy as np
 
 from convexsvm.certificate.penalty_gap import kernel_square
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.solution.result import Solution, judged_instance, verdict_of
 
 
@@ -25,7 +25,7 @@ def distance(first: Solution, second: Solution) -> tuple[float, float]:
     return math.sqrt(square), math.sqrt(error)
 
 
-def radius(instance: Instance, objective: float, lower_bound: float) -> float:
+def radius(instance: Form, objective: float, lower_bound: float) -> float:
     """Bound ‖w − w*‖ for a feasible model with this objective, by strong convexity."""
     if math.isinf(objective) or math.isinf(lower_bound) or not instance.penalty.l2:
         return math.inf

@@ -9,12 +9,12 @@ from convexsvm.certificate.witness import local_features
 from convexsvm.errors import NotSeparableError
 from convexsvm.no_solution.separability import proven_inseparable
 from convexsvm.numerics.arrays import Floats, Indices, to_dense
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 
 _MOST_FEATURES = 100  # With more, even the smallest witness is too long to read.
 
 
-def on_few_rows(instance: Instance, error: NotSeparableError) -> NotSeparableError:
+def on_few_rows(instance: Form, error: NotSeparableError) -> NotSeparableError:
     """Find a witness of inseparability on fewer rows. Return `error` if none is certified."""
     rows = np.flatnonzero(error.witness)
     features = local_features(instance, rows)
@@ -29,7 +29,7 @@ def on_few_rows(instance: Instance, error: NotSeparableError) -> NotSeparableErr
     return smaller
 
 
-def _vertex(instance: Instance, rows: Indices, features: Floats) -> Floats:
+def _vertex(instance: Form, rows: Indices, features: Floats) -> Floats:
     """Weights with Σuᵢyᵢφ(xᵢ) = 0. Non-negative least squares uses only independent columns."""
     signs = instance.y[rows]
     sizes = np.abs(features).max(axis=0)

@@ -19,7 +19,7 @@ from convexsvm.numerics.compensated import add_product
 from convexsvm.numerics.jit import compiled
 from convexsvm.pipeline import small
 from convexsvm.problem.family.nu import with_nu
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.objective.penalties import UserPenalty
 from convexsvm.problem.svm import Problem, SoftSVM, on_rows, relabelled, restated
 from convexsvm.problem.terms import Terms
@@ -102,7 +102,7 @@ class Batch:
         return len(self.starts) - 1
 
     @property
-    def instance(self) -> Instance:
+    def instance(self) -> Form:
         """That of the whole problem."""
         return self.whole._instance
 

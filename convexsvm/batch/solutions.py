@@ -15,8 +15,8 @@ from convexsvm.numerics.arrays import Floats, Indices, Matrix, read_only, sparse
 from convexsvm.pipeline import small
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.stages import unstarted_solution
+from convexsvm.problem.form import Form
 from convexsvm.problem.inputs.centring import shifted
-from convexsvm.problem.instance import Instance
 from convexsvm.problem.kernels.functions import Precomputed
 from convexsvm.problem.svm import Problem
 from convexsvm.problem.terms import Iterates
@@ -93,7 +93,7 @@ def _final(solution: Solution, problem: Problem) -> Solution:
     return replace(solution, problem=problem, _details=details)
 
 
-def _kernel_weights(instance: Instance, coefficients: Floats) -> tuple[Floats, Matrix | None]:
+def _kernel_weights(instance: Form, coefficients: Floats) -> tuple[Floats, Matrix | None]:
     """`weights` and `anchors` of a `Detached`."""
     weights = instance.by_row(coefficients)
     n = instance.n_samples

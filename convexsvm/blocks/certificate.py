@@ -28,7 +28,7 @@ from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Mask
 from convexsvm.numerics.exact_sums import Rationals
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 
 # Correctness: a larger sum counts as infinite, so that no total of fractions can overflow.
 _LARGEST_SUM = 1e290
@@ -93,12 +93,12 @@ def _exactly(values: Any) -> Rationals:
     )
 
 
-def _roles(block: Instance, a: Floats) -> tuple[Mask, Mask]:
+def _roles(block: Form, a: Floats) -> tuple[Mask, Mask]:
     """Two masks: the rows with a > 0, and the rows with a < c, each by a clear distance."""
     return a > _ON_BOUND * block.costs, a < (1 - _ON_BOUND) * block.costs
 
 
-def _block_sums(classifier: Classifier, rule: Rule, block: Instance) -> _GapSums:
+def _block_sums(classifier: Classifier, rule: Rule, block: Form) -> _GapSums:
     a = np.clip(np.nan_to_num(rule(block), posinf=0, neginf=0), *block.multiplier_range)
     v, sizes = compensated.combination_and_sizes(np.zeros(block.d), (block.X, block.y * a))
     row_sum = np.append(v, compensated.dot(block.y, a))
@@ -152,7 +152,7 @@ def judge_on_blocks(rounds: Rounds, classifier: Classifier, rule: Rule) -> Block
     return BlockJudgement(classifier, rule, certificate, sums.n_support, sums.n_free, residual)
 
 
-def _block_room(verdict: BlockJudgement, block: Instance, start: int) -> Floats:
+def _block_room(verdict: BlockJudgement, block: Form, start: int) -> Floats:
     """How far b can fall and rise before some row's margin is at odds with its multiplier."""
     excess = measure(block, verdict.classifier).values - 1
     above_zero, below_cost = _roles(block, verdict.multipliers(block))
@@ -184,7 +184,7 @@ def with_middle_offset(rounds: Rounds, verdict: BlockJudgement) -> BlockJudgemen
     return replace(moved, offset_range=float(fall + rise) / 2) if proven else verdict
 
 
-def _certificate(header: Instance, w: Floats, sums: _GapSums) -> Certificate:
+def _certificate(header: Form, w: Floats, sums: _GapSums) -> Certificate:
     """The bounds on the optimum, from the totals over the blocks."""
     excess = shrinkage = 0.0
     size = float(sums.row_sum_sizes[-1])

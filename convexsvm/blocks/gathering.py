@@ -13,7 +13,7 @@ from convexsvm.blocks.multipliers import ON_MARGIN, fingerprints
 from convexsvm.blocks.rounds import Rounds
 from convexsvm.numerics.arrays import Floats, Indices, to_dense
 from convexsvm.numerics.products import margins_at, sum_with_ones
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.lazy.block_rows import with_rows
 from convexsvm.problem.points import Points
 
@@ -37,7 +37,7 @@ class _Rows(NamedTuple):
     keys: Floats
 
     @classmethod
-    def of(cls, block: Instance, rows: Indices) -> _Rows:
+    def of(cls, block: Form, rows: Indices) -> _Rows:
         X = to_dense(block.X[rows])
         return cls(X, block.y[rows], block.costs[rows], fingerprints(block, rows))
 
@@ -53,14 +53,14 @@ class _Rows(NamedTuple):
         return _Rows(self.X[first], self.y[first], np.bincount(group, self.costs), keys)
 
 
-def _block_sample(rates: Floats, block: Instance, start: int) -> _Rows:
+def _block_sample(rates: Floats, block: Form, start: int) -> _Rows:
     """Rows drawn with probability rates[0] from the negative class, and rates[1] from the other."""
     chances = np.where(block.y > 0, rates[1], rates[0])
     drawn = np.random.default_rng(start).random(block.n) < chances
     return _Rows.of(block, np.flatnonzero(drawn & (block.costs > 0)))
 
 
-def sample(rounds: Rounds) -> Instance:
+def sample(rounds: Rounds) -> Form:
     """The problem on random rows, with more of a rare class. Each class keeps its total cost."""
     size = min(most_rows(rounds, _SAMPLE_SHARE), rounds.capacity // 2)
     counts = rounds.rows.counts
@@ -86,7 +86,7 @@ class _Gathered(NamedTuple):
     """Σc(x, 1) over the other rows, in four groups: each class, below and above the margin."""
 
 
-def _block_band(band: Band, block: Instance, start: int) -> _Gathered | None:
+def _block_band(band: Band, block: Form, start: int) -> _Gathered | None:
     excess = margins_at(block.X, block.y, band.theta) - 1
     near = np.abs(excess) <= band.reach
     for probe in band.probes:
@@ -114,7 +114,7 @@ def _together(most: int, parts: Iterable[_Gathered | None]) -> _Gathered | None:
     return _Gathered(_Rows.joined(near).merged(), far)
 
 
-def reduced(rounds: Rounds, band: Band, most: int) -> tuple[Instance, Floats] | None:
+def reduced(rounds: Rounds, band: Band, most: int) -> tuple[Form, Floats] | None:
     """The problem on the band's rows, and their fingerprints. None if there are more than `most`.
 
     Four rows follow them, each the mean of a class's other rows on one side of the margin. The

@@ -17,7 +17,7 @@ from convexsvm.engines.general_newton.steps import SHORT
 from convexsvm.numerics.arrays import Floats
 from convexsvm.numerics.moments import Moments
 from convexsvm.numerics.products import margins_at, sum_with_ones
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 
 BAND_REACHES = 2.0 ** (np.arange(-64, 32) / 2)
 """The distances from the margin within which rows are counted."""
@@ -48,7 +48,7 @@ class _Rises(NamedTuple):
     """How much the losses' slope along the step has risen at each length."""
 
 
-def _block_sums(rule: AfterUpdates, width: float, theta: Floats, block: Instance) -> _NewtonSums:
+def _block_sums(rule: AfterUpdates, width: float, theta: Floats, block: Form) -> _NewtonSums:
     margins = margins_at(block.X, block.y, theta)
     a, curvatures = multipliers_and_curvatures(block, margins, rule(block), block.costs / width)
     rows = curvatures.nonzero()[0]
@@ -61,7 +61,7 @@ def _block_sums(rule: AfterUpdates, width: float, theta: Floats, block: Instance
 
 
 def _block_rises(
-    rule: AfterUpdates, width: float, theta: Floats, step: Floats, lengths: Floats, block: Instance
+    rule: AfterUpdates, width: float, theta: Floats, step: Floats, lengths: Floats, block: Form
 ) -> _Rises:
     margins = margins_at(block.X, block.y, theta)
     rates = margins_at(block.X, block.y, step)

@@ -11,7 +11,7 @@ from convexsvm.engines.general_newton import smoothing
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.numerics.products import margins_at
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 
 # Tuning: the certificate would show the harm of a wrong choice.
 ON_MARGIN = 1e-6  # A row whose margin is this close to 1 may be free.
@@ -20,7 +20,7 @@ ON_MARGIN = 1e-6  # A row whose margin is this close to 1 may be free.
 class Rule(Protocol):
     """A small description of all the multipliers, which can be sent to every worker."""
 
-    def __call__(self, block: Instance) -> Floats:
+    def __call__(self, block: Form) -> Floats:
         """Each row's multiplier, within its bounds."""
 
 
@@ -45,7 +45,7 @@ class AfterUpdates:
 
     updates: tuple[Update, ...] = ()
 
-    def __call__(self, block: Instance) -> Floats:
+    def __call__(self, block: Form) -> Floats:
         a = block.costs / 2
         for update in self.updates:
             margins = margins_at(block.X, block.y, update.theta)
@@ -57,7 +57,7 @@ class AfterUpdates:
         return a
 
 
-def fingerprints(block: Instance, rows: Indices) -> Floats:
+def fingerprints(block: Form, rows: Indices) -> Floats:
     """A number that is the same for copies of a row and its label, in whatever block they lie.
 
     Should different rows share one, the certificate would show the harm.
@@ -79,7 +79,7 @@ class ByRole:
     """The fingerprints of the rows on the margin, in ascending order."""
     fractions: Floats
 
-    def __call__(self, block: Instance) -> Floats:
+    def __call__(self, block: Form) -> Floats:
         excess = margins_at(block.X, block.y, self.theta) - 1
         fractions = np.where(excess < 0, 1.0, 0.0)
         if len(self.keys):
@@ -99,5 +99,5 @@ class Balanced:
     sign: float
     factor: float
 
-    def __call__(self, block: Instance) -> Floats:
+    def __call__(self, block: Form) -> Floats:
         return np.asarray(self.rule(block) * np.where(block.y == self.sign, self.factor, 1.0))

@@ -18,7 +18,7 @@ from convexsvm.numerics.arrays import Floats
 from convexsvm.numerics.products import margins_at
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.stages import best_attempt
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.points import Points
 
 # Tuning: the certificate judges whatever comes of these.
@@ -27,9 +27,7 @@ _SPARSE = 0.15  # Gathered rows with a smaller share of nonzero entries are held
 _LARGEST_CORRECTION = 1e-3  # Of a multiplier, over its distance from its bounds.
 
 
-def solve_in_memory(
-    instance: Instance, start: Start | None, run: Run, *, refine: bool
-) -> Judgement:
+def solve_in_memory(instance: Form, start: Start | None, run: Run, *, refine: bool) -> Judgement:
     """Solve a problem on gathered rows with solver="newton", and return the verdict."""
     if np.count_nonzero(instance.X) < _SPARSE * instance.X.size:
         instance = replace(instance, points=Points(sparse.csr_array(instance.X), instance.centre))
@@ -66,7 +64,7 @@ def solve_on_band(
     return verdict
 
 
-def _warm_start(instance: Instance, theta: Floats, width: float) -> Start:
+def _warm_start(instance: Form, theta: Floats, width: float) -> Start:
     """A start at θ with the current smoothing. The heavy mean rows would spoil a cold one."""
     fractions = np.clip(0.5 + (1 - margins_at(instance.X, instance.y, theta)) / width, 0.0, 1.0)
     sigma = float(np.median(instance.costs)) / width
@@ -74,7 +72,7 @@ def _warm_start(instance: Instance, theta: Floats, width: float) -> Start:
 
 
 def _judged_on_all_rows(
-    rounds: Rounds, instance: Instance, keys: Floats, near: Judgement, theta: Floats
+    rounds: Rounds, instance: Form, keys: Floats, near: Judgement, theta: Floats
 ) -> BlockJudgement:
     """The verdict on the band's solution `near`, with its multipliers extended to every row."""
     rows = np.flatnonzero(np.abs(near.margins.values[: len(keys)] - 1) <= 2 * ON_MARGIN)

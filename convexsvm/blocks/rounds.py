@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 from convexsvm.engines.base import Run
 from convexsvm.numerics.arrays import Floats
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.lazy import partitions
 from convexsvm.problem.lazy.block_rows import BlockRows, anywhere
 
@@ -40,7 +40,7 @@ class Rounds:
     """Runs work on every block of a problem.
 
     Attributes:
-        header: An `Instance` with the problem's settings and column sizes, but not its rows.
+        header: A `Form` with the problem's settings and column sizes, but not its rows.
         count: The rounds so far.
         capacity: The most rows that the client may hold.
     """
@@ -53,12 +53,12 @@ class Rounds:
         affordable = run.memory / _BYTES_PER_ENTRY / (self.header.d + 10)
         self.capacity = int(max(min(_MOST_ROWS, affordable), _LEAST_ROWS))
 
-    def sum(self, work: Callable[[Instance], Total]) -> Total:
+    def sum(self, work: Callable[[Form], Total]) -> Total:
         """One round, for work that gives a named tuple of sums over its rows."""
         return cast(Total, self.total(anywhere(work), _add_entries))
 
     def total(
-        self, work: Callable[[Instance, int], Total], add: Callable[[Iterable[Total]], Total]
+        self, work: Callable[[Form, int], Total], add: Callable[[Iterable[Total]], Total]
     ) -> Total:
         """One round. `work` takes a block and its first row's index, and `add` joins results."""
         began = time.perf_counter()

@@ -22,7 +22,7 @@ from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.lazy import partitions
 from convexsvm.problem.lazy.block_rows import BlockRows
 from convexsvm.problem.scorer import Scorer
@@ -52,7 +52,7 @@ def run_pipeline(problem: Problem, options: Options, warm_start: object, run: Ru
     return _build_solution(problem, rounds, verdict)
 
 
-def _starting_point(header: Instance, previous: object) -> Classifier | None:
+def _starting_point(header: Form, previous: object) -> Classifier | None:
     """A previous solution as a classifier on this problem's centred rows."""
     if previous is None:
         return None
@@ -62,15 +62,15 @@ def _starting_point(header: Instance, previous: object) -> Classifier | None:
     return Classifier(previous.w.copy(), offset)
 
 
-def _alpha(rule: Rule, block: Instance) -> Floats:
+def _alpha(rule: Rule, block: Form) -> Floats:
     return np.asarray(block.y * rule(block) + 0.0)  # Adding 0 turns −0 into 0.
 
 
-def _margins(classifier: Classifier, block: Instance) -> Floats:
+def _margins(classifier: Classifier, block: Form) -> Floats:
     return measure(block, classifier).values
 
 
-def _rows_in_role(verdict: BlockJudgement, role: str, block: Instance, start: int) -> Indices:
+def _rows_in_role(verdict: BlockJudgement, role: str, block: Form, start: int) -> Indices:
     """The block's part of the list that is the attribute `role` of a `Support`."""
     margins = measure(block, verdict.classifier)
     a = verdict.multipliers(block)

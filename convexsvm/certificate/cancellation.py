@@ -21,7 +21,7 @@ from convexsvm.numerics import exact_feasibility
 from convexsvm.numerics.arrays import Floats, Indices, column_magnitudes, is_dense, to_dense
 from convexsvm.numerics.exact_feasibility import Equations
 from convexsvm.numerics.exact_sums import Rationals, exact_combination, integer_rows, rationals
-from convexsvm.problem.instance import ExactCosts, Instance
+from convexsvm.problem.form import ExactCosts, Form
 
 # Tuning: how many multipliers may change, beyond one for each equation.
 _SPARE = 200
@@ -29,7 +29,7 @@ _NOISE = 1e-10  # A multiplier this small beside the largest may be a rounded 0.
 _AT_A_BOUND = 1e-12  # The freedom of a multiplier with no room, beside the largest multiplier.
 
 
-def exact_sums(instance: Instance, box: DualSet, parts: list[Floats]) -> Rationals:
+def exact_sums(instance: Form, box: DualSet, parts: list[Floats]) -> Rationals:
     """v = Σαⱼxⱼ − Gᵀν and then the imbalance, exactly, for multipliers that are a sum of parts.
 
     A kernel has no explicit v, so there it is the imbalance alone.
@@ -46,9 +46,7 @@ def _exact_imbalance(box: DualSet, parts: list[Floats]) -> Rationals:
     return sum((exact_combination(box.E, part) for part in parts), -rationals(box.totals))
 
 
-def cancel_exactly(
-    instance: Instance, box: DualSet, parts: list[Floats]
-) -> dict[int, Fraction] | None:
+def cancel_exactly(instance: Form, box: DualSet, parts: list[Floats]) -> dict[int, Fraction] | None:
     """New values for some multipliers, inside the box, that make `exact_sums` all 0.
 
     Returns them by position, or None if none are found. The instance's kernel is linear.
@@ -59,7 +57,7 @@ def cancel_exactly(
 
 
 def balance_exactly(
-    instance: Instance, box: DualSet, parts: list[Floats]
+    instance: Form, box: DualSet, parts: list[Floats]
 ) -> dict[int, Fraction] | None:
     """As `cancel_exactly`, but only the imbalance becomes 0. It takes any kernel.
 
@@ -83,7 +81,7 @@ def _with_or_without_noise(
     return None if changes is None else zeros | changes
 
 
-def _cancelled(instance: Instance, box: DualSet, parts: list[Floats]) -> dict[int, Fraction] | None:
+def _cancelled(instance: Form, box: DualSet, parts: list[Floats]) -> dict[int, Fraction] | None:
     remainder = exact_sums(instance, box, parts)
     if not remainder.any():
         return {}
@@ -99,7 +97,7 @@ def _cancelled(instance: Instance, box: DualSet, parts: list[Floats]) -> dict[in
     return corrected(equations, box, parts, movable[chosen])
 
 
-def _balanced(instance: Instance, box: DualSet, parts: list[Floats]) -> dict[int, Fraction] | None:
+def _balanced(instance: Form, box: DualSet, parts: list[Floats]) -> dict[int, Fraction] | None:
     remainder = _exact_imbalance(box, parts)
     costs = instance.exact_costs
     if costs is not None:
@@ -165,7 +163,7 @@ def corrected(
     return {int(positions[k]): start[k] + change[k] for k in np.flatnonzero(change)}
 
 
-def _used_columns(instance: Instance, positions: Indices) -> Indices:
+def _used_columns(instance: Form, positions: Indices) -> Indices:
     """The features that may be other than 0 in the terms at these positions."""
     if is_dense(instance.X):
         return np.arange(instance.d)
@@ -173,7 +171,7 @@ def _used_columns(instance: Instance, positions: Indices) -> Indices:
     return np.union1d(of_rows, np.flatnonzero(column_magnitudes(instance.affine.G))).astype(np.intp)
 
 
-def terms_at(instance: Instance, box: DualSet, positions: Indices, columns: Indices) -> Floats:
+def terms_at(instance: Form, box: DualSet, positions: Indices, columns: Indices) -> Floats:
     """A column for each position: what a unit of its multiplier adds to v and to the imbalance."""
     rows = positions[positions < instance.n]
     of_rows = instance.y[rows, None] * to_dense(instance.X[rows][:, columns])

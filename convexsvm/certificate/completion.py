@@ -14,7 +14,7 @@ from convexsvm.certificate.margins import measure
 from convexsvm.certificate.primal_point import room_of
 from convexsvm.numerics.arrays import EPS, Floats, Mask
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 
 # Tuning: the certificate checks whatever comes of these.
 _PRICE_OF_ROOM = 1e5  # Beside that of moving a variable by as much.
@@ -23,7 +23,7 @@ _FAR = 1e12  # A constraint with room for so many rounding errors is out of reac
 
 
 def completed(
-    instance: Instance, coefficients: Floats, offset: float | None, level: float | None
+    instance: Form, coefficients: Floats, offset: float | None, level: float | None
 ) -> Classifier:
     """The classifier with these coefficients, and the best of each free variable that is None."""
     free = np.zeros(instance.n_free)
@@ -49,12 +49,12 @@ def completed(
     return model.with_free(free)
 
 
-def _allowed_level(instance: Instance, level: float) -> float:
+def _allowed_level(instance: Form, level: float) -> float:
     """A tube's half-width is never negative."""
     return max(level, 0.0) if instance.regression else level
 
 
-def _boundaries(instance: Instance, model: Classifier) -> tuple[Floats, Floats, Floats, Mask]:
+def _boundaries(instance: Form, model: Classifier) -> tuple[Floats, Floats, Floats, Mask]:
     """For the constraints and hard margins: H, the room, its error, and which are equalities."""
     margins = measure(instance, model)
     room, error = room_of(instance, model, margins)
@@ -67,7 +67,7 @@ def _boundaries(instance: Instance, model: Classifier) -> tuple[Floats, Floats, 
     )
 
 
-def _step_inside(instance: Instance, model: Classifier, movable: Mask, *, fine: bool) -> Floats:
+def _step_inside(instance: Form, model: Classifier, movable: Mask, *, fine: bool) -> Floats:
     """The change δ in the movable variables that meets the constraints, with the least in b.
 
     A linear program: minimise |δ| − price·t subject to Hδ + t·units ≤ room and t ≤ most.

@@ -27,7 +27,7 @@ from convexsvm.certificate.margins import feature_error
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats
 from convexsvm.numerics.exact_sums import Rationals, rationals
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 
 # Tuning: with no penalty, a v larger than this beside its terms is not worth correcting.
 _NEARLY_CANCELLED = 1e-7
@@ -56,7 +56,7 @@ class DualPoint:
     exact: dict[int, Fraction] = field(default_factory=dict)
 
 
-def feasible_dual(instance: Instance, multipliers: Floats, low: Floats | None) -> DualPoint:
+def feasible_dual(instance: Form, multipliers: Floats, low: Floats | None) -> DualPoint:
     """An exactly feasible point near multipliers + low. If none is found it is 0, if that is one.
 
     Args:
@@ -88,7 +88,7 @@ def feasible_dual(instance: Instance, multipliers: Floats, low: Floats | None) -
     return DualPoint(_envelope(box, parts[0], exact), 2 * EPS, zeros, zeros, point.imbalance, exact)
 
 
-def _balanced(instance: Instance, box: DualSet, parts: list[Floats]) -> tuple[DualPoint, Floats]:
+def _balanced(instance: Form, box: DualSet, parts: list[Floats]) -> tuple[DualPoint, Floats]:
     """Steps 1 and 2. Also returns the sizes of the terms that make up each entry of v."""
     excesses, sizes_of_excesses = box.imbalance(parts[0])
     excess, size = float(np.abs(excesses).max()), float(sizes_of_excesses[0])
@@ -132,7 +132,7 @@ def _with_low_parts(parts: list[Floats]) -> dict[int, Fraction]:
     return dict(zip(rows.tolist(), totals, strict=True))
 
 
-def _combination(instance: Instance, multipliers: Floats) -> tuple[Floats, Floats, Floats]:
+def _combination(instance: Form, multipliers: Floats) -> tuple[Floats, Floats, Floats]:
     """The `v` of these multipliers, the sizes of its terms, and a bound on its error."""
     terms = [(instance.affine.G, -multipliers[instance.n :])]
     if instance.linear:
@@ -142,7 +142,7 @@ def _combination(instance: Instance, multipliers: Floats) -> tuple[Floats, Float
 
 
 def _exact_combination(
-    instance: Instance, parts: list[Floats], exact: dict[int, Fraction], of_parts: Rationals
+    instance: Form, parts: list[Floats], exact: dict[int, Fraction], of_parts: Rationals
 ) -> Floats:
     """v at the exact multipliers, rounded once, given its exact value at the sum of the parts."""
     for position, value in exact.items():

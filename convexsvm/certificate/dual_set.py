@@ -12,7 +12,7 @@ import numpy as np
 
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats, Mask, least_squares
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 
 # Tuning: the certificate makes the balance exact, whatever comes of these.
 _NEGLIGIBLE = 1e-10  # An imbalance, beside its terms, that is not worth moving rows off bounds for.
@@ -38,7 +38,7 @@ class DualSet:
     totals: Floats
 
     @classmethod
-    def of(cls, instance: Instance) -> DualSet:
+    def of(cls, instance: Form) -> DualSet:
         """The feasible set of an instance's dual."""
         affine = instance.affine
         lower, upper = instance.multiplier_range
@@ -117,7 +117,7 @@ class DualSet:
         return z
 
 
-def stationarity_residual(instance: Instance, w: Floats, multipliers: Floats) -> Floats:
+def stationarity_residual(instance: Form, w: Floats, multipliers: Floats) -> Floats:
     """Σαⱼxⱼ − Gᵀν − w for the linear kernel, rounded once."""
     alpha = instance.y * multipliers[: instance.n]
     nu = multipliers[instance.n :]

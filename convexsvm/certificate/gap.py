@@ -41,7 +41,7 @@ from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, to_dense
 from convexsvm.numerics.exact_sums import exact_combination, rationals
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.objective.losses import Squared
 
 # Correctness: the violation that is allowed of a model with no certificate, which is not refined.
@@ -122,7 +122,7 @@ def without_bounds(primal: float) -> Certificate:
     )
 
 
-def objective(instance: Instance, classifier: Classifier, margins: Margins) -> float:
+def objective(instance: Form, classifier: Classifier, margins: Margins) -> float:
     """The user's objective as computed, whether or not the classifier is feasible."""
     if instance.linear:
         penalty = instance.penalty.value(classifier.coefficients)
@@ -135,7 +135,7 @@ def objective(instance: Instance, classifier: Classifier, margins: Margins) -> f
     )
 
 
-def uncertified(instance: Instance, classifier: Classifier, margins: Margins) -> Certificate:
+def uncertified(instance: Form, classifier: Classifier, margins: Margins) -> Certificate:
     """What can be said of a model whose problem has no known dual: its objective."""
     infeasibility = _shortfall(instance, margins)
     if instance.constraints is not None:
@@ -151,7 +151,7 @@ def uncertified(instance: Instance, classifier: Classifier, margins: Margins) ->
 
 
 def evaluate(
-    instance: Instance, classifier: Classifier, margins: Margins, dual: DualPoint
+    instance: Form, classifier: Classifier, margins: Margins, dual: DualPoint
 ) -> Certificate:
     """The certificate of a classifier and an exactly feasible dual point."""
     facts = replace(
@@ -218,7 +218,7 @@ def evaluate(
     return bounds if has_terms else replace(bounds, dual=0.0)
 
 
-def _free_cost(instance: Instance, classifier: Classifier, drift: Floats | float = 0.0) -> Bounded:
+def _free_cost(instance: Form, classifier: Classifier, drift: Floats | float = 0.0) -> Bounded:
     """q·u, for any u within `drift` of the classifier's. At most one entry of q is not 0."""
     q = instance.free_costs
     value = float(q @ classifier.free) if q.any() else 0.0
@@ -286,7 +286,7 @@ def _scaled_down(scale: float, dual: float) -> float:
 
 
 def scaled_to_feasibility(
-    instance: Instance, classifier: Classifier, margins: Margins
+    instance: Form, classifier: Classifier, margins: Margins
 ) -> tuple[Classifier, Margins]:
     """A hard-margin classifier scaled so that its smallest margin is about 1, if it can be."""
     least = float(margins.values[instance.training].min())
@@ -295,12 +295,12 @@ def scaled_to_feasibility(
     return classifier.scaled(1 / least), margins.scaled(1 / least)
 
 
-def _shortfall(instance: Instance, margins: Margins) -> float:
+def _shortfall(instance: Form, margins: Margins) -> float:
     """By how much the smallest margin is below 1, for a hard margin."""
     return max(1 - float(margins.values[instance.training].min()), 0.0) if instance.hard else 0.0
 
 
-def _has_no_cost(instance: Instance, classifier: Classifier, primal: PrimalPoint) -> bool:
+def _has_no_cost(instance: Form, classifier: Classifier, primal: PrimalPoint) -> bool:
     """Whether the objective is exactly 0, which is optimal for a loss that is never negative."""
     loss = instance.loss
     if instance.hard or not (loss.corner is not None or loss == Squared()) or instance.least_loss:

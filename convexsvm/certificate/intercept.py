@@ -9,13 +9,13 @@ from convexsvm.certificate.margins import Margins
 from convexsvm.certificate.primal_point import room_of
 from convexsvm.numerics.arrays import EPS, Floats
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.objective.losses import is_ramp, weighted
 
 _BISECTIONS = 70  # Enough to narrow the first bracket to a rounding of the largest margin.
 
 
-def best_shifts(instance: Instance, margins: Floats) -> tuple[float, float]:
+def best_shifts(instance: Form, margins: Floats) -> tuple[float, float]:
     """The interval of changes to b that minimise the loss.
 
     For a hard margin, the changes that keep every margin at 1 or more; if there are none, the one
@@ -38,7 +38,7 @@ def best_shifts(instance: Instance, margins: Floats) -> tuple[float, float]:
     return _lowest_stretch(corners, costs, float(costs[positive].sum()), instance.offset_cost)
 
 
-def best_lifts(instance: Instance, margins: Floats, sign: float) -> tuple[float, float]:
+def best_lifts(instance: Form, margins: Floats, sign: float) -> tuple[float, float]:
     """The interval of changes to the margins of one sign that minimise a ν problem's objective.
 
     The margins of the two signs move independently, by r + b and by r − b, and each has half of
@@ -67,7 +67,7 @@ def _lowest_stretch(
     return float(corners[first]), float(corners[final])
 
 
-def _root_of_slope(instance: Instance, margins: Floats) -> float:
+def _root_of_slope(instance: Form, margins: Floats) -> float:
     """The change in b at which the objective stops falling, by bisection."""
     high = 64 * (instance.margin_unit + float(np.abs(margins).max()))
     low = -high
@@ -81,9 +81,7 @@ def _root_of_slope(instance: Instance, margins: Floats) -> float:
     return high
 
 
-def allowed_shifts(
-    instance: Instance, classifier: Classifier, margins: Margins
-) -> tuple[float, float]:
+def allowed_shifts(instance: Form, classifier: Classifier, margins: Margins) -> tuple[float, float]:
     """The interval of changes to b that the user's constraints allow."""
     if instance.constraints is None or not instance.constraints.involve_intercept:
         return -math.inf, math.inf

@@ -14,7 +14,7 @@ from convexsvm.certificate.margins import Margins, sharpen
 from convexsvm.certificate.row_gap import row_sums
 from convexsvm.numerics.arrays import EPS, Floats, Indices
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.kernels.monomials import Expansion
 
 # Tuning: the rows that are not recomputed may take this share of the room that `tol` leaves.
@@ -61,7 +61,7 @@ class Judgement:
 
 
 def judge(
-    instance: Instance,
+    instance: Form,
     classifier: Classifier,
     margins: Margins,
     multipliers: Floats,
@@ -82,7 +82,7 @@ def judge(
 
 
 def rejudged(
-    instance: Instance, verdict: Judgement, classifier: Classifier, margins: Margins
+    instance: Form, verdict: Judgement, classifier: Classifier, margins: Margins
 ) -> Judgement:
     """The verdict on another classifier, or on better margins, with the same multipliers."""
     if verdict.dual is None:
@@ -93,7 +93,7 @@ def rejudged(
     return replace(verdict, classifier=classifier, margins=margins, certificate=certificate)
 
 
-def sharpened(instance: Instance, verdict: Judgement, tol: float) -> Judgement:
+def sharpened(instance: Form, verdict: Judgement, tol: float) -> Judgement:
     """The same point judged again with more precise margins, if their errors could matter."""
     rows = _rows_worth_sharpening(instance, verdict, tol)
     if len(rows) == 0:
@@ -102,7 +102,7 @@ def sharpened(instance: Instance, verdict: Judgement, tol: float) -> Judgement:
     return rejudged(instance, verdict, verdict.classifier, margins)
 
 
-def _rows_worth_sharpening(instance: Instance, verdict: Judgement, tol: float) -> Indices:
+def _rows_worth_sharpening(instance: Form, verdict: Judgement, tol: float) -> Indices:
     """The rows whose errors keep the two bounds from coming within `tol` of each other."""
     certificate = verdict.certificate
     margins = verdict.margins

@@ -17,12 +17,12 @@ from convexsvm.certificate.sums import Bounded
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.objective.losses import weighted
 
 
 def upper_bound(
-    instance: Instance, classifier: Classifier, margins: Margins, free_cost: Bounded, floor: float
+    instance: Form, classifier: Classifier, margins: Margins, free_cost: Bounded, floor: float
 ) -> float:
     """At least the user's objective, for a soft margin with no constraints.
 
@@ -51,7 +51,7 @@ def upper_bound(
 
 
 def conjugate(
-    instance: Instance, classifier: Classifier, margins: Margins, dual: DualPoint, gap: Bounded
+    instance: Form, classifier: Classifier, margins: Margins, dual: DualPoint, gap: Bounded
 ) -> Bounded:
     """R*(v) = ½‖v‖² from the model's scores, as (v − ½w)·w + ½‖w − v‖².
 

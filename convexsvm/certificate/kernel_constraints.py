@@ -20,7 +20,7 @@ from convexsvm.certificate import rounding
 from convexsvm.certificate.margins import kernel_sums
 from convexsvm.numerics.arrays import Floats, Indices, Mask, to_dense
 from convexsvm.numerics.duplicates import first_copies
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.objective.affine import AffineRows
 
 
@@ -39,7 +39,7 @@ def equalities_of(affine: AffineRows) -> tuple[Mask, Indices]:
     return tight, equations[first]
 
 
-def distance_to_equalities(instance: Instance, rows: Indices, misses: Floats) -> float:
+def distance_to_equalities(instance: Form, rows: Indices, misses: Floats) -> float:
     """A bound on the length of a change in (w, u) that meets these rows, or infinity.
 
     Args:
@@ -56,14 +56,14 @@ def distance_to_equalities(instance: Instance, rows: Indices, misses: Floats) ->
     return rounding.widened(math.sqrt(2 * float((np.abs(Y) @ misses).max() * misses.sum())))
 
 
-def constraint_lengths(instance: Instance, moving: Mask) -> Floats:
+def constraint_lengths(instance: Form, moving: Mask) -> Floats:
     """A bound on the length of each constraint's (ψ, H), in w and the free variables that move."""
     affine = instance.affine
     of_anchors = abs(affine.G) @ instance.lengths[instance.anchors]
     return np.asarray(of_anchors + np.abs(affine.H[:, moving]).sum(axis=1))
 
 
-def _inner_products(instance: Instance, rows: Indices) -> tuple[Floats, Floats]:
+def _inner_products(instance: Form, rows: Indices) -> tuple[Floats, Floats]:
     """M for these rows, and a bound on the error of each entry."""
     G, H = to_dense(instance.affine.G[rows]), instance.affine.H[rows]
     anchors = np.arange(instance.n)[instance.anchors]

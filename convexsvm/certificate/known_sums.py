@@ -15,8 +15,8 @@ from convexsvm.certificate import rounding
 from convexsvm.certificate.judge import Judgement
 from convexsvm.certificate.margins import KernelSums, inner_products, kernel_sums
 from convexsvm.numerics.arrays import EPS, Floats, Indices, is_dense, slices, take_rows
+from convexsvm.problem.form import Form
 from convexsvm.problem.inputs.centring import shifted
-from convexsvm.problem.instance import Instance
 
 # Tuning: the bounds widen with each change. Beyond this share of `tol`, they are measured afresh.
 _MOST_ROUNDING = 0.75
@@ -35,7 +35,7 @@ class KnownSums:
     sums: KernelSums
     tight: bool = True
 
-    def at(self, instance: Instance, beta: Floats, rows: Indices) -> KernelSums:
+    def at(self, instance: Form, beta: Floats, rows: Indices) -> KernelSums:
         """What `kernel_sums` gives for another beta."""
         known = KernelSums(*(part[rows] for part in self.sums))
         return _added(known, kernel_sums(instance, beta - self.beta, rows))
@@ -49,7 +49,7 @@ def _added(known: KernelSums, change: KernelSums) -> KernelSums:
 
 
 def carried_sums(
-    old: Instance, verdict: Judgement, before: Indices, new: Instance, now: Indices, tol: float
+    old: Form, verdict: Judgement, before: Indices, new: Form, now: Indices, tol: float
 ) -> KnownSums | None:
     """The sums of an old verdict's model on the new terms, or None if they are of no use there.
 
@@ -75,7 +75,7 @@ def carried_sums(
     return KnownSums(beta, KernelSums(*sums), tight)
 
 
-def _measured(instance: Instance, verdict: Judgement) -> KnownSums:
+def _measured(instance: Form, verdict: Judgement) -> KnownSums:
     """The sums that a verdict's margins hold, for a β that is the multipliers if it can be."""
     model, margins = verdict.classifier, verdict.margins
     values, error = inner_products(instance, model, margins)
@@ -91,7 +91,7 @@ def _measured(instance: Instance, verdict: Judgement) -> KnownSums:
     return KnownSums(beta, KernelSums(values, sizes, error))
 
 
-def _same_points(old: Instance, before: Indices, new: Instance, now: Indices) -> bool:
+def _same_points(old: Form, before: Indices, new: Form, now: Indices) -> bool:
     """Whether the rows are equal. Putting their centres back rounds nothing."""
     if old.d != new.d or is_dense(old.X) != is_dense(new.X):
         return False

@@ -21,7 +21,7 @@ from convexsvm.numerics.arrays import (
 from convexsvm.numerics.duplicates import groups
 from convexsvm.numerics.threads import parallel_map
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.kernels.functions import RBF, Polynomial, UserKernel
 
 # Tuning: a tile of precise kernel values stays in the processor's cache.
@@ -31,7 +31,7 @@ _PRECISE_COLUMNS = 512
 
 @dataclass(frozen=True, eq=False)
 class Margins:
-    """The margins mᵢ of a classifier, which `Instance` defines, and how well they are known.
+    """The margins mᵢ of a classifier, which `Form` defines, and how well they are known.
 
     Attributes:
         values: As computed.
@@ -61,7 +61,7 @@ class Margins:
         return Margins(values, error, resolution)
 
 
-def measure(instance: Instance, classifier: Classifier, *, for_proof: bool = True) -> Margins:
+def measure(instance: Form, classifier: Classifier, *, for_proof: bool = True) -> Margins:
     """A classifier's margins on all the training rows, from one pass over the data.
 
     For the linear kernel the pass is in compensated arithmetic. For others it is in plain float64,
@@ -84,7 +84,7 @@ def measure(instance: Instance, classifier: Classifier, *, for_proof: bool = Tru
     return Margins(values, sums.error[position] + added, EPS * sizes)
 
 
-def _constants(instance: Instance, classifier: Classifier) -> tuple[Floats | float, Floats | float]:
+def _constants(instance: Form, classifier: Classifier) -> tuple[Floats | float, Floats | float]:
     """b − zᵢ, which takes w·φ(xᵢ) to the residual f(xᵢ) − zᵢ, as a high and a low part.
 
     If the targets z are far from 0 then so is b, and f itself would be rounded at their size.
@@ -95,7 +95,7 @@ def _constants(instance: Instance, classifier: Classifier) -> tuple[Floats | flo
 
 
 def _margins_and_rounding(
-    instance: Instance, classifier: Classifier, residuals: Floats, low: Floats | float
+    instance: Form, classifier: Classifier, residuals: Floats, low: Floats | float
 ) -> tuple[Floats, Floats | float]:
     """The margins for f − z = residuals + low, and a bound on the rounding of that step."""
     if instance.plain_margins:
@@ -106,7 +106,7 @@ def _margins_and_rounding(
 
 
 def inner_products(
-    instance: Instance, classifier: Classifier, margins: Margins
+    instance: Form, classifier: Classifier, margins: Margins
 ) -> tuple[Floats, Floats]:
     """w·φ(xᵢ) for each term, worked back from its margin, and a bound on the error."""
     lift = instance.epsilon + classifier.level(instance)
@@ -119,7 +119,7 @@ def inner_products(
     return products, margins.error + rounding.gamma(1) * (sizes + np.abs(products))
 
 
-def _linear_margins(instance: Instance, classifier: Classifier) -> Margins:
+def _linear_margins(instance: Form, classifier: Classifier) -> Margins:
     w = classifier.coefficients
     constants, low = _constants(instance, classifier)
     residuals, sizes = compensated.products_and_sizes(instance.X, w, constants)
@@ -138,7 +138,7 @@ def _linear_margins(instance: Instance, classifier: Classifier) -> Margins:
     return Margins(values, error, EPS * (sizes + abs(classifier.level(instance))))
 
 
-def feature_error(instance: Instance) -> float:
+def feature_error(instance: Form) -> float:
     """How far X + remainder may be from the true features, beside |X| + |centre|."""
     monomials = instance.points.monomials
     return rounding.monomial_error(monomials.degree) if monomials else 0.0
@@ -152,7 +152,7 @@ class KernelSums(NamedTuple):
     error: Floats
 
 
-def kernel_sums(instance: Instance, beta: Floats, rows: Indices) -> KernelSums:
+def kernel_sums(instance: Form, beta: Floats, rows: Indices) -> KernelSums:
     """K[rows] @ beta in plain float64. Copies of a row are merged first, to save time."""
     merged = instance.merge_copies(beta)
     support = np.flatnonzero(merged)
@@ -181,12 +181,12 @@ def kernel_sums(instance: Instance, beta: Floats, rows: Indices) -> KernelSums:
     return KernelSums(sums, sizes, error + rounding.summation_error(sizes, depth))
 
 
-def _width(instance: Instance) -> int:
+def _width(instance: Form) -> int:
     """The most terms in the inner product or the distance of two rows."""
     return min(instance.d, 2 * longest_row(instance.X))
 
 
-def sharpen(instance: Instance, classifier: Classifier, margins: Margins, rows: Indices) -> Margins:
+def sharpen(instance: Form, classifier: Classifier, margins: Margins, rows: Indices) -> Margins:
     """The margins with the given rows recomputed in compensated arithmetic, kernel values too."""
     if instance.linear:
         return _linear_margins(instance, classifier)

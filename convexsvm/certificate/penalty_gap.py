@@ -18,14 +18,14 @@ from convexsvm.certificate.sums import Bounded
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 
 # Tuning: a term that the triangle inequality puts below this fraction of the objective is not
 # worth a pass over the kernel matrix.
 _NEGLIGIBLE = 1e-13
 
 
-def squared_norm(instance: Instance, classifier: Classifier, margins: Margins) -> Bounded:
+def squared_norm(instance: Form, classifier: Classifier, margins: Margins) -> Bounded:
     """‖w‖². With a kernel that is βᵀKβ, where Kβ is known from the margins."""
     coefficients = classifier.coefficients
     if instance.linear:
@@ -39,7 +39,7 @@ def squared_norm(instance: Instance, classifier: Classifier, margins: Margins) -
 
 
 def penalty_value(
-    instance: Instance, classifier: Classifier, margins: Margins, primal: PrimalPoint
+    instance: Form, classifier: Classifier, margins: Margins, primal: PrimalPoint
 ) -> Bounded:
     """R(w), with an error that covers the feasible model's too."""
     l1, l2 = instance.penalty.l1, instance.penalty.l2
@@ -87,7 +87,7 @@ def linear_penalty_gap(
 
 
 def penalty_gap(
-    instance: Instance, w: Floats, primal: PrimalPoint, dual: DualPoint, penalty: Bounded
+    instance: Form, w: Floats, primal: PrimalPoint, dual: DualPoint, penalty: Bounded
 ) -> tuple[Bounded, float]:
     """The penalty's term of the gap, and the distance from v to R's subgradients at w.
 
@@ -123,14 +123,14 @@ def penalty_gap(
     return Bounded(value, reach * (length + reach / 2) + rounding.gamma(4) * value), length
 
 
-def dual_coefficients(instance: Instance, dual: DualPoint) -> Floats:
+def dual_coefficients(instance: Form, dual: DualPoint) -> Floats:
     """With a kernel, the coefficients of v on the points."""
     v = instance.y * dual.envelope[: instance.n]
     v[instance.anchors] = dual.v
     return np.asarray(v)
 
 
-def kernel_square(instance: Instance, weights: Floats) -> Bounded:
+def kernel_square(instance: Form, weights: Floats) -> Bounded:
     """‖Σ weights[j]·φ(xⱼ)‖², which is never negative."""
     sizes = instance.merge_copies(np.abs(weights))
     rows = np.flatnonzero(sizes)

@@ -31,7 +31,7 @@ from convexsvm.numerics.arrays import EPS, Floats, Matrix, power_of_two, stack_r
 from convexsvm.numerics.exact_feasibility import Equations
 from convexsvm.numerics.exact_sums import Rationals, exact_combination, integer_rows
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 
 # Correctness: a model may break a constraint by so many roundings of the constraint's terms, and by
 # more if its scores are large, up to the limit. Beyond that no nearby model stands in for it.
@@ -63,9 +63,7 @@ class PrimalPoint:
     room: Floats | float = 0.0
 
 
-def feasible_primal(
-    instance: Instance, classifier: Classifier, margins: Margins
-) -> PrimalPoint | None:
+def feasible_primal(instance: Form, classifier: Classifier, margins: Margins) -> PrimalPoint | None:
     """An exactly feasible model at or near the classifier, or None if none is found."""
     if instance.regression and classifier.level(instance) < 0:  # The tube's half-width.
         return None
@@ -86,7 +84,7 @@ def feasible_primal(
     return PrimalPoint(replace(margins, error=error), growth)
 
 
-def _imbalance_error(instance: Instance, classifier: Classifier) -> float:
+def _imbalance_error(instance: Form, classifier: Classifier) -> float:
     """An error of the margins that covers a model with Σβ = 0, as a conditional kernel needs.
 
     Take σ = Σβ from one coefficient. With |k| ≤ L², a margin moves by at most |σ|L², and βᵀKβ by at
@@ -96,7 +94,7 @@ def _imbalance_error(instance: Instance, classifier: Classifier) -> float:
     return rounding.widened(3 * excess * float(instance.lengths.max()) ** 2)
 
 
-def _separates_as_given(instance: Instance, classifier: Classifier) -> bool:
+def _separates_as_given(instance: Form, classifier: Classifier) -> bool:
     """Whether most of each margin is left without the rise of the diagonal.
 
     A raised diagonal separates any classes, which says nothing of the user's matrix.
@@ -105,7 +103,7 @@ def _separates_as_given(instance: Instance, classifier: Classifier) -> bool:
     return instance.defects.raised * largest < 0.5
 
 
-def violation(instance: Instance, classifier: Classifier, margins: Margins) -> float:
+def violation(instance: Form, classifier: Classifier, margins: Margins) -> float:
     """The most by which the classifier breaks an affine constraint, or 0."""
     if len(instance.affine) == 0:
         return 0.0
@@ -114,7 +112,7 @@ def violation(instance: Instance, classifier: Classifier, margins: Margins) -> f
 
 
 def constrained_values(
-    instance: Instance, classifier: Classifier, margins: Margins
+    instance: Form, classifier: Classifier, margins: Margins
 ) -> tuple[Floats, Floats]:
     """What G acts on, which is w, or else w·φ(x) at the anchors, and a bound on its error."""
     if instance.linear:
@@ -125,7 +123,7 @@ def constrained_values(
     return values[instance.anchors], errors[instance.anchors]
 
 
-def room_of(instance: Instance, classifier: Classifier, margins: Margins) -> tuple[Floats, Floats]:
+def room_of(instance: Form, classifier: Classifier, margins: Margins) -> tuple[Floats, Floats]:
     """h − Gw − Hu, and a bound on its error."""
     affine = instance.affine
     values, errors = constrained_values(instance, classifier, margins)
@@ -135,13 +133,13 @@ def room_of(instance: Instance, classifier: Classifier, margins: Margins) -> tup
     return room, error if instance.linear else error + abs(affine.G) @ errors
 
 
-def _score_size(instance: Instance, classifier: Classifier) -> float:
+def _score_size(instance: Form, classifier: Classifier) -> float:
     """A bound on the sum of the sizes of any score's terms."""
     terms = instance.column_magnitudes @ np.abs(classifier.coefficients)
     return float(terms) + abs(classifier.offset)
 
 
-def _constraint_scales(instance: Instance, classifier: Classifier) -> Floats:
+def _constraint_scales(instance: Form, classifier: Classifier) -> Floats:
     """The size of each constraint's terms, against which its violation is measured.
 
     A weight is known only as well as the scores and the norm can feel it, so a tiny one counts at
@@ -160,7 +158,7 @@ def _constraint_scales(instance: Instance, classifier: Classifier) -> Floats:
 
 
 def _within_constraints(
-    instance: Instance, classifier: Classifier, margins: Margins
+    instance: Form, classifier: Classifier, margins: Margins
 ) -> PrimalPoint | None:
     affine = instance.affine
     room, room_error = room_of(instance, classifier, margins)
@@ -197,7 +195,7 @@ def _within_constraints(
 
 
 def _within_kernel_constraints(
-    instance: Instance, classifier: Classifier, margins: Margins
+    instance: Form, classifier: Classifier, margins: Margins
 ) -> PrimalPoint | None:
     affine = instance.affine
     room, room_error = room_of(instance, classifier, margins)
@@ -220,12 +218,12 @@ def _within_kernel_constraints(
     return PrimalPoint(replace(margins, error=error), 0.0, None, distance, free_drift, room)
 
 
-def _reaches(instance: Instance) -> Floats:
+def _reaches(instance: Form) -> Floats:
     """For each weight and then each free variable, the most that it moves a margin by per unit."""
     return np.append(instance.column_magnitudes, np.abs(instance.free_coefficients).max(axis=0))
 
 
-def freedom(instance: Instance) -> Floats:
+def freedom(instance: Form) -> Floats:
     """For each entry of (w, u), a change that the objective hardly feels, or 0 if it is fixed."""
     ease = 1 / np.maximum(_reaches(instance), 1.0)
     if not instance.intercept:

@@ -18,7 +18,7 @@ from convexsvm.certificate.margins import Margins
 from convexsvm.certificate.sums import RowSums, hinge_sums
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.objective.losses import (
     SquaredHinge,
     SquaredShortfall,
@@ -28,7 +28,7 @@ from convexsvm.problem.objective.losses import (
 )
 
 
-def row_sums(instance: Instance, margins: Margins, a: Floats) -> tuple[RowSums, Floats]:
+def row_sums(instance: Form, margins: Margins, a: Floats) -> tuple[RowSums, Floats]:
     """The sums for multipliers inside their box, and what each margin's error adds to the gap."""
     squared = type(instance.loss) in (SquaredHinge, SquaredShortfall)
     if not (squared or is_ramp(instance.loss)):
@@ -41,7 +41,7 @@ def row_sums(instance: Instance, margins: Margins, a: Floats) -> tuple[RowSums, 
 
 
 def _general_sums(
-    instance: Instance, margins: Floats, ends: tuple[Floats, Floats], a: Floats
+    instance: Form, margins: Floats, ends: tuple[Floats, Floats], a: Floats
 ) -> tuple[RowSums, Floats]:
     """The sums for any loss, from its value and its conjugate."""
     underflow = rounding.UNDERFLOW * (1 + float(instance.costs.max()))
@@ -73,13 +73,13 @@ def _general_sums(
     return RowSums(loss, loss_error, gap, gap_error, dual, dual_error, dual_size, floor), effects
 
 
-def total_loss(instance: Instance, margins: Floats) -> float:
+def total_loss(instance: Form, margins: Floats) -> float:
     """Σcᵢℓ(mᵢ), for a soft margin."""
     with np.errstate(over="ignore"):
         return float(_losses(instance, margins).sum())
 
 
-def _losses(instance: Instance, margins: Floats) -> Floats:
+def _losses(instance: Form, margins: Floats) -> Floats:
     return weighted(instance.loss.value(margins), instance.costs)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from convexsvm.certificate.judge import Judgement
 from convexsvm.numerics.arrays import Floats, Indices, read_only
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.objective.losses import defines, is_ramp
 
 WIDEST_BAND = 0.1  # However rough a solution is, a row further off is not on the margin.
@@ -36,7 +36,7 @@ class Support:
         return len(self.indices)
 
 
-def find_support(instance: Instance, verdict: Judgement) -> Support:
+def find_support(instance: Form, verdict: Judgement) -> Support:
     """Sort the rows by role. A margin counts as 1 within the accuracy that the solution shows."""
     a = verdict.multipliers[: instance.n]
     margins = verdict.margins
@@ -62,7 +62,7 @@ def find_support(instance: Instance, verdict: Judgement) -> Support:
     )
 
 
-def nowhere_flat(instance: Instance) -> bool:
+def nowhere_flat(instance: Form) -> bool:
     """Whether the loss has a slope at every margin tried, so that no multiplier is 0."""
     loss = instance.loss
     if loss.corner is not None or not defines(loss, "subgradient"):

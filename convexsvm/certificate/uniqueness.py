@@ -10,7 +10,7 @@ import numpy as np
 
 from convexsvm.certificate.witness import local_features
 from convexsvm.numerics.arrays import Floats, Indices, dense_on_used_columns
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 
 NOT_UNIQUE = (
     "α is not unique: the rows on the margin are linearly dependent. Other multipliers, perhaps "
@@ -19,7 +19,7 @@ NOT_UNIQUE = (
 _MOST_ROWS = 200  # Tuning: with more on the margin, the test would take longer than the solve.
 
 
-def has_other_multipliers(instance: Instance, a: Floats, on_margin: Indices) -> bool:
+def has_other_multipliers(instance: Form, a: Floats, on_margin: Indices) -> bool:
     """Whether multipliers other than the optimal `a` are found to be optimal too.
 
     It looks only at the hinge or a hard margin, with the ℓ₂ penalty and no constraints.
@@ -55,7 +55,7 @@ def has_other_multipliers(instance: Instance, a: Floats, on_margin: Indices) -> 
     return bool(found.success)
 
 
-def _effects(instance: Instance, rows: Indices) -> Floats:
+def _effects(instance: Form, rows: Indices) -> Floats:
     """A column for each row: what its multiplier adds to w, in any basis, and to Σα."""
     if instance.kernel.separates_distinct_points:  # Then only copies of a point are dependent.
         originals = instance.originals[rows]

@@ -23,8 +23,8 @@ from convexsvm.numerics import compensated, exact_feasibility
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, to_dense
 from convexsvm.numerics.exact_feasibility import Equations
 from convexsvm.numerics.exact_sums import exact_combination, integer_rows, rationals
+from convexsvm.problem.form import Form
 from convexsvm.problem.inputs.centring import centre_exactly
-from convexsvm.problem.instance import Instance
 from convexsvm.problem.kernels.functions import Polynomial, Precomputed
 from convexsvm.problem.points import Points
 
@@ -39,7 +39,7 @@ _ROUNDINGS = 16  # An eigenvalue within so many of 0 is taken for 0.
 _SLIGHT = 1e-4
 
 
-def normalise(instance: Instance, weights: Floats) -> Floats | None:
+def normalise(instance: Form, weights: Floats) -> Floats | None:
     """Weights that sum to 1 in each class, or overall if there is no intercept."""
     groups = [instance.y > 0, instance.y < 0] if instance.intercept else [instance.y != 0]
     witness = np.maximum(weights, 0.0)
@@ -51,7 +51,7 @@ def normalise(instance: Instance, weights: Floats) -> Floats | None:
     return witness
 
 
-def local_features(instance: Instance, rows: Indices) -> Matrix | None:
+def local_features(instance: Form, rows: Indices) -> Matrix | None:
     """Features that span what φ does on some rows, and are centred on those rows."""
     X = instance.X[rows]
     kernel = instance.kernel
@@ -61,7 +61,7 @@ def local_features(instance: Instance, rows: Indices) -> Matrix | None:
     return centre_exactly(features)[0] if features is not None and instance.intercept else features
 
 
-def exact_witness(instance: Instance, weights: Floats) -> Exact | None:
+def exact_witness(instance: Form, weights: Floats) -> Exact | None:
     """A witness near these weights, for a hard margin with no constraints."""
     rows = np.flatnonzero(weights)
     signed = instance.y[rows] * weights[rows]
@@ -85,7 +85,7 @@ def exact_witness(instance: Instance, weights: Floats) -> Exact | None:
     return _with_changes(weights, _cancel_monomials(instance, box, weights))
 
 
-def exact_conflict(instance: Instance, ray: Floats) -> Exact | None:
+def exact_conflict(instance: Form, ray: Floats) -> Exact | None:
     """Multipliers near a ray that add up the constraints and hard margins to a contradiction."""
     box = DualSet.of(instance)
     if not instance.hard:  # A soft margin constrains nothing.
@@ -111,7 +111,7 @@ def _with_changes(weights: Floats, changes: Exact | None) -> Exact | None:
     return {j: value for j, value in sorted(exact.items()) if value}
 
 
-def _cancel_monomials(instance: Instance, box: DualSet, weights: Floats) -> Exact | None:
+def _cancel_monomials(instance: Form, box: DualSet, weights: Floats) -> Exact | None:
     """As `cancel_exactly`, for the monomials that are a polynomial kernel's features."""
     kernel = instance.kernel
     assert isinstance(kernel, Polynomial)
@@ -152,7 +152,7 @@ def clear_rank(K: Floats) -> tuple[Floats, Floats] | None:
     return values[values > noise], vectors[:, values > noise]
 
 
-def rounding_hides_margins(instance: Instance) -> bool:
+def rounding_hides_margins(instance: Form) -> bool:
     """Whether a given matrix's rounding could hide a margin that is not slight.
 
     Slight is beside the spread of the points, and beside 1 too: one huge feature makes the spread
@@ -165,12 +165,12 @@ def rounding_hides_margins(instance: Instance) -> bool:
     return _hidden(instance, rows) > _SLIGHT * min(spread, 1.0)
 
 
-def _hidden(instance: Instance, rows: Indices) -> float:
+def _hidden(instance: Form, rows: Indices) -> float:
     """The distance between these points that rounding their inner products can hide."""
     return math.sqrt(2 * EPS * np.abs(instance.diagonal[rows]).max())
 
 
-def _given_kernel_witness(instance: Instance, weights: Floats) -> Exact | None:
+def _given_kernel_witness(instance: Form, weights: Floats) -> Exact | None:
     """Weights u with (y∘u)ᵀK(y∘u) ≤ 0, for a kernel that is only a matrix of floats.
 
     That sum is the squared length of Σuᵢyᵢφ(xᵢ). It can be below 0 only by the rounding in the
@@ -203,7 +203,7 @@ def _given_kernel_witness(instance: Instance, weights: Floats) -> Exact | None:
     return _with_changes(weights, changes)
 
 
-def margin_bound(instance: Instance, witness: Floats) -> float:
+def margin_bound(instance: Form, witness: Floats) -> float:
     """The largest margin that the features behind a given kernel matrix could have.
 
     It is 0 for the built-in kernels, and for copies. A matrix that was rounded from real features

@@ -1,6 +1,6 @@
 """What every engine is given, and what it returns.
 
-An `Engine` takes an `Instance`, an optional `Start` and the limits in a `Run`, and proposes a
+An `Engine` takes a `Form`, an optional `Start` and the limits in a `Run`, and proposes a
 `Candidate`. All of them use these symbols:
 
     mᵢ   row i's margin, yᵢ(w·φ(xᵢ) + b)
@@ -28,7 +28,7 @@ from convexsvm.certificate.margins import Margins
 from convexsvm.numerics.arrays import Floats
 from convexsvm.numerics.interrupts import stop_if_interrupted
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.programs.solver_data import SolverData
 
 _NEWTON_MATRICES = 5  # The Hessian, its factor and their working copies.
@@ -113,7 +113,7 @@ class Candidate:
     history: Any = None
 
     @classmethod
-    def nothing(cls, instance: Instance, status: str) -> Candidate:
+    def nothing(cls, instance: Form, status: str) -> Candidate:
         """w = 0, standing in for the point that an engine did not find."""
         multipliers = np.zeros(instance.n + len(instance.affine))
         return cls(Classifier.zero(instance), multipliers, status, found=False)
@@ -209,26 +209,26 @@ class Engine:
     """
 
     name: str
-    solve: Callable[[Instance, Start | None, Run], Candidate]
-    refusal: Callable[[Instance, Run], str | None]
+    solve: Callable[[Form, Start | None, Run], Candidate]
+    refusal: Callable[[Form, Run], str | None]
     form: str | None = None
     resumable: bool = False
     refinable: bool = True
 
 
-def hinge_only(instance: Instance, run: Run) -> str | None:
+def hinge_only(instance: Form, run: Run) -> str | None:
     """The `refusal` of an engine for the hinge, in any units, with the ℓ₂ penalty."""
     if not instance.is_l2_hinge:
         return 'it takes only the hinge, t-margin and ε-insensitive losses, with the "l2" penalty'
     return certifiable_only(instance, run)
 
 
-def hinge_or_its_square(instance: Instance, run: Run) -> str | None:
+def hinge_or_its_square(instance: Form, run: Run) -> str | None:
     """The `refusal` of an engine for the hinge that takes a ridge too."""
     return (certifiable_only if instance.is_l2_squared_hinge else hinge_only)(instance, run)
 
 
-def certifiable_only(instance: Instance, run: Run) -> str | None:
+def certifiable_only(instance: Form, run: Run) -> str | None:
     """The `refusal` of an engine for any problem that has a standard form."""
     if not instance.certifiable:
         return "it takes only problems that have a certificate"
@@ -240,6 +240,6 @@ def certifiable_only(instance: Instance, run: Run) -> str | None:
     return None
 
 
-def linear_only(instance: Instance) -> str | None:
+def linear_only(instance: Form) -> str | None:
     """Part of the `refusal` of an engine that needs an explicit w."""
     return None if instance.linear else "it takes only the linear kernel"

@@ -45,7 +45,7 @@ import numpy as np
 from convexsvm.engines import solver_calls
 from convexsvm.engines.base import Candidate, Engine, ProgramReport, Run, Start
 from convexsvm.errors import InputError
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.programs import catalogue
 from convexsvm.programs.solver_data import SolverData
 
@@ -109,7 +109,7 @@ def limit_refusal(solver: str, run: Run) -> str | None:
 def engine(form: str, solver: str) -> Engine:
     """The engine that runs this form on this solver."""
 
-    def refusal(instance: Instance, run: Run) -> str | None:
+    def refusal(instance: Form, run: Run) -> str | None:
         return limit_refusal(solver, run) or catalogue.size_refusal(instance, form, run.memory)
 
     return Engine(solver, functools.partial(_solve, form, solver), refusal, form)
@@ -187,7 +187,7 @@ def run_program(formulation: Any, solver: str, run: Run, began: float) -> Progra
     return replace(outcome, solved=solved)
 
 
-def _solve(form: str, solver: str, instance: Instance, start: Start | None, run: Run) -> Candidate:
+def _solve(form: str, solver: str, instance: Form, start: Start | None, run: Run) -> Candidate:
     """Take steps 1 to 5."""
     # These load CVXPY, which a native solve does without.
     from convexsvm.programs import readings

@@ -33,7 +33,7 @@ from convexsvm.engines.subgradient import engine as subgradient
 from convexsvm.engines.subgradient.engine import Subgradient
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import is_dense, stored_entries
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.programs import catalogue
 
 # Tuning: these decide only which engine goes first.
@@ -50,7 +50,7 @@ _HINGE_ENGINES = {
 }
 
 
-def plan(instance: Instance, form: str | None, solver: object, run: Run) -> list[Engine]:
+def plan(instance: Form, form: str | None, solver: object, run: Run) -> list[Engine]:
     """The engines to try, in order. A solver that the user names is the whole plan.
 
     Raises:
@@ -84,7 +84,7 @@ def takes_warm_start(solver: object) -> bool:
     return isinstance(solver, str) and solver.lower() in _HINGE_ENGINES
 
 
-def _by_shape(instance: Instance) -> list[Engine]:
+def _by_shape(instance: Form) -> list[Engine]:
     native = [general_newton.ENGINE] if instance.certifiable else []
     if instance.is_l2_hinge and instance.certifiable:
         native = [_HINGE_ENGINES[name] for name in _order_for_hinge(instance)]
@@ -101,7 +101,7 @@ def _by_shape(instance: Instance) -> list[Engine]:
     return [*native, *programs]
 
 
-def _order_for_hinge(instance: Instance) -> list[str]:
+def _order_for_hinge(instance: Form) -> list[str]:
     if not instance.linear:
         return ["smo", "active_set"]
     n, d = instance.n_samples, instance.d
@@ -111,7 +111,7 @@ def _order_for_hinge(instance: Instance) -> list[str]:
     return ["coordinate", *factorising] if sweeps else factorising
 
 
-def _has_small_costs(instance: Instance) -> bool:
+def _has_small_costs(instance: Form) -> bool:
     """Whether, in large dense data, one step can take a multiplier across its whole range."""
     large = is_dense(instance.X) and min(instance.n, instance.d) >= newton.MANY_FEATURES
     if not (large and instance.plain_margins) or instance.constraints is not None:
@@ -120,7 +120,7 @@ def _has_small_costs(instance: Instance) -> bool:
     return bool(reach <= _SMALL_COST * instance.margin_unit)
 
 
-def _is_large_and_sparse(instance: Instance) -> bool:
+def _is_large_and_sparse(instance: Form) -> bool:
     """Whether many passes over X cost less than factorising, which takes its shorter side cubed."""
     n, d = instance.n_samples, instance.d
     entries = stored_entries(instance.X) * n / instance.n
@@ -129,7 +129,7 @@ def _is_large_and_sparse(instance: Instance) -> bool:
     return dear and entries < _SPARSE * n * d
 
 
-def _named(instance: Instance, form: str | None, solver: object) -> Engine:
+def _named(instance: Form, form: str | None, solver: object) -> Engine:
     name = solver.lower() if isinstance(solver, str) else None
     if isinstance(solver, Subgradient):
         engine = subgradient.engine(solver)

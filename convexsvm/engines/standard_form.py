@@ -46,7 +46,7 @@ from convexsvm.numerics.arrays import (
     to_dense,
 )
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.kernels.combined_gram import CombinedGram, combine
 from convexsvm.problem.kernels.gram import Gram
 from convexsvm.problem.points import Points
@@ -185,7 +185,7 @@ class Standardised:
             so that the argument of a term's loss is minus its shortfall.
     """
 
-    def __init__(self, instance: Instance, *, hinge: bool = True) -> None:
+    def __init__(self, instance: Form, *, hinge: bool = True) -> None:
         self._instance = instance
         affine = instance.affine
         self._unit = float(power_of_two(np.array(instance.margin_unit))) / 2 if hinge else 1.0
@@ -299,7 +299,7 @@ class Standardised:
         return on_terms
 
 
-def _linear_factors(instance: Instance, G: Matrix, H: Floats) -> Floats:
+def _linear_factors(instance: Form, G: Matrix, H: Floats) -> Floats:
     """Sizes for the constraints' rows, at which Newton's method enforces them soon enough.
 
     Each gets about the curvature of √n terms. In a small feature the ℓ₂ penalty has more curvature
@@ -320,7 +320,7 @@ def _linear_factors(instance: Instance, G: Matrix, H: Floats) -> Floats:
 
 def in_standard_form(
     solve: Callable[[StandardForm, Start | None, Run], Result],
-    instance: Instance,
+    instance: Form,
     start: Start | None,
     run: Run,
 ) -> Result:

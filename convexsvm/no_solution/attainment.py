@@ -17,7 +17,7 @@ from convexsvm.numerics.arrays import (
 )
 from convexsvm.numerics.interrupts import in_background
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.objective.loss_properties import describe_loss
 from convexsvm.problem.objective.losses import defines
 from convexsvm.problem.objective.penalties import NoPenalty
@@ -26,7 +26,7 @@ _FADED = 1e-100  # Correctness: a slope that is this small before it is 0 has on
 _NEARLY_LEVEL = 1e-7  # Tuning: a margin that rises by less, relatively, is checked exactly.
 
 
-def _falls_for_ever(instance: Instance) -> bool:
+def _falls_for_ever(instance: Form) -> bool:
     """Whether the loss never reaches its infimum: it falls for ever, or until it underflows."""
     loss = instance.loss
     if loss.corner is not None or not describe_loss(loss).monotone:
@@ -40,14 +40,14 @@ def _falls_for_ever(instance: Instance) -> bool:
     return len(falling) > 0 and (falling[-1] == len(slopes) - 1 or -slopes[falling[-1]] < _FADED)
 
 
-def _has_feasible_point(instance: Instance) -> bool:
+def _has_feasible_point(instance: Form) -> bool:
     """Whether some model is known to meet the user's constraints exactly."""
     affine = instance.affine
     start = Classifier.zero(instance).theta
     return change_to_meet(affine.augmented, affine.equality, start, freedom(instance)) is not None
 
 
-def refuse_if_not_attained(instance: Instance, verdict: Judgement | None, run: Run) -> None:
+def refuse_if_not_attained(instance: Form, verdict: Judgement | None, run: Run) -> None:
     """A loss that falls for ever has no minimum if a direction raises margins and lowers none."""
     knows_constraints = instance.constraints is None or instance.certifiable
     if not isinstance(instance.penalty, NoPenalty) or not knows_constraints or run.cut_short:
@@ -96,7 +96,7 @@ def _not_attained(separated: int, n_rows: int) -> NotAttainedError:
     )
 
 
-def _holds_exactly(instance: Instance, rows: Indices, direction: Floats) -> bool:
+def _holds_exactly(instance: Form, rows: Indices, direction: Floats) -> bool:
     """Whether a direction near this one lowers no margin, raises one, and keeps the constraints.
 
     The solver's tolerance would let a row slip that is a hair on the wrong side, and with such a

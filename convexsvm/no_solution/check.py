@@ -25,7 +25,7 @@ from convexsvm.no_solution.attainment import refuse_if_not_attained
 from convexsvm.no_solution.infeasibility import refuse_if_infeasible, refuse_if_ray_proves
 from convexsvm.no_solution.separability import refuse_conflicting_copies
 from convexsvm.no_solution.small_nu import refuse_if_too_small
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.svm import Problem
 from convexsvm.refine.weightless import with_stand_ins
 
@@ -35,7 +35,7 @@ _VANISHED = 1e-12  # Tuning: ‖w‖² beside the most that it can be, for ν to
 class NoSolutionCheck:
     """Each method returns nothing, or raises the error that says why there is no solution."""
 
-    def __init__(self, instance: Instance, run: Run) -> None:
+    def __init__(self, instance: Form, run: Run) -> None:
         self._instance = with_stand_ins(instance)
         self._run = run
         self._feasibility_tested = self._nu_tested = False

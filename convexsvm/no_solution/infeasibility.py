@@ -13,7 +13,7 @@ from convexsvm.engines.base import Candidate, Run
 from convexsvm.errors import Evidence, InfeasibleConstraintsError, NotAttainedError, with_evidence
 from convexsvm.no_solution import separability
 from convexsvm.numerics.arrays import Floats, stack_rows
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.objective.affine import AffineRows
 from convexsvm.problem.objective.penalties import L2, NoPenalty
 from convexsvm.problem.points import Points
@@ -21,7 +21,7 @@ from convexsvm.problem.points import Points
 _WITH_MARGIN = " together with a hard margin"
 
 
-def refuse_if_infeasible(instance: Instance, candidate: Candidate, run: Run) -> None:
+def refuse_if_infeasible(instance: Form, candidate: Candidate, run: Run) -> None:
     """No feasible point has turned up. Raise if it can be shown that there is none."""
     if run.cut_short:
         return
@@ -48,7 +48,7 @@ def refuse_if_infeasible(instance: Instance, candidate: Candidate, run: Run) -> 
         _raise_if_conflict(instance, active_set.ENGINE.solve(instance, None, run.aside()).ray)
 
 
-def refuse_if_ray_proves(instance: Instance, ray: Floats | None, run: Run) -> None:
+def refuse_if_ray_proves(instance: Form, ray: Floats | None, run: Run) -> None:
     """Raise if an engine's ray is near to an exact proof that there is no feasible point."""
     if ray is None or run.cut_short:
         return
@@ -62,11 +62,11 @@ def refuse_if_ray_proves(instance: Instance, ray: Floats | None, run: Run) -> No
         _raise_if_conflict(relaxed, ray)
 
 
-def _without_objective(instance: Instance) -> Instance:
+def _without_objective(instance: Form) -> Form:
     """An instance with the same rows and the same feasible models, and no loss."""
     costs = instance.costs if instance.hard else np.zeros(instance.n)
     constraints = instance.constraints
-    return Instance(
+    return Form(
         instance.points,
         instance.y,
         costs,
@@ -77,7 +77,7 @@ def _without_objective(instance: Instance) -> Instance:
     )
 
 
-def _linear_relaxation(instance: Instance) -> Instance:
+def _linear_relaxation(instance: Form) -> Form:
     """A linear instance whose weights are the values of w·φ(x) at the anchors.
 
     What no such values can meet, no kernel model can. For the RBF kernel the converse holds too.
@@ -110,7 +110,7 @@ def _linear_relaxation(instance: Instance) -> Instance:
     return replace(instance, points=points, costs=costs, constraints=constraints)
 
 
-def _raise_if_conflict(instance: Instance, ray: Floats | None) -> None:
+def _raise_if_conflict(instance: Form, ray: Floats | None) -> None:
     """Raise if the certificate finds exact Farkas multipliers near a ray of the dual."""
     exact = None if ray is None else exact_conflict(instance, ray)
     if exact is None or instance.constraints is None:
@@ -126,7 +126,7 @@ def _raise_if_conflict(instance: Instance, ray: Floats | None) -> None:
     raise with_evidence(error, Evidence(exact))
 
 
-def _least_total_slack(instance: Instance, run: Run) -> float:
+def _least_total_slack(instance: Form, run: Run) -> float:
     """Under the user's constraints. Unlike a narrow hard margin, this program is well scaled."""
     costs = np.append(np.ones(instance.training.stop), np.zeros(instance.n_anchors))
     penalty = NoPenalty() if instance.linear else L2()

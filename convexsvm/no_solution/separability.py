@@ -23,14 +23,14 @@ from convexsvm.numerics.arrays import (
 )
 from convexsvm.numerics.moments import Moments
 from convexsvm.numerics.products import product
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.points import Points
 
 _TRIES_FOR_A_GIVEN_KERNEL = 12  # Tuning.
 _WIDEST_DIRECT = 2500  # Tuning: with more features, least squares is solved by iteration.
 
 
-def refuse_conflicting_copies(instance: Instance) -> None:
+def refuse_conflicting_copies(instance: Form) -> None:
     """One point with both labels is a witness under every kernel."""
     instance = instance.unconstrained()
     positives = instance.merge_copies(1.0 * (instance.y > 0))
@@ -43,7 +43,7 @@ def refuse_conflicting_copies(instance: Instance) -> None:
         _raise_if_witness(instance, weights)
 
 
-def refuse_if_inseparable(instance: Instance, hint: Floats | None, run: Run) -> None:
+def refuse_if_inseparable(instance: Form, hint: Floats | None, run: Run) -> None:
     """Raise if a witness turns up. `hint` is an engine's diverging multipliers."""
     if instance.kernel.separates_distinct_points:
         return
@@ -52,7 +52,7 @@ def refuse_if_inseparable(instance: Instance, hint: Floats | None, run: Run) -> 
         _raise_if_witness(instance, weights)
 
 
-def proven_inseparable(instance: Instance, weights: Floats) -> NotSeparableError | None:
+def proven_inseparable(instance: Form, weights: Floats) -> NotSeparableError | None:
     """The error to raise, if the certificate finds an exact witness near these weights."""
     instance = instance.unconstrained()
     witness = verifier.normalise(instance, weights[: instance.n])
@@ -67,22 +67,20 @@ def proven_inseparable(instance: Instance, weights: Floats) -> NotSeparableError
     return with_evidence(error, Evidence(exact))
 
 
-def _raise_if_witness(instance: Instance, weights: Floats) -> None:
+def _raise_if_witness(instance: Form, weights: Floats) -> None:
     error = proven_inseparable(instance, weights)
     if error is not None:
         raise error
 
 
-def _proposals(instance: Instance, hint: Floats | None, run: Run) -> Iterator[Floats]:
+def _proposals(instance: Form, hint: Floats | None, run: Run) -> Iterator[Floats]:
     rows, features = explicit_features(instance, hint)
     if features is None:
         return
     # Scaling a feature does not affect separability, and the engines do best with all alike.
     features = scale_columns(features, 1 / power_of_two(column_magnitudes(features)))
     y, costs = instance.y[rows], instance.costs[rows]
-    linear = Instance(
-        Points(features, np.zeros(features.shape[1])), y, costs, 1.0, instance.intercept
-    )
+    linear = Form(Points(features, np.zeros(features.shape[1])), y, costs, 1.0, instance.intercept)
 
     def spread(weights: Floats) -> Floats:
         return np.bincount(rows, weights, instance.n)
@@ -105,7 +103,7 @@ def _proposals(instance: Instance, hint: Floats | None, run: Run) -> Iterator[Fl
             yield spread(_polish(linear, weights * generator.exponential(size=len(y)) ** 2, run))
 
 
-def explicit_features(instance: Instance, hint: Floats | None) -> tuple[Indices, Matrix | None]:
+def explicit_features(instance: Form, hint: Floats | None) -> tuple[Indices, Matrix | None]:
     """Some rows, with explicit features that have the kernel's inner products."""
     rows = np.arange(instance.n)
     features = instance.X if instance.linear else verifier.local_features(instance, rows)
@@ -128,7 +126,7 @@ def explicit_features(instance: Instance, hint: Floats | None) -> tuple[Indices,
     return rows, np.ascontiguousarray(features)
 
 
-def _polish(instance: Instance, weights: Floats, run: Run) -> Floats:
+def _polish(instance: Form, weights: Floats, run: Run) -> Floats:
     """Scale each weight by the least that makes Σuᵢyᵢ(xᵢ, 1) vanish, or drop it."""
     weights = np.where(weights > 1e-14 * weights.max(), weights / (weights.max() or 1.0), 0.0)
     for _ in range(30):

@@ -20,7 +20,7 @@ from convexsvm.errors import InputError
 from convexsvm.no_solution.separability import explicit_features
 from convexsvm.numerics.arrays import Floats
 from convexsvm.problem.family.nu import largest_nu
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.objective.constraints import Constraints
 from convexsvm.problem.objective.penalties import NoPenalty
 from convexsvm.problem.points import Points
@@ -28,7 +28,7 @@ from convexsvm.problem.points import Points
 _ACCURACY = 1e-9  # Correctness: of the least loss. A ν this near to it counts as equal.
 
 
-def refuse_if_too_small(instance: Instance, run: Run) -> None:
+def refuse_if_too_small(instance: Form, run: Run) -> None:
     """Raise if a ν-SVM or a one-class SVM has w = 0."""
     if instance.exact_costs is None or not _allows_zero(instance) or run.cut_short:
         return
@@ -58,13 +58,13 @@ def refuse_if_too_small(instance: Instance, run: Run) -> None:
     )
 
 
-def _allows_zero(instance: Instance) -> bool:
+def _allows_zero(instance: Form) -> bool:
     """Whether w = 0 and b = 0 are known to meet the constraints."""
     affine = instance.affine
     return instance.certifiable and bool((affine.h >= 0).all() and not affine.h @ affine.equality)
 
 
-def _constraints_through_zero(instance: Instance) -> Constraints | None:
+def _constraints_through_zero(instance: Form) -> Constraints | None:
     """Those that bind at w = 0, if the linear program can take them.
 
     Leaving any out only lowers the least loss, so a ν that is refused is still too small.
@@ -79,9 +79,7 @@ def _constraints_through_zero(instance: Instance) -> Constraints | None:
     return cone if len(cone.affine) else None
 
 
-def _least_mean_loss(
-    instance: Instance, shares: Floats, cone: Constraints | None, run: Run
-) -> float:
+def _least_mean_loss(instance: Form, shares: Floats, cone: Constraints | None, run: Run) -> float:
     """The least mean hinge loss, or 0 if it is not found."""
     if instance.kernel.separates_distinct_points:  # Only copies with both labels have any loss.
         by_sign = [instance.merge_copies(shares * (instance.y == sign)) for sign in (1, -1)]
@@ -91,7 +89,7 @@ def _least_mean_loss(
     if features is None or len(rows) < instance.n:
         return 0.0
     points = Points(features, np.zeros(features.shape[1]))
-    program = Instance(
+    program = Form(
         points, instance.y, shares, 1.0, instance.has_level, penalty=NoPenalty(), constraints=cone
     )
     for engine in (general_newton.ENGINE, interior_point.ENGINE):

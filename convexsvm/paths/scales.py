@@ -9,7 +9,7 @@ import numpy as np
 from convexsvm.numerics.arrays import Floats, is_dense
 from convexsvm.numerics.products import weighted_sum
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.svm import SoftSVM, instance_of
 
 # Tuning: these only place the ends of a grid.
@@ -52,18 +52,18 @@ def every_feature_felt(problem: SoftSVM) -> float:
     return (l2 * instance.margin_unit / variance + l1 / math.sqrt(variance)) / rate
 
 
-def _penalty_terms(instance: Instance) -> tuple[float, float]:
+def _penalty_terms(instance: Form) -> tuple[float, float]:
     """The penalty's ℓ₁ and ℓ₂ coefficients. A user's own penalty is taken to be like ‖w‖²."""
     penalty = instance.penalty
     return (penalty.l1, penalty.l2) if penalty.l1 or penalty.l2 else (0.0, 1.0)
 
 
-def _slope(instance: Instance) -> float:
+def _slope(instance: Form) -> float:
     """A typical slope of the loss: its value at 0, over the unit of the margins."""
     return abs(float(instance.loss.value(np.zeros(1))[0])) / instance.margin_unit or 1.0
 
 
-def _variances(instance: Instance, weights: Floats) -> Floats:
+def _variances(instance: Form, weights: Floats) -> Floats:
     """The variance of each feature that varies, or for a kernel that of φ(x) as a whole.
 
     With no intercept it is taken about the origin.

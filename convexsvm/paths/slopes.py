@@ -22,7 +22,7 @@ from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import EPS, Floats, Indices, column_magnitudes, to_dense
 from convexsvm.numerics.products import product, weighted_sum
 from convexsvm.paths.distinct import DistinctRows
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 
 # Correctness: these tell a slope from rounding.
 _SAFETY = 8.0  # How far an error may exceed its estimate.
@@ -107,7 +107,7 @@ class SlopeSolver(ABC):
 class LinearSlopes(SlopeSolver):
     """Finds the slopes by QR, which keeps each entry of w accurate on its own scale."""
 
-    def __init__(self, instance: Instance, rows: DistinctRows) -> None:
+    def __init__(self, instance: Form, rows: DistinctRows) -> None:
         super().__init__(rows, instance.intercept, instance.d)
         self._X = to_dense(instance.X[rows.rows])
         self._sizes = np.abs(self._X)
@@ -145,7 +145,7 @@ class LinearSlopes(SlopeSolver):
 class KernelSlopes(SlopeSolver):
     """Finds the slopes by an updated Cholesky factor of the stored kernel matrix."""
 
-    def __init__(self, instance: Instance, rows: DistinctRows) -> None:
+    def __init__(self, instance: Form, rows: DistinctRows) -> None:
         super().__init__(rows, instance.intercept, len(rows.y))
         self._K = instance.gram().block(rows.rows, rows.rows)
         self._lengths = np.sqrt(np.abs(self._K.diagonal()))
@@ -184,7 +184,7 @@ class KernelSlopes(SlopeSolver):
         return Slopes(step, margins, offset, None, 2 * (noise + residual))
 
 
-def slope_solver(instance: Instance, rows: DistinctRows, memory: float) -> SlopeSolver:
+def slope_solver(instance: Form, rows: DistinctRows, memory: float) -> SlopeSolver:
     """The solver that suits the problem and fits in `memory` bytes."""
     n, d = len(rows.y), instance.d
     if instance.linear and d * min(n, d) ** 2 <= _LARGEST_QR and 48.0 * n * d <= memory:

@@ -18,7 +18,7 @@ from convexsvm.paths.result import Breakpoint, PathStatus
 from convexsvm.paths.scales import nearly_trivial
 from convexsvm.paths.slopes import slope_solver
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.svm import SoftSVM, instance_of, restated
 from convexsvm.refine.polish import polish
 from convexsvm.refine.refinement import refine_and_certify
@@ -189,7 +189,7 @@ class _Tracer:
         self._unchecked_steps = 0
         return True
 
-    def _restart(self, instance: Instance, verdict: Judgement) -> bool:
+    def _restart(self, instance: Form, verdict: Judgement) -> bool:
         """Continue from an exact solve. Return False if its margins contradict the path's."""
         state = self._state
         rows = self._rows

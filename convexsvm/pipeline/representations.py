@@ -21,7 +21,7 @@ from convexsvm.engines.base import Candidate, Run
 from convexsvm.numerics.arrays import EPS, Floats
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.kernels.conditional import Origin
 from convexsvm.problem.kernels.functions import Polynomial, UserKernel
 from convexsvm.problem.kernels.monomials import count_monomials
@@ -39,15 +39,15 @@ _BYTES_PER_ENTRY = 32  # A feature's two parts, and an engine's copies.
 
 
 def best_representation(
-    solve: Callable[..., Attempt], instance: Instance, options: Options, run: Run
-) -> tuple[Instance, Attempt]:
+    solve: Callable[..., Attempt], instance: Form, options: Options, run: Run
+) -> tuple[Form, Attempt]:
     """Call `solve` on each way to pose the problem, until one is certified.
 
     Returns the best attempt, and the instance that it is about.
     """
     if instance.defects.conditional:
         return instance, _on_shifted_kernel(solve, instance, options, run)
-    best: tuple[Instance, Attempt] | None = None
+    best: tuple[Form, Attempt] | None = None
     for posed, settings, limits in _representations(instance, options, run):
         attempt = solve(posed, settings, run=limits)
         if best is None or attempt.verdict.beats(best[1].verdict):
@@ -59,7 +59,7 @@ def best_representation(
 
 
 def _on_shifted_kernel(
-    solve: Callable[..., Attempt], instance: Instance, options: Options, run: Run
+    solve: Callable[..., Attempt], instance: Form, options: Options, run: Run
 ) -> Attempt:
     """Solve with the matrix of kernels/conditional.py, and judge the model with the user's own."""
     gram = instance.gram()
@@ -86,8 +86,8 @@ def _on_shifted_kernel(
 
 
 def _representations(
-    instance: Instance, options: Options, run: Run
-) -> Iterator[tuple[Instance, Options, Run]]:
+    instance: Form, options: Options, run: Run
+) -> Iterator[tuple[Form, Options, Run]]:
     """Yield each way to attempt the problem, until a limit is reached.
 
     Most problems have only one. With few monomials there are three: the kernel's first engine, all
@@ -120,7 +120,7 @@ def _representations(
     yield instance, options, run
 
 
-def _affordable_monomials(instance: Instance, options: Options, run: Run) -> int:
+def _affordable_monomials(instance: Form, options: Options, run: Run) -> int:
     """How many explicit features the kernel has, or 0 if this solve cannot use them."""
     kernel = instance.kernel
     named = options.form is not None or options.solver is not None
@@ -136,8 +136,8 @@ def _affordable_monomials(instance: Instance, options: Options, run: Run) -> int
 
 
 def _preferring_alpha(
-    instance: Instance, posed: Instance, attempt: Attempt, options: Options, run: Run
-) -> tuple[Instance, Attempt]:
+    instance: Form, posed: Form, attempt: Attempt, options: Options, run: Run
+) -> tuple[Form, Attempt]:
     """An attempt and its instance. One on monomials becomes a kernel model, if that certifies."""
     verdict = attempt.verdict
     if posed is instance or not verdict.certificate.proves(run.tol):

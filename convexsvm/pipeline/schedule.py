@@ -22,7 +22,7 @@ from convexsvm.engines.interior_point import engine as interior_point
 from convexsvm.errors import InputError
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.warm_start import WarmStart, starting_point
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.refine.polish import unpolished
 from convexsvm.refine.stopped import errors_of, with_hyperplane
 from convexsvm.refine.weightless import with_stand_ins
@@ -37,9 +37,7 @@ _LEAST_GAIN = 1e-9  # A relative rise in the lower bound that still counts as pr
 class Schedule:
     """Iterating yields each engine to run, with its start. Call `record` after each run."""
 
-    def __init__(
-        self, instance: Instance, options: Options, warm_start: WarmStart, run: Run
-    ) -> None:
+    def __init__(self, instance: Form, options: Options, warm_start: WarmStart, run: Run) -> None:
         engines = selection.plan(instance, options.form, options.solver, run)
         if options.refine and not engines[0].refinable:
             raise InputError("The subgradient method is never refined. Leave out refine=True.")
@@ -91,7 +89,7 @@ class Schedule:
                 if not self._resume:
                     break
 
-    def _solve(self, instance: Instance, start: Start | None, run: Run) -> Candidate:
+    def _solve(self, instance: Form, start: Start | None, run: Run) -> Candidate:
         """Run the current engine, out of sight of any weightless row that could upset it."""
         if start is not None and self._stand_in is not instance:
             start = replace(start, margins=None)

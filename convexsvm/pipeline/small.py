@@ -30,7 +30,7 @@ from convexsvm.numerics.threads import parallel_map
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.warm_start import WarmStart, starting_point
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.kernels.sources import kernel_source
 from convexsvm.problem.objective.losses import Hinge, Shortfall
 from convexsvm.problem.terms import FIGURES, Iterates, Terms
@@ -53,7 +53,7 @@ _ENGINES = smo.ENGINE, newton.ENGINE
 _SMO, _NEWTON = range(2)
 
 
-def takes(instance: Instance, options: Options) -> bool:
+def takes(instance: Form, options: Options) -> bool:
     """Whether problems of this kind, solved with these options, can be members at all."""
     by_default = options.form is None and options.solver is None and options.first_engine is None
     defects = instance.defects
@@ -69,14 +69,14 @@ def takes(instance: Instance, options: Options) -> bool:
     )
 
 
-def is_small(instance: Instance, n_rows: int) -> bool:
+def is_small(instance: Form, n_rows: int) -> bool:
     """Whether a member with so many of the instance's rows is worth a try here."""
     narrow = instance.linear and instance.d <= _MOST_FEATURES
     return n_rows <= _MOST_POINTS or (narrow and n_rows * instance.d <= _MOST_ENTRIES)
 
 
 def terms_of(
-    instance: Instance,
+    instance: Form,
     starts: Indices,
     rows: Indices,
     y: Floats,
@@ -106,7 +106,7 @@ def terms_of(
     )
 
 
-def zeros(instance: Instance, terms: Terms, *, with_w: bool = True) -> Iterates:
+def zeros(instance: Form, terms: Terms, *, with_w: bool = True) -> Iterates:
     """The point 0 of each member. Their w are left out if they would take too much memory."""
     count = len(terms.starts) - 1
     width = instance.d if with_w and instance.linear and count * instance.d <= _MOST_WEIGHTS else 0
@@ -114,7 +114,7 @@ def zeros(instance: Instance, terms: Terms, *, with_w: bool = True) -> Iterates:
     return Iterates(a, np.zeros((count, width)), products, errors, sizes, np.zeros(count, FIGURES))
 
 
-def solve_members(instance: Instance, terms: Terms, found: Iterates, run: Run) -> None:
+def solve_members(instance: Form, terms: Terms, found: Iterates, run: Run) -> None:
     """Solve and certify, from `found` and into it, each member that is small enough."""
     lengths = terms.starts[1:] - terms.starts[:-1]
     by_smo, by_newton = _engines(instance, terms, found, run)
@@ -156,9 +156,7 @@ class _Engine:
     prepare: Callable[[Indices], Solver | None]
 
 
-def _engines(
-    instance: Instance, terms: Terms, found: Iterates, run: Run
-) -> tuple[_Engine, _Engine]:
+def _engines(instance: Form, terms: Terms, found: Iterates, run: Run) -> tuple[_Engine, _Engine]:
     """SMO and Newton's method, for these members."""
     points, steps = instance.points, run.iterations_left
     terms_per_point = 2 if instance.regression else 1
@@ -221,7 +219,7 @@ def _forget_unless_near(terms: Terms, found: Iterates, members: Indices) -> None
         found.w[k] = found.figures["offset"][k] = 0.0
 
 
-def start_of(instance: Instance, terms: Terms, found: Iterates, k: int) -> Start:
+def start_of(instance: Form, terms: Terms, found: Iterates, k: int) -> Start:
     """Member k's point, on its own instance."""
     figures, part = found.figures[k], slice(terms.starts[k], terms.starts[k + 1])
     a = found.a[part].copy()
@@ -230,9 +228,7 @@ def start_of(instance: Instance, terms: Terms, found: Iterates, k: int) -> Start
     return Start(tidied(instance, Classifier(coefficients, float(figures["offset"]), level)), a)
 
 
-def attempt_of(
-    instance: Instance, terms: Terms, found: Iterates, k: int, seconds: float
-) -> Attempt:
+def attempt_of(instance: Form, terms: Terms, found: Iterates, k: int, seconds: float) -> Attempt:
     """A certified member's answer and its certificate, on its own instance."""
     point, figures = start_of(instance, terms, found, k), found.figures[k]
     classifier, a = point.classifier, point.multipliers
@@ -259,7 +255,7 @@ def attempt_of(
     )
 
 
-def solve_alone(instance: Instance, warm_start: WarmStart, run: Run) -> Attempt | WarmStart:
+def solve_alone(instance: Form, warm_start: WarmStart, run: Run) -> Attempt | WarmStart:
     """A problem as a batch of one: its certified answer, or else the best point to start from."""
     n = instance.n
     if not is_small(instance, instance.n_samples):

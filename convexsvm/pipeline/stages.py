@@ -19,7 +19,7 @@ from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.representations import best_representation
 from convexsvm.pipeline.schedule import Schedule
 from convexsvm.pipeline.warm_start import WarmStart, on_same_rows, with_known_sums
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.svm import Problem, instance_of
 from convexsvm.refine.polish import from_rows, unpolished
 from convexsvm.refine.refinement import refine_and_certify
@@ -43,8 +43,8 @@ def run_pipeline(
 
 
 def _by_engines(
-    instance: Instance, options: Options, warm_start: WarmStart, run: Run
-) -> tuple[Instance, Attempt]:
+    instance: Form, options: Options, warm_start: WarmStart, run: Run
+) -> tuple[Form, Attempt]:
     """The best attempt of the engines, and the way of posing the instance that it is about."""
     _gram = instance.gram()  # While this lives, every step gets the same one.
     instance = with_known_sums(instance, warm_start, run.tol)
@@ -66,11 +66,11 @@ def unstarted_solution(problem: Problem, options: Options) -> Solution:
 
 
 def best_attempt(
-    instance: Instance,
+    instance: Form,
     options: Options,
     warm_start: WarmStart,
     run: Run,
-    original: Instance | None = None,
+    original: Form | None = None,
 ) -> Attempt:
     """Run engines until an answer is certified, a limit is reached or no engine is left.
 

@@ -16,7 +16,7 @@ from convexsvm.errors import InputError
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.kernels.monomials import Expansion
 from convexsvm.problem.svm import instance_of
 from convexsvm.solution.result import Solution, verdict_of
@@ -41,7 +41,7 @@ class Earlier(NamedTuple):
 WarmStart = Solution | Earlier | Start | None
 
 
-def with_known_sums(instance: Instance, warm_start: object, tol: float) -> Instance:
+def with_known_sums(instance: Form, warm_start: object, tol: float) -> Form:
     """The instance for one solve, with what an `Earlier` solution has measured of its kernel.
 
     That saves nothing where K is stored, or where new costs move the multipliers at their bounds.
@@ -59,7 +59,7 @@ def with_known_sums(instance: Instance, warm_start: object, tol: float) -> Insta
     return replace(instance, points=instance.points.knowing(sums))
 
 
-def starting_point(instance: Instance, previous: object, engine: Engine) -> Start | None:
+def starting_point(instance: Form, previous: object, engine: Engine) -> Start | None:
     """Where the engine begins, given the `warm_start` of a solve. A `Start` is used as it is."""
     monomials = instance.points.monomials
     if isinstance(previous, Start) and monomials:  # It is for the kernel's own instance.
@@ -77,7 +77,7 @@ def starting_point(instance: Instance, previous: object, engine: Engine) -> Star
     return _carried_over(instance, *earlier)
 
 
-def on_same_rows(instance: Instance, previous: Solution) -> Earlier:
+def on_same_rows(instance: Form, previous: Solution) -> Earlier:
     """A solution as a warm start, or an error if its problem has another shape."""
     old, monomials = instance_of(previous.problem), instance.points.monomials
     width = monomials.width if monomials else instance.d
@@ -91,7 +91,7 @@ def on_same_rows(instance: Instance, previous: Solution) -> Earlier:
     return Earlier(previous, np.arange(old.n_samples))
 
 
-def _carried_over(instance: Instance, solution: Solution, kept: Indices) -> Start:
+def _carried_over(instance: Form, solution: Solution, kept: Indices) -> Start:
     """The old model, with its multipliers on the kept rows. A new row's multiplier is 0."""
     old, verdict = instance_of(solution.problem), verdict_of(solution)
     before, now = _terms(old, kept), _terms(instance, np.arange(len(kept)))
@@ -112,7 +112,7 @@ def _carried_over(instance: Instance, solution: Solution, kept: Indices) -> Star
     return _from_multipliers(instance, multipliers)
 
 
-def _balanced(instance: Instance, z: Floats) -> Floats:
+def _balanced(instance: Form, z: Floats) -> Floats:
     """Feasible multipliers near z. With known sums few should move, since each costs a column."""
     box = DualSet.of(instance)
     if instance.points.known_sums:
@@ -129,12 +129,12 @@ def _balanced(instance: Instance, z: Floats) -> Floats:
     return box.repair(z)
 
 
-def _terms(instance: Instance, rows: Indices) -> Indices:
+def _terms(instance: Form, rows: Indices) -> Indices:
     """The terms of some training rows."""
     return np.append(rows, rows + instance.n_samples) if instance.regression else rows
 
 
-def _has_same_features(old: Instance, expansion: Expansion | None, new: Instance) -> bool:
+def _has_same_features(old: Form, expansion: Expansion | None, new: Form) -> bool:
     """Whether an old solution's w applies to the new instance's features."""
     monomials = new.points.monomials
     if monomials is None:
@@ -142,7 +142,7 @@ def _has_same_features(old: Instance, expansion: Expansion | None, new: Instance
     return expansion is not None and np.array_equal(expansion.monomials.scales, monomials.scales)
 
 
-def _from_multipliers(instance: Instance, multipliers: Floats) -> Start:
+def _from_multipliers(instance: Form, multipliers: Floats) -> Start:
     alpha = instance.y * multipliers[: instance.n]
     model = Classifier.from_alpha(instance, alpha, 0.0)
     margins = measure(instance, model, for_proof=False) if instance.points.known_sums else None
@@ -150,7 +150,7 @@ def _from_multipliers(instance: Instance, multipliers: Floats) -> Start:
 
 
 def _at_new_costs(
-    old: Instance, verdict: Judgement, before: Indices, new: Instance, now: Indices
+    old: Form, verdict: Judgement, before: Indices, new: Form, now: Indices
 ) -> Floats:
     """The multipliers of the terms `before` of one problem, at the costs of the terms `now`.
 

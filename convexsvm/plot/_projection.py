@@ -10,7 +10,7 @@ from convexsvm.common.display import sample, short
 from convexsvm.numerics.arrays import EPS, Floats, to_dense
 from convexsvm.numerics.threads import using_threads
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.kernels.functions import Precomputed
 from convexsvm.problem.svm import Problem, instance_of
 
@@ -68,11 +68,11 @@ def principal(problem: Problem) -> View:
     )
 
 
-def _space(instance: Instance) -> str:
+def _space(instance: Form) -> str:
     return "" if instance.linear else " in feature space"
 
 
-def _widest_across(instance: Instance, along: Floats) -> Floats:
+def _widest_across(instance: Form, along: Floats) -> Floats:
     """Coordinates on the unit vector of most variance that is orthogonal to a given one.
 
     `along` holds the coordinates on the given one. A sample of rows chooses the direction, and

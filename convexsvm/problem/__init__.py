@@ -1,1 +1,1 @@
-"""Stage 1: what the user states, and the `Instance` that every later stage reads."""
+"""Stage 1: what the user states, and the `Form` that every later stage reads."""

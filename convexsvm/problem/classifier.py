@@ -9,7 +9,7 @@ import numpy as np
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Matrix
 from convexsvm.numerics.products import product
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.kernels.monomials import Expansion
 
 
@@ -27,7 +27,7 @@ class Classifier:
     extra: Floats = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
-    def zero(cls, instance: Instance) -> Classifier:
+    def zero(cls, instance: Form) -> Classifier:
         coefficients = np.zeros(instance.d if instance.linear else instance.n)
         return cls(coefficients, 0.0, np.zeros(instance.n_free - 1))
 
@@ -37,7 +37,7 @@ class Classifier:
         return cls(theta[:-n_free].copy(), float(theta[-1]), theta[-n_free:-1].copy())
 
     @classmethod
-    def from_alpha(cls, instance: Instance, alpha: Floats, offset: float) -> Classifier:
+    def from_alpha(cls, instance: Form, alpha: Floats, offset: float) -> Classifier:
         if instance.linear:
             alpha = compensated.combine_rows(
                 np.zeros(instance.d), *instance.points.weighted_rows(alpha)
@@ -58,38 +58,38 @@ class Classifier:
         """The same w with other free variables."""
         return Classifier(self.coefficients, float(free[-1]), free[:-1])
 
-    def level(self, instance: Instance) -> float:
+    def level(self, instance: Form) -> float:
         """r, or 0 if the problem has none."""
         return float(self.extra[0]) if instance.has_level else 0.0
 
-    def margins_from(self, instance: Instance, scores: Floats) -> Floats:
+    def margins_from(self, instance: Form, scores: Floats) -> Floats:
         """Each term's margin, given f on its row."""
         if instance.plain_margins:
             return instance.y * scores
         residuals = scores if instance.targets is None else scores - instance.targets
         return np.asarray(instance.y * residuals + (instance.epsilon + self.level(instance)))
 
-    def margins(self, instance: Instance) -> Floats:
+    def margins(self, instance: Form) -> Floats:
         """Each term's margin, in plain float64."""
         return self.margins_from(instance, self.scores(instance, instance.X))
 
     def scaled(self, factor: float) -> Classifier:
         return Classifier(self.coefficients * factor, self.offset * factor, self.extra * factor)
 
-    def intercept(self, instance: Instance) -> float:
+    def intercept(self, instance: Form) -> float:
         """b for the user's own rows."""
         if not instance.linear:
             return self.offset
         return compensated.dot(-instance.centre, self.coefficients, self.offset)
 
-    def expansion(self, instance: Instance) -> Expansion | None:
+    def expansion(self, instance: Form) -> Expansion | None:
         """The classifier as a polynomial, if the instance's features are a kernel's monomials."""
         monomials = instance.points.monomials
         if monomials is None:
             return None
         return Expansion(monomials, instance.centre, self.coefficients, self.offset)
 
-    def scores(self, instance: Instance, X: Matrix) -> Floats:
+    def scores(self, instance: Form, X: Matrix) -> Floats:
         """f on rows from which the instance's centre has been taken."""
         if instance.linear:
             return product(X, self.coefficients) + self.offset

@@ -15,8 +15,8 @@ from convexsvm.numerics.duplicates import first_copies
 from convexsvm.numerics.products import product
 from convexsvm.numerics.threads import using_threads
 from convexsvm.problem.classifier import Classifier
+from convexsvm.problem.form import Form
 from convexsvm.problem.inputs.prediction import centred_parts, rows_to_score
-from convexsvm.problem.instance import Instance
 from convexsvm.problem.kernels.functions import Kernel, Precomputed
 from convexsvm.problem.kernels.gram import Gram
 from convexsvm.problem.kernels.monomials import Expansion
@@ -43,9 +43,7 @@ class Scorer:
     weights on the landmarks are the multipliers, which are too ill-conditioned to score with."""
 
     @classmethod
-    def of(
-        cls, instance: Instance, classifier: Classifier, names: tuple[Any, ...] | None
-    ) -> Scorer:
+    def of(cls, instance: Form, classifier: Classifier, names: tuple[Any, ...] | None) -> Scorer:
         coefficients = classifier.coefficients
         landmarks = None
         if not instance.linear:

@@ -24,11 +24,11 @@ from convexsvm.numerics.arrays import (
     to_dense,
 )
 from convexsvm.numerics.threads import using_threads
+from convexsvm.problem.form import Form
 from convexsvm.problem.inputs.anchors import with_anchors
 from convexsvm.problem.inputs.centring import centre_exactly, shifted
 from convexsvm.problem.inputs.given import Given, as_written
 from convexsvm.problem.inputs.prediction import rows_to_score
-from convexsvm.problem.instance import Instance
 from convexsvm.problem.kernels.functions import Kernel, Linear, Precomputed, as_kernel
 from convexsvm.problem.kernels.semidefinite import KernelDefects, check_kernel
 from convexsvm.problem.lazy.block_rows import BlockRows, read_two_classes, refuse_unsuitable
@@ -47,7 +47,7 @@ ConstraintFunction = Callable[[Variables], Any]
 class Problem:
     """What every problem with one score shares. It keeps a copy of its data and never changes."""
 
-    _instance: Instance
+    _instance: Form
     _classes: NDArray[Any] | None = None
     _blocks: BlockRows | None = None
     """The rows, if they are on Dask. The instance is then only their header."""
@@ -116,7 +116,7 @@ class Problem:
             points = points.repeated(rows)
         y = np.append(y, np.ones(len(rows) - len(y)))
         costs = np.append(costs, np.zeros(len(rows) - len(costs)))
-        self._instance = Instance(points, y, costs, lam, intercept, loss, penalty, limits, defects)
+        self._instance = Form(points, y, costs, lam, intercept, loss, penalty, limits, defects)
 
     @property
     def X(self) -> Matrix:
@@ -346,7 +346,7 @@ AnyProblem = TypeVar("AnyProblem", bound=Problem)
 # What follows is the rest of the package's way into a problem. None of it is exported.
 
 
-def instance_of(problem: object) -> Instance:
+def instance_of(problem: object) -> Form:
     """The problem as the engines see it. Its rows must be in memory."""
     if not isinstance(problem, Problem):
         raise InputError(
@@ -360,7 +360,7 @@ def instance_of(problem: object) -> Instance:
     return problem._instance
 
 
-def margin_instance_of(problem: object, what: str, *, anchors: bool = True) -> Instance:
+def margin_instance_of(problem: object, what: str, *, anchors: bool = True) -> Form:
     """The instance of a hard or a soft margin, for a tool (`what`) that takes no other problem.
 
     Args:
@@ -374,7 +374,7 @@ def margin_instance_of(problem: object, what: str, *, anchors: bool = True) -> I
     return instance
 
 
-def refuse_conditional_kernel(instance: Instance, what: str) -> None:
+def refuse_conditional_kernel(instance: Form, what: str) -> None:
     """For a tool (`what`) that needs the kernel matrix itself to be semidefinite."""
     if instance.defects.conditional:
         raise InputError(
@@ -383,7 +383,7 @@ def refuse_conditional_kernel(instance: Instance, what: str) -> None:
         )
 
 
-def header_of(problem: Problem) -> Instance:
+def header_of(problem: Problem) -> Form:
     """An instance with the problem's loss, penalty and scale, wherever its rows are."""
     return problem._instance
 

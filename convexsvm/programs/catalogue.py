@@ -2,7 +2,7 @@
 
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import stored_entries
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.objective.losses import defines
 from convexsvm.problem.objective.penalties import is_ridge
 
@@ -16,7 +16,7 @@ BYTES_PER_ENTRY = 200  # CVXPY and a solver together hold this much per entry of
 ENTRIES_PER_ROW = 10  # A row's own variables and constraints take as much as so many entries.
 
 
-def _refusal(instance: Instance, form: str) -> str | None:
+def _refusal(instance: Form, form: str) -> str | None:
     """Why the form cannot express the problem, or None if it can."""
     loss = instance.loss
     if form not in (HARD_FORMS if instance.hard else SOFT_FORMS):
@@ -32,13 +32,13 @@ def _refusal(instance: Instance, form: str) -> str | None:
     return None if defines(loss, *needs) else f"needs {loss} to define `{needs[-1]}`"
 
 
-def forms_for(instance: Instance) -> list[str]:
+def forms_for(instance: Form) -> list[str]:
     """The names of the forms that can express the problem."""
     forms = HARD_FORMS if instance.hard else SOFT_FORMS
     return [form for form in forms if _refusal(instance, form) is None]
 
 
-def default_form(instance: Instance) -> str:
+def default_form(instance: Form) -> str:
     """The form to use when none is named: one in α for a kernel with no constraints."""
     in_w = instance.linear or instance.constraints is not None
     preferred = ["min_norm", "slack", "hinge"] if in_w else ["dual", "alpha"]
@@ -46,7 +46,7 @@ def default_form(instance: Instance) -> str:
     return able[0] if able else check_form(instance, preferred[-1])
 
 
-def check_form(instance: Instance, form: object) -> str:
+def check_form(instance: Form, form: object) -> str:
     """Return the form's name, or raise `InputError` with the forms that the problem can use."""
     forms = forms_for(instance)
     if isinstance(form, str) and form in forms:
@@ -58,7 +58,7 @@ def check_form(instance: Instance, form: object) -> str:
     raise InputError(f"{reason}. This problem can use: {choices}.")
 
 
-def size_refusal(instance: Instance, form: str, memory: float) -> str | None:
+def size_refusal(instance: Form, form: str, memory: float) -> str | None:
     """Why the form is too large to build, or None if it fits."""
     rows = instance.n_samples + instance.n_anchors
     if form == "alpha":

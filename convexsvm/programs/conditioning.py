@@ -22,8 +22,8 @@ from convexsvm.numerics.arrays import (
     power_of_two,
 )
 from convexsvm.problem.classifier import Classifier
+from convexsvm.problem.form import Form
 from convexsvm.problem.inputs.centring import shifted
-from convexsvm.problem.instance import Instance
 
 # Tuning: the certificate checks whatever comes of this.
 _WIDEST_UNIT_RATIO = 2**10  # Between the units of two weights, for a hard margin.
@@ -32,7 +32,7 @@ _WIDEST_UNIT_RATIO = 2**10  # Between the units of two weights, for a hard margi
 class Coordinates:
     """The rows and units in which one form is written, and the map back to the instance's."""
 
-    def __init__(self, instance: Instance, form: str, *, conditioned: bool) -> None:
+    def __init__(self, instance: Form, form: str, *, conditioned: bool) -> None:
         self._instance = instance
         self._form = form
         self.conditioned = conditioned

@@ -5,7 +5,7 @@ Regression, the ν-SVM and one-class are soft margins whose corner is 0, and who
     mᵢ = yᵢ(w·φ(xᵢ) + b) + r − hᵢ.
 
 In regression each row has two terms, with y = +1 and y = −1, and the *shift* hᵢ is yᵢzᵢ − ε. The
-*level* r and the intercept b may have *prices* q_r and q_b. `Instance` has the table.
+*level* r and the intercept b may have *prices* q_r and q_b. `Form` has the table.
 """
 
 import cvxpy as cp

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from convexsvm.numerics.arrays import Floats, Matrix
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.programs.catalogue import FORMS_WITH_ANY_PENALTY
 from convexsvm.programs.conditioning import Coordinates
 
@@ -35,7 +35,7 @@ class Workspace:
         lam: λ, which multiplies Ω(w) in the forms that have a w, and αᵀKα in the others.
     """
 
-    def __init__(self, instance: Instance, form: str, *, conditioned: bool) -> None:
+    def __init__(self, instance: Form, form: str, *, conditioned: bool) -> None:
         self.instance = instance
         self.form = form
         self.coordinates = Coordinates(instance, form, conditioned=conditioned)
@@ -96,7 +96,7 @@ class Workspace:
         return self._margins(self.coordinates.K, alpha, b)
 
     def _margins(self, rows: Matrix, coefficients: Any, b: Any) -> Any:
-        """The margins that `Instance` defines, in the coordinates' unit."""
+        """The margins that `Form` defines, in the coordinates' unit."""
         unit = self.coordinates.margin_unit
         of_terms = rows[self.instance.sources[self.instance.training]]
         signs = self.y / unit

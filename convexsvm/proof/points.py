@@ -16,7 +16,7 @@ from convexsvm.errors import InputError, evidence_of
 from convexsvm.multiclass.exact import exact_point
 from convexsvm.multiclass.solution import CrammerSingerSolution, tolerance_of
 from convexsvm.numerics.exact_sums import Rationals, rationals
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.svm import Problem, instance_of
 from convexsvm.proof import checker, statement
 from convexsvm.proof.statement import Evidence
@@ -120,7 +120,7 @@ def _with_model(evidence: Evidence, problem: Problem, verdict: Judgement) -> Evi
     return replace(evidence, coefficients=dict(enumerate(w)), free=by_place, monomials=monomials)
 
 
-def _within_constraints(instance: Instance, verdict: Judgement) -> Rationals:
+def _within_constraints(instance: Form, verdict: Judgement) -> Rationals:
     """The coefficients and the free variables of the feasible model that the certificate found."""
     if not len(instance.affine):
         return rationals(verdict.classifier.theta)

@@ -23,9 +23,9 @@ from convexsvm.multiclass.problem import (
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, stored_entries
 from convexsvm.problem.family.nu import NuSVM, OneClass
 from convexsvm.problem.family.regression import RegressionSVM
+from convexsvm.problem.form import Form
 from convexsvm.problem.inputs.anchors import with_anchors
 from convexsvm.problem.inputs.centring import shifted
-from convexsvm.problem.instance import Instance
 from convexsvm.problem.kernels.functions import RBF, Laplacian, Polynomial, Precomputed
 from convexsvm.problem.objective import losses
 from convexsvm.problem.objective.penalties import L1, L2, ElasticNet, NoPenalty, Penalty
@@ -92,7 +92,7 @@ class Kind(NamedTuple):
     labels: NDArray[Any]
 
 
-def provable_instance(problem: object) -> Instance:
+def provable_instance(problem: object) -> Form:
     """The problem's instance, or an error that says why the checker cannot take it."""
     instance = instance_of(problem)
     refuse_conditional_kernel(instance, "A proof")
@@ -123,7 +123,7 @@ def exact_lambda(problem: Provable) -> Fraction:
     return 1 / (Fraction(factor) * Fraction(problem.C) * total)
 
 
-def temperature(instance: Instance) -> float:
+def temperature(instance: Form) -> float:
     """T, the unit in which the loss measures a margin."""
     loss = instance.loss
     return loss.t if isinstance(loss, losses.TMargin) else getattr(loss, "temperature", 1.0)
@@ -146,7 +146,7 @@ def free_places(problem: Problem) -> tuple[Indices, Floats]:
     return places, signs
 
 
-def inequalities(instance: Instance) -> list[tuple[int, int]]:
+def inequalities(instance: Form) -> list[tuple[int, int]]:
     """The file's constraints, each as a row of `instance.affine` and a sign. An equality is two."""
     rows = instance.constraints.affine if instance.constraints else None
     equality = [] if rows is None else rows.equality.tolist()

@@ -28,7 +28,7 @@ from convexsvm.numerics.arrays import (
     to_dense,
 )
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 
 # Tuning: the judge checks whatever comes of these.
 _LARGEST_MISS = 1e-7  # Beside the boundary's terms. A model further off is left as it is.
@@ -39,7 +39,7 @@ _MOST_BOUNDARIES = 4000
 
 
 def cleared(
-    instance: Instance, classifier: Classifier, margins: Margins, terms: Indices
+    instance: Form, classifier: Classifier, margins: Margins, terms: Indices
 ) -> Classifier | None:
     """The model moved clear of the constraints and of these terms' corners, or None if far off."""
     from scipy import sparse
@@ -88,7 +88,7 @@ def cleared(
 
 
 def _near_constraints(
-    instance: Instance, classifier: Classifier, margins: Margins, tight: Mask, clearance: float
+    instance: Form, classifier: Classifier, margins: Margins, tight: Mask, clearance: float
 ) -> tuple[Indices, Floats | None]:
     """The constraints that are not well clear, and the room that each must gain, if little."""
     affine = instance.affine
@@ -113,7 +113,7 @@ def _near_constraints(
     return rows, (wanted - room)[rows] if (misses <= _LARGEST_MISS * sizes).all() else None
 
 
-def _off_bounds(instance: Instance, w: Floats) -> Floats:
+def _off_bounds(instance: Form, w: Floats) -> Floats:
     """1 for each weight that can move both ways, and 0 for the others."""
     step = _LARGEST_MISS * np.abs(w).max()
     movable = (instance.affine.clip(w + step) > w) & (instance.affine.clip(w - step) < w)

@@ -27,7 +27,7 @@ from convexsvm.certificate.margins import Margins, measure, sharpen
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats, Indices, to_dense
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.objective.losses import is_ramp, weighted
 from convexsvm.refine.polish import in_higher_precision
 
@@ -41,7 +41,7 @@ _MOST_KERNEL_ENTRIES = 1e6
 _MOST_REDUCED = 60  # Basis vectors.
 
 
-def best_rounding(instance: Instance, verdict: Judgement, tol: float) -> Judgement:
+def best_rounding(instance: Form, verdict: Judgement, tol: float) -> Judgement:
     """The verdict on a nearby model with the same zeros, if that is better than the given one."""
     support = np.flatnonzero(verdict.classifier.coefficients)
     entries = instance.n * (len(support) + instance.n_free) + len(instance.affine) * instance.d
@@ -68,13 +68,13 @@ def best_rounding(instance: Instance, verdict: Judgement, tol: float) -> Judgeme
     return best
 
 
-def _precise_margins(instance: Instance, classifier: Classifier) -> Margins:
+def _precise_margins(instance: Form, classifier: Classifier) -> Margins:
     margins = measure(instance, classifier)
     everything = np.arange(instance.n)
     return margins if instance.linear else sharpen(instance, classifier, margins, everything)
 
 
-def _ranges(instance: Instance, a: Floats, margins: Margins, gap: float) -> tuple[Floats, Floats]:
+def _ranges(instance: Form, a: Floats, margins: Margins, gap: float) -> tuple[Floats, Floats]:
     """Step 1: the change that each margin should make, and 1 over the error that it may have."""
     loss, costs = instance.loss, instance.costs
     if not is_ramp(loss):
@@ -95,7 +95,7 @@ def _ranges(instance: Instance, a: Floats, margins: Margins, gap: float) -> tupl
 
 
 def _nearest_model(
-    instance: Instance, verdict: Judgement, margins: Margins, support: Indices, gap: float
+    instance: Form, verdict: Judgement, margins: Margins, support: Indices, gap: float
 ) -> Classifier | None:
     """Steps 1 to 4, or None if rounding is not at fault."""
     changes, weights = _ranges(instance, verdict.multipliers[: instance.n], margins, gap)
@@ -135,7 +135,7 @@ def _nearest_model(
     return Classifier.from_theta(theta, instance.n_free)
 
 
-def _constraint_rows(instance: Instance, theta: Floats, nu: Floats) -> Floats:
+def _constraint_rows(instance: Form, theta: Floats, nu: Floats) -> Floats:
     """Rows that keep each active constraint within a rounding, and each other one met."""
     affine = instance.affine
     rows = to_dense(affine.augmented).copy()

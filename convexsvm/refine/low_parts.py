@@ -16,7 +16,7 @@ from convexsvm.certificate.dual_set import DualSet
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats
 from convexsvm.numerics.exact_sums import rationals
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 
 # Tuning: the judge checks whatever comes of these.
 _ROUNDS = 3
@@ -25,7 +25,7 @@ _LARGEST_CHANGE = 1e-3  # In a multiplier, as a fraction of its room.
 _MOST_FLOPS = 2e9
 
 
-def low_parts(instance: Instance, w: Floats, multipliers: Floats, allowed: float) -> Floats | None:
+def low_parts(instance: Form, w: Floats, multipliers: Floats, allowed: float) -> Floats | None:
     """Small changes to the free multipliers that bring v to w, or None if rounding is not at fault.
 
     Args:

@@ -25,7 +25,7 @@ from convexsvm.certificate.margins import Margins, measure
 from convexsvm.certificate.primal_point import feasible_primal
 from convexsvm.numerics.arrays import EPS, Floats
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.objective.losses import is_ramp
 from convexsvm.refine.clearance import cleared
 from convexsvm.refine.low_parts import low_parts
@@ -33,7 +33,7 @@ from convexsvm.refine.members import CLEARLY_FREE, LARGEST_NUDGE, NARROWEST_INTE
 
 
 def polish(
-    instance: Instance,
+    instance: Form,
     classifier: Classifier,
     multipliers: Floats,
     tol: float,
@@ -75,7 +75,7 @@ def polish(
     return _off_the_corners(instance, quick if quick.beats(precise) else precise, tol)
 
 
-def tidied(instance: Instance, classifier: Classifier) -> Classifier:
+def tidied(instance: Form, classifier: Classifier) -> Classifier:
     """The model inside its bounds, and with one coefficient for the two terms of a row."""
     w = classifier.coefficients
     if instance.linear:
@@ -89,14 +89,14 @@ def tidied(instance: Instance, classifier: Classifier) -> Classifier:
     return Classifier(w, 0.0).with_free(free)
 
 
-def unpolished(instance: Instance, classifier: Classifier, multipliers: Floats) -> Judgement:
+def unpolished(instance: Form, classifier: Classifier, multipliers: Floats) -> Judgement:
     """The verdict on exactly this classifier. Only the multipliers are put in order."""
     multipliers = DualSet.of(instance).repair(multipliers)
     verdict = judge(instance, classifier, measure(instance, classifier), multipliers)
     return _with_best_multiple(instance, verdict)
 
 
-def from_rows(instance: Instance, verdict: Judgement, tol: float) -> Judgement:
+def from_rows(instance: Form, verdict: Judgement, tol: float) -> Judgement:
     """The verdict on the linear model with w = Σαᵢxᵢ, if that is certified, or else this one."""
     if instance.penalty.l1 or instance.hard or not verdict.certificate.proves(tol):
         return verdict
@@ -109,7 +109,7 @@ def from_rows(instance: Instance, verdict: Judgement, tol: float) -> Judgement:
     return other if other.certificate.proves(tol) else verdict
 
 
-def in_higher_precision(instance: Instance, verdict: Judgement, tol: float) -> Judgement:
+def in_higher_precision(instance: Form, verdict: Judgement, tol: float) -> Judgement:
     """The verdict on the same classifier, with more digits in its margins and its multipliers."""
     verdict = sharpened(instance, verdict, tol)
     has_penalty = instance.penalty.l1 or instance.penalty.l2
@@ -124,7 +124,7 @@ def in_higher_precision(instance: Instance, verdict: Judgement, tol: float) -> J
     return replace(other, offset_range=verdict.offset_range) if other.beats(verdict) else verdict
 
 
-def _with_best_multiple(instance: Instance, verdict: Judgement) -> Judgement:
+def _with_best_multiple(instance: Form, verdict: Judgement) -> Judgement:
     """Replace multipliers a whose dual value is negative by the multiple s·a that is best.
 
     For the hinge the dual at s·a is s·gain − s²·(gain − dual), where gain is its linear term.
@@ -139,7 +139,7 @@ def _with_best_multiple(instance: Instance, verdict: Judgement) -> Judgement:
 
 
 def _to_the_middle(
-    instance: Instance, classifier: Classifier, margins: Margins, multipliers: Floats
+    instance: Form, classifier: Classifier, margins: Margins, multipliers: Floats
 ) -> tuple[Floats, float]:
     """The change that takes u to the middle of its optimal range, and b's half-width there."""
     a = multipliers[: instance.n]
@@ -174,7 +174,7 @@ def _to_the_middle(
     return shifts, half_width * (2 * half_width > narrowest)
 
 
-def _off_the_corners(instance: Instance, verdict: Judgement, tol: float) -> Judgement:
+def _off_the_corners(instance: Form, verdict: Judgement, tol: float) -> Judgement:
     """What `_scaled_up` does, for a problem whose margins do not scale with the model."""
     scales = instance.plain_margins and not len(instance.affine)
     if (
@@ -193,7 +193,7 @@ def _off_the_corners(instance: Instance, verdict: Judgement, tol: float) -> Judg
     return other if other.beats(verdict) else verdict
 
 
-def _scaled_up(instance: Instance, verdict: Judgement, tol: float) -> Judgement:
+def _scaled_up(instance: Form, verdict: Judgement, tol: float) -> Judgement:
     """The verdict on (w, b) scaled until no margin is just below 1, if that is better.
 
     Where the objective is tiny, the loss of a margin one rounding below 1 outweighs all of it.

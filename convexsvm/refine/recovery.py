@@ -35,7 +35,7 @@ from convexsvm.engines.smo import near_margin
 from convexsvm.engines.smo.state import KernelDual
 from convexsvm.engines.standard_form import StandardForm, Standardised
 from convexsvm.numerics.arrays import Floats, Mask
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.objective.losses import defines, is_ramp, weighted
 from convexsvm.refine.polish import polish
 
@@ -48,7 +48,7 @@ _SAME_MULTIPLIERS = 1e-9  # If polishing changes them by less than this share, t
 _DIFFERENCE_STEP = 1e-6  # For the slope of a loss that defines none.
 
 
-def recover(instance: Instance, candidate: Candidate, run: Run) -> Judgement:
+def recover(instance: Form, candidate: Candidate, run: Run) -> Judgement:
     """The verdict on the candidate's own classifier, with the best multipliers found for it."""
     if not instance.certifiable:
         return polish(
@@ -102,7 +102,7 @@ def _first_break(distances: Floats) -> float:
     return float(np.sqrt(ordered[widest] * ordered[widest + 1]))
 
 
-def _recover_by_newton(instance: Instance, candidate: Candidate, run: Run) -> Judgement:
+def _recover_by_newton(instance: Form, candidate: Candidate, run: Run) -> Judgement:
     """The verdict with the multipliers that Newton's method reaches from the candidate."""
     stopped = run.out_of_time()
     found = (
@@ -113,7 +113,7 @@ def _recover_by_newton(instance: Instance, candidate: Candidate, run: Run) -> Ju
     return polish(instance, candidate.classifier, multipliers, run.tol, careful=not stopped)
 
 
-def _uncertified_multipliers(instance: Instance, candidate: Candidate) -> Floats:
+def _uncertified_multipliers(instance: Form, candidate: Candidate) -> Floats:
     """Multipliers to report for a problem that has no certificate. They prove nothing."""
     a = candidate.multipliers
     loss = instance.loss

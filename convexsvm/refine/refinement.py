@@ -18,7 +18,7 @@ from convexsvm.engines.base import Candidate, Run, Start
 from convexsvm.engines.general_newton import engine as general_newton
 from convexsvm.engines.standard_form import in_standard_form
 from convexsvm.numerics.arrays import is_dense
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.refine.lattice import best_rounding
 from convexsvm.refine.polish import polish
 from convexsvm.refine.recovery import recover
@@ -28,7 +28,7 @@ _MOST_KERNEL_PASSES = 3  # Tuning. After these, the pipeline resumes the engine.
 
 
 def refine_and_certify(
-    instance: Instance, candidate: Candidate, run: Run, *, refine: bool
+    instance: Form, candidate: Candidate, run: Run, *, refine: bool
 ) -> tuple[Judgement, int]:
     """The verdict on a candidate after refinement, and how many steps the refinement took."""
     stand_in = with_stand_ins(instance)  # The same, unless a row of weight 0 holds a wild value.
@@ -37,7 +37,7 @@ def refine_and_certify(
 
 
 def _best_verdict(
-    instance: Instance, candidate: Candidate, run: Run, *, refine: bool
+    instance: Form, candidate: Candidate, run: Run, *, refine: bool
 ) -> tuple[Judgement, int]:
     # A solver that found no point leaves nothing to refine: that would be replacing it.
     if not refine or not candidate.found or run.stopped_by or not instance.certifiable:
@@ -58,7 +58,7 @@ def _best_verdict(
     return verdict, aside.iterations
 
 
-def _judged(instance: Instance, candidate: Candidate, run: Run) -> Judgement:
+def _judged(instance: Form, candidate: Candidate, run: Run) -> Judgement:
     """The verdict on a candidate with no refinement. One that lacks multipliers is given some."""
     if candidate.multipliers is None or not candidate.complementary:
         return recover(instance, candidate, run)
@@ -73,13 +73,13 @@ def _judged(instance: Instance, candidate: Candidate, run: Run) -> Judgement:
     )
 
 
-def _refined(instance: Instance, start: Start, run: Run) -> Judgement | None:
+def _refined(instance: Form, start: Start, run: Run) -> Judgement | None:
     """The verdict after the active-set method, or None if its matrices would be too large."""
     refined = in_standard_form(active_set.refine, instance, start, run)
     return None if refined is None else _judged(instance, refined, run)
 
 
-def _refine_linear(instance: Instance, candidate: Candidate, run: Run) -> Judgement:
+def _refine_linear(instance: Form, candidate: Candidate, run: Run) -> Judgement:
     """The better of the refined and the unrefined point, for the linear hinge.
 
     Judging takes a pass over the data, so the unrefined point is judged only where it is needed.
@@ -100,7 +100,7 @@ def _refine_linear(instance: Instance, candidate: Candidate, run: Run) -> Judgem
     return refined if refined and refined.beats(unrefined) else unrefined
 
 
-def _refine_kernel(instance: Instance, candidate: Candidate, run: Run) -> Judgement:
+def _refine_kernel(instance: Form, candidate: Candidate, run: Run) -> Judgement:
     """The best point after a few passes of refinement, for the hinge with a kernel.
 
     Each pass solves for the rows near the margin, and the certificate shows any that it missed.

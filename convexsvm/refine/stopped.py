@@ -10,19 +10,19 @@ import numpy as np
 from convexsvm.certificate.judge import Judgement, rejudged
 from convexsvm.certificate.margins import measure
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 
 _ROWS_PER_CLASS = 32  # Tuning: the time has run out, so a class's mean comes from a sample.
 
 
-def errors_of(instance: Instance, verdict: Judgement) -> int:
+def errors_of(instance: Form, verdict: Judgement) -> int:
     """How many rows the classifier fails to put on their own side. With w = 0 it is all."""
     if not verdict.classifier.coefficients.any():
         return len(verdict.margins.values)
     return int(np.count_nonzero(~(verdict.margins.values[instance.training] > 0)))
 
 
-def with_hyperplane(instance: Instance, verdict: Judgement, best: Judgement) -> Judgement:
+def with_hyperplane(instance: Form, verdict: Judgement, best: Judgement) -> Judgement:
     """The verdict's lower bound, with the classifier of `best`, or a first guess if that is 0."""
     classifier, margins = best.classifier, best.margins
     if not classifier.coefficients.any():
@@ -33,7 +33,7 @@ def with_hyperplane(instance: Instance, verdict: Judgement, best: Judgement) -> 
     return rejudged(instance, verdict, classifier, margins)
 
 
-def _between_means(instance: Instance) -> Classifier:
+def _between_means(instance: Form) -> Classifier:
     """The hyperplane halfway between the two classes' means."""
     alpha = np.zeros(instance.n)
     for sign in (1.0, -1.0):

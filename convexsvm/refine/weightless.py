@@ -15,14 +15,14 @@ import numpy as np
 from convexsvm.certificate.judge import Judgement
 from convexsvm.certificate.margins import Margins, measure
 from convexsvm.numerics.arrays import column_magnitudes, take_rows
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.kernels.functions import Precomputed
 from convexsvm.refine.polish import polish
 
 _HARMLESS = 100  # Tuning: a factor by which weightless rows may exceed the others' sizes.
 
 
-def with_stand_ins(instance: Instance) -> Instance:
+def with_stand_ins(instance: Form) -> Form:
     """The instance with its weightless rows replaced, or itself if they are harmless.
 
     A stored kernel matrix is always kept. The solves that share it read only the rows that count.
@@ -44,9 +44,7 @@ def with_stand_ins(instance: Instance) -> Instance:
     return replace(instance, points=instance.points.take(sources))
 
 
-def on_own_rows(
-    instance: Instance, stand_in: Instance, verdict: Judgement, tol: float
-) -> Judgement:
+def on_own_rows(instance: Form, stand_in: Form, verdict: Judgement, tol: float) -> Judgement:
     """A verdict on `stand_in`, with the margins that the instance's weightless rows have."""
     if stand_in is instance:
         return verdict

@@ -16,7 +16,7 @@ from convexsvm.certificate.support import find_support, nowhere_flat
 from convexsvm.engines.base import Candidate, Engine, Run
 from convexsvm.numerics.arrays import Floats, Indices, read_only
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.objective.penalties import UserPenalty
 from convexsvm.problem.svm import Problem
 from convexsvm.solution.own_answer import OwnAnswer
@@ -52,7 +52,7 @@ class Attempt:
     refinement_steps: int
 
 
-def build_solution(problem: Problem, instance: Instance, attempt: Attempt, run: Run) -> Solution:
+def build_solution(problem: Problem, instance: Form, attempt: Attempt, run: Run) -> Solution:
     """The `Solution` of a problem in memory, from an attempt on its instance or explicit form."""
     verdict = replace(attempt.verdict, expansion=attempt.verdict.classifier.expansion(instance))
     status = award_status(
@@ -116,7 +116,7 @@ def build_solution(problem: Problem, instance: Instance, attempt: Attempt, run: 
     )
 
 
-def _departures(instance: Instance, verdict: Judgement, alpha: Floats) -> tuple[Indices, Floats]:
+def _departures(instance: Form, verdict: Judgement, alpha: Floats) -> tuple[Indices, Floats]:
     """The rows in which a kernel model's coefficient is not α, and those coefficients."""
     if instance.linear:
         return np.zeros(0, np.intp), np.zeros(0)
@@ -126,7 +126,7 @@ def _departures(instance: Instance, verdict: Judgement, alpha: Floats) -> tuple[
 
 
 def _rho_and_epsilon(
-    instance: Instance, classifier: Classifier, b: float
+    instance: Form, classifier: Classifier, b: float
 ) -> tuple[float | None, float | None]:
     """The margin of a ν-SVM or a one-class SVM, and the half-width of a regression's tube."""
     level = classifier.level(instance)
@@ -137,7 +137,7 @@ def _rho_and_epsilon(
     return 0.0 - level if instance.has_level else None, None
 
 
-def _in_libsvm(instance: Instance, rho: float | None) -> dict[str, Any]:
+def _in_libsvm(instance: Form, rho: float | None) -> dict[str, Any]:
     """The fields of `Details` that say how LIBSVM would report the model."""
     if instance.regression:
         return {"svm_type": "nu_svr" if instance.has_level else "epsilon_svr"}
@@ -150,7 +150,7 @@ def _in_libsvm(instance: Instance, rho: float | None) -> dict[str, Any]:
     return {"svm_type": "nu_svc", "libsvm_factor": 1 / rho if rho > 0 else 1.0}
 
 
-def _obstacle(instance: Instance) -> str:
+def _obstacle(instance: Form) -> str:
     """Why a problem's dual is not known, as a clause."""
     if instance.constraints is not None and instance.constraints.obstacle:
         return instance.constraints.obstacle
@@ -160,7 +160,7 @@ def _obstacle(instance: Instance) -> str:
 
 
 def notes_on(
-    instance: Instance, classifier: Classifier, certificate: Certificate, status: Status
+    instance: Form, classifier: Classifier, certificate: Certificate, status: Status
 ) -> tuple[str, ...]:
     """Plain statements of what is unusual about a solution."""
     notes = list(on_kernel_defects(instance, classifier))
@@ -176,7 +176,7 @@ def notes_on(
     return tuple(notes)
 
 
-def _constraint_multipliers(instance: Instance, attempt: Attempt) -> tuple[Floats, ...]:
+def _constraint_multipliers(instance: Form, attempt: Attempt) -> tuple[Floats, ...]:
     """The certificate's ν, in the constraints' shapes. With no certificate, CVXPY's own."""
     if instance.constraints is None or not instance.certifiable:
         program = attempt.candidate.program
@@ -185,7 +185,7 @@ def _constraint_multipliers(instance: Instance, attempt: Attempt) -> tuple[Float
     return tuple(map(read_only, instance.constraints.multipliers(nu)))
 
 
-def _raw_result(instance: Instance, attempt: Attempt) -> RawResult:
+def _raw_result(instance: Form, attempt: Attempt) -> RawResult:
     candidate = attempt.candidate
     variables: dict[str, Any]
     if candidate.program is not None:

@@ -8,13 +8,13 @@ from convexsvm.certificate import gap
 from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.margins import measure
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 
 NEAR = 1e-4
 """A solver has *reached* the optimum if its own answer has no larger error."""
 
 
-def loss_at_zero(instance: Instance) -> float:
+def loss_at_zero(instance: Form) -> float:
     """The largest loss of the model f = 0. It sets the scale beside an optimum of 0."""
     return float(instance.loss(Classifier.zero(instance).margins(instance)).max())
 
@@ -33,7 +33,7 @@ class OwnAnswer(NamedTuple):
     at_zero: float = 1.0
 
     @classmethod
-    def of(cls, instance: Instance, classifier: Classifier) -> OwnAnswer:
+    def of(cls, instance: Form, classifier: Classifier) -> OwnAnswer:
         """The facts about this classifier."""
         margins = measure(instance, classifier)
         return cls(

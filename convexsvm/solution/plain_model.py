@@ -9,12 +9,12 @@ from convexsvm.certificate.row_gap import total_loss
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats
 from convexsvm.numerics.products import product
+from convexsvm.problem.form import Form
 from convexsvm.problem.inputs.centring import shifted
-from convexsvm.problem.instance import Instance
 
 
 def plain_model_notes(
-    instance: Instance, verdict: Judgement, objective: float, tol: float
+    instance: Form, verdict: Judgement, objective: float, tol: float
 ) -> tuple[str, ...]:
     """A note if rounding b, or the products, would raise a linear model's objective by over tol."""
     if not objective:

@@ -20,7 +20,7 @@ from convexsvm.engines.subgradient.engine import History
 from convexsvm.errors import NoTrainingDataError
 from convexsvm.numerics.arrays import Floats, Indices, read_only
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.kernels.monomials import Expansion
 from convexsvm.problem.lazy.partitions import take
 from convexsvm.problem.scorer import Scorer
@@ -301,7 +301,7 @@ def verdict_of(solution: Solution) -> Judgement:
     return solution._details.verdict or refuse_without_rows()
 
 
-def judged_instance(solution: Solution) -> Instance:
+def judged_instance(solution: Solution) -> Form:
     """The instance that the solution's verdict is about: the problem's, or its explicit form."""
     instance = instance_of(solution.problem)
     return (instance.in_monomials() if verdict_of(solution).expansion else None) or instance

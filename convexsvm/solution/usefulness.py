@@ -15,7 +15,7 @@ from convexsvm.certificate.support import Support
 from convexsvm.common.display import sample
 from convexsvm.numerics.arrays import Floats
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.kernels.functions import RBF, Laplacian
 
 # Tuning: these decide only whether there is a note.
@@ -47,7 +47,7 @@ class Usefulness(NamedTuple):
     notes: tuple[str, ...]
 
 
-def usefulness(instance: Instance, verdict: Judgement, support: Support, b: float) -> Usefulness:
+def usefulness(instance: Form, verdict: Judgement, support: Support, b: float) -> Usefulness:
     """Judge an optimal model by its scores on the training rows."""
     notes = _on_gamma(instance, support)
     if instance.offset_cost:  # One class: every row may well score 0, on the boundary.
@@ -61,7 +61,7 @@ def usefulness(instance: Instance, verdict: Judgement, support: Support, b: floa
     return Usefulness(False, notes)
 
 
-def on_kernel_defects(instance: Instance, classifier: Classifier) -> Iterator[str]:
+def on_kernel_defects(instance: Form, classifier: Classifier) -> Iterator[str]:
     """What the bounds assume of the user's kernel, and any change that was made to it."""
     defects = instance.defects
     if defects.sampled:
@@ -79,7 +79,7 @@ def on_kernel_defects(instance: Instance, classifier: Classifier) -> Iterator[st
         )
 
 
-def _training_scores(instance: Instance, verdict: Judgement) -> Floats:
+def _training_scores(instance: Form, verdict: Judgement) -> Floats:
     """f(x) for each term that has a cost."""
     margins = verdict.margins.values + instance.shifts
     if instance.has_level:
@@ -87,7 +87,7 @@ def _training_scores(instance: Instance, verdict: Judgement) -> Floats:
     return np.asarray((instance.y * margins)[instance.costs > 0])
 
 
-def _is_constant(instance: Instance, verdict: Judgement, scores: Floats, b: float) -> bool:
+def _is_constant(instance: Form, verdict: Judgement, scores: Floats, b: float) -> bool:
     """Whether the scores differ by no more than the rounding of the sums that make them."""
     size = 1.0 if instance.targets is None else float(np.abs(instance.targets).max())
     spread = np.ptp(scores)
@@ -98,7 +98,7 @@ def _is_constant(instance: Instance, verdict: Judgement, scores: Floats, b: floa
     return bool(spread <= 1e-14 * max(terms, abs(b), own_size))
 
 
-def _on_gamma(instance: Instance, support: Support) -> tuple[str, ...]:
+def _on_gamma(instance: Form, support: Support) -> tuple[str, ...]:
     """A note if nearly all rows are support vectors, and the kernel's values show why."""
     if not isinstance(instance.kernel, RBF | Laplacian):
         return ()

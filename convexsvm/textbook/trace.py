@@ -22,7 +22,7 @@ from convexsvm.numerics.arrays import EPS, Floats, read_only, to_dense
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.objective.losses import Hinge
 from convexsvm.problem.objective.penalties import L2
 from convexsvm.problem.points import Points
@@ -105,7 +105,7 @@ def _method(name: str, mu: float | None, rho: float | None) -> Callable[[SVM], I
     return partial(METHODS[name], **options)
 
 
-def _checked_instance(problem: Problem, method: str) -> Instance:
+def _checked_instance(problem: Problem, method: str) -> Form:
     """The problem's instance, with its rows not centred, so that steps can be checked by hand."""
     instance = margin_instance_of(problem, "trace")
     refuse_conditional_kernel(instance, "trace")
@@ -128,7 +128,7 @@ def _checked_instance(problem: Problem, method: str) -> Instance:
     return instance
 
 
-def _features(instance: Instance) -> tuple[Floats, Floats]:
+def _features(instance: Form) -> tuple[Floats, Floats]:
     """Features with the kernel's inner products, and the map from their w to the model's.
 
     They are the rows themselves, unless those have so many columns that Newton's steps are slow.
@@ -152,7 +152,7 @@ def _strict(iterates: Iterator[Iterate]) -> Iterator[Iterate]:
 
 
 def _judged(
-    instance: Instance, to_coefficients: Floats, iterate: Iterate, number: int
+    instance: Form, to_coefficients: Floats, iterate: Iterate, number: int
 ) -> tuple[Step, Certificate]:
     a = iterate.a[: instance.n]
     alpha = instance.y * a + 0.0

@@ -31,7 +31,7 @@ from convexsvm.engines.active_set.kernel_kkt import KernelKKT
 from convexsvm.engines.active_set.linear_kkt import LinearKKT
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, squared_row_norms, to_dense
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.svm import refuse_conditional_kernel
 from convexsvm.what_if.roles import Roles, roles_of
 
@@ -62,7 +62,7 @@ class Linearised:
         loose: Columns that span the directions in which no free row determines u.
     """
 
-    def __init__(self, instance: Instance, verdict: Judgement, memory: float) -> None:
+    def __init__(self, instance: Form, verdict: Judgement, memory: float) -> None:
         refuse_conditional_kernel(instance, "A derivative")
         self.instance, self.verdict, self._memory = instance, verdict, memory
         n, affine = instance.n, instance.affine

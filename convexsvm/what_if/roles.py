@@ -17,7 +17,7 @@ from convexsvm.certificate.primal_point import room_of
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Indices, Mask
 from convexsvm.numerics.duplicates import first_copies
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.objective.losses import is_ramp, weighted
 
 # Correctness: each is relative to a typical margin, or to the largest multiplier.
@@ -59,7 +59,7 @@ class Roles:
     rates: Floats
 
 
-def roles_of(instance: Instance, verdict: Judgement, sizes: Floats) -> Roles:
+def roles_of(instance: Form, verdict: Judgement, sizes: Floats) -> Roles:
     """The roles in an exact solution, once each constraint is divided by its size."""
     n, loss, margins = instance.n, instance.loss, verdict.margins
     count = n + len(sizes)

@@ -13,8 +13,8 @@ from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Indices, Matrix, is_dense, stack_rows, take_rows, to_dense
 from convexsvm.pipeline.warm_start import Earlier
 from convexsvm.problem.family.nu import OneClass
+from convexsvm.problem.form import Form
 from convexsvm.problem.inputs.prediction import rows_to_score
-from convexsvm.problem.instance import Instance
 from convexsvm.problem.kernels.functions import Precomputed
 from convexsvm.problem.svm import Problem, instance_of, with_feature_names
 from convexsvm.solution.result import Solution, details_of, verdict_of
@@ -54,7 +54,7 @@ def update(
     return solve(problem, warm_start=start, tol=tol, time_limit=time_limit, memory_mb=memory_mb)
 
 
-def checked_instance(solution: object) -> Instance:
+def checked_instance(solution: object) -> Form:
     """The instance of a user's solution, which must have one score and its rows in memory."""
     if not isinstance(solution, Solution):
         raise InputError(

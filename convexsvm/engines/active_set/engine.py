@@ -53,7 +53,7 @@ from convexsvm.engines.smo import near_margin
 from convexsvm.engines.smo.state import MergedRows
 from convexsvm.engines.standard_form import StandardForm, in_standard_form
 from convexsvm.numerics.arrays import Floats, stored_entries
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 
 # Tuning: how much work is allowed. The certificate judges whatever is reached.
 _FACE_BYTES = 64.0  # For each entry of a linear face, with its working copies.
@@ -65,14 +65,14 @@ _STEP_OVERHEAD = 1e6  # The interpreter's share of a step, in flops.
 _FEWEST_REFINEMENT_STEPS = 12
 
 
-def face_fits(problem: Instance | StandardForm, free: int, run: Run) -> bool:
+def face_fits(problem: Form | StandardForm, free: int, run: Run) -> bool:
     """Whether a linear face of so many rows, which is dense, fits the budget with its copies."""
     width = min(problem.d, 2 * free * stored_entries(problem.X) // problem.n + 1)
     flops = free * width * min(free, width)
     return _FACE_BYTES * free * width <= run.memory and flops <= _FACE_FLOPS
 
 
-def is_cheap(problem: Instance | StandardForm, multipliers: Floats) -> bool:
+def is_cheap(problem: Form | StandardForm, multipliers: Floats) -> bool:
     """Whether refining a linear candidate takes only milliseconds."""
     full = (multipliers[: problem.n] == problem.costs) & (problem.costs > 0)
     free = int(np.count_nonzero(multipliers != 0) - np.count_nonzero(full))
@@ -134,7 +134,7 @@ def _solve(form: StandardForm, start: Start | None, run: Run) -> Candidate:
     return solve_linear(form, start, run, 1000 + 50 * form.n)
 
 
-def _refusal(instance: Instance, run: Run) -> str | None:
+def _refusal(instance: Form, run: Run) -> str | None:
     most_free = min(instance.n, instance.d + instance.n_free + 1)
     if instance.is_l2_hinge and instance.linear and not face_fits(instance, most_free, run):
         return "its dense factorisation would be too large"

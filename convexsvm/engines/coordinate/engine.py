@@ -48,7 +48,7 @@ from convexsvm.engines.coordinate.free_rows import solve_free_rows
 from convexsvm.engines.standard_form import StandardForm, estimated_gap, in_standard_form
 from convexsvm.numerics.arrays import EPS, Floats
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 
 # Tuning: the sweeps. A round is one pass through steps 1 to 3.
 _MOST_ROUNDS = 200
@@ -128,7 +128,7 @@ def _wanted_violation(dual: Dual, shortfalls: Floats, violation: float) -> float
     return wanted
 
 
-def _refusal(instance: Instance, run: Run) -> str | None:
+def _refusal(instance: Form, run: Run) -> str | None:
     return linear_only(instance) or hinge_or_its_square(instance, run)
 
 

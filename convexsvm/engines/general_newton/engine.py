@@ -62,7 +62,7 @@ from convexsvm.engines.general_newton.steps import MOST_STEPS, Geometry, has_no_
 from convexsvm.engines.standard_form import Standardised
 from convexsvm.numerics.arrays import Floats, is_dense
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.points import Points
 from convexsvm.refine.polish import polish
 
@@ -93,7 +93,7 @@ _TINY_EFFECTS = (1e-6, 1e-9, 1e-12)  # A weight's largest effect on a margin. Tr
 _HARMLESS_GAP = 1e-12  # Zeroing may raise the gap to this, or tenfold, within the tolerance.
 
 
-def solve(instance: Instance, start: Start | None, run: Run) -> Candidate:
+def solve(instance: Form, start: Start | None, run: Run) -> Candidate:
     """Run the engine on any problem that has a certificate."""
     constrained = len(instance.affine) > 0
     constant = _constant_without_loss(instance)
@@ -110,7 +110,7 @@ def solve(instance: Instance, start: Start | None, run: Run) -> Candidate:
     return _solve_all_columns(instance, start or _from_a_sample(instance, run), run)
 
 
-def _constant_without_loss(instance: Instance) -> Classifier | None:
+def _constant_without_loss(instance: Form) -> Classifier | None:
     """An optimum with w = 0 and no loss, as for the perceptron's loss or a wide tube, or None."""
     if instance.constraints is not None or instance.least_loss:
         return None
@@ -124,7 +124,7 @@ def _constant_without_loss(instance: Instance) -> Classifier | None:
     return None if instance.loss.value(margins).any() else constant
 
 
-def _solve_all_columns(instance: Instance, start: Start | None, run: Run) -> Candidate:
+def _solve_all_columns(instance: Form, start: Start | None, run: Run) -> Candidate:
     """Steps 2 to 4."""
     standardised = Standardised(instance, hinge=False)
     form = standardised.form
@@ -153,7 +153,7 @@ def _solve_all_columns(instance: Instance, start: Start | None, run: Run) -> Can
 
 
 def _best_of_rounds(
-    instance: Instance,
+    instance: Form,
     standardised: Standardised,
     geometry: Geometry,
     a: Floats,
@@ -195,7 +195,7 @@ def _best_of_rounds(
     return best
 
 
-def _from_a_sample(instance: Instance, run: Run) -> Start | None:
+def _from_a_sample(instance: Form, run: Run) -> Start | None:
     """A rough solution on a sample, or None unless rows far outnumber features."""
     if (
         not (has_no_kink(instance) and instance.linear and instance.penalty.l2)
@@ -214,7 +214,7 @@ def _from_a_sample(instance: Instance, run: Run) -> Start | None:
     return Start(solve(sample, None, replace(run.aside(), tol=_SAMPLE_TOL)).classifier, None)
 
 
-def _is_usable(instance: Instance, start: Start | None) -> bool:
+def _is_usable(instance: Form, start: Start | None) -> bool:
     """Whether there is a start, and its loss is not hopeless."""
     if start is None:
         return False
@@ -223,7 +223,7 @@ def _is_usable(instance: Instance, start: Start | None) -> bool:
     return bool(instance.loss.value(margins).max() <= _HOPELESS_LOSS * (1 + typical))
 
 
-def _first_sigma(instance: Instance, a: Floats) -> float:
+def _first_sigma(instance: Form, a: Floats) -> float:
     """The first penalty σ: a typical |multiplier| divided by a typical |margin|."""
     if a.any():
         return 4 * float(np.abs(a).max()) / instance.margin_unit
@@ -241,7 +241,7 @@ def _first_sigma(instance: Instance, a: Floats) -> float:
     )
 
 
-def _with_exact_zeros(instance: Instance, verdict: Judgement, run: Run) -> Judgement:
+def _with_exact_zeros(instance: Form, verdict: Judgement, run: Run) -> Judgement:
     """Set tiny weights to 0, if the gap stays as good.
 
     Where |Σαᵢxᵢⱼ| equals l1 exactly, the rounds take wⱼ towards 0 but never reach it.
@@ -258,7 +258,7 @@ def _with_exact_zeros(instance: Instance, verdict: Judgement, run: Run) -> Judge
     return verdict
 
 
-def _solve_by_columns(instance: Instance, start: Start | None, run: Run) -> Candidate:
+def _solve_by_columns(instance: Form, start: Start | None, run: Run) -> Candidate:
     """Solve an ℓ₁ problem on a growing working set of columns, with the other weights at 0."""
     start = start if _is_usable(instance, start) else None
     classifier = start.classifier if start else Classifier.zero(instance)

@@ -33,7 +33,7 @@ from convexsvm.numerics import cholesky
 from convexsvm.numerics.arrays import Floats
 from convexsvm.numerics.conjugate_gradients import Bordered
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.kernels.kernel_products import LowRank, UpperTriangle
 
 # Tuning: which way a system is solved.
@@ -55,7 +55,7 @@ _AGREEMENT = 1e-6  # Of β with α⁺, relative. Within it, they are reported as
 class KernelGeometry:
     """The `Geometry` of a kernel model."""
 
-    def __init__(self, instance: Instance, form: StandardForm, start: Classifier, run: Run) -> None:
+    def __init__(self, instance: Form, form: StandardForm, start: Classifier, run: Run) -> None:
         self._form = form
         self._range = multiplier_range(instance, form.n)
         self._damping = _DAMPING / instance.margin_unit

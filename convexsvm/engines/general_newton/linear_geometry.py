@@ -24,7 +24,7 @@ from convexsvm.numerics.conjugate_gradients import Operator, conjugate_gradients
 from convexsvm.numerics.moments import Moments
 from convexsvm.numerics.products import margins_at, product, sum_with_ones, weighted_sum
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 
 # Tuning: the most unknowns for which the Hessian is factorised.
 _MOST_IF_ILL_CONDITIONED = 4000  # With a kink or no ℓ₂ term, conjugate gradients are slow.
@@ -54,7 +54,7 @@ class LinearGeometry:
     """
 
     def __init__(
-        self, instance: Instance, form: StandardForm, start: Start, sigma: float, run: Run
+        self, instance: Form, form: StandardForm, start: Start, sigma: float, run: Run
     ) -> None:
         self._instance = instance
         self._form = form
@@ -219,12 +219,12 @@ class LinearGeometry:
         return lambda right_side: self._movable * right_side / scales
 
 
-def _is_well_conditioned(instance: Instance) -> bool:
+def _is_well_conditioned(instance: Form) -> bool:
     """Whether the objective has an ℓ₂ term and no kink."""
     return has_no_kink(instance) and bool(instance.penalty.l2)
 
 
-def _factorises(instance: Instance, run: Run) -> bool:
+def _factorises(instance: Form, run: Run) -> bool:
     """Whether Newton systems are solved directly, and not by conjugate gradients."""
     size = instance.d + instance.n_free
     if not run.holds_newton_matrices(size - 1):

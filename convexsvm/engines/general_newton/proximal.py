@@ -55,7 +55,7 @@ from convexsvm.numerics.arrays import (
 )
 from convexsvm.numerics.products import weighted_sum
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.objective.losses import weighted
 from convexsvm.problem.points import Points
 
@@ -75,7 +75,7 @@ _SWEEPS = 6
 _NOISE = 100 * EPS  # Correctness: the relative rounding of the objective.
 
 
-def solve(instance: Instance, start: Classifier, run: Run) -> Candidate:
+def solve(instance: Form, start: Classifier, run: Run) -> Candidate:
     """Propose a solution by the steps above."""
     X = to_sparse(instance.X) if gains_as_sparse(instance.X) else instance.X
     Z = with_constant(X, float(instance.intercept))

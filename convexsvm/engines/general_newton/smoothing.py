@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from convexsvm.numerics.arrays import Floats
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.objective.losses import is_ramp, weighted
 
 # Correctness: a steep loss must not overflow.
@@ -32,7 +32,7 @@ _AT_A_KINK = 0.99  # An estimate above this fraction of σ is taken to be σ.
 
 
 def multipliers_and_curvatures(
-    instance: Instance, margins: Floats, a: Floats, sigma: Any
+    instance: Form, margins: Floats, a: Floats, sigma: Any
 ) -> tuple[Floats, Floats]:
     """Each row's a⁺ and h at these margins.
 
@@ -58,7 +58,7 @@ def multipliers_and_curvatures(
     return here, np.where(curvatures > _AT_A_KINK * sigma, sigma, curvatures)
 
 
-def after_step(instance: Instance, a: Floats, curvatures: Floats, rates: Floats) -> Floats:
+def after_step(instance: Form, a: Floats, curvatures: Floats, rates: Floats) -> Floats:
     """The multipliers a − h·Δm that a Newton step predicts, where `rates` is its Δm.
 
     They make the gradient 0 exactly, which those computed afresh from rounded margins do not.
@@ -66,7 +66,7 @@ def after_step(instance: Instance, a: Floats, curvatures: Floats, rates: Floats)
     return np.asarray(np.clip(a - curvatures * rates, *multiplier_range(instance, len(a))))
 
 
-def multiplier_range(instance: Instance, n_rows: int) -> tuple[Floats, Floats]:
+def multiplier_range(instance: Form, n_rows: int) -> tuple[Floats, Floats]:
     """The bounds on a, for so many rows."""
     lower, upper = instance.multiplier_range
     if n_rows == instance.n:
@@ -84,7 +84,7 @@ def clipped(
     return np.minimum(np.maximum(unclipped, lower), upper), sigma * inside
 
 
-def _by_bisection(instance: Instance, margins: Floats, a: Floats, sigma: float) -> Floats:
+def _by_bisection(instance: Form, margins: Floats, a: Floats, sigma: float) -> Floats:
     """Solve the header's equation for every row's a⁺."""
 
     def multipliers_at(at: Floats) -> Floats:

@@ -20,7 +20,7 @@ from convexsvm.engines.general_newton import smoothing
 from convexsvm.numerics.arrays import Floats
 from convexsvm.numerics.line_search import find_length
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.objective.losses import weighted
 
 # Tuning: the certificate judges wherever the steps end.
@@ -80,7 +80,7 @@ class Line(Protocol):
 
 
 def minimise(
-    instance: Instance, geometry: Geometry, a: Floats, sigma: float, run: Run
+    instance: Form, geometry: Geometry, a: Floats, sigma: float, run: Run
 ) -> tuple[Classifier, Floats]:
     """Minimise the objective, smoothed around a. Returns the model and the next multipliers."""
     line = _LineInMemory(instance, geometry, a, sigma)
@@ -127,7 +127,7 @@ def has_stalled(before: float, decrement: float) -> bool:
     return before < _NOISY_DECREMENT and decrement > before / 2
 
 
-def has_no_kink(instance: Instance) -> bool:
+def has_no_kink(instance: Form) -> bool:
     """Whether the objective is smooth and unconstrained, so that one round solves it."""
     return instance.smooth and not instance.penalty.l1 and not len(instance.affine)
 
@@ -135,7 +135,7 @@ def has_no_kink(instance: Instance) -> bool:
 class _LineInMemory:
     """A `Line` on rows in memory, which keeps each row's margin, a⁺ and h at the current point."""
 
-    def __init__(self, instance: Instance, geometry: Geometry, a: Floats, sigma: float) -> None:
+    def __init__(self, instance: Form, geometry: Geometry, a: Floats, sigma: float) -> None:
         self._instance = instance
         self._geometry = geometry
         self._a = a

@@ -50,7 +50,7 @@ from convexsvm.engines.standard_form import Standardised
 from convexsvm.numerics import multiprecision as mp
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 
 # Tuning: the certificate checks whatever comes of these.
 _BITS = 448
@@ -74,7 +74,7 @@ _WORK_PER_ENTRY = 30
 _BYTES_PER_ENTRY = 600  # With its working copies.
 
 
-def _solve(instance: Instance, start: Start | None, run: Run) -> Candidate:
+def _solve(instance: Form, start: Start | None, run: Run) -> Candidate:
     rows = _first_rows(instance, start)  # Step 1.
     candidate = Candidate.nothing(instance, "stopped")
     work = _WORK
@@ -94,7 +94,7 @@ def _solve(instance: Instance, start: Start | None, run: Run) -> Candidate:
     return candidate
 
 
-def _first_rows(instance: Instance, start: Start | None) -> Indices:
+def _first_rows(instance: Form, start: Start | None) -> Indices:
     """The first working set. Only a loss with a corner lets a row be left out."""
     rows = np.flatnonzero(instance.costs)
     if instance.loss.corner is None or len(rows) <= _FEW_ROWS:
@@ -113,7 +113,7 @@ def _first_rows(instance: Instance, start: Start | None) -> Indices:
     return np.unique(np.concatenate([*of_classes, rows[: with_loss + count if trusted else 0]]))
 
 
-def _solve_on(instance: Instance, rows: Indices, run: Run, limit: float) -> Candidate:
+def _solve_on(instance: Form, rows: Indices, run: Run, limit: float) -> Candidate:
     """Steps 2 to 5 on one working set, for at most `limit` steps."""
     with mp.working_with(_BITS):
         terms = Terms(instance, rows)
@@ -170,29 +170,29 @@ def _candidate(
     return Candidate(classifier, high, status, settled=True, low=low)
 
 
-def _n_terms(instance: Instance, n_rows: int) -> int:
+def _n_terms(instance: Form, n_rows: int) -> int:
     return n_rows + len(instance.affine) + (instance.d if instance.penalty.l1 else 0)
 
 
-def _in_weights(instance: Instance, n_rows: int) -> bool:
+def _in_weights(instance: Form, n_rows: int) -> bool:
     """Whether the Newton equations are better solved for θ than for z."""
     return instance.linear and (not instance.penalty.l2 or 2 * instance.d < n_rows)
 
 
-def _width(instance: Instance, n_rows: int) -> int:
+def _width(instance: Form, n_rows: int) -> int:
     """The number of unknowns in the Newton equations."""
     return instance.n_free + (
         instance.d if _in_weights(instance, n_rows) else _n_terms(instance, n_rows)
     )
 
 
-def _step_work(instance: Instance, n_rows: int) -> float:
+def _step_work(instance: Form, n_rows: int) -> float:
     terms, width = _n_terms(instance, n_rows), _width(instance, n_rows)
     forming = terms * width * (width + _WORK_PER_ENTRY) if _in_weights(instance, n_rows) else 0
     return forming + width**3 + _WORK_PER_TERM * terms
 
 
-def _fits(instance: Instance, n_rows: int, run: Run, work: float) -> bool:
+def _fits(instance: Form, n_rows: int, run: Run, work: float) -> bool:
     """Whether a working set of so many rows fits the memory, and the work that is left."""
     width = max(_width(instance, n_rows), instance.d if instance.linear else 0)
     entries = (
@@ -202,7 +202,7 @@ def _fits(instance: Instance, n_rows: int, run: Run, work: float) -> bool:
     return needed <= work and _BYTES_PER_ENTRY * entries <= run.memory
 
 
-def can_improve(instance: Instance, verdict: Judgement, run: Run) -> bool:
+def can_improve(instance: Form, verdict: Judgement, run: Run) -> bool:
     """Whether more bits could help: the gap is above rounding, and the support vectors may fit."""
     if verdict.proven_gap > _ROUGH_GAP:
         return True
@@ -210,12 +210,12 @@ def can_improve(instance: Instance, verdict: Judgement, run: Run) -> bool:
     return verdict.proven_gap > _ROUNDING_GAP and _fits(instance, support, run, _WORK)
 
 
-def is_quick(instance: Instance) -> bool:
+def is_quick(instance: Form) -> bool:
     """Whether solving on all the rows takes under a second."""
     return _TYPICAL_STEPS * _step_work(instance, instance.n) <= _QUICK_WORK
 
 
-def _refusal(instance: Instance, run: Run) -> str | None:
+def _refusal(instance: Form, run: Run) -> str | None:
     if type(instance.loss) not in LOSSES or not instance.certifiable:
         return "it takes only the built-in losses and penalties, and affine constraints"
     if not instance.kernel.known_semidefinite:  # More bits would only fit the matrix's rounding.

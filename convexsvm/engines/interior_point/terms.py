@@ -20,7 +20,7 @@ import numpy as np
 from convexsvm.numerics import multiprecision as mp
 from convexsvm.numerics.arrays import Floats, Indices, to_dense
 from convexsvm.numerics.multiprecision import Reals
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.objective import losses
 
 LOSSES = (
@@ -46,7 +46,7 @@ class Terms:
         of_free: The coefficients of u in each Aₖ.
     """
 
-    def __init__(self, instance: Instance, rows: Indices) -> None:
+    def __init__(self, instance: Form, rows: Indices) -> None:
         self.instance = instance
         self.rows = rows
         affine = instance.affine

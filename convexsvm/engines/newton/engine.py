@@ -73,7 +73,7 @@ from convexsvm.engines.newton import loops
 from convexsvm.engines.newton.lagrangian import Lagrangian, Progress, Rows
 from convexsvm.engines.standard_form import Design, StandardForm, in_standard_form
 from convexsvm.numerics.arrays import EPS, Floats, squared_row_norms
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 
 # Tuning: the start.
 _THINNING = 8  # The sample has one row in this many.
@@ -253,7 +253,7 @@ def _diverging(form: StandardForm, state: Lagrangian) -> bool:
     return bool((np.abs(state.theta - state.gradient)[: form.d] <= negligible).all())
 
 
-def _refusal(instance: Instance, run: Run) -> str | None:
+def _refusal(instance: Form, run: Run) -> str | None:
     if instance.linear and not run.holds_newton_matrices(instance.d + instance.n_free - 1):
         return f"its {instance.d} × {instance.d} matrices do not fit the memory budget"
     return linear_only(instance) or hinge_only(instance, run)

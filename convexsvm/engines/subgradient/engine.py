@@ -1,7 +1,7 @@
 """The subgradient method, which shares no step with the other engines and so can check them.
 
 Problem
-    minimise (penalty(w) + q·u + Σ cᵢ·ℓ(mᵢ))/Σc, as `Instance` states it. For a hard margin,
+    minimise (penalty(w) + q·u + Σ cᵢ·ℓ(mᵢ))/Σc, as `Form` states it. For a hard margin,
     minimise ½‖w‖² − min mᵢ instead, whose solution is a multiple of the hard margin's.
 
 Symbols
@@ -52,7 +52,7 @@ from convexsvm.engines.subgradient.oracles import STEEPEST
 from convexsvm.engines.subgradient.spaces import Space, space_for
 from convexsvm.numerics.arrays import Floats, Indices, read_only
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.refine.polish import unpolished
 
 DEFAULT_STEPS = 30_000
@@ -99,7 +99,7 @@ class History:
     seconds: Floats = field(default_factory=lambda: np.zeros(0))
 
 
-def _solve(settings: Subgradient, instance: Instance, run: Run) -> Candidate:
+def _solve(settings: Subgradient, instance: Form, run: Run) -> Candidate:
     space = space_for(instance, run.memory)
     last_step = run.max_iter or DEFAULT_STEPS
     iterate = Iterate(instance, space, settings.batch_size, settings.seed, last_step)
@@ -138,7 +138,7 @@ def _checkpoints(last_step: int) -> list[int]:
     return sorted({math.ceil(last_step / ratio) for ratio in ratios})
 
 
-def _assess(instance: Instance, space: Space, theta: Floats, a: Floats) -> Judgement:
+def _assess(instance: Form, space: Space, theta: Floats, a: Floats) -> Judgement:
     """Give the averaged iterate its best b and its best scale, and have it judged."""
     coefficients = space.coefficients(theta)
     classifier = completed(instance, coefficients, None, None)
@@ -151,7 +151,7 @@ def _assess(instance: Instance, space: Space, theta: Floats, a: Floats) -> Judge
     return unpolished(instance, classifier, a)
 
 
-def _best_scale(instance: Instance, classifier: Classifier) -> float:
+def _best_scale(instance: Form, classifier: Classifier) -> float:
     """The factor on the model that gives the lowest objective, by bisection on its subgradient."""
     scores = classifier.scores(instance, instance.X)
     margins = classifier.margins_from(instance, scores)
@@ -173,7 +173,7 @@ def _best_scale(instance: Instance, classifier: Classifier) -> float:
     return high
 
 
-def _refusal(instance: Instance, run: Run) -> str | None:
+def _refusal(instance: Form, run: Run) -> str | None:
     if instance.constraints:
         return "it cannot take constraints"
     if not instance.certifiable:

@@ -10,7 +10,7 @@ import numpy as np
 from convexsvm.engines.subgradient.oracles import HardOracle, SoftOracle
 from convexsvm.engines.subgradient.spaces import Space
 from convexsvm.numerics.arrays import Floats
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 
 # Tuning: the damping δ. Long steps cross the distance, and short ones late on quiet the noise.
 _DAMPING = 0.005  # δ starts as this times √t.
@@ -30,7 +30,7 @@ class Iterate:
     """The current point of a run of `last_step` steps. θ is w, in the space's coordinates."""
 
     def __init__(
-        self, instance: Instance, space: Space, batch_size: int | None, seed: int, last_step: int
+        self, instance: Form, space: Space, batch_size: int | None, seed: int, last_step: int
     ) -> None:
         self._instance = instance
         self._space = space

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from convexsvm.numerics.arrays import Floats, Indices
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.objective.losses import slope_range
 
 # Correctness: slopes are cut off here, so that a steep loss cannot overflow.
@@ -27,7 +27,7 @@ class SoftOracle:
             Otherwise 0.
     """
 
-    def __init__(self, instance: Instance, batch_size: int | None, seed: int) -> None:
+    def __init__(self, instance: Form, batch_size: int | None, seed: int) -> None:
         self._instance = instance
         self._batch_size = batch_size
         self._generator = np.random.default_rng(seed)
@@ -68,7 +68,7 @@ class HardOracle:
     total_cost = 1.0
     curvature = 0.0
 
-    def __init__(self, instance: Instance, batch_size: int | None, seed: int) -> None:
+    def __init__(self, instance: Form, batch_size: int | None, seed: int) -> None:
         self._y = instance.y
         self._batch_size = batch_size
         self._generator = np.random.default_rng(seed)

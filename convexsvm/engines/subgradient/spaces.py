@@ -11,7 +11,7 @@ from typing import Protocol
 import numpy as np
 
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, is_dense
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 
 # Tuning: when the principal axes are worth finding.
 _LARGEST_ROTATION = 2000  # Axes.
@@ -73,7 +73,7 @@ class _Features:
 class _Expansion:
     """w = Σθⱼφ(xⱼ), for a kernel matrix too large to factorise."""
 
-    def __init__(self, instance: Instance) -> None:
+    def __init__(self, instance: Form) -> None:
         self._gram = instance.gram()
         self._all = np.arange(instance.n)
         self.size = instance.n
@@ -95,7 +95,7 @@ class _Expansion:
         return theta
 
 
-def space_for(instance: Instance, memory: float) -> Space:
+def space_for(instance: Form, memory: float) -> Space:
     """The data's principal axes if the memory allows, and otherwise the problem's own coordinates.
 
     If b is free of cost the axes are centred too, so the method's own b is never the model's.

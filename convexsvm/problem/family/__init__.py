@@ -1,1 +1,1 @@
-"""The problems beyond two-class margins. Each only sets up the terms of an `Instance`."""
+"""The problems beyond two-class margins. Each only sets up the terms of a `Form`."""

@@ -14,8 +14,8 @@ from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import EPS, Floats, Matrix, read_only
 from convexsvm.numerics.exact_sums import float_above, float_below
 from convexsvm.numerics.threads import using_threads
+from convexsvm.problem.form import ExactCosts
 from convexsvm.problem.inputs.given import Given
-from convexsvm.problem.instance import ExactCosts
 from convexsvm.problem.objective.losses import Hinge, Shortfall
 from convexsvm.problem.objective.penalties import L2
 from convexsvm.problem.svm import ConstraintFunction, KernelLike, Problem

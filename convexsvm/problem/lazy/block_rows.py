@@ -1,4 +1,4 @@
-"""A binary problem on Dask, in which each block of rows is an `Instance` on its worker."""
+"""A binary problem on Dask, in which each block of rows is a `Form` on its worker."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, slices, to_dense
 from convexsvm.numerics.exact_sums import rationals
+from convexsvm.problem.form import Form
 from convexsvm.problem.inputs.centring import shifted
-from convexsvm.problem.instance import Instance
 from convexsvm.problem.kernels.functions import Kernel, Linear
 from convexsvm.problem.lazy import partitions
 from convexsvm.problem.lazy.block_table import BlockTable, checksum, rows_of
@@ -24,7 +24,7 @@ from convexsvm.problem.objective.losses import Hinge, Logistic, Loss, SquaredHin
 from convexsvm.problem.objective.penalties import L2, Penalty
 from convexsvm.problem.points import Points
 
-Work = Callable[[Instance, int], Any]
+Work = Callable[[Form, int], Any]
 """Takes some rows, and the number of the first."""
 Add = Callable[[Iterable[Any]], Any]
 
@@ -59,7 +59,7 @@ class _Surveyed:
 class _Reading:
     """What a worker needs in order to read its block."""
 
-    header: Instance
+    header: Form
     names: tuple[Any, ...] | None
     classes: NDArray[Any]
     signs: Floats
@@ -116,16 +116,16 @@ def end_to_end(parts: Iterable[NDArray[Any]]) -> NDArray[Any]:
     return np.concatenate(list(parts))
 
 
-def anywhere(work: Callable[[Instance], Any]) -> Work:
+def anywhere(work: Callable[[Form], Any]) -> Work:
     """Make a `Work` of a function that does not need the number of its first row."""
     return partial(_without_start, work)
 
 
-def _without_start(work: Callable[[Instance], Any], block: Instance, start: int) -> Any:
+def _without_start(work: Callable[[Form], Any], block: Form, start: int) -> Any:
     return work(block)
 
 
-def with_rows(header: Instance, X: Matrix, y: Floats, costs: Floats) -> Instance:
+def with_rows(header: Form, X: Matrix, y: Floats, costs: Floats) -> Form:
     """The problem on some centred rows, whose columns are no larger than the header says."""
     points = Points(X, header.centre)
     points.column_magnitudes = header.column_magnitudes
@@ -159,7 +159,7 @@ class BlockRows:
         self.costs = C * np.bincount(sides, survey.totals * factors, 2)
         centre = table.exact_centre if intercept else np.zeros(len(survey.centre))
         magnitudes = np.maximum(survey.highest - centre, centre - survey.lowest)
-        self.header = Instance(
+        self.header = Form(
             Points(magnitudes[None], centre), np.ones(1), np.array([C]), lam, intercept, loss=loss
         )
         self._reading = _Reading(self.header, table.feature_names, survey.classes, signs, factors)
@@ -176,7 +176,7 @@ class BlockRows:
         arguments = [(*block, each) for block, each in zip(table.blocks, facts, strict=True)]
         return partitions.tasks(partial(self._reading.apply, work, add), arguments)
 
-    def per_row(self, work: Callable[[Instance], Floats]) -> Any:
+    def per_row(self, work: Callable[[Form], Floats]) -> Any:
         return partitions.joined(self.tasks(anywhere(work)), self.table.survey.lengths, np.zeros(0))
 
     def X(self) -> Any:
@@ -208,7 +208,7 @@ def read_two_classes(
     return BlockRows(table, signs, np.ones(2), loss, intercept, lam, C), classes
 
 
-def _uncentred(block: Instance) -> Floats:
+def _uncentred(block: Form) -> Floats:
     return to_dense(shifted(block.X, block.centre))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from convexsvm.analysis.certify import multiplier_readings
 from convexsvm.certificate.witness import local_features
 from convexsvm.numerics.arrays import EPS, Floats, Mask, to_dense
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.teaching.exercises.optima import NOISE, Optima, WrongAnswer, objective_in
 
 _CLEARLY_POSITIVE = 1e3 * NOISE
@@ -105,7 +105,7 @@ def support(optima: Optima, listed: Mask) -> Optima:
     )
 
 
-def witness(instance: Instance, u: Floats, tol: float, *, separable: bool) -> None:
+def witness(instance: Form, u: Floats, tol: float, *, separable: bool) -> None:
     """Raise `WrongAnswer` unless the row weights u show that the classes are inseparable."""
     if (u < -tol).any():
         raise WrongAnswer(f"The weight of row {u.argmin()} is negative.")
@@ -122,7 +122,7 @@ def witness(instance: Instance, u: Floats, tol: float, *, separable: bool) -> No
         )
 
 
-def _cancels(instance: Instance, u: Floats, tol: float) -> bool:
+def _cancels(instance: Form, u: Floats, tol: float) -> bool:
     """Whether Σuᵢyᵢφ(xᵢ) is 0, beside the spread of the rows in it."""
     rows = np.flatnonzero(u)
     if len(rows) == 0:

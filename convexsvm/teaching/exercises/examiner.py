@@ -11,7 +11,7 @@ import numpy as np
 
 from convexsvm.common import checks
 from convexsvm.errors import InputError
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.svm import Problem, instance_of
 from convexsvm.teaching.exercises import dual, primal
 from convexsvm.teaching.exercises.mistakes import Answers, find_mistake
@@ -54,7 +54,7 @@ class Examiner:
     tol: float | None
 
     @property
-    def instance(self) -> Instance:
+    def instance(self) -> Form:
         return instance_of(self.problem)
 
     @cached_property

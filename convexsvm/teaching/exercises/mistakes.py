@@ -19,7 +19,7 @@ from convexsvm.api import solve_quietly
 from convexsvm.errors import NotSeparableError
 from convexsvm.numerics.arrays import Floats, to_dense
 from convexsvm.pipeline.options import Options
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.objective.losses import Hinge
 from convexsvm.problem.objective.penalties import is_ridge
 from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, given_of, instance_of
@@ -70,7 +70,7 @@ def find_mistake(attempts: Sequence[tuple[Problem, Answers]], tol: float) -> str
 class _Attempt(NamedTuple):
     """A student's answers, to be held against one optimum after another."""
 
-    instance: Instance
+    instance: Form
     rows: Floats
     answers: Answers
     tol: float

@@ -19,7 +19,7 @@ from convexsvm.api import solve_quietly
 from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.numerics.arrays import Floats, Mask, to_dense
 from convexsvm.pipeline.options import Options
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.svm import Problem, instance_of
 from convexsvm.solution.result import Solution, verdict_of
 
@@ -56,7 +56,7 @@ class Optima:
     w: Floats | None = None
 
     @property
-    def instance(self) -> Instance:
+    def instance(self) -> Form:
         return instance_of(self.solution.problem)
 
     @cached_property
@@ -118,7 +118,7 @@ Judge = Callable[[Optima, Any], Optima]
 """Narrows the optima to those that an answer describes, or raises `WrongAnswer`."""
 
 
-def objective_in(instance: Instance, convention: str) -> str:
+def objective_in(instance: Form, convention: str) -> str:
     """The objective of a convention, in words."""
     if convention == "textbook":
         return "½‖w‖²" if instance.hard else "½‖w‖² + CΣξ"
@@ -156,7 +156,7 @@ def find_optima(problem: Problem, convention: str | None) -> Optima | None:
 
 
 def _complementary_bounds(
-    instance: Instance, solution: Solution, multipliers: Floats
+    instance: Form, solution: Solution, multipliers: Floats
 ) -> tuple[Floats, Floats]:
     """A multiplier is free only at a kink of the loss, or on a constraint that holds exactly."""
     lower, upper = multipliers.copy(), multipliers.copy()

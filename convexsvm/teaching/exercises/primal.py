@@ -10,7 +10,7 @@ import numpy as np
 from convexsvm.analysis.certify import certify
 from convexsvm.certificate.completion import completed
 from convexsvm.numerics.arrays import Floats
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.teaching.exercises.optima import NOISE, Optima, WrongAnswer, objective_in
 from convexsvm.teaching.exercises.questions import has_one_w
 
@@ -78,7 +78,7 @@ def _attains_the_optimum(optima: Optima, answer: Floats, b: float | None = None)
     return reached <= best.objective + tol * (best.objective or 1.0)
 
 
-def infeasibility(instance: Instance, w: Floats, tol: float) -> str:
+def infeasibility(instance: Form, w: Floats, tol: float) -> str:
     """Why no b makes this w feasible. It is empty if one does."""
     affine = instance.affine.densified()
     if instance.n_free > 1:  # The constraints have auxiliary variables, so take their best values.

@@ -14,14 +14,14 @@ from convexsvm.common import checks
 from convexsvm.common.display import counted
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Mask
-from convexsvm.problem.instance import Instance
+from convexsvm.problem.form import Form
 from convexsvm.problem.objective.penalties import is_ridge
 from convexsvm.teaching.exercises.typed import typed_numbers
 
 _ONE_NUMBER = ("b", "threshold", "geometric_margin", "objective")
 
 
-def refuse_unless_askable(instance: Instance, name: str, asked: Collection[str]) -> None:
+def refuse_unless_askable(instance: Form, name: str, asked: Collection[str]) -> None:
     """Refuse a question whose answer cannot be checked for this problem, beside those `asked`."""
     if not instance.certifiable:
         raise InputError(
@@ -54,7 +54,7 @@ def refuse_unless_askable(instance: Instance, name: str, asked: Collection[str])
         )
 
 
-def has_one_w(instance: Instance) -> bool:
+def has_one_w(instance: Form) -> bool:
     """Whether the optimal w is surely unique: the penalty is strictly convex, or w is fixed."""
     if instance.penalty.l2:
         return True
@@ -73,7 +73,7 @@ def is_blank(answer: Any) -> bool:
     return any(map(is_blank, answer)) if nested else answer is ...
 
 
-def read_answer(instance: Instance, name: str, answer: Any) -> Any:
+def read_answer(instance: Form, name: str, answer: Any) -> Any:
     """An answer as floats, or the support as a mask. A malformed one raises `InputError`."""
     if name == "support":
         return _rows(answer, instance.n)

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexsvm.numerics.arrays import to_dense
+from convexsvm.problem.form import Form
 from convexsvm.problem.inputs.centring import shifted
-from convexsvm.problem.instance import Instance
 from convexsvm.problem.objective.affine import AffineRows
 from convexsvm.problem.objective.losses import Hinge, Perceptron, TMargin
 from convexsvm.problem.objective.penalties import L2, NoPenalty, UserPenalty
@@ -45,7 +45,7 @@ class Statement:
         refuse_conditional_kernel(instance, "explain")
 
     @property
-    def instance(self) -> Instance:
+    def instance(self) -> Form:
         return instance_of(self.problem)
 
     @property

@@ -38,7 +38,7 @@ class ExactCosts(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Instance:
+class Form:
     """minimise l1·‖w‖₁ + ½·l2·‖w‖² + q·u + Σ cᵢ·ℓ(mᵢ), with one *term* for each row of X.
 
     A term's margin is mᵢ = yᵢ(w·φ(xᵢ) + b − zᵢ) + ε + r. The *free variables* u have no penalty.
@@ -294,12 +294,12 @@ class Instance:
         K = self.gram().block(terms, terms)
         return np.asarray((K + K.T) / 2)
 
-    def in_monomials(self) -> Instance | None:
+    def in_monomials(self) -> Form | None:
         """The same problem as a linear one on its kernel's explicit features, if it can be."""
         points = self.points.in_monomials(centred=self.intercept and not self.offset_cost)
         return None if points is None else replace(self, points=points)
 
-    def unconstrained(self) -> Instance:
+    def unconstrained(self) -> Form:
         """The problem without the user's constraints, and so without their anchors."""
         if not self.n_anchors:
             return replace(self, constraints=None) if self.constraints else self
