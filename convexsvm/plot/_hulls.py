@@ -19,6 +19,7 @@ from convexsvm.plot._projection import View
 from convexsvm.problem.family.nu import OneClass
 from convexsvm.problem.family.regression import RegressionSVM
 from convexsvm.problem.kernels.functions import Precomputed
+from convexsvm.problem.kernels.semidefinite import as_given
 from convexsvm.problem.objective.penalties import L2
 from convexsvm.problem.svm import HardSVM, Problem, instance_of, with_feature_names
 from convexsvm.solution.result import Solution
@@ -86,7 +87,8 @@ def _hard_margin(problem: Problem) -> Problem:
     rows = np.flatnonzero(instance.costs)
     X = problem.X[rows]
     if isinstance(problem.kernel, Precomputed):
-        X = X[:, rows].astype(np.float32 if instance.defects.indefiniteness else np.float64)
+        X = as_given(problem.X, instance.defects)[np.ix_(rows, rows)]
+        X = X.astype(np.float32 if instance.defects.indefiniteness else np.float64)
     hard = HardSVM(X, problem.y[rows], kernel=problem.kernel, intercept=problem.intercept)
     hard = with_feature_names(hard, problem.feature_names)
     return hard

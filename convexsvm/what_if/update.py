@@ -16,6 +16,7 @@ from convexsvm.problem.family.nu import OneClass
 from convexsvm.problem.form import Form
 from convexsvm.problem.inputs.prediction import rows_to_score
 from convexsvm.problem.kernels.functions import Precomputed
+from convexsvm.problem.kernels.semidefinite import as_given
 from convexsvm.problem.svm import Problem, instance_of, with_feature_names
 from convexsvm.solution.result import Solution, details_of, verdict_of
 
@@ -109,6 +110,7 @@ def _rows(problem: Problem, kept: Indices, added: Any) -> Matrix:
     if isinstance(problem.kernel, Precomputed):
         if instance_of(problem).n_anchors:
             raise InputError("With a precomputed kernel, constraints need all the training rows.")
+        X = as_given(X, instance_of(problem).defects)
         return X[np.ix_(kept, kept)] if added is None else _bordered(X, kept, added)
     new = [] if added is None else [rows_to_score(added, problem.feature_names, problem.n_features)]
     if not is_dense(X):

@@ -207,3 +207,18 @@ def test_a_raised_diagonal_separates_nothing():
     K = np.round(rbf_kernel(X[[0, *range(60)]], gamma=0.1), 6)
     with pytest.raises(cs.NotSeparableError):
         cs.solve(cs.HardSVM(K, [-y[0], *y], kernel="precomputed"))
+
+
+def test_an_update_starts_from_the_matrix_as_given():
+    X, y = moons(60)
+    K = np.round(rbf_kernel(X, gamma=0.1), 6)
+    solution = cs.solve(cs.SoftSVM(K[:58, :58], y[:58], C=1, kernel="precomputed"))
+    updated = cs.update(solution, remove=[0], add=(K[58:], y[58:]))
+    afresh = cs.SoftSVM(K[1:, 1:], y[1:], C=1, kernel="precomputed")
+    assert pytest.approx(afresh.X, abs=1e-15) == updated.problem.X
+    assert "added to its diagonal" in repr(cs.update(solution, remove=[0]))
+
+    K = np.round(X @ X.T, 6)  # No line separates the moons.
+    hard = quietly(cs.HardSVM(K, y, kernel="precomputed"))
+    with pytest.warns(cs.ConvergenceWarning):
+        assert cs.update(hard, remove=[0]).status == "inaccurate"

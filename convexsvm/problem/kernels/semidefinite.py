@@ -332,6 +332,14 @@ def _raise_diagonal(
     return KernelDefects(sampled, conditional=conditional, largest=largest + raised, raised=raised)
 
 
+def as_given(K: Floats, defects: KernelDefects) -> Floats:
+    """A precomputed matrix without what `check_kernel` added, for a new problem to test afresh."""
+    if not defects.raised:
+        return K
+    originals = first_copies(K)
+    return np.asarray(K - defects.raised * (originals[:, None] == originals))
+
+
 def _last_digit(values: Floats, largest: float) -> float:
     """What the last digit of the largest entry is worth, or 0 if the values were not cut short."""
     values = np.abs(values[np.abs(values) > 1e-200])
