@@ -23,6 +23,7 @@ from convexsvm.estimators.classifier import (
 )
 from convexsvm.estimators.layout import Machine, gather, gather_lazily
 from convexsvm.estimators.settings import Classes
+from convexsvm.estimators.with_kernel import require_sequence
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.kernels.functions import Kernel, Linear
@@ -232,6 +233,17 @@ class ConvexNuSVC(OneKernelSVC):
     """
 
     nu: float = 0.5
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> list[str | None]:
+        if settings.is_function(self.kernel) and not settings.holds_numbers(X):
+            # Reading objects computes their kernel matrix, so ν is checked on the labels first.
+            require_sequence(X)
+            data = settings.training_data(self, np.zeros((len(X), 1)), y, sample_weight)
+            _, classes, labels, weights = data
+            factors = settings.class_weights(self.class_weight, classes, labels, weights)
+            nu = checks.share("nu", self.nu)
+            _refuse_if_too_large(nu, data, weights * factors[labels], self.multi_class == "ovr")
+        return super()._fit(X, y, sample_weight)
 
     def _pose(self, data: Classes, weights: Floats, kernel: Kernel) -> Batch:
         nu = checks.share("nu", self.nu)

@@ -83,7 +83,7 @@ class KernelSVM(BaseSVM):
         objects = getattr(self, "_objects", None)
         if not objects:
             return super()._scores(X, then)
-        _require_sequence(X)
+        require_sequence(X)
         scorer = machine_of(self).scorer
         return in_row_blocks(
             lambda part: then(scorer.scores(objects.kernel_values(part))), X, scorer
@@ -160,7 +160,7 @@ class _Objects:
 
     def kernel_values(self, X: Any) -> Any:
         """Shape (len(X), training rows)."""
-        _require_sequence(X)
+        require_sequence(X)
         if self.kept is None:
             return self._against_rows(X)
         values = np.zeros((len(X), len(self.kept)))
@@ -180,6 +180,7 @@ class _Objects:
         return values
 
 
-def _require_sequence(X: Any) -> None:
+def require_sequence(X: Any) -> None:
+    """Refuse an X of objects that has no rows to count."""
     if not hasattr(X, "__len__") or isinstance(X, str | bytes):
         raise InputError(f"X must be a sequence with an entry for each row, not {X!r:.60}.")

@@ -71,6 +71,8 @@ def test_an_impossible_nu_is_refused_before_any_kernel_value():
         cs.ConvexNuSVC(nu=0.5, kernel=kernel).fit(X, y)
     with pytest.raises(cs.InputError, match="too large"):
         cs.NuSVM(X, y, nu=0.5, kernel=kernel)
+    with pytest.raises(cs.InputError, match="too large"):
+        cs.ConvexNuSVC(nu=0.5, kernel=kernel).fit([f"text {row}" for row in range(100)], y)
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
