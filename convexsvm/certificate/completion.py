@@ -13,6 +13,7 @@ from convexsvm.certificate.intercept import best_lifts, best_shifts
 from convexsvm.certificate.margins import measure
 from convexsvm.certificate.primal_point import room_of
 from convexsvm.numerics.arrays import EPS, Floats, Mask
+from convexsvm.numerics.interrupts import linprog
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 
@@ -73,8 +74,6 @@ def _step_inside(instance: Form, model: Classifier, movable: Mask, *, fine: bool
     A linear program: minimise |δ| − price·t subject to Hδ + t·units ≤ room and t ≤ most.
     A solver's tolerance is far above rounding, so a second, `fine` step has rounding as its unit.
     """
-    from scipy import optimize
-
     H, room, errors, equality = _boundaries(instance, model)
     sizes = np.abs(H) @ np.abs(model.free) + np.abs(room)
     errors = errors + EPS * sizes
@@ -91,7 +90,7 @@ def _step_inside(instance: Form, model: Classifier, movable: Mask, *, fine: bool
     H, units = np.vstack([H, -H[equality]]), np.append(units, units[equality])
     limits = np.append(leeway + room / scale, (leeway - room / scale)[equality])
     prices = ((np.arange(instance.n_free) == instance.n_free - 1) | fine)[movable]
-    result = optimize.linprog(
+    result = linprog(
         np.concatenate([prices, prices, [-_PRICE_OF_ROOM]]),
         np.column_stack([H, -H, units]),
         limits,

@@ -10,6 +10,7 @@ import numpy as np
 
 from convexsvm.certificate.witness import local_features
 from convexsvm.numerics.arrays import Floats, Indices, dense_on_used_columns
+from convexsvm.numerics.interrupts import linprog
 from convexsvm.problem.form import Form
 
 NOT_UNIQUE = (
@@ -24,7 +25,7 @@ def has_other_multipliers(instance: Form, a: Floats, on_margin: Indices) -> bool
 
     It looks only at the hinge or a hard margin, with the ℓ₂ penalty and no constraints.
     """
-    from scipy import linalg, optimize
+    from scipy import linalg
 
     plain = instance.is_l2_hinge and instance.plain_margins and instance.constraints is None
     if not plain or not 0 < len(on_margin) <= _MOST_ROWS:
@@ -44,7 +45,7 @@ def has_other_multipliers(instance: Form, a: Floats, on_margin: Indices) -> bool
     if len(inward) == 0 or np.linalg.matrix_rank(inward, tol=1e-9) < changes.shape[1]:
         return True  # Some change moves only those that are strictly inside their bounds.
     # Otherwise ask for a change that takes the rest inward by a total of 1.
-    found = optimize.linprog(
+    found = linprog(
         np.zeros(changes.shape[1]),
         A_ub=-inward,
         b_ub=np.zeros(len(inward)),

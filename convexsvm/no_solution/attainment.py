@@ -15,7 +15,7 @@ from convexsvm.numerics.arrays import (
     stack_rows,
     to_dense,
 )
-from convexsvm.numerics.interrupts import in_background
+from convexsvm.numerics.interrupts import linprog
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.objective.loss_properties import describe_loss
@@ -65,7 +65,7 @@ def refuse_if_not_attained(instance: Form, verdict: Judgement | None, run: Run) 
     if verdict and separates and _holds_exactly(instance, rows, verdict.classifier.theta):
         raise _not_attained(len(rows), len(rows))
 
-    from scipy import optimize, sparse
+    from scipy import sparse
 
     magnitudes = instance.column_magnitudes
     affine = instance.affine
@@ -76,11 +76,7 @@ def refuse_if_not_attained(instance: Form, verdict: Judgement | None, run: Run) 
     cone = stack_rows([-Z, limits, -limits[affine.equality]])
     units = np.append(units, np.ones(instance.n_free))
     options = {"time_limit": min(max(run.seconds_left, 0.1), 1e9)}
-    best = in_background(
-        lambda: optimize.linprog(
-            -Z.sum(axis=0), cone, np.zeros(cone.shape[0]), bounds=(-1, 1), options=options
-        )
-    )
+    best = linprog(-Z.sum(axis=0), cone, np.zeros(cone.shape[0]), bounds=(-1, 1), options=options)
     if best.x is None:
         return
     direction = np.where(np.abs(best.x) > 1e-14, best.x, 0.0)

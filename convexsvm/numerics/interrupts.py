@@ -111,3 +111,10 @@ def in_background(call: Callable[[], Result]) -> Result:
     with Team() as team:
         threading.Thread(target=make_call, name="convexsvm_call", daemon=True).start()
         return team.result(future)
+
+
+def linprog(*arguments: Any, **options: Any) -> Any:
+    """SciPy's `linprog`, which would otherwise hold Ctrl-C back until it ends."""
+    from scipy import optimize
+
+    return in_background(lambda: optimize.linprog(*arguments, **options))

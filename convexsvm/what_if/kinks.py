@@ -13,9 +13,10 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy import optimize, sparse
+from scipy import sparse
 
 from convexsvm.numerics.arrays import Floats, Mask
+from convexsvm.numerics.interrupts import linprog
 from convexsvm.what_if.response import Linearised, Response
 
 _PROBES = 3
@@ -67,7 +68,7 @@ def _can_all_rise(rates: Floats) -> bool:
     if len(rates) == 0:
         return True
     ones = np.ones(len(rates))
-    return bool(optimize.linprog(0 * rates[0], -rates, -ones, bounds=(None, None)).success)
+    return bool(linprog(0 * rates[0], -rates, -ones, bounds=(None, None)).success)
 
 
 def remains(left: Floats) -> Mask:
@@ -112,7 +113,7 @@ def range_of_C(system: Linearised, kinks: Kinks, response: Response) -> tuple[fl
 
     def furthest(column: Floats) -> float:
         """The greatest t ≤ 1 for which room + column·t + others·z ≥ 0 can hold."""
-        result = optimize.linprog(
+        result = linprog(
             np.append(-1.0, np.zeros(others.shape[1])),
             -sparse.hstack([sparse.csr_array(column[:, None]), others]),
             room,

@@ -73,6 +73,24 @@ def test_an_ordinary_error_is_not_taken_for_ctrl_c():
         assert parallel_map(recover, range(3)) == [(0, False), (1, False), (2, False)]
 
 
+def test_ctrl_c_does_not_wait_for_a_linear_program(monkeypatch):
+    released, ended = threading.Event(), threading.Event()
+
+    def slow_linprog(*arguments, **options):
+        _thread.interrupt_main()
+        try:
+            released.wait(30)
+        finally:
+            ended.set()
+
+    solution = cs.solve(cs.SoftSVM([0, 1, 2, 3], [-1, 1, -1, 1], C=1))
+    monkeypatch.setattr("scipy.optimize.linprog", slow_linprog)
+    with pytest.raises(KeyboardInterrupt):
+        _ = cs.sensitivity(solution).C_range
+    assert not ended.is_set()
+    released.set()
+
+
 def ctrl_c_at_call(count, work, chosen):
     """Raise as a signal's handler would, on entering the count-th chosen function, if any."""
     calls = itertools.count()
