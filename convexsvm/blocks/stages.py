@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -24,11 +24,12 @@ from convexsvm.pipeline.options import Options
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.lazy import partitions
-from convexsvm.problem.lazy.block_rows import BlockRows
+from convexsvm.problem.lazy.block_rows import BlockRows, anywhere
 from convexsvm.problem.scorer import Scorer
 from convexsvm.problem.svm import Problem, blocks_of
 from convexsvm.solution.build import notes_on
 from convexsvm.solution.on_demand import on_dask
+from convexsvm.solution.plain_model import added_losses, notes_on_rise, plain_margins
 from convexsvm.solution.result import Details, RawResult, Solution
 from convexsvm.solution.status import award_status
 
@@ -99,6 +100,21 @@ def _lazy_support(rows: BlockRows, verdict: BlockJudgement) -> Support:
     return _LazySupport(*lists, nowhere_flat(rows.header), verdict.n_support)
 
 
+def _added_losses(classifier: Classifier, block: Form) -> Floats:
+    margins = _margins(classifier, block)
+    return added_losses(block, margins, plain_margins(block, classifier, margins))
+
+
+def _plain_model_notes(rounds: Rounds, verdict: BlockJudgement) -> tuple[str, ...]:
+    """As in memory. It takes a round, but only if a centre makes b a rounded number."""
+    if not rounds.header.centre.any():
+        return ()
+    work = anywhere(partial(_added_losses, verdict.classifier))
+    rises: Floats = rounds.total(work, partial(reduce, np.add))
+    rise = rounds.header.scale * float(rises.max()) / verdict.certificate.primal
+    return notes_on_rise(rise, rounds.run.tol)
+
+
 def _build_solution(problem: Problem, rounds: Rounds, verdict: BlockJudgement) -> Solution:
     """A `Solution` whose arrays with an entry for each row are lazy."""
     rows = rounds.rows
@@ -109,8 +125,10 @@ def _build_solution(problem: Problem, rounds: Rounds, verdict: BlockJudgement) -
     b = classifier.intercept(rows.header)
     norm = float(np.linalg.norm(classifier.coefficients))
     variables = {"w": classifier.coefficients.copy(), "b": b}
-    seconds = run.seconds_used
     notes = notes_on(rows.header, classifier, verdict.certificate, status)
+    if status == "optimal":
+        notes += _plain_model_notes(rounds, verdict)
+    seconds = run.seconds_used
     scorer = Scorer.of(rows.header, classifier, problem.feature_names)
     return Solution(
         problem=on_dask(lambda: problem),

@@ -355,7 +355,7 @@ def instance_of(problem: object) -> Form:
     if problem._blocks:
         raise InputError(
             "This needs the problem's rows in memory, and they are on Dask. If they fit, or on a "
-            "sample, pose it again with X.compute()."
+            "sample, pose it again with dask.compute(X, y)."
         )
     return problem._instance
 

@@ -9,6 +9,7 @@ from convexsvm.certificate.row_gap import total_loss
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats
 from convexsvm.numerics.products import product
+from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.inputs.centring import shifted
 
@@ -19,14 +20,7 @@ def plain_model_notes(
     """A note if rounding b, or the products, would raise a linear model's objective by over tol."""
     if not objective:
         return ()
-    w, offset = verdict.classifier.coefficients, verdict.classifier.offset
-    margins = verdict.margins.values
-
-    def relative_rise(moved: Floats) -> float:
-        if instance.hard:  # The model must grow until it is feasible again.
-            return 2 * (1 - float(moved.min()))
-        rise = total_loss(instance, moved) - total_loss(instance, margins)
-        return instance.scale * rise / abs(objective)
+    w, margins = verdict.classifier.coefficients, verdict.margins.values
 
     # This first-order bound spares an ordinary solve the pass over the data.
     reach = verdict.margins.resolution + 2 * EPS * float(np.abs(instance.centre) @ np.abs(w))
@@ -35,13 +29,31 @@ def plain_model_notes(
         slopes = np.where(np.abs(margins - instance.corner) <= reach, instance.costs, slopes)
     if instance.scale * float(slopes @ reach) <= tol * abs(objective):
         return ()
+    moved = plain_margins(instance, verdict.classifier, margins)
+    if instance.hard:  # The model must grow until it is feasible again.
+        return notes_on_rise(2 * (1 - float(moved.min())), tol)
+    rise = float(added_losses(instance, margins, moved).max())
+    return notes_on_rise(instance.scale * rise / abs(objective), tol)
 
-    b = verdict.classifier.intercept(instance)
-    error_in_b = compensated.dot(np.append(instance.centre, -1.0), np.append(w, offset), b)
+
+def plain_margins(instance: Form, classifier: Classifier, margins: Floats) -> Floats:
+    """The margins of X @ w + b in two rows: computed in floats, and exactly from the rounded b."""
+    w, b = classifier.coefficients, classifier.intercept(instance)
+    centre = np.append(instance.centre, -1.0)
+    error_in_b = compensated.dot(centre, np.append(w, classifier.offset), b)
     scores = product(shifted(instance.X, instance.centre), w) + b
-    in_floats = verdict.classifier.margins_from(instance, scores)
+    return np.array([classifier.margins_from(instance, scores), margins + instance.y * error_in_b])
+
+
+def added_losses(instance: Form, margins: Floats, moved: Floats) -> Floats:
+    """How much Σcᵢℓ(mᵢ) rises when the margins move to each row of `moved`."""
     with np.errstate(all="ignore"):
-        rise = max(relative_rise(in_floats), relative_rise(margins + instance.y * error_in_b))
+        losses = np.array([total_loss(instance, each) for each in moved])
+        return losses - total_loss(instance, margins)
+
+
+def notes_on_rise(rise: float, tol: float) -> tuple[str, ...]:
+    """The note for a relative rise in the objective, if that is over tol."""
     if not rise > tol:
         return ()
     return (

@@ -51,3 +51,16 @@ def test_the_total_weight_is_rounded_once(lazy):
     X, y = np.arange(128.0)[:, None], np.arange(128) % 2
     problem = cs.SoftSVM(da.from_array(X, (16, 1)) if lazy else X, y, C=1, sample_weight=weights)
     assert problem.lam == 1 / (2 * float(exact(weights).sum()))
+
+
+@pytest.mark.parametrize(("origin", "noted"), [(0.0, False), (1.7e9, True)])
+def test_a_note_says_when_the_rounded_b_is_worse(origin, noted):
+    x, signs, C = origin + 1.1 * np.arange(20), np.repeat([-1, 1], 10), 1000
+    with dask.config.set(scheduler="synchronous"):
+        solution = cs.solve(cs.SoftSVM(da.from_array(x[:, None], (5, 1)), signs, C=C))
+    assert solution.status == "optimal"
+    w = F(solution.w[0])
+    losses = np.maximum(1 - signs * (exact(x) * w + F(solution.b)), 0)
+    rise = (losses.sum() + w * w / (2 * C)) / 20 / F(solution.certificate.primal) - 1
+    assert (rise > 1e-9) == noted
+    assert ("Rounding in X @ w + b" in repr(solution)) == noted

@@ -29,7 +29,7 @@ Work = Callable[[Form, int], Any]
 Add = Callable[[Iterable[Any]], Any]
 
 _SLICE = 8000
-_IN_MEMORY = "or solve in memory, on X.compute() or on a sample"
+_IN_MEMORY = "or solve in memory, on dask.compute(X, y) or on a sample"
 
 
 def refuse_unsuitable(kernel: Kernel, loss: Loss, penalty: Penalty, constraints: object) -> None:
