@@ -1,19 +1,10 @@
 """From the binary problems' scores to one number for each class."""
 
 import numpy as np
-from scipy import sparse
 from scipy.special import expit
 
 from convexsvm.numerics.arrays import Floats, Mask, slices
 from convexsvm.numerics.jit import compiled
-
-
-def _tally(values: Floats, n_classes: int) -> Floats:
-    """Add each pair's value to its first class, and take it from its second."""
-    sides = np.column_stack(np.triu_indices(n_classes, 1))
-    pairs = values.shape[1]
-    entries = np.tile([1.0, -1.0], pairs), sides.ravel(), 2 * np.arange(pairs + 1)
-    return np.asarray(values @ sparse.csr_array(entries, (pairs, n_classes)))
 
 
 @compiled
@@ -29,13 +20,25 @@ def votes(first_wins: Mask, n_classes: int) -> Floats:
     return counts
 
 
+@compiled
 def votes_with_ties_broken(scores: Floats, n_classes: int) -> Floats:
     """SVC's "ovr" shape: the summed scores add less than a third of a vote.
 
     As in SVC, a score of 0 counts for the first class here, though in a plain vote it does not.
     """
-    confidence = _tally(scores, n_classes)
-    return np.asarray(votes(scores >= 0, n_classes) + confidence / (3 * (np.abs(confidence) + 1)))
+    merits = np.zeros((len(scores), n_classes))
+    for row in range(len(scores)):
+        pair, sums = 0, np.zeros(n_classes)
+        for first in range(n_classes):
+            for second in range(first + 1, n_classes):
+                score = scores[row, pair]
+                merits[row, first if score >= 0 else second] += 1
+                sums[first] += score
+                sums[second] -= score
+                pair += 1
+        for label in range(n_classes):
+            merits[row, label] += sums[label] / (3 * (abs(sums[label]) + 1))
+    return merits
 
 
 def coupled(log_odds: Floats, n_classes: int) -> Floats:

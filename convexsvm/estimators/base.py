@@ -30,7 +30,7 @@ from convexsvm.errors import InputError
 from convexsvm.estimators import settings
 from convexsvm.estimators.layout import Machine, gather
 from convexsvm.estimators.pickling import PickledWithoutRows
-from convexsvm.estimators.row_blocks import in_row_blocks
+from convexsvm.estimators.row_blocks import from_scores
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, read_only
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.svm import Problem, instance_of
@@ -155,8 +155,7 @@ class BaseSVM(Fitted, PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
     def _scores(self, X: Any, then: Callable[[Floats], Any] = np.asarray) -> NDArray[Any]:
         """What `then` makes of the scores. It gets a block of rows, with a column per function."""
         scorer = machine_of(self).scorer
-        rows = settings.new_rows(self, X)
-        return in_row_blocks(lambda block: then(scorer.scores(block)), rows, scorer)
+        return from_scores(self, scorer, X, then)
 
     def _without_rows(self) -> Self:
         """A copy that is small enough to send to every block."""
@@ -258,7 +257,8 @@ def parts_of(model: BaseSVM) -> tuple[Problem, int, Iterator[Part]]:
 
 def machine_of(model: BaseSVM) -> Machine:
     """The functions that a fitted model predicts with. An unfitted model raises NotFittedError."""
-    check_is_fitted(model)
+    if not hasattr(model, "_machine"):  # scikit-learn's check takes as long as scoring a row.
+        check_is_fitted(model)
     return model._machine
 
 

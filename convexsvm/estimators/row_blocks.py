@@ -9,13 +9,24 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import _safe_indexing
 
-from convexsvm.numerics.arrays import slices
+from convexsvm.estimators.settings import new_rows
+from convexsvm.numerics.arrays import Floats, slices
+from convexsvm.numerics.threads import using_threads
 from convexsvm.problem.kernels.functions import Precomputed
 from convexsvm.problem.scorer import Scorer
 
 # Tuning: a block has about so many scores, but enough rows to repay reading the model once more.
 _ENTRIES = 2**20
 _FEWEST_ROWS = 16
+
+
+def from_scores(
+    estimator: Any, scorer: Scorer, X: Any, then: Callable[[Floats], Any]
+) -> NDArray[Any]:
+    """Check X as rows for a fitted estimator, and give what `then` makes of their scores."""
+    with using_threads():
+        rows = new_rows(estimator, X)
+        return in_row_blocks(lambda block: then(scorer.of_checked(block)), rows, scorer)
 
 
 def in_row_blocks(predict: Callable[[Any], NDArray[Any]], X: Any, scorer: Scorer) -> NDArray[Any]:

@@ -9,7 +9,7 @@ import numbers
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -125,7 +125,7 @@ def clean_rows(X: Any) -> tuple[Floats | None, list[str]]:
     names: list[str] = []
     pandas = sys.modules.get("pandas")
     if pandas and type(X) is pandas.DataFrame:
-        names = X.columns.tolist()
+        names = [] if type(X.columns) is pandas.RangeIndex else X.columns.tolist()
         unique_text = len({name for name in names if type(name) is str}) == len(names)
         if not unique_text or not all(isinstance(dtype, np.dtype) for dtype in X.dtypes.tolist()):
             return None, []
@@ -133,7 +133,25 @@ def clean_rows(X: Any) -> tuple[Floats | None, list[str]]:
     if type(X) is not np.ndarray or X.ndim != 2 or X.size == 0 or X.dtype.kind not in "biuf":
         return None, []
     rows = X if X.dtype in (np.float64, np.float32) else X.astype(float)
-    return (rows, names) if np.isfinite(rows).all() else (None, [])
+    return (rows, names) if _is_moderate(rows) else (None, [])
+
+
+def _is_moderate(values: Floats) -> bool:
+    """One quick pass, which clears nearly all data of NaN, infinity and too large numbers."""
+    flat = values.ravel("K")
+    return float(np.vdot(flat, flat)) <= checks.LARGEST_VALUE**2
+
+
+def _is_clean_sparse(X: Any) -> bool:
+    """Whether X is a valid CSR matrix of finite float64. Its columns may come in any order."""
+    if type(X) not in (sparse.csr_array, sparse.csr_matrix) or X.ndim != 2 or X.dtype != float:
+        return False
+    values, columns, starts = X.data, X.indices, X.indptr
+    fits = len(starts) == X.shape[0] + 1 > 1 and len(values) == len(columns) == starts[-1]
+    if not (fits and starts[0] == 0 and (starts[:-1] <= starts[1:]).all()):
+        return False
+    unsigned = columns.view(f"u{columns.itemsize}")  # A negative index becomes a huge one.
+    return bool(unsigned.max(initial=0) < X.shape[1]) and _is_moderate(values)
 
 
 def _clean_column(y: Any, n_rows: int) -> NDArray[Any] | None:
@@ -170,9 +188,16 @@ def feature_names(estimator: Any) -> tuple[Any, ...] | None:
 
 
 def new_rows(estimator: Any, X: Any) -> Matrix:
-    """Check rows to predict on against the features that the estimator was fitted with."""
+    """Check rows against the features of the fit. The result is for `Scorer.of_checked`."""
     checks.refuse_lazy(X, "X")
-    return validate_data(estimator, X, accept_sparse="csr", reset=False)
+    if type(X) is list and X and type(X[0]) is list:
+        with suppress(ValueError):  # Rows of different lengths get scikit-learn's message.
+            X = table if (table := np.array(X)).dtype.kind in "biuf" else X
+    rows, names = (X, []) if _is_clean_sparse(X) else clean_rows(X)
+    as_fitted = names == list(getattr(estimator, "feature_names_in_", ()))
+    if rows is not None and as_fitted and rows.shape[1] == estimator.n_features_in_:
+        return rows
+    return checks.matrix(validate_data(estimator, X, accept_sparse="csr", reset=False), copy=False)
 
 
 def class_weights(choice: Any, classes: NDArray[Any], labels: Indices, weights: Floats) -> Floats:

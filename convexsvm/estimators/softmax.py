@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -13,9 +14,9 @@ from convexsvm.api import solve_quietly
 from convexsvm.common import checks
 from convexsvm.estimators import settings
 from convexsvm.estimators.pickling import PickledWithoutRows
-from convexsvm.estimators.row_blocks import in_row_blocks
+from convexsvm.estimators.row_blocks import from_scores
 from convexsvm.multiclass.problem import Softmax
-from convexsvm.multiclass.solution import SoftmaxSolution, model_of
+from convexsvm.multiclass.solution import SoftmaxSolution
 from convexsvm.numerics.arrays import Floats
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.svm import with_feature_names
@@ -112,20 +113,21 @@ class SoftmaxClassifier(ClassifierMixin, PickledWithoutRows, BaseEstimator):  # 
             start = None
         adopt_softmax(self, solve_quietly(problem, options, start))
 
-    def _rows(self, X: Any) -> Any:
+    def _scores(self, X: Any, then: Callable[[Floats], Any] = np.asarray) -> NDArray[Any]:
         check_is_fitted(self, "solution_")
-        return settings.new_rows(self, X)
+        return from_scores(self, self.solution_._model.scorer, X, then)
 
     def decision_function(self, X: Any) -> Floats:
         """Wx + b, of shape (n, classes). For two classes it is the second less the first."""
-        rows = self._rows(X)
-        scores = self.solution_.decision_function(rows)
+        scores = self._scores(X)
         return scores if scores.shape[1] > 2 else scores[:, 1] - scores[:, 0]
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest labels."""
-        rows = self._rows(X)
-        return in_row_blocks(self.solution_.predict, rows, model_of(self.solution_).scorer)
+        return self._scores(X, self._labels)
+
+    def _labels(self, scores: Floats) -> NDArray[Any]:
+        return np.asarray(self.classes_[self.solution_._model.from_scores(scores).argmax(axis=1)])
 
     def predict_proba(self, X: Any) -> Floats:
         """Shape (n, classes)."""
@@ -133,9 +135,7 @@ class SoftmaxClassifier(ClassifierMixin, PickledWithoutRows, BaseEstimator):  # 
 
     def predict_log_proba(self, X: Any) -> Floats:
         """The logarithm of `predict_proba`."""
-        rows = self._rows(X)
-        model = model_of(self.solution_)
-        return in_row_blocks(model.log_probabilities, rows, model.scorer)
+        return self._scores(X, lambda scores: self.solution_._model.from_scores(scores))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -77,13 +77,13 @@ class OneKernelSVC(BaseSVC):
     def _calibrate(self, data: Classes, rows: Indices, options: Options) -> list[str | None]:
         """Fit the sigmoids to these rows' scores, from models in which they had no weight."""
         X, classes, labels, weights = data
+        X = checks.matrix(X, copy=False)
         scores = np.zeros((len(rows), len(self.classes_) if len(self.classes_) > 2 else 1))
-        tests = list(calibration.held_out_rows(labels[rows], self.random_state))
-        in_no_fold = np.setdiff1d(np.arange(len(rows)), np.concatenate([rows[:0], *tests]))
+        in_no_fold = np.flatnonzero(np.bincount(labels[rows])[labels[rows]] == 1)
         if len(in_no_fold):
             scores[in_no_fold] = self._by_class(self._machine.scorer.scores(X[rows[in_no_fold]]))
         shortcomings: list[str | None] = []
-        for test in tests:
+        for test in calibration.held_out_rows(labels[rows], self.random_state):
             if is_too_late(options):
                 shortcomings.append("a fold of probability=True was left out. Raise time_limit.")
                 continue
@@ -94,7 +94,7 @@ class OneKernelSVC(BaseSVC):
             fold = self._pose(data, kept * factors[labels], kernel)
             solved = self._solve(fold, options)
             scorer = self._gather(solved).scorer
-            scores[test] = self._by_class(scorer.scores(X[rows[test]]))
+            scores[test] = self._by_class(scorer.of_checked(X[rows[test]]))
             shortcomings += solved.shortcomings
         sigmoids = calibration.sigmoids(scores, labels[rows], weights[rows])
         self._machine = replace(self._machine, sigmoids=sigmoids)

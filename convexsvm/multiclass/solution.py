@@ -43,7 +43,11 @@ class SoftmaxModel(MulticlassModel):
     def log_probabilities(self, X: Any) -> Floats:
         """Shape (n, J): log F(x)."""
         refuse_lazy(X, "X")
-        return log_probabilities(self.scorer.scores(X), self.temperature, self.power)
+        return self.from_scores(self.scorer.scores(X))
+
+    def from_scores(self, scores: Floats) -> Floats:
+        """log F(x), given Wx + b."""
+        return log_probabilities(scores, self.temperature, self.power)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

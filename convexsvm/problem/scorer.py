@@ -2,25 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import accumulate, pairwise
 from typing import Any, cast
 
 import numpy as np
 
-from convexsvm.common.checks import is_lazy
-from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, slices, to_dense
+from convexsvm.common.checks import is_lazy, matrix
+from convexsvm.numerics.arrays import (
+    Floats,
+    Indices,
+    Matrix,
+    is_dense,
+    slices,
+    stored_entries,
+    to_dense,
+)
 from convexsvm.numerics.duplicates import first_copies
 from convexsvm.numerics.products import product
 from convexsvm.numerics.threads import using_threads
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.inputs.prediction import centred_parts, rows_to_score
-from convexsvm.problem.kernels.functions import Kernel, Precomputed
-from convexsvm.problem.kernels.gram import Gram
+from convexsvm.problem.kernels.functions import Kernel, Precomputed, UserKernel
 from convexsvm.problem.kernels.monomials import Expansion
 from convexsvm.problem.lazy.partitions import lazily
+
+# Tuning: rows are few if there are no more than so many, or if they need so little arithmetic.
+_FEW_ROWS = 4
+_LITTLE_WORK = 1_500_000  # In entries of dense landmarks, each met by one row.
+_SPARSE_COST = 8  # Of a stored entry of sparse landmarks.
+_VALUE_COST = 10  # Of a kernel value, beyond its entries.
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,9 +78,26 @@ class Scorer:
         precomputed = isinstance(self.kernel, Precomputed)
         unit = "kernel values, one per training row," if precomputed else "features"
         with using_threads():
-            rows = rows_to_score(X, self.feature_names, len(self.centre), unit)
-            parts = centred_parts(to_dense(rows) if precomputed else rows, self.centre)
-            return np.concatenate([self._centred_scores(part) for part in parts])
+            rows = rows_to_score(X, self.feature_names, len(self.centre), unit, copy=False)
+            return self.of_checked(rows)
+
+    def of_checked(self, rows: Matrix) -> Floats:
+        """`scores` for an array or a CSR matrix of the right width and of finite floats.
+
+        The rows are not changed. The caller provides `using_threads`.
+        """
+        if is_dense(rows):  # A product with w takes them in any order.
+            rows = np.asarray(rows, float, None if self.landmarks is None else "C")
+        elif isinstance(self.kernel, Precomputed):
+            rows = to_dense(rows)
+        elif self.landmarks is not None or self._has_centre:
+            from scipy.sparse import csr_array
+
+            rows = csr_array(rows) if rows.has_canonical_format else matrix(rows)
+        if not self._has_centre:
+            return self._centred_scores(rows)
+        parts = centred_parts(rows, self.centre)
+        return np.concatenate([self._centred_scores(part) for part in parts])
 
     def _centred_scores(self, X: Matrix) -> Floats:
         if self.landmarks is None and len(self.offsets) == 1:
@@ -75,19 +107,20 @@ class Scorer:
         if len(self.expansions) == len(self.offsets):
             scores = np.empty((X.shape[0], len(self.offsets)))
         else:
-            merged = self._merged
-            assert merged.landmarks is not None
-            gram = self.kernel.gram(X, merged.landmarks)
-            columns = np.arange(merged.landmarks.shape[0])
-            scores = merged.from_gram(gram, np.arange(X.shape[0]), columns)
+            scores = self._merged._kernel_scores(X)
         for index, expansion in self.expansions.items():
             scores[:, index] = expansion.scores(X)
         return scores
 
     @cached_property
+    def _has_centre(self) -> bool:
+        return bool(self.centre.any())
+
+    @cached_property
     def _by_feature(self) -> Matrix:
         """Each w as a column. SciPy would convert a sparse matrix again for each block of rows."""
-        return self.coefficients.T if is_dense(self.coefficients) else self.coefficients.T.tocsr()
+        by_feature = self.coefficients.T
+        return np.ascontiguousarray(by_feature) if is_dense(by_feature) else by_feature.tocsr()
 
     @cached_property
     def _merged(self) -> Scorer:
@@ -102,37 +135,64 @@ class Scorer:
             return replace(self)  # Not self, which would be a cycle.
         return replace(self, landmarks=self.landmarks[kept], coefficients=weights[None, kept])
 
-    def from_gram(self, gram: Gram, rows: Indices, columns: Indices) -> Floats:
-        """The landmarks' scores for a matrix's rows, where `columns` are the landmarks' own."""
+    def _kernel_scores(self, X: Matrix) -> Floats:
+        """Many rows go by tiles. For a few, preparing the tiles would be most of the work."""
+        landmarks, weights, n = self.landmarks, self.coefficients, X.shape[0]
+        assert landmarks is not None
+        entries = min(math.prod(landmarks.shape), _SPARSE_COST * stored_entries(landmarks))
+        if n <= _FEW_ROWS or n * (entries + _VALUE_COST * landmarks.shape[0]) <= _LITTLE_WORK:
+            values = self.kernel.few_rows(X, self._landmarks_by_feature)
+            return self._summed(lambda part: values[:, part] @ weights[:, part].T)
+
+        gram = self.kernel.gram(X, landmarks)
+        columns = np.arange(landmarks.shape[0])
         if len(self.offsets) == 1:
-            return np.asarray(
-                gram.sums(rows, columns, self.coefficients[0])[0][:, None] + self.offsets
-            )
-        if self.class_sizes is None:
-            return np.asarray(gram.times(rows, columns, self.coefficients.T) + self.offsets)
-        first, second = np.triu_indices(len(self.class_sizes), 1)
-        scores = np.empty((len(rows), len(first)))
-        for part in slices(len(rows), 256 + 2**22 // len(first)):
-            by_class = [
-                gram.times(rows[part], columns[members], self.coefficients[:, members].T).T
-                for members in self._class_slices()
-            ]
-            shares = np.stack(by_class)
-            scores[part] = (shares[first, second - 1] + shares[second, first]).T + self.offsets
+            sums = gram.sums(np.arange(n), columns, weights[0])[0]
+            return np.asarray(sums[:, None] + self.offsets)
+
+        def times(rows: Indices, part: slice) -> Floats:
+            return gram.times(rows, columns[part], weights[:, part].T)
+
+        scores = np.empty((n, len(self.offsets)))
+        for rows in slices(n, 256 + 2**22 // len(self.offsets)):
+            scores[rows] = self._summed(partial(times, np.arange(rows.start, rows.stop)))
         return scores
 
+    def _summed(self, times: Callable[[slice], Floats]) -> Floats:
+        """The scores, given the product of the kernel values and weights of any landmarks."""
+        if self.class_sizes is None:
+            return np.asarray(times(slice(None)) + self.offsets)
+        first, second = self._pairs
+        shares = np.array([times(members).T for members in self._class_slices])
+        return np.add(
+            (shares[first, second - 1] + shares[second, first]).T, self.offsets, order="C"
+        )
+
+    @cached_property
+    def _landmarks_by_feature(self) -> Matrix:
+        """Dense and in Fortran order, unless they are mostly empty or are for a user's function."""
+        landmarks = self.landmarks
+        assert landmarks is not None
+        mostly_empty = _SPARSE_COST * stored_entries(landmarks) < math.prod(landmarks.shape)
+        if mostly_empty or isinstance(self.kernel, UserKernel):
+            return landmarks
+        return np.asfortranarray(to_dense(landmarks))
+
+    @cached_property
+    def _pairs(self) -> tuple[Indices, ...]:
+        """Each function's first class, and its second."""
+        return np.triu_indices(len(self.class_sizes or ()), 1)
+
+    @cached_property
     def _class_slices(self) -> list[slice]:
-        ends = np.cumsum(self.class_sizes or ())
-        return [
-            slice(end - size, end) for end, size in zip(ends, self.class_sizes or (), strict=True)
-        ]
+        return [slice(*ends) for ends in pairwise(accumulate(self.class_sizes or (), initial=0))]
 
     def weights(self, index: int) -> Floats:
         """One function's w, or its weight on every landmark."""
         if self.class_sizes is None:
             return np.asarray(to_dense(self.coefficients[[index]])[0])
-        first, second = (side[index] for side in np.triu_indices(len(self.class_sizes), 1))
-        members = self._class_slices()
+        first, second = (side[index] for side in self._pairs)
+        members = self._class_slices
         weights = np.zeros(self.coefficients.shape[1])
         weights[members[first]] = self.coefficients[second - 1, members[first]]
         weights[members[second]] = self.coefficients[first, members[second]]

@@ -48,7 +48,7 @@ def rows_to_score(
 
 def centred_parts(rows: Matrix, centre: Floats) -> Iterator[Matrix]:
     """Yield the rows less the centre. That can fill a sparse matrix, so one goes in parts."""
-    if is_dense(rows) or not centre.any() or rows.shape[0] == 0:
-        yield shifted(rows, -centre, in_place=True)
+    if is_dense(rows) or rows.shape[0] == 0:
+        yield shifted(rows, -centre)
     else:
         yield from (shifted(rows[part], -centre) for part in slices(rows.shape[0], 4096))

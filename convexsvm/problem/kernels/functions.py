@@ -59,6 +59,10 @@ class Kernel(ABC):
     def gram(self, A: Matrix, B: Matrix) -> Gram:
         """The matrix between the rows of A and the landmarks B."""
 
+    def few_rows(self, A: Matrix, B: Matrix) -> Floats:
+        """All of `gram(A, B)`, where A has few rows. A dense B is best in Fortran order."""
+        return self.gram(A, B).block(np.arange(A.shape[0]), np.arange(B.shape[0]))
+
     @abstractmethod
     def diagonal(self, X: Matrix) -> Floats: ...
 
@@ -128,6 +132,9 @@ class Polynomial(Kernel):
     def gram(self, A: Matrix, B: Matrix) -> Gram:
         return FunctionGram(A, B, lambda a, b: self._raise(_inner_products(a, b)))
 
+    def few_rows(self, A: Matrix, B: Matrix) -> Floats:
+        return self._raise(to_dense(B @ (to_dense(A) if is_dense(B) else A).T).T)
+
     def diagonal(self, X: Matrix) -> Floats:
         return self._raise(squared_row_norms(X))
 
@@ -172,6 +179,9 @@ class _DistanceKernel(Kernel):
 
     def gram(self, A: Matrix, B: Matrix) -> Gram:
         return FunctionGram(A, B, self._from_differences)
+
+    def few_rows(self, A: Matrix, B: Matrix) -> Floats:
+        return self._from_differences(to_sparse(A) if is_dense(A) and not is_dense(B) else A, B)
 
     def diagonal(self, X: Matrix) -> Floats:
         return np.ones(X.shape[0])
@@ -240,6 +250,9 @@ class Precomputed(_GivenKernel):
 
     def gram(self, A: Matrix, B: Matrix) -> Gram:
         return StoredGram(A, B)
+
+    def few_rows(self, A: Matrix, B: Matrix) -> Floats:
+        return np.asarray(A[:, B])
 
     def diagonal(self, X: Matrix) -> Floats:
         return np.array(X.diagonal())
