@@ -1,6 +1,6 @@
 """The two ways in: `solve` a problem, or `formulate` it as a CVXPY program.
 
-`solve` only checks its options and warns. The work is in pipeline/stages.py.
+`solve` only checks its options and warns. The work is in pipeline/driver.py.
 """
 
 from __future__ import annotations
@@ -12,7 +12,6 @@ from convexsvm.common import checks
 from convexsvm.common.progress import gap_reporter
 from convexsvm.engines.subgradient.engine import Subgradient
 from convexsvm.errors import ConvergenceWarning, InputError
-from convexsvm.multiclass import stages as multiclass_stages
 from convexsvm.multiclass.problem import (
     CrammerSinger,
     MulticlassProblem,
@@ -20,9 +19,10 @@ from convexsvm.multiclass.problem import (
     multiclass_instance_of,
 )
 from convexsvm.multiclass.solution import CrammerSingerSolution, MulticlassSolution, SoftmaxSolution
+from convexsvm.multiclass.stages import solve_multiclass
 from convexsvm.numerics.threads import using_threads
-from convexsvm.pipeline import stages
 from convexsvm.pipeline.options import Options
+from convexsvm.pipeline.stages import solve_binary
 from convexsvm.problem.svm import Problem, blocks_of, instance_of, refuse_conditional_kernel
 from convexsvm.programs import catalogue
 from convexsvm.solution.result import Solution
@@ -129,12 +129,12 @@ def solve_quietly(
     run = options.new_run()
     with using_threads(options.threads), gap_reporter(options.progress, run.tol) as run.report:
         if isinstance(problem, MulticlassProblem):
-            return multiclass_stages.run_pipeline(problem, options, warm_start, run)[0]
+            return solve_multiclass(problem, options, warm_start, run)[0]
         if blocks_of(problem):
-            from convexsvm.blocks import stages as block_stages
+            from convexsvm.blocks.stages import solve_on_dask
 
-            return block_stages.run_pipeline(problem, options, warm_start, run)
-        return stages.run_pipeline(problem, options, warm_start, run)[0]
+            return solve_on_dask(problem, options, warm_start, run)
+        return solve_binary(problem, options, warm_start, run)[0]
 
 
 def formulate(

@@ -10,7 +10,7 @@ import numpy as np
 from convexsvm.analysis.comparison import ComparisonRow
 from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.margins import measure
-from convexsvm.engines.base import ProgramReport
+from convexsvm.engines.base import BinaryAttempt, ProgramReport
 from convexsvm.engines.cvxpy_backend import limit_refusal
 from convexsvm.errors import InputError
 from convexsvm.multiclass import stages as multiclass_stages
@@ -21,10 +21,10 @@ from convexsvm.multiclass.problem import (
 )
 from convexsvm.multiclass.solution import CrammerSingerSolution
 from convexsvm.pipeline.options import Options
-from convexsvm.pipeline.stages import run_pipeline
+from convexsvm.pipeline.stages import solve_binary
 from convexsvm.problem.svm import Problem
-from convexsvm.refine.refinement import refine_and_certify
-from convexsvm.solution.build import Attempt
+from convexsvm.refine.refinement import certify
+from convexsvm.refine.weightless import with_stand_ins
 from convexsvm.solution.own_answer import OwnAnswer
 from convexsvm.solution.result import Solution, judged_instance
 from convexsvm.solution.status import is_success
@@ -103,11 +103,11 @@ def _solve(
 ) -> tuple[Solution | CrammerSingerSolution, Any, ProgramReport | None]:
     """The solution, the engine's answer as it came, and CVXPY's report if it ran a program."""
     if isinstance(problem, Problem):
-        solution, attempt = run_pipeline(problem, options, None, options.new_run())
+        solution, attempt = solve_binary(problem, options, None, options.new_run())
         return solution, attempt, attempt.candidate.program
-    result, proposal = multiclass_stages.run_pipeline(problem, options, None, options.new_run())
+    result, found = multiclass_stages.solve_multiclass(problem, options, None, options.new_run())
     assert isinstance(result, CrammerSingerSolution)
-    return result, proposal, proposal.program
+    return result, found.candidate, found.candidate.program
 
 
 def _times(
@@ -121,7 +121,7 @@ def _times(
 
 
 def _own_answer(
-    solution: Solution, attempt: Attempt, options: Options
+    solution: Solution, attempt: BinaryAttempt, options: Options
 ) -> tuple[OwnAnswer, Certificate, float | None]:
     """The solver's answer, its certificate, and the largest difference of its ξ from the hinge."""
     instance, candidate = judged_instance(solution), attempt.candidate
@@ -129,7 +129,7 @@ def _own_answer(
     slack_error = None
     with np.errstate(all="ignore"):  # The answer may be wild.
         if attempt.refinement_steps:
-            unrefined, _ = refine_and_certify(instance, candidate, options.new_run(), refine=False)
+            unrefined = certify(with_stand_ins(instance), candidate, options.new_run())
         if "xi" in solution.raw.variables:
             margins = measure(instance, candidate.classifier).values[instance.training]
             errors = np.abs(solution.raw.variables["xi"] - np.maximum(instance.corner - margins, 0))
@@ -138,15 +138,15 @@ def _own_answer(
 
 
 def _own_multiclass_answer(
-    solution: CrammerSingerSolution, proposal: multiclass_stages.Proposal
+    solution: CrammerSingerSolution, candidate: multiclass_stages.Iterate
 ) -> tuple[OwnAnswer, Certificate, float | None]:
     """The same for Crammer–Singer."""
     instance = multiclass_instance_of(solution.problem)
     assert isinstance(instance, CrammerSingerInstance)
     slack_error = None
     if "xi" in solution.raw.variables:
-        losses = instance.violations(instance.scores(proposal.theta)).max(axis=1)
+        losses = instance.violations(instance.scores(candidate.theta)).max(axis=1)
         errors = np.abs(solution.raw.variables["xi"] - losses)
         slack_error = float(errors[instance.shares > 0].max())  # A weightless row's ξ is free.
-    unrefined = multiclass_stages.certify(instance, proposal)
+    unrefined = multiclass_stages.certify(instance, candidate)
     return OwnAnswer(unrefined.primal), unrefined, slack_error

@@ -9,17 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from convexsvm.blocks import engine
-from convexsvm.blocks.certificate import BlockJudgement
-from convexsvm.blocks.multipliers import Rule
+from convexsvm.blocks import engine as newton
+from convexsvm.blocks.certificate import BlockJudgement, judge_on_blocks
+from convexsvm.blocks.multipliers import AfterUpdates, Rule
 from convexsvm.blocks.rounds import Rounds
 from convexsvm.certificate.judge import Judgement
 from convexsvm.certificate.margins import measure
 from convexsvm.certificate.support import Support, find_support, nowhere_flat
-from convexsvm.engines.base import Run
+from convexsvm.engines.base import Engine, Run
 from convexsvm.errors import InputError
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Indices
+from convexsvm.pipeline.driver import Task, drive
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
@@ -34,7 +35,7 @@ from convexsvm.solution.result import Details, RawResult, Solution
 from convexsvm.solution.status import award_status
 
 
-def run_pipeline(problem: Problem, options: Options, warm_start: object, run: Run) -> Solution:
+def solve_on_dask(problem: Problem, options: Options, warm_start: object, run: Run) -> Solution:
     """Solve and certify a problem on Dask, and build the result."""
     rows = blocks_of(problem)
     assert rows is not None
@@ -47,10 +48,37 @@ def run_pipeline(problem: Problem, options: Options, warm_start: object, run: Ru
         )
     if not run.holds_newton_matrices(rows.header.d):
         raise InputError(f"The Newton matrices of {rows.header.d} features need more memory_mb.")
-    rounds = Rounds(rows, run)
-    start = _starting_point(rows.header, warm_start)
-    verdict = engine.solve(rounds, start, finish_in_memory=options.refine is not False)
-    return _build_solution(problem, rounds, verdict)
+    task = _DaskTask(Rounds(rows, run), options, warm_start)
+    return _build_solution(problem, task.rounds, drive(task).verdict)
+
+
+class _DaskTask(Task[BlockJudgement, BlockJudgement]):
+    """The one engine refines and judges as it goes, since that decides when it stops."""
+
+    def __init__(self, rounds: Rounds, options: Options, warm_start: object) -> None:
+        self.rounds = rounds
+        self.run = rounds.run
+        refine = options.refine is not False
+        self.engines = [
+            Engine(
+                "newton",
+                lambda rounds, start, run: newton.solve(rounds, start, finish_in_memory=refine),
+            )
+        ]
+        self._start = _starting_point(rounds.header, warm_start)
+
+    def solve(self, engine: Engine, start: BlockJudgement | None) -> BlockJudgement:
+        found: BlockJudgement = engine.solve(
+            self.rounds, start.classifier if start else self._start, self.run
+        )
+        return found
+
+    def certify(self, engine: Engine, candidate: BlockJudgement) -> tuple[BlockJudgement, int]:
+        return candidate, 0
+
+    def zero(self, status: str) -> tuple[BlockJudgement, BlockJudgement]:
+        verdict = judge_on_blocks(self.rounds, Classifier.zero(self.rounds.header), AfterUpdates())
+        return verdict, verdict
 
 
 def _starting_point(header: Form, previous: object) -> Classifier | None:

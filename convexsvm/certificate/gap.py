@@ -106,6 +106,12 @@ def proven_gap(certificate: Certificate) -> float:
     return width / abs(certificate.primal) * (1 + rounding.gamma(4))
 
 
+def is_tighter(certificate: Certificate, other: Certificate) -> bool:
+    """Whether it has the smaller proven gap or, if neither has one, the higher `dual`."""
+    own, others = proven_gap(certificate), proven_gap(other)
+    return certificate.dual > other.dual if own == others == math.inf else own < others
+
+
 def without_bounds(primal: float) -> Certificate:
     """A certificate that states the objective and proves nothing."""
     return Certificate(

@@ -53,11 +53,7 @@ class Judgement:
 
     def beats(self, other: Judgement | None) -> bool:
         """Whether this has the smaller proven gap or, if neither has one, the higher `dual`."""
-        if other is None:
-            return True
-        if math.isinf(self.proven_gap) and math.isinf(other.proven_gap):
-            return self.certificate.dual > other.certificate.dual
-        return self.proven_gap < other.proven_gap
+        return other is None or gap.is_tighter(self.certificate, other.certificate)
 
 
 def judge(

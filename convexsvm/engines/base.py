@@ -19,10 +19,11 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 import numpy as np
 
+from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.judge import Judgement
 from convexsvm.certificate.margins import Margins
 from convexsvm.numerics.arrays import Floats
@@ -197,11 +198,12 @@ class Run:
 
 @dataclass(frozen=True)
 class Engine:
-    """One algorithm, as the pipeline calls it.
+    """One algorithm, as the driver calls it.
 
     Attributes:
         name: What the user passes as `solver=`.
-        solve: Runs the algorithm.
+        solve: Runs the algorithm. It takes a `Form` and a `Start`, and returns a `Candidate`,
+            except in multiclass/ and blocks/, which have their own problems and points.
         refusal: Gives the reason why the engine cannot take a problem, or None if it can.
         form: The CVXPY form that it runs. None for a *native* engine, which is one of our own.
         resumable: Whether starting again from its own judged result can take it further.
@@ -209,11 +211,51 @@ class Engine:
     """
 
     name: str
-    solve: Callable[[Form, Start | None, Run], Candidate]
-    refusal: Callable[[Form, Run], str | None]
+    solve: Callable[[Any, Any, Run], Any]
+    refusal: Callable[[Form, Run], str | None] = lambda instance, run: None
     form: str | None = None
     resumable: bool = False
     refinable: bool = True
+
+
+class _HasCertificate(Protocol):
+    @property
+    def certificate(self) -> Certificate: ...
+
+
+Answer = TypeVar("Answer")
+Judged = TypeVar("Judged", bound=_HasCertificate)
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt(Generic[Answer, Judged]):
+    """One run of an engine, and what became of it.
+
+    Attributes:
+        engine: The engine that ran.
+        candidate: Its answer as it came.
+        iterations: The engine's own, with those of its earlier runs on this problem.
+        seconds: Likewise.
+        verdict: The answer after refinement, with its certificate.
+        refinement_steps: How many KKT systems the refinement solved.
+        broke_down: Whether the arithmetic failed, so that w = 0 stands in for an answer.
+    """
+
+    engine: Engine
+    candidate: Answer
+    iterations: int
+    seconds: float
+    verdict: Judged
+    refinement_steps: int
+    broke_down: bool = False
+
+    @property
+    def certificate(self) -> Certificate:
+        """The verdict's."""
+        return self.verdict.certificate
+
+
+BinaryAttempt = Attempt[Candidate, Judgement]
 
 
 def hinge_only(instance: Form, run: Run) -> str | None:

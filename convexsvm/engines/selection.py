@@ -15,8 +15,7 @@
 With constraints, Clarabel follows the engines of the table.
 Data are *tall* if the features number at most 5,000, and at most 100 or no more than the rows.
 
-The user knows `general_newton` as solver="newton" too. Where the problem is small enough,
-`interior_point` follows them all, in higher precision. It cannot be asked for by name.
+The user knows `general_newton` as solver="newton" too.
 """
 
 from __future__ import annotations
@@ -26,7 +25,6 @@ from convexsvm.engines.active_set import engine as active_set
 from convexsvm.engines.base import Engine, Run
 from convexsvm.engines.coordinate import engine as coordinate
 from convexsvm.engines.general_newton import engine as general_newton
-from convexsvm.engines.interior_point import engine as interior_point
 from convexsvm.engines.newton import engine as newton
 from convexsvm.engines.smo import engine as smo
 from convexsvm.engines.subgradient import engine as subgradient
@@ -68,9 +66,7 @@ def plan(instance: Form, form: str | None, solver: object, run: Run) -> list[Eng
         wanted = _by_shape(instance)
     able = [engine for engine in wanted if engine.refusal(instance, run) is None]
     if able:
-        by_default = solver is None and form is None
-        finishes = by_default and interior_point.ENGINE.refusal(instance, run) is None
-        return [*able, interior_point.ENGINE] if finishes else able
+        return able
     others = [engine for engine in _by_shape(instance) if engine.refusal(instance, run) is None]
     remedy = "Raise memory_mb."
     if others:

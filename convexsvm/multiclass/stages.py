@@ -1,20 +1,18 @@
-"""The five stages for a problem with a score for each class.
-
-A point is Θ with the residuals r = q − p of a dual point, which may be missing.
-"""
+"""The five stages for a problem with a score for each class. pipeline/driver.py runs them."""
 
 from __future__ import annotations
 
 import math
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from convexsvm.certificate.gap import Certificate, without_bounds
 from convexsvm.engines import cvxpy_backend
-from convexsvm.engines.base import ProgramReport, Run
+from convexsvm.engines.base import Attempt, Engine, ProgramReport, Run
 from convexsvm.errors import InputError
 from convexsvm.multiclass.certificate import crammer_singer as max_certificate
 from convexsvm.multiclass.certificate import softmax as softmax_certificate
@@ -39,6 +37,7 @@ from convexsvm.multiclass.solution import (
 )
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, read_only, stored_entries
+from convexsvm.pipeline.driver import Task, drive
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.kernels.functions import Linear
 from convexsvm.problem.scorer import Scorer
@@ -57,57 +56,66 @@ _OVERRUN = 0.5  # Seconds beyond the limit.
 _MOST_RESERVED = 0.5  # Of the time left.
 
 
+_UNJUDGED = without_bounds(math.inf)
+
+
 @dataclass(frozen=True, eq=False)
-class Proposal:
-    """An engine's answer, on the instance's centred rows.
+class Iterate:
+    """A point on the instance's centred rows. It is both an engine's start and its answer.
 
     Attributes:
         theta: Θ.
-        residuals: q − p, or None if the engine has no dual point.
+        residuals: q − p, or None if there is no dual point.
         status: The engine's own opinion. It can never make a solution "optimal".
-        form: The CVXPY form that was run, if one was.
-        program: CVXPY's report on it.
+        program: CVXPY's report, if the engine ran a program.
+        certificate: It proves nothing until the point has been judged.
     """
 
     theta: Floats
     residuals: Floats | None = None
     status: str = "stopped"
-    form: str | None = None
     program: ProgramReport | None = None
+    certificate: Certificate = _UNJUDGED
 
 
-def run_pipeline(
+def solve_multiclass(
     problem: MulticlassProblem, options: Options, warm_start: object, run: Run
-) -> tuple[MulticlassSolution, Proposal]:
-    """Solve, refine and certify. Returns the result, and the engine's answer as it came."""
-    instance = multiclass_instance_of(problem)  # 1. Problem.
-    name = _solver_name(instance, options.form, options.solver, run)
-    start = _starting_point(instance, warm_start, name)
-    _reserve_time(instance, run)
-    if name in ("newton", "coordinate"):  # 2. Engine.
-        proposal = _solve_natively(instance, name, start or Proposal(_zero(instance)), run)
-        stalled = name == "coordinate" and proposal.status == "stopped" and not run.stopped_by
-        if stalled and options.solver is None and fits(newton_memory(instance), run):
-            name, proposal = "newton", _solve_natively(instance, "newton", proposal, run)
-        point = proposal
-    elif name == "lbfgs":
-        point = proposal = _solve_locally(instance, start, options, run)
-    else:
-        point = proposal = _solve_program(instance, options.form, name, run)
-    raw = _raw_result(instance, name, proposal, run)
+) -> tuple[MulticlassSolution, Attempt[Iterate, Iterate]]:
+    """The solution, and the engine's attempt that it was made from."""
+    best = drive(_MulticlassTask(multiclass_instance_of(problem), options, warm_start, run))
+    return _solution(problem, best, run), best
 
-    refine = options.refine is not False
-    if refine and point.form and not run.stopped_by and point.theta.any():  # 3. Refine.
-        point = _solve_natively(instance, "newton", point, run.aside())
-    certificate = certify(instance, point)  # 4. Certify.
-    run.report(certificate.relative_gap)
-    solution = _solution(problem, point, certificate, raw, run)  # 5. Solution.
-    if solution.status == "optimal":
-        notes = plain_model_notes(instance, point.theta, solution.b, certificate.primal, run.tol)
-        if point is not proposal:
-            notes += OwnAnswer(certify(instance, proposal).primal).notes(name, certificate)
-        solution = replace(solution, notes=notes)
-    return solution, proposal
+
+class _MulticlassTask(Task[Iterate, Iterate]):
+    """The engines and the certificates. Newton's method is also the refinement."""
+
+    def __init__(
+        self, instance: MulticlassInstance, options: Options, warm_start: object, run: Run
+    ) -> None:
+        self.run = run
+        self.engines = _plan(instance, options.form, options.solver, run)
+        if options.refine and not self.engines[0].refinable:
+            raise InputError(
+                "A variant that is not convex is never refined. Leave out refine=True."
+            )
+        self._instance = instance
+        self._may_refine = options.refine is not False
+        self._start = _starting_point(instance, warm_start, self.engines[0])
+        _reserve_time(instance, run)
+
+    def solve(self, engine: Engine, start: Iterate | None) -> Iterate:
+        candidate: Iterate = engine.solve(self._instance, start or self._start, self.run)
+        return candidate
+
+    def certify(self, engine: Engine, candidate: Iterate) -> tuple[Iterate, int]:
+        point, aside = candidate, self.run.aside()
+        if self._may_refine and engine.form and not self.run.stopped_by and point.theta.any():
+            point = _solve_natively("newton", self._instance, point, aside)
+        return replace(point, certificate=certify(self._instance, point)), aside.iterations
+
+    def zero(self, status: str) -> tuple[Iterate, Iterate]:
+        point = Iterate(np.zeros(self._instance.shape), None, status)
+        return point, replace(point, certificate=certify(self._instance, point))
 
 
 def _zero(instance: MulticlassInstance) -> Floats:
@@ -137,28 +145,35 @@ def _native_solvers(instance: MulticlassInstance) -> tuple[str, ...]:
     return "newton", "coordinate"
 
 
-def _solver_name(instance: MulticlassInstance, form: str | None, solver: object, run: Run) -> str:
-    """The solver to run: our own for this problem, or an installed one of CVXPY's."""
+def _plan(instance: MulticlassInstance, form: str | None, solver: object, run: Run) -> list[Engine]:
+    """The engines to try: our own for this problem, or an installed one of CVXPY's."""
     natives = _native_solvers(instance)
     name = ("clarabel" if form else natives[0]) if solver is None else str(solver).lower()
     if name in natives and form is None:
-        if isinstance(instance, CrammerSingerInstance):
-            return _first_that_fits(instance, natives if solver is None else (name,), run)
-        return name
+        if name == "lbfgs":
+            return [Engine(name, _solve_locally, refinable=False)]
+        names = _those_that_fit(instance, natives if solver is None else (name,), run)
+        if names[0] == "newton":  # Where it stalls, coordinate descent does no better.
+            names = names[:1]
+        return [Engine(name, partial(_solve_natively, name)) for name in names]
     if name not in cvxpy_backend.installed_solvers():
         what = "this problem in a form" if form else "this problem"
         raise InputError(
             f'The solver {solver!r} cannot take {what}. solver="{natives[0]}" can, with no form.'
         )
-    return name
+    from convexsvm.multiclass import programs
+
+    form = programs.forms_for(instance)[0] if form is None else form
+    return [Engine(name, partial(_solve_program, form, name), form=form)]
 
 
-def _first_that_fits(instance: CrammerSingerInstance, solvers: tuple[str, ...], run: Run) -> str:
-    """The first of these solvers that can keep to the memory budget."""
+def _those_that_fit(instance: MulticlassInstance, solvers: tuple[str, ...], run: Run) -> list[str]:
+    """Those of these solvers that can keep to the memory budget. Softmax's always can."""
     needs = {"newton": newton_memory(instance), "coordinate": least_memory(instance)}
-    for name in solvers:
-        if fits(needs[name], run):
-            return name
+    adapts = isinstance(instance, SoftmaxInstance)
+    able = [name for name in solvers if adapts or fits(needs[name], run)]
+    if able:
+        return able
     size, classes = instance.shape
     least = math.ceil(min(needs[name] for name in solvers) / 1e6)
     raise InputError(
@@ -168,12 +183,16 @@ def _first_that_fits(instance: CrammerSingerInstance, solvers: tuple[str, ...], 
     )
 
 
-def _starting_point(instance: MulticlassInstance, previous: object, solver: str) -> Proposal | None:
+def _starting_point(
+    instance: MulticlassInstance, previous: object, engine: Engine
+) -> Iterate | None:
     """A previous solution as a point for this instance's centred rows."""
     if previous is None:
         return None
-    if solver not in _native_solvers(instance):
-        raise InputError(f"The solver {solver!r} cannot use warm_start. The native engines can.")
+    if engine.form is not None:
+        raise InputError(
+            f"The solver {engine.name!r} cannot use warm_start. The native engines can."
+        )
     shape = instance.shape[1], instance.shape[0] - 1
     kind = SoftmaxSolution if isinstance(instance, SoftmaxInstance) else CrammerSingerSolution
     if not isinstance(previous, kind) or previous.W.shape != shape:
@@ -187,12 +206,15 @@ def _starting_point(instance: MulticlassInstance, previous: object, solver: str)
         theta[-1] += 1 - theta[-1].mean()
     if isinstance(previous, CrammerSingerSolution) and len(previous.alpha) == len(instance.shares):
         residuals = instance.residuals_of(previous.alpha)
-        return Proposal(theta, residuals / np.maximum(residuals.max(axis=1, keepdims=True), 1.0))
-    return Proposal(theta)
+        return Iterate(theta, residuals / np.maximum(residuals.max(axis=1, keepdims=True), 1.0))
+    return Iterate(theta)
 
 
-def _solve_natively(instance: MulticlassInstance, name: str, start: Proposal, run: Run) -> Proposal:
+def _solve_natively(
+    name: str, instance: MulticlassInstance, start: Iterate | None, run: Run
+) -> Iterate:
     """Run a native engine of a convex problem."""
+    start = start or Iterate(_zero(instance))
     if isinstance(instance, SoftmaxInstance):
         theta, residuals = softmax.solve(instance, start.theta, run)
         converged = residuals is not None
@@ -205,18 +227,14 @@ def _solve_natively(instance: MulticlassInstance, name: str, start: Proposal, ru
         )
         residuals = np.zeros(instance.targets.shape)
         residuals[rows] = found
-    return Proposal(theta, residuals, "converged" if converged else "stopped")
+    return Iterate(theta, residuals, "converged" if converged else "stopped")
 
 
-def _solve_locally(
-    instance: MulticlassInstance, start: Proposal | None, options: Options, run: Run
-) -> Proposal:
+def _solve_locally(instance: MulticlassInstance, start: Iterate | None, run: Run) -> Iterate:
     """Run L-BFGS on a variant of softmax. By default it starts at the convex optimum."""
     from convexsvm.multiclass.engines import local
 
     assert isinstance(instance, SoftmaxInstance)
-    if options.refine:
-        raise InputError("A variant that is not convex is never refined. Leave out refine=True.")
     if start is not None:
         theta = start.theta
     else:
@@ -226,12 +244,12 @@ def _solve_locally(
             theta = theta / max(instance.power, 2 * float(np.abs(instance.scores(theta)).max()))
             theta[-1] += 1.0
     theta, stationary = local.solve(instance, theta, run)
-    return Proposal(theta, None, "converged" if stationary else "stopped")
+    return Iterate(theta, None, "converged" if stationary else "stopped")
 
 
 def _solve_program(
-    instance: MulticlassInstance, form: str | None, solver: str, run: Run
-) -> Proposal:
+    form: str, solver: str, instance: MulticlassInstance, start: Iterate | None, run: Run
+) -> Iterate:
     """Run a CVXPY program. Θ is 0 if the solver finds none."""
     from convexsvm.multiclass import programs
 
@@ -245,19 +263,19 @@ def _solve_program(
     report = cvxpy_backend.run_program(formulation, solver, run, began)
     status = report.status
     if not report.solved:
-        return Proposal(np.zeros(instance.shape), None, status, formulation.form, report)
+        return Iterate(np.zeros(instance.shape), None, status, report)
     values = {name: variable.value for name, variable in formulation.variables.items()}
     report = replace(report, variables=values)
     theta, residuals = programs.read(instance, formulation)
-    if formulation.form == "hinge" and not run.stopped_by:
+    if form == "hinge" and not run.stopped_by:
         # The scores alone do not determine p. The slack form is the same program, and has it.
-        residuals = _solve_program(instance, "slack", solver, run.aside()).residuals
+        residuals = _solve_program("slack", solver, instance, None, run.aside()).residuals
     if residuals is not None:
         residuals = within_rows(instance.targets, np.nan_to_num(residuals))
-    return Proposal(np.nan_to_num(theta), residuals, status, formulation.form, report)
+    return Iterate(np.nan_to_num(theta), residuals, status, report)
 
 
-def certify(instance: MulticlassInstance, point: Proposal) -> Certificate:
+def certify(instance: MulticlassInstance, point: Iterate) -> Certificate:
     """The bounds on the optimum. A variant of softmax has only its objective and its gradient."""
     if isinstance(instance, CrammerSingerInstance):
         return max_certificate.certify(instance, point.theta, _residuals(instance, point))
@@ -271,41 +289,53 @@ def certify(instance: MulticlassInstance, point: Proposal) -> Certificate:
     return replace(without_bounds(value), stationarity=stationarity, complementarity=0.0)
 
 
-def _residuals(instance: MulticlassInstance, point: Proposal) -> Floats:
+def _residuals(instance: MulticlassInstance, point: Iterate) -> Floats:
     """The point's residuals, or 0, which is always feasible."""
     return (
         np.broadcast_to(0.0, instance.targets.shape) if point.residuals is None else point.residuals
     )
 
 
-def _raw_result(instance: MulticlassInstance, solver: str, point: Proposal, run: Run) -> RawResult:
+def _raw_result(instance: MulticlassInstance, attempt: Attempt[Iterate, Iterate]) -> RawResult:
+    point, engine = attempt.candidate, attempt.engine
     variables = {"W": point.theta[:-1].T, "b": _intercepts(instance, point.theta)}
     if point.program is not None:  # Its own b is for the centred rows.
         variables = {**point.program.variables, **variables}
     variables = {name: read_only(values) for name, values in variables.items()}
-    return RawResult(solver, point.form, point.status, run.iterations, run.seconds_used, variables)
+    return RawResult(
+        engine.name, engine.form, point.status, attempt.iterations, attempt.seconds, variables
+    )
 
 
 def _solution(
-    problem: MulticlassProblem, point: Proposal, certificate: Certificate, raw: RawResult, run: Run
+    problem: MulticlassProblem, best: Attempt[Iterate, Iterate], run: Run
 ) -> MulticlassSolution:
     instance = multiclass_instance_of(problem)
-    theta = point.theta
+    theta, certificate = best.verdict.theta, best.certificate
+    status = award_status(certificate, run, best.candidate.status, convex=instance.convex)
+    b = _intercepts(instance, theta)
+    notes: tuple[str, ...] = ()
+    if status == "optimal":
+        notes = plain_model_notes(instance, theta, b, certificate.primal, run.tol)
+        if best.refinement_steps:
+            own = OwnAnswer(certify(instance, best.candidate).primal)
+            notes += own.notes(best.engine.name, certificate)
     W = np.asfortranarray(theta[:-1].T)  # It can be large, and in this order it needs no copy.
     scorer = Scorer(Linear(), instance.centre, problem.feature_names, None, W, theta[-1])
     fields: dict[str, Any] = {
         "problem": problem,
-        "status": award_status(certificate, run, raw.status, convex=instance.convex),
+        "status": status,
         "objective": certificate.primal,
-        "b": _intercepts(instance, theta),
+        "b": b,
         "certificate": certificate,
-        "raw": raw,
+        "raw": _raw_result(instance, best),
+        "notes": notes,
     }
     if isinstance(instance, SoftmaxInstance):
         model = SoftmaxModel(scorer, problem.classes, instance.temperature, instance.power)
         return SoftmaxSolution(_model=model, time=run.seconds_used, **fields)
     assert isinstance(instance, CrammerSingerInstance)
-    residuals = _residuals(instance, point)
+    residuals = _residuals(instance, best.verdict)
     return CrammerSingerSolution(
         _model=MulticlassModel(scorer, problem.classes),
         alpha=read_only((problem.C * weights_of(problem))[:, None] * residuals + 0.0),

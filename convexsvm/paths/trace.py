@@ -21,7 +21,7 @@ from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.svm import SoftSVM, instance_of, restated
 from convexsvm.refine.polish import polish
-from convexsvm.refine.refinement import refine_and_certify
+from convexsvm.rescue.lattice import refine_and_round
 
 # Tuning:
 _STEPS_BETWEEN_CHECKS = 100  # The certificate checks the path after this many steps,
@@ -181,7 +181,7 @@ class _Tracer:
         assert candidate.multipliers is not None
         verdict = polish(instance, candidate.classifier, candidate.multipliers, run.tol)
         if not verdict.certificate.proves(run.tol):
-            verdict, _ = refine_and_certify(instance, candidate, run, refine=True)
+            verdict, _ = refine_and_round(instance, candidate, run)
             if not (verdict.certificate.proves(run.tol) and self._restart(instance, verdict)):
                 run.out_of_time()
                 return False

@@ -2,7 +2,7 @@
 
 On a few hundred rows the interpreter takes ten times as long as the arithmetic. So the members of
 a batch (problem/terms.py) go through each stage together. One that ends uncertified is left to
-the driver in stages.py, which starts from the point that was reached here.
+driver.py, which starts from the point that was reached here.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from convexsvm.certificate.margins import Margins
 from convexsvm.certificate.members import excesses
 from convexsvm.certificate.products import measure_linear
 from convexsvm.certificate.sums import Bounded
-from convexsvm.engines.base import Candidate, Run, Start
+from convexsvm.engines.base import Attempt, BinaryAttempt, Candidate, Run, Start
 from convexsvm.engines.newton import engine as newton
 from convexsvm.engines.newton import members as newton_members
 from convexsvm.engines.smo import engine as smo
@@ -36,7 +36,6 @@ from convexsvm.problem.objective.losses import Hinge, Shortfall
 from convexsvm.problem.terms import FIGURES, Iterates, Terms
 from convexsvm.refine.members import polish_members
 from convexsvm.refine.polish import tidied
-from convexsvm.solution.build import Attempt
 
 # Tuning: beyond these, the driver's engines are the faster ones.
 _MOST_POINTS = 3000  # For SMO.
@@ -228,7 +227,9 @@ def start_of(instance: Form, terms: Terms, found: Iterates, k: int) -> Start:
     return Start(tidied(instance, Classifier(coefficients, float(figures["offset"]), level)), a)
 
 
-def attempt_of(instance: Form, terms: Terms, found: Iterates, k: int, seconds: float) -> Attempt:
+def attempt_of(
+    instance: Form, terms: Terms, found: Iterates, k: int, seconds: float
+) -> BinaryAttempt:
     """A certified member's answer and its certificate, on its own instance."""
     point, figures = start_of(instance, terms, found, k), found.figures[k]
     classifier, a = point.classifier, point.multipliers
@@ -255,7 +256,7 @@ def attempt_of(instance: Form, terms: Terms, found: Iterates, k: int, seconds: f
     )
 
 
-def solve_alone(instance: Form, warm_start: WarmStart, run: Run) -> Attempt | WarmStart:
+def solve_alone(instance: Form, warm_start: WarmStart, run: Run) -> BinaryAttempt | WarmStart:
     """A problem as a batch of one: its certified answer, or else the best point to start from."""
     n = instance.n
     if not is_small(instance, instance.n_samples):

@@ -1,57 +1,59 @@
-"""The pipeline: problem → engine → refine → certify → solution.
+"""The five stages for a problem with one score, in memory.
 
-Engines propose, and the certificate decides. Two helpers keep the exceptions out of the way.
-`Schedule` knows which engine runs next and from where, and keeps the best attempt so far.
-`NoSolutionCheck` raises if the problem turns out to have no solution. A polynomial kernel may
-also be posed in its explicit features: see representations.py.
+They are problem → engine → refine → certify → solution. driver.py repeats the middle three, which
+`BinaryTask` supplies. A small problem first goes through their compiled versions, in small.py.
 """
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
+from convexsvm.certificate.judge import Judgement
 from convexsvm.engines import selection
-from convexsvm.engines.base import Candidate, Run
-from convexsvm.no_solution.check import NoSolutionCheck, naming
+from convexsvm.engines.base import Attempt, BinaryAttempt, Candidate, Engine, Run, Start
+from convexsvm.errors import InputError
+from convexsvm.numerics.arrays import Floats
 from convexsvm.pipeline import small
+from convexsvm.pipeline.driver import Task, drive
 from convexsvm.pipeline.options import Options
-from convexsvm.pipeline.representations import best_representation
-from convexsvm.pipeline.schedule import Schedule
-from convexsvm.pipeline.warm_start import WarmStart, on_same_rows, with_known_sums
+from convexsvm.pipeline.warm_start import WarmStart, on_same_rows, starting_point, with_known_sums
+from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
+from convexsvm.problem.kernels.conditional import Origin
+from convexsvm.problem.kernels.functions import UserKernel
+from convexsvm.problem.kernels.semidefinite import KernelDefects
+from convexsvm.problem.points import Points
 from convexsvm.problem.svm import Problem, instance_of
-from convexsvm.refine.polish import from_rows, unpolished
-from convexsvm.refine.refinement import refine_and_certify
-from convexsvm.solution.build import Attempt, build_solution
+from convexsvm.refine.polish import from_rows, polish, unpolished
+from convexsvm.refine.refinement import certify, refine
+from convexsvm.refine.weightless import on_own_rows, with_stand_ins
+from convexsvm.rescue import monomials
+from convexsvm.rescue.interior_point import engine as interior_point
+from convexsvm.rescue.lattice import best_rounding
+from convexsvm.rescue.no_solution import NoSolutionCheck, naming
+from convexsvm.rescue.stopped import errors_of, with_hyperplane
+from convexsvm.solution.build import build_solution
 from convexsvm.solution.result import Solution
 
+_MOST_RUNS_IF_SMALL = 2  # Tuning: higher precision is then quicker than more of the same.
 
-def run_pipeline(
+
+def solve_binary(
     problem: Problem, options: Options, warm_start: WarmStart, run: Run
-) -> tuple[Solution, Attempt]:
+) -> tuple[Solution, BinaryAttempt]:
     """The solution of a problem in memory, and the engine's attempt that it was made from."""
-    instance = instance_of(problem)  # 1. Problem.
+    instance = instance_of(problem)
     best = small.solve_alone(instance, warm_start, run) if small.takes(instance, options) else None
-    posed = instance
     if not isinstance(best, Attempt):
         with naming(problem):
-            posed, best = _by_engines(instance, options, best or warm_start, run)
+            instance, best = _by_engines(instance, options, best or warm_start, run)
     if options.from_rows:
-        best = replace(best, verdict=from_rows(posed, best.verdict, run.tol))
-    return build_solution(problem, posed, best, run), best  # 5. Solution.
-
-
-def _by_engines(
-    instance: Form, options: Options, warm_start: WarmStart, run: Run
-) -> tuple[Form, Attempt]:
-    """The best attempt of the engines, and the way of posing the instance that it is about."""
-    _gram = instance.gram()  # While this lives, every step gets the same one.
-    instance = with_known_sums(instance, warm_start, run.tol)
-    if instance.defects.conditional and isinstance(warm_start, Solution):
-        warm_start = on_same_rows(instance, warm_start)  # The shifted kernel's rows have no width.
-    solve = partial(best_attempt, warm_start=warm_start, original=instance)
-    return best_representation(solve, instance, options, run)  # Nearly always one call.
+        best = replace(best, verdict=from_rows(instance, best.verdict, run.tol))
+    return build_solution(problem, instance, best, run), best
 
 
 def unstarted_solution(problem: Problem, options: Options) -> Solution:
@@ -59,35 +61,148 @@ def unstarted_solution(problem: Problem, options: Options) -> Solution:
     instance = instance_of(problem)
     run = replace(options.new_run(), stopped_by="time_limit")
     engine = selection.plan(instance, options.form, options.solver, run)[0]
-    nothing = Candidate.nothing(instance, "not started")
-    assert nothing.multipliers is not None
-    verdict = unpolished(instance, nothing.classifier, nothing.multipliers)
-    return build_solution(problem, instance, Attempt(engine, nothing, 0, 0.0, verdict, 0), run)
+    candidate, verdict = _zero(instance, "not started")
+    return build_solution(problem, instance, Attempt(engine, candidate, 0, 0.0, verdict, 0), run)
+
+
+class BinaryTask(Task[Candidate, Judgement]):
+    """The engines, refinement, certificate and rescues of a `Form`."""
+
+    def __init__(
+        self, instance: Form, options: Options, warm_start: WarmStart, run: Run, original: Form
+    ) -> None:
+        self.run = run
+        self.engines = _plan(instance, options, warm_start, run)
+        if self.engines[-1] is interior_point.ENGINE and interior_point.is_quick(instance):
+            self.most_runs = _MOST_RUNS_IF_SMALL
+        self.instance = with_stand_ins(instance)
+        self.fewest_errors: Judgement | None = None
+        self._may_refine = options.refine is not False
+        self._start = starting_point(instance, warm_start, self.engines[0])
+        if self._start is not None and self.instance is not instance:
+            self._start = replace(self._start, margins=None)
+        self._no_solution = NoSolutionCheck(original, run)
+        self._no_solution.before_any_engine()
+
+    def solve(self, engine: Engine, start: Judgement | None) -> Candidate:
+        point = self._start if start is None else Start.at(start)
+        candidate: Candidate = engine.solve(self.instance, point, self.run)
+        return candidate
+
+    def certify(self, engine: Engine, candidate: Candidate) -> tuple[Judgement, int]:
+        instance = self.instance
+        self._no_solution.after_engine(candidate)
+        if self._refines(engine, candidate):
+            verdict, steps = refine(instance, candidate, self.run)
+        else:
+            verdict, steps = certify(instance, candidate, self.run), 0
+        self._no_solution.after_certificate(candidate, verdict)
+        if instance.hard and instance.certifiable and math.isinf(verdict.proven_gap):
+            errors = partial(errors_of, instance)
+            self.fewest_errors = min(verdict, self.fewest_errors or verdict, key=errors)
+        return verdict, steps
+
+    def zero(self, status: str) -> tuple[Candidate, Judgement]:
+        return _zero(self.instance, status)
+
+    def rescue(self, attempt: BinaryAttempt) -> Judgement:
+        if not self._refines(attempt.engine, attempt.candidate):
+            return attempt.verdict
+        return best_rounding(self.instance, attempt.verdict, self.run.tol)
+
+    def worth_trying(self, engine: Engine, best: Judgement) -> bool:
+        more_bits = engine is interior_point.ENGINE
+        return not more_bits or interior_point.can_improve(self.instance, best, self.run)
+
+    def _refines(self, engine: Engine, candidate: Candidate) -> bool:
+        # A solver that found no point leaves nothing to refine: that would be replacing it.
+        wanted = self._may_refine and engine.refinable and candidate.found
+        return wanted and self.instance.certifiable and not self.run.stopped_by
 
 
 def best_attempt(
-    instance: Form,
-    options: Options,
-    warm_start: WarmStart,
-    run: Run,
-    original: Form | None = None,
-) -> Attempt:
-    """Run engines until an answer is certified, a limit is reached or no engine is left.
+    instance: Form, options: Options, warm_start: WarmStart, run: Run, original: Form | None = None
+) -> BinaryAttempt:
+    """The driver's result for a `Form`.
 
     `original` is the kernel problem, if `instance` is its explicit form. A witness needs that one.
     """
-    schedule = Schedule(instance, options, warm_start, run)
-    no_solution = NoSolutionCheck(original or instance, run)
-    no_solution.before_any_engine()
-    for engine, start in schedule:
-        with schedule.handing_over_on_failure():
-            with schedule.stopwatch():
-                candidate = engine.solve(instance, start, run)  # 2. Engine.
-            no_solution.after_engine(candidate)
-            refine = engine.refinable and options.refine is not False
-            verdict, steps = refine_and_certify(instance, candidate, run, refine=refine)  # 3, 4.
-            schedule.record(candidate, verdict, steps)
-            no_solution.after_certificate(candidate, verdict, schedule.best.verdict)
-        if schedule.best.verdict.certificate.proves(run.tol) or run.exhausted():
-            break
-    return schedule.best
+    task = BinaryTask(instance, options, warm_start, run, original or instance)
+    best = drive(task)
+    verdict = best.verdict
+    with np.errstate(all="ignore"):
+        if task.fewest_errors and run.stopped_by and math.isinf(verdict.proven_gap):
+            verdict = with_hyperplane(task.instance, verdict, task.fewest_errors)
+        return replace(best, verdict=on_own_rows(instance, task.instance, verdict, run.tol))
+
+
+def _plan(instance: Form, options: Options, warm_start: WarmStart, run: Run) -> list[Engine]:
+    """The engines in order. If the user has named none, the interior-point method is the last."""
+    engines = selection.plan(instance, options.form, options.solver, run)
+    if options.refine and not engines[0].refinable:
+        raise InputError("The subgradient method is never refined. Leave out refine=True.")
+    if warm_start is not None:  # CVXPY's solvers cannot use it, so they go later.
+        engines.sort(key=lambda engine: engine.form is not None)
+    engines.sort(key=lambda engine: engine.name != options.first_engine)
+    by_default = options.form is None and options.solver is None
+    if by_default and interior_point.ENGINE.refusal(instance, run) is None:
+        engines.append(interior_point.ENGINE)
+    return engines
+
+
+def _zero(instance: Form, status: str) -> tuple[Candidate, Judgement]:
+    nothing = Candidate.nothing(instance, status)
+    assert nothing.multipliers is not None
+    return nothing, unpolished(instance, nothing.classifier, nothing.multipliers)
+
+
+def _by_engines(
+    instance: Form, options: Options, warm_start: WarmStart, run: Run
+) -> tuple[Form, BinaryAttempt]:
+    """The best attempt of the engines, and the way of posing the problem that it is about."""
+    _gram = instance.gram()  # While this lives, every step gets the same one.
+    instance = with_known_sums(instance, warm_start, run.tol)
+    if instance.defects.conditional:
+        return instance, _on_shifted_kernel(instance, options, warm_start, run)
+
+    def solve(posed: Form, solver: object, limits: Run) -> BinaryAttempt:
+        settings = options if solver is None else replace(options, solver=solver)
+        return best_attempt(posed, settings, warm_start, limits, instance)
+
+    if options.form is None and options.solver is None and monomials.affordable(instance, run):
+        return monomials.either_way(
+            solve, instance, run, options.first_engine, may_refine=options.refine is not False
+        )
+    return instance, solve(instance, None, run)
+
+
+def _on_shifted_kernel(
+    instance: Form, options: Options, warm_start: WarmStart, run: Run
+) -> BinaryAttempt:
+    """Solve for a kernel that is semidefinite only where Σα = 0.
+
+    The engines get the matrix of kernels/conditional.py, and the certificate the user's own.
+    """
+    if isinstance(warm_start, Solution):
+        warm_start = on_same_rows(instance, warm_start)  # The shifted kernel's rows have no width.
+    gram = instance.gram()
+    origin = Origin.among(gram.block, np.flatnonzero(instance.costs), instance.n)
+
+    def entries(A: Floats, B: Floats) -> Floats:
+        rows, columns = A[:, 0].astype(np.intp), B[:, 0].astype(np.intp)
+        return np.asarray(
+            gram.block(rows, columns) - (origin.shifts[rows, None] + origin.shifts[columns])
+        )
+
+    def restored(model: Classifier) -> Classifier:
+        return Classifier(*origin.restore(model.coefficients, model.offset), model.extra)
+
+    row_numbers = Points(
+        instance.originals[:, None].astype(float), np.zeros(1), UserKernel(entries)
+    )
+    shifted = replace(instance, points=row_numbers, defects=KernelDefects())
+    attempt = best_attempt(shifted, options, warm_start, run)
+    candidate = replace(attempt.candidate, classifier=restored(attempt.candidate.classifier))
+    model, multipliers = restored(attempt.verdict.classifier), attempt.verdict.multipliers
+    verdict = polish(instance, model, multipliers, run.tol, careful=run.seconds_left > 0)
+    return replace(attempt, candidate=candidate, verdict=verdict)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.judge import Judgement
 from convexsvm.certificate.penalty_gap import squared_norm
 from convexsvm.certificate.support import find_support, nowhere_flat
-from convexsvm.engines.base import Candidate, Engine, Run
+from convexsvm.engines.base import BinaryAttempt, Run
 from convexsvm.numerics.arrays import Floats, Indices, read_only
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
@@ -31,28 +31,7 @@ _ON_MONOMIALS = (
 )
 
 
-@dataclass(frozen=True, eq=False)
-class Attempt:
-    """One engine's answer, and what became of it.
-
-    Attributes:
-        engine: The engine that ran.
-        candidate: Its answer as it came.
-        iterations: The engine's own, with those of its earlier runs on this problem.
-        seconds: Likewise.
-        verdict: The answer after refinement, with its certificate.
-        refinement_steps: How many KKT systems the refinement solved.
-    """
-
-    engine: Engine
-    candidate: Candidate
-    iterations: int
-    seconds: float
-    verdict: Judgement
-    refinement_steps: int
-
-
-def build_solution(problem: Problem, instance: Form, attempt: Attempt, run: Run) -> Solution:
+def build_solution(problem: Problem, instance: Form, attempt: BinaryAttempt, run: Run) -> Solution:
     """The `Solution` of a problem in memory, from an attempt on its instance or explicit form."""
     verdict = replace(attempt.verdict, expansion=attempt.verdict.classifier.expansion(instance))
     status = award_status(
@@ -176,7 +155,7 @@ def notes_on(
     return tuple(notes)
 
 
-def _constraint_multipliers(instance: Form, attempt: Attempt) -> tuple[Floats, ...]:
+def _constraint_multipliers(instance: Form, attempt: BinaryAttempt) -> tuple[Floats, ...]:
     """The certificate's ν, in the constraints' shapes. With no certificate, CVXPY's own."""
     if instance.constraints is None or not instance.certifiable:
         program = attempt.candidate.program
@@ -185,7 +164,7 @@ def _constraint_multipliers(instance: Form, attempt: Attempt) -> tuple[Floats, .
     return tuple(map(read_only, instance.constraints.multipliers(nu)))
 
 
-def _raw_result(instance: Form, attempt: Attempt) -> RawResult:
+def _raw_result(instance: Form, attempt: BinaryAttempt) -> RawResult:
     candidate = attempt.candidate
     variables: dict[str, Any]
     if candidate.program is not None:

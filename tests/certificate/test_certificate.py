@@ -51,7 +51,7 @@ def test_an_engine_is_not_believed(monkeypatch):
 
     monkeypatch.setattr(selection, "plan", lambda *_: [Engine("liar", boast, lambda *_: None)])
     with pytest.warns(cs.ConvergenceWarning, match="inaccurate"):
-        solution = cs.solve(B, refine=False)
+        solution = cs.solve(B, solver="liar", refine=False)
     assert (solution.status, solution.raw.status) == ("inaccurate", "optimal")
 
 

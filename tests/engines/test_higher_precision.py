@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 import convexsvm as cs
-from convexsvm.engines import selection
 from convexsvm.engines.base import Run
-from convexsvm.engines.interior_point.engine import ENGINE
+from convexsvm.pipeline.options import Options
+from convexsvm.pipeline.stages import BinaryTask
 from convexsvm.problem.svm import instance_of
 from convexsvm.refine.polish import polish
+from convexsvm.rescue.interior_point.engine import ENGINE
 
 
 def noisy(n, d, seed=0):
@@ -72,9 +73,12 @@ def test_it_keeps_to_the_limits():
 
 def test_it_is_last_and_only_in_the_default_plan():
     instance = instance_of(cs.SoftSVM(*noisy(20, 3), C=1))
-    assert selection.plan(instance, None, None, Run())[-1] is ENGINE
-    assert ENGINE not in selection.plan(instance, "slack", None, Run())
-    assert ENGINE not in selection.plan(instance, None, "newton", Run())
+
+    def plan(**options):
+        return BinaryTask(instance, Options(**options), None, Run(), instance).engines
+
+    assert plan()[-1] is ENGINE
+    assert ENGINE not in plan(form="slack") + plan(solver="newton")
 
 
 def test_threads_leave_the_precision_as_it_was():

@@ -335,7 +335,7 @@ def solved(problem, options):
         found = re.search("No nu works|too small.*above (.*) and at most (.*)[.]", str(error))
         if not found:
             raise
-        with mock.patch("convexsvm.no_solution.check.refuse_if_too_small"):
+        with mock.patch("convexsvm.rescue.no_solution.refuse_if_too_small"):
             primal = cs.solve(problem, threads=1, max_iter=100).certificate.primal
         # The optimum is −½‖w‖², and the refusal takes a ν within 1e-9 of the least for equal.
         if primal < -(1e-9**2) * instance_of(problem).diagonal[problem.sample_weight.argmax()]:

@@ -19,6 +19,7 @@ Steps
        proportion to μ + e/θ, where μ = Σπᵢωᵢpᵢ. That makes the balance exact, and no p is negative
        if θ ≥ max|eⱼ|/μⱼ. A row with an extreme score gets a small ωᵢ, since moving it is costly.
     3. Bound the terms at that point. The move changes V linearly.
+    4. Add them up and round outward, as for every certificate (certificate/sums.py).
 
 certificate/rounding.py has the error terms and their assumptions.
 """
@@ -30,9 +31,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from convexsvm.certificate import rounding
-from convexsvm.certificate.gap import Certificate, without_bounds
+from convexsvm.certificate.gap import Certificate, on_scale, without_bounds
 from convexsvm.certificate.penalty_gap import linear_penalty_gap
-from convexsvm.certificate.sums import Bounded
+from convexsvm.certificate.sums import Bounded, RowSums, add_up
 from convexsvm.multiclass.problem import MulticlassInstance
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import (
@@ -108,44 +109,34 @@ def bounds_from(
     """The bounds on the optimum from this Θ and the dual point with these residuals q − p."""
     W = theta[:-1].ravel()
     square = compensated.dot(W, W)
-    value = rows.loss.value + instance.lam * square
-    error = rows.loss.error + instance.lam * rounding.compensated_error(square, square, len(W))
-    of_weights = (rounding.COST_ERROR + rows.weight_error) * (value + error)
-    primal = rounding.above(value, error + of_weights)
-    if not math.isfinite(primal):
-        return replace(without_bounds(math.inf), dual=0.0)
-
+    penalty = Bounded(
+        instance.lam * square, instance.lam * rounding.compensated_error(square, square, len(W))
+    )
+    of_rows = of_penalty = Bounded(math.inf, 0.0)
+    facts = without_bounds(math.inf)
     dual, weighted = _feasible(instance, residuals, rows.mobility)
-    if not dual.fall.max() <= _LARGEST_FALL:
-        return trivial(primal)
-    of_rows, imbalance = rows.gap(dual), dual.imbalance
-    del dual  # Its memory is needed.
-    of_penalty, distance = _penalty_gap(instance, theta[:-1], weighted, rows.temperature)
-    gap = of_rows.value + of_penalty.value
-    gap_error = of_rows.error + of_penalty.error + rounding.gamma(2) * gap + 2 * of_weights
-    bounds = replace(
-        trivial(primal),
-        stationarity=distance,
-        complementarity=of_rows.value,
-        dual_infeasibility=imbalance,
-    )
-    lower = rounding.below(value - gap, error + gap_error + rounding.gamma(2) * value)
-    if not lower > 0:
-        return bounds
-    return replace(
-        bounds,
-        dual=lower,
-        gap=gap,
-        relative_gap=gap / primal,
-        rounding_error=rounding.widened(gap_error),
-    )
+    if math.isfinite(rows.loss.value + penalty.value) and dual.fall.max() <= _LARGEST_FALL:
+        of_rows, imbalance = rows.gap(dual), dual.imbalance
+        del dual  # Its memory is needed.
+        of_penalty, distance = _penalty_gap(instance, theta[:-1], weighted, rows.temperature)
+        facts = replace(facts, stationarity=distance, dual_infeasibility=imbalance)
+
+    # `add_up` allows for the rounding of the shares in the computed objective. This is the rest.
+    error = rows.loss.error + penalty.error
+    of_weights = rows.weight_error * (rows.loss.value + penalty.value + error)
+    of_weights += rounding.COST_ERROR * error
+    loss_error, gap_error = rows.loss.error + of_weights, of_rows.error + 2 * of_weights
+    sums = RowSums(rows.loss.value, loss_error, of_rows.value, gap_error, 0.0, 0.0, 0.0, 0.0)
+    objective, gap, lower = add_up(sums, penalty, of_penalty, 0.0, Bounded(0.0, 0.0))
+    bounds = on_scale(facts, 1.0, objective, gap, lower, of_rows.value)
+    return bounds if bounds.dual > 0 else at_labels(bounds)
 
 
-def trivial(primal: float) -> Certificate:
-    """The certificate at p = q, whose dual objective is exactly 0."""
-    return replace(
-        without_bounds(primal), dual=0.0, gap=primal, relative_gap=1.0 if primal else 0.0
-    )
+def at_labels(bounds: Certificate) -> Certificate:
+    """The same upper bound with the dual point p = q, whose objective is exactly 0."""
+    primal = bounds.primal
+    relative_gap = 1.0 if 0 < primal < math.inf else primal
+    return replace(bounds, dual=0.0, gap=primal, relative_gap=relative_gap, rounding_error=0.0)
 
 
 def scores_and_errors(instance: MulticlassInstance, theta: Floats) -> tuple[Floats, Floats]:

@@ -22,9 +22,14 @@ from typing import NamedTuple
 import numpy as np
 
 from convexsvm.certificate import rounding
-from convexsvm.certificate.gap import Certificate
+from convexsvm.certificate.gap import Certificate, without_bounds
 from convexsvm.certificate.sums import Bounded
-from convexsvm.multiclass.certificate.gap import DualPoint, bounds_from, scores_and_errors, trivial
+from convexsvm.multiclass.certificate.gap import (
+    DualPoint,
+    at_labels,
+    bounds_from,
+    scores_and_errors,
+)
 from convexsvm.multiclass.problem import SoftmaxInstance
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats
@@ -52,7 +57,7 @@ def certify(
         residuals = residuals[instance.weighted_rows]
     instance = instance.weighted_only()
     if instance.uniform and not theta.any():  # The objective is exactly 0.
-        return replace(trivial(0.0), stationarity=0.0, complementarity=0.0)
+        return replace(at_labels(without_bounds(0.0)), stationarity=0.0, complementarity=0.0)
     rows = _Divergences(instance, theta)
     if residuals is None:
         residuals = instance.residuals(rows.logs.values)

@@ -43,14 +43,14 @@ import numpy as np
 from convexsvm.certificate.judge import Judgement
 from convexsvm.certificate.margins import measure
 from convexsvm.engines.base import Candidate, Engine, Run, Start
-from convexsvm.engines.interior_point.central_path import CentralPath, Point
-from convexsvm.engines.interior_point.systems import InMultipliers, InWeights, System
-from convexsvm.engines.interior_point.terms import LOSSES, Terms
 from convexsvm.engines.standard_form import Standardised
 from convexsvm.numerics import multiprecision as mp
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
+from convexsvm.rescue.interior_point.central_path import CentralPath, Point
+from convexsvm.rescue.interior_point.systems import InMultipliers, InWeights, System
+from convexsvm.rescue.interior_point.terms import LOSSES, Terms
 
 # Tuning: the certificate checks whatever comes of these.
 _BITS = 448

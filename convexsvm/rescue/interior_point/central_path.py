@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexsvm.engines.interior_point.systems import System
-from convexsvm.engines.interior_point.terms import Terms
 from convexsvm.numerics import multiprecision as mp
 from convexsvm.numerics.multiprecision import Reals
+from convexsvm.rescue.interior_point.systems import System
+from convexsvm.rescue.interior_point.terms import Terms
 
 # Tuning: the certificate checks whatever comes of these.
 _TO_BOUNDARY = 0.995  # The share of the way that one step may go.

@@ -11,12 +11,12 @@ from convexsvm.engines import cvxpy_backend
 from convexsvm.engines.active_set import engine as active_set
 from convexsvm.engines.base import Candidate, Run
 from convexsvm.errors import Evidence, InfeasibleConstraintsError, NotAttainedError, with_evidence
-from convexsvm.no_solution import separability
 from convexsvm.numerics.arrays import Floats, stack_rows
 from convexsvm.problem.form import Form
 from convexsvm.problem.objective.affine import AffineRows
 from convexsvm.problem.objective.penalties import L2, NoPenalty
 from convexsvm.problem.points import Points
+from convexsvm.rescue import separability
 
 _WITH_MARGIN = " together with a hard margin"
 

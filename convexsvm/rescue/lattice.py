@@ -24,12 +24,15 @@ import numpy as np
 
 from convexsvm.certificate.judge import Judgement, rejudged
 from convexsvm.certificate.margins import Margins, measure, sharpen
+from convexsvm.engines.base import Candidate, Run
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats, Indices, to_dense
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.objective.losses import is_ramp, weighted
 from convexsvm.refine.polish import in_higher_precision
+from convexsvm.refine.refinement import certify, refine
+from convexsvm.refine.weightless import on_own_rows, with_stand_ins
 
 # Tuning: the judge checks whatever comes of these.
 _SHARES = (0.25, 1.0, 4.0, 1e2, 1e4)  # Of the tolerance, to aim for. Tried in turn.
@@ -39,6 +42,20 @@ _LARGEST_CHANGE = 1e-4  # In a coefficient, relatively.
 _MOST_FLOPS = 2e9
 _MOST_KERNEL_ENTRIES = 1e6
 _MOST_REDUCED = 60  # Basis vectors.
+
+
+def refine_and_round(
+    instance: Form, candidate: Candidate, run: Run, *, may_refine: bool = True
+) -> tuple[Judgement, int]:
+    """As `refine`, and then `best_rounding`, for a point that has no engine to resume."""
+    stand_in = with_stand_ins(instance)
+    if may_refine and not run.stopped_by:
+        verdict, steps = refine(stand_in, candidate, run)
+        if not verdict.certificate.proves(run.tol) and not run.out_of_time():
+            verdict = best_rounding(stand_in, verdict, run.tol)
+    else:
+        verdict, steps = certify(stand_in, candidate, run), 0
+    return on_own_rows(instance, stand_in, verdict, run.tol), steps
 
 
 def best_rounding(instance: Form, verdict: Judgement, tol: float) -> Judgement:

@@ -21,13 +21,13 @@ from convexsvm.errors import (
     evidence_of,
     with_evidence,
 )
-from convexsvm.no_solution.attainment import refuse_if_not_attained
-from convexsvm.no_solution.infeasibility import refuse_if_infeasible, refuse_if_ray_proves
-from convexsvm.no_solution.separability import refuse_conflicting_copies
-from convexsvm.no_solution.small_nu import refuse_if_too_small
 from convexsvm.problem.form import Form
 from convexsvm.problem.svm import Problem
 from convexsvm.refine.weightless import with_stand_ins
+from convexsvm.rescue.attainment import refuse_if_not_attained
+from convexsvm.rescue.infeasibility import refuse_if_infeasible, refuse_if_ray_proves
+from convexsvm.rescue.separability import refuse_conflicting_copies
+from convexsvm.rescue.small_nu import refuse_if_too_small
 
 _VANISHED = 1e-12  # Tuning: ‖w‖² beside the most that it can be, for ν to be tested at once.
 
@@ -38,7 +38,8 @@ class NoSolutionCheck:
     def __init__(self, instance: Form, run: Run) -> None:
         self._instance = with_stand_ins(instance)
         self._run = run
-        self._feasibility_tested = self._nu_tested = False
+        self._feasibility_tested = self._nu_tested = self._has_bounds = False
+        self._least_objective = math.inf
 
     def before_any_engine(self) -> None:
         """Make the tests that need no engine's result."""
@@ -60,13 +61,15 @@ class NoSolutionCheck:
         if instance.linear and w @ w < _VANISHED * instance.margin_unit * instance.free_costs.sum():
             self._test_nu()
 
-    def after_certificate(self, candidate: Candidate, verdict: Judgement, best: Judgement) -> None:
+    def after_certificate(self, candidate: Candidate, verdict: Judgement) -> None:
         """Test attainment for a smooth loss, and feasibility if no feasible point is known yet."""
         if self._instance.smooth:
             refuse_if_not_attained(self._instance, verdict, self._run)
-        if math.isinf(best.proven_gap):
+        self._has_bounds |= math.isfinite(verdict.proven_gap)
+        self._least_objective = min(self._least_objective, verdict.certificate.primal)
+        if not self._has_bounds:
             self._test_feasibility(candidate)
-        if best.certificate.primal >= 0:  # With w ≠ 0, a ν problem's optimum is negative.
+        if self._least_objective >= 0:  # With w ≠ 0, a ν problem's optimum is negative.
             self._test_nu()
 
     def _test_nu(self) -> None:

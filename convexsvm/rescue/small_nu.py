@@ -15,15 +15,15 @@ import numpy as np
 
 from convexsvm.engines.base import Run
 from convexsvm.engines.general_newton import engine as general_newton
-from convexsvm.engines.interior_point import engine as interior_point
 from convexsvm.errors import InputError
-from convexsvm.no_solution.separability import explicit_features
 from convexsvm.numerics.arrays import Floats
 from convexsvm.problem.family.nu import largest_nu
 from convexsvm.problem.form import Form
 from convexsvm.problem.objective.constraints import Constraints
 from convexsvm.problem.objective.penalties import NoPenalty
 from convexsvm.problem.points import Points
+from convexsvm.rescue.interior_point import engine as interior_point
+from convexsvm.rescue.separability import explicit_features
 
 _ACCURACY = 1e-9  # Correctness: of the least loss. A ν this near to it counts as equal.
 

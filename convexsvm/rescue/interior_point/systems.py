@@ -11,9 +11,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from convexsvm.engines.interior_point.terms import Terms
 from convexsvm.numerics import multiprecision as mp
 from convexsvm.numerics.multiprecision import Reals
+from convexsvm.rescue.interior_point.terms import Terms
 
 # Correctness: dependent columns leave the matrix singular, so its diagonal grows by this fraction.
 _DAMPING = 2.0**-320

@@ -8,8 +8,8 @@ from scipy import optimize
 
 import convexsvm as cs
 from convexsvm.engines.base import Run
-from convexsvm.no_solution.small_nu import refuse_if_too_small
 from convexsvm.problem.svm import instance_of
+from convexsvm.rescue.small_nu import refuse_if_too_small
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -1,1 +1,0 @@
-"""Finding out that a problem has no solution, and raising the error that says why."""

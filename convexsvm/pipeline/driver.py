@@ -1,0 +1,141 @@
+"""The driver, which every solve goes through: engine, refine, certify, and again if need be.
+
+Engines propose, and the certificate decides. An engine whose answer is not certified is *resumed*
+from that answer for as long as it makes progress. Only then is a rescue tried, and after that the
+next engine takes over, from the best point that any has reached.
+
+Each kind of problem is a `Task`. They are in stages.py, here and in multiclass/ and blocks/.
+"""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Generic
+
+import numpy as np
+
+from convexsvm.certificate.gap import Certificate, is_tighter, proven_gap
+from convexsvm.engines.base import Answer, Attempt, Engine, Judged, Run
+
+# Tuning: these limit the effort, and never decide a status.
+_MOST_RUNS = 20
+_LEAST_GAIN = 1e-9  # A relative rise in the lower bound that still counts as progress.
+
+
+class Task(ABC, Generic[Answer, Judged]):
+    """What a kind of problem supplies to the driver.
+
+    Attributes:
+        engines: Those to try, in order.
+        run: The limits of the solve.
+        most_runs: How often one engine may run.
+    """
+
+    engines: list[Engine]
+    run: Run
+    most_runs = _MOST_RUNS
+
+    @abstractmethod
+    def solve(self, engine: Engine, start: Judged | None) -> Answer:
+        """Run an engine from a point that has been judged, or else from the user's warm start."""
+
+    @abstractmethod
+    def certify(self, engine: Engine, candidate: Answer) -> tuple[Judged, int]:
+        """Refine an engine's answer and judge it. Also returns the steps of the refinement."""
+
+    @abstractmethod
+    def zero(self, status: str) -> tuple[Answer, Judged]:
+        """w = 0, as an answer with this status and as judged, so that there are always bounds."""
+
+    def rescue(self, attempt: Attempt[Answer, Judged]) -> Judged:
+        """A point that is no worse than the one at which an engine has stalled."""
+        return attempt.verdict
+
+    def worth_trying(self, engine: Engine, best: Judged) -> bool:
+        """Whether an engine that is not the first has a chance to do better."""
+        return True
+
+
+def drive(task: Task[Answer, Judged]) -> Attempt[Answer, Judged]:
+    """Run engines until an answer is certified, a limit is reached or no engine is left."""
+    run = task.run
+    best: Attempt[Answer, Judged] | None = None
+    for engine in task.engines:
+        if best and not task.worth_trying(engine, best.verdict):
+            continue
+        start = best.verdict if best else None
+        last = own_best = None
+        for _ in range(task.most_runs if engine.resumable else 1):
+            last = _attempt(task, engine, start, last)
+            progress = best is None or _makes_progress(last.certificate, best.certificate)
+            own_best, best = _better(last, own_best), _better(last, best)
+            run.report(best.certificate.relative_gap)
+            if best.certificate.proves(run.tol) or run.exhausted():
+                return best
+            if not progress or last.broke_down:
+                break
+            start = last.verdict
+        assert own_best is not None
+        best = _better(_rescued(task, own_best), best)
+        if best.certificate.proves(run.tol) or run.exhausted():
+            break
+    assert best is not None
+    return best
+
+
+def _attempt(
+    task: Task[Answer, Judged],
+    engine: Engine,
+    start: Judged | None,
+    last: Attempt[Answer, Judged] | None,
+) -> Attempt[Answer, Judged]:
+    """Run an engine once more after `last`, and have its answer judged."""
+    run = task.run
+    iterations, seconds = (last.iterations, last.seconds) if last else (0, 0.0)
+    before, began = run.iterations, time.perf_counter()
+    broke_down = False
+    try:
+        with np.errstate(all="ignore"):  # The certificate catches what an overflow spoils.
+            candidate = task.solve(engine, start)
+            seconds += time.perf_counter() - began
+            verdict, steps = task.certify(engine, candidate)
+    except (ArithmeticError, ValueError) as error:
+        if not _is_numerical(error):
+            raise
+        candidate, verdict = task.zero(f"numerical_error: {error}")
+        steps, broke_down = 0, True
+    iterations += run.iterations - before
+    return Attempt(engine, candidate, iterations, seconds, verdict, steps, broke_down)
+
+
+def _rescued(
+    task: Task[Answer, Judged], attempt: Attempt[Answer, Judged]
+) -> Attempt[Answer, Judged]:
+    """The attempt after the task's rescue, or as it was if the arithmetic of that breaks down."""
+    try:
+        with np.errstate(all="ignore"):
+            return replace(attempt, verdict=task.rescue(attempt))
+    except (ArithmeticError, ValueError) as error:
+        if not _is_numerical(error):
+            raise
+        return attempt
+
+
+def _better(
+    attempt: Attempt[Answer, Judged], best: Attempt[Answer, Judged] | None
+) -> Attempt[Answer, Judged]:
+    return attempt if best is None or is_tighter(attempt.certificate, best.certificate) else best
+
+
+def _makes_progress(bounds: Certificate, best: Certificate) -> bool:
+    """Whether bounds halve the proven gap, or raise the lower bound by more than rounding."""
+    noise = bounds.rounding_error + _LEAST_GAIN * abs(bounds.dual)
+    return proven_gap(bounds) < proven_gap(best) / 2 or bounds.dual - best.dual > noise
+
+
+def _is_numerical(error: Exception) -> bool:
+    """Whether an error is a breakdown of arithmetic. Libraries refuse a NaN with a ValueError."""
+    refuses_nan = type(error) is ValueError and "NaN" in str(error)
+    return refuses_nan or isinstance(error, ArithmeticError | np.linalg.LinAlgError)
