@@ -49,7 +49,7 @@ def added_losses(instance: Form, margins: Floats, moved: Floats) -> Floats:
     """How much Σcᵢℓ(mᵢ) rises when the margins move to each row of `moved`."""
     with np.errstate(all="ignore"):
         losses = np.array([total_loss(instance, each) for each in moved])
-        return losses - total_loss(instance, margins)
+        return np.asarray(losses - total_loss(instance, margins))
 
 
 def notes_on_rise(rise: float, tol: float) -> tuple[str, ...]:
