@@ -9,13 +9,11 @@
 
 import math
 
-import numpy as np
-
 from convexsvm.certificate import rounding
 from convexsvm.certificate.sums import Bounded, RowSums, add_up, hinge_sums
 from convexsvm.numerics.arrays import EPS, Floats
 from convexsvm.numerics.compensated import add_product
-from convexsvm.numerics.jit import compiled
+from convexsvm.numerics.jit import borrowing, compiled
 from convexsvm.problem.terms import Iterates, Terms
 
 # Correctness: room for the outward rounding that puts the bounds on the user's scale.
@@ -23,29 +21,32 @@ _ROOM_TO_RESCALE = 32 * EPS
 
 
 @compiled
-def excesses(terms: Terms, found: Iterates, k: int) -> Floats:
-    """Shape (2, terms): by how much each margin exceeds its goal, and a bound on the error.
+@borrowing
+def write_excesses(terms: Terms, found: Iterates, k: int, result: Floats) -> None:
+    """Write to result[0] how far each margin exceeds its goal, and to result[1] the error's bound.
 
     The bound allows for two roundings of each of w's coefficients: by `growth`, and where the two
     terms of a regression's row are added.
     """
     first, figures = terms.starts[k], found.figures[k]
     growth, offset, level = figures["growth"], figures["offset"], figures["level"]
-    result = np.empty((2, terms.starts[k + 1] - first))
-    for i in range(result.shape[1]):
+    for i in range(terms.starts[k + 1] - first):
         product, goal = growth * found.products[first + i], terms.goals[first + i]
         result[0, i] = terms.y[first + i] * (product + offset) + level - goal
         sizes = growth * found.sizes[first + i] + 2 * (abs(product) + abs(offset))
         result[1, i] = growth * found.errors[first + i]
         result[1, i] += rounding.gamma(2) * (sizes + abs(level) + abs(goal))
-    return result
 
 
 @compiled
-def certify(terms: Terms, found: Iterates, k: int, tol: float) -> bool:
-    """Write member k's bounds into its figures. Returns whether they are within `tol`."""
+@borrowing
+def certify(terms: Terms, found: Iterates, k: int, tol: float, measured: Floats) -> bool:
+    """Write member k's bounds into its figures. Returns whether they are within `tol`.
+
+    `measured` is three rows of workspace, and is left as `write_excesses` leaves it.
+    """
     first, end, figures = terms.starts[k], terms.starts[k + 1], found.figures[k]
-    measured = excesses(terms, found, k)  # Step 1.
+    write_excesses(terms, found, k, measured)  # Step 1.
     excess, errors = measured[0], measured[1]
     a, costs = found.a[first:end], terms.costs[first:end]
 
@@ -54,7 +55,7 @@ def certify(terms: Terms, found: Iterates, k: int, tol: float) -> bool:
     for i in range(len(a)):
         steepest = max(steepest, abs(excess[i]) + errors[i] if costs[i] else 0.0)
 
-    rows = hinge_sums(excess, errors, a, costs, 0.0, terms.squared, np.empty(len(a)))  # Step 3.
+    rows = hinge_sums(excess, errors, a, costs, 0.0, terms.squared, measured[2])  # Step 3.
     gap_error = rows.gap_error + moved * steepest
     rows = RowSums(rows.loss, rows.loss_error, rows.gap, gap_error, 0.0, 0.0, 0.0, 0.0)
     growth = figures["growth"]
@@ -78,6 +79,7 @@ def certify(terms: Terms, found: Iterates, k: int, tol: float) -> bool:
 
 
 @compiled
+@borrowing
 def _distance_to_feasibility(terms: Terms, a: Floats, k: int) -> tuple[float, float]:
     """The error in the dual's equations, and a bound on Σ|aⱼ − aⱼ*| for some exactly feasible a*.
 

@@ -11,12 +11,13 @@ import numpy as np
 from convexsvm.certificate import rounding
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.numerics.compensated import add_product
-from convexsvm.numerics.jit import compiled, vectorised
+from convexsvm.numerics.jit import borrowing, compiled, vectorised
 from convexsvm.problem.kernels.rows import KernelSource
 from convexsvm.problem.terms import Iterates, Terms
 
 
 @compiled
+@borrowing
 def measure_with_kernel(
     source: KernelSource,
     terms: Terms,
@@ -25,14 +26,14 @@ def measure_with_kernel(
     places: Indices,
     slots: Indices,
     rows: Floats,
+    sums: Floats,
 ) -> None:
     """Measure member k's w = Σαⱼφⱼ, in compensated sums of the kernel's values.
 
     Its i-th term has the column places[i] of `rows`, and if its α is not 0, the row
-    slots[places[i]].
+    slots[places[i]]. `sums` is workspace: three rows as long as those.
     """
-    first, width = terms.starts[k], len(slots) - 1
-    sums = np.empty((3, width))
+    first, width = terms.starts[k], len(slots) + -len(slots) % 8
     high, low, sizes = sums[0], sums[1], sums[2]
     for column in range(width):
         high[column] = low[column] = sizes[column] = 0.0
@@ -105,7 +106,7 @@ def measure_linear(
         for column in range(d):
             w[column] = v[column] if from_multipliers else w[column]
             square += w[column] * w[column]
-            miss += (w[column] - v[column]) ** 2
+            miss += (w[column] - v[column]) * (w[column] - v[column])
         for j in range(terms.starts[k], terms.starts[k + 1]):
             start = np.uint64(starts[terms.points[j]])
             entries = np.uint64(starts[terms.points[j] + 1]) - start

@@ -60,7 +60,7 @@ def gamma(roundings: float) -> float:
 @for_both
 def compensated_error(result: Size, size: Size, terms: int) -> Size:
     """The error of a compensated dot product, where `size` is the sum of its terms' sizes."""
-    return gamma(1) * abs(result) + 2 * gamma(terms + 1) ** 2 * size + UNDERFLOW
+    return gamma(1) * abs(result) + 2 * gamma(terms + 1) * gamma(terms + 1) * size + UNDERFLOW
 
 
 @for_both

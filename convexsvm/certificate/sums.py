@@ -16,7 +16,7 @@ from typing import NamedTuple
 from convexsvm.certificate import rounding
 from convexsvm.numerics.arrays import EPS, Floats
 from convexsvm.numerics.compensated import add_product
-from convexsvm.numerics.jit import compiled, for_both
+from convexsvm.numerics.jit import borrowing, compiled, for_both
 
 
 class Bounded(NamedTuple):
@@ -51,6 +51,7 @@ class RowSums(NamedTuple):
 
 
 @compiled
+@borrowing
 def hinge_sums(
     margins: Floats,
     errors: Floats,

@@ -19,6 +19,8 @@ LARGEST_VALUE = 1e100
 
 def number(name: str, value: object, *, positive: bool = True) -> float:
     """Check that an option is a finite number, positive by default, and return it as a float."""
+    if type(value) is float and 0 < value < math.inf:
+        return value
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real | Decimal):
@@ -167,6 +169,9 @@ def class_positions(y: Any, classes: NDArray[Any], n_rows: int) -> Indices:
 
 def labels(y: Any, n_rows: int) -> tuple[NDArray[Any], Floats]:
     """The two classes in sort order, and each row's sign: +1 for the second class."""
+    is_mask = type(y) is np.ndarray and y.dtype == bool and y.shape == (n_rows,)
+    if is_mask and 0 < np.count_nonzero(y) < n_rows:  # As every estimator gives it.
+        return np.array([False, True]), 2.0 * y - 1.0
     classes = classes_of(y, n_rows)
     require_two(classes)
     return classes, np.where(array(y, "y").reshape(-1) == classes[1], 1.0, -1.0)
@@ -215,8 +220,8 @@ def weights(sample_weight: Any, signs: Floats, classes: NDArray[Any]) -> Floats:
     if sample_weight is None:
         return np.ones(len(signs))
     values = nonnegative_weights(sample_weight, len(signs))
-    for sign, label in zip((-1, 1), classes.tolist(), strict=True):
-        if not values[signs == sign].any():
+    for total, label in zip(np.bincount(signs > 0, values, 2), classes.tolist(), strict=True):
+        if not total:
             raise InputError(f"Class {label!r} has no weight: its sample_weight is 0 in every row.")
     return values
 
@@ -236,6 +241,8 @@ def summable_parts(values: Floats) -> Iterator[Floats]:
 
 def total_weight(sample_weight: Floats) -> float:
     """S, the sum of finite weights, with the single rounding that the certificate allows for."""
+    if len(sample_weight) < 1000:
+        return math.fsum(sample_weight.tolist())
     return math.fsum(part.sum() for part in summable_parts(sample_weight))
 
 
@@ -336,11 +343,16 @@ def _refuse_non_real(dtype: np.dtype[Any], name: str) -> None:
         raise InputError(f"{name} must hold real numbers, not {dtype}.")
 
 
+def is_moderate(values: Floats) -> bool:
+    """One quick pass, which clears nearly all data of NaN, infinity and too large numbers."""
+    flat = values.ravel("K")
+    return float(np.vdot(flat, flat)) <= LARGEST_VALUE**2
+
+
 def _refuse_non_finite(X: Matrix, name: str, names: tuple[Any, ...] | None) -> None:
     values = (X if is_dense(X) else X.data).reshape(-1)
-    with np.errstate(all="ignore"):
-        if values @ values <= LARGEST_VALUE**2:  # One quick pass clears nearly all data.
-            return
+    if is_moderate(values):
+        return
     bad = np.flatnonzero(~(np.abs(values) <= LARGEST_VALUE))
     if len(bad) == 0:
         return

@@ -24,7 +24,8 @@ from sklearn.utils.validation import validate_data
 from convexsvm import errors
 from convexsvm.common import checks
 from convexsvm.errors import InputError
-from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, slices
+from convexsvm.numerics.arrays import Floats, Indices, Matrix, flat_rows, is_dense
+from convexsvm.numerics.jit import vectorised
 from convexsvm.problem.kernels.functions import RBF, Kernel, Laplacian, Polynomial, as_kernel
 from convexsvm.problem.objective.losses import Loss
 from convexsvm.problem.objective.penalties import Penalty
@@ -44,7 +45,7 @@ def warn(message: str | None) -> None:
 
 def present_classes(labels: Indices, weights: Floats, where: str = "") -> Indices:
     """The classes that have a row of positive weight. There must be at least two."""
-    present = np.flatnonzero(np.bincount(labels, weights))
+    present = np.bincount(labels, weights).nonzero()[0]
     if len(present) < 2:
         found = "only one class has any" if len(present) else "every weight is zero"
         raise InputError(f"Two classes need rows of positive weight{where}, but {found}.")
@@ -79,7 +80,8 @@ def training_data(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Classes
     X, y = validated(estimator, X, y)
     if y.dtype.kind == "O":
         check_classification_targets(y)
-    classes = np.unique(y)
+    ordered = np.sort(y)
+    classes = ordered[np.append(True, ordered[1:] != ordered[:-1])]
     labels = classes.searchsorted(y)
     # scikit-learn's check takes as long as a small fit, and would object to none of the others.
     is_whole = y.dtype.kind == "f" and (classes == classes.round()).all()
@@ -105,9 +107,9 @@ def validated(estimator: Any, X: Any, y: Any = "no_validation") -> Any:
     """The training rows, with y if that is given. The estimator records their features."""
     checks.refuse_lazy(X, "X")
     checks.refuse_lazy(y, "y")
-    rows, names = clean_rows(X)
+    rows, names = (X, []) if _is_clean_sparse(X) else clean_rows(X)
     has_y = not isinstance(y, str)
-    values = _clean_column(y, len(rows)) if has_y and rows is not None else None
+    values = _clean_column(y, rows.shape[0]) if has_y and rows is not None else None
     if rows is None or (has_y and values is None):
         return validate_data(estimator, X, y, accept_sparse="csr", dtype=[np.float64, np.float32])
     estimator.n_features_in_ = rows.shape[1]
@@ -133,13 +135,7 @@ def clean_rows(X: Any) -> tuple[Floats | None, list[str]]:
     if type(X) is not np.ndarray or X.ndim != 2 or X.size == 0 or X.dtype.kind not in "biuf":
         return None, []
     rows = X if X.dtype in (np.float64, np.float32) else X.astype(float)
-    return (rows, names) if _is_moderate(rows) else (None, [])
-
-
-def _is_moderate(values: Floats) -> bool:
-    """One quick pass, which clears nearly all data of NaN, infinity and too large numbers."""
-    flat = values.ravel("K")
-    return float(np.vdot(flat, flat)) <= checks.LARGEST_VALUE**2
+    return (rows, names) if checks.is_moderate(rows) else (None, [])
 
 
 def _is_clean_sparse(X: Any) -> bool:
@@ -151,7 +147,7 @@ def _is_clean_sparse(X: Any) -> bool:
     if not (fits and starts[0] == 0 and (starts[:-1] <= starts[1:]).all()):
         return False
     unsigned = columns.view(f"u{columns.itemsize}")  # A negative index becomes a huge one.
-    return bool(unsigned.max(initial=0) < X.shape[1]) and _is_moderate(values)
+    return bool(unsigned.max(initial=0) < X.shape[1]) and checks.is_moderate(values)
 
 
 def _clean_column(y: Any, n_rows: int) -> NDArray[Any] | None:
@@ -221,19 +217,28 @@ def class_weights(choice: Any, classes: NDArray[Any], labels: Indices, weights: 
 
 def variance(X: Matrix, weights: Floats) -> float:
     """The variance of all the entries of X together, with each row counted by its weight."""
-    X = checks.matrix(X, copy=False)
-    shares = weights / weights.sum()
-    width = X.shape[1]
-    mean = float(shares @ (X @ np.ones(width))) / width
-    if is_dense(X):
-        parts = ((rows, X[rows] - mean) for rows in slices(len(X), 1 + 2**16 // width))
-        total = sum(shares[rows] @ np.einsum("ij,ij->i", part, part) for rows, part in parts)
-    else:
-        lengths = np.diff(X.indptr)
-        total = np.repeat(shares, lengths) @ np.square(X.data - mean)
-        total += shares @ (width - lengths) * mean**2
-    spread = float(total) / width
+    X = X if is_dense(X) and X.dtype == float and X.flags.c_contiguous else checks.matrix(X)
+    values, _, starts = flat_rows(X)
+    mean, spread = _moments(values, starts.astype(np.intp, copy=False), X.shape[1], weights)
     return spread if spread > (1e-14 * mean) ** 2 else 0.0
+
+
+@vectorised
+def _moments(values: Floats, starts: Indices, width: int, weights: Floats) -> tuple[float, float]:
+    """The weighted mean and variance of a matrix's entries, from those that its rows store."""
+    total = mean = spread = 0.0
+    for weight in weights:
+        total += weight
+    for row in range(len(weights)):
+        share = weights[row] / total / width
+        for k in range(np.uint64(starts[row]), np.uint64(starts[row + 1] if share else 0)):
+            mean += share * values[k]
+    for row in range(len(weights)):
+        share = weights[row] / total / width
+        spread += share * (width - (starts[row + 1] - starts[row])) * mean * mean
+        for k in range(np.uint64(starts[row]), np.uint64(starts[row + 1] if share else 0)):
+            spread += share * (values[k] - mean) * (values[k] - mean)
+    return mean, spread
 
 
 def has_gamma(kernel: object) -> bool:

@@ -1,5 +1,6 @@
 """Finding identical rows."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,12 @@ def _match_rows(values: Floats, columns: Any, starts: Any, keys: Any, first: Ind
             first[row] = other
 
 
+@lru_cache(maxsize=4)
+def _direction(d: int) -> Floats:
+    """A fixed random vector. Seeding a generator takes longer than searching a hundred rows."""
+    return np.random.default_rng(0).uniform(1.0, 2.0, d)
+
+
 def first_copies(X: Matrix) -> Indices:
     """For each row, the index of one row that stands for all its copies.
 
@@ -57,7 +64,7 @@ def first_copies(X: Matrix) -> Indices:
     matched, while copies are missed only if a different row has the very same projection.
     """
     rows, fingerprints = flat_rows(X), np.empty(X.shape[0])
-    _project_rows(*rows, np.random.default_rng(0).uniform(1.0, 2.0, X.shape[1]), fingerprints)
+    _project_rows(*rows, _direction(X.shape[1]), fingerprints)
     first = np.arange(X.shape[0])
     _match_rows(*rows, (fingerprints + 0.0).view(np.uint64), first)  # With no −0.0.
     return first

@@ -6,36 +6,33 @@ Unsigned indices spare each access a test for negative ones, which lets the loop
 
 import math
 
+import llvmlite.binding
+import numba
 import numpy as np
 
 from convexsvm.numerics.arrays import Floats
-from convexsvm.numerics.jit import vectorised
+from convexsvm.numerics.jit import borrowing, compiled, vectorised
 
-_LEAST_PIVOT = 1e-15  # Beside its diagonal entry. Rounding can make a smaller one negative.
+# LAPACK's routine is called by name, since compiled code that held its address could not be cached.
+llvmlite.binding.add_symbol(
+    "convexsvm_dpotrf",
+    numba.extending.get_cython_function_address("scipy.linalg.cython_lapack", "dpotrf"),
+)
+_dpotrf = numba.types.ExternalFunction("convexsvm_dpotrf", numba.void(*[numba.types.voidptr] * 5))
+_LOWER = ord("L") * 0x01010101  # In every byte. Fortran's lower triangle is the upper one here.
 
 
-@vectorised
-def factorise(U: Floats, size: int) -> None:
-    """Replace the semidefinite A in U by its factor. A pivot that is only rounding is raised."""
-    row = np.empty(size)
-    for i in range(size):
-        for k in range(np.uint64(i), np.uint64(size)):
-            row[k] = U[i, k]
-        for j in range(0, i - 3, 4):  # Four rows at once quarter the traffic on `row`.
-            f0, f1, f2, f3 = U[j, i], U[j + 1, i], U[j + 2, i], U[j + 3, i]
-            for k in range(np.uint64(i), np.uint64(size)):
-                row[k] -= f0 * U[j, k] + f1 * U[j + 1, k] + f2 * U[j + 2, k] + f3 * U[j + 3, k]
-        for j in range(i - i % 4, i):
-            f0 = U[j, i]
-            for k in range(np.uint64(i), np.uint64(size)):
-                row[k] -= f0 * U[j, k]
-        row[i] = max(row[i], _LEAST_PIVOT * U[i, i])
-        scale = 1 / math.sqrt(row[i])
-        for k in range(np.uint64(i), np.uint64(size)):
-            U[i, k] = scale * row[k]
+@compiled
+def factorise(U: Floats, size: int) -> bool:
+    """Replace the A in U by its factor. Returns False if A is not positive definite."""
+    numbers = np.empty(4, np.int32)
+    numbers[0], numbers[1], numbers[2] = _LOWER, size, U.shape[1]
+    _dpotrf(numbers.ctypes, numbers[1:].ctypes, U.ctypes, numbers[2:].ctypes, numbers[3:].ctypes)
+    return bool(numbers[3] == 0)
 
 
 @vectorised
+@borrowing
 def solve_lower(U: Floats, size: int, x: Floats) -> None:
     """Replace x by U⁻ᵀx."""
     for i in range(size):
@@ -46,6 +43,7 @@ def solve_lower(U: Floats, size: int, x: Floats) -> None:
 
 
 @vectorised
+@borrowing
 def solve_upper(U: Floats, size: int, x: Floats) -> None:
     """Replace x by U⁻¹x."""
     for i in range(size - 1, -1, -1):
@@ -56,20 +54,21 @@ def solve_upper(U: Floats, size: int, x: Floats) -> None:
 
 
 @vectorised
-def delete(U: Floats, size: int, position: int) -> None:
+@borrowing
+def delete(U: Floats, size: int, position: int, carried: Floats) -> None:
     """Make U the factor of A without one row and column.
 
     Without that column U has a subdiagonal from `position` on, which Givens rotations remove.
+    `carried` is workspace, for the row that each rotation passes on to the next.
     """
     for i in range(position):
         for k in range(position, size - 1):
             U[i, k] = U[i, k + 1]
-    carried = np.empty(size)  # The row that each rotation passes on to the next.
     for k in range(position, size - 1):
         carried[k] = U[position, k + 1]
     for i in range(position, size - 1):
         below = U[i + 1, 1:]
-        length = math.sqrt(carried[i] ** 2 + below[i] ** 2)
+        length = math.sqrt(carried[i] * carried[i] + below[i] * below[i])
         cosine, sine = carried[i] / length, below[i] / length
         for k in range(np.uint64(i), np.uint64(size - 1)):
             U[i, k] = cosine * carried[k] + sine * below[k]

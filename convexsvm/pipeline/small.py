@@ -17,7 +17,7 @@ from convexsvm.certificate import gap
 from convexsvm.certificate.dual_point import feasible_dual
 from convexsvm.certificate.judge import Judgement
 from convexsvm.certificate.margins import Margins
-from convexsvm.certificate.members import excesses
+from convexsvm.certificate.members import write_excesses
 from convexsvm.certificate.products import measure_linear
 from convexsvm.certificate.sums import Bounded
 from convexsvm.engines.base import Attempt, BinaryAttempt, Candidate, Run, Start
@@ -25,12 +25,13 @@ from convexsvm.engines.newton import engine as newton
 from convexsvm.engines.newton import members as newton_members
 from convexsvm.engines.smo import engine as smo
 from convexsvm.engines.smo import members as smo_members
-from convexsvm.numerics.arrays import EPS, Floats, Indices, flat_rows, to_dense
+from convexsvm.numerics.arrays import EPS, Floats, Indices, aligned, flat_rows, to_dense
 from convexsvm.numerics.threads import parallel_map
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.warm_start import WarmStart, starting_point
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
+from convexsvm.problem.kernels.rows import room_for_features
 from convexsvm.problem.kernels.sources import kernel_source
 from convexsvm.problem.objective.losses import Hinge, Shortfall
 from convexsvm.problem.terms import FIGURES, Iterates, Terms
@@ -39,8 +40,8 @@ from convexsvm.refine.polish import tidied
 
 # Tuning: beyond these, the driver's engines are the faster ones.
 _MOST_POINTS = 3000  # For SMO.
-_MOST_FEATURES = 128  # For Newton's method,
-_MOST_ENTRIES = 1_000_000  # with this many in a member's rows.
+_MOST_FEATURES = 128  # For Newton's method.
+_MOST_ENTRIES = 1_000_000  # In a member's rows. With the hinge, `_MOST_POINTS` is the limit.
 _ROWS_PER_FEATURE = 30  # With more, Newton's method is faster than SMO on the hinge.
 _MOST_WEIGHTS = 20_000_000  # In the w of all the members.
 
@@ -70,7 +71,7 @@ def takes(instance: Form, options: Options) -> bool:
 
 def is_small(instance: Form, n_rows: int) -> bool:
     """Whether a member with so many of the instance's rows is worth a try here."""
-    narrow = instance.linear and instance.d <= _MOST_FEATURES
+    narrow = instance.linear and instance.d <= _MOST_FEATURES and not instance.is_l2_hinge
     return n_rows <= _MOST_POINTS or (narrow and n_rows * instance.d <= _MOST_ENTRIES)
 
 
@@ -120,6 +121,7 @@ def solve_members(instance: Form, terms: Terms, found: Iterates, run: Run) -> No
     plan = [by_smo, by_newton]
     if terms.squared or lengths[0] > _ROWS_PER_FEATURE * instance.d:
         plan.reverse()
+    longest = int(lengths.max())
     for engine in plan:
         members = ((lengths <= engine.most_terms) & ~found.figures["certified"]).nonzero()[0]
         if len(members) == 0 or (solve := engine.prepare(lengths[members])) is None:
@@ -129,9 +131,10 @@ def solve_members(instance: Form, terms: Terms, found: Iterates, run: Run) -> No
         found.figures["engine"][members] = engine.number
 
         def work(piece: Indices, solve: Solver = solve) -> None:
+            workspace = np.empty((3, longest))
             while len(piece) and not run.out_of_time():
                 done = solve(piece)
-                polish_members(terms, found, piece[:done], run.tol)
+                polish_members(terms, found, piece[:done], run.tol, workspace)
                 piece = piece[done:]
 
         entries = int(lengths[members].sum()) * (8 + min(instance.d, 100))
@@ -173,8 +176,8 @@ def _engines(instance: Form, terms: Terms, found: Iterates, run: Run) -> tuple[_
         width = int(widths.max())
 
         def solve(members: Indices) -> int:
-            cache = np.empty((width + 2, width + 8 - width % 8))
-            done = smo_members.solve_members(source, merged, found, members, steps, cache)
+            memory = aligned(width + 2, width + 8 - width % 8), room_for_features(source, width)
+            done = smo_members.solve_members(source, merged, found, members, steps, *memory)
             if instance.linear:
                 measure(members[:done], from_multipliers=True)
             return done
@@ -196,7 +199,8 @@ def _engines(instance: Form, terms: Terms, found: Iterates, run: Run) -> tuple[_
     if instance.linear and not found.w.shape[1]:
         most_points = 0
     elif instance.linear and instance.d <= _MOST_FEATURES:
-        most_rows = _MOST_ENTRIES // instance.d * (not terms.offset_cost and terms.n_free < 2)
+        most_rows = _MOST_ENTRIES // instance.d if terms.squared else _MOST_POINTS * terms_per_point
+        most_rows *= not terms.offset_cost and terms.n_free < 2
     return (
         _Engine(_SMO, most_points * terms_per_point, prepare_smo),
         _Engine(_NEWTON, most_rows, prepare_newton),
@@ -234,7 +238,8 @@ def attempt_of(
     point, figures = start_of(instance, terms, found, k), found.figures[k]
     classifier, a = point.classifier, point.multipliers
     assert a is not None
-    excess, errors = excesses(terms, found, k)
+    excess, errors = measured = np.empty((2, len(a)))
+    write_excesses(terms, found, k, measured)
     values = excess + instance.corner
     sizes = found.sizes[terms.starts[k] : terms.starts[k + 1]] + np.abs(classifier.free).sum()
     margins = Margins(values, errors + EPS * np.abs(values), EPS * sizes)

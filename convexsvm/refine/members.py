@@ -7,9 +7,9 @@
 
 import math
 
-from convexsvm.certificate.members import certify, excesses
-from convexsvm.numerics.arrays import EPS, Indices
-from convexsvm.numerics.jit import compiled
+from convexsvm.certificate.members import certify
+from convexsvm.numerics.arrays import EPS, Floats, Indices
+from convexsvm.numerics.jit import borrowing, compiled
 from convexsvm.problem.terms import Iterates, Terms
 
 # Tuning: the certificate checks whatever comes of these.
@@ -19,8 +19,14 @@ NARROWEST_INTERVAL = 16  # Of b, in roundings of a margin. A narrower one is a p
 
 
 @compiled
-def polish_members(terms: Terms, found: Iterates, members: Indices, tol: float) -> None:
-    """Take both steps for each of these members, whose products have been measured."""
+@borrowing
+def polish_members(
+    terms: Terms, found: Iterates, members: Indices, tol: float, measured: Floats
+) -> None:
+    """Take both steps for each of these members, whose products have been measured.
+
+    `measured` is workspace: three rows as long as the longest member.
+    """
     for k in members:
         figures = found.figures[k]
         figures["growth"] = 1.0
@@ -32,10 +38,10 @@ def polish_members(terms: Terms, found: Iterates, members: Indices, tol: float) 
         figures["offset"] = (plus + minus) / 2
         figures["offset_range"] = (plus_range + minus_range) / 2
         figures["level"] = max((plus - minus) / 2, terms.least_level)
-        if certify(terms, found, k, tol):
+        if certify(terms, found, k, tol, measured):
             continue
 
-        first, measured = terms.starts[k], excesses(terms, found, k)
+        first = terms.starts[k]
         lowest = 0.0
         for j in range(first, terms.starts[k + 1]):
             if terms.goals[j] != 1:  # Its margin does not scale with the model.
@@ -45,10 +51,11 @@ def polish_members(terms: Terms, found: Iterates, members: Indices, tol: float) 
         if -LARGEST_NUDGE < lowest < 0:
             figures["growth"] = (1 + 6 * EPS) / (1 + lowest)
             figures["offset"] *= figures["growth"]
-            certify(terms, found, k, tol)
+            certify(terms, found, k, tol, measured)
 
 
 @compiled
+@borrowing
 def _best_shift(terms: Terms, found: Iterates, k: int, sign: float) -> tuple[float, float]:
     """The middle and the half-width of the best constants to add to the scores of one sign.
 

@@ -131,6 +131,7 @@ def test_a_kernel_boundary_is_where_the_score_is_zero(ax):
 
 def test_a_boundary_too_fine_for_the_grid_is_drawn_in_feature_space(ax):
     X, y = moons(200)
+    X, y = X[1:], y[1:]  # With uneven classes b is not 0, and it is the score between the rows.
     plot.boundary(soft(X, y, C=10, kernel=cs.RBF(1e6)), ax=ax)
     assert "feature space" in ax.get_xlabel()
     assert (np.sign(rows_as_drawn(ax, y)[:, 0]) == y).all()

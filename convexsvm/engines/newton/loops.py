@@ -169,7 +169,7 @@ def line_search(
             high = length
         length -= derivative / (squared_step + sigma * curvature)
         if not low < length < high:
-            length = 4 * low if high == math.inf else (low + high) / 2
+            length = 4 * low if high == math.inf else (low + high) / 2 if low else high / 10
     for i in range(len(rates)):
         unclipped[i] -= length * sigma * rates[i]
     return length
@@ -199,7 +199,7 @@ def descend(
 
     These are the Newton steps of lagrangian.py in one call. On a few rows with few features, a step
     there takes ten times longer in the interpreter than in arithmetic. H is so small that it is
-    factorised afresh for each step.
+    factorised afresh for each step. It ends unfinished if rounding leaves H without a factor.
 
     Args:
         features: Xᵀ, whose long rows suit vector instructions.
@@ -230,7 +230,8 @@ def descend(
                 U[j, k] = moments[j, k]
             U[j, j] = _RIDGE * (U[j, j] + (j < d) / sigma) or 1.0  # With no free row, b's is 0.
             direction[j] = -gradient[j] / sigma if j < size else 0.0
-        triangular.factorise(U, size)
+        if not triangular.factorise(U, size):
+            return steps, UNFINISHED
         triangular.solve_lower(U, size, direction)
         triangular.solve_upper(U, size, direction)
         steps += 1

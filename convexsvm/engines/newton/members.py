@@ -23,6 +23,7 @@ _MOST_WORK = 3e9  # For one member, and also for one call, so that Ctrl-C gets t
 _MOST_ROUNDS = 40
 _MOST_STEPS = 300
 _DRIFTING = 1e-5  # While the margins move by more than this, each round measures them afresh.
+_SETTLED = 1e-23  # The squared hinge's ‖∇L‖², beside its objective.
 _NEGLIGIBLE = 1e-12  # An a nearer to a bound than this, beside the largest, is put on it.
 
 
@@ -96,7 +97,7 @@ def _rounds(
         largest, unit = max(largest, a[i]), unit + abs(goals[i]) / n
     for j in range(d):
         for i in range(n):
-            square += features[j, i] ** 2 / n
+            square += features[j, i] * features[j, i] / n
     sigma = loops.first_sigma(typical_cost / unit, square, largest / unit)
     steps = 0
     movement = last_movement = math.inf
@@ -122,10 +123,10 @@ def _rounds(
             total += moved
         residual = norm = 0.0
         for j in range(d + 1):
-            residual += gradient[j] ** 2 * (j < d or terms.n_free > 0)
-            norm += theta[j] ** 2 * (j < d)
+            residual += gradient[j] * gradient[j] * (j < d or terms.n_free > 0)
+            norm += theta[j] * theta[j] * (j < d)
         if terms.squared:
-            settled = residual <= EPS**1.5 * (norm + total * unit)
+            settled = residual <= _SETTLED * (norm + total * unit)
             settled |= movement > last_movement / 2
         else:
             settled = movement <= 2 * EPS * unit

@@ -29,9 +29,10 @@ import numpy as np
 
 from convexsvm.numerics import triangular
 from convexsvm.numerics.arrays import Floats, Indices
-from convexsvm.numerics.jit import vectorised
+from convexsvm.numerics.jit import borrowing, vectorised
 
-_RIDGE = 1 + 1e-13  # Correctness: the factor on the diagonal. It must outweigh rounding.
+# Tuning: additions to the diagonal, relatively. The first that outweighs rounding is used.
+_RIDGES = (1e-14, 1e-12, 1e-9)
 
 
 @vectorised
@@ -47,8 +48,9 @@ def solve_free_rows(
 ) -> int:
     """Take the steps above, changing `alpha` and `gradient` in place. Returns the solves made."""
     n = len(alpha)
-    free, is_free = np.empty(n, np.intp), np.empty(n)
-    size = 0
+    U, free = np.empty((n, n)), np.empty(n, np.intp)
+    is_free, step, normals = np.empty(n), np.empty(n), np.empty((2, n))
+    size = np.intp(0)
     constant = 1e-300
     has_row = (False, False)
     for t in range(n):
@@ -59,17 +61,19 @@ def solve_free_rows(
             has_row = (has_row[0] or group[t] == 0, has_row[1] or group[t] == 1)
             free[size] = t
             size += 1
-    U = np.empty((n, n))
-    for i in range(size):
-        for k in range(i, size):
-            U[i, k] = K[free[i], free[k]] + constant * (group[free[i]] == group[free[k]])
-        U[i, i] *= _RIDGE
-    triangular.factorise(U, size)
+    for ridge in _RIDGES:
+        for i in range(size):
+            row, own = free[i], group[free[i]]
+            for k in range(i, size):
+                column = np.uint64(free[k])
+                U[i, k] = K[row, column] + constant * (group[column] == own)
+            U[i, i] *= 1 + ridge
+        if triangular.factorise(U, size):
+            break
 
-    step = np.empty(n)
     last_residual = math.inf
     for pivots in range(1, most_pivots + 1):
-        _direction(U, free[:size], gradient, group, step)  # Step 1.
+        _direction(U, free[:size], gradient, group, step, normals)  # Step 1.
 
         length, blocked = 1.0, -1  # Step 2.
         for i in range(size):
@@ -85,7 +89,7 @@ def solve_free_rows(
             row = free[blocked]
             alpha[row] = upper[row] if step[blocked] > 0 else lower[row]
             is_free[row] = False
-            triangular.delete(U, size, blocked)
+            triangular.delete(U, size, blocked, step)
             size -= 1
             for i in range(blocked, size):
                 free[i] = free[i + 1]
@@ -110,11 +114,11 @@ def solve_free_rows(
             step[i] = K[entering, free[i]] + constant * (group[entering] == group[free[i]])
         triangular.solve_lower(U, size, step)
         diagonal = K[entering, entering] + constant
-        pivot = _RIDGE * diagonal
+        pivot = (1 + ridge) * diagonal
         for i in range(size):
             U[i, size] = step[i]
             pivot -= step[i] * step[i]
-        U[size, size] = math.sqrt(max(pivot, (_RIDGE - 1) * diagonal))
+        U[size, size] = math.sqrt(max(pivot, ridge * diagonal))
         free[size], is_free[entering] = entering, True
         size += 1
         last_residual = math.inf
@@ -122,6 +126,7 @@ def solve_free_rows(
 
 
 @vectorised
+@borrowing
 def _means(values: Floats, rows: Indices, group: Indices) -> tuple[float, float]:
     """The mean of these rows' values in each group."""
     first = second = count = 0.0
@@ -133,7 +138,10 @@ def _means(values: Floats, rows: Indices, group: Indices) -> tuple[float, float]
 
 
 @vectorised
-def _direction(U: Floats, free: Indices, gradient: Floats, group: Indices, step: Floats) -> None:
+@borrowing
+def _direction(
+    U: Floats, free: Indices, gradient: Floats, group: Indices, step: Floats, normals: Floats
+) -> None:
     """Write step 1's Δ = U⁻¹z to `step`, where z is U⁻ᵀg less its part along each group's U⁻ᵀ1."""
     size = len(free)
     levels = _means(gradient, free, group)  # Taking them away first keeps g's digits.
@@ -142,14 +150,13 @@ def _direction(U: Floats, free: Indices, gradient: Floats, group: Indices, step:
         step[i] = gradient[free[i]] - levels[group[free[i]]]
         n_groups = max(n_groups, group[free[i]] + 1)
     triangular.solve_lower(U, size, step)
-    normals = np.empty((n_groups, size))
     for own in range(n_groups):
         for i in range(size):
             normals[own, i] = group[free[i]] == own
         triangular.solve_lower(U, size, normals[own])
         if own:
-            _remove_part(normals[own], normals[0])
-        _remove_part(step, normals[own])
+            _remove_part(normals[own], normals[0, :size])
+        _remove_part(step, normals[own, :size])
     triangular.solve_upper(U, size, step)
     for own in range(n_groups):  # ΣΔ must be 0 to rounding, however ill-conditioned U is.
         total = count = 0.0
@@ -161,6 +168,7 @@ def _direction(U: Floats, free: Indices, gradient: Floats, group: Indices, step:
 
 
 @vectorised
+@borrowing
 def _remove_part(vector: Floats, normal: Floats) -> None:
     """Make the vector orthogonal to the normal."""
     product, square = 0.0, 1e-300

@@ -24,7 +24,7 @@ Stopping rule
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,38 +32,34 @@ from convexsvm.certificate.products import measure_with_kernel
 from convexsvm.engines.smo.free_rows import solve_free_rows
 from convexsvm.engines.smo.steps import pair_steps
 from convexsvm.numerics.arrays import EPS, Floats, Indices
-from convexsvm.numerics.jit import fused
-from convexsvm.problem.kernels.rows import KernelSource, by_feature, fill_rows
+from convexsvm.numerics.jit import borrowing, fused, inlined, vectorised
+from convexsvm.problem.kernels.rows import KernelSource, fill_rows, gather_features
 from convexsvm.problem.terms import Iterates, Terms
 
 # Tuning: `work` is counted in multiplications, of which a processor does some 10¹⁰ in a second.
 _MOST_WORK = 3e9  # For one member, and also for one call, so that Ctrl-C gets through.
 _MOST_ROUNDS = 500
-_FEWEST_ENTERING = 4  # From each side of each group, in one round.
-_MOST_ENTERING = 96
+_FEWEST_PILES = 4
+_MOST_PILES = 96
+_ROUND_WORK = 1e4  # The cheaper a row of K is beside this, the more enter in a round.
 _REDUCTION = 0.1  # Of the violation, by one round's SMO steps.
-_STEPS_PER_ROW = 3  # SMO is slow if it needs more than this,
-_STEPS_PER_FREE_PAIR = 0.02  # and more than this, which is about what a factorisation costs.
+_STEPS_PER_ROW = 4  # SMO is slow if it needs more than this,
+_STEPS_PER_FREE_PAIR = 0.02  # and more than this, which is about what an exact solve costs.
+_FEW_FREE = 64  # So few are factorised in less time than a round takes.
+_NEARLY_SOLVED = 3e-3  # Of the first violation.
 _NEGLIGIBLE = 1e-13  # An α nearer to a bound than this, beside the largest, is put on it.
 
 
 class Variables(NamedTuple):
-    """A member's distinct terms.
-
-    Attributes:
-        place: The position of each one's point among the member's distinct points.
-        p, alpha, lower, upper, ridge, group: As in the header.
-        costs: The total cost of each one's copies.
-    """
+    """A member's distinct terms. `place` is each one's position among its distinct points."""
 
     place: Indices
     group: Indices
-    p: Floats
     alpha: Floats
     lower: Floats
     upper: Floats
+    p: Floats
     ridge: Floats
-    costs: Floats
 
 
 @fused
@@ -74,12 +70,14 @@ def solve_members(
     members: Indices,
     most_steps: int,
     cache: Floats,
+    features: Floats,
 ) -> int:
     """Solve members in turn until the call has done its share of work. Returns how many.
 
-    `cache` is workspace, with two rows and a column more than any member has distinct points.
+    `cache` and `features` are workspace for `fill_rows`. The cache needs two more rows, and one
+    more column, than any member has distinct points.
     """
-    place_of = np.empty(len(source.lengths), np.intp)
+    place_of, sums = np.empty(len(source.lengths), np.intp), np.empty((3, cache.shape[1]))
     for point in range(len(place_of)):
         place_of[point] = -1
     work = 0.0
@@ -87,249 +85,294 @@ def solve_members(
         if work > _MOST_WORK:
             return done
         k = members[done]
-        first, end = terms.starts[k], terms.starts[k + 1]
-        points, variables, variable_of = _merged(terms, found.a, first, end, place_of)  # Step 1.
-        _balance(variables, terms)
+        part = slice(terms.starts[k], terms.starts[k + 1])
+        a, costs = found.a[part], terms.costs[part]
+        points, variables, variable_of, totals = _merged(  # Step 1.
+            terms.points[part], terms.y[part], costs, terms.goals[part], a,
+            terms.squared, terms.n_free, place_of,
+        )  # fmt: skip
+        for own in range(terms.n_free):
+            _balance(variables, own, terms.offset_cost + terms.level_cost * (0.5 - own))
         slots = np.empty(len(points) + 1, np.intp)
-        work += _rounds(source, points, variables, most_steps, cache, slots, found.figures[k])
-
-        largest = 0.0  # Step 6.
-        for v in range(len(variables.p) - (terms.n_free == 0)):
-            largest = max(largest, abs(variables.alpha[v]))
-        places = np.empty(end - first, np.intp)
-        for j in range(first, end):
-            v = variable_of[j - first]
-            size, cost = abs(variables.alpha[v]), variables.costs[v]
-            if size <= _NEGLIGIBLE * largest:
-                found.a[j] = 0.0
-            elif not terms.squared and cost - size <= _NEGLIGIBLE * largest:
-                found.a[j] = terms.costs[j]
-            else:
-                found.a[j] = size * (terms.costs[j] / cost)
-            places[j - first] = variables.place[v]
+        steps, pivots, spent = _rounds(
+            source, points, variables, most_steps, cache, features, slots
+        )
+        found.figures[k]["steps"], found.figures[k]["pivots"] = steps + pivots, pivots
+        work += spent
+        _share(variables, variable_of, totals, costs, a)  # Step 6.
         if found.w.shape[1] == 0:
-            measure_with_kernel(source, terms, found, k, places, slots, cache)
+            measure_with_kernel(source, terms, found, k, variable_of, slots, cache, sums)
     return len(members)
 
 
 @fused
 def _merged(
-    terms: Terms, a: Floats, first: int, end: int, place_of: Indices
-) -> tuple[Indices, Variables, Indices]:
-    """A member's distinct points, its variables, and the variable of each of its terms.
+    rows: Indices,
+    y: Floats,
+    costs: Floats,
+    goals: Floats,
+    a: Floats,
+    squared: bool,
+    n_free: int,
+    place_of: Indices,
+) -> tuple[Indices, Variables, Indices, Floats]:
+    """A member's distinct points, its variables, each term's variable, and each variable's cost.
 
-    `place_of` is workspace, with −1 for every point before and after.
+    `place_of` is workspace, with −1 for each of the data's points before and after.
     """
-    n = end - first + 1
-    whole, real = np.empty((6, n), np.intp), np.empty((6, n))
+    whole, real = np.empty((6, len(y) + 1), np.intp), np.empty((7, len(y) + 1))
     points, variable_of, place, group = whole[0], whole[1], whole[2], whole[3]
     latest, earlier = whole[4], whole[5]  # They link the variables that have the same point.
-    p, alpha, lower, upper, ridge, costs = real[0], real[1], real[2], real[3], real[4], real[5]
-    signs = np.empty(n)
-    n_points = count = 0
-    for j in range(first, end):
-        point, y = terms.points[j], terms.y[j]
+    alpha, lower, upper, p, ridge = real[0], real[1], real[2], real[3], real[4]
+    totals, signs = real[5], real[6]
+    n_points = n = 0
+    for j in range(len(y)):
+        point = rows[j]
         if place_of[point] < 0:
             place_of[point], points[n_points], latest[n_points] = n_points, point, -1
             n_points += 1
         v = latest[place_of[point]]
-        while v >= 0 and (signs[v] != y or p[v] != y * terms.goals[j]):
+        while v >= 0 and (signs[v] != y[j] or p[v] != y[j] * goals[j]):
             v = earlier[v]
         if v < 0:
-            v = count
-            count += 1
-            place[v], signs[v], p[v] = place_of[point], y, y * terms.goals[j]
+            v = n
+            n += 1
+            place[v], signs[v], p[v] = place_of[point], y[j], y[j] * goals[j]
             earlier[v], latest[place[v]] = latest[place[v]], v
-            alpha[v] = costs[v] = 0.0
-        variable_of[j - first] = v
-        costs[v] += terms.costs[j]
-        alpha[v] += y * a[j]
-    for position in range(n_points):
-        place_of[points[position]] = -1
-    for v in range(count):
-        squared = terms.squared and costs[v] > 0
-        bound = signs[v] * (math.inf if squared else costs[v])
+            alpha[v] = totals[v] = 0.0
+        variable_of[j] = v
+        totals[v] += costs[j]
+        alpha[v] += y[j] * a[j]
+    for v in range(n):
+        place_of[points[place[v]]] = -1
+        has_ridge = squared and totals[v] > 0
+        bound = signs[v] * (math.inf if has_ridge else totals[v])
         lower[v], upper[v] = min(bound, 0.0), max(bound, 0.0)
         alpha[v] = min(max(alpha[v], lower[v]), upper[v])
-        ridge[v] = 0.5 / costs[v] if squared else 0.0
-        group[v] = terms.n_free == 2 and signs[v] < 0
-    if terms.n_free == 0:  # The place after the last stands for φ = 0.
-        place[count], lower[count], upper[count] = n_points, -math.inf, math.inf
-        group[count] = p[count] = alpha[count] = ridge[count] = 0
-        count += 1
-    variables = Variables(place, group, p[:count], alpha, lower, upper, ridge, costs)
-    return points[:n_points], variables, variable_of
+        ridge[v] = 0.5 / totals[v] if has_ridge else 0.0
+        group[v] = n_free == 2 and signs[v] < 0
+    count = n + (n_free == 0)
+    place[n], lower[n], upper[n] = n_points, -math.inf, math.inf  # This place stands for φ = 0.
+    group[n] = p[n] = alpha[n] = ridge[n] = 0
+    variables = Variables(place, group, alpha[:count], lower, upper, p, ridge)
+    return points[:n_points], variables, variable_of[: len(y)], totals[:n]
 
 
 @fused
-def _balance(variables: Variables, terms: Terms) -> None:
-    """Give each group its Σα. The free variables move first, then the others that are not 0."""
-    alpha, lower, upper = variables.alpha, variables.lower, variables.upper
-    for own in range(terms.n_free):
-        needed = terms.offset_cost + terms.level_cost * (0.5 - own)
-        for v in range(len(variables.p)):
-            needed -= alpha[v] if variables.group[v] == own else 0.0
-        for turn in range(3):
-            for v in range(len(variables.p) if needed else 0):
-                rank = 0 if lower[v] < alpha[v] < upper[v] else 1 if alpha[v] else 2
-                if variables.group[v] == own and rank == turn:
-                    moved = min(max(alpha[v] + needed, lower[v]), upper[v])
-                    needed = 0.0 if moved == alpha[v] + needed else needed - (moved - alpha[v])
-                    alpha[v] = moved
+@borrowing
+def _balance(variables: Variables, own: int, total: float) -> None:
+    """Give a group this Σα. Its free variables move first, then the others that are not 0."""
+    alpha, lower, upper, group = variables.alpha, variables.lower, variables.upper, variables.group
+    needed = total
+    for v in range(len(alpha)):
+        needed -= alpha[v] if group[v] == own else 0.0
+    turn = v = 0
+    while needed and turn < 3:
+        rank = 0 if lower[v] < alpha[v] < upper[v] else 1 if alpha[v] else 2
+        if group[v] == own and rank == turn:
+            moved = min(max(alpha[v] + needed, lower[v]), upper[v])
+            needed = 0.0 if moved == alpha[v] + needed else needed - (moved - alpha[v])
+            alpha[v] = moved
+        turn, v = (turn, v + 1) if v + 1 < len(alpha) else (turn + 1, 0)
 
 
-@fused
+@inlined
 def _rounds(
     source: KernelSource,
     points: Indices,
     variables: Variables,
     most_steps: int,
     cache: Floats,
+    features: Floats,
     slots: Indices,
-    figures: Any,
-) -> float:
-    """Steps 2 to 5. Returns the work done, and leaves each place's row of `cache` in `slots`."""
-    place, alpha, n = variables.place, variables.alpha, len(variables.p)
-    width = len(points)
-    features = by_feature(source, points)
-    sums, gradient, changes = np.empty(width + 1), np.empty(n), np.empty(n)  # `sums` is Kα.
-    lengths, chosen, wanted = np.empty(width + 1), np.empty(n, np.intp), np.empty(n, np.intp)
-    for i in range(width + 1):
-        slots[i], sums[i], cache[0, i] = -1, 0.0, 0.0
-        lengths[i] = source.lengths[points[i]] if i < width else 0.0
-    slots[width], used = 0, 1
-    size = 0
+) -> tuple[int, int, float]:
+    """Steps 2 to 5. Returns the SMO steps, the pivots and the work.
+
+    `slots` gets each place's row of the cache, or −1. Row 0 is that of φ = 0.
+    """
+    place, alpha, n, width = variables.place, variables.alpha, len(variables.alpha), len(points)
+    sums, lengths = np.empty(cache.shape[1]), np.empty(width + 1)  # Kα and ‖φ‖, by place.
+    gradient, changes, heights = np.empty(n), np.empty(n), np.empty((4, _MOST_PILES + 1))
+    chosen, wanted = np.empty(n, np.intp), np.empty(n, np.intp)
+    offers = np.empty((4, _MOST_PILES), np.intp)
+    gather_features(source, points, features)
+    for i in range(width):
+        slots[i], sums[i], cache[0, i], lengths[i] = -1, 0.0, 0.0, source.lengths[points[i]]
+    slots[width], lengths[width] = 0, 0.0
+    size = np.intp(0)
     for v in range(n):  # The first round only adds up the starting α.
         chosen[size], changes[size] = v, alpha[v]
         size += alpha[v] != 0
-    steps = pivots = 0
-    work = violation = rounding = 0.0
-    entering = 0
+    steps = pivots = entering = 0
+    used, row_work = 1, width * (len(features) / 3 + 8)
+    work = violation = first_violation = rounding = 0.0
     for done in range(_MOST_ROUNDS):
         count = 0  # Step 3.
-        for v in chosen[:size]:
-            if slots[place[v]] < 0:
-                slots[place[v]], wanted[count] = used + count, place[v]
+        for i in range(size):
+            if slots[place[chosen[i]]] < 0:
+                slots[place[chosen[i]]], wanted[count] = used + count, place[chosen[i]]
                 count += 1
         fill_rows(source, points, features, wanted[:count], cache[used:])
-        for i in range(used, used + count):
-            cache[i, width] = 0.0
         used += count
-        work += count * width * (len(features) / 3 + 8)
+        work += count * row_work
 
         if done:  # Step 4.
-            finishing = entering <= 2 + (size - entering) / 8
-            tolerance = rounding if finishing else max(_REDUCTION * violation, rounding)
-            more_steps, more_pivots = _solve_working_set(
-                variables, chosen[:size], gradient, cache, slots, changes,
-                tolerance, rounding, most_steps - steps - pivots,
-            )  # fmt: skip
-            steps, pivots = steps + more_steps, pivots + more_pivots
-            work += size * (10.0 * (size + more_steps) + 3.0 * size * more_pivots + width)
+            K, group, real = np.empty((size, size)), wanted[:size], np.empty((5, size))
+            diagonal, g, moved, lower, upper = real[0], real[1], real[2], real[3], real[4]
+            _gather_matrix(variables, chosen[:size], cache, slots, wanted, K)
+            for i in range(size):
+                v = chosen[i]
+                diagonal[i], g[i], moved[i] = K[i, i], gradient[v], alpha[v]
+                lower[i], upper[i], group[i] = (
+                    variables.lower[v],
+                    variables.upper[v],
+                    variables.group[v],
+                )
+            n_free = size - entering
+            slow = max(_STEPS_PER_ROW * size, int(_STEPS_PER_FREE_PAIR * n_free * n_free))
+            tolerance = max(_REDUCTION * violation, rounding)
+            limit = min(slow, most_steps - steps - pivots)
+            taken, left = pair_steps(K, diagonal, g, moved, lower, upper, group, tolerance, limit)
+            steps += taken
+            work += size * (10.0 * (size + taken) + width)
+            exactly = left > tolerance or _is_last(n_free, entering, violation / first_violation)
+            limit = min(4 * size, int(_MOST_WORK / (size * size)), most_steps - steps - pivots)
+            if exactly and left > rounding:
+                taken = solve_free_rows(K, g, moved, lower, upper, group, rounding, limit)
+                pivots += taken
+                work += (size * size) * (3.0 * taken + size / 10)
+            for i in range(size):
+                changes[i], alpha[chosen[i]] = moved[i] - alpha[chosen[i]], moved[i]
 
-        for i in range(size):  # Step 5.
-            row, change = cache[slots[place[chosen[i]]]], changes[i]
-            for j in range(width if change else 0):
-                sums[j] += change * row[j]
-        largest = spread = longest = 0.0
-        for v in range(n):
-            own = np.uint64(place[v])
-            gradient[v] = variables.p[v] - sums[own] - variables.ridge[v] * alpha[v]
-            spread += abs(alpha[v]) * lengths[own]
-            if alpha[v]:
-                largest, longest = max(largest, abs(variables.p[v])), max(longest, lengths[own])
-        rounding = 4 * EPS * (largest + spread * longest)
-
-        size, entering, violation = _choose(variables, gradient, chosen)  # Step 2.
+        _add_rows(cache, slots, place, chosen[:size], changes, sums)  # Step 5.
+        rounding = _write_gradient(variables, sums, lengths, gradient)
+        size, entering, violation = _choose(
+            variables, gradient, row_work, chosen, heights, offers
+        )  # Step 2.
+        first_violation = max(first_violation, violation)
         if not violation > 4 * rounding or work > _MOST_WORK or steps + pivots >= most_steps:
             break
-    figures["steps"], figures["pivots"] = steps + pivots, pivots
-    return work
+    return steps, pivots, work
+
+
+@inlined
+def _is_last(n_free: int, entering: int, progress: float) -> bool:
+    """Whether a working set is so likely to be the last that it is worth solving exactly."""
+    if n_free <= _FEW_FREE:
+        return entering <= 2 + n_free / 2
+    return entering <= n_free / 20 and progress < _NEARLY_SOLVED
 
 
 @fused
-def _choose(variables: Variables, gradient: Floats, chosen: Indices) -> tuple[int, int, float]:
+@borrowing
+def _gather_matrix(
+    variables: Variables, chosen: Indices, cache: Floats, slots: Indices, places: Indices, K: Floats
+) -> None:
+    """Write the chosen variables' part of K, with their ridge. `places` is workspace."""
+    for i in range(len(chosen)):
+        places[i] = variables.place[chosen[i]]
+    for i in range(len(chosen)):
+        row = cache[slots[places[i]]]
+        row[len(slots) - 1] = 0.0
+        for j in range(len(chosen)):
+            K[i, j] = row[np.uint64(places[j])]
+        K[i, i] += variables.ridge[chosen[i]]
+
+
+@fused
+@borrowing
+def _add_rows(
+    cache: Floats, slots: Indices, place: Indices, chosen: Indices, changes: Floats, sums: Floats
+) -> None:
+    """Add the chosen variables' rows of K, times their changes, to `sums`."""
+    width = len(slots) - 1
+    for i in range(len(chosen)):
+        slot, change = slots[place[chosen[i]]], changes[i]
+        for j in range(width + -width % 8 if change else 0):
+            sums[j] += change * cache[slot, j]
+    sums[width] = 0.0
+
+
+@vectorised
+@borrowing
+def _write_gradient(variables: Variables, sums: Floats, lengths: Floats, gradient: Floats) -> float:
+    """Take g from Kα, and return the rounding error to expect in it."""
+    alpha, p = variables.alpha, variables.p
+    total = spread = size = 0.0
+    for v in range(len(alpha)):
+        own = np.uint64(variables.place[v])
+        gradient[v] = p[v] - sums[own] - variables.ridge[v] * alpha[v]
+        total += abs(alpha[v])
+        spread += abs(alpha[v]) * lengths[own]
+        size += abs(alpha[v] * p[v])
+    return 4 * EPS * (size + spread * spread) / (total or 1.0)
+
+
+@fused
+@borrowing
+def _choose(
+    variables: Variables,
+    gradient: Floats,
+    row_work: float,
+    chosen: Indices,
+    heights: Floats,
+    offers: Indices,
+) -> tuple[int, int, float]:
     """Write the working set to `chosen`. Returns its size, how many enter, and the violation.
 
     Sorting would take longer than the steps do. So the variables on their bounds are dealt into
-    piles, and each pile offers its highest g that can rise and its lowest that can fall.
+    piles, and each pile offers its highest g that can rise and its lowest that can fall. A *side*
+    is a group and one of these two directions. The falling sides hold −g, so that the highest wins.
+    `heights` and `offers` are workspace, with a row for each side.
     """
-    alpha, lower, upper, group = variables.alpha, variables.lower, variables.upper, variables.group
-    n = len(gradient)
+    alpha = variables.alpha
     support = 0
-    for v in range(n):
+    for v in range(len(alpha)):
         support += alpha[v] != 0
-    n_piles = min(_FEWEST_ENTERING + n // 128 + support // 6, _MOST_ENTERING)
-    # The rows are by group and then by side. The second side holds −g, so that the highest wins.
-    heights, offers = np.empty((4, n_piles)), np.empty((4, n_piles), np.intp)
-    highest, of_free = np.empty(4), np.empty(4)
+    n_piles = min(
+        _FEWEST_PILES + int(_ROUND_WORK / row_work) + len(alpha) // 256 + support // 6, _MOST_PILES
+    )
+    top = n_piles  # This column is for the highest of the whole side.
     for side in range(4):
-        of_free[side] = -math.inf
-        for pile in range(n_piles):
+        for pile in range(n_piles + 1):
             heights[side, pile] = -math.inf
     size = pile = 0
-    for v in range(n):
-        rises, falls, side = alpha[v] < upper[v], alpha[v] > lower[v], 2 * group[v]
+    for v in range(len(alpha)):
+        rises, falls = alpha[v] < variables.upper[v], alpha[v] > variables.lower[v]
+        side, height = 2 * variables.group[v] + falls, gradient[v] * (1 - 2 * falls)
         pile = pile + 1 if pile + 1 < n_piles else 0
-        if rises and falls:
+        if rises & falls:
             chosen[size] = v
             size += 1
-            of_free[side] = max(of_free[side], gradient[v])
-            of_free[side + 1] = max(of_free[side + 1], -gradient[v])
-        elif rises or falls:
-            side, height = side + falls, gradient[v] * (1 - 2 * falls)
-            if height > heights[side, pile]:
-                heights[side, pile], offers[side, pile] = height, v
-    for side in range(4):
-        highest[side] = of_free[side]
-        for pile in range(n_piles):
-            highest[side] = max(highest[side], heights[side, pile])
-    entering = 0
+            heights[side, top] = max(heights[side, top], height)
+            heights[side - 1, top] = max(heights[side - 1, top], -height)
+        elif (height > heights[np.uint64(side), np.uint64(pile)]) & (rises | falls):
+            heights[side, pile], offers[side, pile] = height, v
+            heights[side, top] = max(heights[side, top], height)
+    n_free = size
     for side in range(4):
         for pile in range(n_piles):
-            if heights[side, pile] + highest[side ^ 1] > 0:  # It has a partner for a step.
+            if heights[side, pile] + heights[side ^ 1, top] > 0:  # It has a partner for a step.
                 chosen[size] = offers[side, pile]
                 size += 1
-                entering += heights[side, pile] + of_free[side ^ 1] > 0 or math.isinf(of_free[side])
-    return size, entering, max(highest[0] + highest[1], highest[2] + highest[3])
+    violation = max(heights[0, top] + heights[1, top], heights[2, top] + heights[3, top])
+    return size, size - n_free, violation
 
 
 @fused
-def _solve_working_set(
-    variables: Variables,
-    chosen: Indices,
-    all_gradients: Floats,
-    cache: Floats,
-    slots: Indices,
-    changes: Floats,
-    tolerance: float,
-    rounding: float,
-    most_steps: int,
-) -> tuple[int, int]:
-    """Step 4. Writes how the chosen α have changed, and returns the SMO steps and the pivots."""
-    size = len(chosen)
-    K, real, whole = np.empty((size, size)), np.empty((5, size)), np.empty((2, size), np.intp)
-    diagonal, gradient, alpha, lower, upper = real[0], real[1], real[2], real[3], real[4]
-    place, group = whole[0], whole[1]
-    n_free = 0
-    for i in range(size):
-        v = chosen[i]
-        gradient[i], alpha[i] = all_gradients[v], variables.alpha[v]
-        lower[i], upper[i] = variables.lower[v], variables.upper[v]
-        place[i], group[i] = variables.place[v], variables.group[v]
-        n_free += lower[i] < alpha[i] < upper[i]
-    for i in range(size):
-        row = cache[slots[place[i]]]
-        for j in range(size):
-            K[i, j] = row[np.uint64(place[j])]
-        diagonal[i] = K[i, i] = K[i, i] + variables.ridge[chosen[i]]
-    budget = min(int(max(_STEPS_PER_ROW * size, _STEPS_PER_FREE_PAIR * n_free**2)), most_steps)
-    steps, left = pair_steps(K, diagonal, gradient, alpha, lower, upper, group, tolerance, budget)
-    pivots = 0
-    if left > tolerance and steps < most_steps:
-        budget = min(4 * size, int(_MOST_WORK / size**2), most_steps - steps)
-        pivots = solve_free_rows(K, gradient, alpha, lower, upper, group, rounding, budget)
-    for i in range(size):
-        changes[i] = alpha[i] - variables.alpha[chosen[i]]
-        variables.alpha[chosen[i]] = alpha[i]
-    return steps, pivots
+@borrowing
+def _share(
+    variables: Variables, variable_of: Indices, totals: Floats, costs: Floats, a: Floats
+) -> None:
+    """Give each term its share of its variable's α, and then its place in `variable_of`."""
+    largest = 0.0
+    for v in range(len(totals)):
+        largest = max(largest, abs(variables.alpha[v]))
+    for j in range(len(a)):
+        v = variable_of[j]
+        size, bound = abs(variables.alpha[v]), variables.upper[v] - variables.lower[v]
+        if min(size, bound - size) <= _NEGLIGIBLE * largest:
+            a[j] = costs[j] if size > bound / 2 else 0.0
+        else:
+            a[j] = size * (costs[j] / totals[v])
+        variable_of[j] = variables.place[v]

@@ -88,12 +88,12 @@ def pair_steps(
     real = gradient.dtype.type
     size = len(gradient)
     n_groups = 1
-    barriers = np.empty((2, 2, size), gradient.dtype)  # By group, against rising and falling.
+    no_rise, no_fall = np.empty((2, size), gradient.dtype), np.empty((2, size), gradient.dtype)
     for t in range(size):
         n_groups = max(n_groups, group[t] + 1)
         for own in range(2):
-            barriers[own, 0, t] = _BARRED if alpha[t] == upper[t] or group[t] != own else 0.0
-            barriers[own, 1, t] = _BARRED if alpha[t] == lower[t] or group[t] != own else 0.0
+            no_rise[own, t] = _BARRED if alpha[t] == upper[t] or group[t] != own else 0.0
+            no_fall[own, t] = _BARRED if alpha[t] == lower[t] or group[t] != own else 0.0
     i = j = steps = turn = resting = 0
     delta = real(0)
     worst = 0.0
@@ -102,29 +102,27 @@ def pair_steps(
     )  # Near the largest g, so that three digits rank the leaders.
     while True:
         turn = turn + 1 if turn + 1 < n_groups else 0
-        no_rise, no_fall, level = barriers[turn, 0], barriers[turn, 1], levels[turn]
+        level = levels[turn]
 
-        # Step 4 for the last pair, and step 1.
-        row_i, row_j = K[i], K[j]
+        # Step 4 for the last pair, and step 1. A view of a row would cost more than a short loop.
         best = LOWEST_KEY
         for t in range(size):
-            gradient[t] -= delta * (row_i[t] - row_j[t])
-            best = larger_key(best, np.float32(gradient[t] - level - no_rise[t]), t)
+            gradient[t] -= delta * (K[i, t] - K[j, t])
+            best = larger_key(best, np.float32(gradient[t] - level - no_rise[turn, t]), t)
         i = best & POSITION
 
         # Step 2. The same pass finds the smallest g that can fall.
-        row_i = K[i]
         g_i = gradient[i]
         K_ii = diagonal[i]
         least_curvature = real(_FLAT) * K_ii + real(_TINY)
         best = widest = LOWEST_KEY
         for t in range(size):
-            difference = np.float32(g_i - gradient[t] - no_fall[t])
-            curvature = np.float32(max(K_ii + diagonal[t] - row_i[t] - row_i[t], least_curvature))
+            difference = np.float32(g_i - gradient[t] - no_fall[turn, t])
+            curvature = np.float32(max(K_ii + diagonal[t] - K[i, t] - K[i, t], least_curvature))
             best = larger_key(best, difference * abs(difference) / curvature, t)
             widest = larger_key(widest, difference, t)
         lowest = widest & POSITION
-        violation = g_i - no_rise[i] - gradient[lowest] - no_fall[lowest]
+        violation = g_i - no_rise[turn, i] - gradient[lowest] - no_fall[turn, lowest]
         if violation <= tolerance or steps >= max_steps:
             worst = max(worst, float(violation))
             resting += 1
@@ -135,21 +133,21 @@ def pair_steps(
         worst = 0.0
         resting = 0
         j = best & POSITION
-        if g_i - gradient[j] - no_fall[j] <= 0:  # Every gain was too small for a key to hold.
+        if g_i - gradient[j] - no_fall[turn, j] <= 0:  # Every gain was too small for a key to hold.
             j = lowest
 
         # Step 3. A multiplier that meets its bound is put exactly on it.
-        curvature_ij = max(K_ii + diagonal[j] - row_i[j] - row_i[j], least_curvature)
+        curvature_ij = max(K_ii + diagonal[j] - K[i, j] - K[i, j], least_curvature)
         room_i = upper[i] - alpha[i]
         room_j = alpha[j] - lower[j]
         change = min(np.float64((g_i - gradient[j]) / curvature_ij), room_i, room_j)
         alpha[i] = upper[i] if change == room_i else alpha[i] + change
         alpha[j] = lower[j] if change == room_j else alpha[j] - change
-        no_rise[i] = _BARRED if alpha[i] >= upper[i] else 0.0
-        no_fall[j] = _BARRED if alpha[j] <= lower[j] else 0.0
-        no_fall[i] = no_rise[j] = 0.0
+        no_rise[turn, i] = _BARRED if alpha[i] >= upper[i] else 0.0
+        no_fall[turn, j] = _BARRED if alpha[j] <= lower[j] else 0.0
+        no_fall[turn, i] = no_rise[turn, j] = 0.0
         delta = real(change)
-        levels[turn] = g_i - delta * (K_ii - row_i[j])
+        levels[turn] = g_i - delta * (K_ii - K[i, j])
         steps += 1
 
 

@@ -24,6 +24,8 @@ _FAR = 8.0  # A column nearer to the origin than this many spreads loses under a
 def centre_exactly(X: Matrix) -> tuple[Matrix, Floats]:
     """X − centre, and the centre. A dense X is changed in place."""
     centre = proposed_centre(X)
+    if not centre.any():
+        return X, centre
     centre[rounds_in(X, centre)] = 0.0
     return shifted(X, -centre, in_place=True), centre
 

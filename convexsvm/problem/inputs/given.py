@@ -21,13 +21,13 @@ class Given:
 
 def as_written(values: Any) -> NDArray[Any] | None:
     """A copy of valid input that holds Fractions, Decimals, short floats or long integers."""
-    if values is None or np.prod(getattr(values, "shape", 0), dtype=float) > _MOST_ENTRIES:
+    if values is None or getattr(values, "dtype", None) == np.float64:
+        return None
+    if np.prod(getattr(values, "shape", 0), dtype=float) > _MOST_ENTRIES:
         return None
     if hasattr(values, "columns") and values.dtypes.nunique() > 1:
         columns = [list(column.to_numpy()) for _, column in values.items()]
         values = np.array(columns, dtype=object).T  # Keeps each column's own type.
-    if getattr(values, "dtype", None) == np.float64:
-        return None
     array = values.toarray() if hasattr(values, "toarray") else np.asarray(values)
     short = array.dtype.kind in "biu" and max(int(array.max()), -int(array.min())) <= 2**53
     if short or array.dtype == np.float64 or array.size > _MOST_ENTRIES:

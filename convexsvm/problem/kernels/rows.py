@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexsvm.numerics.arrays import Floats, Indices
+from convexsvm.numerics.arrays import Floats, Indices, aligned
 from convexsvm.numerics.exponential import exp
-from convexsvm.numerics.jit import fused
+from convexsvm.numerics.jit import borrowing, fused
 
 STORED, POLYNOMIAL, RBF, LAPLACIAN = range(4)
 
@@ -33,25 +33,34 @@ class KernelSource(NamedTuple):
     absolute_error: float
 
 
-@fused
-def by_feature(source: KernelSource, points: Indices) -> Floats:
-    """The points as columns. Features of 0 make the number of rows a multiple of four."""
+def room_for_features(source: KernelSource, n_points: int) -> Floats:
+    """An array for `gather_features`. Its shape is padded, so that no loop has a remainder."""
     d = 0 if source.kind == STORED else source.table.shape[1]
-    features = np.empty((d + -d % 4, len(points)))
-    for first in range(0, len(points), 16):  # So few points stay in the cache while they are read.
-        for k in range(len(features)):
-            for j in range(first, min(first + 16, len(points))):
-                features[k, j] = source.table[points[j], k] if k < d else 0.0
-    return features
+    return aligned(d + -d % 4, n_points + -n_points % 8)
 
 
 @fused
+@borrowing
+def gather_features(source: KernelSource, points: Indices, features: Floats) -> None:
+    """Write the points as columns, with 0 for the padding."""
+    X, n = source.table, len(points)
+    d = min(X.shape[1], len(features))
+    for j in range(n + -n % 8):
+        point, known = np.uint64(points[min(j, n - 1)]), d if j < n else 0
+        for k in range(known):
+            features[k, j] = X[point, k]
+        for k in range(known, len(features)):
+            features[k, j] = 0.0
+
+
+@fused
+@borrowing
 def fill_rows(
     source: KernelSource, points: Indices, features: Floats, wanted: Indices, out: Floats
 ) -> None:
-    """Write k(points[wanted[i]], points[j]) to out[i, j]. `out` must have an even number of rows.
+    """Write k(points[wanted[i]], points[j]) to out[i, j], once `gather_features` has run.
 
-    `features` is what `by_feature` gives for the points.
+    `out` must have room for an even number of rows, and for a multiple of eight columns.
     """
     n, kind = len(points), source.kind
     if kind == STORED:
@@ -60,6 +69,7 @@ def fill_rows(
             for j in range(n):
                 out[i, j] = stored[np.uint64(points[j])]
         return
+    n += -n % 8
     for i in range(len(wanted) + len(wanted) % 2):
         for j in range(n):
             out[i, j] = 0.0
@@ -75,17 +85,20 @@ def fill_rows(
                 x = features[k, j], features[k + 1, j], features[k + 2, j], features[k + 3, j]
                 out[i, j] += _four_features(kind, (a0, a1, a2, a3), x)
                 out[i + 1, j] += _four_features(kind, (b0, b1, b2, b3), x)
-    bases = np.empty(n)
+    gamma, coef0, degree = source.gamma, source.coef0, source.degree
     for i in range(len(wanted)):
         if kind != POLYNOMIAL:
             for j in range(n):
-                out[i, j] = exp(-source.gamma * out[i, j])
-            continue
-        for j in range(n):
-            bases[j] = out[i, j] = source.gamma * out[i, j] + source.coef0
-        for _ in range(source.degree - 1):
+                out[i, j] = exp(-gamma * out[i, j])
+        elif degree <= 3:  # The usual powers need no inner loop, so they vectorise.
             for j in range(n):
-                out[i, j] *= bases[j]
+                base = gamma * out[i, j] + coef0
+                out[i, j] = base * (base if degree > 1 else 1.0) * (base if degree > 2 else 1.0)
+        else:
+            for j in range(n):
+                out[i, j] = base = gamma * out[i, j] + coef0
+                for _ in range(degree - 1):
+                    out[i, j] *= base
 
 
 @fused

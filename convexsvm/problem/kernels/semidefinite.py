@@ -76,6 +76,8 @@ def check_kernel(
     Args:
         balanced: Whether the problem's dual asks Σα = 0, and no constraints add to α.
     """
+    if kernel.translation_invariant:  # It is semidefinite, and at most 1.
+        return KernelDefects()
     n = int(X.shape[0])
     if isinstance(kernel, Precomputed) and X.shape != (n, n):
         raise InputError(f"A precomputed kernel matrix must be square, not of shape {X.shape}.")

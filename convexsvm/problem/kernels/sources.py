@@ -11,6 +11,7 @@ from convexsvm.numerics.arrays import (
     Floats,
     Indices,
     Matrix,
+    aligned,
     is_dense,
     longest_row,
     slices,
@@ -67,7 +68,8 @@ def whole_matrix(points: Points, deadline: float = np.inf) -> HeldRows:
         gram = points.gram()
         return HeldRows(symmetric_block(gram, distinct, deadline), place, gram.expansion)
     n = len(distinct)
-    K, features = np.empty((n + n % 2, n)), rows.by_feature(source, distinct)
+    K, features = aligned(n + n % 2, n + -n % 8), rows.room_for_features(source, n)
+    rows.gather_features(source, distinct, features)
 
     def fill(part: slice) -> None:
         if time.time() > deadline:

@@ -83,7 +83,7 @@ class HeldRows(Gram):
     """A kernel matrix stored as whole rows, which by symmetry serve as columns too."""
 
     def __init__(self, K: Floats, place: Indices, expansion: Floats | None) -> None:
-        """`place` is each row's place."""
+        """`place` is each row's place. K may have columns to spare."""
         super().__init__(place[:, None], place[:, None])
         self.K = K
         self.place = place
