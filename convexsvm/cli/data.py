@@ -1,7 +1,6 @@
 """Reading the DATA of a command, and saying what was read."""
 
 import csv
-import io
 import os
 import shlex
 from argparse import Namespace
@@ -14,7 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from convexsvm.cli import flags
+from convexsvm.cli import bundled, flags
 from convexsvm.common.display import counted
 from convexsvm.errors import InputError
 from convexsvm.files.data.dataset import Dataset
@@ -51,7 +50,7 @@ def load(name: str, given: dict[str, Any], like: Layout | None = None) -> Datase
     if name in flags.DATASETS and not os.path.isfile(name):
         if request.task == "one_class" and like is None and not (request.label or request.ignore):
             request.label = -1
-        return read(_bundled(name), request)
+        return read(bundled.as_file(name), request)
     if name != "-" and not os.path.exists(os.path.expanduser(name)):
         raise InputError(
             f"There is no file {name!r}. The bundled data are: {', '.join(flags.DATASETS)}."
@@ -101,21 +100,6 @@ def _suits(remedy: Remedy, options: Namespace) -> bool:
     return True
 
 
-def _bundled(name: str) -> io.StringIO:
-    """One of scikit-learn's data sets as an open CSV file, so that every option applies to it."""
-    from sklearn import datasets
-
-    loader = getattr(datasets, f"load_{name.replace('-', '_')}")
-    if name == "diabetes":
-        frame = loader(as_frame=True, scaled=False).frame
-    else:
-        data = loader(as_frame=True)
-        frame = data.data.assign(**{"class": data.target_names[data.target]})
-    file = io.StringIO(frame.to_csv(index=False))
-    file.name = name
-    return file
-
-
 @dataclass(frozen=True)
 class Training:
     """The training data, with their scaled rows."""
@@ -145,6 +129,11 @@ class Training:
         spelled = sorted(self.classes) == list(self.classes)
         names = np.array(self.classes) if spelled else class_labels(self.data.layout)
         return names[self.positions]
+
+    def fitted_labels(self) -> Any:
+        """For an estimator. scikit-learn takes no fraction for a class, so those go by places."""
+        y = self.data.y
+        return self.positions if self.classes and y is not None and y.dtype.kind == "f" else y
 
     def facts(self) -> dict[str, Any]:
         classes = {}

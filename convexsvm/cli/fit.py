@@ -7,15 +7,13 @@ from typing import Any
 import numpy as np
 
 import convexsvm
-from convexsvm.cli import data, estimator, fit_results, output, problem, status
+from convexsvm.cli import data, fit_results, output, problem, status
 from convexsvm.cli.data import Training
 from convexsvm.cli.report import reporting, show
 from convexsvm.errors import InputError, NotSeparableError, evidence_of
 from convexsvm.files.data.dataset import Dataset
 from convexsvm.files.data.layout import class_labels
 from convexsvm.files.models.file_model import FileModel
-from convexsvm.proof.statement import refuse_too_many_rows
-from convexsvm.proof.writing import write_proof
 
 _IN_THE_LAYOUT = (
     *("label", "ignore", "sample_weight", "categorical", "merge", "na_values"),
@@ -30,13 +28,15 @@ def run(options: Namespace) -> int:
     output.check_outputs(outputs, [options.data, options.test])
     training = data.training(options, most=None)
     if options.proof is not None:
+        from convexsvm.proof.statement import refuse_too_many_rows
+
         refuse_too_many_rows(training.X)
     test = None if options.test is None else _test_data(options, training)
-    fitted = estimator.chosen(options, training)
+    fitted = problem.estimator(options, training)
     with reporting(options, training) as facts:
         began = time.perf_counter()
         try:
-            facts |= estimator.fit(fitted, options, training)
+            facts |= _fit(fitted, options, training)
         except NotSeparableError as error:
             facts |= _prove(error, options, training)
             raise
@@ -55,10 +55,26 @@ def run(options: Namespace) -> int:
     return status.SUCCESS if fitted.status_ == "optimal" else status.NOT_CERTIFIED
 
 
+def _fit(estimator: Any, options: Namespace, training: Training) -> dict[str, Any]:
+    """Fit the estimator. Returns the problem's settings, with what --cv found."""
+    y = training.fitted_labels()
+    found: dict[str, Any] = {}
+    if options.cv is not None:
+        from convexsvm.cli.cross_validation import best_settings
+
+        best, score = best_settings(estimator, y, options, training)
+        estimator.set_params(**best)
+        found = best | {"cv": {"folds": options.cv, **score}}
+    estimator.fit(training.X, y, training.data.sample_weight)
+    return problem.settings(options, training, getattr(estimator, "C", None)) | found
+
+
 def _prove(result: Any, options: Namespace, training: Training) -> dict[str, Any]:
     """Write the file of --proof, if one is asked for. Say what it covers, and return that too."""
     if options.proof is None:
         return {}
+    from convexsvm.proof.writing import write_proof
+
     notes, scaling = [], []
     if training.shift is not None and training.factor is not None:
         notes.append(f"It is about the rows after --scale {options.scale}, as they were rounded.")
@@ -86,7 +102,7 @@ def _names(result: Any, training: Training) -> dict[Any, Any]:
             False: "the rest",
             True: labels[training.positions[evidence.problem.signs.argmax()]],
         }
-    return dict(zip(np.unique(estimator.fitted_labels(training)).tolist(), labels, strict=True))
+    return dict(zip(np.unique(training.fitted_labels()).tolist(), labels, strict=True))
 
 
 def _test_data(options: Namespace, training: Training) -> Dataset:

@@ -1,31 +1,37 @@
-"""From the flags to a problem."""
+"""From the flags to a problem, or to the estimator that solves it."""
 
 import math
 from argparse import Namespace
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from convexsvm.cli.data import Training
-from convexsvm.cli.weights import class_weights, row_weights
+import convexsvm
+from convexsvm.cli.data import Training, split_list
 from convexsvm.common import checks
+from convexsvm.common.progress import on_terminal
 from convexsvm.errors import InputError, NotSeparableError
+from convexsvm.files.data.cells import key, number
+from convexsvm.files.data.layout import Layout
 from convexsvm.files.data.request import listed, printable, quoted
+from convexsvm.numerics.arrays import Floats
 from convexsvm.problem.family.nu import NuSVM, OneClass
 from convexsvm.problem.family.regression import RegressionSVM
-from convexsvm.problem.kernels.functions import (
-    RBF,
-    Kernel,
-    Laplacian,
-    Linear,
-    Polynomial,
-    Precomputed,
-)
+from convexsvm.problem.kernels.functions import RBF, Laplacian, Linear, Polynomial, Precomputed
 from convexsvm.problem.objective.penalties import ElasticNet, as_penalty
 from convexsvm.problem.svm import HardSVM, Problem, SoftSVM
 
 _DEFAULT_NU = 0.5
 _DEFAULT_EPSILON = 0.1
+_AS_THEY_ARE = ("kernel", "form", "solver", "tol", "time_limit")  # For an estimator.
+_KERNELS: dict[str, Any] = {
+    "linear": Linear,
+    "rbf": RBF,
+    "poly": Polynomial,
+    "laplacian": Laplacian,
+    "precomputed": Precomputed,
+}
 
 
 def settle_flags(options: Namespace) -> None:
@@ -123,29 +129,96 @@ def strength(options: Namespace, training: Training) -> float:
     return options.C or 1.0 if options.lam is None else converted(options.lam, options, training)
 
 
+def _model(
+    options: Namespace, C: float | None
+) -> tuple[str, Callable[..., Problem], dict[str, Any]]:
+    """The estimator's name, the kind of problem that it solves, and the terms that both take."""
+    if options.task == "one_class":
+        return "ConvexOneClassSVM", OneClass, {"nu": options.nu}
+    if options.task == "regression" and options.nu is not None:
+        return "ConvexNuSVR", RegressionSVM, {"C": C, "nu": options.nu}
+    if options.task == "regression":
+        return "ConvexSVR", RegressionSVM, {"C": C, "epsilon": options.epsilon}
+    if options.nu is not None:
+        return "ConvexNuSVC", NuSVM, {"nu": options.nu}
+    return "ConvexSVC", SoftSVM, {"C": C, "loss": options.loss, "penalty": penalty(options)}
+
+
 def pose(options: Namespace, training: Training) -> Problem:
-    """Build the problem that the flags describe, on the training data."""
-    kinds: dict[str, Any] = {
-        "linear": Linear,
-        "rbf": RBF,
-        "poly": Polynomial,
-        "laplacian": Laplacian,
-        "precomputed": Precomputed,
-    }
-    kernel: Kernel = kinds[options.kernel](**kernel_settings(options, training.X.shape[1]))
+    """The one problem that the flags describe, on the training data."""
+    kernel = _KERNELS[options.kernel](**kernel_settings(options, training.X.shape[1]))
     X = training.named_rows()
-    C = None if options.lam or options.penalty == "none" else options.C or 1.0
     if options.hard:
         return HardSVM(X, training.labels(), kernel=kernel, penalty=penalty(options))
-    shared: dict[str, Any] = {"kernel": kernel, "sample_weight": row_weights(options, training)}
+    _, kind, terms = _model(options, None if options.penalty == "none" else options.C or 1.0)
+    if options.lam:  # It is given as it was typed, since a round trip through C could round it.
+        terms |= {"C": None, "lam": options.lam}
+    terms |= {"kernel": kernel, "sample_weight": row_weights(options, training)}
     if options.task == "one_class":
-        return OneClass(X, nu=options.nu, **shared)
-    if options.task == "classification" and options.nu is not None:
-        return NuSVM(X, training.labels(), nu=options.nu, **shared)
-    shared |= {"lam": options.lam, "C": C, "penalty": penalty(options)}
-    if options.task == "regression":
-        return RegressionSVM(X, training.data.y, epsilon=options.epsilon, nu=options.nu, **shared)
-    return SoftSVM(X, training.labels(), loss=options.loss, **shared)
+        return kind(X, **terms)
+    return kind(X, training.labels() if training.classes else training.data.y, **terms)
+
+
+def estimator(options: Namespace, training: Training) -> Any:
+    """The estimator that the flags describe, not yet fitted."""
+    name, _, terms = _model(options, strength(options, training))
+    terms |= kernel_settings(options, training.X.shape[1])
+    terms |= {flag: getattr(options, flag) for flag in _AS_THEY_ARE}
+    if options.task == "classification":
+        terms["multi_class"] = options.multi_class
+    if options.class_weight == ["balanced"]:  # The estimator balances each fold again.
+        terms["class_weight"] = "balanced"
+    elif (factors := class_weights(options, training)) is not None:
+        labels = np.unique(training.fitted_labels()).tolist()
+        terms["class_weight"] = dict(zip(labels, factors.tolist(), strict=True))
+    return getattr(convexsvm, name)(**terms, verbose=on_terminal())
+
+
+def class_weights(options: Namespace, training: Training) -> Floats | None:
+    """A factor for each class, in order, or None without --class-weight."""
+    if options.class_weight is None:
+        return None
+    if options.class_weight == ["balanced"]:
+        from convexsvm.estimators import settings
+
+        given = training.data.sample_weight
+        weights = np.ones(len(training.positions)) if given is None else given
+        classes = np.array(training.classes)
+        return settings.class_weights("balanced", classes, training.positions, weights)
+    factors = dict[int, float]()
+    for entry in split_list(options.class_weight):
+        name, equals, text = entry.rpartition("=")  # A class may be called >=50K.
+        factor = number(text, ".")
+        if not equals or factor is None or not 0 < factor < math.inf:
+            raise InputError(
+                "--class-weight takes 'balanced', or CLASS=WEIGHT with a positive weight, not "
+                f"{quoted(entry)}."
+            )
+        place = _place_of(name.strip(), training.data.layout)
+        if place in factors:
+            raise InputError(f"--class-weight has the class {quoted(name)} twice.")
+        factors[place] = factor
+    return np.array([factors.get(place, 1.0) for place in range(len(training.classes))])
+
+
+def _place_of(name: str, layout: Layout) -> int:
+    """The class's place, by any spelling that the reader would have merged with it."""
+    for place, spelling in enumerate(layout.classes):
+        is_same_number = layout.class_values and number(name, ".") == layout.class_values[place]
+        if is_same_number or key(name, layout.merge) == key(spelling, layout.merge):
+            return place
+    raise InputError(
+        f"There is no class {quoted(name)}. Give --class-weight some of: "
+        f"{listed([quoted(each) for each in layout.classes], 20)}."
+    )
+
+
+def row_weights(options: Namespace, training: Training) -> Floats | None:
+    """Each row's own weight times its class's, or None if neither is given."""
+    given, factors = training.data.sample_weight, class_weights(options, training)
+    if factors is None:
+        return given
+    return factors[training.positions] * (1.0 if given is None else given)
 
 
 def settings(options: Namespace, training: Training, C: float | None) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Everyday work beside scikit-learn, at the same arguments: fit, predict, search and start."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -104,6 +105,7 @@ def _script(module: str, estimator: str) -> list[str]:
 
 def _start(ours: list[str], peer: list[str], _: Path | None, clock: Clock) -> Row:
     """Seconds for a new process: with an empty cache of compiled code, and then with it filled."""
+    compileall.compile_dir(cs.__path__[0], quiet=1)  # As pip has done for scikit-learn.
     with tempfile.TemporaryDirectory() as cache:
         run = partial(_python, *ours, NUMBA_CACHE_DIR=cache)
         first = median_time(run, repeats=1, clock=clock)[0]

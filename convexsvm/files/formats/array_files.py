@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 from scipy import sparse
-from scipy.io import loadmat
 
 from convexsvm.errors import InputError
 from convexsvm.files.data.dataset import Dataset
@@ -74,6 +73,8 @@ def read_matlab(content: bytes, request: Request) -> Dataset:
 
 def _from_matlab(file: bytes, name: str) -> Any:
     """A cell array of single values becomes an array of text. Any other becomes None."""
+    from scipy.io import loadmat
+
     value = loadmat(io.BytesIO(file), squeeze_me=False, spmatrix=False, variable_names=[name])[name]
     if sparse.issparse(value):  # It is held by columns.
         check_compressed(value.data, value.indices, value.indptr, value.shape[::-1])

@@ -11,17 +11,14 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
+import convexsvm
 from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.estimators.base import BaseSVM, machine_of, stored_solutions
 from convexsvm.estimators.layout import Machine, gather_jointly
-from convexsvm.estimators.linear import ConvexLinearSVC, ConvexLinearSVR
-from convexsvm.estimators.one_class import ConvexOneClassSVM
+from convexsvm.estimators.linear import ConvexLinearSVC
 from convexsvm.estimators.settings import feature_names, is_function
 from convexsvm.estimators.softmax import SoftmaxClassifier, adopt_softmax
-from convexsvm.estimators.svc import ConvexNuSVC, ConvexSVC
-from convexsvm.estimators.svc_cv import ConvexSVCCV
-from convexsvm.estimators.svr import ConvexNuSVR, ConvexSVR
 from convexsvm.files.data.layout import layout_from_json, layout_to_json
 from convexsvm.files.models import saved_combinations
 from convexsvm.files.models import saved_solutions as saved
@@ -40,17 +37,11 @@ from convexsvm.problem.scorer import Scorer
 from convexsvm.solution.on_demand import OnDemand
 from convexsvm.solution.result import Solution
 
-_KINDS = {
-    "ConvexSVC": ConvexSVC,
-    "ConvexSVCCV": ConvexSVCCV,
-    "ConvexNuSVC": ConvexNuSVC,
-    "ConvexLinearSVC": ConvexLinearSVC,
-    "ConvexSVR": ConvexSVR,
-    "ConvexNuSVR": ConvexNuSVR,
-    "ConvexLinearSVR": ConvexLinearSVR,
-    "ConvexOneClassSVM": ConvexOneClassSVM,
-    "SoftmaxClassifier": SoftmaxClassifier,
-}
+# Each class is imported only if a model is of that kind.
+_KINDS = (
+    *("ConvexSVC", "ConvexSVCCV", "ConvexNuSVC", "ConvexLinearSVC", "ConvexSVR", "ConvexNuSVR"),
+    *("ConvexLinearSVR", "ConvexOneClassSVM", "SoftmaxClassifier"),
+)
 _MACHINE = (
     *("by_pairs", "logistic", "support", "class_sizes", "intercepts", "sparse_rows"),
     *("scales", "constant", "sigmoids"),
@@ -71,8 +62,8 @@ def record_of(model: Any) -> Record:
             "shift": model.shift,
             "factor": model.factor,
         }
-    kind = next((name for name, known in _KINDS.items() if type(model) is known), None)
-    if kind is None:
+    kind = type(model).__name__
+    if kind not in _KINDS or type(model) is not getattr(convexsvm, kind):
         raise InputError(
             f"save takes a solution, a FileModel or one of {', '.join(_KINDS)}, not "
             f"{type(model).__name__}. Of a search, save best_estimator_. A pipeline's other "
@@ -123,7 +114,8 @@ def model_from(record: Record) -> Any:
     if record["kind"] == "FileModel":
         layout = layout_from_json(record["layout"])
         return FileModel(model_from(record["estimator"]), layout, record["shift"], record["factor"])
-    model = _KINDS[record["kind"]](**record["parameters"])
+    require(record["kind"] in _KINDS, "its kind is unknown")
+    model = getattr(convexsvm, record["kind"])(**record["parameters"])
     attributes = record["attributes"]
     for name in _ATTRIBUTES:
         if name in attributes:

@@ -31,7 +31,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy import optimize, sparse
+from scipy import sparse
 
 from convexsvm.engines.base import Run
 from convexsvm.multiclass.engines.memory import ALWAYS_ALLOWED
@@ -139,7 +139,9 @@ def _descend(
         "maxcor": int(np.clip((memory / start.nbytes - _OTHER_COPIES) / 2, *_CHANGES_KEPT)),
         "maxls": 60,
     }
-    found = optimize.minimize(
+    from scipy.optimize import minimize  # It is slow to import, and few solves come here.
+
+    found = minimize(
         value_and_gradient,
         np.zeros(start.size),
         jac=True,
