@@ -48,36 +48,34 @@ def solve_on_dask(problem: Problem, options: Options, warm_start: object, run: R
         )
     if not run.holds_newton_matrices(rows.header.d):
         raise InputError(f"The Newton matrices of {rows.header.d} features need more memory_mb.")
-    task = _DaskTask(Rounds(rows, run), options, warm_start)
-    return _build_solution(problem, task.rounds, drive(task).verdict)
+    rounds = Rounds(rows, run)
+    task = _DaskTask(rounds, options, warm_start)
+    verdict = drive(task).verdict
+    opinion = "converged" if verdict.certificate.proves(run.tol) else task.reason_to_stop
+    return _build_solution(problem, rounds, verdict, opinion)
 
 
 class _DaskTask(Task[BlockJudgement, BlockJudgement]):
     """The one engine refines and judges as it goes, since that decides when it stops."""
 
-    def __init__(self, rounds: Rounds, options: Options, warm_start: object) -> None:
-        self.rounds = rounds
-        self.run = rounds.run
-        refine = options.refine is not False
-        self.engines = [
-            Engine(
-                "newton",
-                lambda rounds, start, run: newton.solve(rounds, start, finish_in_memory=refine),
-            )
-        ]
-        self._start = _starting_point(rounds.header, warm_start)
+    reason_to_stop = "stopped"
 
-    def solve(self, engine: Engine, start: BlockJudgement | None) -> BlockJudgement:
-        found: BlockJudgement = engine.solve(
-            self.rounds, start.classifier if start else self._start, self.run
-        )
-        return found
+    def __init__(self, rounds: Rounds, options: Options, warm_start: object) -> None:
+        def solve(rounds: Rounds, start: Classifier | None, run: Run) -> BlockJudgement:
+            return newton.solve(rounds, start, finish_in_memory=options.refine is not False)
+
+        self.instance = rounds
+        self.engines = [Engine("newton", solve)]
+        self.start = _starting_point(rounds.header, warm_start)
+        self.run = rounds.run
 
     def certify(self, engine: Engine, candidate: BlockJudgement) -> tuple[BlockJudgement, int]:
         return candidate, 0
 
     def zero(self, status: str) -> tuple[BlockJudgement, BlockJudgement]:
-        verdict = judge_on_blocks(self.rounds, Classifier.zero(self.rounds.header), AfterUpdates())
+        self.reason_to_stop = status
+        rounds = self.instance
+        verdict = judge_on_blocks(rounds, Classifier.zero(rounds.header), AfterUpdates())
         return verdict, verdict
 
 
@@ -143,12 +141,13 @@ def _plain_model_notes(rounds: Rounds, verdict: BlockJudgement) -> tuple[str, ..
     return notes_on_rise(rise, rounds.run.tol)
 
 
-def _build_solution(problem: Problem, rounds: Rounds, verdict: BlockJudgement) -> Solution:
+def _build_solution(
+    problem: Problem, rounds: Rounds, verdict: BlockJudgement, opinion: str
+) -> Solution:
     """A `Solution` whose arrays with an entry for each row are lazy."""
     rows = rounds.rows
     run = rounds.run
     classifier = verdict.classifier
-    opinion = "converged" if verdict.certificate.proves(run.tol) else "stopped"
     status = award_status(verdict.certificate, run, opinion)
     b = classifier.intercept(rows.header)
     norm = float(np.linalg.norm(classifier.coefficients))

@@ -98,24 +98,20 @@ class _MulticlassTask(Task[Iterate, Iterate]):
             raise InputError(
                 "A variant that is not convex is never refined. Leave out refine=True."
             )
-        self._instance = instance
+        self.instance = instance
         self._may_refine = options.refine is not False
-        self._start = _starting_point(instance, warm_start, self.engines[0])
+        self.start = _starting_point(instance, warm_start, self.engines[0])
         _reserve_time(instance, run)
-
-    def solve(self, engine: Engine, start: Iterate | None) -> Iterate:
-        candidate: Iterate = engine.solve(self._instance, start or self._start, self.run)
-        return candidate
 
     def certify(self, engine: Engine, candidate: Iterate) -> tuple[Iterate, int]:
         point, aside = candidate, self.run.aside()
         if self._may_refine and engine.form and not self.run.stopped_by and point.theta.any():
-            point = _solve_natively("newton", self._instance, point, aside)
-        return replace(point, certificate=certify(self._instance, point)), aside.iterations
+            point = _solve_natively("newton", self.instance, point, aside)
+        return replace(point, certificate=certify(self.instance, point)), aside.iterations
 
     def zero(self, status: str) -> tuple[Iterate, Iterate]:
-        point = Iterate(np.zeros(self._instance.shape), None, status)
-        return point, replace(point, certificate=certify(self._instance, point))
+        point = Iterate(np.zeros(self.instance.shape), None, status)
+        return point, replace(point, certificate=certify(self.instance, point))
 
 
 def _zero(instance: MulticlassInstance) -> Floats:

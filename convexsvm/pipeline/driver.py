@@ -12,7 +12,7 @@ from __future__ import annotations
 import time
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import Generic
+from typing import Any, Generic
 
 import numpy as np
 
@@ -28,18 +28,18 @@ class Task(ABC, Generic[Answer, Judged]):
     """What a kind of problem supplies to the driver.
 
     Attributes:
+        instance: The problem, as its engines take it.
         engines: Those to try, in order.
+        start: Where the first begins, or None to leave that to it.
         run: The limits of the solve.
         most_runs: How often one engine may run.
     """
 
+    instance: Any
     engines: list[Engine]
+    start: Any
     run: Run
     most_runs = _MOST_RUNS
-
-    @abstractmethod
-    def solve(self, engine: Engine, start: Judged | None) -> Answer:
-        """Run an engine from a point that has been judged, or else from the user's warm start."""
 
     @abstractmethod
     def certify(self, engine: Engine, candidate: Answer) -> tuple[Judged, int]:
@@ -48,6 +48,10 @@ class Task(ABC, Generic[Answer, Judged]):
     @abstractmethod
     def zero(self, status: str) -> tuple[Answer, Judged]:
         """w = 0, as an answer with this status and as judged, so that there are always bounds."""
+
+    def start_at(self, verdict: Judged) -> Any:
+        """A point that has been judged, as the engines take it."""
+        return verdict
 
     def rescue(self, attempt: Attempt[Answer, Judged]) -> Judged:
         """A point that is no worse than the one at which an engine has stalled."""
@@ -65,7 +69,7 @@ def drive(task: Task[Answer, Judged]) -> Attempt[Answer, Judged]:
     for engine in task.engines:
         if best and not task.worth_trying(engine, best.verdict):
             continue
-        start = best.verdict if best else None
+        start = task.start_at(best.verdict) if best else task.start
         last = own_best = None
         for _ in range(task.most_runs if engine.resumable else 1):
             last = _attempt(task, engine, start, last)
@@ -76,7 +80,7 @@ def drive(task: Task[Answer, Judged]) -> Attempt[Answer, Judged]:
                 return best
             if not progress or last.broke_down:
                 break
-            start = last.verdict
+            start = task.start_at(last.verdict)
         assert own_best is not None
         best = _better(_rescued(task, own_best), best)
         if best.certificate.proves(run.tol) or run.exhausted():
@@ -88,7 +92,7 @@ def drive(task: Task[Answer, Judged]) -> Attempt[Answer, Judged]:
 def _attempt(
     task: Task[Answer, Judged],
     engine: Engine,
-    start: Judged | None,
+    start: Any,
     last: Attempt[Answer, Judged] | None,
 ) -> Attempt[Answer, Judged]:
     """Run an engine once more after `last`, and have its answer judged."""
@@ -98,7 +102,7 @@ def _attempt(
     broke_down = False
     try:
         with np.errstate(all="ignore"):  # The certificate catches what an overflow spoils.
-            candidate = task.solve(engine, start)
+            candidate = engine.solve(task.instance, start, run)
             seconds += time.perf_counter() - began
             verdict, steps = task.certify(engine, candidate)
     except (ArithmeticError, ValueError) as error:

@@ -68,6 +68,8 @@ def unstarted_solution(problem: Problem, options: Options) -> Solution:
 class BinaryTask(Task[Candidate, Judgement]):
     """The engines, refinement, certificate and rescues of a `Form`."""
 
+    instance: Form
+
     def __init__(
         self, instance: Form, options: Options, warm_start: WarmStart, run: Run, original: Form
     ) -> None:
@@ -78,16 +80,14 @@ class BinaryTask(Task[Candidate, Judgement]):
         self.instance = with_stand_ins(instance)
         self.fewest_errors: Judgement | None = None
         self._may_refine = options.refine is not False
-        self._start = starting_point(instance, warm_start, self.engines[0])
-        if self._start is not None and self.instance is not instance:
-            self._start = replace(self._start, margins=None)
+        self.start = starting_point(instance, warm_start, self.engines[0])
+        if self.start is not None and self.instance is not instance:
+            self.start = replace(self.start, margins=None)
         self._no_solution = NoSolutionCheck(original, run)
         self._no_solution.before_any_engine()
 
-    def solve(self, engine: Engine, start: Judgement | None) -> Candidate:
-        point = self._start if start is None else Start.at(start)
-        candidate: Candidate = engine.solve(self.instance, point, self.run)
-        return candidate
+    def start_at(self, verdict: Judgement) -> Start:
+        return Start.at(verdict)
 
     def certify(self, engine: Engine, candidate: Candidate) -> tuple[Judgement, int]:
         instance = self.instance

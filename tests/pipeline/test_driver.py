@@ -1,0 +1,69 @@
+"""What the driver does for every kind of problem when an engine falls short."""
+
+from dataclasses import replace
+
+import dask.array as da
+import numpy as np
+import pytest
+from helpers import quietly
+
+import convexsvm as cs
+from convexsvm.engines import selection
+from convexsvm.engines.base import Candidate
+from convexsvm.pipeline import stages
+
+X, Y = np.array([[0.0], [1], [3], [4]]), np.array([0, 0, 1, 1])
+
+
+def overflow(*given, **named):
+    raise FloatingPointError("overflow")
+
+
+@pytest.mark.parametrize(
+    ("engine", "problem", "at_zero"),
+    [
+        ("multiclass.engines.softmax", lambda: cs.Softmax(X, Y, C=1), np.log(2)),
+        ("multiclass.engines.crammer_singer", lambda: cs.CrammerSinger(X, Y), 1),
+        ("blocks.engine", lambda: cs.SoftSVM(da.from_array(X), da.from_array(Y), C=1), 1),
+    ],
+)
+def test_a_breakdown_leaves_the_model_0_with_its_bounds(engine, problem, at_zero, monkeypatch):
+    optimum = cs.solve(problem()).objective
+    monkeypatch.setattr(f"convexsvm.{engine}.solve", overflow)
+    solution = quietly(problem())
+    assert (solution.status, solution.raw.status) == ("inaccurate", "numerical_error: overflow")
+    assert solution.objective == pytest.approx(at_zero)
+    assert solution.certificate.dual <= optimum
+
+
+def test_the_next_engine_takes_over_after_a_breakdown(as_if_large, monkeypatch):
+    plan = selection.plan
+
+    def broken_first(*given):
+        first, *others = plan(*given)
+        return [replace(first, solve=overflow), *others]
+
+    monkeypatch.setattr(selection, "plan", broken_first)
+    solution = cs.solve(cs.HardSVM(X, Y))
+    assert (solution.status, solution.raw.solver) == ("optimal", "active_set")
+    assert (*solution.w, solution.b) == pytest.approx((1, -2))
+
+
+def test_an_engine_is_resumed_before_any_rescue(monkeypatch):
+    plan, starts, rescued = selection.plan, [], []
+
+    def stopping_early(*given):
+        engine = plan(*given)[0]
+
+        def solve(instance, start, run):
+            starts.append(start)
+            if start is None:  # A kernel's settled point is not refined, so its gap stays open.
+                return replace(Candidate.nothing(instance, "stopped"), found=True, settled=True)
+            return engine.solve(instance, start, run)
+
+        return [replace(engine, solve=solve)]
+
+    monkeypatch.setattr(selection, "plan", stopping_early)
+    monkeypatch.setattr(stages, "best_rounding", lambda *given: rescued.append(1) or given[1])
+    solution = cs.solve(cs.SoftSVM(X, Y, C=1, kernel=cs.RBF(1)), solver="smo")
+    assert (solution.status, len(starts), rescued) == ("optimal", 2, [])
