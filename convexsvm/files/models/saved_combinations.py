@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from convexsvm.estimators.layout import Combinations, Machine
-from convexsvm.files.models.saved_solutions import Record, require
+from convexsvm.files.models.fields import Record, require
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, is_dense, sparse_rows
 from convexsvm.numerics.threads import parallel_map, using_threads

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -22,16 +23,9 @@ from convexsvm.estimators.softmax import SoftmaxClassifier, adopt_softmax
 from convexsvm.files.data.layout import layout_from_json, layout_to_json
 from convexsvm.files.models import saved_combinations
 from convexsvm.files.models import saved_solutions as saved
+from convexsvm.files.models.fields import Array, OrNone, Record, Table, checked, require, written
 from convexsvm.files.models.file_model import FileModel
-from convexsvm.files.models.saved_solutions import (
-    MOST_ROWS,
-    Record,
-    require,
-    require_floats,
-    require_indices,
-)
 from convexsvm.files.models.values import CALLABLE_KERNEL, storable
-from convexsvm.multiclass.solution import model_of
 from convexsvm.problem.kernels.functions import Precomputed
 from convexsvm.problem.scorer import Scorer
 from convexsvm.solution.on_demand import OnDemand
@@ -42,10 +36,21 @@ _KINDS = (
     *("ConvexSVC", "ConvexSVCCV", "ConvexNuSVC", "ConvexLinearSVC", "ConvexSVR", "ConvexNuSVR"),
     *("ConvexLinearSVR", "ConvexOneClassSVM", "SoftmaxClassifier"),
 )
-_MACHINE = (
-    *("by_pairs", "logistic", "support", "class_sizes", "intercepts", "sparse_rows"),
-    *("scales", "constant", "sigmoids"),
-)
+_MACHINE: Table = {
+    "by_pairs": checks.flag,
+    "logistic": checks.flag,
+    "sparse_rows": checks.flag,
+    "constant": OrNone(checks.scale),
+    "intercepts": Array("functions"),
+    "scales": OrNone(Array("functions")),
+    "sigmoids": OrNone(Array("two", "columns")),
+}
+_SUPPORT_VECTORS: Table = {
+    "dual_coefficients": Array("lines", "support"),
+    "support": Array("support", below="rows"),
+    "class_sizes": Array("classes", below="limit"),
+}
+_JOINT: Table = {name: _MACHINE[name] for name in ("constant", "sparse_rows")}
 _ATTRIBUTES = (
     *("n_features_in_", "feature_names_in_", "class_weight_", "gamma_", "shape_fit_"),
     *("C_", "Cs_", "gammas_", "best_index_", "best_params_", "best_score_", "cv_results_"),
@@ -85,21 +90,18 @@ def fit_record(model: Any, *, with_alpha: bool = True) -> Record:
         return {"solution": saved.softmax_record(model.solution_)}
     machine = machine_of(model)
     if machine.joint:
-        return {
-            "crammer_singer": saved.crammer_singer_record(model.solutions_[0], with_alpha),
-            "constant": machine.constant,
-            "sparse_rows": machine.sparse_rows,
-        }
+        solution = saved.crammer_singer_record(model.solutions_[0], with_alpha)
+        return {"crammer_singer": solution} | written(_JOINT, machine)
     if not with_alpha:
         machine = replace(machine, support=None, class_sizes=None, dual_coefficients=None)
+    dual = None if _scores_by_duals(machine) else machine.dual_coefficients
     scorer, combinations = saved_combinations.split(machine)
     return {
         "classes": getattr(model, "classes_", None),
         "scorer": saved.scorer_record(scorer),
         "combinations": combinations,
         "solutions": saved.solutions_record(list(stored_solutions(model)), scorer, with_alpha),
-        "dual_coefficients": None if _scores_by_duals(machine) else machine.dual_coefficients,
-        **{name: getattr(machine, name) for name in _MACHINE},
+        **written(_MACHINE | _SUPPORT_VECTORS, machine, dual_coefficients=dual),
     }
 
 
@@ -122,7 +124,7 @@ def model_from(record: Record) -> Any:
             setattr(model, name, attributes[name])
     restore_fit(model, record)
     is_softmax = isinstance(model, SoftmaxClassifier)
-    scorer = model_of(model.solution_).scorer if is_softmax else machine_of(model).scorer
+    scorer = model.solution_._model.scorer if is_softmax else machine_of(model).scorer
     width = checks.count("n_features_in_", model.n_features_in_)
     require(width == len(scorer.centre), "its features differ")
     return model
@@ -141,9 +143,9 @@ def restore_fit(model: Any, record: Record) -> None:
 def _restore_jointly(model: BaseSVM, record: Record) -> None:
     require(isinstance(model, ConvexLinearSVC), "its kind differs")
     solution = saved.crammer_singer_from(record["crammer_singer"])
-    constant = None if record["constant"] is None else checks.scale("constant", record["constant"])
-    sparse_rows = checks.flag("sparse_rows", record["sparse_rows"])
-    machine = replace(gather_jointly(solution, constant), sparse_rows=sparse_rows)
+    checked(_JOINT, record)
+    machine = gather_jointly(solution, record["constant"])
+    machine = replace(machine, sparse_rows=record["sparse_rows"])
     model.classes_ = solution.classes.copy()
     model._adopt_each([solution], machine)
 
@@ -169,34 +171,19 @@ def _restore(model: BaseSVM, record: Record) -> None:
 
 
 def _machine_from(record: Record, scorer: Scorer, n_classes: int) -> Machine:
-    fields = {name: record[name] for name in (*_MACHINE, "dual_coefficients")}
-    machine = Machine(scorer, **fields)
     columns = 1 if n_classes == 2 else n_classes
-    functions = n_classes * (n_classes - 1) // 2 if machine.by_pairs else columns
+    functions = math.comb(n_classes, 2) if record["by_pairs"] else columns
     require(len(scorer.offsets) == functions, "its classes differ")
-    for name, shape in [
-        ("intercepts", (functions,)),
-        ("scales", (functions,)),
-        ("sigmoids", (2, columns)),
-    ]:
-        values = getattr(machine, name)
-        if values is not None or name == "intercepts":
-            require_floats((values, shape))
-    if machine.constant is not None:
-        checks.scale("constant", machine.constant)
-    for name in ("by_pairs", "logistic", "sparse_rows"):
-        checks.flag(name, getattr(machine, name))
+    fields = checked(_MACHINE, record, functions=functions, two=2, columns=columns)
+    machine = Machine(scorer, **fields, **{name: record[name] for name in _SUPPORT_VECTORS})
     require(machine.by_pairs or scorer.class_sizes is None, "its classes differ")
     require(machine.constant is None or scorer.landmarks is None, "its kernel differs")
     if machine.dual_coefficients is None and scorer.landmarks is not None:
         machine = replace(machine, dual_coefficients=machine.scorer.coefficients)
     if machine.dual_coefficients is not None:
-        size = machine.dual_coefficients.shape[1]
-        lines = n_classes - 1 if machine.by_pairs else functions
-        require_floats((machine.dual_coefficients, (lines, size)))
-        require_indices(record["class_sizes"], size + 1)
-        require_indices(record["support"], MOST_ROWS)
-        require(size == len(record["support"]) == sum(record["class_sizes"]), "its support differs")
+        size, lines = len(record["support"]), n_classes - 1 if machine.by_pairs else functions
+        checked(_SUPPORT_VECTORS, vars(machine), lines=lines, rows=saved.MOST_ROWS, limit=size + 1)
+        require(size == sum(record["class_sizes"]), "its support differs")
     return machine
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence, Sized
 from functools import partial
 from typing import Any
 
@@ -15,42 +15,25 @@ from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.support import Support
 from convexsvm.common import checks
 from convexsvm.errors import NoTrainingDataError
+from convexsvm.files.models.fields import Array, OrNone, Record, Table, checked, require, written
 from convexsvm.multiclass.solution import (
     CrammerSingerSolution,
     MulticlassModel,
     MulticlassSolution,
     SoftmaxModel,
     SoftmaxSolution,
-    model_of,
 )
 from convexsvm.numerics.arrays import Floats, Indices, is_dense, read_only
 from convexsvm.problem.kernels.functions import Kernel, Linear, Polynomial, Precomputed
 from convexsvm.problem.kernels.monomials import Expansion, Monomials
 from convexsvm.problem.scorer import Scorer
 from convexsvm.solution.on_demand import absent, deferred
-from convexsvm.solution.result import (
-    Details,
-    RawResult,
-    Solution,
-    departures_of,
-    details_of,
-    scorer_of,
-)
+from convexsvm.solution.result import Details, RawResult, Solution, departures_of, scorer_of
 
-Record = dict[str, Any]
-_RAW = ("solver", "form", "status", "iterations", "time", "rounds")
-_SHARED = ("status", "objective", "b", "time")
-_BOUNDS = ("primal", "dual", "gap", "relative_gap", "rounding_error")
-_OF_AN_SVM = (
-    "b_interval",
-    "geometric_margin",
-    "constraint_multipliers",
-    "refinement_steps",
-)
-_DETAILS = (
-    *("notes", "n_support", "n_samples"),
-    *("svm_type", "libsvm_factor", "rho", "epsilon", "n_anchors"),
-)
+MOST_ROWS = 2**40
+# A file holds only the support vectors' part of α. The whole may be as long as either of these.
+_FREE_ALPHA = 2**28
+_ALPHA_PER_STORED = 1000
 _LEVEL_OF = {
     "c_svc": None,
     "nu_svc": "rho",
@@ -58,133 +41,118 @@ _LEVEL_OF = {
     "epsilon_svr": "epsilon",
     "nu_svr": "epsilon",
 }
-MOST_ROWS = 2**40
-# A file holds only the support vectors' part of α. The whole may be as long as either of these.
-_FREE_ALPHA = 2**28
-_ALPHA_PER_STORED = 1000
-_ROW_LISTS = ("indices", "on_margin", "violators")
-_SCORER = (
-    "kernel",
-    "centre",
-    "feature_names",
-    "landmarks",
-    "coefficients",
-    "offsets",
-    "class_sizes",
+_NUMBER = float | int
+_COUNT = partial(checks.count, least=0)
+
+_SCORER: Table = {
+    "kernel": Kernel,
+    "centre": Array("features"),
+    "feature_names": OrNone(Sized),
+    "landmarks": None,  # Its rule depends on the kernel.
+    "coefficients": Array("lines", "terms", may_be_sparse=True),
+    "offsets": Array("functions"),
+    "class_sizes": OrNone(Sized),
+}
+_EXPANSIONS: Table = {
+    "functions": Sized,
+    "factors": Array("monomials", "degree", below="factors"),
+    "scales": Array("monomials"),
+    "centres": Array("functions", "monomials"),
+    "coefficients": Array("functions", "monomials"),
+    "offsets": Array("functions"),
+}
+_RAW: Table = dict.fromkeys(("solver", "form", "status", "rounds"), object)
+_RAW |= {"iterations": _COUNT, "time": _NUMBER}
+_PROOF: Table = {
+    "status": str,
+    "objective": _NUMBER,
+    "b": object,
+    "time": _NUMBER,
+    "certificate": dict.fromkeys(
+        ("primal", "dual", "gap", "relative_gap", "rounding_error"), _NUMBER
+    ),
+    "raw": _RAW,
+}
+_OF_AN_SVM: Table = dict.fromkeys(
+    ("b_interval", "geometric_margin", "constraint_multipliers", "refinement_steps"), object
 )
-
-
-def require(condition: object, fault: str) -> None:
-    """Raise ValueError unless the condition holds. `load` reports it as a damaged file."""
-    if not condition:
-        raise ValueError(fault)
+_DETAILS: Table = {
+    "notes": tuple,
+    "n_support": _COUNT,
+    "n_samples": checks.count,
+    "svm_type": str,
+    "libsvm_factor": checks.number,
+    "rho": OrNone(float),
+    "epsilon": OrNone(float),
+    "n_anchors": _COUNT,
+}
+_SUPPORT: Table = {
+    name: Array(name, below="rows") for name in ("indices", "on_margin", "violators")
+}
+_DEPARTURES: Table = {"indices": Array("entries", below="rows"), "coefficients": Array("entries")}
+_SOFTMAX: Table = {"temperature": checks.number, "power": OrNone(checks.number)}
 
 
 def scorer_record(scorer: Scorer) -> Record:
-    """The record of a scorer."""
-    return {name: getattr(scorer, name) for name in _SCORER} | {
-        "expansions": _expansions_record(scorer.expansions) if scorer.expansions else None
-    }
-
-
-def _expansions_record(expansions: Mapping[int, Expansion]) -> Record:
-    """The functions share a kernel, and so their monomials."""
-    models = list(expansions.values())
-    return {
-        "functions": list(expansions),
-        "factors": models[0].monomials.factors,
-        "scales": models[0].monomials.scales,
-        "centres": np.array([model.centre for model in models]),
-        "coefficients": np.array([model.coefficients for model in models]),
-        "offsets": np.array([model.offset for model in models]),
-    }
-
-
-def _expansions_from(record: Record, scorer: Scorer) -> dict[int, Expansion]:
-    functions, factors, width = record["functions"], record["factors"], len(scorer.centre)
-    shape = len(functions), len(factors)
-    require_floats(
-        (record["scales"], shape[1:]),
-        (record["centres"], shape),
-        (record["coefficients"], shape),
-        (record["offsets"], shape[:1]),
-    )
-    degree = scorer.kernel.degree if isinstance(scorer.kernel, Polynomial) else None
-    require(factors.shape[1:] == (degree,) and factors.dtype.kind == "i", "its monomials differ")
-    require(factors.min() >= 0 and factors.max() <= width, "a monomial is out of range")
-    known = all(type(index) is int and 0 <= index < len(scorer.offsets) for index in functions)
-    require(known, "a function is out of range")
-    monomials = Monomials(width, factors, record["scales"])
-    models = zip(record["centres"], record["coefficients"], record["offsets"].tolist(), strict=True)
-    return {k: Expansion(monomials, *model) for k, model in zip(functions, models, strict=True)}
-
-
-def require_floats(*shapes: tuple[Any, tuple[int, ...]], may_be_sparse: bool = False) -> None:
-    """Check that each array has the shape that is paired with it, and holds finite floats."""
-    for array, shape in shapes:
-        require(is_dense(array) or may_be_sparse, "its arrays do not match")
-        require(array.shape == shape and array.dtype == np.float64, "its arrays do not match")
-        require(np.isfinite(array if is_dense(array) else array.data).all(), "it holds a NaN")
-
-
-def require_indices(indices: Any, length: int) -> None:
-    """Check that this is a vector of positions in a sequence of this length."""
-    is_vector = is_dense(indices) and indices.ndim == 1
-    require(is_vector and indices.dtype.kind == "i", "its indices are not whole numbers")
-    if len(indices):
-        require(0 <= int(indices.min()) <= int(indices.max()) < length, "an index is out of range")
-
-
-def _require_room(n_samples: int, stored: Floats) -> None:
-    """Check that α, of which the file holds these rows, has a believable size."""
-    size = n_samples * math.prod(stored.shape[1:])
-    most = max(_FREE_ALPHA, _ALPHA_PER_STORED * stored.size)
-    require(size <= most, f"it claims {n_samples:,} rows")
+    """The record of a scorer. Its expansions share a kernel, and so their monomials."""
+    models, expansions = list(scorer.expansions.values()), None
+    if models:
+        expansions = written(
+            _EXPANSIONS,
+            models[0].monomials,
+            functions=list(scorer.expansions),
+            centres=np.array([model.centre for model in models]),
+            coefficients=np.array([model.coefficients for model in models]),
+            offsets=np.array([model.offset for model in models]),
+        )
+    return written(_SCORER, scorer) | {"expansions": expansions}
 
 
 def scorer_from(record: Record) -> Scorer:
-    """Compiled loops trust these shapes, so every one is checked."""
-    scorer = Scorer(**{name: record[name] for name in _SCORER})
-    landmarks = scorer.landmarks
-    sizes = scorer.class_sizes
-    width = len(scorer.centre)
-    require(isinstance(scorer.kernel, Kernel), "it has no kernel")
-    require(isinstance(scorer.kernel, Linear) == (landmarks is None), "it lacks support vectors")
-    functions = lines = len(scorer.offsets)
-    if sizes is not None:
-        sizes = tuple(checks.count("a class's size", size, least=0) for size in sizes)
-        functions = len(sizes) * (len(sizes) - 1) // 2
-        lines = len(sizes) - 1
-        require(landmarks is not None and sum(sizes) == landmarks.shape[0], "its classes differ")
-    count = width if landmarks is None else landmarks.shape[0]
+    """Rebuild a scorer from its record."""
+    kernel, sizes = record["kernel"], record["class_sizes"]
+    width, functions = len(record["centre"]), len(record["offsets"])
     require(width > 0 and functions > 0, "it is empty")
-    require_floats((scorer.centre, (width,)), (scorer.offsets, (functions,)))
-    require_floats((scorer.coefficients, (lines, count)), may_be_sparse=True)
-    if isinstance(scorer.kernel, Precomputed):
-        require_indices(landmarks, width)
-    elif landmarks is not None:
-        require_floats((landmarks, (count, width)), may_be_sparse=True)
-    require(is_dense(scorer.coefficients) or (landmarks is None and lines > 1), "w is sparse")
+    shape = {"lines": functions}
+    if sizes is not None:
+        terms = sum(_COUNT("a class's size", size) for size in sizes)
+        require(not isinstance(kernel, Linear), "its classes differ")
+        shape = {"lines": len(sizes) - 1, "terms": terms, "functions": math.comb(len(sizes), 2)}
+    landmarks: Any = Array("terms", "features", may_be_sparse=True)
+    if isinstance(kernel, Linear):
+        landmarks, shape["terms"] = type(None), width
+    elif isinstance(kernel, Precomputed):
+        landmarks = Array("terms", below="features")
+    scorer = Scorer(**checked(_SCORER | {"landmarks": landmarks}, record, **shape))
+    may_be_sparse = scorer.landmarks is None and functions > 1
+    require(is_dense(scorer.coefficients) or may_be_sparse, "w is sparse")
     require(scorer.feature_names is None or len(scorer.feature_names) == width, "its names differ")
     if record["expansions"] is None:
         return scorer
     return dataclasses.replace(scorer, expansions=_expansions_from(record["expansions"], scorer))
 
 
+def _expansions_from(record: Record, scorer: Scorer) -> dict[int, Expansion]:
+    functions, kernel, width = record["functions"], scorer.kernel, len(scorer.centre)
+    degree = kernel.degree if isinstance(kernel, Polynomial) else -1
+    checked(_EXPANSIONS, record, functions=len(functions), degree=degree, factors=width + 1)
+    require(len(record["factors"]), "it has no monomials")
+    known = all(type(index) is int and 0 <= index < len(scorer.offsets) for index in functions)
+    require(known, "a function is out of range")
+    monomials = Monomials(width, record["factors"], record["scales"])
+    models = zip(record["centres"], record["coefficients"], record["offsets"].tolist(), strict=True)
+    return {k: Expansion(monomials, *model) for k, model in zip(functions, models, strict=True)}
+
+
 def _proof_record(solution: Solution | MulticlassSolution) -> Record:
-    return {name: getattr(solution, name) for name in _SHARED} | {
-        "certificate": dataclasses.asdict(solution.certificate),
-        "raw": {name: getattr(solution.raw, name) for name in _RAW},
-    }
+    certificate = dataclasses.asdict(solution.certificate)
+    return written(_PROOF, solution, certificate=certificate, raw=written(_RAW, solution.raw))
 
 
 def _proof_from(record: Record) -> Record:
-    require(isinstance(record["status"], str), "its status is not text")
-    bounds = [record["certificate"][name] for name in _BOUNDS]
-    for figure in (record["objective"], record["time"], record["raw"]["time"], *bounds):
-        require(isinstance(figure, float | int), "a figure is not a number")
-    checks.count("iterations", record["raw"]["iterations"], least=0)
-    return {name: record[name] for name in _SHARED} | {
+    """The fields that every kind of solution has."""
+    return checked(_PROOF, record) | {
+        "problem": absent(),
         "certificate": Certificate(**record["certificate"]),
         "raw": RawResult(**record["raw"], variables={}),
     }
@@ -204,31 +172,22 @@ def solutions_record(
     """Each kind of row list is one array for all the solutions, which may be thousands."""
     each = [
         _proof_record(solution)
-        | {name: getattr(solution, name) for name in _OF_AN_SVM}
-        | {name: getattr(details_of(solution), name) for name in _DETAILS}
-        | {"notes": solution.notes}  # Some are found only on demand, from the rows.
+        | written(_OF_AN_SVM, solution)
+        | written(_DETAILS, solution._details, notes=solution.notes)  # Some are found on demand.
         for solution in solutions
     ]
     if not (with_alpha and _has_alpha(solutions[0])):
         return {"each": each, "rows": None}
-    supports = [solution.support for solution in solutions]
-    narrow = np.min_scalar_type(-max(details_of(one).n_samples for one in solutions))
-    rows = {
-        name: np.concatenate([getattr(one, name) for one in supports]).astype(narrow)
-        for name in _ROW_LISTS
+    lists = [written(_SUPPORT, solution.support) for solution in solutions]
+    narrow = np.min_scalar_type(-max(one["n_samples"] for one in each))
+    rows = {name: np.concatenate([one[name] for one in lists]).astype(narrow) for name in _SUPPORT}
+    rows |= {
+        "alpha": np.concatenate([one.alpha[one.support.indices] for one in solutions]),
+        "lengths": np.array([[len(one[name]) for name in _SUPPORT] for one in lists]),
+        "dense": solutions[0].support.dense,
+        "departures": None if scorer.landmarks is None else _departures_record(solutions),
     }
-    return {
-        "each": each,
-        "rows": rows
-        | {
-            "alpha": np.concatenate([one.alpha[one.support.indices] for one in solutions]),
-            "lengths": np.array(
-                [[len(getattr(one, name)) for name in _ROW_LISTS] for one in supports]
-            ),
-            "dense": supports[0].dense,
-            "departures": None if scorer.landmarks is None else _departures_record(solutions),
-        },
-    }
+    return {"each": each, "rows": rows}
 
 
 def _departures_record(solutions: Sequence[Solution]) -> Record | None:
@@ -236,86 +195,67 @@ def _departures_record(solutions: Sequence[Solution]) -> Record | None:
     each = [found for solution in solutions if (found := departures_of(solution)) is not None]
     if not each:
         return None
-    return {
-        "indices": np.concatenate([rows for rows, _ in each]),
-        "coefficients": np.concatenate([values for _, values in each]),
-        "lengths": [len(rows) for rows, _ in each],
-    }
-
-
-def _add_departures(record: Record, details: list[Record]) -> None:
-    indices, values = record["indices"], record["coefficients"]
-    require_floats((values, (len(indices),)))
-    lengths = np.array(record["lengths"])
-    for one, rows, coefficients in zip(
-        details, _split(indices, lengths), _split(values, lengths), strict=True
-    ):
-        require_indices(rows, one["n_samples"] + one["n_anchors"])
-        one["departures"] = rows, coefficients
-
-
-def _split(array: NDArray[Any], lengths: Indices) -> list[NDArray[Any]]:
-    """The consecutive pieces of the array that have these lengths."""
-    require_indices(lengths, len(array) + 1)
-    require(lengths.sum() == len(array), "its support vectors differ")
-    return np.split(read_only(array), np.cumsum(lengths)[:-1])
-
-
-def _details_from(record: Record) -> Record:
-    n_samples = checks.count("n_samples", record["n_samples"])
-    require(n_samples < MOST_ROWS, f"it claims {n_samples:,} rows")
-    checks.count("n_support", record["n_support"], least=0)
-    notes = record["notes"]
-    require(
-        type(notes) is tuple and all(isinstance(note, str) for note in notes), "a note is not text"
-    )
-    require(record["svm_type"] in _LEVEL_OF, "its kind of problem is unknown")
-    for name in ("rho", "epsilon"):
-        expected = float if name == _LEVEL_OF[record["svm_type"]] else type(None)
-        require(type(record[name]) is expected, f"its {name} does not fit its problem")
-    checks.number("libsvm_factor", record["libsvm_factor"])
-    n_anchors = checks.count("n_anchors", record["n_anchors"], least=0)
-    require(n_anchors < _FREE_ALPHA, f"it claims {n_anchors:,} rows")
-    return {name: record[name] for name in _DETAILS}
+    joined = map(np.concatenate, zip(*each, strict=True))
+    return dict(zip(_DEPARTURES, joined, strict=True), lengths=[len(rows) for rows, _ in each])
 
 
 def solutions_from(record: Record) -> list[Callable[[NDArray[Any] | None, Scorer], Solution]]:
     """For each solution, a function that builds it from its classes, if any, and its scorer."""
-    each = record["each"]
-    fields = [_proof_from(one) | {name: one[name] for name in _OF_AN_SVM} for one in each]
-    details = [_details_from(one) for one in each]
-    rows = [{"alpha": absent("alpha"), "support": absent("support")}] * len(each)
-    if record["rows"] is not None:
-        rows = _rows_from(record["rows"], [one["n_samples"] for one in each])
-        if record["rows"]["departures"] is not None:
-            _add_departures(record["rows"]["departures"], details)
-    return [
-        partial(_solution, own | of_rows, more)
-        for own, of_rows, more in zip(fields, rows, details, strict=True)
-    ]
+    fields = [_proof_from(one) | checked(_OF_AN_SVM, one) for one in record["each"]]
+    details = [_details_from(one) for one in record["each"]]
+    if (rows := record["rows"]) is not None:
+        lengths = dict(zip(_SUPPORT, rows["lengths"].T, strict=True))
+        lists = {name: rows[name].astype(np.intp, casting="safe") for name in _SUPPORT}
+        pieces = _split(lists | {"alpha": rows["alpha"]}, lengths | {"alpha": lengths["indices"]})
+        dense = checks.flag("dense", rows["dense"])
+        for own, more, piece in zip(fields, details, pieces, strict=True):
+            own |= _rows_from(piece, more["n_samples"], dense)
+    if rows is not None and (departures := rows["departures"]) is not None:
+        pieces = _split(departures, dict.fromkeys(_DEPARTURES, np.array(departures["lengths"])))
+        for more, piece in zip(details, pieces, strict=True):
+            checked(_DEPARTURES, piece, rows=more["n_samples"] + more["n_anchors"])
+            more["departures"] = piece["indices"], piece["coefficients"]
+    return [partial(_solution, own, more) for own, more in zip(fields, details, strict=True)]
 
 
-def _rows_from(record: Record, sizes: list[int]) -> list[Record]:
-    """Each solution's `support` and `alpha`. The latter is filled in only when it is read."""
-    lengths = dict(zip(_ROW_LISTS, record["lengths"].T, strict=True))
-    require_floats((record["alpha"], (len(record["indices"]),)))
-    pieces = [
-        _split(record[name].astype(np.intp, casting="safe"), lengths[name]) for name in _ROW_LISTS
-    ]
-    pieces.append(_split(record["alpha"], lengths["indices"]))
-    rows = []
-    for n_samples, indices, on_margin, violators, values in zip(sizes, *pieces, strict=True):
-        _require_room(n_samples, values)
-        for listed in (indices, on_margin, violators):
-            require_indices(listed, n_samples)
-        support = Support(indices, on_margin, violators, checks.flag("dense", record["dense"]))
-        alpha = deferred(partial(_spread, values, indices, n_samples))
-        rows.append({"support": support, "alpha": alpha})
-    return rows
+def _split(arrays: Record, lengths: dict[str, Indices]) -> list[Record]:
+    """Cut each array into pieces of its lengths. The k-th record has the k-th piece of each."""
+    pieces = []
+    for name, sizes in lengths.items():
+        Array("solutions", below="limit").check(sizes, {"limit": len(arrays[name]) + 1})
+        require(sizes.sum() == len(arrays[name]), "its support vectors differ")
+        pieces.append(np.split(read_only(arrays[name]), np.cumsum(sizes)[:-1]))
+    return [dict(zip(lengths, each, strict=True)) for each in zip(*pieces, strict=True)]
 
 
-def _spread(values: Floats, indices: Indices, length: int) -> Floats:
-    alpha = np.zeros((length, *values.shape[1:]))
+def _details_from(record: Record) -> Record:
+    details = checked(_DETAILS, record)
+    for name, most in ("n_samples", MOST_ROWS), ("n_anchors", _FREE_ALPHA):
+        require(details[name] < most, f"it claims {details[name]:,} rows")
+    require(all(isinstance(note, str) for note in details["notes"]), "a note is not text")
+    require(details["svm_type"] in _LEVEL_OF, "its kind of problem is unknown")
+    for name in ("rho", "epsilon"):
+        is_needed = name == _LEVEL_OF[details["svm_type"]]
+        require((details[name] is not None) == is_needed, f"its {name} does not fit its problem")
+    return details
+
+
+def _rows_from(record: Record, n_samples: int, dense: bool, **columns: int) -> Record:
+    """A solution's `support` and `alpha`. The latter is filled in only when it is read."""
+    checked(_SUPPORT | {"alpha": Array("indices", *columns)}, record, rows=n_samples, **columns)
+    stored, shape = record["alpha"], (n_samples, *columns.values())
+    most = max(_FREE_ALPHA, _ALPHA_PER_STORED * stored.size)
+    require(math.prod(shape) <= most, f"it claims {n_samples:,} rows")
+    support = Support(**{name: read_only(record[name]) for name in _SUPPORT}, dense=dense)
+    return {"support": support, "alpha": deferred(partial(_spread, stored, support.indices, shape))}
+
+
+def _no_rows() -> Record:
+    return {"alpha": absent("alpha"), "support": absent("support")}
+
+
+def _spread(values: Floats, indices: Indices, shape: tuple[int, ...]) -> Floats:
+    alpha = np.zeros(shape)
     alpha[indices] = values
     return read_only(alpha)
 
@@ -326,12 +266,8 @@ def _solution(
     if details["svm_type"] == "one_class":  # Its estimator has no classes to give.
         classes = read_only(np.array([-1, 1]))
     require((classes is None) == (details["epsilon"] is not None), "its classes differ")
-    return Solution(
-        problem=absent(),
-        margins=absent("margins"),
-        _details=Details(classes, scorer=scorer, **details),
-        **fields,
-    )
+    private = Details(classes, scorer=scorer, **details)
+    return Solution(margins=absent("margins"), _details=private, **_no_rows() | fields)
 
 
 def classes_from(classes: NDArray[Any], count: int) -> NDArray[Any]:
@@ -344,7 +280,7 @@ def solution_record(solution: Solution) -> Record:
     """The record of a solution with one score."""
     return {
         "scorer": scorer_record(scorer_of(solution)),
-        "classes": details_of(solution).classes,
+        "classes": solution._details.classes,
         "solutions": solutions_record([solution], scorer_of(solution)),
     }
 
@@ -359,7 +295,7 @@ def solution_from(record: Record) -> Solution:
 
 
 def _multiclass_record(solution: MulticlassSolution) -> Record:
-    model = model_of(solution)
+    model = solution._model
     return _proof_record(solution) | {
         "scorer": scorer_record(model.scorer),
         "classes": model.classes,
@@ -367,13 +303,13 @@ def _multiclass_record(solution: MulticlassSolution) -> Record:
     }
 
 
-def _multiclass_scorer_from(record: Record) -> Scorer:
-    """W is laid out in memory as it was, since that decides how its products round."""
+def _multiclass_from(record: Record) -> tuple[Scorer, NDArray[Any]]:
+    """The scorer and the classes. W gets its old layout, which decides how its products round."""
     scorer = scorer_from(record["scorer"])
     require(is_dense(scorer.coefficients), "w is sparse")
-    if not record["column_major"]:
-        return scorer
-    return dataclasses.replace(scorer, coefficients=np.asfortranarray(scorer.coefficients))
+    if record["column_major"]:
+        scorer = dataclasses.replace(scorer, coefficients=np.asfortranarray(scorer.coefficients))
+    return scorer, classes_from(record["classes"], len(scorer.offsets))
 
 
 def crammer_singer_record(solution: CrammerSingerSolution, with_alpha: bool = True) -> Record:
@@ -382,48 +318,27 @@ def crammer_singer_record(solution: CrammerSingerSolution, with_alpha: bool = Tr
         return _multiclass_record(solution) | {"n_samples": None, "support": None, "alpha": None}
     return _multiclass_record(solution) | {
         "n_samples": len(solution.alpha),
-        "support": {name: getattr(solution.support, name) for name in _ROW_LISTS},
+        "support": written(_SUPPORT, solution.support),
         "alpha": solution.alpha[solution.support.indices],
     }
 
 
 def crammer_singer_from(record: Record) -> CrammerSingerSolution:
     """Rebuild a Crammer–Singer solution from its record."""
-    scorer = _multiclass_scorer_from(record)
-    classes = classes_from(record["classes"], len(scorer.offsets))
-    rows = {"alpha": absent("alpha"), "support": absent("support")}
+    model, rows = MulticlassModel(*_multiclass_from(record)), _no_rows()
     if record["support"] is not None:
-        rows = _crammer_singer_rows_from(record, len(classes))
-    model = MulticlassModel(scorer, classes)
-    return CrammerSingerSolution(problem=absent(), _model=model, **rows, **_proof_from(record))
-
-
-def _crammer_singer_rows_from(record: Record, n_classes: int) -> Record:
-    n_samples = checks.count("n_samples", record["n_samples"])
-    indices, on_margin, violators = (read_only(record["support"][name]) for name in _ROW_LISTS)
-    for rows in (indices, on_margin, violators):
-        require_indices(rows, n_samples)
-    require_floats((record["alpha"], (len(indices), n_classes)))
-    _require_room(n_samples, record["alpha"])
-    return {
-        "alpha": deferred(partial(_spread, record["alpha"], indices, n_samples)),
-        "support": Support(indices, on_margin, violators, dense=False),
-    }
+        n_samples = checks.count("n_samples", record["n_samples"])
+        stored = record["support"] | {"alpha": record["alpha"]}
+        rows = _rows_from(stored, n_samples, dense=False, classes=len(model.classes))
+    return CrammerSingerSolution(_model=model, **rows, **_proof_from(record))
 
 
 def softmax_record(solution: SoftmaxSolution) -> Record:
     """The record of a softmax solution."""
-    model = model_of(solution)
-    return _multiclass_record(solution) | {"temperature": model.temperature, "power": model.power}
+    return _multiclass_record(solution) | written(_SOFTMAX, solution._model)
 
 
 def softmax_from(record: Record) -> SoftmaxSolution:
     """Rebuild a softmax solution from its record."""
-    scorer = _multiclass_scorer_from(record)
-    model = SoftmaxModel(
-        scorer,
-        classes_from(record["classes"], len(scorer.offsets)),
-        checks.number("temperature", record["temperature"]),
-        None if record["power"] is None else checks.number("power", record["power"]),
-    )
-    return SoftmaxSolution(problem=absent(), _model=model, **_proof_from(record))
+    model = SoftmaxModel(*_multiclass_from(record), **checked(_SOFTMAX, record))
+    return SoftmaxSolution(_model=model, **_proof_from(record))

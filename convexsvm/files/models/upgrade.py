@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-Record = dict[str, Any]
+from convexsvm.files.models.fields import Record
 
 # The fields that older files lack, with the values that their absence stands for.
 _LAYOUT: Record = {
