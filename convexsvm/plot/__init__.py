@@ -4,31 +4,21 @@ Each function but `animation` draws on the Axes that it is given, or on a new py
 returns the Axes. None of them shows or saves the figure.
 """
 
-import importlib.util as _importlib_util
+# ruff: noqa: E402  The error for a missing matplotlib must come before the imports that need it.
+from convexsvm.common import extras as _extras
 
-from convexsvm import errors as _errors
+_extras.require("plot", "matplotlib", "Drawing")
 
-
-class _NoMatplotlibError(_errors.InputError, ImportError):
-    """The `plot` extra is missing."""
-
-
-if _importlib_util.find_spec("matplotlib") is None:
-    raise _NoMatplotlibError(
-        "Pictures need matplotlib, which is not installed. In your clone of convexsvm, run: "
-        'pip install ".[plot]"'
-    )
-else:
-    from convexsvm.plot._boundary import boundary
-    from convexsvm.plot._hulls import hulls
-    from convexsvm.plot._lifted import lifted
-    from convexsvm.plot._losses import losses, margins
-    from convexsvm.plot._path import influence, path
-    from convexsvm.plot._probability import probability
-    from convexsvm.plot._slack import slack
-    from convexsvm.plot._solvers import comparison, convergence
-    from convexsvm.plot._temperature import temperature
-    from convexsvm.plot._trace import animation, trace
+from convexsvm.plot._boundary import boundary
+from convexsvm.plot._hulls import hulls
+from convexsvm.plot._lifted import lifted
+from convexsvm.plot._losses import losses, margins
+from convexsvm.plot._path import influence, path
+from convexsvm.plot._probability import probability
+from convexsvm.plot._slack import slack
+from convexsvm.plot._solvers import comparison, convergence
+from convexsvm.plot._temperature import temperature
+from convexsvm.plot._trace import animation, trace
 
 __all__ = [
     "animation",

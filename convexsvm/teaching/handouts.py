@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from convexsvm.common.extras import require
 from convexsvm.errors import InputError
 from convexsvm.files.models.atomic import PathLike, as_path, replacing
 
@@ -51,10 +52,7 @@ def write_lessons(folder: PathLike) -> list[Path]:
 
 
 def _notebook(script: Path) -> str:
-    try:
-        import jupytext
-    except ImportError:
-        raise missing_extra("Notebooks need jupytext") from None
+    jupytext = require("teach", "jupytext", "Writing notebooks")
     notebook = jupytext.reads(script.read_text(encoding="utf-8"), fmt="py:percent")
     notebook.metadata = {
         "kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}
@@ -75,10 +73,3 @@ def _for_a_notebook(code: str) -> str:
         draws = re.match(r"cs\.plot\.|plt\.|.*\.(set\w*|legend|plot)\(", ast.unparse(last))
         return f"{code}\nplt.show()" if draws and "plt.show()" not in code else code
     return code
-
-
-def missing_extra(need: str) -> InputError:
-    """The error for something that the `teach` extra would have installed."""
-    return InputError(
-        f'{need}, which is not installed. In your clone of convexsvm, run: pip install ".[teach]"'
-    )

@@ -1,22 +1,10 @@
-"""Calling the libraries that parse binary formats, which may be missing or may fail."""
+"""Calling the libraries that parse binary formats, which may fail."""
 
-import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from convexsvm.errors import InputError
 from convexsvm.files.data.request import printable
-
-
-def optional_library(module: str, package: str, kind: str) -> Any:
-    """Import a module of the `formats` extra, or say how to install it."""
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise InputError(
-            f"It is {kind}, which needs {package}. Run: pip install {package}"
-        ) from None
 
 
 @contextmanager

@@ -6,16 +6,17 @@ from typing import Any
 import pandas as pd
 from numpy.typing import NDArray
 
+from convexsvm.common.extras import require
 from convexsvm.files.data.dataset import Dataset
 from convexsvm.files.data.request import Request, listed, quoted
 from convexsvm.files.data.source import check_size
-from convexsvm.files.formats.libraries import optional_library, parsing
+from convexsvm.files.formats.libraries import parsing
 from convexsvm.files.formats.typed_columns import read_columns
 
 
 def read_parquet(content: bytes, request: Request) -> Dataset:
     """Read every column but those that pandas stored as its index."""
-    parquet = optional_library("pyarrow.parquet", "pyarrow", "a Parquet file")
+    parquet = require("formats", "pyarrow.parquet", "Reading a Parquet file")
     with parsing("Parquet"):
         about = parquet.read_metadata(io.BytesIO(content))
         check_size(_unpacked_size(about), request, len(content))

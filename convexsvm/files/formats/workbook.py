@@ -7,6 +7,7 @@ import sys
 from dataclasses import replace
 from typing import Any
 
+from convexsvm.common.extras import require
 from convexsvm.errors import InputError
 from convexsvm.files.data.cells import spelled
 from convexsvm.files.data.dataset import Dataset
@@ -15,7 +16,7 @@ from convexsvm.files.data.request import Request, listed, quoted
 from convexsvm.files.data.source import check_size, largest_size, without_skipped
 from convexsvm.files.data.table import read_text_table
 from convexsvm.files.formats import sheet_process
-from convexsvm.files.formats.libraries import optional_library, parsing
+from convexsvm.files.formats.libraries import parsing
 
 _LIKE_THOUSANDS = re.compile(r"-?\d{1,3}\.\d{3}")
 # The memory that reading a sheet may take: this many bytes, and this many times the size allowed.
@@ -30,7 +31,7 @@ def read_workbook(content: bytes, request: Request) -> Dataset:
 
 def sheet_lines(content: bytes, request: Request) -> list[str]:
     """As CSV lines, the sheet that the user names, now or in training, or else the largest."""
-    optional_library("python_calamine", "python-calamine", "a workbook")
+    require("formats", "python_calamine", "Reading a workbook")
     name = request.sheet or request.remembered("sheet")
     with parsing("a workbook"):
         sheet = _read_apart(content, name, request)

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from convexsvm.common import checks
+from convexsvm.common.extras import require
 from convexsvm.errors import InputError
 from convexsvm.teaching.explorer.board import Board
 from convexsvm.teaching.explorer.data import starting_data
-from convexsvm.teaching.handouts import missing_extra
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -85,16 +85,14 @@ def _embed(board: Board) -> None:
     from matplotlib.figure import Figure
 
     backend = matplotlib.get_backend()
-    try:
-        from ipympl.backend_nbagg import Canvas, FigureManager
-        from IPython.display import display
-    except ImportError:
-        raise missing_extra("In a notebook the explorer needs ipympl") from None
+    widgets = require("teach", "ipympl.backend_nbagg", "In a notebook the explorer")
+    from IPython.display import display
+
     if matplotlib.get_backend() != backend:  # Importing ipympl switches it.
         matplotlib.use(backend)
-    canvas = Canvas(Figure(**_SHAPE))
+    canvas = widgets.Canvas(Figure(**_SHAPE))
     _fill(canvas.figure, board)
-    FigureManager(canvas, 0)
+    widgets.FigureManager(canvas, 0)
     canvas.header_visible = canvas.footer_visible = canvas.resizable = False
     display(canvas)
 
@@ -104,11 +102,10 @@ def _serve(board: Board, port: int | None) -> None:
     import matplotlib
     from matplotlib import pyplot
 
-    try:
-        pyplot.switch_backend("webagg")
-        from convexsvm.teaching.explorer.server import LOOPBACK, LocalServer
-    except (ImportError, RuntimeError):
-        raise missing_extra("The browser's explorer needs tornado") from None
+    require("teach", "tornado", "The browser's explorer")
+    pyplot.switch_backend("webagg")
+    from convexsvm.teaching.explorer.server import LOOPBACK, LocalServer
+
     _fill(pyplot.figure(**_SHAPE), board)
     settings: dict[Any, Any] = {
         "webagg.address": LOOPBACK,
