@@ -68,7 +68,9 @@ def distances(A: Matrix, B: Matrix, *, squared: bool) -> Floats:
     # A few columns at a time stay in cache, and keep a wide sparse matrix from filling memory.
     for columns in slices(A.shape[1], 64 if is_dense(A) and is_dense(B) else 4096):
         left, right = dense_on_used_columns(A[:, columns], B[:, columns])
-        _add_distances(np.array(left, order="C"), np.require(right.T, None, "CW"), squared, out)
+        _add_distances(
+            np.array(left, order="C"), np.require(right.T, None, ["C", "W"]), squared, out
+        )
     return out
 
 

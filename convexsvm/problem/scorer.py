@@ -164,9 +164,8 @@ class Scorer:
             return np.asarray(times(slice(None)) + self.offsets)
         first, second = self._pairs
         shares = np.array([times(members).T for members in self._class_slices])
-        return np.add(
-            (shares[first, second - 1] + shares[second, first]).T, self.offsets, order="C"
-        )
+        sums = shares[first, second - 1] + shares[second, first]
+        return np.ascontiguousarray(sums.T + self.offsets)
 
     @cached_property
     def _landmarks_by_feature(self) -> Matrix:

@@ -181,13 +181,13 @@ def solutions_record(
     lists = [written(_SUPPORT, solution.support) for solution in solutions]
     narrow = np.min_scalar_type(-max(one["n_samples"] for one in each))
     rows = {name: np.concatenate([one[name] for one in lists]).astype(narrow) for name in _SUPPORT}
-    rows |= {
+    more = {
         "alpha": np.concatenate([one.alpha[one.support.indices] for one in solutions]),
         "lengths": np.array([[len(one[name]) for name in _SUPPORT] for one in lists]),
         "dense": solutions[0].support.dense,
         "departures": None if scorer.landmarks is None else _departures_record(solutions),
     }
-    return {"each": each, "rows": rows}
+    return {"each": each, "rows": rows | more}
 
 
 def _departures_record(solutions: Sequence[Solution]) -> Record | None:
