@@ -19,7 +19,7 @@ from convexsvm.analysis.audit_parts import (
     objective,
     same_values,
 )
-from convexsvm.certificate.completion import completed
+from convexsvm.certificate.free_variables import completed
 from convexsvm.common import checks
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats, Indices, to_dense

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from convexsvm.api import solve_quietly
-from convexsvm.certificate.completion import completed
 from convexsvm.certificate.dual_set import DualSet
+from convexsvm.certificate.free_variables import completed
 from convexsvm.certificate.gap import Certificate
 from convexsvm.common import checks
 from convexsvm.errors import InputError
@@ -65,7 +65,7 @@ def certify(
     if alpha is None:
         return _certificate(problem, w, offset, level, None)
     alpha = _by_term(instance, alpha)
-    if instance.regression or instance.offset_cost:  # There are no labels to take signs from.
+    if instance.regression or instance.q[-1]:  # There are no labels to take signs from.
         return _certificate(problem, w, offset, level, alpha)
 
     signed, *unsigned = multiplier_readings(instance, alpha)

@@ -28,7 +28,7 @@ from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.svm import Problem, instance_of
 from convexsvm.programs import catalogue
-from convexsvm.solution.own_answer import NEAR
+from convexsvm.solution.notes import NEAR
 from convexsvm.solution.result import Solution
 from convexsvm.solution.status import is_success
 

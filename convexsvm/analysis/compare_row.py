@@ -25,7 +25,7 @@ from convexsvm.pipeline.stages import solve_binary
 from convexsvm.problem.svm import Problem
 from convexsvm.refine.refinement import certify
 from convexsvm.refine.weightless import with_stand_ins
-from convexsvm.solution.own_answer import OwnAnswer
+from convexsvm.solution.notes import OwnAnswer
 from convexsvm.solution.result import Solution, judged_instance
 from convexsvm.solution.status import is_success
 

@@ -11,7 +11,7 @@ import numpy as np
 from convexsvm.analysis.distance import distance, radius
 from convexsvm.api import solve_quietly
 from convexsvm.certificate import gap
-from convexsvm.certificate.intercept import best_lifts, best_shifts
+from convexsvm.certificate.free_variables import best_lifts, best_shifts
 from convexsvm.certificate.judge import Judgement
 from convexsvm.certificate.margins import measure
 from convexsvm.common.tables import html_facts
@@ -24,7 +24,7 @@ from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.objective.losses import weighted
 from convexsvm.problem.svm import instance_of
-from convexsvm.solution.own_answer import loss_at_zero
+from convexsvm.solution.notes import loss_at_zero
 from convexsvm.solution.result import Solution, judged_instance, verdict_of
 
 
@@ -206,7 +206,7 @@ def _optimal_margins(instance: Form, near: Judgement, w_radius: float) -> tuple[
         squares = np.abs(instance.diagonal + instance.diagonal[middle] - 2 * products)
     else:
         squares = np.abs(instance.diagonal)
-    sizes = instance.margin_unit + np.abs(margins) + np.abs(instance.shifts)
+    sizes = instance.margin_unit + np.abs(margins) + np.abs(instance.goals)
     reach = w_radius * np.sqrt(squares) + 1e4 * EPS * sizes
     positive = instance.y > 0
     # The best b falls as the scores rise, so the extreme scores bracket it. So for a level.

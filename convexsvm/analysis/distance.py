@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from convexsvm.certificate.penalty_gap import kernel_square
+from convexsvm.certificate.gap_terms import kernel_square
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.solution.result import Solution, judged_instance, verdict_of

@@ -20,9 +20,8 @@ from convexsvm.blocks.multipliers import Balanced, Rule
 from convexsvm.blocks.rounds import Rounds
 from convexsvm.certificate import gap, rounding
 from convexsvm.certificate.gap import Certificate
+from convexsvm.certificate.gap_terms import linear_penalty_gap, row_sums
 from convexsvm.certificate.margins import measure
-from convexsvm.certificate.penalty_gap import linear_penalty_gap
-from convexsvm.certificate.row_gap import row_sums
 from convexsvm.certificate.sums import Bounded, RowSums
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Mask

@@ -10,7 +10,7 @@ import numpy as np
 
 from convexsvm.blocks.multipliers import AfterUpdates
 from convexsvm.blocks.rounds import Rounds
-from convexsvm.certificate.row_gap import total_loss
+from convexsvm.certificate.gap_terms import total_loss
 from convexsvm.engines.general_newton.linear_geometry import LinearGeometry
 from convexsvm.engines.general_newton.smoothing import multipliers_and_curvatures
 from convexsvm.engines.general_newton.steps import SHORT

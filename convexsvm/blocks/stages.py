@@ -28,9 +28,8 @@ from convexsvm.problem.lazy import partitions
 from convexsvm.problem.lazy.block_rows import BlockRows, anywhere
 from convexsvm.problem.scorer import Scorer
 from convexsvm.problem.svm import Problem, blocks_of
-from convexsvm.solution.build import notes_on
+from convexsvm.solution.notes import added_losses, notes_on, notes_on_rise, plain_margins
 from convexsvm.solution.on_demand import on_dask
-from convexsvm.solution.plain_model import added_losses, notes_on_rise, plain_margins
 from convexsvm.solution.result import Details, RawResult, Solution
 from convexsvm.solution.status import award_status
 

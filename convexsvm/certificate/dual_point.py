@@ -21,8 +21,7 @@ from fractions import Fraction
 import numpy as np
 
 from convexsvm.certificate import rounding
-from convexsvm.certificate.cancellation import balance_exactly, cancel_exactly, exact_sums
-from convexsvm.certificate.dual_set import DualSet
+from convexsvm.certificate.dual_set import DualSet, exact_sums, repair_exactly
 from convexsvm.certificate.margins import feature_error
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats
@@ -81,7 +80,7 @@ def feasible_dual(instance: Form, multipliers: Floats, low: Floats | None) -> Du
     # In a rare feature every term can be rounding, so the largest multiplier counts as one too.
     sizes = sizes + np.abs(parts[0]).max() * instance.column_magnitudes
     if (np.abs(point.v) <= _NEARLY_CANCELLED * sizes).all():
-        exact = cancel_exactly(instance, box, parts)
+        exact = repair_exactly(instance, box, parts, cancel=True)
     if exact is None:
         return DualPoint(np.zeros(len(multipliers)), 0.0, zeros, zeros, point.imbalance)
     exact = _with_low_parts(parts) | exact
@@ -96,7 +95,7 @@ def _balanced(instance: Form, box: DualSet, parts: list[Floats]) -> tuple[DualPo
     exact = _with_low_parts(parts)
     shrinkage = 0.0
     if not box.balances_by_scaling:
-        changes = balance_exactly(instance, box, parts)
+        changes = repair_exactly(instance, box, parts, cancel=False)
         if changes is None:
             parts, exact, changes = [0 * parts[0]], {}, {}
             shrinkage = math.inf if box.totals.any() else 0.0

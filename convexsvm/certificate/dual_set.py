@@ -1,22 +1,46 @@
-"""The feasible set of the dual problem.
+"""The feasible set of the dual problem, and the two repairs that take multipliers into it.
 
 A user's affine constraint Gw + Hu ≤ h is one more row, −Gw − Hu ≥ −h, with an unbounded
 multiplier. So `multipliers` everywhere means one a per term, then one ν per constraint.
+
+`DualSet.repair` works in floats, and meets the dual's equations to rounding. `repair_exactly` then
+corrects a few multipliers in exact arithmetic. It can also make v = Σαⱼxⱼ − Gᵀν exactly 0. Three
+claims need that: a lower bound with no penalty, a witness that the classes cannot be separated, and
+a proof that constraints cannot be met. "Nearly 0" times a huge w can be anything.
 """
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
+from scipy import linalg
 
-from convexsvm.numerics import compensated
-from convexsvm.numerics.arrays import EPS, Floats, Mask, least_squares
-from convexsvm.problem.form import Form
+from convexsvm.numerics import compensated, exact_feasibility
+from convexsvm.numerics.arrays import (
+    EPS,
+    Floats,
+    Indices,
+    Mask,
+    column_magnitudes,
+    is_dense,
+    least_squares,
+    to_dense,
+)
+from convexsvm.numerics.exact_feasibility import Equations
+from convexsvm.numerics.exact_sums import Rationals, exact_combination, integer_rows, rationals
+from convexsvm.problem.form import ExactCosts, Form
 
 # Tuning: the certificate makes the balance exact, whatever comes of these.
 _NEGLIGIBLE = 1e-10  # An imbalance, beside its terms, that is not worth moving rows off bounds for.
 _MOST_SPREADS = 30
+
+# Tuning: how many multipliers may change, beyond one for each equation.
+_SPARE = 200
+_NOISE = 1e-10  # A multiplier this small beside the largest may be a rounded 0.
+_AT_A_BOUND = 1e-12  # The freedom of a multiplier with no room, beside the largest multiplier.
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +66,7 @@ class DualSet:
         """The feasible set of an instance's dual."""
         affine = instance.affine
         lower, upper = instance.multiplier_range
-        E, totals = instance.free_coefficients, instance.free_costs
+        E, totals = instance.E, instance.q
         # With no certificate the constraints have no rows here, so b's balance is unknown.
         limits = instance.constraints
         if limits is not None and limits.involve_intercept and not instance.certifiable:
@@ -122,3 +146,134 @@ def stationarity_residual(instance: Form, w: Floats, multipliers: Floats) -> Flo
     alpha = instance.y * multipliers[: instance.n]
     nu = multipliers[instance.n :]
     return compensated.combine_rows(-w, (instance.X, alpha), (instance.affine.G, -nu))
+
+
+def exact_sums(instance: Form, box: DualSet, parts: list[Floats]) -> Rationals:
+    """v = Σαⱼxⱼ − Gᵀν and then the imbalance, exactly, for multipliers that are a sum of parts.
+
+    A kernel has no explicit v, so there it is the imbalance alone.
+    """
+    v = np.zeros(instance.d if instance.linear else 0, object)
+    for part in parts if instance.linear else []:
+        for rows, alpha in instance.points.weighted_rows(instance.y * part[: instance.n]):
+            v += exact_combination(rows, alpha)
+        v -= exact_combination(instance.affine.G, part[instance.n :])
+    return np.append(v, _exact_imbalance(box, parts))
+
+
+def _exact_imbalance(box: DualSet, parts: list[Floats]) -> Rationals:
+    return sum((exact_combination(box.E, part) for part in parts), -rationals(box.totals))
+
+
+def repair_exactly(
+    instance: Form, box: DualSet, parts: list[Floats], *, cancel: bool
+) -> dict[int, Fraction] | None:
+    """New values for some multipliers, inside the box, that make the imbalance exactly 0.
+
+    Returns them by position, or None if none are found. If the true costs are not floats, a
+    multiplier on its upper bound stands for its true cost.
+
+    Args:
+        parts: The multipliers are their sum.
+        cancel: Whether v must be exactly 0 too. The kernel is then linear.
+    """
+    if cancel and instance.points.remainder is not None:  # Rounded features prove nothing.
+        return None
+    changes = _changes(instance, box, parts, cancel)
+    # A multiplier that should be 0 is often left at rounding level. If many are, and all of one
+    # sign in some feature, no few changes can cancel them.
+    sizes = np.abs(parts[0])
+    noise = (sizes > 0) & (sizes <= _NOISE * sizes.max()) & (box.lower == 0)
+    if changes is not None or not noise.any():
+        return changes
+    changes = _changes(instance, box, [np.where(noise, 0.0, part) for part in parts], cancel)
+    zeros = dict.fromkeys(np.flatnonzero(noise).tolist(), Fraction(0))
+    return None if changes is None else zeros | changes
+
+
+def _changes(
+    instance: Form, box: DualSet, parts: list[Floats], cancel: bool
+) -> dict[int, Fraction] | None:
+    """One try at `repair_exactly`."""
+    remainder = exact_sums(instance, box, parts) if cancel else _exact_imbalance(box, parts)
+    if costs := instance.exact_costs:
+        E, full = instance.E, (parts[0] == box.upper)[: instance.n]
+        remainder[-instance.n_free :] += costs.unit * exact_combination(E, costs.weights * full)
+        remainder[-instance.n_free :] -= exact_combination(E, instance.costs * full)
+    if not remainder.any():
+        return {}
+    movable, freedom = np.flatnonzero(box.lower < box.upper), freedom_of(box, parts[0])
+    if cancel:
+        if not exact_feasibility.fits(len(remainder), len(movable)):
+            movable = movable[box.interior(parts[0])[movable]]
+        columns = _used_columns(instance, movable)
+        used = np.append(columns, np.arange(instance.d, len(remainder)))
+        if np.delete(remainder, used).any() or not exact_feasibility.fits(len(used), len(movable)):
+            return None
+        terms, remainder = terms_at(instance, box, movable, columns), remainder[used]
+    else:
+        terms = box.E[movable].T
+        # Where few multipliers are free, the rest must come from both bounds, to move either way.
+        freedom[np.random.default_rng(0).random(len(freedom)) < 0.5] *= 0.5
+    chosen = worth_moving(terms, freedom[movable])
+    A, units = integer_rows(terms[:, chosen])
+    equations = Equations(A, -remainder / units, terms[:, chosen])
+    return corrected(equations, box, parts, movable[chosen], costs)
+
+
+def worth_moving(terms: Floats, freedom: Floats) -> Indices:
+    """Which columns of `terms` to correct: enough to span them all, and then the freest."""
+    count = len(terms) + _SPARE
+    freest = np.argsort(-freedom, kind="stable")
+    if len(freedom) <= len(terms) + count:
+        return freest
+    # The pivots of Gaussian elimination span the columns, for far less than a pivoted QR costs.
+    places = linalg.lu((terms * freedom).T, p_indices=True, overwrite_a=True)[0]
+    return np.union1d(np.flatnonzero(places < len(terms)), freest[:count])
+
+
+def freedom_of(box: DualSet, multipliers: Floats) -> Floats:
+    """How far each multiplier can move before it meets a bound or changes by its own size."""
+    room = np.minimum(multipliers - box.lower, box.upper - multipliers)
+    least = _AT_A_BOUND * (np.abs(multipliers).max() or 1.0)
+    return np.asarray(np.where(room > 0, np.minimum(room, np.abs(multipliers) + least), least))
+
+
+def corrected(
+    equations: Equations,
+    box: DualSet,
+    parts: list[Floats],
+    positions: Indices,
+    costs: ExactCosts | None = None,
+) -> dict[int, Fraction] | None:
+    """New values for the multipliers at some positions, whose changes solve the equations."""
+
+    def exactly(bounds: Floats) -> Rationals:
+        return np.array([b if math.isinf(b) else Fraction(b) for b in bounds.tolist()], object)
+
+    lower, upper = exactly(box.lower[positions]), exactly(box.upper[positions])
+    if costs is not None:
+        terms = positions < len(costs.weights)
+        upper[terms] = costs.unit * rationals(costs.weights[positions[terms]])
+    start = np.minimum(sum(rationals(part[positions]) for part in parts), upper)
+    freedom = freedom_of(box, parts[0])[positions]
+    change = exact_feasibility.feasible_change(equations, lower - start, upper - start, freedom)
+    if change is None:
+        return None
+    return {int(positions[k]): start[k] + change[k] for k in np.flatnonzero(change)}
+
+
+def _used_columns(instance: Form, positions: Indices) -> Indices:
+    """The features that may be other than 0 in the terms at these positions."""
+    if is_dense(instance.X):
+        return np.arange(instance.d)
+    of_rows = instance.X[positions[positions < instance.n]].indices
+    return np.union1d(of_rows, np.flatnonzero(column_magnitudes(instance.affine.G))).astype(np.intp)
+
+
+def terms_at(instance: Form, box: DualSet, positions: Indices, columns: Indices) -> Floats:
+    """A column for each position: what a unit of its multiplier adds to v and to the imbalance."""
+    rows = positions[positions < instance.n]
+    of_rows = instance.y[rows, None] * to_dense(instance.X[rows][:, columns])
+    of_constraints = -to_dense(instance.affine.G[positions[len(rows) :] - instance.n][:, columns])
+    return np.vstack([np.vstack([of_rows, of_constraints]).T, box.E[positions].T])

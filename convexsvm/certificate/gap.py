@@ -9,11 +9,11 @@ By the Fenchel-Young inequality no term is negative, so the sum has no cancellat
 
 That holds only at points that are exactly feasible, and every term is rounded. So the work is:
 
-1. Find an exactly feasible model at or near the given one (primal_point.py).
-2. Do the same for the multipliers (dual_point.py).
-3. Bound the penalty's term (penalty_gap.py) and the rows' terms (row_gap.py) at those points.
+1. Find exactly feasible multipliers at or near the given ones (dual_point.py).
+2. Do the same for the model (primal_point.py).
+3. Bound the penalty's term and the rows' terms at those points (gap_terms.py).
 4. Add them up, and round each bound outward (`assemble`, below). rounding.py has the error terms.
-5. With a kernel, narrow the bounds by errors that cancel (kernel_bounds.py).
+5. With a kernel, narrow the bounds by errors that cancel (gap_terms.py again).
 """
 
 from __future__ import annotations
@@ -25,21 +25,27 @@ from fractions import Fraction
 
 import numpy as np
 
-from convexsvm.certificate import kernel_bounds, rounding
+from convexsvm.certificate import rounding
 from convexsvm.certificate.dual_point import DualPoint
-from convexsvm.certificate.margins import Margins
-from convexsvm.certificate.penalty_gap import penalty_gap, penalty_value, squared_norm
+from convexsvm.certificate.gap_terms import (
+    kernel_conjugate,
+    kernel_objective,
+    penalty_gap,
+    penalty_value,
+    row_sums,
+    squared_norm,
+    total_loss,
+)
+from convexsvm.certificate.margins import Margins, exact_margins
 from convexsvm.certificate.primal_point import (
     PrimalPoint,
     constrained_values,
     feasible_primal,
     violation,
 )
-from convexsvm.certificate.row_gap import row_sums, total_loss
 from convexsvm.certificate.sums import Bounded, RowSums, add_up
 from convexsvm.numerics import compensated
-from convexsvm.numerics.arrays import Floats, to_dense
-from convexsvm.numerics.exact_sums import exact_combination, rationals
+from convexsvm.numerics.arrays import Floats
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.objective.losses import Squared
@@ -48,7 +54,7 @@ from convexsvm.problem.objective.losses import Squared
 _SOLVER_FEASIBILITY = 1e-6
 # Tuning: a hard-margin model that needs more scaling than this is scaled before it is judged.
 _SMALL_GROWTH = 1e-12
-# Tuning: kernel_bounds.py is worth its time if the errors are over these shares of the objective
+# Tuning: step 5 is worth its time if the errors are over these shares of the objective
 # and of the gap.
 _WIDE = 1e-11
 _SLIGHT = 0.1
@@ -159,74 +165,99 @@ def uncertified(instance: Form, classifier: Classifier, margins: Margins) -> Cer
 def evaluate(
     instance: Form, classifier: Classifier, margins: Margins, dual: DualPoint
 ) -> Certificate:
-    """The certificate of a classifier and an exactly feasible dual point."""
-    facts = replace(
-        without_bounds(math.inf),
-        primal_infeasibility=max(
-            _shortfall(instance, margins), violation(instance, classifier, margins)
-        ),
-        dual_infeasibility=dual.imbalance,
-        assumes_psd=instance.defects.sampled,
-    )
-    classifier, margins = scaled_to_feasibility(instance, classifier, margins)
+    """The certificate of a classifier, given the dual point of step 1."""
+    facts = _facts(instance, classifier, margins, dual)
+
+    classifier, margins = scaled_to_feasibility(instance, classifier, margins)  # Step 2.
     primal = feasible_primal(instance, classifier, margins)
-    near = primal or PrimalPoint(margins)
-    a, nu = np.split(dual.envelope, [instance.n])
-    rows = row_sums(instance, near.margins, a)[0]
-    covering = near.margins if instance.defects.conditional else margins
-    penalty = penalty_value(instance, classifier, covering, near)
-    if not instance.kernel.known_semidefinite:
-        square = squared_norm(instance, classifier, margins)
-        if square.value < -square.error:  # This disproves what the bounds assume of the kernel.
-            return replace(facts, primal=objective(instance, classifier, margins))
+    if _has_negative_norm(instance, classifier, margins):
+        return replace(facts, primal=objective(instance, classifier, margins))
+
+    near = primal or PrimalPoint(margins)  # Step 3.
+    rows = _with_goals(instance, near, dual)
+    penalty = penalty_value(instance, classifier, margins, near)
     of_penalty, stationarity = penalty_gap(instance, classifier.coefficients, near, dual, penalty)
+    free_cost = _free_cost(instance, classifier, near.free_drift)
     facts = replace(facts, stationarity=stationarity)
-    if primal is not None and _has_no_cost(instance, classifier, primal):
+    if primal is None:
+        penalty = Bounded(math.inf, 0.0)
+    elif _has_no_cost(instance, classifier, primal):
         return replace(facts, primal=0.0, dual=0.0, gap=0.0, relative_gap=0.0, complementarity=0.0)
 
     def conjugate() -> Bounded:
         zero = Classifier.zero(instance).coefficients
         return penalty_gap(instance, zero, PrimalPoint(margins), dual, _NOTHING)[0]
 
-    # A constraint is one more row, with ν·(h − Gw − Hu) in the gap and −ν·h in the dual. A term's
-    # own target adds a·(yz − ε) to the dual.
-    targets_size = float(np.abs(nu) @ np.abs(instance.affine.h))
-    targets = -float(nu @ instance.affine.h)
-    count = len(nu)
-    if instance.targets is not None:
-        targets_size += float(a @ (np.abs(instance.targets) + instance.epsilon))
-        targets += compensated.dot(a, np.asarray(instance.shifts))
-        count += 4
-    rows = rows._replace(
-        gap=rows.gap + rounding.widened(float(np.sum(np.abs(nu) * near.room))),
-        dual=rows.dual + targets,
-        dual_error=rows.dual_error + rounding.gamma(count + 1) * (targets_size + rows.dual_size),
-        dual_size=rows.dual_size + targets_size,
-    )
-    if primal is None:
-        penalty = Bounded(math.inf, 0.0)
-    free_cost = _free_cost(instance, classifier, near.free_drift)
-    bounds = assemble(
+    bounds = assemble(  # Step 4.
         facts, instance.scale, rows, penalty, of_penalty, dual.shrinkage, conjugate, free_cost
     )
-    of_errors = bounds.primal - bounds.dual - bounds.gap
-    # The narrower bounds need a matrix that is semidefinite off Σα = 0 too.
-    narrows = not (instance.linear or instance.defects.conditional)
-    if narrows and of_errors > max(_WIDE * abs(bounds.primal), _SLIGHT * bounds.gap):
-        at_zero = kernel_bounds.conjugate(instance, classifier, margins, dual, of_penalty)
+
+    if _is_worth_narrowing(instance, bounds):  # Step 5.
+        at_zero = kernel_conjugate(instance, classifier, margins, dual, of_penalty)
         lower = _scaled_down(instance.scale, _dual_objective(rows, at_zero, dual.shrinkage))
         bounds = replace(bounds, dual=max(bounds.dual, lower))
         if primal is not None and not instance.hard and not len(instance.affine):
-            upper = kernel_bounds.upper_bound(instance, classifier, margins, free_cost, rows.floor)
+            upper = kernel_objective(instance, classifier, margins, free_cost, rows.floor)
             bounds = replace(bounds, primal=min(bounds.primal, upper))
     # At α = 0 the dual of a loss whose least value is 0 has no terms, and so no rounding.
-    has_terms = dual.envelope.any() or rows.floor or instance.free_costs.any()
+    has_terms = dual.envelope.any() or rows.floor or instance.q.any()
     return bounds if has_terms else replace(bounds, dual=0.0)
+
+
+def _facts(
+    instance: Form, classifier: Classifier, margins: Margins, dual: DualPoint
+) -> Certificate:
+    """A certificate that says how far the given points are from feasible, and has no bounds yet."""
+    broken = max(_shortfall(instance, margins), violation(instance, classifier, margins))
+    return replace(
+        without_bounds(math.inf),
+        primal_infeasibility=broken,
+        dual_infeasibility=dual.imbalance,
+        assumes_psd=instance.defects.sampled,
+    )
+
+
+def _has_negative_norm(instance: Form, classifier: Classifier, margins: Margins) -> bool:
+    """Whether βᵀKβ < 0 for certain, which disproves what the bounds assume of the kernel."""
+    if instance.kernel.known_semidefinite:
+        return False
+    square = squared_norm(instance, classifier, margins)
+    return square.value < -square.error
+
+
+def _with_goals(instance: Form, primal: PrimalPoint, dual: DualPoint) -> RowSums:
+    """The sums over the terms and the constraints. Each adds z·t to the dual.
+
+    A constraint is a row with the goal −h and no loss. It adds ν·(h − Gw − Hu) to the gap.
+    """
+    z = dual.envelope
+    rows = row_sums(instance, primal.margins, z[: instance.n])[0]
+    if instance.plain:
+        return rows
+    goals = np.append(instance.goals, -instance.affine.h)
+    value, size = compensated.dot(z, goals), float(np.abs(z) @ np.abs(goals))
+    # Each goal is rounded once, and so is the sum of the dual's two parts.
+    error = rounding.compensated_error(value, size, len(z))
+    error += rounding.gamma(1) * (2 * size + rows.dual_size)
+    return rows._replace(
+        gap=rows.gap + rounding.widened(float(np.sum(np.abs(z[instance.n :]) * primal.room))),
+        dual=rows.dual + value,
+        dual_error=rows.dual_error + error,
+        dual_size=rows.dual_size + size,
+    )
+
+
+def _is_worth_narrowing(instance: Form, bounds: Certificate) -> bool:
+    """Whether step 5 can help. It needs a matrix that is semidefinite off Σα = 0 too."""
+    if instance.linear or instance.defects.conditional:
+        return False
+    of_errors = bounds.primal - bounds.dual - bounds.gap
+    return of_errors > max(_WIDE * abs(bounds.primal), _SLIGHT * bounds.gap)
 
 
 def _free_cost(instance: Form, classifier: Classifier, drift: Floats | float = 0.0) -> Bounded:
     """q·u, for any u within `drift` of the classifier's. At most one entry of q is not 0."""
-    q = instance.free_costs
+    q = instance.q
     value = float(q @ classifier.free) if q.any() else 0.0
     return Bounded(value, rounding.gamma(1) * abs(value) + float(np.sum(q * drift)))
 
@@ -311,10 +342,10 @@ def _has_no_cost(instance: Form, classifier: Classifier, primal: PrimalPoint) ->
     loss = instance.loss
     if instance.hard or not (loss.corner is not None or loss == Squared()) or instance.least_loss:
         return False
-    if instance.free_costs.any() and not (
-        instance.regression and classifier.level(instance) == 0 == np.ravel(primal.free_drift)[0]
-    ):
-        return False  # With ρ the objective can be negative, and a tube's width has a cost.
+    priced = instance.q != 0
+    drift = np.broadcast_to(primal.free_drift, instance.n_free)
+    if np.any([instance.least_free, classifier.free, drift], where=priced):
+        return False  # q·u may be negative, or is positive.
     moves = classifier.coefficients.any() or np.any(primal.drift)
     if moves and (instance.penalty.l1 or instance.penalty.l2):
         return False
@@ -327,11 +358,7 @@ def _has_no_cost(instance: Form, classifier: Classifier, primal: PrimalPoint) ->
     if len(rows) == 0 or (moves and not instance.linear):
         return len(rows) == 0
     # These rows lie at the corner to within rounding, so only exact arithmetic can tell.
-    scores = np.full(len(rows), Fraction(classifier.offset))
-    if moves:
-        scores += exact_combination(to_dense(instance.X[rows]).T.copy(), classifier.coefficients)
-    if instance.targets is not None:
-        scores -= rationals(instance.targets[rows])
-    exact = instance.y[rows].astype(int) * scores + Fraction(instance.epsilon)
-    unmoved = not (np.any(primal.drift) or np.any(primal.free_drift))
-    return unmoved and bool((exact == rationals(margins.values[rows])).all())
+    if np.any(primal.drift) or drift.any():
+        return False
+    exact = exact_margins(instance, classifier, rows)
+    return bool(np.all(exact == 1 if loss.corner is None else exact >= Fraction(loss.corner)))

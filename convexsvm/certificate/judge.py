@@ -10,8 +10,8 @@ import numpy as np
 from convexsvm.certificate import gap
 from convexsvm.certificate.dual_point import DualPoint, feasible_dual
 from convexsvm.certificate.gap import Certificate
+from convexsvm.certificate.gap_terms import row_sums
 from convexsvm.certificate.margins import Margins, sharpen
-from convexsvm.certificate.row_gap import row_sums
 from convexsvm.numerics.arrays import EPS, Floats, Indices
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form

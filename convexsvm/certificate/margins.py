@@ -16,9 +16,11 @@ from convexsvm.numerics.arrays import (
     gains_as_sparse,
     longest_row,
     slices,
+    to_dense,
     to_sparse,
 )
 from convexsvm.numerics.duplicates import groups
+from convexsvm.numerics.exact_sums import Rationals, exact_combination, rationals
 from convexsvm.numerics.threads import parallel_map
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
@@ -46,7 +48,7 @@ class Margins:
     def scaled(self, factor: float) -> Margins:
         """The margins once the whole model has been multiplied by a factor, and rounded.
 
-        This holds only for a problem with no targets.
+        This holds only for a problem with no goals.
         """
         return self._moved(factor * self.values, factor)
 
@@ -76,66 +78,88 @@ def measure(instance: Form, classifier: Classifier, *, for_proof: bool = True) -
     if not saves_columns or (for_proof and not known.tight):
         known = None
     sums = known.at(instance, beta, distinct) if known else kernel_sums(instance, beta, distinct)
-    constants, low = _constants(instance, classifier)
-    residuals = sums.values[position] + constants
-    values, added = _margins_and_rounding(instance, classifier, residuals, low)
-    added += rounding.gamma(1) * np.abs(residuals)
-    sizes = sums.sizes[position] + abs(classifier.offset) + abs(classifier.level(instance))
-    return Margins(values, sums.error[position] + added, EPS * sizes)
+    constants = _Constants.of(instance, classifier)
+    signed = sums.values[position] + constants.high
+    error = sums.error[position] + rounding.gamma(1) * np.abs(signed)
+    signed, added = constants.add_low(signed, 1.0)
+    sizes = sums.sizes[position] + constants.size
+    return Margins(instance.y * signed, error + added, EPS * sizes)
 
 
-def _constants(instance: Form, classifier: Classifier) -> tuple[Floats | float, Floats | float]:
-    """b − zᵢ, which takes w·φ(xᵢ) to the residual f(xᵢ) − zᵢ, as a high and a low part.
+class _Constants(NamedTuple):
+    """Fⱼ·u − yⱼtⱼ, which takes w·φⱼ to yⱼmⱼ. It is high + low, to within `error`.
 
-    If the targets z are far from 0 then so is b, and f itself would be rounded at their size.
+    If the goals are far from 0 then so is b, and a score itself would be rounded at their size.
+
+    Attributes:
+        size: At least Σ|Fⱼₖuₖ|.
     """
-    if instance.targets is None:
-        return classifier.offset, 0.0
-    return compensated.two_sum(np.full(instance.n, classifier.offset), -instance.targets)
 
+    high: Floats | float
+    low: Floats | float
+    error: Floats | float
+    size: float
 
-def _margins_and_rounding(
-    instance: Form, classifier: Classifier, residuals: Floats, low: Floats | float
-) -> tuple[Floats, Floats | float]:
-    """The margins for f − z = residuals + low, and a bound on the rounding of that step."""
-    if instance.plain_margins:
-        return instance.y * residuals, 0.0
-    level = classifier.level(instance)
-    values = instance.y * (residuals + low) + (instance.epsilon + level)
-    return values, rounding.gamma(3) * (np.abs(values) + abs(instance.epsilon) + abs(level))
+    @classmethod
+    def of(cls, instance: Form, classifier: Classifier) -> _Constants:
+        if instance.plain_margins:
+            return cls(classifier.offset, 0.0, 0.0, abs(classifier.offset))
+        goals = instance.exact_goals
+        high = np.full(instance.n, classifier.offset)
+        lows = [-instance.y * goals.low] if goals else []
+        used = np.flatnonzero(instance.F[:, :-1].any(axis=0))
+        of_extra = instance.F[:, used] * classifier.extra[used]  # Exact, since F holds only ±1.
+        for part in (-instance.y * instance.goals, *of_extra.T):
+            high, low = compensated.two_sum(high, part)
+            lows.append(low)
+        error = rounding.gamma(len(lows)) * np.abs(lows).sum(axis=0)
+        size = abs(classifier.offset) + float(np.abs(classifier.extra[used]).sum())
+        return cls(high, np.sum(lows, axis=0), error, size)
+
+    def add_low(self, values: Floats, sign: float) -> tuple[Floats, Floats | float]:
+        """values + sign·low, and a bound on the error that this brings."""
+        if not np.any(self.low):
+            return values, self.error
+        total = values + sign * self.low
+        # A sum is never rounded by more than one of its two parts.
+        return total, self.error + np.minimum(rounding.gamma(1) * np.abs(total), np.abs(self.low))
 
 
 def inner_products(
     instance: Form, classifier: Classifier, margins: Margins
 ) -> tuple[Floats, Floats]:
-    """w·φ(xᵢ) for each term, worked back from its margin, and a bound on the error."""
-    lift = instance.epsilon + classifier.level(instance)
-    residuals = instance.y * (margins.values - lift)
-    sizes = 0.0 if instance.plain_margins else np.abs(residuals) + abs(lift)
-    constants = _constants(instance, classifier)[0]
-    if instance.targets is not None:
-        sizes += np.abs(constants)
-    products = residuals - constants
-    return products, margins.error + rounding.gamma(1) * (sizes + np.abs(products))
+    """w·φⱼ for each term, worked back from its margin, and a bound on the error."""
+    constants = _Constants.of(instance, classifier)
+    signed, added = constants.add_low(instance.y * margins.values, -1.0)
+    products = signed - constants.high
+    return products, margins.error + (added + rounding.gamma(1) * np.abs(products))
 
 
 def _linear_margins(instance: Form, classifier: Classifier) -> Margins:
-    w = classifier.coefficients
-    constants, low = _constants(instance, classifier)
-    residuals, sizes = compensated.products_and_sizes(instance.X, w, constants)
+    w, points = classifier.coefficients, instance.points
+    constants = _Constants.of(instance, classifier)
+    signed, sizes = compensated.products_and_sizes(instance.X, w, constants.high)
     error = np.zeros(instance.n)
     if w.any():
-        error = rounding.compensated_error(residuals, sizes, instance.d)
-    points = instance.points
+        error = rounding.compensated_error(signed, sizes, instance.d)
     if points.remainder is not None:  # Each low part is within one rounding of its high part.
-        residuals = residuals + points.remainder @ w
-        error += rounding.gamma(1) * (np.abs(residuals) + rounding.gamma(instance.d + 1) * sizes)
+        signed = signed + points.remainder @ w
+        error += rounding.gamma(1) * (np.abs(signed) + rounding.gamma(instance.d + 1) * sizes)
         error += feature_error(instance) * (sizes + np.abs(instance.centre) @ np.abs(w))
-    values, added = _margins_and_rounding(instance, classifier, residuals, low)
-    error += added
-    if instance.targets is not None:  # It is b that is rounded, and not b − z.
-        sizes = (sizes - np.abs(constants)) + abs(classifier.offset)
-    return Margins(values, error, EPS * (sizes + abs(classifier.level(instance))))
+    signed, added = constants.add_low(signed, 1.0)
+    sizes = (sizes - np.abs(constants.high)) + constants.size  # Only w and u are ever rounded.
+    return Margins(instance.y * signed, error + added, EPS * sizes)
+
+
+def exact_margins(instance: Form, classifier: Classifier, rows: Indices) -> Rationals:
+    """Some terms' margins with no rounding at all. The kernel is linear, or else w = 0."""
+    margins = exact_combination(instance.E[rows].T.copy(), classifier.free)
+    if classifier.coefficients.any():
+        signed = instance.y[rows, None] * to_dense(instance.X[rows])
+        margins += exact_combination(signed.T.copy(), classifier.coefficients)
+    if goals := instance.exact_goals:
+        margins -= rationals(goals.high[rows]) + rationals(goals.low[rows])
+    return margins
 
 
 def feature_error(instance: Form) -> float:
@@ -198,7 +222,8 @@ def sharpen(instance: Form, classifier: Classifier, margins: Margins, rows: Indi
     if isinstance(instance.kernel, RBF | Polynomial) and gains_as_sparse(landmarks):
         points, landmarks = to_sparse(points), to_sparse(landmarks)
     tiles = [(landmarks[part], beta[part]) for part in slices(len(support), _PRECISE_COLUMNS)]
-    high, low = (np.broadcast_to(part, instance.n) for part in _constants(instance, classifier))
+    constants = _Constants.of(instance, classifier)
+    high = np.broadcast_to(constants.high, instance.n)
 
     def residuals_of(part: slice) -> Floats:
         left, sums = points[part], np.zeros((2, part.stop - part.start))
@@ -216,17 +241,9 @@ def sharpen(instance: Form, classifier: Classifier, margins: Margins, rows: Indi
     error += rounding.precise_entry_error(_width(instance), degree) * sizes
     error += rounding.UNDERFLOW * 2 * np.abs(beta).sum()
 
-    def with_rows(old: Floats, new: Floats) -> Floats:
-        result = old.copy()
-        result[rows] = new
-        return result
-
-    values, added = _margins_and_rounding(
-        instance, classifier, with_rows(np.zeros(instance.n), residuals), low
-    )
-    error += np.broadcast_to(added, instance.n)[rows]
-    return replace(
-        margins,
-        values=with_rows(margins.values, values[rows]),
-        error=with_rows(margins.error, error),
-    )
+    signed, errors = np.zeros((2, instance.n))
+    signed[rows], errors[rows] = residuals, error
+    signed, added = constants.add_low(signed, 1.0)
+    values, error = margins.values.copy(), margins.error.copy()
+    values[rows], error[rows] = (instance.y * signed)[rows], (errors + added)[rows]
+    return replace(margins, values=values, error=error)

@@ -7,7 +7,9 @@ given one, and the certificate's bounds then hold for both.
 - A hard margin alone: (w, b) is scaled up until its smallest margin is certainly 1.
 - The user's constraints: floats can seldom meet an equality, or sit exactly on a boundary. The
   constraints that are nearly active, and hard margins near 1, are met in exact arithmetic.
-- The same with a kernel, where no arithmetic is exact: see kernel_constraints.py.
+- The same with a kernel, whose values are not floats, so that no arithmetic is exact. An inequality
+  must hold by more than its rounding error, which refine/clearance.py sees to. An equality cannot,
+  so a model that meets it is only shown to exist nearby.
 - A kernel that is semidefinite only where Σβ = 0: one coefficient moves until that holds.
 """
 
@@ -20,18 +22,24 @@ from fractions import Fraction
 import numpy as np
 
 from convexsvm.certificate import rounding
-from convexsvm.certificate.kernel_constraints import (
-    constraint_lengths,
-    distance_to_equalities,
-    equalities_of,
-)
-from convexsvm.certificate.margins import Margins, inner_products
+from convexsvm.certificate.margins import Margins, inner_products, kernel_sums
 from convexsvm.numerics import compensated, exact_feasibility
-from convexsvm.numerics.arrays import EPS, Floats, Matrix, power_of_two, stack_rows, to_dense
+from convexsvm.numerics.arrays import (
+    EPS,
+    Floats,
+    Indices,
+    Mask,
+    Matrix,
+    power_of_two,
+    stack_rows,
+    to_dense,
+)
+from convexsvm.numerics.duplicates import first_copies
 from convexsvm.numerics.exact_feasibility import Equations
 from convexsvm.numerics.exact_sums import Rationals, exact_combination, integer_rows
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
+from convexsvm.problem.objective.affine import AffineRows
 
 # Correctness: a model may break a constraint by so many roundings of the constraint's terms, and by
 # more if its scores are large, up to the limit. Beyond that no nearby model stands in for it.
@@ -65,7 +73,7 @@ class PrimalPoint:
 
 def feasible_primal(instance: Form, classifier: Classifier, margins: Margins) -> PrimalPoint | None:
     """An exactly feasible model at or near the classifier, or None if none is found."""
-    if instance.regression and classifier.level(instance) < 0:  # The tube's half-width.
+    if (classifier.free < instance.least_free).any():
         return None
     if instance.hard and instance.defects.raised and not _separates_as_given(instance, classifier):
         return None
@@ -173,9 +181,7 @@ def _within_constraints(
     if instance.hard:  # A margin of 1 or more is the constraint −y(x·w + b) ≤ −1.
         near = margins.values - margins.error <= 1 + _NEARLY_ACTIVE
         signed = instance.y[near, None] * to_dense(instance.X[np.flatnonzero(near)])
-        of_margins = np.column_stack(
-            [signed, instance.free_coefficients[near], np.ones(near.sum())]
-        )
+        of_margins = np.column_stack([signed, instance.E[near], np.ones(near.sum())])
         rows = stack_rows([rows, -of_margins])
         equality = np.append(equality, np.zeros(near.sum(), bool))
 
@@ -204,9 +210,9 @@ def _within_kernel_constraints(
     sizes += np.abs(affine.H) @ np.abs(classifier.free)
     if not (np.abs(room) <= _LARGEST_VIOLATION * sizes)[tight].all():
         return None
-    distance = distance_to_equalities(instance, equations, (np.abs(room) + room_error)[equations])
+    distance = _distance_to_equalities(instance, equations, (np.abs(room) + room_error)[equations])
     moving = np.asarray(affine.H[equations].any(axis=0))
-    moved = room_error + distance * constraint_lengths(instance, moving)
+    moved = room_error + distance * _constraint_lengths(instance, moving)
     error = margins.error + distance * (instance.lengths + 2)
     lowest = rounding.enclosure(margins.values, error)[0][instance.training].min()
     if not (room >= 2 * moved)[~tight].all() or not distance < math.inf:
@@ -220,16 +226,17 @@ def _within_kernel_constraints(
 
 def _reaches(instance: Form) -> Floats:
     """For each weight and then each free variable, the most that it moves a margin by per unit."""
-    return np.append(instance.column_magnitudes, np.abs(instance.free_coefficients).max(axis=0))
+    return np.append(instance.column_magnitudes, np.abs(instance.E).max(axis=0))
 
 
 def freedom(instance: Form) -> Floats:
     """For each entry of (w, u), a change that the objective hardly feels, or 0 if it is fixed."""
-    ease = 1 / np.maximum(_reaches(instance), 1.0)
+    reaches = _reaches(instance)
+    ease = 1 / np.maximum(reaches, 1.0)
     if not instance.intercept:
         ease[-1] = 0.0
-    if instance.has_level:  # No constraint needs it to move, and it may have to stay at 0.
-        ease[instance.d] = 0.0
+    # No constraint needs a level to move, and it may have to stay at its bound.
+    ease[instance.d : -1] *= reaches[instance.d : -1] == 0
     return ease
 
 
@@ -285,3 +292,60 @@ def change_to_meet(rows: Matrix, equality: Floats, theta: Floats, ease: Floats) 
         np.append(ease, np.full(count, 4.0)),
     )
     return None if found is None else found[: len(theta)]
+
+
+def equalities_of(affine: AffineRows) -> tuple[Mask, Indices]:
+    """The rows that must hold with equality, and one of them for each distinct equation.
+
+    Those are the equalities, and the pairs of opposite inequalities, as in |e| ≤ 0.
+    """
+    from scipy import sparse
+
+    rows = affine.augmented
+    same, opposite = np.split(first_copies(sparse.vstack([rows, -rows], format="csr")), 2)
+    tight = affine.equality | np.isin(opposite, same)
+    equations = np.flatnonzero(tight & (same != opposite))  # Only 0 = 0 is its own opposite.
+    first = np.unique(np.minimum(same, opposite)[equations], return_index=True)[1]
+    return tight, equations[first]
+
+
+def _distance_to_equalities(instance: Form, rows: Indices, misses: Floats) -> float:
+    """A bound on the length of a change in (w, u) that meets these rows, or infinity.
+
+    Constraint k is ψₖ·w + Hₖ·u = hₖ, where ψₖ = Σⱼ Gₖⱼφ(anchorⱼ). If the equalities miss by r, the
+    change Σγₖ(ψₖ, Hₖ) with Mγ = r meets them all, where M holds the inner products of the (ψₖ, Hₖ).
+    Its squared length is γ·r. Let Y be an approximate inverse of M. If ‖I − YM‖ ≤ ½ in the maximum
+    norm, then M is invertible and ‖γ‖ ≤ 2‖Yr‖.
+
+    Args:
+        misses: A bound on how far each of them is from being met.
+    """
+    if not misses.any():
+        return 0.0
+    M, M_error = _products_of_constraints(instance, rows)
+    Y = np.linalg.pinv(np.nan_to_num(M), hermitian=True)
+    residual = np.abs(np.eye(len(M)) - Y @ M)
+    residual += np.abs(Y) @ (M_error + rounding.gamma(len(M) + 1) * np.abs(M))
+    if not rounding.widened(float(residual.sum(axis=1).max())) <= 0.5:
+        return math.inf
+    return rounding.widened(math.sqrt(2 * float((np.abs(Y) @ misses).max() * misses.sum())))
+
+
+def _constraint_lengths(instance: Form, moving: Mask) -> Floats:
+    """A bound on the length of each constraint's (ψ, H), in w and the free variables that move."""
+    affine = instance.affine
+    of_anchors = abs(affine.G) @ instance.lengths[instance.anchors]
+    return np.asarray(of_anchors + np.abs(affine.H[:, moving]).sum(axis=1))
+
+
+def _products_of_constraints(instance: Form, rows: Indices) -> tuple[Floats, Floats]:
+    """M for these rows, and a bound on the error of each entry."""
+    G, H = to_dense(instance.affine.G[rows]), instance.affine.H[rows]
+    anchors = np.arange(instance.n)[instance.anchors]
+    M, sizes, error = H @ H.T, np.abs(H) @ np.abs(H.T), np.zeros((len(rows), len(rows)))
+    for k, weights in enumerate(G):
+        sums = kernel_sums(instance, np.append(np.zeros(instance.training.stop), weights), anchors)
+        M[k] += G @ sums.values
+        sizes[k] += np.abs(G) @ np.abs(sums.values)
+        error[k] = np.abs(G) @ sums.error
+    return M, error + rounding.gamma(G.shape[1] + H.shape[1] + 1) * sizes

@@ -16,8 +16,13 @@ from fractions import Fraction
 
 import numpy as np
 
-from convexsvm.certificate import cancellation
-from convexsvm.certificate.dual_set import DualSet
+from convexsvm.certificate.dual_set import (
+    DualSet,
+    corrected,
+    freedom_of,
+    repair_exactly,
+    worth_moving,
+)
 from convexsvm.common.display import sample
 from convexsvm.numerics import compensated, exact_feasibility
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, to_dense
@@ -81,7 +86,7 @@ def exact_witness(instance: Form, weights: Floats) -> Exact | None:
         return None
     box = _with_largest_held(DualSet.of(instance), weights)
     if instance.linear:
-        return _with_changes(weights, cancellation.cancel_exactly(instance, box, [weights]))
+        return _with_changes(weights, repair_exactly(instance, box, [weights], cancel=True))
     return _with_changes(weights, _cancel_monomials(instance, box, weights))
 
 
@@ -92,7 +97,7 @@ def exact_conflict(instance: Form, ray: Floats) -> Exact | None:
         box = replace(box, upper=np.where(np.isfinite(box.upper), 0.0, box.upper))
     ray = np.clip(ray, box.lower, box.upper)
     box = _with_largest_held(box, ray)
-    exact = _with_changes(ray, cancellation.cancel_exactly(instance, box, [ray]))
+    exact = _with_changes(ray, repair_exactly(instance, box, [ray], cancel=True))
     targets = rationals(np.append(np.ones(instance.n), -instance.affine.h))
     return exact if exact and sum(targets[j] * z for j, z in exact.items()) > 0 else None
 
@@ -112,7 +117,7 @@ def _with_changes(weights: Floats, changes: Exact | None) -> Exact | None:
 
 
 def _cancel_monomials(instance: Form, box: DualSet, weights: Floats) -> Exact | None:
-    """As `cancel_exactly`, for the monomials that are a polynomial kernel's features."""
+    """As `repair_exactly`, for the monomials that are a polynomial kernel's features."""
     kernel = instance.kernel
     assert isinstance(kernel, Polynomial)
     movable = np.flatnonzero(box.lower < box.upper)
@@ -120,7 +125,7 @@ def _cancel_monomials(instance: Form, box: DualSet, weights: Floats) -> Exact | 
     if rough is None or not exact_feasibility.fits(rough.shape[1], len(movable)):
         return None
     rough = np.vstack([rough.T, np.ones(len(movable))]) * instance.y[movable]
-    chosen = cancellation.worth_moving(rough, cancellation.freedom_of(box, weights)[movable])
+    chosen = worth_moving(rough, freedom_of(box, weights)[movable])
     rows = np.union1d(movable[chosen], np.flatnonzero(weights))
 
     # A feature's own power of two, and its weight in the kernel, do not affect whether it cancels.
@@ -136,7 +141,7 @@ def _cancel_monomials(instance: Form, box: DualSet, weights: Floats) -> Exact | 
     integers, unit = integer_rows(weights[None, rows])
     remainder = (A @ integers[0]) * unit[0]
     equations = Equations(A[:, rows.searchsorted(movable[chosen])], -remainder, rough[:, chosen])
-    return cancellation.corrected(equations, box, [weights], movable[chosen])
+    return corrected(equations, box, [weights], movable[chosen])
 
 
 def clear_rank(K: Floats) -> tuple[Floats, Floats] | None:
@@ -199,7 +204,7 @@ def _given_kernel_witness(instance: Form, weights: Floats) -> Exact | None:
     features[rows] = K
     linear = replace(instance, points=Points(features, np.zeros(len(rows))))
     box = replace(DualSet.of(linear), upper=np.where(weights > 0, np.inf, 0.0))
-    changes = cancellation.cancel_exactly(linear, _with_largest_held(box, weights), [weights])
+    changes = repair_exactly(linear, _with_largest_held(box, weights), [weights], cancel=True)
     return _with_changes(weights, changes)
 
 

@@ -1,7 +1,7 @@
-"""Every problem in one *standard form*, which is all that the fast engines know.
+"""A `Form` brought to its *standard form*, which is all that the fast engines know.
 
-Row j has a point φⱼ, a sign yⱼ, a cost cⱼ, a *goal* tⱼ and coefficients Fⱼ of the free variables u.
-Its margin is mⱼ = yⱼ(w·φⱼ + Fⱼ·u), and tⱼ − mⱼ is its *shortfall*. With the hinge, the problem is
+That is a `Form` too (problem/form.py), with no constraints and with margins of about 1. The engines
+call yⱼ(w·φⱼ + Fⱼ·u) row j's margin mⱼ, and tⱼ − mⱼ its *shortfall*. With the hinge, the problem is
 
     minimise ½‖w‖² + q·u + Σ cⱼ·max(0, tⱼ − mⱼ),
 
@@ -9,9 +9,9 @@ and its dual, in the multipliers a and αⱼ = yⱼaⱼ, is
 
     maximise t·a − ½‖Σαⱼφⱼ‖²   subject to   0 ≤ a ≤ c  and  Fᵀα = q.
 
-The two-class SVM has t = 1, u = b, F = 1 and q = 0. Four things bring the others to this form:
+The two-class SVM has t = 1, u = b, F = 1 and q = 0. Four things bring a problem to this form:
 
-- A term's corner, target and ε move into its goal.
+- The loss's corner moves into the goals.
 - A user's constraint G·w + H·u ≤ h is a row with φ = −G, F = −H, t = −h and an infinite cost. With
   a kernel, φ is a combination of the anchors' points. An equality is two such rows.
 - A squared hinge c·max(0, t − m)² has no upper bound on a, and subtracts ½ra² from the dual, where
@@ -32,7 +32,6 @@ import numpy as np
 from convexsvm.certificate.dual_set import DualSet
 from convexsvm.certificate.primal_point import room_of
 from convexsvm.engines.base import Candidate, Run, Start
-from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import (
     Floats,
     Indices,
@@ -46,60 +45,36 @@ from convexsvm.numerics.arrays import (
     to_dense,
 )
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.form import Form
+from convexsvm.problem.form import ExactGoals, Form, FreeVariables
 from convexsvm.problem.kernels.combined_gram import CombinedGram, combine
 from convexsvm.problem.kernels.gram import Gram
+from convexsvm.problem.objective.losses import Shortfall
 from convexsvm.problem.points import Points
 
 Result = TypeVar("Result", Candidate, Candidate | None)
 
 
-@dataclass(frozen=True, eq=False)
-class StandardForm:
-    """The rows of the header: first the instance's terms, and then its constraints.
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StandardForm(Form):
+    """The rows of the header: first a problem's terms, and then its constraints.
+
+    With a kernel, `points` holds only those of the terms.
 
     Attributes:
-        points: With a kernel, only those of the terms.
-        y, costs, goals: Shape (n,).
-        F: Shape (n, k). Its last column is b's, which is all 0 if there is no intercept.
-        q: Shape (k,).
         n_terms: How many of the rows are terms.
-        plain: Whether this is a two-class SVM with no constraints, whose margins are about 1.
+        was_plain: Whether the problem is a two-class SVM with no constraints.
         combined: The kernel matrix, if points repeat or are combined.
         ridge: Shape (n,), or None if it is all 0.
     """
 
-    points: Points
-    y: Floats
-    costs: Floats
-    goals: Floats
-    F: Floats
-    q: Floats
     n_terms: int
-    plain: bool
+    was_plain: bool
     combined: CombinedGram | None = None
     ridge: Floats | None = None
 
     @property
-    def X(self) -> Matrix:
-        return self.points.X
-
-    @property
-    def n(self) -> int:
-        return len(self.y)
-
-    @property
-    def d(self) -> int:
-        return int(self.X.shape[1])
-
-    @property
-    def linear(self) -> bool:
-        return self.points.linear
-
-    @property
-    def hard(self) -> bool:
-        """Whether the terms have infinite costs too."""
-        return bool(self.costs[0] == np.inf)
+    def plain(self) -> bool:
+        return self.was_plain
 
     @cached_property
     def only_b(self) -> bool:
@@ -108,17 +83,15 @@ class StandardForm:
 
     @cached_property
     def dual_set(self) -> DualSet:
-        """The feasible multipliers a of the hinge."""
-        return DualSet(np.zeros(self.n), self.costs, self.y[:, None] * self.F, self.q)
+        """The feasible multipliers a."""
+        return DualSet.of(self)
 
     def gram(self) -> Gram:
         return self.combined or self.points.gram()
 
     def zero(self) -> Classifier:
         """w = 0 and u = 0."""
-        return Classifier(
-            np.zeros(self.d if self.linear else self.n), 0.0, np.zeros(len(self.q) - 1)
-        )
+        return Classifier.zero(self)
 
     def first_multipliers(self, order: Indices | None = None) -> Floats:
         """A feasible a with few terms in it: they are filled in this order, or else at random.
@@ -138,10 +111,7 @@ class StandardForm:
 
     def classifier(self, a: Floats, free: Floats) -> Classifier:
         """The model with w = Σαⱼφⱼ and these free variables."""
-        alpha = self.y * a
-        if self.linear:
-            alpha = compensated.combine_rows(np.zeros(self.d), *self.points.weighted_rows(alpha))
-        return Classifier(alpha, float(free[-1]), free[:-1])
+        return Classifier.from_alpha(self, self.y * a, 0.0).with_free(free)
 
 
 class Design:
@@ -190,15 +160,10 @@ class Standardised:
         affine = instance.affine
         self._unit = float(power_of_two(np.array(instance.margin_unit))) / 2 if hinge else 1.0
         self._origin = np.zeros(instance.n_free)  # Of u. Values far from 0 would cost digits.
-        y, points = instance.y, instance.points
+        self._origin[-1] = instance.typical_offset
+        y, points, F = instance.y, instance.points, instance.F
         costs = instance.multiplier_range[1] if hinge else instance.costs
-        goals = np.full(instance.n, instance.corner if hinge else 0.0)
-        if instance.targets is not None and instance.intercept:
-            self._origin[-1] = np.median(instance.targets[costs > 0])
-        if instance.targets is not None:
-            goals += y * (instance.targets - self._origin[-1])
-        goals -= instance.epsilon
-        F = y[:, None] * instance.free_coefficients
+        goals = instance.goals_from(instance.typical_offset) + (instance.corner if hinge else 0.0)
 
         # Row k of the constraints is factors[k] times row sources[k] of [G H h].
         self._sources: Indices = np.append(np.arange(len(affine)), affine.equality.nonzero()[0])
@@ -214,13 +179,25 @@ class Standardised:
             costs = np.append(costs, np.full(len(limits), np.inf))
         elif instance.regression and not instance.linear:
             combined = CombinedGram(instance.gram(), instance.originals, np.zeros((instance.n, 0)))
-        plain = instance.plain_margins and not len(affine)
-        costs, goals, q = (values / self._unit for values in (costs, goals, instance.free_costs))
         ridge = None
         if hinge and instance.is_l2_squared_hinge:
             ridge = np.zeros(len(y))
             np.divide(0.5, instance.costs, out=ridge[: instance.n], where=instance.costs > 0)
-        self.form = StandardForm(points, y, costs, goals, F, q, instance.n, plain, combined, ridge)
+        self.form = StandardForm(
+            points,
+            y,
+            costs / self._unit,
+            instance.lam * self._unit * self._unit,
+            instance.intercept,
+            Shortfall() if hinge else instance.loss,
+            instance.penalty,
+            free=FreeVariables(F, instance.q / self._unit),
+            exact_goals=ExactGoals(goals / self._unit, np.zeros(len(y))),
+            n_terms=instance.n,
+            was_plain=instance.plain,
+            combined=combined,
+            ridge=ridge,
+        )
 
     def _constrained_points(self) -> tuple[Points, CombinedGram | None]:
         """Choose the constraints' factors, and give the points with theirs added."""

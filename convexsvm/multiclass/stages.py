@@ -41,7 +41,7 @@ from convexsvm.pipeline.driver import Task, drive
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.kernels.functions import Linear
 from convexsvm.problem.scorer import Scorer
-from convexsvm.solution.own_answer import OwnAnswer
+from convexsvm.solution.notes import OwnAnswer
 from convexsvm.solution.result import RawResult
 from convexsvm.solution.status import award_status
 

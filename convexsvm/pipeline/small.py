@@ -89,9 +89,9 @@ def terms_of(
     """
     goals = np.empty(len(y))
     goals[:] = 0.0 if level_cost else instance.corner
-    if instance.regression:
-        goals += np.asarray(instance.shifts)[instance.training]
-    level_cost = level_cost or instance.level_cost or 0.0
+    if instance.exact_goals:
+        goals += instance.goals[instance.training]
+    level_cost = level_cost or float(instance.q[0]) * instance.has_level
     return Terms(
         starts,
         rows,
@@ -100,9 +100,9 @@ def terms_of(
         goals,
         squared=not instance.is_l2_hinge,
         n_free=2 if level_cost else int(instance.intercept),
-        offset_cost=instance.offset_cost,
+        offset_cost=float(instance.q[-1]),
         level_cost=level_cost,
-        least_level=0.0 if instance.regression else -math.inf,
+        least_level=float(instance.least_free[0]),
     )
 
 
@@ -161,7 +161,7 @@ class _Engine:
 def _engines(instance: Form, terms: Terms, found: Iterates, run: Run) -> tuple[_Engine, _Engine]:
     """SMO and Newton's method, for these members."""
     points, steps = instance.points, run.iterations_left
-    terms_per_point = 2 if instance.regression else 1
+    terms_per_point = instance.terms_per_row
 
     def measure(members: Indices, from_multipliers: bool) -> None:
         rows = flat_rows(points.X)

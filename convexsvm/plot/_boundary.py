@@ -10,8 +10,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from scipy.spatial import KDTree
 
-from convexsvm.certificate.penalty_gap import squared_norm
-from convexsvm.certificate.uniqueness import NOT_UNIQUE
+from convexsvm.certificate.gap_terms import squared_norm
+from convexsvm.certificate.support import NOT_UNIQUE
 from convexsvm.common.display import counted
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Indices

@@ -64,10 +64,7 @@ class Classifier:
 
     def margins_from(self, instance: Form, scores: Floats) -> Floats:
         """Each term's margin, given f on its row."""
-        if instance.plain_margins:
-            return instance.y * scores
-        residuals = scores if instance.targets is None else scores - instance.targets
-        return np.asarray(instance.y * residuals + (instance.epsilon + self.level(instance)))
+        return self.level(instance) - instance.goals_from(scores)
 
     def margins(self, instance: Form) -> Floats:
         """Each term's margin, in plain float64."""

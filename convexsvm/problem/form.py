@@ -1,7 +1,22 @@
-"""A problem as the engines and the certificate see it."""
+"""The one form in which the engines and the certificate see every problem with one score:
+
+    minimise l1·‖w‖₁ + ½·l2·‖w‖² + q·u + Σ cⱼ·ℓ(mⱼ),   where mⱼ = yⱼ(w·φⱼ + Fⱼ·u) − tⱼ,
+
+subject to any constraints G·w + H·u ≤ h. *Term* j has a point φⱼ, a sign yⱼ, a cost cⱼ, a *goal* tⱼ
+and a *margin* mⱼ. The *free variables* u have no penalty. They are a *level* r if the problem has
+one, then any auxiliary variables of the constraints, and then b. Each public problem is a set-up:
+
+    problem        terms                    ℓ(m)         t          level    q
+    two classes    one a row                any          0          none     0
+    regression     two a row, with y = ±1   max(0, −m)   y·z − ε    none     0
+    ν-regression   the same                 max(0, −m)   y·z        r ≥ 0    CνS on r
+    ν-SVM          one a row                max(0, −m)   0          r = −ρ   ν on r
+    one-class      one a row, with y = 1    max(0, −m)   0          none     1 on b, which is −ρ
+"""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
@@ -37,37 +52,51 @@ class ExactCosts(NamedTuple):
     unit: Fraction
 
 
+class ExactGoals(NamedTuple):
+    """Goals that are not floats: each is high + low.
+
+    Attributes:
+        centre: A b that is amid the goals. Engines measure from it, to keep their digits.
+        spread: The typical distance of a goal from there.
+    """
+
+    high: Floats
+    low: Floats
+    centre: float = 0.0
+    spread: float = 1.0
+
+
+class FreeVariables(NamedTuple):
+    """A problem's own free variables, with b last: their columns of F, and their entries of q."""
+
+    F: Floats
+    q: Floats
+    least_level: float = -math.inf
+
+    @classmethod
+    def with_level(cls, y: Floats, cost: float, least: float = -math.inf) -> FreeVariables:
+        """A level r, which adds to every margin at this cost, and b."""
+        return cls(np.column_stack([y, np.ones(len(y))]), np.array([cost, 0.0]), least)
+
+
 @dataclass(frozen=True, eq=False)
 class Form:
-    """minimise l1·‖w‖₁ + ½·l2·‖w‖² + q·u + Σ cᵢ·ℓ(mᵢ), with one *term* for each row of X.
-
-    A term's margin is mᵢ = yᵢ(w·φ(xᵢ) + b − zᵢ) + ε + r. The *free variables* u have no penalty.
-    They are the *level* r if the problem has one, then any auxiliary variables of the constraints,
-    and then b. For two classes z, ε, r and q are all 0. The other problems are:
-
-        problem        terms                    ℓ(m)         level    q
-        regression     two a row, with y = ±1   max(0, −m)   none     0
-        ν-regression   the same, with ε = 0     max(0, −m)   r ≥ 0    CνS on r
-        ν-SVM          one a row                max(0, −m)   r = −ρ   ν on r
-        one-class      one a row, with y = 1    max(0, −m)   none     1 on b, which is −ρ
-
-    The user's objective is `scale` times this one.
+    """The problem of the header. The user's objective is `scale` times this one.
 
     Attributes:
         points: The centred rows and their kernel. The constraints' anchors come last, at no cost.
         y: Shape (n,): the signs, −1 and +1.
-        costs: Shape (n,): cᵢ, which is C times the row's weight, or infinite for a hard margin.
+        costs: Shape (n,): cⱼ, which is C times the row's weight, or infinite for a hard margin.
         lam: The user's λ. It is 1 for a hard margin, and where there is no penalty.
         intercept: Whether b is free. Otherwise it is 0.
         loss: ℓ.
         penalty: It holds l1 and l2.
         constraints: The user's own constraints.
         defects: What the test of a user's kernel found.
-        targets: Shape (n,): zᵢ, or None if all are 0.
-        epsilon: ε.
-        level_cost: The entry of q for r, or None if there is no level.
-        offset_cost: The entry of q for b.
+        free: The free variables, or None if there is only b, at no cost.
+        exact_goals: The goals, or None if all are 0.
         exact_costs: The true costs, where the certificate needs them. `costs` is then rounded up.
+        terms_per_row: How many times the terms go through the user's rows.
     """
 
     points: Points
@@ -79,11 +108,10 @@ class Form:
     penalty: Penalty = field(default_factory=L2)
     constraints: Constraints | None = None
     defects: KernelDefects = field(default_factory=KernelDefects)
-    targets: Floats | None = None
-    epsilon: float = 0.0
-    level_cost: float | None = None
-    offset_cost: float = 0.0
+    free: FreeVariables | None = None
+    exact_goals: ExactGoals | None = None
     exact_costs: ExactCosts | None = None
+    terms_per_row: int = 1
 
     @property
     def X(self) -> Matrix:
@@ -143,7 +171,7 @@ class Form:
     @property
     def n_samples(self) -> int:
         """The number of the user's training rows."""
-        return self.training.stop // (2 if self.regression else 1)  # type: ignore[no-any-return]
+        return self.training.stop // self.terms_per_row  # type: ignore[no-any-return]
 
     @cached_property
     def sources(self) -> Indices:
@@ -154,17 +182,22 @@ class Form:
     @property
     def regression(self) -> bool:
         """Whether each training row has two terms, one for each side of its tube."""
-        return self.targets is not None
+        return self.terms_per_row == 2
 
     @property
     def has_level(self) -> bool:
         """Whether the margins share a free variable r."""
-        return self.level_cost is not None
+        return self.free is not None and len(self.free.q) > 1
 
     @property
     def plain_margins(self) -> bool:
-        """Whether z, ε, r and q are all 0, as they are for a hard or a soft margin."""
-        return not (self.regression or self.epsilon or self.has_level or self.offset_cost)
+        """Whether t, r and q are all 0, as they are for a hard or a soft margin."""
+        return self.free is None and self.exact_goals is None
+
+    @property
+    def plain(self) -> bool:
+        """Whether there are no constraints either. The model can then be scaled at will."""
+        return self.plain_margins and not len(self.affine)
 
     @property
     def n_free(self) -> int:
@@ -172,27 +205,47 @@ class Form:
         return int(self.affine.H.shape[1])
 
     @cached_property
-    def free_costs(self) -> Floats:
-        """q."""
-        q = np.zeros(self.n_free)
-        q[0] = self.level_cost or 0.0
-        q[-1] += self.offset_cost
-        return q
+    def F(self) -> Floats:
+        """Shape (n, n_free). Its last column is b's, which is all 0 if there is no intercept."""
+        own = self.free.F if self.free else np.full((self.n, 1), float(self.intercept))
+        return self._with_auxiliaries(own)
 
     @cached_property
-    def free_coefficients(self) -> Floats:
-        """Shape (n, n_free): the derivative of each margin in each free variable."""
-        E = np.zeros((self.n, self.n_free))
-        if self.has_level:
-            E[:, 0] = 1.0
-        if self.intercept:
-            E[:, -1] = self.y
-        return E
+    def E(self) -> Floats:
+        """y·F: the derivative of each margin in each free variable."""
+        return self.y[:, None] * self.F
 
     @cached_property
-    def shifts(self) -> Floats | float:
-        """yᵢzᵢ − ε, rounded, so that mᵢ = yᵢ(w·φ(xᵢ) + b) + r − shifts[i]."""
-        return -self.epsilon if self.targets is None else self.y * self.targets - self.epsilon
+    def q(self) -> Floats:
+        """Shape (n_free,). At most one entry is not 0, and none is negative."""
+        return self._with_auxiliaries(self.free.q if self.free else np.zeros(1))
+
+    @cached_property
+    def least_free(self) -> Floats:
+        """Shape (n_free,): each free variable's lower bound, which is −∞ or 0."""
+        least = np.full(self.n_free, -math.inf)
+        least[0] = self.free.least_level if self.free else -math.inf
+        return least
+
+    def _with_auxiliaries(self, own: Floats) -> Floats:
+        """Entries for the problem's own free variables, and 0 for those of the constraints."""
+        count = self.n_free - own.shape[-1]
+        return np.insert(own, [-1] * count, 0.0, axis=-1) if count else own
+
+    @cached_property
+    def goals(self) -> Floats:
+        """Shape (n,): t, rounded."""
+        return self.exact_goals.high if self.exact_goals else np.zeros(self.n)
+
+    @property
+    def typical_offset(self) -> float:
+        """A b that is amid the goals."""
+        return self.exact_goals.centre if self.exact_goals else 0.0
+
+    def goals_from(self, offset: Floats | float) -> Floats:
+        """t − y·offset. Where those two are far from 0, the difference keeps its digits."""
+        goals = self.goals - self.y * offset
+        return goals + self.exact_goals.low if self.exact_goals else goals
 
     @property
     def d(self) -> int:
@@ -257,13 +310,12 @@ class Form:
     def margin_unit(self) -> float:
         """|ℓ(0)/ℓ′(0)|: the change in margin over which the loss changes by its own size.
 
-        Regression takes the spread of z. For a ν problem it is a bound on any optimal score.
+        Goals have a spread of their own. For a ν problem it is a bound on any optimal score.
         """
-        if self.targets is not None:
-            z = self.targets[self.costs > 0]
-            return float(np.abs(z - np.median(z) * self.intercept).mean()) or 1.0
-        if self.free_costs.any():
-            return float(self.free_costs.sum() * self.diagonal[self.costs > 0].mean()) or 1.0
+        if self.exact_goals:
+            return self.exact_goals.spread
+        if self.q.any():
+            return float(self.q.sum() * self.diagonal[self.costs > 0].mean()) or 1.0
         if not defines(self.loss, "subgradient"):
             return 1.0
         value, slope = self.loss.value(np.zeros(1))[0], self.loss.subgradient(np.zeros(1))[0]
@@ -285,8 +337,11 @@ class Form:
         rows = self.constraints.affine if self.constraints and self.certifiable else None
         if rows is None:
             rows = AffineRows.none(self.d if self.linear else self.n_anchors)
+        if self.free is None or not self.has_level:
+            return rows
         # With the plain loss, no r < 0 is better than 0, so that constraint needs no row.
-        return rows.with_level(nonnegative=self.smooth) if self.has_level else rows
+        bounded = self.free.least_level == 0 and self.smooth
+        return rows.with_more_free(len(self.free.q) - 1, nonnegative=bounded)
 
     def full_gram(self, terms: Indices | None = None) -> Floats:
         """The kernel matrix of these terms, or of all. It is exactly symmetric."""
@@ -296,17 +351,26 @@ class Form:
 
     def in_monomials(self) -> Form | None:
         """The same problem as a linear one on its kernel's explicit features, if it can be."""
-        points = self.points.in_monomials(centred=self.intercept and not self.offset_cost)
+        points = self.points.in_monomials(centred=self.intercept and not self.q[-1])
         return None if points is None else replace(self, points=points)
+
+    def take(self, terms: Indices, columns: Indices | None = None) -> Form:
+        """The problem with only these terms, on all features or on the given columns."""
+        free, goals, costs = self.free, self.exact_goals, self.exact_costs
+        return replace(
+            self,
+            points=self.points.take(terms, columns),
+            y=self.y[terms],
+            costs=self.costs[terms],
+            free=free and free._replace(F=free.F[terms]),
+            exact_goals=goals and goals._replace(high=goals.high[terms], low=goals.low[terms]),
+            exact_costs=costs and costs._replace(weights=costs.weights[terms]),
+        )
 
     def unconstrained(self) -> Form:
         """The problem without the user's constraints, and so without their anchors."""
-        if not self.n_anchors:
-            return replace(self, constraints=None) if self.constraints else self
-        terms = np.arange(self.training.stop)
-        targets = None if self.targets is None else self.targets[terms]
-        points, y, costs = self.points.take(terms), self.y[terms], self.costs[terms]
-        return replace(self, points=points, y=y, costs=costs, targets=targets, constraints=None)
+        form = self.take(np.arange(self.training.stop)) if self.n_anchors else self
+        return replace(form, constraints=None) if self.constraints else self
 
     def by_row(self, of_terms: Floats) -> Floats:
         """Sums over the terms of each of the user's rows, and then of each anchor."""

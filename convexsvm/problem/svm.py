@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,7 @@ from convexsvm.numerics.arrays import (
     to_dense,
 )
 from convexsvm.numerics.threads import using_threads
+from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.inputs.anchors import with_anchors
 from convexsvm.problem.inputs.centring import centre_exactly, shifted
@@ -42,6 +43,16 @@ from convexsvm.problem.points import Points
 KernelLike = Kernel | Callable[[Any, Any], Any] | str
 PenaltyLike = Penalty | Callable[[Any], Any] | str | None
 ConstraintFunction = Callable[[Variables], Any]
+
+
+class Reading(NamedTuple):
+    """A model in its problem's own terms. The fields are those of `Solution` and its `Details`."""
+
+    margins: Floats
+    svm_type: str = "c_svc"
+    rho: float | None = None
+    epsilon: float | None = None
+    libsvm_factor: float = 1.0
 
 
 class Problem:
@@ -117,6 +128,10 @@ class Problem:
         y = np.append(y, np.ones(len(rows) - len(y)))
         costs = np.append(costs, np.zeros(len(rows) - len(costs)))
         self._instance = Form(points, y, costs, lam, intercept, loss, penalty, limits, defects)
+
+    def _reading(self, model: Classifier, margins: Floats) -> Reading:
+        """What a solution reports of a model, given the margins of the training rows' terms."""
+        return Reading(margins)
 
     @property
     def X(self) -> Matrix:
@@ -440,7 +455,8 @@ def restated(
 
 
 def relabelled(problem: AnyProblem, positive: Mask, classes: NDArray[Any]) -> AnyProblem:
-    """The problem with other labels. The two share their rows."""
+    """A hard or a soft margin with other labels. The two share their rows."""
+    assert problem._instance.plain_margins  # A level's coefficients would be the old labels.
     other = copy.copy(problem)
     other._classes = classes
     y = np.append(np.where(positive, 1.0, -1.0), np.ones(problem._instance.n_anchors))
@@ -472,6 +488,5 @@ def on_rows(problem: AnyProblem, rows: Indices, columns: Indices | None = None) 
             other._given = Given(written, C=problem._given.C or other._C)
         else:  # With no penalty, the costs only turn the sum into a mean.
             costs = other._weights / (whole.penalty.factor * checks.total_weight(other._weights))
-    points = whole.points.take(terms, columns)
-    other._instance = replace(whole, points=points, y=whole.y[terms], costs=costs, lam=lam)
+    other._instance = replace(whole.take(terms, columns), costs=costs, lam=lam)
     return other

@@ -43,13 +43,13 @@ class Coordinates:
         self.target_centre = 0.0
         """The program's targets, and so its scores, are the instance's minus this."""
         constrained = instance.constraints and instance.constraints.involve_intercept
-        b_is_free = instance.intercept and not (constrained or instance.offset_cost)
+        b_is_free = instance.intercept and not (constrained or instance.q[-1])
         if instance.linear and not conditioned:
             self._shift = instance.centre
         elif instance.linear and b_is_free and is_dense(instance.X):
             self._shift = -instance.X.mean(axis=0)
-        if conditioned and b_is_free and instance.targets is not None:
-            self.target_centre = float(np.median(instance.targets[instance.costs > 0]))
+        if conditioned and b_is_free:
+            self.target_centre = instance.typical_offset
 
     @cached_property
     def X(self) -> Matrix:

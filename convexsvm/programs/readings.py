@@ -13,7 +13,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexsvm.certificate.intercept import best_shifts
+from convexsvm.certificate.free_variables import best_shifts
 from convexsvm.numerics.arrays import Floats
 from convexsvm.problem.classifier import Classifier
 from convexsvm.programs.workspace import Workspace
@@ -106,7 +106,7 @@ def _with_the_rest(space: Workspace, constraints: Mapping[str, Any], a: Floats) 
         if name in constraints:
             nu[rows] = _multipliers(space, constraints[name])
     if not own.all():  # The last row is ε ≥ 0, and stationarity in ε gives its multiplier.
-        nu[-1] = max(instance.free_costs[0] - a.sum(), 0.0)
+        nu[-1] = max(instance.q[0] - a.sum(), 0.0)
     return np.concatenate([a, np.zeros(instance.n_anchors), nu])
 
 

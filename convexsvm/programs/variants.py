@@ -18,11 +18,11 @@ def with_prices(space: Workspace, primal: Program) -> Program:
     """The primal program with q_r·r + q_b·b added to its objective, and with ε ≥ 0 if ε is free."""
     instance = space.instance
     objective, constraints = primal
-    if instance.level_cost is not None:
-        objective += cp.Minimize(instance.scale * instance.level_cost * space.level)
-    if instance.offset_cost:
-        objective += cp.Minimize(instance.scale * instance.offset_cost * space.variables["b"])
-    if instance.regression and instance.has_level:
+    if instance.has_level:
+        objective += cp.Minimize(instance.scale * instance.q[0] * space.level)
+    if instance.q[-1]:
+        objective += cp.Minimize(instance.scale * instance.q[-1] * space.variables["b"])
+    if instance.least_free[0] == 0:
         constraints = constraints | {"tube": space.level / space.coordinates.margin_unit >= 0}
     return Program(objective, constraints)
 
@@ -66,11 +66,11 @@ def general_dual(space: Workspace) -> Program:
         (rows,) = c.nonzero()
         gain = -c[rows] @ loss.conjugate_expression(-a[rows] / c[rows])
     if instance.regression:
-        gain += space.shifts @ a
-    constraints = {"balance": cp.sum(alpha) == instance.offset_cost, **space.box(a)}
+        gain += space.goals @ a
+    constraints = {"balance": cp.sum(alpha) == instance.q[-1], **space.box(a)}
     if instance.has_level:  # ε ≥ 0 makes it an inequality, but can bind only with a squared loss.
         total = cp.sum(a)
-        price = instance.level_cost
+        price = instance.q[0]
         constraints["total"] = total <= price if instance.smooth else total == price
     return Program(cp.Maximize(2 * space.lam * (gain - space.squared_norm(alpha) / 2)), constraints)
 

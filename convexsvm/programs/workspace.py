@@ -55,13 +55,9 @@ class Workspace:
         return self.instance.scale * self.costs * self.coordinates.loss_unit
 
     @property
-    def shifts(self) -> Floats:
+    def goals(self) -> Floats:
         """yᵢzᵢ − ε: what regression takes from each margin. For other problems it is 0."""
-        instance = self.instance
-        if instance.targets is None:
-            return np.zeros(len(self.y))
-        z = instance.targets[instance.training] - self.coordinates.target_centre
-        return np.asarray(self.y * z - instance.epsilon)
+        return self.instance.goals_from(self.coordinates.target_centre)[self.instance.training]
 
     @cached_property
     def level(self) -> Any:
@@ -101,7 +97,7 @@ class Workspace:
         of_terms = rows[self.instance.sources[self.instance.training]]
         signs = self.y / unit
         margins = (sparse.diags_array(signs) @ of_terms) @ coefficients + cp.multiply(signs, b)
-        return margins + self.level / unit - self.shifts / unit
+        return margins + self.level / unit - self.goals / unit
 
     def signed(self, a: Any) -> Any:
         """α = y∘a. In regression, a row's α is the difference of its two terms' multipliers."""

@@ -219,7 +219,7 @@ def kind_of(problem: Provable) -> Kind:
     loss = "hard" if instance.hard else _LOSS_NAMES[type(instance.loss)]
     if isinstance(problem, RegressionSVM):
         kind = "nu-regression" if problem.nu else "epsilon-regression"
-        return Kind(kind, problem.nu or instance.epsilon, loss, problem.z)
+        return Kind(kind, problem.nu or problem._half_width, loss, problem.z)
     if isinstance(problem, OneClass):
         return Kind("one-class", problem.nu, "perceptron", np.zeros(problem.n_samples))
     labels = (problem.signs > 0).astype(int)

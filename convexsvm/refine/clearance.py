@@ -13,9 +13,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from convexsvm.certificate.kernel_constraints import equalities_of
 from convexsvm.certificate.margins import Margins
-from convexsvm.certificate.primal_point import constrained_values, freedom, room_of
+from convexsvm.certificate.primal_point import constrained_values, equalities_of, freedom, room_of
 from convexsvm.numerics import cholesky
 from convexsvm.numerics.arrays import (
     EPS,
@@ -77,7 +76,7 @@ def cleared(
         )
         used = np.unique(R.indices)
         products = R[:, used] @ instance.gram().times(used, used, R[:, used].T.tocsr())
-    H = np.vstack([affine.H[constraints], -instance.free_coefficients[terms]])
+    H = np.vstack([affine.H[constraints], -instance.E[terms]])
     on_free = H * ease[instance.d :]
     products += on_free @ H.T
     factor = cholesky.factorise(products, _RIDGE * np.abs(products.diagonal()))[0]

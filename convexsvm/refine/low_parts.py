@@ -11,8 +11,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from convexsvm.certificate.cancellation import exact_sums, terms_at
-from convexsvm.certificate.dual_set import DualSet
+from convexsvm.certificate.dual_set import DualSet, exact_sums, terms_at
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats
 from convexsvm.numerics.exact_sums import rationals

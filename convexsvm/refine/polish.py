@@ -18,8 +18,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexsvm.certificate import intercept
 from convexsvm.certificate.dual_set import DualSet
+from convexsvm.certificate.free_variables import allowed_shifts, best_lifts, best_shifts
 from convexsvm.certificate.judge import Judgement, judge, rejudged, sharpened
 from convexsvm.certificate.margins import Margins, measure
 from convexsvm.certificate.primal_point import feasible_primal
@@ -55,7 +55,7 @@ def polish(
     margins = measure(instance, classifier)
     shifts, offset_range = _to_the_middle(instance, classifier, margins, multipliers)
     for index in np.flatnonzero(shifts):
-        margins = margins.shifted(instance.free_coefficients[:, index], shifts[index])
+        margins = margins.shifted(instance.E[:, index], shifts[index])
     classifier = classifier.with_free(classifier.free + shifts)
     if len(instance.affine) and feasible_primal(instance, classifier, margins) is None:
         hard = np.flatnonzero(instance.costs == np.inf)
@@ -83,10 +83,7 @@ def tidied(instance: Form, classifier: Classifier) -> Classifier:
     elif instance.regression:  # Their sum is what the solution keeps, and it must not be rounded.
         net = instance.by_row(w)[instance.sources]
         w = np.where((instance.y * net > 0) | (instance.sources >= instance.n_samples), net, 0.0)
-    free = classifier.free
-    if instance.regression and instance.has_level:  # A tube's half-width is never negative.
-        free[0] = max(free[0], 0.0)
-    return Classifier(w, 0.0).with_free(free)
+    return Classifier(w, 0.0).with_free(np.maximum(classifier.free, instance.least_free))
 
 
 def unpolished(instance: Form, classifier: Classifier, multipliers: Floats) -> Judgement:
@@ -130,10 +127,10 @@ def _with_best_multiple(instance: Form, verdict: Judgement) -> Judgement:
     For the hinge the dual at s·a is s·gain − s²·(gain − dual), where gain is its linear term.
     """
     dual = verdict.certificate.dual / instance.scale
-    if not (instance.is_l2_hinge and -math.inf < dual < 0) or instance.free_costs.any():
+    if not (instance.is_l2_hinge and -math.inf < dual < 0) or instance.q.any():
         return verdict
     a, nu = np.split(verdict.multipliers, [instance.n])
-    gain = float(np.sum(a * (instance.corner + instance.shifts)) - nu @ instance.affine.h)
+    gain = float(np.sum(a * (instance.corner + instance.goals)) - nu @ instance.affine.h)
     multipliers = verdict.multipliers * (gain / (2 * (gain - dual)) if gain > 0 else 0.0)
     return judge(instance, verdict.classifier, verdict.margins, multipliers)
 
@@ -150,25 +147,22 @@ def _to_the_middle(
     free = np.minimum(a, instance.multiplier_range[1] - a) > CLEARLY_FREE * a.max()
     if free.any() and not instance.has_level:
         return shifts, 0.0
-    allowed = intercept.allowed_shifts(instance, classifier, margins)
+    allowed = allowed_shifts(instance, classifier, margins)
     narrowest = NARROWEST_INTERVAL * float((margins.error + margins.resolution).min())
     if not instance.has_level:
-        best = intercept.best_shifts(instance, margins.values)
+        best = best_shifts(instance, margins.values)
         low, high = max(best[0], allowed[0]), min(best[1], allowed[1])
         if high - low <= narrowest and (instance.plain_margins or high < low):
             return shifts, 0.0
         shifts[-1] = (low + high) / 2
         return shifts, (high - low) / 2 * (high - low > narrowest)
     plus, minus = (
-        (0.0, 0.0)
-        if free[instance.y == sign].any()
-        else intercept.best_lifts(instance, margins.values, sign)
+        (0.0, 0.0) if free[instance.y == sign].any() else best_lifts(instance, margins.values, sign)
         for sign in (1.0, -1.0)
     )
     shifts[[0, -1]] = (sum(plus) + sum(minus)) / 4, (sum(plus) - sum(minus)) / 4
     half_width = (plus[1] - plus[0] + minus[1] - minus[0]) / 4
-    if instance.regression:
-        shifts[0] = max(shifts[0], -classifier.level(instance))
+    shifts[0] = max(shifts[0], instance.least_free[0] - classifier.level(instance))
     if not allowed[0] <= shifts[-1] - half_width <= shifts[-1] + half_width <= allowed[1]:
         return 0 * shifts, 0.0
     return shifts, half_width * (2 * half_width > narrowest)
@@ -176,13 +170,9 @@ def _to_the_middle(
 
 def _off_the_corners(instance: Form, verdict: Judgement, tol: float) -> Judgement:
     """What `_scaled_up` does, for a problem whose margins do not scale with the model."""
-    scales = instance.plain_margins and not len(instance.affine)
-    if (
-        scales
-        or verdict.certificate.proves(tol)
-        or instance.loss.corner is None
-        or not verdict.dual
-    ):
+    if instance.plain or instance.loss.corner is None or not verdict.dual:
+        return verdict
+    if verdict.certificate.proves(tol):
         return verdict
     has_no_loss = verdict.multipliers[: instance.n] < instance.multiplier_range[1]
     moved = cleared(instance, verdict.classifier, verdict.margins, np.flatnonzero(has_no_loss))

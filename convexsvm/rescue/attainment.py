@@ -71,7 +71,7 @@ def refuse_if_not_attained(instance: Form, verdict: Judgement | None, run: Run) 
     affine = instance.affine
     units = 1 / np.where(magnitudes > 0, magnitudes, 1.0)
     X = sparse.csr_array(scale_columns(instance.X[rows], units))
-    Z = stack_columns([sparse.diags_array(instance.y[rows]) @ X, instance.free_coefficients[rows]])
+    Z = stack_columns([sparse.diags_array(instance.y[rows]) @ X, instance.E[rows]])
     limits = stack_columns([scale_columns(affine.G, units), affine.H])
     cone = stack_rows([-Z, limits, -limits[affine.equality]])
     units = np.append(units, np.ones(instance.n_free))
@@ -105,7 +105,7 @@ def _holds_exactly(instance: Form, rows: Indices, direction: Floats) -> bool:
     reach = float(magnitudes @ np.abs(direction))
     near = np.append(rows[margins.values[rows] <= _NEARLY_LEVEL * reach], highest)
     signed = instance.y[near, None] * to_dense(instance.X[near])
-    terms = np.block([[-signed, -instance.free_coefficients[near]], [to_dense(affine.G), affine.H]])
+    terms = np.block([[-signed, -instance.E[near]], [to_dense(affine.G), affine.H]])
     limits = np.zeros(len(terms))
     limits[len(near) - 1] = -margins.values[highest] / 2
     equality = np.append(np.zeros(len(near), bool), affine.equality)

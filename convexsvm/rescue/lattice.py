@@ -130,7 +130,7 @@ def _nearest_model(
     else:
         features = instance.gram().block(np.arange(instance.n), support)
         curvatures = np.abs(instance.diagonal[support])
-    effects = np.column_stack([instance.y[:, None] * features, instance.free_coefficients[:, free]])
+    effects = np.column_stack([instance.y[:, None] * features, instance.E[:, free]])
     limits = np.zeros((0, len(columns) + 1))
     if len(instance.affine) and instance.linear:
         limits = _constraint_rows(instance, theta, verdict.multipliers[instance.n :])

@@ -58,7 +58,7 @@ class NoSolutionCheck:
         if candidate.status == "diverging":
             self._test_feasibility(candidate)
         instance, w = self._instance, candidate.classifier.coefficients
-        if instance.linear and w @ w < _VANISHED * instance.margin_unit * instance.free_costs.sum():
+        if instance.linear and w @ w < _VANISHED * instance.margin_unit * instance.q.sum():
             self._test_nu()
 
     def after_certificate(self, candidate: Candidate, verdict: Judgement) -> None:

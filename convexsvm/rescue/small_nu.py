@@ -33,7 +33,7 @@ def refuse_if_too_small(instance: Form, run: Run) -> None:
     if instance.exact_costs is None or not _allows_zero(instance) or run.cut_short:
         return
     weights = instance.exact_costs.weights
-    nu = float(instance.free_costs.sum() / instance.costs.sum())
+    nu = float(instance.q.sum() / instance.costs.sum())
     cone = _constraints_through_zero(instance)
     least = _least_mean_loss(instance, weights / weights.sum(), cone, run)
     if nu > least * (1 + _ACCURACY):

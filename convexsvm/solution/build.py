@@ -9,26 +9,23 @@ from typing import Any
 import numpy as np
 
 from convexsvm.certificate import gap
-from convexsvm.certificate.gap import Certificate
+from convexsvm.certificate.gap_terms import squared_norm
 from convexsvm.certificate.judge import Judgement
-from convexsvm.certificate.penalty_gap import squared_norm
-from convexsvm.certificate.support import find_support, nowhere_flat
+from convexsvm.certificate.support import find_support
 from convexsvm.engines.base import BinaryAttempt, Run
 from convexsvm.numerics.arrays import Floats, Indices, read_only
-from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.objective.penalties import UserPenalty
 from convexsvm.problem.svm import Problem
-from convexsvm.solution.own_answer import OwnAnswer
-from convexsvm.solution.plain_model import plain_model_notes
-from convexsvm.solution.result import Details, RawResult, Solution
-from convexsvm.solution.status import Status, award_status
-from convexsvm.solution.usefulness import on_kernel_defects, usefulness
-
-_ON_MONOMIALS = (
-    "The model is held as coefficients of monomials. Scores rebuilt from alpha would lose too many "
-    "digits, so use decision_function."
+from convexsvm.solution.notes import (
+    ON_MONOMIALS,
+    OwnAnswer,
+    notes_on,
+    obstacle,
+    plain_model_notes,
+    usefulness,
 )
+from convexsvm.solution.result import Details, RawResult, Solution
+from convexsvm.solution.status import award_status
 
 
 def build_solution(problem: Problem, instance: Form, attempt: BinaryAttempt, run: Run) -> Solution:
@@ -47,7 +44,7 @@ def build_solution(problem: Problem, instance: Form, attempt: BinaryAttempt, run
         notes += doubts
         norm = 0.0 if constant else norm
     if verdict.expansion:
-        notes += (_ON_MONOMIALS,)
+        notes += (ON_MONOMIALS,)
     elif instance.linear and status == "optimal":
         notes += plain_model_notes(instance, verdict, objective, run.tol)
     if status == "optimal" and attempt.engine.form and attempt.refinement_steps:
@@ -55,26 +52,22 @@ def build_solution(problem: Problem, instance: Form, attempt: BinaryAttempt, run
             own = OwnAnswer.of(instance, attempt.candidate.classifier)
         notes += own.notes(attempt.engine.name, verdict.certificate)
     if status == "uncertified":
-        notes += (f"There is no certificate, because {_obstacle(instance)}.",)
-    rho, epsilon = _rho_and_epsilon(instance, verdict.classifier, b)
+        notes += (f"There is no certificate, because {obstacle(instance)}.",)
     alpha = instance.by_row(instance.y * verdict.multipliers[: instance.n])[: instance.n_samples]
-    margins = verdict.margins.values[instance.training]
-    if instance.regression:
-        margins = margins.reshape(2, -1).min(axis=0)
-    elif instance.has_level:
-        margins = margins - verdict.classifier.level(instance)
+    reading = problem._reading(verdict.classifier, verdict.margins.values[instance.training])
     details = Details(
-        None if instance.regression else problem.classes,
+        None if problem._classes is None else problem.classes,
         instance.n_samples,
         len(support),
         notes,
         run.tol,
         verdict,
         departures=_departures(instance, verdict, alpha),
-        rho=rho,
-        epsilon=epsilon,
+        rho=reading.rho,
+        epsilon=reading.epsilon,
         n_anchors=instance.n_anchors,
-        **_in_libsvm(instance, rho),
+        svm_type=reading.svm_type,
+        libsvm_factor=reading.libsvm_factor,
     )
     return Solution(
         problem=problem,
@@ -82,9 +75,9 @@ def build_solution(problem: Problem, instance: Form, attempt: BinaryAttempt, run
         objective=objective,
         b=b,
         b_interval=(b - verdict.offset_range, b + verdict.offset_range),
-        geometric_margin=(1.0 if rho is None else rho) / norm if norm else math.inf,
+        geometric_margin=(1.0 if reading.rho is None else reading.rho) / norm if norm else math.inf,
         alpha=read_only(alpha + 0.0),  # With no −0.0.
-        margins=read_only(margins),
+        margins=read_only(reading.margins),
         constraint_multipliers=_constraint_multipliers(instance, attempt),
         support=support,
         certificate=verdict.certificate,
@@ -102,57 +95,6 @@ def _departures(instance: Form, verdict: Judgement, alpha: Floats) -> tuple[Indi
     coefficients = instance.by_row(verdict.classifier.coefficients)
     rows = np.flatnonzero(coefficients != np.append(alpha, np.zeros(instance.n_anchors)))
     return rows, coefficients[rows]
-
-
-def _rho_and_epsilon(
-    instance: Form, classifier: Classifier, b: float
-) -> tuple[float | None, float | None]:
-    """The margin of a ν-SVM or a one-class SVM, and the half-width of a regression's tube."""
-    level = classifier.level(instance)
-    if instance.regression:
-        return None, instance.epsilon + level
-    if instance.offset_cost:
-        return 0.0 - b, None
-    return 0.0 - level if instance.has_level else None, None
-
-
-def _in_libsvm(instance: Form, rho: float | None) -> dict[str, Any]:
-    """The fields of `Details` that say how LIBSVM would report the model."""
-    if instance.regression:
-        return {"svm_type": "nu_svr" if instance.has_level else "epsilon_svr"}
-    if rho is None:
-        return {"svm_type": "c_svc"}
-    if instance.offset_cost:
-        assert instance.exact_costs is not None  # Their unit is 1/(νS).
-        return {"svm_type": "one_class", "libsvm_factor": float(1 / instance.exact_costs.unit)}
-    # A solve that a limit has stopped may have no margin yet.
-    return {"svm_type": "nu_svc", "libsvm_factor": 1 / rho if rho > 0 else 1.0}
-
-
-def _obstacle(instance: Form) -> str:
-    """Why a problem's dual is not known, as a clause."""
-    if instance.constraints is not None and instance.constraints.obstacle:
-        return instance.constraints.obstacle
-    if isinstance(instance.penalty, UserPenalty):
-        return "the penalty is a function of your own, whose conjugate is not known"
-    return "the loss does not define both `subgradient` and `conjugate`"
-
-
-def notes_on(
-    instance: Form, classifier: Classifier, certificate: Certificate, status: Status
-) -> tuple[str, ...]:
-    """Plain statements of what is unusual about a solution."""
-    notes = list(on_kernel_defects(instance, classifier))
-    if nowhere_flat(instance):
-        notes.append("α is dense by nature: this loss is nowhere flat, so every row pulls on w.")
-    if status == "optimal" and certificate.dual == 0:
-        if classifier.coefficients.any():
-            notes.append("The optimum is 0: this model has no loss, and others may have none too.")
-        elif not instance.regression:
-            notes.append(
-                "The optimum is 0, and w = 0 attains it: this loss does not reward any margin."
-            )
-    return tuple(notes)
 
 
 def _constraint_multipliers(instance: Form, attempt: BinaryAttempt) -> tuple[Floats, ...]:

@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.judge import Judgement
-from convexsvm.certificate.support import Support
-from convexsvm.certificate.uniqueness import NOT_UNIQUE, has_other_multipliers
+from convexsvm.certificate.support import NOT_UNIQUE, Support, has_other_multipliers
 from convexsvm.common.tables import html_facts
 from convexsvm.engines.subgradient.engine import History
 from convexsvm.errors import NoTrainingDataError
 from convexsvm.numerics.arrays import Floats, Indices, read_only
 from convexsvm.problem.classifier import Classifier
+from convexsvm.problem.family.nu import NuSVM
 from convexsvm.problem.form import Form
 from convexsvm.problem.kernels.monomials import Expansion
 from convexsvm.problem.lazy.partitions import take
@@ -219,8 +219,7 @@ class Solution(HasDeferredFields):
 
         That corner is ρ for a ν-SVM, and 0 for regression and one-class.
         """
-        header = header_of(self.problem)
-        corner = self.rho if header.has_level and not header.regression else header.corner
+        corner = self.rho if isinstance(self.problem, NuSVM) else header_of(self.problem).corner
         return np.maximum(corner - self.margins, 0.0)
 
     @property

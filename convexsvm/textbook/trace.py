@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 
 from convexsvm.api import solve_quietly
-from convexsvm.certificate.completion import completed
 from convexsvm.certificate.dual_set import DualSet
+from convexsvm.certificate.free_variables import completed
 from convexsvm.certificate.gap import Certificate, proven_gap
 from convexsvm.certificate.judge import judge
 from convexsvm.certificate.margins import measure

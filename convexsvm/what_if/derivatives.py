@@ -260,7 +260,7 @@ def _gradients(kernel: Kernel, at: Floats, points: Matrix, weights: Floats) -> F
 def linearised(solution: Solution, memory_mb: float) -> Linearised:
     """The KKT system of a user's solution, if its problem is one that can be differentiated."""
     instance, verdict = checked_instance(solution), verdict_of(solution)
-    if instance.free_costs.any():
+    if instance.q.any():
         raise InputError("Derivatives need a HardSVM, a SoftSVM or a RegressionSVM with no nu.")
     if not is_ridge(instance.penalty):
         raise InputError(f'Derivatives need the "l2" penalty, not {instance.penalty}.')

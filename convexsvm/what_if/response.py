@@ -76,9 +76,7 @@ class Linearised:
         sizes = np.sqrt(squares / typical + squared_row_norms(affine.H))
         self.sizes = np.where(sizes > 0, sizes, 1.0)
         self._rows = sparse.vstack([terms, G / self.sizes[:, None]], "csr")
-        self.F = np.vstack(
-            [instance.y[:, None] * instance.free_coefficients, affine.H / self.sizes[:, None]]
-        )
+        self.F = np.vstack([instance.F, affine.H / self.sizes[:, None]])
         self.lengths = np.sqrt(np.append(np.abs(instance.diagonal), squares / self.sizes**2))
         self._factorise(roles_of(instance, verdict, self.sizes))
 

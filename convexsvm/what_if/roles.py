@@ -63,7 +63,7 @@ def roles_of(instance: Form, verdict: Judgement, sizes: Floats) -> Roles:
     """The roles in an exact solution, once each constraint is divided by its size."""
     n, loss, margins = instance.n, instance.loss, verdict.margins
     count = n + len(sizes)
-    identities = np.broadcast_arrays(instance.originals, instance.y, instance.shifts)
+    identities = [instance.originals, instance.y, instance.goals]
     copies = np.append(first_copies(np.column_stack(identities)), np.arange(n, count))
     box, scales = DualSet.of(instance), np.append(np.ones(n), sizes)
     own = scales * verdict.multipliers, scales * box.lower, scales * box.upper

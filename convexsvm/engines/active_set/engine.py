@@ -65,14 +65,14 @@ _STEP_OVERHEAD = 1e6  # The interpreter's share of a step, in flops.
 _FEWEST_REFINEMENT_STEPS = 12
 
 
-def face_fits(problem: Form | StandardForm, free: int, run: Run) -> bool:
+def face_fits(problem: Form, free: int, run: Run) -> bool:
     """Whether a linear face of so many rows, which is dense, fits the budget with its copies."""
     width = min(problem.d, 2 * free * stored_entries(problem.X) // problem.n + 1)
     flops = free * width * min(free, width)
     return _FACE_BYTES * free * width <= run.memory and flops <= _FACE_FLOPS
 
 
-def is_cheap(problem: Form | StandardForm, multipliers: Floats) -> bool:
+def is_cheap(problem: Form, multipliers: Floats) -> bool:
     """Whether refining a linear candidate takes only milliseconds."""
     full = (multipliers[: problem.n] == problem.costs) & (problem.costs > 0)
     free = int(np.count_nonzero(multipliers != 0) - np.count_nonzero(full))

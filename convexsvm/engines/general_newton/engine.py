@@ -114,14 +114,15 @@ def _constant_without_loss(instance: Form) -> Classifier | None:
     """An optimum with w = 0 and no loss, as for the perceptron's loss or a wide tube, or None."""
     if instance.constraints is not None or instance.least_loss:
         return None
-    constant, margins = Classifier.zero(instance), np.zeros(1)
-    if instance.targets is not None:
-        z = instance.targets[instance.costs > 0]
-        constant = replace(constant, offset=float(z.min() + z.max()) / 2 * instance.intercept)
-        margins = instance.epsilon - np.abs(z - constant.offset)
-    elif not instance.plain_margins:
+    if instance.least_free[instance.q != 0].any():  # The objective can be negative.
         return None
-    return None if instance.loss.value(margins).any() else constant
+    counted = instance.costs > 0
+    low, high = (sign * instance.goals[counted & (instance.y == sign)] for sign in (1, -1))
+    offset = (
+        float(low.max() + high.min()) / 2 if instance.exact_goals and instance.intercept else 0.0
+    )
+    constant = replace(Classifier.zero(instance), offset=offset)
+    return None if instance.loss.value(-instance.goals_from(offset)[counted]).any() else constant
 
 
 def _solve_all_columns(instance: Form, start: Start | None, run: Run) -> Candidate:
@@ -209,8 +210,7 @@ def _from_a_sample(instance: Form, run: Run) -> Start | None:
     costs = _THINNING * instance.costs[rows]
     if min(np.count_nonzero(costs[y == sign]) for sign in (-1, 1)) < 2 * instance.d:
         return None
-    targets = None if instance.targets is None else instance.targets[rows]
-    sample = replace(instance, points=instance.points.take(rows), y=y, costs=costs, targets=targets)
+    sample = replace(instance.take(rows), costs=costs)
     return Start(solve(sample, None, replace(run.aside(), tol=_SAMPLE_TOL)).classifier, None)
 
 
@@ -268,8 +268,8 @@ def _solve_by_columns(instance: Form, start: Start | None, run: Run) -> Candidat
     positive = instance.y > 0
     # With no multipliers yet, columns are ranked by the difference between the class means.
     ranking = a if a.any() else np.where(positive, 1 / positive.sum(), 1 / (~positive).sum())
-    if instance.targets is not None and not a.any():  # Or by their covariance with the values.
-        ranking = positive * (instance.targets - instance.targets.mean())
+    if instance.exact_goals and not a.any():  # Or by their covariance with the values.
+        ranking = positive * (instance.goals - instance.goals[positive].mean())
     last: Candidate | None = None
     while True:
         correlations = np.abs(stationarity_residual(instance, np.zeros(instance.d), ranking))

@@ -55,8 +55,8 @@ from convexsvm.numerics.arrays import (
 )
 from convexsvm.numerics.products import weighted_sum
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.form import Form
-from convexsvm.problem.objective.losses import weighted
+from convexsvm.problem.form import ExactGoals, Form
+from convexsvm.problem.objective.losses import Shortfall, weighted
 from convexsvm.problem.points import Points
 
 # Tuning: the steps.
@@ -138,9 +138,18 @@ def _model_minimum(
     """How much each |θⱼ| grows at the model's minimum. It can shrink by at most its size."""
     count, points = len(signs), Points(rows, np.zeros(rows.shape[1]))
     ridge = l2 + _DAMPING * min(violation, 1.0) * points.diagonal
-    no_b = np.zeros((count, 1)), np.zeros(1)
+    costs, goals = np.full(count, np.inf), ExactGoals(pull, np.zeros(count))
     form = StandardForm(
-        points, signs, np.full(count, np.inf), pull, *no_b, count, True, None, ridge
+        points,
+        signs,
+        costs,
+        1.0,
+        False,
+        Shortfall(),
+        exact_goals=goals,
+        n_terms=count,
+        was_plain=True,
+        ridge=ridge,
     )
     dual = Dual(form, None, run.aside(), floors=-sizes)
 

@@ -43,7 +43,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from convexsvm.certificate.completion import completed
+from convexsvm.certificate.free_variables import completed
 from convexsvm.certificate.judge import Judgement
 from convexsvm.common import checks
 from convexsvm.engines.base import Candidate, Engine, Run
@@ -159,7 +159,7 @@ def _best_scale(instance: Form, classifier: Classifier) -> float:
         return 1 / float(margins.min()) if margins.min() > 1e-100 else 1.0
     w = classifier.coefficients
     squared_norm = w @ (w if instance.linear else scores - classifier.offset)
-    linear_part = instance.penalty.l1 * np.abs(w).sum() + instance.free_costs @ classifier.free
+    linear_part = instance.penalty.l1 * np.abs(w).sum() + instance.q @ classifier.free
     low, high = _SCALE_RANGE
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2

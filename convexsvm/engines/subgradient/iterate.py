@@ -38,16 +38,14 @@ class Iterate:
         self._oracle = (HardOracle if instance.hard else SoftOracle)(instance, batch_size, seed)
         self.steps = 0
         self._theta = np.zeros(space.size)
-        self._offset = self._level = 0.0
-        if instance.targets is not None and instance.intercept:
-            self._offset = float(np.median(instance.targets[instance.costs > 0]))
+        self._offset, self._level = instance.typical_offset, 0.0
         self._theta_sum = np.zeros(space.size)
         self._g_sum = np.zeros(instance.n)
         scale = 1 / self._oracle.total_cost
         self._mu = scale * instance.penalty.l2
         self._l1 = scale * instance.penalty.l1
-        self._offset_cost = scale * instance.offset_cost
-        self._level_cost = scale * (instance.level_cost or 0.0)
+        self._offset_cost = scale * float(instance.q[-1])
+        self._level_cost = scale * float(instance.q[0])
         self._first_damping = _DAMPING * instance.loss_unit / instance.margin_unit**2
         # A steep loss needs short steps: shorter still where coordinates or a batch's rows overlap.
         self._overlap = space.overlap * (1 + space.size / batch_size if batch_size else 1)
@@ -76,7 +74,7 @@ class Iterate:
             self._offset += free_length * (float(g.sum()) - self._offset_cost)
         if instance.has_level:  # Each yᵢgᵢ is at least 0.
             self._level += free_length * (float(np.abs(g).sum()) - self._level_cost)
-            self._level = max(self._level, 0.0) if instance.regression else self._level
+            self._level = max(self._level, instance.least_free[0])
         self._theta_sum += self._theta
         if rows is None:
             self._g_sum += g
@@ -93,7 +91,7 @@ class Iterate:
         instance = self._instance
         a = self._oracle.total_cost * instance.y * (now.g - then.g) / steps
         # The only constraint that there can be is ε ≥ 0, and stationarity gives its multiplier.
-        nu = np.full(len(instance.affine), max(instance.free_costs[0] - a.sum(), 0.0))
+        nu = np.full(len(instance.affine), max(instance.q[0] - a.sum(), 0.0))
         return (now.theta - then.theta) / steps, np.append(a, nu)
 
     def _damping(self) -> float:

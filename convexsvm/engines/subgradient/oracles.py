@@ -34,7 +34,7 @@ class SoftOracle:
         self.total_cost = float(instance.costs.sum())
         self.curvature = 0.0
         self._signed_shares = instance.y * instance.costs / self.total_cost
-        self._shifts = np.broadcast_to(instance.shifts, instance.n)
+        self._goals = instance.goals
         self._cumulative = np.cumsum(instance.costs) / self.total_cost
         self._steep = any(math.isinf(slope) for slope in slope_range(instance.loss))
 
@@ -50,7 +50,7 @@ class SoftOracle:
         loss = self._instance.loss
         y = self._instance.y if rows is None else self._instance.y[rows]
         shares = self._signed_shares if rows is None else y / len(rows)
-        margins = y * scores + level - (self._shifts if rows is None else self._shifts[rows])
+        margins = y * scores + level - (self._goals if rows is None else self._goals[rows])
         slopes = np.maximum(loss.subgradient(margins), STEEPEST)
         if self._steep:
             unit = self._instance.margin_unit

@@ -102,7 +102,7 @@ def space_for(instance: Form, memory: float) -> Space:
     """
     X = instance.X
     n = instance.n
-    centred = instance.intercept and not instance.offset_cost
+    centred = instance.intercept and not instance.q[-1]
     if instance.linear:
         small = min(X.shape) <= _LARGEST_ROTATION and _BYTES_PER_ENTRY * n * instance.d <= memory
         spanned = instance.d <= n or not instance.penalty.l1  # An ℓ₁ optimum leaves the rows' span.

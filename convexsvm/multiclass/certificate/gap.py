@@ -32,7 +32,7 @@ import numpy as np
 
 from convexsvm.certificate import rounding
 from convexsvm.certificate.gap import Certificate, on_scale, without_bounds
-from convexsvm.certificate.penalty_gap import linear_penalty_gap
+from convexsvm.certificate.gap_terms import linear_penalty_gap
 from convexsvm.certificate.sums import Bounded, RowSums, add_up
 from convexsvm.multiclass.problem import MulticlassInstance
 from convexsvm.numerics import compensated

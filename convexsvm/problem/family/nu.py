@@ -14,11 +14,12 @@ from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import EPS, Floats, Matrix, read_only
 from convexsvm.numerics.exact_sums import float_above, float_below
 from convexsvm.numerics.threads import using_threads
-from convexsvm.problem.form import ExactCosts
+from convexsvm.problem.classifier import Classifier
+from convexsvm.problem.form import ExactCosts, FreeVariables
 from convexsvm.problem.inputs.given import Given
 from convexsvm.problem.objective.losses import Hinge, Shortfall
 from convexsvm.problem.objective.penalties import L2
-from convexsvm.problem.svm import ConstraintFunction, KernelLike, Problem
+from convexsvm.problem.svm import ConstraintFunction, KernelLike, Problem, Reading
 
 _SMALLEST_NU = 1e-50  # Correctness: the objective is of the order of ν².
 _ROUNDINGS = 4  # Of ν and of the weights. A ν within so many of its limit is meant to be the limit.
@@ -42,7 +43,7 @@ class _NuProblem(Problem):
         centred = isinstance(self, NuSVM)
         self._pose(X, signs, self._weights, 1.0, kernel, Hinge(), L2(), True, constraints, centred)
 
-    def _set_costs(self, unit: Fraction, **free_costs: Any) -> None:
+    def _set_costs(self, unit: Fraction, free: FreeVariables) -> None:
         weights = np.append(self._weights, np.zeros(self._instance.n_anchors))
         # The box must hold the true one, or the largest ν would leave the dual with no point.
         costs = float_above(unit) * weights
@@ -50,7 +51,7 @@ class _NuProblem(Problem):
         costs = np.where(product_is_exact, costs, np.nextafter(costs, np.inf))
         exact = ExactCosts(weights, unit)
         self._instance = replace(
-            self._instance, costs=costs, lam=0.5, loss=Shortfall(), exact_costs=exact, **free_costs
+            self._instance, costs=costs, lam=0.5, loss=Shortfall(), free=free, exact_costs=exact
         )
 
     @property
@@ -101,7 +102,13 @@ class NuSVM(_NuProblem):
     def _set_level(self) -> None:
         # The float 0.2 is above 1/5, and beyond the limit the objective has no lower bound.
         self._nu = min(self._nu, float_below(largest_nu(self.signs, self._weights)))
-        self._set_costs(1 / _exact_total(self._weights), level_cost=self._nu)  # r = −ρ.
+        free = FreeVariables.with_level(self._instance.y, self._nu)  # r = −ρ.
+        self._set_costs(1 / _exact_total(self._weights), free)
+
+    def _reading(self, model: Classifier, margins: Floats) -> Reading:
+        rho = 0.0 - model.level(self._instance)
+        factor = 1 / rho if rho > 0 else 1.0  # A solve that a limit has stopped may have no margin.
+        return Reading(margins + rho, "nu_svc", rho, libsvm_factor=factor)
 
 
 def with_nu(problem: Problem, nu: float) -> NuSVM:
@@ -145,7 +152,13 @@ class OneClass(_NuProblem):
             self._weights = checks.row_weights(sample_weight, X.shape[0])
             unit = 1 / (Fraction(self._nu) * _exact_total(self._weights))
             self._pose_rows(X, np.ones(X.shape[0]), kernel, constraints)
-            self._set_costs(unit, offset_cost=1.0)
+            self._set_costs(unit, FreeVariables(np.ones((self._instance.n, 1)), np.ones(1)))
+
+    def _reading(self, model: Classifier, margins: Floats) -> Reading:
+        costs = self._instance.exact_costs
+        assert costs is not None
+        factor = float(1 / costs.unit)  # νS.
+        return Reading(margins, "one_class", 0.0 - model.offset, libsvm_factor=factor)
 
 
 def largest_nu(signs: Floats, weights: Floats) -> Fraction:

@@ -9,11 +9,14 @@ import numpy as np
 
 from convexsvm.common import checks
 from convexsvm.errors import InputError
+from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, read_only
 from convexsvm.numerics.threads import using_threads
+from convexsvm.problem.classifier import Classifier
+from convexsvm.problem.form import ExactGoals, FreeVariables
 from convexsvm.problem.objective.losses import Loss, Shortfall, SquaredShortfall
 from convexsvm.problem.objective.penalties import L2, NoPenalty
-from convexsvm.problem.svm import ConstraintFunction, KernelLike, Penalised, PenaltyLike
+from convexsvm.problem.svm import ConstraintFunction, KernelLike, Penalised, PenaltyLike, Reading
 
 _LOSSES: dict[str, Loss] = {
     "epsilon_insensitive": Shortfall(),
@@ -63,7 +66,7 @@ class RegressionSVM(Penalised):
         if epsilon is not None and nu is not None:
             raise InputError("Give epsilon or nu, not both. With nu, the solve chooses epsilon.")
         self._nu = None if nu is None else checks.share("nu", nu)
-        half_width = 0.0 if nu is not None else _half_width(epsilon)
+        self._half_width = 0.0 if nu is not None else _half_width(epsilon)
         if lam is None and C is None and not isinstance(penalty, NoPenalty | None):
             C = 1.0
         with using_threads():
@@ -79,12 +82,26 @@ class RegressionSVM(Penalised):
             signs = np.repeat([1.0, -1.0], n)
             costs = np.tile(self._C * self._weights, 2)
             self._pose(X, signs, costs, lam, kernel, _LOSSES[loss], omega, intercept, constraints)
-            targets = np.zeros(self._instance.n)
-            targets[: 2 * n] = np.tile(self._z, 2)
-            level_cost = self._nu and self._nu * self._C * checks.total_weight(self._weights)
-            self._instance = replace(
-                self._instance, targets=targets, epsilon=half_width, level_cost=level_cost
-            )
+            form, free = self._instance, None
+            if self._nu:
+                cost = self._nu * self._C * checks.total_weight(self._weights)
+                free = FreeVariables.with_level(form.y, cost, least=0.0)
+            self._instance = replace(form, free=free, exact_goals=self._goals(), terms_per_row=2)
+
+    def _goals(self) -> ExactGoals:
+        """y·z − ε for each term, and 0 for each anchor."""
+        anchors = np.zeros(self._instance.n_anchors)
+        signed = np.concatenate([self._z, -self._z, anchors])
+        widths = np.append(np.full(2 * len(self._z), self._half_width), anchors)
+        z = self._z[self._weights > 0]
+        centre = float(np.median(z)) if self.intercept else 0.0
+        spread = float(np.abs(z - centre).mean()) or 1.0
+        return ExactGoals(*compensated.two_sum(signed, -widths), centre, spread)
+
+    def _reading(self, model: Classifier, margins: Floats) -> Reading:
+        of_rows = margins.reshape(2, -1).min(axis=0)
+        epsilon = self._half_width + model.level(self._instance)
+        return Reading(of_rows, "nu_svr" if self._nu else "epsilon_svr", epsilon=epsilon)
 
     @property
     def z(self) -> Floats:
@@ -94,7 +111,7 @@ class RegressionSVM(Penalised):
     @property
     def epsilon(self) -> float | None:
         """ε, or None if the solve chooses it."""
-        return None if self._nu else self._instance.epsilon
+        return None if self._nu else self._half_width
 
     @property
     def nu(self) -> float | None:

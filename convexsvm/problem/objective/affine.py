@@ -103,9 +103,9 @@ class AffineRows:
         """The same rows with a dense G, for showing a small problem."""
         return replace(self, G=to_dense(self.G))
 
-    def with_level(self, *, nonnegative: bool) -> AffineRows:
-        """The rows with one more free variable r before the others, and then maybe −r ≤ 0."""
-        H = np.column_stack([np.zeros(len(self)), self.H])
+    def with_more_free(self, count: int, *, nonnegative: bool) -> AffineRows:
+        """The rows with more free variables before the others, and then maybe −u₀ ≤ 0."""
+        H = np.column_stack([np.zeros((len(self), count)), self.H])
         if not nonnegative:
             return replace(self, H=H)
         from scipy import sparse

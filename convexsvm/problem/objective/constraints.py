@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,13 +14,9 @@ from convexsvm.numerics.duplicates import first_copies
 from convexsvm.problem.objective.affine import AffineRows
 
 
-class _WeightsAndIntercept(NamedTuple):
-    w: Any
-    b: Any
-
-
-class Variables(_WeightsAndIntercept):
-    """What a `constraints=` function receives. It unpacks as `w, b`.
+@dataclass(frozen=True, eq=False)
+class Variables:
+    """What a `constraints=` function receives.
 
     Attributes:
         w: A CVXPY expression for the weights. Only the linear kernel has them.
@@ -27,6 +24,8 @@ class Variables(_WeightsAndIntercept):
         f: Takes any rows, and gives an expression for the model's score at each.
     """
 
+    w: Any
+    b: Any
     f: Callable[[Any], Any]
 
 
@@ -114,9 +113,7 @@ class Constraints:
 
         if not callable(function):
             raise InputError("constraints must be a function, such as lambda v: [v.w >= 0].")
-        variables = Variables(self._w, self._b)
-        variables.f = f
-        given = function(variables)
+        given = function(Variables(self._w, self._b, f))
         given = list(given) if isinstance(given, list | tuple) else [given]
         for position, constraint in enumerate(given):
             if not isinstance(constraint, cp.constraints.constraint.Constraint):

@@ -107,7 +107,7 @@ def _first_rows(instance: Form, start: Start | None) -> Indices:
     count = _FEW_ROWS // 2
     of_classes = [rows[instance.y[rows] == sign][:count] for sign in (1, -1)]
     trusted = 2 * with_loss < len(rows)
-    if instance.free_costs.any():  # With too few rows of either sign the problem is unbounded.
+    if instance.q.any():  # With too few rows of either sign the problem is unbounded.
         filled = Standardised(instance.unconstrained()).form.first_multipliers(rows)
         of_classes.append(np.flatnonzero(filled))
     return np.unique(np.concatenate([*of_classes, rows[: with_loss + count if trusted else 0]]))

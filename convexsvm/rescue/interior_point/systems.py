@@ -28,9 +28,7 @@ class InWeights:
         self._entries = np.column_stack([terms.of_weights(), terms.of_free])
         self._A = mp.matrix(self._entries)
         self._transposed = self._A.transpose()
-        self._D = mp.reals(
-            np.append(np.full(instance.d, instance.penalty.l2), 0 * instance.free_costs)
-        )
+        self._D = mp.reals(np.append(np.full(instance.d, instance.penalty.l2), 0 * instance.q))
         self._q = np.append(mp.reals(np.zeros(instance.d)), terms.free_costs)
 
     def values(self, theta: Reals, z: Reals) -> Reals:

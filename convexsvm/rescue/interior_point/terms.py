@@ -55,16 +55,13 @@ class Terms:
         self.lower = np.concatenate([lower[rows], np.where(affine.equality, -np.inf, 0), -radii])
         self.upper = np.concatenate([upper[rows], np.full(len(affine), np.inf), radii])
         of_penalty = np.zeros((len(radii), instance.n_free))
-        self.of_free = mp.reals(
-            np.vstack([instance.free_coefficients[rows], -affine.H, of_penalty])
-        )
-        self.free_costs = mp.reals(instance.free_costs)
+        self.of_free = mp.reals(np.vstack([instance.E[rows], -affine.H, of_penalty]))
+        self.free_costs = mp.reals(instance.q)
         self._costs = mp.reals(instance.costs[rows])
         corners = np.full(len(rows), instance.corner)
         self._slopes = mp.reals(np.concatenate([corners, -affine.h, 0 * radii]))
-        if instance.targets is not None:
-            targets = mp.reals((instance.y * instance.targets)[rows])
-            self._slopes[: len(rows)] += targets - instance.epsilon
+        if goals := instance.exact_goals:
+            self._slopes[: len(rows)] += mp.reals(goals.high[rows]) + mp.reals(goals.low[rows])
 
     def __len__(self) -> int:
         return len(self.lower)

@@ -8,7 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 from convexsvm.api import solve_quietly
-from convexsvm.certificate.uniqueness import NOT_UNIQUE, has_other_multipliers
+from convexsvm.certificate.support import NOT_UNIQUE, has_other_multipliers
 from convexsvm.common.tables import html_facts
 from convexsvm.errors import ConvexSVMError, InputError, NotSeparableError
 from convexsvm.numerics.arrays import Floats

@@ -104,7 +104,7 @@ class Optima:
         on_w = (
             to_dense(instance.X[rows]).T if instance.linear else instance.gram().block(rows, rows)
         )
-        effects = np.vstack([on_w * instance.y[rows], instance.free_coefficients[rows].T])
+        effects = np.vstack([on_w * instance.y[rows], instance.E[rows].T])
         G = affine.G if instance.linear else np.zeros((len(affine), len(rows)))
         effects = np.hstack([effects, -np.column_stack([G, affine.H])[limits].T])
         effects *= self.units[movable]

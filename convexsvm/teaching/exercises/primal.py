@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from convexsvm.analysis.certify import certify
-from convexsvm.certificate.completion import completed
+from convexsvm.certificate.free_variables import completed
 from convexsvm.numerics.arrays import Floats
 from convexsvm.problem.form import Form
 from convexsvm.teaching.exercises.optima import NOISE, Optima, WrongAnswer, objective_in

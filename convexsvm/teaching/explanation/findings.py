@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from convexsvm.certificate.penalty_gap import kernel_square
+from convexsvm.certificate.gap_terms import kernel_square
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Mask
 from convexsvm.solution.result import Solution, verdict_of

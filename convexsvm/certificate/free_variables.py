@@ -1,4 +1,4 @@
-"""The best values for the free variables that a model leaves out.
+"""The best values of the free variables, for a given w.
 
 Given w, the objective is a convex function of b and the level r. Its least value over r is still
 convex in b, so the best b that the constraints allow is the allowed one nearest to the best of all.
@@ -7,20 +7,106 @@ The constraints' auxiliary variables cost nothing, and only have to be feasible.
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from convexsvm.certificate.intercept import best_lifts, best_shifts
-from convexsvm.certificate.margins import measure
+from convexsvm.certificate.margins import Margins, measure
 from convexsvm.certificate.primal_point import room_of
 from convexsvm.numerics.arrays import EPS, Floats, Mask
 from convexsvm.numerics.interrupts import linprog
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
+from convexsvm.problem.objective.losses import is_ramp, weighted
+
+_BISECTIONS = 70  # Enough to narrow the first bracket to a rounding of the largest margin.
 
 # Tuning: the certificate checks whatever comes of these.
 _PRICE_OF_ROOM = 1e5  # Beside that of moving a variable by as much.
 _CLEARANCE = 64  # The room that a kernel model's constraints should have, in rounding errors.
 _FAR = 1e12  # A constraint with room for so many rounding errors is out of reach of the last step.
+
+
+def best_shifts(instance: Form, margins: Floats) -> tuple[float, float]:
+    """The interval of changes to b that minimise the loss.
+
+    For a hard margin, the changes that keep every margin at 1 or more; if there are none, the one
+    that makes the smallest margin largest. The user's constraints are not looked at.
+    """
+    if not instance.intercept:
+        return 0.0, 0.0
+    if not instance.hard:
+        return _best_moves(instance, margins, instance.y, float(instance.q[-1]))
+    corners = (instance.y * (instance.corner - margins))[instance.training]
+    positive = instance.y[instance.training] > 0
+    low, high = float(corners[positive].max()), float(corners[~positive].min())
+    middle = (low + high) / 2
+    return (low, high) if low <= high else (middle, middle)
+
+
+def best_lifts(instance: Form, margins: Floats, sign: float) -> tuple[float, float]:
+    """The interval of changes to the margins of one sign that minimise a ν problem's objective.
+
+    The margins of the two signs move independently, by r + b and by r − b, and each has half of
+    the level's cost. The sign 0 moves all the margins together, at the whole cost.
+    """
+    price = float(instance.q[0]) / (2 if sign else 1)
+    return _best_moves(instance, margins, (instance.y != -sign).astype(float), price)
+
+
+def _best_moves(
+    instance: Form, margins: Floats, rates: Floats, price: float
+) -> tuple[float, float]:
+    """The interval of s that minimise price·s + Σcⱼ·ℓ(mⱼ + s·rates[j]). A rate is 0 or ±1."""
+    if not is_ramp(instance.loss):
+        move = _root_of_slope(instance, margins, rates, price)
+        return move, move
+    # Each term's loss has a corner at the move that puts it on the margin.
+    corners = rates * (instance.corner - margins)
+    costs = instance.multiplier_range[1] * np.abs(rates)
+    return _lowest_stretch(corners, costs, float(costs[rates > 0].sum()), price)
+
+
+def _lowest_stretch(
+    corners: Floats, costs: Floats, fall: float, price: float
+) -> tuple[float, float]:
+    """Where a function is least whose slope starts at price − fall, and gains each corner's cost.
+
+    If that stretch has no end on one side, it is cut off at the first or the last corner.
+    """
+    order = np.flatnonzero(costs)
+    order = order[np.argsort(corners[order])]
+    tie = 4 * EPS * math.sqrt(len(costs)) * fall  # A slope this near to 0 is taken for 0.
+    ends = np.searchsorted(np.cumsum(costs[order]), [fall - price - tie, fall - price + tie])
+    first, final = order[np.minimum(ends, len(order) - 1)]
+    return float(corners[first]), float(corners[final])
+
+
+def _root_of_slope(instance: Form, margins: Floats, rates: Floats, price: float) -> float:
+    """The move at which the objective stops falling, by bisection."""
+    high = 64 * (instance.margin_unit + float(np.abs(margins).max()))
+    low = -high
+    for _ in range(_BISECTIONS):
+        middle = (low + high) / 2
+        slopes = weighted(instance.loss.subgradient(margins + rates * middle), instance.costs)
+        if np.clip(slopes, -1e200, 1e200) @ rates + price < 0:
+            low = middle
+        else:
+            high = middle
+    return high
+
+
+def allowed_shifts(instance: Form, classifier: Classifier, margins: Margins) -> tuple[float, float]:
+    """The interval of changes to b that the user's constraints allow."""
+    if instance.constraints is None or not instance.constraints.involve_intercept:
+        return -math.inf, math.inf
+    if not instance.certifiable:
+        return 0.0, 0.0
+    affine = instance.affine
+    rows = affine.g != 0
+    limits = room_of(instance, classifier, margins)[0][rows] / affine.g[rows]
+    lower, upper = (affine.equality[rows] | (sign * affine.g[rows] > 0) for sign in (-1, 1))
+    return float(limits[lower].max(initial=-math.inf)), float(limits[upper].min(initial=math.inf))
 
 
 def completed(
@@ -39,20 +125,15 @@ def completed(
         margins = measure(instance, model.with_free(free)).values
         if finds_level:  # The margins of the two signs move independently, by r + b and by r − b.
             lifts = [sum(best_lifts(instance, margins, sign)) / 2 for sign in (1, -1)]
-            margins = margins + _allowed_level(instance, sum(lifts) / 2)
+            margins = margins + max(sum(lifts) / 2, instance.least_free[0])
         free[-1] = sum(best_shifts(instance, margins)) / 2
     if instance.affine.H[:, movable].any():
         for fine in (False, True):
             free[movable] += _step_inside(instance, model.with_free(free), movable, fine=fine)
     if finds_level:
         margins = measure(instance, model.with_free(free)).values
-        free[0] = _allowed_level(instance, sum(best_lifts(instance, margins, 0)) / 2)
+        free[0] = max(sum(best_lifts(instance, margins, 0)) / 2, instance.least_free[0])
     return model.with_free(free)
-
-
-def _allowed_level(instance: Form, level: float) -> float:
-    """A tube's half-width is never negative."""
-    return max(level, 0.0) if instance.regression else level
 
 
 def _boundaries(instance: Form, model: Classifier) -> tuple[Floats, Floats, Floats, Mask]:
@@ -61,7 +142,7 @@ def _boundaries(instance: Form, model: Classifier) -> tuple[Floats, Floats, Floa
     room, error = room_of(instance, model, margins)
     hard = instance.costs == np.inf
     return (
-        np.vstack([instance.affine.H, -instance.free_coefficients[hard]]),
+        np.vstack([instance.affine.H, -instance.E[hard]]),
         np.append(room, margins.values[hard] - 1),
         np.append(error, margins.error[hard]),
         np.append(instance.affine.equality, np.zeros(hard.sum(), bool)),

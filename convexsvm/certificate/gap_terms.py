@@ -1,0 +1,277 @@
+"""The terms of the two objectives and of the gap, with bounds that count every rounding.
+
+*The rows.* Row i adds cᵢℓ(mᵢ) to the primal, −cᵢℓ*(−aᵢ/cᵢ) to the dual, and to the gap
+
+    g(mᵢ, aᵢ) = cᵢℓ(mᵢ) + cᵢℓ*(−aᵢ/cᵢ) + aᵢmᵢ.
+
+Both ℓ and g are convex in the margin, so over a margin's error bar each is largest at an end. A
+hard margin has the term aᵢ(mᵢ − 1) in the gap, aᵢ in the dual, and nothing in the primal. The sums
+for the hinge and its square are in sums.py.
+
+*The penalty* R(w) = l1·‖w‖₁ + ½·l2·‖w‖² adds R(w) + R*(v) − v·w to the gap, where
+v = Σαⱼφ(xⱼ) − Gᵀν. The conjugate R*(v) is ‖v − clip(v, ±l1)‖²/(2·l2). With no ℓ₂ term it is 0, for
+the v that `feasible_dual` allows.
+
+*Both at once, with a kernel.* The scores s = Kβ enter the objective twice: in ½‖w‖² = ½β·s, and in
+the losses. Bounding these apart adds their errors. But a score that is too high for a row inside
+the margin raises the first and lowers the second. Near the optimum, a score's error e then moves
+each bound by only ½|β|e. `kernel_objective` and `kernel_conjugate` give those narrower bounds.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from convexsvm.certificate import rounding
+from convexsvm.certificate.dual_point import DualPoint
+from convexsvm.certificate.margins import Margins, inner_products, kernel_sums
+from convexsvm.certificate.primal_point import PrimalPoint
+from convexsvm.certificate.sums import Bounded, RowSums, hinge_sums
+from convexsvm.numerics import compensated
+from convexsvm.numerics.arrays import EPS, Floats
+from convexsvm.problem.classifier import Classifier
+from convexsvm.problem.form import Form
+from convexsvm.problem.objective.losses import (
+    SquaredHinge,
+    SquaredShortfall,
+    dual_terms,
+    is_ramp,
+    weighted,
+)
+
+# Tuning: a term that the triangle inequality puts below this fraction of the objective is not
+# worth a pass over the kernel matrix.
+_NEGLIGIBLE = 1e-13
+
+
+def row_sums(instance: Form, margins: Margins, a: Floats) -> tuple[RowSums, Floats]:
+    """The sums for multipliers inside their box, and what each margin's error adds to the gap."""
+    squared = type(instance.loss) in (SquaredHinge, SquaredShortfall)
+    if not (squared or is_ramp(instance.loss)):
+        ends = rounding.enclosure(margins.values, margins.error)
+        return _general_sums(instance, margins.values, ends, a)
+    costs = instance.costs if squared else instance.multiplier_range[1]
+    costs = np.zeros(instance.n) if instance.hard else costs
+    effects, corner = np.empty(instance.n), float(instance.corner)
+    return hinge_sums(margins.values, margins.error, a, costs, corner, squared, effects), effects
+
+
+def _general_sums(
+    instance: Form, margins: Floats, ends: tuple[Floats, Floats], a: Floats
+) -> tuple[RowSums, Floats]:
+    """The sums for any loss, from its value and its conjugate."""
+    underflow = rounding.UNDERFLOW * (1 + float(instance.costs.max()))
+    floor = abs(instance.least_loss) * float(instance.costs.sum())
+    losses = [_losses(instance, at) for at in (margins, *ends)]
+    loss = _total(losses[0])
+    size = float(np.abs(losses[0]).sum())
+    # A convex function falls towards one end by no more than it rises towards the other.
+    rises = np.maximum(np.abs(losses[1] - losses[0]), np.abs(losses[2] - losses[0]))
+    loss_error = float(rises.sum()) + 2 * rounding.LOSS_ERROR * size + underflow
+    loss_error += rounding.compensated_error(loss, size, instance.n)
+
+    # Rounded away from 0, the slope −a/c is an envelope of the true one, as in `DualPoint`.
+    duals = dual_terms(instance.loss, a * (1 + 2 * EPS), instance.costs)
+    dual = _total(duals)
+    dual_size = float(np.abs(duals).sum())
+    # A conjugate's own terms can cancel, and those are the size of the slope.
+    of_slopes = instance.margin_unit * float(np.abs(a).sum())
+    dual_error = rounding.LOSS_ERROR * (dual_size + of_slopes + floor) + underflow
+
+    gaps = [each - duals + a * at for each, at in zip(losses, (margins, *ends), strict=True)]
+    terms = np.maximum(gaps[0], 0.0)
+    effects = np.maximum(np.maximum(gaps[1], gaps[2]) - terms, 0.0)
+    gap = float(terms.sum())
+    gap_error = dual_error + rounding.LOSS_ERROR * size + underflow
+    gap_error += 2 * EPS * float(np.abs(a) @ np.abs(margins))
+    gap_error += float(effects.sum()) + rounding.gamma(instance.n + 4) * gap
+    dual_error += rounding.compensated_error(dual, dual_size, instance.n)
+    return RowSums(loss, loss_error, gap, gap_error, dual, dual_error, dual_size, floor), effects
+
+
+def total_loss(instance: Form, margins: Floats) -> float:
+    """Σcᵢℓ(mᵢ), for a soft margin."""
+    with np.errstate(over="ignore"):
+        return float(_losses(instance, margins).sum())
+
+
+def _losses(instance: Form, margins: Floats) -> Floats:
+    return weighted(instance.loss.value(margins), instance.costs)
+
+
+def _total(terms: Floats) -> float:
+    return compensated.dot(terms, np.ones(len(terms)))
+
+
+def squared_norm(instance: Form, classifier: Classifier, margins: Margins) -> Bounded:
+    """‖w‖². With a kernel that is βᵀKβ, where Kβ is known from the margins."""
+    coefficients = classifier.coefficients
+    if instance.linear:
+        value = compensated.dot(coefficients, coefficients)
+        return Bounded(value, rounding.compensated_error(value, value, instance.d))
+    scores, errors = inner_products(instance, classifier, margins)
+    value = compensated.dot(coefficients, scores)
+    size = float(np.abs(coefficients) @ np.abs(scores))
+    error = float(np.abs(coefficients) @ errors)
+    return Bounded(value, error + rounding.compensated_error(value, size, instance.n))
+
+
+def penalty_value(
+    instance: Form, classifier: Classifier, margins: Margins, primal: PrimalPoint
+) -> Bounded:
+    """R(w), with an error that covers the feasible model's too."""
+    l1, l2 = instance.penalty.l1, instance.penalty.l2
+    value = error = 0.0
+    if l1:
+        sizes = np.abs(classifier.coefficients)
+        value = l1 * compensated.dot(sizes, np.ones(len(sizes)))
+        error = primal.growth * value + l1 * float(np.sum(primal.drift))
+    if l2:
+        # Only with a conditional kernel do the feasible model's margins account for its norm.
+        covering = primal.margins if instance.defects.conditional else margins
+        square = squared_norm(instance, classifier, covering)
+        norm = math.sqrt(max(square.value, 0.0) + square.error)
+        radius = _radius(primal, norm)
+        value += l2 * max(square.value, 0.0) / 2
+        error += l2 * (square.error / 2 + radius * (norm + radius / 2))
+    return Bounded(value, error + rounding.gamma(4) * value)
+
+
+def _radius(primal: PrimalPoint, norm: float) -> float:
+    """A bound on the distance from w to the feasible model's, where `norm` is at least ‖w‖."""
+    return primal.growth * norm + float(np.linalg.norm(primal.drift))
+
+
+def linear_penalty_gap(
+    l1: float, l2: float, w: Floats, drift: Floats | float, v: Floats, v_error: Floats
+) -> tuple[Bounded, float]:
+    """The penalty's term of the gap, and the distance from v to R's subgradients at w.
+
+    The term is Σ(l1·|wⱼ| − insideⱼ·wⱼ) + ‖l2·w − (v − inside)‖²/(2·l2), where `inside` is v clipped
+    to ±l1. The bound holds for any w within `drift` of the given one, and any v within `v_error`.
+    """
+    inside = np.clip(v, -l1, l1)
+    nearest = np.where(w == 0, inside, l1 * np.sign(w) + l2 * w)
+    stationarity = float(np.linalg.norm(v - nearest))
+    sizes = np.abs(w)
+    value = float((l1 * sizes - inside * w).sum())
+    error = l1 * float((EPS * sizes + 2 * drift).sum())
+    if l2:
+        rest = np.abs(l2 * w - (v - inside))
+        reach = v_error + l2 * drift + EPS * (l2 * sizes + np.abs(v))
+        value += float(rest @ rest) / (2 * l2)
+        error += float(reach @ (rest + reach / 2)) / l2
+    else:
+        error += float(v_error @ sizes)
+    return Bounded(value, error + rounding.gamma(len(w) + 4) * value), stationarity
+
+
+def penalty_gap(
+    instance: Form, w: Floats, primal: PrimalPoint, dual: DualPoint, penalty: Bounded
+) -> tuple[Bounded, float]:
+    """The penalty's term of the gap, and the distance from v to R's subgradients at w.
+
+    At w = 0 the term is R*(v), which the dual objective needs.
+
+    Args:
+        w: A classifier's coefficients.
+        penalty: R(w).
+    """
+    if instance.linear:
+        drift = primal.drift + primal.growth * np.abs(w)
+        l1, l2 = instance.penalty.l1, instance.penalty.l2
+        return linear_penalty_gap(l1, l2, w, drift, dual.v, dual.v_error)
+    lengths = instance.lengths
+    v = dual_coefficients(instance, dual)
+    difference = w - v
+    bound = float(np.abs(difference) @ lengths)
+    length, reach = 0.0, bound
+    if not bound * bound <= _NEGLIGIBLE * penalty.value < math.inf and bound:
+        square, error = kernel_square(instance, difference)
+        length = math.sqrt(square)
+        reach = error / (length + math.sqrt(square + error)) + EPS * bound
+    reach += dual.shrinkage * float(np.abs(v) @ lengths) + dual.v_error @ lengths[instance.anchors]
+    reach += _radius(primal, math.sqrt(2 * (penalty.value + penalty.error)))
+    value = length * length / 2
+    if instance.defects.conditional:  # Without Cauchy-Schwarz, only |k| ≤ LL′ bounds a cross term.
+        reach += primal.growth * float(np.abs(w) @ lengths)
+        return Bounded(
+            value, reach * (length + bound + reach / 2) + rounding.gamma(4) * value
+        ), length
+    if instance.defects.indefiniteness:  # The bound is that of a semidefinite matrix nearby.
+        value += instance.defects.indefiniteness * float(lengths**2 @ (w**2 + v**2))
+    return Bounded(value, reach * (length + reach / 2) + rounding.gamma(4) * value), length
+
+
+def dual_coefficients(instance: Form, dual: DualPoint) -> Floats:
+    """With a kernel, the coefficients of v on the points."""
+    v = instance.y * dual.envelope[: instance.n]
+    v[instance.anchors] = dual.v
+    return np.asarray(v)
+
+
+def kernel_square(instance: Form, weights: Floats) -> Bounded:
+    """‖Σ weights[j]·φ(xⱼ)‖², which is never negative."""
+    sizes = instance.merge_copies(np.abs(weights))
+    rows = np.flatnonzero(sizes)
+    sums = kernel_sums(instance, weights, rows)
+    value = float(instance.merge_copies(weights)[rows] @ sums.values)
+    error = sizes[rows] @ (sums.error + rounding.gamma(instance.n) * np.abs(sums.values))
+    return Bounded(max(value, 0.0), float(error))
+
+
+def kernel_objective(
+    instance: Form, classifier: Classifier, margins: Margins, free_cost: Bounded, floor: float
+) -> float:
+    """At least the user's objective, for a soft margin with no constraints.
+
+    Row i adds ½βᵢsᵢ + cᵢℓ(mᵢ). That is convex in the margin, so it is largest at an end of the
+    margin's error bar.
+
+    Args:
+        free_cost: q·u.
+        floor: As in `RowSums`.
+    """
+    halves = classifier.coefficients / 2
+    as_if_exact = Margins(margins.values, np.zeros(instance.n), margins.resolution)
+    penalty = _combined(halves, *inner_products(instance, classifier, as_if_exact))
+    ends = np.array(rounding.enclosure(margins.values, margins.error))
+    losses = np.array([weighted(instance.loss.value(end), instance.costs) for end in ends])
+    changes = instance.y * halves * (ends - margins.values)  # In ½βs.
+    rows = _combined((losses + changes).max(axis=0), np.ones(instance.n), np.zeros(instance.n))
+    of_rows = float((np.abs(losses) + np.abs(changes)).max(axis=0).sum())
+
+    size = abs(penalty.value) + penalty.error + of_rows + abs(free_cost.value) + 2 * floor
+    error = penalty.error + rows.error + free_cost.error
+    error += (rounding.LOSS_ERROR + rounding.COST_ERROR + rounding.gamma(6)) * size
+    error += rounding.UNDERFLOW * (1 + float(instance.costs.max()))
+    value = penalty.value + rows.value + free_cost.value
+    return rounding.above(instance.scale * value, instance.scale * error)
+
+
+def kernel_conjugate(
+    instance: Form, classifier: Classifier, margins: Margins, dual: DualPoint, gap: Bounded
+) -> Bounded:
+    """R*(v) = ½‖v‖² from the model's scores, as (v − ½w)·w + ½‖w − v‖².
+
+    Args:
+        gap: The last term, which is the penalty's term of the duality gap.
+    """
+    scores, errors = inner_products(instance, classifier, margins)
+    v = dual_coefficients(instance, dual)
+    product = _combined(v - classifier.coefficients / 2, scores, errors)
+    sizes = np.abs(scores) + errors
+    of_feasibility = dual.shrinkage * float(np.abs(v) @ sizes)
+    of_feasibility += float(dual.v_error @ sizes[instance.anchors])
+    error = product.error + gap.error + of_feasibility + EPS * (abs(product.value) + gap.value)
+    return Bounded(product.value + gap.value, error)
+
+
+def _combined(weights: Floats, values: Floats, errors: Floats) -> Bounded:
+    """weights·values, where each weight may carry one rounding."""
+    value = compensated.dot(weights, values)
+    size = float(np.abs(weights) @ np.abs(values))
+    error = float(np.abs(weights) @ errors) + rounding.gamma(1) * size
+    return Bounded(value, error + rounding.compensated_error(value, size, len(values)))
