@@ -44,7 +44,8 @@ class Batch:
         rows: Row numbers, ascending in each member. A regression lists each row twice.
         y: Their signs.
         weights: Their weights, or None if the one member is `whole` itself.
-        C: What the weights are multiplied by, to give the costs.
+        Cs: What the weights are multiplied by, to give the costs. If there are several, each
+            problem comes once for each in turn, and starts from the last.
         labels: The classes.
         row_classes: For each row of the data, the position of its class in `labels`.
         sides: Shape (members, 2): the positions in `labels` of the negative and the positive class.
@@ -57,7 +58,7 @@ class Batch:
     rows: Indices
     y: Floats
     weights: Floats | None = None
-    C: float = 1.0
+    Cs: tuple[float, ...] = (1.0,)
     labels: NDArray[Any] | None = None
     row_classes: Indices | None = None
     sides: Indices | None = None
@@ -72,7 +73,7 @@ class Batch:
         terms = instance.training
         C = problem.C if isinstance(problem, SoftSVM) else 1.0
         return cls(
-            problem, np.array([0, terms.stop]), instance.sources[terms], instance.y[terms], C=C
+            problem, np.array([0, terms.stop]), instance.sources[terms], instance.y[terms], Cs=(C,)
         )
 
     @classmethod
@@ -83,7 +84,7 @@ class Batch:
         soft = isinstance(whole, SoftSVM)  # A hard margin has no weights, so it drops those of 0.
         starts, rows, y = _select(classes if soft else np.where(weights > 0, classes, -1), sides)
         C = whole.C if isinstance(whole, SoftSVM) else np.inf
-        return cls(whole, starts, rows, y, weights[rows], C, labels, classes, sides)
+        return cls(whole, starts, rows, y, weights[rows], (C,), labels, classes, sides)
 
     def reweighted(self, weights: Floats) -> Batch:
         """All the members for each row of `weights` in turn, which has one for each of the data."""
@@ -96,6 +97,26 @@ class Batch:
             y=np.tile(self.y, count),
             weights=weights[:, self.rows].ravel(),
             sides=None if self.sides is None else np.tile(self.sides, (count, 1)),
+        )
+
+    def at(self, Cs: Sequence[float]) -> Batch:
+        """Each member at each of these values of C, in place of its one."""
+        if len(Cs) == 1:
+            return replace(self, Cs=tuple(Cs))
+        assert self.weights is not None
+        lengths = self.lengths.repeat(len(Cs))
+        starts = np.append(0, lengths.cumsum())
+        entries = np.arange(starts[-1]) + (self.starts[:-1].repeat(len(Cs)) - starts[:-1]).repeat(
+            lengths
+        )
+        return replace(
+            self,
+            starts=starts,
+            rows=self.rows[entries],
+            y=self.y[entries],
+            weights=self.weights[entries],
+            Cs=tuple(Cs),
+            sides=None if self.sides is None else self.sides.repeat(len(Cs), axis=0),
         )
 
     def __len__(self) -> int:
@@ -126,10 +147,16 @@ class Batch:
         if weights is None:
             costs = instance.costs[instance.training]
         elif self.nu is None:
-            costs = self.C * weights
+            costs = (
+                np.tile(self.Cs, len(self) // len(self.Cs)).repeat(self.lengths)
+                if self.Cs[1:]
+                else self.Cs[0]
+            )
+            costs = costs * weights
         else:
             costs = weights / _totals(weights, self.starts).repeat(self.lengths)
-        return small.terms_of(instance, self.starts, self.rows, self.y, costs, self.nu)
+        terms = small.terms_of(instance, self.starts, self.rows, self.y, costs, self.nu)
+        return terms._replace(series=len(self.Cs)) if self.Cs[1:] else terms
 
     def classes(self, k: int) -> tuple[Any, Any] | None:
         """Member k's negative class, or None for the rest, and its positive class."""
@@ -177,7 +204,9 @@ class Batch:
             problem = on_rows(problem, rows, columns)
         if isinstance(problem, SoftSVM):
             problem = restated(
-                problem, C=self.C if problem.lam else None, weights=self.weights[part]
+                problem,
+                C=self.Cs[k % len(self.Cs)] if problem.lam else None,
+                weights=self.weights[part],
             )
         if self.labels is not None and self.sides is not None:
             of_the_rest = self.sides[k, 0] == THE_REST

@@ -23,7 +23,7 @@ from convexsvm.pipeline.warm_start import Earlier, WarmStart
 from convexsvm.problem.kernels.functions import Precomputed
 from convexsvm.problem.kernels.sharing import sharing_kernel
 from convexsvm.problem.svm import Problem
-from convexsvm.problem.terms import Iterates
+from convexsvm.problem.terms import Iterates, carry_over
 
 # Tuning: members still start for so many seconds after the deadline, to get a rough model each.
 _GRACE = 0.2
@@ -94,7 +94,8 @@ def sharing(batch: Batch, options: Options) -> Iterator[Batch]:
     if batch.constrain:  # Each member has rows of its own to score.
         yield batch
         return
-    with sharing_kernel(batch.whole, options.memory_mb, options.deadline) as whole:
+    classes = batch.row_classes if batch.by_pairs else None
+    with sharing_kernel(batch.whole, options.memory_mb, options.deadline, classes) as whole:
         yield replace(batch, whole=whole)
 
 
@@ -127,21 +128,14 @@ def _carry_over(previous: Solutions, batch: Batch, found: Iterates) -> None:
 
 @compiled
 def _at_new_costs(starts: Indices, before: Floats, a: Floats, costs: Floats, out: Floats) -> None:
-    """Write to `out` the multipliers a, which belong to the costs `before`, as often as they fit.
-
-    While most of a member's support vectors are at their bounds, its multipliers grow with its
-    costs. Once the classes are all but separated, they stop growing.
-    """
+    """`carry_over` for each member, as often as the old members fit into the new."""
     for shift in range(0, len(out), len(a)):
         for k in range(len(starts) - 1):
-            support = bounded = 0
-            for j in range(starts[k], starts[k + 1]):
-                support += a[j] > 0
-                bounded += a[j] > 0 and a[j] >= before[j]
-            for j in range(starts[k], starts[k + 1]):
-                cost = costs[shift + j]
-                grows = a[j] > 0 and (2 * bounded > support or cost < before[j])
-                out[shift + j] = cost * (a[j] / before[j]) if grows else a[j]
+            old, new = (
+                slice(starts[k], starts[k + 1]),
+                slice(shift + starts[k], shift + starts[k + 1]),
+            )
+            carry_over(a[old], before[old], costs[new], out[new])
 
 
 def _near_starts(batch: Batch, found: Iterates, members: list[int]) -> dict[int, WarmStart]:

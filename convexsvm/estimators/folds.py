@@ -26,14 +26,14 @@ from convexsvm.estimators import posing, settings
 from convexsvm.estimators.layout import gather
 from convexsvm.estimators.settings import Classes
 from convexsvm.estimators.svc import ConvexSVC
-from convexsvm.numerics.arrays import Floats, Indices, Matrix
+from convexsvm.numerics.arrays import Floats, Indices, Matrix, slices
 from convexsvm.pipeline.options import Options
 
 Split = tuple[Indices, Indices]
 Outcome = tuple[float, list[str | None]]
 """A score, and what each solve behind it fell short by."""
 
-_TERMS_AT_ONCE = 500_000  # Tuning: in a batch of several splits.
+_TERMS_AT_ONCE = 600_000  # Tuning: in a batch of several splits.
 
 
 class _HeldOut(ConvexSVC):
@@ -79,11 +79,14 @@ class Trials:
         with self._sharing(stays_in_process(n_jobs)) as trials:
             if splits is None:
                 return [trials._leaving_one_out(n_jobs, count)]
-            if not trials._can_join(splits):
+            together = trials._splits_at_once(splits)
+            if not together:
                 return run_tasks(trials._on_split, splits, n_jobs=n_jobs, each_done=count)
-            outcomes = trials._on_splits(splits)
-        for _ in splits:
-            count()
+            outcomes = []
+            for part in slices(len(splits), together):
+                outcomes += trials._on_splits(splits[part])
+                for _ in splits[part]:
+                    count()
         return outcomes
 
     @contextmanager
@@ -101,16 +104,20 @@ class Trials:
         plain = not (self.parameters["break_ties"] or self.batch.instance.loss.corner is None)
         return self.scorer is None and plain
 
-    def _can_join(self, splits: list[Split]) -> bool:
-        """Whether all the splits can be one batch. A time limit is each split's own."""
-        weights = [self._weights(train)[0] for train, _ in splits]
-        return (
-            self._counts_votes
-            and self.options.time_limit is None
-            and is_small(self.batch, self.options)
-            and len(splits) * len(self.batch.rows) <= _TERMS_AT_ONCE
-            and all(np.array_equal(self._present(each), self.batch.present) for each in weights)
+    def _splits_at_once(self, splits: list[Split]) -> int:
+        """How many splits can be one batch, with all values of C. A time limit allows none."""
+        labels, weights = self.data.labels, self.data.weights
+        if not (self._counts_votes and self.options.time_limit is None):
+            return 0
+        totals = (
+            np.bincount(labels[train], weights[train], len(self.data.classes))
+            for train, _ in splits
         )
+        if not is_small(self.batch, self.options) or not all(
+            each[self.batch.present].all() for each in totals
+        ):
+            return 0
+        return _TERMS_AT_ONCE // (len(self.Cs) * len(self.batch.rows))
 
     def _weights(self, train: Indices) -> tuple[Floats, Floats]:
         """When only these rows train: each row's weight times its class's, and each class's."""
@@ -134,22 +141,24 @@ class Trials:
         solved = None
         for C in self.Cs.tolist():
             start = solved if self.options.takes_warm_start else None
-            solved = solve_batch(replace(batch, C=C), self.options, start, n_jobs)
+            solved = solve_batch(batch.at([C]), self.options, start, n_jobs)
             yield solved
 
     def _on_splits(self, splits: list[Split]) -> list[list[Outcome]]:
         """The accuracies on splits that are one batch."""
-        size = len(self.batch)
-        batch = self.batch.reweighted(np.array([self._weights(train)[0] for train, _ in splits]))
-        tests = [HeldOutRows(self.batch, test) for _, test in splits]
-        outcomes: list[list[Outcome]] = [[] for _ in splits]
-        for solved in self._along_C(batch, None):
-            shortcomings = solved.shortcomings
-            for index, test in enumerate(tests):
-                members = slice(index * size, (index + 1) * size)
-                accuracy = self._accuracy(self.batch, test.rows, test.scores(solved, members))
-                outcomes[index].append((accuracy, shortcomings[members]))
-        return outcomes
+        n_problems, n_Cs = len(self.batch), len(self.Cs)
+        weights = np.array([self._weights(train)[0] for train, _ in splits])
+        solved = solve_batch(self.batch.reweighted(weights).at(self.Cs.tolist()), self.options)
+        shortcomings = solved.shortcomings
+
+        def on_split(index: int) -> list[Outcome]:
+            members = slice(index * n_problems * n_Cs, (index + 1) * n_problems * n_Cs)
+            test = HeldOutRows(self.batch, splits[index][1])
+            scores = test.scores(solved, members).reshape(-1, n_problems, n_Cs).transpose(2, 0, 1)
+            accuracies = self._accuracies(self.batch, test.rows, scores)
+            return [(each, shortcomings[members][c::n_Cs]) for c, each in enumerate(accuracies)]
+
+        return [on_split(index) for index in range(len(splits))]
 
     def _on_split(self, split: Split) -> list[Outcome]:
         weights, factors = self._weights(split[0])
@@ -187,7 +196,7 @@ class Trials:
 
     def _without_row(self, start: Solutions, row: int) -> tuple[Floats, list[str | None]]:
         weights = self._weights(np.delete(np.arange(len(self.data.labels)), row))[0]
-        batch = replace(self._batch(weights), C=start.batch.C)
+        batch = self._batch(weights).at(start.batch.Cs)
         solved = solve_batch(
             batch, self.options, start if self.options.takes_warm_start else None, 1
         )
@@ -204,9 +213,9 @@ class Trials:
         """The score on these rows of a model in which the members have these scores."""
         batch = solved.batch
         if self._counts_votes:
-            return self._accuracy(batch, rows, scores)
+            return self._accuracies(batch, rows, scores[None])[0]
         X, classes, labels, weights = self.data
-        model = _HeldOut(C=batch.C, **self.parameters)
+        model = _HeldOut(C=batch.Cs[0], **self.parameters)
         model._adopt_classes(solved, gather(solved), factors)
         model.gamma_ = float(model.gamma) if settings.has_gamma(model.kernel) else None
         model.shape_fit_, model.n_features_in_ = X.shape, X.shape[1]
@@ -216,17 +225,18 @@ class Trials:
             self.scorer or _HeldOut.score, model, model.known[0], classes[labels[rows]], given
         )
 
-    def _accuracy(self, batch: Batch, rows: Indices, scores: Floats) -> float:
-        """The accuracy of `ConvexSVC.predict` on rows in which the members have these scores."""
+    def _accuracies(self, batch: Batch, rows: Indices, scores: Floats) -> list[float]:
+        """Those of `ConvexSVC.predict`, given the scores by model, row and binary problem."""
+        scores = scores.reshape(-1, len(batch))
         if batch.by_pairs:
             winners = voting.votes(scores < 0, len(batch.present)).argmax(axis=1)
         else:
             winners = scores.argmax(axis=1) if len(batch) > 1 else (scores[:, 0] >= 0).view(np.int8)
         weights = self.data.weights[rows]
-        right, total = weights @ (batch.present[winners] == self.data.labels[rows]), weights.sum()
-        if not total:
+        if not weights.any():
             raise InputError(_NO_WEIGHT)
-        return float(right / total)
+        right = batch.present[winners].reshape(-1, len(rows)) == self.data.labels[rows]
+        return list((right @ weights / weights.sum()).tolist())
 
 
 _NO_WEIGHT = "The rows to score, such as a split's test rows, all have a weight of 0."

@@ -19,6 +19,7 @@ SHARED_FILES = (
     "numerics/compensated.py",
     "numerics/exponential.py",
     "numerics/triangular.py",
+    "problem/terms.py",
     "problem/kernels/rows.py",
     "certificate/rounding.py",
     "certificate/sums.py",

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -51,6 +52,9 @@ _NEAR = 1e-3  # Tuning: the relative gap within which the next engine starts whe
 
 _ENGINES = smo.ENGINE, newton.ENGINE
 _SMO, _NEWTON = range(2)
+
+Solver = Callable[[Indices], int]
+"""Solves and measures the first of some members, and returns how many."""
 
 
 def takes(instance: Form, options: Options) -> bool:
@@ -117,94 +121,88 @@ def zeros(instance: Form, terms: Terms, *, with_w: bool = True) -> Iterates:
 def solve_members(instance: Form, terms: Terms, found: Iterates, run: Run) -> None:
     """Solve and certify, from `found` and into it, each member that is small enough."""
     lengths = terms.starts[1:] - terms.starts[:-1]
-    by_smo, by_newton = _engines(instance, terms, found, run)
-    plan = [by_smo, by_newton]
-    if terms.squared or lengths[0] > _ROWS_PER_FEATURE * instance.d:
-        plan.reverse()
-    longest = int(lengths.max())
-    for engine in plan:
-        members = ((lengths <= engine.most_terms) & ~found.figures["certified"]).nonzero()[0]
-        if len(members) == 0 or (solve := engine.prepare(lengths[members])) is None:
+    is_tall = terms.squared or lengths[0] > _ROWS_PER_FEATURE * instance.d
+    for engine in (_NEWTON, _SMO) if is_tall and instance.linear else (_SMO, _NEWTON):
+        most = (
+            _most_terms(engine, instance, terms, run) if found.w.size or not instance.linear else 0
+        )
+        members = ((lengths <= most) & ~found.figures["certified"]).nonzero()[0] if most else ()
+        if len(members) == 0:
             continue
-        if engine is not plan[0]:
-            _forget_unless_near(terms, found, members)
-        found.figures["engine"][members] = engine.number
-
-        def work(piece: Indices, solve: Solver = solve) -> None:
-            workspace = np.empty((3, longest))
-            while len(piece) and not run.out_of_time():
-                done = solve(piece)
-                polish_members(terms, found, piece[:done], run.tol, workspace)
-                piece = piece[done:]
-
+        prepare = _by_smo if engine == _SMO else _by_newton
+        solve = prepare(instance, terms, found, lengths[members], run)
+        if solve is None:
+            continue
+        _forget_unless_near(terms, found, members)
+        found.figures["engine"][members] = engine
+        task = partial(_solve_and_certify, solve, terms, found, int(lengths.max()), run)
         entries = int(lengths[members].sum()) * (8 + min(instance.d, 100))
-        count = min(len(members), entries // _ENTRIES_PER_PIECE, _MOST_PIECES)
-        if count > 1:
-            parallel_map(work, np.array_split(members, count))
+        count = min(len(members) // terms.series, entries // _ENTRIES_PER_PIECE, _MOST_PIECES)
+        if count > 1:  # A series stays in one piece.
+            pieces = np.array_split(members.reshape(-1, terms.series), count)
+            parallel_map(task, [piece.ravel() for piece in pieces])
         else:
-            work(members)
+            task(members)
+        if found.figures["certified"].all():
+            return
+        terms = terms._replace(series=1)  # Each of those that are left has a point of its own now.
 
 
-Solver = Callable[[Indices], int]
-"""Solves and measures the first of these members, and returns how many."""
+def _solve_and_certify(
+    solve: Solver, terms: Terms, found: Iterates, longest: int, run: Run, members: Indices
+) -> None:
+    """One thread's share of the members, in calls that are short enough to heed the time limit."""
+    workspace = np.empty((3, longest))
+    while len(members) and not run.out_of_time():
+        done = solve(members)
+        polish_members(terms, found, members[:done], run.tol, workspace)
+        members = members[done:]
 
 
-@dataclass(frozen=True)
-class _Engine:
-    """A compiled engine. `prepare` takes the members' lengths, and may decline them."""
-
-    number: int
-    most_terms: int
-    prepare: Callable[[Indices], Solver | None]
-
-
-def _engines(instance: Form, terms: Terms, found: Iterates, run: Run) -> tuple[_Engine, _Engine]:
-    """SMO and Newton's method, for these members."""
-    points, steps = instance.points, run.iterations_left
+def _most_terms(engine: int, instance: Form, terms: Terms, run: Run) -> int:
+    """The length of the longest member that an engine takes."""
     terms_per_point = instance.terms_per_row
+    if engine == _SMO:  # It may need three square matrices: its cache, K and a factor.
+        return min(_MOST_POINTS, math.isqrt(int(run.memory) // 24)) * terms_per_point
+    if not instance.linear or instance.d > _MOST_FEATURES or terms.offset_cost or terms.level_cost:
+        return 0
+    return _MOST_ENTRIES // instance.d if terms.squared else _MOST_POINTS * terms_per_point
 
-    def measure(members: Indices, from_multipliers: bool) -> None:
-        rows = flat_rows(points.X)
-        measure_linear(*rows, points.lengths, terms, found, members, from_multipliers)
 
-    def prepare_smo(lengths: Indices) -> Solver | None:
-        widths = lengths // terms_per_point
-        source, places = kernel_source(points, instance.defects, widths, run.memory)
-        if source is None:
-            return None
-        merged = terms._replace(points=places[terms.points])
-        width = int(widths.max())
+def _by_smo(
+    instance: Form, terms: Terms, found: Iterates, lengths: Indices, run: Run
+) -> Solver | None:
+    """SMO for members of these lengths, unless their kernel values would take too much memory."""
+    widths = lengths // instance.terms_per_row
+    source, places = kernel_source(instance.points, instance.defects, widths, run.memory)
+    if source is None:
+        return None
+    merged, width = terms._replace(points=places[terms.points]), int(widths.max())
 
-        def solve(members: Indices) -> int:
-            memory = aligned(width + 2, width + 8 - width % 8), room_for_features(source, width)
-            done = smo_members.solve_members(source, merged, found, members, steps, *memory)
-            if instance.linear:
-                measure(members[:done], from_multipliers=True)
-            return done
+    def solve(members: Indices) -> int:
+        memory = aligned(width + 2, width + 8 - width % 8), room_for_features(source, width)
+        done = smo_members.solve_members(
+            source, merged, found, members, run.iterations_left, *memory
+        )
+        if instance.linear:
+            measure_linear(
+                *flat_rows(instance.X), instance.lengths, terms, found, members[:done], True
+            )
+        return done
 
-        return solve
+    return solve
 
-    def prepare_newton(lengths: Indices) -> Solver:
-        X = to_dense(points.X)
 
-        def solve(members: Indices) -> int:
-            done = newton_members.solve_members(X, terms, found, members, steps)
-            measure(members[:done], from_multipliers=False)
-            return done
+def _by_newton(instance: Form, terms: Terms, found: Iterates, lengths: Indices, run: Run) -> Solver:
+    """Newton's method for linear members."""
+    X, row_lengths = to_dense(instance.X), instance.lengths
 
-        return solve
+    def solve(members: Indices) -> int:
+        done = newton_members.solve_members(X, terms, found, members, run.iterations_left)
+        measure_linear(*flat_rows(instance.X), row_lengths, terms, found, members[:done], False)
+        return done
 
-    most_points = min(_MOST_POINTS, math.isqrt(int(run.memory) // 24))  # Cache, K and its factor.
-    most_rows = 0
-    if instance.linear and not found.w.shape[1]:
-        most_points = 0
-    elif instance.linear and instance.d <= _MOST_FEATURES:
-        most_rows = _MOST_ENTRIES // instance.d if terms.squared else _MOST_POINTS * terms_per_point
-        most_rows *= not terms.offset_cost and terms.n_free < 2
-    return (
-        _Engine(_SMO, most_points * terms_per_point, prepare_smo),
-        _Engine(_NEWTON, most_rows, prepare_newton),
-    )
+    return solve
 
 
 def is_near(found: Iterates) -> Floats:
@@ -216,8 +214,8 @@ def is_near(found: Iterates) -> Floats:
 
 def _forget_unless_near(terms: Terms, found: Iterates, members: Indices) -> None:
     """Put back to 0 each of these members on which an engine has failed badly."""
-    tried = found.figures["growth"][members] != 0
-    for k in members[tried & ~is_near(found)[members]]:
+    tried = members[found.figures["growth"][members] != 0]
+    for k in tried[~is_near(found)[tried]] if len(tried) else ():
         found.a[terms.starts[k] : terms.starts[k + 1]] = 0.0
         found.w[k] = found.figures["offset"][k] = 0.0
 

@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexsvm.numerics.arrays import Floats, Indices
+from convexsvm.numerics.jit import borrowing, compiled
 
 
 class Terms(NamedTuple):
@@ -32,6 +33,7 @@ class Terms(NamedTuple):
         n_free: 0 if b and r are both 0, 1 if only b is free, and 2 if both are.
         offset_cost, level_cost: q_b and q_r.
         least_level: 0 if r is the half-width of a tube, and otherwise −∞.
+        series: So many members in a row differ only in their costs. Each starts from the last.
     """
 
     starts: Indices
@@ -44,6 +46,7 @@ class Terms(NamedTuple):
     offset_cost: float
     level_cost: float
     least_level: float
+    series: int = 1
 
 
 FIGURES = np.dtype(
@@ -97,3 +100,23 @@ class Iterates(NamedTuple):
     errors: Floats
     sizes: Floats
     figures: NDArray[Any]
+
+
+@compiled
+@borrowing
+def carry_over(a: Floats, before: Floats, costs: Floats, out: Floats) -> bool:
+    """Write to `out` a start at these costs, given the multipliers at the costs `before`.
+
+    While most support vectors are at their bounds, the multipliers grow with the costs. Once the
+    classes are all but separated, they stop growing. Returns whether none was at its bound or
+    has changed, in which case a hinge's optimum is where it was.
+    """
+    support = bounded = changed = 0
+    for j in range(len(a)):
+        support += a[j] > 0
+        bounded += a[j] > 0 and a[j] >= before[j]
+    for j in range(len(a)):
+        follows_cost = a[j] > 0 and (2 * bounded > support or costs[j] < before[j])
+        out[j] = costs[j] * (a[j] / before[j]) if follows_cost else a[j]
+        changed += follows_cost or (costs[j] > 0) != (before[j] > 0)
+    return bounded + changed == 0

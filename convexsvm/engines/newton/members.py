@@ -16,7 +16,7 @@ import numpy as np
 from convexsvm.engines.newton import loops
 from convexsvm.numerics.arrays import EPS, Floats, Indices
 from convexsvm.numerics.jit import vectorised
-from convexsvm.problem.terms import Iterates, Terms
+from convexsvm.problem.terms import Iterates, Terms, carry_over
 
 # Tuning: `work` is counted in multiplications, of which a processor does some 10¹⁰ in a second.
 _MOST_WORK = 3e9  # For one member, and also for one call, so that Ctrl-C gets through.
@@ -38,6 +38,13 @@ def solve_members(
         if work > _MOST_WORK:
             return done
         k = members[done]
+        follows = k % terms.series > 0
+        if follows:
+            last, part = (
+                slice(terms.starts[k - 1], terms.starts[k]),
+                slice(terms.starts[k], terms.starts[k + 1]),
+            )
+            carry_over(found.a[last], terms.costs[last], terms.costs[part], found.a[part])
         kept = np.empty(terms.starts[k + 1] - terms.starts[k], np.intp)
         n, total = 0, 0.0
         for j in range(terms.starts[k], terms.starts[k + 1]):
@@ -55,8 +62,8 @@ def solve_members(
             for feature in range(d):
                 features[feature, i] = X[terms.points[j], feature]
         for feature in range(d):
-            theta[feature] = found.w[k, feature]
-        theta[d] = found.figures[k]["offset"]
+            theta[feature] = found.w[k - follows, feature]
+        theta[d] = found.figures[k - follows]["offset"]
 
         each_step = (n + d * d / 8) * (d + 30)
         limit = min(most_steps, _MOST_STEPS, int(_MOST_WORK / each_step))
@@ -72,6 +79,7 @@ def solve_members(
             found.a[kept[i]] = terms.costs[kept[i]] if at_most else a[i]
         for feature in range(d):
             found.w[k, feature] = theta[feature]
+        found.figures[k]["offset"] = theta[d]
         found.figures[k]["steps"], found.figures[k]["pivots"] = steps, 0
     return len(members)
 

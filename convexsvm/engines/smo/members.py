@@ -34,7 +34,7 @@ from convexsvm.engines.smo.steps import pair_steps
 from convexsvm.numerics.arrays import EPS, Floats, Indices
 from convexsvm.numerics.jit import borrowing, fused, inlined, vectorised
 from convexsvm.problem.kernels.rows import KernelSource, fill_rows, gather_features
-from convexsvm.problem.terms import Iterates, Terms
+from convexsvm.problem.terms import Iterates, Terms, carry_over
 
 # Tuning: `work` is counted in multiplications, of which a processor does some 10¹⁰ in a second.
 _MOST_WORK = 3e9  # For one member, and also for one call, so that Ctrl-C gets through.
@@ -80,20 +80,31 @@ def solve_members(
     place_of, sums = np.empty(len(source.lengths), np.intp), np.empty((3, cache.shape[1]))
     for point in range(len(place_of)):
         place_of[point] = -1
-    work = 0.0
+    all_slots = np.empty(cache.shape[1], np.intp)
+    work, cached = 0.0, -1
     for done in range(len(members)):
         if work > _MOST_WORK:
             return done
         k = members[done]
         part = slice(terms.starts[k], terms.starts[k + 1])
         a, costs = found.a[part], terms.costs[part]
+        if k % terms.series:
+            last = slice(terms.starts[k - 1], terms.starts[k])
+            if carry_over(found.a[last], terms.costs[last], costs, a) and not terms.squared:
+                _repeat(found, k, last, part)
+                continue
         points, variables, variable_of, totals = _merged(  # Step 1.
             terms.points[part], terms.y[part], costs, terms.goals[part], a,
             terms.squared, terms.n_free, place_of,
         )  # fmt: skip
         for own in range(terms.n_free):
             _balance(variables, own, terms.offset_cost + terms.level_cost * (0.5 - own))
-        slots = np.empty(len(points) + 1, np.intp)
+        slots = all_slots[: len(points) + 1]
+        if k // terms.series != cached:  # A series has the same points throughout.
+            cached = k // terms.series
+            gather_features(source, points, features)
+            for i in range(len(slots)):
+                slots[i], cache[0, i] = -1 if i < len(points) else 0, 0.0
         steps, pivots, spent = _rounds(
             source, points, variables, most_steps, cache, features, slots
         )
@@ -103,6 +114,18 @@ def solve_members(
         if found.w.shape[1] == 0:
             measure_with_kernel(source, terms, found, k, variable_of, slots, cache, sums)
     return len(members)
+
+
+@fused
+@borrowing
+def _repeat(found: Iterates, k: int, last: slice, part: slice) -> None:
+    """Give member k the measurements of the one before, whose multipliers it has."""
+    found.figures[k] = found.figures[k - 1]
+    found.figures[k]["steps"] = found.figures[k]["pivots"] = 0
+    for j in range(last.start, last.stop):
+        new = j + part.start - last.start
+        found.products[new], found.errors[new] = found.products[j], found.errors[j]
+        found.sizes[new] = found.sizes[j]
 
 
 @fused
@@ -188,23 +211,23 @@ def _rounds(
 ) -> tuple[int, int, float]:
     """Steps 2 to 5. Returns the SMO steps, the pivots and the work.
 
-    `slots` gets each place's row of the cache, or −1. Row 0 is that of φ = 0.
+    `slots` has each place's row of the cache, or −1. Row 0 is that of φ = 0.
     """
     place, alpha, n, width = variables.place, variables.alpha, len(variables.alpha), len(points)
     sums, lengths = np.empty(cache.shape[1]), np.empty(width + 1)  # Kα and ‖φ‖, by place.
     gradient, changes, heights = np.empty(n), np.empty(n), np.empty((4, _MOST_PILES + 1))
     chosen, wanted = np.empty(n, np.intp), np.empty(n, np.intp)
     offers = np.empty((4, _MOST_PILES), np.intp)
-    gather_features(source, points, features)
+    used, row_work = 1, width * (len(features) / 3 + 8)
     for i in range(width):
-        slots[i], sums[i], cache[0, i], lengths[i] = -1, 0.0, 0.0, source.lengths[points[i]]
-    slots[width], lengths[width] = 0, 0.0
+        sums[i], lengths[i] = 0.0, source.lengths[points[i]]
+        used += slots[i] > 0
+    lengths[width] = 0.0
     size = np.intp(0)
     for v in range(n):  # The first round only adds up the starting α.
         chosen[size], changes[size] = v, alpha[v]
         size += alpha[v] != 0
     steps = pivots = entering = 0
-    used, row_work = 1, width * (len(features) / 3 + 8)
     work = violation = first_violation = rounding = 0.0
     for done in range(_MOST_ROUNDS):
         count = 0  # Step 3.

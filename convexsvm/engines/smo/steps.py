@@ -36,6 +36,8 @@ from numba import types
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.numerics.jit import fused, instruction
 
+_RANKED = 2.0**-8  # Correctness: the relative precision of a key.
+
 # Correctness: all three must fit in float32.
 _BARRED = 1e30  # Subtracted from the score of an α that cannot move, so that it is never chosen.
 _FLAT = 1e-12  # A curvature is at least this share of Kᵢᵢ, since equal rows have none,
@@ -96,7 +98,7 @@ def pair_steps(
             no_fall[own, t] = _BARRED if alpha[t] == lower[t] or group[t] != own else 0.0
     i = j = steps = turn = resting = 0
     delta = real(0)
-    worst = 0.0
+    worst, relevelled = 0.0, False
     levels = np.zeros(
         2, gradient.dtype
     )  # Near the largest g, so that three digits rank the leaders.
@@ -123,6 +125,11 @@ def pair_steps(
             widest = larger_key(widest, difference, t)
         lowest = widest & POSITION
         violation = g_i - no_rise[turn, i] - gradient[lowest] - no_fall[turn, lowest]
+        if violation <= tolerance and _RANKED * abs(g_i - level) > tolerance and not relevelled:
+            # The level was so far off that i may not be the true leader.
+            levels[turn], delta, turn, relevelled = g_i, real(0), turn - 1, True
+            continue
+        relevelled = False
         if violation <= tolerance or steps >= max_steps:
             worst = max(worst, float(violation))
             resting += 1

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 import numpy as np
 
 from convexsvm.common import checks
+from convexsvm.numerics.arrays import Indices
 from convexsvm.numerics.threads import using_threads
 from convexsvm.problem.kernels.sources import whole_matrix
 from convexsvm.problem.svm import AnyProblem, instance_of, on_points
@@ -16,12 +17,15 @@ from convexsvm.problem.svm import AnyProblem, instance_of, on_points
 
 @contextmanager
 def sharing_kernel(
-    problem: AnyProblem, memory_mb: float, deadline: float = math.inf
+    problem: AnyProblem,
+    memory_mb: float,
+    deadline: float = math.inf,
+    classes: Indices | None = None,
 ) -> Iterator[AnyProblem]:
     """Yield a copy of the problem. Until the block ends, it and its restatements share K.
 
     Nothing is stored for the linear kernel, or where K would take over half of the memory, or
-    of the time until the deadline, which is by `time.time`.
+    of the time until the deadline, which is by `time.time`. `classes` are as in `whole_matrix`.
     """
     memory = 1e6 * checks.number("memory_mb", memory_mb)
     instance = instance_of(problem)
@@ -29,12 +33,12 @@ def sharing_kernel(
         yield problem
         return
     with using_threads():
-        n_distinct = len(np.unique(instance.originals))
+        n_distinct = np.count_nonzero(np.bincount(instance.originals))
         points = copy.copy(instance.points)
         if 8.0 * n_distinct**2 <= memory / 2:
             with suppress(TimeoutError):
                 halfway = (time.time() + deadline) / 2
-                points.stored_gram = whole_matrix(instance.points, halfway)
+                points.stored_gram = whole_matrix(instance.points, halfway, classes)
     try:
         yield on_points(problem, points)
     finally:

@@ -56,14 +56,22 @@ def kernel_source(
     assert isinstance(stored, HeldRows)
     lengths = np.empty(len(stored.K))
     lengths[stored.place] = points.lengths
-    errors = _entry_errors(points, stored.expansion) or (EPS, defects.asymmetry)
-    return _stored(stored.K, lengths, *errors), stored.place
+    errors = _entry_errors(points, stored.expansion, by_fours=_is_narrow(points))
+    return _stored(stored.K, lengths, *errors or (EPS, defects.asymmetry)), stored.place
 
 
-def whole_matrix(points: Points, deadline: float = np.inf) -> HeldRows:
-    """All of the kernel matrix. Raises TimeoutError at the deadline, which is by `time.time`."""
+def whole_matrix(
+    points: Points, deadline: float = np.inf, classes: Indices | None = None
+) -> HeldRows:
+    """All of the kernel matrix. Raises TimeoutError at the deadline, which is by `time.time`.
+
+    If the rows have `classes`, each is stored together, so that a pair reads little of a row.
+    """
     distinct, place = groups(points.originals)
-    source = _from_points(points) if points.X.shape[1] <= _NARROW else None
+    if classes is not None:
+        order = classes[distinct].argsort(kind="stable")
+        distinct, place = distinct[order], order.argsort()[place]
+    source = _from_points(points) if _is_narrow(points) else None
     if source is None:
         gram = points.gram()
         return HeldRows(symmetric_block(gram, distinct, deadline), place, gram.expansion)
@@ -89,7 +97,7 @@ def _stored(K: Floats, lengths: Floats, relative: float, absolute: float) -> Ker
 def _from_points(points: Points) -> KernelSource | None:
     """The source that computes a built-in kernel from dense points, if they can be had."""
     kernel, X = points.kernel, points.X
-    errors = _entry_errors(points, None)
+    errors = _entry_errors(points, None, by_fours=True)
     if errors is None or not (is_dense(X) or _is_nearly_dense(X)):
         return None
     if isinstance(kernel, Polynomial):
@@ -101,19 +109,30 @@ def _from_points(points: Points) -> KernelSource | None:
     return KernelSource(formula[0], to_dense(X), *formula[1:], points.lengths, *errors)
 
 
+def _is_narrow(points: Points) -> bool:
+    """Whether rows.py computes a built-in kernel's whole matrix. On wide rows BLAS is faster."""
+    X = points.X
+    return bool(X.shape[1] <= _NARROW and (is_dense(X) or _is_nearly_dense(X)))
+
+
 def _is_nearly_dense(X: Matrix) -> bool:
     n, d = X.shape
     filled = d <= _NARROW or stored_entries(X) >= _WELL_FILLED * n * d
     return bool(filled and n * d <= _MOST_DENSE_ENTRIES)
 
 
-def _entry_errors(points: Points, expansion: Floats | None) -> tuple[float, float] | None:
+def _entry_errors(
+    points: Points, expansion: Floats | None, *, by_fours: bool
+) -> tuple[float, float] | None:
     """A built-in kernel's `relative_error` and `absolute_error`. See certificate/rounding.py.
 
     In exp(−t), the error of t is at most δ·(t + 2‖a‖²), where ‖a‖² is 0 unless the distance is
     expanded. And t·exp(−t) ≤ 2·exp(−t) + exp(−3), whatever t is. Each factor has room to spare.
+    `by_fours` says that rows.py adds up the features, four at a time, which rounds less.
     """
     kernel, width = points.kernel, min(points.X.shape[1], 2 * longest_row(points.X))
+    if by_fours:
+        width = min(width, points.X.shape[1] // 4 + 4)
     if isinstance(kernel, Polynomial | Linear):
         degree = kernel.degree if isinstance(kernel, Polynomial) else 1
         return 0.0, 0.51 * EPS * degree * (width + 3)

@@ -1,0 +1,138 @@
+"""Small problems solved together, against the exact checker and against Clarabel."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.model_selection import GridSearchCV
+from sklearn.svm import SVC
+
+import convexsvm as cs
+from convexsvm.batch import solving
+from convexsvm.certificate.members import certify
+from convexsvm.certificate.products import measure_linear
+from convexsvm.numerics.arrays import flat_rows
+from convexsvm.numerics.threads import using_threads
+
+
+def awkward(seed, n=36):
+    """Three classes and a value to predict, with copies, ties and uneven weights."""
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(n, 3))
+    X = np.round(X) if seed % 3 == 0 else X
+    X[random.integers(n, size=5)] = X[0]
+    z = X @ random.normal(size=3) + random.normal(size=n)
+    labels = z.argsort().argsort() * 3 // n
+    weights = random.choice([0.0, 0.3, 1.0, 1.0, 1.0, 2.0], n) if seed % 2 else None
+    return X, labels, z, weights
+
+
+@pytest.fixture
+def no_driver(monkeypatch):
+    """Every member must be certified by the compiled pipeline."""
+    monkeypatch.delattr(solving, "_drive")
+
+
+MODELS = [
+    cs.ConvexSVC(),
+    cs.ConvexSVC(C=300, kernel="laplacian"),
+    cs.ConvexSVC(C=0.01, kernel="poly", coef0=1),
+    cs.ConvexSVC(kernel="poly", degree=4, coef0=1, multi_class="ovr"),
+    cs.ConvexSVC(C=30, kernel="linear"),
+    cs.ConvexSVC(fit_intercept=False),
+    cs.ConvexSVC(loss="squared_hinge", C=5),
+    cs.ConvexNuSVC(nu=0.6, kernel="laplacian", class_weight="balanced"),
+    cs.ConvexLinearSVC(),
+    cs.ConvexLinearSVC(loss="hinge", intercept_scaling=np.inf),
+    cs.ConvexSVR(C=10),
+    cs.ConvexSVR(kernel="linear", epsilon=0),
+    cs.ConvexNuSVR(),
+    cs.ConvexNuSVR(nu=1, C=100),
+    cs.ConvexLinearSVR(loss="squared_epsilon_insensitive", epsilon=0.2),
+    cs.ConvexOneClassSVM(nu=0.3),
+]
+
+
+def fitted(model, seed, layout=np.asarray):
+    X, labels, z, weights = awkward(seed)
+    return model.fit(layout(X), z if "SVR" in type(model).__name__ else labels, weights)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("model", MODELS, ids=repr)
+def test_the_exact_checker_confirms_every_member(model, seed, no_driver, tmp_path):
+    fitted(model, seed, sparse.csr_array if seed == 2 else np.asarray)
+    assert model.status_ == "optimal"
+    cs.prove(model, tmp_path / "proof")
+    assert cs.verify(tmp_path / "proof").holds
+
+
+@pytest.mark.parametrize("model", MODELS, ids=repr)
+def test_the_bounds_meet_those_from_clarabel(model, no_driver):
+    for solution in fitted(model, 5).solutions_:
+        other = cs.solve(solution.problem, solver="clarabel")
+        assert other.status == "optimal"
+        assert solution.certificate.dual <= other.certificate.primal
+        assert other.certificate.dual <= solution.certificate.primal
+
+
+@pytest.mark.parametrize("spoil", ["w", "b", "a", "balance", "box"])
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+def test_a_spoiled_point_is_not_certified_and_its_bounds_still_hold(loss, spoil):
+    X, labels, _, _ = awkward(1)
+    model = cs.ConvexSVC(kernel="linear", loss=loss).fit(X, labels == 0)
+    problem, batch, found = model.solutions_[0].problem, model._solved.batch, model._solved.found
+    optimum = cs.solve(problem, solver="clarabel").objective * len(X)  # On LIBSVM's scale.
+    if spoil == "w":
+        found.w[:] *= 1.001
+    elif spoil == "b":
+        found.figures["offset"] += 0.001
+    elif spoil == "a":
+        found.a[:] *= 0.999
+    elif spoil == "balance":  # This raises the dual objective, above the optimum.
+        found.a[(batch.y > 0) & (found.a < 0.9)] += 0.01
+    else:
+        found.a[found.a.argmin()] = -1e-3
+    rows = flat_rows(batch.instance.X)
+    measure_linear(*rows, batch.instance.lengths, batch.terms, found, np.arange(1), False)
+    assert not certify(batch.terms, found, 0, 1e-9, np.empty((3, len(X))))
+    assert not found.figures["dual"][0] > optimum
+    assert not found.figures["primal"][0] < optimum
+
+
+def test_copies_of_a_row_share_their_multiplier_by_weight(no_driver):
+    model = cs.ConvexSVC(kernel="linear", C=10).fit(
+        [[1], [1], [3], [3]], [0, 0, 1, 1], [1, 3, 1, 1]
+    )
+    # w = 1 needs a total of ½ on each side.
+    np.testing.assert_allclose(model.dual_coef_, [[-1 / 8, -3 / 8, 1 / 4, 1 / 4]])
+
+
+def test_what_the_batch_cannot_certify_goes_to_the_driver():
+    X = np.array([0, 1, 8, 9, 20, 21])[:, None] * 1e6 + [0, 1e-3] * np.arange(6)[:, None] ** 2
+    model = cs.ConvexSVC(kernel="poly", degree=2, gamma=1, coef0=1).fit(X, [0, 1, 0, 1, 2, 2])
+    assert model._solved.driven
+    assert model.status_ == "optimal"
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+def test_threads_change_no_bit(kernel, no_driver):
+    X, labels, _, _ = awkward(1, 900)
+    labels = labels * 2 + (X[:, 0] > 0)
+    results = set()
+    for count in (1, 2, 3):
+        with using_threads(count):
+            results.add(cs.ConvexSVC(kernel=kernel).fit(X, labels).dual_coef_.tobytes())
+    assert len(results) == 1
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+@pytest.mark.parametrize("n", [60, 400])
+def test_a_series_of_C_scores_as_separate_fits_do(kernel, n, no_driver):
+    X, labels, _, _ = awkward(4, n)
+    Cs = [0.3, 3, 30] + [300, 3000] * (n == 60 and kernel == "rbf")
+    gammas = {"gammas": [2.0]} if kernel == "rbf" else {}
+    ours = cs.ConvexSVCCV(kernel=kernel, Cs=Cs, cv=3, **gammas).fit(X, labels)
+    peer = GridSearchCV(SVC(kernel=kernel, gamma=2.0, tol=1e-8), {"C": Cs}, cv=3).fit(X, labels)
+    assert ours.cv_results_["certified"].all()
+    for name in ("split0_test_score", "mean_test_score"):
+        np.testing.assert_allclose(ours.cv_results_[name], peer.cv_results_[name])
