@@ -16,7 +16,6 @@ from convexsvm.multiclass.problem import (
     CrammerSinger,
     MulticlassProblem,
     Softmax,
-    multiclass_instance_of,
 )
 from convexsvm.multiclass.solution import CrammerSingerSolution, MulticlassSolution, SoftmaxSolution
 from convexsvm.multiclass.stages import solve_multiclass
@@ -157,7 +156,7 @@ def formulate(
 
     memory = 1e6 * checks.number("memory_mb", memory_mb)
     if isinstance(problem, MulticlassProblem):
-        return programs.write(multiclass_instance_of(problem), form, memory, centred=False)
+        return programs.write(problem._instance, form, memory, centred=False)
     instance = instance_of(problem)
     refuse_conditional_kernel(instance, "formulate")
     if form is None:

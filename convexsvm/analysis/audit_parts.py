@@ -13,7 +13,7 @@ from convexsvm.certificate import gap
 from convexsvm.certificate.margins import measure
 from convexsvm.common import checks
 from convexsvm.errors import InputError
-from convexsvm.multiclass.problem import CrammerSinger, multiclass_instance_of
+from convexsvm.multiclass.problem import CrammerSinger
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, column_magnitudes, to_dense
 from convexsvm.problem.classifier import Classifier
@@ -99,7 +99,7 @@ def linear_objective(problem: Any, W: Floats, b: Floats) -> float:
         return objective(problem, Classifier(W[0], offset))
     if len(W) == 1:  # Of two classes' functions, which sum to 0, LinearSVC keeps the difference.
         W, b = np.vstack([-W, W]) / 2, np.append(-b, b) / 2
-    instance: Any = multiclass_instance_of(problem)
+    instance: Any = problem._instance
     return float(instance.objective(np.vstack([W.T, b + W @ instance.centre])))
 
 

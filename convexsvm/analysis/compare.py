@@ -22,7 +22,7 @@ from convexsvm.common import checks
 from convexsvm.engines import cvxpy_backend
 from convexsvm.engines.subgradient import engine as subgradient
 from convexsvm.errors import InputError
-from convexsvm.multiclass.problem import CrammerSinger, multiclass_instance_of
+from convexsvm.multiclass.problem import CrammerSinger
 from convexsvm.multiclass.solution import CrammerSingerSolution
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
@@ -90,7 +90,7 @@ def _forms(problem: Problem | CrammerSinger, wanted: Any, options: Options) -> l
     if isinstance(problem, CrammerSinger):
         from convexsvm.multiclass import programs
 
-        forms = [*programs.forms_for(multiclass_instance_of(problem)), "native"]
+        forms = [*programs.forms_for(problem._instance), "native"]
     else:
         instance = instance_of(problem)
         refusal = subgradient.engine(subgradient.Subgradient()).refusal(instance, options.new_run())

@@ -17,7 +17,6 @@ from convexsvm.multiclass import stages as multiclass_stages
 from convexsvm.multiclass.problem import (
     CrammerSinger,
     CrammerSingerInstance,
-    multiclass_instance_of,
 )
 from convexsvm.multiclass.solution import CrammerSingerSolution
 from convexsvm.pipeline.options import Options
@@ -141,7 +140,7 @@ def _own_multiclass_answer(
     solution: CrammerSingerSolution, candidate: multiclass_stages.Iterate
 ) -> tuple[OwnAnswer, Certificate, float | None]:
     """The same for Crammer–Singer."""
-    instance = multiclass_instance_of(solution.problem)
+    instance = solution.problem._instance
     assert isinstance(instance, CrammerSingerInstance)
     slack_error = None
     if "xi" in solution.raw.variables:

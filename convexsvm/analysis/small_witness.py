@@ -9,7 +9,7 @@ from convexsvm.certificate.witness import local_features
 from convexsvm.errors import NotSeparableError
 from convexsvm.numerics.arrays import Floats, Indices, to_dense
 from convexsvm.problem.form import Form
-from convexsvm.rescue.separability import proven_inseparable
+from convexsvm.rescue.infeasibility import proven_inseparable
 
 _MOST_FEATURES = 100  # With more, even the smallest witness is too long to read.
 

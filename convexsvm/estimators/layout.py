@@ -12,7 +12,7 @@ from convexsvm.batch.batch import Batch
 from convexsvm.batch.solutions import Solutions
 from convexsvm.errors import NoTrainingDataError
 from convexsvm.estimators.on_blocks import LazyLayout
-from convexsvm.multiclass.solution import CrammerSingerSolution, model_of
+from convexsvm.multiclass.solution import CrammerSingerSolution
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, sparse_rows, stack_rows
 from convexsvm.problem.inputs.centring import shifted
 from convexsvm.problem.objective.losses import Logistic
@@ -99,7 +99,7 @@ def gather_jointly(solution: CrammerSingerSolution, constant: float | None) -> M
     """The `Machine` of a Crammer–Singer solution."""
     intercepts = solution.b if constant is None else constant * solution.W[:, -1]
     intercepts = np.diff(intercepts) if len(intercepts) == 2 else intercepts
-    scorer = replace(model_of(solution).scorer, feature_names=None)
+    scorer = replace(solution._model.scorer, feature_names=None)
     return Machine(
         scorer, False, False, None, None, None, intercepts, False, constant=constant, joint=True
     )

@@ -21,8 +21,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convexsvm.multiclass.problem import is_stated_by_C, multiclass_instance_of, weights_of
-from convexsvm.multiclass.solution import CrammerSingerSolution, model_of
+from convexsvm.multiclass.solution import CrammerSingerSolution
 from convexsvm.numerics.arrays import Indices, Matrix
 from convexsvm.problem.inputs.centring import shifted
 
@@ -62,15 +61,15 @@ class ExactPoint:
 def exact_point(solution: CrammerSingerSolution) -> ExactPoint:
     """The model that the certificate judged, and feasible multipliers near `solution.alpha`."""
     problem = solution.problem
-    instance = multiclass_instance_of(problem)
+    instance = problem._instance
     labels = instance.targets.argmax(axis=1)
-    weights = _fractions(weights_of(problem))
+    weights = _fractions(problem._weights)
     product = 1 / (2 * weights.sum())  # λC.
-    C = Fraction(problem.C) if is_stated_by_C(problem) else product / Fraction(problem.lam)
+    C = Fraction(problem.C) if problem._given_C else product / Fraction(problem.lam)
 
     W = _fractions(solution.W)
     moved = np.flatnonzero(instance.centre)
-    b = _fractions(model_of(solution).scorer.offsets)
+    b = _fractions(solution._model.scorer.offsets)
     b = b - W[:, moved] @ _fractions(instance.centre[moved])
 
     flows = _fractions(np.maximum(-solution.alpha, 0.0) * (1 - instance.targets))

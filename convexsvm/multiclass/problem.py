@@ -377,18 +377,3 @@ def _one_hot(y: Any, n: int) -> tuple[NDArray[Any], Floats]:
         raise InputError(f"y has {len(classes)} classes in {n} rows. Is it a continuous quantity?")
     one_hot = checks.class_positions(y, classes, n)[:, None] == np.arange(len(classes))
     return classes, one_hot.astype(np.float64)
-
-
-def weights_of(problem: MulticlassProblem) -> Floats:
-    """The weights sᵢ, as the user gave them."""
-    return problem._weights
-
-
-def is_stated_by_C(problem: MulticlassProblem) -> bool:
-    """Whether the user gave C, so that `lam` is rounded, and not the reverse."""
-    return problem._given_C
-
-
-def multiclass_instance_of(problem: MulticlassProblem) -> MulticlassInstance:
-    """The problem as its engines see it."""
-    return problem._instance

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +14,16 @@ from convexsvm.common.checks import refuse_lazy
 from convexsvm.common.tables import html_facts
 from convexsvm.multiclass.problem import (
     CrammerSinger,
+    CrammerSingerInstance,
+    MulticlassInstance,
     MulticlassProblem,
     Softmax,
+    SoftmaxInstance,
     log_probabilities,
 )
+from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, read_only
+from convexsvm.problem.inputs.centring import shifted
 from convexsvm.problem.scorer import Scorer
 from convexsvm.solution.on_demand import HasDeferredFields
 from convexsvm.solution.result import RawResult
@@ -129,7 +134,7 @@ class CrammerSingerSolution(MulticlassSolution):
     problem: CrammerSinger
     alpha: Floats
     support: Support
-    _tol: float = 0.0
+    _tol: float = 0.0  # The relative gap that the solve was asked to prove. A loaded model has 0.
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The label with the highest score, or the first of those that tie."""
@@ -163,15 +168,34 @@ class SoftmaxSolution(MulticlassSolution):
         return np.asarray(self.classes[self._model.log_probabilities(X).argmax(axis=1)])
 
 
-@overload
-def model_of(solution: SoftmaxSolution) -> SoftmaxModel: ...
-@overload
-def model_of(solution: MulticlassSolution) -> MulticlassModel: ...
-def model_of(solution: MulticlassSolution) -> MulticlassModel:
-    """The solution's model, for the rest of the package."""
-    return solution._model
+def plain_model_notes(
+    instance: MulticlassInstance, theta: Floats, b: Floats, objective: float, tol: float
+) -> tuple[str, ...]:
+    """A note if X @ W.T + b, as a user would write it, is worse than certified by over tol."""
+    if not (objective and instance.centre.any()):  # With no centre, b is the certified offset.
+        return ()
+    instance = instance.weighted_only()
+    moved = np.flatnonzero(instance.centre)
+    error_in_b = compensated.combine_rows(
+        b, (theta[moved], instance.centre[moved]), (theta[-1:], -np.ones(1))
+    )
+    scores = instance.scores(theta)
+    in_floats = shifted(instance.X, instance.centre) @ theta[:-1] + b
+    with np.errstate(all="ignore"):
+        worst = max(_mean_loss(instance, in_floats), _mean_loss(instance, scores + error_in_b))
+        rise = (worst - _mean_loss(instance, scores)) / objective
+    if not rise > tol:
+        return ()
+    return (
+        f"Rounding in X @ W.T + b raises the objective by {rise:.0e}, relatively. The certified "
+        "model is (X - centre) @ W.T + offset, in exact arithmetic.",
+    )
 
 
-def tolerance_of(solution: CrammerSingerSolution) -> float:
-    """The relative gap that the solve was asked to prove. A loaded model has 0."""
-    return solution._tol
+def _mean_loss(instance: MulticlassInstance, scores: Floats) -> float:
+    """The mean loss at these scores, but for a constant."""
+    if isinstance(instance, CrammerSingerInstance):
+        return float(instance.shares @ instance.violations(scores).max(axis=1))
+    assert isinstance(instance, SoftmaxInstance)
+    logs = np.where(instance.targets > 0, instance.log_probabilities(scores), 0.0)
+    return -float(instance.shares @ (instance.targets * logs).sum(axis=1))

@@ -19,14 +19,11 @@ from convexsvm.multiclass.certificate import softmax as softmax_certificate
 from convexsvm.multiclass.certificate.gap import within_rows
 from convexsvm.multiclass.engines import coordinate, crammer_singer, softmax
 from convexsvm.multiclass.engines.memory import fits, least_memory, newton_memory
-from convexsvm.multiclass.plain_model import plain_model_notes
 from convexsvm.multiclass.problem import (
     CrammerSingerInstance,
     MulticlassInstance,
     MulticlassProblem,
     SoftmaxInstance,
-    multiclass_instance_of,
-    weights_of,
 )
 from convexsvm.multiclass.solution import (
     CrammerSingerSolution,
@@ -34,6 +31,7 @@ from convexsvm.multiclass.solution import (
     MulticlassSolution,
     SoftmaxModel,
     SoftmaxSolution,
+    plain_model_notes,
 )
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, read_only, stored_entries
@@ -82,7 +80,7 @@ def solve_multiclass(
     problem: MulticlassProblem, options: Options, warm_start: object, run: Run
 ) -> tuple[MulticlassSolution, Attempt[Iterate, Iterate]]:
     """The solution, and the engine's attempt that it was made from."""
-    best = drive(_MulticlassTask(multiclass_instance_of(problem), options, warm_start, run))
+    best = drive(_MulticlassTask(problem._instance, options, warm_start, run))
     return _solution(problem, best, run), best
 
 
@@ -306,7 +304,7 @@ def _raw_result(instance: MulticlassInstance, attempt: Attempt[Iterate, Iterate]
 def _solution(
     problem: MulticlassProblem, best: Attempt[Iterate, Iterate], run: Run
 ) -> MulticlassSolution:
-    instance = multiclass_instance_of(problem)
+    instance = problem._instance
     theta, certificate = best.verdict.theta, best.certificate
     status = award_status(certificate, run, best.candidate.status, convex=instance.convex)
     b = _intercepts(instance, theta)
@@ -334,7 +332,7 @@ def _solution(
     residuals = _residuals(instance, best.verdict)
     return CrammerSingerSolution(
         _model=MulticlassModel(scorer, problem.classes),
-        alpha=read_only((problem.C * weights_of(problem))[:, None] * residuals + 0.0),
+        alpha=read_only((problem.C * problem._weights)[:, None] * residuals + 0.0),
         support=max_certificate.find_support(instance, theta, residuals),
         _tol=run.tol,
         time=run.seconds_used,

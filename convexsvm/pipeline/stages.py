@@ -31,8 +31,7 @@ from convexsvm.problem.svm import Problem, instance_of
 from convexsvm.refine.polish import from_rows, polish, unpolished
 from convexsvm.refine.refinement import certify, refine
 from convexsvm.refine.weightless import on_own_rows, with_stand_ins
-from convexsvm.rescue import monomials
-from convexsvm.rescue.interior_point import engine as interior_point
+from convexsvm.rescue import interior_point, monomials
 from convexsvm.rescue.lattice import best_rounding
 from convexsvm.rescue.no_solution import NoSolutionCheck, naming
 from convexsvm.rescue.stopped import errors_of, with_hyperplane

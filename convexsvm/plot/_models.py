@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from convexsvm.common import checks
 from convexsvm.errors import InputError
-from convexsvm.multiclass.problem import multiclass_instance_of
 from convexsvm.multiclass.solution import MulticlassSolution
 from convexsvm.numerics.arrays import Floats, to_dense
 from convexsvm.solution.result import Solution
@@ -53,7 +52,7 @@ def only_solution(model: Any) -> Any:
 def training_rows(model: Any) -> Labelled:
     """What a classifier with any number of classes was trained on."""
     if isinstance(model, MulticlassSolution):
-        instance = multiclass_instance_of(model.problem)
+        instance = model.problem._instance
         labels = model.classes[instance.targets.argmax(axis=1)]
         return Labelled(to_dense(instance.X) + instance.centre, labels, model.problem.feature_names)
     if not hasattr(model, "predict"):

@@ -14,7 +14,7 @@ from convexsvm.certificate.judge import Judgement
 from convexsvm.certificate.primal_point import feasible_primal
 from convexsvm.errors import InputError, evidence_of
 from convexsvm.multiclass.exact import exact_point
-from convexsvm.multiclass.solution import CrammerSingerSolution, tolerance_of
+from convexsvm.multiclass.solution import CrammerSingerSolution
 from convexsvm.numerics.exact_sums import Rationals, rationals
 from convexsvm.problem.form import Form
 from convexsvm.problem.svm import Problem, instance_of
@@ -53,7 +53,7 @@ def _of_several_classes(claim: Evidence, solution: CrammerSingerSolution) -> Evi
     alpha = point.alpha.T.ravel()  # A rival's multiplier is −2λα, and the label has none.
     return replace(
         claim,
-        tolerance=tolerance_of(solution),
+        tolerance=solution._tol,
         multipliers={k: -2 * point.lam * a for k, a in enumerate(alpha) if a < 0},
         coefficients=dict(enumerate(point.W.ravel())),
         free=dict(enumerate(point.b)),

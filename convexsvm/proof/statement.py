@@ -16,9 +16,6 @@ from numpy.typing import NDArray
 from convexsvm.errors import InputError
 from convexsvm.multiclass.problem import (
     CrammerSinger,
-    is_stated_by_C,
-    multiclass_instance_of,
-    weights_of,
 )
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, stored_entries
 from convexsvm.problem.family.nu import NuSVM, OneClass
@@ -110,7 +107,7 @@ def provable_instance(problem: object) -> Form:
 def exact_lambda(problem: Provable) -> Fraction:
     """λ with no rounding, whether the user gave it or C. A problem with neither has 1 or ½."""
     if isinstance(problem, CrammerSinger):
-        by_C, factor, weights = is_stated_by_C(problem), 2.0, weights_of(problem)
+        by_C, factor, weights = problem._given_C, 2.0, problem._weights
     elif isinstance(problem, Penalised) and not isinstance(problem.penalty, NoPenalty):
         by_C, factor = given_of(problem).C is not None, problem.penalty.factor
         weights = problem.sample_weight
@@ -159,7 +156,7 @@ def data_lines(problem: Provable, anchors: Matrix | None = None) -> Iterator[str
     The user's own kernel is written as its matrix.
     """
     if isinstance(problem, CrammerSinger):
-        whole = multiclass_instance_of(problem)
+        whole = problem._instance
         return _rows_lines("linear", shifted(whole.X, whole.centre))
     instance = provable_instance(problem)
     kernel, n = instance.kernel, problem.n_samples
@@ -197,8 +194,8 @@ def problem_lines(
     yield f"loss {loss}"
     penalty: Penalty
     if isinstance(problem, CrammerSinger):
-        penalty, weights = L2(), weights_of(problem)
-        intercept = multiclass_instance_of(problem).intercept
+        penalty, weights = L2(), problem._weights
+        intercept = problem._instance.intercept
     else:
         penalty, weights = problem.penalty, getattr(problem, "sample_weight", np.ones(len(labels)))
         intercept = problem.intercept and not isinstance(problem, OneClass)
@@ -213,7 +210,7 @@ def problem_lines(
 def kind_of(problem: Provable) -> Kind:
     """Which of the checker's problems this is."""
     if isinstance(problem, CrammerSinger):
-        labels = multiclass_instance_of(problem).targets.argmax(axis=1)
+        labels = problem._instance.targets.argmax(axis=1)
         return Kind("crammer-singer", 1.0, "hinge", labels)
     instance = provable_instance(problem)
     loss = "hard" if instance.hard else _LOSS_NAMES[type(instance.loss)]

@@ -1,11 +1,14 @@
-"""When, during a solve, to ask whether the problem has a solution at all.
+"""Finding out, during a solve, that the problem has no solution at all.
 
 There are three ways to have none. A problem is *infeasible* if no model meets its hard margin or
-the user's constraints. With no penalty, its minimum may be *not attained*: the loss falls for ever
-as w grows. And with too small a ν, the optimum is w = 0. Each test can cost as much as the solve,
-so it waits for a sign that it is needed.
+the user's constraints (infeasibility.py). With no penalty, its minimum may be *not attained*: the
+loss falls for ever as w grows. And with too small a ν, the optimum is w = 0, which classifies
+nothing. Each test can cost as much as the solve, so it waits for a sign that it is needed.
 """
 
+from __future__ import annotations
+
+import copy
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,22 +17,51 @@ from dataclasses import replace
 import numpy as np
 
 from convexsvm.certificate.judge import Judgement
+from convexsvm.certificate.margins import measure
+from convexsvm.certificate.primal_point import change_to_meet, freedom
 from convexsvm.engines.base import Candidate, Run
+from convexsvm.engines.general_newton import engine as general_newton
 from convexsvm.errors import (
     InfeasibleConstraintsError,
+    InputError,
+    NotAttainedError,
     NotSeparableError,
     evidence_of,
     with_evidence,
 )
+from convexsvm.numerics.arrays import (
+    Floats,
+    Indices,
+    scale_columns,
+    stack_columns,
+    stack_rows,
+    to_dense,
+)
+from convexsvm.numerics.interrupts import linprog
+from convexsvm.problem.classifier import Classifier
+from convexsvm.problem.family.nu import largest_nu
 from convexsvm.problem.form import Form
+from convexsvm.problem.objective.constraints import Constraints
+from convexsvm.problem.objective.loss_properties import describe_loss
+from convexsvm.problem.objective.losses import defines
+from convexsvm.problem.objective.penalties import NoPenalty
+from convexsvm.problem.points import Points
 from convexsvm.problem.svm import Problem
 from convexsvm.refine.weightless import with_stand_ins
-from convexsvm.rescue.attainment import refuse_if_not_attained
-from convexsvm.rescue.infeasibility import refuse_if_infeasible, refuse_if_ray_proves
-from convexsvm.rescue.separability import refuse_conflicting_copies
-from convexsvm.rescue.small_nu import refuse_if_too_small
+from convexsvm.rescue import interior_point
+from convexsvm.rescue.infeasibility import (
+    explicit_features,
+    refuse_conflicting_copies,
+    refuse_if_infeasible,
+    refuse_if_ray_proves,
+)
 
 _VANISHED = 1e-12  # Tuning: ‖w‖² beside the most that it can be, for ν to be tested at once.
+
+_FADED = 1e-100  # Correctness: a slope that is this small before it is 0 has only underflowed.
+_NEARLY_LEVEL = 1e-7  # Tuning: a margin that rises by less, relatively, is checked exactly.
+
+_ACCURACY = 1e-9  # Correctness: of the least loss. A ν this near to it counts as equal.
 
 
 class NoSolutionCheck:
@@ -94,3 +126,177 @@ def naming(problem: Problem) -> Iterator[None]:
         evidence = evidence_of(error)
         with_evidence(error, evidence and replace(evidence, problem=problem))
         raise
+
+
+def _falls_for_ever(instance: Form) -> bool:
+    """Whether the loss never reaches its infimum: it falls for ever, or until it underflows."""
+    loss = instance.loss
+    if loss.corner is not None or not describe_loss(loss).monotone:
+        return False
+    margins = instance.margin_unit * np.geomspace(1, 1e100, 20_000)
+    with np.errstate(all="ignore"):
+        slopes = (
+            loss.subgradient(margins) if defines(loss, "subgradient") else np.diff(loss(margins))
+        )
+    falling = np.flatnonzero(slopes < 0)
+    return len(falling) > 0 and (falling[-1] == len(slopes) - 1 or -slopes[falling[-1]] < _FADED)
+
+
+def _has_feasible_point(instance: Form) -> bool:
+    """Whether some model is known to meet the user's constraints exactly."""
+    affine = instance.affine
+    start = Classifier.zero(instance).theta
+    return change_to_meet(affine.augmented, affine.equality, start, freedom(instance)) is not None
+
+
+def refuse_if_not_attained(instance: Form, verdict: Judgement | None, run: Run) -> None:
+    """A loss that falls for ever has no minimum if a direction raises margins and lowers none."""
+    knows_constraints = instance.constraints is None or instance.certifiable
+    if not isinstance(instance.penalty, NoPenalty) or not knows_constraints or run.cut_short:
+        return
+    if not _falls_for_ever(instance) or (
+        len(instance.affine) and not _has_feasible_point(instance)
+    ):
+        return
+    rows = np.flatnonzero(instance.costs)
+    if verdict is not None and verdict.certificate.proves(min(run.tol, 1e-9)):
+        slopes = verdict.multipliers[rows] / instance.costs[rows]
+        if slopes.min() > 1e-8 * abs(instance.loss.subgradient(np.zeros(1))[0]):
+            return  # Balanced multipliers that are all positive rule such a direction out.
+    separates = verdict is not None and verdict.margins.values[rows].min() > 0
+    if verdict and separates and _holds_exactly(instance, rows, verdict.classifier.theta):
+        raise _not_attained(len(rows), len(rows))
+
+    from scipy import sparse
+
+    magnitudes = instance.column_magnitudes
+    affine = instance.affine
+    units = 1 / np.where(magnitudes > 0, magnitudes, 1.0)
+    X = sparse.csr_array(scale_columns(instance.X[rows], units))
+    Z = stack_columns([sparse.diags_array(instance.y[rows]) @ X, instance.E[rows]])
+    limits = stack_columns([scale_columns(affine.G, units), affine.H])
+    cone = stack_rows([-Z, limits, -limits[affine.equality]])
+    units = np.append(units, np.ones(instance.n_free))
+    options = {"time_limit": min(max(run.seconds_left, 0.1), 1e9)}
+    best = linprog(-Z.sum(axis=0), cone, np.zeros(cone.shape[0]), bounds=(-1, 1), options=options)
+    if best.x is None:
+        return
+    direction = np.where(np.abs(best.x) > 1e-14, best.x, 0.0)
+    rises = Z @ direction
+    if rises.max() > 1e-7 and _holds_exactly(instance, rows, direction * units):
+        raise _not_attained(int((rises > 1e-7 * rises.max()).sum()), len(rows))
+
+
+def _not_attained(separated: int, n_rows: int) -> NotAttainedError:
+    return NotAttainedError(
+        f"The minimum is not attained: a hyperplane separates {separated} of the {n_rows} rows "
+        "and has none on the wrong side, so the loss falls for ever as w grows. Add a penalty."
+    )
+
+
+def _holds_exactly(instance: Form, rows: Indices, direction: Floats) -> bool:
+    """Whether a direction near this one lowers no margin, raises one, and keeps the constraints.
+
+    The solver's tolerance would let a row slip that is a hair on the wrong side, and with such a
+    row the minimum is attained.
+    """
+    affine = instance.affine
+    margins = measure(instance, Classifier.from_theta(direction, instance.n_free))
+    highest = rows[np.argmax(margins.values[rows])]
+    magnitudes = np.append(instance.column_magnitudes, np.ones(instance.n_free))
+    reach = float(magnitudes @ np.abs(direction))
+    near = np.append(rows[margins.values[rows] <= _NEARLY_LEVEL * reach], highest)
+    signed = instance.y[near, None] * to_dense(instance.X[near])
+    terms = np.block([[-signed, -instance.E[near]], [to_dense(affine.G), affine.H]])
+    limits = np.zeros(len(terms))
+    limits[len(near) - 1] = -margins.values[highest] / 2
+    equality = np.append(np.zeros(len(near), bool), affine.equality)
+    change = change_to_meet(
+        np.column_stack([terms, limits]), equality, direction, freedom(instance)
+    )
+    if change is None:
+        return False
+    moved = float(magnitudes @ np.abs(change).astype(float))
+    return len(near) > len(rows) or moved <= _NEARLY_LEVEL * reach / 2
+
+
+def refuse_if_too_small(instance: Form, run: Run) -> None:
+    """Raise if a ν-SVM or a one-class SVM has w = 0.
+
+    By the dual, w = 0 is optimal when multipliers 0 ≤ aᵢ ≤ sᵢ/S with the total ν have
+    Σaᵢyᵢφ(xᵢ) = 0, and for two classes Σaᵢyᵢ = 0. The largest such total is the dual of a linear
+    program: the least mean hinge loss with no penalty. So ν must exceed that loss. Of the user's
+    constraints, only those whose boundary passes through w = 0 and b = 0 bear on this.
+    """
+    if instance.exact_costs is None or not _allows_zero(instance) or run.cut_short:
+        return
+    weights = instance.exact_costs.weights
+    nu = float(instance.q.sum() / instance.costs.sum())
+    cone = _constraints_through_zero(instance)
+    least = _least_mean_loss(instance, weights / weights.sum(), cone, run)
+    if nu > least * (1 + _ACCURACY):
+        return
+    most = float(largest_nu(instance.y, weights)) if instance.has_level else 1.0
+    cause = "the classes overlap" if instance.has_level else "the rows surround the origin"
+    if cone is not None:
+        cause = f"in the directions that the constraints allow, {cause}"
+    if least >= most * (1 - _ACCURACY):
+        raise InputError(
+            f"No nu works: {cause} so evenly that the optimum is always w = 0. "
+            + (
+                "Use other features or another kernel."
+                if instance.has_level
+                else "Use an RBF kernel, or leave the features uncentred."
+            )
+        )
+    # The upper end has all its digits: it is allowed, and rounded up it would be refused.
+    raise InputError(
+        f"nu = {nu:.6g} is too small: {cause} so much that the optimum is w = 0. It must be above "
+        f"{least:.6g} and at most {most if most < 1 else 1}."
+    )
+
+
+def _allows_zero(instance: Form) -> bool:
+    """Whether w = 0 and b = 0 are known to meet the constraints."""
+    affine = instance.affine
+    return instance.certifiable and bool((affine.h >= 0).all() and not affine.h @ affine.equality)
+
+
+def _constraints_through_zero(instance: Form) -> Constraints | None:
+    """Those that bind at w = 0, if the linear program can take them.
+
+    Leaving any out only lowers the least loss, so a ν that is refused is still too small.
+    """
+    given = instance.constraints
+    if given is None or given.affine is None or not instance.linear:
+        return None
+    if given.involve_intercept and not instance.has_level:
+        return None
+    cone = copy.copy(given)
+    cone.affine = given.affine.take(np.flatnonzero(given.affine.h == 0))
+    return cone if len(cone.affine) else None
+
+
+def _least_mean_loss(instance: Form, shares: Floats, cone: Constraints | None, run: Run) -> float:
+    """The least mean hinge loss, or 0 if it is not found."""
+    if instance.kernel.separates_distinct_points:  # Only copies with both labels have any loss.
+        by_sign = [instance.merge_copies(shares * (instance.y == sign)) for sign in (1, -1)]
+        return 2 * float(np.minimum(*by_sign).sum())
+    # One-class measures from the origin, so its features must not be centred.
+    rows, features = explicit_features(replace(instance, intercept=instance.has_level), None)
+    if features is None or len(rows) < instance.n:
+        return 0.0
+    points = Points(features, np.zeros(features.shape[1]))
+    program = Form(
+        points, instance.y, shares, 1.0, instance.has_level, penalty=NoPenalty(), constraints=cone
+    )
+    for engine in (general_newton.ENGINE, interior_point.ENGINE):
+        if engine.refusal(program, run) is None:
+            found = engine.solve(program, None, run.aside())
+            loss = float(shares @ program.loss.value(found.classifier.margins(program)))
+            assert found.multipliers is not None
+            if loss <= _ACCURACY * shares[shares > 0].min():  # The rows can be separated.
+                break
+            if abs(loss - found.multipliers[: instance.n].sum()) <= _ACCURACY * loss:
+                return loss
+    return 0.0

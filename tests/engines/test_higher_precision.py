@@ -12,7 +12,7 @@ from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.stages import BinaryTask
 from convexsvm.problem.svm import instance_of
 from convexsvm.refine.polish import polish
-from convexsvm.rescue.interior_point.engine import ENGINE
+from convexsvm.rescue.interior_point import ENGINE
 
 
 def noisy(n, d, seed=0):

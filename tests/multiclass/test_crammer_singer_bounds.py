@@ -10,7 +10,6 @@ from scipy import sparse
 import convexsvm as cs
 from convexsvm.multiclass.certificate.crammer_singer import certify
 from convexsvm.multiclass.exact import exact_point
-from convexsvm.multiclass.problem import multiclass_instance_of
 
 
 def lemke(M, q):
@@ -103,7 +102,7 @@ def theta_of(solution):
 
 
 def check_bounds(problem, reference, seed):
-    instance, optimum = multiclass_instance_of(problem), reference.minimum()
+    instance, optimum = problem._instance, reference.minimum()
 
     def assert_bounds(certificate, theta):
         W = fractions(theta[:-1].T)

@@ -29,7 +29,6 @@ import convexsvm as cs
 from convexsvm.certificate.dual_set import DualSet
 from convexsvm.certificate.judge import judge
 from convexsvm.certificate.margins import measure
-from convexsvm.multiclass.problem import multiclass_instance_of
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.family.nu import largest_nu
 from convexsvm.problem.svm import instance_of
@@ -266,7 +265,7 @@ def checked(result, problem, path):
 
 def effect_of_rounding_alpha(solution):
     """A Crammer–Singer file has α as the solution rounds it. That moves V, and so λ‖W − V‖²."""
-    X = multiclass_instance_of(solution.problem).X
+    X = solution.problem._instance.X
     moved = 4 * np.finfo(float).eps * np.linalg.norm(np.abs(solution.alpha).T @ abs(X))
     return (
         solution.problem.lam * moved * (2 * min(solution.certificate.stationarity, 1e150) + moved)

@@ -9,7 +9,7 @@ from scipy import optimize
 import convexsvm as cs
 from convexsvm.engines.base import Run
 from convexsvm.problem.svm import instance_of
-from convexsvm.rescue.small_nu import refuse_if_too_small
+from convexsvm.rescue.no_solution import refuse_if_too_small
 
 
 @pytest.mark.parametrize("seed", range(6))

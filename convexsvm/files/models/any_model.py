@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from convexsvm.files.data.layout import Layout
 from convexsvm.files.models.file_model import FileModel, task_of
 from convexsvm.files.models.saving import load
-from convexsvm.multiclass.solution import model_of
 from convexsvm.numerics.arrays import Floats, Matrix, to_dense
 from convexsvm.problem.kernels.functions import Precomputed
 from convexsvm.solution.result import Solution, details_of, scorer_of
@@ -28,7 +27,7 @@ class _FromPython:
             kernel = getattr(model, "kernel", None)
         else:
             self.status_ = model.status
-            scorer = scorer_of(model) if isinstance(model, Solution) else model_of(model).scorer
+            scorer = scorer_of(model) if isinstance(model, Solution) else model._model.scorer
             self.n_features_in_ = len(scorer.centre)
             names, kernel = scorer.feature_names, scorer.kernel
         self._precomputed = kernel in ("precomputed", Precomputed())
