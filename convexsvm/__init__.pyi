@@ -53,9 +53,9 @@ from .multiclass.solution import SoftmaxSolution as SoftmaxSolution
 from .paths.path import path as path
 from .paths.result import Breakpoint as Breakpoint
 from .paths.result import Path as Path
-from .problem.family.nu import NuSVM as NuSVM
-from .problem.family.nu import OneClass as OneClass
-from .problem.family.regression import RegressionSVM as RegressionSVM
+from .problem.family import NuSVM as NuSVM
+from .problem.family import OneClass as OneClass
+from .problem.family import RegressionSVM as RegressionSVM
 from .problem.kernels.functions import RBF as RBF
 from .problem.kernels.functions import Laplacian as Laplacian
 from .problem.kernels.functions import Linear as Linear

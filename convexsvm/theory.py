@@ -17,7 +17,7 @@ from convexsvm.api import solve
 from convexsvm.common import checks
 from convexsvm.errors import ConvergenceWarning, InputError, NotSeparableError
 from convexsvm.numerics.arrays import Floats, to_dense
-from convexsvm.problem.inputs import distributions
+from convexsvm.problem.inputs import as_distributions, smoothed
 from convexsvm.problem.objective.losses import Logistic
 from convexsvm.problem.svm import HardSVM, KernelLike, SoftSVM, instance_of
 from convexsvm.solution.result import Solution
@@ -54,11 +54,11 @@ def softmax(z: Any, temperature: float = 1.0) -> Floats:
 
 def entropy(q: Any) -> Any:
     """−Σqⱼ log qⱼ, in nats, with 0·log 0 = 0."""
-    return special.entr(distributions.check(q, "q")).sum(axis=-1)
+    return special.entr(as_distributions(q, "q")).sum(axis=-1)
 
 
 def _pair(q: Any, p: Any) -> tuple[Floats, Floats]:
-    q, p = distributions.check(q, "q"), distributions.check(p, "p")
+    q, p = as_distributions(q, "q"), as_distributions(p, "p")
     if q.shape[-1] != p.shape[-1]:
         raise InputError(f"q has {q.shape[-1]} classes, but p has {p.shape[-1]}.")
     return q, p
@@ -76,7 +76,7 @@ def kl_divergence(q: Any, p: Any) -> Any:
 
 def smooth_labels(q: Any, epsilon: float) -> Floats:
     """Put ε on every wrong class of a one-hot q, and 1 − (J − 1)ε on the right one."""
-    return distributions.smooth(distributions.check(q, "q"), epsilon)
+    return smoothed(as_distributions(q, "q"), epsilon)
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,7 @@ from convexsvm.common import checks
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats, Indices, to_dense
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.family.nu import NuSVM, OneClass
-from convexsvm.problem.family.regression import RegressionSVM
+from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
 from convexsvm.problem.form import Form
 from convexsvm.problem.kernels.functions import RBF, Polynomial
 from convexsvm.problem.svm import KernelLike, Problem, SoftSVM, instance_of

@@ -21,7 +21,7 @@ from convexsvm.analysis.audit_parts import (
 )
 from convexsvm.multiclass.problem import CrammerSinger
 from convexsvm.numerics.arrays import Floats
-from convexsvm.problem.family.regression import RegressionSVM
+from convexsvm.problem.family import RegressionSVM
 from convexsvm.problem.objective.losses import Loss
 from convexsvm.problem.objective.penalties import ElasticNet
 from convexsvm.problem.svm import SoftSVM

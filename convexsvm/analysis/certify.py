@@ -18,7 +18,7 @@ from convexsvm.numerics.arrays import Floats
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.form import Form
-from convexsvm.problem.inputs.centring import shifted
+from convexsvm.problem.inputs import shifted
 from convexsvm.problem.points import Points
 from convexsvm.problem.svm import Problem, instance_of
 from convexsvm.refine.polish import in_higher_precision, unpolished

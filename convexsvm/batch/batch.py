@@ -18,7 +18,7 @@ from convexsvm.numerics.arrays import Floats, Indices, is_dense
 from convexsvm.numerics.compensated import add_product
 from convexsvm.numerics.jit import compiled
 from convexsvm.pipeline import small
-from convexsvm.problem.family.nu import with_nu
+from convexsvm.problem.family import with_nu
 from convexsvm.problem.form import Form
 from convexsvm.problem.objective.penalties import UserPenalty
 from convexsvm.problem.svm import Problem, SoftSVM, on_rows, relabelled, restated

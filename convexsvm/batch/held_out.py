@@ -8,7 +8,7 @@ from convexsvm.batch.batch import Batch
 from convexsvm.batch.solutions import Solutions
 from convexsvm.numerics.arrays import Floats, Indices, sparse_rows, to_dense
 from convexsvm.numerics.jit import fused
-from convexsvm.problem.inputs.centring import shifted
+from convexsvm.problem.inputs import shifted
 from convexsvm.solution.result import verdict_of
 
 _MOST_KEPT = 4_000_000  # Tuning: kernel values.

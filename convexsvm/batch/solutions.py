@@ -16,7 +16,7 @@ from convexsvm.pipeline import small
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.stages import unstarted_solution
 from convexsvm.problem.form import Form
-from convexsvm.problem.inputs.centring import shifted
+from convexsvm.problem.inputs import shifted
 from convexsvm.problem.kernels.functions import Precomputed
 from convexsvm.problem.svm import Problem
 from convexsvm.problem.terms import Iterates

@@ -28,7 +28,7 @@ from convexsvm.problem.lazy import partitions
 from convexsvm.problem.lazy.block_rows import BlockRows, anywhere
 from convexsvm.problem.scorer import Scorer
 from convexsvm.problem.svm import Problem, blocks_of
-from convexsvm.solution.notes import added_losses, notes_on, notes_on_rise, plain_margins
+from convexsvm.solution.notes import added_losses, margins_in_floats, notes_on, notes_on_rise
 from convexsvm.solution.on_demand import on_dask
 from convexsvm.solution.result import Details, RawResult, Solution
 from convexsvm.solution.status import award_status
@@ -127,7 +127,7 @@ def _lazy_support(rows: BlockRows, verdict: BlockJudgement) -> Support:
 
 def _added_losses(classifier: Classifier, block: Form) -> Floats:
     margins = _margins(classifier, block)
-    return added_losses(block, margins, plain_margins(block, classifier, margins))
+    return added_losses(block, margins, margins_in_floats(block, classifier, margins))
 
 
 def _plain_model_notes(rounds: Rounds, verdict: BlockJudgement) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ from convexsvm.certificate.judge import Judgement
 from convexsvm.certificate.margins import KernelSums, inner_products, kernel_sums
 from convexsvm.numerics.arrays import EPS, Floats, Indices, is_dense, slices, take_rows
 from convexsvm.problem.form import Form
-from convexsvm.problem.inputs.centring import shifted
+from convexsvm.problem.inputs import shifted
 
 # Tuning: the bounds widen with each change. Beyond this share of `tol`, they are measured afresh.
 _MOST_ROUNDING = 0.75

@@ -29,7 +29,7 @@ from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, to_dense
 from convexsvm.numerics.exact_feasibility import Equations
 from convexsvm.numerics.exact_sums import exact_combination, integer_rows, rationals
 from convexsvm.problem.form import Form
-from convexsvm.problem.inputs.centring import centre_exactly
+from convexsvm.problem.inputs import centre_exactly
 from convexsvm.problem.kernels.functions import Polynomial, Precomputed
 from convexsvm.problem.points import Points
 

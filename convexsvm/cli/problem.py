@@ -16,8 +16,7 @@ from convexsvm.files.data.cells import key, number
 from convexsvm.files.data.layout import Layout
 from convexsvm.files.data.request import listed, printable, quoted
 from convexsvm.numerics.arrays import Floats
-from convexsvm.problem.family.nu import NuSVM, OneClass
-from convexsvm.problem.family.regression import RegressionSVM
+from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
 from convexsvm.problem.kernels.functions import RBF, Laplacian, Linear, Polynomial, Precomputed
 from convexsvm.problem.objective.penalties import ElasticNet, as_penalty
 from convexsvm.problem.svm import HardSVM, Problem, SoftSVM

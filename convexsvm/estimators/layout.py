@@ -14,10 +14,10 @@ from convexsvm.errors import NoTrainingDataError
 from convexsvm.estimators.on_blocks import LazyLayout
 from convexsvm.multiclass.solution import CrammerSingerSolution
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, sparse_rows, stack_rows
-from convexsvm.problem.inputs.centring import shifted
+from convexsvm.problem.inputs import shifted
 from convexsvm.problem.objective.losses import Logistic
 from convexsvm.problem.scorer import Scorer
-from convexsvm.solution.result import Solution, scorer_of, verdict_of
+from convexsvm.solution.result import Solution, verdict_of
 
 
 class Combinations(NamedTuple):
@@ -85,9 +85,9 @@ def gather_lazily(
 ) -> Machine:
     """Combine binary solutions on Dask into a `Machine` whose per-row attributes are lazy."""
     by_pairs = len(present) > 2 and not against_rest
-    first = scorer_of(solutions[0])
+    first = solutions[0]._scorer
     sign = -1.0 if by_pairs else 1.0
-    offsets = sign * np.concatenate([scorer_of(solution).offsets for solution in solutions])
+    offsets = sign * np.concatenate([solution._scorer.offsets for solution in solutions])
     weights = sign * np.array([solution.w for solution in solutions])
     scorer = Scorer(first.kernel, first.centre, None, None, weights, offsets)
     intercepts = sign * np.array([solution.b for solution in solutions])

@@ -22,7 +22,7 @@ from convexsvm.estimators.layout import gather, gather_jointly
 from convexsvm.multiclass.problem import CrammerSinger
 from convexsvm.numerics.arrays import Floats, Matrix, read_only, with_constant
 from convexsvm.pipeline.options import Options
-from convexsvm.problem.family.regression import RegressionSVM
+from convexsvm.problem.family import RegressionSVM
 from convexsvm.problem.kernels.functions import Linear
 from convexsvm.solution.shortcoming import shortcoming
 

@@ -12,7 +12,7 @@ from convexsvm.common import checks
 from convexsvm.estimators import posing, settings
 from convexsvm.estimators.with_kernel import KernelSVM
 from convexsvm.numerics.arrays import Floats, Indices
-from convexsvm.problem.family.nu import OneClass
+from convexsvm.problem.family import OneClass
 
 _ON_THE_BOUNDARY = 1e-12  # Relative to ρ: what rounding can leave of a score that is exactly 0.
 

@@ -15,7 +15,7 @@ from convexsvm.errors import InputError
 from convexsvm.estimators import settings
 from convexsvm.estimators.settings import Classes
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, with_constant
-from convexsvm.problem.inputs.prediction import rows_to_score
+from convexsvm.problem.inputs import rows_to_score
 from convexsvm.problem.kernels.functions import Kernel, Precomputed
 from convexsvm.problem.objective.losses import Hinge, as_loss
 from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, instance_of, with_feature_names

@@ -11,7 +11,7 @@ from convexsvm.common import checks
 from convexsvm.estimators import posing, settings
 from convexsvm.estimators.with_kernel import KernelSVM
 from convexsvm.numerics.arrays import Floats
-from convexsvm.problem.family.regression import RegressionSVM
+from convexsvm.problem.family import RegressionSVM
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -19,7 +19,7 @@ from convexsvm.estimators.posing import ModelConstraints
 from convexsvm.estimators.row_blocks import in_row_blocks
 from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, read_only
 from convexsvm.pipeline.options import Options
-from convexsvm.problem.inputs.centring import shifted
+from convexsvm.problem.inputs import shifted
 from convexsvm.problem.kernels.functions import Kernel, Linear, Precomputed
 
 

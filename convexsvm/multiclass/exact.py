@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 
 from convexsvm.multiclass.solution import CrammerSingerSolution
 from convexsvm.numerics.arrays import Indices, Matrix
-from convexsvm.problem.inputs.centring import shifted
+from convexsvm.problem.inputs import shifted
 
 Fractions = NDArray[Any]
 

@@ -13,8 +13,7 @@ from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, read_only, slices
 from convexsvm.numerics.products import times_columns, weighted_sums
-from convexsvm.problem.inputs import distributions
-from convexsvm.problem.inputs.centring import centre_exactly
+from convexsvm.problem.inputs import as_distributions, centre_exactly, smoothed
 
 _MOST_TARGETS = 2e8  # Rows times classes. With more, y is probably not a set of labels.
 
@@ -327,7 +326,7 @@ class Softmax(MulticlassProblem):
     ) -> None:
         rows = self._read_rows(X)
         self._classes, targets = _targets(y, rows.shape[0])
-        targets = distributions.smooth(targets, smoothing)
+        targets = smoothed(targets, smoothing)
         fields = self._common_fields(
             rows, targets, sample_weight, lam, C, intercept, may_centre=power is None
         )
@@ -363,7 +362,7 @@ def _targets(y: Any, n: int) -> tuple[NDArray[Any], Floats]:
     if len(shape) == 2 and shape[1] > 1:
         if shape[0] != n:
             raise InputError(f"The lengths differ: X has {n} rows, but y has {shape[0]}.")
-        return np.array(checks.column_names(y) or range(shape[1])), distributions.check(y, "y")
+        return np.array(checks.column_names(y) or range(shape[1])), as_distributions(y, "y")
     return _one_hot(y, n)
 
 

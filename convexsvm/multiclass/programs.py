@@ -16,7 +16,7 @@ import numpy as np
 from convexsvm.errors import InputError
 from convexsvm.multiclass.problem import MulticlassInstance, SoftmaxInstance
 from convexsvm.numerics.arrays import Floats, Matrix, stored_entries
-from convexsvm.problem.inputs.centring import shifted
+from convexsvm.problem.inputs import shifted
 from convexsvm.programs.catalogue import BYTES_PER_ENTRY, ENTRIES_PER_ROW
 from convexsvm.programs.formulation import Formulation, assemble, for_display
 from convexsvm.programs.workspace import Program

@@ -23,7 +23,7 @@ from convexsvm.multiclass.problem import (
 )
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, read_only
-from convexsvm.problem.inputs.centring import shifted
+from convexsvm.problem.inputs import shifted
 from convexsvm.problem.scorer import Scorer
 from convexsvm.solution.on_demand import HasDeferredFields
 from convexsvm.solution.result import RawResult

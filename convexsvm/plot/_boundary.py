@@ -20,8 +20,7 @@ from convexsvm.plot._field import Field, curved_field, draw_field, draw_margins,
 from convexsvm.plot._projection import View
 from convexsvm.plot._regions import draw_regions
 from convexsvm.plot._tube import draw_tube
-from convexsvm.problem.family.nu import NuSVM, OneClass
-from convexsvm.problem.family.regression import RegressionSVM
+from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
 from convexsvm.problem.svm import instance_of
 from convexsvm.solution.result import Solution, judged_instance, verdict_of
 

@@ -16,8 +16,7 @@ from convexsvm.numerics.arrays import Floats
 from convexsvm.plot import _points, _projection, _style
 from convexsvm.plot._field import draw_boundary, flat_field
 from convexsvm.plot._projection import View
-from convexsvm.problem.family.nu import OneClass
-from convexsvm.problem.family.regression import RegressionSVM
+from convexsvm.problem.family import OneClass, RegressionSVM
 from convexsvm.problem.kernels.functions import Precomputed
 from convexsvm.problem.kernels.semidefinite import as_given
 from convexsvm.problem.objective.penalties import L2

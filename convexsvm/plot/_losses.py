@@ -18,8 +18,7 @@ from convexsvm.common.display import short
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Mask
 from convexsvm.plot import _points, _style
-from convexsvm.problem.family.nu import NuSVM, OneClass
-from convexsvm.problem.family.regression import RegressionSVM
+from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
 from convexsvm.problem.objective.loss_properties import describe_loss, measurable_loss
 from convexsvm.solution.result import Solution
 

@@ -13,8 +13,7 @@ from matplotlib.collections import LineCollection
 from convexsvm.common.display import sample, short
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.plot._style import CLASSES, GREY, INK
-from convexsvm.problem.family.nu import NuSVM, OneClass
-from convexsvm.problem.family.regression import RegressionSVM
+from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
 from convexsvm.problem.svm import instance_of
 from convexsvm.solution.result import Solution
 

@@ -10,7 +10,7 @@ from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.plot import _points, _projection, _style
 from convexsvm.plot._field import draw_dashed
 from convexsvm.plot._projection import View
-from convexsvm.problem.family.regression import RegressionSVM
+from convexsvm.problem.family import RegressionSVM
 from convexsvm.solution.result import Solution
 
 

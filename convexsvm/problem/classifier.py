@@ -64,6 +64,8 @@ class Classifier:
 
     def margins_from(self, instance: Form, scores: Floats) -> Floats:
         """Each term's margin, given f on its row."""
+        if instance.plain_margins:
+            return instance.y * scores
         return self.level(instance) - instance.goals_from(scores)
 
     def margins(self, instance: Form) -> Floats:

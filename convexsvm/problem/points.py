@@ -18,7 +18,7 @@ from convexsvm.numerics.arrays import (
     take_rows,
 )
 from convexsvm.numerics.duplicates import first_copies, groups
-from convexsvm.problem.inputs.centring import proposed_centre, sampled_rows
+from convexsvm.problem.inputs import proposed_centre, sampled_rows
 from convexsvm.problem.kernels.functions import Kernel, Linear, Polynomial, Precomputed
 from convexsvm.problem.kernels.gram import Gram
 from convexsvm.problem.kernels.monomials import Monomials

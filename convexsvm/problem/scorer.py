@@ -26,7 +26,7 @@ from convexsvm.numerics.products import product
 from convexsvm.numerics.threads import using_threads
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.inputs.prediction import centred_parts, rows_to_score
+from convexsvm.problem.inputs import centred_parts, rows_to_score
 from convexsvm.problem.kernels.functions import Kernel, Precomputed, UserKernel
 from convexsvm.problem.kernels.monomials import Expansion
 from convexsvm.problem.lazy.partitions import lazily

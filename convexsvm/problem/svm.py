@@ -26,10 +26,14 @@ from convexsvm.numerics.arrays import (
 from convexsvm.numerics.threads import using_threads
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.inputs.anchors import with_anchors
-from convexsvm.problem.inputs.centring import centre_exactly, shifted
-from convexsvm.problem.inputs.given import Given, as_written
-from convexsvm.problem.inputs.prediction import rows_to_score
+from convexsvm.problem.inputs import (
+    Given,
+    as_written,
+    centre_exactly,
+    rows_to_score,
+    shifted,
+    with_anchors,
+)
 from convexsvm.problem.kernels.functions import Kernel, Linear, Precomputed, as_kernel
 from convexsvm.problem.kernels.semidefinite import KernelDefects, check_kernel
 from convexsvm.problem.lazy.block_rows import BlockRows, read_two_classes, refuse_unsuitable
@@ -398,19 +402,9 @@ def refuse_conditional_kernel(instance: Form, what: str) -> None:
         )
 
 
-def header_of(problem: Problem) -> Form:
-    """An instance with the problem's loss, penalty and scale, wherever its rows are."""
-    return problem._instance
-
-
 def blocks_of(problem: object) -> BlockRows | None:
     """The problem's rows, if they are on Dask."""
     return problem._blocks if isinstance(problem, Problem) else None
-
-
-def given_of(problem: Problem) -> Given:
-    """The problem's numbers as the user wrote them, where float64 has rounded them."""
-    return problem._given
 
 
 class _HasColumns(Protocol):

@@ -23,7 +23,7 @@ from convexsvm.numerics.arrays import (
 )
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.inputs.centring import shifted
+from convexsvm.problem.inputs import shifted
 
 # Tuning: the certificate checks whatever comes of this.
 _WIDEST_UNIT_RATIO = 2**10  # Between the units of two weights, for a hard margin.

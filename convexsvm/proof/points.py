@@ -21,7 +21,7 @@ from convexsvm.problem.svm import Problem, instance_of
 from convexsvm.proof import checker, statement
 from convexsvm.proof.statement import Evidence
 from convexsvm.refine.weightless import with_stand_ins
-from convexsvm.solution.result import Solution, details_of, verdict_of
+from convexsvm.solution.result import Solution, verdict_of
 
 
 def evidence_of_solution(solution: Solution | CrammerSingerSolution) -> Evidence:
@@ -41,7 +41,7 @@ def evidence_of_solution(solution: Solution | CrammerSingerSolution) -> Evidence
     multipliers *= Fraction(instance.penalty.factor) * statement.exact_lambda(problem)
     evidence = replace(
         claim,
-        tolerance=details_of(solution).tol or 0.0,
+        tolerance=solution._details.tol or 0.0,
         multipliers=on_forms(problem, dict(enumerate(multipliers))),
         distances=dict(enumerate(np.abs(verdict.margins.values[instance.training]).tolist())),
     )

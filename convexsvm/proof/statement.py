@@ -18,11 +18,9 @@ from convexsvm.multiclass.problem import (
     CrammerSinger,
 )
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, stored_entries
-from convexsvm.problem.family.nu import NuSVM, OneClass
-from convexsvm.problem.family.regression import RegressionSVM
+from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
 from convexsvm.problem.form import Form
-from convexsvm.problem.inputs.anchors import with_anchors
-from convexsvm.problem.inputs.centring import shifted
+from convexsvm.problem.inputs import shifted, with_anchors
 from convexsvm.problem.kernels.functions import RBF, Laplacian, Polynomial, Precomputed
 from convexsvm.problem.objective import losses
 from convexsvm.problem.objective.penalties import L1, L2, ElasticNet, NoPenalty, Penalty
@@ -30,7 +28,6 @@ from convexsvm.problem.points import Points
 from convexsvm.problem.svm import (
     Penalised,
     Problem,
-    given_of,
     instance_of,
     refuse_conditional_kernel,
 )
@@ -109,7 +106,7 @@ def exact_lambda(problem: Provable) -> Fraction:
     if isinstance(problem, CrammerSinger):
         by_C, factor, weights = problem._given_C, 2.0, problem._weights
     elif isinstance(problem, Penalised) and not isinstance(problem.penalty, NoPenalty):
-        by_C, factor = given_of(problem).C is not None, problem.penalty.factor
+        by_C, factor = problem._given.C is not None, problem.penalty.factor
         weights = problem.sample_weight
     else:
         return Fraction(instance_of(problem).lam)

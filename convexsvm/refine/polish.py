@@ -1,14 +1,15 @@
 """The last small changes to a solution, each of which the judge then checks.
 
 An answer that is right in exact arithmetic can miss the certificate by a rounding, or be one of
-many equally good ones. Polishing puts it in a standard form:
+many equally good ones. Polishing takes these steps:
 
-1. The multipliers move to a nearby dual-feasible point, and the model inside the constraints.
+1. The multipliers move to a nearby dual-feasible point, and the model inside its bounds.
 2. If a whole interval of b is optimal, b moves to its middle. So does a level.
-3. Multipliers so large that their lower bound is negative are scaled down.
-4. (w, b) is scaled up by a few roundings, until margins that should be 1 are not below it.
-   Where scaling cannot do that, clearance.py does.
-5. If rounding still stands in the way of a proof, margins and multipliers get more digits.
+3. A model that just breaks a constraint moves inside it (clearance.py).
+4. The point is judged. Multipliers so large that their lower bound is negative are scaled down.
+5. (w, b) is scaled up by a few roundings, until margins that should be 1 are not below it.
+6. If rounding still stands in the way of a proof, margins and multipliers get more digits, and
+   step 5 is taken again. Where scaling cannot lift the margins, clearance.py does.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ from convexsvm.certificate.free_variables import allowed_shifts, best_lifts, bes
 from convexsvm.certificate.judge import Judgement, judge, rejudged, sharpened
 from convexsvm.certificate.margins import Margins, measure
 from convexsvm.certificate.primal_point import feasible_primal
-from convexsvm.numerics.arrays import EPS, Floats
+from convexsvm.numerics.arrays import EPS, Floats, Mask
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.objective.losses import is_ramp
@@ -41,7 +42,7 @@ def polish(
     careful: bool = True,
     low: Floats | None = None,
 ) -> Judgement:
-    """Put a classifier and its multipliers in standard form, and have them judged.
+    """Put a classifier and its multipliers through the header's steps, and have them judged.
 
     Args:
         careful: Turn to higher precision if rounding could change the verdict.
@@ -53,26 +54,26 @@ def polish(
         multipliers = DualSet.of(instance).repair(multipliers)
     classifier = tidied(instance, classifier)
     margins = measure(instance, classifier)
+
     shifts, offset_range = _to_the_middle(instance, classifier, margins, multipliers)
     for index in np.flatnonzero(shifts):
         margins = margins.shifted(instance.E[:, index], shifts[index])
     classifier = classifier.with_free(classifier.free + shifts)
-    if len(instance.affine) and feasible_primal(instance, classifier, margins) is None:
-        hard = np.flatnonzero(instance.costs == np.inf)
-        moved = cleared(instance, classifier, margins, hard)
-        if moved is not None:
-            classifier = tidied(instance, moved)
-            margins = measure(instance, classifier)
-    verdict = _with_best_multiple(instance, judge(instance, classifier, margins, multipliers, low))
-    verdict = replace(verdict, offset_range=offset_range)
 
-    # Scaling up is cheap and often settles the matter, so it is tried before each recomputation.
-    quick = _scaled_up(instance, verdict, tol)
-    if not careful or quick.certificate.proves(tol):
-        return quick
-    precise = _scaled_up(instance, in_higher_precision(instance, verdict, tol), tol)
-    precise = sharpened(instance, precise, tol)
-    return _off_the_corners(instance, quick if quick.beats(precise) else precise, tol)
+    if len(instance.affine) and feasible_primal(instance, classifier, margins) is None:
+        moved = _cleared(instance, classifier, margins, instance.costs == np.inf)
+        classifier, margins = moved or (classifier, margins)
+
+    judged = _with_best_multiple(instance, judge(instance, classifier, margins, multipliers, low))
+    judged = replace(judged, offset_range=offset_range)
+
+    best = _scaled_up(instance, judged, tol)
+    if not careful or best.certificate.proves(tol):
+        return best
+
+    again = _scaled_up(instance, in_higher_precision(instance, judged, tol), tol)
+    again = sharpened(instance, again, tol)
+    return _off_the_corners(instance, best if best.beats(again) else again, tol)
 
 
 def tidied(instance: Form, classifier: Classifier) -> Classifier:
@@ -80,7 +81,7 @@ def tidied(instance: Form, classifier: Classifier) -> Classifier:
     w = classifier.coefficients
     if instance.linear:
         w = instance.affine.clip(w)
-    elif instance.regression:  # Their sum is what the solution keeps, and it must not be rounded.
+    elif instance.terms_per_row > 1:  # The solution keeps their sum, which must not be rounded.
         net = instance.by_row(w)[instance.sources]
         w = np.where((instance.y * net > 0) | (instance.sources >= instance.n_samples), net, 0.0)
     return Classifier(w, 0.0).with_free(np.maximum(classifier.free, instance.least_free))
@@ -175,12 +176,22 @@ def _off_the_corners(instance: Form, verdict: Judgement, tol: float) -> Judgemen
     if verdict.certificate.proves(tol):
         return verdict
     has_no_loss = verdict.multipliers[: instance.n] < instance.multiplier_range[1]
-    moved = cleared(instance, verdict.classifier, verdict.margins, np.flatnonzero(has_no_loss))
+    moved = _cleared(instance, verdict.classifier, verdict.margins, has_no_loss)
     if moved is None:
         return verdict
-    moved = tidied(instance, moved)
-    other = sharpened(instance, rejudged(instance, verdict, moved, measure(instance, moved)), tol)
+    other = sharpened(instance, rejudged(instance, verdict, *moved), tol)
     return other if other.beats(verdict) else verdict
+
+
+def _cleared(
+    instance: Form, classifier: Classifier, margins: Margins, terms: Mask
+) -> tuple[Classifier, Margins] | None:
+    """The model that clearance.py finds for these terms, if any, and its margins."""
+    moved = cleared(instance, classifier, margins, np.flatnonzero(terms))
+    if moved is None:
+        return None
+    moved = tidied(instance, moved)
+    return moved, measure(instance, moved)
 
 
 def _scaled_up(instance: Form, verdict: Judgement, tol: float) -> Judgement:

@@ -39,7 +39,7 @@ from convexsvm.numerics.arrays import (
 )
 from convexsvm.numerics.interrupts import linprog
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.family.nu import largest_nu
+from convexsvm.problem.family import largest_nu
 from convexsvm.problem.form import Form
 from convexsvm.problem.objective.constraints import Constraints
 from convexsvm.problem.objective.loss_properties import describe_loss

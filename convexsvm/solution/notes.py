@@ -23,7 +23,7 @@ from convexsvm.numerics.arrays import EPS, Floats
 from convexsvm.numerics.products import product
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.inputs.centring import shifted
+from convexsvm.problem.inputs import shifted
 from convexsvm.problem.kernels.functions import RBF, Laplacian
 from convexsvm.problem.objective.penalties import UserPenalty
 from convexsvm.solution.status import Status
@@ -170,14 +170,14 @@ def plain_model_notes(
         slopes = np.where(np.abs(margins - instance.corner) <= reach, instance.costs, slopes)
     if instance.scale * float(slopes @ reach) <= tol * abs(objective):
         return ()
-    moved = plain_margins(instance, verdict.classifier, margins)
+    moved = margins_in_floats(instance, verdict.classifier, margins)
     if instance.hard:  # The model must grow until it is feasible again.
         return notes_on_rise(2 * (1 - float(moved.min())), tol)
     rise = float(added_losses(instance, margins, moved).max())
     return notes_on_rise(instance.scale * rise / abs(objective), tol)
 
 
-def plain_margins(instance: Form, classifier: Classifier, margins: Floats) -> Floats:
+def margins_in_floats(instance: Form, classifier: Classifier, margins: Floats) -> Floats:
     """The margins of X @ w + b in two rows: computed in floats, and exactly from the rounded b."""
     w, b = classifier.coefficients, classifier.intercept(instance)
     centre = np.append(instance.centre, -1.0)

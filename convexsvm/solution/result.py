@@ -19,12 +19,12 @@ from convexsvm.engines.subgradient.engine import History
 from convexsvm.errors import NoTrainingDataError
 from convexsvm.numerics.arrays import Floats, Indices, read_only
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.family.nu import NuSVM
+from convexsvm.problem.family import NuSVM
 from convexsvm.problem.form import Form
 from convexsvm.problem.kernels.monomials import Expansion
 from convexsvm.problem.lazy.partitions import take
 from convexsvm.problem.scorer import Scorer
-from convexsvm.problem.svm import Problem, header_of, instance_of
+from convexsvm.problem.svm import Problem, instance_of
 from convexsvm.solution.on_demand import HasDeferredFields, refuse_without_rows
 from convexsvm.solution.status import Status
 
@@ -56,7 +56,7 @@ class RawResult:
 
 @dataclass(frozen=True, eq=False)
 class Details:
-    """The part of a `Solution` that is not public. Other modules reach it through `details_of`.
+    """The part of a `Solution` that is not public.
 
     Attributes:
         classes: The two labels, or None for regression.
@@ -187,7 +187,7 @@ class Solution(HasDeferredFields):
             return read_only(self._expansion.coefficients)
         if self._scorer.landmarks is None:
             return self.w
-        departures = departures_of(self)
+        departures = self._details.departures
         if departures is None:
             raise NoTrainingDataError("A format-1 file does not hold each row's coefficient.")
         coefficients = np.append(self.alpha, np.zeros(self._details.n_anchors))
@@ -219,7 +219,7 @@ class Solution(HasDeferredFields):
 
         That corner is ρ for a ν-SVM, and 0 for regression and one-class.
         """
-        corner = self.rho if isinstance(self.problem, NuSVM) else header_of(self.problem).corner
+        corner = self.rho if isinstance(self.problem, NuSVM) else self.problem._instance.corner
         return np.maximum(corner - self.margins, 0.0)
 
     @property
@@ -242,7 +242,7 @@ class Solution(HasDeferredFields):
 
         For regression, each is that of the nearer edge of the tube.
         """
-        header = header_of(self.problem)
+        header = self.problem._instance
         signs = np.sign(self.alpha) if header.regression else self.problem.signs
         return cast(Floats, header.scale * signs * self.alpha + 0.0)
 
@@ -290,11 +290,6 @@ class Solution(HasDeferredFields):
         ) + "".join(f"\n{note}" for note in self.notes)
 
 
-def details_of(solution: Solution) -> Details:
-    """What the package keeps of a solution beyond its public fields."""
-    return solution._details
-
-
 def verdict_of(solution: Solution) -> Judgement:
     """The solution as the certificate saw it. Only one with its rows in memory has that."""
     return solution._details.verdict or refuse_without_rows()
@@ -304,16 +299,6 @@ def judged_instance(solution: Solution) -> Form:
     """The instance that the solution's verdict is about: the problem's, or its explicit form."""
     instance = instance_of(solution.problem)
     return (instance.in_monomials() if verdict_of(solution).expansion else None) or instance
-
-
-def departures_of(solution: Solution) -> tuple[Indices, Floats] | None:
-    """The rows in which a kernel model's coefficient is not α, and those coefficients."""
-    return solution._details.departures
-
-
-def scorer_of(solution: Solution) -> Scorer:
-    """All that the solution needs in order to score new rows."""
-    return solution._scorer
 
 
 def with_verdict(solution: Solution, verdict: Judgement) -> Solution:

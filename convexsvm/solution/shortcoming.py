@@ -8,10 +8,9 @@ from typing import Protocol
 import numpy as np
 
 from convexsvm.certificate.gap import Certificate, proven_gap
-from convexsvm.problem.family.nu import NuSVM, OneClass
-from convexsvm.problem.family.regression import RegressionSVM
+from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
 from convexsvm.problem.objective.penalties import L2
-from convexsvm.problem.svm import HardSVM, Problem, header_of
+from convexsvm.problem.svm import HardSVM, Problem
 from convexsvm.solution.result import RawResult
 from convexsvm.solution.status import Status, is_success
 
@@ -76,11 +75,11 @@ def _remedy(solution: AnySolution) -> str:
         return "Raise time_limit."
     if solution.status == "iteration_limit":
         return "Raise max_iter."
-    if isinstance(problem, Problem) and header_of(problem).defects.indefiniteness:
+    if isinstance(problem, Problem) and problem._instance.defects.indefiniteness:
         return "The kernel matrix is semidefinite only to float32. Use float64, or raise tol."
-    if isinstance(problem, HardSVM) and header_of(problem).defects.raised:
+    if isinstance(problem, HardSVM) and problem._instance.defects.raised:
         return "The kernel matrix's rounding may hide the margin. Give it more digits."
-    constrained = isinstance(problem, Problem) and header_of(problem).constraints
+    constrained = isinstance(problem, Problem) and problem._instance.constraints
     if constrained and math.isinf(solution.certificate.primal) and solution.raw.form is None:
         return "The constraints may conflict, or leave less room than rounding needs. Loosen them."
     if isinstance(problem, NuSVM | OneClass) and math.isfinite(solution.certificate.primal):
@@ -105,6 +104,6 @@ def _remedy(solution: AnySolution) -> str:
 
 def _far_level(problem: RegressionSVM) -> float | None:
     """The median of z, if it is large beside their spread and the intercept could absorb it."""
-    instance = header_of(problem)
+    instance = problem._instance
     median = float(np.median(problem.z[problem.sample_weight > 0]))
     return median if instance.intercept and abs(median) > _FAR * instance.margin_unit else None

@@ -24,8 +24,7 @@ from scipy import sparse, special
 from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Mask, Matrix, read_only, stack_rows, to_dense
-from convexsvm.problem.inputs.centring import shifted
-from convexsvm.problem.inputs.prediction import rows_to_score
+from convexsvm.problem.inputs import rows_to_score, shifted
 from convexsvm.problem.kernels.functions import RBF, Kernel, Laplacian, Polynomial, Precomputed
 from convexsvm.problem.kernels.gram import FunctionGram
 from convexsvm.problem.objective.losses import is_ramp

@@ -12,13 +12,13 @@ from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Indices, Matrix, is_dense, stack_rows, take_rows, to_dense
 from convexsvm.pipeline.warm_start import Earlier
-from convexsvm.problem.family.nu import OneClass
+from convexsvm.problem.family import OneClass
 from convexsvm.problem.form import Form
-from convexsvm.problem.inputs.prediction import rows_to_score
+from convexsvm.problem.inputs import rows_to_score
 from convexsvm.problem.kernels.functions import Precomputed
 from convexsvm.problem.kernels.semidefinite import as_given
 from convexsvm.problem.svm import Problem, instance_of, with_feature_names
-from convexsvm.solution.result import Solution, details_of, verdict_of
+from convexsvm.solution.result import Solution, verdict_of
 
 # A problem's arguments that do not depend on its rows. Each is also an attribute of it.
 _SETTINGS = ("C", "nu", "epsilon", "kernel", "loss", "penalty", "intercept")
@@ -51,7 +51,7 @@ def update(
     kept = _kept_rows(remove, old.n_samples)
     problem = _changed_problem(solution.problem, kept, add)
     start: Any = Earlier(solution, kept) if old.certifiable else None
-    tol = (details_of(solution).tol or 1e-9) if tol is None else tol
+    tol = (solution._details.tol or 1e-9) if tol is None else tol
     return solve(problem, warm_start=start, tol=tol, time_limit=time_limit, memory_mb=memory_mb)
 
 

@@ -11,7 +11,7 @@ from scipy import sparse
 import convexsvm as cs
 from convexsvm.certificate import rounding
 from convexsvm.certificate.gap_terms import kernel_square
-from convexsvm.certificate.margins import measure, sharpen
+from convexsvm.certificate.margins import inner_products, measure, sharpen
 from convexsvm.numerics import compensated, exponential
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.kernels.sources import whole_matrix
@@ -141,18 +141,28 @@ def test_precise_values_are_within_their_bound(kernel, far, bits, store):
 
 
 @pytest.mark.parametrize("kernel", [cs.Linear(), cs.RBF(0.3)], ids=repr)
-def test_residuals_of_values_far_from_zero_keep_their_digits(kernel):
+@pytest.mark.parametrize("tube", [{"epsilon": 0.1}, {"nu": 0.5}], ids=str)
+def test_residuals_of_values_far_from_zero_keep_their_digits(kernel, tube):
     random = np.random.default_rng(0)
     X, z, b = random.normal(size=(9, 3)), 1e9 + random.normal(size=9), 1e9 + 0.1
-    instance = instance_of(cs.RegressionSVM(X, z, kernel=kernel, epsilon=0.1))
+    instance = instance_of(cs.RegressionSVM(X, z, kernel=kernel, **tube))
     w = random.normal(size=3 if instance.linear else instance.n)
+    model = Classifier(w, b, np.array([0.1] * ("nu" in tube)))
     rows = X[instance.sources]
     features = decimals(rows) if instance.linear else kernel_matrix(kernel, rows)
-    residuals = features @ decimals(w) + Decimal(b) - decimals(z[instance.sources])
+    products = features @ decimals(w)
+    residuals = products + Decimal(b) - decimals(z[instance.sources])
     exact = decimals(instance.y) * residuals + decimals(0.1)
-    margins = measure(instance, Classifier(w, b))
-    assert (np.abs(exact - decimals(margins.values)) <= decimals(margins.error)).all()
-    assert margins.error.max() < 1e-12
+
+    quick = measure(instance, model)
+    precise = sharpen(instance, model, quick, np.arange(instance.n))
+    for values, errors, expected in [
+        (quick.values, quick.error, exact),
+        (precise.values, precise.error, exact),
+        (*inner_products(instance, model, precise), products),
+    ]:
+        assert (np.abs(expected - decimals(values)) <= decimals(errors)).all()
+        assert errors.max() < 1e-12
 
 
 def test_the_precise_exponential_is_within_the_bound_on_a_precise_value():

@@ -8,7 +8,7 @@ from scipy import sparse
 from convexsvm.numerics import cholesky, compensated, exponential
 from convexsvm.numerics.duplicates import first_copies
 from convexsvm.numerics.threads import using_threads
-from convexsvm.problem.inputs.centring import centre_exactly
+from convexsvm.problem.inputs import centre_exactly
 
 GENERATOR = np.random.default_rng(0)
 

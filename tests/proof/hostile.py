@@ -30,14 +30,14 @@ from convexsvm.certificate.dual_set import DualSet
 from convexsvm.certificate.judge import judge
 from convexsvm.certificate.margins import measure
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.family.nu import largest_nu
+from convexsvm.problem.family import largest_nu
 from convexsvm.problem.svm import instance_of
 from convexsvm.proof import checker
 from convexsvm.proof.equalities import equalities_of
 from convexsvm.proof.points import evidence_of_solution
 from convexsvm.proof.writing import as_stated, made_feasible
 from convexsvm.refine.weightless import with_stand_ins
-from convexsvm.solution.result import details_of, verdict_of
+from convexsvm.solution.result import verdict_of
 
 LOSSES = ["hinge"] * 4 + ["squared_hinge", "logistic", "squared", "exponential", "perceptron"]
 LOSSES += [cs.TMargin(0.3), cs.Exponential(7.0)]
@@ -320,7 +320,7 @@ def disturbed(solution, random):
         solution,
         status="optimal" if verdict.certificate.proves(1e-9) else "inaccurate",
         certificate=verdict.certificate,
-        _details=replace(details_of(solution), verdict=verdict),
+        _details=replace(solution._details, verdict=verdict),
     )
 
 

@@ -12,7 +12,7 @@ from convexsvm.files.models.file_model import FileModel, task_of
 from convexsvm.files.models.saving import load
 from convexsvm.numerics.arrays import Floats, Matrix, to_dense
 from convexsvm.problem.kernels.functions import Precomputed
-from convexsvm.solution.result import Solution, details_of, scorer_of
+from convexsvm.solution.result import Solution
 
 
 class _FromPython:
@@ -27,7 +27,7 @@ class _FromPython:
             kernel = getattr(model, "kernel", None)
         else:
             self.status_ = model.status
-            scorer = scorer_of(model) if isinstance(model, Solution) else model._model.scorer
+            scorer = model._scorer if isinstance(model, Solution) else model._model.scorer
             self.n_features_in_ = len(scorer.centre)
             names, kernel = scorer.feature_names, scorer.kernel
         self._precomputed = kernel in ("precomputed", Precomputed())
@@ -86,7 +86,7 @@ _TASKS = {"epsilon_svr": "regression", "nu_svr": "regression", "one_class": "one
 
 def _task(model: Any) -> str:
     if isinstance(model, Solution):
-        return _TASKS.get(details_of(model).svm_type, "classification")
+        return _TASKS.get(model._details.svm_type, "classification")
     return "classification" if hasattr(model, "classes") else task_of(model)
 
 

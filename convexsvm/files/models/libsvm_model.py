@@ -14,10 +14,10 @@ from convexsvm.errors import InputError
 from convexsvm.files.models.atomic import PathLike, replacing
 from convexsvm.files.models.file_model import FileModel
 from convexsvm.numerics.arrays import Floats, Indices, Matrix
-from convexsvm.problem.inputs.centring import shifted
+from convexsvm.problem.inputs import shifted
 from convexsvm.problem.kernels.functions import RBF, Kernel, Linear, Polynomial, Precomputed
 from convexsvm.problem.scorer import Scorer
-from convexsvm.solution.result import Solution, details_of, scorer_of
+from convexsvm.solution.result import Solution
 
 _OTHER_KERNEL = "LIBSVM has only the linear, polynomial, RBF and precomputed kernels."
 
@@ -89,9 +89,9 @@ def _joined(values: Any) -> str:
 
 
 def _of_a_solution(solution: Solution) -> _Model:
-    svm_type, factor = details_of(solution).svm_type, details_of(solution).libsvm_factor
+    svm_type, factor = solution._details.svm_type, solution._details.libsvm_factor
     classes = solution.classes.tolist() if svm_type.endswith("svc") else []
-    scorer = scorer_of(solution)
+    scorer = solution._scorer
     scorer = replace(scorer, coefficients=factor * scorer.coefficients)
     return _Model(svm_type, scorer, np.array([factor * solution.b]), classes)
 
@@ -116,7 +116,7 @@ def _of_an_estimator(model: Any) -> _Model:
             "each class, the logistic loss or break_ties would predict differently there."
         )
     first = stored_solutions(model)[0]
-    svm_type = details_of(first).svm_type if isinstance(first, Solution) else "c_svc"
+    svm_type = first._details.svm_type if isinstance(first, Solution) else "c_svc"
     return _Model(svm_type, machine.scorer, machine.intercepts, classes)
 
 

@@ -28,7 +28,7 @@ from convexsvm.problem.kernels.functions import Kernel, Linear, Polynomial, Prec
 from convexsvm.problem.kernels.monomials import Expansion, Monomials
 from convexsvm.problem.scorer import Scorer
 from convexsvm.solution.on_demand import absent, deferred
-from convexsvm.solution.result import Details, RawResult, Solution, departures_of, scorer_of
+from convexsvm.solution.result import Details, RawResult, Solution
 
 MOST_ROWS = 2**40
 # A file holds only the support vectors' part of α. The whole may be as long as either of these.
@@ -192,7 +192,7 @@ def solutions_record(
 
 def _departures_record(solutions: Sequence[Solution]) -> Record | None:
     """Where kernel models' coefficients are not their α. None if they came from format 1."""
-    each = [found for solution in solutions if (found := departures_of(solution)) is not None]
+    each = [found for solution in solutions if (found := solution._details.departures) is not None]
     if not each:
         return None
     joined = map(np.concatenate, zip(*each, strict=True))
@@ -279,9 +279,9 @@ def classes_from(classes: NDArray[Any], count: int) -> NDArray[Any]:
 def solution_record(solution: Solution) -> Record:
     """The record of a solution with one score."""
     return {
-        "scorer": scorer_record(scorer_of(solution)),
+        "scorer": scorer_record(solution._scorer),
         "classes": solution._details.classes,
-        "solutions": solutions_record([solution], scorer_of(solution)),
+        "solutions": solutions_record([solution], solution._scorer),
     }
 
 

@@ -15,7 +15,7 @@ from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, slices, to_dense
 from convexsvm.numerics.exact_sums import rationals
 from convexsvm.problem.form import Form
-from convexsvm.problem.inputs.centring import shifted
+from convexsvm.problem.inputs import shifted
 from convexsvm.problem.kernels.functions import Kernel, Linear
 from convexsvm.problem.lazy import partitions
 from convexsvm.problem.lazy.block_table import BlockTable, checksum, rows_of

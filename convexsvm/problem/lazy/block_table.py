@@ -14,8 +14,7 @@ from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, is_dense
 from convexsvm.numerics.exact_sums import Rationals, rationals
 from convexsvm.numerics.jit import compiled
-from convexsvm.problem.inputs.centring import proposed_centre, rounds_in
-from convexsvm.problem.inputs.prediction import rows_to_score
+from convexsvm.problem.inputs import proposed_centre, rounds_in, rows_to_score
 from convexsvm.problem.lazy import partitions
 from convexsvm.problem.lazy.partitions import Delayed
 

@@ -17,7 +17,7 @@ from scipy import sparse
 
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, stack_columns, stack_rows
-from convexsvm.problem.inputs.centring import centre_exactly
+from convexsvm.problem.inputs import centre_exactly
 from convexsvm.problem.objective.affine import AffineRows
 
 # Tuning: every engine holds the free variables' coefficients as a dense matrix.

@@ -205,7 +205,7 @@ class Perceptron(Ramp):
 
 @dataclass(frozen=True)
 class Shortfall(Ramp):
-    """max(0, −m): the hinge, in a problem whose margins are measured from their own targets."""
+    """max(0, −m): the hinge, in a problem whose margins are measured from their own goals."""
 
     @property
     def corner(self) -> float:

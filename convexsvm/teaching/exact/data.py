@@ -14,7 +14,7 @@ from convexsvm.numerics.arrays import to_dense
 from convexsvm.problem.kernels.functions import Linear, Polynomial, Precomputed, parameters_as_given
 from convexsvm.problem.objective.losses import Hinge
 from convexsvm.problem.objective.penalties import L2
-from convexsvm.problem.svm import Problem, SoftSVM, given_of, margin_instance_of
+from convexsvm.problem.svm import Problem, SoftSVM, margin_instance_of
 from convexsvm.teaching.exact.algebra import Exact, bit_length, over_one_denominator
 
 MOST_ROWS = 500
@@ -60,7 +60,7 @@ def as_fraction(value: Any) -> Fraction:
 def exact_data(problem: Problem) -> ExactData:
     """Convert a problem's data to fractions. One that `rational` cannot solve is refused."""
     _refuse_other_problems(problem)
-    X = _fractions(given_of(problem).X, to_dense(problem.X))
+    X = _fractions(problem._given.X, to_dense(problem.X))
     if isinstance(problem.kernel, Precomputed) and (X != X.T).any():
         X = (X + X.T) / 2
     y = problem.signs.astype(int).astype(object)
@@ -68,7 +68,7 @@ def exact_data(problem: Problem) -> ExactData:
     costs = None
     scale = Fraction(2)
     if isinstance(problem, SoftSVM):
-        given = given_of(problem)
+        given = problem._given
         weights = _fractions(given.sample_weight, problem.sample_weight)
         C = 1 / (2 * as_fraction(given.lam) * weights.sum()) if given.C is None else given.C
         costs = as_fraction(C) * weights

@@ -22,7 +22,7 @@ from convexsvm.pipeline.options import Options
 from convexsvm.problem.form import Form
 from convexsvm.problem.objective.losses import Hinge
 from convexsvm.problem.objective.penalties import is_ridge
-from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, given_of, instance_of
+from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, instance_of
 
 FOUND = "That is what comes out if"
 _MOST_ROWS = _MOST_FEATURES = 1000  # Each neighbour costs a solve.
@@ -168,7 +168,7 @@ def _other_strengths(problem: SoftSVM) -> dict[float, str]:
     C, total = problem.C, float(problem.sample_weight.sum())
     confused = "C and λ are confused"
     slips = [(C / 2, _HALF), (C / total, "the losses are averaged, where a sum is meant")]
-    if given_of(problem).C is None:
+    if problem._given.C is None:
         slips += [
             (C * total, "the losses are summed, where a mean is meant"),
             (2 * C, "a ½ is put before λ‖w‖²"),

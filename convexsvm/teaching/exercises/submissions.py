@@ -12,7 +12,7 @@ import numpy as np
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import to_dense
 from convexsvm.problem.kernels.functions import Precomputed
-from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, given_of, instance_of
+from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, instance_of
 from convexsvm.teaching.exercises.optima import WrongAnswer
 
 # Each class's rows, and C. No C is 1, and most classes are unequal, so that slips show.
@@ -116,7 +116,7 @@ def _strength(problem: Problem) -> tuple[str, float] | None:
     """Whichever of C and λ the problem was posed with, if it has a strength."""
     if not isinstance(problem, SoftSVM) or not problem.lam:
         return None
-    return ("lam", problem.lam) if given_of(problem).C is None else ("C", problem.C)
+    return ("lam", problem.lam) if problem._given.C is None else ("C", problem.C)
 
 
 def _described(error: Exception) -> str:

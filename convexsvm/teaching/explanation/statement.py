@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from convexsvm.numerics.arrays import to_dense
 from convexsvm.problem.form import Form
-from convexsvm.problem.inputs.centring import shifted
+from convexsvm.problem.inputs import shifted
 from convexsvm.problem.objective.affine import AffineRows
 from convexsvm.problem.objective.losses import Hinge, Perceptron, TMargin
 from convexsvm.problem.objective.penalties import L2, NoPenalty, UserPenalty

@@ -1,1 +1,0 @@
-"""The problems beyond two-class margins. Each only sets up the terms of a `Form`."""

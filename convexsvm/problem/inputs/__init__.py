@@ -1,1 +1,0 @@
-"""From a user's rows and labels to the arrays that a problem holds."""
