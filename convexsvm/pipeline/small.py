@@ -44,6 +44,7 @@ _MOST_POINTS = 3000  # For SMO.
 _MOST_FEATURES = 128  # For Newton's method.
 _MOST_ENTRIES = 1_000_000  # In a member's rows. With the hinge, `_MOST_POINTS` is the limit.
 _ROWS_PER_FEATURE = 30  # With more, Newton's method is faster than SMO on the hinge.
+_STEPS_BEFORE_NEWTON = 1500  # With one more for each row, they take as long as Newton's method.
 _MOST_WEIGHTS = 20_000_000  # In the w of all the members.
 
 _ENTRIES_PER_PIECE = 20_000  # Tuning: a thread is worth waking for rows with so many numbers.
@@ -178,12 +179,13 @@ def _by_smo(
     if source is None:
         return None
     merged, width = terms._replace(points=places[terms.points]), int(widths.max())
+    steps = run.iterations_left
+    if _most_terms(_NEWTON, instance, terms, run) >= lengths.max():
+        steps = min(steps, _STEPS_BEFORE_NEWTON + width)
 
     def solve(members: Indices) -> int:
         memory = aligned(width + 2, width + 8 - width % 8), room_for_features(source, width)
-        done = smo_members.solve_members(
-            source, merged, found, members, run.iterations_left, *memory
-        )
+        done = smo_members.solve_members(source, merged, found, members, steps, *memory)
         if instance.linear:
             measure_linear(
                 *flat_rows(instance.X), instance.lengths, terms, found, members[:done], True
