@@ -50,6 +50,7 @@ from convexsvm.blocks.rounds import Rounds, classifier_at
 from convexsvm.engines.base import Start
 from convexsvm.engines.general_newton.linear_geometry import LinearGeometry
 from convexsvm.engines.general_newton.steps import take_steps
+from convexsvm.engines.outer_loop import OuterLoop
 from convexsvm.engines.standard_form import Standardised
 from convexsvm.problem.classifier import Classifier
 
@@ -59,8 +60,7 @@ _WARM_ERROR = 0.1  # The error to expect in a warm start's margins.
 _FIRST_WIDTH = 4  # Over the error in the start's margins.
 
 # Tuning: the updates.
-_MOST_UPDATES = 30
-_PATIENCE = 3  # Updates in which the gap fails to halve.
+_PATIENCE = 3  # Each is dear.
 _NARROWING = 4
 _ROUGH_UPDATES = 5  # Before each of the first updates, the minimisation is rough
 _ROUGH_STEPS = 25  # and takes at most this many steps.
@@ -116,8 +116,8 @@ def _solve_hinge(
     most_rows = gathering.most_rows(rounds, _BAND_SHARE)
     rule = AfterUpdates()
     best: BlockJudgement | None = None
-    idle = 0
-    for count in range(_MOST_UPDATES):
+    updates = OuterLoop(run, _PATIENCE, far=math.inf)
+    for count in updates:
         line = BlockLine(rounds, geometry, rule, width)  # Step 2.
         rough = count < _ROUGH_UPDATES
         if use_band and count == 0 and _widest_reach(line, most_rows) >= 2 * width:
@@ -138,12 +138,10 @@ def _solve_hinge(
         if not rough and not (verdict and verdict.proven_gap <= run.tol):
             classifier = classifier_at(geometry.theta)
             verdict = judge_on_blocks(rounds, classifier, rule).or_better(verdict)
-            idle = 0 if best is None or verdict.proven_gap < best.proven_gap / 2 else idle + 1
+            updates.record(verdict.proven_gap)
         best = verdict.or_better(best) if verdict else best
         if best and best.certificate.proves(run.tol):
             return best
-        if idle >= _PATIENCE or run.exhausted():
-            break
         width /= _NARROWING  # Step 5.
     return judge_on_blocks(rounds, classifier_at(geometry.theta), rule).or_better(best)
 

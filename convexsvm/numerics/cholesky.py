@@ -5,8 +5,8 @@ import math
 import numpy as np
 from scipy.linalg import blas, lapack
 
+from convexsvm.numerics import triangular
 from convexsvm.numerics.arrays import EPS, Floats, slices
-from convexsvm.numerics.jit import vectorised
 from convexsvm.numerics.threads import parallel_map
 
 # Tuning: in rows or columns.
@@ -78,63 +78,12 @@ def _less_products(rows: Floats, earlier: Floats) -> Floats:
     return remainder
 
 
-@vectorised
-def _forward(R: Floats, x: Floats) -> None:
-    size = len(x)
-    for i in range(size):
-        x[i] = pivot = x[i] / R[i, i]
-        row, rest = R[i, i + 1 : size], x[i + 1 :]
-        for j in range(len(rest)):
-            rest[j] -= pivot * row[j]
-
-
-@vectorised
-def _backward(R: Floats, x: Floats) -> None:
-    size = len(x)
-    for i in range(size - 1, -1, -1):
-        row, rest = R[i, i + 1 : size], x[i + 1 :]
-        total = 0.0
-        for j in range(len(rest)):
-            total += row[j] * rest[j]
-        x[i] = (x[i] - total) / R[i, i]
-
-
-def forward(R: Floats, right_side: Floats) -> Floats:
-    """R⁻ᵀ·right_side."""
-    x = right_side.copy()
-    _forward(R, x)
-    return x
-
-
-def backward(R: Floats, right_side: Floats) -> Floats:
-    """R⁻¹·right_side."""
-    x = right_side.copy()
-    _backward(R, x)
-    return x
-
-
 def solve(R: Floats, right_side: Floats) -> Floats:
     """Solve RᵀRx = right_side, with as much of R's top left corner as that takes."""
-    return backward(R, forward(R, right_side))
-
-
-@vectorised
-def _delete(R: Floats, size: int, position: int) -> None:
-    """Make R, of which `size` rows are in use, the factor without one row and column."""
-    for i in range(position):
-        for j in range(position, size - 1):
-            R[i, j] = R[i, j + 1]
-    # Rotations fold the deleted row into the rows below it, as each moves up and left by one.
-    spill = R[position, position + 1 : size].copy()
-    for i in range(position, size - 1):
-        source = R[i + 1, i + 1 : size]
-        target = R[i, i : size - 1]
-        rest = spill[i - position :]
-        length = math.hypot(source[0], rest[0])
-        cosine, sine = source[0] / length, rest[0] / length
-        for j in range(len(source)):
-            target[j] = cosine * source[j] + sine * rest[j]
-            rest[j] = cosine * rest[j] - sine * source[j]
+    x = right_side.copy()
+    triangular.solve_lower(R, len(x), x)
+    triangular.solve_upper(R, len(x), x)
+    return x
 
 
 class UpdatableCholesky:
@@ -153,7 +102,8 @@ class UpdatableCholesky:
         size = self._size
         if size == len(self._R):
             self._R = np.pad(self._R, (0, 16 + size // 8))
-        column = forward(self._R, column)
+        column = column.copy()
+        triangular.solve_lower(self._R, size, column)
         ridge = self._ridge * (diagonal or 1.0)
         self._R[:size, size] = column
         self._R[size, size] = math.sqrt(max(diagonal - float(column @ column), 0.0) + ridge)
@@ -161,5 +111,5 @@ class UpdatableCholesky:
 
     def delete(self, position: int) -> None:
         """Remove one row and its column."""
-        _delete(self._R, self._size, position)
+        triangular.delete(self._R, self._size, position)
         self._size -= 1

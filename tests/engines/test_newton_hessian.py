@@ -5,9 +5,8 @@ import pytest
 from scipy import sparse
 
 import convexsvm as cs
-from convexsvm.engines.newton.hessian import Hessian
+from convexsvm.engines.newton.lagrangian import Hessian
 from convexsvm.engines.standard_form import Design, Standardised
-from convexsvm.numerics import cholesky
 from convexsvm.problem.svm import instance_of
 
 N, D = 600, 160
@@ -28,24 +27,20 @@ def dense_step(X, free, sigma, gradient, intercept):
 
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
-def test_woodbury_steps_solve_the_newton_system_with_no_new_factor(layout, intercept, monkeypatch):
-    factors, factorise = [], cholesky.factorise
-    monkeypatch.setattr(
-        cholesky, "factorise", lambda *given: factors.append(1) or factorise(*given)
-    )
+def test_steps_solve_the_newton_system_as_rows_join_and_leave(layout, intercept):
     generator = np.random.default_rng(0)
     X = generator.normal(size=(N, D)) * (generator.random((N, D)) < 0.1)
     X[:, 7] = 0.0
     hessian = hessian_of(layout(X), intercept)
     free = np.zeros(N, bool)
-    for toggled, sigma, members, n_factors in [
-        (slice(0, 300), 2.0, None, 1),
-        (slice(295, 305), 2.0, None, 1),  # Five rows leave and five join.
-        (slice(0, 0), 2.0, None, 1),
-        (slice(298, 302), 2.0, np.arange(400)[::-1], 1),  # Some change back, in a working set.
-        (slice(10, 12), 6.0, None, 2),  # σ has changed.
-        (slice(250, 350), 6.0, None, 3),  # Too many rows have.
-        (slice(500, 503), 6.0, None, 3),
+    for toggled, sigma, members in [
+        (slice(0, 300), 2.0, None),
+        (slice(295, 305), 2.0, None),  # Five rows leave and five join.
+        (slice(0, 0), 2.0, None),
+        (slice(298, 302), 2.0, np.arange(400)[::-1]),  # Some change back, in a working set.
+        (slice(10, 12), 6.0, None),  # σ has changed.
+        (slice(250, 350), 6.0, None),  # Many rows have.
+        (slice(500, 503), 6.0, None),
     ]:
         free[toggled] ^= True
         gradient = generator.normal(size=D + 1)
@@ -53,7 +48,6 @@ def test_woodbury_steps_solve_the_newton_system_with_no_new_factor(layout, inter
             gradient, sigma, members, free if members is None else free[members]
         )
         assert step == pytest.approx(dense_step(X, free, sigma, gradient, intercept), abs=1e-11)
-        assert len(factors) == n_factors
 
 
 def test_with_no_free_row_the_step_follows_the_gradient():

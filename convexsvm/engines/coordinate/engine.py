@@ -45,14 +45,14 @@ import numpy as np
 from convexsvm.engines.base import Candidate, Engine, Run, Start, hinge_or_its_square, linear_only
 from convexsvm.engines.coordinate.dual import Dual
 from convexsvm.engines.coordinate.free_rows import solve_free_rows
+from convexsvm.engines.outer_loop import OuterLoop
 from convexsvm.engines.standard_form import StandardForm, estimated_gap, in_standard_form
 from convexsvm.numerics.arrays import EPS, Floats
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 
 # Tuning: the sweeps. A round is one pass through steps 1 to 3.
-_MOST_ROUNDS = 200
-_PATIENCE = 12  # Rounds in which the violation fails to halve.
+_PATIENCE = 13  # Rounds in which the violation fails to halve.
 _ROUGH = 0.05  # A violation above this is rough,
 _SWEEPS_IF_ROUGH = 10  # and calls for this many sweeps in a round.
 _SWEEPS = 2
@@ -74,17 +74,17 @@ def _solve(form: StandardForm, start: Start | None, run: Run) -> Candidate:
     if form.plain and _LARGE_COST < form.costs.max() * form.points.diagonal.mean() < math.inf:
         dual.cancel_opposite_copies()
     rows = (form.costs > 0).nonzero()[0]
-    violation = least_violation = math.inf
+    violation = math.inf
     wanted = run.tol
-    idle_rounds = 0
     status = "stalled"
-    for _ in range(_MOST_ROUNDS):
+    rounds = OuterLoop(run, _PATIENCE, far=math.inf)
+    for _ in rounds:
         was_free = dual.free
         rough = violation > _ROUGH
         dual.sweep(rows, _SWEEPS_IF_ROUGH if rough else _SWEEPS, violation)  # Step 1.
 
         changed = len(np.setxor1d(dual.free, was_free, assume_unique=True))
-        if not rough or changed <= 2 + len(was_free) / _STEADY or idle_rounds > 1:  # Step 2.
+        if not rough or changed <= 2 + len(was_free) / _STEADY or rounds.idle > 1:  # Step 2.
             solve_free_rows(dual, _REDUCTION * (violation > _FINE), max(wanted / 4, _ROUNDING))
 
         shortfalls = dual.shortfalls()  # Step 3.
@@ -97,13 +97,7 @@ def _solve(form: StandardForm, start: Start | None, run: Run) -> Candidate:
         if violation <= max(wanted, 4 * _ROUNDING):
             status = "converged"
             break
-        if violation < least_violation / 2:
-            least_violation = violation
-            idle_rounds = 0
-        else:
-            idle_rounds += 1
-        if idle_rounds > _PATIENCE or run.exhausted():
-            break
+        rounds.record(violation)
     classifier = Classifier(dual.w, float(dual.u[-1]), dual.u[:-1])
     return Candidate(classifier, dual.a, run.stopped_by or status, settled=status == "converged")
 

@@ -19,7 +19,7 @@ Smoothing
     Each term l1·|wⱼ| and each constraint gets a multiplier too, and is smoothed in the same way.
 
 Steps
-    1. Start from the given point, from 0, or from a rough solution on a sample of the rows.
+    1. Start from the given point, or from 0.
     2. Minimise the smoothed objective by Newton steps with a line search (steps.py). A *geometry*
        solves each Newton system: in w and b for the linear kernel (linear_geometry.py), and in one
        coefficient for each row otherwise (kernel_geometry.py). It uses Cholesky's method if the
@@ -59,6 +59,7 @@ from convexsvm.engines.general_newton.kernel_geometry import KernelGeometry
 from convexsvm.engines.general_newton.linear_geometry import LinearGeometry
 from convexsvm.engines.general_newton.smoothing import multiplier_range
 from convexsvm.engines.general_newton.steps import MOST_STEPS, Geometry, has_no_kink, minimise
+from convexsvm.engines.outer_loop import OuterLoop
 from convexsvm.engines.standard_form import Standardised
 from convexsvm.numerics.arrays import Floats, is_dense
 from convexsvm.problem.classifier import Classifier
@@ -67,18 +68,11 @@ from convexsvm.problem.points import Points
 from convexsvm.refine.polish import polish
 
 # Tuning: the start.
-_THINNING = 8  # The sample has one row in this many.
-_LEAST_SAMPLE = 500  # Rows.
-_LEAST_SAMPLE_PER_FEATURE = 20
-_SAMPLE_TOL = 1e-3
 _HOPELESS_LOSS = 1e12  # Over 1 + ℓ(0). A start with a larger loss is worse than none.
 
 # Tuning: the rounds.
 _GROWTH = 5  # Of σ.
-_MOST_ROUNDS = 40
 _MOST_UNFINISHED = 2  # Rounds that use up all their Newton steps.
-_PATIENCE = 4  # Rounds in which the gap fails to halve.
-_PATIENCE_GAP = 1e-4  # Above it, no round counts against the patience.
 _ROUNDING_LEVEL = 1e-13  # Of a relative gap, or of the error in a margin.
 _STEADY_GAP_IF_SMOOTH = 1e-11  # Below these, σ stops growing once the margins are exact.
 _STEADY_GAP_IF_KINKED = 1e-7
@@ -107,7 +101,7 @@ def solve(instance: Form, start: Start | None, run: Run) -> Candidate:
                 return found
             start = found.as_start()
         return _solve_by_columns(instance, start, run)
-    return _solve_all_columns(instance, start or _from_a_sample(instance, run), run)
+    return _solve_all_columns(instance, start, run)
 
 
 def _constant_without_loss(instance: Form) -> Classifier | None:
@@ -166,9 +160,10 @@ def _best_of_rounds(
     They go on past the tolerance while they gain, so that zeros and support vectors are exact.
     """
     best: Judgement | None = None
-    idle = unfinished = 0
+    unfinished = 0
     steady_gap = _STEADY_GAP_IF_SMOOTH if instance.smooth else _STEADY_GAP_IF_KINKED
-    for _ in range(_MOST_ROUNDS):
+    rounds = OuterLoop(run)
+    for _ in rounds:
         steps_before = run.iterations
         classifier, next_a = minimise(instance, geometry, a, sigma, run)
         classifier, multipliers = (
@@ -180,12 +175,10 @@ def _best_of_rounds(
         verdict = polish(instance, classifier, multipliers, run.tol / 100, careful=False)
         run.report(verdict.certificate.relative_gap)
         gap = verdict.proven_gap
-        gaining = best is None or gap < best.proven_gap / 2 or best.proven_gap > _PATIENCE_GAP
-        idle = 0 if gaining else idle + 1
+        rounds.record(gap)
         best = verdict if best is None or verdict.beats(best) else best
-        patience = 1 if best.proven_gap <= run.tol else _PATIENCE
-        stalled = idle >= patience or unfinished > _MOST_UNFINISHED
-        if best.proven_gap <= _ROUNDING_LEVEL or stalled or run.exhausted():
+        finished = rounds.least <= _ROUNDING_LEVEL or (rounds.least <= run.tol and rounds.idle)
+        if finished or unfinished > _MOST_UNFINISHED:
             break
         margin_error = np.abs(next_a - a)[: instance.n].max() / sigma / instance.margin_unit
         a = next_a
@@ -194,24 +187,6 @@ def _best_of_rounds(
             sigma *= _GROWTH
     assert best is not None
     return best
-
-
-def _from_a_sample(instance: Form, run: Run) -> Start | None:
-    """A rough solution on a sample, or None unless rows far outnumber features."""
-    if (
-        not (has_no_kink(instance) and instance.linear and instance.penalty.l2)
-        or instance.n_free > 1
-    ):
-        return None
-    if instance.n < _THINNING * max(_LEAST_SAMPLE, _LEAST_SAMPLE_PER_FEATURE * instance.d):
-        return None
-    rows = np.sort(np.random.default_rng(0).integers(instance.n, size=instance.n // _THINNING))
-    y = instance.y[rows]
-    costs = _THINNING * instance.costs[rows]
-    if min(np.count_nonzero(costs[y == sign]) for sign in (-1, 1)) < 2 * instance.d:
-        return None
-    sample = replace(instance.take(rows), costs=costs)
-    return Start(solve(sample, None, replace(run.aside(), tol=_SAMPLE_TOL)).classifier, None)
 
 
 def _is_usable(instance: Form, start: Start | None) -> bool:

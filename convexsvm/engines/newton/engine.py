@@ -37,14 +37,13 @@ Steps
     2. Minimise L: solve HΔ = −∇L, move to the minimum of L along Δ, and repeat (lagrangian.py).
        On a few rows with few features, `loops.descend` does that in one compiled call.
     3. Set a ← a⁺.
-    4. Multiply σ by 4 to 20. Once the gap is small, set aside the rows that are far from the
-       corner. Go to 2.
-    5. At the end, check those rows. If one has crossed the corner, take them back and go to 2.
+    4. Multiply σ by 4 to 20, and go to 2.
 
 Stopping rule
     Stop when the engine's estimate of the relative gap is at rounding level, or is below a quarter
     of the tolerance and refinement can finish cheaply. Give up if a no longer moves, if the gap
-    stops halving, or if a hard margin's multipliers diverge. The best round is returned.
+    stops halving (outer_loop.py), or if a hard margin's multipliers diverge. The best round is
+    returned.
 
 Source
     Yan and Li, "An efficient augmented Lagrangian method for support vector machine",
@@ -53,14 +52,13 @@ Source
     cvx-learning.readthedocs.io, "Augmented Lagrangian and Proximal Point Algorithm".
 
 Differs
-    The source also uses the fact that few rows enter H. Our additions are a Cholesky factor that is
-    kept between steps (hessian.py), steps on a working set of rows near the corner, and the rough
-    start. Each row has its own cost, which may be infinite.
+    The source also uses the fact that few rows enter H. Our additions are steps on a working
+    set of rows near the corner, and the rough start. Each row has its own cost, which may be
+    infinite.
 """
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 from functools import partial
 
@@ -70,7 +68,8 @@ from convexsvm.engines.active_set.engine import is_cheap
 from convexsvm.engines.base import Candidate, Engine, Run, Start, hinge_only, linear_only
 from convexsvm.engines.coordinate.dual import Dual
 from convexsvm.engines.newton import loops
-from convexsvm.engines.newton.lagrangian import Lagrangian, Progress, Rows
+from convexsvm.engines.newton.lagrangian import Lagrangian, Rows
+from convexsvm.engines.outer_loop import OuterLoop
 from convexsvm.engines.standard_form import Design, StandardForm, in_standard_form
 from convexsvm.numerics.arrays import EPS, Floats, squared_row_norms
 from convexsvm.problem.form import Form
@@ -88,17 +87,8 @@ _SWEPT_COST = 10  # The most for c‖x‖² in those.
 _SWEPT_SIGMA = 4  # σ after them, over that c.
 
 # Tuning: when to give up.
-_MOST_ROUNDS = 100
-_PATIENCE = 5  # Rounds in which the gap fails to halve.
-_PATIENCE_GAP = 1e-2  # Above it, no round counts against the patience.
 _MEANINGLESS_GAP = 0.5  # Above it, a later round is preferred whatever its gap.
 _DIVERGED = 1e-9  # |Σαx| over its largest possible size, for a to suggest inseparable classes.
-
-# Tuning: setting rows aside.
-_SET_ASIDE_GAP = 1e-4  # It begins below this gap.
-_REACH = (
-    6  # Rows stay within so many of the margins' last movements. A stray multiplies it by this.
-)
 
 # Correctness: a point within both of these is `settled`, and is refined only if that is cheap.
 _SETTLED_GAP = 1e-13
@@ -108,62 +98,34 @@ _SETTLED_ROUNDINGS = 10  # The error in a margin.
 def _solve(form: StandardForm, start: Start | None, run: Run) -> Candidate:
     design = Design(form)
     state = _starting_state(form, design, start, run)  # Step 1.
-    reach = _REACH
-    while True:
-        candidate = _rounds(form, design, state, reach, run)
-        tolerance = _SETTLED_ROUNDINGS * _rounding(design, state)
-        if run.stopped_by or not state.take_back(tolerance):  # Step 5.
-            return candidate
-        reach *= _REACH
-
-
-def _rounds(
-    form: StandardForm, design: Design, state: Lagrangian, reach: float, run: Run
-) -> Candidate:
-    """Steps 2 to 4. `reach` is that of `Lagrangian.set_aside`."""
     status = "stalled"
     best = (state.theta, state.a, False)
-    best_gap = math.inf
-    idle_rounds = 0
-    sigma = state.sigma
-    for _ in range(_MOST_ROUNDS):
-        steps_before = run.iterations
-        a_before = state.a
-        exact = state.round() == Progress.EXACT  # Steps 2 and 3.
+    rounds = OuterLoop(run)
+    for _ in rounds:
+        steps_before, a_before = run.iterations, state.a
+        exact = state.round() == loops.EXACT  # Steps 2 and 3.
         gap = state.relative_gap()
         run.report(gap)
 
         # A free row's multiplier has moved by σ(1 − m), which gives the error in its margin.
         margin_error = float(np.abs(state.a - a_before).max()) / state.sigma
-        rounding = _rounding(design, state)
+        rounding = EPS * (1 + float(design.magnitudes @ np.abs(state.theta[:-1])))
         settled = gap <= _SETTLED_GAP and margin_error <= _SETTLED_ROUNDINGS * rounding
-        idle_rounds = 0 if gap < best_gap / 2 or best_gap > _PATIENCE_GAP else idle_rounds + 1
-        if gap <= best_gap or best_gap > _MEANINGLESS_GAP or settled:
-            best = (state.theta, state.multipliers, settled)
-            best_gap = gap
+        if rounds.record(gap) or rounds.least > _MEANINGLESS_GAP or settled:
+            best = (state.theta, state.a, settled)
         # Where refinement's factorisation is dear, a few more rounds do its work for less.
-        near_enough = exact and gap <= run.tol / 4 and state.has_all_rows
-        if settled or (near_enough and is_cheap(form, state.a)):
+        if settled or (exact and gap <= run.tol / 4 and is_cheap(form, state.a)):
             status = "converged"
             break
-        if state.has_all_rows and _diverging(form, state):
+        if _diverging(form, state):
             status = "diverging"
             break
-        if (exact and margin_error <= rounding) or idle_rounds >= _PATIENCE or run.exhausted():
-            status = "converged" if best_gap <= run.tol else status
+        status = "converged" if rounds.least <= run.tol else "stalled"
+        if exact and margin_error <= rounding:
             break
         state.sigma *= loops.growth(gap, run.iterations - steps_before)  # Step 4.
-        sigma = state.sigma if state.has_all_rows else sigma
-        if gap < _SET_ASIDE_GAP:
-            state.set_aside(reach)
-    state.sigma = sigma  # If a row has strayed, the rounds are repeated from here.
     theta, a, settled = best
     return Candidate(design.classifier(theta), a, run.stopped_by or status, settled=settled)
-
-
-def _rounding(design: Design, state: Lagrangian) -> float:
-    """The rounding error to expect in a margin."""
-    return EPS * (1 + float(design.magnitudes @ np.abs(state.theta[:-1])))
 
 
 def _starting_state(

@@ -40,6 +40,7 @@ from __future__ import annotations
 import numpy as np
 
 from convexsvm.engines.base import Run
+from convexsvm.engines.outer_loop import OuterLoop
 from convexsvm.multiclass.certificate.gap import within_rows
 from convexsvm.multiclass.engines.hessian import Hessian, Jacobians
 from convexsvm.multiclass.engines.projection import LEAST_COST, project
@@ -61,11 +62,6 @@ _DAMPING = 1e-2  # Of b, over one row's curvature. A class with no tie has none 
 _CHEAP_FACTOR = 1e8  # Multiplications.
 _FACTOR_SPEED = 4  # Of the multiplications in a factorisation, over those in a product with H.
 
-# Tuning: when to stop.
-_MOST_ROUNDS = 100
-_PATIENCE = 5  # Rounds in which the gap fails to halve.
-_PATIENCE_GAP = 1e-2  # Above it, only a round whose steps do not settle is counted.
-
 
 def solve(
     instance: CrammerSingerInstance, theta: Floats, residuals: Floats, run: Run
@@ -73,13 +69,11 @@ def solve(
     """Minimise from this Θ and these residuals. Returns the best of each, and if they converged."""
     loss = _SmoothedMax(instance, residuals)
     best = theta, loss.centre
-    best_gap = gap = relative_gap(instance, *best)
     lowest = theta
-    idle_rounds = 0
-    for _ in range(_MOST_ROUNDS):
-        if best_gap <= target_gap(run.tol) or idle_rounds >= _PATIENCE:
-            break
-        if run.exhausted():
+    rounds = OuterLoop(run)
+    rounds.record(gap := relative_gap(instance, *best))
+    for _ in rounds:
+        if rounds.least <= target_gap(run.tol) or run.exhausted():
             break
         steps_before = run.iterations
         tol = _INNER_TOL * min(gap, 1.0) ** 2
@@ -87,18 +81,12 @@ def solve(
         loss.centre = within_rows(instance.targets, residuals)  # Step 2.
         gap = relative_gap(instance, theta, loss.centre)
         run.report(min(gap, 1.0))
-        early = best_gap > _PATIENCE_GAP or loss.sigma < loss.moderate_sigma
-        if gap < best_gap / 2:
-            idle_rounds = 0
-        elif not (early and settled):
-            idle_rounds += 1
         lowest = min(theta, lowest, key=instance.objective)
-        if gap <= best_gap:
+        if rounds.record(gap, excused=settled and loss.sigma < loss.moderate_sigma):
             best = theta, loss.centre
-            best_gap = gap
         easy = run.iterations - steps_before <= _FEW_STEPS
         loss.sigma *= _EASY_GROWTH if easy else _GROWTH  # Step 3.
-    converged = best_gap <= run.tol
+    converged = rounds.least <= run.tol
     theta = best[0] if converged else lowest
     return growth(instance, theta, best[1], run.tol) * theta, best[1], converged
 

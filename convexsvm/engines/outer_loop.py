@@ -1,0 +1,52 @@
+"""The outer loop of the engines that work in rounds, and their one rule for stalling.
+
+A *round* of an augmented Lagrangian method minimises the smoothed objective and then updates the
+multipliers. One of coordinate descent is some sweeps. Either converges at least linearly until
+rounding stops it, so a round that fails to halve the error is *idle*, and several in a row mean
+that the engine has stalled.
+"""
+
+import math
+from collections.abc import Iterator
+
+from convexsvm.engines.base import Run
+
+# Tuning: the certificate judges wherever the rounds end.
+_PATIENCE = 5  # Idle rounds in a row.
+_MOST_ROUNDS_PER_PATIENCE = 20
+_FAR = 1e-3  # While the relative gap is above it, σ may just be too small, so no round is idle.
+
+
+class OuterLoop:
+    """Iterate over it for the rounds, and `record` the error of each.
+
+    There is always one round. They end when they stall, or at a limit of the run.
+
+    Args:
+        patience: How many idle rounds make a stall. Cheap rounds deserve more.
+        far: No round is idle while the least error is above this.
+
+    Attributes:
+        least: The least error so far.
+        idle: How many of the last rounds were idle.
+    """
+
+    def __init__(self, run: Run, patience: int = _PATIENCE, far: float = _FAR) -> None:
+        self._run, self._patience, self._far = run, patience, far
+        self.least = self._last_halved = math.inf
+        self.idle = 0
+
+    def __iter__(self) -> Iterator[int]:
+        for count in range(_MOST_ROUNDS_PER_PATIENCE * self._patience):
+            yield count
+            if self.idle >= self._patience or self._run.exhausted():
+                return
+
+    def record(self, error: float, *, excused: bool = False) -> bool:
+        """Note a round's error, and tell whether it is the least. An excused round is not idle."""
+        if error < self._last_halved / 2 or self.least > self._far:
+            self._last_halved, self.idle = min(error, self.least), 0
+        elif not excused:
+            self.idle += 1
+        self.least = min(self.least, error)
+        return error == self.least
