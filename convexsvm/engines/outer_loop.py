@@ -6,6 +6,7 @@ rounding stops it, so a round that fails to halve the error is *idle*, and sever
 that the engine has stalled.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -13,8 +14,8 @@ from convexsvm.engines.base import Run
 
 # Tuning: the certificate judges wherever the rounds end.
 _PATIENCE = 5  # Idle rounds in a row.
-_MOST_ROUNDS_PER_PATIENCE = 20
-_FAR = 1e-3  # While the relative gap is above it, σ may just be too small, so no round is idle.
+_FAR = 1e-3  # While the relative gap is above it, σ may just be too small.
+_PATIENCE_IF_FAR = 40  # Ample for σ to grow to any size that helps.
 
 
 class OuterLoop:
@@ -24,7 +25,7 @@ class OuterLoop:
 
     Args:
         patience: How many idle rounds make a stall. Cheap rounds deserve more.
-        far: No round is idle while the least error is above this.
+        far: While the least error is above this, a stall takes many more.
 
     Attributes:
         least: The least error so far.
@@ -34,19 +35,21 @@ class OuterLoop:
     def __init__(self, run: Run, patience: int = _PATIENCE, far: float = _FAR) -> None:
         self._run, self._patience, self._far = run, patience, far
         self.least = self._last_halved = math.inf
-        self.idle = 0
+        self.idle = self._unhalved = 0
 
     def __iter__(self) -> Iterator[int]:
-        for count in range(_MOST_ROUNDS_PER_PATIENCE * self._patience):
+        for count in itertools.count():
             yield count
-            if self.idle >= self._patience or self._run.exhausted():
+            stalled = self.idle >= self._patience or self._unhalved >= _PATIENCE_IF_FAR
+            if stalled or self._run.exhausted():
                 return
 
     def record(self, error: float, *, excused: bool = False) -> bool:
         """Note a round's error, and tell whether it is the least. An excused round is not idle."""
-        if error < self._last_halved / 2 or self.least > self._far:
-            self._last_halved, self.idle = min(error, self.least), 0
-        elif not excused:
-            self.idle += 1
+        if error < self._last_halved / 2:
+            self._last_halved, self.idle, self._unhalved = error, 0, 0
+        else:
+            self._unhalved += 1
+            self.idle += not excused and self.least <= self._far
         self.least = min(self.least, error)
         return error == self.least

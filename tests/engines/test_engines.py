@@ -3,6 +3,7 @@
 import _thread
 import itertools
 import types
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 import convexsvm as cs
 from convexsvm.engines import base
 from convexsvm.engines.newton import engine as newton
+from convexsvm.engines.outer_loop import OuterLoop
 from convexsvm.problem.kernels.gram import Gram
 
 
@@ -98,7 +100,7 @@ def test_the_gram_matrix_is_not_held_beyond_the_budget(monkeypatch):
 
 
 def test_another_engine_takes_over_from_one_that_stalls(monkeypatch):
-    monkeypatch.setattr(newton, "_MOST_ROUNDS", 1)
+    monkeypatch.setattr(newton, "OuterLoop", partial(OuterLoop, patience=0))
     problem = cs.SoftSVM(*blobs(200, 5), C=1)
     assert quietly(problem, solver="newton", refine=False).status == "inaccurate"
     solution = cs.solve(problem, refine=False)

@@ -28,7 +28,8 @@ Steps
     4. Replace each multiplier by its next value, multiply σ by 5, and go to 2. This is a *round*.
     With an ℓ₁ penalty and many features, all this runs on a working set of columns. A column joins
     if |Σαᵢxᵢⱼ| > l1, which shows that wⱼ = 0 is not optimal. At the end, weights that only tend to
-    0 are set to 0, if the certificate allows it. If the loss is smooth, proximal.py goes first.
+    0 are set to 0, if the certificate allows it.
+    With an ℓ₁ penalty and a smooth loss, proximal.py goes first, and these steps run if it stalls.
 
 Stopping rule
     Step 2 ends when the decrease that a Newton step predicts, over the objective, is below the
@@ -93,14 +94,15 @@ def solve(instance: Form, start: Start | None, run: Run) -> Candidate:
     constant = _constant_without_loss(instance)
     if constant is not None:
         return Candidate(constant, np.zeros(instance.n + len(instance.affine)), settled=True)
-    if instance.penalty.l1 and instance.d > _MANY_COLUMNS and not constrained:
+    if instance.penalty.l1 and not constrained:
         if instance.smooth:
             first = start.classifier if start and _is_usable(instance, start) else None
             found = proximal.solve(instance, first or Classifier.zero(instance), run)
             if found.status != "stalled":
                 return found
             start = found.as_start()
-        return _solve_by_columns(instance, start, run)
+        if instance.d > _MANY_COLUMNS:
+            return _solve_by_columns(instance, start, run)
     return _solve_all_columns(instance, start, run)
 
 

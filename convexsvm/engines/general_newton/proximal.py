@@ -1,4 +1,4 @@
-"""The proximal Newton method, for a smooth loss with an ℓ₁ penalty and many features.
+"""The proximal Newton method, for a smooth loss with an ℓ₁ penalty.
 
 Problem
     minimise l1·‖w‖₁ + ½·l2·‖w‖² + Σ cᵢ·ℓ(mᵢ) over θ = (w, b).
@@ -15,16 +15,16 @@ Steps
 
            (g + l1·s)·Δ + ½‖Σ Δⱼ·√D·zⱼ‖² + ½·l2·‖Δ‖²   subject to   sⱼ(wⱼ + Δⱼ) ≥ 0.
 
-       That is the dual of a squared hinge whose rows are the √D·zⱼ, which coordinate/ solves.
-    3. Halve Δ until it lowers the objective enough, take it, and go to 1.
+       For a few weights, SciPy solves that as non-negative least squares. For many, it is the
+       dual of a squared hinge whose rows are the √D·zⱼ, which coordinate/ solves.
+    3. Move along Δ by a line search, at most the whole way, and go to 1.
 
 Stopping rule
     The largest violation is well below l1 times the tolerance, which bounds the relative gap. If
     it stops falling first, engine.py takes over.
 
 Source
-    Yuan, Ho and Lin, "An improved GLMNET for L1-regularized logistic regression", JMLR 13 (2012),
-    of which only the abstract was read.
+    Yuan, Ho and Lin, "An improved GLMNET for L1-regularized logistic regression", JMLR 13 (2012).
 
 Differs
     Signs are fixed within a step, so that conjugate gradients can finish what the sweeps begin.
@@ -33,16 +33,20 @@ Differs
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import numpy as np
+from scipy import optimize
+from scipy.linalg import lapack
 
 from convexsvm.engines.base import Candidate, Run
 from convexsvm.engines.coordinate.dual import Dual
 from convexsvm.engines.coordinate.free_rows import solve_free_rows
 from convexsvm.engines.general_newton.smoothing import multipliers_and_curvatures
+from convexsvm.engines.outer_loop import OuterLoop
 from convexsvm.engines.standard_form import StandardForm
+from convexsvm.numerics import cholesky
 from convexsvm.numerics.arrays import (
-    EPS,
     Floats,
     Indices,
     Matrix,
@@ -50,29 +54,32 @@ from convexsvm.numerics.arrays import (
     is_dense,
     scale_columns,
     take_rows,
+    to_dense,
     to_sparse,
     with_constant,
 )
+from convexsvm.numerics.line_search import find_length
 from convexsvm.numerics.products import weighted_sum
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import ExactGoals, Form
-from convexsvm.problem.objective.losses import Shortfall, weighted
+from convexsvm.problem.objective.losses import Shortfall
 from convexsvm.problem.points import Points
 
 # Tuning: the steps.
-_MOST_STEPS = 300
 _PATIENCE = 25  # Steps in which the violation fails to halve.
 _JOINING = 100  # Weights at one time, on top of as many as are nonzero.
-_SUFFICIENT = 0.01  # The share of the predicted decrease that a step must achieve.
-_MOST_HALVINGS = 30
+_OVERSHOOT = 0.5  # A full step is taken if the slope after it is at most this share, reversed.
+_SEARCH_ACCURACY = 0.01
 
 # Tuning: the quadratic model.
 _DAMPING = 1e-3  # A column's curvature is raised by this share, times the violation up to 1.
+_DAMPING_IF_FEW = 1e-5
+_FEW_WEIGHTS = 300
+_MOST_PIVOTS = 1000  # For each weight. The method is finite, and usually takes about one.
+_REACH_OF_B = 10  # How far it may pass 0 in one step, in typical margins.
 _LOOSEST, _TIGHTEST = 0.3, 1e-3  # The range of the factor by which its violation must fall.
 _MOST_ROUNDS = 3
 _SWEEPS = 6
-
-_NOISE = 100 * EPS  # Correctness: the relative rounding of the objective.
 
 
 def solve(instance: Form, start: Classifier, run: Run) -> Candidate:
@@ -83,13 +90,10 @@ def solve(instance: Form, start: Classifier, run: Run) -> Candidate:
     penalised = np.append(np.ones(instance.d), 0.0)
     l1, l2 = instance.penalty.l1 * penalised, instance.penalty.l2 * penalised
     theta, margins = start.theta, start.margins(instance)
-    least, idle, status = math.inf, 0, "stalled"
+    status = "stalled"
 
-    def objective(theta: Floats, margins: Floats) -> float:
-        losses = weighted(instance.loss.value(margins), instance.costs)
-        return float(l1 @ np.abs(theta) + l2 @ theta**2 / 2 + losses.sum())
-
-    for _ in range(_MOST_STEPS):
+    steps = OuterLoop(run, _PATIENCE, far=math.inf)
+    for _ in steps:
         a, curvatures = multipliers_and_curvatures(instance, margins, margins, 0.0)
         gradient = l2 * theta - weighted_sum(Z, instance.y * a)
         signs = np.where(theta == 0, -np.sign(gradient), np.sign(theta))
@@ -97,30 +101,47 @@ def solve(instance: Form, start: Classifier, run: Run) -> Candidate:
         violations = np.where(theta == 0, pull, np.abs(pull)) / instance.penalty.l1
         violation = float(violations.max())
         run.report(min(violation, 1.0))
-        least, idle = (violation, 0) if violation < least / 2 else (least, idle + 1)
+        steps.record(violation)
         if violation <= run.tol / 10:
             status = "converged"
-        if status == "converged" or idle > _PATIENCE or run.exhausted():
+        if status == "converged" or run.exhausted():
             break
         run.iterations += 1
 
         working = _working_set(theta, violations)  # Step 1.
         chosen = take_rows(columns, working)
-        sizes = np.where(working < instance.d, np.abs(theta[working]), np.inf)
-        rows = scale_columns(chosen, np.sqrt(curvatures))
-        growth = _model_minimum(
-            rows, signs[working], sizes, pull[working], l2[working], violation, run
+        sizes = np.abs(theta[working])
+        sizes[working == instance.d] += _REACH_OF_B * instance.margin_unit
+        rows = _scaled_by_curvature(chosen, curvatures)
+        minimum = (
+            _by_least_squares if len(working) <= _FEW_WEIGHTS else partial(_by_sweeps, run=run)
+        )
+        growth = minimum(
+            rows, signs[working], sizes, pull[working], l2[working], violation
         )  # Step 2.
 
         step = np.bincount(working, signs[working] * growth, len(theta))
         rates = instance.y * weighted_sum(chosen, step[working])
-        before, predicted = objective(theta, margins), float(pull[working] @ growth)
-        for length in 0.5 ** np.arange(_MOST_HALVINGS):  # Step 3.
-            after = objective(theta + length * step, margins + length * rates)
-            if after <= before - _SUFFICIENT * length * predicted + _NOISE * abs(before):
-                theta, margins = theta + length * step, margins + length * rates
-                break
+        slope = -float(pull[working] @ growth)
+        length = _length(instance, margins, a, rates, slope, float(l2 @ step**2))  # Step 3.
+        theta, margins = theta + length * step, margins + length * rates
     return Candidate(Classifier.from_theta(theta), a, run.stopped_by or status, settled=True)
+
+
+def _length(
+    instance: Form, margins: Floats, a: Floats, rates: Floats, slope: float, of_penalty: float
+) -> float:
+    """The best length up to 1. No weight changes its sign before that, so the objective is smooth."""
+
+    def derivatives(length: float) -> tuple[float, float]:
+        moved = margins + length * rates
+        next_a, curvatures = multipliers_and_curvatures(instance, moved, moved, 0.0)
+        derivative = slope + length * of_penalty + float(rates @ (a - next_a))
+        if length == 1 and derivative <= -_OVERSHOOT * slope:
+            derivative = 0.0
+        return derivative, of_penalty + float(curvatures @ rates**2)
+
+    return find_length(derivatives, slope, _SEARCH_ACCURACY) if slope < 0 else 0.0
 
 
 def _working_set(theta: Floats, violations: Floats) -> Indices:
@@ -132,10 +153,35 @@ def _working_set(theta: Floats, violations: Floats) -> Indices:
     return np.sort(np.append(np.flatnonzero(theta), zeros))
 
 
-def _model_minimum(
+def _scaled_by_curvature(columns: Matrix, curvatures: Floats) -> Matrix:
+    """The √D·zⱼ, as rows. Dense ones leave out the entries where D is 0."""
+    curved = curvatures.nonzero()[0]
+    if is_dense(columns) and 0 < len(curved) < len(curvatures):
+        columns, curvatures = columns.take(curved, axis=1), curvatures[curved]
+    return scale_columns(columns, np.sqrt(curvatures))
+
+
+def _by_least_squares(
+    rows: Matrix, signs: Floats, sizes: Floats, pull: Floats, l2: Floats, violation: float
+) -> Floats:
+    """How much each |θⱼ| grows at the model's minimum. It can shrink by at most its size.
+
+    With the Hessian RᵀR, the model is ½‖R·growth − R⁻ᵀ·pull‖² less a constant.
+    """
+    H = to_dense(rows @ rows.T) * signs * signs[:, None]
+    ridge = l2 + _DAMPING_IF_FEW * min(violation, 1.0) * H.diagonal()
+    R = np.triu(cholesky.factorise(H, ridge)[0])
+    growth = cholesky.solve(R, pull)
+    if (growth >= -sizes).all():
+        return growth
+    target = R @ sizes + lapack.dtrtrs(R.T, pull, lower=True)[0]
+    return np.asarray(optimize.nnls(R, target, maxiter=_MOST_PIVOTS * len(R))[0] - sizes)
+
+
+def _by_sweeps(
     rows: Matrix, signs: Floats, sizes: Floats, pull: Floats, l2: Floats, violation: float, run: Run
 ) -> Floats:
-    """How much each |θⱼ| grows at the model's minimum. It can shrink by at most its size."""
+    """The same growth, roughly."""
     count, points = len(signs), Points(rows, np.zeros(rows.shape[1]))
     ridge = l2 + _DAMPING * min(violation, 1.0) * points.diagonal
     costs, goals = np.full(count, np.inf), ExactGoals(pull, np.zeros(count))

@@ -91,7 +91,9 @@ class Lagrangian:
         rows = self.rows
         unclipped = self.a + self.sigma * (rows.goals - self.margins)
         if self._small:
-            progress = self._descend(rows, unclipped, self.a, self._design.linear_costs, _MOST_STEPS)
+            progress = self._descend(
+                rows, unclipped, self.a, self._design.linear_costs, _MOST_STEPS
+            )
             self._move_margins_to(margins_at(rows.X, rows.y, self.theta))
         else:
             for _ in range(_MOST_STEPS):

@@ -1,17 +1,22 @@
-"""Crammer–Singer on large, sparse data, by dual coordinate descent.
+"""Crammer–Singer by dual coordinate descent, and the projection on a simplex that it is made of.
 
 Problem
-    The dual of crammer_singer.py, whose Newton systems are too large to factorise on such data.
+    The dual of crammer_singer.py. This is the engine for large, sparse data, whose Newton systems
+    are too large to factorise. On other data it gives Newton's method a start.
 
 Symbols
     Those of crammer_singer.py. ρ weighs the penalty −½ρ‖Σαᵢ‖², which with −b·Σαᵢ enforces Σαᵢ = 0.
-    It is 0 with no intercept.
+    It is 0 with no intercept. A row's *error* is how far its largest violation exceeds the least
+    one of a class with p > 0. At the optimum every error is 0.
 
 Steps
     1. Sweep over the rows in random order. With the others fixed, the best pᵢ is pᵢ⁺ for
        σᵢ = 1/(cᵢ(‖xᵢ‖² + ρ)). Any σᵢ below twice that raises the dual, and a long step converges
        sooner (*over-relaxation*). Add Δαᵢxᵢᵀ to W, and ρΔαᵢ to b.
-    2. Add ρΣαᵢ to b, and go to 1.
+    2. Add ρΣαᵢ to b.
+    3. Skip from now on a row's classes whose violations are far too small for them to get any of
+       p, and a row with only one class left (*shrinking*). Once the errors of the rest have
+       fallen enough, take everything back. Go to 1.
 
 Stopping rule
     Stop when the estimated relative gap is well below the tolerance. Give up if it stops halving.
@@ -20,57 +25,120 @@ Source
     That of engines/coordinate/engine.py, which treats two classes.
 
 Differs
-    A simplex takes the place of the interval [0, cᵢ]. No row is skipped, and there are no
-    conjugate gradients.
+    A simplex takes the place of the interval [0, cᵢ]. There are no conjugate gradients.
 """
 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from convexsvm.engines.base import Run
+from convexsvm.engines.outer_loop import OuterLoop
 from convexsvm.multiclass.certificate.gap import within_rows
-from convexsvm.multiclass.engines.projection import LEAST_COST, sweep
 from convexsvm.multiclass.engines.stopping import growth, relative_gap, target_gap
 from convexsvm.multiclass.problem import CrammerSingerInstance
-from convexsvm.numerics.arrays import EPS, Floats, flat_rows, squared_row_norms
+from convexsvm.numerics.arrays import (
+    EPS,
+    Floats,
+    Indices,
+    flat_rows,
+    is_dense,
+    squared_row_norms,
+    stored_entries,
+)
+from convexsvm.numerics.jit import compiled, vectorised
+
+LEAST_COST = 1e-200
+"""The engines divide by no smaller cost, so that σᵢ cannot overflow."""
 
 # Tuning.
 _RELAXATION = 1.7
 _RHO = 0.01  # Over a typical ‖x‖².
-_SWEEPS = 20  # In a round, after which the gap is estimated.
+_RECHECK = 0.03  # The factor by which errors fall before everything is taken back.
+_SWEEPS = 20  # The work of a round, in sweeps that skip nothing.
+_MOST_WORK = 10**8  # Multiplications in one compiled call, so that Ctrl-C gets through.
 _PATIENCE = 25  # Rounds in which the gap fails to halve.
+
+# Tuning: the start for Newton's method.
+_FIRST_SWEEPS = 40  # At a time.
+_HOPELESS_ERROR = 0.5
+_SHARE_OF_ITERATIONS = 4  # It takes at most one in so many of those that the run allows.
+
+_MULTIPLIER = np.uint64(6364136223846793005)  # Knuth's, for a linear congruential generator.
 
 
 def solve(
     instance: CrammerSingerInstance, theta: Floats, residuals: Floats, run: Run
 ) -> tuple[Floats, Floats, bool]:
     """Ascend from these residuals and Θ's b. Returns the last of each, and if they converged."""
-    costs = np.maximum(instance.costs, LEAST_COST)
-    squares = squared_row_norms(instance.X)
-    typical = float(squares.mean()) or 1.0
-    rho = _RHO * typical if instance.intercept else 0.0
-    sigmas = _RELAXATION / (costs * np.maximum(squares + rho, EPS * typical))
-    theta, residuals = theta.copy(), within_rows(instance.targets, residuals)
-    data = instance.labels, costs, sigmas, residuals, theta
-    generator = np.random.default_rng(0)
-    best_gap, idle_rounds = math.inf, 0
-    while True:
-        gap = _renew(instance, theta, residuals)
-        run.report(min(gap, 1.0))
-        best_gap, idle_rounds = (gap, 0) if gap < best_gap / 2 else (best_gap, idle_rounds + 1)
-        if gap <= target_gap(run.tol) or idle_rounds >= _PATIENCE or run.exhausted():
-            theta *= growth(instance, theta, residuals, run.tol)
-            return theta, residuals, gap <= run.tol
-        for _ in range(_SWEEPS):
-            if not run.exhausted():
-                run.iterations += 1
-                sweep(*flat_rows(instance.X), generator.permutation(len(costs)), *data, rho)
-                theta[-1] += rho * (costs @ residuals)  # Step 2.
+    ascent = _Ascent(instance, theta, within_rows(instance.targets, residuals))
+    theta, residuals = ascent.theta, ascent.residuals
+    gap = _renew(instance, theta, residuals)
+    rounds = OuterLoop(run, _PATIENCE, far=math.inf)
+    for _ in rounds:
+        if gap <= target_gap(run.tol) or run.exhausted():
+            break
+        ascent.sweep(_SWEEPS, run)
         if run.out_of_time():  # With many classes, the next estimate takes several sweeps' time.
             return theta, residuals, False
+        gap = _renew(instance, theta, residuals)
+        run.report(min(gap, 1.0))
+        rounds.record(gap)
+    theta *= growth(instance, theta, residuals, run.tol)
+    return theta, residuals, gap <= run.tol
+
+
+def first_point(instance: CrammerSingerInstance, run: Run) -> tuple[Floats, Floats]:
+    """Θ and the residuals after sweeps from 0, which go on for as long as they converge quickly.
+
+    If the features are of one scale and C is moderate, they often reach the optimum.
+    """
+    ascent = _Ascent(instance, np.zeros(instance.shape), np.zeros(instance.targets.shape))
+    limits = replace(run.aside(), max_iter=run.iterations_left // _SHARE_OF_ITERATIONS)
+    rounds = OuterLoop(limits, patience=1, far=math.inf)
+    for _ in rounds:
+        ascent.sweep(_FIRST_SWEEPS, limits)
+        rounds.record(ascent.error)
+        if not target_gap(run.tol) < ascent.error < _HOPELESS_ERROR:
+            break
+    run.iterations += limits.iterations
+    return np.ascontiguousarray(ascent.theta), ascent.residuals
+
+
+class _Ascent:
+    """A dual point, and the sweeps that improve it.
+
+    Attributes:
+        theta: The Θ that goes with `residuals`.
+        error: The largest that the last sweep of everything met.
+    """
+
+    def __init__(self, instance: CrammerSingerInstance, theta: Floats, residuals: Floats) -> None:
+        costs = np.maximum(instance.costs, LEAST_COST)
+        squares = squared_row_norms(instance.X)
+        typical = float(squares.mean()) or 1.0
+        self._rho = _RHO * typical if instance.intercept else 0.0
+        sigmas = _RELAXATION / (costs * np.maximum(squares + self._rho, EPS * typical))
+        self._data = *flat_rows(instance.X), instance.labels, costs, sigmas
+        self._most_at_once = 1 + _MOST_WORK // (stored_entries(instance.X) * theta.shape[1] + 1)
+        # A dense row reads all of one class's weights, and a sparse one a few of every class's.
+        self.theta = np.array(theta, order="F" if is_dense(instance.X) else "C")
+        self.residuals = residuals
+        self.error = math.inf
+
+    def sweep(self, sweeps: int, run: Run) -> None:
+        """Do the work of so many sweeps of everything, or less if the error is small enough."""
+        size, wanted = self.residuals.size, target_gap(run.tol) / 4
+        while sweeps > 0 and not run.exhausted():
+            count = min(sweeps, self._most_at_once, run.iterations_left)
+            point = self.residuals, self.theta.T, self._rho, self.error
+            self.error, visits = _sweeps(*self._data, *point, wanted, count * size, run.iterations)
+            run.iterations += min(math.ceil(visits / size), count)
+            sweeps = sweeps - count if self.error > wanted else 0
 
 
 def _renew(instance: CrammerSingerInstance, theta: Floats, residuals: Floats) -> float:
@@ -81,3 +149,164 @@ def _renew(instance: CrammerSingerInstance, theta: Floats, residuals: Floats) ->
     for group in instance.class_groups():
         theta[:-1, group] = instance.row_sum(residuals[:, group])[:-1] / (2 * instance.lam)
     return relative_gap(instance, theta, residuals, implied=True)
+
+
+@compiled
+def project(
+    scores: Floats, labels: Indices, centre: Floats, sigmas: Floats, residuals: Floats, h: Floats
+) -> Indices:
+    """Write each row's q − p⁺ into `residuals`, and return the rows with Jᵢ ≠ 0.
+
+    Their curvatures go into the first rows of `h`.
+    """
+    rows = np.empty(len(scores), np.intp)
+    held = 0
+    for i in range(len(scores)):
+        if (
+            _project_row(
+                scores[i], scores.shape[1], labels[i], centre[i], sigmas[i], residuals[i], h[held]
+            )
+            > 1
+        ):
+            rows[held] = i
+            held += 1
+    return rows[:held]
+
+
+@compiled
+def _project_row(
+    scores: Floats, classes: int, label: int, centre: Floats, sigma: float, u: Floats, free: Floats
+) -> int:
+    """Write one row's q − p⁺ into `u` and its curvatures into `free`, and count the free classes.
+
+    With u = r + σᵢ·(max v − v), the projection is min(q, u + τ) for the τ that makes its sum 0. A
+    class is *free* while it is below q. Begin with the least τ for which no p exceeds 1. Fix the
+    classes that reach q, solve for τ with the rest, and repeat. τ only rises, so they stay fixed.
+    """
+    loss, tau = 0.0, -math.inf
+    for j in range(classes):
+        u[j] = (scores[j] - scores[label]) + (j != label)
+        loss = max(loss, u[j])
+    for j in range(classes):
+        u[j] = centre[j] + sigma * (loss - u[j])
+        free[j] = sigma
+        tau = max(tau, -u[j] - (j != label))
+    count, before = classes, 0
+    while True:
+        total = 0.0
+        for j in range(classes):
+            if free[j] and u[j] + tau >= (j == label) and count > 1:
+                u[j], free[j] = j == label, 0.0
+                count -= 1
+            total += u[j]
+        tau = -total / count
+        if count in (1, before):
+            break
+        before = count
+    for j in range(classes):
+        if free[j]:  # A lone free class has all of p, with no rounding.
+            u[j] = u[j] + tau if count > 1 else (j == label) - 1.0
+    return count
+
+
+@vectorised
+def _sweeps(
+    values: Floats,
+    columns: Any,
+    starts: Any,
+    labels: Indices,
+    costs: Floats,
+    sigmas: Floats,
+    residuals: Floats,
+    weights: Floats,
+    rho: float,
+    clearance: float,
+    wanted: float,
+    most_visits: int,
+    seed: int,
+) -> tuple[float, int]:
+    """Steps 1 to 3, which update the residuals and `weights`, Θᵀ. X is given as `flat_rows`.
+
+    They end when no error exceeds `wanted`, or after about `most_visits` scores. Returns the
+    largest error that the last sweep of everything met, and how many scores were computed.
+    """
+    n, classes = residuals.shape
+    scores, centre = np.empty(classes), np.empty(classes)
+    best, unused = np.empty(classes), np.empty(classes)
+    imbalance = np.zeros(classes)  # Σαᵢ.
+    for i in range(n):
+        for j in range(classes):
+            imbalance[j] += costs[i] * residuals[i, j]
+    # The rows that are not skipped, and the classes of each, with its label first.
+    order, rivals, counts = (
+        np.empty(n, np.intp),
+        np.empty((n, classes), np.uint32),
+        np.empty(n, np.intp),
+    )
+    state = np.uint64(seed)
+    length = visits = 0
+    overall = math.inf
+    while visits < most_visits and overall > wanted:
+        complete = length == 0
+        if complete:
+            length = n
+            for i in range(n):
+                order[i], counts[i] = i, classes
+                for j in range(classes):
+                    rivals[i, j] = j
+                rivals[i, 0], rivals[i, labels[i]] = labels[i], 0
+        for last in range(length - 1, 0, -1):  # Fisher and Yates's shuffle.
+            state = state * _MULTIPLIER + np.uint64(1)
+            other = ((state >> np.uint64(32)) * np.uint64(last + 1)) >> np.uint64(32)
+            order[last], order[other] = order[other], order[last]
+        kept, worst = 0, 0.0
+        for position in range(length):
+            i = order[position]
+            first, stop = np.uint64(starts[i]), np.uint64(starts[i + 1])
+            visits += counts[i]
+            least, largest = math.inf, -math.inf  # Violations: the least of those with p > 0.
+            for place in range(counts[i]):
+                j = rivals[i, place]
+                score = weights[j, -1]
+                for k in range(first, stop):
+                    score += values[k] * weights[j, k - first if columns is None else columns[k]]
+                scores[place] = score
+                largest = max(largest, score + (place > 0))
+                if residuals[i, j] < (place == 0):
+                    least = min(least, score + (place > 0))
+            worst = max(worst, largest - least)
+            count = contending = 0
+            for place in range(counts[i]):
+                j = rivals[i, place]
+                near = scores[place] + (place > 0) >= least - clearance
+                contending += near
+                if near or place == 0:
+                    rivals[i, count], scores[count], centre[count] = (
+                        j,
+                        scores[place],
+                        residuals[i, j],
+                    )
+                    count += 1
+            counts[i] = count
+            order[kept] = i
+            kept += contending > 1
+            if largest == least:
+                continue
+            _project_row(scores, count, 0, centre, sigmas[i], best, unused)
+            for place in range(count):
+                j = rivals[i, place]
+                change = costs[i] * (best[place] - centre[place])
+                if change:
+                    residuals[i, j] = best[place]
+                    imbalance[j] += change
+                    weights[j, -1] += rho * change
+                    for k in range(first, stop):
+                        weights[j, k - first if columns is None else columns[k]] += (
+                            change * values[k]
+                        )
+        for j in range(classes):  # Step 2.
+            weights[j, -1] += rho * imbalance[j]
+            worst = max(worst, abs(rho * imbalance[j]))
+        overall, clearance = worst if complete else overall, worst
+        length = kept if worst > max(_RECHECK * overall, wanted) else 0  # Step 3.
+    return overall, visits

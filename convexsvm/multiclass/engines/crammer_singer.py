@@ -19,6 +19,7 @@ The augmented Lagrangian
     and the curvature σᵢ in each class where pᵢ⁺ > 0. Most rows have one such class, and so Jᵢ = 0.
 
 Steps
+    With no point to start from, some sweeps of coordinate descent come first (coordinate.py).
     1. Minimise Σπᵢℓᵢ + λ‖W‖² by the Newton steps of steps.py. There p⁺ is dual feasible.
     2. Set p ← p⁺, which is a proximal point step on the dual.
     3. Multiply σ by 3 or 10, and go to 1.
@@ -42,8 +43,8 @@ import numpy as np
 from convexsvm.engines.base import Run
 from convexsvm.engines.outer_loop import OuterLoop
 from convexsvm.multiclass.certificate.gap import within_rows
+from convexsvm.multiclass.engines.coordinate import LEAST_COST, first_point, project
 from convexsvm.multiclass.engines.hessian import Hessian, Jacobians
-from convexsvm.multiclass.engines.projection import LEAST_COST, project
 from convexsvm.multiclass.engines.steps import minimise
 from convexsvm.multiclass.engines.stopping import growth, relative_gap, target_gap
 from convexsvm.multiclass.problem import CrammerSingerInstance
@@ -52,6 +53,7 @@ from convexsvm.numerics.arrays import Floats, squared_row_norms
 # Tuning: the start, and the growth of σ.
 _FIRST_CONDITION = 10.0  # The most for σ·‖x‖², one row's curvature beside the penalty's.
 _WARM_SIGMA = 8  # A warm start's σ, over its largest multiplier.
+_ROUGH_GAP = 0.1  # Sweeps that leave more are no warm start.
 _FEW_STEPS = 4  # A round with no more was easy.
 _GROWTH = 3.0
 _EASY_GROWTH = 10.0
@@ -67,11 +69,17 @@ def solve(
     instance: CrammerSingerInstance, theta: Floats, residuals: Floats, run: Run
 ) -> tuple[Floats, Floats, bool]:
     """Minimise from this Θ and these residuals. Returns the best of each, and if they converged."""
+    cold = not (residuals.any() or theta.any())
+    if cold:
+        theta, residuals = first_point(instance, run)
     loss = _SmoothedMax(instance, residuals)
     best = theta, loss.centre
     lowest = theta
+    gap = relative_gap(instance, *best)
+    if cold and gap > _ROUGH_GAP:
+        loss.sigma = min(loss.sigma, _GROWTH * loss.moderate_sigma)
     rounds = OuterLoop(run)
-    rounds.record(gap := relative_gap(instance, *best))
+    rounds.record(gap)
     for _ in rounds:
         if rounds.least <= target_gap(run.tol) or run.exhausted():
             break

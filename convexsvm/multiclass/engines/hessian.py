@@ -13,7 +13,6 @@ has few near its optimum, and then the Woodbury identity needs a factor of only 
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,6 +20,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from convexsvm.engines.base import Run
@@ -49,7 +49,7 @@ _ALWAYS_BY_FEATURES = 200  # Unknowns. Such a factor is cheap, and rounds less t
 
 def centred(theta: Floats) -> Floats:
     """Θ less its mean over the classes."""
-    return np.asarray(theta - theta.mean(axis=1, keepdims=True))
+    return np.asarray(theta - theta.sum(axis=1, keepdims=True) / theta.shape[1])
 
 
 def _thinned(weights: Floats, most: int) -> tuple[Indices, Floats]:
@@ -90,6 +90,11 @@ class Jacobians:
         """The diagonal of each held Jᵢ."""
         return np.asarray(self.h * np.maximum(1 - self.fractions, 1e-16))
 
+    def tied(self) -> Floats:
+        """Shape (J, J): in how many rows both of two classes have curvature."""
+        curved = np.sign(self.h)
+        return np.asarray(curved.T @ curved)
+
     def times(self, changes: Floats) -> Floats:
         """Jᵢ·changes[i] for every row: how far the residuals fall when the scores change."""
         moved = np.zeros_like(changes)
@@ -115,6 +120,16 @@ def _jacobian_products(
             total += moved[i, j]
         for j in range(h.shape[1]):
             moved[i, j] -= fractions[i, j] * total
+
+
+@fused
+def _add_pair(H: Floats, j: int, k: int, upper: Floats) -> None:
+    """Add (eⱼ − eₖ)(eⱼ − eₖ)ᵀ ⊗ M to H's upper triangle, given that of M."""
+    for row in range(H.shape[1]):
+        for column in range(row, H.shape[1]):
+            H[j, row, j, column] += upper[row, column]
+            H[k, row, k, column] += upper[row, column]
+            H[j, row, k, column] = H[j, column, k, row] = -upper[row, column]
 
 
 class Hessian:
@@ -152,9 +167,9 @@ class Hessian:
 
         Those shift b equally over a group of classes that no tie joins to the rest.
         """
-        tied = np.sign(self._jacobians.h)
-        groups = connected_components(tied.T @ tied, directed=False)[1]
-        self._damping = curvature * (groups[:, None] == groups)
+        if self._movable == self._size:
+            groups = connected_components(csr_array(self._jacobians.tied()), directed=False)[1]
+            self._damping = curvature * (groups[:, None] == groups)
 
     def solve(self, right_side: Floats, precondition: Preconditioner, accuracy: float) -> Floats:
         """H⁻¹·right_side, to a relative accuracy."""
@@ -260,16 +275,12 @@ class Hessian:
         second = np.ascontiguousarray(self._jacobians.fractions.T)
         H = np.zeros((classes, movable, classes, movable))
         moments = Moments(self._X, np.ones(self._size - 1, bool))
-        for j, k in itertools.combinations(range(classes), 2):
+        for j, k in np.argwhere(np.triu(self._jacobians.tied(), 1)).tolist():
             weights = first[j] * second[k]
-            rows = np.flatnonzero(weights)
-            if len(rows):
-                moments.upper.fill(0.0)
-                moments.add(rows, weights[rows])
-                upper = np.triu(moments.upper[:movable, :movable])
-                H[j, :, j] += upper
-                H[k, :, k] += upper
-                H[j, :, k] = -upper - np.triu(upper, 1).T
+            rows = weights.nonzero()[0]
+            moments.upper.fill(0.0)
+            moments.add(rows, weights[rows])
+            _add_pair(H, j, k, moments.upper)
         if movable == self._size:
             H[:, -1, :, -1] += self._damping
         extra = np.tile(self._diagonal(0.0)[:movable], classes)
