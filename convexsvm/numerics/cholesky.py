@@ -111,5 +111,5 @@ class UpdatableCholesky:
 
     def delete(self, position: int) -> None:
         """Remove one row and its column."""
-        triangular.delete(self._R, self._size, position)
+        triangular.delete(self._R, self._size, position, np.empty(self._size))
         self._size -= 1

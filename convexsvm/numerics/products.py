@@ -14,9 +14,8 @@ from convexsvm.numerics.arrays import (
     is_dense,
     slices,
     stored_entries,
-    to_dense,
 )
-from convexsvm.numerics.jit import fused
+from convexsvm.numerics.jit import compiled, fused
 from convexsvm.numerics.threads import parallel_map
 
 # Tuning: sizes of X, in entries.
@@ -114,7 +113,6 @@ def _combine_dense_rows(
 ) -> None:
     for position, row in enumerate(rows):
         target, k, stop = out[position], starts[row], starts[row + 1]
-        target[:] = 0.0
         while k + 4 <= stop:  # Four at a time spares three quarters of the traffic on the target.
             a, b, c, d = values[k], values[k + 1], values[k + 2], values[k + 3]
             of_a, of_b = B[columns[k]], B[columns[k + 1]]
@@ -128,12 +126,26 @@ def _combine_dense_rows(
                 target[j] += a * of_a[j]
 
 
+@compiled
+def _combine_sparse_rows(
+    values: Floats, columns: Any, starts: Any, rows: Indices, B: Any, out: Floats
+) -> None:
+    values_of_B, columns_of_B, starts_of_B = B
+    for position in range(len(rows)):
+        target = out[position]
+        for k in range(starts[rows[position]], starts[rows[position] + 1]):
+            value, row = values[k], columns[k]
+            for j in range(np.uint64(starts_of_B[row]), np.uint64(starts_of_B[row + 1])):
+                target[columns_of_B[j]] += value * values_of_B[j]
+
+
 def sparse_rows_times(A: Matrix, rows: Indices, B: Matrix) -> Floats:
     """A[rows] @ B for a sparse A, as a dense array. A dense B must be C-ordered."""
-    if not is_dense(B):
-        return np.ascontiguousarray(to_dense(A[rows] @ B))
-    out = np.empty((len(rows), B.shape[1]), B.dtype)
-    _combine_dense_rows(*flat_rows(A), rows, B, out)
+    out = np.zeros((len(rows), B.shape[1]), B.dtype)
+    if is_dense(B):
+        _combine_dense_rows(*flat_rows(A), rows, B, out)
+    else:  # SciPy's product takes three times as long, since it makes a sparse result.
+        _combine_sparse_rows(*flat_rows(A), rows, flat_rows(B), out)
     return out
 
 

@@ -131,7 +131,7 @@ def solve(instance: Form, start: Classifier, run: Run) -> Candidate:
 def _length(
     instance: Form, margins: Floats, a: Floats, rates: Floats, slope: float, of_penalty: float
 ) -> float:
-    """The best length up to 1. No weight changes its sign before that, so the objective is smooth."""
+    """The best length up to 1. Until then no weight changes sign, so the objective is smooth."""
 
     def derivatives(length: float) -> tuple[float, float]:
         moved = margins + length * rates

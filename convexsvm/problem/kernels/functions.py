@@ -28,7 +28,7 @@ from convexsvm.numerics.arrays import (
     to_sparse,
 )
 from convexsvm.numerics.distances import distances, precise_measure
-from convexsvm.numerics.products import weighted_sum
+from convexsvm.numerics.products import sparse_rows_times, weighted_sum
 from convexsvm.problem.kernels.gram import ExpandedRBFGram, FunctionGram, Gram, StoredGram
 from convexsvm.problem.kernels.monomials import monomial_factors, orderings
 
@@ -80,7 +80,9 @@ class Kernel(ABC):
 
 
 def _inner_products(A: Matrix, B: Matrix) -> Floats:
-    return to_dense(A @ B.T)
+    if is_dense(A) or is_dense(B):
+        return to_dense(A @ B.T)
+    return sparse_rows_times(A, np.arange(A.shape[0]), B.T.tocsr())
 
 
 @dataclass(frozen=True)
