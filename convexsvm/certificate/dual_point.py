@@ -55,39 +55,39 @@ class DualPoint:
     exact: dict[int, Fraction] = field(default_factory=dict)
 
 
-def feasible_dual(instance: Form, multipliers: Floats, low: Floats | None) -> DualPoint:
+def feasible_dual(form: Form, multipliers: Floats, low: Floats | None) -> DualPoint:
     """An exactly feasible point near multipliers + low. If none is found it is 0, if that is one.
 
     Args:
         low: Each multiplier's digits beyond float64, if they are known.
     """
-    box = DualSet.of(instance)
+    box = DualSet.of(form)
     multipliers = box.clip(multipliers)
     parts = [multipliers]
-    if instance.exact_costs is not None:  # Any other multiplier is then inside the true box.
+    if form.exact_costs is not None:  # Any other multiplier is then inside the true box.
         parts = [np.where(multipliers >= box.upper * (1 - _COST_EXCESS), box.upper, multipliers)]
     elif low is not None and np.isfinite(low).all():
         high, low = compensated.two_sum(multipliers, low)
         high = np.clip(high, box.lower, box.upper)
         parts = [high, np.where(np.where(low > 0, high < box.upper, high > box.lower), low, 0.0)]
-    point, sizes = _balanced(instance, box, parts)
-    if instance.penalty.l2 or math.isinf(point.shrinkage):
+    point, sizes = _balanced(form, box, parts)
+    if form.penalty.l2 or math.isinf(point.shrinkage):
         return point
-    if instance.penalty.l1:
-        return _inside_the_ball(point, instance.penalty.l1)
-    zeros = np.zeros(instance.d)
+    if form.penalty.l1:
+        return _inside_the_ball(point, form.penalty.l1)
+    zeros = np.zeros(form.d)
     exact = None
     # In a rare feature every term can be rounding, so the largest multiplier counts as one too.
-    sizes = sizes + np.abs(parts[0]).max() * instance.column_magnitudes
+    sizes = sizes + np.abs(parts[0]).max() * form.column_magnitudes
     if (np.abs(point.v) <= _NEARLY_CANCELLED * sizes).all():
-        exact = repair_exactly(instance, box, parts, cancel=True)
+        exact = repair_exactly(form, box, parts, cancel=True)
     if exact is None:
         return DualPoint(np.zeros(len(multipliers)), 0.0, zeros, zeros, point.imbalance)
     exact = _with_low_parts(parts) | exact
     return DualPoint(_envelope(box, parts[0], exact), 2 * EPS, zeros, zeros, point.imbalance, exact)
 
 
-def _balanced(instance: Form, box: DualSet, parts: list[Floats]) -> tuple[DualPoint, Floats]:
+def _balanced(form: Form, box: DualSet, parts: list[Floats]) -> tuple[DualPoint, Floats]:
     """Steps 1 and 2. Also returns the sizes of the terms that make up each entry of v."""
     excesses, sizes_of_excesses = box.imbalance(parts[0])
     excess, size = float(np.abs(excesses).max()), float(sizes_of_excesses[0])
@@ -95,21 +95,21 @@ def _balanced(instance: Form, box: DualSet, parts: list[Floats]) -> tuple[DualPo
     exact = _with_low_parts(parts)
     shrinkage = 0.0
     if not box.balances_by_scaling:
-        changes = repair_exactly(instance, box, parts, cancel=False)
+        changes = repair_exactly(form, box, parts, cancel=False)
         if changes is None:
             parts, exact, changes = [0 * parts[0]], {}, {}
             shrinkage = math.inf if box.totals.any() else 0.0
         exact |= changes
-        shrinkage += 0.0 if instance.exact_costs is None else _COST_EXCESS
+        shrinkage += 0.0 if form.exact_costs is None else _COST_EXCESS
     envelope = _envelope(box, parts[0], exact)
 
-    v, sizes, v_error = _combination(instance, envelope)
+    v, sizes, v_error = _combination(form, envelope)
     if len(parts) > 1:  # Compensated sums would lose what the low parts add.
-        sums = exact_sums(instance, box, parts)
+        sums = exact_sums(form, box, parts)
         excess = abs(float(sums[-1]))
         excess_error = EPS * excess + rounding.UNDERFLOW
-    if len(parts) > 1 and instance.linear:
-        v = _exact_combination(instance, parts, exact, sums[: instance.d])
+    if len(parts) > 1 and form.linear:
+        v = _exact_combination(form, parts, exact, sums[: form.d])
         v_error = EPS * np.abs(v) + rounding.UNDERFLOW
     elif exact:
         v_error += 2 * EPS * sizes
@@ -117,9 +117,9 @@ def _balanced(instance: Form, box: DualSet, parts: list[Floats]) -> tuple[DualPo
         # The heavier side is at least half of the size, so this fraction of it covers the excess.
         shrinkage = min(rounding.widened(2 * (excess + excess_error) / size), 1.0)
     v_error += min(shrinkage, 1.0) * sizes
-    if instance.points.remainder is not None:
-        total = np.abs(envelope[: instance.n]).sum()
-        v_error += feature_error(instance) * (sizes + np.abs(instance.centre) * total)
+    if form.points.remainder is not None:
+        total = np.abs(envelope[: form.n]).sum()
+        v_error += feature_error(form) * (sizes + np.abs(form.centre) * total)
     shrinkage += 2 * EPS if exact else 0.0
     return DualPoint(envelope, shrinkage, v, v_error, excess, exact), sizes
 
@@ -131,24 +131,24 @@ def _with_low_parts(parts: list[Floats]) -> dict[int, Fraction]:
     return dict(zip(rows.tolist(), totals, strict=True))
 
 
-def _combination(instance: Form, multipliers: Floats) -> tuple[Floats, Floats, Floats]:
+def _combination(form: Form, multipliers: Floats) -> tuple[Floats, Floats, Floats]:
     """The `v` of these multipliers, the sizes of its terms, and a bound on its error."""
-    terms = [(instance.affine.G, -multipliers[instance.n :])]
-    if instance.linear:
-        terms[:0] = instance.points.weighted_rows(instance.y * multipliers[: instance.n])
-    v, sizes = compensated.combination_and_sizes(np.zeros(instance.affine.G.shape[1]), *terms)
+    terms = [(form.affine.G, -multipliers[form.n :])]
+    if form.linear:
+        terms[:0] = form.points.weighted_rows(form.y * multipliers[: form.n])
+    v, sizes = compensated.combination_and_sizes(np.zeros(form.affine.G.shape[1]), *terms)
     return v, sizes, rounding.compensated_error(v, sizes, sum(len(z) for _, z in terms))
 
 
 def _exact_combination(
-    instance: Form, parts: list[Floats], exact: dict[int, Fraction], of_parts: Rationals
+    form: Form, parts: list[Floats], exact: dict[int, Fraction], of_parts: Rationals
 ) -> Floats:
     """v at the exact multipliers, rounded once, given its exact value at the sum of the parts."""
     for position, value in exact.items():
         change = value - sum(Fraction(part[position]) for part in parts)
         if change:
             unit = [np.eye(1, len(parts[0]), position)[0]]
-            of_parts += change * exact_sums(instance, DualSet.of(instance), unit)[: instance.d]
+            of_parts += change * exact_sums(form, DualSet.of(form), unit)[: form.d]
     return of_parts.astype(float)
 
 

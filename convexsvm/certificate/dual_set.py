@@ -62,14 +62,14 @@ class DualSet:
     totals: Floats
 
     @classmethod
-    def of(cls, instance: Form) -> DualSet:
-        """The feasible set of an instance's dual."""
-        affine = instance.affine
-        lower, upper = instance.multiplier_range
-        E, totals = instance.E, instance.q
+    def of(cls, form: Form) -> DualSet:
+        """The feasible set of a form's dual."""
+        affine = form.affine
+        lower, upper = form.multiplier_range
+        E, totals = form.E, form.q
         # With no certificate the constraints have no rows here, so b's balance is unknown.
-        limits = instance.constraints
-        if limits is not None and limits.involve_intercept and not instance.certifiable:
+        limits = form.constraints
+        if limits is not None and limits.involve_intercept and not form.certifiable:
             known = np.arange(len(totals)) < len(totals) - 1
             E, totals = E * known, totals * known
         if len(affine) == 0:
@@ -141,23 +141,23 @@ class DualSet:
         return z
 
 
-def stationarity_residual(instance: Form, w: Floats, multipliers: Floats) -> Floats:
+def stationarity_residual(form: Form, w: Floats, multipliers: Floats) -> Floats:
     """Σαⱼxⱼ − Gᵀν − w for the linear kernel, rounded once."""
-    alpha = instance.y * multipliers[: instance.n]
-    nu = multipliers[instance.n :]
-    return compensated.combine_rows(-w, (instance.X, alpha), (instance.affine.G, -nu))
+    alpha = form.y * multipliers[: form.n]
+    nu = multipliers[form.n :]
+    return compensated.combine_rows(-w, (form.X, alpha), (form.affine.G, -nu))
 
 
-def exact_sums(instance: Form, box: DualSet, parts: list[Floats]) -> Rationals:
+def exact_sums(form: Form, box: DualSet, parts: list[Floats]) -> Rationals:
     """v = Σαⱼxⱼ − Gᵀν and then the imbalance, exactly, for multipliers that are a sum of parts.
 
     A kernel has no explicit v, so there it is the imbalance alone.
     """
-    v = np.zeros(instance.d if instance.linear else 0, object)
-    for part in parts if instance.linear else []:
-        for rows, alpha in instance.points.weighted_rows(instance.y * part[: instance.n]):
+    v = np.zeros(form.d if form.linear else 0, object)
+    for part in parts if form.linear else []:
+        for rows, alpha in form.points.weighted_rows(form.y * part[: form.n]):
             v += exact_combination(rows, alpha)
-        v -= exact_combination(instance.affine.G, part[instance.n :])
+        v -= exact_combination(form.affine.G, part[form.n :])
     return np.append(v, _exact_imbalance(box, parts))
 
 
@@ -166,7 +166,7 @@ def _exact_imbalance(box: DualSet, parts: list[Floats]) -> Rationals:
 
 
 def repair_exactly(
-    instance: Form, box: DualSet, parts: list[Floats], *, cancel: bool
+    form: Form, box: DualSet, parts: list[Floats], *, cancel: bool
 ) -> dict[int, Fraction] | None:
     """New values for some multipliers, inside the box, that make the imbalance exactly 0.
 
@@ -177,40 +177,40 @@ def repair_exactly(
         parts: The multipliers are their sum.
         cancel: Whether v must be exactly 0 too. The kernel is then linear.
     """
-    if cancel and instance.points.remainder is not None:  # Rounded features prove nothing.
+    if cancel and form.points.remainder is not None:  # Rounded features prove nothing.
         return None
-    changes = _changes(instance, box, parts, cancel)
+    changes = _changes(form, box, parts, cancel)
     # A multiplier that should be 0 is often left at rounding level. If many are, and all of one
     # sign in some feature, no few changes can cancel them.
     sizes = np.abs(parts[0])
     noise = (sizes > 0) & (sizes <= _NOISE * sizes.max()) & (box.lower == 0)
     if changes is not None or not noise.any():
         return changes
-    changes = _changes(instance, box, [np.where(noise, 0.0, part) for part in parts], cancel)
+    changes = _changes(form, box, [np.where(noise, 0.0, part) for part in parts], cancel)
     zeros = dict.fromkeys(np.flatnonzero(noise).tolist(), Fraction(0))
     return None if changes is None else zeros | changes
 
 
 def _changes(
-    instance: Form, box: DualSet, parts: list[Floats], cancel: bool
+    form: Form, box: DualSet, parts: list[Floats], cancel: bool
 ) -> dict[int, Fraction] | None:
     """One try at `repair_exactly`."""
-    remainder = exact_sums(instance, box, parts) if cancel else _exact_imbalance(box, parts)
-    if costs := instance.exact_costs:
-        E, full = instance.E, (parts[0] == box.upper)[: instance.n]
-        remainder[-instance.n_free :] += costs.unit * exact_combination(E, costs.weights * full)
-        remainder[-instance.n_free :] -= exact_combination(E, instance.costs * full)
+    remainder = exact_sums(form, box, parts) if cancel else _exact_imbalance(box, parts)
+    if costs := form.exact_costs:
+        E, full = form.E, (parts[0] == box.upper)[: form.n]
+        remainder[-form.n_free :] += costs.unit * exact_combination(E, costs.weights * full)
+        remainder[-form.n_free :] -= exact_combination(E, form.costs * full)
     if not remainder.any():
         return {}
     movable, freedom = np.flatnonzero(box.lower < box.upper), freedom_of(box, parts[0])
     if cancel:
         if not exact_feasibility.fits(len(remainder), len(movable)):
             movable = movable[box.interior(parts[0])[movable]]
-        columns = _used_columns(instance, movable)
-        used = np.append(columns, np.arange(instance.d, len(remainder)))
+        columns = _used_columns(form, movable)
+        used = np.append(columns, np.arange(form.d, len(remainder)))
         if np.delete(remainder, used).any() or not exact_feasibility.fits(len(used), len(movable)):
             return None
-        terms, remainder = terms_at(instance, box, movable, columns), remainder[used]
+        terms, remainder = terms_at(form, box, movable, columns), remainder[used]
     else:
         terms = box.E[movable].T
         # Where few multipliers are free, the rest must come from both bounds, to move either way.
@@ -263,17 +263,17 @@ def corrected(
     return {int(positions[k]): start[k] + change[k] for k in np.flatnonzero(change)}
 
 
-def _used_columns(instance: Form, positions: Indices) -> Indices:
+def _used_columns(form: Form, positions: Indices) -> Indices:
     """The features that may be other than 0 in the terms at these positions."""
-    if is_dense(instance.X):
-        return np.arange(instance.d)
-    of_rows = instance.X[positions[positions < instance.n]].indices
-    return np.union1d(of_rows, np.flatnonzero(column_magnitudes(instance.affine.G))).astype(np.intp)
+    if is_dense(form.X):
+        return np.arange(form.d)
+    of_rows = form.X[positions[positions < form.n]].indices
+    return np.union1d(of_rows, np.flatnonzero(column_magnitudes(form.affine.G))).astype(np.intp)
 
 
-def terms_at(instance: Form, box: DualSet, positions: Indices, columns: Indices) -> Floats:
+def terms_at(form: Form, box: DualSet, positions: Indices, columns: Indices) -> Floats:
     """A column for each position: what a unit of its multiplier adds to v and to the imbalance."""
-    rows = positions[positions < instance.n]
-    of_rows = instance.y[rows, None] * to_dense(instance.X[rows][:, columns])
-    of_constraints = -to_dense(instance.affine.G[positions[len(rows) :] - instance.n][:, columns])
+    rows = positions[positions < form.n]
+    of_rows = form.y[rows, None] * to_dense(form.X[rows][:, columns])
+    of_constraints = -to_dense(form.affine.G[positions[len(rows) :] - form.n][:, columns])
     return np.vstack([np.vstack([of_rows, of_constraints]).T, box.E[positions].T])

@@ -1,6 +1,6 @@
 """The duality gap of a classifier and a dual-feasible point.
 
-On an instance's scale, with the penalty R and v = Σαⱼφ(xⱼ) − Gᵀν,
+On a form's scale, with the penalty R and v = Σαⱼφ(xⱼ) − Gᵀν,
 
     primal − dual = [R(w) + R*(v) − v·w] + Σ[cᵢℓ(mᵢ) + cᵢℓ*(−aᵢ/cᵢ) + aᵢmᵢ] + ν·(h − Gw − Hu).
 
@@ -134,130 +134,124 @@ def without_bounds(primal: float) -> Certificate:
     )
 
 
-def objective(instance: Form, classifier: Classifier, margins: Margins) -> float:
+def objective(form: Form, classifier: Classifier, margins: Margins) -> float:
     """The user's objective as computed, whether or not the classifier is feasible."""
-    if instance.linear:
-        penalty = instance.penalty.value(classifier.coefficients)
+    if form.linear:
+        penalty = form.penalty.value(classifier.coefficients)
     else:
-        square = max(squared_norm(instance, classifier, margins).value, 0.0)
-        penalty = instance.penalty.factor * square / 2
-    losses = 0.0 if instance.hard else total_loss(instance, margins.values)
-    return instance.lam * penalty + instance.scale * (
-        losses + _free_cost(instance, classifier).value
-    )
+        square = max(squared_norm(form, classifier, margins).value, 0.0)
+        penalty = form.penalty.factor * square / 2
+    losses = 0.0 if form.hard else total_loss(form, margins.values)
+    return form.lam * penalty + form.scale * (losses + _free_cost(form, classifier).value)
 
 
-def uncertified(instance: Form, classifier: Classifier, margins: Margins) -> Certificate:
+def uncertified(form: Form, classifier: Classifier, margins: Margins) -> Certificate:
     """What can be said of a model whose problem has no known dual: its objective."""
-    infeasibility = _shortfall(instance, margins)
-    if instance.constraints is not None:
-        w = constrained_values(instance, classifier, margins)[0]
-        broken = instance.constraints.violation(w, classifier.offset)
+    infeasibility = _shortfall(form, margins)
+    if form.constraints is not None:
+        w = constrained_values(form, classifier, margins)[0]
+        broken = form.constraints.violation(w, classifier.offset)
         infeasibility = max(infeasibility, broken)
     feasible = infeasibility <= _SOLVER_FEASIBILITY
     return replace(
-        without_bounds(objective(instance, classifier, margins) if feasible else math.inf),
+        without_bounds(objective(form, classifier, margins) if feasible else math.inf),
         primal_infeasibility=infeasibility,
-        assumes_psd=instance.defects.sampled,
+        assumes_psd=form.defects.sampled,
     )
 
 
-def evaluate(
-    instance: Form, classifier: Classifier, margins: Margins, dual: DualPoint
-) -> Certificate:
+def evaluate(form: Form, classifier: Classifier, margins: Margins, dual: DualPoint) -> Certificate:
     """The certificate of a classifier, given the dual point of step 1."""
-    facts = _facts(instance, classifier, margins, dual)
+    facts = _facts(form, classifier, margins, dual)
 
-    classifier, margins = scaled_to_feasibility(instance, classifier, margins)  # Step 2.
-    primal = feasible_primal(instance, classifier, margins)
-    if _has_negative_norm(instance, classifier, margins):
-        return replace(facts, primal=objective(instance, classifier, margins))
+    classifier, margins = scaled_to_feasibility(form, classifier, margins)  # Step 2.
+    primal = feasible_primal(form, classifier, margins)
+    if _has_negative_norm(form, classifier, margins):
+        return replace(facts, primal=objective(form, classifier, margins))
 
     near = primal or PrimalPoint(margins)  # Step 3.
-    rows = _with_goals(instance, near, dual)
-    penalty = penalty_value(instance, classifier, margins, near)
-    of_penalty, stationarity = penalty_gap(instance, classifier.coefficients, near, dual, penalty)
-    free_cost = _free_cost(instance, classifier, near.free_drift)
+    rows = _with_goals(form, near, dual)
+    penalty = penalty_value(form, classifier, margins, near)
+    of_penalty, stationarity = penalty_gap(form, classifier.coefficients, near, dual, penalty)
+    free_cost = _free_cost(form, classifier, near.free_drift)
     facts = replace(facts, stationarity=stationarity)
     if primal is None:
         penalty = Bounded(math.inf, 0.0)
-    elif _has_no_cost(instance, classifier, primal):
+    elif _has_no_cost(form, classifier, primal):
         return replace(facts, primal=0.0, dual=0.0, gap=0.0, relative_gap=0.0, complementarity=0.0)
 
     def conjugate() -> Bounded:
-        zero = Classifier.zero(instance).coefficients
-        return penalty_gap(instance, zero, PrimalPoint(margins), dual, _NOTHING)[0]
+        zero = Classifier.zero(form).coefficients
+        return penalty_gap(form, zero, PrimalPoint(margins), dual, _NOTHING)[0]
 
     bounds = assemble(  # Step 4.
-        facts, instance.scale, rows, penalty, of_penalty, dual.shrinkage, conjugate, free_cost
+        facts, form.scale, rows, penalty, of_penalty, dual.shrinkage, conjugate, free_cost
     )
 
-    if _is_worth_narrowing(instance, bounds):  # Step 5.
-        at_zero = kernel_conjugate(instance, classifier, margins, dual, of_penalty)
-        lower = _scaled_down(instance.scale, _dual_objective(rows, at_zero, dual.shrinkage))
+    if _is_worth_narrowing(form, bounds):  # Step 5.
+        at_zero = kernel_conjugate(form, classifier, margins, dual, of_penalty)
+        lower = _scaled_down(form.scale, _dual_objective(rows, at_zero, dual.shrinkage))
         bounds = replace(bounds, dual=max(bounds.dual, lower))
-        if primal is not None and not instance.hard and not len(instance.affine):
-            upper = kernel_objective(instance, classifier, margins, free_cost, rows.floor)
+        if primal is not None and not form.hard and not len(form.affine):
+            upper = kernel_objective(form, classifier, margins, free_cost, rows.floor)
             bounds = replace(bounds, primal=min(bounds.primal, upper))
     # At α = 0 the dual of a loss whose least value is 0 has no terms, and so no rounding.
-    has_terms = dual.envelope.any() or rows.floor or instance.q.any()
+    has_terms = dual.envelope.any() or rows.floor or form.q.any()
     return bounds if has_terms else replace(bounds, dual=0.0)
 
 
-def _facts(
-    instance: Form, classifier: Classifier, margins: Margins, dual: DualPoint
-) -> Certificate:
+def _facts(form: Form, classifier: Classifier, margins: Margins, dual: DualPoint) -> Certificate:
     """A certificate that says how far the given points are from feasible, and has no bounds yet."""
-    broken = max(_shortfall(instance, margins), violation(instance, classifier, margins))
+    broken = max(_shortfall(form, margins), violation(form, classifier, margins))
     return replace(
         without_bounds(math.inf),
         primal_infeasibility=broken,
         dual_infeasibility=dual.imbalance,
-        assumes_psd=instance.defects.sampled,
+        assumes_psd=form.defects.sampled,
     )
 
 
-def _has_negative_norm(instance: Form, classifier: Classifier, margins: Margins) -> bool:
+def _has_negative_norm(form: Form, classifier: Classifier, margins: Margins) -> bool:
     """Whether βᵀKβ < 0 for certain, which disproves what the bounds assume of the kernel."""
-    if instance.kernel.known_semidefinite:
+    if form.kernel.known_semidefinite:
         return False
-    square = squared_norm(instance, classifier, margins)
+    square = squared_norm(form, classifier, margins)
     return square.value < -square.error
 
 
-def _with_goals(instance: Form, primal: PrimalPoint, dual: DualPoint) -> RowSums:
+def _with_goals(form: Form, primal: PrimalPoint, dual: DualPoint) -> RowSums:
     """The sums over the terms and the constraints. Each adds z·t to the dual.
 
     A constraint is a row with the goal −h and no loss. It adds ν·(h − Gw − Hu) to the gap.
     """
     z = dual.envelope
-    rows = row_sums(instance, primal.margins, z[: instance.n])[0]
-    if instance.plain:
+    rows = row_sums(form, primal.margins, z[: form.n])[0]
+    if form.plain:
         return rows
-    goals = np.append(instance.goals, -instance.affine.h)
+    goals = np.append(form.goals, -form.affine.h)
     value, size = compensated.dot(z, goals), float(np.abs(z) @ np.abs(goals))
     # Each goal is rounded once, and so is the sum of the dual's two parts.
     error = rounding.compensated_error(value, size, len(z))
     error += rounding.gamma(1) * (2 * size + rows.dual_size)
     return rows._replace(
-        gap=rows.gap + rounding.widened(float(np.sum(np.abs(z[instance.n :]) * primal.room))),
+        gap=rows.gap + rounding.widened(float(np.sum(np.abs(z[form.n :]) * primal.room))),
         dual=rows.dual + value,
         dual_error=rows.dual_error + error,
         dual_size=rows.dual_size + size,
     )
 
 
-def _is_worth_narrowing(instance: Form, bounds: Certificate) -> bool:
+def _is_worth_narrowing(form: Form, bounds: Certificate) -> bool:
     """Whether step 5 can help. It needs a matrix that is semidefinite off Σα = 0 too."""
-    if instance.linear or instance.defects.conditional:
+    if form.linear or form.defects.conditional:
         return False
     of_errors = bounds.primal - bounds.dual - bounds.gap
     return of_errors > max(_WIDE * abs(bounds.primal), _SLIGHT * bounds.gap)
 
 
-def _free_cost(instance: Form, classifier: Classifier, drift: Floats | float = 0.0) -> Bounded:
+def _free_cost(form: Form, classifier: Classifier, drift: Floats | float = 0.0) -> Bounded:
     """q·u, for any u within `drift` of the classifier's. At most one entry of q is not 0."""
-    q = instance.q
+    q = form.q
     value = float(q @ classifier.free) if q.any() else 0.0
     return Bounded(value, rounding.gamma(1) * abs(value) + float(np.sum(q * drift)))
 
@@ -276,7 +270,7 @@ def assemble(
 
     Args:
         facts: A certificate whose fields other than the bounds are filled in.
-        scale: The user's objective over the instance's.
+        scale: The user's objective over the form's.
         penalty: R(w), or infinity if no feasible model is known.
         of_penalty: The penalty's term of the gap.
         shrinkage: How much smaller the feasible multipliers may be than those in `rows`.
@@ -323,42 +317,42 @@ def _scaled_down(scale: float, dual: float) -> float:
 
 
 def scaled_to_feasibility(
-    instance: Form, classifier: Classifier, margins: Margins
+    form: Form, classifier: Classifier, margins: Margins
 ) -> tuple[Classifier, Margins]:
     """A hard-margin classifier scaled so that its smallest margin is about 1, if it can be."""
-    least = float(margins.values[instance.training].min())
-    if not (instance.hard and 0 < least < 1 - _SMALL_GROWTH):
+    least = float(margins.values[form.training].min())
+    if not (form.hard and 0 < least < 1 - _SMALL_GROWTH):
         return classifier, margins
     return classifier.scaled(1 / least), margins.scaled(1 / least)
 
 
-def _shortfall(instance: Form, margins: Margins) -> float:
+def _shortfall(form: Form, margins: Margins) -> float:
     """By how much the smallest margin is below 1, for a hard margin."""
-    return max(1 - float(margins.values[instance.training].min()), 0.0) if instance.hard else 0.0
+    return max(1 - float(margins.values[form.training].min()), 0.0) if form.hard else 0.0
 
 
-def _has_no_cost(instance: Form, classifier: Classifier, primal: PrimalPoint) -> bool:
+def _has_no_cost(form: Form, classifier: Classifier, primal: PrimalPoint) -> bool:
     """Whether the objective is exactly 0, which is optimal for a loss that is never negative."""
-    loss = instance.loss
-    if instance.hard or not (loss.corner is not None or loss == Squared()) or instance.least_loss:
+    loss = form.loss
+    if form.hard or not (loss.corner is not None or loss == Squared()) or form.least_loss:
         return False
-    priced = instance.q != 0
-    drift = np.broadcast_to(primal.free_drift, instance.n_free)
-    if np.any([instance.least_free, classifier.free, drift], where=priced):
+    priced = form.q != 0
+    drift = np.broadcast_to(primal.free_drift, form.n_free)
+    if np.any([form.least_free, classifier.free, drift], where=priced):
         return False  # q·u may be negative, or is positive.
     moves = classifier.coefficients.any() or np.any(primal.drift)
-    if moves and (instance.penalty.l1 or instance.penalty.l2):
+    if moves and (form.penalty.l1 or form.penalty.l2):
         return False
     margins = primal.margins
-    counted = instance.costs > 0
+    counted = form.costs > 0
     if loss.value(margins.values[counted]).any():
         return False
     lowest = rounding.enclosure(margins.values, margins.error)[0]
-    rows = np.flatnonzero(counted & ((lowest < instance.corner) | (loss.corner is None)))
-    if len(rows) == 0 or (moves and not instance.linear):
+    rows = np.flatnonzero(counted & ((lowest < form.corner) | (loss.corner is None)))
+    if len(rows) == 0 or (moves and not form.linear):
         return len(rows) == 0
     # These rows lie at the corner to within rounding, so only exact arithmetic can tell.
     if np.any(primal.drift) or drift.any():
         return False
-    exact = exact_margins(instance, classifier, rows)
+    exact = exact_margins(form, classifier, rows)
     return bool(np.all(exact == 1 if loss.corner is None else exact >= Fraction(loss.corner)))

@@ -46,38 +46,38 @@ from convexsvm.problem.objective.losses import (
 _NEGLIGIBLE = 1e-13
 
 
-def row_sums(instance: Form, margins: Margins, a: Floats) -> tuple[RowSums, Floats]:
+def row_sums(form: Form, margins: Margins, a: Floats) -> tuple[RowSums, Floats]:
     """The sums for multipliers inside their box, and what each margin's error adds to the gap."""
-    squared = type(instance.loss) in (SquaredHinge, SquaredShortfall)
-    if not (squared or is_ramp(instance.loss)):
+    squared = type(form.loss) in (SquaredHinge, SquaredShortfall)
+    if not (squared or is_ramp(form.loss)):
         ends = rounding.enclosure(margins.values, margins.error)
-        return _general_sums(instance, margins.values, ends, a)
-    costs = instance.costs if squared else instance.multiplier_range[1]
-    costs = np.zeros(instance.n) if instance.hard else costs
-    effects, corner = np.empty(instance.n), float(instance.corner)
+        return _general_sums(form, margins.values, ends, a)
+    costs = form.costs if squared else form.multiplier_range[1]
+    costs = np.zeros(form.n) if form.hard else costs
+    effects, corner = np.empty(form.n), float(form.corner)
     return hinge_sums(margins.values, margins.error, a, costs, corner, squared, effects), effects
 
 
 def _general_sums(
-    instance: Form, margins: Floats, ends: tuple[Floats, Floats], a: Floats
+    form: Form, margins: Floats, ends: tuple[Floats, Floats], a: Floats
 ) -> tuple[RowSums, Floats]:
     """The sums for any loss, from its value and its conjugate."""
-    underflow = rounding.UNDERFLOW * (1 + float(instance.costs.max()))
-    floor = abs(instance.least_loss) * float(instance.costs.sum())
-    losses = [_losses(instance, at) for at in (margins, *ends)]
+    underflow = rounding.UNDERFLOW * (1 + float(form.costs.max()))
+    floor = abs(form.least_loss) * float(form.costs.sum())
+    losses = [_losses(form, at) for at in (margins, *ends)]
     loss = _total(losses[0])
     size = float(np.abs(losses[0]).sum())
     # A convex function falls towards one end by no more than it rises towards the other.
     rises = np.maximum(np.abs(losses[1] - losses[0]), np.abs(losses[2] - losses[0]))
     loss_error = float(rises.sum()) + 2 * rounding.LOSS_ERROR * size + underflow
-    loss_error += rounding.compensated_error(loss, size, instance.n)
+    loss_error += rounding.compensated_error(loss, size, form.n)
 
     # Rounded away from 0, the slope −a/c is an envelope of the true one, as in `DualPoint`.
-    duals = dual_terms(instance.loss, a * (1 + 2 * EPS), instance.costs)
+    duals = dual_terms(form.loss, a * (1 + 2 * EPS), form.costs)
     dual = _total(duals)
     dual_size = float(np.abs(duals).sum())
     # A conjugate's own terms can cancel, and those are the size of the slope.
-    of_slopes = instance.margin_unit * float(np.abs(a).sum())
+    of_slopes = form.margin_unit * float(np.abs(a).sum())
     dual_error = rounding.LOSS_ERROR * (dual_size + of_slopes + floor) + underflow
 
     gaps = [each - duals + a * at for each, at in zip(losses, (margins, *ends), strict=True)]
@@ -86,43 +86,43 @@ def _general_sums(
     gap = float(terms.sum())
     gap_error = dual_error + rounding.LOSS_ERROR * size + underflow
     gap_error += 2 * EPS * float(np.abs(a) @ np.abs(margins))
-    gap_error += float(effects.sum()) + rounding.gamma(instance.n + 4) * gap
-    dual_error += rounding.compensated_error(dual, dual_size, instance.n)
+    gap_error += float(effects.sum()) + rounding.gamma(form.n + 4) * gap
+    dual_error += rounding.compensated_error(dual, dual_size, form.n)
     return RowSums(loss, loss_error, gap, gap_error, dual, dual_error, dual_size, floor), effects
 
 
-def total_loss(instance: Form, margins: Floats) -> float:
+def total_loss(form: Form, margins: Floats) -> float:
     """Σcᵢℓ(mᵢ), for a soft margin."""
     with np.errstate(over="ignore"):
-        return float(_losses(instance, margins).sum())
+        return float(_losses(form, margins).sum())
 
 
-def _losses(instance: Form, margins: Floats) -> Floats:
-    return weighted(instance.loss.value(margins), instance.costs)
+def _losses(form: Form, margins: Floats) -> Floats:
+    return weighted(form.loss.value(margins), form.costs)
 
 
 def _total(terms: Floats) -> float:
     return compensated.dot(terms, np.ones(len(terms)))
 
 
-def squared_norm(instance: Form, classifier: Classifier, margins: Margins) -> Bounded:
+def squared_norm(form: Form, classifier: Classifier, margins: Margins) -> Bounded:
     """‖w‖². With a kernel that is βᵀKβ, where Kβ is known from the margins."""
     coefficients = classifier.coefficients
-    if instance.linear:
+    if form.linear:
         value = compensated.dot(coefficients, coefficients)
-        return Bounded(value, rounding.compensated_error(value, value, instance.d))
-    scores, errors = inner_products(instance, classifier, margins)
+        return Bounded(value, rounding.compensated_error(value, value, form.d))
+    scores, errors = inner_products(form, classifier, margins)
     value = compensated.dot(coefficients, scores)
     size = float(np.abs(coefficients) @ np.abs(scores))
     error = float(np.abs(coefficients) @ errors)
-    return Bounded(value, error + rounding.compensated_error(value, size, instance.n))
+    return Bounded(value, error + rounding.compensated_error(value, size, form.n))
 
 
 def penalty_value(
-    instance: Form, classifier: Classifier, margins: Margins, primal: PrimalPoint
+    form: Form, classifier: Classifier, margins: Margins, primal: PrimalPoint
 ) -> Bounded:
     """R(w), with an error that covers the feasible model's too."""
-    l1, l2 = instance.penalty.l1, instance.penalty.l2
+    l1, l2 = form.penalty.l1, form.penalty.l2
     value = error = 0.0
     if l1:
         sizes = np.abs(classifier.coefficients)
@@ -130,8 +130,8 @@ def penalty_value(
         error = primal.growth * value + l1 * float(np.sum(primal.drift))
     if l2:
         # Only with a conditional kernel do the feasible model's margins account for its norm.
-        covering = primal.margins if instance.defects.conditional else margins
-        square = squared_norm(instance, classifier, covering)
+        covering = primal.margins if form.defects.conditional else margins
+        square = squared_norm(form, classifier, covering)
         norm = math.sqrt(max(square.value, 0.0) + square.error)
         radius = _radius(primal, norm)
         value += l2 * max(square.value, 0.0) / 2
@@ -169,7 +169,7 @@ def linear_penalty_gap(
 
 
 def penalty_gap(
-    instance: Form, w: Floats, primal: PrimalPoint, dual: DualPoint, penalty: Bounded
+    form: Form, w: Floats, primal: PrimalPoint, dual: DualPoint, penalty: Bounded
 ) -> tuple[Bounded, float]:
     """The penalty's term of the gap, and the distance from v to R's subgradients at w.
 
@@ -179,51 +179,51 @@ def penalty_gap(
         w: A classifier's coefficients.
         penalty: R(w).
     """
-    if instance.linear:
+    if form.linear:
         drift = primal.drift + primal.growth * np.abs(w)
-        l1, l2 = instance.penalty.l1, instance.penalty.l2
+        l1, l2 = form.penalty.l1, form.penalty.l2
         return linear_penalty_gap(l1, l2, w, drift, dual.v, dual.v_error)
-    lengths = instance.lengths
-    v = dual_coefficients(instance, dual)
+    lengths = form.lengths
+    v = dual_coefficients(form, dual)
     difference = w - v
     bound = float(np.abs(difference) @ lengths)
     length, reach = 0.0, bound
     if not bound * bound <= _NEGLIGIBLE * penalty.value < math.inf and bound:
-        square, error = kernel_square(instance, difference)
+        square, error = kernel_square(form, difference)
         length = math.sqrt(square)
         reach = error / (length + math.sqrt(square + error)) + EPS * bound
-    reach += dual.shrinkage * float(np.abs(v) @ lengths) + dual.v_error @ lengths[instance.anchors]
+    reach += dual.shrinkage * float(np.abs(v) @ lengths) + dual.v_error @ lengths[form.anchors]
     reach += _radius(primal, math.sqrt(2 * (penalty.value + penalty.error)))
     value = length * length / 2
-    if instance.defects.conditional:  # Without Cauchy-Schwarz, only |k| ≤ LL′ bounds a cross term.
+    if form.defects.conditional:  # Without Cauchy-Schwarz, only |k| ≤ LL′ bounds a cross term.
         reach += primal.growth * float(np.abs(w) @ lengths)
         return Bounded(
             value, reach * (length + bound + reach / 2) + rounding.gamma(4) * value
         ), length
-    if instance.defects.indefiniteness:  # The bound is that of a semidefinite matrix nearby.
-        value += instance.defects.indefiniteness * float(lengths**2 @ (w**2 + v**2))
+    if form.defects.indefiniteness:  # The bound is that of a semidefinite matrix nearby.
+        value += form.defects.indefiniteness * float(lengths**2 @ (w**2 + v**2))
     return Bounded(value, reach * (length + reach / 2) + rounding.gamma(4) * value), length
 
 
-def dual_coefficients(instance: Form, dual: DualPoint) -> Floats:
+def dual_coefficients(form: Form, dual: DualPoint) -> Floats:
     """With a kernel, the coefficients of v on the points."""
-    v = instance.y * dual.envelope[: instance.n]
-    v[instance.anchors] = dual.v
+    v = form.y * dual.envelope[: form.n]
+    v[form.anchors] = dual.v
     return np.asarray(v)
 
 
-def kernel_square(instance: Form, weights: Floats) -> Bounded:
+def kernel_square(form: Form, weights: Floats) -> Bounded:
     """‖Σ weights[j]·φ(xⱼ)‖², which is never negative."""
-    sizes = instance.merge_copies(np.abs(weights))
+    sizes = form.merge_copies(np.abs(weights))
     rows = np.flatnonzero(sizes)
-    sums = kernel_sums(instance, weights, rows)
-    value = float(instance.merge_copies(weights)[rows] @ sums.values)
-    error = sizes[rows] @ (sums.error + rounding.gamma(instance.n) * np.abs(sums.values))
+    sums = kernel_sums(form, weights, rows)
+    value = float(form.merge_copies(weights)[rows] @ sums.values)
+    error = sizes[rows] @ (sums.error + rounding.gamma(form.n) * np.abs(sums.values))
     return Bounded(max(value, 0.0), float(error))
 
 
 def kernel_objective(
-    instance: Form, classifier: Classifier, margins: Margins, free_cost: Bounded, floor: float
+    form: Form, classifier: Classifier, margins: Margins, free_cost: Bounded, floor: float
 ) -> float:
     """At least the user's objective, for a soft margin with no constraints.
 
@@ -235,36 +235,36 @@ def kernel_objective(
         floor: As in `RowSums`.
     """
     halves = classifier.coefficients / 2
-    as_if_exact = Margins(margins.values, np.zeros(instance.n), margins.resolution)
-    penalty = _combined(halves, *inner_products(instance, classifier, as_if_exact))
+    as_if_exact = Margins(margins.values, np.zeros(form.n), margins.resolution)
+    penalty = _combined(halves, *inner_products(form, classifier, as_if_exact))
     ends = np.array(rounding.enclosure(margins.values, margins.error))
-    losses = np.array([weighted(instance.loss.value(end), instance.costs) for end in ends])
-    changes = instance.y * halves * (ends - margins.values)  # In ½βs.
-    rows = _combined((losses + changes).max(axis=0), np.ones(instance.n), np.zeros(instance.n))
+    losses = np.array([weighted(form.loss.value(end), form.costs) for end in ends])
+    changes = form.y * halves * (ends - margins.values)  # In ½βs.
+    rows = _combined((losses + changes).max(axis=0), np.ones(form.n), np.zeros(form.n))
     of_rows = float((np.abs(losses) + np.abs(changes)).max(axis=0).sum())
 
     size = abs(penalty.value) + penalty.error + of_rows + abs(free_cost.value) + 2 * floor
     error = penalty.error + rows.error + free_cost.error
     error += (rounding.LOSS_ERROR + rounding.COST_ERROR + rounding.gamma(6)) * size
-    error += rounding.UNDERFLOW * (1 + float(instance.costs.max()))
+    error += rounding.UNDERFLOW * (1 + float(form.costs.max()))
     value = penalty.value + rows.value + free_cost.value
-    return rounding.above(instance.scale * value, instance.scale * error)
+    return rounding.above(form.scale * value, form.scale * error)
 
 
 def kernel_conjugate(
-    instance: Form, classifier: Classifier, margins: Margins, dual: DualPoint, gap: Bounded
+    form: Form, classifier: Classifier, margins: Margins, dual: DualPoint, gap: Bounded
 ) -> Bounded:
     """R*(v) = ½‖v‖² from the model's scores, as (v − ½w)·w + ½‖w − v‖².
 
     Args:
         gap: The last term, which is the penalty's term of the duality gap.
     """
-    scores, errors = inner_products(instance, classifier, margins)
-    v = dual_coefficients(instance, dual)
+    scores, errors = inner_products(form, classifier, margins)
+    v = dual_coefficients(form, dual)
     product = _combined(v - classifier.coefficients / 2, scores, errors)
     sizes = np.abs(scores) + errors
     of_feasibility = dual.shrinkage * float(np.abs(v) @ sizes)
-    of_feasibility += float(dual.v_error @ sizes[instance.anchors])
+    of_feasibility += float(dual.v_error @ sizes[form.anchors])
     error = product.error + gap.error + of_feasibility + EPS * (abs(product.value) + gap.value)
     return Bounded(product.value + gap.value, error)
 

@@ -35,7 +35,7 @@ class Judgement:
         certificate: The two bounds.
         offset_range: Every b within this distance of the classifier's is as good.
         expansion: In a finished solution, the classifier as a polynomial, if it was judged on a
-            kernel's monomials and not on the problem's own instance.
+            kernel's monomials and not on the problem's own form.
     """
 
     classifier: Classifier
@@ -57,7 +57,7 @@ class Judgement:
 
 
 def judge(
-    instance: Form,
+    form: Form,
     classifier: Classifier,
     margins: Margins,
     multipliers: Floats,
@@ -68,58 +68,56 @@ def judge(
     Args:
         low: Each multiplier's digits beyond float64, if they are known.
     """
-    if not instance.certifiable:
-        certificate = gap.uncertified(instance, classifier, margins)
+    if not form.certifiable:
+        certificate = gap.uncertified(form, classifier, margins)
         return Judgement(classifier, margins, multipliers, None, certificate)
     with np.errstate(all="ignore"):  # An overflow only makes a bound infinite.
-        dual = feasible_dual(instance, multipliers, low)
-        certificate = gap.evaluate(instance, classifier, margins, dual)
+        dual = feasible_dual(form, multipliers, low)
+        certificate = gap.evaluate(form, classifier, margins, dual)
     return Judgement(classifier, margins, multipliers, dual, certificate)
 
 
-def rejudged(
-    instance: Form, verdict: Judgement, classifier: Classifier, margins: Margins
-) -> Judgement:
+def rejudged(form: Form, verdict: Judgement, classifier: Classifier, margins: Margins) -> Judgement:
     """The verdict on another classifier, or on better margins, with the same multipliers."""
     if verdict.dual is None:
-        certificate = gap.uncertified(instance, classifier, margins)
+        certificate = gap.uncertified(form, classifier, margins)
     else:
         with np.errstate(all="ignore"):
-            certificate = gap.evaluate(instance, classifier, margins, verdict.dual)
+            certificate = gap.evaluate(form, classifier, margins, verdict.dual)
     return replace(verdict, classifier=classifier, margins=margins, certificate=certificate)
 
 
-def sharpened(instance: Form, verdict: Judgement, tol: float) -> Judgement:
+def sharpened(form: Form, verdict: Judgement, tol: float) -> Judgement:
     """The same point judged again with more precise margins, if their errors could matter."""
-    rows = _rows_worth_sharpening(instance, verdict, tol)
+    rows = _rows_worth_sharpening(form, verdict, tol)
     if len(rows) == 0:
         return verdict
-    margins = sharpen(instance, verdict.classifier, verdict.margins, rows)
-    return rejudged(instance, verdict, verdict.classifier, margins)
+    margins = sharpen(form, verdict.classifier, verdict.margins, rows)
+    return rejudged(form, verdict, verdict.classifier, margins)
 
 
-def _rows_worth_sharpening(instance: Form, verdict: Judgement, tol: float) -> Indices:
+def _rows_worth_sharpening(form: Form, verdict: Judgement, tol: float) -> Indices:
     """The rows whose errors keep the two bounds from coming within `tol` of each other."""
     certificate = verdict.certificate
     margins = verdict.margins
     if verdict.dual is None or certificate.proves(tol):
         return np.zeros(0, np.intp)
-    a = verdict.dual.envelope[: instance.n]
+    a = verdict.dual.envelope[: form.n]
     allowed = tol * abs(certificate.primal)
     wanted = (a != 0) & (margins.error > _LARGEST_MARGIN_ERROR)
     if certificate.gap - certificate.rounding_error <= allowed < math.inf:
         with np.errstate(all="ignore"):
-            effects = row_sums(instance, margins, a)[1]
-        at_corner = np.abs(margins.values - instance.corner) <= margins.error
-        wanted |= (effects > allowed / instance.scale / (100 * instance.n)) | at_corner
-        wanted[instance.anchors] = True
+            effects = row_sums(form, margins, a)[1]
+        at_corner = np.abs(margins.values - form.corner) <= margins.error
+        wanted |= (effects > allowed / form.scale / (100 * form.n)) | at_corner
+        wanted[form.anchors] = True
         # Each row keeps the bounds apart by about its multiplier times its error, or a few times
         # that. The rows that do least harm stay as they are.
         harm = np.abs(a) * margins.error
-        apart = (certificate.primal - certificate.dual - certificate.gap) / instance.scale
+        apart = (certificate.primal - certificate.dual - certificate.gap) / form.scale
         with np.errstate(all="ignore"):
             harm *= np.fmax((apart - effects.sum()) / harm.sum(), 1.0) * ~wanted
-        room = _SHARE_OF_QUICK_ROWS * max(allowed - certificate.gap, 0.0) / instance.scale
+        room = _SHARE_OF_QUICK_ROWS * max(allowed - certificate.gap, 0.0) / form.scale
         mildest_first = np.argsort(harm)
         wanted[mildest_first[np.cumsum(harm[mildest_first]) > room]] = True
     already_sharp = margins.error <= EPS * np.abs(margins.values) + 1e-3 * margins.resolution

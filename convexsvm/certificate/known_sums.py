@@ -35,10 +35,10 @@ class KnownSums:
     sums: KernelSums
     tight: bool = True
 
-    def at(self, instance: Form, beta: Floats, rows: Indices) -> KernelSums:
+    def at(self, form: Form, beta: Floats, rows: Indices) -> KernelSums:
         """What `kernel_sums` gives for another beta."""
         known = KernelSums(*(part[rows] for part in self.sums))
-        return _added(known, kernel_sums(instance, beta - self.beta, rows))
+        return _added(known, kernel_sums(form, beta - self.beta, rows))
 
 
 def _added(known: KernelSums, change: KernelSums) -> KernelSums:
@@ -75,14 +75,14 @@ def carried_sums(
     return KnownSums(beta, KernelSums(*sums), tight)
 
 
-def _measured(instance: Form, verdict: Judgement) -> KnownSums:
+def _measured(form: Form, verdict: Judgement) -> KnownSums:
     """The sums that a verdict's margins hold, for a β that is the multipliers if it can be."""
     model, margins = verdict.classifier, verdict.margins
-    values, error = inner_products(instance, model, margins)
+    values, error = inner_products(form, model, margins)
     beta, sizes = model.coefficients, margins.resolution / EPS
 
     # Polishing may have scaled the model up by a few roundings, which moves every β off its bound.
-    alpha = instance.y * verdict.multipliers[: instance.n]
+    alpha = form.y * verdict.multipliers[: form.n]
     factor = np.abs(beta).max() / (np.abs(alpha).max() or 1.0)
     if factor > 1 and (np.abs(beta / factor - alpha) <= 2 * EPS * np.abs(alpha)).all():
         more = rounding.gamma(8) * sizes  # For that mismatch, and for the two divisions.

@@ -63,27 +63,27 @@ class Margins:
         return Margins(values, error, resolution)
 
 
-def measure(instance: Form, classifier: Classifier, *, for_proof: bool = True) -> Margins:
+def measure(form: Form, classifier: Classifier, *, for_proof: bool = True) -> Margins:
     """A classifier's margins on all the training rows, from one pass over the data.
 
     For the linear kernel the pass is in compensated arithmetic. For others it is in plain float64,
     and `sharpen` recomputes the rows that need more. Only known sums with tight bounds are used
     `for_proof`.
     """
-    if instance.linear:
-        return _linear_margins(instance, classifier)
-    distinct, position = groups(instance.originals)
-    beta, known = classifier.coefficients, instance.points.known_sums
+    if form.linear:
+        return _linear_margins(form, classifier)
+    distinct, position = groups(form.originals)
+    beta, known = classifier.coefficients, form.points.known_sums
     saves_columns = known and np.count_nonzero(beta != known.beta) < np.count_nonzero(beta)
     if not saves_columns or (for_proof and not known.tight):
         known = None
-    sums = known.at(instance, beta, distinct) if known else kernel_sums(instance, beta, distinct)
-    constants = _Constants.of(instance, classifier)
+    sums = known.at(form, beta, distinct) if known else kernel_sums(form, beta, distinct)
+    constants = _Constants.of(form, classifier)
     signed = sums.values[position] + constants.high
     error = sums.error[position] + rounding.gamma(1) * np.abs(signed)
     signed, added = constants.add_low(signed, 1.0)
     sizes = sums.sizes[position] + constants.size
-    return Margins(instance.y * signed, error + added, EPS * sizes)
+    return Margins(form.y * signed, error + added, EPS * sizes)
 
 
 class _Constants(NamedTuple):
@@ -101,15 +101,15 @@ class _Constants(NamedTuple):
     size: float
 
     @classmethod
-    def of(cls, instance: Form, classifier: Classifier) -> _Constants:
-        if instance.plain_margins:
+    def of(cls, form: Form, classifier: Classifier) -> _Constants:
+        if form.plain_margins:
             return cls(classifier.offset, 0.0, 0.0, abs(classifier.offset))
-        goals = instance.exact_goals
-        high = np.full(instance.n, classifier.offset)
-        lows = [-instance.y * goals.low] if goals else []
-        used = np.flatnonzero(instance.F[:, :-1].any(axis=0))
-        of_extra = instance.F[:, used] * classifier.extra[used]  # Exact, since F holds only ±1.
-        for part in (-instance.y * instance.goals, *of_extra.T):
+        goals = form.exact_goals
+        high = np.full(form.n, classifier.offset)
+        lows = [-form.y * goals.low] if goals else []
+        used = np.flatnonzero(form.F[:, :-1].any(axis=0))
+        of_extra = form.F[:, used] * classifier.extra[used]  # Exact, since F holds only ±1.
+        for part in (-form.y * form.goals, *of_extra.T):
             high, low = compensated.two_sum(high, part)
             lows.append(low)
         error = rounding.gamma(len(lows)) * np.abs(lows).sum(axis=0)
@@ -125,46 +125,44 @@ class _Constants(NamedTuple):
         return total, self.error + np.minimum(rounding.gamma(1) * np.abs(total), np.abs(self.low))
 
 
-def inner_products(
-    instance: Form, classifier: Classifier, margins: Margins
-) -> tuple[Floats, Floats]:
+def inner_products(form: Form, classifier: Classifier, margins: Margins) -> tuple[Floats, Floats]:
     """w·φⱼ for each term, worked back from its margin, and a bound on the error."""
-    constants = _Constants.of(instance, classifier)
-    signed, added = constants.add_low(instance.y * margins.values, -1.0)
+    constants = _Constants.of(form, classifier)
+    signed, added = constants.add_low(form.y * margins.values, -1.0)
     products = signed - constants.high
     return products, margins.error + (added + rounding.gamma(1) * np.abs(products))
 
 
-def _linear_margins(instance: Form, classifier: Classifier) -> Margins:
-    w, points = classifier.coefficients, instance.points
-    constants = _Constants.of(instance, classifier)
-    signed, sizes = compensated.products_and_sizes(instance.X, w, constants.high)
-    error = np.zeros(instance.n)
+def _linear_margins(form: Form, classifier: Classifier) -> Margins:
+    w, points = classifier.coefficients, form.points
+    constants = _Constants.of(form, classifier)
+    signed, sizes = compensated.products_and_sizes(form.X, w, constants.high)
+    error = np.zeros(form.n)
     if w.any():
-        error = rounding.compensated_error(signed, sizes, instance.d)
+        error = rounding.compensated_error(signed, sizes, form.d)
     if points.remainder is not None:  # Each low part is within one rounding of its high part.
         signed = signed + points.remainder @ w
-        error += rounding.gamma(1) * (np.abs(signed) + rounding.gamma(instance.d + 1) * sizes)
-        error += feature_error(instance) * (sizes + np.abs(instance.centre) @ np.abs(w))
+        error += rounding.gamma(1) * (np.abs(signed) + rounding.gamma(form.d + 1) * sizes)
+        error += feature_error(form) * (sizes + np.abs(form.centre) @ np.abs(w))
     signed, added = constants.add_low(signed, 1.0)
     sizes = (sizes - np.abs(constants.high)) + constants.size  # Only w and u are ever rounded.
-    return Margins(instance.y * signed, error + added, EPS * sizes)
+    return Margins(form.y * signed, error + added, EPS * sizes)
 
 
-def exact_margins(instance: Form, classifier: Classifier, rows: Indices) -> Rationals:
+def exact_margins(form: Form, classifier: Classifier, rows: Indices) -> Rationals:
     """Some terms' margins with no rounding at all. The kernel is linear, or else w = 0."""
-    margins = exact_combination(instance.E[rows].T.copy(), classifier.free)
+    margins = exact_combination(form.E[rows].T.copy(), classifier.free)
     if classifier.coefficients.any():
-        signed = instance.y[rows, None] * to_dense(instance.X[rows])
+        signed = form.y[rows, None] * to_dense(form.X[rows])
         margins += exact_combination(signed.T.copy(), classifier.coefficients)
-    if goals := instance.exact_goals:
+    if goals := form.exact_goals:
         margins -= rationals(goals.high[rows]) + rationals(goals.low[rows])
     return margins
 
 
-def feature_error(instance: Form) -> float:
+def feature_error(form: Form) -> float:
     """How far X + remainder may be from the true features, beside |X| + |centre|."""
-    monomials = instance.points.monomials
+    monomials = form.points.monomials
     return rounding.monomial_error(monomials.degree) if monomials else 0.0
 
 
@@ -176,74 +174,74 @@ class KernelSums(NamedTuple):
     error: Floats
 
 
-def kernel_sums(instance: Form, beta: Floats, rows: Indices) -> KernelSums:
+def kernel_sums(form: Form, beta: Floats, rows: Indices) -> KernelSums:
     """K[rows] @ beta in plain float64. Copies of a row are merged first, to save time."""
-    merged = instance.merge_copies(beta)
+    merged = form.merge_copies(beta)
     support = np.flatnonzero(merged)
-    gram = instance.gram()
+    gram = form.gram()
     sums, sizes = gram.sums(rows, support, merged[support])
     # Merging is a sum too. Its error is relative to the terms' sizes before any of them cancel.
     unmerged = np.abs(merged)
     depth = gram.summation_depth(len(support))
-    lengths = instance.lengths
+    lengths = form.lengths
     if np.count_nonzero(beta) > len(support):
-        unmerged = instance.merge_copies(np.abs(beta))
-        depth += int(np.bincount(instance.originals[beta != 0]).max())
+        unmerged = form.merge_copies(np.abs(beta))
+        depth += int(np.bincount(form.originals[beta != 0]).max())
         sizes += lengths[rows] * (lengths @ (unmerged - np.abs(merged)))
     if not beta.any():
         return KernelSums(sums, sizes, np.zeros(len(rows)))
 
-    if isinstance(instance.kernel, Polynomial):
+    if isinstance(form.kernel, Polynomial):
         sizes = lengths[rows] * (lengths @ unmerged)
-        error = rounding.polynomial_kernel_error(sizes, instance.kernel.degree, _width(instance))
-    elif instance.kernel.translation_invariant:
+        error = rounding.polynomial_kernel_error(sizes, form.kernel.degree, _width(form))
+    elif form.kernel.translation_invariant:
         expansion = None if gram.expansion is None else gram.expansion[rows]
         total = float(unmerged.sum())
-        error = rounding.distance_kernel_error(sizes, total, expansion, _width(instance))
+        error = rounding.distance_kernel_error(sizes, total, expansion, _width(form))
     else:  # The user's kernel is defined by its floats, made symmetric.
-        error = instance.defects.asymmetry * lengths[rows] * (lengths @ unmerged)
+        error = form.defects.asymmetry * lengths[rows] * (lengths @ unmerged)
     return KernelSums(sums, sizes, error + rounding.summation_error(sizes, depth))
 
 
-def _width(instance: Form) -> int:
+def _width(form: Form) -> int:
     """The most terms in the inner product or the distance of two rows."""
-    return min(instance.d, 2 * longest_row(instance.X))
+    return min(form.d, 2 * longest_row(form.X))
 
 
-def sharpen(instance: Form, classifier: Classifier, margins: Margins, rows: Indices) -> Margins:
+def sharpen(form: Form, classifier: Classifier, margins: Margins, rows: Indices) -> Margins:
     """The margins with the given rows recomputed in compensated arithmetic, kernel values too."""
-    if instance.linear:
-        return _linear_margins(instance, classifier)
+    if form.linear:
+        return _linear_margins(form, classifier)
     support = np.flatnonzero(classifier.coefficients)
     if len(rows) == 0 or len(support) == 0:
         return margins
     beta = classifier.coefficients[support]
-    points, landmarks = instance.X[rows], instance.points.landmarks[support]
-    if isinstance(instance.kernel, RBF | Polynomial) and gains_as_sparse(landmarks):
+    points, landmarks = form.X[rows], form.points.landmarks[support]
+    if isinstance(form.kernel, RBF | Polynomial) and gains_as_sparse(landmarks):
         points, landmarks = to_sparse(points), to_sparse(landmarks)
     tiles = [(landmarks[part], beta[part]) for part in slices(len(support), _PRECISE_COLUMNS)]
-    constants = _Constants.of(instance, classifier)
-    high = np.broadcast_to(constants.high, instance.n)
+    constants = _Constants.of(form, classifier)
+    high = np.broadcast_to(constants.high, form.n)
 
     def residuals_of(part: slice) -> Floats:
         left, sums = points[part], np.zeros((2, part.stop - part.start))
         sums[0] = high[rows[part]]
         for right, weights in tiles:
-            compensated.add_pair_products(instance.kernel.precise(left, right), weights, sums)
+            compensated.add_pair_products(form.kernel.precise(left, right), weights, sums)
         return np.asarray(sums[0])
 
-    serial = isinstance(instance.kernel, UserKernel)
+    serial = isinstance(form.kernel, UserKernel)
     parts = slices(len(rows), _PRECISE_ROWS)
     residuals = np.concatenate(parallel_map(residuals_of, parts, serial=serial))
     sizes = 2 * margins.resolution[rows] / EPS  # Doubled, since the quick pass found them.
-    degree = instance.kernel.degree if isinstance(instance.kernel, Polynomial) else 1
+    degree = form.kernel.degree if isinstance(form.kernel, Polynomial) else 1
     error = rounding.compensated_error(residuals, sizes + np.abs(high[rows]), 2 * len(beta))
-    error += rounding.precise_entry_error(_width(instance), degree) * sizes
+    error += rounding.precise_entry_error(_width(form), degree) * sizes
     error += rounding.UNDERFLOW * 2 * np.abs(beta).sum()
 
-    signed, errors = np.zeros((2, instance.n))
+    signed, errors = np.zeros((2, form.n))
     signed[rows], errors[rows] = residuals, error
     signed, added = constants.add_low(signed, 1.0)
     values, error = margins.values.copy(), margins.error.copy()
-    values[rows], error[rows] = (instance.y * signed)[rows], (errors + added)[rows]
+    values[rows], error[rows] = (form.y * signed)[rows], (errors + added)[rows]
     return replace(margins, values=values, error=error)

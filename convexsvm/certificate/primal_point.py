@@ -71,20 +71,20 @@ class PrimalPoint:
     room: Floats | float = 0.0
 
 
-def feasible_primal(instance: Form, classifier: Classifier, margins: Margins) -> PrimalPoint | None:
+def feasible_primal(form: Form, classifier: Classifier, margins: Margins) -> PrimalPoint | None:
     """An exactly feasible model at or near the classifier, or None if none is found."""
-    if (classifier.free < instance.least_free).any():
+    if (classifier.free < form.least_free).any():
         return None
-    if instance.hard and instance.defects.raised and not _separates_as_given(instance, classifier):
+    if form.hard and form.defects.raised and not _separates_as_given(form, classifier):
         return None
-    if len(instance.affine):
-        within = _within_constraints if instance.linear else _within_kernel_constraints
-        return within(instance, classifier, margins)
-    if instance.defects.conditional:
-        margins = replace(margins, error=margins.error + _imbalance_error(instance, classifier))
-    if not instance.hard:
+    if len(form.affine):
+        within = _within_constraints if form.linear else _within_kernel_constraints
+        return within(form, classifier, margins)
+    if form.defects.conditional:
+        margins = replace(margins, error=margins.error + _imbalance_error(form, classifier))
+    if not form.hard:
         return PrimalPoint(margins)
-    least = float(rounding.enclosure(margins.values, margins.error)[0][instance.training].min())
+    least = float(rounding.enclosure(margins.values, margins.error)[0][form.training].min())
     if not least > 0:
         return None
     growth = max(rounding.above(1 / least) - 1, 0.0) if least < 1 else 0.0
@@ -92,151 +92,147 @@ def feasible_primal(instance: Form, classifier: Classifier, margins: Margins) ->
     return PrimalPoint(replace(margins, error=error), growth)
 
 
-def _imbalance_error(instance: Form, classifier: Classifier) -> float:
+def _imbalance_error(form: Form, classifier: Classifier) -> float:
     """An error of the margins that covers a model with Σβ = 0, as a conditional kernel needs.
 
     Take σ = Σβ from one coefficient. With |k| ≤ L², a margin moves by at most |σ|L², and βᵀKβ by at
     most (2Σ|β| + |σ|)·|σ|L². That is within Σ|β| times this error, as `squared_norm` allows.
     """
     excess = abs(math.fsum(classifier.coefficients))
-    return rounding.widened(3 * excess * float(instance.lengths.max()) ** 2)
+    return rounding.widened(3 * excess * float(form.lengths.max()) ** 2)
 
 
-def _separates_as_given(instance: Form, classifier: Classifier) -> bool:
+def _separates_as_given(form: Form, classifier: Classifier) -> bool:
     """Whether most of each margin is left without the rise of the diagonal.
 
     A raised diagonal separates any classes, which says nothing of the user's matrix.
     """
-    largest = float(np.abs(instance.merge_copies(classifier.coefficients)).max())
-    return instance.defects.raised * largest < 0.5
+    largest = float(np.abs(form.merge_copies(classifier.coefficients)).max())
+    return form.defects.raised * largest < 0.5
 
 
-def violation(instance: Form, classifier: Classifier, margins: Margins) -> float:
+def violation(form: Form, classifier: Classifier, margins: Margins) -> float:
     """The most by which the classifier breaks an affine constraint, or 0."""
-    if len(instance.affine) == 0:
+    if len(form.affine) == 0:
         return 0.0
-    room = room_of(instance, classifier, margins)[0]
-    return max(float(np.where(instance.affine.equality, np.abs(room), -room).max()), 0.0)
+    room = room_of(form, classifier, margins)[0]
+    return max(float(np.where(form.affine.equality, np.abs(room), -room).max()), 0.0)
 
 
 def constrained_values(
-    instance: Form, classifier: Classifier, margins: Margins
+    form: Form, classifier: Classifier, margins: Margins
 ) -> tuple[Floats, Floats]:
     """What G acts on, which is w, or else w·φ(x) at the anchors, and a bound on its error."""
-    if instance.linear:
-        return classifier.coefficients, np.zeros(instance.d)
-    values, errors = inner_products(instance, classifier, margins)
+    if form.linear:
+        return classifier.coefficients, np.zeros(form.d)
+    values, errors = inner_products(form, classifier, margins)
     if not classifier.coefficients.any():
-        values, errors = np.zeros((2, instance.n))
-    return values[instance.anchors], errors[instance.anchors]
+        values, errors = np.zeros((2, form.n))
+    return values[form.anchors], errors[form.anchors]
 
 
-def room_of(instance: Form, classifier: Classifier, margins: Margins) -> tuple[Floats, Floats]:
+def room_of(form: Form, classifier: Classifier, margins: Margins) -> tuple[Floats, Floats]:
     """h − Gw − Hu, and a bound on its error."""
-    affine = instance.affine
-    values, errors = constrained_values(instance, classifier, margins)
+    affine = form.affine
+    values, errors = constrained_values(form, classifier, margins)
     vector = np.concatenate([-values, -classifier.free, [1.0]])
     room, sizes = compensated.products_and_sizes(affine.augmented, vector, 0.0)
     error = rounding.compensated_error(room, sizes, len(vector)) * (sizes > 0)
-    return room, error if instance.linear else error + abs(affine.G) @ errors
+    return room, error if form.linear else error + abs(affine.G) @ errors
 
 
-def _score_size(instance: Form, classifier: Classifier) -> float:
+def _score_size(form: Form, classifier: Classifier) -> float:
     """A bound on the sum of the sizes of any score's terms."""
-    terms = instance.column_magnitudes @ np.abs(classifier.coefficients)
+    terms = form.column_magnitudes @ np.abs(classifier.coefficients)
     return float(terms) + abs(classifier.offset)
 
 
-def _constraint_scales(instance: Form, classifier: Classifier) -> Floats:
+def _constraint_scales(form: Form, classifier: Classifier) -> Floats:
     """The size of each constraint's terms, against which its violation is measured.
 
     A weight is known only as well as the scores and the norm can feel it, so a tiny one counts at
     that size and not at its own.
     """
-    affine = instance.affine
+    affine = form.affine
     w = np.abs(classifier.coefficients)
-    score_size = _score_size(instance, classifier)
-    felt = np.minimum(
-        score_size / np.maximum(instance.column_magnitudes, 1e-200), np.linalg.norm(w)
-    )
+    score_size = _score_size(form, classifier)
+    felt = np.minimum(score_size / np.maximum(form.column_magnitudes, 1e-200), np.linalg.norm(w))
     terms = abs(affine.G) @ np.maximum(felt, w) + np.abs(affine.g) * max(score_size, 1.0)
     terms += np.abs(affine.H[:, :-1]) @ (np.abs(classifier.extra) + felt.max())
     terms[affine.bounds] = 0.0
     return np.asarray(terms + np.abs(affine.h))
 
 
-def _within_constraints(
-    instance: Form, classifier: Classifier, margins: Margins
-) -> PrimalPoint | None:
-    affine = instance.affine
-    room, room_error = room_of(instance, classifier, margins)
-    scales = _constraint_scales(instance, classifier)
+def _within_constraints(form: Form, classifier: Classifier, margins: Margins) -> PrimalPoint | None:
+    affine = form.affine
+    room, room_error = room_of(form, classifier, margins)
+    scales = _constraint_scales(form, classifier)
     broken = np.where(affine.equality, np.abs(room), -room)
-    allowed = min(EPS * (_ROUNDINGS + 8 * _score_size(instance, classifier)), _LARGEST_VIOLATION)
+    allowed = min(EPS * (_ROUNDINGS + 8 * _score_size(form, classifier)), _LARGEST_VIOLATION)
     if not (broken <= allowed * scales).all():
         return None
     active = affine.equality | (room <= _NEARLY_ACTIVE * scales + room_error)
     rows, equality = affine.augmented[np.flatnonzero(active)], affine.equality[active]
-    near = np.zeros(instance.n, bool)
-    if instance.hard:  # A margin of 1 or more is the constraint −y(x·w + b) ≤ −1.
+    near = np.zeros(form.n, bool)
+    if form.hard:  # A margin of 1 or more is the constraint −y(x·w + b) ≤ −1.
         near = margins.values - margins.error <= 1 + _NEARLY_ACTIVE
-        signed = instance.y[near, None] * to_dense(instance.X[np.flatnonzero(near)])
-        of_margins = np.column_stack([signed, instance.E[near], np.ones(near.sum())])
+        signed = form.y[near, None] * to_dense(form.X[np.flatnonzero(near)])
+        of_margins = np.column_stack([signed, form.E[near], np.ones(near.sum())])
         rows = stack_rows([rows, -of_margins])
         equality = np.append(equality, np.zeros(near.sum(), bool))
 
-    change = change_to_meet(rows, equality, classifier.theta, freedom(instance))
+    change = change_to_meet(rows, equality, classifier.theta, freedom(form))
     if change is None:
         return None
     drift = np.abs(change).astype(float) * (1 + EPS) + rounding.UNDERFLOW * (change != 0)
     moved = abs(affine.augmented) @ np.append(drift, 0.0)
-    error = margins.error + float(_reaches(instance) @ drift)
+    error = margins.error + float(_reaches(form) @ drift)
     still_met = (room - 2 * (room_error + moved))[~active].min(initial=0.0) >= 0
     lowest = rounding.enclosure(margins.values, error)[0][~near].min(initial=1.0)
-    if not still_met or (instance.hard and lowest < 1):
+    if not still_met or (form.hard and lowest < 1):
         return None
     room = np.abs(room) + room_error + moved
-    of_w, of_free = np.split(drift, [instance.d])
+    of_w, of_free = np.split(drift, [form.d])
     return PrimalPoint(replace(margins, error=error), 0.0, change, of_w, of_free, room)
 
 
 def _within_kernel_constraints(
-    instance: Form, classifier: Classifier, margins: Margins
+    form: Form, classifier: Classifier, margins: Margins
 ) -> PrimalPoint | None:
-    affine = instance.affine
-    room, room_error = room_of(instance, classifier, margins)
+    affine = form.affine
+    room, room_error = room_of(form, classifier, margins)
     tight, equations = equalities_of(affine)
-    sizes = abs(affine.G) @ margins.resolution[instance.anchors] / EPS + np.abs(affine.h)
+    sizes = abs(affine.G) @ margins.resolution[form.anchors] / EPS + np.abs(affine.h)
     sizes += np.abs(affine.H) @ np.abs(classifier.free)
     if not (np.abs(room) <= _LARGEST_VIOLATION * sizes)[tight].all():
         return None
-    distance = _distance_to_equalities(instance, equations, (np.abs(room) + room_error)[equations])
+    distance = _distance_to_equalities(form, equations, (np.abs(room) + room_error)[equations])
     moving = np.asarray(affine.H[equations].any(axis=0))
-    moved = room_error + distance * _constraint_lengths(instance, moving)
-    error = margins.error + distance * (instance.lengths + 2)
-    lowest = rounding.enclosure(margins.values, error)[0][instance.training].min()
+    moved = room_error + distance * _constraint_lengths(form, moving)
+    error = margins.error + distance * (form.lengths + 2)
+    lowest = rounding.enclosure(margins.values, error)[0][form.training].min()
     if not (room >= 2 * moved)[~tight].all() or not distance < math.inf:
         return None
-    if instance.hard and not lowest >= 1:
+    if form.hard and not lowest >= 1:
         return None
     free_drift = distance * moving
     room = np.abs(room) + moved
     return PrimalPoint(replace(margins, error=error), 0.0, None, distance, free_drift, room)
 
 
-def _reaches(instance: Form) -> Floats:
+def _reaches(form: Form) -> Floats:
     """For each weight and then each free variable, the most that it moves a margin by per unit."""
-    return np.append(instance.column_magnitudes, np.abs(instance.E).max(axis=0))
+    return np.append(form.column_magnitudes, np.abs(form.E).max(axis=0))
 
 
-def freedom(instance: Form) -> Floats:
+def freedom(form: Form) -> Floats:
     """For each entry of (w, u), a change that the objective hardly feels, or 0 if it is fixed."""
-    reaches = _reaches(instance)
+    reaches = _reaches(form)
     ease = 1 / np.maximum(reaches, 1.0)
-    if not instance.intercept:
+    if not form.intercept:
         ease[-1] = 0.0
     # No constraint needs a level to move, and it may have to stay at its bound.
-    ease[instance.d : -1] *= reaches[instance.d : -1] == 0
+    ease[form.d : -1] *= reaches[form.d : -1] == 0
     return ease
 
 
@@ -309,7 +305,7 @@ def equalities_of(affine: AffineRows) -> tuple[Mask, Indices]:
     return tight, equations[first]
 
 
-def _distance_to_equalities(instance: Form, rows: Indices, misses: Floats) -> float:
+def _distance_to_equalities(form: Form, rows: Indices, misses: Floats) -> float:
     """A bound on the length of a change in (w, u) that meets these rows, or infinity.
 
     Constraint k is ψₖ·w + Hₖ·u = hₖ, where ψₖ = Σⱼ Gₖⱼφ(anchorⱼ). If the equalities miss by r, the
@@ -322,7 +318,7 @@ def _distance_to_equalities(instance: Form, rows: Indices, misses: Floats) -> fl
     """
     if not misses.any():
         return 0.0
-    M, M_error = _products_of_constraints(instance, rows)
+    M, M_error = _products_of_constraints(form, rows)
     Y = np.linalg.pinv(np.nan_to_num(M), hermitian=True)
     residual = np.abs(np.eye(len(M)) - Y @ M)
     residual += np.abs(Y) @ (M_error + rounding.gamma(len(M) + 1) * np.abs(M))
@@ -331,20 +327,20 @@ def _distance_to_equalities(instance: Form, rows: Indices, misses: Floats) -> fl
     return rounding.widened(math.sqrt(2 * float((np.abs(Y) @ misses).max() * misses.sum())))
 
 
-def _constraint_lengths(instance: Form, moving: Mask) -> Floats:
+def _constraint_lengths(form: Form, moving: Mask) -> Floats:
     """A bound on the length of each constraint's (ψ, H), in w and the free variables that move."""
-    affine = instance.affine
-    of_anchors = abs(affine.G) @ instance.lengths[instance.anchors]
+    affine = form.affine
+    of_anchors = abs(affine.G) @ form.lengths[form.anchors]
     return np.asarray(of_anchors + np.abs(affine.H[:, moving]).sum(axis=1))
 
 
-def _products_of_constraints(instance: Form, rows: Indices) -> tuple[Floats, Floats]:
+def _products_of_constraints(form: Form, rows: Indices) -> tuple[Floats, Floats]:
     """M for these rows, and a bound on the error of each entry."""
-    G, H = to_dense(instance.affine.G[rows]), instance.affine.H[rows]
-    anchors = np.arange(instance.n)[instance.anchors]
+    G, H = to_dense(form.affine.G[rows]), form.affine.H[rows]
+    anchors = np.arange(form.n)[form.anchors]
     M, sizes, error = H @ H.T, np.abs(H) @ np.abs(H.T), np.zeros((len(rows), len(rows)))
     for k, weights in enumerate(G):
-        sums = kernel_sums(instance, np.append(np.zeros(instance.training.stop), weights), anchors)
+        sums = kernel_sums(form, np.append(np.zeros(form.training.stop), weights), anchors)
         M[k] += G @ sums.values
         sizes[k] += np.abs(G) @ np.abs(sums.values)
         error[k] = np.abs(G) @ sums.error

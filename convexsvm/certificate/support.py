@@ -43,41 +43,41 @@ class Support:
         return len(self.indices)
 
 
-def find_support(instance: Form, verdict: Judgement) -> Support:
+def find_support(form: Form, verdict: Judgement) -> Support:
     """Sort the rows by role. A margin counts as 1 within the accuracy that the solution shows."""
-    a = verdict.multipliers[: instance.n]
+    a = verdict.multipliers[: form.n]
     margins = verdict.margins
-    excess = margins.values - instance.corner
+    excess = margins.values - form.corner
     accuracy = 0.0
-    if is_ramp(instance.loss):
+    if is_ramp(form.loss):
         # A row breaks complementary slackness by the lesser of two errors: its margin's distance
         # from the corner, and its multiplier's from the bound that such a margin calls for.
-        unmet = np.where(excess > 0, a, instance.multiplier_range[1] - a) / (a.max() or 1.0)
-        accuracy = float(np.minimum(np.abs(excess), unmet * instance.margin_unit).max())
-    band = min(2 * accuracy, WIDEST_BAND * instance.margin_unit)
+        unmet = np.where(excess > 0, a, form.multiplier_range[1] - a) / (a.max() or 1.0)
+        accuracy = float(np.minimum(np.abs(excess), unmet * form.margin_unit).max())
+    band = min(2 * accuracy, WIDEST_BAND * form.margin_unit)
     tolerance = band + margins.error + 16 * margins.resolution
-    weighted = instance.costs > 0
+    weighted = form.costs > 0
 
     def rows(of_terms: Floats) -> Indices:
-        return read_only(np.flatnonzero(instance.by_row(of_terms) != 0))
+        return read_only(np.flatnonzero(form.by_row(of_terms) != 0))
 
     return Support(
-        indices=rows(instance.y * a),
+        indices=rows(form.y * a),
         on_margin=rows(weighted & (np.abs(excess) <= tolerance)),
         violators=rows(weighted & (excess < -tolerance)),
-        dense=nowhere_flat(instance),
+        dense=nowhere_flat(form),
     )
 
 
-def nowhere_flat(instance: Form) -> bool:
+def nowhere_flat(form: Form) -> bool:
     """Whether the loss has a slope at every margin tried, so that no multiplier is 0."""
-    loss = instance.loss
+    loss = form.loss
     if loss.corner is not None or not defines(loss, "subgradient"):
         return False
-    return bool(loss.subgradient(np.linspace(-3.05, 3.05, 62) * instance.margin_unit).all())
+    return bool(loss.subgradient(np.linspace(-3.05, 3.05, 62) * form.margin_unit).all())
 
 
-def has_other_multipliers(instance: Form, a: Floats, on_margin: Indices) -> bool:
+def has_other_multipliers(form: Form, a: Floats, on_margin: Indices) -> bool:
     """Whether multipliers other than the optimal `a` are found to be optimal too.
 
     Only the rows on the margin have any freedom. A change δ to their multipliers keeps the optimum
@@ -87,10 +87,10 @@ def has_other_multipliers(instance: Form, a: Floats, on_margin: Indices) -> bool
     """
     from scipy import linalg
 
-    plain = instance.is_l2_hinge and instance.plain_margins and instance.constraints is None
+    plain = form.is_l2_hinge and form.plain_margins and form.constraints is None
     if not plain or not 0 < len(on_margin) <= _MOST_ROWS:
         return False
-    effects = _effects(instance, on_margin)
+    effects = _effects(form, on_margin)
     sizes = np.abs(effects).max(axis=1, keepdims=True)
     effects = effects / np.where(sizes == 0, 1.0, sizes)
     if effects.shape[0] > effects.shape[1]:
@@ -99,7 +99,7 @@ def has_other_multipliers(instance: Form, a: Floats, on_margin: Indices) -> bool
     if changes.shape[1] == 0:
         return False
     # +1 for a multiplier that can only rise, −1 for one that can only fall, and otherwise 0.
-    at_most = a[on_margin] >= (1 - 1e-12) * instance.multiplier_range[1][on_margin]
+    at_most = a[on_margin] >= (1 - 1e-12) * form.multiplier_range[1][on_margin]
     ways = np.where(a[on_margin] == 0, 1.0, 0.0) - at_most
     inward = (ways[:, None] * changes)[ways != 0]
     if len(inward) == 0 or np.linalg.matrix_rank(inward, tol=1e-9) < changes.shape[1]:
@@ -116,13 +116,13 @@ def has_other_multipliers(instance: Form, a: Floats, on_margin: Indices) -> bool
     return bool(found.success)
 
 
-def _effects(instance: Form, rows: Indices) -> Floats:
+def _effects(form: Form, rows: Indices) -> Floats:
     """A column for each row: what its multiplier adds to w, in any basis, and to Σα."""
-    if instance.kernel.separates_distinct_points:  # Then only copies of a point are dependent.
-        originals = instance.originals[rows]
+    if form.kernel.separates_distinct_points:  # Then only copies of a point are dependent.
+        originals = form.originals[rows]
         on_w = np.unique(originals)[:, None] == originals
-    elif (features := local_features(instance, rows)) is None:
-        on_w = instance.gram().block(rows, rows)
+    elif (features := local_features(form, rows)) is None:
+        on_w = form.gram().block(rows, rows)
     else:
         on_w = dense_on_used_columns(features, features[:0])[0].T
-    return np.asarray(np.vstack([on_w, np.full(len(rows), instance.intercept)]) * instance.y[rows])
+    return np.asarray(np.vstack([on_w, np.full(len(rows), form.intercept)]) * form.y[rows])

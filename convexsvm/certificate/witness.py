@@ -44,9 +44,9 @@ _ROUNDINGS = 16  # An eigenvalue within so many of 0 is taken for 0.
 _SLIGHT = 1e-4
 
 
-def normalise(instance: Form, weights: Floats) -> Floats | None:
+def normalise(form: Form, weights: Floats) -> Floats | None:
     """Weights that sum to 1 in each class, or overall if there is no intercept."""
-    groups = [instance.y > 0, instance.y < 0] if instance.intercept else [instance.y != 0]
+    groups = [form.y > 0, form.y < 0] if form.intercept else [form.y != 0]
     witness = np.maximum(weights, 0.0)
     for group in groups:
         total = math.fsum(witness[group])
@@ -56,49 +56,49 @@ def normalise(instance: Form, weights: Floats) -> Floats | None:
     return witness
 
 
-def local_features(instance: Form, rows: Indices) -> Matrix | None:
+def local_features(form: Form, rows: Indices) -> Matrix | None:
     """Features that span what φ does on some rows, and are centred on those rows."""
-    X = instance.X[rows]
-    kernel = instance.kernel
+    X = form.X[rows]
+    kernel = form.kernel
     # Monomials far from the origin round away the differences between rows.
     shiftable = isinstance(kernel, Polynomial) and kernel.coef0 > 0
     features = kernel.features(centre_exactly(X)[0] if shiftable else X)
-    return centre_exactly(features)[0] if features is not None and instance.intercept else features
+    return centre_exactly(features)[0] if features is not None and form.intercept else features
 
 
-def exact_witness(instance: Form, weights: Floats) -> Exact | None:
+def exact_witness(form: Form, weights: Floats) -> Exact | None:
     """A witness near these weights, for a hard margin with no constraints."""
     rows = np.flatnonzero(weights)
-    signed = instance.y[rows] * weights[rows]
-    if len(rows) == 2 and signed.sum() == 0 and np.ptp(instance.originals[rows]) == 0:
+    signed = form.y[rows] * weights[rows]
+    if len(rows) == 2 and signed.sum() == 0 and np.ptp(form.originals[rows]) == 0:
         # One point with both labels, unless only rounding made two rows of a matrix equal.
-        in_doubt = isinstance(instance.kernel, Precomputed) and _hidden(instance, rows) > _SLIGHT
+        in_doubt = isinstance(form.kernel, Precomputed) and _hidden(form, rows) > _SLIGHT
         return None if in_doubt else _with_changes(weights, {})
-    if instance.kernel.separates_distinct_points:
+    if form.kernel.separates_distinct_points:
         return None
-    if not (instance.linear or isinstance(instance.kernel, Polynomial)):
-        return _given_kernel_witness(instance, weights)
-    features = local_features(instance, rows)
+    if not (form.linear or isinstance(form.kernel, Polynomial)):
+        return _given_kernel_witness(form, weights)
+    features = local_features(form, rows)
     if features is None:
         return None
     sums, sizes = compensated.combination_and_sizes(np.zeros(features.shape[1]), (features, signed))
     if (np.abs(sums) > _NEARLY_CANCELLED * sizes).any():
         return None
-    box = _with_largest_held(DualSet.of(instance), weights)
-    if instance.linear:
-        return _with_changes(weights, repair_exactly(instance, box, [weights], cancel=True))
-    return _with_changes(weights, _cancel_monomials(instance, box, weights))
+    box = _with_largest_held(DualSet.of(form), weights)
+    if form.linear:
+        return _with_changes(weights, repair_exactly(form, box, [weights], cancel=True))
+    return _with_changes(weights, _cancel_monomials(form, box, weights))
 
 
-def exact_conflict(instance: Form, ray: Floats) -> Exact | None:
+def exact_conflict(form: Form, ray: Floats) -> Exact | None:
     """Multipliers near a ray that add up the constraints and hard margins to a contradiction."""
-    box = DualSet.of(instance)
-    if not instance.hard:  # A soft margin constrains nothing.
+    box = DualSet.of(form)
+    if not form.hard:  # A soft margin constrains nothing.
         box = replace(box, upper=np.where(np.isfinite(box.upper), 0.0, box.upper))
     ray = np.clip(ray, box.lower, box.upper)
     box = _with_largest_held(box, ray)
-    exact = _with_changes(ray, repair_exactly(instance, box, [ray], cancel=True))
-    targets = rationals(np.append(np.ones(instance.n), -instance.affine.h))
+    exact = _with_changes(ray, repair_exactly(form, box, [ray], cancel=True))
+    targets = rationals(np.append(np.ones(form.n), -form.affine.h))
     return exact if exact and sum(targets[j] * z for j, z in exact.items()) > 0 else None
 
 
@@ -116,28 +116,26 @@ def _with_changes(weights: Floats, changes: Exact | None) -> Exact | None:
     return {j: value for j, value in sorted(exact.items()) if value}
 
 
-def _cancel_monomials(instance: Form, box: DualSet, weights: Floats) -> Exact | None:
+def _cancel_monomials(form: Form, box: DualSet, weights: Floats) -> Exact | None:
     """As `repair_exactly`, for the monomials that are a polynomial kernel's features."""
-    kernel = instance.kernel
+    kernel = form.kernel
     assert isinstance(kernel, Polynomial)
     movable = np.flatnonzero(box.lower < box.upper)
-    rough = local_features(instance, movable)
+    rough = local_features(form, movable)
     if rough is None or not exact_feasibility.fits(rough.shape[1], len(movable)):
         return None
-    rough = np.vstack([rough.T, np.ones(len(movable))]) * instance.y[movable]
+    rough = np.vstack([rough.T, np.ones(len(movable))]) * form.y[movable]
     chosen = worth_moving(rough, freedom_of(box, weights)[movable])
     rows = np.union1d(movable[chosen], np.flatnonzero(weights))
 
     # A feature's own power of two, and its weight in the kernel, do not affect whether it cancels.
-    factors = list(integer_rows(to_dense(instance.X[rows]).T)[0])
+    factors = list(integer_rows(to_dense(form.X[rows]).T)[0])
     ones = np.ones(len(rows), object)
     products = itertools.combinations_with_replacement(
         [*factors, ones] if kernel.coef0 else factors, kernel.degree
     )
     monomials = [math.prod(product) for product in products]
-    A = np.array([*monomials, ones] if instance.intercept else monomials) * instance.y[rows].astype(
-        int
-    )
+    A = np.array([*monomials, ones] if form.intercept else monomials) * form.y[rows].astype(int)
     integers, unit = integer_rows(weights[None, rows])
     remainder = (A @ integers[0]) * unit[0]
     equations = Equations(A[:, rows.searchsorted(movable[chosen])], -remainder, rough[:, chosen])
@@ -157,35 +155,35 @@ def clear_rank(K: Floats) -> tuple[Floats, Floats] | None:
     return values[values > noise], vectors[:, values > noise]
 
 
-def rounding_hides_margins(instance: Form) -> bool:
+def rounding_hides_margins(form: Form) -> bool:
     """Whether a given matrix's rounding could hide a margin that is not slight.
 
     Slight is beside the spread of the points, and beside 1 too: one huge feature makes the spread
     huge, and leaves no trace in the matrix of those that may separate the classes.
     """
-    rows = np.flatnonzero(instance.costs)
+    rows = np.flatnonzero(form.costs)
     tried = sample(rows, 256)
-    K = instance.gram().block(tried, tried)
-    spread = math.sqrt(max(K.diagonal().mean() - K.mean() * instance.intercept, 0.0))
-    return _hidden(instance, rows) > _SLIGHT * min(spread, 1.0)
+    K = form.gram().block(tried, tried)
+    spread = math.sqrt(max(K.diagonal().mean() - K.mean() * form.intercept, 0.0))
+    return _hidden(form, rows) > _SLIGHT * min(spread, 1.0)
 
 
-def _hidden(instance: Form, rows: Indices) -> float:
+def _hidden(form: Form, rows: Indices) -> float:
     """The distance between these points that rounding their inner products can hide."""
-    return math.sqrt(2 * EPS * np.abs(instance.diagonal[rows]).max())
+    return math.sqrt(2 * EPS * np.abs(form.diagonal[rows]).max())
 
 
-def _given_kernel_witness(instance: Form, weights: Floats) -> Exact | None:
+def _given_kernel_witness(form: Form, weights: Floats) -> Exact | None:
     """Weights u with (y∘u)ᵀK(y∘u) ≤ 0, for a kernel that is only a matrix of floats.
 
     That sum is the squared length of Σuᵢyᵢφ(xᵢ). It can be below 0 only by the rounding in the
     user's matrix, which must therefore have a clear rank.
     """
     rows = np.flatnonzero(weights)
-    if len(rows) > LARGEST_KERNEL_WITNESS or rounding_hides_margins(instance):
+    if len(rows) > LARGEST_KERNEL_WITNESS or rounding_hides_margins(form):
         return None
-    K = instance.gram().block(rows, rows)
-    y = instance.y[rows]
+    K = form.gram().block(rows, rows)
+    y = form.y[rows]
     lengths = np.sqrt(np.abs(K.diagonal()))
     units = np.where(lengths > 0, lengths, 1.0)
     if clear_rank(K / units / units[:, None]) is None:
@@ -193,29 +191,29 @@ def _given_kernel_witness(instance: Form, weights: Floats) -> Exact | None:
     exact = rationals(weights[rows])
     scores = np.zeros(len(rows), object)
     for side in (y > 0, y < 0):
-        total = exact[side].sum() if instance.intercept else 1
+        total = exact[side].sum() if form.intercept else 1
         exact[side] /= total
         scores += exact_combination(K, y * weights[rows] * side) / total
     if scores @ (y.astype(int) * exact) <= 0:
         return dict(zip(rows.tolist(), exact, strict=True))
 
     # A matrix of whole numbers can be exactly singular. Its rows then serve as features.
-    features = np.zeros((instance.n, len(rows)))
+    features = np.zeros((form.n, len(rows)))
     features[rows] = K
-    linear = replace(instance, points=Points(features, np.zeros(len(rows))))
+    linear = replace(form, points=Points(features, np.zeros(len(rows))))
     box = replace(DualSet.of(linear), upper=np.where(weights > 0, np.inf, 0.0))
     changes = repair_exactly(linear, _with_largest_held(box, weights), [weights], cancel=True)
     return _with_changes(weights, changes)
 
 
-def margin_bound(instance: Form, witness: Floats) -> float:
+def margin_bound(form: Form, witness: Floats) -> float:
     """The largest margin that the features behind a given kernel matrix could have.
 
     It is 0 for the built-in kernels, and for copies. A matrix that was rounded from real features
     hides any margin below the square root of that rounding.
     """
-    built_in = instance.linear or isinstance(instance.kernel, Polynomial)
-    if built_in or not instance.merge_copies(instance.y * witness).any():
+    built_in = form.linear or isinstance(form.kernel, Polynomial)
+    if built_in or not form.merge_copies(form.y * witness).any():
         return 0.0
-    length = math.sqrt(2 * EPS) * float(witness @ np.sqrt(np.abs(instance.diagonal)))
-    return length / 2 if instance.intercept else length
+    length = math.sqrt(2 * EPS) * float(witness @ np.sqrt(np.abs(form.diagonal)))
+    return length / 2 if form.intercept else length

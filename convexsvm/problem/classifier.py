@@ -1,4 +1,4 @@
-"""The functions f(x) = w·φ(x) + b that solvers produce, on an instance's centred rows."""
+"""The functions f(x) = w·φ(x) + b that solvers produce, on a form's centred rows."""
 
 from __future__ import annotations
 
@@ -27,9 +27,9 @@ class Classifier:
     extra: Floats = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
-    def zero(cls, instance: Form) -> Classifier:
-        coefficients = np.zeros(instance.d if instance.linear else instance.n)
-        return cls(coefficients, 0.0, np.zeros(instance.n_free - 1))
+    def zero(cls, form: Form) -> Classifier:
+        coefficients = np.zeros(form.d if form.linear else form.n)
+        return cls(coefficients, 0.0, np.zeros(form.n_free - 1))
 
     @classmethod
     def from_theta(cls, theta: Floats, n_free: int = 1) -> Classifier:
@@ -37,12 +37,10 @@ class Classifier:
         return cls(theta[:-n_free].copy(), float(theta[-1]), theta[-n_free:-1].copy())
 
     @classmethod
-    def from_alpha(cls, instance: Form, alpha: Floats, offset: float) -> Classifier:
-        if instance.linear:
-            alpha = compensated.combine_rows(
-                np.zeros(instance.d), *instance.points.weighted_rows(alpha)
-            )
-        return cls(alpha, offset, np.zeros(instance.n_free - 1))
+    def from_alpha(cls, form: Form, alpha: Floats, offset: float) -> Classifier:
+        if form.linear:
+            alpha = compensated.combine_rows(np.zeros(form.d), *form.points.weighted_rows(alpha))
+        return cls(alpha, offset, np.zeros(form.n_free - 1))
 
     @property
     def free(self) -> Floats:
@@ -58,41 +56,41 @@ class Classifier:
         """The same w with other free variables."""
         return Classifier(self.coefficients, float(free[-1]), free[:-1])
 
-    def level(self, instance: Form) -> float:
+    def level(self, form: Form) -> float:
         """r, or 0 if the problem has none."""
-        return float(self.extra[0]) if instance.has_level else 0.0
+        return float(self.extra[0]) if form.has_level else 0.0
 
-    def margins_from(self, instance: Form, scores: Floats) -> Floats:
+    def margins_from(self, form: Form, scores: Floats) -> Floats:
         """Each term's margin, given f on its row."""
-        if instance.plain_margins:
-            return instance.y * scores
-        return self.level(instance) - instance.goals_from(scores)
+        if form.plain_margins:
+            return form.y * scores
+        return self.level(form) - form.goals_from(scores)
 
-    def margins(self, instance: Form) -> Floats:
+    def margins(self, form: Form) -> Floats:
         """Each term's margin, in plain float64."""
-        return self.margins_from(instance, self.scores(instance, instance.X))
+        return self.margins_from(form, self.scores(form, form.X))
 
     def scaled(self, factor: float) -> Classifier:
         return Classifier(self.coefficients * factor, self.offset * factor, self.extra * factor)
 
-    def intercept(self, instance: Form) -> float:
+    def intercept(self, form: Form) -> float:
         """b for the user's own rows."""
-        if not instance.linear:
+        if not form.linear:
             return self.offset
-        return compensated.dot(-instance.centre, self.coefficients, self.offset)
+        return compensated.dot(-form.centre, self.coefficients, self.offset)
 
-    def expansion(self, instance: Form) -> Expansion | None:
-        """The classifier as a polynomial, if the instance's features are a kernel's monomials."""
-        monomials = instance.points.monomials
+    def expansion(self, form: Form) -> Expansion | None:
+        """The classifier as a polynomial, if the form's features are a kernel's monomials."""
+        monomials = form.points.monomials
         if monomials is None:
             return None
-        return Expansion(monomials, instance.centre, self.coefficients, self.offset)
+        return Expansion(monomials, form.centre, self.coefficients, self.offset)
 
-    def scores(self, instance: Form, X: Matrix) -> Floats:
-        """f on rows from which the instance's centre has been taken."""
-        if instance.linear:
+    def scores(self, form: Form, X: Matrix) -> Floats:
+        """f on rows from which the form's centre has been taken."""
+        if form.linear:
             return product(X, self.coefficients) + self.offset
-        merged = instance.merge_copies(self.coefficients)
+        merged = form.merge_copies(self.coefficients)
         support = np.flatnonzero(merged)
-        gram = instance.kernel.gram(X, instance.points.landmarks[support])
+        gram = form.kernel.gram(X, form.points.landmarks[support])
         return gram.apply(np.arange(X.shape[0]), merged[support]) + self.offset

@@ -165,7 +165,7 @@ class _NuProblem(Problem):
     def _pose_rows(
         self, X: Matrix, signs: Floats, kernel: KernelLike, constraints: ConstraintFunction | None
     ) -> None:
-        """Make the instance, but for its costs. With one class, the rows must not be moved."""
+        """Make the form, but for its costs. With one class, the rows must not be moved."""
         centred = isinstance(self, NuSVM)
         self._pose(X, signs, self._weights, 1.0, kernel, Hinge(), L2(), True, constraints, centred)
 

@@ -65,7 +65,7 @@ class Problem:
     _instance: Form
     _classes: NDArray[Any] | None = None
     _blocks: BlockRows | None = None
-    """The rows, if they are on Dask. The instance is then only their header."""
+    """The rows, if they are on Dask. The form is then only their header."""
 
     def _read_rows(self, X: Any) -> Matrix:
         rows = checks.training_rows(X)
@@ -95,7 +95,7 @@ class Problem:
         constraints: ConstraintFunction | None,
         centred: bool = True,
     ) -> None:
-        """Make the instance. If y is longer than X, the terms go through the rows again.
+        """Make the form. If y is longer than X, the terms go through the rows again.
 
         Args:
             centred: False if moving the rows would change more than b.
@@ -380,22 +380,22 @@ def instance_of(problem: object) -> Form:
 
 
 def margin_instance_of(problem: object, what: str, *, anchors: bool = True) -> Form:
-    """The instance of a hard or a soft margin, for a tool (`what`) that takes no other problem.
+    """The form of a hard or a soft margin, for a tool (`what`) that takes no other problem.
 
     Args:
         anchors: Whether the tool takes constraints on a kernel's scores.
     """
     if not isinstance(problem, HardSVM | SoftSVM):
         raise InputError(f"{what} takes a HardSVM or a SoftSVM, not {type(problem).__name__}.")
-    instance = instance_of(problem)
-    if instance.n_anchors and not anchors:
+    form = instance_of(problem)
+    if form.n_anchors and not anchors:
         raise InputError(f"{what} takes constraints on v.f only with the linear kernel.")
-    return instance
+    return form
 
 
-def refuse_conditional_kernel(instance: Form, what: str) -> None:
+def refuse_conditional_kernel(form: Form, what: str) -> None:
     """For a tool (`what`) that needs the kernel matrix itself to be semidefinite."""
-    if instance.defects.conditional:
+    if form.defects.conditional:
         raise InputError(
             f"{what} needs a positive semidefinite kernel, and this one is so only where Σα = 0. "
             "Use k(a, b) − k(a, r) − k(r, b) + k(r, r) for any row r, which has the same optimum."

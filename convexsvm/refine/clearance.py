@@ -38,82 +38,82 @@ _MOST_BOUNDARIES = 4000
 
 
 def cleared(
-    instance: Form, classifier: Classifier, margins: Margins, terms: Indices
+    form: Form, classifier: Classifier, margins: Margins, terms: Indices
 ) -> Classifier | None:
     """The model moved clear of the constraints and of these terms' corners, or None if far off."""
     from scipy import sparse
 
-    affine = instance.affine
-    tight = affine.equality if instance.linear or not affine else equalities_of(affine)[0]
+    affine = form.affine
+    tight = affine.equality if form.linear or not affine else equalities_of(affine)[0]
     clearance = _CLEARANCE_BESIDE_EQUALITIES if tight.any() else _CLEARANCE
-    constraints, gains = _near_constraints(instance, classifier, margins, tight, clearance)
+    constraints, gains = _near_constraints(form, classifier, margins, tight, clearance)
     reach = clearance * float((margins.error + margins.resolution)[terms].max(initial=0.0))
-    shortfalls = instance.corner - margins.values[terms]
+    shortfalls = form.corner - margins.values[terms]
     near = shortfalls >= -2 * reach
     terms, shortfalls = terms[near], shortfalls[near]
-    if gains is None or shortfalls.max(initial=0.0) > _LARGEST_MISS * instance.margin_unit:
+    if gains is None or shortfalls.max(initial=0.0) > _LARGEST_MISS * form.margin_unit:
         return None
     if not 0 < len(constraints) + len(terms) <= _MOST_BOUNDARIES:
         return None
 
-    ease = freedom(instance) ** 2
+    ease = freedom(form) ** 2
     of_terms = sparse.csr_array(
-        (-instance.y[terms], (np.arange(len(terms)), terms)), (len(terms), instance.n)
+        (-form.y[terms], (np.arange(len(terms)), terms)), (len(terms), form.n)
     )
     G = sparse.csr_array(affine.G[constraints])
     R: Matrix
-    if instance.linear:
-        R = stack_rows([G, of_terms @ instance.X])
-        of_weights = ease[: instance.d] * _off_bounds(instance, classifier.coefficients)
+    if form.linear:
+        R = stack_rows([G, of_terms @ form.X])
+        of_weights = ease[: form.d] * _off_bounds(form, classifier.coefficients)
         directions = scale_columns(R, of_weights)
         products = to_dense(directions @ R.T)
     else:
         directions = R = stack_rows(
             [
-                sparse.hstack([sparse.csr_array((len(constraints), instance.training.stop)), G]),
+                sparse.hstack([sparse.csr_array((len(constraints), form.training.stop)), G]),
                 of_terms,
             ]
         )
         used = np.unique(R.indices)
-        products = R[:, used] @ instance.gram().times(used, used, R[:, used].T.tocsr())
-    H = np.vstack([affine.H[constraints], -instance.E[terms]])
-    on_free = H * ease[instance.d :]
+        products = R[:, used] @ form.gram().times(used, used, R[:, used].T.tocsr())
+    H = np.vstack([affine.H[constraints], -form.E[terms]])
+    on_free = H * ease[form.d :]
     products += on_free @ H.T
     factor = cholesky.factorise(products, _RIDGE * np.abs(products.diagonal()))[0]
     gamma = cholesky.solve(factor, np.append(gains, shortfalls + reach))
     w = classifier.coefficients - gamma @ directions
-    w = affine.clip(w) if instance.linear else w
+    w = affine.clip(w) if form.linear else w
     return Classifier(w, 0.0).with_free(classifier.free - gamma @ on_free)
 
 
 def _near_constraints(
-    instance: Form, classifier: Classifier, margins: Margins, tight: Mask, clearance: float
+    form: Form, classifier: Classifier, margins: Margins, tight: Mask, clearance: float
 ) -> tuple[Indices, Floats | None]:
     """The constraints that are not well clear, and the room that each must gain, if little."""
-    affine = instance.affine
+    affine = form.affine
     if len(affine) == 0:
         return np.zeros(0, np.intp), np.zeros(0)
-    room, error = room_of(instance, classifier, margins)
-    values = np.abs(constrained_values(instance, classifier, margins)[0])
-    if not instance.linear:
-        values = margins.resolution[instance.anchors] / EPS
+    room, error = room_of(form, classifier, margins)
+    values = np.abs(constrained_values(form, classifier, margins)[0])
+    if not form.linear:
+        values = margins.resolution[form.anchors] / EPS
     sizes = abs(affine.G).sum(axis=1) * values.max(initial=0.0) + np.abs(affine.h)
     sizes += np.abs(affine.H).sum(axis=1) * np.abs(classifier.free).max()
     wanted = np.zeros(len(affine))
-    if not instance.linear:
+    if not form.linear:
         wanted = np.where(tight, 0.0, clearance * (error + EPS * sizes))
     misses = np.where(tight, np.abs(room), wanted - room)
     near = tight | (
         room <= 2 * wanted + 16 * np.max(misses / (sizes + 1e-300), initial=0.0) * sizes
     )
-    if instance.linear:
+    if form.linear:
         near[affine.bounds] = False
     rows = np.flatnonzero(near)
     return rows, (wanted - room)[rows] if (misses <= _LARGEST_MISS * sizes).all() else None
 
 
-def _off_bounds(instance: Form, w: Floats) -> Floats:
+def _off_bounds(form: Form, w: Floats) -> Floats:
     """1 for each weight that can move both ways, and 0 for the others."""
     step = _LARGEST_MISS * np.abs(w).max()
-    movable = (instance.affine.clip(w + step) > w) & (instance.affine.clip(w - step) < w)
-    return np.asarray(movable & ((w != 0) | (not instance.penalty.l1)), float)
+    movable = (form.affine.clip(w + step) > w) & (form.affine.clip(w - step) < w)
+    return np.asarray(movable & ((w != 0) | (not form.penalty.l1)), float)

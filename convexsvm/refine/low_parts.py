@@ -24,25 +24,23 @@ _LARGEST_CHANGE = 1e-3  # In a multiplier, as a fraction of its room.
 _MOST_FLOPS = 2e9
 
 
-def low_parts(instance: Form, w: Floats, multipliers: Floats, allowed: float) -> Floats | None:
+def low_parts(form: Form, w: Floats, multipliers: Floats, allowed: float) -> Floats | None:
     """Small changes to the free multipliers that bring v to w, or None if rounding is not at fault.
 
     Args:
-        allowed: The gap that is tolerated, on the instance's scale.
+        allowed: The gap that is tolerated, on the form's scale.
     """
-    l1, l2 = instance.penalty.l1, instance.penalty.l2
-    box = DualSet.of(instance)
-    alpha = instance.y * multipliers[: instance.n]
+    l1, l2 = form.penalty.l1, form.penalty.l2
+    box = DualSet.of(form)
+    alpha = form.y * multipliers[: form.n]
     v, sizes = compensated.combination_and_sizes(
-        np.zeros(instance.d), (instance.X, alpha), (instance.affine.G, -multipliers[instance.n :])
+        np.zeros(form.d), (form.X, alpha), (form.affine.G, -multipliers[form.n :])
     )
     # The subgradient of the penalty at w that is nearest to v.
     target = np.where(w == 0, np.clip(v, -l1, l1), l1 * np.sign(w) + l2 * w)
     blur = np.abs(target - v) + 8 * EPS * sizes
-    if l2:
-        matters = blur**2 / l2 > allowed / (100 * instance.d)
-    else:
-        matters = np.abs(v) + 1e3 * blur >= l1
+    share = allowed / (100 * form.d)
+    matters = blur**2 / l2 > share if l2 else np.abs(v) + 1e3 * blur >= l1
     columns = np.flatnonzero(matters & (sizes > 0))
     if len(columns) == 0 or (blur > _NEARLY_MATCHED * sizes)[columns].any():
         return None
@@ -52,15 +50,15 @@ def low_parts(instance: Form, w: Floats, multipliers: Floats, allowed: float) ->
     rows = np.sort(np.argsort(-room)[: min(np.count_nonzero(room), 50 * len(columns) + 200)])
     if not 0 < len(rows) * len(columns) ** 2 < _MOST_FLOPS:
         return None
-    system = terms_at(instance, box, rows, columns) * room[rows]
+    system = terms_at(form, box, rows, columns) * room[rows]
     units = np.abs(system).sum(axis=1)
     units[units == 0] = 1.0
     inverse = np.linalg.pinv(system / units[:, None])
     wanted = rationals(np.append(target[columns], 0 * box.totals))
     low = np.zeros(len(multipliers))
     for _ in range(_ROUNDS):
-        sums = exact_sums(instance, box, [multipliers, low])[
-            np.append(columns, instance.d + np.arange(instance.n_free))
+        sums = exact_sums(form, box, [multipliers, low])[
+            np.append(columns, form.d + np.arange(form.n_free))
         ]
         low[rows] += room[rows] * (inverse @ ((wanted - sums).astype(float) / units))
     return low if (np.abs(low) <= _LARGEST_CHANGE * room).all() else None

@@ -34,7 +34,7 @@ from convexsvm.refine.members import CLEARLY_FREE, LARGEST_NUDGE, NARROWEST_INTE
 
 
 def polish(
-    instance: Form,
+    form: Form,
     classifier: Classifier,
     multipliers: Floats,
     tol: float,
@@ -51,167 +51,167 @@ def polish(
     if not np.isfinite(classifier.theta).all():
         raise FloatingPointError("the model overflowed")
     if low is None:
-        multipliers = DualSet.of(instance).repair(multipliers)
-    classifier = tidied(instance, classifier)
-    margins = measure(instance, classifier)
+        multipliers = DualSet.of(form).repair(multipliers)
+    classifier = tidied(form, classifier)
+    margins = measure(form, classifier)
 
-    shifts, offset_range = _to_the_middle(instance, classifier, margins, multipliers)
+    shifts, offset_range = _to_the_middle(form, classifier, margins, multipliers)
     for index in np.flatnonzero(shifts):
-        margins = margins.shifted(instance.E[:, index], shifts[index])
+        margins = margins.shifted(form.E[:, index], shifts[index])
     classifier = classifier.with_free(classifier.free + shifts)
 
-    if len(instance.affine) and feasible_primal(instance, classifier, margins) is None:
-        moved = _cleared(instance, classifier, margins, instance.costs == np.inf)
+    if len(form.affine) and feasible_primal(form, classifier, margins) is None:
+        moved = _cleared(form, classifier, margins, form.costs == np.inf)
         classifier, margins = moved or (classifier, margins)
 
-    judged = _with_best_multiple(instance, judge(instance, classifier, margins, multipliers, low))
+    judged = _with_best_multiple(form, judge(form, classifier, margins, multipliers, low))
     judged = replace(judged, offset_range=offset_range)
 
-    best = _scaled_up(instance, judged, tol)
+    best = _scaled_up(form, judged, tol)
     if not careful or best.certificate.proves(tol):
         return best
 
-    again = _scaled_up(instance, in_higher_precision(instance, judged, tol), tol)
-    again = sharpened(instance, again, tol)
-    return _off_the_corners(instance, best if best.beats(again) else again, tol)
+    again = _scaled_up(form, in_higher_precision(form, judged, tol), tol)
+    again = sharpened(form, again, tol)
+    return _off_the_corners(form, best if best.beats(again) else again, tol)
 
 
-def tidied(instance: Form, classifier: Classifier) -> Classifier:
+def tidied(form: Form, classifier: Classifier) -> Classifier:
     """The model inside its bounds, and with one coefficient for the two terms of a row."""
     w = classifier.coefficients
-    if instance.linear:
-        w = instance.affine.clip(w)
-    elif instance.terms_per_row > 1:  # The solution keeps their sum, which must not be rounded.
-        net = instance.by_row(w)[instance.sources]
-        w = np.where((instance.y * net > 0) | (instance.sources >= instance.n_samples), net, 0.0)
-    return Classifier(w, 0.0).with_free(np.maximum(classifier.free, instance.least_free))
+    if form.linear:
+        w = form.affine.clip(w)
+    elif form.terms_per_row > 1:  # The solution keeps their sum, which must not be rounded.
+        net = form.by_row(w)[form.sources]
+        w = np.where((form.y * net > 0) | (form.sources >= form.n_samples), net, 0.0)
+    return Classifier(w, 0.0).with_free(np.maximum(classifier.free, form.least_free))
 
 
-def unpolished(instance: Form, classifier: Classifier, multipliers: Floats) -> Judgement:
+def unpolished(form: Form, classifier: Classifier, multipliers: Floats) -> Judgement:
     """The verdict on exactly this classifier. Only the multipliers are put in order."""
-    multipliers = DualSet.of(instance).repair(multipliers)
-    verdict = judge(instance, classifier, measure(instance, classifier), multipliers)
-    return _with_best_multiple(instance, verdict)
+    multipliers = DualSet.of(form).repair(multipliers)
+    verdict = judge(form, classifier, measure(form, classifier), multipliers)
+    return _with_best_multiple(form, verdict)
 
 
-def from_rows(instance: Form, verdict: Judgement, tol: float) -> Judgement:
+def from_rows(form: Form, verdict: Judgement, tol: float) -> Judgement:
     """The verdict on the linear model with w = Σαᵢxᵢ, if that is certified, or else this one."""
-    if instance.penalty.l1 or instance.hard or not verdict.certificate.proves(tol):
+    if form.penalty.l1 or form.hard or not verdict.certificate.proves(tol):
         return verdict
-    alpha = instance.y * verdict.multipliers[: instance.n]
-    w = Classifier.from_alpha(instance, alpha, 0.0).coefficients
+    alpha = form.y * verdict.multipliers[: form.n]
+    w = Classifier.from_alpha(form, alpha, 0.0).coefficients
     if np.array_equal(w, verdict.classifier.coefficients):
         return verdict
     classifier = replace(verdict.classifier, coefficients=w)
-    other = rejudged(instance, verdict, classifier, measure(instance, classifier))
+    other = rejudged(form, verdict, classifier, measure(form, classifier))
     return other if other.certificate.proves(tol) else verdict
 
 
-def in_higher_precision(instance: Form, verdict: Judgement, tol: float) -> Judgement:
+def in_higher_precision(form: Form, verdict: Judgement, tol: float) -> Judgement:
     """The verdict on the same classifier, with more digits in its margins and its multipliers."""
-    verdict = sharpened(instance, verdict, tol)
-    has_penalty = instance.penalty.l1 or instance.penalty.l2
-    wanted = instance.linear and has_penalty and verdict.dual and not verdict.dual.exact
+    verdict = sharpened(form, verdict, tol)
+    has_penalty = form.penalty.l1 or form.penalty.l2
+    wanted = form.linear and has_penalty and verdict.dual and not verdict.dual.exact
     if not wanted or verdict.certificate.proves(tol) or math.isinf(verdict.certificate.primal):
         return verdict
-    allowed = tol * abs(verdict.certificate.primal) / instance.scale
-    low = low_parts(instance, verdict.classifier.coefficients, verdict.multipliers, allowed)
+    allowed = tol * abs(verdict.certificate.primal) / form.scale
+    low = low_parts(form, verdict.classifier.coefficients, verdict.multipliers, allowed)
     if low is None:
         return verdict
-    other = judge(instance, verdict.classifier, verdict.margins, verdict.multipliers, low)
+    other = judge(form, verdict.classifier, verdict.margins, verdict.multipliers, low)
     return replace(other, offset_range=verdict.offset_range) if other.beats(verdict) else verdict
 
 
-def _with_best_multiple(instance: Form, verdict: Judgement) -> Judgement:
+def _with_best_multiple(form: Form, verdict: Judgement) -> Judgement:
     """Replace multipliers a whose dual value is negative by the multiple s·a that is best.
 
     For the hinge the dual at s·a is s·gain − s²·(gain − dual), where gain is its linear term.
     """
-    dual = verdict.certificate.dual / instance.scale
-    if not (instance.is_l2_hinge and -math.inf < dual < 0) or instance.q.any():
+    dual = verdict.certificate.dual / form.scale
+    if not (form.is_l2_hinge and -math.inf < dual < 0) or form.q.any():
         return verdict
-    a, nu = np.split(verdict.multipliers, [instance.n])
-    gain = float(np.sum(a * (instance.corner + instance.goals)) - nu @ instance.affine.h)
+    a, nu = np.split(verdict.multipliers, [form.n])
+    gain = float(np.sum(a * (form.corner + form.goals)) - nu @ form.affine.h)
     multipliers = verdict.multipliers * (gain / (2 * (gain - dual)) if gain > 0 else 0.0)
-    return judge(instance, verdict.classifier, verdict.margins, multipliers)
+    return judge(form, verdict.classifier, verdict.margins, multipliers)
 
 
 def _to_the_middle(
-    instance: Form, classifier: Classifier, margins: Margins, multipliers: Floats
+    form: Form, classifier: Classifier, margins: Margins, multipliers: Floats
 ) -> tuple[Floats, float]:
     """The change that takes u to the middle of its optimal range, and b's half-width there."""
-    a = multipliers[: instance.n]
-    shifts = np.zeros(instance.n_free)
-    if not instance.intercept or not is_ramp(instance.loss):
+    a = multipliers[: form.n]
+    shifts = np.zeros(form.n_free)
+    if not form.intercept or not is_ramp(form.loss):
         return shifts, 0.0
     # A free row lies on the margin, which determines b, or with a level, one of r + b and r − b.
-    free = np.minimum(a, instance.multiplier_range[1] - a) > CLEARLY_FREE * a.max()
-    if free.any() and not instance.has_level:
+    free = np.minimum(a, form.multiplier_range[1] - a) > CLEARLY_FREE * a.max()
+    if free.any() and not form.has_level:
         return shifts, 0.0
-    allowed = allowed_shifts(instance, classifier, margins)
+    allowed = allowed_shifts(form, classifier, margins)
     narrowest = NARROWEST_INTERVAL * float((margins.error + margins.resolution).min())
-    if not instance.has_level:
-        best = best_shifts(instance, margins.values)
+    if not form.has_level:
+        best = best_shifts(form, margins.values)
         low, high = max(best[0], allowed[0]), min(best[1], allowed[1])
-        if high - low <= narrowest and (instance.plain_margins or high < low):
+        if high - low <= narrowest and (form.plain_margins or high < low):
             return shifts, 0.0
         shifts[-1] = (low + high) / 2
         return shifts, (high - low) / 2 * (high - low > narrowest)
     plus, minus = (
-        (0.0, 0.0) if free[instance.y == sign].any() else best_lifts(instance, margins.values, sign)
+        (0.0, 0.0) if free[form.y == sign].any() else best_lifts(form, margins.values, sign)
         for sign in (1.0, -1.0)
     )
     shifts[[0, -1]] = (sum(plus) + sum(minus)) / 4, (sum(plus) - sum(minus)) / 4
     half_width = (plus[1] - plus[0] + minus[1] - minus[0]) / 4
-    shifts[0] = max(shifts[0], instance.least_free[0] - classifier.level(instance))
+    shifts[0] = max(shifts[0], form.least_free[0] - classifier.level(form))
     if not allowed[0] <= shifts[-1] - half_width <= shifts[-1] + half_width <= allowed[1]:
         return 0 * shifts, 0.0
     return shifts, half_width * (2 * half_width > narrowest)
 
 
-def _off_the_corners(instance: Form, verdict: Judgement, tol: float) -> Judgement:
+def _off_the_corners(form: Form, verdict: Judgement, tol: float) -> Judgement:
     """What `_scaled_up` does, for a problem whose margins do not scale with the model."""
-    if instance.plain or instance.loss.corner is None or not verdict.dual:
+    if form.plain or form.loss.corner is None or not verdict.dual:
         return verdict
     if verdict.certificate.proves(tol):
         return verdict
-    has_no_loss = verdict.multipliers[: instance.n] < instance.multiplier_range[1]
-    moved = _cleared(instance, verdict.classifier, verdict.margins, has_no_loss)
+    has_no_loss = verdict.multipliers[: form.n] < form.multiplier_range[1]
+    moved = _cleared(form, verdict.classifier, verdict.margins, has_no_loss)
     if moved is None:
         return verdict
-    other = sharpened(instance, rejudged(instance, verdict, *moved), tol)
+    other = sharpened(form, rejudged(form, verdict, *moved), tol)
     return other if other.beats(verdict) else verdict
 
 
 def _cleared(
-    instance: Form, classifier: Classifier, margins: Margins, terms: Mask
+    form: Form, classifier: Classifier, margins: Margins, terms: Mask
 ) -> tuple[Classifier, Margins] | None:
     """The model that clearance.py finds for these terms, if any, and its margins."""
-    moved = cleared(instance, classifier, margins, np.flatnonzero(terms))
+    moved = cleared(form, classifier, margins, np.flatnonzero(terms))
     if moved is None:
         return None
-    moved = tidied(instance, moved)
-    return moved, measure(instance, moved)
+    moved = tidied(form, moved)
+    return moved, measure(form, moved)
 
 
-def _scaled_up(instance: Form, verdict: Judgement, tol: float) -> Judgement:
+def _scaled_up(form: Form, verdict: Judgement, tol: float) -> Judgement:
     """The verdict on (w, b) scaled until no margin is just below 1, if that is better.
 
     Where the objective is tiny, the loss of a margin one rounding below 1 outweighs all of it.
     """
     margins = verdict.margins
-    least = float(margins.values[instance.training].min())
-    infeasible = instance.hard and least < 1 and instance.certifiable
-    if (verdict.certificate.proves(tol) and not infeasible) or not instance.loss.corner:
+    least = float(margins.values[form.training].min())
+    infeasible = form.hard and least < 1 and form.certifiable
+    if (verdict.certificate.proves(tol) and not infeasible) or not form.loss.corner:
         return verdict
-    has_no_loss = verdict.multipliers[: instance.n] < instance.multiplier_range[1]
-    at_least = (margins.values - margins.error - margins.resolution) / instance.corner
+    has_no_loss = verdict.multipliers[: form.n] < form.multiplier_range[1]
+    at_least = (margins.values - margins.error - margins.resolution) / form.corner
     lowest = float(at_least[has_no_loss].min(initial=1.0))
     by_rounding = lowest >= 1 - LARGEST_NUDGE
     if not (0 < lowest < 1 and (by_rounding or infeasible)):
         return verdict
     factor = (1 + 6 * EPS) / lowest
-    scaled = rejudged(instance, verdict, verdict.classifier.scaled(factor), margins.scaled(factor))
+    scaled = rejudged(form, verdict, verdict.classifier.scaled(factor), margins.scaled(factor))
     # The certificate is that of a feasible model, which must then be the one that is returned.
     must_scale = infeasible and 1 - least > min(tol / 4, LARGEST_NUDGE)
     if (

@@ -28,44 +28,44 @@ from convexsvm.solution.result import Details, RawResult, Solution
 from convexsvm.solution.status import award_status
 
 
-def build_solution(problem: Problem, instance: Form, attempt: BinaryAttempt, run: Run) -> Solution:
-    """The `Solution` of a problem in memory, from an attempt on its instance or explicit form."""
-    verdict = replace(attempt.verdict, expansion=attempt.verdict.classifier.expansion(instance))
+def build_solution(problem: Problem, form: Form, attempt: BinaryAttempt, run: Run) -> Solution:
+    """The `Solution` of a problem in memory, from an attempt on its form or on its monomials."""
+    verdict = replace(attempt.verdict, expansion=attempt.verdict.classifier.expansion(form))
     status = award_status(
-        verdict.certificate, run, attempt.candidate.status, certifiable=instance.certifiable
+        verdict.certificate, run, attempt.candidate.status, certifiable=form.certifiable
     )
-    b = verdict.classifier.intercept(instance)
-    norm = math.sqrt(max(squared_norm(instance, verdict.classifier, verdict.margins).value, 0.0))
-    support = find_support(instance, verdict)
-    notes = notes_on(instance, verdict.classifier, verdict.certificate, status)
-    objective = gap.objective(instance, verdict.classifier, verdict.margins)
+    b = verdict.classifier.intercept(form)
+    norm = math.sqrt(max(squared_norm(form, verdict.classifier, verdict.margins).value, 0.0))
+    support = find_support(form, verdict)
+    notes = notes_on(form, verdict.classifier, verdict.certificate, status)
+    objective = gap.objective(form, verdict.classifier, verdict.margins)
     if status == "optimal":
-        constant, doubts = usefulness(instance, verdict, support, b)
+        constant, doubts = usefulness(form, verdict, support, b)
         notes += doubts
         norm = 0.0 if constant else norm
     if verdict.expansion:
         notes += (ON_MONOMIALS,)
-    elif instance.linear and status == "optimal":
-        notes += plain_model_notes(instance, verdict, objective, run.tol)
+    elif form.linear and status == "optimal":
+        notes += plain_model_notes(form, verdict, objective, run.tol)
     if status == "optimal" and attempt.engine.form and attempt.refinement_steps:
         with np.errstate(all="ignore"):  # A solver's answer may be wild.
-            own = OwnAnswer.of(instance, attempt.candidate.classifier)
+            own = OwnAnswer.of(form, attempt.candidate.classifier)
         notes += own.notes(attempt.engine.name, verdict.certificate)
     if status == "uncertified":
-        notes += (f"There is no certificate, because {obstacle(instance)}.",)
-    alpha = instance.by_row(instance.y * verdict.multipliers[: instance.n])[: instance.n_samples]
-    reading = problem._reading(verdict.classifier, verdict.margins.values[instance.training])
+        notes += (f"There is no certificate, because {obstacle(form)}.",)
+    alpha = form.by_row(form.y * verdict.multipliers[: form.n])[: form.n_samples]
+    reading = problem._reading(verdict.classifier, verdict.margins.values[form.training])
     details = Details(
         None if problem._classes is None else problem.classes,
-        instance.n_samples,
+        form.n_samples,
         len(support),
         notes,
         run.tol,
         verdict,
-        departures=_departures(instance, verdict, alpha),
+        departures=_departures(form, verdict, alpha),
         rho=reading.rho,
         epsilon=reading.epsilon,
-        n_anchors=instance.n_anchors,
+        n_anchors=form.n_anchors,
         svm_type=reading.svm_type,
         libsvm_factor=reading.libsvm_factor,
     )
@@ -78,35 +78,35 @@ def build_solution(problem: Problem, instance: Form, attempt: BinaryAttempt, run
         geometric_margin=(1.0 if reading.rho is None else reading.rho) / norm if norm else math.inf,
         alpha=read_only(alpha + 0.0),  # With no −0.0.
         margins=read_only(reading.margins),
-        constraint_multipliers=_constraint_multipliers(instance, attempt),
+        constraint_multipliers=_constraint_multipliers(form, attempt),
         support=support,
         certificate=verdict.certificate,
-        raw=_raw_result(instance, attempt),
+        raw=_raw_result(form, attempt),
         refinement_steps=attempt.refinement_steps,
         time=run.seconds_used,
         _details=details,
     )
 
 
-def _departures(instance: Form, verdict: Judgement, alpha: Floats) -> tuple[Indices, Floats]:
+def _departures(form: Form, verdict: Judgement, alpha: Floats) -> tuple[Indices, Floats]:
     """The rows in which a kernel model's coefficient is not α, and those coefficients."""
-    if instance.linear:
+    if form.linear:
         return np.zeros(0, np.intp), np.zeros(0)
-    coefficients = instance.by_row(verdict.classifier.coefficients)
-    rows = np.flatnonzero(coefficients != np.append(alpha, np.zeros(instance.n_anchors)))
+    coefficients = form.by_row(verdict.classifier.coefficients)
+    rows = np.flatnonzero(coefficients != np.append(alpha, np.zeros(form.n_anchors)))
     return rows, coefficients[rows]
 
 
-def _constraint_multipliers(instance: Form, attempt: BinaryAttempt) -> tuple[Floats, ...]:
+def _constraint_multipliers(form: Form, attempt: BinaryAttempt) -> tuple[Floats, ...]:
     """The certificate's ν, in the constraints' shapes. With no certificate, CVXPY's own."""
-    if instance.constraints is None or not instance.certifiable:
+    if form.constraints is None or not form.certifiable:
         program = attempt.candidate.program
         return tuple(map(read_only, program.constraint_multipliers)) if program else ()
-    nu = instance.scale * attempt.verdict.multipliers[instance.n :]
-    return tuple(map(read_only, instance.constraints.multipliers(nu)))
+    nu = form.scale * attempt.verdict.multipliers[form.n :]
+    return tuple(map(read_only, form.constraints.multipliers(nu)))
 
 
-def _raw_result(instance: Form, attempt: BinaryAttempt) -> RawResult:
+def _raw_result(form: Form, attempt: BinaryAttempt) -> RawResult:
     candidate = attempt.candidate
     variables: dict[str, Any]
     if candidate.program is not None:
@@ -114,9 +114,9 @@ def _raw_result(instance: Form, attempt: BinaryAttempt) -> RawResult:
     else:
         assert candidate.multipliers is not None
         variables = {
-            "w" if instance.linear else "alpha": candidate.classifier.coefficients,
-            "b": candidate.classifier.intercept(instance),
-            "a": candidate.multipliers[: instance.n],
+            "w" if form.linear else "alpha": candidate.classifier.coefficients,
+            "b": candidate.classifier.intercept(form),
+            "a": candidate.multipliers[: form.n],
         }
     return RawResult(
         attempt.engine.name,

@@ -58,27 +58,27 @@ ON_MONOMIALS = (
 
 
 def notes_on(
-    instance: Form, classifier: Classifier, certificate: Certificate, status: Status
+    form: Form, classifier: Classifier, certificate: Certificate, status: Status
 ) -> tuple[str, ...]:
     """Plain statements of what is unusual about a solution."""
-    notes = list(_on_kernel_defects(instance, classifier))
-    if nowhere_flat(instance):
+    notes = list(_on_kernel_defects(form, classifier))
+    if nowhere_flat(form):
         notes.append("α is dense by nature: this loss is nowhere flat, so every row pulls on w.")
     if status == "optimal" and certificate.dual == 0:
         if classifier.coefficients.any():
             notes.append("The optimum is 0: this model has no loss, and others may have none too.")
-        elif not instance.regression:
+        elif not form.regression:
             notes.append(
                 "The optimum is 0, and w = 0 attains it: this loss does not reward any margin."
             )
     return tuple(notes)
 
 
-def obstacle(instance: Form) -> str:
+def obstacle(form: Form) -> str:
     """Why a problem's dual is not known, as a clause."""
-    if instance.constraints is not None and instance.constraints.obstacle:
-        return instance.constraints.obstacle
-    if isinstance(instance.penalty, UserPenalty):
+    if form.constraints is not None and form.constraints.obstacle:
+        return form.constraints.obstacle
+    if isinstance(form.penalty, UserPenalty):
         return "the penalty is a function of your own, whose conjugate is not known"
     return "the loss does not define both `subgradient` and `conjugate`"
 
@@ -90,23 +90,23 @@ class Usefulness(NamedTuple):
     notes: tuple[str, ...]
 
 
-def usefulness(instance: Form, verdict: Judgement, support: Support, b: float) -> Usefulness:
+def usefulness(form: Form, verdict: Judgement, support: Support, b: float) -> Usefulness:
     """Judge an optimal model by its scores on the training rows."""
-    notes = _on_gamma(instance, support)
-    if instance.q[-1]:  # One class: every row may well score 0, on the boundary.
+    notes = _on_gamma(form, support)
+    if form.q[-1]:  # One class: every row may well score 0, on the boundary.
         return Usefulness(False, notes)
-    scores = _training_scores(instance, verdict)
-    if instance.constraints is None and _is_constant(instance, verdict, scores, b):
-        remedy = _REMEDY_FOR_VALUES if instance.regression else _REMEDY_FOR_CLASSES
+    scores = _training_scores(form, verdict)
+    if form.constraints is None and _is_constant(form, verdict, scores, b):
+        remedy = _REMEDY_FOR_VALUES if form.regression else _REMEDY_FOR_CLASSES
         return Usefulness(True, (_CONSTANT + remedy, *notes))
-    if not instance.regression and (scores.min() > 0 or scores.max() < 0):
+    if not form.regression and (scores.min() > 0 or scores.max() < 0):
         notes = (_ONE_ANSWER, *notes)
     return Usefulness(False, notes)
 
 
-def _on_kernel_defects(instance: Form, classifier: Classifier) -> Iterator[str]:
+def _on_kernel_defects(form: Form, classifier: Classifier) -> Iterator[str]:
     """What the bounds assume of the user's kernel, and any change that was made to it."""
-    defects = instance.defects
+    defects = form.defects
     if defects.sampled:
         yield (
             "The bounds assume that the kernel matrix is positive semidefinite"
@@ -114,7 +114,7 @@ def _on_kernel_defects(instance: Form, classifier: Classifier) -> Iterator[str]:
             "a search of all its entries found no sign that it is not."
         )
     if defects.raised:
-        moved = defects.raised * np.abs(instance.merge_copies(classifier.coefficients)).max()
+        moved = defects.raised * np.abs(form.merge_copies(classifier.coefficients)).max()
         yield (
             "The rounding of its digits made the kernel matrix indefinite, so "
             f"{defects.raised:.3g} was added to its diagonal. The bounds are for that matrix, on "
@@ -122,41 +122,41 @@ def _on_kernel_defects(instance: Form, classifier: Classifier) -> Iterator[str]:
         )
 
 
-def _training_scores(instance: Form, verdict: Judgement) -> Floats:
+def _training_scores(form: Form, verdict: Judgement) -> Floats:
     """f(x) for each term that has a cost."""
-    margins = verdict.margins.values + instance.goals - verdict.classifier.level(instance)
-    return np.asarray((instance.y * margins)[instance.costs > 0])
+    margins = verdict.margins.values + form.goals - verdict.classifier.level(form)
+    return np.asarray((form.y * margins)[form.costs > 0])
 
 
-def _is_constant(instance: Form, verdict: Judgement, scores: Floats, b: float) -> bool:
+def _is_constant(form: Form, verdict: Judgement, scores: Floats, b: float) -> bool:
     """Whether the scores differ by no more than the rounding of the sums that make them."""
-    size = float(np.abs(instance.goals).max()) if instance.regression else 1.0
+    size = float(np.abs(form.goals).max()) if form.regression else 1.0
     spread = np.ptp(scores)
     if spread > 1e-10 * max(size, abs(b)):
         return False
-    terms = np.abs(verdict.multipliers[: instance.n]).sum() * np.abs(instance.diagonal).max()
-    own_size = size if instance.regression else 0.0
+    terms = np.abs(verdict.multipliers[: form.n]).sum() * np.abs(form.diagonal).max()
+    own_size = size if form.regression else 0.0
     return bool(spread <= 1e-14 * max(terms, abs(b), own_size))
 
 
-def _on_gamma(instance: Form, support: Support) -> tuple[str, ...]:
+def _on_gamma(form: Form, support: Support) -> tuple[str, ...]:
     """A note if nearly all rows are support vectors, and the kernel's values show why."""
-    if not isinstance(instance.kernel, RBF | Laplacian):
+    if not isinstance(form.kernel, RBF | Laplacian):
         return ()
-    rows = np.flatnonzero(instance.costs[: instance.n_samples])
+    rows = np.flatnonzero(form.costs[: form.n_samples])
     if len(rows) < _FEWEST_ROWS or len(support) < _NEARLY_ALL * len(rows):
         return ()
-    values = instance.gram().block(sample(rows, _ROWS_TRIED), rows)
+    values = form.gram().block(sample(rows, _ROWS_TRIED), rows)
     # A row and its copies have the value 1, whatever gamma is.
     nearest = np.where(values < 1 - 1e-6, values, 0.0).max(axis=1)
     if np.median(values) > _ALIKE:
         # A thin tube or a large ν makes every row a support vector with any gamma.
-        return (_WIDE,) if instance.plain_margins else ()
+        return (_WIDE,) if form.plain_margins else ()
     return (_NARROW,) if np.median(nearest) < _UNRELATED else ()
 
 
 def plain_model_notes(
-    instance: Form, verdict: Judgement, objective: float, tol: float
+    form: Form, verdict: Judgement, objective: float, tol: float
 ) -> tuple[str, ...]:
     """A note if rounding b, or the products, would raise a linear model's objective by over tol."""
     if not objective:
@@ -164,33 +164,33 @@ def plain_model_notes(
     w, margins = verdict.classifier.coefficients, verdict.margins.values
 
     # This first-order bound spares an ordinary solve the pass over the data.
-    reach = verdict.margins.resolution + 2 * EPS * float(np.abs(instance.centre) @ np.abs(w))
-    slopes = np.abs(verdict.multipliers[: instance.n])
-    if instance.loss.corner is not None and not instance.hard:
-        slopes = np.where(np.abs(margins - instance.corner) <= reach, instance.costs, slopes)
-    if instance.scale * float(slopes @ reach) <= tol * abs(objective):
+    reach = verdict.margins.resolution + 2 * EPS * float(np.abs(form.centre) @ np.abs(w))
+    slopes = np.abs(verdict.multipliers[: form.n])
+    if form.loss.corner is not None and not form.hard:
+        slopes = np.where(np.abs(margins - form.corner) <= reach, form.costs, slopes)
+    if form.scale * float(slopes @ reach) <= tol * abs(objective):
         return ()
-    moved = margins_in_floats(instance, verdict.classifier, margins)
-    if instance.hard:  # The model must grow until it is feasible again.
+    moved = margins_in_floats(form, verdict.classifier, margins)
+    if form.hard:  # The model must grow until it is feasible again.
         return notes_on_rise(2 * (1 - float(moved.min())), tol)
-    rise = float(added_losses(instance, margins, moved).max())
-    return notes_on_rise(instance.scale * rise / abs(objective), tol)
+    rise = float(added_losses(form, margins, moved).max())
+    return notes_on_rise(form.scale * rise / abs(objective), tol)
 
 
-def margins_in_floats(instance: Form, classifier: Classifier, margins: Floats) -> Floats:
+def margins_in_floats(form: Form, classifier: Classifier, margins: Floats) -> Floats:
     """The margins of X @ w + b in two rows: computed in floats, and exactly from the rounded b."""
-    w, b = classifier.coefficients, classifier.intercept(instance)
-    centre = np.append(instance.centre, -1.0)
+    w, b = classifier.coefficients, classifier.intercept(form)
+    centre = np.append(form.centre, -1.0)
     error_in_b = compensated.dot(centre, np.append(w, classifier.offset), b)
-    scores = product(shifted(instance.X, instance.centre), w) + b
-    return np.array([classifier.margins_from(instance, scores), margins + instance.y * error_in_b])
+    scores = product(shifted(form.X, form.centre), w) + b
+    return np.array([classifier.margins_from(form, scores), margins + form.y * error_in_b])
 
 
-def added_losses(instance: Form, margins: Floats, moved: Floats) -> Floats:
+def added_losses(form: Form, margins: Floats, moved: Floats) -> Floats:
     """How much Σcᵢℓ(mᵢ) rises when the margins move to each row of `moved`."""
     with np.errstate(all="ignore"):
-        losses = np.array([total_loss(instance, each) for each in moved])
-        return np.asarray(losses - total_loss(instance, margins))
+        losses = np.array([total_loss(form, each) for each in moved])
+        return np.asarray(losses - total_loss(form, margins))
 
 
 def notes_on_rise(rise: float, tol: float) -> tuple[str, ...]:
@@ -203,9 +203,9 @@ def notes_on_rise(rise: float, tol: float) -> tuple[str, ...]:
     )
 
 
-def loss_at_zero(instance: Form) -> float:
+def loss_at_zero(form: Form) -> float:
     """The largest loss of the model f = 0. It sets the scale beside an optimum of 0."""
-    return float(instance.loss(Classifier.zero(instance).margins(instance)).max())
+    return float(form.loss(Classifier.zero(form).margins(form)).max())
 
 
 class OwnAnswer(NamedTuple):
@@ -222,13 +222,13 @@ class OwnAnswer(NamedTuple):
     at_zero: float = 1.0
 
     @classmethod
-    def of(cls, instance: Form, classifier: Classifier) -> OwnAnswer:
+    def of(cls, form: Form, classifier: Classifier) -> OwnAnswer:
         """The facts about this classifier."""
-        margins = measure(instance, classifier)
+        margins = measure(form, classifier)
         return cls(
-            gap.objective(instance, classifier, margins),
-            gap.uncertified(instance, classifier, margins).primal_infeasibility,
-            loss_at_zero(instance),
+            gap.objective(form, classifier, margins),
+            gap.uncertified(form, classifier, margins).primal_infeasibility,
+            loss_at_zero(form),
         )
 
     def error(self, bounds: Certificate) -> float:

@@ -135,10 +135,10 @@ class Solution(HasDeferredFields):
         if self._details.scorer is not None:
             return self._details.scorer
         verdict = verdict_of(self)
-        instance, classifier = instance_of(self.problem), verdict.classifier
+        form, classifier = instance_of(self.problem), verdict.classifier
         if verdict.expansion:
-            classifier = Classifier(instance.y * verdict.multipliers[: instance.n], self.b)
-        scorer = Scorer.of(instance, classifier, self.problem.feature_names)
+            classifier = Classifier(form.y * verdict.multipliers[: form.n], self.b)
+        scorer = Scorer.of(form, classifier, self.problem.feature_names)
         return replace(scorer, expansions={0: verdict.expansion}) if verdict.expansion else scorer
 
     @property
@@ -233,8 +233,8 @@ class Solution(HasDeferredFields):
         verdict = self._details.verdict
         if verdict is None or self._details.notes_are_final or self.status != "optimal":
             return False
-        instance = instance_of(self.problem)
-        return has_other_multipliers(instance, verdict.multipliers, self.support.on_margin)
+        form = instance_of(self.problem)
+        return has_other_multipliers(form, verdict.multipliers, self.support.on_margin)
 
     @property
     def multipliers(self) -> Floats:
@@ -296,9 +296,9 @@ def verdict_of(solution: Solution) -> Judgement:
 
 
 def judged_instance(solution: Solution) -> Form:
-    """The instance that the solution's verdict is about: the problem's, or its explicit form."""
-    instance = instance_of(solution.problem)
-    return (instance.in_monomials() if verdict_of(solution).expansion else None) or instance
+    """The form that the solution's verdict is about: the problem's, or that on its monomials."""
+    form = instance_of(solution.problem)
+    return (form.in_monomials() if verdict_of(solution).expansion else None) or form
 
 
 def with_verdict(solution: Solution, verdict: Judgement) -> Solution:

@@ -104,6 +104,6 @@ def _remedy(solution: AnySolution) -> str:
 
 def _far_level(problem: RegressionSVM) -> float | None:
     """The median of z, if it is large beside their spread and the intercept could absorb it."""
-    instance = problem._instance
+    form = problem._instance
     median = float(np.median(problem.z[problem.sample_weight > 0]))
-    return median if instance.intercept and abs(median) > _FAR * instance.margin_unit else None
+    return median if form.intercept and abs(median) > _FAR * form.margin_unit else None
