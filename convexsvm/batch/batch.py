@@ -147,12 +147,10 @@ class Batch:
         if weights is None:
             costs = instance.costs[instance.training]
         elif self.nu is None:
-            costs = (
-                np.tile(self.Cs, len(self) // len(self.Cs)).repeat(self.lengths)
-                if self.Cs[1:]
-                else self.Cs[0]
+            of_members = np.resize(self.Cs, len(self)) if self.Cs[1:] else None
+            costs = weights * (
+                self.Cs[0] if of_members is None else of_members.repeat(self.lengths)
             )
-            costs = costs * weights
         else:
             costs = weights / _totals(weights, self.starts).repeat(self.lengths)
         terms = small.terms_of(instance, self.starts, self.rows, self.y, costs, self.nu)

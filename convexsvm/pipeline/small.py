@@ -121,13 +121,13 @@ def zeros(instance: Form, terms: Terms, *, with_w: bool = True) -> Iterates:
 
 def solve_members(instance: Form, terms: Terms, found: Iterates, run: Run) -> None:
     """Solve and certify, from `found` and into it, each member that is small enough."""
+    if instance.linear and not found.w.size:
+        return
     lengths = terms.starts[1:] - terms.starts[:-1]
     is_tall = terms.squared or lengths[0] > _ROWS_PER_FEATURE * instance.d
     for engine in (_NEWTON, _SMO) if is_tall and instance.linear else (_SMO, _NEWTON):
-        most = (
-            _most_terms(engine, instance, terms, run) if found.w.size or not instance.linear else 0
-        )
-        members = ((lengths <= most) & ~found.figures["certified"]).nonzero()[0] if most else ()
+        most = _most_terms(engine, instance, terms, run)
+        members = ((lengths <= most) & ~found.figures["certified"]).nonzero()[0]
         if len(members) == 0:
             continue
         prepare = _by_smo if engine == _SMO else _by_newton

@@ -14,7 +14,7 @@ import convexsvm
 from convexsvm.numerics import jit
 
 PACKAGE = Path(convexsvm.__file__).parent
-DECORATORS = {"compiled", "fused", "vectorised", "instruction"}
+DECORATORS = {"inlined", "for_both", "compiled", "fused", "vectorised", "instruction"}
 
 
 @pytest.fixture(autouse=True)

@@ -24,6 +24,7 @@ Differs from the textbook's active-set method
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +51,7 @@ def solve_free_rows(
     n = len(alpha)
     U, free = np.empty((n, n)), np.empty(n, np.intp)
     is_free, step, normals = np.empty(n), np.empty(n), np.empty((2, n))
-    size = np.intp(0)
+    size: Any = np.intp(0)  # After a literal 0, numba would compile each callee twice.
     constant = 1e-300
     has_row = (False, False)
     for t in range(n):
@@ -75,7 +76,7 @@ def solve_free_rows(
     for pivots in range(1, most_pivots + 1):
         _direction(U, free[:size], gradient, group, step, normals)  # Step 1.
 
-        length, blocked = 1.0, -1  # Step 2.
+        length, blocked = 1.0, size  # Step 2.
         for i in range(size):
             room = (upper[free[i]] if step[i] > 0 else lower[free[i]]) - alpha[free[i]]
             if step[i] != 0 and abs(room) < length * abs(step[i]):
@@ -85,7 +86,7 @@ def solve_free_rows(
             alpha[row] = min(max(alpha[row] + change, lower[row]), upper[row])
             for t in range(n):
                 gradient[t] -= change * K[row, t]
-        if blocked >= 0:
+        if blocked < size:
             row = free[blocked]
             alpha[row] = upper[row] if step[blocked] > 0 else lower[row]
             is_free[row] = False

@@ -223,7 +223,7 @@ def _rounds(
         sums[i], lengths[i] = 0.0, source.lengths[points[i]]
         used += slots[i] > 0
     lengths[width] = 0.0
-    size = np.intp(0)
+    size = 0
     for v in range(n):  # The first round only adds up the starting α.
         chosen[size], changes[size] = v, alpha[v]
         size += alpha[v] != 0
