@@ -1,11 +1,11 @@
-"""Finding identical rows."""
+"""Finding and merging identical rows."""
 
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from convexsvm.numerics.arrays import Floats, Indices, Matrix, flat_rows
+from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, flat_rows
 from convexsvm.numerics.jit import compiled, vectorised
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio, as in Fibonacci hashing.
@@ -91,3 +91,35 @@ def groups(keys: Indices) -> tuple[Indices, Indices]:
             count += 1
         group[position] = number[keys[position]]
     return first[:count], group
+
+
+class DistinctRows:
+    """Rows with equal keys and signs merged into one, and rows of weight 0 left out.
+
+    Attributes:
+        rows: For each distinct row, the input row that stands for it.
+        y: Its sign.
+        weights: The total weight of its copies.
+    """
+
+    def __init__(self, keys: Indices, y: Floats, weights: Floats) -> None:
+        self._size = len(keys)
+        self._weighted = np.flatnonzero(weights)
+        first, self._group = groups((2 * keys + (y > 0))[self._weighted])
+        self.rows: Indices = self._weighted[first]
+        self.y: Floats = y[self.rows]
+        self.weights: Floats = self.merge(weights)
+
+    def merge(self, values: Floats | Mask) -> Floats:
+        """The sum over each distinct row's copies."""
+        return np.bincount(self._group, values[self._weighted])
+
+    def spread(self, values: Floats | Mask) -> Floats:
+        """Each distinct row's value on all its copies, and 0 on rows of weight 0."""
+        spread = np.zeros(self._size)
+        spread[self._weighted] = values[self._group]
+        return spread
+
+    def copies(self, chosen: Mask) -> Indices:
+        """The input rows that the chosen rows stand for."""
+        return self._weighted[chosen[self._group]]

@@ -44,7 +44,7 @@ import numpy as np
 
 from convexsvm.engines.base import Run
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Mask
-from convexsvm.paths.distinct import DistinctRows
+from convexsvm.numerics.duplicates import DistinctRows
 from convexsvm.paths.slopes import Slopes, SlopeSolver
 
 FULL, FREE, ZERO = -1, 0, 1

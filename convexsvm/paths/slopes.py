@@ -16,12 +16,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convexsvm.engines.active_set.kernel_kkt import KernelKKT
+from convexsvm.engines.active_set.kernel_face import KernelKKT
 from convexsvm.engines.active_set.linear_kkt import LinearKKT
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import EPS, Floats, Indices, column_magnitudes, to_dense
+from convexsvm.numerics.duplicates import DistinctRows
 from convexsvm.numerics.products import product, weighted_sum
-from convexsvm.paths.distinct import DistinctRows
 from convexsvm.problem.form import Form
 
 # Correctness: these tell a slope from rounding.

@@ -12,7 +12,7 @@ from convexsvm.certificate.judge import Judgement
 from convexsvm.common.progress import Counter
 from convexsvm.engines.base import Candidate, Run
 from convexsvm.numerics.arrays import Floats, Indices, Mask
-from convexsvm.paths.distinct import DistinctRows
+from convexsvm.numerics.duplicates import DistinctRows
 from convexsvm.paths.homotopy import RESOLUTION, ZERO, Homotopy
 from convexsvm.paths.result import Breakpoint, PathStatus
 from convexsvm.paths.scales import nearly_trivial
@@ -84,8 +84,8 @@ class _Tracer:
         self._problem = problem
         self._run = run
         self._count = count
-        self._rows = DistinctRows(problem)
-        self._instance = instance_of(problem)
+        self._instance = form = instance_of(problem)
+        self._rows = DistinctRows(form.originals, form.y, problem.sample_weight)
         solver = slope_solver(self._instance, self._rows, run.memory)
         self._state = Homotopy(self._rows, solver, problem.intercept)
         self._roles = np.full(len(self._rows.y), ZERO, np.int8)

@@ -31,8 +31,8 @@ from convexsvm.certificate.judge import Judgement
 from convexsvm.engines.active_set import engine as active_set
 from convexsvm.engines.base import Candidate, Run, Start
 from convexsvm.engines.general_newton import engine as general_newton
-from convexsvm.engines.smo import near_margin
-from convexsvm.engines.smo.state import KernelDual
+from convexsvm.engines.smo import engine as smo
+from convexsvm.engines.smo.dual import KernelDual
 from convexsvm.engines.standard_form import StandardForm, Standardised
 from convexsvm.numerics.arrays import Floats, Mask
 from convexsvm.problem.form import Form
@@ -150,8 +150,8 @@ def _fit_band(form: StandardForm, start: Start, band: Mask, run: Run) -> Floats:
         assert multipliers is not None
         return multipliers
     chosen = np.flatnonzero(band & (form.costs > 0))
-    if not 0 < len(chosen) <= near_margin.capacity(run):
+    if not 0 < len(chosen) <= smo.capacity(run):
         return a
-    state = KernelDual.of(form, np.arange(form.n), form.costs, a, start.classifier.free)
-    near_margin.solve_by_pivoting(form.gram(), state, chosen, run)
-    return np.abs(state.alpha)
+    dual = KernelDual.at(form, np.arange(form.n), form.costs, a, start.classifier.free)
+    smo.finish(form.gram(), dual, chosen, run)
+    return np.abs(dual.alpha)

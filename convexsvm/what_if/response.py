@@ -27,7 +27,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from convexsvm.certificate.judge import Judgement
-from convexsvm.engines.active_set.kernel_kkt import KernelKKT
+from convexsvm.engines.active_set.kernel_face import KernelKKT
 from convexsvm.engines.active_set.linear_kkt import LinearKKT
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, squared_row_norms, to_dense

@@ -10,8 +10,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import convexsvm as cs
 from convexsvm.certificate.dual_set import DualSet
-from convexsvm.engines.active_set.kernel_face import KernelFace
-from convexsvm.engines.active_set.kernel_kkt import KernelKKT
+from convexsvm.engines.active_set.kernel_face import KernelFace, KernelKKT
 from convexsvm.engines.active_set.linear_face import LinearFace
 from convexsvm.engines.active_set.linear_kkt import LinearKKT
 from convexsvm.engines.active_set.pivoting import pivot
@@ -30,8 +29,9 @@ def sparse_face(X, y, intercept=True):
 
 
 def kernel_face(X, y, intercept=True):
-    zeros = np.zeros(len(y))
-    return KernelFace(X @ X.T, y, np.full((len(y), 1), 1.0 * intercept), zeros, y, zeros + 1e-16)
+    """With the labels moved into the rows, its signed multipliers are the other faces' a."""
+    A, ones = y[:, None] * X, np.ones(len(y))
+    return KernelFace(A @ A.T, y[:, None] * intercept, 0 * ones, ones, ones)
 
 
 every_face = pytest.mark.parametrize("make_face", [linear_face, sparse_face, kernel_face])

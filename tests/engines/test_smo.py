@@ -8,8 +8,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 import convexsvm as cs
 from convexsvm.engines.base import Run
 from convexsvm.engines.smo.decomposition import Decomposition
-from convexsvm.engines.smo.state import KernelDual
-from convexsvm.engines.smo.steps import pair_steps, single_steps
+from convexsvm.engines.smo.dual import KernelDual
+from convexsvm.engines.smo.steps import pair_steps
 from convexsvm.engines.standard_form import Standardised
 from convexsvm.problem.svm import instance_of
 
@@ -21,16 +21,23 @@ def bounds(y, C):
 def state_at_zero(y, C, intercept):
     problem = cs.SoftSVM(np.zeros((len(y), 1)), y, C=C, intercept=intercept)
     form = Standardised(instance_of(problem)).form
-    return KernelDual.of(form, np.arange(len(y)), form.costs, np.zeros(len(y)), np.zeros(1))
+    return KernelDual.at(form, np.arange(len(y)), form.costs, 0 * y, np.zeros(1)).at_zero()
 
 
-def run_steps(take, K, y, C, max_steps, start=None, group=None):
+def run_steps(K, y, C, max_steps, start=None, group=None):
     """α, the gradient, the number of steps and the violation left."""
     alpha = np.zeros(len(y)) if start is None else start.copy()
     gradient = y - K @ alpha
-    groups = [np.zeros(len(y), np.intp) if group is None else group] * (take is pair_steps)
-    result = take(K, K.diagonal().copy(), gradient, alpha, *bounds(y, C), *groups, 1e-12, max_steps)
+    group = np.zeros(len(y), np.intp) if group is None else group
+    diagonal = K.diagonal().copy()
+    result = pair_steps(K, diagonal, gradient, alpha, *bounds(y, C), group, 1e-12, max_steps)
     return alpha, gradient, *result
+
+
+def solved_by_steps(K, y, C, intercept):
+    dual = state_at_zero(y, C, intercept)
+    assert dual.take_steps(dual.for_steps(K), 1e-12, 100_000, Run()) <= 1e-12
+    return dual.alpha
 
 
 def violation(K, y, C, alpha, intercept):
@@ -50,59 +57,48 @@ def plain_pair_step(K, y, C, alpha):
     return alpha + change * (np.eye(len(y))[i] - np.eye(len(y))[j])
 
 
-def plain_single_step(K, y, C, alpha):
-    gradient, (lower, upper) = y - K @ alpha, bounds(y, C)
-    movable = np.where(gradient > 0, alpha < upper, alpha > lower)
-    i = np.argmax(np.abs(gradient) * movable)
-    return np.clip(alpha + gradient[i] / K[i, i] * np.eye(len(y))[i], lower, upper)
-
-
 @pytest.mark.parametrize(
-    ("take", "C", "a"),
+    ("intercept", "C", "a"),
     [
-        (pair_steps, 10, [1 / 2, 1 / 2]),
-        (pair_steps, 0.2, [0.2, 0.2]),
-        (single_steps, 10, [5 / 7, 3 / 7]),
-        (single_steps, 0.5, [1 / 2, 3 / 8]),  # With a₀ = ½ held, 4a₁ − a₀ = 1.
+        (True, 10, [1 / 2, 1 / 2]),
+        (True, 0.2, [0.2, 0.2]),
+        (False, 10, [5 / 7, 3 / 7]),
+        (False, 0.5, [1 / 2, 3 / 8]),  # With a₀ = ½ held, 4a₁ − a₀ = 1.
     ],
 )
-def test_two_rows(take, C, a):
+def test_two_rows(intercept, C, a):
     K, y = np.array([[2.0, 1], [1, 4]]), np.array([-1.0, 1])
-    assert y * run_steps(take, K, y, C, 100)[0] == pytest.approx(a, abs=1e-12)
+    assert y * solved_by_steps(K, y, C, intercept) == pytest.approx(a, abs=1e-12)
 
 
 def test_a_pair_with_no_curvature_goes_to_its_bounds():
-    alpha, _, steps, left = run_steps(pair_steps, np.full((2, 2), 25.0), np.array([-1.0, 1]), 1, 9)
+    alpha, _, steps, left = run_steps(np.full((2, 2), 25.0), np.array([-1.0, 1]), 1, 9)
     assert (alpha.tolist(), steps, left) == ([-1, 1], 1, 0)
 
 
-@pytest.mark.parametrize(
-    ("take", "plain"), [(pair_steps, plain_pair_step), (single_steps, plain_single_step)]
-)
 @pytest.mark.parametrize("seed", range(8))
-def test_a_step_is_the_textbook_one(take, plain, seed):
+def test_a_step_is_the_textbook_one(seed):
     X, y = blobs(20, 3, seed=seed)
     K = rbf_kernel(X, gamma=0.5) + X @ X.T / 4
     start = y * np.random.default_rng(seed).uniform(-0.5, 1.5, 20).clip(0, 1)
-    alpha, gradient, steps, _ = run_steps(take, K, y, 1, 1, start)
+    alpha, gradient, steps, _ = run_steps(K, y, 1, 1, start)
     assert steps == 1
-    assert alpha == pytest.approx(plain(K, y, 1, start), abs=1e-14)
+    assert alpha == pytest.approx(plain_pair_step(K, y, 1, start), abs=1e-14)
     assert gradient == pytest.approx(y - K @ alpha, abs=1e-13)
 
 
-@pytest.mark.parametrize(("take", "intercept"), [(pair_steps, True), (single_steps, False)])
-def test_steps_end_at_the_optimum(take, intercept):
+@pytest.mark.parametrize("intercept", [True, False])
+def test_steps_end_at_the_optimum(intercept):
     X, y = blobs(80, 3)
     K = rbf_kernel(X, gamma=0.5)
-    alpha, _, _, left = run_steps(take, K, y, 3, 100_000)
-    assert left <= 1e-12
+    alpha = solved_by_steps(K, y, 3, intercept)
     assert violation(K, y, 3, alpha, intercept) < 2e-12
 
 
 def test_steps_in_two_groups_keep_both_sums_and_end_at_the_optimum():
     X, y = blobs(80, 3)
     K, start = rbf_kernel(X, gamma=0.5), 0.5 * y
-    alpha, gradient, _, _ = run_steps(pair_steps, K, y, 3, 100_000, start, (y > 0).astype(np.intp))
+    alpha, gradient, _, _ = run_steps(K, y, 3, 100_000, start, (y > 0).astype(np.intp))
     lower, upper = bounds(y, 3)
     for own in (y < 0, y > 0):
         assert alpha[own].sum() == pytest.approx(start[own].sum(), rel=1e-12)
@@ -116,6 +112,7 @@ def test_steps_in_two_groups_keep_both_sums_and_end_at_the_optimum():
 def test_decomposition_solves_for_every_row(data, gamma, intercept):
     X, y = data
     K, state = rbf_kernel(X, gamma=gamma), state_at_zero(y, 2, intercept)
-    assert Decomposition(cs.RBF(gamma).gram(X, X), state, Run(max_iter=10**6)).solve(1e-6)
+    method = Decomposition(cs.RBF(gamma).gram(X, X), state, Run(max_iter=10**6))
+    assert method.solve(1e-6, np.arange(0))
     assert violation(K, y, 2, state.alpha, intercept) <= 4e-6
     assert state.gradient == pytest.approx(y - K @ state.alpha, abs=1e-9)

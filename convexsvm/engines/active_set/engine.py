@@ -22,7 +22,7 @@ Steps (pivoting.py)
 
     Step 1 uses QR for the linear kernel (linear_face.py), and an updated Cholesky factor for the
     others (kernel_face.py). A large kernel problem is solved for the rows nearest the margin, with
-    the rest held (smo/near_margin.py), and the pipeline resumes it if that missed a row.
+    the rest held (smo/engine.py), and the pipeline resumes it if that missed a row.
 
 Stopping rule
     No held row violates its condition by more than rounding, so the answer is exact to rounding.
@@ -31,8 +31,7 @@ Stopping rule
 
 Source
     The classical active-set method for a convex QP. For its use on the SVM dual, see K. Scheinberg,
-    "An efficient implementation of an active set method for SVMs", JMLR 7 (2006), of which only the
-    abstract was read.
+    "An efficient implementation of an active set method for SVMs", JMLR 7 (2006).
 
 Differs from the classical method
     The start need not satisfy the equality, the KKT system may be singular, and a step is repeated
@@ -49,8 +48,7 @@ from convexsvm.certificate.dual_set import DualSet
 from convexsvm.engines.active_set.linear_face import LinearFace
 from convexsvm.engines.active_set.pivoting import pivot
 from convexsvm.engines.base import Candidate, Engine, Run, Start, hinge_only
-from convexsvm.engines.smo import near_margin
-from convexsvm.engines.smo.state import MergedRows
+from convexsvm.engines.smo import engine as smo
 from convexsvm.engines.standard_form import StandardForm, in_standard_form
 from convexsvm.numerics.arrays import Floats, stored_entries
 from convexsvm.problem.form import Form
@@ -93,17 +91,6 @@ def solve_linear(
     )
 
 
-def solve_kernel(form: StandardForm, start: Start | None, run: Run) -> Candidate:
-    """Pivot on a kernel problem: on all its rows if they are few, or else near the margin."""
-    merged = MergedRows(form)
-    gram = form.gram()
-    state = merged.start(start)
-    if not near_margin.takes_all(state, run):
-        state.make_exact(gram)
-    free, converged = near_margin.finish(gram, state, run, near_margin.solve_by_pivoting)
-    return merged.candidate(state, free, converged=converged)
-
-
 def refinement_limit(form: StandardForm, free: int) -> int:
     """The most steps that refining a linear candidate with so many free rows may take."""
     step_cost = 4.0 * stored_entries(form.X) + 8.0 * free * form.d * min(free, form.d)
@@ -119,7 +106,7 @@ def refine(form: StandardForm, start: Start | None, run: Run) -> Candidate | Non
     assert start is not None
     assert start.multipliers is not None
     if not form.linear:
-        return solve_kernel(form, start, run)
+        return smo.solve(form, start, run, steps=False)
     free = int(form.dual_set.interior(start.multipliers).sum())
     if not face_fits(form, free, run):
         return None
@@ -128,7 +115,7 @@ def refine(form: StandardForm, start: Start | None, run: Run) -> Candidate | Non
 
 def _solve(form: StandardForm, start: Start | None, run: Run) -> Candidate:
     if not form.linear:
-        return solve_kernel(form, start, run)
+        return smo.solve(form, start, run, steps=False)
     if start is None or start.multipliers is None:
         start = Start(form.zero(), form.first_multipliers())
     return solve_linear(form, start, run, 1000 + 50 * form.n)

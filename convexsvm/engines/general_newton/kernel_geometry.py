@@ -27,7 +27,7 @@ import numpy as np
 
 from convexsvm.engines.base import Run
 from convexsvm.engines.general_newton.smoothing import multiplier_range
-from convexsvm.engines.smo import near_margin
+from convexsvm.engines.smo import engine as smo
 from convexsvm.engines.standard_form import StandardForm
 from convexsvm.numerics import cholesky
 from convexsvm.numerics.arrays import Floats
@@ -141,7 +141,7 @@ class KernelGeometry:
     def _factorises(self, count: int) -> bool:
         """Whether factorising so many rows is quicker than the products that the last step took."""
         quicker = count**3 <= _FLOPS_PER_READ * self._form.n**2 * self._products
-        fits = 3 * count <= 2 * near_margin.capacity(self._run)
+        fits = 3 * count <= 2 * smo.capacity(self._run)
         return fits and (count <= _ALWAYS_FACTORISED or quicker)
 
     def _factorised(self, roots: Floats) -> Callable[[Floats], Floats]:

@@ -5,14 +5,16 @@ The problem and the symbols are those of engine.py.
 Steps
     1. Choose a working set: free rows of the last one, and the worst violators in each direction.
     2. Compute its part of K, and take SMO steps on it until its violation has fallen well.
-    3. Update the gradient of every active row, by one product with K. Go to 1.
-    4. Every few rounds, set aside the rows that are far from needing to move. This is *shrinking*,
-       and the rows that remain are *active*.
-    5. When the active rows are solved, bring the gradient of the others up to date. If some of them
-       now violate their conditions, start again with all rows.
+    3. Update the gradient of every row, by one product with K. Go to 1.
+
+    The worst violators lie close together, so few of them can move far. That is slow while the
+    rounds are *filling* many multipliers to their costs. Step 1 then draws violators at random.
+
+    Once many rows are far from needing to move, step 1 chooses all the others, and step 2 solves
+    for those by this same method. That is *shrinking*: the far rows' gradient is updated only once.
 
 Stopping rule
-    The violation over all rows is within a small multiple of the tolerance, or has stopped falling.
+    The violation is within a small multiple of the tolerance, or has stopped falling.
 
 Source
     Steps 1 to 3 are those of ThunderSVM's `CSMOSolver::solve`. Shrinking is from LIBSVM's `Solver`.
@@ -31,24 +33,27 @@ import time
 import numpy as np
 
 from convexsvm.engines.base import Run
-from convexsvm.engines.smo.column_cache import ColumnCache
-from convexsvm.engines.smo.state import KernelDual
+from convexsvm.engines.smo.dual import KernelDual, Survey
 from convexsvm.numerics.arrays import Floats, Indices, slices
+from convexsvm.numerics.products import weighted_sum
 from convexsvm.problem.kernels.gram import Gram
 
 # Tuning: working sets.
-_SMALLEST, _LARGEST = 512, 768  # Their rows. The memory budget decides between these.
-_MOST_STEPS = 20 * _LARGEST  # On one working set.
+_SIZE = 768
+_FILLING = 0.15  # The rows' share of their costs, on average, that a round must add to be filling.
+_MOST_STEPS = 15_000  # On one working set.
 _REDUCTION = 20  # A working set is solved until its violation is this many times smaller.
 _PROGRESS = 0.7  # A round makes progress if it brings the least violation down to this share.
-_PATIENCE = 60  # Rounds allowed without progress, on top of these passes over the active rows:
+_PATIENCE = 60  # Rounds allowed without progress, on top of these passes over the rows:
 _PATIENT_PASSES = 8
 
 # Tuning: shrinking.
-_ROUNDS_PER_SHRINKING = 2
 _CLEARANCE = 0.02  # How far beyond the bounds on b a row's gradient must be, to be set aside.
-_FEWEST_SHRUNK = 10  # Shrinking must remove one active row in this many.
+_LEAST_SHRUNK = 0.1  # The share of the rows that shrinking must remove.
+_FEWEST_ROUNDS = 2  # Before it.
 _SLACK = 4  # Rows that return may violate by this many times the tolerance.
+
+_DEAR = 190  # Tuning: with fewer flops than this, computing an entry is as quick as storing it.
 
 # Tuning: keeping to a time limit.
 _WORK_BETWEEN_LOOKS = 2e10  # Flops between looks at the clock.
@@ -56,125 +61,145 @@ _FEWEST_TIMED = 1e6  # Fewer kernel entries are too few to tell the rate, and to
 
 
 class Decomposition:
-    """The method for one state, which it changes in place."""
+    """The method for one dual, which it changes in place. It works in the precision of `gram`."""
 
-    def __init__(self, gram: Gram, state: KernelDual, run: Run) -> None:
+    def __init__(self, gram: Gram, dual: KernelDual, run: Run) -> None:
         self._gram = gram
-        self._state = state
+        self._whole = dual
         self._run = run
-        self._size = min(max(math.isqrt(int(run.memory / 16)), _SMALLEST), _LARGEST)
-        self._cache = ColumnCache(gram, state.rows, run.memory / 2)
-        self._set_aside: list[tuple[Indices, Floats]] = []  # Variables, and the whole α then.
-        self._seconds = self._entries = 0.0
+        self._cache = _RowCache(gram, dual.rows, run.memory / 2)
+        self._random = np.random.default_rng(0)
+        self._seconds = 0.0  # Spent on step 3.
 
-    def solve(self, tolerance: float) -> bool:
-        """Bring the violation to about `tolerance` typical margins. False if that fails."""
-        while True:
-            converged = self._solve_while_shrinking(tolerance)
-            if not self._catch_up():
-                return False
-            self._run.report(self._state.relative_gap())
-            if not converged or self._state.violation() <= _SLACK * tolerance * self._state.unit():
-                return converged
+    def solve(self, tolerance: float, kept: Indices) -> bool:
+        """Bring the violation to about `tolerance` typical margins. False if that fails.
 
-    def _catch_up(self) -> bool:
-        """Update the gradient of the rows set aside. False if a limit stops the run."""
-        state = self._state
-        while self._set_aside:
-            members, alpha_then = self._set_aside.pop()
-            changes = state.alpha - alpha_then
-            work_per_row = (1 + np.count_nonzero(changes)) * self._gram.entry_cost
-            for part in slices(len(members), 256 + int(_WORK_BETWEEN_LOOKS / work_per_row)):
-                if self._run.exhausted():
-                    return False
-                rows = state.rows[members[part]]
-                state.gradient[members[part]] -= self._cache.product(rows, state.rows, changes)
-        return not self._run.exhausted()
+        The first working set starts from the variables `kept`.
+        """
+        return self._solve(self._whole, tolerance, kept, None)
 
-    def _solve_while_shrinking(self, tolerance: float) -> bool:
-        """Steps 1 to 4. Tells whether the rows that stayed active reached the tolerance."""
-        state, run = self._state, self._run
-        members = np.arange(len(state.y))  # The active rows' positions in the whole state.
-        active = state.take(members)
-        kept = np.zeros(0, np.intp)  # The last working set's free rows, as positions in `active`.
-        if state.known:  # The start was a solution, whose free rows can make up for a small change.
-            kept = np.flatnonzero(state.free)
-            kept = kept[np.argsort(-state.clearances()[kept])]
-        least = math.inf
-        rounds = rounds_without_progress = 0
-        unit = state.unit()
-        while True:
-            violation = active.violation()
-            if not state.plain:
-                state.gradient[members] = active.gradient
-                unit = state.unit()
-            if violation < _PROGRESS * least:
-                least = violation
-                rounds_without_progress = 0
-            else:
-                rounds_without_progress += 1
-            patience = _PATIENCE + _PATIENT_PASSES * len(members) // self._size
-            if (
-                violation <= tolerance * unit
-                or rounds_without_progress > patience
-                or run.exhausted()
-            ):
-                state.gradient[members] = active.gradient
-                return violation <= tolerance * unit
+    def _solve(
+        self, dual: KernelDual, tolerance: float, kept: Indices, outer_unit: float | None
+    ) -> bool:
+        """The loop, on the rows that shrinking has left."""
+        run = self._run
+        least, slack, filling = math.inf, 1, False
+        rounds = last_progress = 0
+        while not run.exhausted():
+            survey = dual.survey()
+            violation, unit = survey.violation, outer_unit or dual.unit(survey)
+            if violation <= slack * tolerance * unit:
+                return True
+            run.report(min(violation / unit / 2, 1.0))
             rounds += 1
-            if rounds % _ROUNDS_PER_SHRINKING == 0 and len(members) > 2 * self._size:
-                run.report(min(violation / unit / 2, 1.0))
-                far = active.clearances() > violation / 2 + _CLEARANCE * unit
-                far[kept] = False
-                if np.count_nonzero(far) > len(far) / _FEWEST_SHRUNK:
-                    state.gradient[members] = active.gradient
-                    self._set_aside.append((members[far], state.alpha.copy()))
-                    kept = (np.cumsum(~far) - 1)[kept]
-                    members = members[~far]
-                    active = active.take(np.flatnonzero(~far))
-            working = _choose_working_set(active, kept, self._size)
-            kept = self._improve(active, working, max(violation / _REDUCTION, tolerance * unit / 2))
-            state.alpha[members[working]] = active.alpha[working]
+            if violation < _PROGRESS * least:
+                least, last_progress = violation, rounds
+            if rounds - last_progress > _PATIENCE + _PATIENT_PASSES * len(dual) // _SIZE:
+                break
 
-    def _improve(self, active: KernelDual, working: Indices, tolerance: float) -> Indices:
-        """Steps 2 and 3. Returns the working set's free rows."""
-        part = active.take(working)
-        part.take_steps(self._gram.block(part.rows, part.rows), tolerance, _MOST_STEPS, self._run)
-        changes = part.alpha - active.alpha[working]
-        active.alpha[working] = part.alpha
+            far = survey.clearances > violation / 2 + _CLEARANCE * unit
+            far[kept] = False
+            if rounds > _FEWEST_ROUNDS and len(dual) > 2 * _SIZE and far.mean() > _LEAST_SHRUNK:
+                chosen = np.flatnonzero(~far)
+                part = dual.take(chosen)
+                converged = self._solve(part, tolerance, np.searchsorted(chosen, kept), unit)
+                dual.gradient[chosen] = part.gradient
+                self._update(dual, chosen, part.alpha, np.flatnonzero(far))
+                if not converged:
+                    break
+                least, slack, filling, rounds = math.inf, _SLACK, False, 0
+                continue
+
+            ranks = survey.clearances  # Step 1.
+            if filling:
+                ranks = np.where(ranks < 0, -self._random.random(len(dual)), ranks)
+            chosen = _working_set(dual, survey, kept, ranks)
+
+            part = dual.take(chosen)  # Step 2.
+            accuracy = max(violation / _REDUCTION, tolerance * unit / 2)
+            part.take_steps(part.for_steps(part.block(self._gram)), accuracy, _MOST_STEPS, run)
+            before = dual.alpha[chosen]
+            filled = (np.abs(part.alpha) - np.abs(before)) / (part.upper - part.lower)
+            kept, slack, filling = chosen[part.free], 1, filled.sum() > _FILLING * _SIZE
+
+            dual.gradient[chosen] -= part.ridge * (part.alpha - before)  # Step 3.
+            self._update(dual, chosen, part.alpha, np.arange(len(dual)))
+        return False
+
+    def _update(self, dual: KernelDual, chosen: Indices, alpha: Floats, stale: Indices) -> None:
+        """Give the chosen variables new values, and correct the gradient of the `stale` ones."""
+        run, cache = self._run, self._cache
+        changes = alpha - dual.alpha[chosen]
+        dual.alpha[chosen] = alpha
+        columns, changes = dual.rows[chosen[changes != 0]], changes[changes != 0]
         began = time.perf_counter()
-        computed = self._cache.entries_computed
-        active.gradient -= self._cache.product(active.rows, part.rows, changes)
-        if self._run.deadline < math.inf:
-            self._reserve_time(time.perf_counter() - began, self._cache.entries_computed - computed)
-        return working[part.free]
+        work_per_row = (1 + len(columns)) * self._gram.entry_cost
+        for part in slices(len(stale), 256 + int(_WORK_BETWEEN_LOOKS / work_per_row)):
+            if not run.out_of_time():
+                dual.gradient[stale[part]] -= cache.product(
+                    dual.rows[stale[part]], columns, changes
+                )
+        self._seconds += time.perf_counter() - began
 
-    def _reserve_time(self, seconds: float, entries: int) -> None:
-        """Keep time back for the certificate, which reads n × (support vectors) float64 entries."""
-        if entries < _FEWEST_TIMED:
-            return
-        self._seconds += seconds
-        self._entries += entries
-        rate = self._seconds / self._entries * (2 if self._gram.dtype == np.float32 else 1)
-        needed = rate * self._gram.A.shape[0] * int(np.count_nonzero(self._state.alpha))
-        whole = 2 * len(self._state.y) > self._gram.A.shape[0] or self._gram.dtype == np.float32
-        self._run.reserve = needed if whole else max(needed, self._run.reserve)
+        # Keep time back for the certificate, which reads n × (support vectors) float64 entries.
+        if cache.entries_computed > _FEWEST_TIMED:
+            rate = self._seconds / cache.entries_computed * 8 / np.dtype(self._gram.dtype).itemsize
+            needed = rate * self._gram.A.shape[0] * int(np.count_nonzero(dual.alpha))
+            run.reserve = max(run.reserve, needed)
 
 
-def _choose_working_set(state: KernelDual, previous: Indices, size: int) -> Indices:
-    """Step 1. Keeping some previous rows stops successive working sets undoing each other."""
-    if len(state.y) <= size:
-        return np.arange(len(state.y))
-    kept = previous[-size // 2 :]
-    rising = np.where(state.alpha < state.upper, -state.gradient, np.inf)
-    falling = np.where(state.alpha > state.lower, state.gradient, np.inf)
-    rising[kept] = falling[kept] = np.inf
-    orders = [rising, falling]
-    if not state.balance.paired:
-        levels = state.levels()
-        orders = [rising + levels, falling - levels]
-    if len(state.balance.q) > 1:  # Each sign has its own sum to keep.
-        orders = [np.where(state.y == sign, keys, np.inf) for keys in orders for sign in (-1, 1)]
-    count = (size - len(kept)) // len(orders)
-    worst = [np.argpartition(keys, count)[:count] for keys in orders]
-    return np.concatenate([kept, np.setdiff1d(np.concatenate(worst), kept)])
+def _working_set(dual: KernelDual, survey: Survey, previous: Indices, ranks: Floats) -> Indices:
+    """Step 1: the lowest in rank of those that can rise, and of those that can fall.
+
+    Keeping some previous rows stops successive working sets undoing each other.
+    """
+    if len(dual) <= _SIZE:
+        return np.arange(len(dual))
+    kept = previous[-_SIZE // 2 :]
+    rising = np.where(dual.free, survey.excess > 0, dual.alpha < dual.upper)
+    falling = ~rising
+    rising[kept] = falling[kept] = False
+    sides = [rising, falling]
+    if len(dual.equalities.q) > 1:  # Each sign has its own sum to keep.
+        sides = [side & sign for side in sides for sign in (dual.upper > 0, dual.lower < 0)]
+    count = (_SIZE - len(kept)) // len(sides)
+    entering = [
+        members[np.argpartition(ranks[members], count)[:count]] if len(members) > count else members
+        for members in map(np.flatnonzero, sides)
+    ]
+    return np.concatenate([kept, np.sort(np.concatenate(entering))])
+
+
+class _RowCache:
+    """Products with K. If its entries are dear, the first rows that fit the memory are kept.
+
+    Attributes:
+        entries_computed: How many kernel values it has had to compute.
+    """
+
+    def __init__(self, gram: Gram, rows: Indices, memory: float) -> None:
+        """Every later request is for some of these rows."""
+        self._gram = gram
+        self._rows = rows
+        self._place = np.zeros(rows.max() + 1, np.intp)  # A row's position within a kept row.
+        self._place[rows] = np.arange(len(rows))
+        self._slot = np.full(rows.max() + 1, -1)  # Its position among the kept rows, or −1.
+        capacity = int(memory / len(rows) / np.dtype(gram.dtype).itemsize)
+        capacity = min(capacity, len(rows)) if gram.entry_cost >= _DEAR else 0
+        self._kept = np.empty((capacity, len(rows)), gram.dtype)
+        self._used = self.entries_computed = 0
+
+    def product(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
+        """K[rows][:, columns] @ weights."""
+        new = columns[self._slot[columns] < 0][: len(self._kept) - self._used]
+        self._slot[new] = self._used + np.arange(len(new))
+        self._gram.write_block(self._rows, new, self._kept[self._used : self._used + len(new)].T)
+        self._used += len(new)
+        held = self._slot[columns] >= 0
+        self.entries_computed += len(new) * len(self._rows) + int((~held).sum()) * len(rows)
+        total = self._gram.sums(rows, columns[~held], weights[~held])[0]
+        if held.any():
+            by_slot = np.zeros(self._used, self._gram.dtype)
+            by_slot[self._slot[columns[held]]] = weights[held]
+            total += weighted_sum(self._kept[: self._used], by_slot)[self._place[rows]]
+        return total

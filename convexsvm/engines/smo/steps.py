@@ -20,7 +20,7 @@ Stopping rule
 
 Source
     R.-E. Fan, P.-H. Chen and C.-J. Lin, "Working set selection using second order information for
-    training support vector machines" (2005), abstract and introduction.
+    training support vector machines" (2005).
 
 Differs from the source
     The multipliers are signed, so there are no cases for the labels. "Largest" is judged to about
@@ -99,9 +99,8 @@ def pair_steps(
     i = j = steps = turn = resting = 0
     delta = real(0)
     worst, relevelled = 0.0, False
-    levels = np.zeros(
-        2, gradient.dtype
-    )  # Near the largest g, so that three digits rank the leaders.
+    # Each level is near its group's largest g, so that three digits rank the leaders.
+    levels = np.zeros(2, gradient.dtype)
     while True:
         turn = turn + 1 if turn + 1 < n_groups else 0
         level = levels[turn]
@@ -156,52 +155,3 @@ def pair_steps(
         delta = real(change)
         levels[turn] = g_i - delta * (K_ii - K[i, j])
         steps += 1
-
-
-@fused
-def single_steps(
-    K: Floats,
-    diagonal: Floats,
-    gradient: Floats,
-    alpha: Floats,
-    lower: Floats,
-    upper: Floats,
-    tolerance: float,
-    max_steps: int,
-) -> tuple[int, float]:
-    """As `pair_steps`, for a problem with no intercept, where Σα may change.
-
-    A step takes the largest |gᵢ| whose αᵢ can move that way, and adds gᵢ/Kᵢᵢ to αᵢ, within its
-    bounds. That |gᵢ| is the violation.
-    """
-    real = gradient.dtype.type
-    no_rise = _barriers(alpha, upper, gradient)
-    no_fall = _barriers(alpha, lower, gradient)
-    i = steps = 0
-    delta = real(0)
-    while True:
-        row = K[i]
-        best = LOWEST_KEY
-        for t in range(len(gradient)):
-            gradient[t] -= delta * row[t]
-            score = max(gradient[t] - no_rise[t], -gradient[t] - no_fall[t])
-            best = larger_key(best, np.float32(score), t)
-        i = best & POSITION
-        violation = max(gradient[i] - no_rise[i], -gradient[i] - no_fall[i])
-        if violation <= tolerance or steps >= max_steps:
-            return steps, max(float(violation), 0.0)
-        moved = min(max(alpha[i] + gradient[i] / max(diagonal[i], _TINY), lower[i]), upper[i])
-        delta = real(moved - alpha[i])
-        alpha[i] = moved
-        no_rise[i] = _BARRED if moved == upper[i] else 0.0
-        no_fall[i] = _BARRED if moved == lower[i] else 0.0
-        steps += 1
-
-
-@fused
-def _barriers(alpha: Floats, bound: Floats, like: Floats) -> Floats:
-    """`_BARRED` where α is on the bound, and 0 elsewhere. Subtracting it needs no branch."""
-    barriers = np.empty_like(like)
-    for t in range(len(alpha)):
-        barriers[t] = _BARRED if alpha[t] == bound[t] else 0.0
-    return barriers

@@ -1,4 +1,4 @@
-"""Kernel matrices made from another: with points repeated or combined, or with a ridge."""
+"""A kernel matrix made from another, with points repeated or combined."""
 
 from __future__ import annotations
 
@@ -24,13 +24,24 @@ def combine(gram: Gram, originals: Indices, among: slice, weights: Matrix) -> Fl
     return np.vstack([with_points, (with_each_other + with_each_other.T) / 2])
 
 
-class _DerivedGram(Gram):
-    """A matrix that gets its blocks from another, which shares the work among the threads."""
+class CombinedGram(Gram):
+    """It evaluates the kernel once for all the copies of a point, and never for a combination.
 
-    def __init__(self, gram: Gram) -> None:
+    Args:
+        originals, products: The argument and the result of `combine`.
+    """
+
+    def __init__(self, gram: Gram, originals: Indices, products: Floats) -> None:
         super().__init__(gram.A, gram.B)
-        self.dtype, self.thread_safe = gram.dtype, False
+        self.dtype = gram.dtype
+        self.thread_safe = False  # The other matrix shares its work among the threads.
         self._gram = gram
+        self._originals = originals
+        self._products = products
+        self._n = len(originals)
+
+    def rough(self) -> Gram:
+        return CombinedGram(self._gram.rough(), self._originals, self._products)
 
     def gather_rows(self, rows: Indices) -> Indices:
         return rows
@@ -40,23 +51,6 @@ class _DerivedGram(Gram):
 
     def tile(self, left: Indices, right: Indices) -> Floats:
         return self.block(left, right)
-
-
-class CombinedGram(_DerivedGram):
-    """It evaluates the kernel once for all the copies of a point, and never for a combination.
-
-    Args:
-        originals, products: The argument and the result of `combine`.
-    """
-
-    def __init__(self, gram: Gram, originals: Indices, products: Floats) -> None:
-        super().__init__(gram)
-        self._originals = originals
-        self._products = products
-        self._n = len(originals)
-
-    def rough(self) -> Gram:
-        return CombinedGram(self._gram.rough(), self._originals, self._products)
 
     def block(self, rows: Indices, columns: Indices) -> Floats:
         places = self._originals.take(columns, mode="clip")  # Combinations are overwritten below.
@@ -93,25 +87,3 @@ class CombinedGram(_DerivedGram):
         present = np.zeros(self._n, bool)
         present[points] = True
         return np.flatnonzero(present), (np.cumsum(present) - 1)[points]
-
-
-class RidgedGram(_DerivedGram):
-    """A square kernel matrix, with `ridge` added to its diagonal."""
-
-    def __init__(self, gram: Gram, ridge: Floats) -> None:
-        super().__init__(gram)
-        self._ridge = ridge
-
-    def rough(self) -> Gram:
-        return RidgedGram(self._gram.rough(), self._ridge)
-
-    def block(self, rows: Indices, columns: Indices) -> Floats:
-        block = self._gram.block(rows, columns)
-        shared, i, j = np.intersect1d(rows, columns, assume_unique=True, return_indices=True)
-        block[i, j] += self._ridge[shared]
-        return block
-
-    def sums(self, rows: Indices, columns: Indices, weights: Floats) -> tuple[Floats, Floats]:
-        sums, sizes = self._gram.sums(rows, columns, weights)
-        own = np.bincount(columns, self._ridge[columns] * weights, len(self._ridge))[rows]
-        return sums + own, sizes + np.abs(own)

@@ -85,22 +85,16 @@ class Gram(ABC):
     def block(self, rows: Indices, columns: Indices) -> Floats:
         """K[rows][:, columns]."""
         block = np.empty((len(rows), len(columns)), self.dtype)
-
-        def fill(left: Any, right: Any, row_part: slice, column_part: slice) -> None:
-            block[row_part, column_part] = self.tile(left, right)
-
-        self._visit_tiles(rows, columns, fill)
+        self.write_block(rows, columns, block)
         return block
 
-    def columns_as_rows(self, rows: Indices, columns: Indices) -> Floats:
-        """The transpose of `block`, made a tile at a time, while each is still in the cache."""
-        transposed = np.empty((len(columns), len(rows)), self.dtype)
+    def write_block(self, rows: Indices, columns: Indices, out: Floats) -> None:
+        """Write the block to an array of any layout, a tile at a time."""
 
         def fill(left: Any, right: Any, row_part: slice, column_part: slice) -> None:
-            transposed[column_part, row_part] = self.tile(left, right).T
+            out[row_part, column_part] = self.tile(left, right)
 
         self._visit_tiles(rows, columns, fill)
-        return transposed
 
     def times(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
         """block @ weights, for a matrix of weights."""
