@@ -27,8 +27,10 @@ from convexsvm.common.display import sample
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, slices
 from convexsvm.numerics.duplicates import first_copies
+from convexsvm.numerics.jit import compiled
 from convexsvm.problem.kernels.conditional import Origin
 from convexsvm.problem.kernels.functions import Kernel, Polynomial, Precomputed, UserKernel
+from convexsvm.problem.kernels.stored_gram import submatrix
 
 LARGEST_FACTORISED = 4000
 """The most rows of a matrix that is factorised whole, which takes cubic time."""
@@ -37,13 +39,16 @@ LARGEST_FACTORISED = 4000
 _LANCZOS_STEPS = 5
 _LANCZOS_VECTORS = 32
 _TILE = 512  # Rows and columns.
+_STRIP = 32  # So many rows stay in the cache while they are read by columns.
 
 _FEWEST_DIGITS = 4  # Correctness: shorter numbers are taken to be meant exactly.
 _SINGLE_EPS = float(np.finfo(np.float32).eps)
 
+Peak = tuple[float, int, int]
+"""A greatest value, with its row and column."""
 Part = slice | Indices
 Entries = Callable[[Part, Part], Floats]
-"""Gives a matrix's entries in some rows and columns. They must not be written to."""
+"""Gives a matrix's entries in some rows and columns. Given two slices, it may give a view."""
 
 
 class KernelDefects(NamedTuple):
@@ -90,9 +95,7 @@ def check_kernel(
     entries = _entries_of(kernel, X)
     survey = _survey(entries, diagonal, _SINGLE_EPS if single_precision else EPS)
     if isinstance(kernel, Precomputed) and survey.difference:
-        for rows, columns in _upper_tiles(n):
-            X[rows, columns] = (X[rows, columns] + X[columns, rows].T) / 2
-            X[columns, rows] = X[rows, columns].T
+        _symmetrise(X, np.ones(n))
         survey = survey._replace(difference=0.0, asymmetry=0.0)
     tested = np.arange(n)
     if n > LARGEST_FACTORISED:
@@ -104,7 +107,7 @@ def check_kernel(
     if matrix.is_semidefinite(EPS):
         return defects
     if single_precision and matrix.is_semidefinite(_SINGLE_EPS / 16):
-        lowest = _lowest_eigenvalue(matrix.scaled(_SINGLE_EPS / 16).tested_block())
+        lowest = _lowest_eigenvalue(matrix.tested_block(matrix.units(_SINGLE_EPS / 16)))
         return defects._replace(indefiniteness=max(-lowest, EPS) * n / len(tested))
     conditional = defects._replace(
         asymmetry=survey.difference / survey.largest, conditional=True, largest=survey.largest
@@ -157,7 +160,23 @@ def _entries_of(kernel: Kernel, X: Matrix) -> Entries:
 
 
 def _stored(K: Floats) -> Entries:
-    return lambda rows, columns: K[rows][:, columns]
+    every = np.arange(len(K))
+
+    def entries(rows: Part, columns: Part) -> Floats:
+        if isinstance(rows, slice) and isinstance(columns, slice):
+            return K[rows, columns]
+        return submatrix(K, every[rows], every[columns])
+
+    return entries
+
+
+@compiled
+def _symmetrise(K: Floats, units: Floats) -> None:
+    """Replace Kᵢⱼ and Kⱼᵢ by their mean, times unitsᵢ·unitsⱼ."""
+    for first in range(0, len(K), _STRIP):
+        for i in range(first, len(K)):
+            for j in range(np.uint64(first), np.uint64(min(first + _STRIP, i + 1))):
+                K[i, j] = K[j, i] = (K[i, j] + K[j, i]) / 2 * units[i] * units[j]
 
 
 def _upper_tiles(n: int) -> Iterator[tuple[slice, slice]]:
@@ -181,25 +200,38 @@ class _Survey(NamedTuple):
     worst_pair: tuple[int, int]
 
 
-def _survey(entries: Entries, diagonal: Floats, eps: float) -> _Survey:
-    """Read every entry, and refuse a matrix that is not symmetric but for rounding."""
-    lengths = np.maximum(np.sqrt(np.abs(diagonal)), 1e-50)
+@compiled
+def _survey_tile(
+    upper: Floats, lower: Floats, row_units: Floats, column_units: Floats, on_diagonal: bool
+) -> tuple[float, float, Peak, Peak]:
+    """A `_Survey` of a tile and its mirror image, with the places of its two peaks."""
     largest = asymmetry = 0.0
     most_skew = most_alike = (0.0, 0, 0)
+    for first in range(0, len(lower), _STRIP):
+        end = min(first + _STRIP, len(lower))
+        for i in range(end if on_diagonal else len(upper)):
+            for j in range(first, end):
+                size, difference = abs(upper[i, j]), abs(upper[i, j] - lower[j, i])
+                unit = row_units[i] * column_units[j]
+                largest, asymmetry = max(largest, size), max(asymmetry, difference * unit)
+                if difference > most_skew[0]:
+                    most_skew = (difference, i, j)
+                if size * unit > most_alike[0]:
+                    most_alike = (size * unit, i, j)
+    return largest, asymmetry, most_skew, most_alike
 
-    def peak(tile: Floats, rows: slice, columns: slice) -> tuple[float, int, int]:
-        i, j = divmod(int(tile.argmax()), tile.shape[1])
-        return float(tile[i, j]), rows.start + i, columns.start + j
 
+def _survey(entries: Entries, diagonal: Floats, eps: float) -> _Survey:
+    """Read every entry, and refuse a matrix that is not symmetric but for rounding."""
+    units = 1 / np.maximum(np.sqrt(np.abs(diagonal)), 1e-50)
+    largest = asymmetry = 0.0
+    most_skew = most_alike = (0.0, 0, 0)
     for rows, columns in _upper_tiles(len(diagonal)):
-        upper = entries(rows, columns)
-        sizes, differences = np.abs(upper), np.abs(upper - entries(columns, rows).T)
-        products = np.outer(lengths[rows], lengths[columns])
-        largest = max(largest, float(sizes.max()))
-        most_alike = max(most_alike, peak(sizes / products, rows, columns))
-        if differences.any():
-            most_skew = max(most_skew, peak(differences, rows, columns))
-            asymmetry = max(asymmetry, float((differences / products).max()))
+        mirrored = entries(rows, columns), entries(columns, rows)
+        size, skew, *peaks = _survey_tile(*mirrored, units[rows], units[columns], rows == columns)
+        largest, asymmetry = max(largest, size), max(asymmetry, skew)
+        placed = [(value, rows.start + i, columns.start + j) for value, i, j in peaks]
+        most_skew, most_alike = max(most_skew, placed[0]), max(most_alike, placed[1])
     difference, i, j = most_skew
     if difference > min(1e4 * eps, 1e-4) * largest:
         pair = entries(np.array([i, j]), np.array([i, j]))
@@ -218,20 +250,19 @@ class _Symmetric:
     diagonal: Floats
     tested: Indices
 
-    def tested_block(self) -> Floats:
-        """The tested rows and columns, in a new array that is exactly symmetric."""
-        block = np.empty((len(self.tested), len(self.tested)))
-        for part in slices(len(block), _TILE):
-            block[part] = self.entries(self.tested[part], self.tested)
-        for rows, columns in _upper_tiles(len(block)):
-            block[rows, columns] = (block[rows, columns] + block[columns, rows].T) / 2
-            block[columns, rows] = block[rows, columns].T
+    def tested_block(self, units: Floats | None = None) -> Floats:
+        """The tested rows and columns, each times its unit, in a new and symmetric array."""
+        block = self.entries(self.tested, self.tested)
+        _symmetrise(block, np.ones(len(block)) if units is None else units[self.tested])
         return block
 
-    def scaled(self, eps: float) -> "_Symmetric":
-        """The matrix with a diagonal of 1, but in rows that are as small as rounding."""
+    def units(self, eps: float) -> Floats:
+        """The factors that make the diagonal 1, but in rows that are as small as rounding."""
         sizes = np.abs(self.diagonal)
-        units = 1 / np.sqrt(np.maximum(sizes, eps * sizes.max()))
+        return np.asarray(1 / np.sqrt(np.maximum(sizes, eps * sizes.max())))
+
+    def scaled(self, units: Floats) -> "_Symmetric":
+        """The matrix with each row and each column times its unit."""
 
         def entries(rows: Part, columns: Part) -> Floats:
             return np.asarray(self.entries(rows, columns) * units[rows, None] * units[columns])
@@ -254,18 +285,18 @@ class _Symmetric:
         """
         if not self.diagonal.any():
             return not self.tested_block().any()
-        unit = self.scaled(eps)
-        block = unit.tested_block()
+        units = self.units(eps)
+        unit, block = self.scaled(units), self.tested_block(units)
         ridge = 64 * eps * (len(block) + 16)
-        block[np.diag_indices(len(block))] += ridge
-        R, failed = linalg.lapack.dpotrf(block.T, overwrite_a=True, clean=False)
+        block.reshape(-1)[:: len(block) + 1] += ridge
+        L, failed = linalg.lapack.dpotrf(block.T, lower=True, overwrite_a=True, clean=False)
         if failed:
             return False
-        others = np.setdiff1d(np.arange(len(self.diagonal)), self.tested)
+        others = np.delete(np.arange(len(self.diagonal)), self.tested)
         for part in slices(len(others), _TILE):  # Each row's pivot, if it came next.
             rows = others[part]
             columns = unit.entries(rows, self.tested).T
-            columns = linalg.solve_triangular(R, columns, trans="T", check_finite=False)
+            columns = linalg.solve_triangular(L, columns, lower=True, check_finite=False)
             pivots = unit.diagonal[rows] + ridge - np.einsum("ij,ij->j", columns, columns)
             if pivots.min() < 0:
                 self.tested = np.union1d(self.tested, rows[[pivots.argmin()]])
