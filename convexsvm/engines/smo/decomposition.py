@@ -39,8 +39,8 @@ from convexsvm.numerics.products import weighted_sum
 from convexsvm.problem.kernels.gram import Gram
 
 # Tuning: working sets.
-_SIZE = 768
-_FILLING = 0.15  # The rows' share of their costs, on average, that a round must add to be filling.
+_SMALLEST, _LARGEST = 512, 768  # Their rows. The memory budget decides between these.
+_FILLING = 0.15  # A round is filling if the mean of |α|/cost in its working set rises by this.
 _MOST_STEPS = 15_000  # On one working set.
 _REDUCTION = 20  # A working set is solved until its violation is this many times smaller.
 _PROGRESS = 0.7  # A round makes progress if it brings the least violation down to this share.
@@ -67,6 +67,7 @@ class Decomposition:
         self._gram = gram
         self._whole = dual
         self._run = run
+        self._size = min(max(math.isqrt(int(run.memory / 16)), _SMALLEST), _LARGEST)
         self._cache = _RowCache(gram, dual.rows, run.memory / 2)
         self._random = np.random.default_rng(0)
         self._seconds = 0.0  # Spent on step 3.
@@ -82,7 +83,7 @@ class Decomposition:
         self, dual: KernelDual, tolerance: float, kept: Indices, outer_unit: float | None
     ) -> bool:
         """The loop, on the rows that shrinking has left."""
-        run = self._run
+        run, size = self._run, self._size
         least, slack, filling = math.inf, 1, False
         rounds = last_progress = 0
         while not run.exhausted():
@@ -94,12 +95,12 @@ class Decomposition:
             rounds += 1
             if violation < _PROGRESS * least:
                 least, last_progress = violation, rounds
-            if rounds - last_progress > _PATIENCE + _PATIENT_PASSES * len(dual) // _SIZE:
+            if rounds - last_progress > _PATIENCE + _PATIENT_PASSES * len(dual) // size:
                 break
 
             far = survey.clearances > violation / 2 + _CLEARANCE * unit
             far[kept] = False
-            if rounds > _FEWEST_ROUNDS and len(dual) > 2 * _SIZE and far.mean() > _LEAST_SHRUNK:
+            if rounds > _FEWEST_ROUNDS and len(dual) > 2 * size and far.mean() > _LEAST_SHRUNK:
                 chosen = np.flatnonzero(~far)
                 part = dual.take(chosen)
                 converged = self._solve(part, tolerance, np.searchsorted(chosen, kept), unit)
@@ -113,14 +114,14 @@ class Decomposition:
             ranks = survey.clearances  # Step 1.
             if filling:
                 ranks = np.where(ranks < 0, -self._random.random(len(dual)), ranks)
-            chosen = _working_set(dual, survey, kept, ranks)
+            chosen = _working_set(dual, survey, kept, ranks, size)
 
             part = dual.take(chosen)  # Step 2.
             accuracy = max(violation / _REDUCTION, tolerance * unit / 2)
             part.take_steps(part.for_steps(part.block(self._gram)), accuracy, _MOST_STEPS, run)
             before = dual.alpha[chosen]
             filled = (np.abs(part.alpha) - np.abs(before)) / (part.upper - part.lower)
-            kept, slack, filling = chosen[part.free], 1, filled.sum() > _FILLING * _SIZE
+            kept, slack, filling = chosen[part.free], 1, filled.sum() > _FILLING * size
 
             dual.gradient[chosen] -= part.ridge * (part.alpha - before)  # Step 3.
             self._update(dual, chosen, part.alpha, np.arange(len(dual)))
@@ -135,10 +136,9 @@ class Decomposition:
         began = time.perf_counter()
         work_per_row = (1 + len(columns)) * self._gram.entry_cost
         for part in slices(len(stale), 256 + int(_WORK_BETWEEN_LOOKS / work_per_row)):
-            if not run.out_of_time():
-                dual.gradient[stale[part]] -= cache.product(
-                    dual.rows[stale[part]], columns, changes
-                )
+            if run.out_of_time():
+                return
+            dual.gradient[stale[part]] -= cache.product(dual.rows[stale[part]], columns, changes)
         self._seconds += time.perf_counter() - began
 
         # Keep time back for the certificate, which reads n × (support vectors) float64 entries.
@@ -148,21 +148,23 @@ class Decomposition:
             run.reserve = max(run.reserve, needed)
 
 
-def _working_set(dual: KernelDual, survey: Survey, previous: Indices, ranks: Floats) -> Indices:
+def _working_set(
+    dual: KernelDual, survey: Survey, previous: Indices, ranks: Floats, size: int
+) -> Indices:
     """Step 1: the lowest in rank of those that can rise, and of those that can fall.
 
     Keeping some previous rows stops successive working sets undoing each other.
     """
-    if len(dual) <= _SIZE:
+    if len(dual) <= size:
         return np.arange(len(dual))
-    kept = previous[-_SIZE // 2 :]
+    kept = previous[-size // 2 :]
     rising = np.where(dual.free, survey.excess > 0, dual.alpha < dual.upper)
     falling = ~rising
     rising[kept] = falling[kept] = False
     sides = [rising, falling]
     if len(dual.equalities.q) > 1:  # Each sign has its own sum to keep.
         sides = [side & sign for side in sides for sign in (dual.upper > 0, dual.lower < 0)]
-    count = (_SIZE - len(kept)) // len(sides)
+    count = (size - len(kept)) // len(sides)
     entering = [
         members[np.argpartition(ranks[members], count)[:count]] if len(members) > count else members
         for members in map(np.flatnonzero, sides)
