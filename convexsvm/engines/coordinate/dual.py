@@ -24,6 +24,8 @@ from convexsvm.numerics.products import product, weighted_sum
 
 # Tuning.
 _RHO = 0.1  # ρ, over a typical ‖x‖².
+_RELAXATION = 1.3  # Of a step. Columns that all rows share make the exact one too cautious.
+_CLEARANCE = 0.05  # A row is skipped if it rests on its bound by this share of the violation.
 _HEAVY = 1.2  # A heavy column weighs at least as much as this many rows, and so is shared.
 _MOST_HEAVY = 400
 
@@ -55,7 +57,7 @@ def _sweep(
     rho: float,
     clearance: float,
 ) -> tuple[int, float]:
-    """Optimise each row's multiplier in turn, updating a, w and u. X is given as `flat_rows`.
+    """Move each row's multiplier in turn, updating a, w and u. X is given as `flat_rows`.
 
     Rows that rest on a bound by more than `clearance` are dropped from `order`. Returns how many
     remain, and the largest violation met.
@@ -154,7 +156,7 @@ class Dual:
     def sweep(self, rows: Indices, count: int, clearance: float) -> None:
         """Sweep `count` times over these rows, skipping those that are so far from moving."""
         form = self.form
-        data = (self.curvatures, form.y, self.floors, form.costs, form.goals, self.ridge, form.F)
+        data = (self.curvatures / _RELAXATION, form.y, self.floors, form.costs, form.goals, self.ridge, form.F)
         for _ in range(count):
             if self.run.exhausted():
                 return
@@ -163,7 +165,7 @@ class Dual:
             point = (self.a, self.w, self.u)
             kept, worst = _sweep(*flat_rows(form.X), rows, *data, *point, self.rho, clearance)
             rows = rows[:kept]
-            clearance = min(clearance, worst / 2)
+            clearance = min(clearance, worst * _CLEARANCE)
             self.u += self.rho * self.excess
 
     def cancel_opposite_copies(self) -> None:

@@ -14,9 +14,10 @@ Symbols
     A row's *violation* is its shortfall if aᵢ = 0, minus that if aᵢ = cᵢ, and its size if free.
 
 Steps
-    1. Sweep over the rows in random order. Set aᵢ ← clip(aᵢ + (1 − mᵢ)/(‖xᵢ‖² + ρ), 0, cᵢ),
-       which is the best value with the others fixed. Add Δαᵢxᵢ to w, and ρΔαᵢ to b. Skip from now
-       on a row that is firmly on a bound (*shrinking*). After the sweep, add ρΣα to b (dual.py).
+    1. Sweep over the rows in random order. Set aᵢ ← clip(aᵢ + ω(1 − mᵢ)/(‖xᵢ‖² + ρ), 0, cᵢ).
+       ω = 1 gives the best value with the others fixed, and a little more converges sooner
+       (*over-relaxation*). Add Δαᵢxᵢ to w, and ρΔαᵢ to b. Skip from now on a row that is firmly
+       on a bound (*shrinking*). After the sweep, add ρΣα to b (dual.py).
     2. Sweeps find the free rows quickly, but their values slowly. So once the free set is steady,
        or the violations are small or have stalled, solve mᵢ = 1 on that set, with Σα = 0, by
        conjugate gradients (free_rows.py).
@@ -54,8 +55,8 @@ from convexsvm.problem.form import Form
 # Tuning: the sweeps. A round is one pass through steps 1 to 3.
 _PATIENCE = 13  # Rounds in which the violation fails to halve.
 _ROUGH = 0.05  # A violation above this is rough,
-_SWEEPS_IF_ROUGH = 10  # and calls for this many sweeps in a round.
-_SWEEPS = 2
+_SWEEPS_IF_ROUGH = 7  # and calls for this many sweeps in a round.
+_SWEEPS = 4
 _STEADY = 30  # The free set is steady if about one row in this many has changed.
 _FEW_FREE = 10  # With fewer free rows, b needs a move of its own.
 _LARGE_COST = 10  # From this c‖x‖², copies with opposite labels are worth looking for.

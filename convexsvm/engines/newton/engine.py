@@ -82,7 +82,7 @@ _SAMPLE_ERROR = 0.2  # The typical error in a margin, at a sample's solution.
 _SAMPLE_GROWTH = 8  # Of σ.
 _SPARE_COST = 1e-9  # The sample gets this much more, to outweigh rounding.
 MANY_FEATURES = 200  # From so many, sweeps of coordinate descent take the sample's place.
-_SWEEPS = 6
+_SWEEPS = 40  # Shrinking makes all but the first few cheap.
 _SWEPT_COST = 10  # The most for c‖x‖² in those.
 _SWEPT_SIGMA = 4  # σ after them, over that c.
 
@@ -143,7 +143,7 @@ def _starting_state(
 
 
 def _start_from_sweeps(form: StandardForm, design: Design, rows: Rows, run: Run) -> Lagrangian:
-    """Start from a few sweeps of coordinate descent, at costs that are small enough for it.
+    """Start from some sweeps of coordinate descent, at costs that are small enough for it.
 
     With many features, those take less time than one Hessian of all the rows.
     """
