@@ -15,7 +15,7 @@ from convexsvm.engines.base import Run
 # Tuning: the certificate judges wherever the rounds end.
 _PATIENCE = 5  # Idle rounds in a row.
 _FAR = 1e-3  # While the relative gap is above it, σ may just be too small.
-_PATIENCE_IF_FAR = 40  # Ample for σ to grow to any size that helps.
+_PATIENCE_IF_FAR = 60  # Ample for σ to grow to any size that helps.
 
 
 class OuterLoop:

@@ -65,12 +65,14 @@ class StandardForm(Form):
         was_plain: Whether the problem is a two-class SVM with no constraints.
         combined: The kernel matrix, if points repeat or are combined.
         ridge: Shape (n,), or None if it is all 0.
+        n_pairs: In a regression, terms j and j + n_pairs are the two sides of one row's tube.
     """
 
     n_terms: int
     was_plain: bool
     combined: CombinedGram | None = None
     ridge: Floats | None = None
+    n_pairs: int = 0
 
     @property
     def plain(self) -> bool:
@@ -197,6 +199,7 @@ class Standardised:
             was_plain=instance.plain,
             combined=combined,
             ridge=ridge,
+            n_pairs=instance.n_samples * instance.regression,
         )
 
     def _constrained_points(self) -> tuple[Points, CombinedGram | None]:

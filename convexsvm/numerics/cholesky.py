@@ -1,12 +1,15 @@
 """Cholesky factors of matrices that may be singular, and their updates."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy.linalg import blas, lapack
 
 from convexsvm.numerics import triangular
-from convexsvm.numerics.arrays import EPS, Floats, slices
+from convexsvm.numerics.arrays import EPS, Floats, Matrix, slices
+from convexsvm.numerics.moments import Moments
+from convexsvm.numerics.products import product, weighted_sum
 from convexsvm.numerics.threads import parallel_map
 
 # Tuning: in rows or columns.
@@ -113,3 +116,24 @@ class UpdatableCholesky:
         """Remove one row and its column."""
         triangular.delete(self._R, self._size, position, np.empty(self._size))
         self._size -= 1
+
+
+def woodbury_solver(
+    diagonal: Floats, U: Matrix, scales: Floats | float = 1.0
+) -> Callable[[Floats], Floats]:
+    """A function that solves with diag(diagonal) + SUUᵀS, where S = diag(scales).
+
+    It uses Woodbury's identity, (E + UUᵀ)⁻¹ = E⁻¹ − E⁻¹U(I + UᵀE⁻¹U)⁻¹UᵀE⁻¹.
+    """
+    if U.shape[1] == 0:
+        return lambda right_side: right_side / diagonal
+    weights = scales / diagonal
+    moments = Moments(U, np.ones(U.shape[1], bool))
+    moments.add(np.arange(len(diagonal)), scales * weights)
+    factor = factorise(moments.upper[:-1, :-1], 1.0)[0]
+
+    def by_woodbury(right_side: Floats) -> Floats:
+        inner = solve(factor, weighted_sum(U, weights * right_side))
+        return np.asarray(right_side / diagonal - weights * product(U, inner))
+
+    return by_woodbury

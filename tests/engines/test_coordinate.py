@@ -6,8 +6,8 @@ import pytest
 from scipy import sparse
 
 import convexsvm as cs
+from convexsvm.numerics.cholesky import woodbury_solver
 from convexsvm.numerics.conjugate_gradients import Bordered
-from convexsvm.numerics.woodbury import woodbury_solver
 
 
 def documents():
@@ -29,6 +29,20 @@ def test_it_needs_no_other_engine(C):
     optimum = cp.Problem(cp.Minimize(loss + problem.lam * cp.sum_squares(w))).solve("CLARABEL")
     assert solution.status == "optimal"
     assert solution.objective == pytest.approx(optimum, rel=1e-6)
+
+
+@pytest.mark.parametrize("tube", [{"epsilon": 0.0}, {"epsilon": 0.2}, {"nu": 0.5}], ids=str)
+def test_it_solves_a_regression_alone(tube):
+    X, y = documents()
+    z = y + np.sin(np.arange(160))
+    solution = cs.solve(cs.RegressionSVM(X, z, C=1, **tube), solver="coordinate", refine=False)
+    w, b = cp.Variable(600), cp.Variable()
+    width = tube.get("epsilon", cp.Variable(nonneg=True))
+    losses = cp.sum(cp.pos(cp.abs(X @ w + b - z) - width)) + 160 * tube.get("nu", 0) * width
+    program = cp.Problem(cp.Minimize(losses + cp.sum_squares(w) / 2))
+    program.solve("CLARABEL", tol_gap_rel=1e-12, tol_gap_abs=1e-12, tol_feas=1e-12)
+    assert solution.status == "optimal"
+    np.testing.assert_allclose(solution.w, w.value, atol=1e-6)
 
 
 @pytest.mark.parametrize("layout", [np.array, sparse.csr_array])

@@ -48,6 +48,19 @@ def test_it_matches_liblinear():
     np.testing.assert_array_equal(solution.predict(X), peer.predict(X))
 
 
+@pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
+def test_on_features_of_one_scale_the_first_sweeps_are_enough(layout, monkeypatch):
+    monkeypatch.delattr("convexsvm.multiclass.engines.crammer_singer.minimise")
+    rows, y = load_wine(return_X_y=True)
+    rows = (rows - rows.mean(axis=0)) / rows.std(axis=0)
+    peer = LinearSVC(
+        multi_class="crammer_singer", fit_intercept=False, tol=1e-9, max_iter=10**6, random_state=0
+    ).fit(rows, y)
+    solution = cs.solve(cs.CrammerSinger(layout(rows), y, intercept=False))
+    assert solution.status == "optimal"
+    np.testing.assert_allclose(solution.W, peer.coef_, atol=1e-7)
+
+
 def test_two_classes_are_the_soft_margin_at_twice_the_cost():
     rows, y = blobs(80, 3)
     joint, binary = cs.solve(cs.CrammerSinger(rows, y, C=1)), cs.solve(cs.SoftSVM(rows, y, C=2))

@@ -17,10 +17,10 @@ Steps
     1. Sweep over the rows in random order. Set aᵢ ← clip(aᵢ + ω(1 − mᵢ)/(‖xᵢ‖² + ρ), 0, cᵢ).
        ω = 1 gives the best value with the others fixed, and a little more converges sooner
        (*over-relaxation*). Add Δαᵢxᵢ to w, and ρΔαᵢ to b. Skip from now on a row that is firmly
-       on a bound (*shrinking*). After the sweep, add ρΣα to b (dual.py).
+       on a bound (*shrinking*). After the sweep, add ρΣα to b.
     2. Sweeps find the free rows quickly, but their values slowly. So once the free set is steady,
        or the violations are small or have stalled, solve mᵢ = 1 on that set, with Σα = 0, by
-       conjugate gradients (free_rows.py).
+       conjugate gradients (dual.py).
     3. Compute every row's violation, take back the rows that were skipped wrongly, and go to 1.
 
 Stopping rule
@@ -44,8 +44,7 @@ from functools import partial
 import numpy as np
 
 from convexsvm.engines.base import Candidate, Engine, Run, Start, hinge_or_its_square, linear_only
-from convexsvm.engines.coordinate.dual import Dual
-from convexsvm.engines.coordinate.free_rows import solve_free_rows
+from convexsvm.engines.coordinate.dual import Dual, solve_free_rows
 from convexsvm.engines.outer_loop import OuterLoop
 from convexsvm.engines.standard_form import StandardForm, estimated_gap, in_standard_form
 from convexsvm.numerics.arrays import EPS, Floats
@@ -83,6 +82,8 @@ def _solve(form: StandardForm, start: Start | None, run: Run) -> Candidate:
         was_free = dual.free
         rough = violation > _ROUGH
         dual.sweep(rows, _SWEEPS_IF_ROUGH if rough else _SWEEPS, violation)  # Step 1.
+        if form.n_pairs and form.only_b:
+            dual.cancel_sides()
 
         changed = len(np.setxor1d(dual.free, was_free, assume_unique=True))
         if not rough or changed <= 2 + len(was_free) / _STEADY or rounds.idle > 1:  # Step 2.

@@ -40,8 +40,7 @@ from scipy import optimize
 from scipy.linalg import lapack
 
 from convexsvm.engines.base import Candidate, Run
-from convexsvm.engines.coordinate.dual import Dual
-from convexsvm.engines.coordinate.free_rows import solve_free_rows
+from convexsvm.engines.coordinate.dual import Dual, solve_free_rows
 from convexsvm.engines.general_newton.smoothing import multipliers_and_curvatures
 from convexsvm.engines.outer_loop import OuterLoop
 from convexsvm.engines.standard_form import StandardForm

@@ -234,7 +234,9 @@ def _sweeps(
     scores, centre = np.empty(classes), np.empty(classes)
     best, unused = np.empty(classes), np.empty(classes)
     imbalance = np.zeros(classes)  # Σαᵢ.
+    total_cost = 0.0
     for i in range(n):
+        total_cost += costs[i]
         for j in range(classes):
             imbalance[j] += costs[i] * residuals[i, j]
     # The rows that are not skipped, and the classes of each, with its label first.
@@ -304,9 +306,14 @@ def _sweeps(
                         weights[j, k - first if columns is None else columns[k]] += (
                             change * values[k]
                         )
+        unbalanced = 0.0
         for j in range(classes):  # Step 2.
             weights[j, -1] += rho * imbalance[j]
-            worst = max(worst, abs(rho * imbalance[j]))
-        overall, clearance = worst if complete else overall, worst
-        length = kept if worst > max(_RECHECK * overall, wanted) else 0  # Step 3.
+            unbalanced = max(unbalanced, abs(imbalance[j]))
+        drift = rho * unbalanced
+        clearance = max(worst, drift)
+        if complete:
+            overall = max(clearance, unbalanced / total_cost if rho else 0.0)
+        # Step 3. If b moves more than the rest have left to go, the skipped rows may be needed.
+        length = kept if worst > max(_RECHECK * overall, wanted, drift) else 0
     return overall, visits

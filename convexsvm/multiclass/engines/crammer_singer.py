@@ -72,12 +72,27 @@ def solve(
     cold = not (residuals.any() or theta.any())
     if cold:
         theta, residuals = first_point(instance, run)
+    residuals = within_rows(instance.targets, residuals)
+    gap = relative_gap(instance, theta, residuals)
+    if gap > target_gap(run.tol):
+        theta, residuals, gap = _rounds(instance, theta, residuals, gap, run, cold=cold)
+    return growth(instance, theta, residuals, run.tol) * theta, residuals, gap <= run.tol
+
+
+def _rounds(
+    instance: CrammerSingerInstance,
+    theta: Floats,
+    residuals: Floats,
+    gap: float,
+    run: Run,
+    *,
+    cold: bool,
+) -> tuple[Floats, Floats, float]:
+    """Steps 1 to 3, from a point with this gap. Returns the best point and the least gap."""
     loss = _SmoothedMax(instance, residuals)
-    best = theta, loss.centre
-    lowest = theta
-    gap = relative_gap(instance, *best)
     if cold and gap > _ROUGH_GAP:
         loss.sigma = min(loss.sigma, _GROWTH * loss.moderate_sigma)
+    best, lowest = (theta, residuals), theta
     rounds = OuterLoop(run)
     rounds.record(gap)
     for _ in rounds:
@@ -94,9 +109,7 @@ def solve(
             best = theta, loss.centre
         easy = run.iterations - steps_before <= _FEW_STEPS
         loss.sigma *= _EASY_GROWTH if easy else _GROWTH  # Step 3.
-    converged = rounds.least <= run.tol
-    theta = best[0] if converged else lowest
-    return growth(instance, theta, best[1], run.tol) * theta, best[1], converged
+    return best[0] if rounds.least <= run.tol else lowest, best[1], rounds.least
 
 
 class _SmoothedMax:
@@ -112,7 +125,7 @@ class _SmoothedMax:
         self._instance = instance
         self._costs = np.maximum(instance.costs, LEAST_COST)
         self._iterative_work = 0.0
-        self.centre = within_rows(instance.targets, residuals)
+        self.centre = residuals
         square = float(squared_row_norms(instance.X).mean()) or 1.0
         self.moderate_sigma = _FIRST_CONDITION / square
         cold = min(float(self._costs.max()) / 2, self.moderate_sigma)

@@ -19,7 +19,16 @@ Source
 Differs
     Every row has curvature in every class, so H is never formed. The preconditioner is its
     diagonal block for each class, from a sample of the rows. Where copies of a wide W would not
-    fit in memory, the steps are taken in the span of the rows (span.py).
+    fit in memory, the steps are taken in the span of the rows.
+
+In the span of the rows
+    The optimal W is a combination of the rows, and so is every gradient and step on the way to it
+    from W = 0. So a *point* holds the coefficients A of Wᵀ = XᵀA, and beside them the scores KA,
+    where K = XXᵀ is never formed. It is A, KA and b, one below another, in place of Θ.
+
+    A gradient Xᵀg is held as 0, g and its part in b. Its plain inner product with a point is then
+    g·KA, as it is for the vectors that the two stand for. So steps.py and conjugate gradients take
+    these arrays as they are.
 """
 
 from __future__ import annotations
@@ -30,11 +39,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexsvm.engines.base import Run
-from convexsvm.multiclass.engines.hessian import Hessian, Jacobians, Preconditioner
-from convexsvm.multiclass.engines.span import InSpan, needs_span
+from convexsvm.multiclass.engines.hessian import Hessian, Jacobians, Preconditioner, centred
+from convexsvm.multiclass.engines.memory import fits, newton_memory
 from convexsvm.multiclass.engines.steps import minimise
 from convexsvm.multiclass.problem import SoftmaxInstance
 from convexsvm.numerics.arrays import Floats, is_dense, squared_row_norms
+from convexsvm.numerics.conjugate_gradients import conjugate_gradients
+from convexsvm.numerics.threads import parallel_map
 
 # Tuning: Newton's last steps are cheap, so a looser tolerance is not used.
 _LOOSEST_TOL = 1e-9
@@ -56,8 +67,8 @@ def solve(instance: SoftmaxInstance, theta: Floats, run: Run) -> tuple[Floats, F
     """Minimise from this Θ. Returns the last Θ, and the residuals q − F if the steps converged."""
     if instance.uniform:  # Steps would only add rounding to an optimum that is exact.
         return np.zeros(instance.shape), np.zeros(instance.targets.shape)
-    if needs_span(instance, run):
-        span = InSpan(**vars(instance))
+    if _needs_span(instance, run):
+        span = _InSpan(**vars(instance))
         point, residuals = _minimise(span, span.start_near(theta), run)
         return span.expanded(point), residuals
     return _minimise(instance, theta, run)
@@ -78,7 +89,7 @@ def _single_precision(instance: SoftmaxInstance, run: Run) -> NDArray[np.float32
     Such a product loses about the square root of H's condition, and a step needs four digits.
     """
     X = instance.X
-    if isinstance(instance, InSpan) or not is_dense(X) or X.size < _WORTH_SINGLE:
+    if isinstance(instance, _InSpan) or not is_dense(X) or X.size < _WORTH_SINGLE:
         return None
     largest = float(squared_row_norms(X).max())
     mild = largest <= _SINGLE_CONDITION * 2 * instance.lam * instance.temperature**2
@@ -110,7 +121,7 @@ class _Divergence:
         self, jacobians: Jacobians, gradient: Floats, accuracy: float, run: Run
     ) -> Floats:
         """An earlier step's blocks serve, until the products with them have cost as much."""
-        if isinstance(self.instance, InSpan):
+        if isinstance(self.instance, _InSpan):
             return self.instance.newton_step(jacobians, gradient, accuracy, run)
         hessian = Hessian(self.instance, jacobians, run, self.single)
         if self._blocks is None or _BLOCK_SPEED * self._work_with_blocks >= hessian.blocks_work():
@@ -119,3 +130,84 @@ class _Divergence:
         step = hessian.solve(-gradient, self._blocks, accuracy)
         self._work_with_blocks += hessian.work
         return step
+
+
+def _needs_span(instance: SoftmaxInstance, run: Run) -> bool:
+    """Whether the usual steps would exceed the memory budget, and these would take less."""
+    return not fits(newton_memory(instance), run) and 2 * len(instance.shares) < instance.shape[0]
+
+
+@dataclass(frozen=True, eq=False)
+class _InSpan(SoftmaxInstance):
+    """The same problem, whose methods take points."""
+
+    def _coefficients(self, point: Floats) -> Floats:
+        return point[: len(self.shares)]
+
+    def _products(self, point: Floats) -> Floats:
+        return point[len(self.shares) : -1]
+
+    def _point(self, coefficients: Floats, b: Floats) -> Floats:
+        point = np.vstack([coefficients, coefficients, b])
+
+        def multiply(group: slice) -> None:
+            self._products(point)[:, group] = self.X @ (self.X.T @ coefficients[:, group])
+
+        parallel_map(multiply, self.class_groups())
+        return point
+
+    def start_near(self, theta: Floats) -> Floats:
+        """The point that Θ's residuals imply, scaled to be nearest to Θ. An optimum is kept."""
+        if not theta.any():
+            return np.broadcast_to(0.0, (2 * len(self.shares) + 1, theta.shape[1]))
+        scores = super().scores(theta)
+        coefficients = self.shares[:, None] * self.residuals(self.log_probabilities(scores))
+        point = self._point(coefficients, theta[-1])
+        square = np.vdot(coefficients, self._products(point))
+        point[:-1] *= np.vdot(coefficients, scores - theta[-1]) / square if square > 0 else 0.0
+        return point
+
+    def expanded(self, point: Floats) -> Floats:
+        """The Θ that a point stands for."""
+        theta = np.empty(self.shape)
+        theta[-1] = point[-1]
+
+        def combine(group: slice) -> None:
+            theta[:-1, group] = self.X.T @ self._coefficients(point)[:, group]
+
+        parallel_map(combine, self.class_groups())
+        return theta
+
+    def scores(self, theta: Floats) -> Floats:
+        return np.asarray(self._products(theta) + theta[-1])
+
+    def penalty(self, theta: Floats) -> float:
+        return self.lam * float(np.vdot(self._coefficients(theta), self._products(theta)))
+
+    def gradient(self, theta: Floats, residuals: Floats) -> Floats:
+        gradient = np.zeros_like(theta)
+        of_rows = np.multiply(-self.shares[:, None], residuals, out=self._products(gradient))
+        gradient[-1] = of_rows.sum(axis=0) if self.intercept else 0.0
+        of_rows += 2 * self.lam * self._coefficients(theta)
+        return gradient
+
+    def gap_at(self, theta: Floats, residuals: Floats) -> float:
+        gradient = self.gradient(theta, residuals)
+        return self.penalty(self._point(self._products(gradient) / (2 * self.lam), gradient[-1]))
+
+    def newton_step(
+        self, jacobians: Jacobians, gradient: Floats, accuracy: float, run: Run
+    ) -> Floats:
+        """Solve HΔ = −G. W is preconditioned by its penalty alone, and b like a typical feature."""
+        curvatures = self.shares @ jacobians.diagonals()
+        typical = float(squared_row_norms(self.X).mean()) or 1.0
+        of_b = 1 / (curvatures + 2 * self.lam / typical)
+
+        def multiply(step: Floats) -> Floats:  # H is the derivative of the gradient.
+            return self.gradient(step, -jacobians.held_times(self.scores(step)))
+
+        def precondition(R: Floats) -> Floats:
+            b = centred(of_b * centred(R[-1:]))
+            return self._point(centred(self._products(R)) / (2 * self.lam), b)
+
+        return -conjugate_gradients(multiply, precondition, gradient, accuracy, run.out_of_time)

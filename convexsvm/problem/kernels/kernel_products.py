@@ -8,10 +8,10 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from convexsvm.numerics.arrays import Floats, Indices, slices, squared_row_norms
+from convexsvm.numerics.cholesky import woodbury_solver
 from convexsvm.numerics.jit import vectorised
 from convexsvm.numerics.products import product, weighted_sum
 from convexsvm.numerics.threads import parallel_map
-from convexsvm.numerics.woodbury import woodbury_solver
 from convexsvm.problem.kernels.gram import Gram
 
 _BAND = 256  # Tuning: the rows that are computed and kept together.
