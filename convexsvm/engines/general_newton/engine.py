@@ -100,7 +100,8 @@ def solve(instance: Form, start: Start | None, run: Run) -> Candidate:
             found = proximal.solve(instance, first or Classifier.zero(instance), run)
             if found.status != "stalled":
                 return found
-            start = found.as_start()
+            if found.settled or instance.d > _MANY_COLUMNS:  # Any point helps to choose columns.
+                start = found.as_start()
         if instance.d > _MANY_COLUMNS:
             return _solve_by_columns(instance, start, run)
     return _solve_all_columns(instance, start, run)

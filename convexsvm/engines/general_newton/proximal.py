@@ -66,6 +66,7 @@ from convexsvm.problem.points import Points
 
 # Tuning: the steps.
 _PATIENCE = 25  # Steps in which the violation fails to halve.
+_NEAR = 1e-5  # Below this violation, an exact step that fails to halve it has met rounding.
 _JOINING = 100  # Weights at one time, on top of as many as are nonzero.
 _OVERSHOOT = 0.5  # A full step is taken if the slope after it is at most this share, reversed.
 _SEARCH_ACCURACY = 0.01
@@ -89,7 +90,7 @@ def solve(instance: Form, start: Classifier, run: Run) -> Candidate:
     penalised = np.append(np.ones(instance.d), 0.0)
     l1, l2 = instance.penalty.l1 * penalised, instance.penalty.l2 * penalised
     theta, margins = start.theta, start.margins(instance)
-    status = "stalled"
+    status, few = "stalled", False
 
     steps = OuterLoop(run, _PATIENCE, far=math.inf)
     for _ in steps:
@@ -103,7 +104,8 @@ def solve(instance: Form, start: Classifier, run: Run) -> Candidate:
         steps.record(violation)
         if violation <= run.tol / 10:
             status = "converged"
-        if status == "converged" or run.exhausted():
+        only_rounding = few and steps.idle > 1 and violation < _NEAR
+        if status == "converged" or only_rounding or run.exhausted():
             break
         run.iterations += 1
 
@@ -112,19 +114,18 @@ def solve(instance: Form, start: Classifier, run: Run) -> Candidate:
         sizes = np.abs(theta[working])
         sizes[working == instance.d] += _REACH_OF_B * instance.margin_unit
         rows = _scaled_by_curvature(chosen, curvatures)
-        minimum = (
-            _by_least_squares if len(working) <= _FEW_WEIGHTS else partial(_by_sweeps, run=run)
-        )
-        growth = minimum(
-            rows, signs[working], sizes, pull[working], l2[working], violation
-        )  # Step 2.
+        few = len(working) <= _FEW_WEIGHTS
+        minimum = _by_least_squares if few else partial(_by_sweeps, run=run)  # Step 2.
+        growth = minimum(rows, signs[working], sizes, pull[working], l2[working], violation)
 
         step = np.bincount(working, signs[working] * growth, len(theta))
         rates = instance.y * weighted_sum(chosen, step[working])
         slope = -float(pull[working] @ growth)
         length = _length(instance, margins, a, rates, slope, float(l2 @ step**2))  # Step 3.
         theta, margins = theta + length * step, margins + length * rates
-    return Candidate(Classifier.from_theta(theta), a, run.stopped_by or status, settled=True)
+    status = run.stopped_by or status
+    settled = status != "stalled" or violation < _NEAR
+    return Candidate(Classifier.from_theta(theta), a, status, settled=settled)
 
 
 def _length(
