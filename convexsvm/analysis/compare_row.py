@@ -137,7 +137,7 @@ def _own_answer(
 
 
 def _own_multiclass_answer(
-    solution: CrammerSingerSolution, candidate: multiclass_stages.Iterate
+    solution: CrammerSingerSolution, candidate: multiclass_stages.Candidate
 ) -> tuple[OwnAnswer, Certificate, float | None]:
     """The same for Crammer–Singer."""
     instance = solution.problem._instance

@@ -12,7 +12,7 @@ from convexsvm.analysis.distance import distance, radius
 from convexsvm.api import solve_quietly
 from convexsvm.certificate import gap
 from convexsvm.certificate.free_variables import best_lifts, best_shifts
-from convexsvm.certificate.judge import Judgement
+from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.margins import measure
 from convexsvm.common.tables import html_facts
 from convexsvm.engines.subgradient.engine import Subgradient
@@ -182,7 +182,7 @@ def _as_published(instance: Form, solution: Solution) -> Classifier:
     return replace(held, offset=held.offset + (solution.b - held.intercept(instance)))
 
 
-def _decided_rows(instance: Form, near: Judgement, w_radius: float) -> tuple[Mask, Mask]:
+def _decided_rows(instance: Form, near: Verdict, w_radius: float) -> tuple[Mask, Mask]:
     """Rows that lie beyond the margin at every optimum, and rows that lie inside it."""
     least, most = _optimal_margins(instance, near, w_radius)
     weightless = instance.costs == 0
@@ -192,7 +192,7 @@ def _decided_rows(instance: Form, near: Judgement, w_radius: float) -> tuple[Mas
     return beyond.reshape(by_row).all(axis=0), inside.reshape(by_row).any(axis=0)
 
 
-def _optimal_margins(instance: Form, near: Judgement, w_radius: float) -> tuple[Floats, Floats]:
+def _optimal_margins(instance: Form, near: Verdict, w_radius: float) -> tuple[Floats, Floats]:
     """Bounds on each margin at any optimum, given a model within `w_radius` of it."""
     margins = near.margins.values
     unknown = np.full(instance.n, -np.inf), np.full(instance.n, np.inf)

@@ -42,8 +42,8 @@ _BALANCED_IF_PROVEN = 100 * _BALANCED
 
 
 @dataclass(frozen=True, eq=False)
-class BlockJudgement:
-    """A point and its certificate. Unlike a `Judgement`, it has no array with an entry per row.
+class BlockVerdict:
+    """A point and its certificate. Unlike a `Verdict`, it has no array with an entry per row.
 
     Attributes:
         n_support: How many multipliers are not 0.
@@ -65,7 +65,7 @@ class BlockJudgement:
         """The smallest tolerance that the certificate proves."""
         return gap.proven_gap(self.certificate)
 
-    def or_better(self, other: BlockJudgement | None) -> BlockJudgement:
+    def or_better(self, other: BlockVerdict | None) -> BlockVerdict:
         """This verdict, or the other if that proves a smaller gap."""
         return other if other is not None and not self.proven_gap <= other.proven_gap else self
 
@@ -130,7 +130,7 @@ def _totals(rounds: Rounds, classifier: Classifier, rule: Rule) -> _GapSums:
     )
 
 
-def judge_on_blocks(rounds: Rounds, classifier: Classifier, rule: Rule) -> BlockJudgement:
+def judge_on_blocks(rounds: Rounds, classifier: Classifier, rule: Rule) -> BlockVerdict:
     """The verdict on a classifier and a rule's multipliers.
 
     It takes one round, or two if the multipliers must first be scaled to make Σα = 0.
@@ -148,10 +148,10 @@ def judge_on_blocks(rounds: Rounds, classifier: Classifier, rule: Rule) -> Block
         certificate = _certificate(header, classifier.coefficients, sums)
     rounds.run.report(certificate.relative_gap)
     residual = sums.row_sum - np.append(classifier.coefficients, 0.0)
-    return BlockJudgement(classifier, rule, certificate, sums.n_support, sums.n_free, residual)
+    return BlockVerdict(classifier, rule, certificate, sums.n_support, sums.n_free, residual)
 
 
-def _block_room(verdict: BlockJudgement, block: Form, start: int) -> Floats:
+def _block_room(verdict: BlockVerdict, block: Form, start: int) -> Floats:
     """How far b can fall and rise before some row's margin is at odds with its multiplier."""
     excess = measure(block, verdict.classifier).values - 1
     above_zero, below_cost = _roles(block, verdict.multipliers(block))
@@ -166,7 +166,7 @@ def _block_room(verdict: BlockJudgement, block: Form, start: int) -> Floats:
     return np.asarray(np.min(rooms, axis=1))
 
 
-def with_middle_offset(rounds: Rounds, verdict: BlockJudgement) -> BlockJudgement:
+def with_middle_offset(rounds: Rounds, verdict: BlockVerdict) -> BlockVerdict:
     """The verdict with b in the middle of its optimal interval, if no free row determines it."""
     if (
         verdict.n_free

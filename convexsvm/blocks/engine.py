@@ -41,13 +41,13 @@ from dataclasses import replace
 import numpy as np
 
 from convexsvm.blocks import gathering
-from convexsvm.blocks.certificate import BlockJudgement, judge_on_blocks, with_middle_offset
+from convexsvm.blocks.certificate import BlockVerdict, judge_on_blocks, with_middle_offset
 from convexsvm.blocks.gathering import Band
 from convexsvm.blocks.line import BAND_REACHES, BlockLine
 from convexsvm.blocks.multipliers import AfterUpdates, Update
 from convexsvm.blocks.near_margin import solve_in_memory, solve_on_band
 from convexsvm.blocks.rounds import Rounds, classifier_at
-from convexsvm.engines.base import Start
+from convexsvm.engines.base import Candidate
 from convexsvm.engines.general_newton.linear_geometry import LinearGeometry
 from convexsvm.engines.general_newton.steps import take_steps
 from convexsvm.engines.outer_loop import OuterLoop
@@ -72,7 +72,7 @@ _BAND_FILL = 0.8  # Of what it may hold, so that there is room for rows that joi
 _QUICK_TO_SEND = 50_000  # Rows.
 
 
-def solve(rounds: Rounds, start: Classifier | None, *, finish_in_memory: bool) -> BlockJudgement:
+def solve(rounds: Rounds, start: Classifier | None, *, finish_in_memory: bool) -> BlockVerdict:
     """Run the engine, and return the verdict on its best point.
 
     Args:
@@ -86,7 +86,7 @@ def solve(rounds: Rounds, start: Classifier | None, *, finish_in_memory: bool) -
         start = solve_in_memory(sample, None, roughly, refine=False).classifier
         margin_error = min(math.sqrt((header.d + 1) / sample.n), 0.5)
     geometry = LinearGeometry(
-        header, Standardised(header, hinge=False).form, Start(start, None), 1.0, rounds.run
+        header, Standardised(header, hinge=False).form, Candidate(start, None), 1.0, rounds.run
     )
     if header.smooth:
         return _solve_smooth(rounds, geometry)
@@ -94,7 +94,7 @@ def solve(rounds: Rounds, start: Classifier | None, *, finish_in_memory: bool) -
     return with_middle_offset(rounds, best)
 
 
-def _solve_smooth(rounds: Rounds, geometry: LinearGeometry) -> BlockJudgement:
+def _solve_smooth(rounds: Rounds, geometry: LinearGeometry) -> BlockVerdict:
     """Take Newton steps to the tolerance, and on to rounding level if that is not yet proven."""
     run = rounds.run
     best = None
@@ -110,12 +110,12 @@ def _solve_smooth(rounds: Rounds, geometry: LinearGeometry) -> BlockJudgement:
 
 def _solve_hinge(
     rounds: Rounds, geometry: LinearGeometry, width: float, use_band: bool
-) -> BlockJudgement:
+) -> BlockVerdict:
     """Steps 2 to 5. If too many distinct rows lie on the margin, the updates alone converge."""
     run = rounds.run
     most_rows = gathering.most_rows(rounds, _BAND_SHARE)
     rule = AfterUpdates()
-    best: BlockJudgement | None = None
+    best: BlockVerdict | None = None
     updates = OuterLoop(run, _PATIENCE, far=math.inf)
     for count in updates:
         line = BlockLine(rounds, geometry, rule, width)  # Step 2.

@@ -8,12 +8,12 @@ import numpy as np
 from scipy import sparse
 
 from convexsvm.blocks import gathering
-from convexsvm.blocks.certificate import BlockJudgement, judge_on_blocks
+from convexsvm.blocks.certificate import BlockVerdict, judge_on_blocks
 from convexsvm.blocks.gathering import Band
 from convexsvm.blocks.multipliers import ON_MARGIN, ByRole
 from convexsvm.blocks.rounds import Rounds, classifier_at
-from convexsvm.certificate.judge import Judgement
-from convexsvm.engines.base import Run, Start
+from convexsvm.certificate.judge import Verdict
+from convexsvm.engines.base import Candidate, Run
 from convexsvm.numerics.arrays import Floats
 from convexsvm.numerics.products import margins_at
 from convexsvm.pipeline.options import Options
@@ -27,16 +27,14 @@ _SPARSE = 0.15  # Gathered rows with a smaller share of nonzero entries are held
 _LARGEST_CORRECTION = 1e-3  # Of a multiplier, over its distance from its bounds.
 
 
-def solve_in_memory(instance: Form, start: Start | None, run: Run, *, refine: bool) -> Judgement:
+def solve_in_memory(instance: Form, start: Candidate | None, run: Run, *, refine: bool) -> Verdict:
     """Solve a problem on gathered rows with solver="newton", and return the verdict."""
     if np.count_nonzero(instance.X) < _SPARSE * instance.X.size:
         instance = replace(instance, points=Points(sparse.csr_array(instance.X), instance.centre))
     return best_attempt(instance, Options(solver="newton", refine=refine), start, run).verdict
 
 
-def solve_on_band(
-    rounds: Rounds, band: Band, most_rows: int, width: float
-) -> BlockJudgement | None:
+def solve_on_band(rounds: Rounds, band: Band, most_rows: int, width: float) -> BlockVerdict | None:
     """Solve on the band's rows, and judge the result on all. None means that they were too many.
 
     Any other row that the result puts across the margin joins the band, which is solved again.
@@ -64,16 +62,16 @@ def solve_on_band(
     return verdict
 
 
-def _warm_start(instance: Form, theta: Floats, width: float) -> Start:
+def _warm_start(instance: Form, theta: Floats, width: float) -> Candidate:
     """A start at θ with the current smoothing. The heavy mean rows would spoil a cold one."""
     fractions = np.clip(0.5 + (1 - margins_at(instance.X, instance.y, theta)) / width, 0.0, 1.0)
     sigma = float(np.median(instance.costs)) / width
-    return Start(classifier_at(theta), instance.costs * fractions, sigma=sigma)
+    return Candidate(classifier_at(theta), instance.costs * fractions, sigma=sigma)
 
 
 def _judged_on_all_rows(
-    rounds: Rounds, instance: Form, keys: Floats, near: Judgement, theta: Floats
-) -> BlockJudgement:
+    rounds: Rounds, instance: Form, keys: Floats, near: Verdict, theta: Floats
+) -> BlockVerdict:
     """The verdict on the band's solution `near`, with its multipliers extended to every row."""
     rows = np.flatnonzero(np.abs(near.margins.values[: len(keys)] - 1) <= 2 * ON_MARGIN)
     rows = rows[np.argsort(keys[rows])]

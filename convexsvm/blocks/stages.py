@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from convexsvm.blocks import engine as newton
-from convexsvm.blocks.certificate import BlockJudgement, judge_on_blocks
+from convexsvm.blocks.certificate import BlockVerdict, judge_on_blocks
 from convexsvm.blocks.multipliers import AfterUpdates, Rule
 from convexsvm.blocks.rounds import Rounds
-from convexsvm.certificate.judge import Judgement
+from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.margins import measure
 from convexsvm.certificate.support import Support, find_support, nowhere_flat
 from convexsvm.engines.base import Engine, Run
@@ -54,13 +54,13 @@ def solve_on_dask(problem: Problem, options: Options, warm_start: object, run: R
     return _build_solution(problem, rounds, verdict, opinion)
 
 
-class _DaskTask(Task[BlockJudgement, BlockJudgement]):
+class _DaskTask(Task[BlockVerdict, BlockVerdict]):
     """The one engine refines and judges as it goes, since that decides when it stops."""
 
     reason_to_stop = "stopped"
 
     def __init__(self, rounds: Rounds, options: Options, warm_start: object) -> None:
-        def solve(rounds: Rounds, start: Classifier | None, run: Run) -> BlockJudgement:
+        def solve(rounds: Rounds, start: Classifier | None, run: Run) -> BlockVerdict:
             return newton.solve(rounds, start, finish_in_memory=options.refine is not False)
 
         self.instance = rounds
@@ -68,10 +68,10 @@ class _DaskTask(Task[BlockJudgement, BlockJudgement]):
         self.start = _starting_point(rounds.header, warm_start)
         self.run = rounds.run
 
-    def certify(self, engine: Engine, candidate: BlockJudgement) -> tuple[BlockJudgement, int]:
+    def certify(self, engine: Engine, candidate: BlockVerdict) -> tuple[BlockVerdict, int]:
         return candidate, 0
 
-    def zero(self, status: str) -> tuple[BlockJudgement, BlockJudgement]:
+    def zero(self, status: str) -> tuple[BlockVerdict, BlockVerdict]:
         self.reason_to_stop = status
         rounds = self.instance
         verdict = judge_on_blocks(rounds, Classifier.zero(rounds.header), AfterUpdates())
@@ -96,12 +96,12 @@ def _margins(classifier: Classifier, block: Form) -> Floats:
     return measure(block, classifier).values
 
 
-def _rows_in_role(verdict: BlockJudgement, role: str, block: Form, start: int) -> Indices:
+def _rows_in_role(verdict: BlockVerdict, role: str, block: Form, start: int) -> Indices:
     """The block's part of the list that is the attribute `role` of a `Support`."""
     margins = measure(block, verdict.classifier)
     a = verdict.multipliers(block)
     support = find_support(
-        block, Judgement(verdict.classifier, margins, a, None, verdict.certificate)
+        block, Verdict(verdict.classifier, margins, a, None, verdict.certificate)
     )
     return np.asarray(start + getattr(support, role))
 
@@ -116,7 +116,7 @@ class _LazySupport(Support):
         return self._length
 
 
-def _lazy_support(rows: BlockRows, verdict: BlockJudgement) -> Support:
+def _lazy_support(rows: BlockRows, verdict: BlockVerdict) -> Support:
     def listed(role: str) -> Any:
         parts = rows.tasks(partial(_rows_in_role, verdict, role))
         return partitions.joined(parts, [math.nan] * len(parts), np.zeros(0, np.intp))
@@ -130,7 +130,7 @@ def _added_losses(classifier: Classifier, block: Form) -> Floats:
     return added_losses(block, margins, margins_in_floats(block, classifier, margins))
 
 
-def _plain_model_notes(rounds: Rounds, verdict: BlockJudgement) -> tuple[str, ...]:
+def _plain_model_notes(rounds: Rounds, verdict: BlockVerdict) -> tuple[str, ...]:
     """As in memory. It takes a round, but only if a centre makes b a rounded number."""
     if not rounds.header.centre.any():
         return ()
@@ -141,7 +141,7 @@ def _plain_model_notes(rounds: Rounds, verdict: BlockJudgement) -> tuple[str, ..
 
 
 def _build_solution(
-    problem: Problem, rounds: Rounds, verdict: BlockJudgement, opinion: str
+    problem: Problem, rounds: Rounds, verdict: BlockVerdict, opinion: str
 ) -> Solution:
     """A `Solution` whose arrays with an entry for each row are lazy."""
     rows = rounds.rows

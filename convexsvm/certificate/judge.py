@@ -24,7 +24,7 @@ _LARGEST_MARGIN_ERROR = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
-class Judgement:
+class Verdict:
     """A classifier and its multipliers, with the certificate that they earn.
 
     Attributes:
@@ -51,7 +51,7 @@ class Judgement:
         """The smallest tolerance that the certificate proves."""
         return gap.proven_gap(self.certificate)
 
-    def beats(self, other: Judgement | None) -> bool:
+    def beats(self, other: Verdict | None) -> bool:
         """Whether this has the smaller proven gap or, if neither has one, the higher `dual`."""
         return other is None or gap.is_tighter(self.certificate, other.certificate)
 
@@ -62,7 +62,7 @@ def judge(
     margins: Margins,
     multipliers: Floats,
     low: Floats | None = None,
-) -> Judgement:
+) -> Verdict:
     """The verdict on a classifier, given its margins, and on any multipliers.
 
     Args:
@@ -70,14 +70,14 @@ def judge(
     """
     if not form.certifiable:
         certificate = gap.uncertified(form, classifier, margins)
-        return Judgement(classifier, margins, multipliers, None, certificate)
+        return Verdict(classifier, margins, multipliers, None, certificate)
     with np.errstate(all="ignore"):  # An overflow only makes a bound infinite.
         dual = feasible_dual(form, multipliers, low)
         certificate = gap.evaluate(form, classifier, margins, dual)
-    return Judgement(classifier, margins, multipliers, dual, certificate)
+    return Verdict(classifier, margins, multipliers, dual, certificate)
 
 
-def rejudged(form: Form, verdict: Judgement, classifier: Classifier, margins: Margins) -> Judgement:
+def rejudged(form: Form, verdict: Verdict, classifier: Classifier, margins: Margins) -> Verdict:
     """The verdict on another classifier, or on better margins, with the same multipliers."""
     if verdict.dual is None:
         certificate = gap.uncertified(form, classifier, margins)
@@ -87,7 +87,7 @@ def rejudged(form: Form, verdict: Judgement, classifier: Classifier, margins: Ma
     return replace(verdict, classifier=classifier, margins=margins, certificate=certificate)
 
 
-def sharpened(form: Form, verdict: Judgement, tol: float) -> Judgement:
+def sharpened(form: Form, verdict: Verdict, tol: float) -> Verdict:
     """The same point judged again with more precise margins, if their errors could matter."""
     rows = _rows_worth_sharpening(form, verdict, tol)
     if len(rows) == 0:
@@ -96,7 +96,7 @@ def sharpened(form: Form, verdict: Judgement, tol: float) -> Judgement:
     return rejudged(form, verdict, verdict.classifier, margins)
 
 
-def _rows_worth_sharpening(form: Form, verdict: Judgement, tol: float) -> Indices:
+def _rows_worth_sharpening(form: Form, verdict: Verdict, tol: float) -> Indices:
     """The rows whose errors keep the two bounds from coming within `tol` of each other."""
     certificate = verdict.certificate
     margins = verdict.margins

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convexsvm.certificate import rounding
-from convexsvm.certificate.judge import Judgement
+from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.margins import KernelSums, inner_products, kernel_sums
 from convexsvm.numerics.arrays import EPS, Floats, Indices, is_dense, slices, take_rows
 from convexsvm.problem.form import Form
@@ -49,7 +49,7 @@ def _added(known: KernelSums, change: KernelSums) -> KernelSums:
 
 
 def carried_sums(
-    old: Form, verdict: Judgement, before: Indices, new: Form, now: Indices, tol: float
+    old: Form, verdict: Verdict, before: Indices, new: Form, now: Indices, tol: float
 ) -> KnownSums | None:
     """The sums of an old verdict's model on the new terms, or None if they are of no use there.
 
@@ -75,7 +75,7 @@ def carried_sums(
     return KnownSums(beta, KernelSums(*sums), tight)
 
 
-def _measured(form: Form, verdict: Judgement) -> KnownSums:
+def _measured(form: Form, verdict: Verdict) -> KnownSums:
     """The sums that a verdict's margins hold, for a β that is the multipliers if it can be."""
     model, margins = verdict.classifier, verdict.margins
     values, error = inner_products(form, model, margins)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convexsvm.certificate.judge import Judgement
+from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.witness import local_features
 from convexsvm.numerics.arrays import Floats, Indices, dense_on_used_columns, read_only
 from convexsvm.numerics.interrupts import linprog
@@ -43,7 +43,7 @@ class Support:
         return len(self.indices)
 
 
-def find_support(form: Form, verdict: Judgement) -> Support:
+def find_support(form: Form, verdict: Verdict) -> Support:
     """Sort the rows by role. A margin counts as 1 within the accuracy that the solution shows."""
     a = verdict.multipliers[: form.n]
     margins = verdict.margins

@@ -1,7 +1,7 @@
 """What every engine is given, and what it returns.
 
-An `Engine` takes a `Form`, an optional `Start` and the limits in a `Run`, and proposes a
-`Candidate`. All of them use these symbols:
+An `Engine` takes a `Form`, a `Candidate` to start from and the limits in a `Run`, and proposes a
+better `Candidate`. The certificate's `Verdict` on that gives the bounds. The symbols are:
 
     mᵢ   row i's margin, yᵢ(w·φ(xᵢ) + b)
     cᵢ   its cost: C times its weight, or infinity for a hard margin
@@ -24,7 +24,7 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 import numpy as np
 
 from convexsvm.certificate.gap import Certificate
-from convexsvm.certificate.judge import Judgement
+from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.margins import Margins
 from convexsvm.numerics.arrays import Floats
 from convexsvm.numerics.interrupts import stop_if_interrupted
@@ -34,28 +34,6 @@ from convexsvm.programs.solver_data import SolverData
 
 _NEWTON_MATRICES = 5  # The Hessian, its factor and their working copies.
 _ALWAYS_ALLOWED = 1e6  # Bytes. No budget is so small as to refuse these.
-
-
-@dataclass(frozen=True, eq=False)
-class Start:
-    """A point for an engine to begin from.
-
-    Attributes:
-        classifier: w and b.
-        multipliers: None if only the classifier is known.
-        margins: The classifier's margins, if the certificate has measured them.
-        sigma: The Newton engine's first smoothing parameter σ, if the caller knows a good one.
-    """
-
-    classifier: Classifier
-    multipliers: Floats | None
-    margins: Margins | None = None
-    sigma: float | None = None
-
-    @classmethod
-    def at(cls, verdict: Judgement) -> Start:
-        """The point that the certificate has just judged."""
-        return cls(verdict.classifier, verdict.multipliers, verdict.margins)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,11 +65,11 @@ class ProgramReport:
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """An engine's proposed solution, on the instance's scale.
+    """A point on the instance's scale: an engine's answer, or its start.
 
     Attributes:
         classifier: w and b.
-        multipliers: None for a CVXPY form that has none.
+        multipliers: None if only the classifier is known.
         status: The engine's own opinion. It can never make a solution "optimal".
         found: False if the solver returned no point, and this one only stands in for it.
         complementary: Whether the multipliers of rows off the margin lie exactly on their bounds.
@@ -100,6 +78,8 @@ class Candidate:
         ray: A direction in which the dual seems unbounded, which suggests infeasibility.
         program: CVXPY's report, if the engine ran a program.
         history: The subgradient method's `History`.
+        margins: The classifier's margins, if the certificate has measured them.
+        sigma: The Newton engine's first smoothing parameter σ, if the caller knows a good one.
     """
 
     classifier: Classifier
@@ -112,6 +92,8 @@ class Candidate:
     ray: Floats | None = None
     program: ProgramReport | None = None
     history: Any = None
+    margins: Margins | None = None
+    sigma: float | None = None
 
     @classmethod
     def nothing(cls, instance: Form, status: str) -> Candidate:
@@ -119,9 +101,10 @@ class Candidate:
         multipliers = np.zeros(instance.n + len(instance.affine))
         return cls(Classifier.zero(instance), multipliers, status, found=False)
 
-    def as_start(self) -> Start:
-        """The same point, for another engine to begin from."""
-        return Start(self.classifier, self.multipliers)
+    @classmethod
+    def at(cls, verdict: Verdict) -> Candidate:
+        """The point that the certificate has just judged."""
+        return cls(verdict.classifier, verdict.multipliers, margins=verdict.margins)
 
 
 @dataclass
@@ -202,8 +185,8 @@ class Engine:
 
     Attributes:
         name: What the user passes as `solver=`.
-        solve: Runs the algorithm. It takes a `Form` and a `Start`, and returns a `Candidate`,
-            except in multiclass/ and blocks/, which have their own problems and points.
+        solve: Runs the algorithm. It takes a `Form` and a `Candidate` or None, and returns a
+            `Candidate`. The engines in multiclass/ and blocks/ have their own problems and points.
         refusal: Gives the reason why the engine cannot take a problem, or None if it can.
         form: The CVXPY form that it runs. None for a *native* engine, which is one of our own.
         resumable: Whether starting again from its own judged result can take it further.
@@ -255,7 +238,7 @@ class Attempt(Generic[Answer, Judged]):
         return self.verdict.certificate
 
 
-BinaryAttempt = Attempt[Candidate, Judgement]
+BinaryAttempt = Attempt[Candidate, Verdict]
 
 
 def hinge_only(instance: Form, run: Run) -> str | None:

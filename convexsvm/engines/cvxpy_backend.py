@@ -43,7 +43,7 @@ from typing import Any
 import numpy as np
 
 from convexsvm.engines import solver_calls
-from convexsvm.engines.base import Candidate, Engine, ProgramReport, Run, Start
+from convexsvm.engines.base import Candidate, Engine, ProgramReport, Run
 from convexsvm.errors import InputError
 from convexsvm.problem.form import Form
 from convexsvm.programs import catalogue
@@ -187,7 +187,7 @@ def run_program(formulation: Any, solver: str, run: Run, began: float) -> Progra
     return replace(outcome, solved=solved)
 
 
-def _solve(form: str, solver: str, instance: Form, start: Start | None, run: Run) -> Candidate:
+def _solve(form: str, solver: str, instance: Form, start: Candidate | None, run: Run) -> Candidate:
     """Take steps 1 to 5."""
     # These load CVXPY, which a native solve does without.
     from convexsvm.programs import readings

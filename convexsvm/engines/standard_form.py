@@ -31,7 +31,7 @@ import numpy as np
 
 from convexsvm.certificate.dual_set import DualSet
 from convexsvm.certificate.primal_point import room_of
-from convexsvm.engines.base import Candidate, Run, Start
+from convexsvm.engines.base import Candidate, Run
 from convexsvm.numerics.arrays import (
     Floats,
     Indices,
@@ -219,7 +219,7 @@ class Standardised:
         products[instance.n :] *= self._factors[:, None]
         return instance.points, CombinedGram(instance.gram(), instance.originals, products)
 
-    def start(self, start: Start | None) -> Start | None:
+    def start(self, start: Candidate | None) -> Candidate | None:
         """A point of the instance, as one of the form."""
         instance, form = self._instance, self.form
         if start is None or (form.plain and self._unit == 1):
@@ -242,7 +242,12 @@ class Standardised:
                 excess = np.append(excess, -self._factors * room[self._sources])
             margins = replace(start.margins, values=form.goals + excess / self._unit)
         free = (given.free - self._origin) / self._unit
-        return Start(Classifier(coefficients, float(free[-1]), free[:-1]), a, margins, start.sigma)
+        return Candidate(
+            Classifier(coefficients, float(free[-1]), free[:-1]),
+            a,
+            margins=margins,
+            sigma=start.sigma,
+        )
 
     def classifier(self, found: Classifier) -> Classifier:
         """A model of the form, as one of the instance."""
@@ -299,9 +304,9 @@ def _linear_factors(instance: Form, G: Matrix, H: Floats) -> Floats:
 
 
 def in_standard_form(
-    solve: Callable[[StandardForm, Start | None, Run], Result],
+    solve: Callable[[StandardForm, Candidate | None, Run], Result],
     instance: Form,
-    start: Start | None,
+    start: Candidate | None,
     run: Run,
 ) -> Result:
     """Call `solve` on the standard form of a hinge problem, and convert its answer back."""

@@ -58,7 +58,7 @@ _UNJUDGED = without_bounds(math.inf)
 
 
 @dataclass(frozen=True, eq=False)
-class Iterate:
+class Candidate:
     """A point on the instance's centred rows. It is both an engine's start and its answer.
 
     Attributes:
@@ -78,13 +78,13 @@ class Iterate:
 
 def solve_multiclass(
     problem: MulticlassProblem, options: Options, warm_start: object, run: Run
-) -> tuple[MulticlassSolution, Attempt[Iterate, Iterate]]:
+) -> tuple[MulticlassSolution, Attempt[Candidate, Candidate]]:
     """The solution, and the engine's attempt that it was made from."""
     best = drive(_MulticlassTask(problem._instance, options, warm_start, run))
     return _solution(problem, best, run), best
 
 
-class _MulticlassTask(Task[Iterate, Iterate]):
+class _MulticlassTask(Task[Candidate, Candidate]):
     """The engines and the certificates. Newton's method is also the refinement."""
 
     def __init__(
@@ -101,14 +101,14 @@ class _MulticlassTask(Task[Iterate, Iterate]):
         self.start = _starting_point(instance, warm_start, self.engines[0])
         _reserve_time(instance, run)
 
-    def certify(self, engine: Engine, candidate: Iterate) -> tuple[Iterate, int]:
+    def certify(self, engine: Engine, candidate: Candidate) -> tuple[Candidate, int]:
         point, aside = candidate, self.run.aside()
         if self._may_refine and engine.form and not self.run.stopped_by and point.theta.any():
             point = _solve_natively("newton", self.instance, point, aside)
         return replace(point, certificate=certify(self.instance, point)), aside.iterations
 
-    def zero(self, status: str) -> tuple[Iterate, Iterate]:
-        point = Iterate(np.zeros(self.instance.shape), None, status)
+    def zero(self, status: str) -> tuple[Candidate, Candidate]:
+        point = Candidate(np.zeros(self.instance.shape), None, status)
         return point, replace(point, certificate=certify(self.instance, point))
 
 
@@ -179,7 +179,7 @@ def _those_that_fit(instance: MulticlassInstance, solvers: tuple[str, ...], run:
 
 def _starting_point(
     instance: MulticlassInstance, previous: object, engine: Engine
-) -> Iterate | None:
+) -> Candidate | None:
     """A previous solution as a point for this instance's centred rows."""
     if previous is None:
         return None
@@ -200,15 +200,15 @@ def _starting_point(
         theta[-1] += 1 - theta[-1].mean()
     if isinstance(previous, CrammerSingerSolution) and len(previous.alpha) == len(instance.shares):
         residuals = instance.residuals_of(previous.alpha)
-        return Iterate(theta, residuals / np.maximum(residuals.max(axis=1, keepdims=True), 1.0))
-    return Iterate(theta)
+        return Candidate(theta, residuals / np.maximum(residuals.max(axis=1, keepdims=True), 1.0))
+    return Candidate(theta)
 
 
 def _solve_natively(
-    name: str, instance: MulticlassInstance, start: Iterate | None, run: Run
-) -> Iterate:
+    name: str, instance: MulticlassInstance, start: Candidate | None, run: Run
+) -> Candidate:
     """Run a native engine of a convex problem."""
-    start = start or Iterate(_zero(instance))
+    start = start or Candidate(_zero(instance))
     if isinstance(instance, SoftmaxInstance):
         theta, residuals = softmax.solve(instance, start.theta, run)
         converged = residuals is not None
@@ -221,10 +221,10 @@ def _solve_natively(
         )
         residuals = np.zeros(instance.targets.shape)
         residuals[rows] = found
-    return Iterate(theta, residuals, "converged" if converged else "stopped")
+    return Candidate(theta, residuals, "converged" if converged else "stopped")
 
 
-def _solve_locally(instance: MulticlassInstance, start: Iterate | None, run: Run) -> Iterate:
+def _solve_locally(instance: MulticlassInstance, start: Candidate | None, run: Run) -> Candidate:
     """Run L-BFGS on a variant of softmax. By default it starts at the convex optimum."""
     from convexsvm.multiclass.engines import local
 
@@ -238,12 +238,12 @@ def _solve_locally(instance: MulticlassInstance, start: Iterate | None, run: Run
             theta = theta / max(instance.power, 2 * float(np.abs(instance.scores(theta)).max()))
             theta[-1] += 1.0
     theta, stationary = local.solve(instance, theta, run)
-    return Iterate(theta, None, "converged" if stationary else "stopped")
+    return Candidate(theta, None, "converged" if stationary else "stopped")
 
 
 def _solve_program(
-    form: str, solver: str, instance: MulticlassInstance, start: Iterate | None, run: Run
-) -> Iterate:
+    form: str, solver: str, instance: MulticlassInstance, start: Candidate | None, run: Run
+) -> Candidate:
     """Run a CVXPY program. Θ is 0 if the solver finds none."""
     from convexsvm.multiclass import programs
 
@@ -257,7 +257,7 @@ def _solve_program(
     report = cvxpy_backend.run_program(formulation, solver, run, began)
     status = report.status
     if not report.solved:
-        return Iterate(np.zeros(instance.shape), None, status, report)
+        return Candidate(np.zeros(instance.shape), None, status, report)
     values = {name: variable.value for name, variable in formulation.variables.items()}
     report = replace(report, variables=values)
     theta, residuals = programs.read(instance, formulation)
@@ -266,10 +266,10 @@ def _solve_program(
         residuals = _solve_program("slack", solver, instance, None, run.aside()).residuals
     if residuals is not None:
         residuals = within_rows(instance.targets, np.nan_to_num(residuals))
-    return Iterate(np.nan_to_num(theta), residuals, status, report)
+    return Candidate(np.nan_to_num(theta), residuals, status, report)
 
 
-def certify(instance: MulticlassInstance, point: Iterate) -> Certificate:
+def certify(instance: MulticlassInstance, point: Candidate) -> Certificate:
     """The bounds on the optimum. A variant of softmax has only its objective and its gradient."""
     if isinstance(instance, CrammerSingerInstance):
         return max_certificate.certify(instance, point.theta, _residuals(instance, point))
@@ -283,14 +283,14 @@ def certify(instance: MulticlassInstance, point: Iterate) -> Certificate:
     return replace(without_bounds(value), stationarity=stationarity, complementarity=0.0)
 
 
-def _residuals(instance: MulticlassInstance, point: Iterate) -> Floats:
+def _residuals(instance: MulticlassInstance, point: Candidate) -> Floats:
     """The point's residuals, or 0, which is always feasible."""
     return (
         np.broadcast_to(0.0, instance.targets.shape) if point.residuals is None else point.residuals
     )
 
 
-def _raw_result(instance: MulticlassInstance, attempt: Attempt[Iterate, Iterate]) -> RawResult:
+def _raw_result(instance: MulticlassInstance, attempt: Attempt[Candidate, Candidate]) -> RawResult:
     point, engine = attempt.candidate, attempt.engine
     variables = {"W": point.theta[:-1].T, "b": _intercepts(instance, point.theta)}
     if point.program is not None:  # Its own b is for the centred rows.
@@ -302,7 +302,7 @@ def _raw_result(instance: MulticlassInstance, attempt: Attempt[Iterate, Iterate]
 
 
 def _solution(
-    problem: MulticlassProblem, best: Attempt[Iterate, Iterate], run: Run
+    problem: MulticlassProblem, best: Attempt[Candidate, Candidate], run: Run
 ) -> MulticlassSolution:
     instance = problem._instance
     theta, certificate = best.verdict.theta, best.certificate

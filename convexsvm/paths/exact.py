@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from convexsvm.api import solve_quietly
-from convexsvm.engines.base import Start
+from convexsvm.engines.base import Candidate
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats
 from convexsvm.numerics.threads import using_threads
@@ -68,7 +68,7 @@ class Pieces:
         instance = instance_of(problem)
         a = self._shares(problem.C) * instance.costs
         with using_threads():
-            start = Start(Classifier.from_alpha(instance, instance.y * a, 0.0), a)
+            start = Candidate(Classifier.from_alpha(instance, instance.y * a, 0.0), a)
         return solve_quietly(problem, replace(options, first_engine="active_set"), start)
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from convexsvm.certificate.judge import Judgement
+from convexsvm.certificate.judge import Verdict
 from convexsvm.common.progress import Counter
 from convexsvm.engines.base import Candidate, Run
 from convexsvm.numerics.arrays import Floats, Indices, Mask
@@ -189,7 +189,7 @@ class _Tracer:
         self._unchecked_steps = 0
         return True
 
-    def _restart(self, instance: Form, verdict: Judgement) -> bool:
+    def _restart(self, instance: Form, verdict: Verdict) -> bool:
         """Continue from an exact solve. Return False if its margins contradict the path's."""
         state = self._state
         rows = self._rows

@@ -16,12 +16,12 @@ import numpy as np
 
 from convexsvm.certificate import gap
 from convexsvm.certificate.dual_point import feasible_dual
-from convexsvm.certificate.judge import Judgement
+from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.margins import Margins
 from convexsvm.certificate.members import write_excesses
 from convexsvm.certificate.products import measure_linear
 from convexsvm.certificate.sums import Bounded
-from convexsvm.engines.base import Attempt, BinaryAttempt, Candidate, Run, Start
+from convexsvm.engines.base import Attempt, BinaryAttempt, Candidate, Run
 from convexsvm.engines.newton import engine as newton
 from convexsvm.engines.newton import members as newton_members
 from convexsvm.engines.smo import engine as smo
@@ -222,13 +222,13 @@ def _forget_unless_near(terms: Terms, found: Iterates, members: Indices) -> None
         found.w[k] = found.figures["offset"][k] = 0.0
 
 
-def start_of(instance: Form, terms: Terms, found: Iterates, k: int) -> Start:
+def start_of(instance: Form, terms: Terms, found: Iterates, k: int) -> Candidate:
     """Member k's point, on its own instance."""
     figures, part = found.figures[k], slice(terms.starts[k], terms.starts[k + 1])
     a = found.a[part].copy()
     coefficients = figures["growth"] * (found.w[k] if instance.linear else terms.y[part] * a)
     level = np.array([figures["level"]] * instance.has_level, float)
-    return Start(tidied(instance, Classifier(coefficients, float(figures["offset"]), level)), a)
+    return Candidate(tidied(instance, Classifier(coefficients, float(figures["offset"]), level)), a)
 
 
 def attempt_of(
@@ -254,7 +254,7 @@ def attempt_of(
         facts, instance.scale, objective, terms_of_gap, float(figures["dual"]), terms_of_gap.value
     )
     dual = feasible_dual(instance, a, None)
-    verdict = Judgement(classifier, margins, a, dual, certificate, float(figures["offset_range"]))
+    verdict = Verdict(classifier, margins, a, dual, certificate, float(figures["offset_range"]))
     engine, steps = _ENGINES[figures["engine"]], int(figures["steps"])
     return Attempt(
         engine, Candidate(classifier, a), steps, seconds, verdict, int(figures["pivots"])

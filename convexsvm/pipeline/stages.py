@@ -12,9 +12,9 @@ from functools import partial
 
 import numpy as np
 
-from convexsvm.certificate.judge import Judgement
+from convexsvm.certificate.judge import Verdict
 from convexsvm.engines import selection
-from convexsvm.engines.base import Attempt, BinaryAttempt, Candidate, Engine, Run, Start
+from convexsvm.engines.base import Attempt, BinaryAttempt, Candidate, Engine, Run
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats
 from convexsvm.pipeline import small
@@ -64,7 +64,7 @@ def unstarted_solution(problem: Problem, options: Options) -> Solution:
     return build_solution(problem, instance, Attempt(engine, candidate, 0, 0.0, verdict, 0), run)
 
 
-class BinaryTask(Task[Candidate, Judgement]):
+class BinaryTask(Task[Candidate, Verdict]):
     """The engines, refinement, certificate and rescues of a `Form`."""
 
     instance: Form
@@ -77,7 +77,7 @@ class BinaryTask(Task[Candidate, Judgement]):
         if self.engines[-1] is interior_point.ENGINE and interior_point.is_quick(instance):
             self.most_runs = _MOST_RUNS_IF_SMALL
         self.instance = with_stand_ins(instance)
-        self.fewest_errors: Judgement | None = None
+        self.fewest_errors: Verdict | None = None
         self._may_refine = options.refine is not False
         self.start = starting_point(instance, warm_start, self.engines[0])
         if self.start is not None and self.instance is not instance:
@@ -85,10 +85,10 @@ class BinaryTask(Task[Candidate, Judgement]):
         self._no_solution = NoSolutionCheck(original, run)
         self._no_solution.before_any_engine()
 
-    def start_at(self, verdict: Judgement) -> Start:
-        return Start.at(verdict)
+    def start_at(self, verdict: Verdict) -> Candidate:
+        return Candidate.at(verdict)
 
-    def certify(self, engine: Engine, candidate: Candidate) -> tuple[Judgement, int]:
+    def certify(self, engine: Engine, candidate: Candidate) -> tuple[Verdict, int]:
         instance = self.instance
         self._no_solution.after_engine(candidate)
         if self._refines(engine, candidate):
@@ -101,15 +101,15 @@ class BinaryTask(Task[Candidate, Judgement]):
             self.fewest_errors = min(verdict, self.fewest_errors or verdict, key=errors)
         return verdict, steps
 
-    def zero(self, status: str) -> tuple[Candidate, Judgement]:
+    def zero(self, status: str) -> tuple[Candidate, Verdict]:
         return _zero(self.instance, status)
 
-    def rescue(self, attempt: BinaryAttempt) -> Judgement:
+    def rescue(self, attempt: BinaryAttempt) -> Verdict:
         if not self._refines(attempt.engine, attempt.candidate):
             return attempt.verdict
         return best_rounding(self.instance, attempt.verdict, self.run.tol)
 
-    def worth_trying(self, engine: Engine, best: Judgement) -> bool:
+    def worth_trying(self, engine: Engine, best: Verdict) -> bool:
         more_bits = engine is interior_point.ENGINE
         return not more_bits or interior_point.can_improve(self.instance, best, self.run)
 
@@ -149,7 +149,7 @@ def _plan(instance: Form, options: Options, warm_start: WarmStart, run: Run) -> 
     return engines
 
 
-def _zero(instance: Form, status: str) -> tuple[Candidate, Judgement]:
+def _zero(instance: Form, status: str) -> tuple[Candidate, Verdict]:
     nothing = Candidate.nothing(instance, status)
     assert nothing.multipliers is not None
     return nothing, unpolished(instance, nothing.classifier, nothing.multipliers)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from convexsvm.certificate.dual_set import DualSet
-from convexsvm.certificate.judge import Judgement
+from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.known_sums import carried_sums
 from convexsvm.certificate.margins import measure
-from convexsvm.engines.base import Engine, Start
+from convexsvm.engines.base import Candidate, Engine
 from convexsvm.errors import InputError
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Indices
@@ -38,7 +38,7 @@ class Earlier(NamedTuple):
     kept: Indices
 
 
-WarmStart = Solution | Earlier | Start | None
+WarmStart = Solution | Earlier | Candidate | None
 
 
 def with_known_sums(instance: Form, warm_start: object, tol: float) -> Form:
@@ -59,13 +59,13 @@ def with_known_sums(instance: Form, warm_start: object, tol: float) -> Form:
     return replace(instance, points=instance.points.knowing(sums))
 
 
-def starting_point(instance: Form, previous: object, engine: Engine) -> Start | None:
-    """Where the engine begins, given the `warm_start` of a solve. A `Start` is used as it is."""
+def starting_point(instance: Form, previous: object, engine: Engine) -> Candidate | None:
+    """Where the engine begins, given the `warm_start` of a solve. A `Candidate` is kept."""
     monomials = instance.points.monomials
-    if isinstance(previous, Start) and monomials:  # It is for the kernel's own instance.
+    if isinstance(previous, Candidate) and monomials:  # It is for the kernel's own instance.
         known = previous.multipliers
         return None if known is None else _from_multipliers(instance, known)
-    if previous is None or isinstance(previous, Start):
+    if previous is None or isinstance(previous, Candidate):
         return previous
     if not isinstance(previous, Solution | Earlier):
         raise InputError(f"warm_start must be a Solution, not {type(previous).__name__}.")
@@ -91,7 +91,7 @@ def on_same_rows(instance: Form, previous: Solution) -> Earlier:
     return Earlier(previous, np.arange(old.n_samples))
 
 
-def _carried_over(instance: Form, solution: Solution, kept: Indices) -> Start:
+def _carried_over(instance: Form, solution: Solution, kept: Indices) -> Candidate:
     """The old model, with its multipliers on the kept rows. A new row's multiplier is 0."""
     old, verdict = instance_of(solution.problem), verdict_of(solution)
     before, now = _terms(old, kept), _terms(instance, np.arange(len(kept)))
@@ -108,7 +108,7 @@ def _carried_over(instance: Form, solution: Solution, kept: Indices) -> Start:
         offset = compensated.dot(shift, w, verdict.classifier.offset)
         extra = np.zeros(instance.n_free - 1)
         extra[:1] = verdict.classifier.level(old) * instance.has_level
-        return Start(Classifier(w, offset if instance.intercept else 0.0, extra), multipliers)
+        return Candidate(Classifier(w, offset if instance.intercept else 0.0, extra), multipliers)
     return _from_multipliers(instance, multipliers)
 
 
@@ -142,16 +142,14 @@ def _has_same_features(old: Form, expansion: Expansion | None, new: Form) -> boo
     return expansion is not None and np.array_equal(expansion.monomials.scales, monomials.scales)
 
 
-def _from_multipliers(instance: Form, multipliers: Floats) -> Start:
+def _from_multipliers(instance: Form, multipliers: Floats) -> Candidate:
     alpha = instance.y * multipliers[: instance.n]
     model = Classifier.from_alpha(instance, alpha, 0.0)
     margins = measure(instance, model, for_proof=False) if instance.points.known_sums else None
-    return Start(model, multipliers, margins)
+    return Candidate(model, multipliers, margins=margins)
 
 
-def _at_new_costs(
-    old: Form, verdict: Judgement, before: Indices, new: Form, now: Indices
-) -> Floats:
+def _at_new_costs(old: Form, verdict: Verdict, before: Indices, new: Form, now: Indices) -> Floats:
     """The multipliers of the terms `before` of one problem, at the costs of the terms `now`.
 
     They grow in proportion to the costs, and a row at its upper bound stays there. That is wrong

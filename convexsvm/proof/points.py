@@ -10,7 +10,7 @@ import numpy as np
 
 from convexsvm.certificate import rounding
 from convexsvm.certificate.gap import scaled_to_feasibility
-from convexsvm.certificate.judge import Judgement
+from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.primal_point import feasible_primal
 from convexsvm.errors import InputError, evidence_of
 from convexsvm.multiclass.exact import exact_point
@@ -94,7 +94,7 @@ def on_forms(problem: Problem, multipliers: Mapping[int, Fraction]) -> dict[int,
     return placed
 
 
-def _with_model(evidence: Evidence, problem: Problem, verdict: Judgement) -> Evidence:
+def _with_model(evidence: Evidence, problem: Problem, verdict: Verdict) -> Evidence:
     instance = instance_of(problem)
     monomials: tuple[tuple[int, ...], ...] = ()
     if model := verdict.expansion:
@@ -120,7 +120,7 @@ def _with_model(evidence: Evidence, problem: Problem, verdict: Judgement) -> Evi
     return replace(evidence, coefficients=dict(enumerate(w)), free=by_place, monomials=monomials)
 
 
-def _within_constraints(instance: Form, verdict: Judgement) -> Rationals:
+def _within_constraints(instance: Form, verdict: Verdict) -> Rationals:
     """The coefficients and the free variables of the feasible model that the certificate found."""
     if not len(instance.affine):
         return rationals(verdict.classifier.theta)

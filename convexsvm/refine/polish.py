@@ -21,7 +21,7 @@ import numpy as np
 
 from convexsvm.certificate.dual_set import DualSet
 from convexsvm.certificate.free_variables import allowed_shifts, best_lifts, best_shifts
-from convexsvm.certificate.judge import Judgement, judge, rejudged, sharpened
+from convexsvm.certificate.judge import Verdict, judge, rejudged, sharpened
 from convexsvm.certificate.margins import Margins, measure
 from convexsvm.certificate.primal_point import feasible_primal
 from convexsvm.numerics.arrays import EPS, Floats, Mask
@@ -41,7 +41,7 @@ def polish(
     *,
     careful: bool = True,
     low: Floats | None = None,
-) -> Judgement:
+) -> Verdict:
     """Put a classifier and its multipliers through the header's steps, and have them judged.
 
     Args:
@@ -87,14 +87,14 @@ def tidied(form: Form, classifier: Classifier) -> Classifier:
     return Classifier(w, 0.0).with_free(np.maximum(classifier.free, form.least_free))
 
 
-def unpolished(form: Form, classifier: Classifier, multipliers: Floats) -> Judgement:
+def unpolished(form: Form, classifier: Classifier, multipliers: Floats) -> Verdict:
     """The verdict on exactly this classifier. Only the multipliers are put in order."""
     multipliers = DualSet.of(form).repair(multipliers)
     verdict = judge(form, classifier, measure(form, classifier), multipliers)
     return _with_best_multiple(form, verdict)
 
 
-def from_rows(form: Form, verdict: Judgement, tol: float) -> Judgement:
+def from_rows(form: Form, verdict: Verdict, tol: float) -> Verdict:
     """The verdict on the linear model with w = Σαᵢxᵢ, if that is certified, or else this one."""
     if form.penalty.l1 or form.hard or not verdict.certificate.proves(tol):
         return verdict
@@ -107,7 +107,7 @@ def from_rows(form: Form, verdict: Judgement, tol: float) -> Judgement:
     return other if other.certificate.proves(tol) else verdict
 
 
-def in_higher_precision(form: Form, verdict: Judgement, tol: float) -> Judgement:
+def in_higher_precision(form: Form, verdict: Verdict, tol: float) -> Verdict:
     """The verdict on the same classifier, with more digits in its margins and its multipliers."""
     verdict = sharpened(form, verdict, tol)
     has_penalty = form.penalty.l1 or form.penalty.l2
@@ -122,7 +122,7 @@ def in_higher_precision(form: Form, verdict: Judgement, tol: float) -> Judgement
     return replace(other, offset_range=verdict.offset_range) if other.beats(verdict) else verdict
 
 
-def _with_best_multiple(form: Form, verdict: Judgement) -> Judgement:
+def _with_best_multiple(form: Form, verdict: Verdict) -> Verdict:
     """Replace multipliers a whose dual value is negative by the multiple s·a that is best.
 
     For the hinge the dual at s·a is s·gain − s²·(gain − dual), where gain is its linear term.
@@ -169,7 +169,7 @@ def _to_the_middle(
     return shifts, half_width * (2 * half_width > narrowest)
 
 
-def _off_the_corners(form: Form, verdict: Judgement, tol: float) -> Judgement:
+def _off_the_corners(form: Form, verdict: Verdict, tol: float) -> Verdict:
     """What `_scaled_up` does, for a problem whose margins do not scale with the model."""
     if form.plain or form.loss.corner is None or not verdict.dual:
         return verdict
@@ -194,7 +194,7 @@ def _cleared(
     return moved, measure(form, moved)
 
 
-def _scaled_up(form: Form, verdict: Judgement, tol: float) -> Judgement:
+def _scaled_up(form: Form, verdict: Verdict, tol: float) -> Verdict:
     """The verdict on (w, b) scaled until no margin is just below 1, if that is better.
 
     Where the objective is tiny, the loss of a margin one rounding below 1 outweighs all of it.

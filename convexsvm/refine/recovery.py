@@ -27,9 +27,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexsvm.certificate.judge import Judgement
+from convexsvm.certificate.judge import Verdict
 from convexsvm.engines.active_set import engine as active_set
-from convexsvm.engines.base import Candidate, Run, Start
+from convexsvm.engines.base import Candidate, Run
 from convexsvm.engines.general_newton import engine as general_newton
 from convexsvm.engines.smo import engine as smo
 from convexsvm.engines.smo.dual import KernelDual
@@ -48,7 +48,7 @@ _SAME_MULTIPLIERS = 1e-9  # If polishing changes them by less than this share, t
 _DIFFERENCE_STEP = 1e-6  # For the slope of a loss that defines none.
 
 
-def recover(instance: Form, candidate: Candidate, run: Run) -> Judgement:
+def recover(instance: Form, candidate: Candidate, run: Run) -> Verdict:
     """The verdict on the candidate's own classifier, with the best multipliers found for it."""
     if not instance.certifiable:
         return polish(
@@ -61,7 +61,7 @@ def recover(instance: Form, candidate: Candidate, run: Run) -> Judgement:
     given = polish(instance, candidate.classifier, hint, run.tol, careful=False)
     standardised = Standardised(instance)
     form = standardised.form
-    point = standardised.start(Start.at(given))
+    point = standardised.start(Candidate.at(given))
     assert point is not None
     assert point.margins is not None
     assert point.multipliers is not None
@@ -78,7 +78,7 @@ def recover(instance: Form, candidate: Candidate, run: Run) -> Judgement:
         wider = distances <= width
         if best is None or wider.sum() > band.sum():
             band = wider
-            start = Start(point.classifier, np.where(band, inside, outside))
+            start = Candidate(point.classifier, np.where(band, inside, outside))
             multipliers = standardised.multipliers(_fit_band(form, start, band, run.aside()))
             verdict = polish(instance, candidate.classifier, multipliers, run.tol)
             best = verdict if verdict.beats(best) else best
@@ -102,12 +102,10 @@ def _first_break(distances: Floats) -> float:
     return float(np.sqrt(ordered[widest] * ordered[widest + 1]))
 
 
-def _recover_by_newton(instance: Form, candidate: Candidate, run: Run) -> Judgement:
+def _recover_by_newton(instance: Form, candidate: Candidate, run: Run) -> Verdict:
     """The verdict with the multipliers that Newton's method reaches from the candidate."""
     stopped = run.out_of_time()
-    found = (
-        candidate if stopped else general_newton.solve(instance, candidate.as_start(), run.aside())
-    )
+    found = candidate if stopped else general_newton.solve(instance, candidate, run.aside())
     nothing = np.zeros(instance.n + len(instance.affine))
     multipliers = nothing if found.multipliers is None else found.multipliers
     return polish(instance, candidate.classifier, multipliers, run.tol, careful=not stopped)
@@ -134,7 +132,7 @@ def _uncertified_multipliers(instance: Form, candidate: Candidate) -> Floats:
     return np.append(np.where(pinned & nearer, bound, a), rest)
 
 
-def _fit_band(form: StandardForm, start: Start, band: Mask, run: Run) -> Floats:
+def _fit_band(form: StandardForm, start: Candidate, band: Mask, run: Run) -> Floats:
     """Step 2: the multipliers with those in the band optimised, or the start's if too many are."""
     a = start.multipliers
     assert a is not None

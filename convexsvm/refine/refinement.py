@@ -1,4 +1,4 @@
-"""From an engine's candidate to a judgement.
+"""From an engine's candidate to a verdict.
 
 An iterative engine ends near the optimum, and by then it has nearly always found which rows lie on
 the margin. *Refinement* takes those rows and solves their optimality (KKT) equations directly,
@@ -11,9 +11,9 @@ refined point that is not certified is kept only if its proven gap is the smalle
 
 from __future__ import annotations
 
-from convexsvm.certificate.judge import Judgement
+from convexsvm.certificate.judge import Verdict
 from convexsvm.engines.active_set import engine as active_set
-from convexsvm.engines.base import Candidate, Run, Start
+from convexsvm.engines.base import Candidate, Run
 from convexsvm.engines.general_newton import engine as general_newton
 from convexsvm.engines.standard_form import in_standard_form
 from convexsvm.numerics.arrays import is_dense
@@ -24,7 +24,7 @@ from convexsvm.refine.recovery import recover
 _MOST_KERNEL_PASSES = 3  # Tuning. After these, the driver resumes the engine.
 
 
-def certify(instance: Form, candidate: Candidate, run: Run) -> Judgement:
+def certify(instance: Form, candidate: Candidate, run: Run) -> Verdict:
     """Judge a candidate with no refinement. One that lacks multipliers is given some."""
     if candidate.multipliers is None or not candidate.complementary:
         return recover(instance, candidate, run)
@@ -34,7 +34,7 @@ def certify(instance: Form, candidate: Candidate, run: Run) -> Judgement:
     )
 
 
-def refine(instance: Form, candidate: Candidate, run: Run) -> tuple[Judgement, int]:
+def refine(instance: Form, candidate: Candidate, run: Run) -> tuple[Verdict, int]:
     """Refine a candidate and judge it. Also returns how many steps the refinement took.
 
     With a kernel, each pass solves for the rows near the margin, and the certificate shows any
@@ -46,14 +46,14 @@ def refine(instance: Form, candidate: Candidate, run: Run) -> tuple[Judgement, i
         return certify(instance, candidate, run), 0
     if not instance.is_l2_hinge:
         if not candidate.settled:
-            candidate = general_newton.solve(instance, candidate.as_start(), run)
+            candidate = general_newton.solve(instance, candidate, run)
         return certify(instance, candidate, run), run.iterations
 
     best = certify(instance, candidate, run) if _is_judged_first(instance, candidate) else None
     if best and candidate.settled and best.certificate.proves(run.tol):
         return best, 0
     for _ in range(1 if instance.linear else _MOST_KERNEL_PASSES):
-        start = Start.at(best) if best else candidate.as_start()
+        start = Candidate.at(best) if best else candidate
         solved = in_standard_form(active_set.refine, instance, start, run)
         if solved is None:  # Its matrices would be too large.
             break

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexsvm.certificate.judge import Judgement
+from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.margins import Margins, measure
 from convexsvm.numerics.arrays import column_magnitudes, take_rows
 from convexsvm.problem.form import Form
@@ -44,7 +44,7 @@ def with_stand_ins(instance: Form) -> Form:
     return replace(instance, points=instance.points.take(sources))
 
 
-def on_own_rows(instance: Form, stand_in: Form, verdict: Judgement, tol: float) -> Judgement:
+def on_own_rows(instance: Form, stand_in: Form, verdict: Verdict, tol: float) -> Verdict:
     """A verdict on `stand_in`, with the margins that the instance's weightless rows have."""
     if stand_in is instance:
         return verdict

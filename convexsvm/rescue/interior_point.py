@@ -42,9 +42,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexsvm.certificate.judge import Judgement
+from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.margins import measure
-from convexsvm.engines.base import Candidate, Engine, Run, Start
+from convexsvm.engines.base import Candidate, Engine, Run
 from convexsvm.engines.standard_form import Standardised
 from convexsvm.numerics import multiprecision as mp
 from convexsvm.numerics.arrays import Floats, Indices
@@ -81,7 +81,7 @@ _FIRST_MULTIPLIER = 1e8  # Of a term with no upper bound. Too small a start make
 _EQUALITY = 2.0**-200  # An equality has H = 0. It gets this fraction of 1/μ instead.
 
 
-def _solve(instance: Form, start: Start | None, run: Run) -> Candidate:
+def _solve(instance: Form, start: Candidate | None, run: Run) -> Candidate:
     rows = _first_rows(instance, start)  # Step 1.
     candidate = Candidate.nothing(instance, "stopped")
     work = _WORK
@@ -101,7 +101,7 @@ def _solve(instance: Form, start: Start | None, run: Run) -> Candidate:
     return candidate
 
 
-def _first_rows(instance: Form, start: Start | None) -> Indices:
+def _first_rows(instance: Form, start: Candidate | None) -> Indices:
     """The first working set. Only a loss with a corner lets a row be left out."""
     rows = np.flatnonzero(instance.costs)
     if instance.loss.corner is None or len(rows) <= _FEW_ROWS:
@@ -209,7 +209,7 @@ def _fits(instance: Form, n_rows: int, run: Run, work: float) -> bool:
     return needed <= work and _BYTES_PER_ENTRY * entries <= run.memory
 
 
-def can_improve(instance: Form, verdict: Judgement, run: Run) -> bool:
+def can_improve(instance: Form, verdict: Verdict, run: Run) -> bool:
     """Whether more bits could help: the gap is above rounding, and the support vectors may fit."""
     if verdict.proven_gap > _ROUGH_GAP:
         return True

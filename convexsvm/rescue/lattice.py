@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy as np
 
-from convexsvm.certificate.judge import Judgement, rejudged
+from convexsvm.certificate.judge import Verdict, rejudged
 from convexsvm.certificate.margins import Margins, measure, sharpen
 from convexsvm.engines.base import Candidate, Run
 from convexsvm.numerics import compensated
@@ -46,7 +46,7 @@ _MOST_REDUCED = 60  # Basis vectors.
 
 def refine_and_round(
     instance: Form, candidate: Candidate, run: Run, *, may_refine: bool = True
-) -> tuple[Judgement, int]:
+) -> tuple[Verdict, int]:
     """As `refine`, and then `best_rounding`, for a point that has no engine to resume."""
     stand_in = with_stand_ins(instance)
     if may_refine and not run.stopped_by:
@@ -58,7 +58,7 @@ def refine_and_round(
     return on_own_rows(instance, stand_in, verdict, run.tol), steps
 
 
-def best_rounding(instance: Form, verdict: Judgement, tol: float) -> Judgement:
+def best_rounding(instance: Form, verdict: Verdict, tol: float) -> Verdict:
     """The verdict on a nearby model with the same zeros, if that is better than the given one."""
     support = np.flatnonzero(verdict.classifier.coefficients)
     entries = instance.n * (len(support) + instance.n_free) + len(instance.affine) * instance.d
@@ -112,7 +112,7 @@ def _ranges(instance: Form, a: Floats, margins: Margins, gap: float) -> tuple[Fl
 
 
 def _nearest_model(
-    instance: Form, verdict: Judgement, margins: Margins, support: Indices, gap: float
+    instance: Form, verdict: Verdict, margins: Margins, support: Indices, gap: float
 ) -> Classifier | None:
     """Steps 1 to 4, or None if rounding is not at fault."""
     changes, weights = _ranges(instance, verdict.multipliers[: instance.n], margins, gap)

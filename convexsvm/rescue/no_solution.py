@@ -16,7 +16,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexsvm.certificate.judge import Judgement
+from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.margins import measure
 from convexsvm.certificate.primal_point import change_to_meet, freedom
 from convexsvm.engines.base import Candidate, Run
@@ -93,7 +93,7 @@ class NoSolutionCheck:
         if instance.linear and w @ w < _VANISHED * instance.margin_unit * instance.q.sum():
             self._test_nu()
 
-    def after_certificate(self, candidate: Candidate, verdict: Judgement) -> None:
+    def after_certificate(self, candidate: Candidate, verdict: Verdict) -> None:
         """Test attainment for a smooth loss, and feasibility if no feasible point is known yet."""
         if self._instance.smooth:
             refuse_if_not_attained(self._instance, verdict, self._run)
@@ -149,7 +149,7 @@ def _has_feasible_point(instance: Form) -> bool:
     return change_to_meet(affine.augmented, affine.equality, start, freedom(instance)) is not None
 
 
-def refuse_if_not_attained(instance: Form, verdict: Judgement | None, run: Run) -> None:
+def refuse_if_not_attained(instance: Form, verdict: Verdict | None, run: Run) -> None:
     """A loss that falls for ever has no minimum if a direction raises margins and lowers none."""
     knows_constraints = instance.constraints is None or instance.certifiable
     if not isinstance(instance.penalty, NoPenalty) or not knows_constraints or run.cut_short:

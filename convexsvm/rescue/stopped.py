@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from convexsvm.certificate.judge import Judgement, rejudged
+from convexsvm.certificate.judge import Verdict, rejudged
 from convexsvm.certificate.margins import measure
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
@@ -15,14 +15,14 @@ from convexsvm.problem.form import Form
 _ROWS_PER_CLASS = 32  # Tuning: the time has run out, so a class's mean comes from a sample.
 
 
-def errors_of(instance: Form, verdict: Judgement) -> int:
+def errors_of(instance: Form, verdict: Verdict) -> int:
     """How many rows the classifier fails to put on their own side. With w = 0 it is all."""
     if not verdict.classifier.coefficients.any():
         return len(verdict.margins.values)
     return int(np.count_nonzero(~(verdict.margins.values[instance.training] > 0)))
 
 
-def with_hyperplane(instance: Form, verdict: Judgement, best: Judgement) -> Judgement:
+def with_hyperplane(instance: Form, verdict: Verdict, best: Verdict) -> Verdict:
     """The verdict's lower bound, with the classifier of `best`, or a first guess if that is 0."""
     classifier, margins = best.classifier, best.margins
     if not classifier.coefficients.any():

@@ -10,7 +10,7 @@ import numpy as np
 
 from convexsvm.certificate import gap
 from convexsvm.certificate.gap_terms import squared_norm
-from convexsvm.certificate.judge import Judgement
+from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.support import find_support
 from convexsvm.engines.base import BinaryAttempt, Run
 from convexsvm.numerics.arrays import Floats, Indices, read_only
@@ -88,7 +88,7 @@ def build_solution(problem: Problem, form: Form, attempt: BinaryAttempt, run: Ru
     )
 
 
-def _departures(form: Form, verdict: Judgement, alpha: Floats) -> tuple[Indices, Floats]:
+def _departures(form: Form, verdict: Verdict, alpha: Floats) -> tuple[Indices, Floats]:
     """The rows in which a kernel model's coefficient is not α, and those coefficients."""
     if form.linear:
         return np.zeros(0, np.intp), np.zeros(0)

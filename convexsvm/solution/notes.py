@@ -14,7 +14,7 @@ import numpy as np
 from convexsvm.certificate import gap
 from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.gap_terms import total_loss
-from convexsvm.certificate.judge import Judgement
+from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.margins import measure
 from convexsvm.certificate.support import Support, nowhere_flat
 from convexsvm.common.display import sample
@@ -90,7 +90,7 @@ class Usefulness(NamedTuple):
     notes: tuple[str, ...]
 
 
-def usefulness(form: Form, verdict: Judgement, support: Support, b: float) -> Usefulness:
+def usefulness(form: Form, verdict: Verdict, support: Support, b: float) -> Usefulness:
     """Judge an optimal model by its scores on the training rows."""
     notes = _on_gamma(form, support)
     if form.q[-1]:  # One class: every row may well score 0, on the boundary.
@@ -122,13 +122,13 @@ def _on_kernel_defects(form: Form, classifier: Classifier) -> Iterator[str]:
         )
 
 
-def _training_scores(form: Form, verdict: Judgement) -> Floats:
+def _training_scores(form: Form, verdict: Verdict) -> Floats:
     """f(x) for each term that has a cost."""
     margins = verdict.margins.values + form.goals - verdict.classifier.level(form)
     return np.asarray((form.y * margins)[form.costs > 0])
 
 
-def _is_constant(form: Form, verdict: Judgement, scores: Floats, b: float) -> bool:
+def _is_constant(form: Form, verdict: Verdict, scores: Floats, b: float) -> bool:
     """Whether the scores differ by no more than the rounding of the sums that make them."""
     size = float(np.abs(form.goals).max()) if form.regression else 1.0
     spread = np.ptp(scores)
@@ -156,7 +156,7 @@ def _on_gamma(form: Form, support: Support) -> tuple[str, ...]:
 
 
 def plain_model_notes(
-    form: Form, verdict: Judgement, objective: float, tol: float
+    form: Form, verdict: Verdict, objective: float, tol: float
 ) -> tuple[str, ...]:
     """A note if rounding b, or the products, would raise a linear model's objective by over tol."""
     if not objective:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexsvm.certificate.gap import Certificate
-from convexsvm.certificate.judge import Judgement
+from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.support import NOT_UNIQUE, Support, has_other_multipliers
 from convexsvm.common.tables import html_facts
 from convexsvm.engines.subgradient.engine import History
@@ -81,7 +81,7 @@ class Details:
     n_support: int
     notes: tuple[str, ...]
     tol: float | None = None
-    verdict: Judgement | None = None
+    verdict: Verdict | None = None
     scorer: Scorer | None = None
     departures: tuple[Indices, Floats] | None = None
     rho: float | None = None
@@ -290,7 +290,7 @@ class Solution(HasDeferredFields):
         ) + "".join(f"\n{note}" for note in self.notes)
 
 
-def verdict_of(solution: Solution) -> Judgement:
+def verdict_of(solution: Solution) -> Verdict:
     """The solution as the certificate saw it. Only one with its rows in memory has that."""
     return solution._details.verdict or refuse_without_rows()
 
@@ -301,6 +301,6 @@ def judged_instance(solution: Solution) -> Form:
     return (form.in_monomials() if verdict_of(solution).expansion else None) or form
 
 
-def with_verdict(solution: Solution, verdict: Judgement) -> Solution:
+def with_verdict(solution: Solution, verdict: Verdict) -> Solution:
     """The solution with another classifier behind its public fields."""
     return replace(solution, _details=replace(solution._details, verdict=verdict))

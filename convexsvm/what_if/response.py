@@ -26,7 +26,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from convexsvm.certificate.judge import Judgement
+from convexsvm.certificate.judge import Verdict
 from convexsvm.engines.active_set.kernel_face import KernelKKT
 from convexsvm.engines.active_set.linear_kkt import LinearKKT
 from convexsvm.errors import InputError
@@ -62,7 +62,7 @@ class Linearised:
         loose: Columns that span the directions in which no free row determines u.
     """
 
-    def __init__(self, instance: Form, verdict: Judgement, memory: float) -> None:
+    def __init__(self, instance: Form, verdict: Verdict, memory: float) -> None:
         refuse_conditional_kernel(instance, "A derivative")
         self.instance, self.verdict, self._memory = instance, verdict, memory
         n, affine = instance.n, instance.affine

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convexsvm.certificate.dual_set import DualSet
-from convexsvm.certificate.judge import Judgement
+from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.primal_point import room_of
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Indices, Mask
@@ -59,7 +59,7 @@ class Roles:
     rates: Floats
 
 
-def roles_of(instance: Form, verdict: Judgement, sizes: Floats) -> Roles:
+def roles_of(instance: Form, verdict: Verdict, sizes: Floats) -> Roles:
     """The roles in an exact solution, once each constraint is divided by its size."""
     n, loss, margins = instance.n, instance.loss, verdict.margins
     count = n + len(sizes)

@@ -47,7 +47,7 @@ import numpy as np
 from convexsvm.certificate.dual_set import DualSet
 from convexsvm.engines.active_set.linear_face import LinearFace
 from convexsvm.engines.active_set.pivoting import pivot
-from convexsvm.engines.base import Candidate, Engine, Run, Start, hinge_only
+from convexsvm.engines.base import Candidate, Engine, Run, hinge_only
 from convexsvm.engines.smo import engine as smo
 from convexsvm.engines.standard_form import StandardForm, in_standard_form
 from convexsvm.numerics.arrays import Floats, stored_entries
@@ -79,7 +79,7 @@ def is_cheap(problem: Form, multipliers: Floats) -> bool:
 
 
 def solve_linear(
-    form: StandardForm, start: Start, run: Run, limit: int, box: DualSet | None = None
+    form: StandardForm, start: Candidate, run: Run, limit: int, box: DualSet | None = None
 ) -> Candidate:
     """Pivot on a linear problem, for at most `limit` steps. A narrower `box` holds some rows."""
     assert start.multipliers is not None
@@ -98,7 +98,7 @@ def refinement_limit(form: StandardForm, free: int) -> int:
     return int(min(200 + 10 * form.n, affordable))
 
 
-def refine(form: StandardForm, start: Start | None, run: Run) -> Candidate | None:
+def refine(form: StandardForm, start: Candidate | None, run: Run) -> Candidate | None:
     """Solve the KKT system on the active set, and correct that set for as long as it is cheap.
 
     Returns None if the system is too large.
@@ -113,11 +113,11 @@ def refine(form: StandardForm, start: Start | None, run: Run) -> Candidate | Non
     return solve_linear(form, start, run, refinement_limit(form, free))
 
 
-def _solve(form: StandardForm, start: Start | None, run: Run) -> Candidate:
+def _solve(form: StandardForm, start: Candidate | None, run: Run) -> Candidate:
     if not form.linear:
         return smo.solve(form, start, run, steps=False)
     if start is None or start.multipliers is None:
-        start = Start(form.zero(), form.first_multipliers())
+        start = Candidate(form.zero(), form.first_multipliers())
     return solve_linear(form, start, run, 1000 + 50 * form.n)
 
 

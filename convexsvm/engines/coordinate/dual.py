@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from convexsvm.engines.base import Run, Start
+from convexsvm.engines.base import Candidate, Run
 from convexsvm.engines.standard_form import StandardForm
 from convexsvm.numerics.arrays import (
     EPS,
@@ -121,7 +121,7 @@ class Dual:
     """
 
     def __init__(
-        self, form: StandardForm, start: Start | None, run: Run, floors: Floats | None = None
+        self, form: StandardForm, start: Candidate | None, run: Run, floors: Floats | None = None
     ) -> None:
         self.form = form
         self.run = run

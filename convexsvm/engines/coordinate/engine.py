@@ -43,7 +43,7 @@ from functools import partial
 
 import numpy as np
 
-from convexsvm.engines.base import Candidate, Engine, Run, Start, hinge_or_its_square, linear_only
+from convexsvm.engines.base import Candidate, Engine, Run, hinge_or_its_square, linear_only
 from convexsvm.engines.coordinate.dual import Dual, solve_free_rows
 from convexsvm.engines.outer_loop import OuterLoop
 from convexsvm.engines.standard_form import StandardForm, estimated_gap, in_standard_form
@@ -69,7 +69,7 @@ _ROUNDING = 1e3 * EPS  # The error to expect in a margin.
 _SPARE = 1e3  # With a ridge the gap is the square of the error in w, so it must be this much less.
 
 
-def _solve(form: StandardForm, start: Start | None, run: Run) -> Candidate:
+def _solve(form: StandardForm, start: Candidate | None, run: Run) -> Candidate:
     dual = Dual(form, start, run)
     if form.plain and _LARGE_COST < form.costs.max() * form.points.diagonal.mean() < math.inf:
         dual.cancel_opposite_copies()

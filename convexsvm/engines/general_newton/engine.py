@@ -53,8 +53,8 @@ from dataclasses import replace
 import numpy as np
 
 from convexsvm.certificate.dual_set import stationarity_residual
-from convexsvm.certificate.judge import Judgement
-from convexsvm.engines.base import Candidate, Engine, Run, Start, certifiable_only
+from convexsvm.certificate.judge import Verdict
+from convexsvm.engines.base import Candidate, Engine, Run, certifiable_only
 from convexsvm.engines.general_newton import proximal
 from convexsvm.engines.general_newton.kernel_geometry import KernelGeometry
 from convexsvm.engines.general_newton.linear_geometry import LinearGeometry
@@ -88,7 +88,7 @@ _TINY_EFFECTS = (1e-6, 1e-9, 1e-12)  # A weight's largest effect on a margin. Tr
 _HARMLESS_GAP = 1e-12  # Zeroing may raise the gap to this, or tenfold, within the tolerance.
 
 
-def solve(instance: Form, start: Start | None, run: Run) -> Candidate:
+def solve(instance: Form, start: Candidate | None, run: Run) -> Candidate:
     """Run the engine on any problem that has a certificate."""
     constrained = len(instance.affine) > 0
     constant = _constant_without_loss(instance)
@@ -101,7 +101,7 @@ def solve(instance: Form, start: Start | None, run: Run) -> Candidate:
             if found.status != "stalled":
                 return found
             if found.settled or instance.d > _MANY_COLUMNS:  # Any point helps to choose columns.
-                start = found.as_start()
+                start = found
         if instance.d > _MANY_COLUMNS:
             return _solve_by_columns(instance, start, run)
     return _solve_all_columns(instance, start, run)
@@ -122,12 +122,12 @@ def _constant_without_loss(instance: Form) -> Classifier | None:
     return None if instance.loss.value(-instance.goals_from(offset)[counted]).any() else constant
 
 
-def _solve_all_columns(instance: Form, start: Start | None, run: Run) -> Candidate:
+def _solve_all_columns(instance: Form, start: Candidate | None, run: Run) -> Candidate:
     """Steps 2 to 4."""
     standardised = Standardised(instance, hinge=False)
     form = standardised.form
     start = standardised.start(start if _is_usable(instance, start) else None)
-    start = start or Start(form.zero(), None)
+    start = start or Candidate(form.zero(), None)
     a = np.zeros(form.n)
     if start.multipliers is not None:
         a = np.clip(start.multipliers, *multiplier_range(instance, form.n))
@@ -157,12 +157,12 @@ def _best_of_rounds(
     a: Floats,
     sigma: float,
     run: Run,
-) -> Judgement:
+) -> Verdict:
     """Run rounds of the augmented Lagrangian method, and return the verdict on the best.
 
     They go on past the tolerance while they gain, so that zeros and support vectors are exact.
     """
-    best: Judgement | None = None
+    best: Verdict | None = None
     unfinished = 0
     steady_gap = _STEADY_GAP_IF_SMOOTH if instance.smooth else _STEADY_GAP_IF_KINKED
     rounds = OuterLoop(run)
@@ -192,7 +192,7 @@ def _best_of_rounds(
     return best
 
 
-def _is_usable(instance: Form, start: Start | None) -> bool:
+def _is_usable(instance: Form, start: Candidate | None) -> bool:
     """Whether there is a start, and its loss is not hopeless."""
     if start is None:
         return False
@@ -219,7 +219,7 @@ def _first_sigma(instance: Form, a: Floats) -> float:
     )
 
 
-def _with_exact_zeros(instance: Form, verdict: Judgement, run: Run) -> Judgement:
+def _with_exact_zeros(instance: Form, verdict: Verdict, run: Run) -> Verdict:
     """Set tiny weights to 0, if the gap stays as good.
 
     Where |Σαᵢxᵢⱼ| equals l1 exactly, the rounds take wⱼ towards 0 but never reach it.
@@ -236,7 +236,7 @@ def _with_exact_zeros(instance: Form, verdict: Judgement, run: Run) -> Judgement
     return verdict
 
 
-def _solve_by_columns(instance: Form, start: Start | None, run: Run) -> Candidate:
+def _solve_by_columns(instance: Form, start: Candidate | None, run: Run) -> Candidate:
     """Solve an ℓ₁ problem on a growing working set of columns, with the other weights at 0."""
     start = start if _is_usable(instance, start) else None
     classifier = start.classifier if start else Classifier.zero(instance)
@@ -263,7 +263,7 @@ def _solve_by_columns(instance: Form, start: Start | None, run: Run) -> Candidat
         part = replace(instance, points=Points(X, instance.centre[columns]))
         # Too few columns may not separate a hard margin, and that leaves no point to go on from.
         usable = last is None or last.status == "converged"
-        begin = Start(Classifier(w[columns], classifier.offset), a) if usable else None
+        begin = Candidate(Classifier(w[columns], classifier.offset), a) if usable else None
         last = _solve_all_columns(part, begin, run)
         assert last.multipliers is not None
         classifier = last.classifier

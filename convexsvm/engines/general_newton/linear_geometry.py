@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from convexsvm.engines.base import Run, Start
+from convexsvm.engines.base import Candidate, Run
 from convexsvm.engines.general_newton.smoothing import clipped
 from convexsvm.engines.general_newton.steps import has_no_kink
 from convexsvm.engines.standard_form import Design, StandardForm
@@ -54,7 +54,7 @@ class LinearGeometry:
     """
 
     def __init__(
-        self, instance: Form, form: StandardForm, start: Start, sigma: float, run: Run
+        self, instance: Form, form: StandardForm, start: Candidate, sigma: float, run: Run
     ) -> None:
         self._instance = instance
         self._form = form

@@ -65,7 +65,7 @@ from functools import partial
 import numpy as np
 
 from convexsvm.engines.active_set.engine import is_cheap
-from convexsvm.engines.base import Candidate, Engine, Run, Start, hinge_only, linear_only
+from convexsvm.engines.base import Candidate, Engine, Run, hinge_only, linear_only
 from convexsvm.engines.coordinate.dual import Dual
 from convexsvm.engines.newton import loops
 from convexsvm.engines.newton.lagrangian import Lagrangian, Rows
@@ -95,7 +95,7 @@ _SETTLED_GAP = 1e-13
 _SETTLED_ROUNDINGS = 10  # The error in a margin.
 
 
-def _solve(form: StandardForm, start: Start | None, run: Run) -> Candidate:
+def _solve(form: StandardForm, start: Candidate | None, run: Run) -> Candidate:
     design = Design(form)
     state = _starting_state(form, design, start, run)  # Step 1.
     status = "stalled"
@@ -129,7 +129,7 @@ def _solve(form: StandardForm, start: Start | None, run: Run) -> Candidate:
 
 
 def _starting_state(
-    form: StandardForm, design: Design, start: Start | None, run: Run
+    form: StandardForm, design: Design, start: Candidate | None, run: Run
 ) -> Lagrangian:
     """The first θ, a and σ: the given ones if they include multipliers, or else a cold start."""
     rows = Rows(design.Z, form.y, form.costs, form.goals)

@@ -22,7 +22,7 @@ import numpy as np
 from convexsvm.certificate.dual_set import DualSet
 from convexsvm.engines.active_set.kernel_face import KernelFace
 from convexsvm.engines.active_set.pivoting import pivot
-from convexsvm.engines.base import Candidate, Run, Start
+from convexsvm.engines.base import Candidate, Run
 from convexsvm.engines.smo.steps import pair_steps
 from convexsvm.engines.standard_form import StandardForm
 from convexsvm.numerics import compensated
@@ -282,11 +282,11 @@ class MergedRows:
         totals = self._distinct.spread(self._distinct.merge(weights))
         self._shares = np.divide(weights, totals, out=np.zeros(form.n), where=totals > 0)
 
-    def start(self, start: Start | None) -> tuple[KernelDual, KernelDual | None]:
+    def start(self, start: Candidate | None) -> tuple[KernelDual, KernelDual | None]:
         """The merged dual at the start, and a copy of it if the start tells its gradient."""
         form, distinct, rows = self._form, self._distinct, self._distinct.rows
         if start is None or start.multipliers is None:
-            start = Start(form.zero(), form.first_multipliers())
+            start = Candidate(form.zero(), form.first_multipliers())
         given, u = start.multipliers, start.classifier.free
         assert given is not None
         if given.any() or form.q.any():

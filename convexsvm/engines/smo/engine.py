@@ -52,7 +52,7 @@ from functools import partial
 
 import numpy as np
 
-from convexsvm.engines.base import Candidate, Engine, Run, Start, hinge_or_its_square
+from convexsvm.engines.base import Candidate, Engine, Run, hinge_or_its_square
 from convexsvm.engines.smo.decomposition import Decomposition
 from convexsvm.engines.smo.dual import KernelDual, MergedRows
 from convexsvm.engines.smo.steps import MOST_POSITIONS
@@ -89,7 +89,9 @@ def capacity(run: Run) -> int:
     return min(max(rows, _LEAST_CAPACITY), MOST_POSITIONS - 1)
 
 
-def solve(form: StandardForm, start: Start | None, run: Run, *, steps: bool = True) -> Candidate:
+def solve(
+    form: StandardForm, start: Candidate | None, run: Run, *, steps: bool = True
+) -> Candidate:
     """Propose a solution by the steps above. With no SMO `steps`, it is the active-set engine."""
     merged, gram = MergedRows(form), form.gram()
     dual, known = merged.start(start)  # Step 1.

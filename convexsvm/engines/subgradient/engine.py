@@ -44,7 +44,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from convexsvm.certificate.free_variables import completed
-from convexsvm.certificate.judge import Judgement
+from convexsvm.certificate.judge import Verdict
 from convexsvm.common import checks
 from convexsvm.engines.base import Candidate, Engine, Run
 from convexsvm.engines.subgradient.iterate import Iterate
@@ -105,7 +105,7 @@ def _solve(settings: Subgradient, instance: Form, run: Run) -> Candidate:
     iterate = Iterate(instance, space, settings.batch_size, settings.seed, last_step)
     # The oldest sums in the window are from half as many steps as the newest.
     window = deque([iterate.sums()], maxlen=_CHECKPOINTS_PER_DOUBLING + 1)
-    best: Judgement | None = None
+    best: Verdict | None = None
     history = []
     for checkpoint in _checkpoints(last_step):
         iterate.step()
@@ -138,7 +138,7 @@ def _checkpoints(last_step: int) -> list[int]:
     return sorted({math.ceil(last_step / ratio) for ratio in ratios})
 
 
-def _assess(instance: Form, space: Space, theta: Floats, a: Floats) -> Judgement:
+def _assess(instance: Form, space: Space, theta: Floats, a: Floats) -> Verdict:
     """Give the averaged iterate its best b and its best scale, and have it judged."""
     coefficients = space.coefficients(theta)
     classifier = completed(instance, coefficients, None, None)
