@@ -58,6 +58,7 @@ def refine_and_round(
     return on_own_rows(instance, stand_in, verdict, run.tol), steps
 
 
+@np.errstate(all="ignore")  # A multiplier of 0 gives an infinite range, which is then capped.
 def best_rounding(instance: Form, verdict: Verdict, tol: float) -> Verdict:
     """The verdict on a nearby model with the same zeros, if that is better than the given one."""
     support = np.flatnonzero(verdict.classifier.coefficients)
