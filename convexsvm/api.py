@@ -22,7 +22,7 @@ from convexsvm.multiclass.stages import solve_multiclass
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.stages import solve_binary
-from convexsvm.problem.svm import Problem, blocks_of, instance_of, refuse_conditional_kernel
+from convexsvm.problem.svm import Problem, blocks_of, form_of, refuse_conditional_kernel
 from convexsvm.programs import catalogue
 from convexsvm.solution.result import Solution
 from convexsvm.solution.shortcoming import shortcoming
@@ -156,15 +156,12 @@ def formulate(
 
     memory = 1e6 * checks.number("memory_mb", memory_mb)
     if isinstance(problem, MulticlassProblem):
-        return programs.write(problem._instance, form, memory, centred=False)
-    instance = instance_of(problem)
-    refuse_conditional_kernel(instance, "formulate")
-    if form is None:
-        form = catalogue.default_form(instance)
-    else:
-        form = catalogue.check_form(instance, form)
-    refusal = catalogue.size_refusal(instance, form, memory)
+        return programs.write(problem._form, form, memory, centred=False)
+    posed = form_of(problem)
+    refuse_conditional_kernel(posed, "formulate")
+    form = catalogue.default_form(posed) if form is None else catalogue.check_form(posed, form)
+    refusal = catalogue.size_refusal(posed, form, memory)
     if refusal:
         raise InputError(f"Too large to build: {refusal}. Raise that, or use solve(problem).")
     with using_threads():
-        return write(Workspace(instance, form, conditioned=False))
+        return write(Workspace(posed, form, conditioned=False))

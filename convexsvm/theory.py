@@ -19,7 +19,7 @@ from convexsvm.errors import ConvergenceWarning, InputError, NotSeparableError
 from convexsvm.numerics.arrays import Floats, to_dense
 from convexsvm.problem.inputs import as_distributions, smoothed
 from convexsvm.problem.objective.losses import Logistic
-from convexsvm.problem.svm import HardSVM, KernelLike, SoftSVM, instance_of
+from convexsvm.problem.svm import HardSVM, KernelLike, SoftSVM, form_of
 from convexsvm.solution.result import Solution
 
 __all__ = [
@@ -181,23 +181,23 @@ def margin_at_temperature(
     if ball not in ("l1", "l2") or loss not in ("exponential", "logistic"):
         raise InputError('ball must be "l2" or "l1", and loss "exponential" or "logistic".')
     problem = HardSVM(X, y, penalty=ball, intercept=intercept)
-    instance = instance_of(problem)
+    form = form_of(problem)
     order = int(ball[1])
     try:
         best = 1 / float(np.linalg.norm(solve(problem).w, order))
     except NotSeparableError:
         best = 0.0
-    rows = to_dense(instance.X)
+    rows = to_dense(form.X)
     mean = rows.mean(axis=0) * intercept
-    Z = instance.y[:, None] * np.column_stack([rows - mean, np.full(instance.n, 1.0 * intercept)])
+    Z = form.y[:, None] * np.column_stack([rows - mean, np.full(form.n, 1.0 * intercept)])
     theta, converged = _minimise_log_sum_exp(Z, T, order)
-    lower = best - T * math.log(instance.n)
+    lower = best - T * math.log(form.n)
     if loss == "logistic":
         theta = _minimise_logistic(Z, T, order, theta)
-        total = instance.n * float(Logistic()(best / T))
+        total = form.n * float(Logistic()(best / T))
         lower = -T * (total + math.log(-math.expm1(-total))) if total > 1e-14 else lower
     w = theta[:-1] / max(float(np.linalg.norm(theta[:-1], order)), 1.0)
-    b = float(theta[-1] - w @ (mean + instance.centre)) * intercept
+    b = float(theta[-1] - w @ (mean + form.centre)) * intercept
     claim = TemperedMargin(lower, float((Z @ np.append(w, theta[-1])).min()), best, w, b)
     if not (claim.holds and converged):
         message = f"The solver could not find the minimiser at T = {T:g}. Scale X, or raise T."

@@ -13,4 +13,4 @@ def no_figure_outlives_its_test():
 @pytest.fixture
 def as_if_large(monkeypatch):
     """Send small problems to the engines for large ones, and not through the compiled pipeline."""
-    monkeypatch.setattr("convexsvm.pipeline.small.takes", lambda instance, options: False)
+    monkeypatch.setattr("convexsvm.pipeline.small.takes", lambda form, options: False)

@@ -25,7 +25,7 @@ from convexsvm.certificate.margins import measure
 from convexsvm.common import checks
 from convexsvm.multiclass.solution import CrammerSingerSolution
 from convexsvm.numerics.arrays import Floats, column_magnitudes, squared_row_norms, with_constant
-from convexsvm.problem.svm import instance_of
+from convexsvm.problem.svm import form_of
 
 Causes = Iterator[tuple[str, str]]
 Solve = Callable[[Any], Any]
@@ -81,13 +81,13 @@ def check_conditions(fitted: Fitted, part: Part) -> None:
 
 def _violation(part: LibsvmPart) -> tuple[float, float]:
     """How far LIBSVM's margins are from its multipliers' roles, and how far float32 allows."""
-    instance, a = instance_of(part.problem), part.multipliers
-    beyond = measure(instance, part.found).values - instance.corner
-    misplaced = np.where(beyond > 0, a > 0, a < instance.costs * (1 - 1e-9))
+    form, a = form_of(part.problem), part.multipliers
+    beyond = measure(form, part.found).values - form.corner
+    misplaced = np.where(beyond > 0, a > 0, a < form.costs * (1 - 1e-9))
     violation = float(np.where(misplaced, np.abs(beyond), 0.0).max())
-    squares = instance.diagonal
-    if instance.linear:  # LIBSVM sees the rows as they were given, and not centred.
-        squares = squared_row_norms(part.problem.X)[instance.sources]
+    squares = form.diagonal
+    if form.linear:  # LIBSVM sees the rows as they were given, and not centred.
+        squares = squared_row_norms(part.problem.X)[form.sources]
     lengths = np.sqrt(np.abs(squares))
     return part.unit * violation, part.unit * _FLOAT32 * float(lengths.max() * (lengths @ a))
 

@@ -27,7 +27,7 @@ from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
 from convexsvm.problem.form import Form
 from convexsvm.problem.kernels.functions import RBF, Polynomial
-from convexsvm.problem.svm import KernelLike, Problem, SoftSVM, instance_of
+from convexsvm.problem.svm import KernelLike, Problem, SoftSVM, form_of
 
 MODELS = (SVC, NuSVC, SVR, NuSVR, OneClassSVM)
 
@@ -82,23 +82,23 @@ def _part(fitted: Fitted, index: int, members: Any, alpha: Floats, used: Floats)
     model = fitted.model
     rows = np.flatnonzero(members | (used != 0))
     problem = _problem(fitted, rows, members)
-    instance = instance_of(problem)
-    scale, unit = _scales(model, instance, alpha[rows], fitted.weights[members].sum())
-    multipliers = instance.y * _by_term(instance, scale * alpha[rows])
-    if (multipliers > instance.costs * (1 + 1e-9)).any():
+    form = form_of(problem)
+    scale, unit = _scales(model, form, alpha[rows], fitted.weights[members].sum())
+    multipliers = form.y * _by_term(form, scale * alpha[rows])
+    if (multipliers > form.costs * (1 + 1e-9)).any():
         raise not_its_data("a multiplier exceeds C times its row's weight, or the limit of its nu")
     sign = -1.0 if len(model.intercept_) > 1 else 1.0
 
     def function(weights: Floats, factor: float) -> Classifier:
         """The model's function with these weights on the rows, times the factor."""
-        if instance.linear:
+        if form.linear:
             W, b = coefficients(model, slice(index, index + 1))
-            w, offset = sign * W[0], sign * compensated.dot(instance.centre, W[0], b[0])
+            w, offset = sign * W[0], sign * compensated.dot(form.centre, W[0], b[0])
         else:
-            w, offset = _by_term(instance, weights[rows]), sign * model.intercept_[index]
+            w, offset = _by_term(form, weights[rows]), sign * model.intercept_[index]
         # NuSVC's margin is 1, and NuSVR does not report its ε, so it is given the best one.
         level = -factor if isinstance(model, NuSVC) else None
-        return completed(instance, factor * w, factor * offset, level)
+        return completed(form, factor * w, factor * offset, level)
 
     value = objective(problem, function(used, abs(scale)))
     misreads = not np.array_equal(alpha, used)
@@ -106,20 +106,20 @@ def _part(fitted: Fitted, index: int, members: Any, alpha: Floats, used: Floats)
     return LibsvmPart(problem, value, None, rows, found, multipliers, unit, misreads)
 
 
-def _scales(model: Any, instance: Form, alpha: Floats, total: float) -> tuple[float, float]:
+def _scales(model: Any, form: Form, alpha: Floats, total: float) -> tuple[float, float]:
     """The problem's scores over the model's, and the `unit` of a part. `total` is its weight."""
     if isinstance(model, OneClassSVM):
         return 1 / (model.nu * total), model.nu * total
     if isinstance(model, NuSVC):
         # The multipliers sum to ν before they are divided by ρ, which a loose fit leaves below 0.
-        return model.nu / float(instance.y @ alpha), total
+        return model.nu / float(form.y @ alpha), total
     return 1.0, 1.0
 
 
-def _by_term(instance: Form, by_row: Floats) -> Floats:
+def _by_term(form: Form, by_row: Floats) -> Floats:
     """In regression, a row's coefficient goes to the one of its two terms that has its sign."""
-    values = by_row[instance.sources]
-    return np.where(instance.y * values > 0, values, 0.0) if instance.regression else values
+    values = by_row[form.sources]
+    return np.where(form.y * values > 0, values, 0.0) if form.regression else values
 
 
 def _problem(fitted: Fitted, rows: Indices, members: Any) -> Problem:

@@ -17,7 +17,7 @@ from convexsvm.multiclass.problem import CrammerSinger
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, column_magnitudes, to_dense
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.svm import Problem, instance_of
+from convexsvm.problem.svm import Problem, form_of
 
 _SAME_VALUE = 1e-5  # Relative to its column. Two ways to transform a row can differ by rounding.
 _ROUNDINGS = 100  # Of the largest entry, for a column that holds nothing but rounding.
@@ -88,19 +88,19 @@ class LibsvmPart(Part):
 
 def objective(problem: Problem, classifier: Classifier) -> float:
     """The problem's objective at this classifier."""
-    instance = instance_of(problem)
-    return gap.objective(instance, classifier, measure(instance, classifier))
+    form = form_of(problem)
+    return gap.objective(form, classifier, measure(form, classifier))
 
 
 def linear_objective(problem: Any, W: Floats, b: Floats) -> float:
     """The problem's objective at the functions Wx + b, of which only Crammer–Singer has several."""
     if not isinstance(problem, CrammerSinger):
-        offset = compensated.dot(instance_of(problem).centre, W[0], b[0])
+        offset = compensated.dot(form_of(problem).centre, W[0], b[0])
         return objective(problem, Classifier(W[0], offset))
     if len(W) == 1:  # Of two classes' functions, which sum to 0, LinearSVC keeps the difference.
         W, b = np.vstack([-W, W]) / 2, np.append(-b, b) / 2
-    instance: Any = problem._instance
-    return float(instance.objective(np.vstack([W.T, b + W @ instance.centre])))
+    form: Any = problem._form
+    return float(form.objective(np.vstack([W.T, b + W @ form.centre])))
 
 
 def coefficients(model: Any, functions: slice) -> tuple[Floats, Floats]:

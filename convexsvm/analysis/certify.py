@@ -20,7 +20,7 @@ from convexsvm.pipeline.options import Options
 from convexsvm.problem.form import Form
 from convexsvm.problem.inputs import shifted
 from convexsvm.problem.points import Points
-from convexsvm.problem.svm import Problem, instance_of
+from convexsvm.problem.svm import Problem, form_of
 from convexsvm.refine.polish import in_higher_precision, unpolished
 from convexsvm.solution.result import verdict_of
 
@@ -55,123 +55,123 @@ def certify(
         rho: ρ, for a `NuSVM` or a `OneClass`. For the latter it is −b.
         epsilon: ε, for a `RegressionSVM` with `nu`.
     """
-    instance = instance_of(problem)
-    if not instance.certifiable:
+    form = form_of(problem)
+    if not form.certifiable:
         raise InputError(
             "There is no certificate for a penalty of your own, a loss with no conjugate, or "
             "constraints that are neither affine nor piecewise linear."
         )
-    offset, level = _free_variables(instance, b, rho, epsilon)
+    offset, level = _free_variables(form, b, rho, epsilon)
     if alpha is None:
         return _certificate(problem, w, offset, level, None)
-    alpha = _by_term(instance, alpha)
-    if instance.regression or instance.q[-1]:  # There are no labels to take signs from.
+    alpha = _by_term(form, alpha)
+    if form.regression or form.q[-1]:  # There are no labels to take signs from.
         return _certificate(problem, w, offset, level, alpha)
 
-    signed, *unsigned = multiplier_readings(instance, alpha)
+    signed, *unsigned = multiplier_readings(form, alpha)
     others = [
-        _certificate(problem, w, offset, level, instance.y * a)
+        _certificate(problem, w, offset, level, form.y * a)
         for a in unsigned
-        if _has_allowed_signs(instance, a)
+        if _has_allowed_signs(form, a)
     ]
-    if not others or _has_allowed_signs(instance, signed):
+    if not others or _has_allowed_signs(form, signed):
         others = [other for other in others if other.relative_gap <= _NEARLY_OPTIMAL]
         others.insert(0, _certificate(problem, w, offset, level, alpha))
     return min(others, key=lambda certificate: certificate.gap)
 
 
-def multiplier_readings(instance: Form, given: Floats) -> list[Floats]:
+def multiplier_readings(form: Form, given: Floats) -> list[Floats]:
     """The multipliers a, on the textbooks' scale, that a user's vector may stand for.
 
     The vector may be α = ya, as in `Solution.alpha`; or a itself; or the multipliers of the
     objective that the problem states, as in `Solution.multipliers`.
     """
-    return [instance.y * given, given, given / instance.scale]
+    return [form.y * given, given, given / form.scale]
 
 
-def _has_allowed_signs(instance: Form, a: Floats) -> bool:
+def _has_allowed_signs(form: Form, a: Floats) -> bool:
     """Whether these could be the loss's multipliers, but for a solver's noise around 0."""
     noise = _NEARLY_FEASIBLE * np.abs(a).max()
-    return bool(((a >= -noise) | (instance.multiplier_range[0] < 0))[instance.training].all())
+    return bool(((a >= -noise) | (form.multiplier_range[0] < 0))[form.training].all())
 
 
 def _certificate(
     problem: Problem, w: Any, offset: float | None, level: float | None, alpha: Floats | None
 ) -> Certificate:
     """The certificate of one model, whose α is signed."""
-    instance = instance_of(problem)
+    form = form_of(problem)
     options = Options()
     with using_threads(), np.errstate(all="ignore"):  # An overflow only makes a bound infinite.
-        coefficients = _coefficients(instance, w, alpha)
-        if offset is not None and instance.linear and instance.centre.any():
+        coefficients = _coefficients(form, w, alpha)
+        if offset is not None and form.linear and form.centre.any():
             # Moving b to the centred rows would round it.
-            rows = Points(shifted(instance.X, instance.centre), np.zeros(instance.d))
-            instance = replace(instance, points=rows)
-        classifier = completed(instance, coefficients, offset, level)
-        multipliers = None if alpha is None else _multipliers(instance, alpha)
+            rows = Points(shifted(form.X, form.centre), np.zeros(form.d))
+            form = replace(form, points=rows)
+        classifier = completed(form, coefficients, offset, level)
+        multipliers = None if alpha is None else _multipliers(form, alpha)
         if multipliers is None:
             multipliers = verdict_of(solve_quietly(problem, options)).multipliers
-        verdict = unpolished(instance, classifier, multipliers)
-        precise = in_higher_precision(instance, verdict, options.tol)
+        verdict = unpolished(form, classifier, multipliers)
+        precise = in_higher_precision(form, verdict, options.tol)
         return (verdict if verdict.beats(precise) else precise).certificate
 
 
 def _free_variables(
-    instance: Form, b: Any, rho: Any, epsilon: Any
+    form: Form, b: Any, rho: Any, epsilon: Any
 ) -> tuple[float | None, float | None]:
     """b and the level r, as far as the user's numbers give them."""
     b, rho, epsilon = (
         None if value is None else float(checks.vector(value, name, 1, "model")[0])
         for name, value in (("b", b), ("rho", rho), ("epsilon", epsilon))
     )
-    if b and not instance.intercept:
+    if b and not form.intercept:
         raise InputError(f"intercept=False fixes b at 0, but b is {b}.")
-    if epsilon is not None and not (instance.regression and instance.has_level):
+    if epsilon is not None and not (form.regression and form.has_level):
         raise InputError("epsilon is part of the model only for a RegressionSVM with nu.")
     if epsilon is not None and epsilon < 0:
         raise InputError(f"epsilon must be at least 0, not {epsilon}.")
     if rho is None:
         return b, epsilon
-    if instance.regression or instance.plain_margins:
+    if form.regression or form.plain_margins:
         raise InputError("rho is part of the model only for a NuSVM or a OneClass.")
-    if instance.has_level:
+    if form.has_level:
         return b, -rho
     if b is not None and b != -rho:
         raise InputError(f"A one-class model has b = −rho, but b is {b} and rho is {rho}.")
     return -rho, None
 
 
-def _by_term(instance: Form, alpha: Any) -> Floats:
+def _by_term(form: Form, alpha: Any) -> Floats:
     """The user's α with an entry for each term. In regression, its sign picks the row's term."""
-    in_all = instance.n_samples + instance.n_anchors
-    length = in_all if instance.n_anchors and np.size(alpha) == in_all else instance.n_samples
+    in_all = form.n_samples + form.n_anchors
+    length = in_all if form.n_anchors and np.size(alpha) == in_all else form.n_samples
     alpha = checks.vector(alpha, "alpha", length, "row")
-    alpha = np.append(alpha, np.zeros(in_all - length))[instance.sources]
-    if instance.regression:
-        alpha[instance.training] *= (instance.y * alpha > 0)[instance.training]
+    alpha = np.append(alpha, np.zeros(in_all - length))[form.sources]
+    if form.regression:
+        alpha[form.training] *= (form.y * alpha > 0)[form.training]
     return np.asarray(alpha)
 
 
-def _coefficients(instance: Form, w: Any, alpha: Floats | None) -> Floats:
+def _coefficients(form: Form, w: Any, alpha: Floats | None) -> Floats:
     """What a `Classifier` holds for the user's model."""
     if w is not None:
-        if not instance.linear:
+        if not form.linear:
             raise InputError("Only the linear kernel has an explicit w. Give alpha instead.")
-        return checks.vector(w, "w", instance.d, "feature")
+        return checks.vector(w, "w", form.d, "feature")
     if alpha is None:
         raise InputError("Give the model as w or as alpha.")
-    if not instance.linear:
+    if not form.linear:
         return alpha
     # The α applies to the user's rows, not the centred ones.
-    total = np.array([compensated.dot(alpha, np.ones(instance.n))])
-    terms = (instance.X, alpha), (instance.centre[None, :], total)
-    return compensated.combine_rows(np.zeros(instance.d), *terms)
+    total = np.array([compensated.dot(alpha, np.ones(form.n))])
+    terms = (form.X, alpha), (form.centre[None, :], total)
+    return compensated.combine_rows(np.zeros(form.d), *terms)
 
 
-def _multipliers(instance: Form, alpha: Floats) -> Floats | None:
+def _multipliers(form: Form, alpha: Floats) -> Floats | None:
     """The multipliers that α stands for, if nearly feasible. It has none for constraints."""
-    if instance.constraints is not None:
+    if form.constraints is not None:
         return None
-    a = np.append(instance.y * alpha, np.zeros(len(instance.affine)))
-    moved = np.abs(DualSet.of(instance).repair(a) - a).sum()
+    a = np.append(form.y * alpha, np.zeros(len(form.affine)))
+    moved = np.abs(DualSet.of(form).repair(a) - a).sum()
     return a if moved <= _NEARLY_FEASIBLE * np.abs(a).sum() else None

@@ -26,7 +26,7 @@ from convexsvm.multiclass.problem import CrammerSinger
 from convexsvm.multiclass.solution import CrammerSingerSolution
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
-from convexsvm.problem.svm import Problem, instance_of
+from convexsvm.problem.svm import Problem, form_of
 from convexsvm.programs import catalogue
 from convexsvm.solution.notes import NEAR
 from convexsvm.solution.result import Solution
@@ -90,12 +90,12 @@ def _forms(problem: Problem | CrammerSinger, wanted: Any, options: Options) -> l
     if isinstance(problem, CrammerSinger):
         from convexsvm.multiclass import programs
 
-        forms = [*programs.forms_for(problem._instance), "native"]
+        forms = [*programs.forms_for(problem._form), "native"]
     else:
-        instance = instance_of(problem)
-        refusal = subgradient.engine(subgradient.Subgradient()).refusal(instance, options.new_run())
-        forms = catalogue.forms_for(instance)
-        forms += ["native"] * instance.certifiable + ["subgradient"] * (refusal is None)
+        posed = form_of(problem)
+        refusal = subgradient.engine(subgradient.Subgradient()).refusal(posed, options.new_run())
+        forms = catalogue.forms_for(posed)
+        forms += ["native"] * posed.certifiable + ["subgradient"] * (refusal is None)
     chosen = forms if wanted is None else _names("forms", wanted)
     for form in chosen:
         if form not in forms:
@@ -175,7 +175,7 @@ def _credited(each: Trial, bounds: Certificate | None) -> ComparisonRow:
     if own is None or bounds is None or row.raw_gap is None:
         return replace(row, reached=False)
     problem = row.solution.problem if row.solution else None
-    if isinstance(problem, Problem) and not instance_of(problem).certifiable:
+    if isinstance(problem, Problem) and not form_of(problem).certifiable:
         return row
     if row.raw_gap <= NEAR or own.error(bounds) <= NEAR:
         return replace(row, reached=True)
@@ -216,6 +216,6 @@ def _consistent(first: Any, second: Any) -> bool:
     if isinstance(first, CrammerSingerSolution):  # P − P* is at least λ‖W − W*‖².
         radii = [math.sqrt((each.primal - lower) / first.problem.lam) for each in (one, two)]
     else:
-        radii = [radius(instance_of(first.problem), each.primal, lower) for each in (one, two)]
+        radii = [radius(form_of(first.problem), each.primal, lower) for each in (one, two)]
     apart, error = _distance(first, second)
     return apart <= sum(radii) + error

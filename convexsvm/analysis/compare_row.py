@@ -16,7 +16,7 @@ from convexsvm.errors import InputError
 from convexsvm.multiclass import stages as multiclass_stages
 from convexsvm.multiclass.problem import (
     CrammerSinger,
-    CrammerSingerInstance,
+    CrammerSingerForm,
 )
 from convexsvm.multiclass.solution import CrammerSingerSolution
 from convexsvm.pipeline.options import Options
@@ -25,7 +25,7 @@ from convexsvm.problem.svm import Problem
 from convexsvm.refine.refinement import certify
 from convexsvm.refine.weightless import with_stand_ins
 from convexsvm.solution.notes import OwnAnswer
-from convexsvm.solution.result import Solution, judged_instance
+from convexsvm.solution.result import Solution, judged_form
 from convexsvm.solution.status import is_success
 
 _LONGEST_WARM_UP = 20.0  # Seconds. Beside a longer run, loading code hardly matters.
@@ -123,29 +123,29 @@ def _own_answer(
     solution: Solution, attempt: BinaryAttempt, options: Options
 ) -> tuple[OwnAnswer, Certificate, float | None]:
     """The solver's answer, its certificate, and the largest difference of its ξ from the hinge."""
-    instance, candidate = judged_instance(solution), attempt.candidate
+    form, candidate = judged_form(solution), attempt.candidate
     unrefined = attempt.verdict
     slack_error = None
     with np.errstate(all="ignore"):  # The answer may be wild.
         if attempt.refinement_steps:
-            unrefined = certify(with_stand_ins(instance), candidate, options.new_run())
+            unrefined = certify(with_stand_ins(form), candidate, options.new_run())
         if "xi" in solution.raw.variables:
-            margins = measure(instance, candidate.classifier).values[instance.training]
-            errors = np.abs(solution.raw.variables["xi"] - np.maximum(instance.corner - margins, 0))
-            slack_error = float(errors[instance.costs[instance.training] > 0].max())
-        return OwnAnswer.of(instance, candidate.classifier), unrefined.certificate, slack_error
+            margins = measure(form, candidate.classifier).values[form.training]
+            errors = np.abs(solution.raw.variables["xi"] - np.maximum(form.corner - margins, 0))
+            slack_error = float(errors[form.costs[form.training] > 0].max())
+        return OwnAnswer.of(form, candidate.classifier), unrefined.certificate, slack_error
 
 
 def _own_multiclass_answer(
     solution: CrammerSingerSolution, candidate: multiclass_stages.Candidate
 ) -> tuple[OwnAnswer, Certificate, float | None]:
     """The same for Crammer–Singer."""
-    instance = solution.problem._instance
-    assert isinstance(instance, CrammerSingerInstance)
+    form = solution.problem._form
+    assert isinstance(form, CrammerSingerForm)
     slack_error = None
     if "xi" in solution.raw.variables:
-        losses = instance.violations(instance.scores(candidate.theta)).max(axis=1)
+        losses = form.violations(form.scores(candidate.theta)).max(axis=1)
         errors = np.abs(solution.raw.variables["xi"] - losses)
-        slack_error = float(errors[instance.shares > 0].max())  # A weightless row's ξ is free.
-    unrefined = multiclass_stages.certify(instance, candidate)
+        slack_error = float(errors[form.shares > 0].max())  # A weightless row's ξ is free.
+    unrefined = multiclass_stages.certify(form, candidate)
     return OwnAnswer(unrefined.primal), unrefined, slack_error

@@ -23,9 +23,9 @@ from convexsvm.pipeline.options import Options
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.objective.losses import weighted
-from convexsvm.problem.svm import instance_of
+from convexsvm.problem.svm import form_of
 from convexsvm.solution.notes import loss_at_zero
-from convexsvm.solution.result import Solution, judged_instance, verdict_of
+from convexsvm.solution.result import Solution, judged_form, verdict_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +97,7 @@ def cross_check(
     if not isinstance(solver, Subgradient | None):
         raise InputError(f"solver must be a Subgradient, not {solver!r}.")
     options = Options(tol=tol, max_iter=max_iter, time_limit=time_limit)
-    instance_of(solution.problem)  # Refuses rows on Dask.
+    form_of(solution.problem)  # Refuses rows on Dask.
     with using_threads():
         other = solve_quietly(solution.problem, subgradient_options(solver, options))
         return hold_against(solution, other, tol)
@@ -110,23 +110,21 @@ def subgradient_options(solver: Subgradient | None, options: Options) -> Options
 
 def hold_against(solution: Solution, other: Solution, tol: float) -> CrossCheck:
     """Compare a solution's objective, w and support with `other`, the subgradient method's."""
-    instance = judged_instance(solution)
+    form = judged_form(solution)
     certificate = solution.certificate
-    classifier = _as_published(instance, solution)
-    margins = measure(instance, classifier)
-    actual = gap.objective(instance, classifier, margins)
+    classifier = _as_published(form, solution)
+    margins = measure(form, classifier)
+    actual = gap.objective(form, classifier, margins)
     weights = (
         np.abs(solution.alpha)
-        if instance.hard
-        else np.abs(
-            weighted(instance.loss.subgradient(margins.values - margins.error), instance.costs)
-        )
+        if form.hard
+        else np.abs(weighted(form.loss.subgradient(margins.values - margins.error), form.costs))
     )
-    rounding = 2 * instance.scale * float(weights @ margins.error) + 1e-12 * abs(actual)
+    rounding = 2 * form.scale * float(weights @ margins.error) + 1e-12 * abs(actual)
     rounding += certificate.rounding_error + other.certificate.rounding_error
     theirs = other.certificate.primal
     # Beside an optimum of 0, the loss of the model w = 0 sets the scale.
-    size = abs(actual) if certificate.dual else max(abs(actual), loss_at_zero(instance))
+    size = abs(actual) if certificate.dual else max(abs(actual), loss_at_zero(form))
     difference = (theirs - actual) / size if size else (math.inf if theirs else 0.0)
 
     reasons = []
@@ -134,7 +132,7 @@ def hold_against(solution: Solution, other: Solution, tol: float) -> CrossCheck:
         reasons.append(
             f"The model's objective is {actual:.10g}, not the {solution.objective:.10g} reported."
         )
-    if instance.hard and (margins.values + margins.error).min() < 1 - tol:
+    if form.hard and (margins.values + margins.error).min() < 1 - tol:
         reasons.append(f"The model has a margin of {margins.values.min():.6g}, which is below 1.")
     claimed = certificate.gap if solution.status == "optimal" else min(certificate.gap, tol * size)
     if theirs < actual - claimed - rounding:
@@ -142,15 +140,15 @@ def hold_against(solution: Solution, other: Solution, tol: float) -> CrossCheck:
 
     # From here on, suppose that the solution's lower bound is true, and see what follows.
     lower_bound = max(certificate.dual, other.certificate.dual) - rounding
-    their_radius = radius(instance, theirs, lower_bound)
+    their_radius = radius(form, theirs, lower_bound)
     apart, error = distance(solution, other)
-    allowed = their_radius + radius(instance, certificate.primal, lower_bound) + error
+    allowed = their_radius + radius(form, certificate.primal, lower_bound) + error
     if apart > allowed:
         reasons.append(
             f"The two w are {apart:.3g} apart, but strong convexity allows {allowed:.3g}."
         )
-    beyond, inside = _decided_rows(instance, verdict_of(other), their_radius)
-    wrong = _contradictions(instance, solution, beyond, inside)
+    beyond, inside = _decided_rows(form, verdict_of(other), their_radius)
+    wrong = _contradictions(form, solution, beyond, inside)
     if wrong.any():
         reasons.append(
             f"Rows have the wrong role, starting with {np.flatnonzero(wrong)[:5].tolist()}."
@@ -176,56 +174,56 @@ def hold_against(solution: Solution, other: Solution, tol: float) -> CrossCheck:
     )
 
 
-def _as_published(instance: Form, solution: Solution) -> Classifier:
+def _as_published(form: Form, solution: Solution) -> Classifier:
     """The solution's classifier, with the b that the solution shows."""
     held = verdict_of(solution).classifier
-    return replace(held, offset=held.offset + (solution.b - held.intercept(instance)))
+    return replace(held, offset=held.offset + (solution.b - held.intercept(form)))
 
 
-def _decided_rows(instance: Form, near: Verdict, w_radius: float) -> tuple[Mask, Mask]:
+def _decided_rows(form: Form, near: Verdict, w_radius: float) -> tuple[Mask, Mask]:
     """Rows that lie beyond the margin at every optimum, and rows that lie inside it."""
-    least, most = _optimal_margins(instance, near, w_radius)
-    weightless = instance.costs == 0
-    beyond = weightless | (least > instance.corner)
-    inside = ~weightless & (most < instance.corner)
-    by_row = (-1, instance.n_samples)  # A row of a regression has two terms.
+    least, most = _optimal_margins(form, near, w_radius)
+    weightless = form.costs == 0
+    beyond = weightless | (least > form.corner)
+    inside = ~weightless & (most < form.corner)
+    by_row = (-1, form.n_samples)  # A row of a regression has two terms.
     return beyond.reshape(by_row).all(axis=0), inside.reshape(by_row).any(axis=0)
 
 
-def _optimal_margins(instance: Form, near: Verdict, w_radius: float) -> tuple[Floats, Floats]:
+def _optimal_margins(form: Form, near: Verdict, w_radius: float) -> tuple[Floats, Floats]:
     """Bounds on each margin at any optimum, given a model within `w_radius` of it."""
     margins = near.margins.values
-    unknown = np.full(instance.n, -np.inf), np.full(instance.n, np.inf)
-    if math.isinf(w_radius) or instance.loss.corner is None:
+    unknown = np.full(form.n, -np.inf), np.full(form.n, np.inf)
+    if math.isinf(w_radius) or form.loss.corner is None:
         return unknown
-    if instance.linear and instance.intercept and is_dense(instance.X):
-        squares = squared_row_norms(instance.X - instance.X.mean(axis=0))
-    elif instance.defects.conditional:  # Only distances have a meaning, and b makes up the rest.
-        middle = np.argmax(instance.costs, keepdims=True)
-        products = instance.gram().block(middle, np.arange(instance.n))[0]
-        squares = np.abs(instance.diagonal + instance.diagonal[middle] - 2 * products)
+    if form.linear and form.intercept and is_dense(form.X):
+        squares = squared_row_norms(form.X - form.X.mean(axis=0))
+    elif form.defects.conditional:  # Only distances have a meaning, and b makes up the rest.
+        middle = np.argmax(form.costs, keepdims=True)
+        products = form.gram().block(middle, np.arange(form.n))[0]
+        squares = np.abs(form.diagonal + form.diagonal[middle] - 2 * products)
     else:
-        squares = np.abs(instance.diagonal)
-    sizes = instance.margin_unit + np.abs(margins) + np.abs(instance.goals)
+        squares = np.abs(form.diagonal)
+    sizes = form.margin_unit + np.abs(margins) + np.abs(form.goals)
     reach = w_radius * np.sqrt(squares) + 1e4 * EPS * sizes
-    positive = instance.y > 0
+    positive = form.y > 0
     # The best b falls as the scores rise, so the extreme scores bracket it. So for a level.
-    if instance.has_level:
-        low = [best_lifts(instance, margins + reach, sign)[0] for sign in (1, -1)]
-        high = [best_lifts(instance, margins - reach, sign)[1] for sign in (1, -1)]
-        least_level = near.classifier.level(instance) + sum(low) / 2
-        if instance.smooth and least_level < 0:  # Those lifts ignore ε ≥ 0.
+    if form.has_level:
+        low = [best_lifts(form, margins + reach, sign)[0] for sign in (1, -1)]
+        high = [best_lifts(form, margins - reach, sign)[1] for sign in (1, -1)]
+        least_level = near.classifier.level(form) + sum(low) / 2
+        if form.smooth and least_level < 0:  # Those lifts ignore ε ≥ 0.
             return unknown
     else:
-        lowest = best_shifts(instance, margins + instance.y * reach)[0]
-        highest = best_shifts(instance, margins - instance.y * reach)[1]
+        lowest = best_shifts(form, margins + form.y * reach)[0]
+        highest = best_shifts(form, margins - form.y * reach)[1]
         low, high = [lowest, -highest], [highest, -lowest]
     return margins - reach + np.where(positive, *low), margins + reach + np.where(positive, *high)
 
 
-def _contradictions(instance: Form, solution: Solution, beyond: Mask, inside: Mask) -> Mask:
+def _contradictions(form: Form, solution: Solution, beyond: Mask, inside: Mask) -> Mask:
     def mask(rows: Indices) -> Mask:
-        return np.isin(np.arange(instance.n_samples), rows)
+        return np.isin(np.arange(form.n_samples), rows)
 
     support = solution.support
     supports = mask(support.indices)

@@ -14,7 +14,7 @@ from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats
 from convexsvm.problem.objective.loss_properties import describe_loss, measurable_loss
 from convexsvm.problem.objective.losses import weighted
-from convexsvm.problem.svm import SoftSVM, margin_instance_of
+from convexsvm.problem.svm import SoftSVM, margin_form_of
 from convexsvm.solution.result import Solution
 
 
@@ -75,8 +75,8 @@ def error_bound(
     if (X is None) != (y is None):
         raise InputError("Give both X and y, or neither.")
     problem = solution.problem
-    instance = margin_instance_of(problem, "error_bound")
-    loss = instance.loss if loss is None else measurable_loss(loss)
+    form = margin_form_of(problem, "error_bound")
+    loss = form.loss if loss is None else measurable_loss(loss)
     margins = solution.margins if X is None else _margins(solution, X, y)
     if sample_weight is not None:
         weights = checks.nonnegative_weights(sample_weight, len(margins))

@@ -24,8 +24,8 @@ from convexsvm.problem.kernels.sharing import sharing_kernel
 from convexsvm.problem.svm import (
     Problem,
     SoftSVM,
-    instance_of,
-    margin_instance_of,
+    form_of,
+    margin_form_of,
     on_rows,
 )
 from convexsvm.solution.result import Solution, verdict_of
@@ -76,9 +76,9 @@ def leave_one_out(
         ConvergenceWarning: Some model is not certified.
     """
     options = Options(tol=tol, memory_mb=memory_mb)
-    instance = margin_instance_of(problem, "leave_one_out")
+    form = margin_form_of(problem, "leave_one_out")
     for sign, label in zip((-1, 1), problem.classes.tolist(), strict=True):
-        if np.count_nonzero(instance.costs[instance.y == sign]) < 2:
+        if np.count_nonzero(form.costs[form.y == sign]) < 2:
             raise InputError(f"Class {label!r} has one row, so that row cannot be left out.")
     with threads_for(n_jobs), sharing_kernel(problem, memory_mb) as shared:
         solution = solve_quietly(shared, options)
@@ -101,11 +101,11 @@ def leave_one_out(
 
 def _influential(solution: Solution) -> Indices:
     """The support vectors, and the rows that hold an end of b's interval."""
-    instance = instance_of(solution.problem)
+    form = form_of(solution.problem)
     low, high = solution.b_interval
     reach = (high - low) / 2 * (1 + 1e-9)
-    at_an_end = np.abs(solution.margins - instance.corner) <= reach + 1e-9 * instance.margin_unit
-    weighted = instance.costs[instance.training] > 0
+    at_an_end = np.abs(solution.margins - form.corner) <= reach + 1e-9 * form.margin_unit
+    weighted = form.costs[form.training] > 0
     return np.flatnonzero(((solution.alpha != 0) | at_an_end) & weighted)
 
 
@@ -139,15 +139,15 @@ def held_out_margins(
 
 def _without_row(problem: Problem, options: Options, row: int) -> tuple[float, str | None]:
     """A hard margin has no weights, so it is posed again without the row."""
-    instance = instance_of(problem)
+    form = form_of(problem)
     others = np.delete(np.arange(problem.n_samples), row)
     refit = solve_quietly(on_rows(problem, others), options)
     classifier = verdict_of(refit).classifier
     if expansion := verdict_of(refit).expansion:
-        score = expansion.scores(instance.X[[row]])[0]
-    elif instance.linear:
-        score = classifier.scores(instance, instance.X[[row]])[0]
+        score = expansion.scores(form.X[[row]])[0]
+    elif form.linear:
+        score = classifier.scores(form, form.X[[row]])[0]
     else:
         weights = np.insert(classifier.coefficients, row, 0.0)
-        score = instance.gram().apply(np.array([row]), weights)[0] + classifier.offset
-    return float(instance.y[row] * score), shortcoming(refit, options.tol)
+        score = form.gram().apply(np.array([row]), weights)[0] + classifier.offset
+    return float(form.y[row] * score), shortcoming(refit, options.tol)

@@ -69,12 +69,10 @@ class Batch:
     @classmethod
     def of(cls, problem: Problem) -> Batch:
         """One problem as a batch."""
-        instance = problem._instance
-        terms = instance.training
+        form = problem._form
+        terms = form.training
         C = problem.C if isinstance(problem, SoftSVM) else 1.0
-        return cls(
-            problem, np.array([0, terms.stop]), instance.sources[terms], instance.y[terms], Cs=(C,)
-        )
+        return cls(problem, np.array([0, terms.stop]), form.sources[terms], form.y[terms], Cs=(C,))
 
     @classmethod
     def of_classes(
@@ -123,9 +121,9 @@ class Batch:
         return len(self.starts) - 1
 
     @property
-    def instance(self) -> Form:
+    def form(self) -> Form:
         """That of the whole problem."""
-        return self.whole._instance
+        return self.whole._form
 
     @cached_property
     def lengths(self) -> Indices:
@@ -143,9 +141,9 @@ class Batch:
     @cached_property
     def terms(self) -> Terms:
         """The members as compiled code reads them."""
-        instance, weights = self.instance, self.weights
+        form, weights = self.form, self.weights
         if weights is None:
-            costs = instance.costs[instance.training]
+            costs = form.costs[form.training]
         elif self.nu is None:
             of_members = np.resize(self.Cs, len(self)) if self.Cs[1:] else None
             costs = weights * (
@@ -153,7 +151,7 @@ class Batch:
             )
         else:
             costs = weights / _totals(weights, self.starts).repeat(self.lengths)
-        terms = small.terms_of(instance, self.starts, self.rows, self.y, costs, self.nu)
+        terms = small.terms_of(form, self.starts, self.rows, self.y, costs, self.nu)
         return terms._replace(series=len(self.Cs)) if self.Cs[1:] else terms
 
     def classes(self, k: int) -> tuple[Any, Any] | None:
@@ -177,17 +175,17 @@ class Batch:
     @cached_property
     def is_wide(self) -> bool:
         """Whether the members are pairs whose thousands of dense w would not fit in memory."""
-        instance = self.instance
-        wide = instance.linear and instance.d > _WIDE and not is_dense(instance.X)
-        usual = not (self.constrain or isinstance(instance.penalty, UserPenalty))
-        return wide and usual and self.by_pairs and self.lengths[0] < instance.n_samples
+        form = self.form
+        wide = form.linear and form.d > _WIDE and not is_dense(form.X)
+        usual = not (self.constrain or isinstance(form.penalty, UserPenalty))
+        return wide and usual and self.by_pairs and self.lengths[0] < form.n_samples
 
     def used_columns(self, k: int) -> Indices | None:
         """In a wide batch, the columns that member k's rows fill. It is solved on those alone."""
         if not self.is_wide:
             return None
-        used = np.zeros(self.instance.d, bool)
-        used[0] = used[self.instance.X[self.rows_of(k)].indices] = True
+        used = np.zeros(self.form.d, bool)
+        used[0] = used[self.form.X[self.rows_of(k)].indices] = True
         return np.flatnonzero(used)
 
     def problem(self, k: int, columns: Indices | None = None) -> Problem:

@@ -19,34 +19,34 @@ class HeldOutRows:
 
     def __init__(self, batch: Batch, rows: Indices) -> None:
         self.rows = rows
-        self._instance = instance = batch.instance
-        self._X = instance.X[rows]
+        self._form = form = batch.form
+        self._X = form.X[rows]
         self._columns: Floats | None = None
-        if not instance.linear and instance.n * len(rows) <= _MOST_KEPT:
-            self._columns = instance.gram().block(np.arange(instance.n), rows)
+        if not form.linear and form.n * len(rows) <= _MOST_KEPT:
+            self._columns = form.gram().block(np.arange(form.n), rows)
 
     def scores(self, solved: Solutions, members: slice = slice(None)) -> Floats:
         """Shape (rows, members): each member's f(x)."""
-        batch, instance = solved.batch, self._instance
+        batch, form = solved.batch, self._form
         first, end, _ = members.indices(len(batch))
         starts = batch.starts[first : end + 1]
-        if instance.linear:
+        if form.linear:
             products = to_dense(self._X @ solved.w[members].T)
         elif self._columns is not None:
             products = _weighted_rows(self._columns, starts, batch.rows, solved.coefficients).T
         else:
             parts = [batch.part(k) for k in range(first, end)]
             values, rows = [solved.coefficients[p] for p in parts], [batch.rows[p] for p in parts]
-            weights = sparse_rows(values, rows, instance.n)
+            weights = sparse_rows(values, rows, form.n)
             weights.eliminate_zeros()
             support = np.unique(weights.indices).astype(np.intp)
-            products = instance.gram().times(self.rows, support, weights[:, support].T.tocsr())
+            products = form.gram().times(self.rows, support, weights[:, support].T.tocsr())
         scores = np.add(products, solved.offsets[members], order="C")
         for k, each in solved.driven.items():  # Some models are more than a sum over their rows.
             if first <= k < end and (
                 each.anchors is not None or verdict_of(each.solution).expansion
             ):
-                rows = shifted(self._X, instance.centre)
+                rows = shifted(self._X, form.centre)
                 scores[:, k - first] = solved.each[k].decision_function(rows)
         return np.asarray(scores)
 

@@ -49,14 +49,14 @@ class Detached:
 
     @classmethod
     def of(cls, batch: Batch, solution: Solution, columns: Indices | None, tol: float) -> Detached:
-        instance, verdict = solution.problem._instance, verdict_of(solution)
+        form, verdict = solution.problem._form, verdict_of(solution)
         offset, weights, anchors = solution.b, solution.alpha, None
-        if instance.linear:
-            shift = batch.instance.centre[slice(None) if columns is None else columns]
+        if form.linear:
+            shift = batch.form.centre[slice(None) if columns is None else columns]
             w, offset = verdict.classifier.coefficients, verdict.classifier.offset
-            offset = compensated.dot(shift - instance.centre, w, offset)
+            offset = compensated.dot(shift - form.centre, w, offset)
         elif not verdict.expansion:  # Otherwise it scores by its monomials.
-            weights, anchors = _kernel_weights(instance, verdict.classifier.coefficients)
+            weights, anchors = _kernel_weights(form, verdict.classifier.coefficients)
         if verdict.dual is not None:  # Thousands may be kept, and a proof needs none of these.
             nothing = np.zeros(0)
             dual = replace(verdict.dual, envelope=nothing, v=nothing, v_error=nothing)
@@ -93,17 +93,17 @@ def _final(solution: Solution, problem: Problem) -> Solution:
     return replace(solution, problem=problem, _details=details)
 
 
-def _kernel_weights(instance: Form, coefficients: Floats) -> tuple[Floats, Matrix | None]:
+def _kernel_weights(form: Form, coefficients: Floats) -> tuple[Floats, Matrix | None]:
     """`weights` and `anchors` of a `Detached`."""
-    weights = instance.by_row(coefficients)
-    n = instance.n_samples
+    weights = form.by_row(coefficients)
+    n = form.n_samples
     used = np.flatnonzero(weights[n:])
     if len(used) == 0:
         return weights[:n], None
-    anchors = instance.points.landmarks[instance.anchors][used]
-    if isinstance(instance.kernel, Precomputed):  # Its anchors are training rows.
+    anchors = form.points.landmarks[form.anchors][used]
+    if isinstance(form.kernel, Precomputed):  # Its anchors are training rows.
         return weights[:n] + np.bincount(anchors, weights[n + used], n), None
-    return np.append(weights[:n], weights[n + used]), shifted(anchors, instance.centre)
+    return np.append(weights[:n], weights[n + used]), shifted(anchors, form.centre)
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +128,7 @@ class Solutions:
     @classmethod
     def of(cls, batch: Batch, solution: Solution, options: Options) -> Solutions:
         """A solution, as that of the batch of its one problem."""
-        found = small.zeros(batch.instance, batch.terms, with_w=False)
+        found = small.zeros(batch.form, batch.terms, with_w=False)
         return cls(batch, options, found, {0: Detached.of(batch, solution, None, options.tol)}, 0.0)
 
     def __len__(self) -> int:
@@ -150,10 +150,10 @@ class Solutions:
             return self.driven[k].on_all_columns(problem)
         if not self._certified[k]:
             return _final(unstarted_solution(problem, self.options), problem)
-        instance, run = problem._instance, Run(self.options.tol)
+        form, run = problem._form, Run(self.options.tol)
         run.began -= self.seconds
-        attempt = small.attempt_of(instance, self.batch.terms, self.found, k, self.seconds)
-        solution = build_solution(problem, instance, attempt, run)
+        attempt = small.attempt_of(form, self.batch.terms, self.found, k, self.seconds)
+        solution = build_solution(problem, form, attempt, run)
         return _final(replace(solution, time=self.seconds), problem)
 
     def _stored(self, k: int) -> Solution:
@@ -219,11 +219,11 @@ class Solutions:
     @property
     def intercepts(self) -> Floats:
         """Each model's b."""
-        intercepts, instance = self.offsets.copy(), self.batch.instance
-        if instance.linear and instance.centre.any():
+        intercepts, form = self.offsets.copy(), self.batch.form
+        if form.linear and form.centre.any():
             for k in self._certified.nonzero()[0].tolist():
                 w = self._growths[k] * self.found.w[k]
-                intercepts[k] = compensated.dot(-instance.centre, w, intercepts[k])
+                intercepts[k] = compensated.dot(-form.centre, w, intercepts[k])
         for k, each in self.driven.items():
             intercepts[k] = each.solution.b
         return intercepts
@@ -232,12 +232,12 @@ class Solutions:
     def coefficients(self) -> Floats:
         """For each of the batch's `rows`, a kernel model's coefficient, or a linear model's α."""
         batch = self.batch
-        factors = self._certified if batch.instance.linear else self._growths
+        factors = self._certified if batch.form.linear else self._growths
         if len(self.driven) == len(self):
             coefficients = np.zeros(len(batch.y))
         else:
             coefficients = batch.y * self.found.a * factors.repeat(batch.lengths)
-        if batch.instance.regression:  # Each row's two terms, as one.
+        if batch.form.regression:  # Each row's two terms, as one.
             first, second = coefficients.reshape(2, -1)
             coefficients = np.append(first + second, np.zeros(len(second)))
         for k, each in self.driven.items():
@@ -248,7 +248,7 @@ class Solutions:
     @cached_property
     def w(self) -> Matrix:
         """Each linear model's w, as a row. It is sparse if the batch is wide."""
-        count, d = len(self), self.batch.instance.d
+        count, d = len(self), self.batch.form.d
         found = {k: verdict_of(each.solution).classifier for k, each in self.driven.items()}
         if self.batch.is_wide:
             values, columns = [np.zeros(0)] * count, [np.zeros(0, np.intp)] * count

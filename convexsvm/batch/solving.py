@@ -47,13 +47,13 @@ def solve_batch(
     """
     options = options.started()
     run = options.new_run()
-    instance, count = batch.instance, len(batch)
+    form, count = batch.form, len(batch)
     together = _can_go_together(batch, options) and (previous is None or _lines_up(batch, previous))
-    found = small.zeros(instance, batch.terms, with_w=together)
+    found = small.zeros(form, batch.terms, with_w=together)
     if together:
         if previous is not None:
             _carry_over(previous, batch, found)
-        small.solve_members(instance, batch.terms, found, run)
+        small.solve_members(form, batch.terms, found, run)
     seconds = run.seconds_used / count
 
     left = (~found.figures["certified"]).nonzero()[0].tolist()
@@ -64,7 +64,7 @@ def solve_batch(
             left = [k for k in left if batch.problem(k)]
         alone = replace(options, as_member=not together)
         task = partial(_drive, batch, alone, _near_starts(batch, found, left), previous)
-        tiny = instance.linear and instance.d * batch.lengths.max() < _TINY
+        tiny = form.linear and form.d * batch.lengths.max() < _TINY
         results = run_tasks(task, left, n_jobs=n_jobs, each_done=counter, interpreted=tiny)
     driven = {k: each for k, each in zip(left, results, strict=True) if each}
     return Solutions(batch, options, found, driven, seconds)
@@ -73,14 +73,12 @@ def solve_batch(
 def _can_go_together(batch: Batch, options: Options) -> bool:
     """Whether the batch's members can go through pipeline/small.py together, if they are small."""
     alone = batch.constrain or batch.is_wide or options.progress
-    return small.takes(batch.instance, options) and not alone
+    return small.takes(batch.form, options) and not alone
 
 
 def is_small(batch: Batch, options: Options) -> bool:
     """Whether the members do go through pipeline/small.py together."""
-    return _can_go_together(batch, options) and small.is_small(
-        batch.instance, int(batch.lengths.max())
-    )
+    return _can_go_together(batch, options) and small.is_small(batch.form, int(batch.lengths.max()))
 
 
 def is_too_late(options: Options) -> bool:
@@ -102,9 +100,9 @@ def sharing(batch: Batch, options: Options) -> Iterator[Batch]:
 def _lines_up(batch: Batch, previous: Solutions) -> bool:
     """Whether the batch has the previous one's rows and signs, once or several times."""
     old = previous.batch
-    if old.instance.linear != batch.instance.linear or len(batch.y) % len(old.y):
+    if old.form.linear != batch.form.linear or len(batch.y) % len(old.y):
         return False
-    if old.instance.linear and old.instance.d != batch.instance.d:
+    if old.form.linear and old.form.d != batch.form.d:
         return False
     size = len(old.y)
     return old.rows is batch.rows or (
@@ -117,7 +115,7 @@ def _lines_up(batch: Batch, previous: Solutions) -> bool:
 def _carry_over(previous: Solutions, batch: Batch, found: Iterates) -> None:
     """Write the previous solutions into `found`, at the batch's own costs."""
     old = previous.batch
-    if old.instance.hard:
+    if old.form.hard:
         return
     a = np.abs(previous.coefficients) if previous.driven else previous.found.a
     _at_new_costs(old.starts, old.terms.costs, a, batch.terms.costs, found.a)
@@ -142,9 +140,7 @@ def _near_starts(batch: Batch, found: Iterates, members: list[int]) -> dict[int,
     """The points of those members that pipeline/small.py has brought near to their optimum."""
     near = small.is_near(found)
     return {
-        k: small.start_of(batch.problem(k)._instance, batch.terms, found, k)
-        for k in members
-        if near[k]
+        k: small.start_of(batch.problem(k)._form, batch.terms, found, k) for k in members if near[k]
     }
 
 

@@ -27,11 +27,11 @@ _SPARSE = 0.15  # Gathered rows with a smaller share of nonzero entries are held
 _LARGEST_CORRECTION = 1e-3  # Of a multiplier, over its distance from its bounds.
 
 
-def solve_in_memory(instance: Form, start: Candidate | None, run: Run, *, refine: bool) -> Verdict:
+def solve_in_memory(form: Form, start: Candidate | None, run: Run, *, refine: bool) -> Verdict:
     """Solve a problem on gathered rows with solver="newton", and return the verdict."""
-    if np.count_nonzero(instance.X) < _SPARSE * instance.X.size:
-        instance = replace(instance, points=Points(sparse.csr_array(instance.X), instance.centre))
-    return best_attempt(instance, Options(solver="newton", refine=refine), start, run).verdict
+    if np.count_nonzero(form.X) < _SPARSE * form.X.size:
+        form = replace(form, points=Points(sparse.csr_array(form.X), form.centre))
+    return best_attempt(form, Options(solver="newton", refine=refine), start, run).verdict
 
 
 def solve_on_band(rounds: Rounds, band: Band, most_rows: int, width: float) -> BlockVerdict | None:
@@ -46,15 +46,15 @@ def solve_on_band(rounds: Rounds, band: Band, most_rows: int, width: float) -> B
         found = None if run.exhausted() else gathering.reduced(rounds, band, most_rows)
         if found is None:
             break
-        instance, keys = found
-        far_costs = instance.costs[len(keys) :]
+        form, keys = found
+        far_costs = form.costs[len(keys) :]
         if verdict and np.array_equal(far_costs, far_costs_before):
             break  # No row has joined.
         run.iterations += 1
-        start = _warm_start(instance, band.theta, width)
-        near = solve_in_memory(instance, start, run.aside(), refine=True)
+        start = _warm_start(form, band.theta, width)
+        near = solve_in_memory(form, start, run.aside(), refine=True)
         theta = np.append(near.classifier.coefficients, near.classifier.offset)
-        verdict = _judged_on_all_rows(rounds, instance, keys, near, theta).or_better(verdict)
+        verdict = _judged_on_all_rows(rounds, form, keys, near, theta).or_better(verdict)
         if verdict.certificate.proves(run.tol):
             break
         band = replace(band, probes=(*band.probes, theta))
@@ -62,20 +62,20 @@ def solve_on_band(rounds: Rounds, band: Band, most_rows: int, width: float) -> B
     return verdict
 
 
-def _warm_start(instance: Form, theta: Floats, width: float) -> Candidate:
+def _warm_start(form: Form, theta: Floats, width: float) -> Candidate:
     """A start at θ with the current smoothing. The heavy mean rows would spoil a cold one."""
-    fractions = np.clip(0.5 + (1 - margins_at(instance.X, instance.y, theta)) / width, 0.0, 1.0)
-    sigma = float(np.median(instance.costs)) / width
-    return Candidate(classifier_at(theta), instance.costs * fractions, sigma=sigma)
+    fractions = np.clip(0.5 + (1 - margins_at(form.X, form.y, theta)) / width, 0.0, 1.0)
+    sigma = float(np.median(form.costs)) / width
+    return Candidate(classifier_at(theta), form.costs * fractions, sigma=sigma)
 
 
 def _judged_on_all_rows(
-    rounds: Rounds, instance: Form, keys: Floats, near: Verdict, theta: Floats
+    rounds: Rounds, form: Form, keys: Floats, near: Verdict, theta: Floats
 ) -> BlockVerdict:
     """The verdict on the band's solution `near`, with its multipliers extended to every row."""
     rows = np.flatnonzero(np.abs(near.margins.values[: len(keys)] - 1) <= 2 * ON_MARGIN)
     rows = rows[np.argsort(keys[rows])]
-    rule = ByRole(theta, keys[rows], near.multipliers[rows] / instance.costs[rows])
+    rule = ByRole(theta, keys[rows], near.multipliers[rows] / form.costs[rows])
     verdict = judge_on_blocks(rounds, near.classifier, rule)
     room = np.minimum(rule.fractions, 1 - rule.fractions)
     rebalanced = verdict.multipliers is not rule
@@ -84,10 +84,10 @@ def _judged_on_all_rows(
 
     # In a large feature, the rounding of the mean rows is enough to spoil w = Σαx. A least-squares
     # change in the free rows' multipliers can make up for it, if that is all that is wrong.
-    columns = np.arange(instance.d + 1 if instance.intercept else instance.d)
+    columns = np.arange(form.d + 1 if form.intercept else form.d)
     units = np.append(np.maximum(rounds.header.column_magnitudes, 1e-300), 1.0)[columns]
-    effects = np.column_stack([instance.X[rows], np.ones(len(rows))])[:, columns] / units
-    effects *= (instance.y * instance.costs)[rows, None] * room[:, None]
+    effects = np.column_stack([form.X[rows], np.ones(len(rows))])[:, columns] / units
+    effects *= (form.y * form.costs)[rows, None] * room[:, None]
     changes = np.linalg.lstsq(effects.T, -verdict.residual[columns] / units)[0]
     if np.abs(changes).max() > _LARGEST_CORRECTION:
         return verdict

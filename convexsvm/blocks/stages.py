@@ -63,7 +63,7 @@ class _DaskTask(Task[BlockVerdict, BlockVerdict]):
         def solve(rounds: Rounds, start: Classifier | None, run: Run) -> BlockVerdict:
             return newton.solve(rounds, start, finish_in_memory=options.refine is not False)
 
-        self.instance = rounds
+        self.form = rounds
         self.engines = [Engine("newton", solve)]
         self.start = _starting_point(rounds.header, warm_start)
         self.run = rounds.run
@@ -73,7 +73,7 @@ class _DaskTask(Task[BlockVerdict, BlockVerdict]):
 
     def zero(self, status: str) -> tuple[BlockVerdict, BlockVerdict]:
         self.reason_to_stop = status
-        rounds = self.instance
+        rounds = self.form
         verdict = judge_on_blocks(rounds, Classifier.zero(rounds.header), AfterUpdates())
         return verdict, verdict
 

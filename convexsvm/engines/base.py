@@ -65,7 +65,7 @@ class ProgramReport:
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A point on the instance's scale: an engine's answer, or its start.
+    """A point on the form's scale: an engine's answer, or its start.
 
     Attributes:
         classifier: w and b.
@@ -96,10 +96,10 @@ class Candidate:
     sigma: float | None = None
 
     @classmethod
-    def nothing(cls, instance: Form, status: str) -> Candidate:
+    def nothing(cls, form: Form, status: str) -> Candidate:
         """w = 0, standing in for the point that an engine did not find."""
-        multipliers = np.zeros(instance.n + len(instance.affine))
-        return cls(Classifier.zero(instance), multipliers, status, found=False)
+        multipliers = np.zeros(form.n + len(form.affine))
+        return cls(Classifier.zero(form), multipliers, status, found=False)
 
     @classmethod
     def at(cls, verdict: Verdict) -> Candidate:
@@ -195,7 +195,7 @@ class Engine:
 
     name: str
     solve: Callable[[Any, Any, Run], Any]
-    refusal: Callable[[Form, Run], str | None] = lambda instance, run: None
+    refusal: Callable[[Form, Run], str | None] = lambda form, run: None
     form: str | None = None
     resumable: bool = False
     refinable: bool = True
@@ -241,30 +241,28 @@ class Attempt(Generic[Answer, Judged]):
 BinaryAttempt = Attempt[Candidate, Verdict]
 
 
-def hinge_only(instance: Form, run: Run) -> str | None:
+def hinge_only(form: Form, run: Run) -> str | None:
     """The `refusal` of an engine for the hinge, in any units, with the ℓ₂ penalty."""
-    if not instance.is_l2_hinge:
+    if not form.is_l2_hinge:
         return 'it takes only the hinge, t-margin and ε-insensitive losses, with the "l2" penalty'
-    return certifiable_only(instance, run)
+    return certifiable_only(form, run)
 
 
-def hinge_or_its_square(instance: Form, run: Run) -> str | None:
+def hinge_or_its_square(form: Form, run: Run) -> str | None:
     """The `refusal` of an engine for the hinge that takes a ridge too."""
-    return (certifiable_only if instance.is_l2_squared_hinge else hinge_only)(instance, run)
+    return (certifiable_only if form.is_l2_squared_hinge else hinge_only)(form, run)
 
 
-def certifiable_only(instance: Form, run: Run) -> str | None:
+def certifiable_only(form: Form, run: Run) -> str | None:
     """The `refusal` of an engine for any problem that has a standard form."""
-    if not instance.certifiable:
+    if not form.certifiable:
         return "it takes only problems that have a certificate"
-    count = len(instance.affine) + int(instance.affine.equality.sum())
-    if not instance.linear and 16.0 * count * (instance.n + count) > max(
-        run.memory, _ALWAYS_ALLOWED
-    ):
+    count = len(form.affine) + int(form.affine.equality.sum())
+    if not form.linear and 16.0 * count * (form.n + count) > max(run.memory, _ALWAYS_ALLOWED):
         return "the constraints' kernel values do not fit the memory budget"
     return None
 
 
-def linear_only(instance: Form) -> str | None:
+def linear_only(form: Form) -> str | None:
     """Part of the `refusal` of an engine that needs an explicit w."""
-    return None if instance.linear else "it takes only the linear kernel"
+    return None if form.linear else "it takes only the linear kernel"

@@ -109,8 +109,8 @@ def limit_refusal(solver: str, run: Run) -> str | None:
 def engine(form: str, solver: str) -> Engine:
     """The engine that runs this form on this solver."""
 
-    def refusal(instance: Form, run: Run) -> str | None:
-        return limit_refusal(solver, run) or catalogue.size_refusal(instance, form, run.memory)
+    def refusal(posed: Form, run: Run) -> str | None:
+        return limit_refusal(solver, run) or catalogue.size_refusal(posed, form, run.memory)
 
     return Engine(solver, functools.partial(_solve, form, solver), refusal, form)
 
@@ -187,7 +187,7 @@ def run_program(formulation: Any, solver: str, run: Run, began: float) -> Progra
     return replace(outcome, solved=solved)
 
 
-def _solve(form: str, solver: str, instance: Form, start: Candidate | None, run: Run) -> Candidate:
+def _solve(form: str, solver: str, posed: Form, start: Candidate | None, run: Run) -> Candidate:
     """Take steps 1 to 5."""
     # These load CVXPY, which a native solve does without.
     from convexsvm.programs import readings
@@ -195,18 +195,18 @@ def _solve(form: str, solver: str, instance: Form, start: Candidate | None, run:
     from convexsvm.programs.workspace import Workspace
 
     began = time.perf_counter()
-    space = Workspace(instance, form, conditioned=True)
+    space = Workspace(posed, form, conditioned=True)
     written = write(space)
     formulation = with_affine_rows(space, written)
     report = replace(run_program(formulation, solver, run, began), **_size(written.program))
-    fell_short = report.status == "optimal_inaccurate" and not instance.certifiable
+    fell_short = report.status == "optimal_inaccurate" and not posed.certifiable
     if fell_short and solver == "clarabel" and run.tol < _PLAIN_TOL and not run.stopped_by:
         plain = replace(run, tol=_PLAIN_TOL)
-        second = _solve(form, solver, instance, start, plain)
+        second = _solve(form, solver, posed, start, plain)
         run.iterations, run.stopped_by = plain.iterations, plain.stopped_by
         if second.status == "optimal":
             return second
-    nothing = replace(Candidate.nothing(instance, report.status), program=report)
+    nothing = replace(Candidate.nothing(posed, report.status), program=report)
     if not report.solved:
         return nothing
     with np.errstate(all="ignore"):
@@ -216,9 +216,9 @@ def _solve(form: str, solver: str, instance: Form, start: Candidate | None, run:
     if not (np.abs(classifier.theta) < _LARGEST_VALUE).all():
         return replace(nothing, program=replace(report, variables=variables))
 
-    if a is None and not instance.certifiable and "slack" in catalogue.forms_for(instance):
+    if a is None and not posed.certifiable and "slack" in catalogue.forms_for(posed):
         # The margins alone do not determine α. The slack form is the same program, and has it.
-        a = _solve("slack", solver, instance, None, run.aside()).multipliers
+        a = _solve("slack", solver, posed, None, run.aside()).multipliers
     if a is not None:
         a = np.clip(np.nan_to_num(a), -_LARGEST_VALUE, _LARGEST_VALUE)
     return replace(

@@ -48,30 +48,30 @@ _HINGE_ENGINES = {
 }
 
 
-def plan(instance: Form, form: str | None, solver: object, run: Run) -> list[Engine]:
+def plan(posed: Form, form: str | None, solver: object, run: Run) -> list[Engine]:
     """The engines to try, in order. A solver that the user names is the whole plan.
 
     Raises:
         InputError: None of them can take the problem. The message names one that can.
     """
     if form is not None:
-        catalogue.check_form(instance, form)
+        catalogue.check_form(posed, form)
     if solver is not None:
-        wanted = [_named(instance, form, solver)]
+        wanted = [_named(posed, form, solver)]
     elif form is not None:
         wanted = [cvxpy_backend.engine(form, "clarabel")]
-        if instance.certifiable and instance.is_l2_hinge and form != "max_margin":  # It is a QP.
+        if posed.certifiable and posed.is_l2_hinge and form != "max_margin":  # It is a QP.
             wanted.append(cvxpy_backend.engine(form, "osqp"))
     else:
-        wanted = _by_shape(instance)
-    able = [engine for engine in wanted if engine.refusal(instance, run) is None]
+        wanted = _by_shape(posed)
+    able = [engine for engine in wanted if engine.refusal(posed, run) is None]
     if able:
         return able
-    others = [engine for engine in _by_shape(instance) if engine.refusal(instance, run) is None]
+    others = [engine for engine in _by_shape(posed) if engine.refusal(posed, run) is None]
     remedy = "Raise memory_mb."
     if others:
         remedy = f'solver="{others[0].name}" can' + (", with no form." if form else ".")
-    reason = wanted[0].refusal(instance, run)
+    reason = wanted[0].refusal(posed, run)
     raise InputError(f"The solver {wanted[0].name!r} cannot take this problem: {reason}. {remedy}")
 
 
@@ -80,63 +80,63 @@ def takes_warm_start(solver: object) -> bool:
     return isinstance(solver, str) and solver.lower() in _HINGE_ENGINES
 
 
-def _by_shape(instance: Form) -> list[Engine]:
-    native = [general_newton.ENGINE] if instance.certifiable else []
-    if instance.is_l2_hinge and instance.certifiable:
-        native = [_HINGE_ENGINES[name] for name in _order_for_hinge(instance)]
-        if instance.constraints is None:
+def _by_shape(posed: Form) -> list[Engine]:
+    native = [general_newton.ENGINE] if posed.certifiable else []
+    if posed.is_l2_hinge and posed.certifiable:
+        native = [_HINGE_ENGINES[name] for name in _order_for_hinge(posed)]
+        if posed.constraints is None:
             return native
-    elif instance.is_l2_squared_hinge and instance.certifiable:
-        if instance.kernel.translation_invariant:  # A kernel of low rank suits Newton's method.
+    elif posed.is_l2_squared_hinge and posed.certifiable:
+        if posed.kernel.translation_invariant:  # A kernel of low rank suits Newton's method.
             native.insert(0, smo.ENGINE)
-        elif instance.linear and _is_large_and_sparse(instance):
+        elif posed.linear and _is_large_and_sparse(posed):
             native.insert(0, coordinate.ENGINE)
     programs = []
-    if catalogue.forms_for(instance) or not instance.certifiable:
-        programs = [cvxpy_backend.engine(catalogue.default_form(instance), "clarabel")]
+    if catalogue.forms_for(posed) or not posed.certifiable:
+        programs = [cvxpy_backend.engine(catalogue.default_form(posed), "clarabel")]
     return [*native, *programs]
 
 
-def _order_for_hinge(instance: Form) -> list[str]:
-    if not instance.linear:
+def _order_for_hinge(posed: Form) -> list[str]:
+    if not posed.linear:
         return ["smo", "active_set"]
-    n, d = instance.n_samples, instance.d
+    n, d = posed.n_samples, posed.d
     tall = d <= max(n, _FEW_FEATURES) and d <= _MOST_NEWTON_FEATURES
     factorising = ["newton", "active_set", "smo"] if tall else ["smo", "active_set"]
-    sweeps = _is_large_and_sparse(instance) or _has_small_costs(instance)
+    sweeps = _is_large_and_sparse(posed) or _has_small_costs(posed)
     return ["coordinate", *factorising] if sweeps else factorising
 
 
-def _has_small_costs(instance: Form) -> bool:
+def _has_small_costs(posed: Form) -> bool:
     """Whether, in large dense data, one step can take a multiplier across its whole range."""
-    large = is_dense(instance.X) and min(instance.n, instance.d) >= newton.MANY_FEATURES
-    if not (large and instance.plain_margins) or instance.constraints is not None:
+    large = is_dense(posed.X) and min(posed.n, posed.d) >= newton.MANY_FEATURES
+    if not (large and posed.plain_margins) or posed.constraints is not None:
         return False
-    reach = instance.multiplier_range[1].max() * instance.diagonal.mean()
-    return bool(reach <= _SMALL_COST * instance.margin_unit)
+    reach = posed.multiplier_range[1].max() * posed.diagonal.mean()
+    return bool(reach <= _SMALL_COST * posed.margin_unit)
 
 
-def _is_large_and_sparse(instance: Form) -> bool:
+def _is_large_and_sparse(posed: Form) -> bool:
     """Whether many passes over X cost less than factorising, which takes its shorter side cubed."""
-    n, d = instance.n_samples, instance.d
-    entries = stored_entries(instance.X) * n / instance.n
+    n, d = posed.n_samples, posed.d
+    entries = stored_entries(posed.X) * n / posed.n
     side = min(n, d)
     dear = side > _SMALL_SIDE and side**3 > _PASSES_PER_FACTORISATION * entries
     return dear and entries < _SPARSE * n * d
 
 
-def _named(instance: Form, form: str | None, solver: object) -> Engine:
+def _named(posed: Form, form: str | None, solver: object) -> Engine:
     name = solver.lower() if isinstance(solver, str) else None
     if isinstance(solver, Subgradient):
         engine = subgradient.engine(solver)
     elif name == "subgradient":
         engine = subgradient.engine(Subgradient())
-    elif name == "newton" and not instance.is_l2_hinge:
+    elif name == "newton" and not posed.is_l2_hinge:
         engine = general_newton.ENGINE
     elif name in _HINGE_ENGINES:
         engine = _HINGE_ENGINES[name]
     elif name in cvxpy_backend.installed_solvers():
-        return cvxpy_backend.engine(form or catalogue.default_form(instance), str(name))
+        return cvxpy_backend.engine(form or catalogue.default_form(posed), str(name))
     else:
         names = ", ".join([*_HINGE_ENGINES, "subgradient", *cvxpy_backend.installed_solvers()])
         raise InputError(

@@ -150,22 +150,22 @@ class Design:
 
 
 class Standardised:
-    """An instance's standard form, with the conversions of points to it and back.
+    """A problem's standard form, with the conversions of points to it and back.
 
     Args:
         hinge: False for a general loss. Nothing is then scaled, and the goals leave out the corner,
             so that the argument of a term's loss is minus its shortfall.
     """
 
-    def __init__(self, instance: Form, *, hinge: bool = True) -> None:
-        self._instance = instance
-        affine = instance.affine
-        self._unit = float(power_of_two(np.array(instance.margin_unit))) / 2 if hinge else 1.0
-        self._origin = np.zeros(instance.n_free)  # Of u. Values far from 0 would cost digits.
-        self._origin[-1] = instance.typical_offset
-        y, points, F = instance.y, instance.points, instance.F
-        costs = instance.multiplier_range[1] if hinge else instance.costs
-        goals = instance.goals_from(instance.typical_offset) + (instance.corner if hinge else 0.0)
+    def __init__(self, original: Form, *, hinge: bool = True) -> None:
+        self._original = original
+        affine = original.affine
+        self._unit = float(power_of_two(np.array(original.margin_unit))) / 2 if hinge else 1.0
+        self._origin = np.zeros(original.n_free)  # Of u. Values far from 0 would cost digits.
+        self._origin[-1] = original.typical_offset
+        y, points, F = original.y, original.points, original.F
+        costs = original.multiplier_range[1] if hinge else original.costs
+        goals = original.goals_from(original.typical_offset) + (original.corner if hinge else 0.0)
 
         # Row k of the constraints is factors[k] times row sources[k] of [G H h].
         self._sources: Indices = np.append(np.arange(len(affine)), affine.equality.nonzero()[0])
@@ -179,66 +179,66 @@ class Standardised:
             F = np.vstack([F, self._factors[:, None] * affine.H[self._sources]])
             y = np.append(y, np.ones(len(limits)))
             costs = np.append(costs, np.full(len(limits), np.inf))
-        elif instance.regression and not instance.linear:
-            combined = CombinedGram(instance.gram(), instance.originals, np.zeros((instance.n, 0)))
+        elif original.regression and not original.linear:
+            combined = CombinedGram(original.gram(), original.originals, np.zeros((original.n, 0)))
         ridge = None
-        if hinge and instance.is_l2_squared_hinge:
+        if hinge and original.is_l2_squared_hinge:
             ridge = np.zeros(len(y))
-            np.divide(0.5, instance.costs, out=ridge[: instance.n], where=instance.costs > 0)
+            np.divide(0.5, original.costs, out=ridge[: original.n], where=original.costs > 0)
         self.form = StandardForm(
             points,
             y,
             costs / self._unit,
-            instance.lam * self._unit * self._unit,
-            instance.intercept,
-            Shortfall() if hinge else instance.loss,
-            instance.penalty,
-            free=FreeVariables(F, instance.q / self._unit),
+            original.lam * self._unit * self._unit,
+            original.intercept,
+            Shortfall() if hinge else original.loss,
+            original.penalty,
+            free=FreeVariables(F, original.q / self._unit),
             exact_goals=ExactGoals(goals / self._unit, np.zeros(len(y))),
-            n_terms=instance.n,
-            was_plain=instance.plain,
+            n_terms=original.n,
+            was_plain=original.plain,
             combined=combined,
             ridge=ridge,
-            n_pairs=instance.n_samples * instance.regression,
+            n_pairs=original.n_samples * original.regression,
         )
 
     def _constrained_points(self) -> tuple[Points, CombinedGram | None]:
         """Choose the constraints' factors, and give the points with theirs added."""
-        instance = self._instance
-        G, H = instance.affine.G[self._sources], instance.affine.H[self._sources]
-        if instance.linear:
-            self._factors *= _linear_factors(instance, G, H)
+        original = self._original
+        G, H = original.affine.G[self._sources], original.affine.H[self._sources]
+        if original.linear:
+            self._factors *= _linear_factors(original, G, H)
             rows = G.multiply(self._factors[:, None]).tocsr()
-            X = stack_rows([instance.X, to_dense(rows) if is_dense(instance.X) else rows])
-            return Points(X, instance.centre), None
-        products = combine(instance.gram(), instance.originals, instance.anchors, G)
-        typical = float(instance.diagonal.mean()) or 1.0
-        squares = np.abs(products[instance.n :].diagonal()) / typical + squared_row_norms(H)
+            X = stack_rows([original.X, to_dense(rows) if is_dense(original.X) else rows])
+            return Points(X, original.centre), None
+        products = combine(original.gram(), original.originals, original.anchors, G)
+        typical = float(original.diagonal.mean()) or 1.0
+        squares = np.abs(products[original.n :].diagonal()) / typical + squared_row_norms(H)
         self._factors /= power_of_two(np.sqrt(squares))
         products *= self._factors
-        products[instance.n :] *= self._factors[:, None]
-        return instance.points, CombinedGram(instance.gram(), instance.originals, products)
+        products[original.n :] *= self._factors[:, None]
+        return original.points, CombinedGram(original.gram(), original.originals, products)
 
     def start(self, start: Candidate | None) -> Candidate | None:
-        """A point of the instance, as one of the form."""
-        instance, form = self._instance, self.form
+        """A point of the problem, as one of the standard form."""
+        original, form = self._original, self.form
         if start is None or (form.plain and self._unit == 1):
             return start
         given, a, margins = start.classifier, None, None
         if start.multipliers is not None:
-            a, nu = np.split(start.multipliers, [instance.n])
+            a, nu = np.split(start.multipliers, [original.n])
             a = np.append(a, np.maximum(-nu[self._sources] / self._factors, 0.0)) / self._unit
         coefficients = given.coefficients / self._unit
-        if not instance.linear:
+        if not original.linear:
             coefficients = np.append(coefficients, np.zeros(len(self._sources)))
             if a is not None and np.array_equal(
-                self._on_terms(form.y * a), coefficients[: instance.n]
+                self._on_terms(form.y * a), coefficients[: original.n]
             ):
                 coefficients = form.y * a
         if start.margins is not None:
-            excess = start.margins.values - instance.corner
+            excess = start.margins.values - original.corner
             if len(self._sources):
-                room = room_of(instance, given, start.margins)[0]
+                room = room_of(original, given, start.margins)[0]
                 excess = np.append(excess, -self._factors * room[self._sources])
             margins = replace(start.margins, values=form.goals + excess / self._unit)
         free = (given.free - self._origin) / self._unit
@@ -250,21 +250,21 @@ class Standardised:
         )
 
     def classifier(self, found: Classifier) -> Classifier:
-        """A model of the form, as one of the instance."""
+        """A model of the standard form, as one of the problem."""
         found = found.scaled(self._unit)
-        if not self._instance.linear:
+        if not self._original.linear:
             found = replace(found, coefficients=self._on_terms(found.coefficients))
         return found.with_free(found.free + self._origin)
 
     def multipliers(self, a: Floats) -> Floats:
-        """Multipliers of the form, as those of the instance's terms and constraints."""
+        """Multipliers of the standard form, as those of the problem's terms and constraints."""
         if len(self._sources):
-            a, of_rows = np.split(a, [self._instance.n])
+            a, of_rows = np.split(a, [self._original.n])
             a = np.append(a, np.bincount(self._sources, -self._factors * of_rows))
         return self._unit * a
 
     def candidate(self, found: Candidate) -> Candidate:
-        """A candidate for the form, as one for the instance."""
+        """A candidate for the standard form, as one for the problem."""
         if self.form.plain and self._unit == 1:
             return found
         return replace(
@@ -276,41 +276,41 @@ class Standardised:
 
     def _on_terms(self, beta: Floats) -> Floats:
         """A kernel model's coefficients, with those of the constraints passed on to the anchors."""
-        instance = self._instance
-        on_terms = beta[: instance.n].copy()
+        original = self._original
+        on_terms = beta[: original.n].copy()
         if len(self._sources):
-            on_rows = np.bincount(self._sources, self._factors * beta[instance.n :])
-            on_terms[instance.anchors] += on_rows @ instance.affine.G
+            on_rows = np.bincount(self._sources, self._factors * beta[original.n :])
+            on_terms[original.anchors] += on_rows @ original.affine.G
         return on_terms
 
 
-def _linear_factors(instance: Form, G: Matrix, H: Floats) -> Floats:
+def _linear_factors(original: Form, G: Matrix, H: Floats) -> Floats:
     """Sizes for the constraints' rows, at which Newton's method enforces them soon enough.
 
     Each gets about the curvature of √n terms. In a small feature the ℓ₂ penalty has more curvature
     than that, and has to be outweighed too.
     """
-    magnitudes = instance.column_magnitudes
+    magnitudes = original.column_magnitudes
     relative = squared_row_norms(scale_columns(G, 1 / np.where(magnitudes > 0, magnitudes, 1.0)))
     relative += H[:, -1] ** 2
     relative = np.where(relative > 0, relative, squared_row_norms(H))
     absolute = squared_row_norms(G) + squared_row_norms(H)
-    curvature = float(instance.costs.max()) / instance.margin_unit or 1.0
-    if instance.hard:
+    curvature = float(original.costs.max()) / original.margin_unit or 1.0
+    if original.hard:
         curvature = 1 / (float(magnitudes.max()) or 1.0) ** 2
-    squares = np.sqrt(instance.n) / np.where(relative > 0, relative, 1.0)
-    squares += 8 * instance.penalty.l2 / curvature / np.where(absolute > 0, absolute, 1.0)
+    squares = np.sqrt(original.n) / np.where(relative > 0, relative, 1.0)
+    squares += 8 * original.penalty.l2 / curvature / np.where(absolute > 0, absolute, 1.0)
     return power_of_two(np.sqrt(squares / 2))
 
 
 def in_standard_form(
     solve: Callable[[StandardForm, Candidate | None, Run], Result],
-    instance: Form,
+    original: Form,
     start: Candidate | None,
     run: Run,
 ) -> Result:
     """Call `solve` on the standard form of a hinge problem, and convert its answer back."""
-    standardised = Standardised(instance)
+    standardised = Standardised(original)
     found = solve(standardised.form, standardised.start(start), run)
     return found if found is None else standardised.candidate(found)
 

@@ -33,7 +33,7 @@ from convexsvm.estimators.pickling import PickledWithoutRows
 from convexsvm.estimators.row_blocks import from_scores
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, read_only
 from convexsvm.pipeline.options import Options
-from convexsvm.problem.svm import Problem, instance_of
+from convexsvm.problem.svm import Problem, form_of
 from convexsvm.solution.result import Solution
 from convexsvm.solution.shortcoming import summary
 
@@ -241,7 +241,7 @@ def parts_of(model: BaseSVM) -> tuple[Problem, int, Iterator[Part]]:
     if model._solved is None:
         (solution, *_) = model.solutions_[:1]
         if not machine_of(model).joint:
-            instance_of(solution.problem)  # Refuses a loaded model, and rows on Dask.
+            form_of(solution.problem)  # Refuses a loaded model, and rows on Dask.
         return (
             solution.problem,
             1,

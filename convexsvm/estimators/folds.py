@@ -101,7 +101,7 @@ class Trials:
     @property
     def _counts_votes(self) -> bool:
         """Whether the score is the accuracy of a plain vote, which needs no model to be built."""
-        plain = not (self.parameters["break_ties"] or self.batch.instance.loss.corner is None)
+        plain = not (self.parameters["break_ties"] or self.batch.form.loss.corner is None)
         return self.scorer is None and plain
 
     def _splits_at_once(self, splits: list[Split]) -> int:

@@ -110,7 +110,7 @@ def gather(
 ) -> Machine:
     """Combine the solutions into a `Machine`, with support vectors class by class."""
     batch = solved.batch
-    whole, by_pairs = batch.instance, batch.by_pairs
+    whole, by_pairs = batch.form, batch.by_pairs
     sign = -1.0 if by_pairs else 1.0
     entries = solved.coefficients.nonzero()[0]
     weights = sign * solved.coefficients[entries]

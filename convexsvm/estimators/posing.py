@@ -18,7 +18,7 @@ from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, with_co
 from convexsvm.problem.inputs import rows_to_score
 from convexsvm.problem.kernels.functions import Kernel, Precomputed
 from convexsvm.problem.objective.losses import Hinge, as_loss
-from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, instance_of, with_feature_names
+from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, form_of, with_feature_names
 
 
 def on_all_rows(
@@ -149,7 +149,7 @@ def _obeying(
         problem = SoftSVM(X, plain.y, sample_weight=plain.sample_weight, **given)
     else:
         problem = HardSVM(X, plain.y, **given)
-    limits = instance_of(problem).constraints
+    limits = form_of(problem).constraints
     if by_nu and limits and (limits.affine is None or limits.affine.h.any()):
         raise InputError(
             "ConvexNuSVC divides its model by the margin ρ, which keeps only piecewise-linear "

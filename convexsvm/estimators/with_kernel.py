@@ -118,7 +118,7 @@ class KernelSVM(BaseSVM):
         if scorer.landmarks is not None:  # The rows that constraints score come after these.
             rows = scorer.landmarks[: len(machine.per_row("support"))]
         elif self._solved is not None:
-            rows = self._solved.batch.instance.X[machine.support]
+            rows = self._solved.batch.form.X[machine.support]
         else:
             return machine.per_row("support_vectors")
         return self._like_the_rows(shifted(rows, scorer.centre))

@@ -61,26 +61,26 @@ class ExactPoint:
 def exact_point(solution: CrammerSingerSolution) -> ExactPoint:
     """The model that the certificate judged, and feasible multipliers near `solution.alpha`."""
     problem = solution.problem
-    instance = problem._instance
-    labels = instance.targets.argmax(axis=1)
+    form = problem._form
+    labels = form.targets.argmax(axis=1)
     weights = _fractions(problem._weights)
     product = 1 / (2 * weights.sum())  # λC.
     C = Fraction(problem.C) if problem._given_C else product / Fraction(problem.lam)
 
     W = _fractions(solution.W)
-    moved = np.flatnonzero(instance.centre)
+    moved = np.flatnonzero(form.centre)
     b = _fractions(solution._model.scorer.offsets)
-    b = b - W[:, moved] @ _fractions(instance.centre[moved])
+    b = b - W[:, moved] @ _fractions(form.centre[moved])
 
-    flows = _fractions(np.maximum(-solution.alpha, 0.0) * (1 - instance.targets))
+    flows = _fractions(np.maximum(-solution.alpha, 0.0) * (1 - form.targets))
     for i in solution.support.indices:  # Step 1.
         _lower(flows[i], max(flows[i].sum() - C * weights[i], Fraction(0)))
-    if instance.intercept:
+    if form.intercept:
         _balance(flows, labels)
     alpha = -flows
     alpha[np.arange(len(labels)), labels] = flows.sum(axis=1)
-    X = shifted(instance.X, instance.centre)
-    return ExactPoint(X, labels, weights, instance.intercept, product / C, C, W, b, alpha)
+    X = shifted(form.X, form.centre)
+    return ExactPoint(X, labels, weights, form.intercept, product / C, C, W, b, alpha)
 
 
 def _fractions(values: NDArray[Any]) -> Fractions:

@@ -37,7 +37,7 @@ def log_probabilities(scores: Floats, temperature: float, power: float | None) -
 
 
 @dataclass(frozen=True, eq=False)
-class MulticlassInstance:
+class MulticlassForm:
     """minimise Σπᵢ·loss(Wxᵢ + b, qᵢ) + λ‖W‖². Θ is Wᵀ, with b as a last row.
 
     Attributes:
@@ -120,7 +120,7 @@ class MulticlassInstance:
 
 
 @dataclass(frozen=True, eq=False)
-class CrammerSingerInstance(MulticlassInstance):
+class CrammerSingerForm(MulticlassForm):
     """The loss is the largest violation. Each qᵢ is 1 at the label and 0 elsewhere."""
 
     def violations(self, scores: Floats) -> Floats:
@@ -148,7 +148,7 @@ class CrammerSingerInstance(MulticlassInstance):
 
 
 @dataclass(frozen=True, eq=False)
-class SoftmaxInstance(MulticlassInstance):
+class SoftmaxForm(MulticlassForm):
     """The loss is a divergence between qᵢ and the probabilities F(xᵢ)."""
 
     temperature: float
@@ -187,7 +187,7 @@ class MulticlassProblem:
     """What `Softmax` and `CrammerSinger` share: the rows, their weights and the strength."""
 
     _classes: NDArray[Any]
-    _instance: MulticlassInstance
+    _form: MulticlassForm
 
     def _read_rows(self, X: Any) -> Matrix:
         rows = checks.training_rows(X)
@@ -205,7 +205,7 @@ class MulticlassProblem:
         *,
         may_centre: bool = True,
     ) -> tuple[Matrix, Floats, Floats, Floats, float, bool]:
-        """Check the remaining arguments, and return the fields of a `MulticlassInstance`."""
+        """Check the remaining arguments, and return the fields of a `MulticlassForm`."""
         n, d = rows.shape
         intercept = checks.flag("intercept", intercept)
         weights = (
@@ -235,17 +235,17 @@ class MulticlassProblem:
     @property
     def n_samples(self) -> int:
         """n, the number of rows."""
-        return len(self._instance.shares)
+        return len(self._form.shares)
 
     @property
     def n_features(self) -> int:
         """d, the number of columns."""
-        return self._instance.shape[0] - 1
+        return self._form.shape[0] - 1
 
     @property
     def lam(self) -> float:
         """λ."""
-        return self._instance.lam
+        return self._form.lam
 
     @property
     def C(self) -> float:
@@ -287,7 +287,7 @@ class CrammerSinger(MulticlassProblem):
         self._classes, targets = _one_hot(y, rows.shape[0])
         C = 1.0 if lam is None and C is None else C
         fields = self._common_fields(rows, targets, sample_weight, lam, C, intercept)
-        self._instance = CrammerSingerInstance(*fields)
+        self._form = CrammerSingerForm(*fields)
 
 
 class Softmax(MulticlassProblem):
@@ -339,7 +339,7 @@ class Softmax(MulticlassProblem):
         power = None if power is None else checks.number("power", power)
         if power is not None and (temperature != 1 or not intercept):
             raise InputError("The power map has no temperature, and needs an intercept.")
-        self._instance = SoftmaxInstance(*fields, temperature, entropy_weight, divergence, power)
+        self._form = SoftmaxForm(*fields, temperature, entropy_weight, divergence, power)
 
     @property
     def targets(self) -> Floats:
@@ -347,12 +347,12 @@ class Softmax(MulticlassProblem):
 
         Where a row's floats do not sum to 1 exactly, the label is the row divided by their sum.
         """
-        return read_only(self._instance.targets)
+        return read_only(self._form.targets)
 
     @property
     def convex(self) -> bool:
         """Whether this is the convex problem, which has a certificate."""
-        return self._instance.convex
+        return self._form.convex
 
 
 def _targets(y: Any, n: int) -> tuple[NDArray[Any], Floats]:

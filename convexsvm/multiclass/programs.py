@@ -14,7 +14,7 @@ import cvxpy as cp
 import numpy as np
 
 from convexsvm.errors import InputError
-from convexsvm.multiclass.problem import MulticlassInstance, SoftmaxInstance
+from convexsvm.multiclass.problem import MulticlassForm, SoftmaxForm
 from convexsvm.numerics.arrays import Floats, Matrix, stored_entries
 from convexsvm.problem.inputs import shifted
 from convexsvm.programs.catalogue import BYTES_PER_ENTRY, ENTRIES_PER_ROW
@@ -78,15 +78,15 @@ def log_sum_exp(space: _Workspace) -> Program:
 class _Workspace:
     """The symbols in which the programs are written. With no intercept, b is the number 0."""
 
-    def __init__(self, instance: MulticlassInstance, X: Matrix) -> None:
-        self._intercept = instance.intercept
+    def __init__(self, posed: MulticlassForm, X: Matrix) -> None:
+        self._intercept = posed.intercept
         self.variables: dict[str, Any] = {}
         self.X = X.copy()
-        self.T = instance.temperature if isinstance(instance, SoftmaxInstance) else 1.0
-        self.lam = instance.lam
-        self.shares = instance.shares
-        self.costs = instance.costs
-        self.q = q = instance.targets
+        self.T = posed.temperature if isinstance(posed, SoftmaxForm) else 1.0
+        self.lam = posed.lam
+        self.shares = posed.shares
+        self.costs = posed.costs
+        self.q = q = posed.targets
         self.entropies = -(q * np.log(np.where(q > 0, q, 1.0))).sum(axis=1)
 
     def declare(self, *names: str) -> list[Any]:
@@ -124,54 +124,52 @@ class _Workspace:
 _PROGRAMS = {"slack": slack, "hinge": hinge, "dual": dual, "log_sum_exp": log_sum_exp}
 
 
-def forms_for(instance: MulticlassInstance) -> tuple[str, ...]:
+def forms_for(posed: MulticlassForm) -> tuple[str, ...]:
     """The names of a convex problem's forms. The first is the default."""
-    return ("log_sum_exp",) if isinstance(instance, SoftmaxInstance) else ("slack", "hinge", "dual")
+    return ("log_sum_exp",) if isinstance(posed, SoftmaxForm) else ("slack", "hinge", "dual")
 
 
-def write(
-    instance: MulticlassInstance, form: object, memory: float, *, centred: bool
-) -> Formulation:
+def write(posed: MulticlassForm, form: object, memory: float, *, centred: bool) -> Formulation:
     """Build a program, on the centred rows for a solver, or else on the user's own rows."""
-    name = _checked_form(instance, form, memory)
-    space = _Workspace(instance, instance.X if centred else shifted(instance.X, instance.centre))
+    name = _checked_form(posed, form, memory)
+    space = _Workspace(posed, posed.X if centred else shifted(posed.X, posed.centre))
     program = _PROGRAMS[name](space)
-    if not instance.intercept:  # Σᵢαᵢ = 0 comes from minimising over b.
+    if not posed.intercept:  # Σᵢαᵢ = 0 comes from minimising over b.
         del program.constraints["balance" if name == "dual" else "centred"]
     return assemble(name, program if centred else for_display(program), space.variables)
 
 
-def read(instance: MulticlassInstance, solved: Formulation) -> tuple[Floats, Floats | None]:
+def read(posed: MulticlassForm, solved: Formulation) -> tuple[Floats, Floats | None]:
     """Θ from a solved program, and the residuals q − p if it has multipliers."""
     values = {name: variable.value for name, variable in solved.variables.items()}
-    theta = np.zeros(instance.shape)
+    theta = np.zeros(posed.shape)
     if solved.form == "dual":
-        theta[:-1] = instance.X.T @ values["alpha"]
-        if instance.intercept:
-            theta[-1] = solved.constraints["balance"].dual_value / (2 * instance.lam)
-        return theta - theta.mean(axis=1, keepdims=True), instance.residuals_of(values["alpha"])
+        theta[:-1] = posed.X.T @ values["alpha"]
+        if posed.intercept:
+            theta[-1] = solved.constraints["balance"].dual_value / (2 * posed.lam)
+        return theta - theta.mean(axis=1, keepdims=True), posed.residuals_of(values["alpha"])
     theta[:-1] = values["W"].T
     theta[-1] = values.get("b", 0.0)
     if solved.form != "slack":
         return theta, None
-    p = instance.residuals_of(solved.constraints["margin"].dual_value / (2 * instance.lam))
-    return theta, instance.targets - p
+    p = posed.residuals_of(solved.constraints["margin"].dual_value / (2 * posed.lam))
+    return theta, posed.targets - p
 
 
-def _checked_form(instance: MulticlassInstance, form: object, memory: float) -> str:
+def _checked_form(posed: MulticlassForm, form: object, memory: float) -> str:
     """The form's name. Raises `InputError` unless the problem has it, and it fits in the memory."""
-    if not instance.convex:
+    if not posed.convex:
         raise InputError(
             'This variant is not convex, so it has no CVXPY form. solver="lbfgs" can take it.'
         )
-    forms = forms_for(instance)
+    forms = forms_for(posed)
     name = forms[0] if form is None else str(form)
     if name not in forms:
-        kind = "softmax" if isinstance(instance, SoftmaxInstance) else "Crammer–Singer"
+        kind = "softmax" if isinstance(posed, SoftmaxForm) else "Crammer–Singer"
         listed = ", ".join(map(repr, forms))
         raise InputError(f"Unknown form {form!r}. A {kind} problem can use: {listed}.")
-    _, classes = instance.shape
-    entries = stored_entries(instance.X) + ENTRIES_PER_ROW * len(instance.shares)
+    _, classes = posed.shape
+    entries = stored_entries(posed.X) + ENTRIES_PER_ROW * len(posed.shares)
     needed = 2 * BYTES_PER_ENTRY * classes * entries  # The scores appear twice.
     if needed > memory:
         raise InputError(

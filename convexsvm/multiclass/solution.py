@@ -14,11 +14,11 @@ from convexsvm.common.checks import refuse_lazy
 from convexsvm.common.tables import html_facts
 from convexsvm.multiclass.problem import (
     CrammerSinger,
-    CrammerSingerInstance,
-    MulticlassInstance,
+    CrammerSingerForm,
+    MulticlassForm,
     MulticlassProblem,
     Softmax,
-    SoftmaxInstance,
+    SoftmaxForm,
     log_probabilities,
 )
 from convexsvm.numerics import compensated
@@ -169,21 +169,21 @@ class SoftmaxSolution(MulticlassSolution):
 
 
 def plain_model_notes(
-    instance: MulticlassInstance, theta: Floats, b: Floats, objective: float, tol: float
+    form: MulticlassForm, theta: Floats, b: Floats, objective: float, tol: float
 ) -> tuple[str, ...]:
     """A note if X @ W.T + b, as a user would write it, is worse than certified by over tol."""
-    if not (objective and instance.centre.any()):  # With no centre, b is the certified offset.
+    if not (objective and form.centre.any()):  # With no centre, b is the certified offset.
         return ()
-    instance = instance.weighted_only()
-    moved = np.flatnonzero(instance.centre)
+    form = form.weighted_only()
+    moved = np.flatnonzero(form.centre)
     error_in_b = compensated.combine_rows(
-        b, (theta[moved], instance.centre[moved]), (theta[-1:], -np.ones(1))
+        b, (theta[moved], form.centre[moved]), (theta[-1:], -np.ones(1))
     )
-    scores = instance.scores(theta)
-    in_floats = shifted(instance.X, instance.centre) @ theta[:-1] + b
+    scores = form.scores(theta)
+    in_floats = shifted(form.X, form.centre) @ theta[:-1] + b
     with np.errstate(all="ignore"):
-        worst = max(_mean_loss(instance, in_floats), _mean_loss(instance, scores + error_in_b))
-        rise = (worst - _mean_loss(instance, scores)) / objective
+        worst = max(_mean_loss(form, in_floats), _mean_loss(form, scores + error_in_b))
+        rise = (worst - _mean_loss(form, scores)) / objective
     if not rise > tol:
         return ()
     return (
@@ -192,10 +192,10 @@ def plain_model_notes(
     )
 
 
-def _mean_loss(instance: MulticlassInstance, scores: Floats) -> float:
+def _mean_loss(form: MulticlassForm, scores: Floats) -> float:
     """The mean loss at these scores, but for a constant."""
-    if isinstance(instance, CrammerSingerInstance):
-        return float(instance.shares @ instance.violations(scores).max(axis=1))
-    assert isinstance(instance, SoftmaxInstance)
-    logs = np.where(instance.targets > 0, instance.log_probabilities(scores), 0.0)
-    return -float(instance.shares @ (instance.targets * logs).sum(axis=1))
+    if isinstance(form, CrammerSingerForm):
+        return float(form.shares @ form.violations(scores).max(axis=1))
+    assert isinstance(form, SoftmaxForm)
+    logs = np.where(form.targets > 0, form.log_probabilities(scores), 0.0)
+    return -float(form.shares @ (form.targets * logs).sum(axis=1))

@@ -20,10 +20,10 @@ from convexsvm.multiclass.certificate.gap import within_rows
 from convexsvm.multiclass.engines import coordinate, crammer_singer, softmax
 from convexsvm.multiclass.engines.memory import fits, least_memory, newton_memory
 from convexsvm.multiclass.problem import (
-    CrammerSingerInstance,
-    MulticlassInstance,
+    CrammerSingerForm,
+    MulticlassForm,
     MulticlassProblem,
-    SoftmaxInstance,
+    SoftmaxForm,
 )
 from convexsvm.multiclass.solution import (
     CrammerSingerSolution,
@@ -59,7 +59,7 @@ _UNJUDGED = without_bounds(math.inf)
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A point on the instance's centred rows. It is both an engine's start and its answer.
+    """A point on the problem's centred rows. It is both an engine's start and its answer.
 
     Attributes:
         theta: Θ.
@@ -80,7 +80,7 @@ def solve_multiclass(
     problem: MulticlassProblem, options: Options, warm_start: object, run: Run
 ) -> tuple[MulticlassSolution, Attempt[Candidate, Candidate]]:
     """The solution, and the engine's attempt that it was made from."""
-    best = drive(_MulticlassTask(problem._instance, options, warm_start, run))
+    best = drive(_MulticlassTask(problem._form, options, warm_start, run))
     return _solution(problem, best, run), best
 
 
@@ -88,65 +88,65 @@ class _MulticlassTask(Task[Candidate, Candidate]):
     """The engines and the certificates. Newton's method is also the refinement."""
 
     def __init__(
-        self, instance: MulticlassInstance, options: Options, warm_start: object, run: Run
+        self, posed: MulticlassForm, options: Options, warm_start: object, run: Run
     ) -> None:
         self.run = run
-        self.engines = _plan(instance, options.form, options.solver, run)
+        self.engines = _plan(posed, options.form, options.solver, run)
         if options.refine and not self.engines[0].refinable:
             raise InputError(
                 "A variant that is not convex is never refined. Leave out refine=True."
             )
-        self.instance = instance
+        self.form = posed
         self._may_refine = options.refine is not False
-        self.start = _starting_point(instance, warm_start, self.engines[0])
-        _reserve_time(instance, run)
+        self.start = _starting_point(posed, warm_start, self.engines[0])
+        _reserve_time(posed, run)
 
     def certify(self, engine: Engine, candidate: Candidate) -> tuple[Candidate, int]:
         point, aside = candidate, self.run.aside()
         if self._may_refine and engine.form and not self.run.stopped_by and point.theta.any():
-            point = _solve_natively("newton", self.instance, point, aside)
-        return replace(point, certificate=certify(self.instance, point)), aside.iterations
+            point = _solve_natively("newton", self.form, point, aside)
+        return replace(point, certificate=certify(self.form, point)), aside.iterations
 
     def zero(self, status: str) -> tuple[Candidate, Candidate]:
-        point = Candidate(np.zeros(self.instance.shape), None, status)
-        return point, replace(point, certificate=certify(self.instance, point))
+        point = Candidate(np.zeros(self.form.shape), None, status)
+        return point, replace(point, certificate=certify(self.form, point))
 
 
-def _zero(instance: MulticlassInstance) -> Floats:
+def _zero(posed: MulticlassForm) -> Floats:
     """Θ = 0, in no memory."""
-    return np.broadcast_to(0.0, instance.shape)
+    return np.broadcast_to(0.0, posed.shape)
 
 
-def _reserve_time(instance: MulticlassInstance, run: Run) -> None:
+def _reserve_time(posed: MulticlassForm, run: Run) -> None:
     """With many classes the work after the last step is long. Time a product to foresee it."""
     if run.deadline < math.inf:
-        size, classes = instance.shape
+        size, classes = posed.shape
         columns = np.ones((size - 1, min(classes, _TIMED_CLASSES)))
         began = time.perf_counter()
-        instance.X @ columns
+        posed.X @ columns
         product = (time.perf_counter() - began) * classes / columns.shape[1]
         needed = _PRODUCTS_TO_FINISH * product - _OVERRUN
         run.reserve = max(min(needed, run.seconds_left * _MOST_RESERVED), 0.0)
 
 
-def _native_solvers(instance: MulticlassInstance) -> tuple[str, ...]:
+def _native_solvers(posed: MulticlassForm) -> tuple[str, ...]:
     """Our own solvers for this problem. The first is the default."""
-    if not isinstance(instance, CrammerSingerInstance):
-        return ("newton",) if instance.convex else ("lbfgs",)
-    n, d = instance.X.shape
-    if min(n, d) > _SMALL_SIDE and stored_entries(instance.X) < _SPARSE * n * d:
+    if not isinstance(posed, CrammerSingerForm):
+        return ("newton",) if posed.convex else ("lbfgs",)
+    n, d = posed.X.shape
+    if min(n, d) > _SMALL_SIDE and stored_entries(posed.X) < _SPARSE * n * d:
         return "coordinate", "newton"
     return "newton", "coordinate"
 
 
-def _plan(instance: MulticlassInstance, form: str | None, solver: object, run: Run) -> list[Engine]:
+def _plan(posed: MulticlassForm, form: str | None, solver: object, run: Run) -> list[Engine]:
     """The engines to try: our own for this problem, or an installed one of CVXPY's."""
-    natives = _native_solvers(instance)
+    natives = _native_solvers(posed)
     name = ("clarabel" if form else natives[0]) if solver is None else str(solver).lower()
     if name in natives and form is None:
         if name == "lbfgs":
             return [Engine(name, _solve_locally, refinable=False)]
-        names = _those_that_fit(instance, natives if solver is None else (name,), run)
+        names = _those_that_fit(posed, natives if solver is None else (name,), run)
         if names[0] == "newton":  # Where it stalls, coordinate descent does no better.
             names = names[:1]
         return [Engine(name, partial(_solve_natively, name)) for name in names]
@@ -157,98 +157,96 @@ def _plan(instance: MulticlassInstance, form: str | None, solver: object, run: R
         )
     from convexsvm.multiclass import programs
 
-    form = programs.forms_for(instance)[0] if form is None else form
+    form = programs.forms_for(posed)[0] if form is None else form
     return [Engine(name, partial(_solve_program, form, name), form=form)]
 
 
-def _those_that_fit(instance: MulticlassInstance, solvers: tuple[str, ...], run: Run) -> list[str]:
+def _those_that_fit(posed: MulticlassForm, solvers: tuple[str, ...], run: Run) -> list[str]:
     """Those of these solvers that can keep to the memory budget. Softmax's always can."""
-    needs = {"newton": newton_memory(instance), "coordinate": least_memory(instance)}
-    adapts = isinstance(instance, SoftmaxInstance)
+    needs = {"newton": newton_memory(posed), "coordinate": least_memory(posed)}
+    adapts = isinstance(posed, SoftmaxForm)
     able = [name for name in solvers if adapts or fits(needs[name], run)]
     if able:
         return able
-    size, classes = instance.shape
+    size, classes = posed.shape
     least = math.ceil(min(needs[name] for name in solvers) / 1e6)
     raise InputError(
         f"The weights and scores of {classes:,} classes, on {size - 1:,} features and "
-        f"{len(instance.shares):,} rows, need {least:,} MB, but memory_mb is {run.memory / 1e6:g}. "
+        f"{len(posed.shares):,} rows, need {least:,} MB, but memory_mb is {run.memory / 1e6:g}. "
         f"Use solve(CrammerSinger(X, y), memory_mb={least}), or one class against the rest."
     )
 
 
-def _starting_point(
-    instance: MulticlassInstance, previous: object, engine: Engine
-) -> Candidate | None:
-    """A previous solution as a point for this instance's centred rows."""
+def _starting_point(posed: MulticlassForm, previous: object, engine: Engine) -> Candidate | None:
+    """A previous solution as a point for this problem's centred rows."""
     if previous is None:
         return None
     if engine.form is not None:
         raise InputError(
             f"The solver {engine.name!r} cannot use warm_start. The native engines can."
         )
-    shape = instance.shape[1], instance.shape[0] - 1
-    kind = SoftmaxSolution if isinstance(instance, SoftmaxInstance) else CrammerSingerSolution
+    shape = posed.shape[1], posed.shape[0] - 1
+    kind = SoftmaxSolution if isinstance(posed, SoftmaxForm) else CrammerSingerSolution
     if not isinstance(previous, kind) or previous.W.shape != shape:
         raise InputError(
             f"warm_start must be a {kind.__name__} with the same features and classes."
         )
-    theta = np.vstack([previous.W.T, previous.b + previous.W @ instance.centre])
-    if not instance.intercept:
+    theta = np.vstack([previous.W.T, previous.b + previous.W @ posed.centre])
+    if not posed.intercept:
         theta[-1] = 0.0
-    if isinstance(instance, SoftmaxInstance) and instance.power is not None:
+    if isinstance(posed, SoftmaxForm) and posed.power is not None:
         theta[-1] += 1 - theta[-1].mean()
-    if isinstance(previous, CrammerSingerSolution) and len(previous.alpha) == len(instance.shares):
-        residuals = instance.residuals_of(previous.alpha)
+    if isinstance(previous, CrammerSingerSolution) and len(previous.alpha) == len(posed.shares):
+        residuals = posed.residuals_of(previous.alpha)
         return Candidate(theta, residuals / np.maximum(residuals.max(axis=1, keepdims=True), 1.0))
     return Candidate(theta)
 
 
 def _solve_natively(
-    name: str, instance: MulticlassInstance, start: Candidate | None, run: Run
+    name: str, posed: MulticlassForm, start: Candidate | None, run: Run
 ) -> Candidate:
     """Run a native engine of a convex problem."""
-    start = start or Candidate(_zero(instance))
-    if isinstance(instance, SoftmaxInstance):
-        theta, residuals = softmax.solve(instance, start.theta, run)
+    start = start or Candidate(_zero(posed))
+    if isinstance(posed, SoftmaxForm):
+        theta, residuals = softmax.solve(posed, start.theta, run)
         converged = residuals is not None
     else:
-        assert isinstance(instance, CrammerSingerInstance)
+        assert isinstance(posed, CrammerSingerForm)
         solve = crammer_singer.solve if name == "newton" else coordinate.solve
-        rows = instance.weighted_rows
+        rows = posed.weighted_rows
         theta, found, converged = solve(
-            instance.weighted_only(), start.theta, _residuals(instance, start)[rows], run
+            posed.weighted_only(), start.theta, _residuals(posed, start)[rows], run
         )
-        residuals = np.zeros(instance.targets.shape)
+        residuals = np.zeros(posed.targets.shape)
         residuals[rows] = found
     return Candidate(theta, residuals, "converged" if converged else "stopped")
 
 
-def _solve_locally(instance: MulticlassInstance, start: Candidate | None, run: Run) -> Candidate:
+def _solve_locally(posed: MulticlassForm, start: Candidate | None, run: Run) -> Candidate:
     """Run L-BFGS on a variant of softmax. By default it starts at the convex optimum."""
     from convexsvm.multiclass.engines import local
 
-    assert isinstance(instance, SoftmaxInstance)
+    assert isinstance(posed, SoftmaxForm)
     if start is not None:
         theta = start.theta
     else:
-        convex = replace(instance, entropy_weight=0.0, divergence="kl", power=None)
-        theta = softmax.solve(convex, _zero(instance), run.aside())[0]
-        if instance.power is not None:  # (1 + z/p)ᵖ is near exp(z), while 1 + z/p stays positive.
-            theta = theta / max(instance.power, 2 * float(np.abs(instance.scores(theta)).max()))
+        convex = replace(posed, entropy_weight=0.0, divergence="kl", power=None)
+        theta = softmax.solve(convex, _zero(posed), run.aside())[0]
+        if posed.power is not None:  # (1 + z/p)ᵖ is near exp(z), while 1 + z/p stays positive.
+            theta = theta / max(posed.power, 2 * float(np.abs(posed.scores(theta)).max()))
             theta[-1] += 1.0
-    theta, stationary = local.solve(instance, theta, run)
+    theta, stationary = local.solve(posed, theta, run)
     return Candidate(theta, None, "converged" if stationary else "stopped")
 
 
 def _solve_program(
-    form: str, solver: str, instance: MulticlassInstance, start: Candidate | None, run: Run
+    form: str, solver: str, posed: MulticlassForm, start: Candidate | None, run: Run
 ) -> Candidate:
     """Run a CVXPY program. Θ is 0 if the solver finds none."""
     from convexsvm.multiclass import programs
 
     began = time.perf_counter()
-    formulation = programs.write(instance, form, run.memory, centred=True)
+    formulation = programs.write(posed, form, run.memory, centred=True)
     refusal = cvxpy_backend.limit_refusal(solver, run)
     if refusal:
         raise InputError(
@@ -257,42 +255,40 @@ def _solve_program(
     report = cvxpy_backend.run_program(formulation, solver, run, began)
     status = report.status
     if not report.solved:
-        return Candidate(np.zeros(instance.shape), None, status, report)
+        return Candidate(np.zeros(posed.shape), None, status, report)
     values = {name: variable.value for name, variable in formulation.variables.items()}
     report = replace(report, variables=values)
-    theta, residuals = programs.read(instance, formulation)
+    theta, residuals = programs.read(posed, formulation)
     if form == "hinge" and not run.stopped_by:
         # The scores alone do not determine p. The slack form is the same program, and has it.
-        residuals = _solve_program("slack", solver, instance, None, run.aside()).residuals
+        residuals = _solve_program("slack", solver, posed, None, run.aside()).residuals
     if residuals is not None:
-        residuals = within_rows(instance.targets, np.nan_to_num(residuals))
+        residuals = within_rows(posed.targets, np.nan_to_num(residuals))
     return Candidate(np.nan_to_num(theta), residuals, status, report)
 
 
-def certify(instance: MulticlassInstance, point: Candidate) -> Certificate:
+def certify(posed: MulticlassForm, point: Candidate) -> Certificate:
     """The bounds on the optimum. A variant of softmax has only its objective and its gradient."""
-    if isinstance(instance, CrammerSingerInstance):
-        return max_certificate.certify(instance, point.theta, _residuals(instance, point))
-    assert isinstance(instance, SoftmaxInstance)
-    if instance.convex:
-        return softmax_certificate.certify(instance, point.theta, point.residuals)
+    if isinstance(posed, CrammerSingerForm):
+        return max_certificate.certify(posed, point.theta, _residuals(posed, point))
+    assert isinstance(posed, SoftmaxForm)
+    if posed.convex:
+        return softmax_certificate.certify(posed, point.theta, point.residuals)
     from convexsvm.multiclass.engines import local
 
-    value, gradient = local.objective(instance, point.theta)
+    value, gradient = local.objective(posed, point.theta)
     stationarity = float(np.linalg.norm(gradient))
     return replace(without_bounds(value), stationarity=stationarity, complementarity=0.0)
 
 
-def _residuals(instance: MulticlassInstance, point: Candidate) -> Floats:
+def _residuals(posed: MulticlassForm, point: Candidate) -> Floats:
     """The point's residuals, or 0, which is always feasible."""
-    return (
-        np.broadcast_to(0.0, instance.targets.shape) if point.residuals is None else point.residuals
-    )
+    return np.broadcast_to(0.0, posed.targets.shape) if point.residuals is None else point.residuals
 
 
-def _raw_result(instance: MulticlassInstance, attempt: Attempt[Candidate, Candidate]) -> RawResult:
+def _raw_result(posed: MulticlassForm, attempt: Attempt[Candidate, Candidate]) -> RawResult:
     point, engine = attempt.candidate, attempt.engine
-    variables = {"W": point.theta[:-1].T, "b": _intercepts(instance, point.theta)}
+    variables = {"W": point.theta[:-1].T, "b": _intercepts(posed, point.theta)}
     if point.program is not None:  # Its own b is for the centred rows.
         variables = {**point.program.variables, **variables}
     variables = {name: read_only(values) for name, values in variables.items()}
@@ -304,43 +300,43 @@ def _raw_result(instance: MulticlassInstance, attempt: Attempt[Candidate, Candid
 def _solution(
     problem: MulticlassProblem, best: Attempt[Candidate, Candidate], run: Run
 ) -> MulticlassSolution:
-    instance = problem._instance
+    posed = problem._form
     theta, certificate = best.verdict.theta, best.certificate
-    status = award_status(certificate, run, best.candidate.status, convex=instance.convex)
-    b = _intercepts(instance, theta)
+    status = award_status(certificate, run, best.candidate.status, convex=posed.convex)
+    b = _intercepts(posed, theta)
     notes: tuple[str, ...] = ()
     if status == "optimal":
-        notes = plain_model_notes(instance, theta, b, certificate.primal, run.tol)
+        notes = plain_model_notes(posed, theta, b, certificate.primal, run.tol)
         if best.refinement_steps:
-            own = OwnAnswer(certify(instance, best.candidate).primal)
+            own = OwnAnswer(certify(posed, best.candidate).primal)
             notes += own.notes(best.engine.name, certificate)
     W = np.asfortranarray(theta[:-1].T)  # It can be large, and in this order it needs no copy.
-    scorer = Scorer(Linear(), instance.centre, problem.feature_names, None, W, theta[-1])
+    scorer = Scorer(Linear(), posed.centre, problem.feature_names, None, W, theta[-1])
     fields: dict[str, Any] = {
         "problem": problem,
         "status": status,
         "objective": certificate.primal,
         "b": b,
         "certificate": certificate,
-        "raw": _raw_result(instance, best),
+        "raw": _raw_result(posed, best),
         "notes": notes,
     }
-    if isinstance(instance, SoftmaxInstance):
-        model = SoftmaxModel(scorer, problem.classes, instance.temperature, instance.power)
+    if isinstance(posed, SoftmaxForm):
+        model = SoftmaxModel(scorer, problem.classes, posed.temperature, posed.power)
         return SoftmaxSolution(_model=model, time=run.seconds_used, **fields)
-    assert isinstance(instance, CrammerSingerInstance)
-    residuals = _residuals(instance, best.verdict)
+    assert isinstance(posed, CrammerSingerForm)
+    residuals = _residuals(posed, best.verdict)
     return CrammerSingerSolution(
         _model=MulticlassModel(scorer, problem.classes),
         alpha=read_only((problem.C * problem._weights)[:, None] * residuals + 0.0),
-        support=max_certificate.find_support(instance, theta, residuals),
+        support=max_certificate.find_support(posed, theta, residuals),
         _tol=run.tol,
         time=run.seconds_used,
         **fields,
     )
 
 
-def _intercepts(instance: MulticlassInstance, theta: Floats) -> Floats:
+def _intercepts(posed: MulticlassForm, theta: Floats) -> Floats:
     """b for the user's own rows."""
-    moved = np.flatnonzero(instance.centre)
-    return read_only(compensated.combine_rows(theta[-1], (theta[moved], -instance.centre[moved])))
+    moved = np.flatnonzero(posed.centre)
+    return read_only(compensated.combine_rows(theta[-1], (theta[moved], -posed.centre[moved])))

@@ -19,19 +19,15 @@ from convexsvm.paths.trace import Trace
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.objective.losses import Hinge
-from convexsvm.problem.svm import SoftSVM, instance_of, refuse_conditional_kernel, restated
+from convexsvm.problem.svm import SoftSVM, form_of, refuse_conditional_kernel, restated
 from convexsvm.solution.result import Solution
 
 
 def refuse_unless_piecewise_linear(problem: SoftSVM) -> None:
     """Refuse a problem other than the plain hinge, whose multipliers are piecewise linear in C."""
-    instance = instance_of(problem)
-    refuse_conditional_kernel(instance, "exact=True")
-    if (
-        not instance.is_l2_hinge
-        or type(problem.loss) is not Hinge
-        or instance.constraints is not None
-    ):
+    form = form_of(problem)
+    refuse_conditional_kernel(form, "exact=True")
+    if not form.is_l2_hinge or type(problem.loss) is not Hinge or form.constraints is not None:
         raise InputError(
             'exact=True takes only the hinge loss with the "l2" penalty and no constraints. '
             "Use a grid, with exact=False."
@@ -65,10 +61,10 @@ class Pieces:
 
     def solve(self, problem: SoftSVM, options: Options) -> Solution:
         """Solve at the problem's C. With the roles known, that takes a single KKT system."""
-        instance = instance_of(problem)
-        a = self._shares(problem.C) * instance.costs
+        form = form_of(problem)
+        a = self._shares(problem.C) * form.costs
         with using_threads():
-            start = Candidate(Classifier.from_alpha(instance, instance.y * a, 0.0), a)
+            start = Candidate(Classifier.from_alpha(form, form.y * a, 0.0), a)
         return solve_quietly(problem, replace(options, first_engine="active_set"), start)
 
 

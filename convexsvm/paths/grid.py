@@ -16,7 +16,7 @@ from convexsvm.engines import selection
 from convexsvm.paths import scales
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.objective.losses import weighted
-from convexsvm.problem.svm import SoftSVM, instance_of, restated
+from convexsvm.problem.svm import SoftSVM, form_of, restated
 from convexsvm.solution.result import Solution
 from convexsvm.solution.status import is_success
 
@@ -59,7 +59,7 @@ def on_default_grid(
 
 def solve_after(problem: SoftSVM, previous: Solution | None, options: Options) -> Solution:
     """Solve a problem, from the solution at another strength if its usual engine can use one."""
-    engine = selection.plan(instance_of(problem), None, None, options.new_run())[0]
+    engine = selection.plan(form_of(problem), None, None, options.new_run())[0]
     return solve_quietly(problem, options, previous if engine.form is None else None)
 
 

@@ -14,7 +14,7 @@ from convexsvm.common.display import counted
 from convexsvm.common.tables import html_table, text_table
 from convexsvm.errors import ConvergenceWarning
 from convexsvm.numerics.arrays import Floats, Indices, read_only
-from convexsvm.problem.svm import SoftSVM, instance_of, restated
+from convexsvm.problem.svm import SoftSVM, form_of, restated
 from convexsvm.solution.result import Solution
 from convexsvm.solution.status import is_success
 
@@ -80,7 +80,7 @@ class Path:
     @cached_property
     def w(self) -> Floats:
         """Shape (len(path), d). Only the linear kernel has it."""
-        if not instance_of(self.problem).linear:
+        if not form_of(self.problem).linear:
             raise AttributeError("Only the linear kernel has an explicit w. Use solutions instead.")
         known = self._known_w or [None] * len(self)
         rows = [self[i].w if w is None else w for i, w in enumerate(known)]

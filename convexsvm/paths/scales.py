@@ -10,7 +10,7 @@ from convexsvm.numerics.arrays import Floats, is_dense
 from convexsvm.numerics.products import weighted_sum
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.svm import SoftSVM, instance_of
+from convexsvm.problem.svm import SoftSVM, form_of
 
 # Tuning: these only place the ends of a grid.
 _NEARLY_TRIVIAL = 0.1  # The change in any margin, against the loss's own unit.
@@ -20,62 +20,62 @@ _FEWEST_AFFECTED = 1000  # A feature may bear on as little as one part in this m
 
 def nearly_trivial(problem: SoftSVM) -> float:
     """A C at which w = 0, or at which it moves no score by much."""
-    instance = instance_of(problem)
+    form = form_of(problem)
     weights = problem.sample_weight
     # Near w = 0 each multiplier is C times a rate: the loss's slope, with the classes balanced.
-    rates = _slope(instance) * weights
-    if instance.intercept:
-        positive = float(weights[instance.y > 0].sum() / weights.sum())
-        rates *= 2 * np.where(instance.y > 0, 1 - positive, positive)
-    growth = Classifier.from_alpha(instance, instance.y * rates, 0.0)
-    scores = growth.scores(instance, instance.X)[weights > 0]
-    spread = float(np.ptp(scores) / 2 if instance.intercept else np.abs(scores).max())
+    rates = _slope(form) * weights
+    if form.intercept:
+        positive = float(weights[form.y > 0].sum() / weights.sum())
+        rates *= 2 * np.where(form.y > 0, 1 - positive, positive)
+    growth = Classifier.from_alpha(form, form.y * rates, 0.0)
+    scores = growth.scores(form, form.X)[weights > 0]
+    spread = float(np.ptp(scores) / 2 if form.intercept else np.abs(scores).max())
     # The classes' means may coincide. No score can then move sooner than by one row alone.
-    spread = max(spread, float(rates.max() * _variances(instance, weights).max()))
-    l1, l2 = _penalty_terms(instance)
-    start = _NEARLY_TRIVIAL * instance.margin_unit * l2 / spread
+    spread = max(spread, float(rates.max() * _variances(form, weights).max()))
+    l1, l2 = _penalty_terms(form)
+    start = _NEARLY_TRIVIAL * form.margin_unit * l2 / spread
     if l1:
-        least = rates.max() * math.sqrt(_variances(instance, weights).max())
+        least = rates.max() * math.sqrt(_variances(form, weights).max())
         start += l1 / (2 * max(float(np.abs(growth.coefficients).max()), least))
     return start
 
 
 def every_feature_felt(problem: SoftSVM) -> float:
     """A C by which even the smallest feature has had its chance to lower the loss."""
-    instance = instance_of(problem)
+    form = form_of(problem)
     weights = problem.sample_weight
-    variance = float(_variances(instance, weights).min())
+    variance = float(_variances(form, weights).min())
     # A feature serves many rows at once, where a kernel may have to fit each row alone.
-    weight = weights.sum() / _FEWEST_AFFECTED if instance.linear else weights.mean()
-    rate = _slope(instance) * float(weight)
-    l1, l2 = _penalty_terms(instance)
-    return (l2 * instance.margin_unit / variance + l1 / math.sqrt(variance)) / rate
+    weight = weights.sum() / _FEWEST_AFFECTED if form.linear else weights.mean()
+    rate = _slope(form) * float(weight)
+    l1, l2 = _penalty_terms(form)
+    return (l2 * form.margin_unit / variance + l1 / math.sqrt(variance)) / rate
 
 
-def _penalty_terms(instance: Form) -> tuple[float, float]:
+def _penalty_terms(form: Form) -> tuple[float, float]:
     """The penalty's ℓ₁ and ℓ₂ coefficients. A user's own penalty is taken to be like ‖w‖²."""
-    penalty = instance.penalty
+    penalty = form.penalty
     return (penalty.l1, penalty.l2) if penalty.l1 or penalty.l2 else (0.0, 1.0)
 
 
-def _slope(instance: Form) -> float:
+def _slope(form: Form) -> float:
     """A typical slope of the loss: its value at 0, over the unit of the margins."""
-    return abs(float(instance.loss.value(np.zeros(1))[0])) / instance.margin_unit or 1.0
+    return abs(float(form.loss.value(np.zeros(1))[0])) / form.margin_unit or 1.0
 
 
-def _variances(instance: Form, weights: Floats) -> Floats:
+def _variances(form: Form, weights: Floats) -> Floats:
     """The variance of each feature that varies, or for a kernel that of φ(x) as a whole.
 
     With no intercept it is taken about the origin.
     """
-    X = instance.X
+    X = form.X
     shares = weights / weights.sum()
-    if instance.linear:
+    if form.linear:
         squares = weighted_sum(X * X if is_dense(X) else X.power(2), shares)
         of_mean = weighted_sum(X, shares) ** 2
     else:
-        squares = np.array([shares @ instance.diagonal])
-        of_mean = np.array([shares @ Classifier(shares, 0.0).scores(instance, X)])
-    variances = squares - of_mean if instance.intercept else squares
+        squares = np.array([shares @ form.diagonal])
+        of_mean = np.array([shares @ Classifier(shares, 0.0).scores(form, X)])
+    variances = squares - of_mean if form.intercept else squares
     varying = variances[variances > _ROUNDING * squares]
     return varying if len(varying) else np.ones(1)

@@ -107,9 +107,9 @@ class SlopeSolver(ABC):
 class LinearSlopes(SlopeSolver):
     """Finds the slopes by QR, which keeps each entry of w accurate on its own scale."""
 
-    def __init__(self, instance: Form, rows: DistinctRows) -> None:
-        super().__init__(rows, instance.intercept, instance.d)
-        self._X = to_dense(instance.X[rows.rows])
+    def __init__(self, form: Form, rows: DistinctRows) -> None:
+        super().__init__(rows, form.intercept, form.d)
+        self._X = to_dense(form.X[rows.rows])
         self._sizes = np.abs(self._X)
         self._magnitudes = 2 * column_magnitudes(self._X)
 
@@ -145,9 +145,9 @@ class LinearSlopes(SlopeSolver):
 class KernelSlopes(SlopeSolver):
     """Finds the slopes by an updated Cholesky factor of the stored kernel matrix."""
 
-    def __init__(self, instance: Form, rows: DistinctRows) -> None:
-        super().__init__(rows, instance.intercept, len(rows.y))
-        self._K = instance.gram().block(rows.rows, rows.rows)
+    def __init__(self, form: Form, rows: DistinctRows) -> None:
+        super().__init__(rows, form.intercept, len(rows.y))
+        self._K = form.gram().block(rows.rows, rows.rows)
         self._lengths = np.sqrt(np.abs(self._K.diagonal()))
         if self._intercept:  # The factor is of K plus a constant, which rounds as that does.
             self._lengths += np.median(self._lengths) or 1.0
@@ -184,15 +184,15 @@ class KernelSlopes(SlopeSolver):
         return Slopes(step, margins, offset, None, 2 * (noise + residual))
 
 
-def slope_solver(instance: Form, rows: DistinctRows, memory: float) -> SlopeSolver:
+def slope_solver(form: Form, rows: DistinctRows, memory: float) -> SlopeSolver:
     """The solver that suits the problem and fits in `memory` bytes."""
-    n, d = len(rows.y), instance.d
-    if instance.linear and d * min(n, d) ** 2 <= _LARGEST_QR and 48.0 * n * d <= memory:
-        return LinearSlopes(instance, rows)
+    n, d = len(rows.y), form.d
+    if form.linear and d * min(n, d) ** 2 <= _LARGEST_QR and 48.0 * n * d <= memory:
+        return LinearSlopes(form, rows)
     needed = 24.0 * n * n  # The matrix, the certificate's copy of it, and the factor.
     if needed > memory:
         raise InputError(
             f"An exact path holds the kernel matrix of its {n:,} distinct rows, which takes "
             f"{needed / 1e6:.3g} MB. Raise memory_mb, or use a grid with exact=False."
         )
-    return KernelSlopes(instance, rows)
+    return KernelSlopes(form, rows)

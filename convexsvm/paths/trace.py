@@ -19,7 +19,7 @@ from convexsvm.paths.scales import nearly_trivial
 from convexsvm.paths.slopes import slope_solver
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.svm import SoftSVM, instance_of, restated
+from convexsvm.problem.svm import SoftSVM, form_of, restated
 from convexsvm.refine.polish import polish
 from convexsvm.rescue.lattice import refine_and_round
 
@@ -84,9 +84,9 @@ class _Tracer:
         self._problem = problem
         self._run = run
         self._count = count
-        self._instance = form = instance_of(problem)
+        self._form = form = form_of(problem)
         self._rows = DistinctRows(form.originals, form.y, problem.sample_weight)
-        solver = slope_solver(self._instance, self._rows, run.memory)
+        solver = slope_solver(self._form, self._rows, run.memory)
         self._state = Homotopy(self._rows, solver, problem.intercept)
         self._roles = np.full(len(self._rows.y), ZERO, np.int8)
         self._on_margin: Mask | None = None
@@ -145,8 +145,8 @@ class _Tracer:
         lam = 1 / (2 * state.C * float(self._problem.sample_weight.sum()))
         entering, leaving = rows.copies(after & ~before), rows.copies(before & ~after)
         b = state.offset
-        if self._instance.linear and self._instance.centre.any():
-            b = self._candidate().classifier.intercept(self._instance)
+        if self._form.linear and self._form.centre.any():
+            b = self._candidate().classifier.intercept(self._form)
         return Kink(
             Breakpoint(lam, state.C, tuple(entering.tolist()), tuple(leaving.tolist())),
             objective=2 * lam * state.dual_and_gap()[0],
@@ -161,9 +161,7 @@ class _Tracer:
         a = shares * (state.C * self._problem.sample_weight)
         if state.w is not None:
             return Candidate(Classifier(state.w, state.offset), a)
-        return Candidate(
-            Classifier.from_alpha(self._instance, self._instance.y * a, state.offset), a
-        )
+        return Candidate(Classifier.from_alpha(self._form, self._form.y * a, state.offset), a)
 
     def _check_is_due(self, step: float) -> bool:
         dual, gap = self._state.dual_and_gap()
@@ -175,21 +173,21 @@ class _Tracer:
 
     def _check(self) -> bool:
         """Have the present point certified, or else confirmed and replaced by an exact solve."""
-        instance = instance_of(restated(self._problem, C=self._state.C))
+        form = form_of(restated(self._problem, C=self._state.C))
         run = self._run
         candidate = self._candidate()
         assert candidate.multipliers is not None
-        verdict = polish(instance, candidate.classifier, candidate.multipliers, run.tol)
+        verdict = polish(form, candidate.classifier, candidate.multipliers, run.tol)
         if not verdict.certificate.proves(run.tol):
-            verdict, _ = refine_and_round(instance, candidate, run)
-            if not (verdict.certificate.proves(run.tol) and self._restart(instance, verdict)):
+            verdict, _ = refine_and_round(form, candidate, run)
+            if not (verdict.certificate.proves(run.tol) and self._restart(form, verdict)):
                 run.out_of_time()
                 return False
         self.trace.end = self._state.C
         self._unchecked_steps = 0
         return True
 
-    def _restart(self, instance: Form, verdict: Verdict) -> bool:
+    def _restart(self, form: Form, verdict: Verdict) -> bool:
         """Continue from an exact solve. Return False if its margins contradict the path's."""
         state = self._state
         rows = self._rows
@@ -201,6 +199,6 @@ class _Tracer:
             offset = offset + shift
         if (np.abs(excess - state.excess) > _DRIFT * (1 + np.abs(excess))).any():
             return False
-        shares = rows.merge(verdict.multipliers) / rows.merge(instance.costs)
+        shares = rows.merge(verdict.multipliers) / rows.merge(form.costs)
         state.restart(shares, excess, offset, verdict.classifier.coefficients)
         return True

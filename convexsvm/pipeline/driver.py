@@ -28,14 +28,14 @@ class Task(ABC, Generic[Answer, Judged]):
     """What a kind of problem supplies to the driver.
 
     Attributes:
-        instance: The problem, as its engines take it.
+        form: The problem, as its engines take it.
         engines: Those to try, in order.
         start: Where the first begins, or None to leave that to it.
         run: The limits of the solve.
         most_runs: How often one engine may run.
     """
 
-    instance: Any
+    form: Any
     engines: list[Engine]
     start: Any
     run: Run
@@ -102,7 +102,7 @@ def _attempt(
     broke_down = False
     try:
         with np.errstate(all="ignore"):  # The certificate catches what an overflow spoils.
-            candidate = engine.solve(task.instance, start, run)
+            candidate = engine.solve(task.form, start, run)
             seconds += time.perf_counter() - began
             verdict, steps = task.certify(engine, candidate)
     except (ArithmeticError, ValueError) as error:

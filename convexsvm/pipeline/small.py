@@ -58,86 +58,86 @@ Solver = Callable[[Indices], int]
 """Solves and measures the first of some members, and returns how many."""
 
 
-def takes(instance: Form, options: Options) -> bool:
+def takes(form: Form, options: Options) -> bool:
     """Whether problems of this kind, solved with these options, can be members at all."""
     by_default = options.form is None and options.solver is None and options.first_engine is None
-    defects = instance.defects
-    hinge = instance.is_l2_hinge and type(instance.loss) in (Hinge, Shortfall)
+    defects = form.defects
+    hinge = form.is_l2_hinge and type(form.loss) in (Hinge, Shortfall)
     return (
         by_default
         and options.as_member
         and options.refine is not False
-        and (hinge or instance.is_l2_squared_hinge)
-        and not instance.hard
-        and instance.constraints is None
+        and (hinge or form.is_l2_squared_hinge)
+        and not form.hard
+        and form.constraints is None
         and not (defects.sampled or defects.indefiniteness or defects.conditional)
     )
 
 
-def is_small(instance: Form, n_rows: int) -> bool:
-    """Whether a member with so many of the instance's rows is worth a try here."""
-    narrow = instance.linear and instance.d <= _MOST_FEATURES and not instance.is_l2_hinge
-    return n_rows <= _MOST_POINTS or (narrow and n_rows * instance.d <= _MOST_ENTRIES)
+def is_small(form: Form, n_rows: int) -> bool:
+    """Whether a member with so many of the form's rows is worth a try here."""
+    narrow = form.linear and form.d <= _MOST_FEATURES and not form.is_l2_hinge
+    return n_rows <= _MOST_POINTS or (narrow and n_rows * form.d <= _MOST_ENTRIES)
 
 
 def terms_of(
-    instance: Form,
+    form: Form,
     starts: Indices,
     rows: Indices,
     y: Floats,
     costs: Floats,
     level_cost: float | None = None,
 ) -> Terms:
-    """Members on an instance's points, which otherwise have its loss and its free variables.
+    """Members on a form's points, which otherwise have its loss and its free variables.
 
     A regression can only be its own one member. `level_cost` makes them ν-SVMs.
     """
     goals = np.empty(len(y))
-    goals[:] = 0.0 if level_cost else instance.corner
-    if instance.exact_goals:
-        goals += instance.goals[instance.training]
-    level_cost = level_cost or float(instance.q[0]) * instance.has_level
+    goals[:] = 0.0 if level_cost else form.corner
+    if form.exact_goals:
+        goals += form.goals[form.training]
+    level_cost = level_cost or float(form.q[0]) * form.has_level
     return Terms(
         starts,
         rows,
         y,
         costs,
         goals,
-        squared=not instance.is_l2_hinge,
-        n_free=2 if level_cost else int(instance.intercept),
-        offset_cost=float(instance.q[-1]),
+        squared=not form.is_l2_hinge,
+        n_free=2 if level_cost else int(form.intercept),
+        offset_cost=float(form.q[-1]),
         level_cost=level_cost,
-        least_level=float(instance.least_free[0]),
+        least_level=float(form.least_free[0]),
     )
 
 
-def zeros(instance: Form, terms: Terms, *, with_w: bool = True) -> Iterates:
+def zeros(form: Form, terms: Terms, *, with_w: bool = True) -> Iterates:
     """The point 0 of each member. Their w are left out if they would take too much memory."""
     count = len(terms.starts) - 1
-    width = instance.d if with_w and instance.linear and count * instance.d <= _MOST_WEIGHTS else 0
+    width = form.d if with_w and form.linear and count * form.d <= _MOST_WEIGHTS else 0
     a, products, errors, sizes = np.zeros((4, len(terms.y)))
     return Iterates(a, np.zeros((count, width)), products, errors, sizes, np.zeros(count, FIGURES))
 
 
-def solve_members(instance: Form, terms: Terms, found: Iterates, run: Run) -> None:
+def solve_members(form: Form, terms: Terms, found: Iterates, run: Run) -> None:
     """Solve and certify, from `found` and into it, each member that is small enough."""
-    if instance.linear and not found.w.size:
+    if form.linear and not found.w.size:
         return
     lengths = terms.starts[1:] - terms.starts[:-1]
-    is_tall = terms.squared or lengths[0] > _ROWS_PER_FEATURE * instance.d
-    for engine in (_NEWTON, _SMO) if is_tall and instance.linear else (_SMO, _NEWTON):
-        most = _most_terms(engine, instance, terms, run)
+    is_tall = terms.squared or lengths[0] > _ROWS_PER_FEATURE * form.d
+    for engine in (_NEWTON, _SMO) if is_tall and form.linear else (_SMO, _NEWTON):
+        most = _most_terms(engine, form, terms, run)
         members = ((lengths <= most) & ~found.figures["certified"]).nonzero()[0]
         if len(members) == 0:
             continue
         prepare = _by_smo if engine == _SMO else _by_newton
-        solve = prepare(instance, terms, found, lengths[members], run)
+        solve = prepare(form, terms, found, lengths[members], run)
         if solve is None:
             continue
         _forget_unless_near(terms, found, members)
         found.figures["engine"][members] = engine
         task = partial(_solve_and_certify, solve, terms, found, int(lengths.max()), run)
-        entries = int(lengths[members].sum()) * (8 + min(instance.d, 100))
+        entries = int(lengths[members].sum()) * (8 + min(form.d, 100))
         count = min(len(members) // terms.series, entries // _ENTRIES_PER_PIECE, _MOST_PIECES)
         if count > 1:  # A series stays in one piece.
             pieces = np.array_split(members.reshape(-1, terms.series), count)
@@ -160,48 +160,44 @@ def _solve_and_certify(
         members = members[done:]
 
 
-def _most_terms(engine: int, instance: Form, terms: Terms, run: Run) -> int:
+def _most_terms(engine: int, form: Form, terms: Terms, run: Run) -> int:
     """The length of the longest member that an engine takes."""
-    terms_per_point = instance.terms_per_row
+    terms_per_point = form.terms_per_row
     if engine == _SMO:  # It may need three square matrices: its cache, K and a factor.
         return min(_MOST_POINTS, math.isqrt(int(run.memory) // 24)) * terms_per_point
-    if not instance.linear or instance.d > _MOST_FEATURES or terms.offset_cost or terms.level_cost:
+    if not form.linear or form.d > _MOST_FEATURES or terms.offset_cost or terms.level_cost:
         return 0
-    return _MOST_ENTRIES // instance.d if terms.squared else _MOST_POINTS * terms_per_point
+    return _MOST_ENTRIES // form.d if terms.squared else _MOST_POINTS * terms_per_point
 
 
-def _by_smo(
-    instance: Form, terms: Terms, found: Iterates, lengths: Indices, run: Run
-) -> Solver | None:
+def _by_smo(form: Form, terms: Terms, found: Iterates, lengths: Indices, run: Run) -> Solver | None:
     """SMO for members of these lengths, unless their kernel values would take too much memory."""
-    widths = lengths // instance.terms_per_row
-    source, places = kernel_source(instance.points, instance.defects, widths, run.memory)
+    widths = lengths // form.terms_per_row
+    source, places = kernel_source(form.points, form.defects, widths, run.memory)
     if source is None:
         return None
     merged, width = terms._replace(points=places[terms.points]), int(widths.max())
     steps = run.iterations_left
-    if _most_terms(_NEWTON, instance, terms, run) >= lengths.max():
+    if _most_terms(_NEWTON, form, terms, run) >= lengths.max():
         steps = min(steps, _STEPS_BEFORE_NEWTON + width)
 
     def solve(members: Indices) -> int:
         memory = aligned(width + 2, width + 8 - width % 8), room_for_features(source, width)
         done = smo_members.solve_members(source, merged, found, members, steps, *memory)
-        if instance.linear:
-            measure_linear(
-                *flat_rows(instance.X), instance.lengths, terms, found, members[:done], True
-            )
+        if form.linear:
+            measure_linear(*flat_rows(form.X), form.lengths, terms, found, members[:done], True)
         return done
 
     return solve
 
 
-def _by_newton(instance: Form, terms: Terms, found: Iterates, lengths: Indices, run: Run) -> Solver:
+def _by_newton(form: Form, terms: Terms, found: Iterates, lengths: Indices, run: Run) -> Solver:
     """Newton's method for linear members."""
-    X, row_lengths = to_dense(instance.X), instance.lengths
+    X, row_lengths = to_dense(form.X), form.lengths
 
     def solve(members: Indices) -> int:
         done = newton_members.solve_members(X, terms, found, members, run.iterations_left)
-        measure_linear(*flat_rows(instance.X), row_lengths, terms, found, members[:done], False)
+        measure_linear(*flat_rows(form.X), row_lengths, terms, found, members[:done], False)
         return done
 
     return solve
@@ -222,25 +218,23 @@ def _forget_unless_near(terms: Terms, found: Iterates, members: Indices) -> None
         found.w[k] = found.figures["offset"][k] = 0.0
 
 
-def start_of(instance: Form, terms: Terms, found: Iterates, k: int) -> Candidate:
-    """Member k's point, on its own instance."""
+def start_of(form: Form, terms: Terms, found: Iterates, k: int) -> Candidate:
+    """Member k's point, on its own form."""
     figures, part = found.figures[k], slice(terms.starts[k], terms.starts[k + 1])
     a = found.a[part].copy()
-    coefficients = figures["growth"] * (found.w[k] if instance.linear else terms.y[part] * a)
-    level = np.array([figures["level"]] * instance.has_level, float)
-    return Candidate(tidied(instance, Classifier(coefficients, float(figures["offset"]), level)), a)
+    coefficients = figures["growth"] * (found.w[k] if form.linear else terms.y[part] * a)
+    level = np.array([figures["level"]] * form.has_level, float)
+    return Candidate(tidied(form, Classifier(coefficients, float(figures["offset"]), level)), a)
 
 
-def attempt_of(
-    instance: Form, terms: Terms, found: Iterates, k: int, seconds: float
-) -> BinaryAttempt:
-    """A certified member's answer and its certificate, on its own instance."""
-    point, figures = start_of(instance, terms, found, k), found.figures[k]
+def attempt_of(form: Form, terms: Terms, found: Iterates, k: int, seconds: float) -> BinaryAttempt:
+    """A certified member's answer and its certificate, on its own form."""
+    point, figures = start_of(form, terms, found, k), found.figures[k]
     classifier, a = point.classifier, point.multipliers
     assert a is not None
     excess, errors = measured = np.empty((2, len(a)))
     write_excesses(terms, found, k, measured)
-    values = excess + instance.corner
+    values = excess + form.corner
     sizes = found.sizes[terms.starts[k] : terms.starts[k + 1]] + np.abs(classifier.free).sum()
     margins = Margins(values, errors + EPS * np.abs(values), EPS * sizes)
     facts = replace(
@@ -251,9 +245,9 @@ def attempt_of(
     objective = Bounded(float(figures["primal"]), 0.0)
     terms_of_gap = Bounded(float(figures["gap"]), float(figures["gap_error"]))
     certificate = gap.on_scale(
-        facts, instance.scale, objective, terms_of_gap, float(figures["dual"]), terms_of_gap.value
+        facts, form.scale, objective, terms_of_gap, float(figures["dual"]), terms_of_gap.value
     )
-    dual = feasible_dual(instance, a, None)
+    dual = feasible_dual(form, a, None)
     verdict = Verdict(classifier, margins, a, dual, certificate, float(figures["offset_range"]))
     engine, steps = _ENGINES[figures["engine"]], int(figures["steps"])
     return Attempt(
@@ -261,21 +255,21 @@ def attempt_of(
     )
 
 
-def solve_alone(instance: Form, warm_start: WarmStart, run: Run) -> BinaryAttempt | WarmStart:
+def solve_alone(form: Form, warm_start: WarmStart, run: Run) -> BinaryAttempt | WarmStart:
     """A problem as a batch of one: its certified answer, or else the best point to start from."""
-    n = instance.n
-    if not is_small(instance, instance.n_samples):
+    n = form.n
+    if not is_small(form, form.n_samples):
         return warm_start
-    terms = terms_of(instance, np.array([0, n]), np.arange(n), instance.y, instance.costs)
-    found = zeros(instance, terms)
-    start = starting_point(instance, warm_start, smo.ENGINE)
+    terms = terms_of(form, np.array([0, n]), np.arange(n), form.y, form.costs)
+    found = zeros(form, terms)
+    start = starting_point(form, warm_start, smo.ENGINE)
     if start is not None and start.multipliers is not None:
         found.a[:] = start.multipliers
         if found.w.size:
             found.w[0] = start.classifier.coefficients
             found.figures["offset"] = start.classifier.offset
-    solve_members(instance, terms, found, run)
+    solve_members(form, terms, found, run)
     if found.figures["certified"][0]:
         run.report(0.0)
-        return attempt_of(instance, terms, found, 0, run.seconds_used)
-    return start_of(instance, terms, found, 0) if is_near(found)[0] else warm_start
+        return attempt_of(form, terms, found, 0, run.seconds_used)
+    return start_of(form, terms, found, 0) if is_near(found)[0] else warm_start

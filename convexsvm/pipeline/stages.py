@@ -27,7 +27,7 @@ from convexsvm.problem.kernels.conditional import Origin
 from convexsvm.problem.kernels.functions import UserKernel
 from convexsvm.problem.kernels.semidefinite import KernelDefects
 from convexsvm.problem.points import Points
-from convexsvm.problem.svm import Problem, instance_of
+from convexsvm.problem.svm import Problem, form_of
 from convexsvm.refine.polish import from_rows, polish, unpolished
 from convexsvm.refine.refinement import certify, refine
 from convexsvm.refine.weightless import on_own_rows, with_stand_ins
@@ -45,42 +45,42 @@ def solve_binary(
     problem: Problem, options: Options, warm_start: WarmStart, run: Run
 ) -> tuple[Solution, BinaryAttempt]:
     """The solution of a problem in memory, and the engine's attempt that it was made from."""
-    instance = instance_of(problem)
-    best = small.solve_alone(instance, warm_start, run) if small.takes(instance, options) else None
+    form = form_of(problem)
+    best = small.solve_alone(form, warm_start, run) if small.takes(form, options) else None
     if not isinstance(best, Attempt):
         with naming(problem):
-            instance, best = _by_engines(instance, options, best or warm_start, run)
+            form, best = _by_engines(form, options, best or warm_start, run)
     if options.from_rows:
-        best = replace(best, verdict=from_rows(instance, best.verdict, run.tol))
-    return build_solution(problem, instance, best, run), best
+        best = replace(best, verdict=from_rows(form, best.verdict, run.tol))
+    return build_solution(problem, form, best, run), best
 
 
 def unstarted_solution(problem: Problem, options: Options) -> Solution:
     """w = 0 with its bounds, for a problem of a series whose time ran out before its turn."""
-    instance = instance_of(problem)
+    form = form_of(problem)
     run = replace(options.new_run(), stopped_by="time_limit")
-    engine = selection.plan(instance, options.form, options.solver, run)[0]
-    candidate, verdict = _zero(instance, "not started")
-    return build_solution(problem, instance, Attempt(engine, candidate, 0, 0.0, verdict, 0), run)
+    engine = selection.plan(form, options.form, options.solver, run)[0]
+    candidate, verdict = _zero(form, "not started")
+    return build_solution(problem, form, Attempt(engine, candidate, 0, 0.0, verdict, 0), run)
 
 
 class BinaryTask(Task[Candidate, Verdict]):
     """The engines, refinement, certificate and rescues of a `Form`."""
 
-    instance: Form
+    form: Form
 
     def __init__(
-        self, instance: Form, options: Options, warm_start: WarmStart, run: Run, original: Form
+        self, form: Form, options: Options, warm_start: WarmStart, run: Run, original: Form
     ) -> None:
         self.run = run
-        self.engines = _plan(instance, options, warm_start, run)
-        if self.engines[-1] is interior_point.ENGINE and interior_point.is_quick(instance):
+        self.engines = _plan(form, options, warm_start, run)
+        if self.engines[-1] is interior_point.ENGINE and interior_point.is_quick(form):
             self.most_runs = _MOST_RUNS_IF_SMALL
-        self.instance = with_stand_ins(instance)
+        self.form = with_stand_ins(form)
         self.fewest_errors: Verdict | None = None
         self._may_refine = options.refine is not False
-        self.start = starting_point(instance, warm_start, self.engines[0])
-        if self.start is not None and self.instance is not instance:
+        self.start = starting_point(form, warm_start, self.engines[0])
+        if self.start is not None and self.form is not form:
             self.start = replace(self.start, margins=None)
         self._no_solution = NoSolutionCheck(original, run)
         self._no_solution.before_any_engine()
@@ -89,103 +89,103 @@ class BinaryTask(Task[Candidate, Verdict]):
         return Candidate.at(verdict)
 
     def certify(self, engine: Engine, candidate: Candidate) -> tuple[Verdict, int]:
-        instance = self.instance
+        form = self.form
         self._no_solution.after_engine(candidate)
         if self._refines(engine, candidate):
-            verdict, steps = refine(instance, candidate, self.run)
+            verdict, steps = refine(form, candidate, self.run)
         else:
-            verdict, steps = certify(instance, candidate, self.run), 0
+            verdict, steps = certify(form, candidate, self.run), 0
         self._no_solution.after_certificate(candidate, verdict)
-        if instance.hard and instance.certifiable and math.isinf(verdict.proven_gap):
-            errors = partial(errors_of, instance)
+        if form.hard and form.certifiable and math.isinf(verdict.proven_gap):
+            errors = partial(errors_of, form)
             self.fewest_errors = min(verdict, self.fewest_errors or verdict, key=errors)
         return verdict, steps
 
     def zero(self, status: str) -> tuple[Candidate, Verdict]:
-        return _zero(self.instance, status)
+        return _zero(self.form, status)
 
     def rescue(self, attempt: BinaryAttempt) -> Verdict:
         if not self._refines(attempt.engine, attempt.candidate):
             return attempt.verdict
-        return best_rounding(self.instance, attempt.verdict, self.run.tol)
+        return best_rounding(self.form, attempt.verdict, self.run.tol)
 
     def worth_trying(self, engine: Engine, best: Verdict) -> bool:
         more_bits = engine is interior_point.ENGINE
-        return not more_bits or interior_point.can_improve(self.instance, best, self.run)
+        return not more_bits or interior_point.can_improve(self.form, best, self.run)
 
     def _refines(self, engine: Engine, candidate: Candidate) -> bool:
         # A solver that found no point leaves nothing to refine: that would be replacing it.
         wanted = self._may_refine and engine.refinable and candidate.found
-        return wanted and self.instance.certifiable and not self.run.stopped_by
+        return wanted and self.form.certifiable and not self.run.stopped_by
 
 
 def best_attempt(
-    instance: Form, options: Options, warm_start: WarmStart, run: Run, original: Form | None = None
+    form: Form, options: Options, warm_start: WarmStart, run: Run, original: Form | None = None
 ) -> BinaryAttempt:
     """The driver's result for a `Form`.
 
-    `original` is the kernel problem, if `instance` is its explicit form. A witness needs that one.
+    `original` is the kernel problem, if `form` is its explicit form. A witness needs that one.
     """
-    task = BinaryTask(instance, options, warm_start, run, original or instance)
+    task = BinaryTask(form, options, warm_start, run, original or form)
     best = drive(task)
     verdict = best.verdict
     with np.errstate(all="ignore"):
         if task.fewest_errors and run.stopped_by and math.isinf(verdict.proven_gap):
-            verdict = with_hyperplane(task.instance, verdict, task.fewest_errors)
-        return replace(best, verdict=on_own_rows(instance, task.instance, verdict, run.tol))
+            verdict = with_hyperplane(task.form, verdict, task.fewest_errors)
+        return replace(best, verdict=on_own_rows(form, task.form, verdict, run.tol))
 
 
-def _plan(instance: Form, options: Options, warm_start: WarmStart, run: Run) -> list[Engine]:
+def _plan(form: Form, options: Options, warm_start: WarmStart, run: Run) -> list[Engine]:
     """The engines in order. If the user has named none, the interior-point method is the last."""
-    engines = selection.plan(instance, options.form, options.solver, run)
+    engines = selection.plan(form, options.form, options.solver, run)
     if options.refine and not engines[0].refinable:
         raise InputError("The subgradient method is never refined. Leave out refine=True.")
     if warm_start is not None:  # CVXPY's solvers cannot use it, so they go later.
         engines.sort(key=lambda engine: engine.form is not None)
     engines.sort(key=lambda engine: engine.name != options.first_engine)
     by_default = options.form is None and options.solver is None
-    if by_default and interior_point.ENGINE.refusal(instance, run) is None:
+    if by_default and interior_point.ENGINE.refusal(form, run) is None:
         engines.append(interior_point.ENGINE)
     return engines
 
 
-def _zero(instance: Form, status: str) -> tuple[Candidate, Verdict]:
-    nothing = Candidate.nothing(instance, status)
+def _zero(form: Form, status: str) -> tuple[Candidate, Verdict]:
+    nothing = Candidate.nothing(form, status)
     assert nothing.multipliers is not None
-    return nothing, unpolished(instance, nothing.classifier, nothing.multipliers)
+    return nothing, unpolished(form, nothing.classifier, nothing.multipliers)
 
 
 def _by_engines(
-    instance: Form, options: Options, warm_start: WarmStart, run: Run
+    form: Form, options: Options, warm_start: WarmStart, run: Run
 ) -> tuple[Form, BinaryAttempt]:
     """The best attempt of the engines, and the way of posing the problem that it is about."""
-    _gram = instance.gram()  # While this lives, every step gets the same one.
-    instance = with_known_sums(instance, warm_start, run.tol)
-    if instance.defects.conditional:
-        return instance, _on_shifted_kernel(instance, options, warm_start, run)
+    _gram = form.gram()  # While this lives, every step gets the same one.
+    form = with_known_sums(form, warm_start, run.tol)
+    if form.defects.conditional:
+        return form, _on_shifted_kernel(form, options, warm_start, run)
 
     def solve(posed: Form, solver: object, limits: Run) -> BinaryAttempt:
         settings = options if solver is None else replace(options, solver=solver)
-        return best_attempt(posed, settings, warm_start, limits, instance)
+        return best_attempt(posed, settings, warm_start, limits, form)
 
-    if options.form is None and options.solver is None and monomials.affordable(instance, run):
+    if options.form is None and options.solver is None and monomials.affordable(form, run):
         return monomials.either_way(
-            solve, instance, run, options.first_engine, may_refine=options.refine is not False
+            solve, form, run, options.first_engine, may_refine=options.refine is not False
         )
-    return instance, solve(instance, None, run)
+    return form, solve(form, None, run)
 
 
 def _on_shifted_kernel(
-    instance: Form, options: Options, warm_start: WarmStart, run: Run
+    form: Form, options: Options, warm_start: WarmStart, run: Run
 ) -> BinaryAttempt:
     """Solve for a kernel that is semidefinite only where Σα = 0.
 
     The engines get the matrix of kernels/conditional.py, and the certificate the user's own.
     """
     if isinstance(warm_start, Solution):
-        warm_start = on_same_rows(instance, warm_start)  # The shifted kernel's rows have no width.
-    gram = instance.gram()
-    origin = Origin.among(gram.block, np.flatnonzero(instance.costs), instance.n)
+        warm_start = on_same_rows(form, warm_start)  # The shifted kernel's rows have no width.
+    gram = form.gram()
+    origin = Origin.among(gram.block, np.flatnonzero(form.costs), form.n)
 
     def entries(A: Floats, B: Floats) -> Floats:
         rows, columns = A[:, 0].astype(np.intp), B[:, 0].astype(np.intp)
@@ -196,12 +196,10 @@ def _on_shifted_kernel(
     def restored(model: Classifier) -> Classifier:
         return Classifier(*origin.restore(model.coefficients, model.offset), model.extra)
 
-    row_numbers = Points(
-        instance.originals[:, None].astype(float), np.zeros(1), UserKernel(entries)
-    )
-    shifted = replace(instance, points=row_numbers, defects=KernelDefects())
+    row_numbers = Points(form.originals[:, None].astype(float), np.zeros(1), UserKernel(entries))
+    shifted = replace(form, points=row_numbers, defects=KernelDefects())
     attempt = best_attempt(shifted, options, warm_start, run)
     candidate = replace(attempt.candidate, classifier=restored(attempt.candidate.classifier))
     model, multipliers = restored(attempt.verdict.classifier), attempt.verdict.multipliers
-    verdict = polish(instance, model, multipliers, run.tol, careful=run.seconds_left > 0)
+    verdict = polish(form, model, multipliers, run.tol, careful=run.seconds_left > 0)
     return replace(attempt, candidate=candidate, verdict=verdict)

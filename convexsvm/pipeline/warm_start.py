@@ -18,7 +18,7 @@ from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.kernels.monomials import Expansion
-from convexsvm.problem.svm import instance_of
+from convexsvm.problem.svm import form_of
 from convexsvm.solution.result import Solution, verdict_of
 
 # Tuning: the free rows that make up for removed ones.
@@ -41,30 +41,30 @@ class Earlier(NamedTuple):
 WarmStart = Solution | Earlier | Candidate | None
 
 
-def with_known_sums(instance: Form, warm_start: object, tol: float) -> Form:
-    """The instance for one solve, with what an `Earlier` solution has measured of its kernel.
+def with_known_sums(form: Form, warm_start: object, tol: float) -> Form:
+    """The form for one solve, with what an `Earlier` solution has measured of its kernel.
 
     That saves nothing where K is stored, or where new costs move the multipliers at their bounds.
     """
-    if not isinstance(warm_start, Earlier) or instance.points.stored_gram:
-        return instance
+    if not isinstance(warm_start, Earlier) or form.points.stored_gram:
+        return form
     solution, kept = warm_start
-    old = instance_of(solution.problem)
-    before, now = _terms(old, kept), _terms(instance, np.arange(len(kept)))
-    if 2 * np.count_nonzero(old.costs[before] != instance.costs[now]) > len(now):
-        return instance
-    sums = carried_sums(old, verdict_of(solution), before, instance, now, tol)
+    old = form_of(solution.problem)
+    before, now = _terms(old, kept), _terms(form, np.arange(len(kept)))
+    if 2 * np.count_nonzero(old.costs[before] != form.costs[now]) > len(now):
+        return form
+    sums = carried_sums(old, verdict_of(solution), before, form, now, tol)
     if sums is None:
-        return instance
-    return replace(instance, points=instance.points.knowing(sums))
+        return form
+    return replace(form, points=form.points.knowing(sums))
 
 
-def starting_point(instance: Form, previous: object, engine: Engine) -> Candidate | None:
+def starting_point(form: Form, previous: object, engine: Engine) -> Candidate | None:
     """Where the engine begins, given the `warm_start` of a solve. A `Candidate` is kept."""
-    monomials = instance.points.monomials
-    if isinstance(previous, Candidate) and monomials:  # It is for the kernel's own instance.
+    monomials = form.points.monomials
+    if isinstance(previous, Candidate) and monomials:  # It is for the kernel's own form.
         known = previous.multipliers
-        return None if known is None else _from_multipliers(instance, known)
+        return None if known is None else _from_multipliers(form, known)
     if previous is None or isinstance(previous, Candidate):
         return previous
     if not isinstance(previous, Solution | Earlier):
@@ -73,49 +73,49 @@ def starting_point(instance: Form, previous: object, engine: Engine) -> Candidat
         raise InputError(
             f"The solver {engine.name!r} cannot use warm_start. The native engines can."
         )
-    earlier = previous if isinstance(previous, Earlier) else on_same_rows(instance, previous)
-    return _carried_over(instance, *earlier)
+    earlier = previous if isinstance(previous, Earlier) else on_same_rows(form, previous)
+    return _carried_over(form, *earlier)
 
 
-def on_same_rows(instance: Form, previous: Solution) -> Earlier:
+def on_same_rows(form: Form, previous: Solution) -> Earlier:
     """A solution as a warm start, or an error if its problem has another shape."""
-    old, monomials = instance_of(previous.problem), instance.points.monomials
-    width = monomials.width if monomials else instance.d
-    if (old.n_samples, old.d) != (instance.n_samples, width):
+    old, monomials = form_of(previous.problem), form.points.monomials
+    width = monomials.width if monomials else form.d
+    if (old.n_samples, old.d) != (form.n_samples, width):
         raise InputError(
             f"warm_start solved a problem of {old.n_samples} × {old.d}, but this one is "
-            f"{instance.n_samples} × {width}."
+            f"{form.n_samples} × {width}."
         )
-    if old.regression != instance.regression:
+    if old.regression != form.regression:
         raise InputError("A regression problem and one of another kind cannot share a warm_start.")
     return Earlier(previous, np.arange(old.n_samples))
 
 
-def _carried_over(instance: Form, solution: Solution, kept: Indices) -> Candidate:
+def _carried_over(form: Form, solution: Solution, kept: Indices) -> Candidate:
     """The old model, with its multipliers on the kept rows. A new row's multiplier is 0."""
-    old, verdict = instance_of(solution.problem), verdict_of(solution)
-    before, now = _terms(old, kept), _terms(instance, np.arange(len(kept)))
-    multipliers = np.zeros(instance.n + len(instance.affine))
+    old, verdict = form_of(solution.problem), verdict_of(solution)
+    before, now = _terms(old, kept), _terms(form, np.arange(len(kept)))
+    multipliers = np.zeros(form.n + len(form.affine))
     multipliers[now] = verdict.multipliers[before]
-    if not old.hard and not instance.hard:
-        multipliers[now] = _at_new_costs(old, verdict, before, instance, now)
-    if instance.constraints is old.constraints:
-        multipliers[instance.n :] = verdict.multipliers[old.n :]
-    multipliers = _balanced(instance, multipliers)
-    if _has_same_features(old, verdict.expansion, instance):
+    if not old.hard and not form.hard:
+        multipliers[now] = _at_new_costs(old, verdict, before, form, now)
+    if form.constraints is old.constraints:
+        multipliers[form.n :] = verdict.multipliers[old.n :]
+    multipliers = _balanced(form, multipliers)
+    if _has_same_features(old, verdict.expansion, form):
         w = verdict.classifier.coefficients
-        shift = instance.centre - (verdict.expansion or old).centre
+        shift = form.centre - (verdict.expansion or old).centre
         offset = compensated.dot(shift, w, verdict.classifier.offset)
-        extra = np.zeros(instance.n_free - 1)
-        extra[:1] = verdict.classifier.level(old) * instance.has_level
-        return Candidate(Classifier(w, offset if instance.intercept else 0.0, extra), multipliers)
-    return _from_multipliers(instance, multipliers)
+        extra = np.zeros(form.n_free - 1)
+        extra[:1] = verdict.classifier.level(old) * form.has_level
+        return Candidate(Classifier(w, offset if form.intercept else 0.0, extra), multipliers)
+    return _from_multipliers(form, multipliers)
 
 
-def _balanced(instance: Form, z: Floats) -> Floats:
+def _balanced(form: Form, z: Floats) -> Floats:
     """Feasible multipliers near z. With known sums few should move, since each costs a column."""
-    box = DualSet.of(instance)
-    if instance.points.known_sums:
+    box = DualSet.of(form)
+    if form.points.known_sums:
         room = np.minimum(z - box.lower, box.upper - z)
         free = np.flatnonzero(room > 0)
         free = free[np.argsort(-room[free])]
@@ -129,23 +129,23 @@ def _balanced(instance: Form, z: Floats) -> Floats:
     return box.repair(z)
 
 
-def _terms(instance: Form, rows: Indices) -> Indices:
+def _terms(form: Form, rows: Indices) -> Indices:
     """The terms of some training rows."""
-    return np.append(rows, rows + instance.n_samples) if instance.regression else rows
+    return np.append(rows, rows + form.n_samples) if form.regression else rows
 
 
 def _has_same_features(old: Form, expansion: Expansion | None, new: Form) -> bool:
-    """Whether an old solution's w applies to the new instance's features."""
+    """Whether an old solution's w applies to the new form's features."""
     monomials = new.points.monomials
     if monomials is None:
         return old.linear and new.linear
     return expansion is not None and np.array_equal(expansion.monomials.scales, monomials.scales)
 
 
-def _from_multipliers(instance: Form, multipliers: Floats) -> Candidate:
-    alpha = instance.y * multipliers[: instance.n]
-    model = Classifier.from_alpha(instance, alpha, 0.0)
-    margins = measure(instance, model, for_proof=False) if instance.points.known_sums else None
+def _from_multipliers(form: Form, multipliers: Floats) -> Candidate:
+    alpha = form.y * multipliers[: form.n]
+    model = Classifier.from_alpha(form, alpha, 0.0)
+    margins = measure(form, model, for_proof=False) if form.points.known_sums else None
     return Candidate(model, multipliers, margins=margins)
 
 

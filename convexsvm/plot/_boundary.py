@@ -21,8 +21,8 @@ from convexsvm.plot._projection import View
 from convexsvm.plot._regions import draw_regions
 from convexsvm.plot._tube import draw_tube
 from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
-from convexsvm.problem.svm import instance_of
-from convexsvm.solution.result import Solution, judged_instance, verdict_of
+from convexsvm.problem.svm import form_of
+from convexsvm.solution.result import Solution, judged_form, verdict_of
 
 _FINEST_GRID = 250
 
@@ -117,7 +117,7 @@ def _width(solution: Solution) -> str:
 def _norm(solution: Solution) -> float:
     """‖w‖. The geometric margin does not tell it where ρ = 0."""
     verdict = verdict_of(solution)
-    square = squared_norm(judged_instance(solution), verdict.classifier, verdict.margins)
+    square = squared_norm(judged_form(solution), verdict.classifier, verdict.margins)
     return math.sqrt(max(square.value, 0.0))
 
 
@@ -127,10 +127,10 @@ def _scores(solution: Solution) -> Floats:
 
 def is_constant(solution: Solution) -> bool:
     """Whether w is 0, or so near it that rounding would choose the direction of a boundary."""
-    instance = instance_of(solution.problem)
-    reach = math.sqrt(np.abs(instance.diagonal).max())
+    form = form_of(solution.problem)
+    reach = math.sqrt(np.abs(form.diagonal).max())
     rounding = 1e-14 * min(np.abs(solution.alpha).sum() * reach**2, 1e4)
-    if instance.linear:
+    if form.linear:
         return bool(reach * _norm(solution) <= rounding)
     return bool(np.abs(_scores(solution) - solution.b).max() <= rounding + 1e-15 * abs(solution.b))
 
@@ -155,7 +155,7 @@ def field_in_the_plane(
     solution: Solution, limits: _points.Limits, points: Floats, finest: int
 ) -> Field:
     """The score f(x) within the limits, for a problem with two features."""
-    if not instance_of(solution.problem).linear:
+    if not form_of(solution.problem).linear:
         return curved_field(solution, limits, points, finest)
     return flat_field(limits, points[0], solution.decision_function(points[:1])[0], solution.w)
 
@@ -171,12 +171,12 @@ def draw_in_the_plane(
     """The boundary, margins and slack of a model of two features."""
     if is_constant(solution):
         return []
-    instance = instance_of(solution.problem)
+    form = form_of(solution.problem)
     entries = draw_field(ax, field, _points.corner_of(solution))
     rows = _points.rows_with_slack(solution, shown)
     to_scale = ax.get_aspect() == 1
     units = np.ones(2) if to_scale else np.array([np.ptp(field.xs), np.ptp(field.ys)])
-    if instance.linear:
+    if form.linear:
         normal = solution.w * units**2  # It is at right angles to the margin on the page.
         shortfalls = (solution.problem.signs * solution.slack)[rows]
         steps = np.outer(shortfalls, normal / (normal @ solution.w))
@@ -184,7 +184,7 @@ def draw_in_the_plane(
     else:
         starts, ends = _ways_to_the_margin(solution, field, points, rows, units)
     # A kernel's slack is a length in feature space, which no segment on this page has.
-    name = "slack" if instance.linear and to_scale else "slack, not to scale"
+    name = "slack" if form.linear and to_scale else "slack, not to scale"
     return entries + _points.draw_slack(ax, starts, ends, name)
 
 

@@ -20,7 +20,7 @@ from convexsvm.problem.family import OneClass, RegressionSVM
 from convexsvm.problem.kernels.functions import Precomputed
 from convexsvm.problem.kernels.semidefinite import as_given
 from convexsvm.problem.objective.penalties import L2
-from convexsvm.problem.svm import HardSVM, Problem, instance_of, with_feature_names
+from convexsvm.problem.svm import HardSVM, Problem, form_of, with_feature_names
 from convexsvm.solution.result import Solution
 
 
@@ -40,7 +40,7 @@ def hulls(problem: Problem | Solution, *, ax: Axes | None = None) -> Axes:
         The Axes.
     """
     given = problem.problem if isinstance(problem, Solution) else problem
-    instance_of(_style.expect(given, Problem, "an SVM of two classes"))  # Not on Dask.
+    form_of(_style.expect(given, Problem, "an SVM of two classes"))  # Not on Dask.
     if isinstance(given, OneClass | RegressionSVM):
         raise InputError(
             f"Hulls need two classes, which a {type(given).__name__} does not have. Draw its "
@@ -53,7 +53,7 @@ def hulls(problem: Problem | Solution, *, ax: Axes | None = None) -> Axes:
         solution = problem if isinstance(problem, Solution) and hard is given else solve(hard)
         weights = np.abs(solution.alpha)
     except NotSeparableError as error:
-        weights = on_few_rows(instance_of(hard), error).witness
+        weights = on_few_rows(form_of(hard), error).witness
     view = _view(hard, solution)
     signs = hard.signs
     points = view.points if hard.intercept else view.points * signs[:, None]
@@ -80,21 +80,21 @@ def hulls(problem: Problem | Solution, *, ax: Axes | None = None) -> Axes:
 
 
 def _hard_margin(problem: Problem) -> Problem:
-    instance = instance_of(problem)
-    if instance.hard and problem.penalty == L2() and instance.constraints is None:
+    form = form_of(problem)
+    if form.hard and problem.penalty == L2() and form.constraints is None:
         return problem
-    rows = np.flatnonzero(instance.costs)
+    rows = np.flatnonzero(form.costs)
     X = problem.X[rows]
     if isinstance(problem.kernel, Precomputed):
-        X = as_given(problem.X, instance.defects)[np.ix_(rows, rows)]
-        X = X.astype(np.float32 if instance.defects.indefiniteness else np.float64)
+        X = as_given(problem.X, form.defects)[np.ix_(rows, rows)]
+        X = X.astype(np.float32 if form.defects.indefiniteness else np.float64)
     hard = HardSVM(X, problem.y[rows], kernel=problem.kernel, intercept=problem.intercept)
     hard = with_feature_names(hard, problem.feature_names)
     return hard
 
 
 def _view(problem: Problem, solution: Solution | None) -> View:
-    if instance_of(problem).linear and _projection.fits_the_page(problem):
+    if form_of(problem).linear and _projection.fits_the_page(problem):
         return _projection.as_given(problem)
     if solution is None or np.isinf(solution.geometric_margin):
         return _projection.principal(problem)

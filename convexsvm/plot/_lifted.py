@@ -15,7 +15,7 @@ from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, to_dense
 from convexsvm.plot import _models, _points, _projection, _style
 from convexsvm.plot._boundary import is_constant
-from convexsvm.problem.svm import margin_instance_of
+from convexsvm.problem.svm import margin_form_of
 from convexsvm.solution.result import Solution
 
 
@@ -34,7 +34,7 @@ def lifted(solution: Any, *, ax: Axes | None = None) -> Axes:
     """
     solution = _models.only_solution(solution)
     problem = _style.problem_of(solution)
-    linear = margin_instance_of(problem, "lifted").linear
+    linear = margin_form_of(problem, "lifted").linear
     in_the_plane = problem.n_features == 2 and _projection.fits_the_page(problem)
     if not (problem.n_features == 3 if linear else in_the_plane):
         raise InputError(

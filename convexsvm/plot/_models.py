@@ -52,9 +52,9 @@ def only_solution(model: Any) -> Any:
 def training_rows(model: Any) -> Labelled:
     """What a classifier with any number of classes was trained on."""
     if isinstance(model, MulticlassSolution):
-        instance = model.problem._instance
-        labels = model.classes[instance.targets.argmax(axis=1)]
-        return Labelled(to_dense(instance.X) + instance.centre, labels, model.problem.feature_names)
+        form = model.problem._form
+        labels = model.classes[form.targets.argmax(axis=1)]
+        return Labelled(to_dense(form.X) + form.centre, labels, model.problem.feature_names)
     if not hasattr(model, "predict"):
         raise InputError(
             f"Expected a solution or a fitted estimator, not {type(model).__name__}. Solve a "

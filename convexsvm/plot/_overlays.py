@@ -15,7 +15,7 @@ from convexsvm.numerics.arrays import Floats, Indices, to_dense
 from convexsvm.plot import _points, _projection, _style
 from convexsvm.plot._field import flat_field
 from convexsvm.plot._models import labelled
-from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, instance_of
+from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, form_of
 from convexsvm.solution.result import Solution
 
 _MOST_LABELS = 30
@@ -27,7 +27,7 @@ def draw_labels(
     """Write each row's number, and a support vector's multiplier, as `explain` has them."""
     symbol, values = "μ", solution.multipliers
     if convention == "textbook":
-        symbol, values = "a", values / instance_of(solution.problem).scale
+        symbol, values = "a", values / form_of(solution.problem).scale
     if len(shown) > _MOST_LABELS:
         largest = shown[np.argsort(-np.abs(values[shown]), kind="stable")[:_MOST_LABELS]]
         shown = largest[values[largest] != 0]
@@ -86,7 +86,7 @@ def draw_rival(
 ) -> list[Artist]:
     """Draw the rival's boundary and margins, and cross the rows whose margin it leaves below 1."""
     margins = problem.signs * rival.scores(to_dense(problem.X))
-    counted = instance_of(problem).costs[: len(margins)] > 0
+    counted = form_of(problem).costs[: len(margins)] > 0
     wrong = np.count_nonzero(margins[counted] <= 0)
     name = f"rival, {wrong:,} misclassified"
     if not wrong:

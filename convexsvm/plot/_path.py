@@ -16,7 +16,7 @@ from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats
 from convexsvm.paths.result import Path, strength
 from convexsvm.plot import _projection, _style
-from convexsvm.problem.svm import instance_of
+from convexsvm.problem.svm import form_of
 from convexsvm.solution.result import Solution
 from convexsvm.what_if.influence import Influence
 
@@ -52,7 +52,7 @@ def path(
     Returns:
         The Axes.
     """
-    linear = instance_of(_style.expect(path, Path, "the Path that path returns").problem).linear
+    linear = form_of(_style.expect(path, Path, "the Path that path returns").problem).linear
     default = "w" if linear else "n_support"
     quantity = _style.choice("show", default if show is None else show, list(_QUANTITIES))
     _style.choice("against", against, ("lam", "C"))
@@ -104,7 +104,7 @@ def _draw_multipliers(
     problem = solutions[0].problem
     a = np.array([problem.signs * each.alpha for each in solutions])
     entries = _draw_columns(ax, x, a, lambda rows: [f"row {row}" for row in rows], marker)
-    bounds = np.array([instance_of(each.problem).multiplier_range[1].max() for each in solutions])
+    bounds = np.array([form_of(each.problem).multiplier_range[1].max() for each in solutions])
     if np.isfinite(bounds).all():
         ax.set_ylim(ax.get_ylim())  # The bound may rise far above every multiplier.
         look: dict[str, Any] = {"color": _style.GREY, "lw": 5, "alpha": 0.3, "zorder": 0}

@@ -14,7 +14,7 @@ from convexsvm.common.display import sample, short
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.plot._style import CLASSES, GREY, INK
 from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
-from convexsvm.problem.svm import instance_of
+from convexsvm.problem.svm import form_of
 from convexsvm.solution.result import Solution
 
 Limits = tuple[tuple[float, float], tuple[float, float]]
@@ -27,7 +27,7 @@ _MOST_STRETCH = 4.0  # Beyond this, one scale for both axes would flatten the pi
 def corner_of(solution: Solution) -> float:
     """The margin from which a row has no loss: ρ for a ν-SVM, and otherwise the loss's own."""
     problem = solution.problem
-    return solution.rho if isinstance(problem, NuSVM) else instance_of(problem).corner
+    return solution.rho if isinstance(problem, NuSVM) else form_of(problem).corner
 
 
 def groups_of(solution: Solution) -> tuple[Floats, list[object]]:
@@ -130,7 +130,7 @@ def draw_rows(ax: Axes, solution: Solution, points: Floats, shown: Indices) -> l
     """The rows by class, with an outline for each role."""
     problem = solution.problem
     area = marker_area(len(shown))
-    counts = instance_of(problem).costs[shown] > 0
+    counts = form_of(problem).costs[shown] > 0
     rows = shown[counts]
     weightless = shown[~counts]
     signs, names = groups_of(solution)
@@ -173,7 +173,7 @@ def _roles(solution: Solution) -> list[tuple[str, str, Indices]]:
 
 def rows_with_slack(solution: Solution, shown: Indices) -> Indices:
     """The violators that are outlined. A loss with no corner has no margin to fall short of."""
-    if instance_of(solution.problem).loss.corner is None:
+    if form_of(solution.problem).loss.corner is None:
         return shown[:0]
     outlined = [_singled_out(members, shown) for _, _, members in _roles(solution)]
     return np.intersect1d(solution.support.violators, np.concatenate(outlined))

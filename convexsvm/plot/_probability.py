@@ -12,7 +12,7 @@ from scipy.special import expit
 from convexsvm.common.display import short
 from convexsvm.plot import _models, _points, _projection, _style
 from convexsvm.problem.objective.losses import Logistic
-from convexsvm.problem.svm import margin_instance_of
+from convexsvm.problem.svm import margin_form_of
 
 
 def probability(solution: Any, *, ax: Axes | None = None) -> Axes:
@@ -30,7 +30,7 @@ def probability(solution: Any, *, ax: Axes | None = None) -> Axes:
     """
     solution = _models.only_solution(solution)
     problem = _style.problem_of(solution)
-    instance = margin_instance_of(problem, "probability")
+    form = margin_form_of(problem, "probability")
     ax = _style.axes(ax)
     shown = _points.rows_to_show(problem.signs, solution.support.on_margin)
     if problem.n_features == 1:
@@ -48,7 +48,7 @@ def probability(solution: Any, *, ax: Axes | None = None) -> Axes:
     entries += ax.plot(xs, expit(scores), color=_style.GREEN, label="σ(f)")
     entries += [ax.axhline(0.5, color=_style.INK, lw=0.9, ls="--", label="½, at the boundary")]
     title = f"The probability of class {short(classes[1])}"
-    if instance.hard or instance.loss != Logistic():
+    if form.hard or form.loss != Logistic():
         title = "σ(f) is no probability here: only the logistic loss fits one"
     _style.label(ax, name, "σ(f)", title + _points.sampling_note(shown, problem.n_samples))
     _style.legend(ax, entries)

@@ -12,7 +12,7 @@ from convexsvm.numerics.threads import using_threads
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.kernels.functions import Precomputed
-from convexsvm.problem.svm import Problem, instance_of
+from convexsvm.problem.svm import Problem, form_of
 
 _LANDMARKS = 400
 
@@ -49,46 +49,46 @@ def as_given(problem: Problem) -> View:
 
 def along_w(problem: Problem, distances: Floats) -> View:
     """Signed distances from the boundary, against the widest direction that lies in it."""
-    instance = instance_of(problem).unconstrained()
+    form = form_of(problem).unconstrained()
     return View(
-        np.column_stack([distances, _widest_across(instance, distances)]),
-        f"signed distance from the boundary{_space(instance) or ', f(x)/‖w‖'}",
+        np.column_stack([distances, _widest_across(form, distances)]),
+        f"signed distance from the boundary{_space(form) or ', f(x)/‖w‖'}",
         "first principal component across w",
     )
 
 
 def principal(problem: Problem) -> View:
     """The view for when there is no w to look along."""
-    instance = instance_of(problem).unconstrained()
-    first = _widest_across(instance, np.zeros(instance.n))
+    form = form_of(problem).unconstrained()
+    first = _widest_across(form, np.zeros(form.n))
     return View(
-        np.column_stack([first, _widest_across(instance, first)]),
-        f"first principal component{_space(instance)}",
+        np.column_stack([first, _widest_across(form, first)]),
+        f"first principal component{_space(form)}",
         "second principal component",
     )
 
 
-def _space(instance: Form) -> str:
-    return "" if instance.linear else " in feature space"
+def _space(form: Form) -> str:
+    return "" if form.linear else " in feature space"
 
 
-def _widest_across(instance: Form, along: Floats) -> Floats:
+def _widest_across(form: Form, along: Floats) -> Floats:
     """Coordinates on the unit vector of most variance that is orthogonal to a given one.
 
     `along` holds the coordinates on the given one. A sample of rows chooses the direction, and
     every row is then projected onto it exactly. With no intercept the origin stays at 0.
     """
-    rows = sample(np.arange(instance.n), _LANDMARKS)
+    rows = sample(np.arange(form.n), _LANDMARKS)
     with using_threads():
-        K = instance.gram().block(rows, rows)
+        K = form.gram().block(rows, rows)
         centring = np.eye(len(rows)) - 1 / len(rows)
         offsets = centring @ along[rows]
         values, vectors = np.linalg.eigh(centring @ K @ centring - np.outer(offsets, offsets))
         if values[-1] <= 1e3 * EPS * np.trace(K):
-            return np.zeros(instance.n)
-        weights = np.zeros(instance.n)
+            return np.zeros(form.n)
+        weights = np.zeros(form.n)
         weights[rows] = centring @ vectors[:, -1] / np.sqrt(values[-1])
-        scores = Classifier.from_alpha(instance, weights, 0.0).scores(instance, instance.X)
+        scores = Classifier.from_alpha(form, weights, 0.0).scores(form, form.X)
     across = scores - along * (weights @ along)
-    across -= across.mean() * instance.intercept
+    across -= across.mean() * form.intercept
     return np.asarray(across * np.sign(across[np.abs(across).argmax()]))

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.text import Text
 
 from convexsvm.errors import InputError
-from convexsvm.problem.svm import Problem, instance_of
+from convexsvm.problem.svm import Problem, form_of
 from convexsvm.solution.result import Solution
 
 _T = TypeVar("_T")
@@ -57,7 +57,7 @@ def problem_of(solution: Solution) -> Problem:
             "solve(problem) for two classes, one class or a regression, or one of the solutions_ "
             "of an estimator such as ConvexSVC."
         )
-    instance_of(solution.problem)  # It refuses rows on Dask.
+    form_of(solution.problem)  # It refuses rows on Dask.
     return solution.problem
 
 

@@ -19,7 +19,7 @@ from convexsvm.numerics.arrays import Floats
 from convexsvm.plot import _points, _projection, _style
 from convexsvm.plot._field import Field, draw_field
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.svm import Problem, instance_of
+from convexsvm.problem.svm import Problem, form_of
 from convexsvm.textbook.record import Step, Trace
 
 _MOST_EARLIER = 12  # Boundaries behind the last one.
@@ -154,9 +154,9 @@ def _residuals(ax: Axes, trace: Trace, count: int) -> list[Artist]:
 
 
 def _scores(problem: Problem, step: Step, points: Floats) -> Floats:
-    instance = instance_of(problem)
-    centred = points if instance.linear else points - instance.centre
-    return Classifier(step.coefficients, step.b).scores(instance, centred)
+    form = form_of(problem)
+    centred = points if form.linear else points - form.centre
+    return Classifier(step.coefficients, step.b).scores(form, centred)
 
 
 def _boundary(ax: Axes, trace: Trace, count: int) -> list[Artist]:
@@ -205,7 +205,7 @@ def _multipliers(ax: Axes, trace: Trace, count: int, rows: list[int] | None = No
     travelled = np.abs(np.diff(a[first:], axis=0)).sum(axis=0)
     rows = rows or sorted(np.argsort(-travelled, kind="stable")[:2].tolist())
     first = min(first, count - 1)
-    path, costs = a[first:, rows], instance_of(trace.problem).costs[rows]
+    path, costs = a[first:, rows], form_of(trace.problem).costs[rows]
     reach = np.maximum(path.max(axis=0), 0.0)
     reach = np.where(reach > 0, reach, 1.0)
     sides = np.where(costs <= 4 * reach, costs, 4 * reach)  # A far ceiling is off the page.

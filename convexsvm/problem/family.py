@@ -98,15 +98,15 @@ class RegressionSVM(Penalised):
             signs = np.repeat([1.0, -1.0], n)
             costs = np.tile(self._C * self._weights, 2)
             self._pose(X, signs, costs, lam, kernel, _LOSSES[loss], omega, intercept, constraints)
-            form, free = self._instance, None
+            form, free = self._form, None
             if self._nu:
                 cost = self._nu * self._C * checks.total_weight(self._weights)
                 free = FreeVariables.with_level(form.y, cost, least=0.0)
-            self._instance = replace(form, free=free, exact_goals=self._goals(), terms_per_row=2)
+            self._form = replace(form, free=free, exact_goals=self._goals(), terms_per_row=2)
 
     def _goals(self) -> ExactGoals:
         """y·z − ε for each term, and 0 for each anchor."""
-        anchors = np.zeros(self._instance.n_anchors)
+        anchors = np.zeros(self._form.n_anchors)
         signed = np.concatenate([self._z, -self._z, anchors])
         widths = np.append(np.full(2 * len(self._z), self._half_width), anchors)
         z = self._z[self._weights > 0]
@@ -116,7 +116,7 @@ class RegressionSVM(Penalised):
 
     def _reading(self, model: Classifier, margins: Floats) -> Reading:
         of_rows = margins.reshape(2, -1).min(axis=0)
-        epsilon = self._half_width + model.level(self._instance)
+        epsilon = self._half_width + model.level(self._form)
         return Reading(of_rows, "nu_svr" if self._nu else "epsilon_svr", epsilon=epsilon)
 
     @property
@@ -137,7 +137,7 @@ class RegressionSVM(Penalised):
     @property
     def loss(self) -> str:
         """The loss's full name."""
-        return next(name for name, loss in _LOSSES.items() if loss == self._instance.loss)
+        return next(name for name, loss in _LOSSES.items() if loss == self._form.loss)
 
     def _settings(self) -> list[str]:
         tube = f"nu={self._nu:.6g}" if self._nu else f"epsilon={self.epsilon:.6g}"
@@ -170,14 +170,14 @@ class _NuProblem(Problem):
         self._pose(X, signs, self._weights, 1.0, kernel, Hinge(), L2(), True, constraints, centred)
 
     def _set_costs(self, unit: Fraction, free: FreeVariables) -> None:
-        weights = np.append(self._weights, np.zeros(self._instance.n_anchors))
+        weights = np.append(self._weights, np.zeros(self._form.n_anchors))
         # The box must hold the true one, or the largest ν would leave the dual with no point.
         costs = float_above(unit) * weights
         product_is_exact = (np.frexp(weights)[0] == 0.5) | (weights == 0)
         costs = np.where(product_is_exact, costs, np.nextafter(costs, np.inf))
         exact = ExactCosts(weights, unit)
-        self._instance = replace(
-            self._instance, costs=costs, lam=0.5, loss=Shortfall(), free=free, exact_costs=exact
+        self._form = replace(
+            self._form, costs=costs, lam=0.5, loss=Shortfall(), free=free, exact_costs=exact
         )
 
     @property
@@ -228,11 +228,11 @@ class NuSVM(_NuProblem):
     def _set_level(self) -> None:
         # The float 0.2 is above 1/5, and beyond the limit the objective has no lower bound.
         self._nu = min(self._nu, float_below(largest_nu(self.signs, self._weights)))
-        free = FreeVariables.with_level(self._instance.y, self._nu)  # r = −ρ.
+        free = FreeVariables.with_level(self._form.y, self._nu)  # r = −ρ.
         self._set_costs(1 / _exact_total(self._weights), free)
 
     def _reading(self, model: Classifier, margins: Floats) -> Reading:
-        rho = 0.0 - model.level(self._instance)
+        rho = 0.0 - model.level(self._form)
         factor = 1 / rho if rho > 0 else 1.0  # A solve that a limit has stopped may have no margin.
         return Reading(margins + rho, "nu_svc", rho, libsvm_factor=factor)
 
@@ -278,10 +278,10 @@ class OneClass(_NuProblem):
             self._weights = checks.row_weights(sample_weight, X.shape[0])
             unit = 1 / (Fraction(self._nu) * _exact_total(self._weights))
             self._pose_rows(X, np.ones(X.shape[0]), kernel, constraints)
-            self._set_costs(unit, FreeVariables(np.ones((self._instance.n, 1)), np.ones(1)))
+            self._set_costs(unit, FreeVariables(np.ones((self._form.n, 1)), np.ones(1)))
 
     def _reading(self, model: Classifier, margins: Floats) -> Reading:
-        costs = self._instance.exact_costs
+        costs = self._form.exact_costs
         assert costs is not None
         factor = float(1 / costs.unit)  # νS.
         return Reading(margins, "one_class", 0.0 - model.offset, libsvm_factor=factor)

@@ -58,18 +58,18 @@ class Scorer:
     weights on the landmarks are the multipliers, which are too ill-conditioned to score with."""
 
     @classmethod
-    def of(cls, instance: Form, classifier: Classifier, names: tuple[Any, ...] | None) -> Scorer:
+    def of(cls, form: Form, classifier: Classifier, names: tuple[Any, ...] | None) -> Scorer:
         coefficients = classifier.coefficients
         landmarks = None
-        if not instance.linear:
-            coefficients = instance.by_row(coefficients)
+        if not form.linear:
+            coefficients = form.by_row(coefficients)
             support = np.flatnonzero(coefficients)
             coefficients = coefficients[support]
-            anchors_shift = instance.training.stop - instance.n_samples
-            terms = np.where(support < instance.n_samples, support, support + anchors_shift)
-            landmarks = instance.points.landmarks[terms]
+            anchors_shift = form.training.stop - form.n_samples
+            terms = np.where(support < form.n_samples, support, support + anchors_shift)
+            landmarks = form.points.landmarks[terms]
         offsets = np.array([classifier.offset])
-        return cls(instance.kernel, instance.centre, names, landmarks, coefficients[None], offsets)
+        return cls(form.kernel, form.centre, names, landmarks, coefficients[None], offsets)
 
     def scores(self, X: Any) -> Floats:
         """Shape (rows, functions)."""

@@ -62,7 +62,7 @@ class Reading(NamedTuple):
 class Problem:
     """What every problem with one score shares. It keeps a copy of its data and never changes."""
 
-    _instance: Form
+    _form: Form
     _classes: NDArray[Any] | None = None
     _blocks: BlockRows | None = None
     """The rows, if they are on Dask. The form is then only their header."""
@@ -131,7 +131,7 @@ class Problem:
             points = points.repeated(rows)
         y = np.append(y, np.ones(len(rows) - len(y)))
         costs = np.append(costs, np.zeros(len(rows) - len(costs)))
-        self._instance = Form(points, y, costs, lam, intercept, loss, penalty, limits, defects)
+        self._form = Form(points, y, costs, lam, intercept, loss, penalty, limits, defects)
 
     def _reading(self, model: Classifier, margins: Floats) -> Reading:
         """What a solution reports of a model, given the margins of the training rows' terms."""
@@ -142,9 +142,9 @@ class Problem:
         """The rows as given, in float64. On Dask, this and all else with a row each is lazy."""
         if self._blocks:
             return self._blocks.X()
-        X = self._instance.X
+        X = self._form.X
         X = X if X.shape[0] == self.n_samples else X[: self.n_samples]
-        X = shifted(X, self._instance.centre)
+        X = shifted(X, self._form.centre)
         return read_only(X) if is_dense(X) else X.copy()
 
     @property
@@ -159,7 +159,7 @@ class Problem:
             raise AttributeError("A regression problem has no labels. Its values are z.")
         if self._blocks:
             return cast(Floats, self._blocks.signs())
-        return read_only(self._instance.y[self._instance.training])
+        return read_only(self._form.y[self._form.training])
 
     @property
     def classes(self) -> NDArray[Any]:
@@ -176,27 +176,27 @@ class Problem:
     @property
     def n_samples(self) -> int:
         """n, the number of rows."""
-        return self._blocks.n if self._blocks else self._instance.n_samples
+        return self._blocks.n if self._blocks else self._form.n_samples
 
     @property
     def n_features(self) -> int:
         """d, the number of columns."""
-        return self._instance.d
+        return self._form.d
 
     @property
     def kernel(self) -> Kernel:
         """The kernel, as an object."""
-        return self._instance.kernel
+        return self._form.kernel
 
     @property
     def intercept(self) -> bool:
         """Whether b is free."""
-        return self._instance.intercept
+        return self._form.intercept
 
     @property
     def penalty(self) -> Penalty:
         """Ω, as an object."""
-        return self._instance.penalty
+        return self._form.penalty
 
     def _settings(self) -> list[str]:
         settings = [f"{self.n_samples} × {self.n_features}", f"kernel={self.kernel}"]
@@ -204,7 +204,7 @@ class Problem:
             settings.append(f"penalty={self.penalty}")
         if not self.intercept:
             settings.append("intercept=False")
-        if self._instance.constraints is not None:
+        if self._form.constraints is not None:
             settings.append("with constraints")
         return settings
 
@@ -275,7 +275,7 @@ class Penalised(Problem):
     @property
     def lam(self) -> float:
         """λ, which is 0 with no penalty."""
-        return 0.0 if isinstance(self.penalty, NoPenalty) else self._instance.lam
+        return 0.0 if isinstance(self.penalty, NoPenalty) else self._form.lam
 
     @property
     def C(self) -> float:
@@ -328,7 +328,7 @@ class SoftSVM(Penalised):
             X, y = read_two_classes(X, y, sample_weight, ell, intercept, lam, C)
         if isinstance(X, BlockRows):  # They hold every setting, and y names their two classes.
             self._blocks = X
-            self._instance = X.header
+            self._form = X.header
             self._C = float(X.header.costs[0])
             self._classes = y
             self._feature_names = X.table.feature_names
@@ -344,7 +344,7 @@ class SoftSVM(Penalised):
     @property
     def loss(self) -> Loss:
         """ℓ, as an object."""
-        return self._instance.loss
+        return self._form.loss
 
     def _settings(self) -> list[str]:
         return [*super()._settings(), f"loss={self.loss}", *self._strengths()]
@@ -365,7 +365,7 @@ AnyProblem = TypeVar("AnyProblem", bound=Problem)
 # What follows is the rest of the package's way into a problem. None of it is exported.
 
 
-def instance_of(problem: object) -> Form:
+def form_of(problem: object) -> Form:
     """The problem as the engines see it. Its rows must be in memory."""
     if not isinstance(problem, Problem):
         raise InputError(
@@ -376,10 +376,10 @@ def instance_of(problem: object) -> Form:
             "This needs the problem's rows in memory, and they are on Dask. If they fit, or on a "
             "sample, pose it again with dask.compute(X, y)."
         )
-    return problem._instance
+    return problem._form
 
 
-def margin_instance_of(problem: object, what: str, *, anchors: bool = True) -> Form:
+def margin_form_of(problem: object, what: str, *, anchors: bool = True) -> Form:
     """The form of a hard or a soft margin, for a tool (`what`) that takes no other problem.
 
     Args:
@@ -387,7 +387,7 @@ def margin_instance_of(problem: object, what: str, *, anchors: bool = True) -> F
     """
     if not isinstance(problem, HardSVM | SoftSVM):
         raise InputError(f"{what} takes a HardSVM or a SoftSVM, not {type(problem).__name__}.")
-    form = instance_of(problem)
+    form = form_of(problem)
     if form.n_anchors and not anchors:
         raise InputError(f"{what} takes constraints on v.f only with the linear kernel.")
     return form
@@ -424,7 +424,7 @@ def with_feature_names(problem: _Named, names: tuple[Any, ...] | None) -> _Named
 def on_points(problem: AnyProblem, points: Points) -> AnyProblem:
     """The problem on a copy of its own `Points`."""
     other = copy.copy(problem)
-    other._instance = replace(problem._instance, points=points)
+    other._form = replace(problem._form, points=points)
     return other
 
 
@@ -443,24 +443,24 @@ def restated(
         other._given = replace(other._given, sample_weight=None)
     lam = _strength(problem.penalty, lam, C)
     lam, other._C = checks.strengths(lam, C, other._weights, problem.penalty.factor)
-    costs = np.append(other._C * other._weights, np.zeros(problem._instance.n_anchors))
-    other._instance = replace(problem._instance, costs=costs, lam=lam)
+    costs = np.append(other._C * other._weights, np.zeros(problem._form.n_anchors))
+    other._form = replace(problem._form, costs=costs, lam=lam)
     return other
 
 
 def relabelled(problem: AnyProblem, positive: Mask, classes: NDArray[Any]) -> AnyProblem:
     """A hard or a soft margin with other labels. The two share their rows."""
-    assert problem._instance.plain_margins  # A level's coefficients would be the old labels.
+    assert problem._form.plain_margins  # A level's coefficients would be the old labels.
     other = copy.copy(problem)
     other._classes = classes
-    y = np.append(np.where(positive, 1.0, -1.0), np.ones(problem._instance.n_anchors))
-    other._instance = replace(problem._instance, y=y)
+    y = np.append(np.where(positive, 1.0, -1.0), np.ones(problem._form.n_anchors))
+    other._form = replace(problem._form, y=y)
     return other
 
 
 def on_rows(problem: AnyProblem, rows: Indices, columns: Indices | None = None) -> AnyProblem:
     """The problem on some of its rows and columns, at the same C."""
-    whole = problem._instance
+    whole = problem._form
     other = copy.copy(problem)
     written = None
     if columns is not None:
@@ -482,5 +482,5 @@ def on_rows(problem: AnyProblem, rows: Indices, columns: Indices | None = None) 
             other._given = Given(written, C=problem._given.C or other._C)
         else:  # With no penalty, the costs only turn the sum into a mean.
             costs = other._weights / (whole.penalty.factor * checks.total_weight(other._weights))
-    other._instance = replace(whole.take(terms, columns), costs=costs, lam=lam)
+    other._form = replace(whole.take(terms, columns), costs=costs, lam=lam)
     return other

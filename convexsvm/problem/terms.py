@@ -1,6 +1,6 @@
 """Many small problems on the same points, and their answers, as flat arrays for compiled code.
 
-Each *member* is a problem of instance.py with the ℓ₂ penalty, the hinge or its square, and no
+Each *member* is a problem of form.py with the ℓ₂ penalty, the hinge or its square, and no
 constraints:
 
     minimise ½‖w‖² + q_b·b + q_r·r + Σ cⱼ·max(0, sⱼ),   where sⱼ = tⱼ − yⱼ(w·φⱼ + b) − r.

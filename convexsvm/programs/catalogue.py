@@ -16,15 +16,15 @@ BYTES_PER_ENTRY = 200  # CVXPY and a solver together hold this much per entry of
 ENTRIES_PER_ROW = 10  # A row's own variables and constraints take as much as so many entries.
 
 
-def _refusal(instance: Form, form: str) -> str | None:
+def _refusal(posed: Form, form: str) -> str | None:
     """Why the form cannot express the problem, or None if it can."""
-    loss = instance.loss
-    if form not in (HARD_FORMS if instance.hard else SOFT_FORMS):
-        return f"is for a {'soft' if instance.hard else 'hard'} margin"
-    has_scores = form in FORMS_WITH_ANY_PENALTY or (form == "alpha" and not instance.linear)
-    if instance.constraints is not None and not has_scores:
+    loss = posed.loss
+    if form not in (HARD_FORMS if posed.hard else SOFT_FORMS):
+        return f"is for a {'soft' if posed.hard else 'hard'} margin"
+    has_scores = form in FORMS_WITH_ANY_PENALTY or (form == "alpha" and not posed.linear)
+    if posed.constraints is not None and not has_scores:
         return "cannot take constraints"
-    if form not in FORMS_WITH_ANY_PENALTY and not is_ridge(instance.penalty):
+    if form not in FORMS_WITH_ANY_PENALTY and not is_ridge(posed.penalty):
         return 'needs the "l2" penalty'
     if form == "slack" and loss.corner is None:
         return f"needs a loss that is 0 beyond a corner, unlike {loss}"
@@ -32,41 +32,41 @@ def _refusal(instance: Form, form: str) -> str | None:
     return None if defines(loss, *needs) else f"needs {loss} to define `{needs[-1]}`"
 
 
-def forms_for(instance: Form) -> list[str]:
+def forms_for(posed: Form) -> list[str]:
     """The names of the forms that can express the problem."""
-    forms = HARD_FORMS if instance.hard else SOFT_FORMS
-    return [form for form in forms if _refusal(instance, form) is None]
+    forms = HARD_FORMS if posed.hard else SOFT_FORMS
+    return [form for form in forms if _refusal(posed, form) is None]
 
 
-def default_form(instance: Form) -> str:
+def default_form(posed: Form) -> str:
     """The form to use when none is named: one in α for a kernel with no constraints."""
-    in_w = instance.linear or instance.constraints is not None
+    in_w = posed.linear or posed.constraints is not None
     preferred = ["min_norm", "slack", "hinge"] if in_w else ["dual", "alpha"]
-    able = [form for form in preferred if _refusal(instance, form) is None]
-    return able[0] if able else check_form(instance, preferred[-1])
+    able = [form for form in preferred if _refusal(posed, form) is None]
+    return able[0] if able else check_form(posed, preferred[-1])
 
 
-def check_form(instance: Form, form: object) -> str:
+def check_form(posed: Form, form: object) -> str:
     """Return the form's name, or raise `InputError` with the forms that the problem can use."""
-    forms = forms_for(instance)
+    forms = forms_for(posed)
     if isinstance(form, str) and form in forms:
         return form
     reason = f"Unknown form {form!r}"
     if form in HARD_FORMS + SOFT_FORMS:
-        reason = f"The {form!r} form {_refusal(instance, str(form))}"
+        reason = f"The {form!r} form {_refusal(posed, str(form))}"
     choices = ", ".join(map(repr, forms)) or 'solver="newton", with no form'
     raise InputError(f"{reason}. This problem can use: {choices}.")
 
 
-def size_refusal(instance: Form, form: str, memory: float) -> str | None:
+def size_refusal(posed: Form, form: str, memory: float) -> str | None:
     """Why the form is too large to build, or None if it fits."""
-    rows = instance.n_samples + instance.n_anchors
+    rows = posed.n_samples + posed.n_anchors
     if form == "alpha":
-        entries = instance.n * rows + rows**2
-    elif instance.linear:
-        entries = stored_entries(instance.X) + ENTRIES_PER_ROW * instance.n
+        entries = posed.n * rows + rows**2
+    elif posed.linear:
+        entries = stored_entries(posed.X) + ENTRIES_PER_ROW * posed.n
     else:
-        entries = (rows if form == "dual" else instance.n) * rows
+        entries = (rows if form == "dual" else posed.n) * rows
     if entries * BYTES_PER_ENTRY <= memory:
         return None
     return (

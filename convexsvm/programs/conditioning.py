@@ -30,40 +30,40 @@ _WIDEST_UNIT_RATIO = 2**10  # Between the units of two weights, for a hard margi
 
 
 class Coordinates:
-    """The rows and units in which one form is written, and the map back to the instance's."""
+    """The rows and units in which one form is written, and the map back to the problem's."""
 
-    def __init__(self, instance: Form, form: str, *, conditioned: bool) -> None:
-        self._instance = instance
+    def __init__(self, posed: Form, form: str, *, conditioned: bool) -> None:
+        self._posed = posed
         self._form = form
         self.conditioned = conditioned
-        self._terms = np.unique(instance.sources, return_index=True)[1]
-        """One of the instance's terms for each of the user's rows, and then for each anchor."""
-        self._shift: Floats = np.zeros(instance.d)
-        """The program's rows are the instance's plus this."""
+        self._terms = np.unique(posed.sources, return_index=True)[1]
+        """One of the problem's terms for each of the user's rows, and then for each anchor."""
+        self._shift: Floats = np.zeros(posed.d)
+        """The program's rows are the problem's plus this."""
         self.target_centre = 0.0
-        """The program's targets, and so its scores, are the instance's minus this."""
-        constrained = instance.constraints and instance.constraints.involve_intercept
-        b_is_free = instance.intercept and not (constrained or instance.q[-1])
-        if instance.linear and not conditioned:
-            self._shift = instance.centre
-        elif instance.linear and b_is_free and is_dense(instance.X):
-            self._shift = -instance.X.mean(axis=0)
+        """The program's targets, and so its scores, are the problem's minus this."""
+        constrained = posed.constraints and posed.constraints.involve_intercept
+        b_is_free = posed.intercept and not (constrained or posed.q[-1])
+        if posed.linear and not conditioned:
+            self._shift = posed.centre
+        elif posed.linear and b_is_free and is_dense(posed.X):
+            self._shift = -posed.X.mean(axis=0)
         if conditioned and b_is_free:
-            self.target_centre = instance.typical_offset
+            self.target_centre = posed.typical_offset
 
     @cached_property
     def X(self) -> Matrix:
         """The rows φ(xᵢ), with any anchors last. For a kernel they are a factor of K = XXᵀ."""
-        if self._instance.linear:
-            return shifted(self._instance.X[self._terms], self._shift)
+        if self._posed.linear:
+            return shifted(self._posed.X[self._terms], self._shift)
         roots, vectors = self._spectrum
         return vectors * roots
 
     @cached_property
     def K(self) -> Floats:
         """The kernel matrix of those rows."""
-        if not self._instance.linear:
-            return self._instance.full_gram(self._terms)
+        if not self._posed.linear:
+            return self._posed.full_gram(self._terms)
         K = self.X @ self.X.T
         return np.asarray(K if is_dense(K) else K.toarray())
 
@@ -81,20 +81,20 @@ class Coordinates:
         """The unit of φ(x): its size, as a power of two."""
         if not self.conditioned:
             return 1.0
-        squares = column_magnitudes(self.X) ** 2 if self._instance.linear else self.K.diagonal()
+        squares = column_magnitudes(self.X) ** 2 if self._posed.linear else self.K.diagonal()
         return float(power_of_two(np.sqrt(squares.max())))
 
     @cached_property
     def margin_unit(self) -> float:
         """The unit of a margin and of a slack, as a power of two."""
-        if not self.conditioned or self._instance.plain_margins:
+        if not self.conditioned or self._posed.plain_margins:
             return 1.0
-        return float(power_of_two(np.array(self._instance.margin_unit)))
+        return float(power_of_two(np.array(self._posed.margin_unit)))
 
     @property
     def loss_unit(self) -> float:
         """What ℓ is multiplied by, when its argument is in that unit."""
-        return 1.0 if self.margin_unit == 1 else float(self._instance.loss(-self.margin_unit))
+        return 1.0 if self.margin_unit == 1 else float(self._posed.loss(-self.margin_unit))
 
     def variable_unit(self, name: str) -> float | Floats:
         """The size to expect of a variable, or of each of its entries."""
@@ -105,7 +105,7 @@ class Coordinates:
         match name:
             case "w":
                 return self.margin_unit * self._weight_units()
-            case "alpha" if not self._instance.hard:
+            case "alpha" if not self._posed.hard:
                 return self.margin_unit / self.length**2
             case "alpha" | "a":
                 return self._multiplier_unit()
@@ -119,8 +119,8 @@ class Coordinates:
         """The number by which the objective is divided."""
         if not self.conditioned:
             return 1.0
-        if not self._instance.hard:  # Each row's loss then has a coefficient near 1.
-            return self.loss_unit / self._instance.n_samples
+        if not self._posed.hard:  # Each row's loss then has a coefficient near 1.
+            return self.loss_unit / self._posed.n_samples
         match self._form:
             case "max_margin":
                 return self.length
@@ -131,40 +131,40 @@ class Coordinates:
 
     def _weight_units(self) -> float | Floats:
         """The sizes of the weights at which each feature adds about 1 to a margin."""
-        instance = self._instance
-        if not instance.linear:
+        posed = self._posed
+        if not posed.linear:
             return 1 / self.length
         sizes = power_of_two(column_magnitudes(self.X))
         # The penalty keeps the weight of a small feature small, so it is not scaled up.
-        if instance.hard:
+        if posed.hard:
             floor = self.length / _WIDEST_UNIT_RATIO
         else:
-            floor = min(self.margin_unit * np.sqrt(instance.lam / self.loss_unit), self.length)
+            floor = min(self.margin_unit * np.sqrt(posed.lam / self.loss_unit), self.length)
         return 1 / np.maximum(sizes, floor)
 
     def _multiplier_unit(self) -> float:
         """The size of a multiplier: that of Ω(w) for a hard margin, or a cost times a slope."""
-        if self._instance.hard:
-            return self.length ** (-2 if self._instance.penalty.l2 else -1)
-        return float(self._instance.costs.max()) * self.loss_unit / self.margin_unit
+        if self._posed.hard:
+            return self.length ** (-2 if self._posed.penalty.l2 else -1)
+        return float(self._posed.costs.max()) * self.loss_unit / self.margin_unit
 
     def classifier_from_weights(self, w: Floats, b: float) -> Classifier:
-        """The instance's classifier for the program's scores Xw + b."""
-        if self._instance.linear:
+        """The problem's classifier for the program's scores Xw + b."""
+        if self._posed.linear:
             return Classifier(np.array(w), compensated.dot(self._shift, w, b) + self.target_centre)
         roots, vectors = self._spectrum
         return self.classifier_from_alpha(vectors @ (w / roots), b)
 
     def classifier_from_alpha(self, alpha: Floats, b: float) -> Classifier:
-        """The instance's classifier for the program's scores Kα + b."""
-        if self._instance.linear:
+        """The problem's classifier for the program's scores Kα + b."""
+        if self._posed.linear:
             return self.classifier_from_weights(alpha @ self.X, b)
-        coefficients = np.zeros(self._instance.n)
+        coefficients = np.zeros(self._posed.n)
         coefficients[self._terms] = alpha
         return Classifier(coefficients, b + self.target_centre)
 
     def users_intercept(self, w: Floats, b: float) -> float:
         """The intercept for the user's own rows and targets, given the program's w and b."""
-        if self._instance.linear:
-            b = compensated.dot(self._shift - self._instance.centre, w, b)
+        if self._posed.linear:
+            b = compensated.dot(self._shift - self._posed.centre, w, b)
         return b + self.target_centre

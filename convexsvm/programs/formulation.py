@@ -73,29 +73,29 @@ _GENERAL = _SOFT | {
 
 
 def _form_of(space: Workspace) -> _Form:
-    instance = space.instance
-    if instance.hard:
-        table = _HARD if instance.intercept else _HARD_WITHOUT_INTERCEPT
+    posed = space.posed
+    if posed.hard:
+        table = _HARD if posed.intercept else _HARD_WITHOUT_INTERCEPT
     else:
-        table = _SOFT if type(instance.loss) is Hinge else _GENERAL
+        table = _SOFT if type(posed.loss) is Hinge else _GENERAL
     return table[space.form]
 
 
 def write(space: Workspace) -> Formulation:
     """Build the workspace's form, with the user's constraints after its own."""
-    instance = space.instance
+    posed = space.posed
     program = _form_of(space).write(space)
     if space.form != "dual":
         program = variants.with_prices(space, program)
     objective, constraints = program
-    if not instance.intercept:
+    if not posed.intercept:
         constraints.pop("balance", None)  # Σαᵢ = 0 comes from minimising over b.
     if space.coordinates.conditioned:
         objective = objective.copy([objective.expr / space.coordinates.objective_unit])
     else:
         objective, constraints = for_display(Program(objective, constraints))
-    if instance.constraints is not None:
-        own = instance.constraints.on(space.constrained_values(), space.variables.get("b", 0.0))
+    if posed.constraints is not None:
+        own = posed.constraints.on(space.constrained_values(), space.variables.get("b", 0.0))
         constraints |= {f"user_{k}": constraint for k, constraint in enumerate(own)}
     return assemble(space.form, Program(objective, constraints), space.variables)
 
@@ -105,10 +105,10 @@ def with_affine_rows(space: Workspace, formulation: Formulation) -> Formulation:
 
     A solver then returns the multipliers of those rows, and the auxiliary variables among u.
     """
-    instance = space.instance
-    if instance.constraints is None or not instance.certifiable:
+    posed = space.posed
+    if posed.constraints is None or not posed.certifiable:
         return formulation
-    rows = instance.constraints.affine
+    rows = posed.constraints.affine
     assert rows is not None
     constraints = {k: each for k, each in formulation.constraints.items() if "user_" not in k}
     sides = cp.multiply(rows.g, space.variables.get("b", 0.0))

@@ -27,8 +27,8 @@ _NO_SEPARATION = 1e-100
 
 def from_primal(space: Workspace, constraints: Mapping[str, Any]) -> Reading:
     """Read a form in (w, b) or (α, b). The margin constraints' multipliers are a."""
-    instance = space.instance
-    level = [space.level.value] if instance.has_level else []
+    posed = space.posed
+    level = [space.level.value] if posed.has_level else []
     auxiliary = space.variables["auxiliary"].value if "auxiliary" in space.variables else []
     classifier = replace(_classifier(space), extra=np.append(level, auxiliary))
     if "margin" not in constraints:
@@ -51,22 +51,22 @@ def from_max_margin(space: Workspace, constraints: Mapping[str, Any]) -> Reading
     """Read `max_margin`: dividing (w, b) by r makes the least margin 1."""
     r = space.variables["r"].value
     if not r > _NO_SEPARATION:
-        return Classifier.zero(space.instance), None
-    a = space.instance.scale * _multipliers(space, constraints["margin"]) / r**2
+        return Classifier.zero(space.posed), None
+    a = space.posed.scale * _multipliers(space, constraints["margin"]) / r**2
     return _classifier(space).scaled(1 / float(r)), a
 
 
 def from_hulls(space: Workspace, constraints: Mapping[str, Any]) -> Reading:
     """Read `hulls`: a is a multiple of u, and b puts the boundary midway between the classes."""
-    instance = space.instance
+    posed = space.posed
     u = space.variables["u"]
     squared_distance = space.squared_norm(cp.multiply(space.y, u)).value
     if not squared_distance > _NO_SEPARATION * space.coordinates.length**2:
-        return Classifier.zero(instance), np.array(u.value)
-    distance_in_margins = 2 if instance.intercept else 1
+        return Classifier.zero(posed), np.array(u.value)
+    distance_in_margins = 2 if posed.intercept else 1
     a = u.value * distance_in_margins / squared_distance
     normal = space.coordinates.classifier_from_alpha(space.y * a, 0.0)
-    low, high = best_shifts(instance, space.y * normal.scores(instance, instance.X))
+    low, high = best_shifts(posed, space.y * normal.scores(posed, posed.X))
     return Classifier(normal.coefficients, normal.offset + (low + high) / 2), a
 
 
@@ -97,17 +97,17 @@ def user_multipliers(space: Workspace, constraints: Mapping[str, Any]) -> tuple[
 
 
 def _with_the_rest(space: Workspace, constraints: Mapping[str, Any], a: Floats) -> Floats:
-    """The terms' multipliers, then 0 for each anchor, and then ν for the instance's affine rows."""
-    instance = space.instance
-    equality = instance.affine.equality
+    """The terms' multipliers, then 0 for each anchor, and then ν for the problem's affine rows."""
+    posed = space.posed
+    equality = posed.affine.equality
     nu = np.zeros(len(equality))
-    own = np.arange(len(nu)) < len(nu) - (instance.has_level and instance.smooth)
+    own = np.arange(len(nu)) < len(nu) - (posed.has_level and posed.smooth)
     for name, rows in ("equalities", equality), ("inequalities", own & ~equality):
         if name in constraints:
             nu[rows] = _multipliers(space, constraints[name])
     if not own.all():  # The last row is ε ≥ 0, and stationarity in ε gives its multiplier.
-        nu[-1] = max(instance.q[0] - a.sum(), 0.0)
-    return np.concatenate([a, np.zeros(instance.n_anchors), nu])
+        nu[-1] = max(posed.q[0] - a.sum(), 0.0)
+    return np.concatenate([a, np.zeros(posed.n_anchors), nu])
 
 
 def _classifier(space: Workspace) -> Classifier:
@@ -119,6 +119,6 @@ def _classifier(space: Workspace) -> Classifier:
 
 
 def _multipliers(space: Workspace, constraint: Any) -> Floats:
-    """A constraint's multipliers, on the instance's scale."""
+    """A constraint's multipliers, on the problem's scale."""
     unit = space.coordinates.objective_unit
-    return np.asarray(constraint.dual_value * unit / space.instance.scale)
+    return np.asarray(constraint.dual_value * unit / space.posed.scale)

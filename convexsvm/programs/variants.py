@@ -16,13 +16,13 @@ from convexsvm.programs.workspace import Program, Workspace
 
 def with_prices(space: Workspace, primal: Program) -> Program:
     """The primal program with q_r·r + q_b·b added to its objective, and with ε ≥ 0 if ε is free."""
-    instance = space.instance
+    posed = space.posed
     objective, constraints = primal
-    if instance.has_level:
-        objective += cp.Minimize(instance.scale * instance.q[0] * space.level)
-    if instance.q[-1]:
-        objective += cp.Minimize(instance.scale * instance.q[-1] * space.variables["b"])
-    if instance.least_free[0] == 0:
+    if posed.has_level:
+        objective += cp.Minimize(posed.scale * posed.q[0] * space.level)
+    if posed.q[-1]:
+        objective += cp.Minimize(posed.scale * posed.q[-1] * space.variables["b"])
+    if posed.least_free[0] == 0:
         constraints = constraints | {"tube": space.level / space.coordinates.margin_unit >= 0}
     return Program(objective, constraints)
 
@@ -32,8 +32,8 @@ def general_slack(space: Workspace) -> Program:
 
     Here t is the loss's corner: the margin from which it is 0.
     """
-    loss = space.instance.loss
-    t = space.instance.corner
+    loss = space.posed.loss
+    t = space.posed.corner
     w, b, xi = space.declare("w", "b", "xi")
     if is_ramp(loss):  # ℓ(t − ξ) is linear for ξ ≥ 0.
         mean_loss = (loss.steepness * space.shares) @ xi
@@ -53,8 +53,8 @@ def general_dual(space: Workspace) -> Program:
     ℓ* is the loss's convex conjugate, and the box keeps each −aᵢ/cᵢ where ℓ* is finite. Only a
     problem with a level has the second constraint.
     """
-    instance = space.instance
-    loss = instance.loss
+    posed = space.posed
+    loss = posed.loss
     c = space.costs
     (a,) = space.declare("a")
     alpha = space.signed(a)
@@ -65,13 +65,13 @@ def general_dual(space: Workspace) -> Program:
     else:  # A row of weight 0 has no term.
         (rows,) = c.nonzero()
         gain = -c[rows] @ loss.conjugate_expression(-a[rows] / c[rows])
-    if instance.regression:
+    if posed.regression:
         gain += space.goals @ a
-    constraints = {"balance": cp.sum(alpha) == instance.q[-1], **space.box(a)}
-    if instance.has_level:  # ε ≥ 0 makes it an inequality, but can bind only with a squared loss.
+    constraints = {"balance": cp.sum(alpha) == posed.q[-1], **space.box(a)}
+    if posed.has_level:  # ε ≥ 0 makes it an inequality, but can bind only with a squared loss.
         total = cp.sum(a)
-        price = instance.q[0]
-        constraints["total"] = total <= price if instance.smooth else total == price
+        price = posed.q[0]
+        constraints["total"] = total <= price if posed.smooth else total == price
     return Program(cp.Maximize(2 * space.lam * (gain - space.squared_norm(alpha) / 2)), constraints)
 
 

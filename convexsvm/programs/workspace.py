@@ -26,7 +26,7 @@ class Workspace:
     """The data and variables of one program.
 
     Attributes:
-        instance: The problem.
+        posed: The problem.
         form: The form's name.
         coordinates: The rows and units that the program uses. They are the user's own unless it is
             `conditioned`.
@@ -35,43 +35,43 @@ class Workspace:
         lam: λ, which multiplies Ω(w) in the forms that have a w, and αᵀKα in the others.
     """
 
-    def __init__(self, instance: Form, form: str, *, conditioned: bool) -> None:
-        self.instance = instance
+    def __init__(self, posed: Form, form: str, *, conditioned: bool) -> None:
+        self.posed = posed
         self.form = form
-        self.coordinates = Coordinates(instance, form, conditioned=conditioned)
+        self.coordinates = Coordinates(posed, form, conditioned=conditioned)
         self.variables: dict[str, Any] = {}
-        self.y = instance.y[instance.training]
+        self.y = posed.y[posed.training]
         # The two differ only for ElasticNet(0), whose Ω is ½αᵀKα.
-        self.lam = instance.lam if form in FORMS_WITH_ANY_PENALTY else instance.scale / 2
+        self.lam = posed.lam if form in FORMS_WITH_ANY_PENALTY else posed.scale / 2
 
     @property
     def costs(self) -> Floats:
         """cᵢ, which is Csᵢ in a problem that has a C."""
-        return self.instance.costs[self.instance.training]
+        return self.posed.costs[self.posed.training]
 
     @property
     def shares(self) -> Floats:
         """sᵢ/S: each row's share of the total weight. For one class it is divided by ν."""
-        return self.instance.scale * self.costs * self.coordinates.loss_unit
+        return self.posed.scale * self.costs * self.coordinates.loss_unit
 
     @property
     def goals(self) -> Floats:
         """yᵢzᵢ − ε: what regression takes from each margin. For other problems it is 0."""
-        return self.instance.goals_from(self.coordinates.target_centre)[self.instance.training]
+        return self.posed.goals_from(self.coordinates.target_centre)[self.posed.training]
 
     @cached_property
     def level(self) -> Any:
         """r, which is part of every margin: ε for ν-regression, −ρ for the ν-SVM, and else 0."""
-        if not self.instance.has_level:
+        if not self.posed.has_level:
             return 0.0
-        return self._variable("epsilon") if self.instance.regression else -self._variable("rho")
+        return self._variable("epsilon") if self.posed.regression else -self._variable("rho")
 
     def declare(self, *names: str) -> list[Any]:
         """New variables with these names. With no intercept, b is the number 0."""
         return [self._variable(name) for name in names]
 
     def _variable(self, name: str) -> Any:
-        if name == "b" and not self.instance.intercept:
+        if name == "b" and not self.posed.intercept:
             return 0.0
         if name == "w":
             variable = cp.Variable(self.coordinates.X.shape[1], name=name)
@@ -94,22 +94,22 @@ class Workspace:
     def _margins(self, rows: Matrix, coefficients: Any, b: Any) -> Any:
         """The margins that `Form` defines, in the coordinates' unit."""
         unit = self.coordinates.margin_unit
-        of_terms = rows[self.instance.sources[self.instance.training]]
+        of_terms = rows[self.posed.sources[self.posed.training]]
         signs = self.y / unit
         margins = (sparse.diags_array(signs) @ of_terms) @ coefficients + cp.multiply(signs, b)
         return margins + self.level / unit - self.goals / unit
 
     def signed(self, a: Any) -> Any:
         """α = y∘a. In regression, a row's α is the difference of its two terms' multipliers."""
-        n = self.instance.n_samples
-        return a[:n] - a[n:] if self.instance.regression else cp.multiply(self.y, a)
+        n = self.posed.n_samples
+        return a[:n] - a[n:] if self.posed.regression else cp.multiply(self.y, a)
 
     def constrained_values(self) -> Any:
         """What the user's constraints act on: w, or with a kernel, w·φ(x) at each anchor."""
-        if self.instance.linear:
+        if self.posed.linear:
             return self.variables["w"]
-        anchors = slice(self.instance.n_samples, None)
-        if not self.instance.n_anchors:
+        anchors = slice(self.posed.n_samples, None)
+        if not self.posed.n_anchors:
             return np.zeros(0)
         if "w" in self.variables:
             return self.coordinates.X[anchors] @ self.variables["w"]
@@ -117,11 +117,11 @@ class Workspace:
 
     def loss(self, margins: Any) -> Any:
         """ℓ(mᵢ), for every row."""
-        return self.instance.loss.expression(margins)
+        return self.posed.loss.expression(margins)
 
     def penalty(self, w: Any) -> Any:
         """Ω(w)."""
-        penalty = self.instance.penalty
+        penalty = self.posed.penalty
         if isinstance(w, cp.Variable) or not penalty.l2:
             return penalty.expression(w)
         # With the units inside the square, CVXPY would hand the solver a second copy of w.
@@ -136,14 +136,14 @@ class Workspace:
 
     def squared_norm(self, alpha: Any) -> Any:
         """‖Σαᵢφ(xᵢ)‖², which equals αᵀKα. For the linear kernel it needs no n × n matrix."""
-        if not self.instance.linear:
+        if not self.posed.linear:
             return self.quadratic_form(alpha)
         length = self.coordinates.length
         return cp.sum_squares(self.coordinates.X.T @ alpha / length) * length**2
 
     def box(self, a: Any) -> dict[str, Any]:
         """The finite bounds on the multipliers, which are 0 ≤ aᵢ ≤ Csᵢ for the hinge."""
-        lower, upper = self.instance.multiplier_range
+        lower, upper = self.posed.multiplier_range
         constraints = {}
         if np.isfinite(lower).any():
             entries, bounds = _where_finite(a, lower)

@@ -17,7 +17,7 @@ from convexsvm.multiclass.exact import exact_point
 from convexsvm.multiclass.solution import CrammerSingerSolution
 from convexsvm.numerics.exact_sums import Rationals, rationals
 from convexsvm.problem.form import Form
-from convexsvm.problem.svm import Problem, instance_of
+from convexsvm.problem.svm import Problem, form_of
 from convexsvm.proof import checker, statement
 from convexsvm.proof.statement import Evidence
 from convexsvm.refine.weightless import with_stand_ins
@@ -34,16 +34,16 @@ def evidence_of_solution(solution: Solution | CrammerSingerSolution) -> Evidence
     if isinstance(solution, CrammerSingerSolution):
         return _of_several_classes(claim, solution)
     problem = solution.problem
-    instance, verdict = statement.provable_instance(problem), verdict_of(solution)
+    form, verdict = statement.provable_form(problem), verdict_of(solution)
     assert verdict.dual is not None
     multipliers = rationals(verdict.multipliers)
     multipliers[list(verdict.dual.exact)] = list(verdict.dual.exact.values())
-    multipliers *= Fraction(instance.penalty.factor) * statement.exact_lambda(problem)
+    multipliers *= Fraction(form.penalty.factor) * statement.exact_lambda(problem)
     evidence = replace(
         claim,
         tolerance=solution._details.tol or 0.0,
         multipliers=on_forms(problem, dict(enumerate(multipliers))),
-        distances=dict(enumerate(np.abs(verdict.margins.values[instance.training]).tolist())),
+        distances=dict(enumerate(np.abs(verdict.margins.values[form.training]).tolist())),
     )
     return _with_model(evidence, problem, verdict)
 
@@ -65,67 +65,67 @@ def evidence_of_error(error: Exception) -> tuple[Problem, Evidence]:
     found = evidence_of(error)
     if found is None:
         raise InputError(f"This {type(error).__name__} holds no exact witness to make a proof of.")
-    n = statement.provable_instance(found.problem).n
+    n = statement.provable_form(found.problem).n
     uses_constraints = any(value for k, value in found.multipliers.items() if k >= n)
     claim = "infeasible" if uses_constraints else "inseparable"
     return found.problem, Evidence(claim, multipliers=on_forms(found.problem, found.multipliers))
 
 
 def on_forms(problem: Problem, multipliers: Mapping[int, Fraction]) -> dict[int, Fraction]:
-    """The multipliers of the instance's terms and constraints, by their positions in a file.
+    """The multipliers of the form's terms and constraints, by their positions in a file.
 
     A two-sided loss has two forms a row, as an equality has. The sign of the net multiplier says
     which of them takes it.
     """
-    instance = instance_of(problem)
-    n, stride = instance.n_samples, instance.n_samples + instance.n_anchors
+    form = form_of(problem)
+    n, stride = form.n_samples, form.n_samples + form.n_anchors
     two_sided = checker.LOSSES[statement.kind_of(problem).loss][2]
-    T = Fraction(statement.temperature(instance))
+    T = Fraction(statement.temperature(form))
     placed: dict[int, Fraction] = {}
     for i in range(n):
-        a = multipliers.get(i, 0) - (multipliers.get(n + i, 0) if instance.regression else 0)
+        a = multipliers.get(i, 0) - (multipliers.get(n + i, 0) if form.regression else 0)
         if a:
             placed |= {stride + i: -a * T} if two_sided and a < 0 else {i: a * T}
     first = stride * (2 if two_sided else 1)
-    for position, (k, sign) in enumerate(statement.inequalities(instance), first):
-        nu = sign * multipliers.get(instance.n + k, Fraction(0))
+    for position, (k, sign) in enumerate(statement.inequalities(form), first):
+        nu = sign * multipliers.get(form.n + k, Fraction(0))
         if nu > 0:
             placed[position] = nu
     return placed
 
 
 def _with_model(evidence: Evidence, problem: Problem, verdict: Verdict) -> Evidence:
-    instance = instance_of(problem)
+    form = form_of(problem)
     monomials: tuple[tuple[int, ...], ...] = ()
     if model := verdict.expansion:
         w, free = rationals(model.coefficients), rationals(verdict.classifier.free)
         free[-1] = Fraction(model.offset) - w @ rationals(model.centre)
         w, monomials = w * rationals(model.monomials.scales), tuple(model.monomials.by_exponents())
     else:
-        w, free = np.split(_within_constraints(instance, verdict), [-instance.n_free])
-        if instance.linear:
-            shifted = np.flatnonzero(instance.centre)
-            free[-1] -= rationals(instance.centre[shifted]) @ w[shifted]
+        w, free = np.split(_within_constraints(form, verdict), [-form.n_free])
+        if form.linear:
+            shifted = np.flatnonzero(form.centre)
+            free[-1] -= rationals(form.centre[shifted]) @ w[shifted]
         else:  # The two terms of a row of a regression share one coefficient.
-            of_terms, w = w, np.full(instance.n_samples + instance.n_anchors, Fraction(0))
-            np.add.at(w, instance.sources, of_terms)
-    if instance.hard and not len(instance.affine):
+            of_terms, w = w, np.full(form.n_samples + form.n_anchors, Fraction(0))
+            np.add.at(w, form.sources, of_terms)
+    if form.hard and not len(form.affine):
         least = rounding.enclosure(verdict.margins.values, verdict.margins.error)[0].min()
         if 0 < least < 1:  # The model is scaled up until no margin can be less than 1.
             w, free = w / Fraction(least), free / Fraction(least)
-    if instance.regression and instance.has_level:  # No ε below 0 is better than 0.
+    if form.regression and form.has_level:  # No ε below 0 is better than 0.
         free[0] = max(free[0], Fraction(0))
     places, signs = statement.free_places(problem)
     by_place = dict(zip(places.tolist(), free * rationals(signs), strict=True))
     return replace(evidence, coefficients=dict(enumerate(w)), free=by_place, monomials=monomials)
 
 
-def _within_constraints(instance: Form, verdict: Verdict) -> Rationals:
+def _within_constraints(form: Form, verdict: Verdict) -> Rationals:
     """The coefficients and the free variables of the feasible model that the certificate found."""
-    if not len(instance.affine):
+    if not len(form.affine):
         return rationals(verdict.classifier.theta)
-    instance = with_stand_ins(instance)  # The certificate found its feasible model there.
-    classifier, margins = scaled_to_feasibility(instance, verdict.classifier, verdict.margins)
-    primal = feasible_primal(instance, classifier, margins)
+    form = with_stand_ins(form)  # The certificate found its feasible model there.
+    classifier, margins = scaled_to_feasibility(form, verdict.classifier, verdict.margins)
+    primal = feasible_primal(form, classifier, margins)
     theta = rationals(classifier.theta)
     return theta if primal is None or primal.change is None else theta + primal.change

@@ -28,7 +28,7 @@ from convexsvm.problem.points import Points
 from convexsvm.problem.svm import (
     Penalised,
     Problem,
-    instance_of,
+    form_of,
     refuse_conditional_kernel,
 )
 from convexsvm.proof import checker
@@ -86,19 +86,19 @@ class Kind(NamedTuple):
     labels: NDArray[Any]
 
 
-def provable_instance(problem: object) -> Form:
-    """The problem's instance, or an error that says why the checker cannot take it."""
-    instance = instance_of(problem)
-    refuse_conditional_kernel(instance, "A proof")
-    if type(instance.loss) not in _LOSS_NAMES:
-        raise InputError(f"A proof needs a built-in loss, and {instance.loss!r} is your own.")
-    if type(instance.penalty) not in (L1, L2, ElasticNet, NoPenalty):
+def provable_form(problem: object) -> Form:
+    """The problem's form, or an error that says why the checker cannot take it."""
+    form = form_of(problem)
+    refuse_conditional_kernel(form, "A proof")
+    if type(form.loss) not in _LOSS_NAMES:
+        raise InputError(f"A proof needs a built-in loss, and {form.loss!r} is your own.")
+    if type(form.penalty) not in (L1, L2, ElasticNet, NoPenalty):
         raise InputError("A proof needs a built-in penalty, and this one is your own.")
-    if instance.constraints is not None and instance.constraints.affine is None:
+    if form.constraints is not None and form.constraints.affine is None:
         raise InputError(
             "A proof needs constraints that are affine or piecewise linear, and these are not."
         )
-    return instance
+    return form
 
 
 def exact_lambda(problem: Provable) -> Fraction:
@@ -109,7 +109,7 @@ def exact_lambda(problem: Provable) -> Fraction:
         by_C, factor = problem._given.C is not None, problem.penalty.factor
         weights = problem.sample_weight
     else:
-        return Fraction(instance_of(problem).lam)
+        return Fraction(form_of(problem).lam)
     if not by_C:
         return Fraction(problem.lam)
     values, counts = np.unique(weights, return_counts=True)
@@ -117,32 +117,32 @@ def exact_lambda(problem: Provable) -> Fraction:
     return 1 / (Fraction(factor) * Fraction(problem.C) * total)
 
 
-def temperature(instance: Form) -> float:
+def temperature(form: Form) -> float:
     """T, the unit in which the loss measures a margin."""
-    loss = instance.loss
+    loss = form.loss
     return loss.t if isinstance(loss, losses.TMargin) else getattr(loss, "temperature", 1.0)
 
 
 def anchors_of(problem: Provable) -> Matrix:
     """The rows at which a kernel's scores are constrained. In a file they follow the others."""
-    limits = None if isinstance(problem, CrammerSinger) else instance_of(problem).constraints
+    limits = None if isinstance(problem, CrammerSinger) else form_of(problem).constraints
     return np.zeros((0, 0)) if limits is None or limits.anchors is None else limits.anchors
 
 
 def free_places(problem: Problem) -> tuple[Indices, Floats]:
-    """For each of the instance's free variables, its position in the file, and its sign there."""
-    instance = instance_of(problem)
-    places = np.arange(instance.n_free) + (1 if instance.has_level else 2)
-    signs = np.ones(instance.n_free)
+    """For each of the form's free variables, its position in the file, and its sign there."""
+    form = form_of(problem)
+    places = np.arange(form.n_free) + (1 if form.has_level else 2)
+    signs = np.ones(form.n_free)
     places[-1] = isinstance(problem, OneClass)
     if isinstance(problem, NuSVM | OneClass):  # ρ is −r in the one, and −b in the other.
         signs[places == 1] = -1.0
     return places, signs
 
 
-def inequalities(instance: Form) -> list[tuple[int, int]]:
-    """The file's constraints, each as a row of `instance.affine` and a sign. An equality is two."""
-    rows = instance.constraints.affine if instance.constraints else None
+def inequalities(form: Form) -> list[tuple[int, int]]:
+    """The file's constraints, each as a row of `form.affine` and a sign. An equality is two."""
+    rows = form.constraints.affine if form.constraints else None
     equality = [] if rows is None else rows.equality.tolist()
     return [(k, sign) for k, both in enumerate(equality) for sign in ((1, -1) if both else (1,))]
 
@@ -153,13 +153,13 @@ def data_lines(problem: Provable, anchors: Matrix | None = None) -> Iterator[str
     The user's own kernel is written as its matrix.
     """
     if isinstance(problem, CrammerSinger):
-        whole = problem._instance
+        whole = problem._form
         return _rows_lines("linear", shifted(whole.X, whole.centre))
-    instance = provable_instance(problem)
-    kernel, n = instance.kernel, problem.n_samples
+    form = provable_form(problem)
+    kernel, n = form.kernel, problem.n_samples
     anchors = anchors_of(problem) if anchors is None else anchors
     X, rows = with_anchors(problem.X, anchors, kernel, n)
-    if instance.linear:
+    if form.linear:
         return _rows_lines("linear", X)
     if type(kernel) is RBF or type(kernel) is Laplacian:
         return _rows_lines(f"{type(kernel).__name__.lower()} {kernel.gamma!r}", X)
@@ -192,7 +192,7 @@ def problem_lines(
     penalty: Penalty
     if isinstance(problem, CrammerSinger):
         penalty, weights = L2(), problem._weights
-        intercept = problem._instance.intercept
+        intercept = problem._form.intercept
     else:
         penalty, weights = problem.penalty, getattr(problem, "sample_weight", np.ones(len(labels)))
         intercept = problem.intercept and not isinstance(problem, OneClass)
@@ -207,10 +207,10 @@ def problem_lines(
 def kind_of(problem: Provable) -> Kind:
     """Which of the checker's problems this is."""
     if isinstance(problem, CrammerSinger):
-        labels = problem._instance.targets.argmax(axis=1)
+        labels = problem._form.targets.argmax(axis=1)
         return Kind("crammer-singer", 1.0, "hinge", labels)
-    instance = provable_instance(problem)
-    loss = "hard" if instance.hard else _LOSS_NAMES[type(instance.loss)]
+    form = provable_form(problem)
+    loss = "hard" if form.hard else _LOSS_NAMES[type(form.loss)]
     if isinstance(problem, RegressionSVM):
         kind = "nu-regression" if problem.nu else "epsilon-regression"
         return Kind(kind, problem.nu or problem._half_width, loss, problem.z)
@@ -219,7 +219,7 @@ def kind_of(problem: Provable) -> Kind:
     labels = (problem.signs > 0).astype(int)
     if isinstance(problem, NuSVM):
         return Kind("nu-classification", problem.nu, "perceptron", labels)
-    return Kind("classification", temperature(instance), loss, labels)
+    return Kind("classification", temperature(form), loss, labels)
 
 
 def classes_of(problem: Provable) -> list[Any]:
@@ -228,11 +228,11 @@ def classes_of(problem: Provable) -> list[Any]:
 
 
 def _constraints(problem: Problem) -> Iterator[str]:
-    instance = instance_of(problem)
-    affine, (places, signs) = instance.affine, free_places(problem)
-    first = 0 if instance.linear else problem.n_samples  # With a kernel, G acts on the anchors.
+    form = form_of(problem)
+    affine, (places, signs) = form.affine, free_places(problem)
+    first = 0 if form.linear else problem.n_samples  # With a kernel, G acts on the anchors.
     G = [list(row) for row in _stored_entries(affine.G)]
-    rows = inequalities(instance)
+    rows = inequalities(form)
     yield f"constraints {len(rows)}"
     for k, sign in rows:
         yield f"at-most {sign * float(affine.h[k]) + 0.0}"

@@ -48,41 +48,41 @@ _SAME_MULTIPLIERS = 1e-9  # If polishing changes them by less than this share, t
 _DIFFERENCE_STEP = 1e-6  # For the slope of a loss that defines none.
 
 
-def recover(instance: Form, candidate: Candidate, run: Run) -> Verdict:
+def recover(form: Form, candidate: Candidate, run: Run) -> Verdict:
     """The verdict on the candidate's own classifier, with the best multipliers found for it."""
-    if not instance.certifiable:
+    if not form.certifiable:
         return polish(
-            instance, candidate.classifier, _uncertified_multipliers(instance, candidate), run.tol
+            form, candidate.classifier, _uncertified_multipliers(form, candidate), run.tol
         )
-    if not instance.is_l2_hinge:
-        return _recover_by_newton(instance, candidate, run)
+    if not form.is_l2_hinge:
+        return _recover_by_newton(form, candidate, run)
     hint = candidate.multipliers
-    hint = np.zeros(instance.n + len(instance.affine)) if hint is None else hint
-    given = polish(instance, candidate.classifier, hint, run.tol, careful=False)
-    standardised = Standardised(instance)
-    form = standardised.form
+    hint = np.zeros(form.n + len(form.affine)) if hint is None else hint
+    given = polish(form, candidate.classifier, hint, run.tol, careful=False)
+    standardised = Standardised(form)
+    standard = standardised.form
     point = standardised.start(Candidate.at(given))
     assert point is not None
     assert point.margins is not None
     assert point.multipliers is not None
-    excess = point.margins.values - form.goals
-    excess[form.n_terms :] = 0.0  # The constraints are always in the band.
-    outside = np.where((excess < 0) & np.isfinite(form.costs), form.costs, 0.0)
+    excess = point.margins.values - standard.goals
+    excess[standard.n_terms :] = 0.0  # The constraints are always in the band.
+    outside = np.where((excess < 0) & np.isfinite(standard.costs), standard.costs, 0.0)
     distances = np.abs(excess)
 
     best = None
     inside = outside if candidate.multipliers is None else point.multipliers
     band = np.zeros(len(excess), bool)
-    width = _first_break(distances[: instance.n])
+    width = _first_break(distances[: form.n])
     while width < _WIDEST_BAND:
         wider = distances <= width
         if best is None or wider.sum() > band.sum():
             band = wider
             start = Candidate(point.classifier, np.where(band, inside, outside))
-            multipliers = standardised.multipliers(_fit_band(form, start, band, run.aside()))
-            verdict = polish(instance, candidate.classifier, multipliers, run.tol)
+            multipliers = standardised.multipliers(_fit_band(standard, start, band, run.aside()))
+            verdict = polish(form, candidate.classifier, multipliers, run.tol)
             best = verdict if verdict.beats(best) else best
-            unexplained = instance.scale / 2 * verdict.certificate.stationarity**2
+            unexplained = form.scale / 2 * verdict.certificate.stationarity**2
             explained = unexplained <= verdict.certificate.complementarity
             balanced = np.allclose(verdict.multipliers, multipliers, rtol=_SAME_MULTIPLIERS, atol=0)
             if verdict.certificate.proves(run.tol) or (explained and balanced) or run.out_of_time():
@@ -102,33 +102,33 @@ def _first_break(distances: Floats) -> float:
     return float(np.sqrt(ordered[widest] * ordered[widest + 1]))
 
 
-def _recover_by_newton(instance: Form, candidate: Candidate, run: Run) -> Verdict:
+def _recover_by_newton(form: Form, candidate: Candidate, run: Run) -> Verdict:
     """The verdict with the multipliers that Newton's method reaches from the candidate."""
     stopped = run.out_of_time()
-    found = candidate if stopped else general_newton.solve(instance, candidate, run.aside())
-    nothing = np.zeros(instance.n + len(instance.affine))
+    found = candidate if stopped else general_newton.solve(form, candidate, run.aside())
+    nothing = np.zeros(form.n + len(form.affine))
     multipliers = nothing if found.multipliers is None else found.multipliers
-    return polish(instance, candidate.classifier, multipliers, run.tol, careful=not stopped)
+    return polish(form, candidate.classifier, multipliers, run.tol, careful=not stopped)
 
 
-def _uncertified_multipliers(instance: Form, candidate: Candidate) -> Floats:
+def _uncertified_multipliers(form: Form, candidate: Candidate) -> Floats:
     """Multipliers to report for a problem that has no certificate. They prove nothing."""
     a = candidate.multipliers
-    loss = instance.loss
-    margins = candidate.classifier.margins(instance)
-    if a is None or instance.smooth:
+    loss = form.loss
+    margins = candidate.classifier.margins(form)
+    if a is None or form.smooth:
         if not defines(loss, "subgradient"):  # A central difference stands in for it.
             h = _DIFFERENCE_STEP
             slopes = (loss.value(margins + h) - loss.value(margins - h)) / (2 * h)
-            return -weighted(slopes, instance.costs)
-        return -weighted(loss.subgradient(margins), instance.costs)
+            return -weighted(slopes, form.costs)
+        return -weighted(loss.subgradient(margins), form.costs)
     # A multiplier goes to its bound if it is nearer to that than its row is to the corner.
-    a, rest = np.split(a, [instance.n])
-    excess = margins - instance.corner
-    upper = instance.multiplier_range[1]
+    a, rest = np.split(a, [form.n])
+    excess = margins - form.corner
+    upper = form.multiplier_range[1]
     bound = np.where((excess < 0) & np.isfinite(upper), upper, 0.0)
     pinned = (excess > 0) | is_ramp(loss)
-    nearer = np.abs(a - bound) < a.max() * np.abs(excess) / instance.margin_unit
+    nearer = np.abs(a - bound) < a.max() * np.abs(excess) / form.margin_unit
     return np.append(np.where(pinned & nearer, bound, a), rest)
 
 

@@ -24,17 +24,15 @@ from convexsvm.refine.recovery import recover
 _MOST_KERNEL_PASSES = 3  # Tuning. After these, the driver resumes the engine.
 
 
-def certify(instance: Form, candidate: Candidate, run: Run) -> Verdict:
+def certify(form: Form, candidate: Candidate, run: Run) -> Verdict:
     """Judge a candidate with no refinement. One that lacks multipliers is given some."""
     if candidate.multipliers is None or not candidate.complementary:
-        return recover(instance, candidate, run)
+        return recover(form, candidate, run)
     model, careful = candidate.classifier, run.seconds_left > 0
-    return polish(
-        instance, model, candidate.multipliers, run.tol, careful=careful, low=candidate.low
-    )
+    return polish(form, model, candidate.multipliers, run.tol, careful=careful, low=candidate.low)
 
 
-def refine(instance: Form, candidate: Candidate, run: Run) -> tuple[Verdict, int]:
+def refine(form: Form, candidate: Candidate, run: Run) -> tuple[Verdict, int]:
     """Refine a candidate and judge it. Also returns how many steps the refinement took.
 
     With a kernel, each pass solves for the rows near the margin, and the certificate shows any
@@ -42,36 +40,36 @@ def refine(instance: Form, candidate: Candidate, run: Run) -> tuple[Verdict, int
     """
     run = run.aside()
     # Refinement in float64 could only spoil a point that has more digits.
-    if candidate.low is not None or (candidate.settled and not instance.linear):
-        return certify(instance, candidate, run), 0
-    if not instance.is_l2_hinge:
+    if candidate.low is not None or (candidate.settled and not form.linear):
+        return certify(form, candidate, run), 0
+    if not form.is_l2_hinge:
         if not candidate.settled:
-            candidate = general_newton.solve(instance, candidate, run)
-        return certify(instance, candidate, run), run.iterations
+            candidate = general_newton.solve(form, candidate, run)
+        return certify(form, candidate, run), run.iterations
 
-    best = certify(instance, candidate, run) if _is_judged_first(instance, candidate) else None
+    best = certify(form, candidate, run) if _is_judged_first(form, candidate) else None
     if best and candidate.settled and best.certificate.proves(run.tol):
         return best, 0
-    for _ in range(1 if instance.linear else _MOST_KERNEL_PASSES):
+    for _ in range(1 if form.linear else _MOST_KERNEL_PASSES):
         start = Candidate.at(best) if best else candidate
-        solved = in_standard_form(active_set.refine, instance, start, run)
+        solved = in_standard_form(active_set.refine, form, start, run)
         if solved is None:  # Its matrices would be too large.
             break
-        refined = certify(instance, solved, run)
+        refined = certify(form, solved, run)
         if refined.certificate.proves(run.tol):
             return refined, run.iterations
-        best = best or certify(instance, candidate, run)
+        best = best or certify(form, candidate, run)
         gaining = refined.proven_gap < best.proven_gap / 2
         best = refined if refined.beats(best) else best
         if not gaining or run.out_of_time():
             break
-    return best or certify(instance, candidate, run), run.iterations
+    return best or certify(form, candidate, run), run.iterations
 
 
-def _is_judged_first(instance: Form, candidate: Candidate) -> bool:
+def _is_judged_first(form: Form, candidate: Candidate) -> bool:
     """Whether to judge a point before it is refined, which takes a pass over the data."""
-    if not instance.linear or candidate.multipliers is None or not candidate.complementary:
+    if not form.linear or candidate.multipliers is None or not candidate.complementary:
         return True  # Refinement needs its margins, or its multipliers.
     # On wide sparse rows w = Σαx is kept where it can be, since α is the smaller thing to save.
-    wide = not is_dense(instance.X) and instance.d > instance.n
-    return candidate.settled and (wide or not active_set.is_cheap(instance, candidate.multipliers))
+    wide = not is_dense(form.X) and form.d > form.n
+    return candidate.settled and (wide or not active_set.is_cheap(form, candidate.multipliers))

@@ -22,40 +22,40 @@ from convexsvm.refine.polish import polish
 _HARMLESS = 100  # Tuning: a factor by which weightless rows may exceed the others' sizes.
 
 
-def with_stand_ins(instance: Form) -> Form:
-    """The instance with its weightless rows replaced, or itself if they are harmless.
+def with_stand_ins(form: Form) -> Form:
+    """The form with its weightless rows replaced, or itself if they are harmless.
 
     A stored kernel matrix is always kept. The solves that share it read only the rows that count.
     So are the rows of a kernel problem with constraints, whose anchors have no weight either.
     """
-    counts = instance.costs > 0
-    if counts.all() or instance.points.stored_gram or instance.n_anchors:
-        return instance
+    counts = form.costs > 0
+    if counts.all() or form.points.stored_gram or form.n_anchors:
+        return form
     rows = np.flatnonzero(counts)
-    if isinstance(instance.kernel, Precomputed):
-        sizes = np.abs(instance.diagonal).max(keepdims=True)
-        usual = np.abs(instance.diagonal[rows]).max(keepdims=True)
+    if isinstance(form.kernel, Precomputed):
+        sizes = np.abs(form.diagonal).max(keepdims=True)
+        usual = np.abs(form.diagonal[rows]).max(keepdims=True)
     else:
-        sizes = instance.column_magnitudes
-        usual = column_magnitudes(take_rows(instance.X, rows))
+        sizes = form.column_magnitudes
+        usual = column_magnitudes(take_rows(form.X, rows))
     if (sizes <= _HARMLESS * np.where(usual > 0, usual, usual.max())).all():
-        return instance
-    sources = np.where(counts, np.arange(instance.n), rows[0])
-    return replace(instance, points=instance.points.take(sources))
+        return form
+    sources = np.where(counts, np.arange(form.n), rows[0])
+    return replace(form, points=form.points.take(sources))
 
 
-def on_own_rows(instance: Form, stand_in: Form, verdict: Verdict, tol: float) -> Verdict:
-    """A verdict on `stand_in`, with the margins that the instance's weightless rows have."""
-    if stand_in is instance:
+def on_own_rows(form: Form, stand_in: Form, verdict: Verdict, tol: float) -> Verdict:
+    """A verdict on `stand_in`, with the margins that the form's weightless rows have."""
+    if stand_in is form:
         return verdict
-    counts = instance.costs > 0
+    counts = form.costs > 0
     beta = verdict.classifier.coefficients
-    if not instance.linear and beta[~counts].any():  # These belong to the row that was copied.
+    if not form.linear and beta[~counts].any():  # These belong to the row that was copied.
         merged = np.where(counts, beta, 0.0)
         merged[np.argmax(counts)] += beta[~counts].sum()
         classifier = replace(verdict.classifier, coefficients=merged)
         verdict = polish(stand_in, classifier, verdict.multipliers, tol)
-    judged, own = verdict.margins, measure(instance, verdict.classifier)
+    judged, own = verdict.margins, measure(form, verdict.classifier)
     margins = Margins(
         np.where(counts, judged.values, own.values),
         np.where(counts, judged.error, own.error),

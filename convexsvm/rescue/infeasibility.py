@@ -50,104 +50,104 @@ _TRIES_FOR_A_GIVEN_KERNEL = 12  # Tuning.
 _WIDEST_DIRECT = 2500  # Tuning: with more features, least squares is solved by iteration.
 
 
-def refuse_if_infeasible(instance: Form, candidate: Candidate, run: Run) -> None:
+def refuse_if_infeasible(form: Form, candidate: Candidate, run: Run) -> None:
     """No feasible point has turned up. Raise if it can be shown that there is none."""
     if run.cut_short:
         return
-    if not instance.certifiable and candidate.status == "unbounded":
+    if not form.certifiable and candidate.status == "unbounded":
         raise NotAttainedError("The solver finds that the objective has no lower bound.")
-    if not instance.certifiable and "infeasible" not in candidate.status:
+    if not form.certifiable and "infeasible" not in candidate.status:
         return
-    instance = _without_objective(instance)
-    if instance.hard:
+    form = _without_objective(form)
+    if form.hard:
         hint = candidate.multipliers if candidate.ray is None else candidate.ray
-        usable = hint is not None and instance.constraints is None and np.any(hint > 0)
-        refuse_if_inseparable(instance, hint if usable else None, run)
-    if instance.constraints is None:
+        usable = hint is not None and form.constraints is None and np.any(hint > 0)
+        refuse_if_inseparable(form, hint if usable else None, run)
+    if form.constraints is None:
         return
-    if not instance.certifiable:
-        if _least_total_slack(instance, run) > (1e-3 if instance.hard else 1e100):
-            ending = _WITH_MARGIN if instance.hard else ""
+    if not form.certifiable:
+        if _least_total_slack(form, run) > (1e-3 if form.hard else 1e100):
+            ending = _WITH_MARGIN if form.hard else ""
             raise InfeasibleConstraintsError(
                 f"Clarabel finds that the constraints cannot be met{ending}."
             )
         return
-    instance = _linear_relaxation(instance)
-    if active_set.ENGINE.refusal(instance, run) is None:
-        _raise_if_conflict(instance, active_set.ENGINE.solve(instance, None, run.aside()).ray)
+    form = _linear_relaxation(form)
+    if active_set.ENGINE.refusal(form, run) is None:
+        _raise_if_conflict(form, active_set.ENGINE.solve(form, None, run.aside()).ray)
 
 
-def refuse_if_ray_proves(instance: Form, ray: Floats | None, run: Run) -> None:
+def refuse_if_ray_proves(form: Form, ray: Floats | None, run: Run) -> None:
     """Raise if an engine's ray is near to an exact proof that there is no feasible point."""
     if ray is None or run.cut_short:
         return
-    instance = _without_objective(instance)
-    error = proven_inseparable(instance, ray[: instance.n]) if instance.hard else None
+    form = _without_objective(form)
+    error = proven_inseparable(form, ray[: form.n]) if form.hard else None
     if error is not None:
         raise error
-    if instance.constraints is not None:
-        relaxed, count = _linear_relaxation(instance), len(instance.affine)
-        ray = np.append(ray[: instance.n + count], np.zeros(len(relaxed.affine) - count))
+    if form.constraints is not None:
+        relaxed, count = _linear_relaxation(form), len(form.affine)
+        ray = np.append(ray[: form.n + count], np.zeros(len(relaxed.affine) - count))
         _raise_if_conflict(relaxed, ray)
 
 
-def _without_objective(instance: Form) -> Form:
-    """An instance with the same rows and the same feasible models, and no loss."""
-    costs = instance.costs if instance.hard else np.zeros(instance.n)
-    constraints = instance.constraints
+def _without_objective(form: Form) -> Form:
+    """A form with the same rows and the same feasible models, and no loss."""
+    costs = form.costs if form.hard else np.zeros(form.n)
+    constraints = form.constraints
     return Form(
-        instance.points,
-        instance.y,
+        form.points,
+        form.y,
         costs,
         1.0,
-        instance.intercept,
+        form.intercept,
         constraints=constraints,
-        defects=instance.defects,
+        defects=form.defects,
     )
 
 
-def _linear_relaxation(instance: Form) -> Form:
-    """A linear instance whose weights are the values of w·φ(x) at the anchors.
+def _linear_relaxation(form: Form) -> Form:
+    """A linear form whose weights are the values of w·φ(x) at the anchors.
 
     What no such values can meet, no kernel model can. For the RBF kernel the converse holds too.
     Copies of an anchor are tied by equalities, after the user's constraints. Adding up their
     coefficients instead would round them.
     """
-    if instance.linear or instance.constraints is None or not instance.certifiable:
-        return instance
+    if form.linear or form.constraints is None or not form.certifiable:
+        return form
     from scipy import sparse
 
-    width = instance.n_anchors + 1
-    distinct, first = np.unique(instance.originals[instance.anchors], return_index=True)
-    rows = np.flatnonzero(np.isin(instance.originals, distinct))
-    columns = first[np.searchsorted(distinct, instance.originals[rows])]
-    X = sparse.csr_array((np.ones(len(rows)), (rows, columns)), (instance.n, width))
-    own = sparse.eye_array(instance.n_anchors, width, format="csr")
-    ties = (own - X[instance.anchors])[np.setdiff1d(np.arange(instance.n_anchors), first)]
-    affine, count = instance.affine, ties.shape[0]
-    constraints = copy.copy(instance.constraints)
+    width = form.n_anchors + 1
+    distinct, first = np.unique(form.originals[form.anchors], return_index=True)
+    rows = np.flatnonzero(np.isin(form.originals, distinct))
+    columns = first[np.searchsorted(distinct, form.originals[rows])]
+    X = sparse.csr_array((np.ones(len(rows)), (rows, columns)), (form.n, width))
+    own = sparse.eye_array(form.n_anchors, width, format="csr")
+    ties = (own - X[form.anchors])[np.setdiff1d(np.arange(form.n_anchors), first)]
+    affine, count = form.affine, ties.shape[0]
+    constraints = copy.copy(form.constraints)
     constraints.anchors = None
     constraints.affine = AffineRows(
         stack_rows([affine.G @ own, ties]),
-        np.vstack([affine.H, np.zeros((count, instance.n_free))]),
+        np.vstack([affine.H, np.zeros((count, form.n_free))]),
         np.append(affine.h, np.zeros(count)),
         np.append(affine.equality, np.ones(count, bool)),
     )
-    costs = np.zeros(instance.n)
-    costs[rows] = instance.costs[rows]
+    costs = np.zeros(form.n)
+    costs[rows] = form.costs[rows]
     points = Points(X, np.zeros(width))
-    return replace(instance, points=points, costs=costs, constraints=constraints)
+    return replace(form, points=points, costs=costs, constraints=constraints)
 
 
-def _raise_if_conflict(instance: Form, ray: Floats | None) -> None:
+def _raise_if_conflict(form: Form, ray: Floats | None) -> None:
     """Raise if the certificate finds exact Farkas multipliers near a ray of the dual."""
-    exact = None if ray is None else verifier.exact_conflict(instance, ray)
-    if exact is None or instance.constraints is None:
+    exact = None if ray is None else verifier.exact_conflict(form, ray)
+    if exact is None or form.constraints is None:
         return
-    count = instance.n + len(instance.constraints.origins)
+    count = form.n + len(form.constraints.origins)
     exact = {k: value for k, value in exact.items() if k < count}  # A tie needs no multiplier.
-    positions = np.array(list(exact)) - instance.n
-    owners = instance.constraints.origins[positions[positions >= 0]]
+    positions = np.array(list(exact)) - form.n
+    owners = form.constraints.origins[positions[positions >= 0]]
     error = InfeasibleConstraintsError(
         f"The constraints cannot be met{_WITH_MARGIN if positions.min() < 0 else ''}. The "
         f"conflict is in those at positions {np.unique(owners).tolist()} of the list."
@@ -155,73 +155,73 @@ def _raise_if_conflict(instance: Form, ray: Floats | None) -> None:
     raise with_evidence(error, Evidence(exact))
 
 
-def _least_total_slack(instance: Form, run: Run) -> float:
+def _least_total_slack(form: Form, run: Run) -> float:
     """Under the user's constraints. Unlike a narrow hard margin, this program is well scaled."""
-    costs = np.append(np.ones(instance.training.stop), np.zeros(instance.n_anchors))
-    penalty = NoPenalty() if instance.linear else L2()
-    if instance.hard and not instance.linear:  # A kernel needs a penalty, so it is made slight.
+    costs = np.append(np.ones(form.training.stop), np.zeros(form.n_anchors))
+    penalty = NoPenalty() if form.linear else L2()
+    if form.hard and not form.linear:  # A kernel needs a penalty, so it is made slight.
         costs *= 1e8
-    relaxed = replace(instance, costs=costs, lam=1 / costs.sum(), penalty=penalty)
+    relaxed = replace(form, costs=costs, lam=1 / costs.sum(), penalty=penalty)
     answer = cvxpy_backend.engine("slack", "clarabel").solve(relaxed, None, run.aside())
     if answer.status == "optimal" and answer.program and answer.program.variables:
         return float(answer.program.variables["xi"].sum())
     return math.inf if answer.status == "infeasible" else 0.0
 
 
-def refuse_conflicting_copies(instance: Form) -> None:
+def refuse_conflicting_copies(form: Form) -> None:
     """One point with both labels is a witness under every kernel."""
-    instance = instance.unconstrained()
-    positives = instance.merge_copies(1.0 * (instance.y > 0))
-    negatives = instance.merge_copies(1.0 * (instance.y < 0))
+    form = form.unconstrained()
+    positives = form.merge_copies(1.0 * (form.y > 0))
+    negatives = form.merge_copies(1.0 * (form.y < 0))
     conflicts = np.flatnonzero(positives * negatives)
     if len(conflicts):
-        copies = instance.originals == conflicts[0]
-        weights = np.zeros(instance.n)
-        weights[[np.argmax(copies & (instance.y == sign)) for sign in (1, -1)]] = 1.0
-        _raise_if_witness(instance, weights)
+        copies = form.originals == conflicts[0]
+        weights = np.zeros(form.n)
+        weights[[np.argmax(copies & (form.y == sign)) for sign in (1, -1)]] = 1.0
+        _raise_if_witness(form, weights)
 
 
-def refuse_if_inseparable(instance: Form, hint: Floats | None, run: Run) -> None:
+def refuse_if_inseparable(form: Form, hint: Floats | None, run: Run) -> None:
     """Raise if a witness turns up. `hint` is an engine's diverging multipliers."""
-    if instance.kernel.separates_distinct_points:
+    if form.kernel.separates_distinct_points:
         return
-    instance = instance.unconstrained()
-    for weights in _proposals(instance, hint, run):
-        _raise_if_witness(instance, weights)
+    form = form.unconstrained()
+    for weights in _proposals(form, hint, run):
+        _raise_if_witness(form, weights)
 
 
-def proven_inseparable(instance: Form, weights: Floats) -> NotSeparableError | None:
+def proven_inseparable(form: Form, weights: Floats) -> NotSeparableError | None:
     """The error to raise, if the certificate finds an exact witness near these weights."""
-    instance = instance.unconstrained()
-    witness = verifier.normalise(instance, weights[: instance.n])
-    exact = None if witness is None else verifier.exact_witness(instance, witness)
+    form = form.unconstrained()
+    witness = verifier.normalise(form, weights[: form.n])
+    exact = None if witness is None else verifier.exact_witness(form, witness)
     if exact is None:
         return None
-    rounded = np.zeros(instance.n)
+    rounded = np.zeros(form.n)
     rounded[list(exact)] = [float(value) for value in exact.values()]
-    witness = verifier.normalise(instance, rounded)
+    witness = verifier.normalise(form, rounded)
     assert witness is not None
-    error = NotSeparableError(witness, verifier.margin_bound(instance, witness))
+    error = NotSeparableError(witness, verifier.margin_bound(form, witness))
     return with_evidence(error, Evidence(exact))
 
 
-def _raise_if_witness(instance: Form, weights: Floats) -> None:
-    error = proven_inseparable(instance, weights)
+def _raise_if_witness(form: Form, weights: Floats) -> None:
+    error = proven_inseparable(form, weights)
     if error is not None:
         raise error
 
 
-def _proposals(instance: Form, hint: Floats | None, run: Run) -> Iterator[Floats]:
-    rows, features = explicit_features(instance, hint)
+def _proposals(form: Form, hint: Floats | None, run: Run) -> Iterator[Floats]:
+    rows, features = explicit_features(form, hint)
     if features is None:
         return
     # Scaling a feature does not affect separability, and the engines do best with all alike.
     features = scale_columns(features, 1 / power_of_two(column_magnitudes(features)))
-    y, costs = instance.y[rows], instance.costs[rows]
-    linear = Form(Points(features, np.zeros(features.shape[1])), y, costs, 1.0, instance.intercept)
+    y, costs = form.y[rows], form.costs[rows]
+    linear = Form(Points(features, np.zeros(features.shape[1])), y, costs, 1.0, form.intercept)
 
     def spread(weights: Floats) -> Floats:
-        return np.bincount(rows, weights, instance.n)
+        return np.bincount(rows, weights, form.n)
 
     if hint is not None:
         yield spread(_polish(linear, hint[rows], run))
@@ -237,23 +237,23 @@ def _proposals(instance: Form, hint: Floats | None, run: Run) -> Iterator[Floats
         yield spread(_polish(linear, weights, run))
         # The rounding in a user's matrix makes a witness's squared length above or below 0 by luck.
         generator = np.random.default_rng(0)
-        for _ in range(0 if instance.kernel.known_semidefinite else _TRIES_FOR_A_GIVEN_KERNEL):
+        for _ in range(0 if form.kernel.known_semidefinite else _TRIES_FOR_A_GIVEN_KERNEL):
             yield spread(_polish(linear, weights * generator.exponential(size=len(y)) ** 2, run))
 
 
-def explicit_features(instance: Form, hint: Floats | None) -> tuple[Indices, Matrix | None]:
+def explicit_features(form: Form, hint: Floats | None) -> tuple[Indices, Matrix | None]:
     """Some rows, with explicit features that have the kernel's inner products."""
-    rows = np.arange(instance.n)
-    features = instance.X if instance.linear else verifier.local_features(instance, rows)
+    rows = np.arange(form.n)
+    features = form.X if form.linear else verifier.local_features(form, rows)
     if features is not None:
         return rows, features
-    if verifier.rounding_hides_margins(instance):
+    if verifier.rounding_hides_margins(form):
         return rows, None
-    if instance.n > verifier.LARGEST_KERNEL_WITNESS:
-        order = np.random.default_rng(0).permutation(instance.n)
+    if form.n > verifier.LARGEST_KERNEL_WITNESS:
+        order = np.random.default_rng(0).permutation(form.n)
         order = order if hint is None else order[np.argsort(-hint[order], kind="stable")]
         rows = np.sort(order[: verifier.LARGEST_KERNEL_WITNESS // 2])
-    K = instance.gram().block(rows, rows)
+    K = form.gram().block(rows, rows)
     lengths = np.sqrt(np.abs(K.diagonal()))
     units = np.where(lengths > 0, lengths, 1.0)
     spectrum = verifier.clear_rank(K / units / units[:, None])
@@ -264,20 +264,20 @@ def explicit_features(instance: Form, hint: Floats | None) -> tuple[Indices, Mat
     return rows, np.ascontiguousarray(features)
 
 
-def _polish(instance: Form, weights: Floats, run: Run) -> Floats:
+def _polish(form: Form, weights: Floats, run: Run) -> Floats:
     """Scale each weight by the least that makes Σuᵢyᵢ(xᵢ, 1) vanish, or drop it."""
     weights = np.where(weights > 1e-14 * weights.max(), weights / (weights.max() or 1.0), 0.0)
     for _ in range(30):
         rows = np.flatnonzero(weights)
         if len(rows) == 0 or run.out_of_time():
             break
-        X, y, u = verifier.local_features(instance, rows), instance.y[rows], weights[rows]
+        X, y, u = verifier.local_features(form, rows), form.y[rows], weights[rows]
         assert X is not None
-        residual = compensated.combine_rows(np.zeros(instance.d), (X, y * u))
-        residual = np.append(residual, compensated.dot(y, u) if instance.intercept else 0.0)
+        residual = compensated.combine_rows(np.zeros(form.d), (X, y * u))
+        residual = np.append(residual, compensated.dot(y, u) if form.intercept else 0.0)
         if (np.abs(residual) <= EPS * np.append(u @ abs(X), u.sum())).all():
             break
-        factors = 1 - y * _least_scores(X, u, residual, instance.intercept)
+        factors = 1 - y * _least_scores(X, u, residual, form.intercept)
         weights[rows] = np.where(factors > 1e-2, u * factors, 0.0)
     return weights
 

@@ -81,19 +81,17 @@ _FIRST_MULTIPLIER = 1e8  # Of a term with no upper bound. Too small a start make
 _EQUALITY = 2.0**-200  # An equality has H = 0. It gets this fraction of 1/μ instead.
 
 
-def _solve(instance: Form, start: Candidate | None, run: Run) -> Candidate:
-    rows = _first_rows(instance, start)  # Step 1.
-    candidate = Candidate.nothing(instance, "stopped")
+def _solve(form: Form, start: Candidate | None, run: Run) -> Candidate:
+    rows = _first_rows(form, start)  # Step 1.
+    candidate = Candidate.nothing(form, "stopped")
     work = _WORK
-    while _fits(instance, len(rows), run, work) and not run.exhausted():
+    while _fits(form, len(rows), run, work) and not run.exhausted():
         before = run.iterations
-        candidate = _solve_on(instance, rows, run, work / _step_work(instance, len(rows)))
-        work -= (run.iterations - before) * _step_work(instance, len(rows))
-        measured = measure(instance, candidate.classifier)  # Step 6.
+        candidate = _solve_on(form, rows, run, work / _step_work(form, len(rows)))
+        work -= (run.iterations - before) * _step_work(form, len(rows))
+        measured = measure(form, candidate.classifier)  # Step 6.
         margins = measured.values + measured.resolution
-        missed = np.setdiff1d(
-            np.flatnonzero((margins < instance.corner) & (instance.costs > 0)), rows
-        )
+        missed = np.setdiff1d(np.flatnonzero((margins < form.corner) & (form.costs > 0)), rows)
         if len(missed) == 0 or candidate.status != "converged":
             break
         worst = missed[np.argsort(margins[missed], kind="stable")]
@@ -101,32 +99,32 @@ def _solve(instance: Form, start: Candidate | None, run: Run) -> Candidate:
     return candidate
 
 
-def _first_rows(instance: Form, start: Candidate | None) -> Indices:
+def _first_rows(form: Form, start: Candidate | None) -> Indices:
     """The first working set. Only a loss with a corner lets a row be left out."""
-    rows = np.flatnonzero(instance.costs)
-    if instance.loss.corner is None or len(rows) <= _FEW_ROWS:
+    rows = np.flatnonzero(form.costs)
+    if form.loss.corner is None or len(rows) <= _FEW_ROWS:
         return rows
-    margins = np.zeros(instance.n)
+    margins = np.zeros(form.n)
     if start is not None:
-        margins = (start.margins or measure(instance, start.classifier)).values
+        margins = (start.margins or measure(form, start.classifier)).values
     rows = rows[np.argsort(margins[rows], kind="stable")]
-    with_loss = 0 if instance.hard else np.count_nonzero(margins[rows] < instance.corner)
+    with_loss = 0 if form.hard else np.count_nonzero(margins[rows] < form.corner)
     count = _FEW_ROWS // 2
-    of_classes = [rows[instance.y[rows] == sign][:count] for sign in (1, -1)]
+    of_classes = [rows[form.y[rows] == sign][:count] for sign in (1, -1)]
     trusted = 2 * with_loss < len(rows)
-    if instance.q.any():  # With too few rows of either sign the problem is unbounded.
-        filled = Standardised(instance.unconstrained()).form.first_multipliers(rows)
+    if form.q.any():  # With too few rows of either sign the problem is unbounded.
+        filled = Standardised(form.unconstrained()).form.first_multipliers(rows)
         of_classes.append(np.flatnonzero(filled))
     return np.unique(np.concatenate([*of_classes, rows[: with_loss + count if trusted else 0]]))
 
 
-def _solve_on(instance: Form, rows: Indices, run: Run, limit: float) -> Candidate:
+def _solve_on(form: Form, rows: Indices, run: Run, limit: float) -> Candidate:
     """Steps 2 to 5 on one working set, for at most `limit` steps."""
     with mp.working_with(_BITS):
-        terms = Terms(instance, rows)
-        system: System = (InWeights if _in_weights(instance, len(rows)) else InMultipliers)(terms)
+        terms = Terms(form, rows)
+        system: System = (InWeights if _in_weights(form, len(rows)) else InMultipliers)(terms)
         path = CentralPath(terms, system)
-        first_size = float(path.point.complementarity) or float(instance.costs.sum())
+        first_size = float(path.point.complementarity) or float(form.costs.sum())
     history = [path.point]
     status = "stalled"
     for _ in range(int(min(limit, _MOST_STEPS))):
@@ -149,7 +147,7 @@ def _candidate(
     terms: Terms, system: System, path: CentralPath, history: list[Point], status: str
 ) -> Candidate:
     """Step 5, and the rounding to floats."""
-    instance = terms.instance
+    form = terms.form
     last = path.point
     z = last.z.copy()
     model = system.model(last.theta, z)
@@ -160,16 +158,16 @@ def _candidate(
         z[path.owners[reached]] = mp.reals(path.bounds[reached])
         before = np.abs(system.model(earlier.theta, earlier.z).astype(float))
         after = np.abs(model.astype(float))
-        reach = instance.column_magnitudes if instance.linear else np.abs(instance.diagonal)
-        reach = np.append(reach, np.ones(instance.n_free))
-        model[(after < _FALLING * before) & (after * reach < _UNFELT * instance.margin_unit)] = 0
+        reach = form.column_magnitudes if form.linear else np.abs(form.diagonal)
+        reach = np.append(reach, np.ones(form.n_free))
+        model[(after < _FALLING * before) & (after * reach < _UNFELT * form.margin_unit)] = 0
 
     def spread(values: Floats) -> Floats:
-        positions = np.append(terms.rows, instance.n + np.arange(len(instance.affine)))
-        return np.bincount(positions, values[: len(positions)], instance.n + len(instance.affine))
+        positions = np.append(terms.rows, form.n + np.arange(len(form.affine)))
+        return np.bincount(positions, values[: len(positions)], form.n + len(form.affine))
 
     high, low = map(spread, mp.two_floats(z))
-    classifier = Classifier.from_theta(model.astype(float), instance.n_free)
+    classifier = Classifier.from_theta(model.astype(float), form.n_free)
     if status == "diverging":
         ray = high / np.abs(high).max()
         ray[np.abs(ray) < 1 / np.sqrt(_DIVERGED)] = 0.0
@@ -177,59 +175,55 @@ def _candidate(
     return Candidate(classifier, high, status, settled=True, low=low)
 
 
-def _n_terms(instance: Form, n_rows: int) -> int:
-    return n_rows + len(instance.affine) + (instance.d if instance.penalty.l1 else 0)
+def _n_terms(form: Form, n_rows: int) -> int:
+    return n_rows + len(form.affine) + (form.d if form.penalty.l1 else 0)
 
 
-def _in_weights(instance: Form, n_rows: int) -> bool:
+def _in_weights(form: Form, n_rows: int) -> bool:
     """Whether the Newton equations are better solved for θ than for z."""
-    return instance.linear and (not instance.penalty.l2 or 2 * instance.d < n_rows)
+    return form.linear and (not form.penalty.l2 or 2 * form.d < n_rows)
 
 
-def _width(instance: Form, n_rows: int) -> int:
+def _width(form: Form, n_rows: int) -> int:
     """The number of unknowns in the Newton equations."""
-    return instance.n_free + (
-        instance.d if _in_weights(instance, n_rows) else _n_terms(instance, n_rows)
-    )
+    return form.n_free + (form.d if _in_weights(form, n_rows) else _n_terms(form, n_rows))
 
 
-def _step_work(instance: Form, n_rows: int) -> float:
-    terms, width = _n_terms(instance, n_rows), _width(instance, n_rows)
-    forming = terms * width * (width + _WORK_PER_ENTRY) if _in_weights(instance, n_rows) else 0
+def _step_work(form: Form, n_rows: int) -> float:
+    terms, width = _n_terms(form, n_rows), _width(form, n_rows)
+    forming = terms * width * (width + _WORK_PER_ENTRY) if _in_weights(form, n_rows) else 0
     return forming + width**3 + _WORK_PER_TERM * terms
 
 
-def _fits(instance: Form, n_rows: int, run: Run, work: float) -> bool:
+def _fits(form: Form, n_rows: int, run: Run, work: float) -> bool:
     """Whether a working set of so many rows fits the memory, and the work that is left."""
-    width = max(_width(instance, n_rows), instance.d if instance.linear else 0)
-    entries = (
-        max(_n_terms(instance, n_rows), _width(instance, n_rows)) * width + instance.n_anchors**2
-    )
-    needed = _TYPICAL_STEPS * (_step_work(instance, n_rows) + entries)
+    width = max(_width(form, n_rows), form.d if form.linear else 0)
+    entries = max(_n_terms(form, n_rows), _width(form, n_rows)) * width + form.n_anchors**2
+    needed = _TYPICAL_STEPS * (_step_work(form, n_rows) + entries)
     return needed <= work and _BYTES_PER_ENTRY * entries <= run.memory
 
 
-def can_improve(instance: Form, verdict: Verdict, run: Run) -> bool:
+def can_improve(form: Form, verdict: Verdict, run: Run) -> bool:
     """Whether more bits could help: the gap is above rounding, and the support vectors may fit."""
     if verdict.proven_gap > _ROUGH_GAP:
         return True
-    support = int(np.count_nonzero(verdict.multipliers[: instance.n]))
-    return verdict.proven_gap > _ROUNDING_GAP and _fits(instance, support, run, _WORK)
+    support = int(np.count_nonzero(verdict.multipliers[: form.n]))
+    return verdict.proven_gap > _ROUNDING_GAP and _fits(form, support, run, _WORK)
 
 
-def is_quick(instance: Form) -> bool:
+def is_quick(form: Form) -> bool:
     """Whether solving on all the rows takes under a second."""
-    return _TYPICAL_STEPS * _step_work(instance, instance.n) <= _QUICK_WORK
+    return _TYPICAL_STEPS * _step_work(form, form.n) <= _QUICK_WORK
 
 
-def _refusal(instance: Form, run: Run) -> str | None:
-    if type(instance.loss) not in LOSSES or not instance.certifiable:
+def _refusal(form: Form, run: Run) -> str | None:
+    if type(form.loss) not in LOSSES or not form.certifiable:
         return "it takes only the built-in losses and penalties, and affine constraints"
-    if not instance.kernel.known_semidefinite:  # More bits would only fit the matrix's rounding.
+    if not form.kernel.known_semidefinite:  # More bits would only fit the matrix's rounding.
         return "it takes only kernels that it can evaluate itself"
-    n_rows = int(np.count_nonzero(instance.costs))
-    fewest = n_rows if instance.loss.corner is None else min(n_rows, _FEW_ROWS)
-    return None if _fits(instance, fewest, run, _WORK) else "the problem is too large"
+    n_rows = int(np.count_nonzero(form.costs))
+    fewest = n_rows if form.loss.corner is None else min(n_rows, _FEW_ROWS)
+    return None if _fits(form, fewest, run, _WORK) else "the problem is too large"
 
 
 ENGINE = Engine("interior_point", _solve, _refusal)
@@ -271,11 +265,11 @@ class CentralPath:
         self.bounds = np.append(terms.lower[below], terms.upper[above])
         self._signs = mp.reals(np.repeat([1.0, -1.0], [below.sum(), above.sum()]))
 
-        instance = terms.instance
-        costs = instance.costs[terms.rows]
-        z = np.full(len(terms), _FIRST_MULTIPLIER * (1.0 if instance.hard else costs.max()))
-        if not instance.hard:
-            z[: len(costs)] = costs / instance.margin_unit
+        form = terms.form
+        costs = form.costs[terms.rows]
+        z = np.full(len(terms), _FIRST_MULTIPLIER * (1.0 if form.hard else costs.max()))
+        if not form.hard:
+            z[: len(costs)] = costs / form.margin_unit
         z[~below] = 0.0
         z[above] = (terms.lower[above] + terms.upper[above]) / 2
         distances = np.abs(z[self.owners] - self.bounds)

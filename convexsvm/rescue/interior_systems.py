@@ -47,7 +47,7 @@ _DAMPING = 2.0**-320
 
 
 class Terms:
-    """The terms of some of an instance's rows, of its constraints and of its ℓ₁ penalty.
+    """The terms of some of a form's rows, of its constraints and of its ℓ₁ penalty.
 
     Attributes:
         rows: Which rows. Each has a positive cost.
@@ -55,21 +55,21 @@ class Terms:
         of_free: The coefficients of u in each Aₖ.
     """
 
-    def __init__(self, instance: Form, rows: Indices) -> None:
-        self.instance = instance
+    def __init__(self, form: Form, rows: Indices) -> None:
+        self.form = form
         self.rows = rows
-        affine = instance.affine
-        radii = np.full(instance.d if instance.penalty.l1 else 0, instance.penalty.l1)
-        lower, upper = instance.multiplier_range
+        affine = form.affine
+        radii = np.full(form.d if form.penalty.l1 else 0, form.penalty.l1)
+        lower, upper = form.multiplier_range
         self.lower = np.concatenate([lower[rows], np.where(affine.equality, -np.inf, 0), -radii])
         self.upper = np.concatenate([upper[rows], np.full(len(affine), np.inf), radii])
-        of_penalty = np.zeros((len(radii), instance.n_free))
-        self.of_free = mp.reals(np.vstack([instance.E[rows], -affine.H, of_penalty]))
-        self.free_costs = mp.reals(instance.q)
-        self._costs = mp.reals(instance.costs[rows])
-        corners = np.full(len(rows), instance.corner)
+        of_penalty = np.zeros((len(radii), form.n_free))
+        self.of_free = mp.reals(np.vstack([form.E[rows], -affine.H, of_penalty]))
+        self.free_costs = mp.reals(form.q)
+        self._costs = mp.reals(form.costs[rows])
+        corners = np.full(len(rows), form.corner)
         self._slopes = mp.reals(np.concatenate([corners, -affine.h, 0 * radii]))
-        if goals := instance.exact_goals:
+        if goals := form.exact_goals:
             self._slopes[: len(rows)] += mp.reals(goals.high[rows]) + mp.reals(goals.low[rows])
 
     def __len__(self) -> int:
@@ -77,40 +77,40 @@ class Terms:
 
     def of_weights(self) -> Reals:
         """The coefficients of w in each Aₖ, for the linear kernel."""
-        instance = self.instance
-        signs = instance.y[self.rows, None]
-        of_rows = mp.reals(signs * to_dense(instance.X[self.rows]))
-        if instance.points.remainder is not None:
-            of_rows += mp.reals(signs * instance.points.remainder[self.rows])
-        of_penalty = np.eye(instance.d if instance.penalty.l1 else 0, instance.d)
-        return np.vstack([of_rows, mp.reals(-to_dense(instance.affine.G)), mp.reals(of_penalty)])
+        form = self.form
+        signs = form.y[self.rows, None]
+        of_rows = mp.reals(signs * to_dense(form.X[self.rows]))
+        if form.points.remainder is not None:
+            of_rows += mp.reals(signs * form.points.remainder[self.rows])
+        of_penalty = np.eye(form.d if form.penalty.l1 else 0, form.d)
+        return np.vstack([of_rows, mp.reals(-to_dense(form.affine.G)), mp.reals(of_penalty)])
 
     def inner_products(self) -> Reals:
         """The inner products of the Aₖ, leaving out u."""
-        instance = self.instance
-        if instance.linear:
+        form = self.form
+        if form.linear:
             A = mp.matrix(self.of_weights())
             return mp.entries(A * A.transpose())
         points, weights = self.on_points()
-        high, low = instance.kernel.precise(instance.X[points], instance.points.landmarks[points])
+        high, low = form.kernel.precise(form.X[points], form.points.landmarks[points])
         K = mp.reals(high) + mp.reals(low)
-        if len(instance.affine) == 0:
+        if len(form.affine) == 0:
             return np.asarray(K * np.outer(weights.diagonal(), weights.diagonal()))
         W = mp.matrix(mp.reals(weights))
         return mp.entries(W * mp.matrix(K) * W.transpose())
 
     def on_points(self) -> tuple[Indices, Floats]:
-        """With a kernel: some of the instance's points, and each Aₖ as a combination of them."""
-        instance = self.instance
-        points = np.append(self.rows, np.arange(instance.n)[instance.anchors])
-        of_rows = instance.y[self.rows, None] * np.eye(len(self.rows), len(points))
-        of_constraints = np.zeros((len(instance.affine), len(points)))
-        of_constraints[:, len(self.rows) :] = -to_dense(instance.affine.G)
+        """With a kernel: some of the form's points, and each Aₖ as a combination of them."""
+        form = self.form
+        points = np.append(self.rows, np.arange(form.n)[form.anchors])
+        of_rows = form.y[self.rows, None] * np.eye(len(self.rows), len(points))
+        of_constraints = np.zeros((len(form.affine), len(points)))
+        of_constraints[:, len(self.rows) :] = -to_dense(form.affine.G)
         return points, np.vstack([of_rows, of_constraints])
 
     def derivatives(self, z: Reals) -> tuple[Reals, Reals]:
         """g′(z), which is the value of Aₖθ that z is the multiplier of, and −g″(z) ≥ 0."""
-        loss = self.instance.loss
+        loss = self.form.loss
         slopes = self._slopes.copy()
         curvatures = mp.reals(np.zeros(len(z)))
         n = len(self.rows)
@@ -131,13 +131,13 @@ class InWeights:
     """The equations as (D + AᵀH⁻¹A)·Δθ = AᵀH⁻¹r + Aᵀz − Dθ − (0, q)."""
 
     def __init__(self, terms: Terms) -> None:
-        instance = terms.instance
-        self.size = instance.d + instance.n_free
+        form = terms.form
+        self.size = form.d + form.n_free
         self._entries = np.column_stack([terms.of_weights(), terms.of_free])
         self._A = mp.matrix(self._entries)
         self._transposed = self._A.transpose()
-        self._D = mp.reals(np.append(np.full(instance.d, instance.penalty.l2), 0 * instance.q))
-        self._q = np.append(mp.reals(np.zeros(instance.d)), terms.free_costs)
+        self._D = mp.reals(np.append(np.full(form.d, form.penalty.l2), 0 * form.q))
+        self._q = np.append(mp.reals(np.zeros(form.d)), terms.free_costs)
 
     def values(self, theta: Reals, z: Reals) -> Reals:
         """Aθ."""
@@ -168,7 +168,7 @@ class InMultipliers:
 
     def __init__(self, terms: Terms) -> None:
         self._terms = terms
-        self._l2 = terms.instance.penalty.l2
+        self._l2 = terms.form.penalty.l2
         E = terms.of_free
         self.size = E.shape[1]
         Q = terms.inner_products() / self._l2
@@ -185,9 +185,9 @@ class InMultipliers:
     def model(self, theta: Reals, z: Reals) -> Reals:
         """The classifier's coefficients, and then u."""
         terms = self._terms
-        if terms.instance.linear:
+        if terms.form.linear:
             return np.append(z @ terms.of_weights() / self._l2, theta)
-        beta = mp.reals(np.zeros(terms.instance.n))
+        beta = mp.reals(np.zeros(terms.form.n))
         points, weights = terms.on_points()
         beta[points] = mp.times(mp.matrix(mp.reals(weights.T)), z)
         return np.append(beta, theta)

@@ -45,64 +45,64 @@ _MOST_REDUCED = 60  # Basis vectors.
 
 
 def refine_and_round(
-    instance: Form, candidate: Candidate, run: Run, *, may_refine: bool = True
+    form: Form, candidate: Candidate, run: Run, *, may_refine: bool = True
 ) -> tuple[Verdict, int]:
     """As `refine`, and then `best_rounding`, for a point that has no engine to resume."""
-    stand_in = with_stand_ins(instance)
+    stand_in = with_stand_ins(form)
     if may_refine and not run.stopped_by:
         verdict, steps = refine(stand_in, candidate, run)
         if not verdict.certificate.proves(run.tol) and not run.out_of_time():
             verdict = best_rounding(stand_in, verdict, run.tol)
     else:
         verdict, steps = certify(stand_in, candidate, run), 0
-    return on_own_rows(instance, stand_in, verdict, run.tol), steps
+    return on_own_rows(form, stand_in, verdict, run.tol), steps
 
 
 @np.errstate(all="ignore")  # A multiplier of 0 gives an infinite range, which is then capped.
-def best_rounding(instance: Form, verdict: Verdict, tol: float) -> Verdict:
+def best_rounding(form: Form, verdict: Verdict, tol: float) -> Verdict:
     """The verdict on a nearby model with the same zeros, if that is better than the given one."""
     support = np.flatnonzero(verdict.classifier.coefficients)
-    entries = instance.n * (len(support) + instance.n_free) + len(instance.affine) * instance.d
+    entries = form.n * (len(support) + form.n_free) + len(form.affine) * form.d
     small = entries * (len(support) + 1) <= _MOST_FLOPS
-    small = small and (instance.linear or entries <= _MOST_KERNEL_ENTRIES)
-    known = is_ramp(instance.loss) or instance.smooth
-    known = known and instance.kernel.known_semidefinite  # A user's matrix has no more digits.
+    small = small and (form.linear or entries <= _MOST_KERNEL_ENTRIES)
+    known = is_ramp(form.loss) or form.smooth
+    known = known and form.kernel.known_semidefinite  # A user's matrix has no more digits.
     dual, primal = verdict.certificate.dual, verdict.certificate.primal
     size = dual if dual > 0 else -primal  # The least that the optimum's magnitude can be.
-    if not (small and known and size > 0 and dual <= primal) or instance.n_anchors:
+    if not (small and known and size > 0 and dual <= primal) or form.n_anchors:
         return verdict
-    margins = _precise_margins(instance, verdict.classifier)
+    margins = _precise_margins(form, verdict.classifier)
     best = verdict
     for share in _SHARES:
         if best.proven_gap <= max(share, 1.0) * tol:
             break
-        allowed = share * tol * size / instance.scale
-        moved = _nearest_model(instance, verdict, margins, support, allowed)
+        allowed = share * tol * size / form.scale
+        moved = _nearest_model(form, verdict, margins, support, allowed)
         if moved is None:
             break
-        other = rejudged(instance, verdict, moved, _precise_margins(instance, moved))
-        other = in_higher_precision(instance, other, tol)
+        other = rejudged(form, verdict, moved, _precise_margins(form, moved))
+        other = in_higher_precision(form, other, tol)
         best = other if other.beats(best) else best
     return best
 
 
-def _precise_margins(instance: Form, classifier: Classifier) -> Margins:
-    margins = measure(instance, classifier)
-    everything = np.arange(instance.n)
-    return margins if instance.linear else sharpen(instance, classifier, margins, everything)
+def _precise_margins(form: Form, classifier: Classifier) -> Margins:
+    margins = measure(form, classifier)
+    everything = np.arange(form.n)
+    return margins if form.linear else sharpen(form, classifier, margins, everything)
 
 
-def _ranges(instance: Form, a: Floats, margins: Margins, gap: float) -> tuple[Floats, Floats]:
+def _ranges(form: Form, a: Floats, margins: Margins, gap: float) -> tuple[Floats, Floats]:
     """Step 1: the change that each margin should make, and 1 over the error that it may have."""
-    loss, costs = instance.loss, instance.costs
+    loss, costs = form.loss, form.costs
     if not is_ramp(loss):
         curvatures = weighted(loss.curvature(margins.values), costs)
         mismatch = -weighted(loss.subgradient(margins.values), costs) - a
         changes = np.divide(mismatch, curvatures, out=np.zeros(len(a)), where=curvatures > 0)
         return changes, np.sqrt(curvatures / gap)
     # A margin costs a for each unit above the corner, and the rest of its box for each one below.
-    excess = margins.values - instance.corner
-    rest = instance.multiplier_range[1] - a
+    excess = margins.values - form.corner
+    rest = form.multiplier_range[1] - a
     at_corner = ((a > 0) & (rest > 0)) | (np.abs(excess) <= margins.resolution)
     widest = _WIDEST_RANGE * gap / (a[at_corner].sum() or a.sum())
     each = gap / max(int(at_corner.sum()), 1)
@@ -113,10 +113,10 @@ def _ranges(instance: Form, a: Floats, margins: Margins, gap: float) -> tuple[Fl
 
 
 def _nearest_model(
-    instance: Form, verdict: Verdict, margins: Margins, support: Indices, gap: float
+    form: Form, verdict: Verdict, margins: Margins, support: Indices, gap: float
 ) -> Classifier | None:
     """Steps 1 to 4, or None if rounding is not at fault."""
-    changes, weights = _ranges(instance, verdict.multipliers[: instance.n], margins, gap)
+    changes, weights = _ranges(form, verdict.multipliers[: form.n], margins, gap)
     roundings = np.linalg.norm(weights * margins.resolution)
     if not np.linalg.norm(weights * changes) <= _ROUNDINGS * (roundings + 1) < np.inf:
         return None
@@ -125,16 +125,16 @@ def _nearest_model(
     free = np.flatnonzero(verdict.classifier.free)
     if len(columns) == 0:
         return None
-    if instance.linear:
-        features = to_dense(instance.X[:, support])
-        curvatures = np.full(len(support), instance.penalty.l2)
+    if form.linear:
+        features = to_dense(form.X[:, support])
+        curvatures = np.full(len(support), form.penalty.l2)
     else:
-        features = instance.gram().block(np.arange(instance.n), support)
-        curvatures = np.abs(instance.diagonal[support])
-    effects = np.column_stack([instance.y[:, None] * features, instance.E[:, free]])
+        features = form.gram().block(np.arange(form.n), support)
+        curvatures = np.abs(form.diagonal[support])
+    effects = np.column_stack([form.y[:, None] * features, form.E[:, free]])
     limits = np.zeros((0, len(columns) + 1))
-    if len(instance.affine) and instance.linear:
-        limits = _constraint_rows(instance, theta, verdict.multipliers[instance.n :])
+    if len(form.affine) and form.linear:
+        limits = _constraint_rows(form, theta, verdict.multipliers[form.n :])
         limits = limits[:, np.append(columns, -1)]
     sizes = np.abs(theta[columns])
     of_penalty = np.sqrt(np.append(curvatures, 0.0 * free) / gap)
@@ -150,12 +150,12 @@ def _nearest_model(
         return None
     steps = np.spacing(sizes)
     theta[columns] += steps * _whole_least_squares(system[:, :-1] * steps, system[:, -1])
-    return Classifier.from_theta(theta, instance.n_free)
+    return Classifier.from_theta(theta, form.n_free)
 
 
-def _constraint_rows(instance: Form, theta: Floats, nu: Floats) -> Floats:
+def _constraint_rows(form: Form, theta: Floats, nu: Floats) -> Floats:
     """Rows that keep each active constraint within a rounding, and each other one met."""
-    affine = instance.affine
+    affine = form.affine
     rows = to_dense(affine.augmented).copy()
     room, sizes = compensated.products_and_sizes(rows, np.append(-theta, 1.0), 0.0)
     active = affine.equality | (nu != 0) | (room < 0)

@@ -32,74 +32,74 @@ Solve = Callable[[Form, str | None, Run], BinaryAttempt]
 """Solves by the engine with this name, or else by all in turn."""
 
 
-def affordable(instance: Form, run: Run) -> int:
+def affordable(form: Form, run: Run) -> int:
     """How many explicit features the kernel has, or 0 if this solve cannot use them."""
-    kernel = instance.kernel
-    if not isinstance(kernel, Polynomial) or instance.constraints or not instance.certifiable:
+    kernel = form.kernel
+    if not isinstance(kernel, Polynomial) or form.constraints or not form.certifiable:
         return 0
-    count = count_monomials(instance.X.shape, kernel.degree, kernel.coef0)
-    return count if _BYTES_PER_ENTRY * instance.n * count <= run.memory else 0
+    count = count_monomials(form.X.shape, kernel.degree, kernel.coef0)
+    return count if _BYTES_PER_ENTRY * form.n * count <= run.memory else 0
 
 
 def either_way(
-    solve: Solve, instance: Form, run: Run, first_engine: str | None, *, may_refine: bool
+    solve: Solve, form: Form, run: Run, first_engine: str | None, *, may_refine: bool
 ) -> tuple[Form, BinaryAttempt]:
     """The best attempt, and the form that it is about.
 
     The kernel's first engine is tried, then all the engines on the monomials, then all on the
     kernel, until an answer is certified or a limit is reached.
     """
-    posed, best = instance, _first_try(solve, instance, run, first_engine)
+    posed, best = form, _first_try(solve, form, run, first_engine)
     for on_monomials in (True, False):
         if best and (best.certificate.proves(run.tol) or run.exhausted()):
             break
-        other = instance.in_monomials() if on_monomials else instance
+        other = form.in_monomials() if on_monomials else form
         if other is not None:
             attempt = solve(other, None, run)
             if best is None or attempt.verdict.beats(best.verdict):
                 posed, best = other, attempt
     assert best is not None
-    if posed is not instance and best.certificate.proves(run.tol):
-        as_alpha = _as_alpha(instance, posed, best, run, may_refine=may_refine)
+    if posed is not form and best.certificate.proves(run.tol):
+        as_alpha = _as_alpha(form, posed, best, run, may_refine=may_refine)
         if as_alpha is not None:
-            return instance, as_alpha
+            return form, as_alpha
     return posed, best
 
 
-def _first_try(solve: Solve, instance: Form, run: Run, name: str | None) -> BinaryAttempt | None:
+def _first_try(solve: Solve, form: Form, run: Run, name: str | None) -> BinaryAttempt | None:
     """One engine's attempt on the kernel. It is brief, or left out, if it is likely to fail."""
-    count = affordable(instance, run)
-    weights = 1.0 if instance.hard else instance.costs / instance.margin_unit
-    ill_conditioned = np.mean(weights * instance.diagonal) > _ILL_CONDITIONED
+    count = affordable(form, run)
+    weights = 1.0 if form.hard else form.costs / form.margin_unit
+    ill_conditioned = np.mean(weights * form.diagonal) > _ILL_CONDITIONED
     # With so many rows a hard margin is likely to be infeasible, and SMO is slow to show that.
-    ill_conditioned |= instance.hard and instance.n > 2 * count
+    ill_conditioned |= form.hard and form.n > 2 * count
     # With another loss, a Newton step on the kernel is the dearer one if the rows are more.
-    worth_trying = instance.is_l2_hinge or not ill_conditioned or count > instance.n
-    first = selection.plan(instance, None, None, run)[0]
+    worth_trying = form.is_l2_hinge or not ill_conditioned or count > form.n
+    first = selection.plan(form, None, None, run)[0]
     if not worth_trying or first.form is not None:
         return None
     brief = replace(run)
     if ill_conditioned:  # The second term is about what the solve on monomials costs.
-        steps = _STEPS_PER_ROW * instance.n + count * min(count, instance.n)
+        steps = _STEPS_PER_ROW * form.n + count * min(count, form.n)
         brief.max_iter = run.iterations + min(steps, run.iterations_left)
-    attempt = solve(instance, name or first.name, brief)
+    attempt = solve(form, name or first.name, brief)
     run.iterations = brief.iterations
     return attempt
 
 
 def _as_alpha(
-    instance: Form, explicit: Form, attempt: BinaryAttempt, run: Run, *, may_refine: bool
+    form: Form, explicit: Form, attempt: BinaryAttempt, run: Run, *, may_refine: bool
 ) -> BinaryAttempt | None:
     """An attempt on the monomials as a kernel model, if that is certified too."""
     classifier, multipliers = attempt.verdict.classifier, attempt.verdict.multipliers
-    a, lengths = multipliers[: instance.n], np.sqrt(instance.diagonal)
-    resolution = EPS * lengths[instance.costs > 0].max() * (lengths @ np.abs(a))
-    if resolution > _HOPELESS * run.tol * instance.margin_unit:
+    a, lengths = multipliers[: form.n], np.sqrt(form.diagonal)
+    resolution = EPS * lengths[form.costs > 0].max() * (lengths @ np.abs(a))
+    if resolution > _HOPELESS * run.tol * form.margin_unit:
         return None
-    model = Classifier(instance.y * a, classifier.intercept(explicit), classifier.extra)
+    model = Classifier(form.y * a, classifier.intercept(explicit), classifier.extra)
     candidate = Candidate(model, multipliers, attempt.candidate.status)
     with suppress(ArithmeticError, np.linalg.LinAlgError), np.errstate(all="ignore"):
-        verdict, steps = refine_and_round(instance, candidate, run.aside(), may_refine=may_refine)
+        verdict, steps = refine_and_round(form, candidate, run.aside(), may_refine=may_refine)
         if verdict.certificate.proves(run.tol):
             steps += attempt.refinement_steps
             return replace(attempt, candidate=candidate, verdict=verdict, refinement_steps=steps)

@@ -67,8 +67,8 @@ _ACCURACY = 1e-9  # Correctness: of the least loss. A ν this near to it counts 
 class NoSolutionCheck:
     """Each method returns nothing, or raises the error that says why there is no solution."""
 
-    def __init__(self, instance: Form, run: Run) -> None:
-        self._instance = with_stand_ins(instance)
+    def __init__(self, form: Form, run: Run) -> None:
+        self._form = with_stand_ins(form)
         self._run = run
         self._feasibility_tested = self._nu_tested = self._has_bounds = False
         self._least_objective = math.inf
@@ -77,26 +77,26 @@ class NoSolutionCheck:
         """Make the tests that need no engine's result."""
         # If the arithmetic breaks down, nothing is proven, and the engines take their turn.
         with np.errstate(all="ignore"), suppress(ArithmeticError, np.linalg.LinAlgError):
-            if self._instance.hard:
-                refuse_conflicting_copies(self._instance)
-            if self._instance.kernel.separates_distinct_points:
+            if self._form.hard:
+                refuse_conflicting_copies(self._form)
+            if self._form.kernel.separates_distinct_points:
                 self._test_nu()
             # For a smooth loss, the engine's result usually settles this for less than the test.
-            if not self._instance.smooth:
-                refuse_if_not_attained(self._instance, None, self._run)
+            if not self._form.smooth:
+                refuse_if_not_attained(self._form, None, self._run)
 
     def after_engine(self, candidate: Candidate) -> None:
         """Test feasibility if the multipliers grow without bound, before any refinement."""
         if candidate.status == "diverging":
             self._test_feasibility(candidate)
-        instance, w = self._instance, candidate.classifier.coefficients
-        if instance.linear and w @ w < _VANISHED * instance.margin_unit * instance.q.sum():
+        form, w = self._form, candidate.classifier.coefficients
+        if form.linear and w @ w < _VANISHED * form.margin_unit * form.q.sum():
             self._test_nu()
 
     def after_certificate(self, candidate: Candidate, verdict: Verdict) -> None:
         """Test attainment for a smooth loss, and feasibility if no feasible point is known yet."""
-        if self._instance.smooth:
-            refuse_if_not_attained(self._instance, verdict, self._run)
+        if self._form.smooth:
+            refuse_if_not_attained(self._form, verdict, self._run)
         self._has_bounds |= math.isfinite(verdict.proven_gap)
         self._least_objective = min(self._least_objective, verdict.certificate.primal)
         if not self._has_bounds:
@@ -107,14 +107,14 @@ class NoSolutionCheck:
     def _test_nu(self) -> None:
         if not self._nu_tested:
             self._nu_tested = True
-            refuse_if_too_small(self._instance, self._run)
+            refuse_if_too_small(self._form, self._run)
 
     def _test_feasibility(self, candidate: Candidate) -> None:
         """Search for evidence once. After that, only an engine's own ray is worth checking."""
-        refuse_if_ray_proves(self._instance, candidate.ray, self._run)
+        refuse_if_ray_proves(self._form, candidate.ray, self._run)
         if not self._feasibility_tested:
             self._feasibility_tested = True
-            refuse_if_infeasible(self._instance, candidate, self._run)
+            refuse_if_infeasible(self._form, candidate, self._run)
 
 
 @contextmanager
@@ -128,12 +128,12 @@ def naming(problem: Problem) -> Iterator[None]:
         raise
 
 
-def _falls_for_ever(instance: Form) -> bool:
+def _falls_for_ever(form: Form) -> bool:
     """Whether the loss never reaches its infimum: it falls for ever, or until it underflows."""
-    loss = instance.loss
+    loss = form.loss
     if loss.corner is not None or not describe_loss(loss).monotone:
         return False
-    margins = instance.margin_unit * np.geomspace(1, 1e100, 20_000)
+    margins = form.margin_unit * np.geomspace(1, 1e100, 20_000)
     with np.errstate(all="ignore"):
         slopes = (
             loss.subgradient(margins) if defines(loss, "subgradient") else np.diff(loss(margins))
@@ -142,48 +142,46 @@ def _falls_for_ever(instance: Form) -> bool:
     return len(falling) > 0 and (falling[-1] == len(slopes) - 1 or -slopes[falling[-1]] < _FADED)
 
 
-def _has_feasible_point(instance: Form) -> bool:
+def _has_feasible_point(form: Form) -> bool:
     """Whether some model is known to meet the user's constraints exactly."""
-    affine = instance.affine
-    start = Classifier.zero(instance).theta
-    return change_to_meet(affine.augmented, affine.equality, start, freedom(instance)) is not None
+    affine = form.affine
+    start = Classifier.zero(form).theta
+    return change_to_meet(affine.augmented, affine.equality, start, freedom(form)) is not None
 
 
-def refuse_if_not_attained(instance: Form, verdict: Verdict | None, run: Run) -> None:
+def refuse_if_not_attained(form: Form, verdict: Verdict | None, run: Run) -> None:
     """A loss that falls for ever has no minimum if a direction raises margins and lowers none."""
-    knows_constraints = instance.constraints is None or instance.certifiable
-    if not isinstance(instance.penalty, NoPenalty) or not knows_constraints or run.cut_short:
+    knows_constraints = form.constraints is None or form.certifiable
+    if not isinstance(form.penalty, NoPenalty) or not knows_constraints or run.cut_short:
         return
-    if not _falls_for_ever(instance) or (
-        len(instance.affine) and not _has_feasible_point(instance)
-    ):
+    if not _falls_for_ever(form) or (len(form.affine) and not _has_feasible_point(form)):
         return
-    rows = np.flatnonzero(instance.costs)
+    rows = np.flatnonzero(form.costs)
     if verdict is not None and verdict.certificate.proves(min(run.tol, 1e-9)):
-        slopes = verdict.multipliers[rows] / instance.costs[rows]
-        if slopes.min() > 1e-8 * abs(instance.loss.subgradient(np.zeros(1))[0]):
+        slopes = verdict.multipliers[rows] / form.costs[rows]
+        if slopes.min() > 1e-8 * abs(form.loss.subgradient(np.zeros(1))[0]):
             return  # Balanced multipliers that are all positive rule such a direction out.
     separates = verdict is not None and verdict.margins.values[rows].min() > 0
-    if verdict and separates and _holds_exactly(instance, rows, verdict.classifier.theta):
+    if verdict and separates and _holds_exactly(form, rows, verdict.classifier.theta):
         raise _not_attained(len(rows), len(rows))
 
     from scipy import sparse
 
-    magnitudes = instance.column_magnitudes
-    affine = instance.affine
+    magnitudes = form.column_magnitudes
+    affine = form.affine
     units = 1 / np.where(magnitudes > 0, magnitudes, 1.0)
-    X = sparse.csr_array(scale_columns(instance.X[rows], units))
-    Z = stack_columns([sparse.diags_array(instance.y[rows]) @ X, instance.E[rows]])
+    X = sparse.csr_array(scale_columns(form.X[rows], units))
+    Z = stack_columns([sparse.diags_array(form.y[rows]) @ X, form.E[rows]])
     limits = stack_columns([scale_columns(affine.G, units), affine.H])
     cone = stack_rows([-Z, limits, -limits[affine.equality]])
-    units = np.append(units, np.ones(instance.n_free))
+    units = np.append(units, np.ones(form.n_free))
     options = {"time_limit": min(max(run.seconds_left, 0.1), 1e9)}
     best = linprog(-Z.sum(axis=0), cone, np.zeros(cone.shape[0]), bounds=(-1, 1), options=options)
     if best.x is None:
         return
     direction = np.where(np.abs(best.x) > 1e-14, best.x, 0.0)
     rises = Z @ direction
-    if rises.max() > 1e-7 and _holds_exactly(instance, rows, direction * units):
+    if rises.max() > 1e-7 and _holds_exactly(form, rows, direction * units):
         raise _not_attained(int((rises > 1e-7 * rises.max()).sum()), len(rows))
 
 
@@ -194,33 +192,31 @@ def _not_attained(separated: int, n_rows: int) -> NotAttainedError:
     )
 
 
-def _holds_exactly(instance: Form, rows: Indices, direction: Floats) -> bool:
+def _holds_exactly(form: Form, rows: Indices, direction: Floats) -> bool:
     """Whether a direction near this one lowers no margin, raises one, and keeps the constraints.
 
     The solver's tolerance would let a row slip that is a hair on the wrong side, and with such a
     row the minimum is attained.
     """
-    affine = instance.affine
-    margins = measure(instance, Classifier.from_theta(direction, instance.n_free))
+    affine = form.affine
+    margins = measure(form, Classifier.from_theta(direction, form.n_free))
     highest = rows[np.argmax(margins.values[rows])]
-    magnitudes = np.append(instance.column_magnitudes, np.ones(instance.n_free))
+    magnitudes = np.append(form.column_magnitudes, np.ones(form.n_free))
     reach = float(magnitudes @ np.abs(direction))
     near = np.append(rows[margins.values[rows] <= _NEARLY_LEVEL * reach], highest)
-    signed = instance.y[near, None] * to_dense(instance.X[near])
-    terms = np.block([[-signed, -instance.E[near]], [to_dense(affine.G), affine.H]])
+    signed = form.y[near, None] * to_dense(form.X[near])
+    terms = np.block([[-signed, -form.E[near]], [to_dense(affine.G), affine.H]])
     limits = np.zeros(len(terms))
     limits[len(near) - 1] = -margins.values[highest] / 2
     equality = np.append(np.zeros(len(near), bool), affine.equality)
-    change = change_to_meet(
-        np.column_stack([terms, limits]), equality, direction, freedom(instance)
-    )
+    change = change_to_meet(np.column_stack([terms, limits]), equality, direction, freedom(form))
     if change is None:
         return False
     moved = float(magnitudes @ np.abs(change).astype(float))
     return len(near) > len(rows) or moved <= _NEARLY_LEVEL * reach / 2
 
 
-def refuse_if_too_small(instance: Form, run: Run) -> None:
+def refuse_if_too_small(form: Form, run: Run) -> None:
     """Raise if a ν-SVM or a one-class SVM has w = 0.
 
     By the dual, w = 0 is optimal when multipliers 0 ≤ aᵢ ≤ sᵢ/S with the total ν have
@@ -228,16 +224,16 @@ def refuse_if_too_small(instance: Form, run: Run) -> None:
     program: the least mean hinge loss with no penalty. So ν must exceed that loss. Of the user's
     constraints, only those whose boundary passes through w = 0 and b = 0 bear on this.
     """
-    if instance.exact_costs is None or not _allows_zero(instance) or run.cut_short:
+    if form.exact_costs is None or not _allows_zero(form) or run.cut_short:
         return
-    weights = instance.exact_costs.weights
-    nu = float(instance.q.sum() / instance.costs.sum())
-    cone = _constraints_through_zero(instance)
-    least = _least_mean_loss(instance, weights / weights.sum(), cone, run)
+    weights = form.exact_costs.weights
+    nu = float(form.q.sum() / form.costs.sum())
+    cone = _constraints_through_zero(form)
+    least = _least_mean_loss(form, weights / weights.sum(), cone, run)
     if nu > least * (1 + _ACCURACY):
         return
-    most = float(largest_nu(instance.y, weights)) if instance.has_level else 1.0
-    cause = "the classes overlap" if instance.has_level else "the rows surround the origin"
+    most = float(largest_nu(form.y, weights)) if form.has_level else 1.0
+    cause = "the classes overlap" if form.has_level else "the rows surround the origin"
     if cone is not None:
         cause = f"in the directions that the constraints allow, {cause}"
     if least >= most * (1 - _ACCURACY):
@@ -245,7 +241,7 @@ def refuse_if_too_small(instance: Form, run: Run) -> None:
             f"No nu works: {cause} so evenly that the optimum is always w = 0. "
             + (
                 "Use other features or another kernel."
-                if instance.has_level
+                if form.has_level
                 else "Use an RBF kernel, or leave the features uncentred."
             )
         )
@@ -256,39 +252,39 @@ def refuse_if_too_small(instance: Form, run: Run) -> None:
     )
 
 
-def _allows_zero(instance: Form) -> bool:
+def _allows_zero(form: Form) -> bool:
     """Whether w = 0 and b = 0 are known to meet the constraints."""
-    affine = instance.affine
-    return instance.certifiable and bool((affine.h >= 0).all() and not affine.h @ affine.equality)
+    affine = form.affine
+    return form.certifiable and bool((affine.h >= 0).all() and not affine.h @ affine.equality)
 
 
-def _constraints_through_zero(instance: Form) -> Constraints | None:
+def _constraints_through_zero(form: Form) -> Constraints | None:
     """Those that bind at w = 0, if the linear program can take them.
 
     Leaving any out only lowers the least loss, so a ν that is refused is still too small.
     """
-    given = instance.constraints
-    if given is None or given.affine is None or not instance.linear:
+    given = form.constraints
+    if given is None or given.affine is None or not form.linear:
         return None
-    if given.involve_intercept and not instance.has_level:
+    if given.involve_intercept and not form.has_level:
         return None
     cone = copy.copy(given)
     cone.affine = given.affine.take(np.flatnonzero(given.affine.h == 0))
     return cone if len(cone.affine) else None
 
 
-def _least_mean_loss(instance: Form, shares: Floats, cone: Constraints | None, run: Run) -> float:
+def _least_mean_loss(form: Form, shares: Floats, cone: Constraints | None, run: Run) -> float:
     """The least mean hinge loss, or 0 if it is not found."""
-    if instance.kernel.separates_distinct_points:  # Only copies with both labels have any loss.
-        by_sign = [instance.merge_copies(shares * (instance.y == sign)) for sign in (1, -1)]
+    if form.kernel.separates_distinct_points:  # Only copies with both labels have any loss.
+        by_sign = [form.merge_copies(shares * (form.y == sign)) for sign in (1, -1)]
         return 2 * float(np.minimum(*by_sign).sum())
     # One-class measures from the origin, so its features must not be centred.
-    rows, features = explicit_features(replace(instance, intercept=instance.has_level), None)
-    if features is None or len(rows) < instance.n:
+    rows, features = explicit_features(replace(form, intercept=form.has_level), None)
+    if features is None or len(rows) < form.n:
         return 0.0
     points = Points(features, np.zeros(features.shape[1]))
     program = Form(
-        points, instance.y, shares, 1.0, instance.has_level, penalty=NoPenalty(), constraints=cone
+        points, form.y, shares, 1.0, form.has_level, penalty=NoPenalty(), constraints=cone
     )
     for engine in (general_newton.ENGINE, interior_point.ENGINE):
         if engine.refusal(program, run) is None:
@@ -297,6 +293,6 @@ def _least_mean_loss(instance: Form, shares: Floats, cone: Constraints | None, r
             assert found.multipliers is not None
             if loss <= _ACCURACY * shares[shares > 0].min():  # The rows can be separated.
                 break
-            if abs(loss - found.multipliers[: instance.n].sum()) <= _ACCURACY * loss:
+            if abs(loss - found.multipliers[: form.n].sum()) <= _ACCURACY * loss:
                 return loss
     return 0.0

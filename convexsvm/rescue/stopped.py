@@ -15,32 +15,32 @@ from convexsvm.problem.form import Form
 _ROWS_PER_CLASS = 32  # Tuning: the time has run out, so a class's mean comes from a sample.
 
 
-def errors_of(instance: Form, verdict: Verdict) -> int:
+def errors_of(form: Form, verdict: Verdict) -> int:
     """How many rows the classifier fails to put on their own side. With w = 0 it is all."""
     if not verdict.classifier.coefficients.any():
         return len(verdict.margins.values)
-    return int(np.count_nonzero(~(verdict.margins.values[instance.training] > 0)))
+    return int(np.count_nonzero(~(verdict.margins.values[form.training] > 0)))
 
 
-def with_hyperplane(instance: Form, verdict: Verdict, best: Verdict) -> Verdict:
+def with_hyperplane(form: Form, verdict: Verdict, best: Verdict) -> Verdict:
     """The verdict's lower bound, with the classifier of `best`, or a first guess if that is 0."""
     classifier, margins = best.classifier, best.margins
     if not classifier.coefficients.any():
-        classifier = _between_means(instance)
-        margins = measure(instance, classifier)
+        classifier = _between_means(form)
+        margins = measure(form, classifier)
     if classifier is verdict.classifier:
         return verdict
-    return rejudged(instance, verdict, classifier, margins)
+    return rejudged(form, verdict, classifier, margins)
 
 
-def _between_means(instance: Form) -> Classifier:
+def _between_means(form: Form) -> Classifier:
     """The hyperplane halfway between the two classes' means."""
-    alpha = np.zeros(instance.n)
+    alpha = np.zeros(form.n)
     for sign in (1.0, -1.0):
-        rows = np.flatnonzero(instance.y[instance.training] == sign)
+        rows = np.flatnonzero(form.y[form.training] == sign)
         sample = rows[:: 1 + len(rows) // _ROWS_PER_CLASS]
         alpha[sample] = sign / max(len(sample), 1)
     rows = np.flatnonzero(alpha)
-    scores = Classifier.from_alpha(instance, alpha, 0.0).scores(instance, instance.X[rows])
-    middle = float(np.abs(alpha[rows]) @ scores) / 2 if instance.intercept else 0.0
-    return Classifier.from_alpha(instance, alpha, -middle)
+    scores = Classifier.from_alpha(form, alpha, 0.0).scores(form, form.X[rows])
+    middle = float(np.abs(alpha[rows]) @ scores) / 2 if form.intercept else 0.0
+    return Classifier.from_alpha(form, alpha, -middle)

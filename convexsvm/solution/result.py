@@ -24,7 +24,7 @@ from convexsvm.problem.form import Form
 from convexsvm.problem.kernels.monomials import Expansion
 from convexsvm.problem.lazy.partitions import take
 from convexsvm.problem.scorer import Scorer
-from convexsvm.problem.svm import Problem, instance_of
+from convexsvm.problem.svm import Problem, form_of
 from convexsvm.solution.on_demand import HasDeferredFields, refuse_without_rows
 from convexsvm.solution.status import Status
 
@@ -135,7 +135,7 @@ class Solution(HasDeferredFields):
         if self._details.scorer is not None:
             return self._details.scorer
         verdict = verdict_of(self)
-        form, classifier = instance_of(self.problem), verdict.classifier
+        form, classifier = form_of(self.problem), verdict.classifier
         if verdict.expansion:
             classifier = Classifier(form.y * verdict.multipliers[: form.n], self.b)
         scorer = Scorer.of(form, classifier, self.problem.feature_names)
@@ -219,7 +219,7 @@ class Solution(HasDeferredFields):
 
         That corner is ρ for a ν-SVM, and 0 for regression and one-class.
         """
-        corner = self.rho if isinstance(self.problem, NuSVM) else self.problem._instance.corner
+        corner = self.rho if isinstance(self.problem, NuSVM) else self.problem._form.corner
         return np.maximum(corner - self.margins, 0.0)
 
     @property
@@ -233,7 +233,7 @@ class Solution(HasDeferredFields):
         verdict = self._details.verdict
         if verdict is None or self._details.notes_are_final or self.status != "optimal":
             return False
-        form = instance_of(self.problem)
+        form = form_of(self.problem)
         return has_other_multipliers(form, verdict.multipliers, self.support.on_margin)
 
     @property
@@ -242,7 +242,7 @@ class Solution(HasDeferredFields):
 
         For regression, each is that of the nearer edge of the tube.
         """
-        header = self.problem._instance
+        header = self.problem._form
         signs = np.sign(self.alpha) if header.regression else self.problem.signs
         return cast(Floats, header.scale * signs * self.alpha + 0.0)
 
@@ -295,9 +295,9 @@ def verdict_of(solution: Solution) -> Verdict:
     return solution._details.verdict or refuse_without_rows()
 
 
-def judged_instance(solution: Solution) -> Form:
+def judged_form(solution: Solution) -> Form:
     """The form that the solution's verdict is about: the problem's, or that on its monomials."""
-    form = instance_of(solution.problem)
+    form = form_of(solution.problem)
     return (form.in_monomials() if verdict_of(solution).expansion else None) or form
 
 

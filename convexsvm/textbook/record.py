@@ -9,7 +9,7 @@ from convexsvm.common import checks
 from convexsvm.common.display import counted
 from convexsvm.common.tables import html_table, text_table
 from convexsvm.numerics.arrays import Floats
-from convexsvm.problem.svm import Problem, instance_of
+from convexsvm.problem.svm import Problem, form_of
 from convexsvm.solution.status import Status
 
 _MOST_ROWS = 20
@@ -101,7 +101,7 @@ class Trace:
         if self.method in _ON_THE_DUAL:
             if len(step.alpha) <= _MOST_ENTRIES:
                 cells["a"] = written(self.problem.signs * step.alpha)
-        elif instance_of(self.problem).linear and len(step.coefficients) <= _MOST_ENTRIES // 2:
+        elif form_of(self.problem).linear and len(step.coefficients) <= _MOST_ENTRIES // 2:
             cells |= {"w": written(step.coefficients), "b": f"{round(step.b, 12) + 0.0:.3g}"}
         cells |= {"primal": f"{step.primal:.7g}", "dual": f"{step.dual:.7g}"}
         cells["gap"] = f"{step.gap:.1e}"

@@ -26,7 +26,7 @@ from convexsvm.problem.form import Form
 from convexsvm.problem.objective.losses import Hinge
 from convexsvm.problem.objective.penalties import L2
 from convexsvm.problem.points import Points
-from convexsvm.problem.svm import Problem, margin_instance_of, refuse_conditional_kernel
+from convexsvm.problem.svm import Problem, margin_form_of, refuse_conditional_kernel
 from convexsvm.solution.status import award_status
 from convexsvm.textbook.active_set import active_set
 from convexsvm.textbook.admm import admm
@@ -73,17 +73,17 @@ def trace(
     run = Options(tol=tol).new_run()
     limit = checks.count("max_iter", max_iter)
     iterates_of = _method(method, mu, rho)
-    instance = _checked_instance(problem, method)
-    if instance.hard:
+    form = _checked_form(problem, method)
+    if form.hard:
         solve_quietly(problem, Options())  # On inseparable data the methods would only diverge.
     steps: list[Step] = []
     # Where float64 gives out, the record ends with the last good step.
     with using_threads(), suppress(ArithmeticError, np.linalg.LinAlgError):
-        features, to_coefficients = _features(instance)
-        svm = SVM(features, instance.y, instance.costs, instance.intercept)
-        start = Iterate("start", np.zeros(instance.n), np.zeros(features.shape[1] + 1))
+        features, to_coefficients = _features(form)
+        svm = SVM(features, form.y, form.costs, form.intercept)
+        start = Iterate("start", np.zeros(form.n), np.zeros(features.shape[1] + 1))
         for iterate in itertools.chain([start], itertools.islice(_strict(iterates_of(svm)), limit)):
-            step, certificate = _judged(instance, to_coefficients, iterate, len(steps))
+            step, certificate = _judged(form, to_coefficients, iterate, len(steps))
             steps.append(step)
             if certificate.proves(run.tol):
                 break
@@ -105,40 +105,40 @@ def _method(name: str, mu: float | None, rho: float | None) -> Callable[[SVM], I
     return partial(METHODS[name], **options)
 
 
-def _checked_instance(problem: Problem, method: str) -> Form:
-    """The problem's instance, with its rows not centred, so that steps can be checked by hand."""
-    instance = margin_instance_of(problem, "trace")
-    refuse_conditional_kernel(instance, "trace")
-    if type(instance.loss) is not Hinge or type(instance.penalty) is not L2 or instance.constraints:
+def _checked_form(problem: Problem, method: str) -> Form:
+    """The problem's form, with its rows not centred, so that steps can be checked by hand."""
+    form = margin_form_of(problem, "trace")
+    refuse_conditional_kernel(form, "trace")
+    if type(form.loss) is not Hinge or type(form.penalty) is not L2 or form.constraints:
         raise InputError(
             'trace takes the hinge or a hard margin, with penalty="l2" and no constraints, and not '
             f"{problem!r}. Use solve."
         )
-    if instance.n > MOST_ROWS:
-        raise InputError(f"trace takes at most {MOST_ROWS} rows, not {instance.n:,}. Use a sample.")
-    if not instance.costs.all():
-        raise InputError(f"Row {instance.costs.argmin()} has the weight 0. Leave it out to trace.")
-    if method == "smo" and not instance.intercept:
+    if form.n > MOST_ROWS:
+        raise InputError(f"trace takes at most {MOST_ROWS} rows, not {form.n:,}. Use a sample.")
+    if not form.costs.all():
+        raise InputError(f"Row {form.costs.argmin()} has the weight 0. Leave it out to trace.")
+    if method == "smo" and not form.intercept:
         raise InputError(
             "SMO moves pairs to keep Σαᵢ = 0, which comes from the intercept. With "
             'intercept=False, trace "active_set" or "projected_gradient".'
         )
-    if instance.linear:
-        return replace(instance, points=Points(problem.X.copy(), np.zeros(instance.d)))
-    return instance
+    if form.linear:
+        return replace(form, points=Points(problem.X.copy(), np.zeros(form.d)))
+    return form
 
 
-def _features(instance: Form) -> tuple[Floats, Floats]:
+def _features(form: Form) -> tuple[Floats, Floats]:
     """Features with the kernel's inner products, and the map from their w to the model's.
 
     They are the rows themselves, unless those have so many columns that Newton's steps are slow.
     """
-    if instance.linear and instance.d <= max(instance.n, _FEW_FEATURES):
-        return to_dense(instance.X), np.eye(instance.d)
-    values, vectors = np.linalg.eigh(instance.full_gram())
+    if form.linear and form.d <= max(form.n, _FEW_FEATURES):
+        return to_dense(form.X), np.eye(form.d)
+    values, vectors = np.linalg.eigh(form.full_gram())
     kept = values > EPS * values[-1]
     roots, vectors = np.sqrt(values[kept]), vectors[:, kept]
-    return vectors * roots, instance.X.T @ (vectors / roots) if instance.linear else vectors / roots
+    return vectors * roots, form.X.T @ (vectors / roots) if form.linear else vectors / roots
 
 
 def _strict(iterates: Iterator[Iterate]) -> Iterator[Iterate]:
@@ -152,19 +152,19 @@ def _strict(iterates: Iterator[Iterate]) -> Iterator[Iterate]:
 
 
 def _judged(
-    instance: Form, to_coefficients: Floats, iterate: Iterate, number: int
+    form: Form, to_coefficients: Floats, iterate: Iterate, number: int
 ) -> tuple[Step, Certificate]:
-    a = iterate.a[: instance.n]
-    alpha = instance.y * a + 0.0
+    a = iterate.a[: form.n]
+    alpha = form.y * a + 0.0
     with np.errstate(all="ignore"):  # An overflow only makes a bound infinite.
         if iterate.theta is None:
-            coefficients = Classifier.from_alpha(instance, alpha, 0.0).coefficients
-            model = completed(instance, coefficients, None, None)
+            coefficients = Classifier.from_alpha(form, alpha, 0.0).coefficients
+            model = completed(form, coefficients, None, None)
         else:
             w, rest = np.split(iterate.theta, [to_coefficients.shape[1]])
-            model = Classifier(to_coefficients @ w, float(rest[0]) if instance.intercept else 0.0)
-        feasible = DualSet.of(instance).repair(a)
-        bounds = judge(instance, model, measure(instance, model), feasible).certificate
+            model = Classifier(to_coefficients @ w, float(rest[0]) if form.intercept else 0.0)
+        feasible = DualSet.of(form).repair(a)
+        bounds = judge(form, model, measure(form, model), feasible).certificate
     step = Step(
         number=number,
         note=iterate.note,

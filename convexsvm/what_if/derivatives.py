@@ -33,7 +33,7 @@ from convexsvm.problem.svm import Penalised
 from convexsvm.solution.result import Solution, verdict_of
 from convexsvm.what_if.kinks import NEGLIGIBLE, Kinks, range_of_C, remains
 from convexsvm.what_if.response import Linearised, Response
-from convexsvm.what_if.update import checked_instance
+from convexsvm.what_if.update import checked_form
 
 
 class Sensitivity:
@@ -47,10 +47,10 @@ class Sensitivity:
         self, solution: Solution, system: Linearised, rows: Matrix, on_b: float, shape: Any
     ) -> None:
         """The scores are w·φ(rows) + on_b·b for centred rows, and have this shape."""
-        self._solution, self._system, self._instance = solution, system, system.instance
+        self._solution, self._system, self._form = solution, system, system.form
         self._rows, self._shape = rows, shape
-        self._pulls = np.zeros((rows.shape[0], self._instance.n_free))
-        self._pulls[:, -1] = on_b * self._instance.intercept
+        self._pulls = np.zeros((rows.shape[0], self._form.n_free))
+        self._pulls[:, -1] = on_b * self._form.intercept
 
     def __repr__(self) -> str:
         return f"Sensitivity(shape={self._shape}, problem={self._solution.problem!r})"
@@ -59,10 +59,10 @@ class Sensitivity:
     def C(self) -> Floats:
         """Shape (m,): in C."""
         C, response = self._C, self._response_to_C
-        if self._instance.linear:
+        if self._form.linear:
             scores = self._rows @ response.points[0]
         else:
-            gram = self._instance.kernel.gram(self._rows, self._instance.points.landmarks)
+            gram = self._form.kernel.gram(self._rows, self._form.points.landmarks)
             weights = self._system.on_terms(response.multipliers)[0]
             scores = gram.apply(np.arange(len(self._pulls)), weights)
         return self._marked("C", (scores + self._pulls @ response.free[0]) / C, self._at_breakpoint)
@@ -74,7 +74,7 @@ class Sensitivity:
         The scores are linear in C there. At a breakpoint of the path, both ends are C.
         """
         C = self._C
-        if not is_ramp(self._instance.loss):
+        if not is_ramp(self._form.loss):
             raise AttributeError("Only the hinge has a range of C. A smooth loss's path is curved.")
         if self._at_breakpoint or self._kinks.pinned:
             return C, C
@@ -94,22 +94,22 @@ class Sensitivity:
 
         The scored rows stay where they are, and so do any that the constraints gave to `v.f`.
         """
-        instance, alpha = self._instance, self._solution.alpha
-        if not (instance.linear or isinstance(instance.kernel, RBF | Polynomial)):
+        form, alpha = self._form, self._solution.alpha
+        if not (form.linear or isinstance(form.kernel, RBF | Polynomial)):
             raise AttributeError(
                 "Only the linear, RBF and polynomial kernels have a derivative in X."
             )
-        self._system.require(16.0 * len(self._pulls) * instance.n_samples * instance.d)
+        self._system.require(16.0 * len(self._pulls) * form.n_samples * form.d)
         changes = self._by_row(self._response.multipliers)
         beta = self._system.verdict.classifier.coefficients
-        if instance.linear:
+        if form.linear:
             values = changes[:, :, None] * beta + alpha[:, None] * self._response.points[:, None]
         else:
             rows = np.flatnonzero((alpha != 0) | changes.any(axis=0))
-            at, kernel = to_dense(instance.X[rows]), instance.kernel
-            values = np.zeros((*changes.shape, instance.d))
-            values[:, rows] = changes[:, rows, None] * _gradients(kernel, at, instance.X, beta)
-            points = stack_rows([instance.X, self._rows])
+            at, kernel = to_dense(form.X[rows]), form.kernel
+            values = np.zeros((*changes.shape, form.d))
+            values[:, rows] = changes[:, rows, None] * _gradients(kernel, at, form.X, beta)
+            points = stack_rows([form.X, self._rows])
             for score, on_terms in enumerate(self._system.on_terms(self._response.multipliers)):
                 weights = np.append(on_terms, np.arange(len(changes)) == score)
                 values[score, rows] += alpha[rows, None] * _gradients(kernel, at, points, weights)
@@ -119,8 +119,8 @@ class Sensitivity:
     @cached_property
     def gamma(self) -> Floats:
         """Shape (m,): in the γ of an RBF or a Laplacian kernel."""
-        instance, system = self._instance, self._system
-        kernel = instance.kernel
+        form, system = self._form, self._system
+        kernel = form.kernel
         if not isinstance(kernel, RBF | Laplacian):
             raise AttributeError("Only the RBF and Laplacian kernels have a derivative in gamma.")
 
@@ -130,12 +130,12 @@ class Sensitivity:
 
         def of_scores(X: Matrix) -> Floats:
             beta = system.verdict.classifier.coefficients
-            return FunctionGram(X, instance.X, slopes).apply(np.arange(X.shape[0]), beta)
+            return FunctionGram(X, form.X, slopes).apply(np.arange(X.shape[0]), beta)
 
         weights = system.on_terms(self._response.multipliers)
         used = np.flatnonzero(weights.any(axis=0))
-        values = of_scores(self._rows) + weights[:, used] @ of_scores(instance.X[used])
-        left = np.array([instance.merge_copies(each) for each in system.on_terms(self._kinks.left)])
+        values = of_scores(self._rows) + weights[:, used] @ of_scores(form.X[used])
+        left = np.array([form.merge_copies(each) for each in system.on_terms(self._kinks.left)])
         return self._marked("gamma", values, self._kinks.moves or remains(left).any())
 
     @cached_property
@@ -144,12 +144,12 @@ class Sensitivity:
 
         That is `left <= right + t`, `left >= right - t` or `left == right + t`.
         """
-        constraints, sizes = self._instance.constraints, self._system.sizes
+        constraints, sizes = self._form.constraints, self._system.sizes
         if constraints is None:
             return ()
 
         def by_constraint(values: Floats) -> list[Floats]:
-            each = (constraints.multipliers(line / sizes) for line in values[:, self._instance.n :])
+            each = (constraints.multipliers(line / sizes) for line in values[:, self._form.n :])
             return [np.array(parts) for parts in zip(*each, strict=True)]
 
         units = by_constraint(np.ones((1, len(self._system.F))))
@@ -168,7 +168,7 @@ class Sensitivity:
     @cached_property
     def b(self) -> Sensitivity:
         """For the linear kernel, the same derivatives of b, without the first axis."""
-        origin = np.zeros((1, len(self._solution.w))) - self._instance.centre
+        origin = np.zeros((1, len(self._solution.w))) - self._form.centre
         return Sensitivity(self._solution, self._system, origin, 1, ())
 
     @property
@@ -189,19 +189,19 @@ class Sensitivity:
     @cached_property
     def _response_to_C(self) -> Response:
         """To a rise in C by its own size."""
-        costs = np.append(self._instance.costs, np.zeros(len(self._system.sizes)))
+        costs = np.append(self._form.costs, np.zeros(len(self._system.sizes)))
         return self._system.respond_to_rows((costs * self._system.roles.rates)[None])
 
     @property
     def _at_breakpoint(self) -> bool:
         """Whether a change in C takes an undecided row off the margin."""
         moves = np.abs(self._response_to_C.scores[0, self._system.roles.undecided])
-        return self._kinks.moves and bool((moves > NEGLIGIBLE * self._instance.margin_unit).any())
+        return self._kinks.moves and bool((moves > NEGLIGIBLE * self._form.margin_unit).any())
 
     def _by_row(self, values: Floats | Mask) -> Floats:
         """Sums over the terms of each training row, along the last axis."""
-        terms = values[..., self._instance.training]
-        return np.asarray(terms.reshape(*terms.shape[:-1], -1, self._instance.n_samples).sum(-2))
+        terms = values[..., self._form.training]
+        return np.asarray(terms.reshape(*terms.shape[:-1], -1, self._form.n_samples).sum(-2))
 
     def _marked(self, name: str, values: Floats, missing: Any) -> Floats:
         """The derivatives in their final shape, with NaN and a warning for any that are missing."""
@@ -225,7 +225,7 @@ class Sensitivity:
                 f"{self._named(self._system.roles.undecided)}. A change one way can give other "
                 "roles, and another slope, than a change the other way."
             )
-        if kinks.unbalancing[self._instance.training].any():
+        if kinks.unbalancing[self._form.training].any():
             return "No free row determines b, so it is not unique, and any change may make it jump."
         return (
             "Dependent on each other to float64, as copies are: "
@@ -234,10 +234,10 @@ class Sensitivity:
         )
 
     def _named(self, rows: Mask) -> str:
-        instance = self._instance
+        form = self._form
         names = [f"row {row}" for row in np.flatnonzero(self._by_row(rows))]
-        if instance.constraints:
-            origins = np.unique(instance.constraints.origins[rows[instance.n :]])
+        if form.constraints:
+            origins = np.unique(form.constraints.origins[rows[form.n :]])
             names += [f"constraint {position}" for position in origins]
         return ", ".join(names[:6]) + (f" and {len(names) - 6:,} more" if len(names) > 6 else "")
 
@@ -258,12 +258,12 @@ def _gradients(kernel: Kernel, at: Floats, points: Matrix, weights: Floats) -> F
 
 def linearised(solution: Solution, memory_mb: float) -> Linearised:
     """The KKT system of a user's solution, if its problem is one that can be differentiated."""
-    instance, verdict = checked_instance(solution), verdict_of(solution)
-    if instance.q.any():
+    form, verdict = checked_form(solution), verdict_of(solution)
+    if form.q.any():
         raise InputError("Derivatives need a HardSVM, a SoftSVM or a RegressionSVM with no nu.")
-    if not is_ridge(instance.penalty):
-        raise InputError(f'Derivatives need the "l2" penalty, not {instance.penalty}.')
-    if not (is_ramp(instance.loss) or instance.smooth):
+    if not is_ridge(form.penalty):
+        raise InputError(f'Derivatives need the "l2" penalty, not {form.penalty}.')
+    if not (is_ramp(form.loss) or form.smooth):
         raise InputError("Derivatives need the hinge, or a loss that defines its curvature.")
     if solution.status != "optimal":
         raise InputError(
@@ -274,16 +274,16 @@ def linearised(solution: Solution, memory_mb: float) -> Linearised:
             "This model is held as monomials, because its multipliers lose too many digits. "
             "Derivatives need those. Scale the features, or lower C."
         )
-    return Linearised(instance, verdict, 1e6 * checks.number("memory_mb", memory_mb))
+    return Linearised(form, verdict, 1e6 * checks.number("memory_mb", memory_mb))
 
 
 def centred_rows(solution: Solution, rows: Any) -> Matrix:
     """The user's rows, checked as for `decision_function`, and less the problem's centre."""
-    problem, instance = solution.problem, checked_instance(solution)
+    problem, form = solution.problem, checked_form(solution)
     X = rows_to_score(rows, problem.feature_names, problem.n_features)
     if X.shape[0] == 0:
         raise InputError("There are no rows to score.")
-    return shifted(to_dense(X) if isinstance(problem.kernel, Precomputed) else X, -instance.centre)
+    return shifted(to_dense(X) if isinstance(problem.kernel, Precomputed) else X, -form.centre)
 
 
 def sensitivity(solution: Solution, rows: Any = None, *, memory_mb: float = 2000) -> Sensitivity:

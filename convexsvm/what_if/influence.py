@@ -13,7 +13,7 @@ from convexsvm.common.tables import html_table, text_table
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Indices, read_only, to_dense
 from convexsvm.problem.kernels.functions import Precomputed
-from convexsvm.problem.svm import instance_of
+from convexsvm.problem.svm import form_of
 from convexsvm.solution.result import Solution
 from convexsvm.what_if.derivatives import centred_rows, linearised
 from convexsvm.what_if.removal import estimated_changes
@@ -95,7 +95,7 @@ def influence(solution: Solution, row: Any, *, top: int = 5, memory_mb: float = 
     changes = np.array([_score_without(solution, each, row, memory_mb) - score for each in rows])
     order = np.argsort(-np.nan_to_num(np.abs(changes), nan=np.inf), kind="stable")[:top]
     rows, problem = rows[order], solution.problem
-    labels = (problem.z if system.instance.regression else problem.y)[rows]  # type: ignore[attr-defined]
+    labels = (problem.z if system.form.regression else problem.y)[rows]  # type: ignore[attr-defined]
     roles = np.select(
         [np.isin(rows, support.on_margin), np.isin(rows, support.violators)],
         ["on the margin", "violator"],
@@ -112,10 +112,10 @@ def influence(solution: Solution, row: Any, *, top: int = 5, memory_mb: float = 
 
 
 def _score_without(solution: Solution, removed: int, row: Any, memory_mb: float) -> float:
-    instance = instance_of(solution.problem)
-    if np.count_nonzero(instance.costs[instance.y == instance.y[removed]]) == 1:
+    form = form_of(solution.problem)
+    if np.count_nonzero(form.costs[form.y == form.y[removed]]) == 1:
         return math.nan
     other = update(solution, remove=[removed], memory_mb=memory_mb)
-    if isinstance(instance.kernel, Precomputed):
+    if isinstance(form.kernel, Precomputed):
         row = np.delete(to_dense(checks.matrix(row)), removed, axis=1)
     return float(other.decision_function(row)[0]) if other.status == "optimal" else math.nan

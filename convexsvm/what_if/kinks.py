@@ -57,8 +57,8 @@ def _moves(system: Linearised, response: Response, tested: Mask) -> bool:
     forces = (system.roles.free | tested) + np.abs(response.multipliers).max(axis=0)
     sizes = system.lengths * (system.lengths @ forces) + np.abs(response.free).max()
     moved = (np.abs(response.scores) > NEGLIGIBLE * sizes)[:, tested].any()
-    if system.instance.linear:  # Features of very different sizes are each judged on their own.
-        sizes = forces.sum() * system.instance.column_magnitudes
+    if system.form.linear:  # Features of very different sizes are each judged on their own.
+        sizes = forces.sum() * system.form.column_magnitudes
         moved |= (np.abs(response.points) > NEGLIGIBLE * sizes)[:, sizes > 0].any()
     return bool(moved)
 
@@ -84,7 +84,7 @@ def range_of_C(system: Linearised, kinks: Kinks, response: Response) -> tuple[fl
     part of u, and a shift of α among dependent rows. So the ends come from a linear program. If
     all is unique, it is the ratio test of the simplex method.
     """
-    roles, unit, held = system.roles, system.instance.margin_unit, system.roles.held
+    roles, unit, held = system.roles, system.form.margin_unit, system.roles.held
 
     def of_copies(values: Floats) -> Floats:
         return np.bincount(roles.copies, values)[rows]

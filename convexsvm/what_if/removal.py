@@ -31,11 +31,11 @@ _RELAXATION = 0.8
 
 def estimated_changes(system: Linearised, X: Matrix) -> Floats:
     """For each training row, about how much the score at the one row of X changes without it."""
-    instance, roles = system.instance, system.roles
-    point = system.points_at(X), np.eye(instance.n_free)[-1:] * instance.intercept
+    form, roles = system.form, system.roles
+    point = system.points_at(X), np.eye(form.n_free)[-1:] * form.intercept
     alpha, smooth = roles.signs * roles.a, roles.curvatures > 0
     rows = np.arange(len(alpha))
-    owners = np.where(rows < instance.training.stop, rows % instance.n_samples, -1)
+    owners = np.where(rows < form.training.stop, rows % form.n_samples, -1)
 
     leverage = alpha * system.respond(*point).multipliers[0]
     near = np.append(
@@ -44,7 +44,7 @@ def estimated_changes(system: Linearised, X: Matrix) -> Floats:
     )
     is_near = np.isin(rows, near)
     typical = np.abs(alpha).sum() / (np.count_nonzero(alpha) or 1) or 1.0
-    unit = instance.margin_unit
+    unit = form.margin_unit
     stiffness = _STIFFNESS * typical / unit / (1 + (roles.excess / unit / _REACH) ** 2)
     springs = np.where(is_near & ~smooth, stiffness, roles.curvatures)
     sprung = system.with_roles(replace(roles, free=roles.free & ~is_near, curvatures=springs))

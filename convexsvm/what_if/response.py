@@ -62,23 +62,23 @@ class Linearised:
         loose: Columns that span the directions in which no free row determines u.
     """
 
-    def __init__(self, instance: Form, verdict: Verdict, memory: float) -> None:
-        refuse_conditional_kernel(instance, "A derivative")
-        self.instance, self.verdict, self._memory = instance, verdict, memory
-        n, affine = instance.n, instance.affine
+    def __init__(self, form: Form, verdict: Verdict, memory: float) -> None:
+        refuse_conditional_kernel(form, "A derivative")
+        self.form, self.verdict, self._memory = form, verdict, memory
+        n, affine = form.n, form.affine
         G = sparse.csr_array(affine.G)
-        if instance.linear:
-            terms, squares = sparse.csr_array(instance.X), squared_row_norms(G)
+        if form.linear:
+            terms, squares = sparse.csr_array(form.X), squared_row_norms(G)
         else:  # A row's point is then a combination of the terms' points.
-            G = sparse.hstack([sparse.csr_array((len(affine), instance.training.stop)), G], "csr")
+            G = sparse.hstack([sparse.csr_array((len(affine), form.training.stop)), G], "csr")
             terms, squares = sparse.eye_array(n), np.abs(self._inner_products(G).diagonal())
-        self._typical = typical = instance.diagonal[instance.costs > 0].mean() or 1.0
+        self._typical = typical = form.diagonal[form.costs > 0].mean() or 1.0
         sizes = np.sqrt(squares / typical + squared_row_norms(affine.H))
         self.sizes = np.where(sizes > 0, sizes, 1.0)
         self._rows = sparse.vstack([terms, G / self.sizes[:, None]], "csr")
-        self.F = np.vstack([instance.F, affine.H / self.sizes[:, None]])
-        self.lengths = np.sqrt(np.append(np.abs(instance.diagonal), squares / self.sizes**2))
-        self._factorise(roles_of(instance, verdict, self.sizes))
+        self.F = np.vstack([form.F, affine.H / self.sizes[:, None]])
+        self.lengths = np.sqrt(np.append(np.abs(form.diagonal), squares / self.sizes**2))
+        self._factorise(roles_of(form, verdict, self.sizes))
 
     def with_roles(self, roles: Roles) -> Linearised:
         """The system that the same rows would have in other roles."""
@@ -87,15 +87,15 @@ class Linearised:
         return other
 
     def _factorise(self, roles: Roles) -> None:
-        instance, self.roles = self.instance, roles
+        form, self.roles = self.form, roles
         # A curvature that rounding would hide beside the penalty's is none, and has no inverse.
         self._soft = np.flatnonzero(roles.curvatures * self._typical > 1e-100)
         self._free = np.flatnonzero(roles.free)
         active = np.append(self._free, self._soft)
         on_active = np.vstack([self.F[active], np.zeros(self.F.shape[1])])
         self.loose: Floats = linalg.null_space(np.linalg.qr(on_active, mode="r"), 1e-12)
-        by_qr = instance.linear and instance.d <= max(len(active), _LARGEST_QR / (1 + len(active)))
-        self.require(_BYTES_PER_ENTRY * len(active) * (instance.d if by_qr else len(active)))
+        by_qr = form.linear and form.d <= max(len(active), _LARGEST_QR / (1 + len(active)))
+        self.require(_BYTES_PER_ENTRY * len(active) * (form.d if by_qr else len(active)))
         self._solve = self._by_qr() if by_qr else self._by_cholesky(active)
 
     def require(self, size: float) -> None:
@@ -107,14 +107,14 @@ class Linearised:
 
     def _inner_products(self, rows: Matrix) -> Floats:
         """Those of some rows' points with each other."""
-        if self.instance.linear:
+        if self.form.linear:
             return to_dense(rows @ rows.T)
         used = np.unique(rows.indices)
         weights = rows[:, used]
-        return np.asarray(weights @ (weights @ self.instance.gram().block(used, used)).T)
+        return np.asarray(weights @ (weights @ self.form.gram().block(used, used)).T)
 
     def _by_qr(self) -> _Solver:
-        free, soft, d = self._free, self._soft, self.instance.d
+        free, soft, d = self._free, self._soft, self.form.d
         rows = np.hstack([to_dense(self._rows[soft]), self.F[soft]])
         rows *= np.sqrt(self.roles.curvatures[soft, None])
         # R gives the same Hessian as those rows, in fewer.
@@ -148,7 +148,7 @@ class Linearised:
         kkt = KernelKKT(K if len(K) else np.eye(1), units[:, None] * self.F[active])
 
         def solve(point: Floats, pull: Floats) -> tuple[Floats, None, Floats]:
-            shortfalls = -(rows @ point if self.instance.linear else point[active])
+            shortfalls = -(rows @ point if self.form.linear else point[active])
             step, mu = kkt.solve_kkt(np.arange(len(active)), units * shortfalls, pull)
             change = np.zeros(len(self.F))
             change[active] = units * step
@@ -163,27 +163,27 @@ class Linearised:
     def combined(self, multipliers: Floats) -> Floats:
         """The points Σαⱼφⱼ."""
         weights = self.on_terms(multipliers)
-        if self.instance.linear:
+        if self.form.linear:
             return weights
         used = np.flatnonzero(weights.any(axis=0))
-        products = self.instance.gram().times(np.arange(self.instance.n), used, weights[:, used].T)
+        products = self.form.gram().times(np.arange(self.form.n), used, weights[:, used].T)
         return np.asarray(self._rows @ products).T
 
     def points_at(self, X: Matrix) -> Floats:
         """The points φ(x) of some centred rows."""
-        instance = self.instance
-        self.require(_BYTES_PER_ENTRY * X.shape[0] * (len(self.F) + instance.d))
-        if instance.linear:
+        form = self.form
+        self.require(_BYTES_PER_ENTRY * X.shape[0] * (len(self.F) + form.d))
+        if form.linear:
             return to_dense(X)
-        gram = instance.kernel.gram(X, instance.points.landmarks)
-        return np.asarray(gram.block(np.arange(X.shape[0]), np.arange(instance.n)) @ self._rows.T)
+        gram = form.kernel.gram(X, form.points.landmarks)
+        return np.asarray(gram.block(np.arange(X.shape[0]), np.arange(form.n)) @ self._rows.T)
 
     def balances(self, rows: Indices) -> Floats:
         """A matrix B with Bλ = 0 if a change λ in these rows' α keeps w and Fᵀα as they are."""
         points = self._rows[rows]
-        if self.instance.linear:
+        if self.form.linear:
             points = points[:, np.unique(points.indices)]
-        columns = to_dense(points) if self.instance.linear else self._inner_products(points)
+        columns = to_dense(points) if self.form.linear else self._inner_products(points)
         columns = np.hstack([columns, self.F[rows]])
         sizes = np.abs(columns).max(axis=0, initial=0.0)
         return np.asarray(linalg.orth(columns / np.where(sizes > 0, sizes, 1.0), 1e-13).T)
@@ -193,11 +193,11 @@ class Linearised:
         changes, found, free = zip(*map(self._solve, points, pulls), strict=True)
         multipliers, mu = np.array(changes), np.array(free)
         v = points + self.combined(multipliers) if found[0] is None else np.array(found)
-        scores = (v @ self._rows.T if self.instance.linear else v) + mu @ self.F.T
+        scores = (v @ self._rows.T if self.form.linear else v) + mu @ self.F.T
         return Response(multipliers, v, mu, scores)
 
     def respond_to_rows(self, forces: Floats) -> Response:
         """The response to a change in the rows' own α, which its `multipliers` include."""
-        self.require(_BYTES_PER_ENTRY * len(forces) * (len(self.F) + self.instance.d))
+        self.require(_BYTES_PER_ENTRY * len(forces) * (len(self.F) + self.form.d))
         response = self.respond(self.combined(forces), forces @ self.F)
         return response._replace(multipliers=response.multipliers + forces)

@@ -1,6 +1,6 @@
 """Which of a solution's multipliers follow a small change in the problem, and which stay.
 
-A *row* here is a term of the instance, or one of the user's constraints. Each has a point φ, the
+A *row* here is a term of the form, or one of the user's constraints. Each has a point φ, the
 coefficients F of the free variables u, a *score* w·φ + F·u and a signed multiplier α. Then
 w = Σαφ and Fᵀα = 0. A constraint Gw + Hu ≤ h has φ = G, F = H and α = −ν.
 """
@@ -59,38 +59,38 @@ class Roles:
     rates: Floats
 
 
-def roles_of(instance: Form, verdict: Verdict, sizes: Floats) -> Roles:
+def roles_of(form: Form, verdict: Verdict, sizes: Floats) -> Roles:
     """The roles in an exact solution, once each constraint is divided by its size."""
-    n, loss, margins = instance.n, instance.loss, verdict.margins
+    n, loss, margins = form.n, form.loss, verdict.margins
     count = n + len(sizes)
-    identities = [instance.originals, instance.y, instance.goals]
+    identities = [form.originals, form.y, form.goals]
     copies = np.append(first_copies(np.column_stack(identities)), np.arange(n, count))
-    box, scales = DualSet.of(instance), np.append(np.ones(n), sizes)
+    box, scales = DualSet.of(form), np.append(np.ones(n), sizes)
     own = scales * verdict.multipliers, scales * box.lower, scales * box.upper
     a, lower, upper = (np.bincount(copies, each)[copies] for each in own)  # Copies act as one row.
-    room = room_of(instance, verdict.classifier, margins)[0] if len(sizes) else np.zeros(0)
-    excess = np.append(margins.values - instance.corner, room / sizes)
+    room = room_of(form, verdict.classifier, margins)[0] if len(sizes) else np.zeros(0)
+    excess = np.append(margins.values - form.corner, room / sizes)
 
-    has_corner = np.append((instance.costs > 0) & is_ramp(loss), np.ones(len(sizes), bool))
+    has_corner = np.append((form.costs > 0) & is_ramp(loss), np.ones(len(sizes), bool))
     least = _TIED * np.minimum(upper - lower, np.abs(a).max())
     above_lower, below_upper = has_corner & (a - lower > least), has_corner & (upper - a > least)
-    wrong = np.maximum(excess * above_lower, -excess * below_upper).max() / instance.margin_unit
+    wrong = np.maximum(excess * above_lower, -excess * below_upper).max() / form.margin_unit
     if wrong > _ROUGHEST or not (is_ramp(loss) or verdict.certificate.proves(_TIED)):
         raise InputError(
             "The solution is not exact enough to show which rows are on the margin. Solve with the "
             "default tol and refine, and scale the features."
         )
-    band = (_TIED + 2 * wrong) * instance.margin_unit + np.append(margins.error, 0 * sizes)
+    band = (_TIED + 2 * wrong) * form.margin_unit + np.append(margins.error, 0 * sizes)
     free, full = above_lower & below_upper, above_lower & ~below_upper
     held = has_corner & ~free
     undecided = held & (np.abs(excess) <= band)
 
     curvatures, slopes = np.zeros((2, count))
-    terms = instance.training
+    terms = form.training
     if is_ramp(loss):  # A row of weight 0 has no multiplier to tell its role by.
         slopes[terms] = -loss.steepness * (full | (~has_corner & (excess < -band)))[terms]
     else:
-        m, costs = margins.values[terms], instance.costs[terms]
+        m, costs = margins.values[terms], form.costs[terms]
         slopes[terms] = loss.subgradient(m)
         # The margins are off by about as much as they disagree with the multipliers.
         mismatch = np.abs(own[0][terms] + weighted(slopes[terms], costs))[costs > 0]
@@ -100,6 +100,6 @@ def roles_of(instance: Form, verdict: Verdict, sizes: Floats) -> Roles:
         curvatures[terms] = np.minimum(left, right)
         if loss.corner is not None:
             slopes[np.abs(excess) <= band] = 0.0
-    signs = np.append(instance.y, -np.ones(len(sizes)))
+    signs = np.append(form.y, -np.ones(len(sizes)))
     clearing, rates = np.where(full, -signs, signs), -signs * slopes
     return Roles(signs, *own, copies, excess, free, held, clearing, undecided, curvatures, rates)

@@ -17,7 +17,7 @@ from convexsvm.problem.form import Form
 from convexsvm.problem.inputs import rows_to_score
 from convexsvm.problem.kernels.functions import Precomputed
 from convexsvm.problem.kernels.semidefinite import as_given
-from convexsvm.problem.svm import Problem, instance_of, with_feature_names
+from convexsvm.problem.svm import Problem, form_of, with_feature_names
 from convexsvm.solution.result import Solution, verdict_of
 
 # A problem's arguments that do not depend on its rows. Each is also an attribute of it.
@@ -47,7 +47,7 @@ def update(
         time_limit: As in `solve`.
         memory_mb: As in `solve`.
     """
-    old = checked_instance(solution)
+    old = checked_form(solution)
     kept = _kept_rows(remove, old.n_samples)
     problem = _changed_problem(solution.problem, kept, add)
     start: Any = Earlier(solution, kept) if old.certifiable else None
@@ -55,16 +55,16 @@ def update(
     return solve(problem, warm_start=start, tol=tol, time_limit=time_limit, memory_mb=memory_mb)
 
 
-def checked_instance(solution: object) -> Form:
-    """The instance of a user's solution, which must have one score and its rows in memory."""
+def checked_form(solution: object) -> Form:
+    """The form of a user's solution, which must have one score and its rows in memory."""
     if not isinstance(solution, Solution):
         raise InputError(
             f"Expected the Solution of an SVM with one score, not {type(solution).__name__}. An "
             "estimator has its own in solutions_."
         )
-    instance = instance_of(solution.problem)
+    form = form_of(solution.problem)
     verdict_of(solution)
-    return instance
+    return form
 
 
 def _kept_rows(remove: Any, n_rows: int) -> Indices:
@@ -79,7 +79,7 @@ def _kept_rows(remove: Any, n_rows: int) -> Indices:
 
 def _changed_problem(problem: Any, kept: Indices, add: tuple[Any, ...] | None) -> Problem:
     """The problem on some of its rows, followed by the added ones."""
-    instance, kind = instance_of(problem), type(problem)
+    form, kind = form_of(problem), type(problem)
     if add is not None and not (isinstance(add, tuple) and len(add) in (2, 3)):
         raise InputError("add must be a tuple: (X, y), or (X, y, sample_weight).")
     added_X, added_y, added_weights = (*(add or ()), None, None, None)[:3]
@@ -92,25 +92,25 @@ def _changed_problem(problem: Any, kept: Indices, add: tuple[Any, ...] | None) -
         del settings["C"]
     weights = np.ones(count)
     if added_weights is not None:
-        if instance.hard:
+        if form.hard:
             raise InputError("A hard margin has no sample_weight. Give add=(X, y).")
         weights = checks.nonnegative_weights(added_weights, count)
-    if not instance.hard:
+    if not form.hard:
         settings["sample_weight"] = np.append(problem.sample_weight[kept], weights)
     if not isinstance(problem, OneClass):
-        settings["z" if instance.regression else "y"] = _targets(problem, kept, added_y, count)
+        settings["z" if form.regression else "y"] = _targets(problem, kept, added_y, count)
     elif added_y is not None:
         raise InputError("A OneClass has no labels. Give add=(X, None).")
-    changed: Problem = kind(X, constraints=instance.constraints, **settings)
+    changed: Problem = kind(X, constraints=form.constraints, **settings)
     return with_feature_names(changed, problem.feature_names)
 
 
 def _rows(problem: Problem, kept: Indices, added: Any) -> Matrix:
     X = problem.X
     if isinstance(problem.kernel, Precomputed):
-        if instance_of(problem).n_anchors:
+        if form_of(problem).n_anchors:
             raise InputError("With a precomputed kernel, constraints need all the training rows.")
-        X = as_given(X, instance_of(problem).defects)
+        X = as_given(X, form_of(problem).defects)
         return X[np.ix_(kept, kept)] if added is None else _bordered(X, kept, added)
     new = [] if added is None else [rows_to_score(added, problem.feature_names, problem.n_features)]
     if not is_dense(X):
@@ -133,7 +133,7 @@ def _bordered(K: Matrix, kept: Indices, added: Any) -> Matrix:
 
 def _targets(problem: Any, kept: Indices, added: Any, count: int) -> Any:
     """The labels or values of the kept rows, and then of the added ones."""
-    regression = instance_of(problem).regression
+    regression = form_of(problem).regression
     old = (problem.z if regression else problem.y)[kept]
     if added is None and count == 0:
         return old

@@ -237,8 +237,8 @@ def test_a_row_with_other_bounds_breaks_the_agreement(monkeypatch):
     module = importlib.import_module("convexsvm.pipeline.stages")
     build = module.build_solution
 
-    def corrupt(problem, instance, attempt, run):
-        solution = build(problem, instance, attempt, run)
+    def corrupt(problem, form, attempt, run):
+        solution = build(problem, form, attempt, run)
         wrong = replace(solution.certificate, primal=0.5, dual=0.5)
         return replace(solution, certificate=wrong) if attempt.engine.form == "dual" else solution
 

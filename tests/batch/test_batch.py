@@ -92,8 +92,8 @@ def test_a_spoiled_point_is_not_certified_and_its_bounds_still_hold(loss, spoil)
         found.a[(batch.y > 0) & (found.a < 0.9)] += 0.01
     else:
         found.a[found.a.argmin()] = -1e-3
-    rows = flat_rows(batch.instance.X)
-    measure_linear(*rows, batch.instance.lengths, batch.terms, found, np.arange(1), False)
+    rows = flat_rows(batch.form.X)
+    measure_linear(*rows, batch.form.lengths, batch.terms, found, np.arange(1), False)
     assert not certify(batch.terms, found, 0, 1e-9, np.empty((3, len(X))))
     assert not found.figures["dual"][0] > optimum
     assert not found.figures["primal"][0] < optimum

@@ -46,7 +46,7 @@ def test_the_relative_gap_has_no_floor():
 
 
 def test_an_engine_is_not_believed(monkeypatch):
-    def boast(instance, start, run):
+    def boast(form, start, run):
         return Candidate(Classifier(np.array([0.6]), -1.0), np.ones(4), "optimal")
 
     monkeypatch.setattr(selection, "plan", lambda *_: [Engine("liar", boast, lambda *_: None)])

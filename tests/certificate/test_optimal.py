@@ -12,7 +12,7 @@ from scipy import sparse
 import convexsvm as cs
 from convexsvm.certificate.judge import rejudged
 from convexsvm.certificate.margins import Margins
-from convexsvm.problem.svm import instance_of
+from convexsvm.problem.svm import form_of
 from convexsvm.solution.result import verdict_of
 
 decimals = np.vectorize(lambda value: Decimal(float(value)), otypes=[object])
@@ -74,7 +74,7 @@ def test_kernel_bounds_hold_however_the_margins_err_within_their_bars(loss, seed
     margins = verdict.margins
     signs = [1, -1, *np.random.default_rng(seed).choice([-1, 1], (2, 60))][seed]
     wrong = Margins(margins.values + 1e-5 * signs, margins.error + 1e-5, margins.resolution)
-    bounds = rejudged(instance_of(solution.problem), verdict, verdict.classifier, wrong).certificate
+    bounds = rejudged(form_of(solution.problem), verdict, verdict.classifier, wrong).certificate
     assert bounds.dual <= truth.primal
     assert bounds.primal >= truth.dual
     # The objective is Σcℓ/(Cn), so an error e in each score moves the dual by ½Σ|α|e/n.

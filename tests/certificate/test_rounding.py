@@ -15,7 +15,7 @@ from convexsvm.certificate.margins import inner_products, measure, sharpen
 from convexsvm.numerics import compensated, exponential
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.kernels.sources import whole_matrix
-from convexsvm.problem.svm import instance_of
+from convexsvm.problem.svm import form_of
 
 decimals = np.vectorize(lambda value: Decimal(float(value)), otypes=[object])
 KERNELS = [cs.RBF(0.3), cs.RBF(40.0), cs.Laplacian(0.7), cs.Polynomial(5, 0.3, 2.0)]
@@ -54,7 +54,7 @@ def cancelling(seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_kernel_margins_lie_within_their_errors(seed, kernel, store):
     X, y, beta = cancelling(seed)
-    instance = instance_of(cs.SoftSVM(store(X), y, C=1, kernel=kernel))
+    form = form_of(cs.SoftSVM(store(X), y, C=1, kernel=kernel))
     K = kernel_matrix(kernel, X)
 
     def assert_enclosed(classifier, margins):
@@ -63,14 +63,14 @@ def test_kernel_margins_lie_within_their_errors(seed, kernel, store):
         assert (missed <= decimals(margins.error)).all()
 
     classifier = Classifier(beta, 0.3)
-    quick = measure(instance, classifier)
-    precise = sharpen(instance, classifier, quick, np.arange(24))
+    quick = measure(form, classifier)
+    precise = sharpen(form, classifier, quick, np.arange(24))
     assert_enclosed(classifier, quick)
     assert_enclosed(classifier, precise)
     assert_enclosed(classifier.scaled(1.1), precise.scaled(1.1))
-    assert_enclosed(Classifier(beta, 0.3 + 1e12), precise.shifted(instance.y, 1e12))
+    assert_enclosed(Classifier(beta, 0.3 + 1e12), precise.shifted(form.y, 1e12))
     assert (precise.error <= 1e-15 * np.abs(precise.values) + 1e-6 * quick.resolution).all()
-    square = kernel_square(instance, beta)
+    square = kernel_square(form, beta)
     assert abs(decimals(beta) @ K @ decimals(beta) - Decimal(square.value)) <= square.error
 
 
@@ -80,19 +80,19 @@ def test_linear_margins_lie_within_their_errors(seed):
     X = random.normal(size=(30, 6)) * 10 ** random.uniform(-20, 20, 6)
     w = random.normal(size=6) * 10 ** random.uniform(-5, 20, 6)
     X[:, -1] = -(X[:, :-1] @ w[:-1]) / w[-1]  # Each score is what rounding leaves of 0.
-    instance = instance_of(cs.SoftSVM(X, np.tile([-1, 1], 15), C=1, intercept=False))
-    margins = measure(instance, Classifier(w, 0.0))
-    exact = fractions(instance.y) * (fractions(X) @ fractions(w))
+    form = form_of(cs.SoftSVM(X, np.tile([-1, 1], 15), C=1, intercept=False))
+    margins = measure(form, Classifier(w, 0.0))
+    exact = fractions(form.y) * (fractions(X) @ fractions(w))
     assert exact.any()
     assert (np.abs(exact - fractions(margins.values)) <= fractions(margins.error)).all()
 
 
 def assert_margins_enclosed(problem, K, beta):
     """Both passes, on the rows that K has. They are the first of the problem's."""
-    instance, classifier, rows = instance_of(problem), Classifier(beta, 0.0), np.arange(len(K))
-    exact = decimals(instance.y[rows]) * (K @ decimals(beta))
-    quick = measure(instance, classifier)
-    for margins in quick, sharpen(instance, classifier, quick, rows):
+    form, classifier, rows = form_of(problem), Classifier(beta, 0.0), np.arange(len(K))
+    exact = decimals(form.y[rows]) * (K @ decimals(beta))
+    quick = measure(form, classifier)
+    for margins in quick, sharpen(form, classifier, quick, rows):
         missed = np.abs(exact - decimals(margins.values[rows]))
         assert (missed <= decimals(margins.error[rows])).all()
     return quick
@@ -145,21 +145,21 @@ def test_precise_values_are_within_their_bound(kernel, far, bits, store):
 def test_residuals_of_values_far_from_zero_keep_their_digits(kernel, tube):
     random = np.random.default_rng(0)
     X, z, b = random.normal(size=(9, 3)), 1e9 + random.normal(size=9), 1e9 + 0.1
-    instance = instance_of(cs.RegressionSVM(X, z, kernel=kernel, **tube))
-    w = random.normal(size=3 if instance.linear else instance.n)
+    form = form_of(cs.RegressionSVM(X, z, kernel=kernel, **tube))
+    w = random.normal(size=3 if form.linear else form.n)
     model = Classifier(w, b, np.array([0.1] * ("nu" in tube)))
-    rows = X[instance.sources]
-    features = decimals(rows) if instance.linear else kernel_matrix(kernel, rows)
+    rows = X[form.sources]
+    features = decimals(rows) if form.linear else kernel_matrix(kernel, rows)
     products = features @ decimals(w)
-    residuals = products + Decimal(b) - decimals(z[instance.sources])
-    exact = decimals(instance.y) * residuals + decimals(0.1)
+    residuals = products + Decimal(b) - decimals(z[form.sources])
+    exact = decimals(form.y) * residuals + decimals(0.1)
 
-    quick = measure(instance, model)
-    precise = sharpen(instance, model, quick, np.arange(instance.n))
+    quick = measure(form, model)
+    precise = sharpen(form, model, quick, np.arange(form.n))
     for values, errors, expected in [
         (quick.values, quick.error, exact),
         (precise.values, precise.error, exact),
-        (*inner_products(instance, model, precise), products),
+        (*inner_products(form, model, precise), products),
     ]:
         assert (np.abs(expected - decimals(values)) <= decimals(errors)).all()
         assert errors.max() < 1e-12
@@ -177,9 +177,9 @@ def test_the_precise_exponential_is_within_the_bound_on_a_precise_value():
 def test_a_stored_kernel_matrix_is_summed_within_a_narrow_bound():
     n = 1101
     x = np.random.default_rng(0).uniform(0, 0.03, n)
-    instance = instance_of(cs.SoftSVM(x, np.arange(n) % 2, C=1, kernel=cs.RBF(1.0)))
-    instance.points.stored_gram = whole_matrix(instance.points)
-    margins = measure(instance, Classifier(np.full(n, 0.1), 0.0))
+    form = form_of(cs.SoftSVM(x, np.arange(n) % 2, C=1, kernel=cs.RBF(1.0)))
+    form.points.stored_gram = whole_matrix(form.points)
+    margins = measure(form, Classifier(np.full(n, 0.1), 0.0))
     exact = sum((-((Decimal(x[1]) - value) ** 2)).exp() for value in decimals(x)) * decimals(0.1)
     assert abs(exact - Decimal(margins.values[1])) <= margins.error[1] <= 40 * margins.resolution[1]
 

@@ -10,7 +10,7 @@ import convexsvm as cs
 from convexsvm.engines.base import Run
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.stages import BinaryTask
-from convexsvm.problem.svm import instance_of
+from convexsvm.problem.svm import form_of
 from convexsvm.refine.polish import polish
 from convexsvm.rescue.interior_point import ENGINE
 
@@ -22,9 +22,9 @@ def noisy(n, d, seed=0):
 
 
 def verdict_on(problem, run=None):
-    instance = instance_of(problem)
-    found = ENGINE.solve(instance, None, run or Run())
-    return polish(instance, found.classifier, found.multipliers, 1e-12, low=found.low)
+    form = form_of(problem)
+    found = ENGINE.solve(form, None, run or Run())
+    return polish(form, found.classifier, found.multipliers, 1e-12, low=found.low)
 
 
 @pytest.mark.parametrize(
@@ -59,8 +59,8 @@ def test_the_working_set_grows_to_take_in_every_support_vector():
 
 
 def test_inseparable_rows_give_their_witness_as_a_ray():
-    instance = instance_of(cs.HardSVM([[0.0], [1], [4]], [1, -1, 1]))
-    assert ENGINE.solve(instance, None, Run()).ray == pytest.approx([0.75, 1, 0.25])
+    form = form_of(cs.HardSVM([[0.0], [1], [4]], [1, -1, 1]))
+    assert ENGINE.solve(form, None, Run()).ray == pytest.approx([0.75, 1, 0.25])
 
 
 def test_it_keeps_to_the_limits():
@@ -68,14 +68,14 @@ def test_it_keeps_to_the_limits():
     run = Run(max_iter=3)
     verdict_on(problem, run)
     assert (run.iterations, run.stopped_by) == (3, "iteration_limit")
-    assert ENGINE.refusal(instance_of(problem), Run(memory=1e3))
+    assert ENGINE.refusal(form_of(problem), Run(memory=1e3))
 
 
 def test_it_is_last_and_only_in_the_default_plan():
-    instance = instance_of(cs.SoftSVM(*noisy(20, 3), C=1))
+    form = form_of(cs.SoftSVM(*noisy(20, 3), C=1))
 
     def plan(**options):
-        return BinaryTask(instance, Options(**options), None, Run(), instance).engines
+        return BinaryTask(form, Options(**options), None, Run(), form).engines
 
     assert plan()[-1] is ENGINE
     assert ENGINE not in plan(form="slack") + plan(solver="newton")

@@ -16,11 +16,11 @@ from convexsvm.engines.active_set.linear_kkt import LinearKKT
 from convexsvm.engines.active_set.pivoting import pivot
 from convexsvm.engines.base import Run
 from convexsvm.engines.standard_form import Standardised
-from convexsvm.problem.svm import instance_of
+from convexsvm.problem.svm import form_of
 
 
 def linear_face(X, y, intercept=True):
-    form = Standardised(instance_of(cs.SoftSVM(X, y, C=1, intercept=intercept))).form
+    form = Standardised(form_of(cs.SoftSVM(X, y, C=1, intercept=intercept))).form
     return LinearFace(form, form.zero())
 
 

@@ -102,11 +102,11 @@ def theta_of(solution):
 
 
 def check_bounds(problem, reference, seed):
-    instance, optimum = problem._instance, reference.minimum()
+    form, optimum = problem._form, reference.minimum()
 
     def assert_bounds(certificate, theta):
         W = fractions(theta[:-1].T)
-        model = reference.primal(W, fractions(theta[-1]) - W @ fractions(instance.centre))
+        model = reference.primal(W, fractions(theta[-1]) - W @ fractions(form.centre))
         assert Fraction(certificate.dual) <= optimum <= model <= Fraction(certificate.primal)
         assert model - optimum <= Fraction(certificate.gap) + Fraction(certificate.rounding_error)
         return model
@@ -122,13 +122,13 @@ def check_bounds(problem, reference, seed):
 
     # Wrong models, and dual points that break their constraints by a little or a lot.
     rng = np.random.default_rng(seed)
-    theta, residuals = theta_of(solution), instance.residuals_of(solution.alpha)
+    theta, residuals = theta_of(solution), form.residuals_of(solution.alpha)
     for size in (1e-15, 1e-12, 1e-7, 1e-2, 10):
         near = theta * (1 + size * rng.normal(size=theta.shape))
         noise = size * rng.normal(size=residuals.shape)
         for other in (residuals, residuals * (1 + noise), residuals + noise):
-            assert_bounds(certify(instance, theta, other), theta)
-            assert_bounds(certify(instance, near, other), near)
+            assert_bounds(certify(form, theta, other), theta)
+            assert_bounds(certify(form, near, other), near)
     return solution
 
 

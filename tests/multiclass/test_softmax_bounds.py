@@ -33,7 +33,7 @@ class Reference:
 
     def __init__(self, problem, X, weights, C, temperature=1.0, intercept=True):
         counted = weights > 0
-        rows = exact(X) - exact(problem._instance.centre)
+        rows = exact(X) - exact(problem._form.centre)
         self.Z = np.column_stack([rows, exact(np.full(len(X), float(intercept)))])[counted]
         q = exact(problem.targets[counted])
         self.q = q / q.sum(axis=1, keepdims=True)
@@ -118,7 +118,7 @@ def test_the_bounds_hold_exactly(seed):
     assert_bounds(stopped.certificate, reference.objective(exact(theta_of(stopped))), optimum)
     for size in (1e-12, 1e-7, 1e-3):  # Dual points that are out of balance, by a little or a lot.
         near = theta * (1 + size * np.random.default_rng(seed).normal(size=theta.shape))
-        certificate = certify(problem._instance, near)
+        certificate = certify(problem._form, near)
         assert_bounds(certificate, reference.objective(exact(near)), optimum)
 
 

@@ -55,11 +55,11 @@ def test_an_engine_is_resumed_before_any_rescue(monkeypatch):
     def stopping_early(*given):
         engine = plan(*given)[0]
 
-        def solve(instance, start, run):
+        def solve(form, start, run):
             starts.append(start)
             if start is None:  # A kernel's settled point is not refined, so its gap stays open.
-                return replace(Candidate.nothing(instance, "stopped"), found=True, settled=True)
-            return engine.solve(instance, start, run)
+                return replace(Candidate.nothing(form, "stopped"), found=True, settled=True)
+            return engine.solve(form, start, run)
 
         return [replace(engine, solve=solve)]
 

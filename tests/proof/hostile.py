@@ -31,7 +31,7 @@ from convexsvm.certificate.judge import judge
 from convexsvm.certificate.margins import measure
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.family import largest_nu
-from convexsvm.problem.svm import instance_of
+from convexsvm.problem.svm import form_of
 from convexsvm.proof import checker
 from convexsvm.proof.equalities import equalities_of
 from convexsvm.proof.points import evidence_of_solution
@@ -265,7 +265,7 @@ def checked(result, problem, path):
 
 def effect_of_rounding_alpha(solution):
     """A Crammer–Singer file has α as the solution rounds it. That moves V, and so λ‖W − V‖²."""
-    X = solution.problem._instance.X
+    X = solution.problem._form.X
     moved = 4 * np.finfo(float).eps * np.linalg.norm(np.abs(solution.alpha).T @ abs(X))
     return (
         solution.problem.lam * moved * (2 * min(solution.certificate.stationarity, 1e150) + moved)
@@ -303,19 +303,19 @@ def fault_in(result, problem, path):
 
 def disturbed(solution, random):
     """The solution with its model and multipliers moved, and the certificate that they earn."""
-    instance, verdict = with_stand_ins(instance_of(solution.problem)), verdict_of(solution)
+    form, verdict = with_stand_ins(form_of(solution.problem)), verdict_of(solution)
 
     def moved(values):
         size = random.choice([0, 1e-16, 1e-15, 1e-13, 1e-9, 1e-4, 0.3])
         return values * (1 + size * random.normal(size=len(values)))
 
-    classifier = Classifier.from_theta(moved(verdict.classifier.theta), instance.n_free)
-    box, multipliers = DualSet.of(instance), verdict.multipliers.copy()
-    if instance.regression and not instance.has_level:  # A file has only a row's net multiplier.
-        sides = multipliers[instance.training].reshape(2, -1)
+    classifier = Classifier.from_theta(moved(verdict.classifier.theta), form.n_free)
+    box, multipliers = DualSet.of(form), verdict.multipliers.copy()
+    if form.regression and not form.has_level:  # A file has only a row's net multiplier.
+        sides = multipliers[form.training].reshape(2, -1)
         sides -= sides.min(axis=0)
     multipliers = np.clip(moved(multipliers), box.lower, box.upper)
-    verdict = judge(instance, classifier, measure(instance, classifier), multipliers)
+    verdict = judge(form, classifier, measure(form, classifier), multipliers)
     return replace(
         solution,
         status="optimal" if verdict.certificate.proves(1e-9) else "inaccurate",
@@ -337,7 +337,7 @@ def solved(problem, options):
         with mock.patch("convexsvm.rescue.no_solution.refuse_if_too_small"):
             primal = cs.solve(problem, threads=1, max_iter=100).certificate.primal
         # The optimum is −½‖w‖², and the refusal takes a ν within 1e-9 of the least for equal.
-        if primal < -(1e-9**2) * instance_of(problem).diagonal[problem.sample_weight.argmax()]:
+        if primal < -(1e-9**2) * form_of(problem).diagonal[problem.sample_weight.argmax()]:
             raise
         if not found[1]:
             return problem, error

@@ -15,7 +15,7 @@ from convexsvm.certificate import rounding
 from convexsvm.certificate.dual_point import feasible_dual
 from convexsvm.certificate.margins import measure
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.svm import instance_of
+from convexsvm.problem.svm import form_of
 
 IRIS, SPECIES = load_iris(return_X_y=True)
 RAW = 100 * IRIS[50::4, :2]  # Sepals, in tenths of a millimetre. The classes overlap.
@@ -119,22 +119,20 @@ def test_the_error_bounds_hold_for_the_true_features(intercept):
     X = random.normal(size=(12, 3)) * [1, 1e-4, 1] + [0, 0, 1e6]
     y = np.tile([1, -1], 6)
     problem = cs.SoftSVM(X, y, C=1, kernel=QUARTIC, intercept=intercept)
-    instance = instance_of(problem).in_monomials()
-    monomials = instance.points.monomials.by_exponents()
+    form = form_of(problem).in_monomials()
+    monomials = form.points.monomials.by_exponents()
     for exponents, scale in monomials.items():
         assert abs(Fraction(scale) ** 2 / kappa(QUARTIC, exponents) - 1) <= rounding.gamma(2)
-    features = exact_features(X, monomials) - exact(instance.centre)
-    error = features - exact(instance.X) - exact(instance.points.remainder)
-    assert (
-        abs(error) <= rounding.monomial_error(4) * (abs(instance.X) + abs(instance.centre))
-    ).all()
+    features = exact_features(X, monomials) - exact(form.centre)
+    error = features - exact(form.X) - exact(form.points.remainder)
+    assert (abs(error) <= rounding.monomial_error(4) * (abs(form.X) + abs(form.centre))).all()
 
     # Weights whose scores cancel, so that the low parts matter.
-    sizes = abs(instance.X).max(axis=0) + 1e-30
-    w = np.linalg.svd(instance.X / sizes)[2][-1] / sizes
-    margins = measure(instance, Classifier(w, 0.0))
+    sizes = abs(form.X).max(axis=0) + 1e-30
+    w = np.linalg.svd(form.X / sizes)[2][-1] / sizes
+    margins = measure(form, Classifier(w, 0.0))
     assert (abs(y * (features @ exact(w)) - exact(margins.values)) <= margins.error).all()
-    dual = feasible_dual(instance, np.full(12, 0.5), None)
+    dual = feasible_dual(form, np.full(12, 0.5), None)
     assert (abs(exact(y / 2) @ features - exact(dual.v)) <= dual.v_error).all()
 
 

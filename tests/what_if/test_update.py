@@ -15,7 +15,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 import convexsvm as cs
 from convexsvm.certificate import margins
 from convexsvm.certificate.judge import rejudged
-from convexsvm.problem.svm import instance_of
+from convexsvm.problem.svm import form_of
 from convexsvm.solution.result import verdict_of, with_verdict
 
 RNG = np.random.default_rng(0)
@@ -63,9 +63,9 @@ def test_a_random_sequence_of_updates_keeps_the_optimum_and_its_error_bounds(kin
         rows = np.append(np.delete(rows, gone), new)
         assert_same_model(solution, cs.solve(POSE[kind](rows, sample_weight=WEIGHTS[rows])), X)
 
-        instance, verdict = instance_of(solution.problem), verdict_of(solution)
+        form, verdict = form_of(solution.problem), verdict_of(solution)
         carried = verdict.margins
-        precise = margins.sharpen(instance, verdict.classifier, carried, np.arange(instance.n))
+        precise = margins.sharpen(form, verdict.classifier, carried, np.arange(form.n))
         assert (np.abs(carried.values - precise.values) <= carried.error + precise.error).all()
 
 
@@ -126,9 +126,9 @@ def entries(monkeypatch, as_if_large):
     """The number of kernel values in each sum that the certificate computes."""
     counts, kernel_sums = [], margins.kernel_sums
 
-    def counted(instance, beta, rows):
+    def counted(form, beta, rows):
         counts.append(np.count_nonzero(beta) * len(rows))
-        return kernel_sums(instance, beta, rows)
+        return kernel_sums(form, beta, rows)
 
     monkeypatch.setattr(margins, "kernel_sums", counted)
     monkeypatch.setattr("convexsvm.certificate.known_sums.kernel_sums", counted)
@@ -170,7 +170,7 @@ def test_loose_sums_serve_the_start_but_not_the_proof(entries):
     verdict = verdict_of(old)
     wrong = replace(verdict.margins, values=verdict.margins.values + 1e-5)
     wrong = replace(wrong, error=wrong.error + 1e-5)
-    old = with_verdict(old, rejudged(instance_of(old.problem), verdict, verdict.classifier, wrong))
+    old = with_verdict(old, rejudged(form_of(old.problem), verdict, verdict.classifier, wrong))
     entries.clear()
     new = cs.update(old, remove=old.support.indices[:2])
     assert entries[0] <= 2 * len(rows) < len(new.support) * new.problem.n_samples <= max(entries)
@@ -221,4 +221,4 @@ def test_the_new_problem_has_rows_of_its_own(change):
     new = cs.update(old, **change)
     assert type(new.problem.X) is np.ndarray
     assert (old.problem.X == X).all()
-    assert not np.shares_memory(instance_of(new.problem).X, instance_of(old.problem).X)
+    assert not np.shares_memory(form_of(new.problem).X, form_of(old.problem).X)

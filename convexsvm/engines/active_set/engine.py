@@ -121,11 +121,11 @@ def _solve(form: StandardForm, start: Candidate | None, run: Run) -> Candidate:
     return solve_linear(form, start, run, 1000 + 50 * form.n)
 
 
-def _refusal(instance: Form, run: Run) -> str | None:
-    most_free = min(instance.n, instance.d + instance.n_free + 1)
-    if instance.is_l2_hinge and instance.linear and not face_fits(instance, most_free, run):
+def _refusal(form: Form, run: Run) -> str | None:
+    most_free = min(form.n, form.d + form.n_free + 1)
+    if form.is_l2_hinge and form.linear and not face_fits(form, most_free, run):
         return "its dense factorisation would be too large"
-    return hinge_only(instance, run)
+    return hinge_only(form, run)
 
 
 ENGINE = Engine("active_set", partial(in_standard_form, _solve), _refusal, resumable=True)

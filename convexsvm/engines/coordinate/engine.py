@@ -124,8 +124,8 @@ def _wanted_violation(dual: Dual, shortfalls: Floats, violation: float) -> float
     return wanted
 
 
-def _refusal(instance: Form, run: Run) -> str | None:
-    return linear_only(instance) or hinge_or_its_square(instance, run)
+def _refusal(form: Form, run: Run) -> str | None:
+    return linear_only(form) or hinge_or_its_square(form, run)
 
 
 ENGINE = Engine("coordinate", partial(in_standard_form, _solve), _refusal)

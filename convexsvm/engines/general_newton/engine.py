@@ -88,70 +88,68 @@ _TINY_EFFECTS = (1e-6, 1e-9, 1e-12)  # A weight's largest effect on a margin. Tr
 _HARMLESS_GAP = 1e-12  # Zeroing may raise the gap to this, or tenfold, within the tolerance.
 
 
-def solve(instance: Form, start: Candidate | None, run: Run) -> Candidate:
+def solve(form: Form, start: Candidate | None, run: Run) -> Candidate:
     """Run the engine on any problem that has a certificate."""
-    constrained = len(instance.affine) > 0
-    constant = _constant_without_loss(instance)
+    constrained = len(form.affine) > 0
+    constant = _constant_without_loss(form)
     if constant is not None:
-        return Candidate(constant, np.zeros(instance.n + len(instance.affine)), settled=True)
-    if instance.penalty.l1 and not constrained:
-        if instance.smooth:
-            first = start.classifier if start and _is_usable(instance, start) else None
-            found = proximal.solve(instance, first or Classifier.zero(instance), run)
+        return Candidate(constant, np.zeros(form.n + len(form.affine)), settled=True)
+    if form.penalty.l1 and not constrained:
+        if form.smooth:
+            first = start.classifier if start and _is_usable(form, start) else None
+            found = proximal.solve(form, first or Classifier.zero(form), run)
             if found.status != "stalled":
                 return found
-            if found.settled or instance.d > _MANY_COLUMNS:  # Any point helps to choose columns.
+            if found.settled or form.d > _MANY_COLUMNS:  # Any point helps to choose columns.
                 start = found
-        if instance.d > _MANY_COLUMNS:
-            return _solve_by_columns(instance, start, run)
-    return _solve_all_columns(instance, start, run)
+        if form.d > _MANY_COLUMNS:
+            return _solve_by_columns(form, start, run)
+    return _solve_all_columns(form, start, run)
 
 
-def _constant_without_loss(instance: Form) -> Classifier | None:
+def _constant_without_loss(form: Form) -> Classifier | None:
     """An optimum with w = 0 and no loss, as for the perceptron's loss or a wide tube, or None."""
-    if instance.constraints is not None or instance.least_loss:
+    if form.constraints is not None or form.least_loss:
         return None
-    if instance.least_free[instance.q != 0].any():  # The objective can be negative.
+    if form.least_free[form.q != 0].any():  # The objective can be negative.
         return None
-    counted = instance.costs > 0
-    low, high = (sign * instance.goals[counted & (instance.y == sign)] for sign in (1, -1))
-    offset = (
-        float(low.max() + high.min()) / 2 if instance.exact_goals and instance.intercept else 0.0
-    )
-    constant = replace(Classifier.zero(instance), offset=offset)
-    return None if instance.loss.value(-instance.goals_from(offset)[counted]).any() else constant
+    counted = form.costs > 0
+    low, high = (sign * form.goals[counted & (form.y == sign)] for sign in (1, -1))
+    offset = float(low.max() + high.min()) / 2 if form.exact_goals and form.intercept else 0.0
+    constant = replace(Classifier.zero(form), offset=offset)
+    return None if form.loss.value(-form.goals_from(offset)[counted]).any() else constant
 
 
-def _solve_all_columns(instance: Form, start: Candidate | None, run: Run) -> Candidate:
+def _solve_all_columns(form: Form, start: Candidate | None, run: Run) -> Candidate:
     """Steps 2 to 4."""
-    standardised = Standardised(instance, hinge=False)
-    form = standardised.form
-    start = standardised.start(start if _is_usable(instance, start) else None)
-    start = start or Candidate(form.zero(), None)
-    a = np.zeros(form.n)
+    standardised = Standardised(form, hinge=False)
+    standard = standardised.form
+    start = standardised.start(start if _is_usable(form, start) else None)
+    start = start or Candidate(standard.zero(), None)
+    a = np.zeros(standard.n)
     if start.multipliers is not None:
-        a = np.clip(start.multipliers, *multiplier_range(instance, form.n))
-    sigma = _first_sigma(instance, a[: instance.n])
+        a = np.clip(start.multipliers, *multiplier_range(form, standard.n))
+    sigma = _first_sigma(form, a[: form.n])
     geometry: Geometry
-    if instance.linear:
-        geometry = LinearGeometry(instance, form, start, sigma, run)
+    if form.linear:
+        geometry = LinearGeometry(form, standard, start, sigma, run)
     else:
-        geometry = KernelGeometry(instance, form, start.classifier, run)
+        geometry = KernelGeometry(form, standard, start.classifier, run)
         if run.out_of_time():  # There is no time to certify a model with any support vector.
-            return Candidate.nothing(instance, "time_limit")
-    if has_no_kink(instance):
-        classifier, a = minimise(instance, geometry, a, sigma, run)
+            return Candidate.nothing(form, "time_limit")
+    if has_no_kink(form):
+        classifier, a = minimise(form, geometry, a, sigma, run)
         found = Candidate(classifier, a, run.stopped_by or "converged", settled=True)
         return standardised.candidate(found)
-    best = _best_of_rounds(instance, standardised, geometry, a, sigma, run)
-    if instance.penalty.l1:
-        best = _with_exact_zeros(instance, best, run)
+    best = _best_of_rounds(form, standardised, geometry, a, sigma, run)
+    if form.penalty.l1:
+        best = _with_exact_zeros(form, best, run)
     status = run.stopped_by or ("converged" if best.proven_gap <= run.tol else "stalled")
     return Candidate(best.classifier, best.multipliers, status, settled=True)
 
 
 def _best_of_rounds(
-    instance: Form,
+    form: Form,
     standardised: Standardised,
     geometry: Geometry,
     a: Floats,
@@ -164,18 +162,18 @@ def _best_of_rounds(
     """
     best: Verdict | None = None
     unfinished = 0
-    steady_gap = _STEADY_GAP_IF_SMOOTH if instance.smooth else _STEADY_GAP_IF_KINKED
+    steady_gap = _STEADY_GAP_IF_SMOOTH if form.smooth else _STEADY_GAP_IF_KINKED
     rounds = OuterLoop(run)
     for _ in rounds:
         steps_before = run.iterations
-        classifier, next_a = minimise(instance, geometry, a, sigma, run)
+        classifier, next_a = minimise(form, geometry, a, sigma, run)
         classifier, multipliers = (
             standardised.classifier(classifier),
             standardised.multipliers(next_a),
         )
         if run.iterations - steps_before >= MOST_STEPS:
             unfinished += 1
-        verdict = polish(instance, classifier, multipliers, run.tol / 100, careful=False)
+        verdict = polish(form, classifier, multipliers, run.tol / 100, careful=False)
         run.report(verdict.certificate.relative_gap)
         gap = verdict.proven_gap
         rounds.record(gap)
@@ -183,7 +181,7 @@ def _best_of_rounds(
         finished = rounds.least <= _ROUNDING_LEVEL or (rounds.least <= run.tol and rounds.idle)
         if finished or unfinished > _MOST_UNFINISHED:
             break
-        margin_error = np.abs(next_a - a)[: instance.n].max() / sigma / instance.margin_unit
+        margin_error = np.abs(next_a - a)[: form.n].max() / sigma / form.margin_unit
         a = next_a
         # Once the margins are exact, a larger σ would only magnify their rounding.
         if margin_error > _ROUNDING_LEVEL or gap > steady_gap:
@@ -192,82 +190,80 @@ def _best_of_rounds(
     return best
 
 
-def _is_usable(instance: Form, start: Candidate | None) -> bool:
+def _is_usable(form: Form, start: Candidate | None) -> bool:
     """Whether there is a start, and its loss is not hopeless."""
     if start is None:
         return False
-    margins = start.margins.values if start.margins else start.classifier.margins(instance)
-    typical = instance.loss.value(np.array([-instance.margin_unit * instance.regression]))[0]
-    return bool(instance.loss.value(margins).max() <= _HOPELESS_LOSS * (1 + typical))
+    margins = start.margins.values if start.margins else start.classifier.margins(form)
+    typical = form.loss.value(np.array([-form.margin_unit * form.regression]))[0]
+    return bool(form.loss.value(margins).max() <= _HOPELESS_LOSS * (1 + typical))
 
 
-def _first_sigma(instance: Form, a: Floats) -> float:
+def _first_sigma(form: Form, a: Floats) -> float:
     """The first penalty σ: a typical |multiplier| divided by a typical |margin|."""
     if a.any():
-        return 4 * float(np.abs(a).max()) / instance.margin_unit
-    if instance.hard:
-        largest = float(instance.column_magnitudes.max()) or 1.0
-        return instance.penalty.l2 / largest**2 + instance.penalty.l1 / largest
-    slope = abs(
-        float(instance.loss.subgradient(np.array([instance.corner - instance.margin_unit]))[0])
-    )
+        return 4 * float(np.abs(a).max()) / form.margin_unit
+    if form.hard:
+        largest = float(form.column_magnitudes.max()) or 1.0
+        return form.penalty.l2 / largest**2 + form.penalty.l1 / largest
+    slope = abs(float(form.loss.subgradient(np.array([form.corner - form.margin_unit]))[0]))
     return (
-        float(instance.costs.max())
+        float(form.costs.max())
         / 2
-        / instance.margin_unit
-        * (slope if instance.regression else 1 / instance.margin_unit)
+        / form.margin_unit
+        * (slope if form.regression else 1 / form.margin_unit)
     )
 
 
-def _with_exact_zeros(instance: Form, verdict: Verdict, run: Run) -> Verdict:
+def _with_exact_zeros(form: Form, verdict: Verdict, run: Run) -> Verdict:
     """Set tiny weights to 0, if the gap stays as good.
 
     Where |Σαᵢxᵢⱼ| equals l1 exactly, the rounds take wⱼ towards 0 but never reach it.
     """
     w = verdict.classifier.coefficients
-    effects = np.abs(w) * instance.column_magnitudes / instance.margin_unit
+    effects = np.abs(w) * form.column_magnitudes / form.margin_unit
     for size in _TINY_EFFECTS:
         tiny = (w != 0) & (effects <= size)
         if tiny.any():
             cleared = replace(verdict.classifier, coefficients=np.where(tiny, 0.0, w))
-            other = polish(instance, cleared, verdict.multipliers, run.tol / 100, careful=False)
+            other = polish(form, cleared, verdict.multipliers, run.tol / 100, careful=False)
             if other.proven_gap <= min(max(10 * verdict.proven_gap, _HARMLESS_GAP), run.tol):
                 return other
     return verdict
 
 
-def _solve_by_columns(instance: Form, start: Candidate | None, run: Run) -> Candidate:
+def _solve_by_columns(form: Form, start: Candidate | None, run: Run) -> Candidate:
     """Solve an ℓ₁ problem on a growing working set of columns, with the other weights at 0."""
-    start = start if _is_usable(instance, start) else None
-    classifier = start.classifier if start else Classifier.zero(instance)
-    a = np.zeros(instance.n) if start is None or start.multipliers is None else start.multipliers
+    start = start if _is_usable(form, start) else None
+    classifier = start.classifier if start else Classifier.zero(form)
+    a = np.zeros(form.n) if start is None or start.multipliers is None else start.multipliers
     w = classifier.coefficients
     chosen = np.abs(w) > _CLEARLY_NONZERO * np.abs(w).max()
-    positive = instance.y > 0
+    positive = form.y > 0
     # With no multipliers yet, columns are ranked by the difference between the class means.
     ranking = a if a.any() else np.where(positive, 1 / positive.sum(), 1 / (~positive).sum())
-    if instance.exact_goals and not a.any():  # Or by their covariance with the values.
-        ranking = positive * (instance.goals - instance.goals[positive].mean())
+    if form.exact_goals and not a.any():  # Or by their covariance with the values.
+        ranking = positive * (form.goals - form.goals[positive].mean())
     last: Candidate | None = None
     while True:
-        correlations = np.abs(stationarity_residual(instance, np.zeros(instance.d), ranking))
+        correlations = np.abs(stationarity_residual(form, np.zeros(form.d), ranking))
         correlations[chosen] = 0.0
         joining = np.argsort(-correlations)[: max(_COLUMNS_JOINING, np.count_nonzero(w) // 2)]
         if last is not None:
-            joining = joining[correlations[joining] > instance.penalty.l1]
+            joining = joining[correlations[joining] > form.penalty.l1]
             if len(joining) == 0 or run.exhausted():
                 return replace(last, classifier=Classifier(w, classifier.offset))
         chosen[joining] = True
         columns = chosen.nonzero()[0]
-        X = instance.X.take(columns, axis=1) if is_dense(instance.X) else instance.X[:, columns]
-        part = replace(instance, points=Points(X, instance.centre[columns]))
+        X = form.X.take(columns, axis=1) if is_dense(form.X) else form.X[:, columns]
+        part = replace(form, points=Points(X, form.centre[columns]))
         # Too few columns may not separate a hard margin, and that leaves no point to go on from.
         usable = last is None or last.status == "converged"
         begin = Candidate(Classifier(w[columns], classifier.offset), a) if usable else None
         last = _solve_all_columns(part, begin, run)
         assert last.multipliers is not None
         classifier = last.classifier
-        w = np.zeros(instance.d)
+        w = np.zeros(form.d)
         w[columns] = classifier.coefficients
         a = ranking = last.multipliers
 

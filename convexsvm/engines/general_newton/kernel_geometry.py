@@ -55,10 +55,10 @@ _AGREEMENT = 1e-6  # Of β with α⁺, relative. Within it, they are reported as
 class KernelGeometry:
     """The `Geometry` of a kernel model."""
 
-    def __init__(self, instance: Form, form: StandardForm, start: Classifier, run: Run) -> None:
+    def __init__(self, original: Form, form: StandardForm, start: Classifier, run: Run) -> None:
         self._form = form
-        self._range = multiplier_range(instance, form.n)
-        self._damping = _DAMPING / instance.margin_unit
+        self._range = multiplier_range(original, form.n)
+        self._damping = _DAMPING / original.margin_unit
         self._run = run
         self._gram = form.gram()
         self._beta = start.coefficients.copy()

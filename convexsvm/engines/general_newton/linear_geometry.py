@@ -54,23 +54,23 @@ class LinearGeometry:
     """
 
     def __init__(
-        self, instance: Form, form: StandardForm, start: Candidate, sigma: float, run: Run
+        self, original: Form, form: StandardForm, start: Candidate, sigma: float, run: Run
     ) -> None:
-        self._instance = instance
+        self._original = original
         self._form = form
         self._run = run
         self._design = design = Design(form)
         self.theta = design.theta(start.classifier)
         self._units = np.append(np.where(design.magnitudes > 0, design.magnitudes, 1.0), 1.0)
         self._moments = (
-            Moments(design.Z, design.magnitudes > 0) if _factorises(instance, run) else None
+            Moments(design.Z, design.magnitudes > 0) if _factorises(original, run) else None
         )
         self._movable = np.append(np.ones(design.Z.shape[1]), float(design.intercept))
         self._summed = np.zeros(form.n)  # The curvatures that are in the moments.
         large = stored_entries(design.Z) > _LARGE and form.d >= _FEWEST_FEATURES
-        self._lazy = large and _is_well_conditioned(instance)
+        self._lazy = large and _is_well_conditioned(original)
 
-        self._l1, self._l2 = instance.penalty.l1, instance.penalty.l2
+        self._l1, self._l2 = original.penalty.l1, original.penalty.l2
         self._nu = np.zeros(form.d)
         if self._l1 and start.multipliers is not None:
             self._nu = np.clip(
@@ -78,13 +78,13 @@ class LinearGeometry:
             )
         # σ is weighted so that an ℓ₁ term has about the curvature of √n rows. In a small feature
         # the ℓ₂ term has more curvature than that, and has to be outweighed too.
-        self._weights = np.sqrt(instance.n) * self._units[: form.d] ** 2 + 4 * self._l2 / sigma
+        self._weights = np.sqrt(original.n) * self._units[: form.d] ** 2 + 4 * self._l2 / sigma
 
     def margins(self) -> Floats:
         return margins_at(self._design.Z, self._form.y, self.theta) - self._form.goals
 
     def penalty(self) -> float:
-        penalty = self._instance.penalty
+        penalty = self._original.penalty
         of_free = abs(float(self._design.linear_costs @ self.theta))
         return penalty.value(self.theta[: self._form.d]) / penalty.factor + of_free
 
@@ -191,7 +191,7 @@ class LinearGeometry:
             gradient[-1] = 0.0
 
         # Where there is no curvature, damping in proportion to the gradient keeps the step finite.
-        largest = float(np.abs(gradient / self._units).max()) / self._instance.margin_unit
+        largest = float(np.abs(gradient / self._units).max()) / self._original.margin_unit
         damping = max(_DAMPING * largest, _LEAST_DAMPING * total_curvature, 1e-300)
         diagonal += np.where(diagonal > 0, 0.0, damping * self._units**2)
         return gradient, diagonal
@@ -219,18 +219,18 @@ class LinearGeometry:
         return lambda right_side: self._movable * right_side / scales
 
 
-def _is_well_conditioned(instance: Form) -> bool:
+def _is_well_conditioned(original: Form) -> bool:
     """Whether the objective has an ℓ₂ term and no kink."""
-    return has_no_kink(instance) and bool(instance.penalty.l2)
+    return has_no_kink(original) and bool(original.penalty.l2)
 
 
-def _factorises(instance: Form, run: Run) -> bool:
+def _factorises(original: Form, run: Run) -> bool:
     """Whether Newton systems are solved directly, and not by conjugate gradients."""
-    size = instance.d + instance.n_free
+    size = original.d + original.n_free
     if not run.holds_newton_matrices(size - 1):
         return False
-    if not _is_well_conditioned(instance):
+    if not _is_well_conditioned(original):
         return size <= _MOST_IF_ILL_CONDITIONED
-    if is_dense(instance.X) and size <= min(_MOST_IF_DENSE, instance.n):
+    if is_dense(original.X) and size <= min(_MOST_IF_DENSE, original.n):
         return True
     return size <= _MOST_OTHERWISE

@@ -82,23 +82,23 @@ _MOST_ROUNDS = 3
 _SWEEPS = 6
 
 
-def solve(instance: Form, start: Classifier, run: Run) -> Candidate:
+def solve(form: Form, start: Classifier, run: Run) -> Candidate:
     """Propose a solution by the steps above."""
-    X = to_sparse(instance.X) if gains_as_sparse(instance.X) else instance.X
-    Z = with_constant(X, float(instance.intercept))
+    X = to_sparse(form.X) if gains_as_sparse(form.X) else form.X
+    Z = with_constant(X, float(form.intercept))
     columns = np.ascontiguousarray(Z.T) if is_dense(Z) else Z.T.tocsr()
-    penalised = np.append(np.ones(instance.d), 0.0)
-    l1, l2 = instance.penalty.l1 * penalised, instance.penalty.l2 * penalised
-    theta, margins = start.theta, start.margins(instance)
+    penalised = np.append(np.ones(form.d), 0.0)
+    l1, l2 = form.penalty.l1 * penalised, form.penalty.l2 * penalised
+    theta, margins = start.theta, start.margins(form)
     status, few = "stalled", False
 
     steps = OuterLoop(run, _PATIENCE, far=math.inf)
     for _ in steps:
-        a, curvatures = multipliers_and_curvatures(instance, margins, margins, 0.0)
-        gradient = l2 * theta - weighted_sum(Z, instance.y * a)
+        a, curvatures = multipliers_and_curvatures(form, margins, margins, 0.0)
+        gradient = l2 * theta - weighted_sum(Z, form.y * a)
         signs = np.where(theta == 0, -np.sign(gradient), np.sign(theta))
         pull = -(signs * gradient + l1)  # The objective's fall for each unit that |θⱼ| grows.
-        violations = np.where(theta == 0, pull, np.abs(pull)) / instance.penalty.l1
+        violations = np.where(theta == 0, pull, np.abs(pull)) / form.penalty.l1
         violation = float(violations.max())
         run.report(min(violation, 1.0))
         steps.record(violation)
@@ -112,16 +112,16 @@ def solve(instance: Form, start: Classifier, run: Run) -> Candidate:
         working = _working_set(theta, violations)  # Step 1.
         chosen = take_rows(columns, working)
         sizes = np.abs(theta[working])
-        sizes[working == instance.d] += _REACH_OF_B * instance.margin_unit
+        sizes[working == form.d] += _REACH_OF_B * form.margin_unit
         rows = _scaled_by_curvature(chosen, curvatures)
         few = len(working) <= _FEW_WEIGHTS
         minimum = _by_least_squares if few else partial(_by_sweeps, run=run)  # Step 2.
         growth = minimum(rows, signs[working], sizes, pull[working], l2[working], violation)
 
         step = np.bincount(working, signs[working] * growth, len(theta))
-        rates = instance.y * weighted_sum(chosen, step[working])
+        rates = form.y * weighted_sum(chosen, step[working])
         slope = -float(pull[working] @ growth)
-        length = _length(instance, margins, a, rates, slope, float(l2 @ step**2))  # Step 3.
+        length = _length(form, margins, a, rates, slope, float(l2 @ step**2))  # Step 3.
         theta, margins = theta + length * step, margins + length * rates
     status = run.stopped_by or status
     settled = status != "stalled" or violation < _NEAR
@@ -129,13 +129,13 @@ def solve(instance: Form, start: Classifier, run: Run) -> Candidate:
 
 
 def _length(
-    instance: Form, margins: Floats, a: Floats, rates: Floats, slope: float, of_penalty: float
+    form: Form, margins: Floats, a: Floats, rates: Floats, slope: float, of_penalty: float
 ) -> float:
     """The best length up to 1. Until then no weight changes sign, so the objective is smooth."""
 
     def derivatives(length: float) -> tuple[float, float]:
         moved = margins + length * rates
-        next_a, curvatures = multipliers_and_curvatures(instance, moved, moved, 0.0)
+        next_a, curvatures = multipliers_and_curvatures(form, moved, moved, 0.0)
         derivative = slope + length * of_penalty + float(rates @ (a - next_a))
         if length == 1 and derivative <= -_OVERSHOOT * slope:
             derivative = 0.0

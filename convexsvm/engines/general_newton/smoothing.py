@@ -8,7 +8,7 @@ Subtract (t − a)²/2σ, as engines/newton/engine.py does for the hinge. The be
 The smoothed loss has derivative −a⁺ in m, and curvature h = −∂a⁺/∂m, which lies in [0, σ]. For a
 ramp such as the hinge, a⁺ is a clipped linear function of m. Otherwise bisection finds it.
 
-Arrays here may go on past the instance's terms, to the constraints of its standard form. Each of
+Arrays here may go on past the form's terms, to the constraints of its standard form. Each of
 those is a ramp with its corner at 0 and an infinite cost.
 """
 
@@ -32,46 +32,46 @@ _AT_A_KINK = 0.99  # An estimate above this fraction of σ is taken to be σ.
 
 
 def multipliers_and_curvatures(
-    instance: Form, margins: Floats, a: Floats, sigma: Any
+    form: Form, margins: Floats, a: Floats, sigma: Any
 ) -> tuple[Floats, Floats]:
     """Each row's a⁺ and h at these margins.
 
     A smooth loss ignores a and σ. For a ramp, σ may have an entry for each row.
     """
-    loss, n = instance.loss, instance.n
+    loss, n = form.loss, form.n
     if len(margins) > n:
-        of_terms = multipliers_and_curvatures(instance, margins[:n], a[:n], sigma)
+        of_terms = multipliers_and_curvatures(form, margins[:n], a[:n], sigma)
         of_constraints = clipped(a[n:] - sigma * margins[n:], 0.0, np.inf, sigma)
         next_a, curvatures = map(np.append, of_terms, of_constraints)
         return next_a, curvatures
-    if instance.smooth:
-        next_a = -weighted(loss.subgradient(margins), instance.costs)
-        curvatures = weighted(loss.curvature(margins), instance.costs)
+    if form.smooth:
+        next_a = -weighted(loss.subgradient(margins), form.costs)
+        curvatures = weighted(loss.curvature(margins), form.costs)
         return np.minimum(next_a, _LARGEST), np.minimum(curvatures, _LARGEST)
     if is_ramp(loss):
-        lower, upper = instance.multiplier_range
+        lower, upper = form.multiplier_range
         return clipped(a + sigma * (loss.corner - margins), lower, upper, sigma)
     spacing = _SPACING * np.abs(a).max() / sigma + _LEAST_SPACING * (1 + np.abs(margins))
-    here = _by_bisection(instance, margins, a, sigma)
-    there = _by_bisection(instance, margins + spacing, a, sigma)
+    here = _by_bisection(form, margins, a, sigma)
+    there = _by_bisection(form, margins + spacing, a, sigma)
     curvatures = np.clip((here - there) / spacing, 0.0, sigma)
     return here, np.where(curvatures > _AT_A_KINK * sigma, sigma, curvatures)
 
 
-def after_step(instance: Form, a: Floats, curvatures: Floats, rates: Floats) -> Floats:
+def after_step(form: Form, a: Floats, curvatures: Floats, rates: Floats) -> Floats:
     """The multipliers a − h·Δm that a Newton step predicts, where `rates` is its Δm.
 
     They make the gradient 0 exactly, which those computed afresh from rounded margins do not.
     """
-    return np.asarray(np.clip(a - curvatures * rates, *multiplier_range(instance, len(a))))
+    return np.asarray(np.clip(a - curvatures * rates, *multiplier_range(form, len(a))))
 
 
-def multiplier_range(instance: Form, n_rows: int) -> tuple[Floats, Floats]:
+def multiplier_range(form: Form, n_rows: int) -> tuple[Floats, Floats]:
     """The bounds on a, for so many rows."""
-    lower, upper = instance.multiplier_range
-    if n_rows == instance.n:
+    lower, upper = form.multiplier_range
+    if n_rows == form.n:
         return lower, upper
-    zeros = np.zeros(n_rows - instance.n)
+    zeros = np.zeros(n_rows - form.n)
     return np.append(lower, zeros), np.append(upper, zeros + np.inf)
 
 
@@ -84,12 +84,12 @@ def clipped(
     return np.minimum(np.maximum(unclipped, lower), upper), sigma * inside
 
 
-def _by_bisection(instance: Form, margins: Floats, a: Floats, sigma: float) -> Floats:
+def _by_bisection(form: Form, margins: Floats, a: Floats, sigma: float) -> Floats:
     """Solve the header's equation for every row's a⁺."""
 
     def multipliers_at(at: Floats) -> Floats:
         with np.errstate(all="ignore"):
-            slopes = weighted(instance.loss.subgradient(at), instance.costs)
+            slopes = weighted(form.loss.subgradient(at), form.costs)
             return np.clip(-slopes, -_WIDEST_BRACKET, _WIDEST_BRACKET)
 
     unsmoothed = multipliers_at(margins)

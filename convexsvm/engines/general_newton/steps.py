@@ -80,14 +80,14 @@ class Line(Protocol):
 
 
 def minimise(
-    instance: Form, geometry: Geometry, a: Floats, sigma: float, run: Run
+    form: Form, geometry: Geometry, a: Floats, sigma: float, run: Run
 ) -> tuple[Classifier, Floats]:
     """Minimise the objective, smoothed around a. Returns the model and the next multipliers."""
-    line = _LineInMemory(instance, geometry, a, sigma)
-    if not take_steps(line, run, run.tol if has_no_kink(instance) else 0.0):
+    line = _LineInMemory(form, geometry, a, sigma)
+    if not take_steps(line, run, run.tol if has_no_kink(form) else 0.0):
         return geometry.end_round(line.next_a, 0.0)
     geometry.advance(1.0)
-    predicted = smoothing.after_step(instance, line.next_a, line.curvatures, line.rates)
+    predicted = smoothing.after_step(form, line.next_a, line.curvatures, line.rates)
     return geometry.end_round(predicted, 1.0)
 
 
@@ -127,16 +127,16 @@ def has_stalled(before: float, decrement: float) -> bool:
     return before < _NOISY_DECREMENT and decrement > before / 2
 
 
-def has_no_kink(instance: Form) -> bool:
+def has_no_kink(form: Form) -> bool:
     """Whether the objective is smooth and unconstrained, so that one round solves it."""
-    return instance.smooth and not instance.penalty.l1 and not len(instance.affine)
+    return form.smooth and not form.penalty.l1 and not len(form.affine)
 
 
 class _LineInMemory:
     """A `Line` on rows in memory, which keeps each row's margin, a⁺ and h at the current point."""
 
-    def __init__(self, instance: Form, geometry: Geometry, a: Floats, sigma: float) -> None:
-        self._instance = instance
+    def __init__(self, form: Form, geometry: Geometry, a: Floats, sigma: float) -> None:
+        self._form = form
         self._geometry = geometry
         self._a = a
         self._sigma = sigma
@@ -145,14 +145,14 @@ class _LineInMemory:
     def _set_margins(self, margins: Floats) -> None:
         self.margins = margins
         self.next_a, self.curvatures = smoothing.multipliers_and_curvatures(
-            self._instance, margins, self._a, self._sigma
+            self._form, margins, self._a, self._sigma
         )
 
     def objective(self) -> float:
-        instance = self._instance
-        costs = np.full(instance.n, self._sigma) if instance.hard else instance.costs
-        stride = 1 + instance.n // _MEASURED_ROWS
-        losses = weighted(instance.loss.value(self.margins[: instance.n : stride]), costs[::stride])
+        form = self._form
+        costs = np.full(form.n, self._sigma) if form.hard else form.costs
+        stride = 1 + form.n // _MEASURED_ROWS
+        losses = weighted(form.loss.value(self.margins[: form.n : stride]), costs[::stride])
         return self._geometry.penalty() + stride * float(np.abs(losses).sum())
 
     def choose_direction(self, accuracy: float) -> float:
@@ -162,7 +162,7 @@ class _LineInMemory:
         return self._slope
 
     def is_short(self) -> bool:
-        return bool(np.abs(self.rates).max() < SHORT * self._instance.margin_unit)
+        return bool(np.abs(self.rates).max() < SHORT * self._form.margin_unit)
 
     def descend(self, accuracy: float) -> None:
         margins_before = self.margins

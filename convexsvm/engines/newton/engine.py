@@ -215,10 +215,10 @@ def _diverging(form: StandardForm, state: Lagrangian) -> bool:
     return bool((np.abs(state.theta - state.gradient)[: form.d] <= negligible).all())
 
 
-def _refusal(instance: Form, run: Run) -> str | None:
-    if instance.linear and not run.holds_newton_matrices(instance.d + instance.n_free - 1):
-        return f"its {instance.d} × {instance.d} matrices do not fit the memory budget"
-    return linear_only(instance) or hinge_only(instance, run)
+def _refusal(form: Form, run: Run) -> str | None:
+    if form.linear and not run.holds_newton_matrices(form.d + form.n_free - 1):
+        return f"its {form.d} × {form.d} matrices do not fit the memory budget"
+    return linear_only(form) or hinge_only(form, run)
 
 
 ENGINE = Engine("newton", partial(in_standard_form, _solve), _refusal)

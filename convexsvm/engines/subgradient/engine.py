@@ -99,10 +99,10 @@ class History:
     seconds: Floats = field(default_factory=lambda: np.zeros(0))
 
 
-def _solve(settings: Subgradient, instance: Form, run: Run) -> Candidate:
-    space = space_for(instance, run.memory)
+def _solve(settings: Subgradient, form: Form, run: Run) -> Candidate:
+    space = space_for(form, run.memory)
     last_step = run.max_iter or DEFAULT_STEPS
-    iterate = Iterate(instance, space, settings.batch_size, settings.seed, last_step)
+    iterate = Iterate(form, space, settings.batch_size, settings.seed, last_step)
     # The oldest sums in the window are from half as many steps as the newest.
     window = deque([iterate.sums()], maxlen=_CHECKPOINTS_PER_DOUBLING + 1)
     best: Verdict | None = None
@@ -113,7 +113,7 @@ def _solve(settings: Subgradient, instance: Form, run: Run) -> Candidate:
             iterate.step()
         window.append(iterate.sums())
         theta, a = iterate.averages(window[0], window[-1])
-        verdict = _assess(instance, space, theta, a)
+        verdict = _assess(form, space, theta, a)
         certificate = verdict.certificate
         history.append((iterate.steps, certificate.primal, certificate.dual, run.seconds_used))
         run.report(certificate.relative_gap)
@@ -138,34 +138,34 @@ def _checkpoints(last_step: int) -> list[int]:
     return sorted({math.ceil(last_step / ratio) for ratio in ratios})
 
 
-def _assess(instance: Form, space: Space, theta: Floats, a: Floats) -> Verdict:
+def _assess(form: Form, space: Space, theta: Floats, a: Floats) -> Verdict:
     """Give the averaged iterate its best b and its best scale, and have it judged."""
     coefficients = space.coefficients(theta)
-    classifier = completed(instance, coefficients, None, None)
-    if not instance.regression:  # There the targets fix the scale.
-        classifier = classifier.scaled(_best_scale(instance, classifier))
-    if instance.hard:  # Here Σa = 1, and the best multiple of a is a/‖Σαφ(x)‖².
-        normal = Classifier.from_alpha(instance, instance.y * a, 0.0)
-        square = float((instance.y * a) @ normal.scores(instance, instance.X))
+    classifier = completed(form, coefficients, None, None)
+    if not form.regression:  # There the targets fix the scale.
+        classifier = classifier.scaled(_best_scale(form, classifier))
+    if form.hard:  # Here Σa = 1, and the best multiple of a is a/‖Σαφ(x)‖².
+        normal = Classifier.from_alpha(form, form.y * a, 0.0)
+        square = float((form.y * a) @ normal.scores(form, form.X))
         a = a / square if square > 1e-100 else a
-    return unpolished(instance, classifier, a)
+    return unpolished(form, classifier, a)
 
 
-def _best_scale(instance: Form, classifier: Classifier) -> float:
+def _best_scale(form: Form, classifier: Classifier) -> float:
     """The factor on the model that gives the lowest objective, by bisection on its subgradient."""
-    scores = classifier.scores(instance, instance.X)
-    margins = classifier.margins_from(instance, scores)
-    if instance.hard:
+    scores = classifier.scores(form, form.X)
+    margins = classifier.margins_from(form, scores)
+    if form.hard:
         return 1 / float(margins.min()) if margins.min() > 1e-100 else 1.0
     w = classifier.coefficients
-    squared_norm = w @ (w if instance.linear else scores - classifier.offset)
-    linear_part = instance.penalty.l1 * np.abs(w).sum() + instance.q @ classifier.free
+    squared_norm = w @ (w if form.linear else scores - classifier.offset)
+    linear_part = form.penalty.l1 * np.abs(w).sum() + form.q @ classifier.free
     low, high = _SCALE_RANGE
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
-        slopes = np.maximum(instance.loss.subgradient(middle * margins), STEEPEST)
-        slope = (instance.costs * margins) @ slopes + linear_part
-        slope += instance.penalty.l2 * middle * squared_norm
+        slopes = np.maximum(form.loss.subgradient(middle * margins), STEEPEST)
+        slope = (form.costs * margins) @ slopes + linear_part
+        slope += form.penalty.l2 * middle * squared_norm
         if slope < 0:
             low = middle
         else:
@@ -173,12 +173,12 @@ def _best_scale(instance: Form, classifier: Classifier) -> float:
     return high
 
 
-def _refusal(instance: Form, run: Run) -> str | None:
-    if instance.constraints:
+def _refusal(form: Form, run: Run) -> str | None:
+    if form.constraints:
         return "it cannot take constraints"
-    if not instance.certifiable:
+    if not form.certifiable:
         return "it needs the loss's `subgradient` and `conjugate`, and a built-in penalty"
-    if instance.hard and not instance.is_l2_hinge:
+    if form.hard and not form.is_l2_hinge:
         return 'it takes a hard margin only with the "l2" penalty'
     return None
 
@@ -187,7 +187,7 @@ def engine(settings: Subgradient) -> Engine:
     """The method with these settings, as the pipeline calls it. It ignores any start."""
     return Engine(
         "subgradient",
-        lambda instance, start, run: _solve(settings, instance, run),
+        lambda form, start, run: _solve(settings, form, run),
         _refusal,
         refinable=False,
     )

@@ -30,51 +30,51 @@ class Iterate:
     """The current point of a run of `last_step` steps. θ is w, in the space's coordinates."""
 
     def __init__(
-        self, instance: Form, space: Space, batch_size: int | None, seed: int, last_step: int
+        self, form: Form, space: Space, batch_size: int | None, seed: int, last_step: int
     ) -> None:
-        self._instance = instance
+        self._form = form
         self._space = space
         self._last_step = last_step
-        self._oracle = (HardOracle if instance.hard else SoftOracle)(instance, batch_size, seed)
+        self._oracle = (HardOracle if form.hard else SoftOracle)(form, batch_size, seed)
         self.steps = 0
         self._theta = np.zeros(space.size)
-        self._offset, self._level = instance.typical_offset, 0.0
+        self._offset, self._level = form.typical_offset, 0.0
         self._theta_sum = np.zeros(space.size)
-        self._g_sum = np.zeros(instance.n)
+        self._g_sum = np.zeros(form.n)
         scale = 1 / self._oracle.total_cost
-        self._mu = scale * instance.penalty.l2
-        self._l1 = scale * instance.penalty.l1
-        self._offset_cost = scale * float(instance.q[-1])
-        self._level_cost = scale * float(instance.q[0])
-        self._first_damping = _DAMPING * instance.loss_unit / instance.margin_unit**2
+        self._mu = scale * form.penalty.l2
+        self._l1 = scale * form.penalty.l1
+        self._offset_cost = scale * float(form.q[-1])
+        self._level_cost = scale * float(form.q[0])
+        self._first_damping = _DAMPING * form.loss_unit / form.margin_unit**2
         # A steep loss needs short steps: shorter still where coordinates or a batch's rows overlap.
         self._overlap = space.overlap * (1 + space.size / batch_size if batch_size else 1)
         # The ℓ₁ term's subgradient is as large for a small feature as for a large one.
-        floor = (10 * scale * instance.penalty.l1) ** 2
-        if not instance.penalty.l2:
+        floor = (10 * scale * form.penalty.l1) ** 2
+        if not form.penalty.l2:
             floor += 1e-12 * float(np.max(space.spread)) + 1e-300
         self._spread = space.spread + floor
 
     def step(self) -> None:
         """Steps 1 and 2 of engine.py."""
-        instance = self._instance
+        form = self._form
         space = self._space
         self.steps += 1
         rows = self._oracle.draw()
         scores = space.scores(self._theta, rows) + self._offset
         g = self._oracle.coefficients(rows, scores, self._level)
         downhill = space.combine(g, rows) - self._mu * self._theta
-        if instance.penalty.l1:
+        if form.penalty.l1:
             downhill -= self._l1 * space.signs(self._theta)
         inverse_length = self._mu * (self.steps + 1) / 2
         damping = self._damping()
         self._theta += downhill / (inverse_length + damping * self._spread)
         free_length = 1 / (inverse_length * space.offset_weight + damping)
-        if instance.intercept and not instance.hard:
+        if form.intercept and not form.hard:
             self._offset += free_length * (float(g.sum()) - self._offset_cost)
-        if instance.has_level:  # Each yᵢgᵢ is at least 0.
+        if form.has_level:  # Each yᵢgᵢ is at least 0.
             self._level += free_length * (float(np.abs(g).sum()) - self._level_cost)
-            self._level = max(self._level, instance.least_free[0])
+            self._level = max(self._level, form.least_free[0])
         self._theta_sum += self._theta
         if rows is None:
             self._g_sum += g
@@ -88,15 +88,15 @@ class Iterate:
     def averages(self, then: Sums, now: Sums) -> tuple[Floats, Floats]:
         """The mean θ over the steps between two sums, and the multipliers that the mean g gives."""
         steps = now.steps - then.steps
-        instance = self._instance
-        a = self._oracle.total_cost * instance.y * (now.g - then.g) / steps
+        form = self._form
+        a = self._oracle.total_cost * form.y * (now.g - then.g) / steps
         # The only constraint that there can be is ε ≥ 0, and stationarity gives its multiplier.
-        nu = np.full(len(instance.affine), max(instance.q[0] - a.sum(), 0.0))
+        nu = np.full(len(form.affine), max(form.q[0] - a.sum(), 0.0))
         return (now.theta - then.theta) / steps, np.append(a, nu)
 
     def _damping(self) -> float:
         """δ for this step."""
-        if self._instance.hard:
+        if self._form.hard:
             return 0.0
         cooling = _COOLING ** max(0.0, self.steps / self._last_step - _COOLING_FROM)
         schedule = self._first_damping * math.sqrt(self.steps) * cooling

@@ -27,16 +27,16 @@ class SoftOracle:
             Otherwise 0.
     """
 
-    def __init__(self, instance: Form, batch_size: int | None, seed: int) -> None:
-        self._instance = instance
+    def __init__(self, form: Form, batch_size: int | None, seed: int) -> None:
+        self._form = form
         self._batch_size = batch_size
         self._generator = np.random.default_rng(seed)
-        self.total_cost = float(instance.costs.sum())
+        self.total_cost = float(form.costs.sum())
         self.curvature = 0.0
-        self._signed_shares = instance.y * instance.costs / self.total_cost
-        self._goals = instance.goals
-        self._cumulative = np.cumsum(instance.costs) / self.total_cost
-        self._steep = any(math.isinf(slope) for slope in slope_range(instance.loss))
+        self._signed_shares = form.y * form.costs / self.total_cost
+        self._goals = form.goals
+        self._cumulative = np.cumsum(form.costs) / self.total_cost
+        self._steep = any(math.isinf(slope) for slope in slope_range(form.loss))
 
     def draw(self) -> Indices | None:
         """The rows for the next step, or None for all."""
@@ -47,13 +47,13 @@ class SoftOracle:
 
     def coefficients(self, rows: Indices | None, scores: Floats, level: float) -> Floats:
         """g for these rows, given f(x) on them and the level r."""
-        loss = self._instance.loss
-        y = self._instance.y if rows is None else self._instance.y[rows]
+        loss = self._form.loss
+        y = self._form.y if rows is None else self._form.y[rows]
         shares = self._signed_shares if rows is None else y / len(rows)
         margins = y * scores + level - (self._goals if rows is None else self._goals[rows])
         slopes = np.maximum(loss.subgradient(margins), STEEPEST)
         if self._steep:
-            unit = self._instance.margin_unit
+            unit = self._form.margin_unit
             slopes_behind = np.maximum(loss.subgradient(margins - unit), 2 * STEEPEST)
             self.curvature = float((slopes - slopes_behind).max()) / unit
         return np.asarray(-shares * slopes)
@@ -68,14 +68,14 @@ class HardOracle:
     total_cost = 1.0
     curvature = 0.0
 
-    def __init__(self, instance: Form, batch_size: int | None, seed: int) -> None:
-        self._y = instance.y
+    def __init__(self, form: Form, batch_size: int | None, seed: int) -> None:
+        self._y = form.y
         self._batch_size = batch_size
         self._generator = np.random.default_rng(seed)
-        self._sides = (1.0, -1.0) if instance.intercept else (0.0,)  # Side 0 has both classes.
+        self._sides = (1.0, -1.0) if form.intercept else (0.0,)  # Side 0 has both classes.
         # The worst row of a random batch is seldom the worst of all, so recent ones are kept.
         self._recent = dict.fromkeys([int(np.argmax(self._y)), int(np.argmin(self._y))])
-        self._most_recent = 2 * (instance.d + 2) if instance.linear else instance.n
+        self._most_recent = 2 * (form.d + 2) if form.linear else form.n
 
     def draw(self) -> Indices | None:
         """The rows for the next step, or None for all."""

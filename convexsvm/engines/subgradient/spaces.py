@@ -73,12 +73,12 @@ class _Features:
 class _Expansion:
     """w = Σθⱼφ(xⱼ), for a kernel matrix too large to factorise."""
 
-    def __init__(self, instance: Form) -> None:
-        self._gram = instance.gram()
-        self._all = np.arange(instance.n)
-        self.size = instance.n
+    def __init__(self, form: Form) -> None:
+        self._gram = form.gram()
+        self._all = np.arange(form.n)
+        self.size = form.n
         # With no axes to measure along, the spread and the overlap are estimates.
-        self.spread: Floats | float = float(instance.diagonal.mean()) / 10
+        self.spread: Floats | float = float(form.diagonal.mean()) / 10
         self.offset_weight = 1 / (self.spread or 1.0)
         self.overlap = 20.0
 
@@ -95,26 +95,26 @@ class _Expansion:
         return theta
 
 
-def space_for(instance: Form, memory: float) -> Space:
+def space_for(form: Form, memory: float) -> Space:
     """The data's principal axes if the memory allows, and otherwise the problem's own coordinates.
 
     If b is free of cost the axes are centred too, so the method's own b is never the model's.
     """
-    X = instance.X
-    n = instance.n
-    centred = instance.intercept and not instance.q[-1]
-    if instance.linear:
-        small = min(X.shape) <= _LARGEST_ROTATION and _BYTES_PER_ENTRY * n * instance.d <= memory
-        spanned = instance.d <= n or not instance.penalty.l1  # An ℓ₁ optimum leaves the rows' span.
-        if not (small and spanned) or not (is_dense(X) or n * instance.d <= _SMALL_SPARSE):
+    X = form.X
+    n = form.n
+    centred = form.intercept and not form.q[-1]
+    if form.linear:
+        small = min(X.shape) <= _LARGEST_ROTATION and _BYTES_PER_ENTRY * n * form.d <= memory
+        spanned = form.d <= n or not form.penalty.l1  # An ℓ₁ optimum leaves the rows' span.
+        if not (small and spanned) or not (is_dense(X) or n * form.d <= _SMALL_SPARSE):
             return _Features(X)
         X = X if is_dense(X) else X.toarray()
         X = X - X.mean(axis=0) if centred else X
         axes = np.linalg.svd(X, full_matrices=False)[2].T
         return _Features(X @ axes, axes)
     if n > _LARGEST_ROTATION or _BYTES_PER_ENTRY * n**2 > memory:
-        return _Expansion(instance)
-    K = instance.full_gram()
+        return _Expansion(form)
+    K = form.full_gram()
     noise = 64 * EPS * float(K.trace())
     if centred:
         K = K - K.mean(axis=0)
@@ -122,7 +122,7 @@ def space_for(instance: Form, memory: float) -> Space:
     values, vectors = np.linalg.eigh(K)
     keep = values > noise
     if not keep.any():
-        return _Expansion(instance)
+        return _Expansion(form)
     roots = np.sqrt(values[keep])
     vectors = vectors[:, keep]
     back = (vectors - vectors.mean(axis=0) if centred else vectors) / roots

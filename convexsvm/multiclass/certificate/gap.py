@@ -34,7 +34,7 @@ from convexsvm.certificate import rounding
 from convexsvm.certificate.gap import Certificate, on_scale, without_bounds
 from convexsvm.certificate.gap_terms import linear_penalty_gap
 from convexsvm.certificate.sums import Bounded, RowSums, add_up
-from convexsvm.multiclass.problem import MulticlassInstance
+from convexsvm.multiclass.problem import MulticlassForm
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import (
     Floats,
@@ -104,21 +104,21 @@ class RowTerms(Protocol):
 
 
 def bounds_from(
-    instance: MulticlassInstance, theta: Floats, residuals: Floats, rows: RowTerms
+    form: MulticlassForm, theta: Floats, residuals: Floats, rows: RowTerms
 ) -> Certificate:
     """The bounds on the optimum from this Θ and the dual point with these residuals q − p."""
     W = theta[:-1].ravel()
     square = compensated.dot(W, W)
     penalty = Bounded(
-        instance.lam * square, instance.lam * rounding.compensated_error(square, square, len(W))
+        form.lam * square, form.lam * rounding.compensated_error(square, square, len(W))
     )
     of_rows = of_penalty = Bounded(math.inf, 0.0)
     facts = without_bounds(math.inf)
-    dual, weighted = _feasible(instance, residuals, rows.mobility)
+    dual, weighted = _feasible(form, residuals, rows.mobility)
     if math.isfinite(rows.loss.value + penalty.value) and dual.fall.max() <= _LARGEST_FALL:
         of_rows, imbalance = rows.gap(dual), dual.imbalance
         del dual  # Its memory is needed.
-        of_penalty, distance = _penalty_gap(instance, theta[:-1], weighted, rows.temperature)
+        of_penalty, distance = _penalty_gap(form, theta[:-1], weighted, rows.temperature)
         facts = replace(facts, stationarity=distance, dual_infeasibility=imbalance)
 
     # `add_up` allows for the rounding of the shares in the computed objective. This is the rest.
@@ -139,10 +139,10 @@ def at_labels(bounds: Certificate) -> Certificate:
     return replace(bounds, dual=0.0, gap=primal, relative_gap=relative_gap, rounding_error=0.0)
 
 
-def scores_and_errors(instance: MulticlassInstance, theta: Floats) -> tuple[Floats, Floats]:
+def scores_and_errors(form: MulticlassForm, theta: Floats) -> tuple[Floats, Floats]:
     """Shape (n, J): Wxᵢ + b in compensated arithmetic, and a bound on the error of each."""
-    scores = np.tile(theta[-1], (len(instance.shares), 1))
-    sizes = _add_products(instance.X, theta[:-1], scores)
+    scores = np.tile(theta[-1], (len(form.shares), 1))
+    sizes = _add_products(form.X, theta[:-1], scores)
     return scores, rounding.compensated_error(scores, sizes, len(theta))
 
 
@@ -161,14 +161,14 @@ def _add_products(A: Matrix, B: Floats, sums: Floats) -> Floats:
 
 
 def _feasible(
-    instance: MulticlassInstance, residuals: Floats, mobility: Floats
+    form: MulticlassForm, residuals: Floats, mobility: Floats
 ) -> tuple[DualPoint, _Weighted]:
     """Step 2: a point near the given one. It is exactly feasible if no `fall` exceeds 1."""
-    q, shares = instance.targets, instance.shares
+    q, shares = form.targets, form.shares
     n, classes = q.shape
     residuals = within_rows(q, residuals)
-    if instance.intercept:
-        residuals = within_rows(q, _balanced(instance, residuals, mobility))
+    if form.intercept:
+        residuals = within_rows(q, _balanced(form, residuals, mobility))
 
     # What is left of each row's sum goes to its largest p.
     top = np.arange(n), (q - residuals).argmax(axis=1)
@@ -178,7 +178,7 @@ def _feasible(
     at_top = 2 * (np.abs(left) + left_error)
 
     imbalance, given, taken = 0.0, np.zeros(classes), np.zeros(n)
-    if instance.intercept:
+    if form.intercept:
         excess, excess_error = _combination(np.ones((1, n)), weighted)
         imbalance = float(np.abs(excess).sum())
         most = (np.abs(excess) + excess_error)[0]
@@ -187,7 +187,7 @@ def _feasible(
         given = (fraction * mass + most) * rounding.widened(1 / mass.sum())
         taken = fraction * mobility
     rise = np.outer(mobility, given)
-    for rows in instance.row_groups():
+    for rows in form.row_groups():
         moved = np.maximum(rise[rows], taken[rows, None] * (q[rows] - residuals[rows]))
         weighted.error[rows] += shares[rows, None] * moved
     fall = np.outer(taken, np.ones(classes))
@@ -233,14 +233,14 @@ def within_rows(q: Floats, residuals: Floats) -> Floats:
     return residuals
 
 
-def _balanced(instance: MulticlassInstance, residuals: Floats, mobility: Floats) -> Floats:
+def _balanced(form: MulticlassForm, residuals: Floats, mobility: Floats) -> Floats:
     """Step 2's move in floats, which leaves an imbalance that is only rounding."""
-    p = instance.targets - residuals
-    excess = compensated.combine_rows(np.zeros(p.shape[1]), (residuals, instance.shares))
-    mass = (instance.shares * mobility) @ p
+    p = form.targets - residuals
+    excess = compensated.combine_rows(np.zeros(p.shape[1]), (residuals, form.shares))
+    mass = (form.shares * mobility) @ p
     if (-excess * mobility.max() > mass).any():  # Equal mobilities always have enough to move.
         mobility = np.ones(len(p))
-        mass = instance.shares @ p
+        mass = form.shares @ p
     fraction = float((np.maximum(-excess, 0.0) / np.maximum(mass, rounding.UNDERFLOW)).max())
     given = (fraction * mass + excess) / mass.sum()
     return np.asarray(residuals + mobility[:, None] * (fraction * p - given))
@@ -261,12 +261,12 @@ def _combination(A: Matrix, weighted: _Weighted) -> tuple[Floats, Floats]:
 
 
 def _penalty_gap(
-    instance: MulticlassInstance, W: Floats, weighted: _Weighted, temperature: float
+    form: MulticlassForm, W: Floats, weighted: _Weighted, temperature: float
 ) -> tuple[Bounded, float]:
     """λ‖W − V‖² at p*, and ‖W − V‖. V can be large, so it is made a few features at a time."""
-    factor = 2 * instance.lam
+    factor = 2 * form.lam
     divisor = factor * temperature
-    features = instance.X.T if is_dense(instance.X) else instance.X.T.tocsr()
+    features = form.X.T if is_dense(form.X) else form.X.T.tocsr()
 
     def of_group(group: slice) -> tuple[Bounded, float]:
         A = np.ascontiguousarray(features[group]) if is_dense(features) else features[group]

@@ -30,7 +30,7 @@ from convexsvm.multiclass.certificate.gap import (
     bounds_from,
     scores_and_errors,
 )
-from convexsvm.multiclass.problem import SoftmaxInstance
+from convexsvm.multiclass.problem import SoftmaxForm
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats
 
@@ -46,64 +46,62 @@ class _Logs(NamedTuple):
 
 
 @np.errstate(all="ignore")  # An overflow ends as an infinite bound.
-def certify(
-    instance: SoftmaxInstance, theta: Floats, residuals: Floats | None = None
-) -> Certificate:
+def certify(form: SoftmaxForm, theta: Floats, residuals: Floats | None = None) -> Certificate:
     """The bounds on the optimum from this Θ and the dual point with these residuals q − p.
 
     The default dual point is the model's own probabilities.
     """
     if residuals is not None:
-        residuals = residuals[instance.weighted_rows]
-    instance = instance.weighted_only()
-    if instance.uniform and not theta.any():  # The objective is exactly 0.
+        residuals = residuals[form.weighted_rows]
+    form = form.weighted_only()
+    if form.uniform and not theta.any():  # The objective is exactly 0.
         return replace(at_labels(without_bounds(0.0)), stationarity=0.0, complementarity=0.0)
-    rows = _Divergences(instance, theta)
+    rows = _Divergences(form, theta)
     if residuals is None:
-        residuals = instance.residuals(rows.logs.values)
-    return bounds_from(instance, theta, residuals, rows)
+        residuals = form.residuals(rows.logs.values)
+    return bounds_from(form, theta, residuals, rows)
 
 
 class _Divergences:
     """The `RowTerms` of a softmax model."""
 
-    def __init__(self, instance: SoftmaxInstance, theta: Floats) -> None:
-        self._instance = instance
-        self.logs, self.weight_error = _model_logs(instance, theta)
-        self.loss = _divergence(instance, np.broadcast_to(0.0, instance.targets.shape), self.logs)
+    def __init__(self, form: SoftmaxForm, theta: Floats) -> None:
+        self._form = form
+        self.logs, self.weight_error = _model_logs(form, theta)
+        self.loss = _divergence(form, np.broadcast_to(0.0, form.targets.shape), self.logs)
         self.mobility = 1 / (1 + np.abs(self.logs.values).max(axis=1))
-        self.temperature = instance.temperature
+        self.temperature = form.temperature
 
     def gap(self, dual: DualPoint) -> Bounded:
         """Σπᵢ·Σⱼh(p*ᵢⱼ, Gᵢⱼ), with step 3's allowance for the way from p to p*."""
-        instance = self._instance
-        at_p = _divergence(instance, dual.residuals, self.logs)
+        form = self._form
+        at_p = _divergence(form, dual.residuals, self.logs)
         moved = 0.0
-        for rows in instance.row_groups():
-            p, low = compensated.two_sum(instance.targets[rows], -dual.residuals[rows])
+        for rows in form.row_groups():
+            p, low = compensated.two_sum(form.targets[rows], -dual.residuals[rows])
             logs, fall, rise = self.logs.of(rows), dual.fall[rows], dual.rise[rows]
             t, delta = _log_ratios(p, low, logs)
             falling = fall * p * np.maximum(t + delta + 2 * fall, 0.0)
             t, delta = _log_ratios(p + rise, np.zeros(1), logs)
             rising = rise * np.maximum(delta + 2 * EPS - t, 0.0)
-            moved += float(instance.shares[rows] @ np.maximum(falling, rising).sum(axis=1))
+            moved += float(form.shares[rows] @ np.maximum(falling, rising).sum(axis=1))
         return Bounded(at_p.value, at_p.error + moved)
 
 
-def _model_logs(instance: SoftmaxInstance, theta: Floats) -> tuple[_Logs, float]:
+def _model_logs(form: SoftmaxForm, theta: Floats) -> tuple[_Logs, float]:
     """Step 1: log G. Also returns a bound on every |σ − 1|."""
-    _, classes = instance.shape
-    scores, of_scores = scores_and_errors(instance, theta)
-    logs = instance.log_probabilities(scores)
-    top = np.arange(len(logs)), (scores / instance.temperature).argmax(axis=1)
+    _, classes = form.shape
+    scores, of_scores = scores_and_errors(form, theta)
+    logs = form.log_probabilities(scores)
+    top = np.arange(len(logs)), (scores / form.temperature).argmax(axis=1)
     of_logits = of_scores + rounding.gamma(2) * np.abs(scores)
-    of_logits /= instance.temperature
+    of_logits /= form.temperature
     of_logits += of_logits[top][:, None]
     of_logits[top] = 0.0
     of_normaliser = (np.exp(logs + 3 * of_logits) * np.minimum(of_logits, 1.0)).sum(axis=1)
     of_normaliser += (rounding.LOSS_ERROR + rounding.gamma(classes)) * np.abs(logs[top])
 
-    targets = np.ascontiguousarray(instance.targets)
+    targets = np.ascontiguousarray(form.targets)
     excess, sizes = compensated.products_and_sizes(targets, np.ones(classes), -1.0)  # σ − 1.
     rounded = np.count_nonzero(targets, axis=1) > 1
     excess_error = np.where(rounded, rounding.compensated_error(excess, sizes, classes), 0.0)
@@ -122,10 +120,10 @@ def _log_ratios(p: Floats, low: Floats, logs: _Logs) -> _Logs:
     return _Logs(ratios, logs.error + own + rounding.gamma(1) * np.abs(ratios))
 
 
-def _divergence(instance: SoftmaxInstance, residuals: Floats, logs: _Logs) -> Bounded:
+def _divergence(form: SoftmaxForm, residuals: Floats, logs: _Logs) -> Bounded:
     """Step 2: Σπᵢ·Σⱼh(qᵢⱼ − rᵢⱼ, Gᵢⱼ)."""
-    q, shares = instance.targets, instance.shares
-    sums = np.hstack([_row_sums(q[i], residuals[i], logs.of(i)) for i in instance.row_groups()])
+    q, shares = form.targets, form.shares
+    sums = np.hstack([_row_sums(q[i], residuals[i], logs.of(i)) for i in form.row_groups()])
     value = compensated.dot(shares, sums[0])
     error = float(shares @ sums[1]) + rounding.gamma(q.shape[1] + 1) * value
     return Bounded(value, error + rounding.compensated_error(value, value, len(shares)))

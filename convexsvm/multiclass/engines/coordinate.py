@@ -40,7 +40,7 @@ from convexsvm.engines.base import Run
 from convexsvm.engines.outer_loop import OuterLoop
 from convexsvm.multiclass.certificate.gap import within_rows
 from convexsvm.multiclass.engines.stopping import growth, relative_gap, target_gap
-from convexsvm.multiclass.problem import CrammerSingerInstance
+from convexsvm.multiclass.problem import CrammerSingerForm
 from convexsvm.numerics.arrays import (
     EPS,
     Floats,
@@ -72,12 +72,12 @@ _MULTIPLIER = np.uint64(6364136223846793005)  # Knuth's, for a linear congruenti
 
 
 def solve(
-    instance: CrammerSingerInstance, theta: Floats, residuals: Floats, run: Run
+    form: CrammerSingerForm, theta: Floats, residuals: Floats, run: Run
 ) -> tuple[Floats, Floats, bool]:
     """Ascend from these residuals and Θ's b. Returns the last of each, and if they converged."""
-    ascent = _Ascent(instance, theta, within_rows(instance.targets, residuals))
+    ascent = _Ascent(form, theta, within_rows(form.targets, residuals))
     theta, residuals = ascent.theta, ascent.residuals
-    gap = _renew(instance, theta, residuals)
+    gap = _renew(form, theta, residuals)
     rounds = OuterLoop(run, _PATIENCE, far=math.inf)
     for _ in rounds:
         if gap <= target_gap(run.tol) or run.exhausted():
@@ -85,19 +85,19 @@ def solve(
         ascent.sweep(_SWEEPS, run)
         if run.out_of_time():  # With many classes, the next estimate takes several sweeps' time.
             return theta, residuals, False
-        gap = _renew(instance, theta, residuals)
+        gap = _renew(form, theta, residuals)
         run.report(min(gap, 1.0))
         rounds.record(gap)
-    theta *= growth(instance, theta, residuals, run.tol)
+    theta *= growth(form, theta, residuals, run.tol)
     return theta, residuals, gap <= run.tol
 
 
-def first_point(instance: CrammerSingerInstance, run: Run) -> tuple[Floats, Floats]:
+def first_point(form: CrammerSingerForm, run: Run) -> tuple[Floats, Floats]:
     """Θ and the residuals after sweeps from 0, which go on for as long as they converge quickly.
 
     If the features are of one scale and C is moderate, they often reach the optimum.
     """
-    ascent = _Ascent(instance, np.zeros(instance.shape), np.zeros(instance.targets.shape))
+    ascent = _Ascent(form, np.zeros(form.shape), np.zeros(form.targets.shape))
     limits = replace(run.aside(), max_iter=run.iterations_left // _SHARE_OF_ITERATIONS)
     rounds = OuterLoop(limits, patience=1, far=math.inf)
     for _ in rounds:
@@ -117,16 +117,16 @@ class _Ascent:
         error: The largest that the last sweep of everything met.
     """
 
-    def __init__(self, instance: CrammerSingerInstance, theta: Floats, residuals: Floats) -> None:
-        costs = np.maximum(instance.costs, LEAST_COST)
-        squares = squared_row_norms(instance.X)
+    def __init__(self, form: CrammerSingerForm, theta: Floats, residuals: Floats) -> None:
+        costs = np.maximum(form.costs, LEAST_COST)
+        squares = squared_row_norms(form.X)
         typical = float(squares.mean()) or 1.0
-        self._rho = _RHO * typical if instance.intercept else 0.0
+        self._rho = _RHO * typical if form.intercept else 0.0
         sigmas = _RELAXATION / (costs * np.maximum(squares + self._rho, EPS * typical))
-        self._data = *flat_rows(instance.X), instance.labels, costs, sigmas
-        self._most_at_once = 1 + _MOST_WORK // (stored_entries(instance.X) * theta.shape[1] + 1)
+        self._data = *flat_rows(form.X), form.labels, costs, sigmas
+        self._most_at_once = 1 + _MOST_WORK // (stored_entries(form.X) * theta.shape[1] + 1)
         # A dense row reads all of one class's weights, and a sparse one a few of every class's.
-        self.theta = np.array(theta, order="F" if is_dense(instance.X) else "C")
+        self.theta = np.array(theta, order="F" if is_dense(form.X) else "C")
         self.residuals = residuals
         self.error = math.inf
 
@@ -141,14 +141,14 @@ class _Ascent:
             sweeps = sweeps - count if self.error > wanted else 0
 
 
-def _renew(instance: CrammerSingerInstance, theta: Floats, residuals: Floats) -> float:
+def _renew(form: CrammerSingerForm, theta: Floats, residuals: Floats) -> float:
     """Make W afresh from the residuals, since rounding builds up. Returns the relative gap."""
     if not residuals.any():  # The dual objective is 0.
         theta[:-1] = 0.0
         return 1.0
-    for group in instance.class_groups():
-        theta[:-1, group] = instance.row_sum(residuals[:, group])[:-1] / (2 * instance.lam)
-    return relative_gap(instance, theta, residuals, implied=True)
+    for group in form.class_groups():
+        theta[:-1, group] = form.row_sum(residuals[:, group])[:-1] / (2 * form.lam)
+    return relative_gap(form, theta, residuals, implied=True)
 
 
 @compiled

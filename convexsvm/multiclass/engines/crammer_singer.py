@@ -47,7 +47,7 @@ from convexsvm.multiclass.engines.coordinate import LEAST_COST, first_point, pro
 from convexsvm.multiclass.engines.hessian import Hessian, Jacobians
 from convexsvm.multiclass.engines.steps import minimise
 from convexsvm.multiclass.engines.stopping import growth, relative_gap, target_gap
-from convexsvm.multiclass.problem import CrammerSingerInstance
+from convexsvm.multiclass.problem import CrammerSingerForm
 from convexsvm.numerics.arrays import Floats, squared_row_norms
 
 # Tuning: the start, and the growth of σ.
@@ -66,21 +66,21 @@ _FACTOR_SPEED = 4  # Of the multiplications in a factorisation, over those in a 
 
 
 def solve(
-    instance: CrammerSingerInstance, theta: Floats, residuals: Floats, run: Run
+    form: CrammerSingerForm, theta: Floats, residuals: Floats, run: Run
 ) -> tuple[Floats, Floats, bool]:
     """Minimise from this Θ and these residuals. Returns the best of each, and if they converged."""
     cold = not (residuals.any() or theta.any())
     if cold:
-        theta, residuals = first_point(instance, run)
-    residuals = within_rows(instance.targets, residuals)
-    gap = relative_gap(instance, theta, residuals)
+        theta, residuals = first_point(form, run)
+    residuals = within_rows(form.targets, residuals)
+    gap = relative_gap(form, theta, residuals)
     if gap > target_gap(run.tol):
-        theta, residuals, gap = _rounds(instance, theta, residuals, gap, run, cold=cold)
-    return growth(instance, theta, residuals, run.tol) * theta, residuals, gap <= run.tol
+        theta, residuals, gap = _rounds(form, theta, residuals, gap, run, cold=cold)
+    return growth(form, theta, residuals, run.tol) * theta, residuals, gap <= run.tol
 
 
 def _rounds(
-    instance: CrammerSingerInstance,
+    form: CrammerSingerForm,
     theta: Floats,
     residuals: Floats,
     gap: float,
@@ -89,7 +89,7 @@ def _rounds(
     cold: bool,
 ) -> tuple[Floats, Floats, float]:
     """Steps 1 to 3, from a point with this gap. Returns the best point and the least gap."""
-    loss = _SmoothedMax(instance, residuals)
+    loss = _SmoothedMax(form, residuals)
     if cold and gap > _ROUGH_GAP:
         loss.sigma = min(loss.sigma, _GROWTH * loss.moderate_sigma)
     best, lowest = (theta, residuals), theta
@@ -100,11 +100,11 @@ def _rounds(
             break
         steps_before = run.iterations
         tol = _INNER_TOL * min(gap, 1.0) ** 2
-        theta, residuals, settled = minimise(instance, loss, theta, run, tol)  # Step 1.
-        loss.centre = within_rows(instance.targets, residuals)  # Step 2.
-        gap = relative_gap(instance, theta, loss.centre)
+        theta, residuals, settled = minimise(form, loss, theta, run, tol)  # Step 1.
+        loss.centre = within_rows(form.targets, residuals)  # Step 2.
+        gap = relative_gap(form, theta, loss.centre)
         run.report(min(gap, 1.0))
-        lowest = min(theta, lowest, key=instance.objective)
+        lowest = min(theta, lowest, key=form.objective)
         if rounds.record(gap, excused=settled and loss.sigma < loss.moderate_sigma):
             best = theta, loss.centre
         easy = run.iterations - steps_before <= _FEW_STEPS
@@ -121,35 +121,35 @@ class _SmoothedMax:
         moderate_sigma: Below it the penalty outweighs a row's curvature, and p may hardly move.
     """
 
-    def __init__(self, instance: CrammerSingerInstance, residuals: Floats) -> None:
-        self._instance = instance
-        self._costs = np.maximum(instance.costs, LEAST_COST)
+    def __init__(self, form: CrammerSingerForm, residuals: Floats) -> None:
+        self._form = form
+        self._costs = np.maximum(form.costs, LEAST_COST)
         self._iterative_work = 0.0
         self.centre = residuals
-        square = float(squared_row_norms(instance.X).mean()) or 1.0
+        square = float(squared_row_norms(form.X).mean()) or 1.0
         self.moderate_sigma = _FIRST_CONDITION / square
         cold = min(float(self._costs.max()) / 2, self.moderate_sigma)
         self.sigma = _WARM_SIGMA * float((self._costs * self.centre.max(axis=1)).max()) or cold
 
     def mean(self, scores: Floats) -> float:
-        instance = self._instance
+        form = self._form
         # With a large cost, the true loss would dwarf the smoothed one.
-        losses = instance.violations(scores).max(axis=1)
+        losses = form.violations(scores).max(axis=1)
         slopes = np.minimum(self.centre.max(axis=1) + self.sigma / self._costs * losses, 1.0)
-        return float(instance.shares @ (slopes * losses))
+        return float(form.shares @ (slopes * losses))
 
     def derivatives(self, scores: Floats) -> tuple[Floats, Jacobians]:
         sigmas = self.sigma / self._costs
         residuals, curvatures = np.empty((2, *scores.shape))
-        rows = project(scores, self._instance.labels, self.centre, sigmas, residuals, curvatures)
+        rows = project(scores, self._form.labels, self.centre, sigmas, residuals, curvatures)
         return residuals, Jacobians(rows, curvatures[: len(rows)])
 
     def direction(
         self, jacobians: Jacobians, gradient: Floats, accuracy: float, run: Run
     ) -> Floats:
         """H's condition grows with σ, so it is factorised once that is the less work."""
-        hessian = Hessian(self._instance, jacobians, run)
-        hessian.damp(_DAMPING * 2 * self._instance.lam * self.sigma)
+        hessian = Hessian(self._form, jacobians, run)
+        hessian.damp(_DAMPING * 2 * self._form.lam * self.sigma)
         if hessian.factor_work() <= max(_CHEAP_FACTOR, _FACTOR_SPEED * self._iterative_work):
             return hessian.solve(-gradient, hessian.factorised(), accuracy)
         step = hessian.solve(-gradient, hessian.by_class(), accuracy)

@@ -25,7 +25,7 @@ from scipy.sparse.csgraph import connected_components
 
 from convexsvm.engines.base import Run
 from convexsvm.multiclass.engines.memory import newton_memory
-from convexsvm.multiclass.problem import MulticlassInstance
+from convexsvm.multiclass.problem import MulticlassForm
 from convexsvm.numerics import cholesky
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, stored_entries, to_dense
 from convexsvm.numerics.conjugate_gradients import conjugate_gradients
@@ -142,23 +142,23 @@ class Hessian:
 
     def __init__(
         self,
-        instance: MulticlassInstance,
+        form: MulticlassForm,
         jacobians: Jacobians,
         run: Run,
         single: NDArray[np.float32] | None = None,
     ) -> None:
         """`single` is a copy of the Jacobians' rows in single precision, for quicker products."""
         rows = jacobians.rows
-        self._X = instance.X if len(rows) == len(instance.shares) else instance.X[rows]
+        self._X = form.X if len(rows) == len(form.shares) else form.X[rows]
         self._single = single
-        self._shares = instance.shares[rows, None]
+        self._shares = form.shares[rows, None]
         self._jacobians = jacobians
         self._run = run
-        spare = max(run.memory - newton_memory(instance), _LEAST_SPARE * run.memory)
+        spare = max(run.memory - newton_memory(form), _LEAST_SPARE * run.memory)
         self._spare = replace(run, memory=spare)
-        self._ridge = 2 * instance.lam
-        self._size, self._classes = instance.shape
-        self._movable = self._size if instance.intercept else self._size - 1
+        self._ridge = 2 * form.lam
+        self._size, self._classes = form.shape
+        self._movable = self._size if form.intercept else self._size - 1
         self._damping = np.zeros((self._classes, self._classes))
         self.work = 0.0
 

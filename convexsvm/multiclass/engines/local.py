@@ -35,7 +35,7 @@ from scipy import sparse
 
 from convexsvm.engines.base import Run
 from convexsvm.multiclass.engines.memory import ALWAYS_ALLOWED
-from convexsvm.multiclass.problem import SoftmaxInstance
+from convexsvm.multiclass.problem import SoftmaxForm
 from convexsvm.numerics.arrays import Floats, is_dense
 
 # Tuning.
@@ -51,60 +51,60 @@ _VISIBLE_GRADIENT = 1e-5
 _VISIBLE_GRADIENT_AT_KINK = 1e-3
 
 
-def objective(instance: SoftmaxInstance, theta: Floats, width: float = 0.0) -> tuple[float, Floats]:
+def objective(form: SoftmaxForm, theta: Floats, width: float = 0.0) -> tuple[float, Floats]:
     """The objective and its gradient in Θ, with kinks smoothed over this width."""
-    scores = instance.scores(theta)
+    scores = form.scores(theta)
     lengths = np.hypot(scores, width)
-    logs = instance.log_probabilities(scores if instance.power is None else lengths)
+    logs = form.log_probabilities(scores if form.power is None else lengths)
     F = np.exp(logs)
-    residuals = instance.residuals(logs)
+    residuals = form.residuals(logs)
     # By the chain rule, each row's loss is differentiated in log F, the logits and then the scores.
-    if instance.divergence == "kl":
-        losses = instance.divergences(logs)
-        by_logs = -instance.targets
+    if form.divergence == "kl":
+        losses = form.divergences(logs)
+        by_logs = -form.targets
     else:
         squares = residuals**2
-        if instance.divergence == "l2":
+        if form.divergence == "l2":
             squares = squares.sum(axis=1, keepdims=True)
         norms = np.sqrt(squares + width**2)
         losses = norms.sum(axis=1)
         by_logs = -F * residuals / np.maximum(norms, 1e-300)
-    losses = losses + instance.entropy_weight * (F * logs).sum(axis=1)
-    by_logs = by_logs + instance.entropy_weight * F * logs
+    losses = losses + form.entropy_weight * (F * logs).sum(axis=1)
+    by_logs = by_logs + form.entropy_weight * F * logs
     by_logits = by_logs - F * by_logs.sum(axis=1, keepdims=True)
-    if instance.power is None:
-        by_scores = by_logits / instance.temperature
+    if form.power is None:
+        by_scores = by_logits / form.temperature
     else:
-        by_scores = by_logits * (instance.power * scores / np.maximum(lengths**2, 1e-300))
-    gradient = instance.row_sum(by_scores)
-    gradient[:-1] += 2 * instance.lam * theta[:-1]
-    if instance.power is not None:
+        by_scores = by_logits * (form.power * scores / np.maximum(lengths**2, 1e-300))
+    gradient = form.row_sum(by_scores)
+    gradient[:-1] += 2 * form.lam * theta[:-1]
+    if form.power is not None:
         gradient[-1] -= gradient[-1].mean()  # The mean of b is fixed.
-    return float(instance.shares @ losses) + instance.penalty(theta), gradient
+    return float(form.shares @ losses) + form.penalty(theta), gradient
 
 
-def solve(instance: SoftmaxInstance, theta: Floats, run: Run) -> tuple[Floats, bool]:
+def solve(form: SoftmaxForm, theta: Floats, run: Run) -> tuple[Floats, bool]:
     """Descend from this Θ. Returns the last Θ, and whether it is stationary to rounding."""
-    basis = _whitening(instance)
-    kinked = instance.divergence != "kl" and bool(instance.targets.max(axis=1).min() < 1)
-    kinked |= instance.power is not None and instance.power < 2
+    basis = _whitening(form)
+    kinked = form.divergence != "kl" and bool(form.targets.max(axis=1).min() < 1)
+    kinked |= form.power is not None and form.power < 2
     stationary = False
     for width in _WIDTHS if kinked else (0.0,):
-        theta, stationary = _descend(instance, theta, basis, width, run)
+        theta, stationary = _descend(form, theta, basis, width, run)
     return theta, stationary
 
 
-def _whitening(instance: SoftmaxInstance) -> Any:
+def _whitening(form: SoftmaxForm) -> Any:
     """The matrix B for which L-BFGS moves Θ by Bx. It is dense, or sparse and diagonal."""
-    X = instance.X
-    size = instance.shape[0]
-    ridge = np.append(np.full(size - 1, 20 * instance.lam), 0.0)
-    movable = np.append(np.ones(size - 1), 1.0 if instance.intercept else 0.0)
+    X = form.X
+    size = form.shape[0]
+    ridge = np.append(np.full(size - 1, 20 * form.lam), 0.0)
+    movable = np.append(np.ones(size - 1), 1.0 if form.intercept else 0.0)
     if not is_dense(X) or size > _MOST_WHITENED:
-        return sparse.diags_array(movable / np.sqrt(np.append(instance.shares @ X**2, 1.0) + ridge))
-    centred = instance.intercept and instance.power is None
-    mean = instance.shares @ X if centred else np.zeros(size - 1)
-    values, vectors = np.linalg.eigh(((X - mean).T * instance.shares) @ (X - mean))
+        return sparse.diags_array(movable / np.sqrt(np.append(form.shares @ X**2, 1.0) + ridge))
+    centred = form.intercept and form.power is None
+    mean = form.shares @ X if centred else np.zeros(size - 1)
+    values, vectors = np.linalg.eigh(((X - mean).T * form.shares) @ (X - mean))
     basis = np.diag(movable)
     basis[:-1, :-1] = vectors / np.sqrt(np.maximum(values, 0.0) + ridge[:-1])
     basis[-1, :-1] = -mean @ basis[:-1, :-1]
@@ -112,7 +112,7 @@ def _whitening(instance: SoftmaxInstance) -> Any:
 
 
 def _descend(
-    instance: SoftmaxInstance, start: Floats, basis: Any, width: float, run: Run
+    form: SoftmaxForm, start: Floats, basis: Any, width: float, run: Run
 ) -> tuple[Floats, bool]:
     """One run of L-BFGS. Returns Θ, and whether it is stationary."""
 
@@ -120,7 +120,7 @@ def _descend(
         return np.asarray(start + basis @ x.reshape(start.shape))
 
     def value_and_gradient(x: Floats) -> tuple[float, Floats]:
-        value, gradient = objective(instance, moved(x), width)
+        value, gradient = objective(form, moved(x), width)
         return value, (basis.T @ gradient).ravel()
 
     def count(_: Floats) -> None:

@@ -42,7 +42,7 @@ from convexsvm.engines.base import Run
 from convexsvm.multiclass.engines.hessian import Hessian, Jacobians, Preconditioner, centred
 from convexsvm.multiclass.engines.memory import fits, newton_memory
 from convexsvm.multiclass.engines.steps import minimise
-from convexsvm.multiclass.problem import SoftmaxInstance
+from convexsvm.multiclass.problem import SoftmaxForm
 from convexsvm.numerics.arrays import Floats, is_dense, squared_row_norms
 from convexsvm.numerics.conjugate_gradients import conjugate_gradients
 from convexsvm.numerics.threads import parallel_map
@@ -63,36 +63,36 @@ _SINGLE_CONDITION = 1e8  # The most for ‖x‖²/2λT², which bounds H's condi
 _SINGLE_RANGE = 1e30  # Of ‖x‖² and its inverse.
 
 
-def solve(instance: SoftmaxInstance, theta: Floats, run: Run) -> tuple[Floats, Floats | None]:
+def solve(form: SoftmaxForm, theta: Floats, run: Run) -> tuple[Floats, Floats | None]:
     """Minimise from this Θ. Returns the last Θ, and the residuals q − F if the steps converged."""
-    if instance.uniform:  # Steps would only add rounding to an optimum that is exact.
-        return np.zeros(instance.shape), np.zeros(instance.targets.shape)
-    if _needs_span(instance, run):
-        span = _InSpan(**vars(instance))
+    if form.uniform:  # Steps would only add rounding to an optimum that is exact.
+        return np.zeros(form.shape), np.zeros(form.targets.shape)
+    if _needs_span(form, run):
+        span = _InSpan(**vars(form))
         point, residuals = _minimise(span, span.start_near(theta), run)
         return span.expanded(point), residuals
-    return _minimise(instance, theta, run)
+    return _minimise(form, theta, run)
 
 
-def _minimise(instance: SoftmaxInstance, theta: Floats, run: Run) -> tuple[Floats, Floats | None]:
-    loss = _Divergence(instance, _single_precision(instance, run))
+def _minimise(form: SoftmaxForm, theta: Floats, run: Run) -> tuple[Floats, Floats | None]:
+    loss = _Divergence(form, _single_precision(form, run))
     tol = min(run.tol, _LOOSEST_TOL)
-    theta, residuals, converged = minimise(instance, loss, theta, run, _SPARE * tol)
-    if converged and instance.gap_at(theta, residuals) > tol**2 / _SPARE * instance.penalty(theta):
-        theta, residuals, converged = minimise(instance, loss, theta, run, tol**2)
-    return theta, instance.temperature * residuals if converged else None
+    theta, residuals, converged = minimise(form, loss, theta, run, _SPARE * tol)
+    if converged and form.gap_at(theta, residuals) > tol**2 / _SPARE * form.penalty(theta):
+        theta, residuals, converged = minimise(form, loss, theta, run, tol**2)
+    return theta, form.temperature * residuals if converged else None
 
 
-def _single_precision(instance: SoftmaxInstance, run: Run) -> NDArray[np.float32] | None:
+def _single_precision(form: SoftmaxForm, run: Run) -> NDArray[np.float32] | None:
     """Large dense rows in single precision, if that is accurate enough for products with H.
 
     Such a product loses about the square root of H's condition, and a step needs four digits.
     """
-    X = instance.X
-    if isinstance(instance, _InSpan) or not is_dense(X) or X.size < _WORTH_SINGLE:
+    X = form.X
+    if isinstance(form, _InSpan) or not is_dense(X) or X.size < _WORTH_SINGLE:
         return None
     largest = float(squared_row_norms(X).max())
-    mild = largest <= _SINGLE_CONDITION * 2 * instance.lam * instance.temperature**2
+    mild = largest <= _SINGLE_CONDITION * 2 * form.lam * form.temperature**2
     in_range = 1 / _SINGLE_RANGE < largest < _SINGLE_RANGE
     return X.astype(np.float32) if mild and in_range and 4 * X.size < run.memory / 10 else None
 
@@ -101,29 +101,29 @@ def _single_precision(instance: SoftmaxInstance, run: Run) -> NDArray[np.float32
 class _Divergence:
     """KL(qᵢ‖Fᵢ), as a `SmoothLoss`."""
 
-    instance: SoftmaxInstance
+    form: SoftmaxForm
     single: NDArray[np.float32] | None
     _blocks: Preconditioner | None = None
     _work_with_blocks: float = 0.0
 
     def mean(self, scores: Floats) -> float:
-        instance = self.instance
-        losses = instance.divergences(instance.log_probabilities(scores))
-        return max(float(instance.shares @ losses), 0.0) + _LEAST_OBJECTIVE
+        form = self.form
+        losses = form.divergences(form.log_probabilities(scores))
+        return max(float(form.shares @ losses), 0.0) + _LEAST_OBJECTIVE
 
     def derivatives(self, scores: Floats) -> tuple[Floats, Jacobians]:
-        T = self.instance.temperature
-        logs = self.instance.log_probabilities(scores)
+        T = self.form.temperature
+        logs = self.form.log_probabilities(scores)
         jacobians = Jacobians(np.arange(len(logs)), np.exp(logs) / T**2)
-        return self.instance.residuals(logs) / T, jacobians
+        return self.form.residuals(logs) / T, jacobians
 
     def direction(
         self, jacobians: Jacobians, gradient: Floats, accuracy: float, run: Run
     ) -> Floats:
         """An earlier step's blocks serve, until the products with them have cost as much."""
-        if isinstance(self.instance, _InSpan):
-            return self.instance.newton_step(jacobians, gradient, accuracy, run)
-        hessian = Hessian(self.instance, jacobians, run, self.single)
+        if isinstance(self.form, _InSpan):
+            return self.form.newton_step(jacobians, gradient, accuracy, run)
+        hessian = Hessian(self.form, jacobians, run, self.single)
         if self._blocks is None or _BLOCK_SPEED * self._work_with_blocks >= hessian.blocks_work():
             self._blocks = None  # Its memory is needed.
             self._blocks, self._work_with_blocks = hessian.by_class(), 0.0
@@ -132,13 +132,13 @@ class _Divergence:
         return step
 
 
-def _needs_span(instance: SoftmaxInstance, run: Run) -> bool:
+def _needs_span(form: SoftmaxForm, run: Run) -> bool:
     """Whether the usual steps would exceed the memory budget, and these would take less."""
-    return not fits(newton_memory(instance), run) and 2 * len(instance.shares) < instance.shape[0]
+    return not fits(newton_memory(form), run) and 2 * len(form.shares) < form.shape[0]
 
 
 @dataclass(frozen=True, eq=False)
-class _InSpan(SoftmaxInstance):
+class _InSpan(SoftmaxForm):
     """The same problem, whose methods take points."""
 
     def _coefficients(self, point: Floats) -> Floats:

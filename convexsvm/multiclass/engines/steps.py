@@ -36,7 +36,7 @@ import numpy as np
 from convexsvm.engines.base import Run
 from convexsvm.engines.general_newton.steps import take_steps
 from convexsvm.multiclass.engines.hessian import Jacobians, centred
-from convexsvm.multiclass.problem import MulticlassInstance
+from convexsvm.multiclass.problem import MulticlassForm
 from convexsvm.numerics.arrays import Floats
 from convexsvm.numerics.line_search import find_length
 
@@ -57,10 +57,10 @@ class SmoothLoss(Protocol):
 
 
 def minimise(
-    instance: MulticlassInstance, loss: SmoothLoss, theta: Floats, run: Run, tol: float
+    form: MulticlassForm, loss: SmoothLoss, theta: Floats, run: Run, tol: float
 ) -> tuple[Floats, Floats, bool]:
     """Minimise from this Θ. Returns the last Θ, its residuals and whether the steps converged."""
-    line = _Line(instance, loss, centred(theta), run)
+    line = _Line(form, loss, centred(theta), run)
     if not take_steps(line, run, tol):
         return line.theta, line.residuals, False
     return line.theta + line.step, line.residuals - line.jacobians.times(line.rates), True
@@ -69,35 +69,33 @@ def minimise(
 class _Line:
     """The objective at Θ and along Δ, as `take_steps` sees it. `rates` are the scores' slopes."""
 
-    def __init__(
-        self, instance: MulticlassInstance, loss: SmoothLoss, theta: Floats, run: Run
-    ) -> None:
-        self._instance = instance
+    def __init__(self, form: MulticlassForm, loss: SmoothLoss, theta: Floats, run: Run) -> None:
+        self._form = form
         self._loss = loss
         self._run = run
         self.theta = theta
-        self._set_scores(instance.scores(theta) if theta.any() else np.zeros_like(instance.targets))
+        self._set_scores(form.scores(theta) if theta.any() else np.zeros_like(form.targets))
 
     def _set_scores(self, scores: Floats) -> None:
         self._scores = scores
         self.residuals, self.jacobians = self._loss.derivatives(scores)
 
     def objective(self) -> float:
-        return self._loss.mean(self._scores) + self._instance.penalty(self.theta)
+        return self._loss.mean(self._scores) + self._form.penalty(self.theta)
 
     def choose_direction(self, accuracy: float) -> float:
-        instance = self._instance
+        form = self._form
         self.step = self.rates = np.zeros(0)  # The last ones would only take up memory.
         # Each part is long with many classes, and `take_steps` stops without it at a limit.
         if self._run.exhausted():
             return 0.0
-        gradient = instance.gradient(self.theta, self.residuals)
+        gradient = form.gradient(self.theta, self.residuals)
         if self._run.exhausted():
             return 0.0
         self.step = self._loss.direction(self.jacobians, gradient, accuracy, self._run)
         if self._run.exhausted():
             return 0.0
-        self.rates = instance.scores(self.step)
+        self.rates = form.scores(self.step)
         self._slope = float(np.vdot(gradient, self.step))
         return self._slope
 
@@ -107,8 +105,8 @@ class _Line:
     def descend(self, accuracy: float) -> None:
         scores_before = self._scores
         residuals_before = self.residuals
-        weighted = self._instance.shares[:, None] * self.rates
-        of_penalty = 2 * self._instance.penalty(self.step)
+        weighted = self._form.shares[:, None] * self.rates
+        of_penalty = 2 * self._form.penalty(self.step)
 
         def derivatives(length: float) -> tuple[float, float]:
             self._set_scores(scores_before + length * self.rates)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from convexsvm.multiclass.problem import CrammerSingerInstance
+from convexsvm.multiclass.problem import CrammerSingerForm
 from convexsvm.numerics.arrays import Floats
 
 # Tuning.
@@ -21,7 +21,7 @@ def target_gap(tol: float) -> float:
 
 
 def relative_gap(
-    instance: CrammerSingerInstance, theta: Floats, residuals: Floats, *, implied: bool = False
+    form: CrammerSingerForm, theta: Floats, residuals: Floats, *, implied: bool = False
 ) -> float:
     """An estimate of the certificate's gap, once `growth` has had its turn.
 
@@ -29,33 +29,33 @@ def relative_gap(
     The imbalance stands in for the price of removing it. `implied` says that W is the one that the
     residuals imply, so that the penalty's term is 0.
     """
-    v = instance.violations(instance.scores(theta))
+    v = form.violations(form.scores(theta))
     losses = v.max(axis=1)
-    shortfalls = np.maximum((losses - instance.resolution(theta))[:, None] - v, 0.0)
-    largest = float((instance.shares * residuals.max(axis=1)).max()) or math.inf
-    kept = np.minimum(_COST_HEADROOM * largest / instance.shares, 1.0)
-    p = kept[:, None] * instance.targets - residuals
-    gap = instance.shares @ (p * shortfalls).sum(axis=1)
-    if instance.intercept:
-        gap += np.abs(instance.shares @ residuals).sum()
+    shortfalls = np.maximum((losses - form.resolution(theta))[:, None] - v, 0.0)
+    largest = float((form.shares * residuals.max(axis=1)).max()) or math.inf
+    kept = np.minimum(_COST_HEADROOM * largest / form.shares, 1.0)
+    p = kept[:, None] * form.targets - residuals
+    gap = form.shares @ (p * shortfalls).sum(axis=1)
+    if form.intercept:
+        gap += np.abs(form.shares @ residuals).sum()
     if not implied:
-        gap += instance.penalty(theta - instance.row_sum(residuals) / (2 * instance.lam))
-    return float(gap / (instance.shares @ (kept * losses) + instance.penalty(theta)))
+        gap += form.penalty(theta - form.row_sum(residuals) / (2 * form.lam))
+    return float(gap / (form.shares @ (kept * losses) + form.penalty(theta)))
 
 
-def growth(instance: CrammerSingerInstance, theta: Floats, residuals: Floats, tol: float) -> float:
+def growth(form: CrammerSingerForm, theta: Floats, residuals: Floats, tol: float) -> float:
     """1, or a factor for Θ that lifts the margins clear of 1, if that lowers the objective enough.
 
     With a huge cost, a margin that is just under 1 has a loss that dwarfs the penalty.
     """
-    errors = _ROUNDINGS * instance.resolution(theta)[:, None] * (1 - instance.targets)
-    scores, penalty = instance.scores(theta), instance.penalty(theta)
+    errors = _ROUNDINGS * form.resolution(theta)[:, None] * (1 - form.targets)
+    scores, penalty = form.scores(theta), form.penalty(theta)
 
     def losses(factor: float) -> Floats:
-        return np.asarray((instance.violations(factor * scores) + errors).max(axis=1))
+        return np.asarray((form.violations(factor * scores) + errors).max(axis=1))
 
     def objective(factor: float) -> float:
-        return float(instance.shares @ losses(factor)) + factor**2 * penalty
+        return float(form.shares @ losses(factor)) + factor**2 * penalty
 
     lossless = residuals.max(axis=1) < 1 / _COST_HEADROOM
     shortfall = float(losses(1.0)[lossless].max(initial=0.0))

@@ -12,7 +12,7 @@ from convexsvm.common import checks
 from convexsvm.numerics.arrays import Indices
 from convexsvm.numerics.threads import using_threads
 from convexsvm.problem.kernels.sources import whole_matrix
-from convexsvm.problem.svm import AnyProblem, instance_of, on_points
+from convexsvm.problem.svm import AnyProblem, form_of, on_points
 
 
 @contextmanager
@@ -28,17 +28,17 @@ def sharing_kernel(
     of the time until the deadline, which is by `time.time`. `classes` are as in `whole_matrix`.
     """
     memory = 1e6 * checks.number("memory_mb", memory_mb)
-    instance = instance_of(problem)
-    if instance.linear or instance.points.stored_gram:
+    form = form_of(problem)
+    if form.linear or form.points.stored_gram:
         yield problem
         return
     with using_threads():
-        n_distinct = np.count_nonzero(np.bincount(instance.originals))
-        points = copy.copy(instance.points)
+        n_distinct = np.count_nonzero(np.bincount(form.originals))
+        points = copy.copy(form.points)
         if 8.0 * n_distinct**2 <= memory / 2:
             with suppress(TimeoutError):
                 halfway = (time.time() + deadline) / 2
-                points.stored_gram = whole_matrix(instance.points, halfway, classes)
+                points.stored_gram = whole_matrix(form.points, halfway, classes)
     try:
         yield on_points(problem, points)
     finally:

@@ -135,7 +135,7 @@ def with_rows(header: Form, X: Matrix, y: Floats, costs: Floats) -> Form:
 class BlockRows:
     """A binary problem on Dask.
 
-    `header` is an instance with C as its cost, and one row of the columns' magnitudes.
+    `header` is a form with C as its cost, and one row of the columns' magnitudes.
     """
 
     def __init__(

@@ -1,6 +1,6 @@
 """Penalties Ω(w).
 
-On an instance's scale, each that has a certificate is l1·‖w‖₁ + ½·l2·‖w‖², and Ω is `factor` times
+On a form's scale, each that has a certificate is l1·‖w‖₁ + ½·l2·‖w‖², and Ω is `factor` times
 that.
 """
 

@@ -14,7 +14,7 @@ from convexsvm.numerics.arrays import to_dense
 from convexsvm.problem.kernels.functions import Linear, Polynomial, Precomputed, parameters_as_given
 from convexsvm.problem.objective.losses import Hinge
 from convexsvm.problem.objective.penalties import L2
-from convexsvm.problem.svm import Problem, SoftSVM, margin_instance_of
+from convexsvm.problem.svm import Problem, SoftSVM, margin_form_of
 from convexsvm.teaching.exact.algebra import Exact, bit_length, over_one_denominator
 
 MOST_ROWS = 500
@@ -116,7 +116,7 @@ def _limit_digits(digits: float) -> None:
 
 
 def _refuse_other_problems(problem: Problem) -> None:
-    instance = margin_instance_of(problem, "rational")
+    form = margin_form_of(problem, "rational")
     kernel = problem.kernel
     if type(kernel) not in (Linear, Polynomial, Precomputed):
         raise InputError(
@@ -125,9 +125,9 @@ def _refuse_other_problems(problem: Problem) -> None:
             'give their matrix with kernel="precomputed".'
         )
     for what, other in [
-        (f"the loss {instance.loss}", type(instance.loss) is not Hinge),
+        (f"the loss {form.loss}", type(form.loss) is not Hinge),
         (f"the penalty {problem.penalty}", type(problem.penalty) is not L2),
-        ("constraints", instance.constraints is not None),
+        ("constraints", form.constraints is not None),
     ]:
         if other:
             raise InputError(

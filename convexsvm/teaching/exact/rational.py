@@ -14,7 +14,7 @@ from convexsvm.errors import ConvexSVMError, InputError, NotSeparableError
 from convexsvm.numerics.arrays import Floats
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
-from convexsvm.problem.svm import Problem, instance_of
+from convexsvm.problem.svm import Problem, form_of
 from convexsvm.solution.result import Solution
 from convexsvm.teaching.exact.algebra import Exact, is_semidefinite
 from convexsvm.teaching.exact.conditions import check_conditions
@@ -73,7 +73,7 @@ class RationalSolution:
         """A statement that α is not unique, if it is not."""
         on_margin = np.flatnonzero((np.array(self.margins) == 1) & (self._data.weights > 0))
         a = np.abs(np.array(self.alpha, float))
-        others = has_other_multipliers(instance_of(self.problem), a, on_margin)
+        others = has_other_multipliers(form_of(self.problem), a, on_margin)
         return (NOT_UNIQUE,) if others else ()
 
     def _facts(self) -> list[tuple[str, str]]:
@@ -201,5 +201,5 @@ def _starting_point(problem: Problem, data: ExactData, alpha: Floats) -> Exact:
     a = np.array([as_fraction(size) for size in np.abs(alpha)], object)
     if data.costs is None:
         return a
-    at_bound = np.abs(alpha) >= (1 - 1e-12) * instance_of(problem).costs
+    at_bound = np.abs(alpha) >= (1 - 1e-12) * form_of(problem).costs
     return np.where(at_bound, data.costs, np.minimum(a, data.costs))

@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import Any, Literal
 
 from convexsvm.errors import InputError
-from convexsvm.problem.svm import Problem, margin_instance_of, refuse_conditional_kernel
+from convexsvm.problem.svm import Problem, margin_form_of, refuse_conditional_kernel
 from convexsvm.teaching.exercises import submissions
 from convexsvm.teaching.exercises.examiner import SOLVER_TOL, Examiner, checked_tol
 from convexsvm.teaching.exercises.mistakes import FOUND, find_mistake
@@ -104,8 +104,8 @@ def check(
         "program": program,
         "solver": solver,
     }
-    instance = margin_instance_of(problem, "check", anchors=False)
-    refuse_conditional_kernel(instance, "check")
+    form = margin_form_of(problem, "check", anchors=False)
+    refuse_conditional_kernel(form, "check")
     asked = {name: answer for name, answer in given.items() if answer is not None}
     if not asked:
         raise InputError(f"There is nothing to check. Give one or more of: {', '.join(given)}.")
@@ -113,7 +113,7 @@ def check(
     if convention not in (None, "mean", "textbook"):
         raise InputError(f'convention must be "mean" or "textbook", not {convention!r}.')
     for name in asked:
-        refuse_unless_askable(instance, name, asked)
+        refuse_unless_askable(form, name, asked)
 
     unanswered = tuple(name for name, answer in asked.items() if is_blank(answer))
     answers = {name: answer for name, answer in asked.items() if name not in unanswered}

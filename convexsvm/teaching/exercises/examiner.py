@@ -12,7 +12,7 @@ import numpy as np
 from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.problem.form import Form
-from convexsvm.problem.svm import Problem, instance_of
+from convexsvm.problem.svm import Problem, form_of
 from convexsvm.teaching.exercises import dual, primal
 from convexsvm.teaching.exercises.mistakes import Answers, find_mistake
 from convexsvm.teaching.exercises.optima import Judge, Optima, WrongAnswer, find_optima
@@ -54,8 +54,8 @@ class Examiner:
     tol: float | None
 
     @property
-    def instance(self) -> Form:
-        return instance_of(self.problem)
+    def form(self) -> Form:
+        return form_of(self.problem)
 
     @cached_property
     def optima(self) -> Optima | None:
@@ -66,7 +66,7 @@ class Examiner:
         answers, faults = {}, {}
         for name, answer in given.items():
             try:
-                answers[name] = read_answer(self.instance, name, answer)
+                answers[name] = read_answer(self.form, name, answer)
             except InputError as error:
                 faults[name] = f"{UNREADABLE} {error}"
         if not answers:
@@ -91,7 +91,7 @@ class Examiner:
         answers = {}
         for name, answer in model.items():
             try:
-                answers[name] = read_answer(self.instance, name, answer)
+                answers[name] = read_answer(self.form, name, answer)
             except InputError as error:
                 raise WrongAnswer(f"Its {name} cannot be read. {error}") from None
         return answers
@@ -106,7 +106,7 @@ class Examiner:
             mistake = find_mistake([(self.problem, {})], SOLVER_TOL) if diagnose else ""
             return f"{mistake} {failure}, but the problem has an optimum.".strip()
         answers = dict(self.read_model(dict(model)))
-        if "b" in answers and not self.instance.linear and self._has_optimal_scores(answers):
+        if "b" in answers and not self.form.linear and self._has_optimal_scores(answers):
             del answers["alpha"]  # With a singular K, many coefficients give the one optimal w.
         faults = self.faults(answers, diagnose=diagnose)
         return next((f"{fault} So its {name} is wrong." for name, fault in faults.items()), "")
@@ -115,8 +115,8 @@ class Examiner:
         if self.optima is None:
             return False
         solution = self.optima.solution
-        scores = self.instance.y * solution.margins - solution.b
-        errors = self.instance.full_gram() @ answers["alpha"] - scores
+        scores = self.form.y * solution.margins - solution.b
+        errors = self.form.full_gram() @ answers["alpha"] - scores
         return bool(np.abs(errors).max() <= self._tol(answers["alpha"]) * np.abs(scores).max())
 
     def _tol(self, answer: Any) -> float:
@@ -140,10 +140,10 @@ class Examiner:
         """Those of the optima that are left which this answer describes too."""
         every = self.optima
         if name == "witness":
-            dual.witness(self.instance, answer, tol, separable=every is not None)
+            dual.witness(self.form, answer, tol, separable=every is not None)
             return left
         if every is None or left is None:
-            reason = primal.infeasibility(self.instance, answer, tol) if name == "w" else ""
+            reason = primal.infeasibility(self.form, answer, tol) if name == "w" else ""
             raise WrongAnswer(reason or "It belongs to no optimum. Is the problem feasible?")
         try:
             return _JUDGES[name](replace(left, tol=tol), answer)

@@ -22,7 +22,7 @@ from convexsvm.pipeline.options import Options
 from convexsvm.problem.form import Form
 from convexsvm.problem.objective.losses import Hinge
 from convexsvm.problem.objective.penalties import is_ridge
-from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, instance_of
+from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, form_of
 
 FOUND = "That is what comes out if"
 _MOST_ROWS = _MOST_FEATURES = 1000  # Each neighbour costs a solve.
@@ -48,15 +48,15 @@ def find_mistake(attempts: Sequence[tuple[Problem, Answers]], tol: float) -> str
     tol = max(tol, _SOLVER_ERROR)
     any_wrong = False
     for problem, answers in attempts:
-        instance = instance_of(problem)
-        small = instance.n <= _MOST_ROWS and (instance.d <= _MOST_FEATURES or not instance.linear)
-        if not small or instance.constraints is not None or not is_ridge(instance.penalty):
+        form = form_of(problem)
+        small = form.n <= _MOST_ROWS and (form.d <= _MOST_FEATURES or not form.linear)
+        if not small or form.constraints is not None or not is_ridge(form.penalty):
             return ""
         if answers and not {"w", "alpha"} & set(answers):
             return ""
         rows = _features(problem)
         truth = _solved(problem, rows)
-        attempt = _Attempt(instance, rows, answers, tol, truth)
+        attempt = _Attempt(form, rows, answers, tol, truth)
         if "alpha" in answers and attempt.is_at(truth):  # A slip may show only in the multipliers.
             attempt = attempt._replace(by_multipliers=True)
         any_wrong |= not attempt.is_at(truth)
@@ -70,7 +70,7 @@ def find_mistake(attempts: Sequence[tuple[Problem, Answers]], tol: float) -> str
 class _Attempt(NamedTuple):
     """A student's answers, to be held against one optimum after another."""
 
-    instance: Form
+    form: Form
     rows: Floats
     answers: Answers
     tol: float
@@ -103,23 +103,23 @@ class _Attempt(NamedTuple):
         """The student's w, or those that their multipliers may stand for."""
         if "w" in self.answers:
             return [self.answers["w"]]
-        return [(self.instance.y * a) @ self.rows for a in self._a(slip)]
+        return [(self.form.y * a) @ self.rows for a in self._a(slip)]
 
     def _a(self, slip: str) -> list[Floats]:
         """The readings of the student's multipliers that have allowed signs."""
-        signed, unsigned, _ = multiplier_readings(self.instance, self.answers["alpha"])
+        signed, unsigned, _ = multiplier_readings(self.form, self.answers["alpha"])
         # With no ½, stationarity reads 2w = Σaᵢyᵢxᵢ.
         readings = [signed, unsigned, *([signed / 2, unsigned / 2] if slip == _HALF else [])]
-        least = self.instance.multiplier_range[0]
+        least = self.form.multiplier_range[0]
         return [a for a in readings if (a >= least - self.tol * np.abs(a).max()).all()]
 
 
 def _features(problem: Problem) -> Floats:
     """Rows whose inner products are the kernel's values."""
-    instance = instance_of(problem)
-    if instance.linear:
+    form = form_of(problem)
+    if form.linear:
         return to_dense(problem.X)
-    values, vectors = np.linalg.eigh(instance.full_gram())
+    values, vectors = np.linalg.eigh(form.full_gram())
     kept = values >= 1e-12 * values[-1]
     return np.asarray(vectors[:, kept] * np.sqrt(values[kept]))
 

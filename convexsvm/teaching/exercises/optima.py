@@ -20,7 +20,7 @@ from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.numerics.arrays import Floats, Mask, to_dense
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.form import Form
-from convexsvm.problem.svm import Problem, instance_of
+from convexsvm.problem.svm import Problem, form_of
 from convexsvm.solution.result import Solution, verdict_of
 
 NOISE = 1e-10
@@ -56,21 +56,21 @@ class Optima:
     w: Floats | None = None
 
     @property
-    def instance(self) -> Form:
-        return instance_of(self.solution.problem)
+    def form(self) -> Form:
+        return form_of(self.solution.problem)
 
     @cached_property
     def units(self) -> Floats:
         """The size of each multiplier's kind, beside which a small one is rounding."""
-        instance = self.instance
-        affine = self.instance.affine.densified()
+        form = self.form
+        affine = self.form.affine.densified()
         sizes = np.abs(self.multipliers)
-        rows = sizes[: instance.n].max() or 1.0
+        rows = sizes[: form.n].max() or 1.0
         # A constraint's multiplier has the size at which it adds as much to w as a row's does.
-        row_effect = rows * (instance.column_magnitudes.max() or 1.0) if affine else 0.0
+        row_effect = rows * (form.column_magnitudes.max() or 1.0) if affine else 0.0
         lengths = np.abs(affine.G).max(axis=1, initial=0.0)
         limits = np.where(lengths > 0, row_effect / np.where(lengths == 0, 1.0, lengths), rows)
-        return np.concatenate([np.full(instance.n, rows), np.maximum(limits, sizes[instance.n :])])
+        return np.concatenate([np.full(form.n, rows), np.maximum(limits, sizes[form.n :])])
 
     def shifted_within(self, least: float, most: float) -> Optima | None:
         least, most = max(least, self.shifts[0]), min(most, self.shifts[1])
@@ -97,15 +97,13 @@ class Optima:
 
     def _free_directions(self, movable: Mask) -> Floats:
         """A basis of the changes to these multipliers that leave w and the balance as they are."""
-        instance = self.instance
-        affine = self.instance.affine.densified()
-        rows = np.flatnonzero(movable[: instance.n])
-        limits = movable[instance.n :]
-        on_w = (
-            to_dense(instance.X[rows]).T if instance.linear else instance.gram().block(rows, rows)
-        )
-        effects = np.vstack([on_w * instance.y[rows], instance.E[rows].T])
-        G = affine.G if instance.linear else np.zeros((len(affine), len(rows)))
+        form = self.form
+        affine = self.form.affine.densified()
+        rows = np.flatnonzero(movable[: form.n])
+        limits = movable[form.n :]
+        on_w = to_dense(form.X[rows]).T if form.linear else form.gram().block(rows, rows)
+        effects = np.vstack([on_w * form.y[rows], form.E[rows].T])
+        G = affine.G if form.linear else np.zeros((len(affine), len(rows)))
         effects = np.hstack([effects, -np.column_stack([G, affine.H])[limits].T])
         effects *= self.units[movable]
         sizes = np.abs(effects).max(axis=1, keepdims=True)
@@ -118,11 +116,11 @@ Judge = Callable[[Optima, Any], Optima]
 """Narrows the optima to those that an answer describes, or raises `WrongAnswer`."""
 
 
-def objective_in(instance: Form, convention: str) -> str:
+def objective_in(form: Form, convention: str) -> str:
     """The objective of a convention, in words."""
     if convention == "textbook":
-        return "½‖w‖²" if instance.hard else "½‖w‖² + CΣξ"
-    return "‖w‖², not halved" if instance.hard else "the mean loss plus λ times the penalty"
+        return "½‖w‖²" if form.hard else "½‖w‖² + CΣξ"
+    return "‖w‖², not halved" if form.hard else "the mean loss plus λ times the penalty"
 
 
 def _can_move(directions: Floats, below: Floats, above: Floats) -> bool:
@@ -138,10 +136,10 @@ def _can_move(directions: Floats, below: Floats, above: Floats) -> bool:
 
 def find_optima(problem: Problem, convention: str | None) -> Optima | None:
     """None if the classes are not separable."""
-    instance = instance_of(problem)
+    form = form_of(problem)
     try:
         # A gap of 1e-9 would settle the w of a smooth loss to only five digits.
-        solution = solve_quietly(problem, Options(tol=1e-15 if instance.smooth else 1e-9))
+        solution = solve_quietly(problem, Options(tol=1e-15 if form.smooth else 1e-9))
     except NotSeparableError:
         return None
     if not solution.certificate.proves(1e-9):
@@ -150,32 +148,32 @@ def find_optima(problem: Problem, convention: str | None) -> Optima | None:
             "it. Scale X, or lower C."
         )
     multipliers = verdict_of(solution).multipliers
-    lower, upper = _complementary_bounds(instance, solution, multipliers)
+    lower, upper = _complementary_bounds(form, solution, multipliers)
     shifts = (solution.b_interval[0] - solution.b, solution.b_interval[1] - solution.b)
     return Optima(solution, NOISE, shifts, multipliers, lower, upper, convention)
 
 
 def _complementary_bounds(
-    instance: Form, solution: Solution, multipliers: Floats
+    form: Form, solution: Solution, multipliers: Floats
 ) -> tuple[Floats, Floats]:
     """A multiplier is free only at a kink of the loss, or on a constraint that holds exactly."""
     lower, upper = multipliers.copy(), multipliers.copy()
-    if not instance.smooth:
+    if not form.smooth:
         margins = solution.margins.copy()
-        margins[solution.support.on_margin] = instance.corner
-        after, before = (-instance.loss.subgradient(margins + step) for step in (NOISE, -NOISE))
+        margins[solution.support.on_margin] = form.corner
+        after, before = (-form.loss.subgradient(margins + step) for step in (NOISE, -NOISE))
         rows = np.flatnonzero(after < before)
-        costs = instance.costs[rows]
+        costs = form.costs[rows]
         lower[rows] = np.minimum(np.where(after[rows], costs, 0.0) * after[rows], lower[rows])
         upper[rows] = np.maximum(costs * before[rows], upper[rows])
-    if affine := instance.affine.densified():
-        w = solution.w if instance.linear else np.zeros(0)
+    if affine := form.affine.densified():
+        w = solution.w if form.linear else np.zeros(0)
         free = np.append(verdict_of(solution).classifier.extra, solution.b)
         terms = np.column_stack([affine.G * w, affine.H * free, -affine.h])
         size = np.abs(affine.G).sum(axis=1) * np.abs(w).max(initial=0.0)
         size += np.abs(affine.H).sum(axis=1)
         tight = np.abs(terms.sum(axis=1)) <= NOISE * (np.abs(terms).sum(axis=1) + size)
-        active = instance.n + np.flatnonzero(tight)
+        active = form.n + np.flatnonzero(tight)
         lower[active] = np.where(affine.equality[tight], -np.inf, 0.0)
         upper[active] = np.inf
     return lower, upper

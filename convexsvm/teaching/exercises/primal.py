@@ -17,16 +17,16 @@ from convexsvm.teaching.exercises.questions import has_one_w
 
 def w(optima: Optima, answer: Floats) -> Optima:
     """Keep the optima that have this w, or raise `WrongAnswer`."""
-    instance = optima.instance
-    unique = has_one_w(instance)
+    form = optima.form
+    unique = has_one_w(form)
     if unique and _is_optimal_w(optima, answer):
         return optima
-    broken = infeasibility(instance, answer, optima.tol)
+    broken = infeasibility(form, answer, optima.tol)
     if not unique and not broken and _attains_the_optimum(optima, answer):
         return replace(optima, w=answer)
     reason = broken or (
         "It is feasible, but a w with a smaller penalty is feasible too."
-        if instance.hard
+        if form.hard
         else "Stationarity fails: even with its best b, this w does not minimise the objective."
     )
     raise WrongAnswer(reason)
@@ -34,11 +34,11 @@ def w(optima: Optima, answer: Floats) -> Optima:
 
 def _is_optimal_w(optima: Optima, answer: Floats) -> bool:
     """Each weight's error is judged by its effect on the scores, beside the largest weight's."""
-    instance = optima.instance
+    form = optima.form
     solution = optima.solution
-    sizes = np.where(instance.column_magnitudes > 0, instance.column_magnitudes, 1.0)
+    sizes = np.where(form.column_magnitudes > 0, form.column_magnitudes, 1.0)
     effect = np.abs(solution.w * sizes).max()
-    uncancelled = min(np.abs(solution.alpha).sum() * instance.diagonal.max(), 1.0)
+    uncancelled = min(np.abs(solution.alpha).sum() * form.diagonal.max(), 1.0)
     if effect <= NOISE * uncancelled:  # The optimal w is 0.
         effect = uncancelled
     return bool((np.abs(answer - solution.w) * sizes <= optima.tol * effect).all())
@@ -46,15 +46,15 @@ def _is_optimal_w(optima: Optima, answer: Floats) -> bool:
 
 def rescaling(optima: Optima, w_given: Floats, b_given: float | None) -> str:
     """Advice for a (w, b) that is a multiple of the optimal one. For any other it is empty."""
-    instance = optima.instance
+    form = optima.form
     best = optima.solution.w
-    if not has_one_w(instance) or not best.any() or _is_optimal_w(optima, 0 * best):
+    if not has_one_w(form) or not best.any() or _is_optimal_w(optima, 0 * best):
         return ""
     ratio = float(w_given @ best / (best @ best))
     if abs(ratio) < optima.tol or not _is_optimal_w(optima, w_given / ratio):
         return ""
     if b_given is None:
-        if instance.d == 1:
+        if form.d == 1:
             return ""
         subject, parts = "The direction", "w"
     elif _with_b(optima, b_given / ratio):
@@ -63,28 +63,28 @@ def rescaling(optima: Optima, w_given: Floats, b_given: float | None) -> str:
         return ""
     if ratio < 0:
         return f"{subject} is right, but the classes are on the wrong sides. Negate {parts}."
-    aim = "the nearest rows have a margin of exactly one" if instance.hard else "they are optimal"
+    aim = "the nearest rows have a margin of exactly one" if form.hard else "they are optimal"
     return f"{subject} is right, but not the scale. Rescale w and b until {aim}."
 
 
 def _attains_the_optimum(optima: Optima, answer: Floats, b: float | None = None) -> bool:
-    instance = optima.instance
+    form = optima.form
     best = optima.solution
-    if instance.hard and b is None:  # A certificate would scale a w that is too long down to size.
-        return instance.penalty.value(answer) <= best.objective * (1 + optima.tol)
+    if form.hard and b is None:  # A certificate would scale a w that is too long down to size.
+        return form.penalty.value(answer) <= best.objective * (1 + optima.tol)
     # A smooth objective moves with the square of an error in w.
-    tol = max(optima.tol**2, 1e-13) if instance.smooth else optima.tol
+    tol = max(optima.tol**2, 1e-13) if form.smooth else optima.tol
     reached = certify(best.problem, w=answer, b=b).primal
     return reached <= best.objective + tol * (best.objective or 1.0)
 
 
-def infeasibility(instance: Form, w: Floats, tol: float) -> str:
+def infeasibility(form: Form, w: Floats, tol: float) -> str:
     """Why no b makes this w feasible. It is empty if one does."""
-    affine = instance.affine.densified()
-    if instance.n_free > 1:  # The constraints have auxiliary variables, so take their best values.
-        extra = completed(instance, w, None, None).extra
+    affine = form.affine.densified()
+    if form.n_free > 1:  # The constraints have auxiliary variables, so take their best values.
+        extra = completed(form, w, None, None).extra
         affine = replace(affine, h=affine.h - affine.H[:, :-1] @ extra)
-    # Each condition is slope·b ≥ need, where b is that of the instance's rows.
+    # Each condition is slope·b ≥ need, where b is that of the form's rows.
     slopes = -affine.g
     needs = affine.G @ w - affine.h
     rooms = tol * (np.abs(affine.G).sum(axis=1) * np.abs(w).max() + np.abs(affine.h))
@@ -93,11 +93,11 @@ def infeasibility(instance: Form, w: Floats, tol: float) -> str:
     slopes = flips * slopes[both_ways]
     needs = flips * needs[both_ways] - rooms[both_ways]
     names = ["the problem's own constraints"] * len(slopes)
-    if instance.hard:
-        scores = instance.y * (instance.X @ w)
-        slopes = np.append(slopes, instance.y * instance.intercept)
+    if form.hard:
+        scores = form.y * (form.X @ w)
+        slopes = np.append(slopes, form.y * form.intercept)
         needs = np.append(needs, 1 - scores - tol * (1 + np.abs(scores)))
-        names += [f"the margin constraint of row {row}" for row in range(instance.n)]
+        names += [f"the margin constraint of row {row}" for row in range(form.n)]
     unmet = np.flatnonzero((slopes == 0) & (needs > 0))
     if len(unmet):
         return f"Feasibility fails: this w breaks {names[unmet[0]]}."
@@ -113,7 +113,7 @@ def _with_b(optima: Optima, answer: float) -> Optima | None:
     if optima.w is not None:
         return optima if _attains_the_optimum(optima, optima.w, answer) else None
     shift = answer - optima.solution.b
-    room = optima.tol * max(abs(answer), optima.instance.margin_unit)
+    room = optima.tol * max(abs(answer), optima.form.margin_unit)
     return optima.shifted_within(shift - room, shift + room)
 
 
@@ -131,18 +131,18 @@ def threshold(optima: Optima, answer: float) -> Optima:
 
 def b(optima: Optima, answer: float) -> Optima:
     """Keep the optima that have this b, or raise `WrongAnswer`."""
-    instance = optima.instance
-    if not instance.intercept:
-        if abs(answer) <= optima.tol * instance.margin_unit:
+    form = optima.form
+    if not form.intercept:
+        if abs(answer) <= optima.tol * form.margin_unit:
             return optima
         raise WrongAnswer("This problem has no intercept, so b is fixed.")
-    if optima.w is None and not has_one_w(instance):
+    if optima.w is None and not has_one_w(form):
         raise WrongAnswer("It can be judged only beside a w that is right.")
     if narrowed := _with_b(optima, answer):
         return narrowed
     reason = (
         "Feasibility fails: with the optimal w, this b breaks a constraint."
-        if instance.hard
+        if form.hard
         else "With the optimal w, this b is not the best one that is allowed."
     )
     hint = " Check its sign: the score is w·x + b." if _with_b(optima, -answer) else ""
@@ -151,13 +151,13 @@ def b(optima: Optima, answer: float) -> Optima:
 
 def slack(optima: Optima, answer: Floats) -> Optima:
     """Keep the optima that have these slacks, or raise `WrongAnswer`."""
-    instance = optima.instance
-    room = optima.tol * max(optima.solution.slack.max(), instance.margin_unit)
+    form = optima.form
+    room = optima.tol * max(optima.solution.slack.max(), form.margin_unit)
     if (answer < -room).any():
         raise WrongAnswer(f"Feasibility fails: the slack of row {answer.argmin()} is negative.")
     # A shift of b adds y·shift to a row's margin, and each slack says how much that may be.
-    needed = instance.corner - optima.solution.margins - answer
-    ends = instance.y * [needed - room, np.where(answer > room, needed + room, np.inf)]
+    needed = form.corner - optima.solution.margins - answer
+    ends = form.y * [needed - room, np.where(answer > room, needed + room, np.inf)]
     least, most = ends.min(axis=0), ends.max(axis=0)
     if narrowed := optima.shifted_within(least.max(), most.min()):
         return narrowed
@@ -184,16 +184,16 @@ def geometric_margin(optima: Optima, answer: float) -> Optima:
 
 def objective(optima: Optima, answer: float) -> Optima:
     """Return the optima if the answer is their objective, or raise `WrongAnswer`."""
-    instance = optima.instance
+    form = optima.form
     solution = optima.solution
     truth = solution.objective if solution.certificate.dual else 0.0
-    other = truth / instance.scale
+    other = truth / form.scale
     if optima.convention == "textbook":
         truth, other = other, truth
     if abs(answer - truth) <= optima.tol * (truth or 1.0):
         return optima
     if math.isclose(answer, other, rel_tol=optima.tol):
-        asked = objective_in(instance, optima.convention or "mean")
+        asked = objective_in(form, optima.convention or "mean")
         raise WrongAnswer(f"That is on the scale of another convention. The objective is {asked}.")
     raise WrongAnswer(
         "Some feasible model does better." if answer > truth else "No feasible model is so good."

@@ -21,31 +21,31 @@ from convexsvm.teaching.exercises.typed import typed_numbers
 _ONE_NUMBER = ("b", "threshold", "geometric_margin", "objective")
 
 
-def refuse_unless_askable(instance: Form, name: str, asked: Collection[str]) -> None:
+def refuse_unless_askable(form: Form, name: str, asked: Collection[str]) -> None:
     """Refuse a question whose answer cannot be checked for this problem, beside those `asked`."""
-    if not instance.certifiable:
+    if not form.certifiable:
         raise InputError(
             "Answers are checked against a certificate, and there is none for a penalty of your "
             "own, a loss with no conjugate, or constraints that are not piecewise linear."
         )
-    if name == "w" and not instance.linear:
+    if name == "w" and not form.linear:
         raise InputError("Only the linear kernel has an explicit w. Give alpha instead.")
-    if name == "threshold" and not (instance.linear and instance.d == 1):
+    if name == "threshold" and not (form.linear and form.d == 1):
         raise InputError("Only a linear model of one feature has a threshold.")
-    if name == "witness" and not instance.hard:
+    if name == "witness" and not form.hard:
         raise InputError("A soft margin is always feasible, so a witness needs a HardSVM.")
-    if name == "constraint_multipliers" and instance.constraints is None:
+    if name == "constraint_multipliers" and form.constraints is None:
         raise InputError("This problem has no constraints of its own. Give alpha instead.")
-    if name == "constraint_multipliers" and instance.constraints is not None:
-        entries = sum(math.prod(shape) for shape in instance.constraints.shapes)
-        if len(instance.affine) != entries:
+    if name == "constraint_multipliers" and form.constraints is not None:
+        entries = sum(math.prod(shape) for shape in form.constraints.shapes)
+        if len(form.affine) != entries:
             raise InputError(
                 "constraint_multipliers can be checked only for affine constraints. Write each "
                 "piece of an absolute value or a maximum as a constraint of its own."
             )
-    if name in ("w", "objective", "witness", "program", "solver") or is_ridge(instance.penalty):
+    if name in ("w", "objective", "witness", "program", "solver") or is_ridge(form.penalty):
         return
-    if name in ("b", "threshold", "slack") and has_one_w(instance):
+    if name in ("b", "threshold", "slack") and has_one_w(form):
         return
     if name != "b" or "w" not in asked:
         raise InputError(
@@ -54,13 +54,13 @@ def refuse_unless_askable(instance: Form, name: str, asked: Collection[str]) -> 
         )
 
 
-def has_one_w(instance: Form) -> bool:
+def has_one_w(form: Form) -> bool:
     """Whether the optimal w is surely unique: the penalty is strictly convex, or w is fixed."""
-    if instance.penalty.l2:
+    if form.penalty.l2:
         return True
-    affine = instance.affine.densified()
+    affine = form.affine.densified()
     fixing = affine.G[affine.equality & ~affine.H.any(axis=1)]
-    return len(fixing) > 0 and bool(np.linalg.matrix_rank(fixing) == instance.d)
+    return len(fixing) > 0 and bool(np.linalg.matrix_rank(fixing) == form.d)
 
 
 def is_blank(answer: Any) -> bool:
@@ -73,15 +73,15 @@ def is_blank(answer: Any) -> bool:
     return any(map(is_blank, answer)) if nested else answer is ...
 
 
-def read_answer(instance: Form, name: str, answer: Any) -> Any:
+def read_answer(form: Form, name: str, answer: Any) -> Any:
     """An answer as floats, or the support as a mask. A malformed one raises `InputError`."""
     if name == "support":
-        return _rows(answer, instance.n)
-    count, unit = instance.n, "row"
+        return _rows(answer, form.n)
+    count, unit = form.n, "row"
     if name == "constraint_multipliers":
-        count, unit = len(instance.affine), "scalar constraint"
+        count, unit = len(form.affine), "scalar constraint"
     elif name == "w":
-        count, unit = instance.d, "feature"
+        count, unit = form.d, "feature"
     elif name in _ONE_NUMBER:
         count, unit = 1, ""
     values = _entries(answer, count)

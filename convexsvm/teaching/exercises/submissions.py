@@ -12,7 +12,7 @@ import numpy as np
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import to_dense
 from convexsvm.problem.kernels.functions import Precomputed
-from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, instance_of
+from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, form_of
 from convexsvm.teaching.exercises.optima import WrongAnswer
 
 # Each class's rows, and C. No C is 1, and most classes are unequal, so that slips show.
@@ -34,18 +34,18 @@ def run_program(program: Any) -> bool:
 
 def models_in(program: Any, problem: Problem) -> list[dict[str, Any]]:
     """Each way to read a solved program's variables as a model, going by their sizes."""
-    instance = instance_of(problem)
+    form = form_of(problem)
     usual_first = sorted(program.variables(), key=lambda v: v.name() not in ("w", "alpha", "a"))
     values = [np.ravel(variable.value) for variable in usual_first]
-    name, size = ("w", instance.d) if instance.linear else ("alpha", instance.n)
+    name, size = ("w", form.d) if form.linear else ("alpha", form.n)
     pairs = itertools.permutations(values, 2)
     models: list[dict[str, Any]]
     models = [{name: w, "b": b} for w, b in pairs if (len(w), len(b)) == (size, 1)]
-    if len(values) == 1 and len(values[0]) == instance.n:  # It is the dual.
+    if len(values) == 1 and len(values[0]) == form.n:  # It is the dual.
         models.append({"alpha": values[0]})
-    if instance.linear and not models:
+    if form.linear and not models:
         models += [{"w": w, "b": 0.0} for w in values if len(w) == size]
-    if instance.linear and instance.intercept:
+    if form.linear and form.intercept:
         for both in (value for value in values if len(value) == size + 1):
             models += [{"w": both[:-1], "b": both[-1]}, {"w": both[1:], "b": both[0]}]
     if not models:
@@ -58,7 +58,7 @@ def models_in(program: Any, problem: Problem) -> list[dict[str, Any]]:
 def trial_problems(problem: Problem) -> list[Problem]:
     """Small problems with this one's features, kernel, loss and penalty, and then itself."""
     weighted = isinstance(problem, SoftSVM) and (problem.sample_weight != 1).any()
-    if weighted or instance_of(problem).constraints or isinstance(problem.kernel, Precomputed):
+    if weighted or form_of(problem).constraints or isinstance(problem.kernel, Precomputed):
         raise InputError(
             "A solver is given only X, y and C, so the problem cannot have weights, constraints "
             "or a precomputed kernel."
@@ -92,7 +92,7 @@ def run_solver(solver: Callable[..., Any], problem: Problem) -> dict[str, Any]:
         returned = solver(*arguments)
     except Exception as error:  # As above.
         raise WrongAnswer(f"It raises an error. {_described(error)}") from None
-    name = "w" if instance_of(problem).linear else "alpha"
+    name = "w" if form_of(problem).linear else "alpha"
     if returned is None:
         return {}
     if not problem.intercept and not isinstance(returned, tuple):

@@ -90,7 +90,7 @@ def blocks_of(solution: object, textbook: bool, rows: int, terms: int) -> list[B
         try:
             solution = solve(solution)
         except NotSeparableError as error:
-            short = on_few_rows(statement.instance, error)
+            short = on_few_rows(statement.form, error)
             return witness_document(statement, short)
     if isinstance(solution, Solution):
         statement = Statement(solution.problem, *options)

@@ -52,11 +52,11 @@ class Findings:
 def from_floats(s: Statement, solution: Solution) -> Findings:
     """Take the findings from a floating-point solution, in the statement's convention."""
     unit = s.factor / s.scale
-    rows = np.arange(s.instance.n)
+    rows = np.arange(s.form.n)
     given = [np.ravel(part, order="F") for part in solution.constraint_multipliers if s.affine]
     nu = np.concatenate([np.zeros(0), *given])
-    if s.affine and s.instance.certifiable:  # A bound on |·| or on a maximum is several rows.
-        nu = s.scale * verdict_of(solution).multipliers[s.instance.n :]
+    if s.affine and s.form.certifiable:  # A bound on |·| or on a maximum is several rows.
+        nu = s.scale * verdict_of(solution).multipliers[s.form.n :]
     known = len(nu) == len(s.affine)
     return Findings(
         status=solution.status,
@@ -87,17 +87,17 @@ def _monomials(solution: Solution) -> dict[tuple[int, ...], float] | None:
 
 def _stationarity(s: Statement, solution: Solution, nu: Floats) -> float | None:
     """The certificate's own is missing where nothing is certified, and may be of a scaled model."""
-    instance = s.instance
+    form = s.form
     w = solution.coefficients
     if s.own_penalty or s.own_set:
         return None
     if solution.monomials:
         return float(s.factor * solution.certificate.stationarity)
-    if not instance.linear:
-        apart = instance.merge_copies(w - solution.alpha)
-        return float(s.factor * math.sqrt(kernel_square(instance, apart)[0]) if apart.any() else 0)
-    v = compensated.combine_rows(np.zeros(len(w)), (instance.X, solution.alpha), (s.affine.G, -nu))
-    l1, l2 = instance.penalty.l1, instance.penalty.l2
+    if not form.linear:
+        apart = form.merge_copies(w - solution.alpha)
+        return float(s.factor * math.sqrt(kernel_square(form, apart)[0]) if apart.any() else 0)
+    v = compensated.combine_rows(np.zeros(len(w)), (form.X, solution.alpha), (s.affine.G, -nu))
+    l1, l2 = form.penalty.l1, form.penalty.l2
     nearest = np.where(w == 0, np.clip(v, -l1, l1), l1 * np.sign(w) + l2 * w)
     return float(s.factor * np.linalg.norm(v - nearest))
 
@@ -113,7 +113,7 @@ def from_fractions(s: Statement, exact: RationalSolution) -> Findings:
     square = 2 * (exact.objective / s.scale - losses)
     return Findings(
         status="exact",
-        coefficients=np.array(exact.w if s.instance.linear else exact.alpha),
+        coefficients=np.array(exact.w if s.form.linear else exact.alpha),
         b=exact.b,
         b_interval=exact.b_interval,
         objective=unit * exact.objective,

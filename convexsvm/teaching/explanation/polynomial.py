@@ -21,7 +21,7 @@ def expanded(s: Statement, found: Findings, alpha: Numbers, gamma: Any, coef0: A
     By the multinomial theorem, the monomial with the exponents e, whose total is k, has the
     coefficient p!/((p − k)!·Πeᵢ!)·γᵏ·c^(p − k)·Σⱼαⱼxⱼ^e.
     """
-    kernel, d = s.instance.kernel, s.instance.d
+    kernel, d = s.form.kernel, s.form.d
     assert isinstance(kernel, Polynomial)
     degree = kernel.degree
     if math.comb(d + degree, degree) > _MOST_MONOMIALS:

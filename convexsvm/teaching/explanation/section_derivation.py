@@ -36,7 +36,7 @@ def derivation_section(s: Statement, found: Findings) -> list[Block]:
     The equations are linear only for a hinge or a hard margin with the ℓ₂ penalty. They hold only
     at the optimum, and the user's own constraints would add others.
     """
-    if not (found.optimal and s.plain and s.corner) or s.curved or s.instance.constraints:
+    if not (found.optimal and s.plain and s.corner) or s.curved or s.form.constraints:
         return []
     mu = found.multipliers
     at_ceiling = (mu != 0) & (s.ramp and (found.violators | (s.costs - mu <= 1e-12 * mu)))
@@ -56,7 +56,7 @@ def _active_set(s: Statement, free: Indices, held: Indices) -> list[Block]:
         return names + f" ({len(rows):,} in all)" * (len(rows) > s.max_terms) or "none"
 
     mu = f"{s.mu}ᵢ"
-    zero = np.setdiff1d(np.flatnonzero(s.instance.costs), np.union1d(free, held))
+    zero = np.setdiff1d(np.flatnonzero(s.form.costs), np.union1d(free, held))
     sets = [("$O$", f"${mu} = 0$", f"$mᵢ ≥ {s.target}$", members(zero))]
     sets += [("$F$", f"$0 < {mu}{f' < {s.cost}' * s.ramp}$", f"$mᵢ = {s.target}$", members(free))]
     sets += [("$B$", f"${mu} = {s.cost}$", f"$mᵢ ≤ {s.target}$", members(held))] * s.ramp
@@ -80,26 +80,26 @@ def _equal(*sides: str) -> str:
 
 def _equations(s: Statement, alpha: Numbers, free: Indices, held: Indices) -> list[Block]:
     """Those of the free rows, with the known α moved to the right side, and their solution."""
-    instance = s.instance
-    definition = "yᵢaᵢ" if s.textbook else "yᵢμᵢ/2" if instance.hard else "yᵢμᵢ/(2λ)"
+    form = s.form
+    definition = "yᵢaᵢ" if s.textbook else "yᵢμᵢ/2" if form.hard else "yᵢμᵢ/(2λ)"
     text = f"Write $αᵢ = {definition}$, so that $w = Σⱼ αⱼ{s.phi.replace('ᵢ', 'ⱼ')}$."
     if len(held):
         values = ", ".join(f"${value}$" for value in _values(s, alpha, held))
         text += f" The rows of $B$ are on their ceiling: {values}."
     if len(free) == 0:
         return [Paragraph(f"{text} No row is in $F$, so all of $α$ is known.")]
-    product = "(xᵢ·xⱼ)" if instance.linear else "Kᵢⱼ"
-    score = added(f"Σⱼ {product}αⱼ", "b" * instance.intercept)
+    product = "(xᵢ·xⱼ)" if form.linear else "Kᵢⱼ"
+    score = added(f"Σⱼ {product}αⱼ", "b" * form.intercept)
     text += f" Each row of $F$ is on the margin, so ${score} = {'t' * (s.target == 't')}yᵢ$."
-    text += " Stationarity in $b$ adds $Σⱼ αⱼ = 0$." * instance.intercept
-    count = counted(len(free) + instance.intercept, "linear equation")
+    text += " Stationarity in $b$ adds $Σⱼ αⱼ = 0$." * form.intercept
+    count = counted(len(free) + form.intercept, "linear equation")
     solution = Formulas(listed("", _values(s, alpha, free)))
     if len(free) > s.max_rows:
         return [Paragraph(f"{text} That makes {count} in as many unknowns, solved by:"), solution]
 
     K, unknowns = s.kernel_rows(free.tolist()), [indexed("α", j) for j in free]
     left, right = K[:, free], s.corner * s.signs[free] - K[:, held] @ alpha[held]
-    if instance.intercept:
+    if form.intercept:
         left = np.pad(left, (0, 1), constant_values=1)
         left[-1, -1], right, unknowns = 0, np.append(right, -alpha[held].sum()), [*unknowns, "b"]
     names = [*(f"row {i}" for i in free), "balance"]
@@ -119,33 +119,33 @@ def _equations(s: Statement, alpha: Numbers, free: Indices, held: Indices) -> li
 
 
 def _model(s: Statement, found: Findings, alpha: Numbers, free: Indices) -> list[Block]:
-    instance, support = s.instance, np.flatnonzero(alpha).tolist()
+    form, support = s.form, np.flatnonzero(alpha).tolist()
     lines, text = [], "That gives the score $f(u)$ at any point $u$."
-    if instance.linear:
+    if form.linear:
 
         def term(row: int) -> str:
             point = vector(s.row(row), s.max_terms)
-            if instance.d > 1:
+            if form.d > 1:
                 return times(alpha[row], point)
             return f"{number(alpha[row])} × {f'({point})' if point[0] == '−' else point}"
 
         w = found.coefficients
-        w = w if s.exact else without_noise(w, instance.column_magnitudes)
+        w = w if s.exact else without_noise(w, form.column_magnitudes)
         terms = added(*shortened(support, term, s.max_terms))
         lines, text = [_equal("w", terms, vector(w, s.max_terms))], "Then $w$ is a sum of rows."
-    if instance.intercept and len(free):
+    if form.intercept and len(free):
         row, b = int(free[0]), found.b
         target = s.corner * s.signs[row]
-        product = f"w·{indexed('x', row)}" if instance.linear else f"w·φ({indexed('x', row)})"
+        product = f"w·{indexed('x', row)}" if form.linear else f"w·φ({indexed('x', row)})"
         numbers = added(number(target), number(tidy(b - target)))
         symbols = f"{'t' * (s.target == 't')}{indexed('y', row)} − {product}"
         lines.append(_equal("b", symbols, numbers, number(tidy(b))))
         text += " Any row of $F$ gives $b$."
-    elif instance.intercept:
+    elif form.intercept:
         low, high = (number(tidy(end)) for end in found.b_interval)
         lines.append(f"{low} ≤ b ≤ {high}")
         text += " No equation gives $b$, so the margins of $O$ and $B$ only bound it."
-    if not instance.linear:
+    if not form.linear:
         text += " Here $k(xⱼ, u) = φ(xⱼ)·φ(u)$."
         lines += _score(s, found, alpha)
     check = "The sets were right if the other rows' margins suit them, which is checked below."
@@ -154,7 +154,7 @@ def _model(s: Statement, found: Findings, alpha: Numbers, free: Indices) -> list
 
 def _score(s: Statement, found: Findings, alpha: Numbers) -> list[str]:
     """f(u) by the kernel and, for a polynomial one, in the features of u."""
-    kernel, b = s.instance.kernel, number(tidy(found.b)) if tidy(found.b) else ""
+    kernel, b = s.form.kernel, number(tidy(found.b)) if tidy(found.b) else ""
     by_kernel = added(combination(alpha, lambda j: f"k({indexed('x', j)}, u)", s.max_terms), b)
     if type(kernel) is not Polynomial:
         return [f"f(u) = {by_kernel}"]

@@ -49,7 +49,7 @@ def multiplier_range(s: Statement, cost: str) -> str:
         return f"0 ≤ {mu} ≤ {cost}" if s.ramp else f"{mu} ≥ 0"
     upper, lower = (
         "" if np.isinf(slope) else times(-slope, cost) if slope else "0"
-        for slope in slope_range(s.instance.loss)
+        for slope in slope_range(s.form.loss)
     )
     if lower and upper:
         return f"{lower} ≤ {mu} ≤ {upper}"
@@ -72,7 +72,7 @@ def _derivation(s: Statement) -> str:
         sentences += [f"In $w$, it is least where ${stationarity(s)}$."]
         if not (s.plain or s.unpenalised):
             sentences += ["Here $∂Ω(w)$ is the set of subgradients, or slopes, of $Ω$ at $w$."]
-        if s.instance.intercept:
+        if s.form.intercept:
             sentences += [f"In $b$, it is bounded below only if ${s.balance} = 0$."]
     if s.ramp:
         sentences += [
@@ -92,7 +92,7 @@ def _penalty_terms(s: Statement, *, numeric: bool) -> tuple[str, list[str]]:
     """What minimising over w adds to the dual's objective, and to its constraints."""
     penalty = s.problem.penalty
     if s.own_set:
-        equality_row = f"−b {s.balance}" if s.instance.intercept else ""
+        equality_row = f"−b {s.balance}" if s.form.intercept else ""
         return f"min[{added(s.penalty, '−v·w', equality_row)} : (w, b) ∈ F]", []
     if s.own_penalty:
         lam = number(s.factor) if numeric else s.lam
@@ -115,7 +115,7 @@ def _conjugate_terms(s: Statement) -> str:
 
 
 def _has_balance(s: Statement) -> bool:
-    return s.instance.intercept and not s.own_set
+    return s.form.intercept and not s.own_set
 
 
 def _general(s: Statement) -> list[tuple[str, str]]:
@@ -126,7 +126,7 @@ def _general(s: Statement) -> list[tuple[str, str]]:
         constraints.append(f"{s.balance} = 0")
     meanings = [f"v = {s.v}"]
     if s.curved:
-        meanings += [f"cᵢ = {s.cost}", _CONJUGATES.get(type(s.instance.loss), "")]
+        meanings += [f"cᵢ = {s.cost}", _CONJUGATES.get(type(s.form.loss), "")]
     return [
         ("maximise", added(gain, _conjugate_terms(s), term, "−h·ν" if s.affine else "")),
         *listed("subject to", list(filter(None, constraints))),
@@ -140,7 +140,7 @@ def _sum(s: Statement, of_rows: Numbers, of_own: Numbers) -> str:
 
 
 def _numeric(s: Statement) -> list[tuple[str, str]]:
-    n = s.instance.n
+    n = s.form.n
     own = s.affine
     gains = np.full(n, 0 if s.curved else s.corner)
     gain = _sum(s, gains, -own.h) if gains.any() or own.h.any() else ""
@@ -171,18 +171,18 @@ def _boxes(s: Statement) -> list[str]:
     def box(row: int) -> str:
         return f"0 ≤ {indexed(s.mu, row)} ≤ {number(s.costs[row])}"
 
-    return shortened(range(s.instance.n), box, s.max_terms)
+    return shortened(range(s.form.n), box, s.max_terms)
 
 
 def _components(s: Statement) -> list[str]:
     """v in terms of the multipliers. A kernel gives only its norm."""
-    if s.instance.linear:
+    if s.form.linear:
         return shortened(
-            range(s.instance.d),
+            range(s.form.d),
             lambda j: f"{indexed('v', j)} = {_sum(s, s.signs * s.column(j), -s.affine.G[:, j])}",
             s.max_terms,
         )
-    n = s.instance.n
+    n = s.form.n
     general = f"‖v‖² = Σᵢ Σⱼ {s.mu}ᵢ{s.mu}ⱼyᵢyⱼKᵢⱼ"
     if n > min(s.max_terms, 20):
         return [general]

@@ -26,7 +26,7 @@ def hinge_section(s: Statement, found: Findings) -> list[Block]:
         f"Fix the model. Then $ξᵢ$ is in only two constraints, $ξᵢ ≥ {shortfall}$ and $ξᵢ ≥ 0$, "
         "and a larger $ξᵢ$ never lowers the objective. So the best $ξᵢ$ is the larger of the two "
         f"floors, $max(0, {shortfall})$, which is the hinge. Put that in, and the slacks are gone "
-        "with their constraints" + (", though your own stay:" if s.instance.constraints else ":")
+        "with their constraints" + (", though your own stay:" if s.form.constraints else ":")
     )
 
     def hinge(row: int) -> str:

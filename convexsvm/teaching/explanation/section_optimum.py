@@ -29,13 +29,13 @@ def solution_section(s: Statement, found: Findings) -> list[Block]:
     """State the model that was found, and its objective."""
     values = found.coefficients
     facts = []
-    names = s.problem.feature_names if s.instance.linear else None
-    if s.instance.linear and not s.exact:
-        values = without_noise(values, s.instance.column_magnitudes)
+    names = s.problem.feature_names if s.form.linear else None
+    if s.form.linear and not s.exact:
+        values = without_noise(values, s.form.column_magnitudes)
     if names is None:
-        facts.append(("$w$" if s.instance.linear else "$α$", f"${vector(values, s.max_terms)}$"))
+        facts.append(("$w$" if s.form.linear else "$α$", f"${vector(values, s.max_terms)}$"))
     low, high = (number(tidy(end)) for end in found.b_interval)
-    if s.instance.intercept:
+    if s.form.intercept:
         interval = f", the middle of the best interval $[{low}, {high}]$" if low != high else ""
         facts.append(("$b$", f"${number(tidy(found.b))}${interval}"))
     if math.isfinite(found.geometric_margin):
@@ -73,9 +73,9 @@ def _verdict(s: Statement, found: Findings) -> str:
             f"The status is {found.status}: this model is not proven optimal. The numbers below "
             "are those of the point at which the solver stopped."
         ]
-        if s.instance.hard and found.margins.min() < 1:
+        if s.form.hard and found.margins.min() < 1:
             sentences += ["It has margins below 1, so its objective is not an upper bound."]
-    if s.instance.defects.sampled:
+    if s.form.defects.sampled:
         sentences += ["The bound assumes a semidefinite kernel, which was too large to check."]
     return " ".join([*sentences, *found.notes])
 
@@ -116,7 +116,7 @@ def _stationarity(s: Statement, found: Findings) -> list[_Condition]:
     if s.own_set:
         return [("stationarity in $w$, $b$", "$(w, b)$ minimises $L$ over $F$", None)]
     conditions = [("stationarity in $w$", f"${stationarity(s)}$", found.stationarity)]
-    if s.instance.intercept:
+    if s.form.intercept:
         excess: Any = s.signs @ found.multipliers
         if s.affine.g.any():
             excess = None if found.nu is None else excess - s.affine.g @ found.nu
@@ -150,10 +150,10 @@ def _of_rows(s: Statement, found: Findings) -> list[_Condition]:
 
 
 def _of_curved_loss(s: Statement, found: Findings) -> list[_Condition]:
-    loss = s.instance.loss
+    loss = s.form.loss
     mu = found.multipliers
     name = "stationarity in $zᵢ$"
-    if s.instance.smooth:
+    if s.form.smooth:
         size = _worst(np.abs(mu + weighted(loss.subgradient(found.margins), s.costs)))
         conditions = [(name, f"${s.mu}ᵢ = −cᵢℓ′(mᵢ)$", size)]
     elif defines(loss, "subgradient", "conjugate"):
@@ -163,7 +163,7 @@ def _of_curved_loss(s: Statement, found: Findings) -> list[_Condition]:
     else:
         conditions = [(name, f"$−{s.mu}ᵢ/cᵢ$ is a slope of $ℓ$ at $mᵢ$", None)]
     if bounds := multiplier_range(s, "cᵢ"):
-        lower, upper = (s.factor * bound for bound in s.instance.multiplier_range)
+        lower, upper = (s.factor * bound for bound in s.form.multiplier_range)
         size = _worst(np.maximum(lower - mu, mu - upper))
         conditions.append(("dual feasibility", f"${bounds}$", size))
     return conditions
@@ -175,7 +175,7 @@ def own_room(s: Statement, found: Findings) -> Numbers:
 
 
 def _of_own(s: Statement, found: Findings) -> list[_Condition]:
-    constraints = s.instance.constraints
+    constraints = s.form.constraints
     if s.own_set and constraints is not None:
         size = constraints.violation(found.coefficients, found.b)
         return [("primal feasibility", "those of yours that are in $w$ and $b$ alone", size)]

@@ -33,17 +33,17 @@ _ROLES = [
 
 def roles_of(s: Statement, found: Findings) -> NDArray[np.intp]:
     """Each row's position in the list of roles: the first that fits."""
-    has_margin = bool(s.instance.loss.corner)
+    has_margin = bool(s.form.loss.corner)
     at_zero = found.margins == 0 if s.exact else np.abs(found.margins) <= 1e-12 * s.corner
     if s.corner == 0:
         at_zero = found.on_margin
     tests = [
-        s.instance.costs == 0,
+        s.form.costs == 0,
         found.on_margin & has_margin,
         (found.margins < 0) & ~at_zero,
         at_zero,
         found.violators & has_margin,
-        np.full(s.instance.n, has_margin),
+        np.full(s.form.n, has_margin),
     ]
     return np.select(tests, range(len(tests)), len(tests))
 
@@ -59,7 +59,7 @@ def representatives(groups: NDArray[np.intp], importance: Numbers, most: int) ->
 def rows_to_show(s: Statement, found: Findings, most: int) -> list[int]:
     """At most so many rows: some of each role and class, and that with the largest multiplier."""
     sizes = np.abs(found.multipliers)
-    groups = 2 * roles_of(s, found) + np.where(s.instance.y > 0, 1, 0)  # By role, then by class.
+    groups = 2 * roles_of(s, found) + np.where(s.form.y > 0, 1, 0)  # By role, then by class.
     rows = representatives(groups, sizes, most)
     dearest = int(np.argmax(sizes))
     return rows if dearest in rows else sorted([*rows[:-1], dearest])
@@ -68,7 +68,7 @@ def rows_to_show(s: Statement, found: Findings, most: int) -> list[int]:
 def row_columns(s: Statement, rows: list[int]) -> dict[str, list[str]]:
     """The columns that say which rows these are."""
     columns = {"row": list(map(str, rows))}
-    if s.instance.d <= 2 and not isinstance(s.instance.kernel, Precomputed):
+    if s.form.d <= 2 and not isinstance(s.form.kernel, Precomputed):
         points = [f"${vector(s.row(i), 2)}$" for i in rows]
         columns |= {"$x$": points} if max(map(len, points)) <= _WIDEST_POINT else {}
     return columns | {"$y$": ["$+1$" if s.signs[i] > 0 else "$−1$" for i in rows]}
@@ -83,13 +83,13 @@ def points_section(s: Statement, found: Findings, rows: list[int]) -> list[Block
     def tidied(values: Numbers) -> list[str]:
         return [f"${number(tidy(value, s.corner or 1))}$" for value in values[rows]]
 
-    loss = s.instance.loss
+    loss = s.form.loss
     roles = roles_of(s, found)
     columns = row_columns(s, rows)
     if s.weights is not None:
         columns["weight"] = cells(s.weights[rows])
     columns["margin"] = tidied(found.margins)
-    if loss.corner is not None and not s.instance.hard:
+    if loss.corner is not None and not s.form.hard:
         columns["slack"] = tidied(found.slack)
     if s.curved:
         columns["loss"] = cells(loss.value(found.margins[rows]))
@@ -115,10 +115,8 @@ def _census(s: Statement, found: Findings, roles: NDArray[np.intp], shown: int) 
             f"By complementary slackness, at the optimum a row with $mᵢ > {s.target}$ has "
             f"${s.mu}ᵢ = 0${short}."
         ]
-    if shown < s.instance.n:
-        sentences += [
-            f"The table has {shown} of the {s.instance.n:,} rows, from each role in turn."
-        ]
+    if shown < s.form.n:
+        sentences += [f"The table has {shown} of the {s.form.n:,} rows, from each role in turn."]
     return " ".join(sentences)
 
 
@@ -133,7 +131,7 @@ def prices_section(s: Statement, found: Findings) -> list[Block]:
         f"A multiplier is the shadow price of its constraint. Change the constraint of row $i$ to "
         f"{change}, and solve again. The new optimum is at least the old one plus ${mu}ε$, and for "
         f"a small $ε$ it is about that"
-        + ("." if s.instance.smooth else ", provided that the multipliers are unique.")
+        + ("." if s.form.smooth else ", provided that the multipliers are unique.")
     ]
     if not found.optimal:
         sentences += ["That is true of the optimal multipliers, and these are only estimates."]
@@ -141,7 +139,7 @@ def prices_section(s: Statement, found: Findings) -> list[Block]:
         price = f"{indexed(s.mu, row)} = {number(found.multipliers[row])}".replace("= ≈", "≈ ")
         sentences += [f"The largest in size is that of row {row}: ${price}$."]
     if not np.all(found.multipliers != 0):
-        same = "" if s.instance.hard or s.unpenalised else " at the same $C$"
+        same = "" if s.form.hard or s.unpenalised else " at the same $C$"
         sentences += [f"Remove a row whose price is 0, and this model is still optimal{same}."]
     if s.ramp:
         sentences += [f"No price exceeds ${s.cost}$, since slack can be bought at that price."]

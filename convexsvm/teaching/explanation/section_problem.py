@@ -22,21 +22,21 @@ _LOSSES = {
 
 def problem_section(s: Statement) -> list[Block]:
     """Describe the data and the problem that is posed on them."""
-    instance = s.instance
-    n = s.instance.n
+    form = s.form
+    n = s.form.n
     shape = counted(n, "row")
-    if not isinstance(instance.kernel, kernels.Precomputed):
-        shape += f" and {counted(instance.d, 'feature')}"
+    if not isinstance(form.kernel, kernels.Precomputed):
+        shape += f" and {counted(form.d, 'feature')}"
     classes = [
-        (f"${name}$", Quoted(label), f"{(instance.y == sign).sum():,}")
+        (f"${name}$", Quoted(label), f"{(form.y == sign).sum():,}")
         for sign, name, label in zip((-1, 1), ("−1", "+1"), s.problem.classes, strict=True)
     ]
-    facts = [] if instance.linear else [("kernel", _kernel(s))]
-    facts += [] if instance.hard else [("loss", _loss(instance.loss))]
+    facts = [] if form.linear else [("kernel", _kernel(s))]
+    facts += [] if form.hard else [("loss", _loss(form.loss))]
     facts += [] if s.plain else [("penalty", _penalty(s))]
-    facts += [] if instance.hard else [("constants", _constants(s))]
+    facts += [] if form.hard else [("constants", _constants(s))]
     text = (
-        f"A {'hard' if instance.hard else 'soft'} margin on {shape}, numbered from 0. The margin "
+        f"A {'hard' if form.hard else 'soft'} margin on {shape}, numbered from 0. The margin "
         f"of row $i$ is $mᵢ = {s.margin}$, which is positive if the row is classified correctly."
     )
     tables = [Table("rlr", ("$y$", "label", "rows"), classes), Table("ll", (), facts)]
@@ -44,7 +44,7 @@ def problem_section(s: Statement) -> list[Block]:
 
 
 def _kernel(s: Statement) -> str:
-    kernel = s.instance.kernel
+    kernel = s.form.kernel
     value = "Kᵢⱼ = φ(xᵢ)·φ(xⱼ)"
     if type(kernel) is kernels.Polynomial:
         gamma, coef0 = map(s.as_shown, parameters_as_given(kernel))
@@ -76,7 +76,7 @@ def _penalty(s: Statement) -> str:
 
 
 def _constants(s: Statement) -> str:
-    name, total = ("n", s.instance.n) if s.weights is None else ("S", s.weights.sum())
+    name, total = ("n", s.form.n) if s.weights is None else ("S", s.weights.sum())
     size = f"${name} = {'Σᵢ sᵢ = ' if name == 'S' else ''}{number(total)}$"
     if s.unpenalised:
         return size

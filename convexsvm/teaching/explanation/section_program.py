@@ -16,7 +16,7 @@ from convexsvm.teaching.explanation.statement import Statement
 
 def losses(s: Statement, each: str = "") -> str:
     """The rows' part of the objective in symbols. `each` replaces a row's slack."""
-    if s.instance.hard:
+    if s.form.hard:
         return ""
     each = each or ("ξᵢ" if s.ramp else "ℓ(zᵢ)")
     cost = f"({s.cost})" if "/" in s.cost else s.cost
@@ -45,13 +45,13 @@ def program_section(s: Statement, rows: list[int]) -> list[Block]:
         constraints.append("(w, b) ∈ F")
     general = [("minimise", added(s.penalty, losses(s))), *listed("subject to", constraints)]
     lead = "With this data's numbers:"
-    if not s.instance.linear:
+    if not s.form.linear:
         lead = (
             f"By the representer theorem $w = Σⱼ αⱼφ(xⱼ)$, so $w·φ(xᵢ) = Σⱼ Kᵢⱼαⱼ$ and "
             f"$‖w‖² = αᵀKα$. {lead}"
         )
-    if len(rows) < s.instance.n:
-        lead = f"{lead[:-1]}, for {len(rows)} of the {s.instance.n:,} rows:"
+    if len(rows) < s.form.n:
+        lead = f"{lead[:-1]}, for {len(rows)} of the {s.form.n:,} rows:"
     numeric = [("minimise", _objective(s)), *listed("subject to", _constraints(s, rows))]
     return [
         Heading("The program"),
@@ -68,14 +68,14 @@ def _introduction(s: Statement) -> str:
         sentences += [f"Its slack $ξᵢ$ is how far its margin may fall short of ${s.target}$."]
     if s.curved:
         sentences += ["It names the margin $zᵢ$, so that the row has a multiplier."]
-    if s.instance.hard and s.plain:
+    if s.form.hard and s.plain:
         sentences += ["The least $‖w‖$ gives the widest margin, $1/‖w‖$ on each side."]
     if s.affine:
         equalities = ", with equality where you asked for it" if s.affine.equality.any() else ""
         sentences += [f"Your own constraints are ${_own_rows(s)} ≤ h$, row by row{equalities}."]
     if s.own_set:
         sentences.append("$F$ is the convex set that your own constraints allow.")
-    if s.textbook and s.scale == 1 and (s.instance.hard or s.unpenalised):
+    if s.textbook and s.scale == 1 and (s.form.hard or s.unpenalised):
         sentences += ["For this problem the two conventions have the same objective."]
     elif s.textbook:
         sentences += [
@@ -88,7 +88,7 @@ def _introduction(s: Statement) -> str:
 def numeric_penalty(s: Statement) -> str:
     """The penalty with its numbers, or nothing if there is none."""
     penalty = s.problem.penalty
-    square = "‖w‖²" if s.instance.linear else "αᵀKα"
+    square = "‖w‖²" if s.form.linear else "αᵀKα"
     terms = [
         (s.factor * s.own_penalty, "Ω(w)"),
         (s.factor * penalty.l1, "‖w‖₁"),
@@ -102,24 +102,24 @@ def _objective(s: Statement) -> str:
         return indexed("ξ", row) if s.ramp else f"ℓ({indexed('z', row)})"
 
     total = ""
-    if not s.instance.hard and s.weights is None:
-        total = combination(np.ones(s.instance.n), each, s.max_terms)
+    if not s.form.hard and s.weights is None:
+        total = combination(np.ones(s.form.n), each, s.max_terms)
         total = total if s.costs[0] == 1 else times(s.costs[0], f"({total})")
-    elif not s.instance.hard:
+    elif not s.form.hard:
         total = combination(s.costs, each, s.max_terms)
     return added(numeric_penalty(s), total)
 
 
 def scores(s: Statement, rows: list[int]) -> list[str]:
     """yᵢf(xᵢ) with the numbers in it. A short row keeps its zeros, so that it can be recognised."""
-    symbol = "w" if s.instance.linear else "α"
+    symbol = "w" if s.form.linear else "α"
     written = []
-    coefficients = map(s.row, rows) if s.instance.linear else s.kernel_rows(rows)
+    coefficients = map(s.row, rows) if s.form.linear else s.kernel_rows(rows)
     for i, values in zip(rows, coefficients, strict=True):
         terms = [combination(values, symbol, s.max_terms)]
         if len(values) <= min(s.max_terms, 6):
             terms = [times(value, indexed(symbol, j)) for j, value in enumerate(values)]
-        if s.instance.intercept:
+        if s.form.intercept:
             terms.append("b")
         written.append(f"{'+' if s.signs[i] > 0 else '−'}({added(*terms)})")
     return written
@@ -130,7 +130,7 @@ def _constraints(s: Statement, rows: list[int]) -> list[str]:
         f"{score} {_demand(s, number(s.corner), indexed('', i))}"
         for i, score in zip(rows, scores(s, rows), strict=True)
     ]
-    if len(rows) < s.instance.n:
+    if len(rows) < s.form.n:
         lines.append("…")
     if s.ramp:
         lines.append("ξᵢ ≥ 0")
@@ -171,7 +171,7 @@ def _lagrangian_terms(s: Statement) -> list[str]:
         limit = number(-s.affine.h[k]) if s.affine.h[k] else ""
         return f"+ {indexed('ν', k)}[{added(_own_sum(s, k), limit)}]"
 
-    rows = shortened(range(s.instance.n), of_row, s.max_terms)
+    rows = shortened(range(s.form.n), of_row, s.max_terms)
     return [_objective(s), *rows, *shortened(range(len(s.affine)), of_own, s.max_terms)]
 
 

@@ -23,18 +23,18 @@ from convexsvm.teaching.explanation.statement import Statement
 def witness_document(s: Statement, error: NotSeparableError) -> list[Block]:
     """Explain a hard margin that has no solution, with the witness that proves it."""
     u = error.witness
-    n = s.instance.n
-    rows = _heaviest(error, s.instance.y > 0, s.max_rows)
+    n = s.form.n
+    rows = _heaviest(error, s.form.y > 0, s.max_rows)
     blocks = [*problem_section(s), *program_section(s, rows if n > s.max_rows else [*range(n)])]
-    blocks += _witness(error, row_columns(s, rows), rows, s.instance.intercept)
-    blocks += _meaning(s.phi, s.instance.intercept)
-    if s.instance.linear and s.instance.intercept:
-        side = np.where(s.instance.y > 0, u, 0.0)
-        X = s.instance.X
-        point = compensated.combine_rows(s.instance.centre, (X, side))
+    blocks += _witness(error, row_columns(s, rows), rows, s.form.intercept)
+    blocks += _meaning(s.phi, s.form.intercept)
+    if s.form.linear and s.form.intercept:
+        side = np.where(s.form.y > 0, u, 0.0)
+        X = s.form.X
+        point = compensated.combine_rows(s.form.centre, (X, side))
         entries = list(map(tidy, point, np.minimum(side @ abs(X), 1.0)))
         blocks.append(Paragraph(f"Here that point is $x = {vector(entries, s.max_terms)}$."))
-    return blocks + _proof(error, s.phi, s.instance.intercept)
+    return blocks + _proof(error, s.phi, s.form.intercept)
 
 
 def bare_witness_document(error: NotSeparableError, max_rows: int) -> list[Block]:

@@ -18,8 +18,8 @@ from convexsvm.problem.objective.penalties import L2, NoPenalty, UserPenalty
 from convexsvm.problem.svm import (
     Problem,
     SoftSVM,
-    instance_of,
-    margin_instance_of,
+    form_of,
+    margin_form_of,
     refuse_conditional_kernel,
 )
 from convexsvm.teaching.exact.algebra import as_fractions
@@ -32,7 +32,7 @@ Numbers = NDArray[Any]
 
 @dataclass(frozen=True, eq=False)
 class Statement:
-    """The objective is `factor` times the instance's, and so is every multiplier."""
+    """The objective is `factor` times the form's, and so is every multiplier."""
 
     problem: Problem
     textbook: bool
@@ -41,17 +41,17 @@ class Statement:
     exact: ExactData | None = None
 
     def __post_init__(self) -> None:
-        instance = margin_instance_of(self.problem, "explain", anchors=False)
-        refuse_conditional_kernel(instance, "explain")
+        form = margin_form_of(self.problem, "explain", anchors=False)
+        refuse_conditional_kernel(form, "explain")
 
     @property
-    def instance(self) -> Form:
-        return instance_of(self.problem)
+    def form(self) -> Form:
+        return form_of(self.problem)
 
     @property
     def scale(self) -> Any:
         """The package's objective over the textbooks'."""
-        return self.exact.scale if self.exact else self.instance.scale
+        return self.exact.scale if self.exact else self.form.scale
 
     @property
     def factor(self) -> Any:
@@ -60,12 +60,12 @@ class Statement:
     @property
     def ramp(self) -> bool:
         """Whether the program has slack variables with a fixed price."""
-        return not self.instance.hard and type(self.instance.loss) in (Hinge, TMargin, Perceptron)
+        return not self.form.hard and type(self.form.loss) in (Hinge, TMargin, Perceptron)
 
     @property
     def curved(self) -> bool:
         """Whether the loss is one of the rest, which are written with their conjugates."""
-        return not (self.instance.hard or self.ramp)
+        return not (self.form.hard or self.ramp)
 
     @property
     def plain(self) -> bool:
@@ -83,17 +83,17 @@ class Statement:
     @property
     def own_set(self) -> bool:
         """Whether the user's constraints are other than affine in w and b alone."""
-        limits = self.instance.constraints
-        return limits is not None and (limits.affine is None or self.instance.n_free > 1)
+        limits = self.form.constraints
+        return limits is not None and (limits.affine is None or self.form.n_free > 1)
 
     @cached_property
     def affine(self) -> AffineRows:
-        rows = self.instance.constraints and self.instance.constraints.affine
-        return rows.densified() if rows and not self.own_set else AffineRows.none(self.instance.d)
+        rows = self.form.constraints and self.form.constraints.affine
+        return rows.densified() if rows and not self.own_set else AffineRows.none(self.form.d)
 
     @property
     def signs(self) -> Numbers:
-        return self.exact.y if self.exact else self.instance.y
+        return self.exact.y if self.exact else self.form.y
 
     @cached_property
     def weights(self) -> Numbers | None:
@@ -108,12 +108,12 @@ class Statement:
         """The objective's coefficient of each row's slack, or of its loss if that is curved."""
         if self.exact and self.exact.costs is not None:
             return np.asarray(self.factor * self.exact.costs)
-        costs = self.instance.multiplier_range[1] if self.ramp else self.instance.costs
+        costs = self.form.multiplier_range[1] if self.ramp else self.form.costs
         return np.asarray(self.factor * costs)
 
     @property
     def corner(self) -> Any:
-        return 1 if self.exact else self.instance.corner
+        return 1 if self.exact else self.form.corner
 
     def as_shown(self, given: Any) -> Any:
         return as_fraction(given) if self.exact else float(given)
@@ -121,20 +121,20 @@ class Statement:
     def row(self, i: int) -> Numbers:
         if self.exact:
             return np.asarray(self.exact.X[i])
-        return to_dense(shifted(self.instance.X[[i]], self.instance.centre)).ravel()
+        return to_dense(shifted(self.form.X[[i]], self.form.centre)).ravel()
 
     def column(self, j: int) -> Numbers:
         if self.exact:
             return self.exact.X[:, j]
-        return np.asarray(to_dense(self.instance.X[:, [j]]).ravel() + self.instance.centre[j])
+        return np.asarray(to_dense(self.form.X[:, [j]]).ravel() + self.form.centre[j])
 
     def kernel_rows(self, rows: list[int]) -> Numbers:
         if self.exact:
             return np.array([as_fractions(self.exact.K[i], self.exact.K_denominator) for i in rows])
-        if self.instance.linear:  # The instance's own rows may be centred.
+        if self.form.linear:  # The form's own rows may be centred.
             X = self.problem.X
             return to_dense(X[rows] @ X.T)
-        return self.instance.gram().block(np.array(rows), np.arange(self.instance.n))
+        return self.form.gram().block(np.array(rows), np.arange(self.form.n))
 
     @property
     def mu(self) -> str:
@@ -144,20 +144,20 @@ class Statement:
     @property
     def lam(self) -> str:
         """What stands before the penalty."""
-        return "" if self.textbook or self.instance.hard else "λ"
+        return "" if self.textbook or self.form.hard else "λ"
 
     @property
     def phi(self) -> str:
-        return "xᵢ" if self.instance.linear else "φ(xᵢ)"
+        return "xᵢ" if self.form.linear else "φ(xᵢ)"
 
     @property
     def margin(self) -> str:
-        return f"yᵢ(w·{self.phi}{' + b' if self.instance.intercept else ''})"
+        return f"yᵢ(w·{self.phi}{' + b' if self.form.intercept else ''})"
 
     @property
     def target(self) -> str:
         """The margin that is asked for."""
-        return "t" if type(self.instance.loss) is TMargin else number(self.corner)
+        return "t" if type(self.form.loss) is TMargin else number(self.corner)
 
     @property
     def penalty(self) -> str:

@@ -14,7 +14,7 @@ from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.numerics.arrays import Floats
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.kernels.functions import RBF, Kernel, Laplacian, Linear, Polynomial
-from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, instance_of
+from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, form_of
 from convexsvm.solution.result import Solution
 from convexsvm.teaching.explorer.data import StartingData
 
@@ -98,7 +98,7 @@ class Board:
                 + (" in feature space" if self.uses_gamma else "")
                 + ". A weighted mean of the ringed points of one class equals one of the other's, "
                 "and no boundary has that point on both sides. Move a point, or use a soft margin.",
-                witness=on_few_rows(instance_of(self.problem()), error).witness,
+                witness=on_few_rows(form_of(self.problem()), error).witness,
             )
         except InputError as error:
             return Outcome(str(error))
