@@ -17,7 +17,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convexsvm.engines.active_set.kernel_face import KernelKKT
-from convexsvm.engines.active_set.linear_kkt import LinearKKT
+from convexsvm.engines.active_set.linear_face import LinearKKT
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import EPS, Floats, Indices, column_magnitudes, to_dense
 from convexsvm.numerics.duplicates import DistinctRows

@@ -28,7 +28,7 @@ from scipy import linalg, sparse
 
 from convexsvm.certificate.judge import Verdict
 from convexsvm.engines.active_set.kernel_face import KernelKKT
-from convexsvm.engines.active_set.linear_kkt import LinearKKT
+from convexsvm.engines.active_set.linear_face import LinearKKT
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, squared_row_norms, to_dense
 from convexsvm.problem.form import Form

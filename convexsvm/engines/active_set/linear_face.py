@@ -1,19 +1,49 @@
-"""The `Face` of the linear kernel, which keeps w and u beside the multipliers.
+"""The `Face` of the linear kernel, whose KKT system is solved by QR with w kept explicit.
 
+Problem
+    Given the shortfalls s, the residual r and the imbalance, find Δz, Δw and Δu with
+
+        AΔw + EΔu = s          the free rows reach the margin
+        Δw − AᵀΔz = r          w is the combination of the rows that the multipliers give
+        EᵀΔz = −imbalance      the equality constraints hold
+
+Symbols
+    A   the free rows, each times its label
+    E   their coefficients of the free variables u, which as a rule are b alone
+    z   their multipliers
+
+Steps
+    1. Take as *anchors* just enough rows to determine u. Subtract multiples of them from the other
+       rows, which leaves equations BΔw = s′ without u.
+    2. Factorise Bᵀ by QR with column pivoting. This splits the rows into a basis and the rows that
+       depend on it.
+    3. If a dependent row's equation contradicts those of the basis, the face has no optimum, and
+       `ray` gives a direction of ascent. Otherwise two triangular solves give Δw and Δz.
+    4. The anchors' own equations give Δu, and the equalities give their Δz.
+
+Forming AAᵀ, as the kernel's system does, would square the ratio of the features' scales.
+Householder QR with the largest features first is accurate for each feature on its own scale.
 Recomputing w as Σαᵢxᵢ would lose its small entries to cancellation. So w moves with each step, and
-the next step cancels whatever then separates it from that sum. linear_kkt.py solves for the step.
+the next step cancels whatever then separates it from that sum.
 """
 
 import math
 
 import numpy as np
+from scipy.linalg import lapack
 
-from convexsvm.engines.active_set.linear_kkt import LinearKKT
 from convexsvm.engines.standard_form import StandardForm
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, is_dense, to_dense
 from convexsvm.numerics.products import product
 from convexsvm.problem.classifier import Classifier
+
+# Correctness: these tell a true value from rounding.
+_RANK_TOLERANCE = 64 * EPS  # For the diagonal of R, with the rows scaled to length 1.
+_NEGLIGIBLE = 1e-13  # A relative coefficient below this is taken to be 0.
+_NOISE_MARGIN = 8  # A contradiction must exceed this many times the shortfalls' rounding,
+_LEAST_CONTRADICTION = 1e-9  # and this share of the largest shortfall.
+_SIMILAR_SCALES = 1e3  # Features within this ratio need no scaling to judge the rank.
 
 # Correctness: an entry of w that should be 0 carries this share of the largest entry's rounding.
 _SHARED_ROUNDING = 1e-3
@@ -112,3 +142,173 @@ class LinearFace:
         """Move w and u along the last direction."""
         self._w = self._w + length * self._change_w
         self._u = self._u + length * self._change_u
+
+
+class LinearKKT:
+    """The factorised system of one set of free rows, which serves any number of right sides.
+
+    Attributes:
+        anchors: The positions of the rows that determine u.
+        others: The positions of the other rows.
+        sizes: The magnitudes from which each entry of B was computed.
+        reduced: The equations of the other rows, without u.
+    """
+
+    def __init__(self, A: Floats, E: Floats) -> None:
+        self.anchors, self._inverse = _anchors(E)
+        self.others: Indices = np.delete(np.arange(len(A)), self.anchors)
+        self._anchor_rows = A[self.anchors]
+        self._ratios = E[self.others] @ self._inverse
+        if len(self.anchors) > 1:
+            sizes = np.abs(E[self.others]) @ np.abs(self._inverse)
+            self._ratios[np.abs(self._ratios) <= _NEGLIGIBLE * sizes] = 0.0
+        rest = A[self.others]
+        self.sizes: Floats = np.abs(rest) + np.dot(np.abs(self._ratios), np.abs(self._anchor_rows))
+        self.reduced = ReducedSystem(rest - np.dot(self._ratios, self._anchor_rows), self.sizes)
+
+    def solve_kkt(
+        self, shortfalls: Floats, residual: Floats, imbalance: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """Δz, Δw and Δu. Equations that contradict the basis are left unmet."""
+        anchors, others = self.anchors, self.others
+        balancing = -imbalance @ self._inverse
+        of_others, change_w = self.reduced.solve(
+            shortfalls[others] - self._ratios @ shortfalls[anchors],
+            residual + balancing @ self._anchor_rows,
+        )
+        step = np.empty(len(shortfalls))
+        step[others] = of_others
+        step[anchors] = balancing - of_others @ self._ratios
+        return step, change_w, self._inverse @ (shortfalls[anchors] - self._anchor_rows @ change_w)
+
+    def ray(self, shortfalls: Floats, noise: Floats) -> Floats | None:
+        """A Δz that raises the dual and keeps w and the equalities, or None if there is none.
+
+        There is one when the rows cannot all reach the margin. `noise` is the shortfalls' rounding.
+        """
+        anchors, others, ratios = self.anchors, self.others, self._ratios
+        ray = self.reduced.ray(
+            shortfalls[others] - ratios @ shortfalls[anchors],
+            noise[others] + np.abs(ratios) @ noise[anchors],
+        )
+        if ray is None:
+            return None
+        step = np.zeros(len(shortfalls))
+        step[others] = ray
+        moves = np.abs(ray @ ratios) > _NEGLIGIBLE * (np.abs(ray) @ np.abs(ratios))
+        step[anchors] = -(ray @ ratios) * moves
+        return step
+
+
+def _anchors(E: Floats) -> tuple[Indices, Floats]:
+    """As many independent rows of E as there are, and a right inverse of those rows."""
+    if not E.any():
+        return np.zeros(0, np.intp), np.zeros((E.shape[1], 0))
+    if E.shape[1] == 1:
+        row = np.argmax(np.abs(E), axis=0)
+        return row, 1 / E[row]
+    lengths = np.linalg.norm(E, axis=1)
+    by_rows = _PivotedQR(E.T / np.where(lengths > 0, lengths, 1.0))
+    rank = np.count_nonzero(np.abs(by_rows.R.diagonal()) > _RANK_TOLERANCE * math.sqrt(E.size))
+    rows = by_rows.order[:rank]
+    columns = _PivotedQR(E[rows] / lengths[rows, None]).order[:rank]
+    inverse = np.zeros((E.shape[1], rank))
+    inverse[columns] = np.linalg.inv(E[np.ix_(rows, columns)])  # Exact for small whole numbers.
+    return rows, inverse
+
+
+class ReducedSystem:
+    """B·Δw = shortfalls and Δw = residual + BᵀΔz, for rows B that may depend on each other."""
+
+    def __init__(self, B: Floats, sizes: Floats) -> None:
+        """`sizes` holds the magnitudes from which each entry of B was computed."""
+        scales = sizes.max(axis=0, initial=0.0)
+        used = np.flatnonzero(B.any(axis=0))
+        self._columns = used[np.argsort(-scales[used], kind="stable")]
+        self.basis = np.zeros(0, np.intp)
+        self.dependent = np.arange(len(B))
+        self.combinations: Floats = np.zeros((0, len(B)))
+        """B[dependent] = combinations.T @ B[basis]."""
+        if len(used) == 0:
+            return
+        B, scales = B[:, self._columns], scales[self._columns]
+
+        # Dependence does not change with the features' scales, so it is judged with them equal.
+        alike = scales[0] <= _SIMILAR_SCALES * scales[-1]  # Then one factorisation is enough.
+        scales = np.ones(len(scales)) if alike else scales
+        lengths = np.linalg.norm(sizes[:, self._columns] / scales, axis=1)
+        lengths[lengths == 0] = 1.0
+        equalised = _PivotedQR((B / scales / lengths[:, None]).T)
+        least = _RANK_TOLERANCE * math.sqrt(sum(B.shape))
+        rank = int(np.count_nonzero(np.abs(equalised.R.diagonal()) > least))
+        self.basis, self.dependent = equalised.order[:rank], equalised.order[rank:]
+        combinations = _solve_upper(equalised.R[:rank, :rank], equalised.R[:rank, rank:])
+        combinations = np.where(np.abs(combinations) > _NEGLIGIBLE, combinations, 0.0)
+        self.combinations = combinations * lengths[self.dependent] / lengths[self.basis, None]
+        if alike:
+            self._qr = equalised
+            self._R = np.asfortranarray(equalised.R[:rank, :rank] * lengths[self.basis])
+        elif rank:
+            self._qr = _PivotedQR(B[self.basis].T)
+            self._R = np.asfortranarray(self._qr.R)
+            self.basis = self.basis[self._qr.order]
+            self.combinations = self.combinations[self._qr.order]
+
+    def ray(self, shortfalls: Floats, noise: Floats) -> Floats | None:
+        """A Δz with BᵀΔz = 0 and shortfalls·Δz > 0, or None if the equations are consistent."""
+        if len(self.dependent) == 0:
+            return None
+        contradiction = shortfalls[self.dependent] - shortfalls[self.basis] @ self.combinations
+        error = _NOISE_MARGIN * noise + _LEAST_CONTRADICTION * np.abs(shortfalls).max()
+        rounding = error[self.dependent] + error[self.basis] @ np.abs(self.combinations)
+        contradiction[np.abs(contradiction) <= rounding] = 0
+        if not contradiction.any():
+            return None
+        step = np.empty(len(shortfalls))
+        step[self.dependent] = contradiction
+        step[self.basis] = -self.combinations @ contradiction
+        return np.asarray(step / np.abs(step).max())
+
+    def solve(self, shortfalls: Floats, residual: Floats) -> tuple[Floats, Floats]:
+        """Δz and Δw. Where Δz is not unique, the shortest."""
+        step = np.zeros(len(shortfalls))
+        change = residual.copy()
+        rank = len(self.basis)
+        if rank == 0:
+            return step, change
+        # In the coordinates of Q, the equations fix Δw's first entries and leave it the rest.
+        rotated = self._qr.times(residual[self._columns], transposed=True)
+        wanted = _solve_upper(self._R, shortfalls[self.basis], transposed=True)
+        on_basis = _solve_upper(self._R, wanted - rotated[:rank])
+        rotated[:rank] = wanted
+        change[self._columns] = self._qr.times(rotated)
+        if len(self.dependent):
+            T = self.combinations
+            step[self.dependent] = np.linalg.solve(np.eye(rank) + T @ T.T, on_basis) @ T
+            on_basis = on_basis - T @ step[self.dependent]
+        step[self.basis] = on_basis
+        return step, change
+
+
+class _PivotedQR:
+    """The factorisation matrix[:, order] = QR, with Q kept as Householder reflections."""
+
+    def __init__(self, matrix: Floats) -> None:
+        work = 2 * matrix.shape[1] + 32 * (matrix.shape[1] + 1)
+        self._packed, order, self._tau, *_ = lapack.dgeqp3(matrix, lwork=work)
+        self.order: Indices = order - 1
+        self.R: Floats = self._packed[: len(self._tau)]
+
+    def times(self, vector: Floats, *, transposed: bool = False) -> Floats:
+        """Q·vector, or Qᵀ·vector."""
+        reflectors = self._packed[:, : len(self._tau)]
+        side = "T" if transposed else "N"
+        return np.asarray(
+            lapack.dormqr("L", side, reflectors, self._tau, vector[:, None], 1)[0][:, 0]
+        )
+
+
+def _solve_upper(R: Floats, right_side: Floats, *, transposed: bool = False) -> Floats:
+    if right_side.size == 0:
+        return right_side
+    return np.asarray(lapack.dtrtrs(R, right_side, trans=int(transposed))[0])

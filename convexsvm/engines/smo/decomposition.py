@@ -39,7 +39,7 @@ from convexsvm.numerics.products import weighted_sum
 from convexsvm.problem.kernels.gram import Gram
 
 # Tuning: working sets.
-_SMALLEST, _LARGEST = 512, 768  # Their rows. The memory budget decides between these.
+_SMALL, _LARGE = 512, 768  # Their rows. The small size is for dear entries or little memory.
 _FILLING = 0.15  # A round is filling if the mean of |α|/cost in its working set rises by this.
 _MOST_STEPS = 15_000  # On one working set.
 _REDUCTION = 20  # A working set is solved until its violation is this many times smaller.
@@ -67,7 +67,8 @@ class Decomposition:
         self._gram = gram
         self._whole = dual
         self._run = run
-        self._size = min(max(math.isqrt(int(run.memory / 16)), _SMALLEST), _LARGEST)
+        roomy = gram.entry_cost < _DEAR and run.memory >= 16 * _LARGE**2
+        self._size = _LARGE if roomy else _SMALL
         self._cache = _RowCache(gram, dual.rows, run.memory / 2)
         self._random = np.random.default_rng(0)
         self._seconds = 0.0  # Spent on step 3.
