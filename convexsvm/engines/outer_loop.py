@@ -44,12 +44,17 @@ class OuterLoop:
             if stalled or self._run.exhausted():
                 return
 
-    def record(self, error: float, *, excused: bool = False) -> bool:
-        """Note a round's error, and tell whether it is the least. An excused round is not idle."""
+    def record(self, error: float, *, early: bool = False, unfinished: bool = False) -> bool:
+        """Note a round's error, and tell whether it is the least.
+
+        Args:
+            early: σ is known to be too small yet, so the round is treated as a far one.
+            unfinished: Its Newton steps did not converge, which a larger σ will not mend.
+        """
         if error < self._last_halved / 2:
             self._last_halved, self.idle, self._unhalved = error, 0, 0
         else:
             self._unhalved += 1
-            self.idle += not excused and self.least <= self._far
+            self.idle += unfinished or not (early or self.least > self._far)
         self.least = min(self.least, error)
         return error == self.least

@@ -133,7 +133,7 @@ def check_bounds(problem, reference, seed):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 50))]
+    "seed", [*range(6), 588, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 50))]
 )
 def test_the_bounds_hold_exactly(seed):
     problem, reference = badly_scaled(seed)

@@ -106,7 +106,7 @@ def first_point(form: CrammerSingerForm, run: Run) -> tuple[Floats, Floats]:
         if not target_gap(run.tol) < ascent.error < _HOPELESS_ERROR:
             break
     run.iterations += limits.iterations
-    return np.ascontiguousarray(ascent.theta), ascent.residuals
+    return np.ascontiguousarray(ascent.theta), within_rows(form.targets, ascent.residuals)
 
 
 class _Ascent:

@@ -38,6 +38,8 @@ Differs
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from convexsvm.engines.base import Run
@@ -53,7 +55,7 @@ from convexsvm.numerics.arrays import Floats, squared_row_norms
 # Tuning: the start, and the growth of σ.
 _FIRST_CONDITION = 10.0  # The most for σ·‖x‖², one row's curvature beside the penalty's.
 _WARM_SIGMA = 8  # A warm start's σ, over its largest multiplier.
-_ROUGH_GAP = 0.1  # Sweeps that leave more are no warm start.
+_ROUGH_GAP = 0.1  # Sweeps that leave more make a worse start than 0 does.
 _FEW_STEPS = 4  # A round with no more was easy.
 _GROWTH = 3.0
 _EASY_GROWTH = 10.0
@@ -65,33 +67,35 @@ _CHEAP_FACTOR = 1e8  # Multiplications.
 _FACTOR_SPEED = 4  # Of the multiplications in a factorisation, over those in a product with H.
 
 
+class _Point(NamedTuple):
+    theta: Floats
+    residuals: Floats
+    gap: float
+
+
 def solve(
     form: CrammerSingerForm, theta: Floats, residuals: Floats, run: Run
 ) -> tuple[Floats, Floats, bool]:
     """Minimise from this Θ and these residuals. Returns the best of each, and if they converged."""
-    cold = not (residuals.any() or theta.any())
-    if cold:
-        theta, residuals = first_point(form, run)
     residuals = within_rows(form.targets, residuals)
-    gap = relative_gap(form, theta, residuals)
-    if gap > target_gap(run.tol):
-        theta, residuals, gap = _rounds(form, theta, residuals, gap, run, cold=cold)
+    found = []
+    if not (residuals.any() or theta.any()):
+        swept = first_point(form, run)
+        gap = relative_gap(form, *swept)
+        if gap <= target_gap(run.tol):
+            found.append(_Point(*swept, gap))
+        elif gap < _ROUGH_GAP:
+            found.append(_rounds(form, *swept, run))
+    if not found or found[0].gap > run.tol:  # On badly scaled features, sweeps can mislead.
+        found.append(_rounds(form, theta, residuals, run))
+    theta, residuals, gap = min(found, key=lambda point: point.gap)
     return growth(form, theta, residuals, run.tol) * theta, residuals, gap <= run.tol
 
 
-def _rounds(
-    form: CrammerSingerForm,
-    theta: Floats,
-    residuals: Floats,
-    gap: float,
-    run: Run,
-    *,
-    cold: bool,
-) -> tuple[Floats, Floats, float]:
-    """Steps 1 to 3, from a point with this gap. Returns the best point and the least gap."""
+def _rounds(form: CrammerSingerForm, theta: Floats, residuals: Floats, run: Run) -> _Point:
+    """Steps 1 to 3. Returns the best point."""
     loss = _SmoothedMax(form, residuals)
-    if cold and gap > _ROUGH_GAP:
-        loss.sigma = min(loss.sigma, _GROWTH * loss.moderate_sigma)
+    gap = relative_gap(form, theta, residuals)
     best, lowest = (theta, residuals), theta
     rounds = OuterLoop(run)
     rounds.record(gap)
@@ -105,11 +109,11 @@ def _rounds(
         gap = relative_gap(form, theta, loss.centre)
         run.report(min(gap, 1.0))
         lowest = min(theta, lowest, key=form.objective)
-        if rounds.record(gap, excused=settled and loss.sigma < loss.moderate_sigma):
+        if rounds.record(gap, early=loss.sigma < loss.moderate_sigma, unfinished=not settled):
             best = theta, loss.centre
         easy = run.iterations - steps_before <= _FEW_STEPS
         loss.sigma *= _EASY_GROWTH if easy else _GROWTH  # Step 3.
-    return best[0] if rounds.least <= run.tol else lowest, best[1], rounds.least
+    return _Point(best[0] if rounds.least <= run.tol else lowest, best[1], rounds.least)
 
 
 class _SmoothedMax:
