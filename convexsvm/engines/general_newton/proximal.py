@@ -36,7 +36,6 @@ import math
 from functools import partial
 
 import numpy as np
-from scipy import optimize
 from scipy.linalg import lapack
 
 from convexsvm.engines.base import Candidate, Run
@@ -168,6 +167,8 @@ def _by_least_squares(
 
     With the Hessian RᵀR, the model is ½‖R·growth − R⁻ᵀ·pull‖² less a constant.
     """
+    from scipy import optimize  # It is slow to import, and most fits never need it.
+
     H = to_dense(rows @ rows.T) * signs * signs[:, None]
     ridge = l2 + _DAMPING_IF_FEW * min(violation, 1.0) * H.diagonal()
     R = np.triu(cholesky.factorise(H, ridge)[0])
