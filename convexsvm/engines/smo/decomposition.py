@@ -72,6 +72,7 @@ class Decomposition:
         self._cache = _RowCache(gram, dual.rows, run.memory / 2)
         self._random = np.random.default_rng(0)
         self._seconds = 0.0  # Spent on step 3.
+        self._least_reserve = run.reserve  # `dual` may lack support vectors that this allows for.
 
     def solve(self, tolerance: float, kept: Indices) -> bool:
         """Bring the violation to about `tolerance` typical margins. False if that fails.
@@ -145,8 +146,8 @@ class Decomposition:
         # Keep time back for the certificate, which reads n × (support vectors) float64 entries.
         if cache.entries_computed > _FEWEST_TIMED:
             rate = self._seconds / cache.entries_computed * 8 / np.dtype(self._gram.dtype).itemsize
-            needed = rate * self._gram.A.shape[0] * int(np.count_nonzero(dual.alpha))
-            run.reserve = max(run.reserve, needed)
+            needed = rate * self._gram.A.shape[0] * int(np.count_nonzero(self._whole.alpha))
+            run.reserve = max(self._least_reserve, needed)
 
 
 def _working_set(
