@@ -13,7 +13,7 @@ import numpy as np
 from convexsvm.api import solve_quietly
 from convexsvm.batch.batch import Batch
 from convexsvm.batch.solutions import Detached, Solutions
-from convexsvm.common.parallel import run_tasks
+from convexsvm.common.parallel import run_tasks, stays_in_process
 from convexsvm.common.progress import Counter
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.numerics.jit import compiled
@@ -49,6 +49,7 @@ def solve_batch(
     run = options.new_run()
     form, count = batch.form, len(batch)
     together = _can_go_together(batch, options) and (previous is None or _lines_up(batch, previous))
+    together = together and (count == 1 or stays_in_process(n_jobs))  # Or else each is a task.
     found = small.zeros(form, batch.terms, with_w=together)
     if together:
         if previous is not None:

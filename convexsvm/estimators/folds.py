@@ -76,10 +76,11 @@ class Trials:
         self, splits: list[Split] | None, n_jobs: int | None, count: Callable[[], object]
     ) -> list[list[Outcome]]:
         """The outcomes by split, and then by C. With no splits, each row is left out in turn."""
-        with self._sharing(stays_in_process(n_jobs)) as trials:
+        here = stays_in_process(n_jobs)
+        with self._sharing(here) as trials:
             if splits is None:
                 return [trials._leaving_one_out(n_jobs, count)]
-            together = trials._splits_at_once(splits)
+            together = trials._splits_at_once(splits) if here else 0
             if not together:
                 return run_tasks(trials._on_split, splits, n_jobs=n_jobs, each_done=count)
             outcomes = []
@@ -148,7 +149,9 @@ class Trials:
         """The accuracies on splits that are one batch."""
         n_problems, n_Cs = len(self.batch), len(self.Cs)
         weights = np.array([self._weights(train)[0] for train, _ in splits])
-        solved = solve_batch(self.batch.reweighted(weights).at(self.Cs.tolist()), self.options)
+        solved = solve_batch(
+            self.batch.reweighted(weights).at(self.Cs.tolist()), self.options, n_jobs=1
+        )
         shortcomings = solved.shortcomings
 
         def on_split(index: int) -> list[Outcome]:
