@@ -186,7 +186,9 @@ class Solutions:
 
     def _by_member(self, name: str) -> Floats:
         """One of the `FIGURES`, or 0 where the member is not certified there."""
-        return np.where(self._certified, self.found.figures[name], 0)
+        values = self.found.figures[name].copy()
+        values[~self._certified] = 0
+        return values
 
     @cached_property
     def _growths(self) -> Floats:

@@ -189,7 +189,7 @@ def nonnegative_weights(sample_weight: Any, n_rows: int) -> Floats:
     """Check that each row has a finite weight of at least 0, and return the weights."""
     name = "sample_weight"
     values: Floats = _one_per_row(finite(sample_weight, name), name, n_rows)
-    if (values < 0).any():
+    if values.min(initial=0.0) < 0:
         row = int(np.argmax(values < 0))
         raise InputError(f"{name} is negative in row {row}: {values[row]}.")
     return values

@@ -30,7 +30,7 @@ def stays_in_process(n_jobs: int | None) -> bool:
     from joblib.parallel import get_active_backend
 
     backend = get_active_backend(prefer="threads")[0]
-    return worker_count(n_jobs) == 1 or bool(getattr(backend, "supports_sharedmem", False))
+    return bool(getattr(backend, "supports_sharedmem", False)) or worker_count(n_jobs) == 1
 
 
 def threads_for(n_jobs: int | None) -> AbstractContextManager[None]:

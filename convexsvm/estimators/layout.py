@@ -171,8 +171,8 @@ def _in_svc_layout(
 
     line = batch.starts.searchsorted(entries, "right") - 1  # The member.
     if batch.by_pairs:  # A row has a weight against each other class, and these skip its own.
-        sides = present.searchsorted(batch.sides)
-        line = np.where(batch.y[entries] < 0, sides[line, 1] - 1, sides[line, 0])
+        is_first = batch.y[entries] < 0
+        line = present.searchsorted(batch.sides).take(2 * line + is_first) - is_first
     dual = np.zeros((len(present) - 1 if batch.by_pairs else len(batch), len(support)))
     dual[line, place[rows]] = weights
     return support, np.bincount(ranks, minlength=len(present)), dual

@@ -78,11 +78,7 @@ class Classes(NamedTuple):
 def training_data(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Classes:
     """Check a classifier's training data."""
     X, y = validated(estimator, X, y)
-    if y.dtype.kind == "O":
-        check_classification_targets(y)
-    ordered = np.sort(y)
-    classes = ordered[np.append(True, ordered[1:] != ordered[:-1])]
-    labels = classes.searchsorted(y)
+    classes, labels = _classes_and_labels(y)
     # scikit-learn's check takes as long as a small fit, and would object to none of the others.
     is_whole = y.dtype.kind == "f" and (classes == classes.round()).all()
     if not (is_whole or y.dtype.kind in "biuUO") or 2 * len(classes) > len(y):
@@ -93,6 +89,19 @@ def training_data(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Classes
         )
     weights = row_weights(sample_weight, len(y), "Two classes need")
     return Classes(X, classes, labels, weights)
+
+
+def _classes_and_labels(y: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
+    """What `np.unique(y, return_inverse=True)` gives, in a fraction of its time on few rows."""
+    if y.dtype.kind == "O":
+        values = y.tolist()
+        if set(map(type, values)) != {str}:
+            check_classification_targets(y)
+        places = {value: place for place, value in enumerate(sorted(set(values)))}
+        return np.array(list(places), object), np.array([places[value] for value in values])
+    ordered = np.sort(y)
+    classes = np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+    return classes, classes.searchsorted(y)
 
 
 def regression_data(
@@ -153,10 +162,12 @@ def _is_clean_sparse(X: Any) -> bool:
 def _clean_column(y: Any, n_rows: int) -> NDArray[Any] | None:
     """An array or a Series of one finite number or one text for each row. Otherwise None."""
     pandas = sys.modules.get("pandas")
-    if pandas and type(y) is pandas.Series and isinstance(y.dtype, np.dtype):
+    if pandas and type(y) is pandas.Series:
         y = y.to_numpy()
     if type(y) is not np.ndarray or y.shape != (n_rows,):
         return None
+    if y.dtype.kind == "O":
+        return y if set(map(type, y.tolist())) == {str} else None
     return y if y.dtype.kind in "biuU" or (y.dtype.kind == "f" and np.isfinite(y).all()) else None
 
 

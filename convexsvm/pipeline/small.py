@@ -176,7 +176,7 @@ def _by_smo(form: Form, terms: Terms, found: Iterates, lengths: Indices, run: Ru
     source, places = kernel_source(form.points, form.defects, widths, run.memory)
     if source is None:
         return None
-    merged, width = terms._replace(points=places[terms.points]), int(widths.max())
+    merged, width = Terms(terms.starts, places[terms.points], *terms[2:]), int(widths.max())
     steps = run.iterations_left
     if _most_terms(_NEWTON, form, terms, run) >= lengths.max():
         steps = min(steps, _STEPS_BEFORE_NEWTON + width)

@@ -31,6 +31,7 @@ class Points:
         X: Shape (n, d): the user's rows less `centre`. The subtraction rounds nothing.
         centre: Shape (d,). It is 0 but in columns that lie far from the origin.
         kernel: k(x, x′) = φ(x)·φ(x′).
+        linear: Whether the kernel is the linear one, so that w is explicit.
         landmarks: What a model keeps of each row. For a precomputed kernel, its column of X.
         remainder: None, unless X holds a polynomial kernel's features, which are not floats. Those
             are then X + remainder, to about 32 digits. Shape (n, d).
@@ -51,6 +52,7 @@ class Points:
         self.X = X
         self.centre = centre
         self.kernel = kernel or Linear()
+        self.linear = isinstance(self.kernel, Linear)
         self.remainder = remainder
         self.monomials: Monomials | None = None
         self.stored_gram: Gram | None = None
@@ -64,11 +66,6 @@ class Points:
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"stored_gram": None, "_gram_in_use": None}
-
-    @property
-    def linear(self) -> bool:
-        """Whether the kernel is the linear one, so that w is explicit."""
-        return isinstance(self.kernel, Linear)
 
     @cached_property
     def column_magnitudes(self) -> Floats:

@@ -129,8 +129,8 @@ class Problem:
         points = Points(X, centre, kernel)
         if len(rows) > X.shape[0]:
             points = points.repeated(rows)
-        y = np.append(y, np.ones(len(rows) - len(y)))
-        costs = np.append(costs, np.zeros(len(rows) - len(costs)))
+        if anchors := len(rows) - len(y):
+            y, costs = np.append(y, np.ones(anchors)), np.append(costs, np.zeros(anchors))
         self._form = Form(points, y, costs, lam, intercept, loss, penalty, limits, defects)
 
     def _reading(self, model: Classifier, margins: Floats) -> Reading:
@@ -319,7 +319,7 @@ class SoftSVM(Penalised):
         sample_weight: Any = None,
         constraints: ConstraintFunction | None = None,
     ) -> None:
-        if isinstance(C, float) and np.isposinf(C):
+        if isinstance(C, float) and C == np.inf:
             raise InputError("C must be finite. For a hard margin, use HardSVM.")
         if checks.is_lazy(X):
             ell = trainable_loss(loss)
@@ -416,6 +416,8 @@ _Named = TypeVar("_Named", bound=_HasColumns)
 
 def with_feature_names(problem: _Named, names: tuple[Any, ...] | None) -> _Named:
     """A problem of any kind, with these names for its columns."""
+    if names == problem._feature_names:
+        return problem
     other = copy.copy(problem)
     other._feature_names = names
     return other
