@@ -319,7 +319,7 @@ class SoftSVM(Penalised):
         sample_weight: Any = None,
         constraints: ConstraintFunction | None = None,
     ) -> None:
-        if isinstance(C, float) and C == np.inf:
+        if isinstance(C, float) and np.inf == C:
             raise InputError("C must be finite. For a hard margin, use HardSVM.")
         if checks.is_lazy(X):
             ell = trainable_loss(loss)
