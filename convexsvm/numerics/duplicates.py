@@ -27,15 +27,20 @@ def _project_rows(values: Floats, columns: Any, starts: Any, vector: Floats, out
 
 @compiled
 def _match_rows(values: Floats, columns: Any, starts: Any, keys: Any, first: Indices) -> None:
-    """Compare each row, entry by entry, with the first that has its key."""
+    """Compare each row, entry by entry, with the first that has its key.
+
+    If the two differ, the row tries again with a key made from the bits of its entries.
+    """
     table = np.empty(2 * len(keys), np.intp)  # A hash table of those first rows.
     table[:] = -1
-    for row in range(len(keys)):
+    row = 0
+    while row < len(keys):
         slot = ((keys[row] * _MIXER) >> np.uint64(32)) * np.uint64(len(table)) >> np.uint64(32)
         while table[slot] >= 0 and keys[table[slot]] != keys[row]:
             slot = (slot + np.uint64(1)) % np.uint64(len(table))
         if table[slot] < 0:
             table[slot] = row
+            row += 1
             continue
         other = table[slot]
         length = starts[row + 1] - starts[row]
@@ -49,6 +54,15 @@ def _match_rows(values: Floats, columns: Any, starts: Any, keys: Any, first: Ind
             k += 1
         if same:
             first[row] = other
+            row += 1
+            continue
+        key = keys[row] + np.uint64(1)
+        for here in range(starts[row], starts[row + 1]):
+            key = (key ^ np.float64(values[here] + 0.0).view(np.uint64)) * _MIXER
+            key ^= key >> np.uint64(32)
+            if columns is not None:
+                key += np.uint64(columns[here])
+        keys[row] = key
 
 
 @lru_cache(maxsize=4)
@@ -61,7 +75,7 @@ def first_copies(X: Matrix) -> Indices:
     """For each row, the index of one row that stands for all its copies.
 
     Rows are grouped by a random projection and then compared exactly. So rows that differ are never
-    matched, while copies are missed only if a different row has the very same projection.
+    matched, and no copy is missed.
     """
     rows, fingerprints = flat_rows(X), np.empty(X.shape[0])
     _project_rows(*rows, _direction(X.shape[1]), fingerprints)

@@ -86,3 +86,13 @@ def test_a_copy_is_traced_to_the_first_wherever_it_stands(layout):
         X = np.random.default_rng(n).normal(size=(n, n))
         order = np.append(np.arange(n), [0, 20, 40])
         np.testing.assert_array_equal(first_copies(layout(X[order])), order)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_copies_are_found_among_rows_that_a_huge_column_makes_alike(layout):
+    """Every sum over one of these rows is the same float. Compiled code relies on the count."""
+    X = np.column_stack([np.full(50, 1e30), np.arange(50.0)])
+    copies = X.copy()
+    copies[0, 1] = -0.0
+    found = first_copies(layout(np.vstack([X, copies])))
+    np.testing.assert_array_equal(found, np.tile(np.arange(50), 2))
