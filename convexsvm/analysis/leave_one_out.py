@@ -15,7 +15,7 @@ from convexsvm.batch.batch import Batch
 from convexsvm.batch.solutions import Solutions
 from convexsvm.batch.solving import solve_batch
 from convexsvm.common import checks
-from convexsvm.common.parallel import run_tasks, threads_for
+from convexsvm.common.parallel import run_tasks, threads_for, worker_count
 from convexsvm.common.progress import counting
 from convexsvm.errors import ConvergenceWarning, InputError
 from convexsvm.numerics.arrays import Floats, Indices, read_only, slices
@@ -31,7 +31,7 @@ from convexsvm.problem.svm import (
 from convexsvm.solution.result import Solution, verdict_of
 from convexsvm.solution.shortcoming import shortcoming, summary
 
-_TERMS_AT_ONCE = 200_000  # Tuning: in the batch of refits.
+_LARGEST_BATCH = 200_000  # Tuning: the size of a batch of refits.
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,8 +126,10 @@ def held_out_margins(
     n, shortcomings = problem.n_samples, []
     whole = Batch.of(problem)
     start = Solutions.of(whole, solution, options) if options.takes_warm_start else None
+    # A batch has one time limit, and each refit is to have all of it.
+    at_once = _LARGEST_BATCH // whole.size if options.time_limit is None else 0
     with counting(progress, "rows", len(rows)) as counter:
-        for part in slices(len(rows), 1 + _TERMS_AT_ONCE // n):
+        for part in slices(len(rows), max(at_once, worker_count(n_jobs))):
             members = np.arange(part.stop - part.start)
             weights = np.tile(problem.sample_weight, (len(members), 1))
             weights[members, rows[part]] = 0.0

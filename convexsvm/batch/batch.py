@@ -71,8 +71,8 @@ class Batch:
         """One problem as a batch."""
         form = problem._form
         terms = form.training
-        C = problem.C if isinstance(problem, SoftSVM) else 1.0
-        return cls(problem, np.array([0, terms.stop]), form.sources[terms], form.y[terms], Cs=(C,))
+        starts = np.array([0, terms.stop])
+        return cls(problem, starts, form.sources[terms], form.y[terms], Cs=_own_C(problem))
 
     @classmethod
     def of_classes(
@@ -81,8 +81,7 @@ class Batch:
         """A member for each of `sides`. `classes` has each row's position in `labels`."""
         soft = isinstance(whole, SoftSVM)  # A hard margin has no weights, so it drops those of 0.
         starts, rows, y = _select(classes if soft else np.where(weights > 0, classes, -1), sides)
-        C = whole.C if isinstance(whole, SoftSVM) else np.inf
-        return cls(whole, starts, rows, y, weights[rows], (C,), labels, classes, sides)
+        return cls(whole, starts, rows, y, weights[rows], _own_C(whole), labels, classes, sides)
 
     def reweighted(self, weights: Floats) -> Batch:
         """All the members for each row of `weights` in turn, which has one for each of the data."""
@@ -104,9 +103,8 @@ class Batch:
         assert self.weights is not None
         lengths = self.lengths.repeat(len(Cs))
         starts = np.append(0, lengths.cumsum())
-        entries = np.arange(starts[-1]) + (self.starts[:-1].repeat(len(Cs)) - starts[:-1]).repeat(
-            lengths
-        )
+        moves = starts[:-1] - self.starts[:-1].repeat(len(Cs))  # Of each copy, from its original.
+        entries = np.arange(starts[-1]) - moves.repeat(lengths)
         return replace(
             self,
             starts=starts,
@@ -130,6 +128,11 @@ class Batch:
         """How many entries each member has."""
         return self.starts[1:] - self.starts[:-1]
 
+    @property
+    def size(self) -> int:
+        """How many numbers its answers have: one for each entry, and each linear member's w."""
+        return len(self.rows) + len(self) * self.form.d * self.form.linear
+
     def part(self, k: int) -> slice:
         """Member k's entries."""
         return slice(self.starts[k], self.starts[k + 1])
@@ -144,15 +147,14 @@ class Batch:
         form, weights = self.form, self.weights
         if weights is None:
             costs = form.costs[form.training]
-        elif self.nu is None:
-            of_members = np.resize(self.Cs, len(self)) if self.Cs[1:] else None
-            costs = weights * (
-                self.Cs[0] if of_members is None else of_members.repeat(self.lengths)
-            )
-        else:
+        elif self.nu is not None:
             costs = weights / _totals(weights, self.starts).repeat(self.lengths)
+        elif len(self.Cs) == 1:
+            costs = weights * self.Cs[0]
+        else:
+            costs = weights * np.resize(self.Cs, len(self)).repeat(self.lengths)
         terms = small.terms_of(form, self.starts, self.rows, self.y, costs, self.nu)
-        return terms._replace(series=len(self.Cs)) if self.Cs[1:] else terms
+        return terms._replace(series=len(self.Cs)) if len(self.Cs) > 1 else terms
 
     def classes(self, k: int) -> tuple[Any, Any] | None:
         """Member k's negative class, or None for the rest, and its positive class."""
@@ -199,11 +201,10 @@ class Batch:
         if len(rows) < problem.n_samples or columns is not None:
             problem = on_rows(problem, rows, columns)
         if isinstance(problem, SoftSVM):
-            problem = restated(
-                problem,
-                C=self.Cs[k % len(self.Cs)] if problem.lam else None,
-                weights=self.weights[part],
-            )
+            C, weights = self.Cs[k % len(self.Cs)], self.weights[part]
+            # Restating checks the range of the costs, which only the whole problem must be in.
+            if _own_C(problem) != (C,) or not np.array_equal(weights, problem.sample_weight):
+                problem = restated(problem, C=C if problem.lam else None, weights=weights)
         if self.labels is not None and self.sides is not None:
             of_the_rest = self.sides[k, 0] == THE_REST
             names = np.array([False, True]) if of_the_rest else self.labels[self.sides[k]]
@@ -239,6 +240,11 @@ class Batch:
         return f"The classes {first!r} and {second!r}"
 
 
+def _own_C(problem: Problem) -> tuple[float]:
+    """A problem's `Cs`. Where C is infinite or has no meaning, 1 keeps the costs finite."""
+    return (problem.C if isinstance(problem, SoftSVM) and problem.lam else 1.0,)
+
+
 def sides_of(present: Sequence[int] | Indices, against_rest: bool) -> Indices:
     """The `sides` of every pair of these classes, or of each against the rest."""
     present = [int(label) for label in present]
@@ -254,19 +260,21 @@ def _select(classes: Indices, sides: Indices) -> tuple[Indices, Indices, Floats]
     Two classes alone take every row, so that a class with no weight leaves the rows as numbered.
     """
     n, everything = len(classes), len(sides) == 1 or sides[0, 0] == THE_REST
-    following, firsts = np.empty(n, np.intp), np.empty(n + 1, np.intp)  # Each class's rows, linked.
+    # Each class's rows are a linked list that ends in n. For `everything`, all are one list.
+    following, firsts = np.empty(n, np.intp), np.empty(n + 1, np.intp)
     for label in range(n + 1):
         firsts[label] = n
     for row in range(n - 1, -1, -1):
         label = n if classes[row] < 0 else 0 if everything else classes[row]
         following[row], firsts[label] = firsts[label], row
+    # Among the m(m − 1)/2 pairs of m classes, each row is in m − 1.
     capacity = n * len(sides) if everything else n * int(math.sqrt(2 * len(sides)))
     starts = np.empty(len(sides) + 1, np.intp)
     rows, y = np.empty(capacity, np.intp), np.empty(capacity)
     starts[0] = count = 0
     for k in range(len(sides)):
         left, right = (firsts[0], n) if everything else (firsts[sides[k, 0]], firsts[sides[k, 1]])
-        while min(left, right) < n:
+        while min(left, right) < n:  # Merge the two lists.
             rows[count] = row = min(left, right)
             y[count] = 1.0 if classes[row] == sides[k, 1] else -1.0
             count += 1

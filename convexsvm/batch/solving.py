@@ -130,10 +130,8 @@ def _at_new_costs(starts: Indices, before: Floats, a: Floats, costs: Floats, out
     """`carry_over` for each member, as often as the old members fit into the new."""
     for shift in range(0, len(out), len(a)):
         for k in range(len(starts) - 1):
-            old, new = (
-                slice(starts[k], starts[k + 1]),
-                slice(shift + starts[k], shift + starts[k + 1]),
-            )
+            old = slice(starts[k], starts[k + 1])
+            new = slice(shift + starts[k], shift + starts[k + 1])
             carry_over(a[old], before[old], costs[new], out[new])
 
 

@@ -33,7 +33,7 @@ Split = tuple[Indices, Indices]
 Outcome = tuple[float, list[str | None]]
 """A score, and what each solve behind it fell short by."""
 
-_TERMS_AT_ONCE = 600_000  # Tuning: in a batch of several splits.
+_LARGEST_BATCH = 600_000  # Tuning: the size of a batch of several splits.
 
 
 class _HeldOut(ConvexSVC):
@@ -118,7 +118,7 @@ class Trials:
             each[self.batch.present].all() for each in totals
         ):
             return 0
-        return _TERMS_AT_ONCE // (len(self.Cs) * len(self.batch.rows))
+        return _LARGEST_BATCH // (len(self.Cs) * self.batch.size)
 
     def _weights(self, train: Indices) -> tuple[Floats, Floats]:
         """When only these rows train: each row's weight times its class's, and each class's."""
@@ -187,7 +187,7 @@ class Trials:
             else:
                 members = range(len(solved))
                 places = [(self.batch.rows_of(k), k) for k in members]
-                task = partial(_held_out_scores, solved, 1 if members[1:] else n_jobs)
+                task = partial(_held_out_scores, solved, self.options, 1 if members[1:] else n_jobs)
                 results = run_tasks(task, members, n_jobs=n_jobs)
             for place, (values, more) in zip(places, results, strict=True):
                 scores[place] = values
@@ -260,8 +260,8 @@ def scored(scorer: Callable[..., float], model: Any, X: Any, y: Any, weights: An
 
 
 def _held_out_scores(
-    solved: Solutions, n_jobs: int | None, k: int
+    solved: Solutions, options: Options, n_jobs: int | None, k: int
 ) -> tuple[Floats, list[str | None]]:
     solution = solved.each[k]
-    margins, shortcomings = held_out_margins(solution, solved.options, n_jobs)
+    margins, shortcomings = held_out_margins(solution, options, n_jobs)
     return solution.problem.signs * margins, shortcomings

@@ -90,7 +90,8 @@ def terms_of(
 ) -> Terms:
     """Members on a form's points, which otherwise have its loss and its free variables.
 
-    A regression can only be its own one member. `level_cost` makes them ν-SVMs.
+    A regression can only be its own one member. A row's two terms must have the same number in
+    `rows`, since SMO keeps room for one point a row. `level_cost` makes the members ν-SVMs.
     """
     goals = np.empty(len(y))
     goals[:] = 0.0 if level_cost else form.corner
@@ -171,12 +172,12 @@ def _most_terms(engine: int, form: Form, terms: Terms, run: Run) -> int:
 
 
 def _by_smo(form: Form, terms: Terms, found: Iterates, lengths: Indices, run: Run) -> Solver | None:
-    """SMO for members of these lengths, unless their kernel values would take too much memory."""
+    """SMO for members of these lengths, unless their kernel values take too much room or time."""
     widths = lengths // form.terms_per_row
-    source, places = kernel_source(form.points, form.defects, widths, run.memory)
+    source, places = kernel_source(form.points, form.defects, widths, run.memory, run.seconds_left)
     if source is None:
         return None
-    merged, width = Terms(terms.starts, places[terms.points], *terms[2:]), int(widths.max())
+    merged, width = terms._replace(points=places[terms.points]), int(widths.max())
     steps = run.iterations_left
     if _most_terms(_NEWTON, form, terms, run) >= lengths.max():
         steps = min(steps, _STEPS_BEFORE_NEWTON + width)
@@ -257,10 +258,9 @@ def attempt_of(form: Form, terms: Terms, found: Iterates, k: int, seconds: float
 
 def solve_alone(form: Form, warm_start: WarmStart, run: Run) -> BinaryAttempt | WarmStart:
     """A problem as a batch of one: its certified answer, or else the best point to start from."""
-    n = form.n
     if not is_small(form, form.n_samples):
         return warm_start
-    terms = terms_of(form, np.array([0, n]), np.arange(n), form.y, form.costs)
+    terms = terms_of(form, np.array([0, form.n]), form.sources, form.y, form.costs)
     found = zeros(form, terms)
     start = starting_point(form, warm_start, smo.ENGINE)
     if start is not None and start.multipliers is not None:

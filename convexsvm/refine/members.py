@@ -42,7 +42,7 @@ def polish_members(
             continue
 
         first = terms.starts[k]
-        lowest = 0.0
+        lowest = 0.0  # The least that a margin which should have no loss may exceed 1 by.
         for j in range(first, terms.starts[k + 1]):
             if terms.goals[j] != 1:  # Its margin does not scale with the model.
                 lowest = -math.inf
@@ -74,20 +74,18 @@ def _best_shift(terms: Terms, found: Iterates, k: int, sign: float) -> tuple[flo
         y, a, cost = terms.y[j], found.a[j], terms.costs[j]
         if cost == 0 or y == -sign:
             continue
-        asked = (
-            y * (terms.goals[j] - (a / (2 * cost) if terms.squared else 0.0)) - found.products[j]
-        )
+        shortfall = a / (2 * cost) if terms.squared else 0.0  # That of a free term at the optimum.
+        asked = y * (terms.goals[j] - shortfall) - found.products[j]
         room = math.inf if terms.squared else cost - a
         if min(a, room) > CLEARLY_FREE * largest:
             origin = origin if count else asked  # Their small differences add up without rounding.
             total, count = total + (asked - origin), count + 1
-        elif (a <= room) == (y > 0):
+        elif (a <= room) == (y > 0):  # At 0 its margin may rise, and at its cost it may fall.
             low = max(low, asked)
         else:
             high = min(high, asked)
         narrowest = min(narrowest, found.errors[j] + EPS * (found.sizes[j] + abs(asked)))
     if count:
         return origin + total / count, 0.0
-    return (low + high) / 2, (
-        high - low
-    ) / 2 if high - low > NARROWEST_INTERVAL * narrowest else 0.0
+    is_interval = high - low > NARROWEST_INTERVAL * narrowest
+    return (low + high) / 2, (high - low) / 2 if is_interval else 0.0

@@ -1,9 +1,12 @@
 """Small problems solved together, against the exact checker and against Clarabel."""
 
+import itertools
+import time
+
 import numpy as np
 import pytest
 from scipy import sparse
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, LeaveOneOut
 from sklearn.svm import SVC
 
 import convexsvm as cs
@@ -12,6 +15,7 @@ from convexsvm.certificate.members import certify
 from convexsvm.certificate.products import measure_linear
 from convexsvm.numerics.arrays import flat_rows
 from convexsvm.numerics.threads import using_threads
+from convexsvm.problem.kernels.sources import kernel_source
 
 
 def awkward(seed, n=36):
@@ -136,3 +140,77 @@ def test_a_series_of_C_scores_as_separate_fits_do(kernel, n, no_driver):
     assert ours.cv_results_["certified"].all()
     for name in ("split0_test_score", "mean_test_score"):
         np.testing.assert_allclose(ours.cv_results_[name], peer.cv_results_[name])
+
+
+def test_a_regression_whose_copies_cannot_be_found_has_room_for_its_points():
+    # Beside ±10²⁰ the first column is lost in the projection by which copies are found.
+    x = np.random.default_rng(0).normal(size=300)
+    side = np.resize([1.0, -1.0], 300)
+    far, near = (
+        cs.solve(cs.RegressionSVM(np.c_[x, size * side], x, C=1, kernel=cs.RBF(1)))
+        for size in (1e20, 100)  # Either way, the kernel is 0 between the two sides.
+    )
+    assert far.status == "optimal"
+    assert far.objective == pytest.approx(near.objective, rel=2e-9)
+
+
+def test_a_pair_of_very_light_classes_has_a_solution():
+    X, labels, _, _ = awkward(1)
+    model = cs.ConvexSVC(class_weight={0: 1e-60, 1: 1e-60}).fit(X, labels)
+    # So small a C leaves w at 0, where two classes of equal weight have a mean loss of 1.
+    assert model.solutions_[0].objective == pytest.approx(1)
+
+
+@pytest.mark.filterwarnings("error")
+def test_rows_with_no_weight_need_no_finite_C():
+    X, labels, _, weights = awkward(1)
+    y = labels == 1
+    model = cs.ConvexSVC(kernel="linear", penalty=None).fit(X, y, weights)
+    other = cs.solve(cs.SoftSVM(X, y, penalty=None, sample_weight=weights), solver="clarabel")
+    assert model.solutions_[0].objective == pytest.approx(other.objective)
+
+
+@pytest.fixture
+def batches(monkeypatch):
+    """The length and the deadline of each batch that is solved."""
+    seen, solutions = [], solving.Solutions
+
+    def record(batch, options, *rest):
+        seen.append((len(batch), options.deadline))
+        return solutions(batch, options, *rest)
+
+    monkeypatch.setattr(solving, "Solutions", record)
+    return seen
+
+
+@pytest.mark.parametrize("cv", [2, LeaveOneOut()], ids=repr)
+def test_a_search_on_very_wide_rows_holds_few_models_at_once(cv, batches):
+    X = sparse.eye_array(6, 400_000, format="csr")
+    cs.ConvexSVCCV(kernel="linear", Cs=[1, 2], cv=cv).fit(X, [0, 1] * 3)
+    assert {length for length, _ in batches} == {1}
+
+
+def test_each_refit_without_a_row_has_the_whole_time_limit(batches, monkeypatch):
+    monkeypatch.setattr(time, "time", itertools.count(time.time()).__next__)
+    X, labels, _, _ = awkward(1)
+    search = cs.ConvexSVCCV(Cs=[1], gammas=1, cv=LeaveOneOut(), time_limit=1000)
+    search.fit(X, labels == 1)
+    lengths, deadlines = zip(*batches, strict=True)
+    assert set(lengths) == {1}
+    assert len(set(deadlines)) == len(deadlines) > 2
+
+
+def test_the_time_limit_stops_the_computing_of_a_kernel_matrix():
+    X, labels, _, _ = awkward(1)
+    computed = []
+
+    def kernel(A, B):
+        computed.append(len(A) * len(B))
+        return A @ B.T
+
+    problem = cs.SoftSVM(X, labels == 1, C=1, kernel=kernel)
+    form = problem._form
+    computed.clear()
+    source, _ = kernel_source(form.points, form.defects, np.array([len(X)]), 1e9, seconds=-1.0)
+    assert source is None
+    assert not computed

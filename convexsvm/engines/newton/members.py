@@ -38,14 +38,12 @@ def solve_members(
         if work > _MOST_WORK:
             return done
         k = members[done]
-        follows = k % terms.series > 0
+        follows = k % terms.series > 0  # If so, it starts from the member before.
         if follows:
-            last, part = (
-                slice(terms.starts[k - 1], terms.starts[k]),
-                slice(terms.starts[k], terms.starts[k + 1]),
-            )
+            last = slice(terms.starts[k - 1], terms.starts[k])
+            part = slice(terms.starts[k], terms.starts[k + 1])
             carry_over(found.a[last], terms.costs[last], terms.costs[part], found.a[part])
-        kept = np.empty(terms.starts[k + 1] - terms.starts[k], np.intp)
+        kept = np.empty(terms.starts[k + 1] - terms.starts[k], np.intp)  # The terms with a cost.
         n, total = 0, 0.0
         for j in range(terms.starts[k], terms.starts[k + 1]):
             kept[n] = j

@@ -51,7 +51,14 @@ _NEGLIGIBLE = 1e-13  # An α nearer to a bound than this, beside the largest, is
 
 
 class Variables(NamedTuple):
-    """A member's distinct terms. `place` is each one's position among its distinct points."""
+    """A member's distinct terms. Only `alpha` has the true length, and the others may be longer.
+
+    Attributes:
+        place: Each one's position among the member's distinct points. The position after the last
+            stands for φ = 0.
+        group, alpha, p, ridge: As in the header.
+        lower, upper: The bounds on α.
+    """
 
     place: Indices
     group: Indices
@@ -81,7 +88,7 @@ def solve_members(
     for point in range(len(place_of)):
         place_of[point] = -1
     all_slots = np.empty(cache.shape[1], np.intp)
-    work, cached = 0.0, -1
+    work, cached = 0.0, -1  # The series whose rows are in the cache.
     for done in range(len(members)):
         if work > _MOST_WORK:
             return done
@@ -97,21 +104,22 @@ def solve_members(
             terms.points[part], terms.y[part], costs, terms.goals[part], a,
             terms.squared, terms.n_free, place_of,
         )  # fmt: skip
-        for own in range(terms.n_free):
+        for own in range(terms.n_free):  # One group has Σα = q_b, and two have ±q_r/2.
             _balance(variables, own, terms.offset_cost + terms.level_cost * (0.5 - own))
         slots = all_slots[: len(points) + 1]
         if k // terms.series != cached:  # A series has the same points throughout.
             cached = k // terms.series
             gather_features(source, points, features)
-            for i in range(len(slots)):
-                slots[i], cache[0, i] = -1 if i < len(points) else 0, 0.0
+            for i in range(len(slots)):  # Only the row of φ = 0 is known.
+                slots[i] = -1 if i < len(points) else 0
+                cache[0, i] = 0.0
         steps, pivots, spent = _rounds(
             source, points, variables, most_steps, cache, features, slots
         )
         found.figures[k]["steps"], found.figures[k]["pivots"] = steps + pivots, pivots
         work += spent
         _share(variables, variable_of, totals, costs, a)  # Step 6.
-        if found.w.shape[1] == 0:
+        if found.w.shape[1] == 0:  # The caller measures an explicit w.
             measure_with_kernel(source, terms, found, k, variable_of, slots, cache, sums)
     return len(members)
 
@@ -157,7 +165,7 @@ def _merged(
         v = latest[place_of[point]]
         while v >= 0 and (signs[v] != y[j] or p[v] != y[j] * goals[j]):
             v = earlier[v]
-        if v < 0:
+        if v < 0:  # No earlier term has this point, sign and goal.
             v = n
             n += 1
             place[v], signs[v], p[v] = place_of[point], y[j], y[j] * goals[j]
@@ -189,7 +197,7 @@ def _balance(variables: Variables, own: int, total: float) -> None:
     needed = total
     for v in range(len(alpha)):
         needed -= alpha[v] if group[v] == own else 0.0
-    turn = v = 0
+    turn = v = 0  # Up to three turns through the variables, one for each rank.
     while needed and turn < 3:
         rank = 0 if lower[v] < alpha[v] < upper[v] else 1 if alpha[v] else 2
         if group[v] == own and rank == turn:
@@ -211,7 +219,8 @@ def _rounds(
 ) -> tuple[int, int, float]:
     """Steps 2 to 5. Returns the SMO steps, the pivots and the work.
 
-    `slots` has each place's row of the cache, or −1. Row 0 is that of φ = 0.
+    `slots` has each place's row of the cache, or −1. Row 0 is that of φ = 0, and `used` rows are
+    filled. The working set is chosen[:size], and its last `entering` variables are on a bound.
     """
     place, alpha, n, width = variables.place, variables.alpha, len(variables.alpha), len(points)
     sums, lengths = np.empty(cache.shape[1]), np.empty(width + 1)  # Kα and ‖φ‖, by place.
@@ -246,11 +255,8 @@ def _rounds(
             for i in range(size):
                 v = chosen[i]
                 diagonal[i], g[i], moved[i] = K[i, i], gradient[v], alpha[v]
-                lower[i], upper[i], group[i] = (
-                    variables.lower[v],
-                    variables.upper[v],
-                    variables.group[v],
-                )
+                lower[i], upper[i] = variables.lower[v], variables.upper[v]
+                group[i] = variables.group[v]
             n_free = size - entering
             slow = max(_STEPS_PER_ROW * size, int(_STEPS_PER_FREE_PAIR * n_free * n_free))
             tolerance = max(_REDUCTION * violation, rounding)
@@ -269,9 +275,8 @@ def _rounds(
 
         _add_rows(cache, slots, place, chosen[:size], changes, sums)  # Step 5.
         rounding = _write_gradient(variables, sums, lengths, gradient)
-        size, entering, violation = _choose(
-            variables, gradient, row_work, chosen, heights, offers
-        )  # Step 2.
+        # Step 2.
+        size, entering, violation = _choose(variables, gradient, row_work, chosen, heights, offers)
         first_violation = max(first_violation, violation)
         if not violation > 4 * rounding or work > _MOST_WORK or steps + pivots >= most_steps:
             break
@@ -296,7 +301,7 @@ def _gather_matrix(
         places[i] = variables.place[chosen[i]]
     for i in range(len(chosen)):
         row = cache[slots[places[i]]]
-        row[len(slots) - 1] = 0.0
+        row[len(slots) - 1] = 0.0  # The column of φ = 0 is padding to `fill_rows`.
         for j in range(len(chosen)):
             K[i, j] = row[np.uint64(places[j])]
         K[i, i] += variables.ridge[chosen[i]]

@@ -36,11 +36,12 @@ _ROWS_AT_ONCE = 64  # It must be even.
 
 
 def kernel_source(
-    points: Points, defects: KernelDefects, widths: Indices, memory: float
+    points: Points, defects: KernelDefects, widths: Indices, memory: float, seconds: float
 ) -> tuple[KernelSource | None, Indices]:
     """The source for members with so many points each, and each point's number in it.
 
-    Copies of a point get one number. There is no source if it would take too much memory.
+    Copies of a point get one number. There is no source if a matrix would have to be computed that
+    takes over half of the memory or of the seconds, or of which the members need only a little.
     """
     kernel, originals = points.kernel, points.originals
     stored = points.stored_gram
@@ -52,12 +53,17 @@ def kernel_source(
         n = int(originals.max()) + 1
         if 16.0 * n * n > memory or 8 * int(widths @ widths) < n * n:
             return None, originals
-        stored = whole_matrix(points)
+        try:
+            stored = whole_matrix(points, time.time() + seconds / 2)
+        except TimeoutError:
+            return None, originals
     assert isinstance(stored, HeldRows)
     lengths = np.empty(len(stored.K))
     lengths[stored.place] = points.lengths
     errors = _entry_errors(points, stored.expansion, by_fours=_is_narrow(points))
-    return _stored(stored.K, lengths, *errors or (EPS, defects.asymmetry)), stored.place
+    if errors is None:  # A user's function is exact, but for being made symmetric.
+        errors = EPS, defects.asymmetry
+    return _stored(stored.K, lengths, *errors), stored.place
 
 
 def whole_matrix(
