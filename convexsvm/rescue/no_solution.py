@@ -274,14 +274,15 @@ def _constraints_through_zero(form: Form) -> Constraints | None:
 
 
 def _least_mean_loss(form: Form, shares: Floats, cone: Constraints | None, run: Run) -> float:
-    """The least mean hinge loss, or 0 if it is not found."""
-    if form.kernel.separates_distinct_points:  # Only copies with both labels have any loss.
-        by_sign = [form.merge_copies(shares * (form.y == sign)) for sign in (1, -1)]
-        return 2 * float(np.minimum(*by_sign).sum())
+    """The least mean hinge loss, or if that is not found, the loss of copies with both labels."""
+    by_sign = [form.merge_copies(shares * (form.y == sign)) for sign in (1, -1)]
+    of_copies = 2 * float(np.minimum(*by_sign).sum())
+    if form.kernel.separates_distinct_points:  # No other rows have any loss.
+        return of_copies
     # One-class measures from the origin, so its features must not be centred.
     rows, features = explicit_features(replace(form, intercept=form.has_level), None)
     if features is None or len(rows) < form.n:
-        return 0.0
+        return of_copies
     points = Points(features, np.zeros(features.shape[1]))
     program = Form(
         points, form.y, shares, 1.0, form.has_level, penalty=NoPenalty(), constraints=cone
@@ -295,4 +296,4 @@ def _least_mean_loss(form: Form, shares: Floats, cone: Constraints | None, run: 
                 break
             if abs(loss - found.multipliers[: form.n].sum()) <= _ACCURACY * loss:
                 return loss
-    return 0.0
+    return of_copies
