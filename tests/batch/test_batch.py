@@ -15,7 +15,7 @@ from convexsvm.certificate.members import certify
 from convexsvm.certificate.products import measure_linear
 from convexsvm.numerics.arrays import flat_rows
 from convexsvm.numerics.threads import using_threads
-from convexsvm.problem.kernels.sources import kernel_source
+from convexsvm.problem.kernels import sources
 
 
 def awkward(seed, n=36):
@@ -211,6 +211,23 @@ def test_the_time_limit_stops_the_computing_of_a_kernel_matrix():
     problem = cs.SoftSVM(X, labels == 1, C=1, kernel=kernel)
     form = problem._form
     computed.clear()
-    source, _ = kernel_source(form.points, form.defects, np.array([len(X)]), 1e9, seconds=-1.0)
+    source, _ = sources.kernel_source(
+        form.points, form.defects, np.array([len(X)]), 1e9, seconds=-1.0
+    )
     assert source is None
     assert not computed
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+def test_very_wide_rows_are_left_to_blas(kernel, monkeypatch, tmp_path):
+    monkeypatch.setattr(sources, "_MOST_PRODUCTS", 10_000)
+    X = np.random.default_rng(0).normal(size=(15, 320))
+    model = cs.ConvexSVC(kernel=kernel).fit(X, np.arange(15) % 3)
+    assert len(model._solved.driven) == (3 if kernel == "rbf" else 0)
+    cs.prove(model, tmp_path / "proof")
+    assert cs.verify(tmp_path / "proof").holds
+
+
+def test_a_given_matrix_of_copies_with_both_labels_allows_no_nu():
+    with pytest.raises(cs.InputError, match="No nu works"):
+        cs.ConvexNuSVC(nu=0.3, kernel="precomputed").fit(np.ones((2, 2)), [0, 1])

@@ -32,6 +32,7 @@ from convexsvm.problem.points import Points
 _MOST_DENSE_ENTRIES = 8_000_000
 _NARROW = 300
 _WELL_FILLED = 0.02
+_MOST_PRODUCTS = 7.5e9  # Tuning: in one member's matrix. Beyond that, BLAS is needed.
 _ROWS_AT_ONCE = 64  # It must be even.
 
 
@@ -48,7 +49,10 @@ def kernel_source(
     if isinstance(kernel, Precomputed):
         return _stored(points.X, points.lengths, 0.0, 0.0), points.landmarks[originals]
     if stored is None and (source := _from_points(points)):
-        return source, originals
+        if int(widths.max()) ** 2 * points.X.shape[1] <= _MOST_PRODUCTS:
+            return source, originals
+        if not points.linear:  # On so wide rows, the error bars of BLAS's values are too long.
+            return None, originals
     if stored is None:
         n = int(originals.max()) + 1
         if 16.0 * n * n > memory or 8 * int(widths @ widths) < n * n:
