@@ -82,7 +82,9 @@ def _less_products(rows: Floats, earlier: Floats) -> Floats:
 
 
 def solve(R: Floats, right_side: Floats) -> Floats:
-    """Solve RᵀRx = right_side, with as much of R's top left corner as that takes."""
+    """Solve RᵀRx = right_side. A vector takes as much of R's top left corner as it needs."""
+    if right_side.ndim == 2:
+        return np.asarray(lapack.dpotrs(R.T, right_side, lower=True)[0])
     x = right_side.copy()
     triangular.solve_lower(R, len(x), x)
     triangular.solve_upper(R, len(x), x)

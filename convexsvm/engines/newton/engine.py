@@ -37,7 +37,9 @@ Steps
     2. Minimise L: solve HΔ = −∇L, move to the minimum of L along Δ, and repeat (lagrangian.py).
        On a few rows with few features, `loops.descend` does that in one compiled call.
     3. Set a ← a⁺.
-    4. Multiply σ by 4 to 20, and go to 2.
+    4. Multiply σ by 4 to 20.
+    5. Once the gap is small, solve to the end with only the rows near the corner. Stop if the
+       others have kept to their sides. Otherwise go to 2.
 
 Stopping rule
     Stop when the engine's estimate of the relative gap is at rounding level, or is below a quarter
@@ -53,8 +55,8 @@ Source
 
 Differs
     The source also uses the fact that few rows enter H. Our additions are steps on a working
-    set of rows near the corner, and the rough start. Each row has its own cost, which may be
-    infinite.
+    set of rows near the corner, a factor of H that is kept between steps, and the rough start.
+    Each row has its own cost, which may be infinite.
 """
 
 from __future__ import annotations
@@ -86,6 +88,10 @@ _SWEEPS = 40  # Shrinking makes all but the first few cheap.
 _SWEPT_COST = 10  # The most for c‖x‖² in those.
 _SWEPT_SIGMA = 4  # σ after them, over that c.
 
+# Tuning: step 5.
+_SMALL_GAP = 1e-4
+_REACH = 6  # In the margins' last movements. A failure multiplies it by as much again.
+
 # Tuning: when to give up.
 _MEANINGLESS_GAP = 0.5  # Above it, a later round is preferred whatever its gap.
 _DIVERGED = 1e-9  # |Σαx| over its largest possible size, for a to suggest inseparable classes.
@@ -97,7 +103,12 @@ _SETTLED_ROUNDINGS = 10  # The error in a margin.
 
 def _solve(form: StandardForm, start: Candidate | None, run: Run) -> Candidate:
     design = Design(form)
-    state = _starting_state(form, design, start, run)  # Step 1.
+    return _rounds(form, design, _starting_state(form, design, start, run), run)
+
+
+def _rounds(form: StandardForm, design: Design, state: Lagrangian, run: Run) -> Candidate:
+    """Steps 2 to 5, on the rows that `state` has."""
+    whole, reach = len(state.a) == form.n, _REACH
     status = "stalled"
     best = (state.theta, state.a, False)
     rounds = OuterLoop(run)
@@ -114,16 +125,24 @@ def _solve(form: StandardForm, start: Candidate | None, run: Run) -> Candidate:
         if rounds.record(gap) or rounds.least > _MEANINGLESS_GAP or settled:
             best = (state.theta, state.a, settled)
         # Where refinement's factorisation is dear, a few more rounds do its work for less.
-        if settled or (exact and gap <= run.tol / 4 and is_cheap(form, state.a)):
+        if settled or (whole and exact and gap <= run.tol / 4 and is_cheap(form, state.a)):
             status = "converged"
             break
-        if _diverging(form, state):
+        if whole and _diverging(form, state):
             status = "diverging"
             break
         status = "converged" if rounds.least <= run.tol else "stalled"
         if exact and margin_error <= rounding:
             break
         state.sigma *= loops.growth(gap, run.iterations - steps_before)  # Step 4.
+        if gap < _SMALL_GAP and (part := state.near_part(reach)):  # Step 5.
+            found = _rounds(form, design, part, run)
+            assert found.multipliers is not None
+            theta = design.theta(found.classifier)
+            a = state.completed(theta, found.multipliers, _SETTLED_ROUNDINGS * rounding)
+            if a is not None:
+                return replace(found, multipliers=a)
+            reach *= _REACH
     theta, a, settled = best
     return Candidate(design.classifier(theta), a, run.stopped_by or status, settled=settled)
 

@@ -6,14 +6,17 @@ piecewise quadratic, so a full Newton step on which no row changes piece ends on
 In a large problem the steps use only a *working set*, the rows near the corner. Every other row is
 *held* at a⁺ = 0 or a⁺ = c, and so adds a constant to the gradient. Afterwards the held rows are
 checked, and the steps are repeated with a new working set if too many have left their piece.
+In the last rounds that check would be most of the work, so those run on the `near_part` alone.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+from scipy.linalg import lapack
 
 from convexsvm.engines.base import Run
 from convexsvm.engines.newton import loops
@@ -38,7 +41,12 @@ _SMALL_PROBLEM = 60_000  # Entries of X, and 10 more for each row. Below it, no 
 # Tuning: what is added to H's diagonal for a free variable, beside one row's share.
 _DAMPING_RANGE = (1e-12, 1e-2)
 
-# Correctness: it limits the rounding error of a step.
+# Tuning: when Woodbury's identity is quicker than a new factor.
+_LEAST_UNKNOWNS = 150
+_UNKNOWNS_PER_CHANGE = 4
+
+# Correctness: these limit the rounding error of a step.
+_SMALLEST_PIVOT = 1e-9  # Of Woodbury's small matrix, beside its entries.
 _MOST_CHURN = 30  # Changes to H's sum for each row in it, before it is rebuilt.
 
 
@@ -52,6 +60,11 @@ class Rows:
     goals: Floats
     members: Indices | None = None
     """Which of the problem's rows these are, unless they are all of them."""
+
+    @cached_property
+    def features(self) -> Floats:
+        """Xᵀ, dense and C-ordered."""
+        return np.ascontiguousarray(to_dense(self.X).T)
 
     def take(self, chosen: Indices) -> Rows:
         """The rows at these positions."""
@@ -81,6 +94,9 @@ class Lagrangian:
         self.movement = math.inf
         self._small = stored_entries(rows.X) + 10 * len(a) < _SMALL_PROBLEM
         self._only_b = len(theta) == design.d + 1
+        self._hard = math.isinf(rows.costs[0])
+        # The slope in θ and the value at 0 of the objective's part that is not in `rows`.
+        self._linear_costs, self._constant = design.linear_costs, 0.0
         self._hessian: Hessian | None = None
         self.margins = margins_at(rows.X, rows.y, theta) if theta.any() else np.zeros(len(a))
         self._held_alpha = np.zeros(len(a))
@@ -91,9 +107,7 @@ class Lagrangian:
         rows = self.rows
         unclipped = self.a + self.sigma * (rows.goals - self.margins)
         if self._small:
-            progress = self._descend(
-                rows, unclipped, self.a, self._design.linear_costs, _MOST_STEPS
-            )
+            progress = self._descend(rows, unclipped, self.a, self._linear_costs, _MOST_STEPS)
             self._move_margins_to(margins_at(rows.X, rows.y, self.theta))
         else:
             for _ in range(_MOST_STEPS):
@@ -101,12 +115,40 @@ class Lagrangian:
                 if np.count_nonzero(near) < len(near) / 2:
                     progress = self._descend_on_working_set(unclipped, near)
                 else:
-                    progress = self._descend(rows, unclipped, self.a, self._design.linear_costs, 1)
+                    progress = self._descend(rows, unclipped, self.a, self._linear_costs, 1)
                     self._move_margins_to(rows.goals - (unclipped - self.a) / self.sigma)
                 if progress != loops.UNFINISHED or self._run.exhausted():
                     break
         self.a = np.minimum(np.maximum(unclipped, 0.0, out=unclipped), rows.costs, out=unclipped)
         return progress
+
+    def near_part(self, reach: float) -> Lagrangian | None:
+        """L with every row held that is over `reach` movements from the corner, if most are."""
+        rows = self.rows
+        unclipped = self.a + self.sigma * (rows.goals - self.margins)
+        near = loops.near_corner(unclipped, rows.costs, self.a, reach * self.sigma * self.movement)
+        if self._small or not 0 < np.count_nonzero(near) < len(near) / 2:
+            return None
+        self._hold(unclipped, near)
+        self._near = near.nonzero()[0]
+        near_rows = replace(rows.take(self._near), members=None)
+        part = Lagrangian(
+            self._design, near_rows, self.theta, self.a[self._near], self.sigma, self._run
+        )
+        part._small, part._hard = True, self._hard
+        part._linear_costs = self._linear_costs - self._held_sum
+        part._constant = self._constant + float(np.abs(self._held_alpha) @ rows.goals)
+        return part
+
+    def completed(self, theta: Floats, near_a: Floats, tolerance: float) -> Floats | None:
+        """All of a, given the answer of the `near_part`, or None if a held row has crossed."""
+        rows, a = self.rows, np.abs(self._held_alpha)
+        shortfalls = rows.goals - margins_at(rows.X, rows.y, theta)
+        shortfalls[self._near], a[self._near] = 0.0, near_a
+        kept = ((shortfalls <= tolerance) | (a == rows.costs)) & (
+            (shortfalls >= -tolerance) | (a == 0)
+        )
+        return a if kept.all() else None
 
     def _move_margins_to(self, margins: Floats) -> None:
         self.movement = _typical(margins - self.margins)
@@ -138,9 +180,8 @@ class Lagrangian:
             self.theta = self.theta.copy()
             point = (a, unclipped, self.theta, linear_costs, self.gradient, self._design.intercept)
             limit = min(most_steps, run.iterations_left)
-            features = np.ascontiguousarray(to_dense(rows.X).T)
             steps, progress = loops.descend(
-                features, rows.y, rows.costs, *point, sigma, loops.NEAR_ENOUGH, limit
+                rows.features, rows.y, rows.costs, *point, sigma, loops.NEAR_ENOUGH, limit
             )
             run.iterations += steps
             most_steps -= steps
@@ -184,7 +225,7 @@ class Lagrangian:
         near_rows = rows.take(members)
         near_unclipped = unclipped[members]
         near_a = self.a[members]
-        linear_costs = self._design.linear_costs - self._held_sum
+        linear_costs = self._linear_costs - self._held_sum
         progress = self._descend(near_rows, near_unclipped, near_a, linear_costs, _MOST_STEPS)
 
         direction = self.theta - start
@@ -193,7 +234,7 @@ class Lagrangian:
         slope, strayed = loops.check_held(
             unclipped, rates, rows.y, rows.costs, near, self._held_alpha, sigma
         )
-        slope += float((self._design.penalised * start + self._design.linear_costs) @ direction)
+        slope += float((self._design.penalised * start + self._linear_costs) @ direction)
         tolerated = 0.0 if progress == loops.EXACT else loops.INEXACT * float(moved @ moved)
         if strayed > tolerated and slope < 0:
             # The move is still downhill for the whole problem, part of the way.
@@ -215,10 +256,10 @@ class Lagrangian:
         half_norm = self._squared_norm(self.theta) / 2
         gap = self._squared_norm(self.gradient) / 2
         losses, slackness = loops.losses_and_slackness(self.margins, rows.goals, self.a, rows.costs)
-        if math.isinf(self.rows.costs[0]):  # The model must grow until it is feasible.
+        if self._hard:  # The model must grow until it is feasible.
             gap += slackness + 2 * half_norm * max(float((rows.goals - self.margins).max()), 0.0)
             return min(gap / half_norm, 1.0) if half_norm else 1.0
-        primal = half_norm + losses + float(self._design.linear_costs @ self.theta)
+        primal = half_norm + losses + float(self._linear_costs @ self.theta) + self._constant
         return (gap + slackness) / (abs(primal) or 1.0)
 
     def _squared_norm(self, theta: Floats) -> float:
@@ -231,6 +272,9 @@ class Hessian:
     """The generalised Hessian, as H/σ = diag(1/σ, …, 1/σ, 0) + Σzzᵀ over the free rows.
 
     From one step to the next few rows join or leave, so the sum is updated and not rebuilt.
+    With many features the factor is kept too. If the rows Z change, with signs S that are +1 for
+    joining, Woodbury's identity takes PᵀQ from the inverse, where P = Z(H/σ)⁻¹ and
+    Q = (S + PZᵀ)⁻¹P.
 
     Attributes:
         included: Shape (n,): the rows that were free at the last step.
@@ -240,6 +284,8 @@ class Hessian:
         used_columns = design.magnitudes > 0
         self._intercept = design.intercept
         self.included: Mask = np.zeros(X.shape[0], bool)
+        self._summed = self.included.copy()  # The rows in the sum.
+        self._sigma, self._room = 0.0, 0  # The factor's σ, and the changes that it can still take.
         self._churn = 0  # Changes to the sum since it was rebuilt.
         self._moments = Moments(X, used_columns)
         self._unknowns = np.flatnonzero(np.append(used_columns, design.intercept))
@@ -256,37 +302,64 @@ class Hessian:
                 row that was free at the last step.
             free: Which of them are free now.
         """
-        self._include(members, free)
+        changed = (
+            free != (self.included if members is None else self.included[members])
+        ).nonzero()[0]
+        rows = changed if members is None else members[changed]
+        self.included[rows] = free[changed]
         right_side = gradient[self._unknowns] / -sigma
+        self._room -= len(rows)
+        if not (sigma == self._sigma and self._room > 0 and free.any() and self._correct(rows)):
+            self._factorise(sigma, right_side)
+        step = -gradient  # H is the identity on a column of X that is all 0.
+        step[-1] = 0.0
+        step[self._unknowns] = self._solve(right_side)
+        return step
+
+    def _solve(self, right_side: Floats) -> Floats:
+        """(H/σ)⁻¹ times a vector or a matrix."""
+        solution = cholesky.solve(self._factor, right_side)
+        return np.asarray(solution - self._P.T @ (self._Q @ right_side))
+
+    def _correct(self, rows: Indices) -> bool:
+        """Add these rows' changes to P and Q, unless cancellation would spoil them."""
+        if len(rows):
+            Z = self._moments.gather(rows, np.ones(len(rows)))[:, : len(self._unknowns)]
+            P = self._solve(Z.T).T
+            capacitance = np.diag(np.where(self.included[rows], 1.0, -1.0)) + P @ Z.T
+            lu, _, Q, _ = lapack.dgesv(capacitance, P)
+            if not np.abs(lu.diagonal()).min() > _SMALLEST_PIVOT * np.abs(capacitance).max(
+                initial=1
+            ):
+                return False
+            self._P, self._Q = np.vstack([self._P, P]), np.vstack([self._Q, Q])
+        return True
+
+    def _factorise(self, sigma: float, right_side: Floats) -> None:
+        """Bring the sum up to date, and factorise H/σ."""
+        rows = (self.included != self._summed).nonzero()[0]
+        self._summed = self.included.copy()
+        self._churn += len(rows)
+        count = np.count_nonzero(self.included)
+        # Subtraction leaves behind the rounding of rows that left, so the sum is renewed at times.
+        if len(rows) >= count or self._churn > _MOST_CHURN * count:
+            rows = self.included.nonzero()[0]
+            self._churn = 0
+            self._moments.upper.fill(0.0)
+        self._moments.add(rows, np.where(self.included[rows], 1.0, -1.0))
+
         size = len(right_side)
         diagonal = np.full(size, 1 / sigma)
         if self._intercept:
-            diagonal[-1] = 0.0 if free.any() else 1.0  # With no free row, H is singular in b.
+            diagonal[-1] = 0.0 if count else 1.0  # With no free row, H is singular in b.
         if len(self._free_columns):
             # H may be singular in u. This keeps a step within about one margin, and fades with ∇L.
             slope = np.abs(right_side[self._free_columns] / self._free_sizes).max()
             diagonal[self._free_columns] = np.clip(slope, *_DAMPING_RANGE) * self._free_sizes**2
-        factor = cholesky.factorise(self._moments.upper[:size, :size], diagonal)[0]
-        step = -gradient  # H is the identity on a column of X that is all 0.
-        step[-1] = 0.0
-        step[self._unknowns] = cholesky.solve(factor, right_side)
-        return step
-
-    def _include(self, members: Indices | None, free: Mask) -> None:
-        """Make the sum that of these free rows."""
-        was_free = self.included if members is None else self.included[members]
-        changed = (free != was_free).nonzero()[0]
-        rows = changed if members is None else members[changed]
-        signs = np.where(free[changed], 1.0, -1.0)
-        self.included[rows] = free[changed]
-        self._churn += len(rows)
-        count = np.count_nonzero(free)
-        # Subtraction leaves behind the rounding of rows that left, so the sum is renewed at times.
-        if len(rows) >= count or self._churn > _MOST_CHURN * count:
-            rows, signs = self.included.nonzero()[0], np.ones(count)
-            self._churn = 0
-            self._moments.upper.fill(0.0)
-        self._moments.add(rows, signs)
+        self._factor = cholesky.factorise(self._moments.upper[:size, :size], diagonal)[0]
+        self._P = self._Q = np.zeros((0, size))
+        self._sigma = sigma
+        self._room = size // _UNKNOWNS_PER_CHANGE if count and size >= _LEAST_UNKNOWNS else 0
 
 
 def _typical(changes: Floats) -> float:

@@ -159,7 +159,7 @@ def line_search(
             moved = unclipped[i] - length * sigma * rates[i]
             before = min(max(unclipped[i], 0.0), costs[i])
             rise += rates[i] * (before - min(max(moved, 0.0), costs[i]))
-            curvature += rates[i] * rates[i] if (moved > 0.0) & (moved < costs[i]) else 0.0
+            curvature += rates[i] * rates[i] * ((moved > 0.0) & (moved < costs[i]))
         derivative = slope + length * squared_step + rise
         if abs(derivative) <= -_ACCURACY * slope:
             break
