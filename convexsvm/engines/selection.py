@@ -89,7 +89,7 @@ def _by_shape(posed: Form) -> list[Engine]:
     elif posed.is_l2_squared_hinge and posed.certifiable:
         if posed.kernel.translation_invariant:  # A kernel of low rank suits Newton's method.
             native.insert(0, smo.ENGINE)
-        elif posed.linear and _is_large_and_sparse(posed):
+        elif posed.linear and is_large_and_sparse(posed):
             native.insert(0, coordinate.ENGINE)
     programs = []
     if catalogue.forms_for(posed) or not posed.certifiable:
@@ -103,7 +103,7 @@ def _order_for_hinge(posed: Form) -> list[str]:
     n, d = posed.n_samples, posed.d
     tall = d <= max(n, _FEW_FEATURES) and d <= _MOST_NEWTON_FEATURES
     factorising = ["newton", "active_set", "smo"] if tall else ["smo", "active_set"]
-    sweeps = _is_large_and_sparse(posed) or _has_small_costs(posed)
+    sweeps = is_large_and_sparse(posed) or _has_small_costs(posed)
     return ["coordinate", *factorising] if sweeps else factorising
 
 
@@ -116,7 +116,7 @@ def _has_small_costs(posed: Form) -> bool:
     return bool(reach <= _SMALL_COST * posed.margin_unit)
 
 
-def _is_large_and_sparse(posed: Form) -> bool:
+def is_large_and_sparse(posed: Form) -> bool:
     """Whether many passes over X cost less than factorising, which takes its shorter side cubed."""
     n, d = posed.n_samples, posed.d
     entries = stored_entries(posed.X) * n / posed.n

@@ -40,6 +40,7 @@ from convexsvm.pipeline.options import Options
 from convexsvm.problem.kernels.functions import Linear
 from convexsvm.problem.scorer import Scorer
 from convexsvm.solution.notes import OwnAnswer
+from convexsvm.solution.on_demand import deferred
 from convexsvm.solution.result import RawResult
 from convexsvm.solution.status import award_status
 
@@ -329,7 +330,7 @@ def _solution(
     return CrammerSingerSolution(
         _model=MulticlassModel(scorer, problem.classes),
         alpha=read_only((problem.C * problem._weights)[:, None] * residuals + 0.0),
-        support=max_certificate.find_support(posed, theta, residuals),
+        support=deferred(partial(max_certificate.find_support, posed, theta, residuals)),
         _tol=run.tol,
         time=run.seconds_used,
         **fields,

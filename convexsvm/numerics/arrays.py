@@ -130,8 +130,10 @@ def slices(length: int, step: int) -> Iterator[slice]:
 def squared_row_norms(X: Matrix) -> Floats:
     if is_dense(X):
         return np.asarray(np.einsum("ij,ij->i", X, X))
-    squares = type(X)((X.data**2, X.indices, X.indptr), shape=X.shape)
-    return np.asarray(squares @ np.ones(X.shape[1], X.dtype))
+    squares = np.zeros(X.shape[0], X.dtype)
+    filled = X.indptr[:-1] < X.indptr[1:]
+    squares[filled] = np.add.reduceat(X.data[: X.indptr[-1]] ** 2, X.indptr[:-1][filled])
+    return squares
 
 
 @compiled
@@ -200,4 +202,9 @@ def with_constant(X: Matrix, constant: float | None) -> Matrix:
     """X with one more feature, whose weight stands for a penalised intercept. None adds none."""
     if constant is None:
         return X
-    return stack_columns([X, np.full((X.shape[0], 1), constant)])
+    n, d = X.shape
+    if is_dense(X) or X.nnz + n > np.iinfo(X.indptr.dtype).max:
+        return stack_columns([X, np.full((n, 1), constant)])
+    ends = X.indptr[1:]  # Inserting there is quicker than SciPy's stacking.
+    entries = np.insert(X.data, ends, constant), np.insert(X.indices, ends, d)
+    return type(X)((*entries, X.indptr + np.arange(n + 1, dtype=ends.dtype)), (n, d + 1))

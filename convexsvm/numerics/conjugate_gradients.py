@@ -119,7 +119,10 @@ class Bordered:
             total[:] += u
             return x
 
-        for step, (x, residual, _) in enumerate(_iterates(multiply, precondition, right_side)):
+        iterates = _iterates(
+            multiply, precondition if self._F.any() else self._precondition, right_side
+        )
+        for step, (x, residual, _) in enumerate(iterates):
             if done(step, x, residual):
                 break
         return x, total

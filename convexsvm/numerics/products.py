@@ -91,7 +91,8 @@ def weighted_sum(X: Matrix, weights: Floats) -> Floats:
     dense = is_dense(X)
     if dense and X.size < _WORTH_SKIPPING:
         return np.asarray(weights @ X)
-    share = np.count_nonzero(weights != 0) / max(len(weights), 1)
+    matters = dense or _work(X) > _WORTH_SPLITTING
+    share = np.count_nonzero(weights != 0) / len(weights) if matters else 1.0
     reads_all = dense and share * (X.shape[1] + _SKIPPING_COST) > X.shape[1]
 
     def add(rows: slice) -> Floats:

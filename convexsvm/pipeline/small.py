@@ -22,11 +22,22 @@ from convexsvm.certificate.members import write_excesses
 from convexsvm.certificate.products import measure_linear
 from convexsvm.certificate.sums import Bounded
 from convexsvm.engines.base import Attempt, BinaryAttempt, Candidate, Run
+from convexsvm.engines.coordinate import engine as coordinate
+from convexsvm.engines.coordinate import sweeps
 from convexsvm.engines.newton import engine as newton
 from convexsvm.engines.newton import members as newton_members
+from convexsvm.engines.selection import is_large_and_sparse
 from convexsvm.engines.smo import engine as smo
 from convexsvm.engines.smo import members as smo_members
-from convexsvm.numerics.arrays import EPS, Floats, Indices, aligned, flat_rows, to_dense
+from convexsvm.numerics.arrays import (
+    EPS,
+    Floats,
+    Indices,
+    aligned,
+    flat_rows,
+    stored_entries,
+    to_dense,
+)
 from convexsvm.numerics.threads import parallel_map
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.warm_start import WarmStart, starting_point
@@ -51,8 +62,8 @@ _ENTRIES_PER_PIECE = 20_000  # Tuning: a thread is worth waking for rows with so
 _MOST_PIECES = 16
 _NEAR = 1e-3  # Tuning: the relative gap within which the next engine starts where the last ended.
 
-_ENGINES = smo.ENGINE, newton.ENGINE
-_SMO, _NEWTON = range(2)
+_ENGINES = smo.ENGINE, newton.ENGINE, coordinate.ENGINE
+_SMO, _NEWTON, _SWEEPS = range(3)
 
 Solver = Callable[[Indices], int]
 """Solves and measures the first of some members, and returns how many."""
@@ -77,7 +88,28 @@ def takes(form: Form, options: Options) -> bool:
 def is_small(form: Form, n_rows: int) -> bool:
     """Whether a member with so many of the form's rows is worth a try here."""
     narrow = form.linear and form.d <= _MOST_FEATURES and not form.is_l2_hinge
-    return n_rows <= _MOST_POINTS or (narrow and n_rows * form.d <= _MOST_ENTRIES)
+    if n_rows <= _MOST_POINTS or (narrow and n_rows * form.d <= _MOST_ENTRIES):
+        return True
+    return _suits_sweeps(form) and not form.is_l2_hinge
+
+
+def _suits_sweeps(form: Form) -> bool:
+    """Whether coordinate descent is the first choice, and needs no intercept or level."""
+    if not form.linear or form.intercept or form.has_level:
+        return False
+    return is_large_and_sparse(form) and stored_entries(form.X) <= _MOST_ENTRIES
+
+
+def _engines_for(form: Form, terms: Terms, lengths: Indices) -> list[int]:
+    """The engines to try, in order."""
+    if form.linear and is_large_and_sparse(form):
+        # SMO's matrix pays for itself only if members share it. The hinge's sweeps are slower.
+        shared = len(lengths) > 1
+        quick = terms.squared or not (shared or form.regression)
+        able = _suits_sweeps(form) and terms.n_free == 0 and terms.series == 1
+        return [_SWEEPS] * (able and quick) + [_SMO] * shared
+    is_tall = terms.squared or lengths[0] > _ROWS_PER_FEATURE * form.d
+    return [_NEWTON, _SMO] if is_tall and form.linear else [_SMO, _NEWTON]
 
 
 def terms_of(
@@ -125,13 +157,12 @@ def solve_members(form: Form, terms: Terms, found: Iterates, run: Run) -> None:
     if form.linear and not found.w.size:
         return
     lengths = terms.starts[1:] - terms.starts[:-1]
-    is_tall = terms.squared or lengths[0] > _ROWS_PER_FEATURE * form.d
-    for engine in (_NEWTON, _SMO) if is_tall and form.linear else (_SMO, _NEWTON):
+    for engine in _engines_for(form, terms, lengths):
         most = _most_terms(engine, form, terms, run)
         members = ((lengths <= most) & ~found.figures["certified"]).nonzero()[0]
         if len(members) == 0:
             continue
-        prepare = _by_smo if engine == _SMO else _by_newton
+        prepare = (_by_smo, _by_newton, _by_sweeps)[engine]
         solve = prepare(form, terms, found, lengths[members], run)
         if solve is None:
             continue
@@ -166,6 +197,8 @@ def _most_terms(engine: int, form: Form, terms: Terms, run: Run) -> int:
     terms_per_point = form.terms_per_row
     if engine == _SMO:  # It may need three square matrices: its cache, K and a factor.
         return min(_MOST_POINTS, math.isqrt(int(run.memory) // 24)) * terms_per_point
+    if engine == _SWEEPS:
+        return form.n if terms.squared else _MOST_POINTS * terms_per_point
     if not form.linear or form.d > _MOST_FEATURES or terms.offset_cost or terms.level_cost:
         return 0
     return _MOST_ENTRIES // form.d if terms.squared else _MOST_POINTS * terms_per_point
@@ -200,6 +233,24 @@ def _by_newton(form: Form, terms: Terms, found: Iterates, lengths: Indices, run:
         done = newton_members.solve_members(X, terms, found, members, run.iterations_left)
         measure_linear(*flat_rows(form.X), row_lengths, terms, found, members[:done], False)
         return done
+
+    return solve
+
+
+def _by_sweeps(form: Form, terms: Terms, found: Iterates, lengths: Indices, run: Run) -> Solver:
+    """Coordinate descent for linear members, one at a call."""
+    problem = *flat_rows(form.X), form.lengths, terms, found
+    wanted = math.sqrt(run.tol / coordinate.SPARE) if terms.squared else run.tol / 10
+
+    def solve(members: Indices) -> int:
+        k = members[0]
+        if found.a[terms.starts[k] : terms.starts[k + 1]].any():
+            measure_linear(*problem, members[:1], True)
+        else:
+            found.w[k] = 0.0
+        sweeps.solve_member(*problem, k, wanted * form.margin_unit, run.iterations_left)
+        measure_linear(*problem, members[:1], False)
+        return 1
 
     return solve
 

@@ -4,8 +4,10 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn import svm
 
 import convexsvm as cs
+from convexsvm.numerics.arrays import squared_row_norms, with_constant
 from convexsvm.numerics.cholesky import woodbury_solver
 from convexsvm.numerics.conjugate_gradients import Bordered
 
@@ -42,6 +44,38 @@ def test_it_solves_a_regression_alone(tube):
     program = cp.Problem(cp.Minimize(losses + cp.sum_squares(w) / 2))
     assert solution.status == "optimal"
     assert 160 * solution.objective == pytest.approx(program.solve("CLARABEL"), rel=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "classes", "arguments"),
+    [
+        ("LinearSVC", 2, {}),
+        ("LinearSVC", 3, {"intercept_scaling": 3}),
+        ("LinearSVC", 2, {"C": 1e-3, "fit_intercept": False}),
+        ("LinearSVC", 2, {"loss": "hinge", "fit_intercept": False}),
+        ("LinearSVR", 5, {"loss": "squared_epsilon_insensitive", "epsilon": 0.5}),
+    ],
+    ids=str,
+)
+def test_sweeps_alone_agree_with_liblinear_on_wide_rows(estimator, classes, arguments):
+    rng = np.random.default_rng(0)
+    X = rng.random((600, 2000)) * (rng.random((600, 2000)) < 0.01) / 3
+    X[:3] = 0.0
+    X, y, weights = sparse.csr_matrix(X), rng.integers(classes, size=600), rng.integers(3, size=600)
+    ours = getattr(cs, f"Convex{estimator}")(**arguments).fit(X, y, weights)
+    peer = getattr(svm, estimator)(**arguments, tol=1e-10, max_iter=10**5, random_state=0)
+    peer.fit(X, y, weights)
+    assert ours.status_ == "optimal"
+    assert ours.coef_ == pytest.approx(peer.coef_, abs=1e-5)
+    assert ours.intercept_ == pytest.approx(peer.intercept_, abs=1e-5)
+
+
+def test_empty_sparse_rows_have_no_length_and_get_their_constant():
+    X = sparse.csr_array([[0.0, 0.0], [3.0, 4.0], [0.0, 0.0], [0.0, 2.0], [0.0, 0.0]])
+    assert squared_row_norms(X).tolist() == [0, 25, 0, 4, 0]
+    assert squared_row_norms(X[[0, 2]]).tolist() == [0, 0]
+    expected = np.column_stack([X.toarray(), np.full(5, 7.0)])
+    assert np.array_equal(with_constant(X, 7.0).toarray(), expected)
 
 
 @pytest.mark.parametrize("layout", [np.array, sparse.csr_array])

@@ -50,6 +50,19 @@ def test_steps_solve_the_newton_system_as_rows_join_and_leave(layout, intercept)
         assert step == pytest.approx(dense_step(X, free, sigma, gradient, intercept), abs=1e-11)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_rows_that_the_last_rounds_leave_out_meet_the_optimality_conditions(seed):
+    generator = np.random.default_rng(seed)
+    X = generator.normal(size=(6000, 30)) * (generator.random((6000, 30)) < 0.75 ** np.arange(30))
+    y = np.sign(X.sum(axis=1) + generator.normal(size=6000))
+    solution = cs.solve(cs.SoftSVM(X, y, C=10), solver="newton", refine=False)
+    a, margins = y * solution.alpha, y * (X @ solution.w + solution.b)
+    assert solution.w == pytest.approx(solution.alpha @ X, abs=1e-8)
+    assert solution.alpha.sum() == pytest.approx(0, abs=1e-8)
+    assert margins[a < 10 - 1e-8].min() > 1 - 1e-8
+    assert margins[a > 1e-8].max() < 1 + 1e-8
+
+
 def test_with_no_free_row_the_step_follows_the_gradient():
     hessian = hessian_of(np.eye(2), True)
     step = hessian.newton_step(np.array([1.0, -2.0, 3.0]), 4.0, None, np.zeros(2, bool))

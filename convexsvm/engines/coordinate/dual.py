@@ -8,21 +8,23 @@ A few heavy columns of X make the largest eigenvalues of K. So the preconditione
 K exactly, and only the diagonal of the rest.
 
 A multiplier that this takes past a bound is held there, and the others are solved for again.
+Of two rows that are nearly copies, both go past when only one should. So a held row can be let go.
 """
 
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from convexsvm.engines.base import Candidate, Run
+from convexsvm.engines.coordinate import sweeps
 from convexsvm.engines.standard_form import StandardForm
 from convexsvm.numerics.arrays import (
     EPS,
     Floats,
     Indices,
+    Mask,
     Matrix,
     flat_rows,
     squared_row_norms,
@@ -30,86 +32,20 @@ from convexsvm.numerics.arrays import (
 )
 from convexsvm.numerics.cholesky import woodbury_solver
 from convexsvm.numerics.conjugate_gradients import Bordered
-from convexsvm.numerics.jit import fused, vectorised
 from convexsvm.numerics.line_search import find_length
 from convexsvm.numerics.products import product, weighted_sum
 
 # Tuning: the sweeps.
 _RHO = 0.1  # ρ, over a typical ‖x‖².
-_RELAXATION = 1.3  # Of a step. Columns that all rows share make the exact one too cautious.
-_CLEARANCE = 0.05  # A row is skipped if it rests on its bound by this share of the violation.
 
 # Tuning: the free rows.
-_HEAVY = 1.2  # A heavy column weighs at least as much as this many rows, and so is shared.
+_HEAVY = 0.6  # A heavy column weighs at least this share of a whole row.
 _MOST_HEAVY = 400
 _LEAST_REST = 0.1  # The share of a row's curvature that stays on the preconditioner's diagonal.
 _MOST_PASSES = 4  # Solves, each with more multipliers held.
 _CHECK_EVERY = 4  # Steps between looks at the bounds.
 _OVERSHOOT = 15  # How far a may leave its bounds, in margins, over the residual.
 _MOST_HALVINGS = 12
-
-
-@vectorised
-def _dense_dot(x: Floats, w: Floats) -> float:
-    total = 0.0
-    for j in range(len(w)):
-        total += x[j] * w[j]
-    return total
-
-
-@fused
-def _sweep(
-    values: Floats,
-    columns: Any,
-    starts: Any,
-    order: Indices,
-    curvatures: Floats,
-    y: Floats,
-    floors: Floats,
-    costs: Floats,
-    goals: Floats,
-    ridge: Floats,
-    F: Floats,
-    a: Floats,
-    w: Floats,
-    u: Floats,
-    rho: float,
-    clearance: float,
-) -> tuple[int, float]:
-    """Move each row's multiplier in turn, updating a, w and u. X is given as `flat_rows`.
-
-    Rows that rest on a bound by more than `clearance` are dropped from `order`. Returns how many
-    remain, and the largest violation met.
-    """
-    kept = 0
-    worst = 0.0
-    for row in order:
-        start, stop = np.uint64(starts[row]), np.uint64(starts[row + 1])
-        score = 0.0
-        for j in range(len(u)):
-            score += F[row, j] * u[j]
-        if columns is None:
-            score += _dense_dot(values[start:stop], w)
-        else:
-            for k in range(start, stop):
-                score += values[k] * w[columns[k]]
-        shortfall = goals[row] - y[row] * score - ridge[row] * a[row]
-        if (a[row] == floors[row] and shortfall < -clearance) or (
-            a[row] == costs[row] and shortfall > clearance
-        ):
-            continue
-        order[kept] = row
-        kept += 1
-        moved = min(max(a[row] + shortfall / curvatures[row], floors[row]), costs[row])
-        if moved != a[row]:
-            worst = max(worst, abs(shortfall))
-            change = y[row] * (moved - a[row])
-            a[row] = moved
-            for j in range(len(u)):
-                u[j] += rho * change * F[row, j]
-            for k in range(start, stop):
-                w[k - start if columns is None else np.uint64(columns[k])] += change * values[k]
-    return kept, worst
 
 
 class Dual:
@@ -138,7 +74,7 @@ class Dual:
         typical = float(squares[: form.n_terms].mean()) or 1.0
         self.rho = _RHO * typical
         self.curvatures = np.maximum(squares + self.rho * squared_row_norms(form.F), EPS * typical)
-        self._generator = np.random.default_rng(0)
+        self._seed = np.zeros(1, np.uint64)
 
     @property
     def free(self) -> Indices:
@@ -175,24 +111,17 @@ class Dual:
     def sweep(self, rows: Indices, count: int, clearance: float) -> None:
         """Sweep `count` times over these rows, skipping those that are so far from moving."""
         form = self.form
-        data = (
-            self.curvatures / _RELAXATION,
-            form.y,
-            self.floors,
-            form.costs,
-            form.goals,
-            self.ridge,
-            form.F,
-        )
+        of_rows = self.curvatures, form.y, self.floors, form.costs, form.goals, self.ridge, form.F
+        values, columns, starts = flat_rows(form.X)
+        data = values, columns, starts[:-1], starts[1:], *of_rows
         for _ in range(count):
             if self.run.exhausted():
                 return
             self.run.iterations += 1
-            self._generator.shuffle(rows)
             point = (self.a, self.w, self.u)
-            kept, worst = _sweep(*flat_rows(form.X), rows, *data, *point, self.rho, clearance)
+            kept, worst = sweeps.sweep(*data, *point, self.rho, rows, clearance, self._seed)
             rows = rows[:kept]
-            clearance = min(clearance, worst * _CLEARANCE)
+            clearance = min(clearance, worst * sweeps.CLEARANCE)
             self.u += self.rho * self.excess
 
     def cancel_opposite_copies(self) -> None:
@@ -285,6 +214,18 @@ class _Face:
         overshoot = self._overshoot(self._change + more) * self._curvatures
         return bool(np.abs(overshoot).max() > _OVERSHOOT * size)
 
+    def _wrongly_held(self) -> Indices:
+        """The held rows that pull away from their bound by more than any other is still off."""
+        if self._moving.all():
+            return np.zeros(0, np.intp)
+        shortfalls = self._shortfalls(self._change)
+        pulls = np.where(self._is_nearer_floor(), shortfalls, -shortfalls)
+        return np.flatnonzero(pulls > np.abs(self._moving * shortfalls).max())
+
+    def _is_nearer_floor(self) -> Mask:
+        end, (lower, upper) = self._a + self._y * self._change, self._bounds
+        return np.asarray(end - lower < upper - end)
+
     def solve(self, reduction: float, floor: float) -> None:
         """Find the change and the new u."""
         heavy = take_rows(self._dual.heavy_columns, self._rows)
@@ -302,18 +243,18 @@ class _Face:
             self._change += more
             self._u = self._u + u_change
             overshoot = moving * self._overshoot(self._change)
-            if not overshoot.any():
+            released = self._wrongly_held()
+            if not (overshoot.any() or len(released)):
                 return
-            moving[overshoot != 0] = 0.0
+            moving[overshoot != 0], moving[released] = 0.0, 1.0
             self._change -= self._y * overshoot
 
     def advance(self) -> None:
         """Take as much of the change as raises the dual."""
         dual, a, y = self._dual, self._a, self._y
         shortfalls, excess = self._shortfalls(0 * a), dual.excess
-        lower, upper = self._bounds
-        end = a + y * self._change
-        end = np.where(self._moving > 0, end, np.where(end - lower < upper - end, lower, upper))
+        bounds = np.where(self._is_nearer_floor(), *self._bounds)
+        end = np.where(self._moving > 0, a + y * self._change, bounds)
         for length in 0.5 ** np.arange(_MOST_HALVINGS):
             moved = end if length == 1 else a + length * (end - a)
             w_change = weighted_sum(self._X, y * (moved - a))

@@ -66,7 +66,7 @@ _FINE = 1e-5  # Below this violation, one round goes all the way.
 
 # Correctness.
 _ROUNDING = 1e3 * EPS  # The error to expect in a margin.
-_SPARE = 1e3  # With a ridge the gap is the square of the error in w, so it must be this much less.
+SPARE = 1e3  # With a ridge the gap is the square of the error in w, so it must be this much less.
 
 
 def _solve(form: StandardForm, start: Candidate | None, run: Run) -> Candidate:
@@ -116,7 +116,7 @@ def _wanted_violation(dual: Dual, shortfalls: Floats, violation: float) -> float
     if form.ridge is not None and form.n == form.n_terms:
         counted = (dual.violations(shortfalls) > 0) & (form.ridge > 0)
         gap = float(np.sum(shortfalls[counted] ** 2 / form.ridge[counted])) / 2 / (abs(value) or 1)
-        wanted = math.sqrt(run.tol / _SPARE) * min(violation / math.sqrt(gap or 1.0), 1.0)
+        wanted = math.sqrt(run.tol / SPARE) * min(violation / math.sqrt(gap or 1.0), 1.0)
     else:
         gap = estimated_gap(shortfalls, dual.a, form.costs, value)
         wanted = run.tol * min(violation / (2 * gap), 1.0) if gap > 0 else run.tol

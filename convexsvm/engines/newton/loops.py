@@ -154,14 +154,16 @@ def line_search(
     low, high = 0.0, math.inf
     length = 1.0
     for _ in range(_MOST_TRIALS):
-        rise = curvature = 0.0
+        rise = curvature = size = 0.0
         for i in range(len(rates)):
             moved = unclipped[i] - length * sigma * rates[i]
             before = min(max(unclipped[i], 0.0), costs[i])
             rise += rates[i] * (before - min(max(moved, 0.0), costs[i]))
-            curvature += rates[i] * rates[i] * ((moved > 0.0) & (moved < costs[i]))
+            free_rate = rates[i] * ((moved > 0.0) & (moved < costs[i]))
+            curvature += free_rate * free_rate
+            size += abs(free_rate) * before  # The rounding of `rise` is in proportion to this.
         derivative = slope + length * squared_step + rise
-        if abs(derivative) <= -_ACCURACY * slope:
+        if abs(derivative) <= EPS * size - _ACCURACY * slope:
             break
         if derivative < 0:
             low = length

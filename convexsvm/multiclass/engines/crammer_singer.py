@@ -77,7 +77,6 @@ def solve(
     form: CrammerSingerForm, theta: Floats, residuals: Floats, run: Run
 ) -> tuple[Floats, Floats, bool]:
     """Minimise from this Θ and these residuals. Returns the best of each, and if they converged."""
-    residuals = within_rows(form.targets, residuals)
     found = []
     if not (residuals.any() or theta.any()):
         swept = first_point(form, run)
@@ -87,7 +86,7 @@ def solve(
         elif gap < _ROUGH_GAP:
             found.append(_rounds(form, *swept, run))
     if not found or found[0].gap > run.tol:  # On badly scaled features, sweeps can mislead.
-        found.append(_rounds(form, theta, residuals, run))
+        found.append(_rounds(form, theta, within_rows(form.targets, residuals), run))
     theta, residuals, gap = min(found, key=lambda point: point.gap)
     return growth(form, theta, residuals, run.tol) * theta, residuals, gap <= run.tol
 

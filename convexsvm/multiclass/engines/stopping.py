@@ -54,10 +54,8 @@ def growth(form: CrammerSingerForm, theta: Floats, residuals: Floats, tol: float
     def losses(factor: float) -> Floats:
         return np.asarray((form.violations(factor * scores) + errors).max(axis=1))
 
-    def objective(factor: float) -> float:
-        return float(form.shares @ losses(factor)) + factor**2 * penalty
-
-    lossless = residuals.max(axis=1) < 1 / _COST_HEADROOM
-    shortfall = float(losses(1.0)[lossless].max(initial=0.0))
+    before, lossless = losses(1.0), residuals.max(axis=1) < 1 / _COST_HEADROOM
+    shortfall = float(before[lossless].max(initial=0.0))
     larger = 1 / (1 - shortfall) if shortfall < 1 else 1.0
-    return larger if objective(larger) < (1 - _NOTICEABLE * tol) * objective(1.0) else 1.0
+    after = form.shares @ losses(larger) + larger**2 * penalty
+    return larger if after < (1 - _NOTICEABLE * tol) * (form.shares @ before + penalty) else 1.0
