@@ -127,7 +127,7 @@ class ConvexLinearSVC(ClassifierMixin, LinearSVM):  # type: ignore[misc]
         if self.penalty != "l2" or self.loss not in ("hinge", "squared_hinge"):
             raise InputError("Crammer–Singer has its own loss and penalty. Leave them out.")
         intercept, constant = self._intercept()
-        kept = np.isin(y, self.classes_)
+        kept = np.ones(len(y), bool) if weights.all() else np.isin(y, self.classes_)
         problem: Any = CrammerSinger(
             with_constant(X if kept.all() else X[kept], constant),
             y[kept],

@@ -54,6 +54,9 @@ def product(X: Matrix, vector: Floats) -> Floats:
     if is_dense(X) and X.size < _WORTH_SPLITTING:
         return np.asarray(X @ vector)
     out = np.empty(X.shape[0])
+    if _work(X) < _WORTH_SPLITTING:
+        _sparse_product(*flat_rows(X), vector, out)
+        return out
 
     def multiply(rows: slice) -> None:
         if is_dense(X):
@@ -62,10 +65,7 @@ def product(X: Matrix, vector: Floats) -> Floats:
             values, columns, starts = flat_rows(X)
             _sparse_product(values, columns, starts[rows.start :], vector, out[rows])
 
-    if _work(X) < _WORTH_SPLITTING:
-        multiply(slice(0, len(out)))
-    else:
-        parallel_map(multiply, _pieces(X))
+    parallel_map(multiply, _pieces(X))
     return out
 
 
@@ -91,8 +91,11 @@ def weighted_sum(X: Matrix, weights: Floats) -> Floats:
     dense = is_dense(X)
     if dense and X.size < _WORTH_SKIPPING:
         return np.asarray(weights @ X)
-    matters = dense or _work(X) > _WORTH_SPLITTING
-    share = np.count_nonzero(weights != 0) / len(weights) if matters else 1.0
+    if not dense and _work(X) <= _WORTH_SPLITTING:
+        total = np.zeros(X.shape[1])
+        _add_rows(*flat_rows(X), weights, 0, total)
+        return total
+    share = np.count_nonzero(weights != 0) / len(weights)
     reads_all = dense and share * (X.shape[1] + _SKIPPING_COST) > X.shape[1]
 
     def add(rows: slice) -> Floats:

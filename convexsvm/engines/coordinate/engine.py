@@ -61,7 +61,7 @@ _FEW_FREE = 10  # With fewer free rows, b needs a move of its own.
 _LARGE_COST = 10  # From this c‖x‖², copies with opposite labels are worth looking for.
 
 # Tuning: conjugate gradients.
-_REDUCTION = 0.003  # Of the residual, in one round.
+_REDUCTION = 0.02  # Of the residual, in one round.
 _FINE = 1e-5  # Below this violation, one round goes all the way.
 
 # Correctness.

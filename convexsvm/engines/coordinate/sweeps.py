@@ -46,7 +46,7 @@ def _prefetch(_context: Any, array: Any, position: Any) -> Any:
 
 @vectorised
 @borrowing
-def _dot(values: Floats, columns: Any, start: int, stop: int, w: Floats) -> float:
+def _dot(values: Floats, columns: Any, start: Any, stop: Any, w: Floats) -> float:
     """The product of w with the row that is stored from `start` to `stop`."""
     total = 0.0
     for k in range(start, stop):

@@ -84,7 +84,7 @@ _SAMPLE_ERROR = 0.2  # The typical error in a margin, at a sample's solution.
 _SAMPLE_GROWTH = 8  # Of σ.
 _SPARE_COST = 1e-9  # The sample gets this much more, to outweigh rounding.
 MANY_FEATURES = 200  # From so many, sweeps of coordinate descent take the sample's place.
-_SWEEPS = 40  # Shrinking makes all but the first few cheap.
+_SWEEPS = 20  # Shrinking makes all but the first few cheap.
 _SWEPT_COST = 10  # The most for c‖x‖² in those.
 _SWEPT_SIGMA = 4  # σ after them, over that c.
 

@@ -43,7 +43,7 @@ _DAMPING_RANGE = (1e-12, 1e-2)
 
 # Tuning: when Woodbury's identity is quicker than a new factor.
 _LEAST_UNKNOWNS = 150
-_UNKNOWNS_PER_CHANGE = 4
+_UNKNOWNS_PER_CHANGE = 5
 
 # Correctness: these limit the rounding error of a step.
 _SMALLEST_PIVOT = 1e-9  # Of Woodbury's small matrix, beside its entries.
@@ -289,6 +289,7 @@ class Hessian:
         self._churn = 0  # Changes to the sum since it was rebuilt.
         self._moments = Moments(X, used_columns)
         self._unknowns = np.flatnonzero(np.append(used_columns, design.intercept))
+        self._P = self._Q = np.zeros((0, len(self._unknowns)))
         self._free_columns = np.flatnonzero(design.penalised[self._moments.columns] == 0)
         self._free_sizes = design.magnitudes[self._moments.columns[self._free_columns]]
 

@@ -150,12 +150,12 @@ def _add_products(A: Matrix, B: Floats, sums: Floats) -> Floats:
     """Add A @ B to the sums, each rounded once. Returns the sums of their terms' sizes."""
     values, columns, starts = flat_rows(A)
     B, sizes = np.ascontiguousarray(B), np.abs(sums)
+    pieces = _PIECES if stored_entries(A) >= _WORTH_THREADS else 1
     parallel_map(
         lambda rows: compensated.add_row_products(
             values, columns, starts[rows.start :], B, sums[rows], sizes[rows]
         ),
-        slices(len(sums), 1 + len(sums) // _PIECES),
-        serial=stored_entries(A) < _WORTH_THREADS,
+        slices(len(sums), 1 + len(sums) // pieces),
     )
     return np.asarray(sizes)
 
