@@ -94,3 +94,27 @@ def test_a_saved_model_keeps_its_solutions_names_and_sparsity(scaling, tmp_path)
 def test_bad_parameters_are_named(options, message):
     with pytest.raises(cs.InputError, match=message):
         cs.ConvexLinearSVC(**options).fit(X, Y)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(60, 5), (700, 3000)], ids=["narrow", "wide"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        cs.ConvexLinearSVC(),
+        cs.ConvexLinearSVC(loss="hinge"),
+        cs.ConvexLinearSVC(penalty="l1"),
+        cs.ConvexLinearSVC(multi_class="crammer_singer"),
+        cs.ConvexLinearSVR(),
+        cs.ConvexSVC(),
+    ],
+    ids=repr,
+)
+def test_the_width_of_sparse_indices_changes_nothing(model, shape):
+    narrow = sparse.random_array(shape, density=3 / shape[1], format="csr", rng=0)
+    wide = narrow.copy()
+    wide.indices, wide.indptr = wide.indices.astype(np.int64), wide.indptr.astype(np.int64)
+    y = np.arange(shape[0]) % 3
+    expected = model.fit(narrow, y).predict(narrow)
+    assert model.fit(wide, y).status_ == "optimal"
+    np.testing.assert_allclose(model.predict(wide), expected, atol=1e-9)

@@ -271,7 +271,10 @@ def _sweeps(
                 j = rivals[i, place]
                 score = weights[j, -1]
                 for k in range(first, stop):
-                    score += values[k] * weights[j, k - first if columns is None else columns[k]]
+                    score += (
+                        values[k]
+                        * weights[j, k - first if columns is None else np.uint64(columns[k])]
+                    )
                 scores[place] = score
                 largest = max(largest, score + (place > 0))
                 if residuals[i, j] < (place == 0):
@@ -303,7 +306,7 @@ def _sweeps(
                     imbalance[j] += change
                     weights[j, -1] += rho * change
                     for k in range(first, stop):
-                        weights[j, k - first if columns is None else columns[k]] += (
+                        weights[j, k - first if columns is None else np.uint64(columns[k])] += (
                             change * values[k]
                         )
         unbalanced = 0.0
