@@ -12,6 +12,7 @@ from convexsvm.problem.inputs import shifted
 from convexsvm.solution.result import verdict_of
 
 _MOST_KEPT = 4_000_000  # Tuning: kernel values.
+_MOST_DENSE = 200  # Tuning: up to so many pairs, BLAS is faster than skipping their zeros.
 
 
 class HeldOutRows:
@@ -22,7 +23,7 @@ class HeldOutRows:
         self._form = form = batch.form
         self._X = form.X[rows]
         self._columns: Floats | None = None
-        if not form.linear and form.n * len(rows) <= _MOST_KEPT:
+        if batch.by_pairs and not form.linear and form.n * len(rows) <= _MOST_KEPT:
             self._columns = form.gram().block(np.arange(form.n), rows)
 
     def scores(self, solved: Solutions, members: slice = slice(None)) -> Floats:
@@ -30,6 +31,9 @@ class HeldOutRows:
         batch, form = solved.batch, self._form
         first, end, _ = members.indices(len(batch))
         starts = batch.starts[first : end + 1]
+        if (batch.lengths == form.n_samples).all():  # The certificate has scored every row.
+            entries = self.rows[:, None] + starts[:-1]
+            return np.asarray(batch.y[entries] * solved.margins[entries])
         if form.linear:
             products = to_dense(self._X @ solved.w[members].T)
         elif self._columns is not None:
@@ -40,7 +44,9 @@ class HeldOutRows:
             weights = sparse_rows(values, rows, form.n)
             weights.eliminate_zeros()
             support = np.unique(weights.indices).astype(np.intp)
-            products = form.gram().times(self.rows, support, weights[:, support].T.tocsr())
+            weights = weights[:, support].T
+            weights = weights.toarray() if len(parts) <= _MOST_DENSE else weights.tocsr()
+            products = form.gram().times(self.rows, support, weights)
         scores = np.add(products, solved.offsets[members], order="C")
         for k, each in solved.driven.items():  # Some models are more than a sum over their rows.
             if first <= k < end and (

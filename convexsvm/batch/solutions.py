@@ -263,7 +263,7 @@ class Solutions:
             w[k] = classifier.coefficients
         return w
 
-    @property
+    @cached_property
     def margins(self) -> Floats:
         """For each of the batch's `rows`, its margin yf(x) in a soft margin's solution."""
         batch = self.batch
