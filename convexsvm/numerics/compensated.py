@@ -1,7 +1,7 @@
 """Sums, products and kernel values carried in two floats, for about 32 digits.
 
 A value is a pair (high, low) whose exact sum is the number meant. Two facts make this possible.
-The rounding error of a sum of two floats is itself a float, which `_two_sum` finds, and so is that
+The rounding error of a sum of two floats is itself a float, which `two_sum` finds, and so is that
 of a product, which one fused multiply-add finds. A dot product that adds up these errors beside
 its terms is as accurate as if it had been computed in twice the precision and then rounded.
 
@@ -16,7 +16,7 @@ import numpy as np
 
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, flat_rows, stored_entries
 from convexsvm.numerics.exponential import _ROUNDER_64, _low_bits_as_exponent
-from convexsvm.numerics.jit import compiled, instruction
+from convexsvm.numerics.jit import compiled, for_both, instruction
 from convexsvm.numerics.threads import parallel_map
 
 Pair = tuple[float, float]
@@ -38,8 +38,9 @@ def _fma(_context: Any, a: Any, b: Any, c: Any) -> Any:
     return a(a, b, c), lambda _target, builder, _signature, arguments: builder.fma(*arguments)
 
 
-@compiled
-def _two_sum(a: float, b: float) -> Pair:
+@for_both
+def two_sum(a: Any, b: Any) -> tuple[Any, Any]:
+    """a + b, for floats or arrays, as the rounded sum and its exact error."""
     total = a + b
     b_part = total - a
     return total, (a - (total - b_part)) + (b - b_part)
@@ -49,20 +50,20 @@ def _two_sum(a: float, b: float) -> Pair:
 def add_product(high: float, low: float, a: float, b: float) -> Pair:
     """The pair (high, low) plus a·b."""
     product = a * b
-    total, error = _two_sum(high, product)
+    total, error = two_sum(high, product)
     return total, low + (error + _fma(a, b, -product))
 
 
 @compiled
 def _add(a: Pair, b: Pair) -> Pair:
-    total, error = _two_sum(a[0], b[0])
-    return _two_sum(total, error + (a[1] + b[1]))
+    total, error = two_sum(a[0], b[0])
+    return two_sum(total, error + (a[1] + b[1]))
 
 
 @compiled
 def _multiply(a: Pair, b: Pair) -> Pair:
     product = a[0] * b[0]
-    return _two_sum(product, _fma(a[0], b[0], -product) + (a[0] * b[1] + a[1] * b[0]))
+    return two_sum(product, _fma(a[0], b[0], -product) + (a[0] * b[1] + a[1] * b[0]))
 
 
 @compiled
@@ -137,13 +138,6 @@ def combine_rows(start: Floats, *terms: tuple[Matrix, Floats]) -> Floats:
     return combination_and_sizes(start, *terms)[0]
 
 
-def two_sum(a: Floats, b: Floats) -> tuple[Floats, Floats]:
-    """a + b for arrays, as the rounded sums and their exact errors."""
-    total = a + b
-    b_part = total - a
-    return total, (a - (total - b_part)) + (b - b_part)
-
-
 @compiled
 def _dot(a: Floats, b: Floats, offset: float) -> float:
     high, low = offset, 0.0
@@ -165,7 +159,7 @@ def add_pair_products(pairs: Floats, weights: Floats, sums: Floats) -> None:
         for j in range(len(weights)):
             high, low = add_product(high, low, pairs[0, i, j], weights[j])
             of_lows = _fma(pairs[1, i, j], weights[j], of_lows)
-        sums[0, i], sums[1, i] = _two_sum(high, low + of_lows)
+        sums[0, i], sums[1, i] = two_sum(high, low + of_lows)
 
 
 @compiled
@@ -176,7 +170,7 @@ def _row_totals(values: Floats, starts: Any, squared: bool) -> Floats:
         for k in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
             size = abs(values[k])
             high, low = add_product(high, low, size, size if squared else 1.0)
-        out[0, row], out[1, row] = _two_sum(high, low)
+        out[0, row], out[1, row] = two_sum(high, low)
     return out
 
 
@@ -189,7 +183,7 @@ def squared_row_norms(X: Matrix) -> Floats:
 @compiled
 def _add_distance(high: float, low: float, a: float, b: float, squared: bool) -> Pair:
     """Add (a − b)², or else |a − b|."""
-    difference, error = _two_sum(a, -b)  # The true difference is their sum.
+    difference, error = two_sum(a, -b)  # The true difference is their sum.
     factor = difference if squared else math.copysign(1.0, difference)
     return add_product(high, low + (2.0 if squared else 1.0) * factor * error, factor, difference)
 
@@ -215,7 +209,7 @@ def pairwise(A: Floats, B_transposed: Floats, measure: int) -> Floats:
                 for j in range(len(others)):
                     high[j], low[j] = _add_distance(high[j], low[j], value, others[j], False)
         for j in range(len(high)):
-            high[j], low[j] = _two_sum(high[j], low[j])
+            high[j], low[j] = two_sum(high[j], low[j])
     return out
 
 
@@ -281,7 +275,7 @@ def _add_overlaps(rows: Compressed, columns: Compressed, manhattan: bool, out: F
                     a, b = min(abs(a), abs(b)), 1.0 if (a > 0) == (b > 0) else 0.0
                 high[j], low[j] = add_product(high[j], low[j], a, b)
         for j in range(len(high)):
-            high[j], low[j] = _two_sum(high[j], low[j])
+            high[j], low[j] = two_sum(high[j], low[j])
 
 
 @compiled
@@ -308,7 +302,7 @@ def _distance_of_rows(A: Compressed, i: int, B: Compressed, j: int, squared: boo
         a, b = left[p] if takes_left else 0.0, right[q] if takes_right else 0.0
         high, low = _add_distance(high, low, a, b, squared)
         p, q = p + takes_left, q + takes_right
-    return _two_sum(high, low)
+    return two_sum(high, low)
 
 
 @compiled

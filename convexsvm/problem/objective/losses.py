@@ -19,8 +19,6 @@ from convexsvm.numerics import logistic
 from convexsvm.numerics.arrays import EPS, Floats
 
 # Correctness:
-_FAR_MARGIN = 1e150  # The slopes at ± this are taken as the loss's least and greatest.
-_INFINITE_SLOPE = 1e50  # A slope there that is as steep as this is taken to grow without bound.
 _TERM_ROUNDINGS = 8  # The error of a row's term of the gap, in roundings of its parts.
 _NEAR_ZERO = 1e-320  # Stands in for 0 in a logarithm, so that 0·log 0 = 0.
 
