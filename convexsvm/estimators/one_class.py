@@ -14,7 +14,7 @@ from convexsvm.estimators.with_kernel import KernelSVM
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.problem.family import OneClass
 
-_ON_THE_BOUNDARY = 1e-12  # Relative to ρ: what rounding can leave of a score that is exactly 0.
+ON_THE_BOUNDARY = 1e-12  # Relative to ρ: what rounding can leave of a score that is exactly 0.
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -65,7 +65,7 @@ class ConvexOneClassSVM(OutlierMixin, KernelSVM):  # type: ignore[misc]
         rounding does not decide which of them are outliers.
         """
         scores = self._scores(X)[:, 0]
-        return np.where(np.abs(scores) <= _ON_THE_BOUNDARY * abs(self.offset_), 0.0, scores)
+        return np.where(np.abs(scores) <= ON_THE_BOUNDARY * abs(self.offset_), 0.0, scores)
 
     def score_samples(self, X: Any) -> Floats:
         """w·φ(x), which is lower for a more unusual row."""

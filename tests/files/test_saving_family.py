@@ -194,6 +194,17 @@ def test_libsvm_predicts_as_a_loaded_estimator_does(name, file):
     )
 
 
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
+@pytest.mark.parametrize("nu", [0.001, 0.1, 0.5])
+def test_libsvm_counts_rows_on_a_one_class_boundary_as_inliers(nu, kernel, file):
+    rows = np.random.default_rng(1).normal(size=(500, 4)) + 3
+    model = cs.ConvexOneClassSVM(nu=nu, kernel=kernel).fit(rows)
+    cs.export_libsvm(model, file)
+    predictions, _ = in_libsvm(file, rows)
+    assert (predictions < 0).sum() <= nu * len(rows)  # ν bounds the share of outliers.
+    np.testing.assert_array_equal(predictions, model.predict(rows))
+
+
 def test_libsvm_has_no_score_for_each_class(file):
     with pytest.raises(cs.InputError, match="a score for each class"):
         cs.export_libsvm(cs.ConvexLinearSVC().fit(X, THIRDS), file)

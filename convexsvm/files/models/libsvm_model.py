@@ -98,6 +98,7 @@ def _of_a_solution(solution: Solution) -> _Model:
 
 def _of_an_estimator(model: Any) -> _Model:
     from convexsvm.estimators.base import BaseSVM, machine_of, stored_solutions
+    from convexsvm.estimators.one_class import ON_THE_BOUNDARY
     from convexsvm.estimators.settings import is_function
 
     if not isinstance(model, BaseSVM):
@@ -117,7 +118,10 @@ def _of_an_estimator(model: Any) -> _Model:
         )
     first = stored_solutions(model)[0]
     svm_type = first._details.svm_type if isinstance(first, Solution) else "c_svc"
-    return _Model(svm_type, machine.scorer, machine.intercepts, classes)
+    intercepts = machine.intercepts
+    if svm_type == "one_class":  # LIBSVM's inliers score above 0, and ours include the boundary.
+        intercepts = intercepts + ON_THE_BOUNDARY * np.abs(intercepts)
+    return _Model(svm_type, machine.scorer, intercepts, classes)
 
 
 def _kernel_lines(kernel: Kernel) -> list[str]:
