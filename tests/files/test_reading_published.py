@@ -178,3 +178,12 @@ def test_a_column_of_weights_is_no_feature_and_later_files_may_lack_it():
     for cell in "", "-1", "heavy":
         with pytest.raises(cs.InputError, match=r"weights in column 'w'.* line 4"):
             read(text.rstrip() + cell, sample_weight="w", missing="mean")
+
+
+def test_a_column_of_groups_is_no_feature_and_later_files_may_lack_it():
+    text = "x,y,patient\n1,a,p7\n2,b,p3\n3,b,p7\n"
+    data = read(text, groups="patient")
+    assert (data.X.tolist(), data.groups.tolist()) == ([[1], [2], [3]], [0, 1, 0])
+    assert read("x\n7\n", like=data).X.tolist() == [[7]]
+    with pytest.raises(cs.InputError, match="line 5"):
+        read(text + "4,a,\n", groups="patient")

@@ -25,6 +25,7 @@ class Dataset:
         notes: Plain statements of all that was skipped, merged, encoded or filled in.
         layout: How cells became features and labels.
         sample_weight: Shape (n,), or None if no column was named for it.
+        groups: Shape (n,). Each row's group, numbered from 0, or None if no column was named.
     """
 
     X: Any
@@ -33,6 +34,7 @@ class Dataset:
     notes: tuple[str, ...]
     layout: Layout
     sample_weight: NDArray[Any] | None = None
+    groups: NDArray[Any] | None = None
     _filled: tuple[NDArray[Any], ...] | None = None
     """The rows and the columns of the values that were filled in, if any were."""
 

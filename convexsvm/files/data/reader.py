@@ -20,6 +20,7 @@ def read_data(
     label: ColumnName | None = None,
     ignore: ColumnName | Sequence[ColumnName] = (),
     sample_weight: ColumnName | None = None,
+    groups: ColumnName | None = None,
     missing: Literal["error", "drop", "mean"] = "error",
     like: Dataset | Layout | None = None,
     classes: Sequence[str | float] = (),
@@ -51,6 +52,7 @@ def read_data(
             it is none, unless `classes` is given.
         ignore: Columns to leave out.
         sample_weight: The column that holds the training rows' weights.
+        groups: The column that says which rows belong together, for cross-validation.
         missing: Whether a missing value is an error, drops its row, or becomes the training mean.
         like: The training data or their layout. This file then gets the same features, and need
             have no labels.
@@ -87,6 +89,7 @@ def read_data(
         label=label,
         ignore=ignore,
         sample_weight=sample_weight,
+        groups=groups,
         missing=missing,
         like=layout,
         classes=classes,

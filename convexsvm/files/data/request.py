@@ -38,6 +38,7 @@ class Request:
     label: ColumnName | None = None
     ignore: Any = ()
     sample_weight: ColumnName | None = None
+    groups: ColumnName | None = None
     missing: str = "error"
     like: Layout | None = None
     classes: Any = ()
@@ -99,7 +100,7 @@ class Request:
             raise InputError(
                 f"Leave out {self.option('precomputed', True)}: training had features."
             )
-        self.refuse("a test file", "sample_weight")
+        self.refuse("a test file", "sample_weight", "groups")
         self.precomputed = layout.serial_numbers is not None
         self.task = layout.task
         self.merge = layout.merge

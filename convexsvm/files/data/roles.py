@@ -95,6 +95,8 @@ def training_roles(columns: Columns, request: Request) -> Roles:
     if request.sample_weight is not None:
         weight = columns.find(request.sample_weight, "sample_weight", request)
         ignored.add(weight)
+    if request.groups is not None:
+        ignored.add(columns.find(request.groups, "groups", request))
     used = [place for place in range(len(columns.names)) if place not in ignored]
     label = columns.heading.label if columns.heading.label in used else None
     if request.label is not None:

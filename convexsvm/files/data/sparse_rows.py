@@ -21,7 +21,8 @@ from convexsvm.numerics.arrays import Indices, Matrix
 
 def read_sparse_rows(X: Matrix, cells: Sequence[str], lines: Indices, request: Request) -> Dataset:
     """Column j of X holds what a LIBSVM file has at index j. `cells` are the labels."""
-    request.refuse("sparse rows", "label", "sample_weight", "delimiter", "decimal", "header")
+    request.refuse("sparse rows", "label", "sample_weight", "groups")
+    request.refuse("sparse rows", "delimiter", "decimal", "header")
     for name in ("ignore", "categorical"):
         if getattr(request, name) != ("label",):
             request.refuse("the features of sparse rows", name)

@@ -94,7 +94,15 @@ def read_table(heading: Heading, rows: Rows, request: Request) -> Dataset:
     )
     filled = fill_gaps(X, layout.means, rows.lines[keep & gaps], request)
     weights = None if weights is None else weights[keep]
-    return Dataset(X, y, lines, tuple(request.notes), layout, weights, filled)
+    groups = None
+    if request.groups is not None:
+        place = columns.find(request.groups, "groups", request)
+        text = rows.parse([place], {place}, decimal, request)[place]
+        assert isinstance(text, Text)
+        groups = text.take(keep).codes
+        if (groups < 0).any():
+            raise InputError(f"The group is missing on line {lines[groups < 0][0]}.")
+    return Dataset(X, y, lines, tuple(request.notes), layout, weights, groups, filled)
 
 
 def _parse(
