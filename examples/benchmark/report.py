@@ -30,6 +30,8 @@ _OTHER_TITLES = {
     "cv": "Cross-validation",
     "updates": "Updates",
     "dask": "Dask",
+    "survey": "The survey",
+    "survey-worst": "The survey's worst problems",
 }
 _EVERYDAY_TITLES = {
     "everyday-fit": "Everyday fits",

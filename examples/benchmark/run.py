@@ -3,6 +3,7 @@
 python examples/benchmark/run.py --quick
 python examples/benchmark/run.py DATA_FOLDER --output results
 python examples/benchmark/run.py DATA_FOLDER --parts everyday-fit --only iris LinearSVR
+python examples/benchmark/run.py --quick --parts survey --first-seed 1000 --count 100 --only NuSV
 """
 
 import argparse
@@ -19,13 +20,15 @@ import everyday
 import report
 import scale
 import suites
+import survey
+import survey_problems
 import timing
 import workflows
 from solvers import OURS, SOLVERS
 
 PARTS = ["linear", "text", "rbf", *suites.SMOOTH, *suites.KINDS]
 PARTS += ["corners", "floor", "constraints", "growth", "latency", "classes", "cv"]
-PARTS += ["updates", "dask", "everyday", *everyday.PARTS]
+PARTS += ["updates", "dask", "survey", "everyday", *everyday.PARTS]
 
 
 def _arguments() -> argparse.Namespace:
@@ -37,7 +40,11 @@ def _arguments() -> argparse.Namespace:
     source.add_argument("--quick", action="store_true", help="use small generated or bundled data")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument(
-        "--only", nargs="+", metavar="TEXT", help="run the everyday rows that contain any TEXT"
+        "--only", nargs="+", metavar="TEXT", help="run the everyday or survey rows with any TEXT"
+    )
+    parser.add_argument("--first-seed", type=int, default=0, help="of the survey's problems")
+    parser.add_argument(
+        "--count", type=int, help="of the survey's problems: 500, or 14 in a quick run of all"
     )
     parser.add_argument(
         "--cpu-time",
@@ -45,7 +52,9 @@ def _arguments() -> argparse.Namespace:
         help="time the everyday parts on one thread, in processor time, as suits a busy machine",
     )
     parser.add_argument("--peers", nargs="*", choices=list(SOLVERS)[1:], default=list(SOLVERS)[1:])
-    parser.add_argument("--cap", type=float, default=60, help="seconds before a solver is stopped")
+    parser.add_argument(
+        "--cap", type=float, help="seconds before a solver is stopped: 60, or 5 in the survey"
+    )
     parser.add_argument(
         "--output", type=Path, help="a folder for the JSON, the tables, the CSV and the plot"
     )
@@ -58,9 +67,13 @@ def _arguments() -> argparse.Namespace:
         and any(text in task.name for text in options.only or [""])
         and (options.folder or not task.file)
     ]
-    if (options.only or options.cpu_time) and set(options.parts) - {"everyday", *everyday.PARTS}:
-        parser.error("--only and --cpu-time need --parts to name only everyday parts")
-    if options.only and not options.tasks:
+    count = options.count or (14 if options.quick and options.parts != ["survey"] else 500)
+    drawn = survey_problems.problems(options.first_seed, count, options.only or [""])
+    options.drawn = list(drawn) if "survey" in options.parts else []
+    others = set(options.parts) - {"survey", "everyday", *everyday.PARTS}
+    if (options.only or options.cpu_time) and others:
+        parser.error("--only and --cpu-time need --parts to name only the survey or everyday parts")
+    if options.only and not options.tasks + options.drawn:
         parser.error(f"no row of these parts contains {' or '.join(options.only)}")
     if options.folder:
         files = [case.file for case in options.cases]
@@ -87,7 +100,7 @@ def main() -> None:
     for case in options.cases:
         X, y = suites.load(case, options.folder)
         names = [OURS, *(peer for peer in case.peers if peer in options.peers)]
-        measured = {name: timing.measure(name, X, y, case, options.cap) for name in names}
+        measured = {name: timing.measure(name, X, y, case, options.cap or 60) for name in names}
         results["rows"].append(asdict(case) | {"results": measured})
         times = {name: round(result.get("seconds", 0), 3) for name, result in measured.items()}
         print(case, times, file=sys.stderr)
@@ -104,6 +117,10 @@ def main() -> None:
     ]:
         if part in options.parts:
             results[part] = measure(argument)
+    if options.drawn:
+        rows = survey.run(options.drawn, options.cap or survey.CAP)
+        results["survey"], results["survey-worst"] = survey.figures(rows), survey.worst(rows)
+        results["survey-rows"] = rows
     results |= everyday.run(options.tasks, options.folder, options.cpu_time)
     tables = report.markdown(results)
     print(tables)
