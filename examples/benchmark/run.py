@@ -20,7 +20,6 @@ import everyday
 import report
 import scale
 import suites
-import survey
 import survey_problems
 import timing
 import workflows
@@ -118,6 +117,8 @@ def main() -> None:
         if part in options.parts:
             results[part] = measure(argument)
     if options.drawn:
+        import survey  # It needs Unix, and the other parts do not.
+
         rows = survey.run(options.drawn, options.cap or survey.CAP)
         results["survey"], results["survey-worst"] = survey.figures(rows), survey.worst(rows)
         results["survey-rows"] = rows

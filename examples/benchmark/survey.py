@@ -8,9 +8,9 @@ Times are processor time on one thread. A fit that passes its cap is ended by a 
 
 import math
 import multiprocessing
+import resource
 import signal
 import sys
-import time
 import tracemalloc
 import warnings
 from collections.abc import Callable, Iterable
@@ -55,10 +55,16 @@ class _Cap(event.Listener):
             signal.setitimer(signal.ITIMER_PROF, self.left)
 
 
+def _cpu_time() -> float:
+    """Processor seconds. While a timer runs, `time.process_time` moves only in coarse ticks."""
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_utime + usage.ru_stime
+
+
 def _fit(model: Any, data: tuple[Any, Any, Any], cap: float) -> tuple[float, str]:
     """The seconds that a fit takes, and how it ends."""
     signal.setitimer(signal.ITIMER_PROF, cap)
-    began = time.process_time()
+    began = _cpu_time()
     try:
         with event.install_listener("numba:compiler_lock", _Cap(cap)):
             status = getattr(model.fit(*data), "status_", "")
@@ -67,7 +73,7 @@ def _fit(model: Any, data: tuple[Any, Any, Any], cap: float) -> tuple[float, str
     except Exception as error:
         status = type(error).__name__
     signal.setitimer(signal.ITIMER_PROF, 0)
-    return time.process_time() - began, status
+    return _cpu_time() - began, status
 
 
 def _least_time(make: Callable[[], Any], data: tuple[Any, Any, Any], cap: float) -> Row:
