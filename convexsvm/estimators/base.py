@@ -1,23 +1,30 @@
-"""What all the SVM estimators share: the steps of a fit, and the fitted model.
+"""`BaseSVM`, the one base class of the SVM estimators.
 
-An estimator is a dataclass whose fields are its parameters. Its `_fit` poses a batch of problems,
-solves it with `_solve`, and hands the solutions to `_adopt`.
+An estimator is a dataclass whose fields are its parameters, and whose `_pose` states its problems.
+Every fit takes the same four steps:
+
+    data = self._read(X, y, ...)                          check the input
+    batch = self._pose(data)                              one problem, or one for each pair or class
+    solved = self._solve(batch, self._options(data))      solve and certify
+    self._adopt(solved, data)                             set the fitted attributes
+
+As in scikit-learn, an estimator with a `kernel` parameter stands for one of LIBSVM's, and an
+estimator without for one of LIBLINEAR's.
 """
 
 from __future__ import annotations
 
 import copy
-import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn import get_config
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from convexsvm.batch.batch import Batch
@@ -27,41 +34,25 @@ from convexsvm.common import checks
 from convexsvm.common.parallel import stays_in_process, threads_for
 from convexsvm.common.progress import counting
 from convexsvm.errors import InputError
-from convexsvm.estimators import settings
+from convexsvm.estimators import calibration, posing, prediction, settings
 from convexsvm.estimators.layout import Machine, gather
+from convexsvm.estimators.objects import Objects
 from convexsvm.estimators.pickling import PickledWithoutRows
-from convexsvm.estimators.row_blocks import from_scores
+from convexsvm.estimators.posing import Training
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, read_only
 from convexsvm.pipeline.options import Options
+from convexsvm.problem.inputs import shifted
+from convexsvm.problem.kernels.functions import Linear, Precomputed
+from convexsvm.problem.lazy.partitions import lazily
 from convexsvm.problem.svm import Problem, form_of
 from convexsvm.solution.result import Solution
 from convexsvm.solution.shortcoming import summary
 
-
-class Fitted:
-    """All that a fit may set. Each estimator sets those that make sense for it."""
-
-    _machine: Machine
-    _solved: Solutions | None
-    """None in a model that was loaded from a file or a pickle, or fitted on Dask or jointly."""
-    _objects: Any
-    """The training rows as they were given, if they are not numbers. Otherwise None."""
-    solutions_: Sequence[Any]
-    """Each is a `Solution`, or else there is one `CrammerSingerSolution`."""
-    classes_: NDArray[Any]
-    class_weight_: Floats
-    gamma_: float | None
-    shape_fit_: tuple[int, ...]
-    n_iter_: Any
-    status_: str
-    fit_status_: int
-    n_features_in_: int
-    feature_names_in_: NDArray[Any]
-    """Set only if X had column names."""
+USUAL_PASSES = 1000  # LIBLINEAR's max_iter.
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class BaseSVM(Fitted, PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
+class BaseSVM(PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
     """An estimator whose fit solves and certifies one problem or several."""
 
     tol: float = 1e-9
@@ -72,8 +63,29 @@ class BaseSVM(Fitted, PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
     solver: Any = None
     time_limit: float | None = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Solve and certify every problem. A weight of 2 counts a row twice.
+    # A fit sets those of these that make sense for the estimator.
+    _machine: Machine = field(init=False)
+    _solved: Solutions | None = field(init=False)
+    """None in a model that was loaded from a file or a pickle, or fitted on Dask or jointly."""
+    _objects: Objects | None = field(init=False, default=None)
+    solutions_: Sequence[Any] = field(init=False)
+    """Each is a `Solution`, or else there is one `CrammerSingerSolution`."""
+    classes_: NDArray[Any] = field(init=False)
+    class_weight_: Floats = field(init=False)
+    gamma_: float | None = field(init=False)
+    shape_fit_: tuple[int, ...] = field(init=False)
+    n_iter_: Any = field(init=False)
+    status_: str = field(init=False)
+    fit_status_: int = field(init=False)
+    n_features_in_: int = field(init=False)
+    feature_names_in_: NDArray[Any] = field(init=False)
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Solve and certify every problem.
+
+        Args:
+            y: The labels or values. A one-class model does not use it.
+            sample_weight: A weight of 2 counts a row twice.
 
         Raises:
             NotSeparableError: A classifier's `C` is infinite, and two classes cannot be separated.
@@ -85,54 +97,97 @@ class BaseSVM(Fitted, PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
         settings.warn(self._fit_or_restore(X, y, sample_weight))
         return self
 
-    def _fit_or_restore(self, *data: Any) -> str | None:
+    def _fit_or_restore(self, *given: Any) -> str | None:
         """Fit, or leave the estimator as it was. Returns the warning to give, if any."""
-        with settings.all_or_nothing(self), threads_for(self._n_jobs):
-            return summary(self._fit(*data), "binary problems")
+        with settings.all_or_nothing(self), threads_for(vars(self).get("n_jobs")):
+            return summary(self._fit(*given), "binary problems")
 
-    @property
-    def _n_jobs(self) -> int | None:
-        """An estimator that solves only one problem has no such parameter."""
-        return vars(self).get("n_jobs")
+    def _fit(self, *given: Any) -> list[str | None]:
+        """Returns each problem's shortcoming."""
+        data = self._read(*given)
+        options = self._options(data)
+        batch = self._pose(data)
+        previous = self._previous(options)
+        solved = self._solve(batch, options, previous)
+        self._adopt(solved, data)
+        more = calibration.calibrate(self, data, options) if calibration.is_wanted(self) else []
+        return solved.shortcomings + more
 
-    def _solving(self, max_iter: int | None, memory_mb: float = Options.memory_mb) -> Options:
+    def _read(self, X: Any, y: Any = None, sample_weight: Any = None) -> Training:
+        return posing.read(self, X, y, sample_weight)
+
+    def _pose(self, data: Training) -> Batch:
+        """The estimator's problems."""
+        raise NotImplementedError
+
+    def _scales(self, solved: Solutions) -> Floats | None:
+        """What puts each problem's function on scikit-learn's scale. None stands for 1."""
+        return None
+
+    def _options(self, data: Training | None) -> Options:
+        """How to solve. `data` is None for rows on Dask."""
+        parameters, memory = self.__dict__, Options.memory_mb
+        settings.check_inert(parameters)
+        if "break_ties" in parameters:
+            prediction.check_shape(self)
+        cap = settings.iteration_cap(self.max_iter)
+        if "kernel" in parameters:
+            cache = checks.number("cache_size", parameters["cache_size"])
+            stores_no_kernel = data is None or isinstance(data.kernel, Linear)
+            memory = max(cache, memory) if stores_no_kernel else cache
+        elif data and cap and cap >= USUAL_PASSES:
+            # LIBLINEAR counts passes over the rows, and some engines count each row's step. So a
+            # value that is meant to be ample counts passes, and one to stop early counts steps.
+            cap *= len(data.weights)
         return Options(
             form=self.form,
             solver=self.solver,
             tol=self.tol,
             time_limit=self.time_limit,
-            max_iter=max_iter,
-            memory_mb=memory_mb,
-        )
+            max_iter=cap,
+            memory_mb=memory,
+        ).started()
+
+    def _previous(self, options: Options) -> Solutions | None:
+        """The solutions to start from."""
+        if not checks.flag("warm_start", vars(self).get("warm_start", False)):
+            return None
+        if not options.takes_warm_start:
+            raise InputError(
+                "Only the native engines can use warm_start. Leave out form and solver."
+            )
+        return getattr(self, "_solved", None)
 
     def _solve(
         self, batch: Batch, options: Options, previous: Solutions | None = None
     ) -> Solutions:
-        verbose, n_jobs = settings.verbosity(self.verbose), self._n_jobs
+        verbose, n_jobs = settings.verbosity(self.verbose), vars(self).get("n_jobs")
         if len(batch) == 1:  # Its bar counts digits.
             return solve_batch(
                 batch, replace(options, progress=True) if verbose else options, previous
             )
-        options = options.started()
-        # Each class against the rest has all the rows, and so the same kernel matrix.
-        shares = not batch.by_pairs and stays_in_process(n_jobs)
-        with (
-            sharing(batch, options) if shares else nullcontext(batch) as shared,
-            counting(verbose, "problems", len(batch)) as counter,
-        ):
-            return solve_batch(shared, options, previous, n_jobs, counter)
+        with counting(verbose, "problems", len(batch)) as counter:
+            if batch.by_pairs or batch.form.linear or not stays_in_process(n_jobs):
+                return solve_batch(batch, options, previous, n_jobs, counter)
+            with sharing(batch, options) as shared:  # Every member has all the rows.
+                return solve_batch(shared, options, previous, n_jobs, counter)
 
-    def _fit_one(self, problem: Problem, options: Options, **units: Any) -> list[str | None]:
-        """Fit a model that is one problem's. `units` are the keywords of `gather`."""
-        solved = self._solve(Batch.of(problem), options)
-        self._adopt(solved, gather(solved, **units))
-        return solved.shortcomings
-
-    def _adopt(self, solved: Solutions, machine: Machine) -> None:
+    def _adopt(self, solved: Solutions, data: Training) -> None:
         """Set the fitted attributes from a batch that was solved in memory."""
+        has_kernel = "kernel" in vars(self)
+        machine = gather(solved, self._scales(solved), data.constant, with_support=has_kernel)
         self._set_machine(machine, solved.status, solved.iterations)
-        self._solved = solved
-        self.solutions_ = solved.each
+        self._solved, self.solutions_ = solved, solved.each
+        if data.classes is not None:
+            self.classes_ = data.classes[solved.batch.present]
+        if not has_kernel:
+            return
+        if data.factors is not None:
+            self.class_weight_ = data.factors[solved.batch.present]
+        self.gamma_, self.shape_fit_, self._objects = data.gamma, data.X.shape, data.objects
+        if data.objects:
+            self.shape_fit_ = getattr(data.objects.rows, "shape", data.X.shape[:1])
+            self.__dict__.pop("n_features_in_", None)
 
     def _adopt_each(self, solutions: Sequence[Any], machine: Machine) -> None:
         """The same from solutions that are not a batch's: loaded, on Dask, or Crammer–Singer's."""
@@ -144,18 +199,57 @@ class BaseSVM(Fitted, PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
 
     def _set_machine(self, machine: Machine, status: str, iterations: Indices) -> None:
         self._machine = machine
-        self.n_iter_ = self._iterations(iterations.astype(np.int32))
+        for_each = isinstance(self, ClassifierMixin) and "kernel" in vars(self)  # As in SVC.
+        self.n_iter_ = iterations.astype(np.int32) if for_each else int(iterations.max())
         self.status_ = status
         self.fit_status_ = 0 if status == "optimal" else 1
 
-    def _iterations(self, counts: NDArray[np.int32]) -> Any:
-        """`n_iter_`, from each problem's count."""
-        return int(counts.max())
+    def predict(self, X: Any) -> Any:
+        """The predicted labels or values. A one-class model gives −1 for an outlier, or else +1.
+
+        A score of exactly 0 goes where scikit-learn sends it. A tied vote goes to the first class,
+        unless `break_ties` is set.
+        """
+        if checks.is_lazy(X):
+            return lazily(self._without_rows().predict, X)
+        return self._scores(X, self._predictions)
+
+    @available_if(lambda self: not isinstance(self, RegressorMixin))  # type: ignore[untyped-decorator]
+    def decision_function(self, X: Any) -> Any:
+        """Shape (n,) for one class or two. Otherwise a column for each class, or for each pair."""
+        if checks.is_lazy(X):
+            return lazily(self._without_rows().decision_function, X)
+        return self._scores(X, self._decisions)
+
+    @available_if(calibration.gives_probabilities)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Any:
+        """Shape (n, classes). It needs `probability=True` or the logistic loss."""
+        return np.exp(self.predict_log_proba(X))
+
+    @available_if(calibration.gives_probabilities)  # type: ignore[untyped-decorator]
+    def predict_log_proba(self, X: Any) -> Any:
+        """The logarithm of `predict_proba`."""
+        machine = machine_of(self)
+        if not machine.logistic and machine.sigmoids is None:
+            raise InputError(
+                "This model was not fitted with probability=True or the logistic loss. Fit it "
+                "again."
+            )
+        if checks.is_lazy(X):
+            return lazily(self._without_rows().predict_log_proba, X)
+        return self._scores(X, lambda scores: prediction.log_probabilities(self, scores))
 
     def _scores(self, X: Any, then: Callable[[Floats], Any] = np.asarray) -> NDArray[Any]:
         """What `then` makes of the scores. It gets a block of rows, with a column per function."""
-        scorer = machine_of(self).scorer
-        return from_scores(self, scorer, X, then)
+        return prediction.from_scores(self, machine_of(self).scorer, X, then, self._objects)
+
+    def _predictions(self, scores: Floats) -> NDArray[Any]:
+        if isinstance(self, RegressorMixin):
+            return scores[:, 0]
+        return np.asarray(self.classes_[prediction.winners(self, scores)])
+
+    def _decisions(self, scores: Floats) -> Floats:
+        return prediction.decisions(self, scores)
 
     def _without_rows(self) -> Self:
         """A copy that is small enough to send to every block."""
@@ -166,6 +260,60 @@ class BaseSVM(Fitted, PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
             machine_of(self), support=None, dual_coefficients=None, lazy=None, combinations=None
         )
         return light
+
+    @property
+    def coef_(self) -> Matrix:
+        """Each problem's w as a row, for the linear kernel. `ConvexLinearSVR`'s has shape (d,)."""
+        if machine_of(self).scorer.landmarks is not None:
+            raise AttributeError("coef_ is only available with the linear kernel.")
+        w = self._machine.scorer.coefficients
+        is_flat = isinstance(self, RegressorMixin) and "kernel" not in vars(self)
+        return self._like_the_rows(w[0] if is_flat else w)
+
+    @property
+    def intercept_(self) -> Any:
+        """Each problem's b. As in `LinearSVC` and `LinearSVR`, those give 0.0 if none is fitted."""
+        intercepts, parameters = machine_of(self).intercepts, vars(self)
+        is_fitted = "kernel" in parameters or parameters["fit_intercept"] or intercepts.any()
+        return read_only(intercepts) if is_fitted else 0.0
+
+    @property
+    def support_(self) -> Any:
+        """The support vectors' row numbers. A classifier's go class by class."""
+        return self._whole_numbers("support")
+
+    @property
+    def n_support_(self) -> Any:
+        """How many support vectors there are, in each class if there are classes."""
+        return self._whole_numbers("class_sizes")
+
+    @property
+    def support_vectors_(self) -> Matrix:
+        """The rows that `support_` names. It is empty for a precomputed kernel."""
+        scorer = machine_of(self).functions
+        if isinstance(scorer.kernel, Precomputed):
+            return np.empty((0, 0))
+        if scorer.landmarks is not None:  # The rows that constraints score come after these.
+            rows = scorer.landmarks[: len(self._per_row("support"))]
+        elif self._solved is not None:
+            rows = self._solved.batch.form.X[self._per_row("support")]
+        else:
+            return self._per_row("support_vectors")
+        return self._like_the_rows(shifted(rows, scorer.centre))
+
+    @property
+    def dual_coef_(self) -> Matrix:
+        """Signed α, in scikit-learn's layout. One-against-rest has a row for each class."""
+        return self._like_the_rows(self._per_row("dual_coefficients"))
+
+    def _per_row(self, name: str) -> Any:
+        if "kernel" not in vars(self):
+            raise AttributeError("It keeps no support vectors. Its solutions_ have them.")
+        return machine_of(self).per_row(name)
+
+    def _whole_numbers(self, name: str) -> Any:
+        values = self._per_row(name)
+        return values if checks.is_lazy(values) else values.astype(np.int32)
 
     def _like_the_rows(self, values: Matrix) -> Matrix:
         """scikit-learn gives sparse attributes after sparse rows, and after `sparsify`."""
@@ -180,10 +328,10 @@ class BaseSVM(Fitted, PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
         """The parameters. With `deep`, also those of a kernel, loss or penalty object."""
         parameters: dict[str, Any] = super().get_params(deep)
         return parameters | {
-            f"{name}__{field.name}": getattr(value, field.name)
+            f"{name}__{part.name}": getattr(value, part.name)
             for name, value in parameters.items()
             if deep and settings.has_parts(value)
-            for field in fields(value)
+            for part in fields(value)
         }
 
     def set_params(self, **params: Any) -> Self:
@@ -214,6 +362,7 @@ class BaseSVM(Fitted, PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.pairwise = vars(self).get("kernel") in ("precomputed", Precomputed())
         return tags
 
 
@@ -269,6 +418,5 @@ def stored_solutions(model: BaseSVM) -> Sequence[Solution]:
 
 def copy_fit(source: BaseSVM, target: BaseSVM) -> None:
     """Give `target` the fitted attributes of `source`, which the two then share."""
-    for name in inspect.get_annotations(Fitted):
-        if hasattr(source, name):
-            setattr(target, name, getattr(source, name))
+    fitted = {each.name for each in fields(BaseSVM) if not each.init}
+    target.__dict__.update({name: vars(source)[name] for name in fitted & vars(source).keys()})

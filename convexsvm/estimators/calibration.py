@@ -7,18 +7,71 @@ take longer than all six fits of a small problem, so the folds and the sigmoids 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import log_expit
 from sklearn.utils import check_random_state
 
+from convexsvm.batch.solving import is_too_late
+from convexsvm.common import checks
+from convexsvm.errors import InputError
+from convexsvm.estimators import prediction
+from convexsvm.estimators.layout import gather
+from convexsvm.estimators.posing import Training
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.numerics.jit import compiled
+from convexsvm.pipeline.options import Options
+from convexsvm.problem.objective.losses import Logistic
 
 _FOLDS = 5
 _MOST_STEPS = 200  # Newton's method takes about ten.
 _RIDGE = 1e-12  # Keeps the Hessian invertible if all the scores are equal. It moves no minimum.
+
+
+def _has_logistic_loss(estimator: Any) -> bool:
+    return getattr(estimator, "loss", None) in ("logistic", Logistic())
+
+
+def is_wanted(estimator: Any) -> bool:
+    """Whether a fit must calibrate. SVC's default is False or "deprecated", by its version."""
+    probability = vars(estimator).get("probability", False)
+    if probability not in (False, True, "deprecated"):
+        raise InputError(f"probability must be True or False, not {probability!r}.")
+    return probability not in (False, "deprecated") and not _has_logistic_loss(estimator)
+
+
+def gives_probabilities(estimator: Any) -> bool:
+    """Whether the estimator has `predict_proba`."""
+    if not (_has_logistic_loss(estimator) or vars(estimator).get("probability") in (True,)):
+        raise AttributeError(
+            'Probabilities need probability=True, loss="logistic" or CalibratedClassifierCV.'
+        )
+    return True
+
+
+def calibrate(model: Any, data: Training, options: Options) -> list[str | None]:
+    """Fit the sigmoids to the rows' scores, from models in which they had no weight."""
+    X, labels, weights = checks.matrix(data.X, copy=False), data.y, data.weights
+    rows = data.costs.nonzero()[0]
+    scores = np.zeros((len(rows), len(model.classes_) if len(model.classes_) > 2 else 1))
+    alone = np.flatnonzero(np.bincount(labels[rows])[labels[rows]] == 1)
+    if len(alone):
+        scores[alone] = prediction.by_class(model, model._machine.scorer.scores(X[rows[alone]]))
+    shortcomings: list[str | None] = []
+    for test in held_out_rows(labels[rows], model.random_state):
+        if is_too_late(options):
+            shortcomings.append("a fold of probability=True was left out. Raise time_limit.")
+            continue
+        kept = weights.copy()
+        kept[rows[test]] = 0.0
+        solved = model._solve(model._pose(data.reweighted(model, kept)), options)
+        scorer = gather(solved, model._scales(solved)).scorer
+        scores[test] = prediction.by_class(model, scorer.of_checked(X[rows[test]]))
+        shortcomings += solved.shortcomings
+    fitted = sigmoids(scores, labels[rows], weights[rows])
+    model._machine = replace(model._machine, sigmoids=fitted)
+    return shortcomings
 
 
 def held_out_rows(labels: Indices, random_state: Any) -> list[Indices]:
@@ -88,12 +141,3 @@ def _fit_sigmoid(scores: Floats, targets: Floats, shares: Floats, B: float) -> t
         if -(slope_A * step_A + slope_B * step_B) <= 1e-12 * loss:  # The next loss could not tell.
             return A + step_A, B + step_B
     return A, B
-
-
-def log_probabilities(log_odds: Floats) -> Floats:
-    """From each class's odds against the rest, or from the second class's alone."""
-    if log_odds.shape[1] == 1:
-        return np.asarray(log_expit(log_odds * [-1.0, 1.0]))
-    logs = log_expit(log_odds)
-    logs -= logs.max(axis=1, keepdims=True)
-    return np.asarray(logs - np.log(np.exp(logs).sum(axis=1, keepdims=True)))

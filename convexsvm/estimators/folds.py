@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from convexsvm.analysis.leave_one_out import held_out_margins
-from convexsvm.batch.batch import Batch
+from convexsvm.batch.batch import Batch, sides_of
 from convexsvm.batch.held_out import HeldOutRows
 from convexsvm.batch.solutions import Solutions
 from convexsvm.batch.solving import is_small, sharing, solve_batch
@@ -23,7 +23,6 @@ from convexsvm.common import voting
 from convexsvm.common.parallel import run_tasks, stays_in_process
 from convexsvm.errors import InputError
 from convexsvm.estimators import posing, settings
-from convexsvm.estimators.layout import gather
 from convexsvm.estimators.settings import Classes
 from convexsvm.estimators.svc import ConvexSVC
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, slices
@@ -135,7 +134,10 @@ class Trials:
         if np.array_equal(self._present(weights), self.batch.present):
             return self.batch.reweighted(weights[None])
         against_rest = self.parameters["multi_class"] == "ovr"
-        batch = posing.of_classes(self.batch.whole, self.data, weights, against_rest=against_rest)
+        sides = sides_of(self._present(weights), against_rest)
+        batch = Batch.of_classes(
+            self.batch.whole, self.data.classes, self.data.labels, weights, sides
+        )
         return replace(batch, constrain=self.batch.constrain)
 
     def _along_C(self, batch: Batch, n_jobs: int | None) -> Iterator[Solutions]:
@@ -219,7 +221,7 @@ class Trials:
             return self._accuracies(batch, rows, scores[None])[0]
         X, classes, labels, weights = self.data
         model = _HeldOut(C=batch.Cs[0], **self.parameters)
-        model._adopt_classes(solved, gather(solved), factors)
+        model._adopt(solved, posing.Training(X, labels, weights, classes, factors))
         model.gamma_ = float(model.gamma) if settings.has_gamma(model.kernel) else None
         model.shape_fit_, model.n_features_in_ = X.shape, X.shape[1]
         model.known, model.pooled = (X[rows], -scores if batch.by_pairs else scores), pooled

@@ -11,13 +11,13 @@ import numpy as np
 from convexsvm.batch.batch import Batch
 from convexsvm.batch.solutions import Solutions
 from convexsvm.errors import NoTrainingDataError
-from convexsvm.estimators.on_blocks import LazyLayout
 from convexsvm.multiclass.solution import CrammerSingerSolution
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, sparse_rows, stack_rows
+from convexsvm.numerics.jit import compiled
 from convexsvm.problem.inputs import shifted
 from convexsvm.problem.objective.losses import Logistic
 from convexsvm.problem.scorer import Scorer
-from convexsvm.solution.result import Solution, verdict_of
+from convexsvm.solution.result import verdict_of
 
 
 class Combinations(NamedTuple):
@@ -39,11 +39,12 @@ class Machine:
     support: Indices | None
     class_sizes: Indices | None
     dual_coefficients: Floats | None
-    """These three are None if the rows were on Dask."""
+    """These three are None if the rows were on Dask, and in LIBLINEAR's counterparts."""
     intercepts: Floats
     sparse_rows: bool
     """Whether the estimator's matrices are to be sparse."""
-    lazy: LazyLayout | None = None
+    lazy: Any = None
+    """For rows on Dask, those three as lazy arrays."""
     scales: Floats | None = None
     """What each function is multiplied by, to be on scikit-learn's scale. None stands for 1."""
     constant: float | None = None
@@ -80,21 +81,6 @@ class Machine:
         return value
 
 
-def gather_lazily(
-    solutions: list[Solution], present: Indices, against_rest: bool, logistic: bool
-) -> Machine:
-    """Combine binary solutions on Dask into a `Machine` whose per-row attributes are lazy."""
-    by_pairs = len(present) > 2 and not against_rest
-    first = solutions[0]._scorer
-    sign = -1.0 if by_pairs else 1.0
-    offsets = sign * np.concatenate([solution._scorer.offsets for solution in solutions])
-    weights = sign * np.array([solution.w for solution in solutions])
-    scorer = Scorer(first.kernel, first.centre, None, None, weights, offsets)
-    intercepts = sign * np.array([solution.b for solution in solutions])
-    lazy = LazyLayout(solutions, present, by_pairs)
-    return Machine(scorer, by_pairs, logistic, None, None, None, intercepts, False, lazy)
-
-
 def gather_jointly(solution: CrammerSingerSolution, constant: float | None) -> Machine:
     """The `Machine` of a Crammer–Singer solution."""
     intercepts = solution.b if constant is None else constant * solution.W[:, -1]
@@ -106,16 +92,20 @@ def gather_jointly(solution: CrammerSingerSolution, constant: float | None) -> M
 
 
 def gather(
-    solved: Solutions, *, scales: Floats | None = None, constant: float | None = None
+    solved: Solutions,
+    scales: Floats | None = None,
+    constant: float | None = None,
+    *,
+    with_support: bool = True,
 ) -> Machine:
     """Combine the solutions into a `Machine`, with support vectors class by class."""
     batch = solved.batch
     whole, by_pairs = batch.form, batch.by_pairs
     sign = -1.0 if by_pairs else 1.0
-    entries = solved.coefficients.nonzero()[0]
-    weights = sign * solved.coefficients[entries]
-    support, sizes, dual = _in_svc_layout(batch, entries, weights)
-    paired = tuple(sizes.tolist()) if by_pairs else None
+    support = sizes = dual = paired = None
+    if with_support:
+        support, sizes, dual = _in_svc_layout(batch, sign * solved.coefficients)
+        paired = tuple(sizes.tolist()) if by_pairs else None
     intercepts = sign * solved.intercepts
 
     combinations = None
@@ -123,12 +113,15 @@ def gather(
         w = sign * solved.w
         scorer = Scorer(whole.kernel, whole.centre, None, None, w, sign * solved.offsets)
         if not is_dense(w):
+            entries = solved.coefficients.nonzero()[0]
+            weights = sign * solved.coefficients[entries]
             ends = entries.searchsorted(batch.starts[1:-1])
             alpha = sparse_rows(
                 np.split(weights, ends), np.split(batch.rows[entries], ends), whole.n
             )
             combinations = Combinations(alpha, whole.X)
     else:
+        assert dual is not None
         found = {k: verdict_of(each.solution).expansion for k, each in solved.driven.items()}
         expansions = {k: each.signed(sign) for k, each in found.items() if each}
         landmarks = whole.points.landmarks[support]
@@ -138,44 +131,61 @@ def gather(
         scorer = _with_anchors(scorer, solved, sign)
     if constant is not None:
         intercepts = constant * scorer.coefficients[:, -1]
-    if scales is not None:
+    if scales is not None and dual is not None:
         intercepts, dual = scales * intercepts, _by_weight(scales, paired) * dual
     return Machine(
         scorer,
         by_pairs,
-        whole.loss == Logistic(),
+        type(whole.loss) is Logistic,
         support,
         sizes,
         dual,
         intercepts,
-        not is_dense(whole.X),
+        with_support and not is_dense(whole.X),
         scales=scales,
         constant=constant,
         combinations=combinations,
     )
 
 
-def _in_svc_layout(
-    batch: Batch, entries: Indices, weights: Floats
-) -> tuple[Indices, Indices, Floats]:
-    """`support_`, `n_support_` and `dual_coef_`, from weights on some of the batch's entries."""
-    rows = batch.rows[entries]
-    support = np.bincount(rows).nonzero()[0]
-    if batch.sides is None or batch.row_classes is None:
-        return support, np.array([len(support)]), weights[None]
-    present = batch.present
-    ranks = present.searchsorted(batch.row_classes[support])
-    support = support[ranks.argsort(kind="stable")]
-    place = np.empty(len(batch.row_classes), np.intp)
-    place[support] = np.arange(len(support))
+def _in_svc_layout(batch: Batch, weights: Floats) -> tuple[Indices, Indices, Floats]:
+    """`support_`, `n_support_` and `dual_coef_`, from a weight for each of the batch's entries."""
+    if batch.row_classes is None:
+        support = weights.nonzero()[0]
+        return support, np.array([len(support)]), weights[None, support]
+    ranks = batch.present.searchsorted(batch.row_classes)
+    return _by_class(batch.starts, batch.rows, weights, ranks, len(batch.present), batch.by_pairs)
 
-    line = batch.starts.searchsorted(entries, "right") - 1  # The member.
-    if batch.by_pairs:  # A row has a weight against each other class, and these skip its own.
-        is_first = batch.y[entries] < 0
-        line = present.searchsorted(batch.sides).take(2 * line + is_first) - is_first
-    dual = np.zeros((len(present) - 1 if batch.by_pairs else len(batch), len(support)))
-    dual[line, place[rows]] = weights
-    return support, np.bincount(ranks, minlength=len(present)), dual
+
+@compiled
+def _by_class(
+    starts: Indices, rows: Indices, weights: Floats, ranks: Indices, n_classes: int, by_pairs: bool
+) -> tuple[Indices, Indices, Floats]:
+    """The same for a classifier. `ranks` has the position of each row's class in `classes_`."""
+    places, sizes = np.zeros(len(ranks), np.intp), np.zeros(n_classes + 1, np.intp)
+    for j in range(len(rows)):
+        if weights[j] and not places[rows[j]]:
+            places[rows[j]] = 1
+            sizes[ranks[rows[j]]] += 1
+    next_place = np.zeros(n_classes + 1, np.intp)
+    for rank in range(n_classes):
+        next_place[rank + 1] = next_place[rank] + sizes[rank]
+    support = np.empty(next_place[-1], np.intp)
+    for row in range(len(ranks)):
+        if places[row]:
+            places[row] = next_place[ranks[row]]
+            support[places[row]] = row
+            next_place[ranks[row]] += 1
+
+    dual = np.zeros((n_classes - 1 if by_pairs else len(starts) - 1, len(support)))
+    first, second = 0, 1
+    for k in range(len(starts) - 1):
+        for j in range(starts[k], starts[k + 1]):
+            if weights[j]:  # In pairs, a row has a line for each class but its own.
+                line = k if not by_pairs else second - 1 if ranks[rows[j]] == first else first
+                dual[line, places[rows[j]]] = weights[j]
+        first, second = (first, second + 1) if second + 1 < n_classes else (first + 1, first + 2)
+    return support, sizes[:n_classes], dual
 
 
 def _with_anchors(scorer: Scorer, solved: Solutions, sign: float) -> Scorer:

@@ -1,8 +1,4 @@
-"""`ConvexLinearSVC` and `ConvexLinearSVR`.
-
-LIBLINEAR has no free intercept. It adds a constant feature, whose weight is penalised like any
-other, and the same is done here.
-"""
+"""`ConvexLinearSVC` and `ConvexLinearSVR`."""
 
 from __future__ import annotations
 
@@ -10,65 +6,22 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from convexsvm.api import solve_quietly
+from convexsvm.batch.batch import Batch
 from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.estimators import posing, settings
-from convexsvm.estimators.base import BaseSVM, machine_of
-from convexsvm.estimators.layout import gather, gather_jointly
+from convexsvm.estimators.base import USUAL_PASSES, BaseSVM, machine_of
+from convexsvm.estimators.layout import gather_jointly
+from convexsvm.estimators.posing import Training
 from convexsvm.multiclass.problem import CrammerSinger
-from convexsvm.numerics.arrays import Floats, Matrix, read_only, with_constant
-from convexsvm.pipeline.options import Options
-from convexsvm.problem.family import RegressionSVM
-from convexsvm.problem.kernels.functions import Linear
 from convexsvm.solution.shortcoming import shortcoming
-
-_USUAL_PASSES = 1000  # scikit-learn's max_iter.
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class LinearSVM(BaseSVM):
-    """What the counterparts of LIBLINEAR's estimators share."""
-
-    C: float = 1.0
-    fit_intercept: bool = True
-    intercept_scaling: float = 1.0
-    dual: bool | str = "auto"
-    random_state: Any = None
-    max_iter: int = _USUAL_PASSES
-
-    def _intercept(self) -> tuple[bool, float | None]:
-        """Whether the problem has a free b, and the constant feature that otherwise gives one."""
-        if not checks.flag("fit_intercept", self.fit_intercept):
-            return False, None
-        if settings.is_infinite(self.intercept_scaling):
-            return True, None
-        return False, checks.scale("intercept_scaling", self.intercept_scaling)
-
-    def _options(self, n_rows: int) -> Options:
-        settings.check_seed(self.random_state)
-        if self.dual not in ("auto", False, True):
-            raise InputError(f'dual must be "auto", True or False, not {self.dual!r}.')
-        cap = settings.iteration_cap(self.max_iter)
-        # LIBLINEAR counts passes over the rows, and some engines count each row's step. So a value
-        # that is meant to be ample counts passes, and one that is meant to stop early counts steps.
-        return self._solving(cap * n_rows if cap and cap >= _USUAL_PASSES else cap)
-
-    def _named(self, problem: Any, constant: float | None) -> Any:
-        return posing.named(problem, self) if constant is None else problem
-
-    @property
-    def intercept_(self) -> Any:
-        """Each problem's b. As in scikit-learn, it is the number 0.0 if none was fitted."""
-        intercepts = machine_of(self).intercepts
-        return read_only(intercepts) if self.fit_intercept or intercepts.any() else 0.0
 
 
 @dataclass(eq=False, repr=False)
-class ConvexLinearSVC(ClassifierMixin, LinearSVM):  # type: ignore[misc]
+class ConvexLinearSVC(ClassifierMixin, BaseSVM):  # type: ignore[misc]
     """scikit-learn's `LinearSVC`, with the exact optimum of each problem and its proof.
 
     Args:
@@ -93,57 +46,49 @@ class ConvexLinearSVC(ClassifierMixin, LinearSVM):  # type: ignore[misc]
     penalty: Any = "l2"
     loss: Any = "squared_hinge"
     _: KW_ONLY
+    C: float = 1.0
+    fit_intercept: bool = True
+    intercept_scaling: float = 1.0
+    dual: bool | str = "auto"
+    random_state: Any = None
+    max_iter: int = USUAL_PASSES
     multi_class: str = "ovr"
     class_weight: Any = None
     n_jobs: int | None = None
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> list[str | None]:
-        joint = settings.choice("multi_class", self.multi_class, "ovr", "crammer_singer") != "ovr"
-        data = settings.training_data(self, X, y, sample_weight)
-        factors = settings.class_weights(self.class_weight, data.classes, data.labels, data.weights)
-        weights = data.weights * factors[data.labels]
-        self.classes_ = data.classes[settings.present_classes(data.labels, weights)]
-        if joint:
-            return self._fit_jointly(data.X, data.classes[data.labels], weights)
-        intercept, constant = self._intercept()
-        terms = {"C": self.C, "loss": self.loss, "penalty": self.penalty, "intercept": intercept}
-        rows = with_constant(data.X, constant)
-        whole = posing.on_all_rows(rows, data.labels, weights, Linear(), **terms)
-        batch = posing.of_classes(self._named(whole, constant), data, weights, against_rest=True)
-        if len(batch) > 1 and self.class_weight is not None:  # It is not for the rest.
-            of_the_rest = (data.weights * (weights > 0))[batch.rows]
-            batch = replace(batch, weights=np.where(batch.y > 0, weights[batch.rows], of_the_rest))
-        constraints = posing.ModelConstraints.of(self, data.X, constant=constant)
-        solved = self._solve(
-            posing.constrained(batch, rows, constraints), self._options(len(weights))
+    def _pose(self, data: Training) -> Batch:
+        batch = posing.binary_problems(self, data, C=self.C, loss=self.loss, penalty=self.penalty)
+        if len(batch) == 1 or self.class_weight is None:
+            return batch
+        own, of_the_rest = data.costs, data.weights * (data.costs > 0)
+        return replace(
+            batch, weights=np.where(batch.y > 0, own[batch.rows], of_the_rest[batch.rows])
         )
-        self._adopt(solved, replace(gather(solved, constant=constant), sparse_rows=False))
-        return solved.shortcomings
 
-    def _fit_jointly(self, X: Matrix, y: NDArray[Any], weights: Floats) -> list[str | None]:
+    def _fit(self, *given: Any) -> list[str | None]:
+        if settings.choice("multi_class", self.multi_class, "ovr", "crammer_singer") == "ovr":
+            return super()._fit(*given)
         if self.constraints is not None:
             raise InputError('Crammer–Singer takes no constraints. Use multi_class="ovr".')
         # LinearSVC's default loss is the squared hinge, so that cannot be refused.
         if self.penalty != "l2" or self.loss not in ("hinge", "squared_hinge"):
             raise InputError("Crammer–Singer has its own loss and penalty. Leave them out.")
-        intercept, constant = self._intercept()
-        kept = np.ones(len(y), bool) if weights.all() else np.isin(y, self.classes_)
+        data = self._read(*given)
+        assert data.classes is not None
+        present = settings.present_classes(data.y, data.costs)
+        kept = slice(None) if len(present) == len(data.classes) else np.isin(data.y, present)
         problem: Any = CrammerSinger(
-            with_constant(X if kept.all() else X[kept], constant),
-            y[kept],
+            data.rows[kept],
+            data.classes[data.y[kept]],
             C=checks.number("C", self.C),
-            intercept=intercept,
-            sample_weight=weights[kept],
+            intercept=data.intercept,
+            sample_weight=data.costs[kept],
         )
-        options = replace(self._options(len(y)), progress=settings.verbosity(self.verbose))
+        options = replace(self._options(data), progress=settings.verbosity(self.verbose))
         solution: Any = solve_quietly(problem, options)
-        self._adopt_each([solution], gather_jointly(solution, constant))
+        self.classes_ = data.classes[present]
+        self._adopt_each([solution], gather_jointly(solution, data.constant))
         return [shortcoming(solution, options.tol)]
-
-    @property
-    def coef_(self) -> Matrix:
-        """Shape (1, d) for two classes, and otherwise a row for each class."""
-        return self._like_the_rows(machine_of(self).scorer.coefficients)
 
     def sparsify(self) -> Self:
         """Make `coef_` a sparse matrix."""
@@ -155,23 +100,9 @@ class ConvexLinearSVC(ClassifierMixin, LinearSVM):  # type: ignore[misc]
         self._machine = replace(machine_of(self), sparse_rows=False)
         return self
 
-    def decision_function(self, X: Any) -> Floats:
-        """Shape (n,) for two classes, and otherwise a column for each class."""
-        scores = self._scores(X)
-        return scores[:, 0] if scores.shape[1] == 1 else scores
-
-    def predict(self, X: Any) -> NDArray[Any]:
-        """The predicted labels. As in LinearSVC, a score of exactly 0 goes to the first class."""
-        return self._scores(X, self._labels)
-
-    def _labels(self, scores: Floats) -> NDArray[Any]:
-        binary = scores.shape[1] == 1
-        positions = (scores[:, 0] > 0).astype(np.intp) if binary else scores.argmax(axis=1)
-        return np.asarray(self.classes_[positions])
-
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ConvexLinearSVR(RegressorMixin, LinearSVM):  # type: ignore[misc]
+class ConvexLinearSVR(RegressorMixin, BaseSVM):  # type: ignore[misc]
     """scikit-learn's `LinearSVR`, with the exact optimum and its proof.
 
     Args:
@@ -183,28 +114,13 @@ class ConvexLinearSVR(RegressorMixin, LinearSVM):  # type: ignore[misc]
 
     epsilon: float = 0.0
     loss: str = "epsilon_insensitive"
+    C: float = 1.0
+    fit_intercept: bool = True
+    intercept_scaling: float = 1.0
+    dual: bool | str = "auto"
+    random_state: Any = None
+    max_iter: int = USUAL_PASSES
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> list[str | None]:
-        X, z, weights = settings.regression_data(self, X, y, sample_weight)
-        intercept, constant = self._intercept()
-        problem = RegressionSVM(
-            with_constant(X, constant),
-            z,
-            C=checks.number("C", self.C),
-            epsilon=checks.number("epsilon", self.epsilon, positive=False),
-            loss=self.loss,
-            intercept=intercept,
-            sample_weight=weights,
-            constraints=posing.ModelConstraints.of(self, X, constant=constant),
-        )
-        options = self._options(len(z))
-        return self._fit_one(self._named(problem, constant), options, constant=constant)
-
-    @property
-    def coef_(self) -> Floats:
-        """Shape (d,)."""
-        return read_only(machine_of(self).scorer.coefficients[0])
-
-    def predict(self, X: Any) -> Floats:
-        """The predicted values."""
-        return self._scores(X)[:, 0]
+    def _pose(self, data: Training) -> Batch:
+        epsilon = checks.number("epsilon", self.epsilon, positive=False)
+        return posing.regression(self, data, epsilon=epsilon, loss=self.loss)

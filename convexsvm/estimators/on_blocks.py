@@ -3,39 +3,102 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import validate_data
 
+from convexsvm.api import solve_quietly
+from convexsvm.batch.batch import THE_REST, sides_of
+from convexsvm.common import checks
 from convexsvm.errors import InputError
-from convexsvm.numerics.arrays import Floats, Indices
+from convexsvm.estimators import calibration, settings
+from convexsvm.estimators.layout import Machine
+from convexsvm.numerics.arrays import Indices
 from convexsvm.problem.lazy import partitions
-from convexsvm.problem.lazy.block_rows import BlockRows
+from convexsvm.problem.lazy.block_rows import BlockRows, refuse_unsuitable
 from convexsvm.problem.lazy.block_table import BlockTable
-from convexsvm.problem.objective.losses import Loss
+from convexsvm.problem.objective.loss_properties import trainable_loss
+from convexsvm.problem.objective.losses import Logistic
+from convexsvm.problem.objective.penalties import as_penalty
+from convexsvm.problem.scorer import Scorer
 from convexsvm.problem.svm import SoftSVM, blocks_of
 from convexsvm.solution.result import Solution
+from convexsvm.solution.shortcoming import shortcoming
 
 
-def binary_problem(
-    table: BlockTable,
-    sides: tuple[int | None, int],
-    factors: Floats,
-    loss: Loss,
-    intercept: bool,
-    C: float,
-) -> SoftSVM:
-    """Pose one class against another, or against the rest if the first side is None."""
-    first, second = sides
-    labels = np.arange(len(factors))
-    names = np.array([False, True])
-    if first is not None:
-        names = table.survey.classes[[first, second]]
-        factors = np.where(np.isin(labels, [first, second]), factors, 0.0)
-    signs = np.where(labels == second, 1.0, -1.0)
-    return SoftSVM(BlockRows(table, signs, factors, loss, intercept, None, C), names)
+def fit(model: Any, X: Any, y: Any, sample_weight: Any) -> list[str | None]:
+    """Fit a `ConvexSVC`, and return each problem's shortcoming."""
+    if calibration.is_wanted(model):
+        raise InputError('On Dask there is no probability=True. Use loss="logistic".')
+    options = replace(model._options(None), progress=settings.verbosity(model.verbose))
+    problems, present = _pose(model, X, y, sample_weight)
+    warm = checks.flag("warm_start", model.warm_start)
+    previous = list(getattr(model, "solutions_", [])) if warm else []
+    widths = [np.size(getattr(solution, "w", ())) for solution in previous]
+    if widths != [model.n_features_in_] * len(problems):
+        previous = [None] * len(problems)
+    pairs = zip(problems, previous, strict=True)
+    solutions = [solve_quietly(problem, options, start) for problem, start in pairs]
+    model._adopt_each(solutions, _gather(solutions, present, model.multi_class == "ovr"))
+    model.gamma_ = model._objects = None
+    return [shortcoming(solution, options.tol) for solution in solutions]
+
+
+def _pose(model: Any, X: Any, y: Any, sample_weight: Any) -> tuple[list[SoftSVM], Indices]:
+    """Sets the attributes that describe the data. Also returns the classes that have weight."""
+    loss = trainable_loss(model.loss)
+    kernel = settings.gamma_and_kernel(vars(model), np.ones((1, 1)), np.ones(1))[1]
+    refuse_unsuitable(kernel, loss, as_penalty(model.penalty, 1), model.constraints)
+    if model.n_jobs is not None:
+        raise InputError("On Dask rows, its scheduler has the workers. Leave out n_jobs.")
+    if settings.is_infinite(model.C):
+        raise InputError("On Dask there is no hard margin. Use a large, finite C.")
+    C = checks.number("C", model.C)
+    intercept = checks.flag("fit_intercept", model.fit_intercept)
+
+    table = BlockTable.read(X, y, sample_weight)
+    classes = table.survey.classes
+    totals = table.survey.totals
+    # Listed once each, many classes would be taken for the names of rows.
+    check_classification_targets(classes.repeat(3))
+    labels = np.arange(len(classes))
+    width = len(table.survey.lowest)
+    factors = settings.class_weights(model.class_weight, classes, labels, totals)
+    present = settings.present_classes(labels, totals * factors)
+    validate_data(
+        model, X._meta if table.feature_names else np.empty((0, width)), skip_check_array=True
+    )
+    model.classes_ = classes[present]
+    model.class_weight_ = factors[present]
+    model.shape_fit_ = sum(table.survey.lengths), width
+
+    def between(first: int, second: int) -> SoftSVM:
+        signs = np.where(labels == second, 1.0, -1.0)
+        weights, names = factors, np.array([False, True])
+        if first != THE_REST:
+            weights, names = factors * np.isin(labels, [first, second]), classes[[first, second]]
+        return SoftSVM(BlockRows(table, signs, weights, loss, intercept, None, C), names)
+
+    return [between(*sides) for sides in sides_of(present, model.multi_class == "ovr")], present
+
+
+def _gather(solutions: list[Solution], present: Indices, against_rest: bool) -> Machine:
+    """Combine binary solutions on Dask into a `Machine` whose per-row attributes are lazy."""
+    by_pairs = len(present) > 2 and not against_rest
+    first = solutions[0]._scorer
+    sign = -1.0 if by_pairs else 1.0
+    offsets = sign * np.concatenate([solution._scorer.offsets for solution in solutions])
+    weights = sign * np.array([solution.w for solution in solutions])
+    scorer = Scorer(first.kernel, first.centre, None, None, weights, offsets)
+    intercepts = sign * np.array([solution.b for solution in solutions])
+    lazy = LazyLayout(solutions, present, by_pairs)
+    logistic = getattr(solutions[0].problem, "loss", None) == Logistic()
+    return Machine(scorer, by_pairs, logistic, None, None, None, intercepts, False, lazy)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,8 +151,11 @@ class LazyLayout:
         return np.concatenate(parts).T
 
 
-def accuracy(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
-    """The model's weighted accuracy, with each block scored on its worker."""
+def accuracy(self: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+    """The accuracy. Rows on Dask are scored on their workers."""
+    if not checks.is_lazy(X):
+        return float(ClassifierMixin.score(self, X, y, sample_weight))
+    model = self._without_rows()
 
     def tally(rows: Any, labels: Any, weights: Any) -> Any:
         if rows.shape[0] == 0:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from sklearn.base import OutlierMixin
 
+from convexsvm.batch.batch import Batch
+from convexsvm.batch.solutions import Solutions
 from convexsvm.common import checks
-from convexsvm.estimators import posing, settings
-from convexsvm.estimators.with_kernel import KernelSVM
+from convexsvm.estimators import posing
+from convexsvm.estimators.base import BaseSVM
+from convexsvm.estimators.posing import ModelConstraints, Training
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.problem.family import OneClass
 
@@ -18,7 +21,7 @@ ON_THE_BOUNDARY = 1e-12  # Relative to ρ: what rounding can leave of a score th
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ConvexOneClassSVM(OutlierMixin, KernelSVM):  # type: ignore[misc]
+class ConvexOneClassSVM(OutlierMixin, BaseSVM):  # type: ignore[misc]
     """scikit-learn's `OneClassSVM`, with the exact optimum and its proof.
 
     Args:
@@ -31,46 +34,42 @@ class ConvexOneClassSVM(OutlierMixin, KernelSVM):  # type: ignore[misc]
     """
 
     nu: float = 0.5
+    kernel: Any = "rbf"
+    degree: int = 3
     gamma: float | str = "scale"
+    coef0: float = 0.0
     shrinking: bool = True
+    cache_size: float = 200
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Solve and certify the problem. A weight of 2 counts a row twice, and y is not used."""
-        settings.warn(self._fit_or_restore(X, sample_weight))
-        return self
-
-    def _fit(self, X: Any, sample_weight: Any) -> list[str | None]:
-        X = settings.validated(self, self._training_rows(X))
-        weights = settings.row_weights(sample_weight, X.shape[0])
-        gamma, kernel = self._gamma_and_kernel(X, weights)
-        scale = checks.share("nu", self.nu) * checks.total_weight(weights)
-        constraints = self._constraints(X, scale)
+    def _pose(self, data: Training) -> Batch:
+        scale = checks.share("nu", self.nu) * checks.total_weight(data.weights)
         problem = OneClass(
-            X, nu=self.nu, kernel=kernel, sample_weight=weights, constraints=constraints
+            data.X,
+            nu=self.nu,
+            kernel=data.kernel,
+            sample_weight=data.weights,
+            constraints=ModelConstraints.of(self, data, scale),
         )
-        options = self._options(kernel)
-        shortcomings = self._fit_one(posing.named(problem, self), options, scales=np.array([scale]))
-        self._describe(X, gamma)
-        return shortcomings
+        return posing.one_problem(self, data, problem)
+
+    def _scales(self, solved: Solutions) -> Floats:
+        problem: Any = solved.batch.problem(0)
+        return np.array([problem.nu * checks.total_weight(problem.sample_weight)])
 
     @property
-    def offset_(self) -> Floats:
+    def offset_(self) -> Any:
         """Shape (1,): ρ, which is `score_samples` less `decision_function`."""
         return -self.intercept_
 
-    def decision_function(self, X: Any) -> Floats:
-        """Negative for an outlier.
-
-        An exact model has training rows on its very boundary. Their scores are given as 0, so that
-        rounding does not decide which of them are outliers.
-        """
-        scores = self._scores(X)[:, 0]
-        return np.where(np.abs(scores) <= ON_THE_BOUNDARY * abs(self.offset_), 0.0, scores)
-
-    def score_samples(self, X: Any) -> Floats:
+    def score_samples(self, X: Any) -> Any:
         """w·φ(x), which is lower for a more unusual row."""
         return self.decision_function(X) + self.offset_
 
-    def predict(self, X: Any) -> Indices:
-        """−1 for an outlier, and +1 for a row inside the boundary or on it."""
-        return np.where(self.decision_function(X) >= 0, 1, -1)
+    def _decisions(self, scores: Floats) -> Any:
+        """An exact model has training rows on its very boundary. Rounding must not expel them."""
+        return np.where(
+            np.abs(scores[:, 0]) <= ON_THE_BOUNDARY * abs(self.offset_), 0.0, scores[:, 0]
+        )
+
+    def _predictions(self, scores: Floats) -> Indices:
+        return np.where(self._decisions(scores) >= 0, 1, -1)

@@ -28,7 +28,7 @@ class PickledWithoutRows:
         if not (state.get("solutions_") or state.get("solution_")):
             return state
         # LinearSVC's pickle does not grow with the rows, so its counterparts leave out α too.
-        record = fit_record(self, with_alpha=hasattr(type(self), "dual_coef_"))
+        record = fit_record(self, with_alpha="kernel" in state)
         for name in (*_FIT, "coef_", "intercept_"):  # Softmax's last two are in its solution.
             state.pop(name, None)
         if state.get("_objects"):

@@ -104,14 +104,6 @@ def _classes_and_labels(y: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
     return classes, classes.searchsorted(y)
 
 
-def regression_data(
-    estimator: Any, X: Any, y: Any, sample_weight: Any
-) -> tuple[Matrix, NDArray[Any], Floats]:
-    """The rows, their values and their weights."""
-    X, y = validated(estimator, X, y)
-    return X, y, row_weights(sample_weight, len(y))
-
-
 def validated(estimator: Any, X: Any, y: Any = "no_validation") -> Any:
     """The training rows, with y if that is given. The estimator records their features."""
     checks.refuse_lazy(X, "X")
@@ -171,10 +163,15 @@ def _clean_column(y: Any, n_rows: int) -> NDArray[Any] | None:
     return y if y.dtype.kind in "biuU" or (y.dtype.kind == "f" and np.isfinite(y).all()) else None
 
 
-def check_seed(random_state: Any) -> None:
-    """Check `random_state` without seeding a generator, which takes as long as a small fit."""
-    if not (type(random_state) is int and 0 <= random_state < 2**32):
-        check_random_state(random_state)
+def check_inert(parameters: dict[str, Any]) -> None:
+    """Check scikit-learn's parameters that cannot change an exact answer."""
+    if (shrinking := parameters.get("shrinking", True)) not in (False, True):
+        raise InputError(f"shrinking must be True or False, not {shrinking!r}.")
+    if (dual := parameters.get("dual", "auto")) not in ("auto", False, True):
+        raise InputError(f'dual must be "auto", True or False, not {dual!r}.')
+    seed = parameters.get("random_state")
+    if not (seed is None or (type(seed) is int and 0 <= seed < 2**32)):
+        check_random_state(seed)  # Seeding a generator takes as long as a small fit.
 
 
 def row_weights(sample_weight: Any, n_rows: int, who: str = "A fit needs") -> Floats:
@@ -213,10 +210,10 @@ def class_weights(choice: Any, classes: NDArray[Any], labels: Indices, weights: 
         totals = np.bincount(labels, weights, len(classes))
         share = totals.sum() / np.count_nonzero(totals)
         return np.asarray(share / np.where(totals > 0, totals, share))
-    if choice is not None and not isinstance(choice, dict):
-        raise InputError(f'class_weight must be None, "balanced" or a dict, not {choice!r}.')
     if choice is None:
         return np.ones(len(classes))
+    if not isinstance(choice, dict):
+        raise InputError(f'class_weight must be None, "balanced" or a dict, not {choice!r}.')
     checks.finite(list(choice.values()), "class_weight")
     factors = checks.finite(
         compute_class_weight(choice, classes=classes, y=classes), "class_weight"
@@ -273,6 +270,18 @@ def gamma_value(gamma: Any, X: Matrix, weights: Floats) -> float:
     return 1 / (X.shape[1] * (variance(X, weights) if gamma == "scale" else 1.0) or 1.0)
 
 
+def gamma_and_kernel(
+    parameters: dict[str, Any], X: Matrix, weights: Floats
+) -> tuple[float | None, Kernel]:
+    """The number that gamma stands for, if the kernel takes one, and the kernel as an object."""
+    kernel, given = parameters["kernel"], parameters.get("gamma", "scale")
+    check_gamma(given)
+    if isinstance(kernel, Kernel) and given != "scale":
+        raise InputError(f"{kernel!r} has its own settings. Leave out gamma.")
+    gamma = gamma_value(given, X, weights) if has_gamma(kernel) else None
+    return gamma, kernel_object(kernel, gamma, parameters["degree"], parameters["coef0"])
+
+
 def kernel_object(kernel: object, gamma: float | None, degree: Any, coef0: Any) -> Kernel:
     """Build the `Kernel` that SVC's parameters describe."""
     if gamma is not None:
@@ -307,25 +316,9 @@ def has_parts(value: object) -> bool:
     return isinstance(value, Kernel | Loss | Penalty) and dataclasses.is_dataclass(value)
 
 
-def holds_numbers(X: Any) -> bool:
-    """Whether X is a table of numbers, and not a sequence of strings or other objects."""
-    if sparse.issparse(X) or checks.is_lazy(X):
-        return True
-    first = X[0] if isinstance(X, list | tuple) and X else ()
-    if not isinstance(first, list | tuple) and not hasattr(first, "__array__"):
-        return False
-    try:
-        table = np.asarray(X)
-    except (TypeError, ValueError):  # Such as rows of different lengths.
-        return False
-    if table.ndim == 2 and table.dtype == object:
-        return all(isinstance(entry, numbers.Real) for entry in table.flat)
-    return table.ndim == 2 and table.dtype.kind in "biufc"
-
-
 def is_infinite(value: object) -> bool:
     """Whether the value is +∞, which as C means the hard margin."""
-    return isinstance(value, numbers.Real) and value == math.inf
+    return isinstance(value, (float, numbers.Real)) and value == math.inf
 
 
 def iteration_cap(max_iter: object) -> int | None:
@@ -335,7 +328,7 @@ def iteration_cap(max_iter: object) -> int | None:
 
 def verbosity(verbose: object) -> bool:
     """Read verbose, a flag or a level, as whether to show progress."""
-    if isinstance(verbose, bool | np.bool_):
+    if isinstance(verbose, (bool, np.bool_)):
         return bool(verbose)
     return checks.count("verbose", verbose, least=0) > 0
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from convexsvm.api import solve_quietly
 from convexsvm.common import checks
 from convexsvm.estimators import settings
 from convexsvm.estimators.pickling import PickledWithoutRows
-from convexsvm.estimators.row_blocks import from_scores
+from convexsvm.estimators.prediction import from_scores
 from convexsvm.multiclass.problem import Softmax
 from convexsvm.multiclass.solution import SoftmaxSolution
 from convexsvm.numerics.arrays import Floats
@@ -23,6 +24,7 @@ from convexsvm.problem.svm import with_feature_names
 from convexsvm.solution.shortcoming import shortcoming
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class SoftmaxClassifier(ClassifierMixin, PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
     """The convex `Softmax` problem as a scikit-learn classifier.
 
@@ -46,34 +48,18 @@ class SoftmaxClassifier(ClassifierMixin, PickledWithoutRows, BaseEstimator):  # 
         intercept_: b, with an entry for each class.
     """
 
-    solution_: SoftmaxSolution
-
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        temperature: float = 1.0,
-        smoothing: float = 0.0,
-        fit_intercept: bool = True,
-        class_weight: Any = None,
-        solver: str | None = None,
-        tol: float = 1e-9,
-        max_iter: int = -1,
-        time_limit: float | None = None,
-        warm_start: bool = False,
-        verbose: bool | int = False,
-    ) -> None:
-        self.C = C
-        self.temperature = temperature
-        self.smoothing = smoothing
-        self.fit_intercept = fit_intercept
-        self.class_weight = class_weight
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.time_limit = time_limit
-        self.warm_start = warm_start
-        self.verbose = verbose
+    C: float = 1.0
+    temperature: float = 1.0
+    smoothing: float = 0.0
+    fit_intercept: bool = True
+    class_weight: Any = None
+    solver: str | None = None
+    tol: float = 1e-9
+    max_iter: int = -1
+    time_limit: float | None = None
+    warm_start: bool = False
+    verbose: bool | int = False
+    solution_: SoftmaxSolution = field(init=False)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solve and certify the problem. A weight of 2 counts a row twice."""

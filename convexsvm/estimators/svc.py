@@ -6,103 +6,23 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import validate_data
+from sklearn.base import ClassifierMixin
 
-from convexsvm.api import solve_quietly
 from convexsvm.batch.batch import THE_REST, Batch, sides_of
 from convexsvm.batch.solutions import Solutions
-from convexsvm.batch.solving import is_too_late
 from convexsvm.common import checks
-from convexsvm.errors import InputError
-from convexsvm.estimators import calibration, on_blocks, posing, settings
-from convexsvm.estimators.classifier import (
-    BaseSVC,
-    asks_for_probabilities,
-    has_logistic_loss,
-)
-from convexsvm.estimators.layout import Machine, gather, gather_lazily
-from convexsvm.estimators.settings import Classes
-from convexsvm.estimators.with_kernel import require_sequence
-from convexsvm.numerics.arrays import Floats, Indices
-from convexsvm.pipeline.options import Options
-from convexsvm.problem.kernels.functions import Kernel, Linear
-from convexsvm.problem.lazy.block_rows import refuse_unsuitable
-from convexsvm.problem.lazy.block_table import BlockTable
-from convexsvm.problem.objective.loss_properties import trainable_loss
-from convexsvm.problem.objective.losses import Logistic
-from convexsvm.problem.objective.penalties import as_penalty
+from convexsvm.estimators import on_blocks, posing, settings
+from convexsvm.estimators.base import BaseSVM
+from convexsvm.estimators.objects import holds_numbers, require_sequence
+from convexsvm.estimators.posing import Training
+from convexsvm.numerics.arrays import Floats
 from convexsvm.problem.svm import SoftSVM
-from convexsvm.solution.shortcoming import shortcoming
 
 _SURELY_BELOW = 1 - 1e-6  # A ν this far below its rounded limit needs no exact test.
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class OneKernelSVC(BaseSVC):
-    """The fit of a classifier that is given its kernel. A subclass says what to `_pose`."""
-
-    gamma: float | str = "scale"
-    shrinking: bool = True
-    probability: bool = False
-    random_state: Any = None
-
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> list[str | None]:
-        calibrated = self._is_calibrated()
-        data = settings.training_data(self, self._training_rows(X), y, sample_weight)
-        gamma, kernel = self._gamma_and_kernel(data.X, data.weights)
-        options = self._options(kernel).started()
-        previous = self._previous(options)
-        factors = settings.class_weights(self.class_weight, data.classes, data.labels, data.weights)
-        weights = data.weights * factors[data.labels]
-        solved = self._solve(self._pose(data, weights, kernel), options, previous)
-        self._adopt_classes(solved, self._gather(solved), factors)
-        self._describe(data.X, gamma)
-        more = self._calibrate(data, weights.nonzero()[0], options) if calibrated else []
-        return solved.shortcomings + more
-
-    def _gather(self, solved: Solutions) -> Machine:
-        return gather(solved)
-
-    def _previous(self, options: Options) -> Solutions | None:
-        """The solutions to start from."""
-        return None
-
-    def _is_calibrated(self) -> bool:
-        settings.check_seed(self.random_state)
-        if self.probability not in (False, True, "deprecated"):
-            raise InputError(f"probability must be True or False, not {self.probability!r}.")
-        return asks_for_probabilities(self) and not has_logistic_loss(self)
-
-    def _calibrate(self, data: Classes, rows: Indices, options: Options) -> list[str | None]:
-        """Fit the sigmoids to these rows' scores, from models in which they had no weight."""
-        X, classes, labels, weights = data
-        X = checks.matrix(X, copy=False)
-        scores = np.zeros((len(rows), len(self.classes_) if len(self.classes_) > 2 else 1))
-        in_no_fold = np.flatnonzero(np.bincount(labels[rows])[labels[rows]] == 1)
-        if len(in_no_fold):
-            scores[in_no_fold] = self._by_class(self._machine.scorer.scores(X[rows[in_no_fold]]))
-        shortcomings: list[str | None] = []
-        for test in calibration.held_out_rows(labels[rows], self.random_state):
-            if is_too_late(options):
-                shortcomings.append("a fold of probability=True was left out. Raise time_limit.")
-                continue
-            kept = weights.copy()
-            kept[rows[test]] = 0.0
-            factors = settings.class_weights(self.class_weight, classes, labels, kept)
-            kernel = self._gamma_and_kernel(X, kept)[1]
-            fold = self._pose(data, kept * factors[labels], kernel)
-            solved = self._solve(fold, options)
-            scorer = self._gather(solved).scorer
-            scores[test] = self._by_class(scorer.of_checked(X[rows[test]]))
-            shortcomings += solved.shortcomings
-        sigmoids = calibration.sigmoids(scores, labels[rows], weights[rows])
-        self._machine = replace(self._machine, sigmoids=sigmoids)
-        return shortcomings
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class ConvexSVC(OneKernelSVC):
+class ConvexSVC(ClassifierMixin, BaseSVM):  # type: ignore[misc]
     """scikit-learn's `SVC`, with the exact optimum of each binary problem and its proof.
 
     Args:
@@ -142,82 +62,35 @@ class ConvexSVC(OneKernelSVC):
     """
 
     C: float = 1.0
+    kernel: Any = "rbf"
+    degree: int = 3
+    gamma: float | str = "scale"
+    coef0: float = 0.0
+    shrinking: bool = True
+    cache_size: float = 200
+    probability: bool = False
+    class_weight: Any = None
+    decision_function_shape: str = "ovr"
+    break_ties: bool = False
+    random_state: Any = None
+    multi_class: str = "ovo"
+    n_jobs: int | None = None
     loss: Any = "hinge"
     penalty: Any = "l2"
     fit_intercept: bool = True
     warm_start: bool = False
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> list[str | None]:
-        fit = self._fit_on_blocks if checks.is_lazy(X) else super()._fit
-        return fit(X, y, sample_weight)
+    score = on_blocks.accuracy
 
-    def _pose(self, data: Classes, weights: Floats, kernel: Kernel) -> Batch:
-        return self._pose_margins(self.C, data, weights, kernel)
+    def _pose(self, data: Training) -> Batch:
+        return posing.binary_problems(self, data, C=self.C, loss=self.loss, penalty=self.penalty)
 
-    def _previous(self, options: Options) -> Solutions | None:
-        if checks.flag("warm_start", self.warm_start) and not options.takes_warm_start:
-            raise InputError(
-                "Only the native engines can use warm_start. Leave out form and solver."
-            )
-        return getattr(self, "_solved", None) if self.warm_start else None
-
-    def _fit_on_blocks(self, X: Any, y: Any, sample_weight: Any) -> list[str | None]:
-        self._check_kernel_parameters()
-        if self._is_calibrated():
-            raise InputError('On Dask there is no probability=True. Use loss="logistic".')
-        options = self._options(Linear()).started()
-        problems, present = self._pose_on_blocks(X, y, sample_weight)
-        warm = checks.flag("warm_start", self.warm_start)
-        previous = list(getattr(self, "solutions_", [])) if warm else []
-        widths = [np.size(getattr(solution, "w", ())) for solution in previous]
-        if widths != [self.n_features_in_] * len(problems):
-            previous = [None] * len(problems)
-        options = replace(options, progress=settings.verbosity(self.verbose))
-        pairs = zip(problems, previous, strict=True)
-        solutions = [solve_quietly(problem, options, start) for problem, start in pairs]
-        logistic = problems[0].loss == Logistic()
-        machine = gather_lazily(solutions, present, self.multi_class == "ovr", logistic)
-        self._adopt_each(solutions, machine)
-        self.gamma_ = self._objects = None
-        return [shortcoming(solution, options.tol) for solution in solutions]
-
-    def _pose_on_blocks(self, X: Any, y: Any, sample_weight: Any) -> tuple[list[SoftSVM], Indices]:
-        """Sets the attributes that describe the data. Also returns the classes that have weight."""
-        gamma = 1.0 if settings.has_gamma(self.kernel) else None
-        loss = trainable_loss(self.loss)
-        kernel = settings.kernel_object(self.kernel, gamma, self.degree, self.coef0)
-        refuse_unsuitable(kernel, loss, as_penalty(self.penalty, 1), self.constraints)
-        if self.n_jobs is not None:
-            raise InputError("On Dask rows, its scheduler has the workers. Leave out n_jobs.")
-        if settings.is_infinite(self.C):
-            raise InputError("On Dask there is no hard margin. Use a large, finite C.")
-        C = checks.number("C", self.C)
-        intercept = checks.flag("fit_intercept", self.fit_intercept)
-
-        table = BlockTable.read(X, y, sample_weight)
-        classes = table.survey.classes
-        totals = table.survey.totals
-        # Listed once each, many classes would be taken for the names of rows.
-        check_classification_targets(classes.repeat(3))
-        labels = np.arange(len(classes))
-        width = len(table.survey.lowest)
-        factors = settings.class_weights(self.class_weight, classes, labels, totals)
-        present = settings.present_classes(labels, totals * factors)
-        validate_data(
-            self, X._meta if table.feature_names else np.empty((0, width)), skip_check_array=True
-        )
-        self.classes_ = classes[present]
-        self.class_weight_ = factors[present]
-        self.shape_fit_ = sum(table.survey.lengths), width
-        pairs = sides_of(present, self.multi_class == "ovr").tolist()
-        sides = [(None if first == THE_REST else first, second) for first, second in pairs]
-        return [
-            on_blocks.binary_problem(table, each, factors, loss, intercept, C) for each in sides
-        ], present
+    def _fit(self, *given: Any) -> list[str | None]:
+        return on_blocks.fit(self, *given) if checks.is_lazy(given[0]) else super()._fit(*given)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ConvexNuSVC(OneKernelSVC):
+class ConvexNuSVC(ClassifierMixin, BaseSVM):  # type: ignore[misc]
     """scikit-learn's `NuSVC`, with the exact optimum of each binary problem and its proof.
 
     Args:
@@ -233,41 +106,48 @@ class ConvexNuSVC(OneKernelSVC):
     """
 
     nu: float = 0.5
+    kernel: Any = "rbf"
+    degree: int = 3
+    gamma: float | str = "scale"
+    coef0: float = 0.0
+    shrinking: bool = True
+    cache_size: float = 200
+    probability: bool = False
+    class_weight: Any = None
+    decision_function_shape: str = "ovr"
+    break_ties: bool = False
+    random_state: Any = None
+    multi_class: str = "ovo"
+    n_jobs: int | None = None
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> list[str | None]:
-        if settings.is_function(self.kernel) and not settings.holds_numbers(X):
+    score = on_blocks.accuracy
+
+    def _pose(self, data: Training) -> Batch:
+        return posing.binary_problems(self, data, nu=self._checked_nu(data))
+
+    def _scales(self, solved: Solutions) -> Floats:
+        rho = solved.rho  # A solve that a limit has stopped may have no margin yet.
+        return 1 / np.where(rho > 0, rho, 1.0)
+
+    def _read(self, X: Any, *given: Any) -> Training:
+        if settings.is_function(self.kernel) and not holds_numbers(X):
             # Reading objects computes their kernel matrix, so ν is checked on the labels first.
             require_sequence(X)
-            data = settings.training_data(self, np.zeros((len(X), 1)), y, sample_weight)
-            _, classes, labels, weights = data
-            factors = settings.class_weights(self.class_weight, classes, labels, weights)
-            nu = checks.share("nu", self.nu)
-            _refuse_if_too_large(nu, data, weights * factors[labels], self.multi_class == "ovr")
-        return super()._fit(X, y, sample_weight)
+            self._checked_nu(super()._read(np.zeros((len(X), 1)), *given))
+        return super()._read(X, *given)
 
-    def _pose(self, data: Classes, weights: Floats, kernel: Kernel) -> Batch:
-        nu = checks.share("nu", self.nu)
-        against_rest = self.multi_class == "ovr"
-        _refuse_if_too_large(nu, data, weights, against_rest)
-        whole = posing.named(posing.on_all_rows(data.X, data.labels, weights, kernel), self)
-        batch = replace(posing.of_classes(whole, data, weights, against_rest=against_rest), nu=nu)
-        return posing.constrained(batch, data.X, self._constraints(data.X))
-
-    def _gather(self, solved: Solutions) -> Machine:
-        rho = solved.rho  # A solve that a limit has stopped may have no margin yet.
-        return gather(solved, scales=1 / np.where(rho > 0, rho, 1.0))
-
-
-def _refuse_if_too_large(nu: float, data: Classes, weights: Floats, against_rest: bool) -> None:
-    """Check ν against the most uneven binary problem, which allows the least."""
-    totals = np.bincount(data.labels, weights)
-    sides = sides_of(settings.present_classes(data.labels, weights), against_rest)
-    positive = totals[sides[:, 1]]
-    negative = totals.sum() - positive if sides[0, 0] == THE_REST else totals[sides[:, 0]]
-    shares = np.minimum(positive, negative) / (positive + negative)
-    if nu < _SURELY_BELOW * 2 * shares.min():
-        return
-    # Posing would test a user's kernel, so the problem that is refused has no features.
-    blank = posing.on_all_rows(np.zeros((len(weights), 1)), data.labels, weights, Linear())
-    batch = posing.of_classes(blank, data, weights, against_rest=against_rest)
-    replace(batch, nu=nu).problem(int(shares.argmin()))
+    def _checked_nu(self, data: Training) -> float:
+        """ν, once it is seen to suit the most uneven binary problem, which allows the least."""
+        nu, weights = checks.share("nu", self.nu), data.costs
+        totals = np.bincount(data.y, weights)
+        sides = sides_of(settings.present_classes(data.y, weights), self.multi_class == "ovr")
+        positive = totals[sides[:, 1]]
+        negative = totals.sum() - positive if sides[0, 0] == THE_REST else totals[sides[:, 0]]
+        shares = np.minimum(positive, negative) / (positive + negative)
+        if nu >= _SURELY_BELOW * 2 * shares.min():
+            # Posing would test a user's kernel, so the problem that is refused has no features.
+            blank = SoftSVM(np.zeros(len(weights)), data.y == sides[0, 1], C=1)
+            assert data.classes is not None
+            batch = Batch.of_classes(blank, data.classes, data.y, weights, sides)
+            replace(batch, nu=nu).problem(int(shares.argmin()))
+        return nu

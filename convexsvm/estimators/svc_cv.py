@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from scipy.stats import rankdata
+from sklearn.base import ClassifierMixin
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import LeaveOneOut, check_cv
 from sklearn.utils.validation import check_is_fitted
@@ -16,18 +17,16 @@ from sklearn.utils.validation import check_is_fitted
 from convexsvm.common import checks
 from convexsvm.common.progress import counting
 from convexsvm.errors import InputError
-from convexsvm.estimators import settings
-from convexsvm.estimators.base import copy_fit
-from convexsvm.estimators.classifier import BaseSVC
+from convexsvm.estimators import on_blocks, posing, settings
+from convexsvm.estimators.base import BaseSVM, copy_fit
 from convexsvm.estimators.folds import Outcome, Split, Trials, scored
-from convexsvm.estimators.layout import gather
 from convexsvm.estimators.svc import ConvexSVC
 from convexsvm.numerics.arrays import Floats, Matrix
 from convexsvm.problem.kernels.functions import Linear
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ConvexSVCCV(BaseSVC):
+class ConvexSVCCV(ClassifierMixin, BaseSVM):  # type: ignore[misc]
     """A `ConvexSVC` whose C and gamma are chosen by cross-validation.
 
     Args:
@@ -67,8 +66,16 @@ class ConvexSVCCV(BaseSVC):
     loss: Any = "hinge"
     penalty: Any = "l2"
     fit_intercept: bool = True
+    kernel: Any = "rbf"
+    degree: int = 3
+    coef0: float = 0.0
+    class_weight: Any = None
+    decision_function_shape: str = "ovr"
+    break_ties: bool = False
+    multi_class: str = "ovo"
+    n_jobs: int | None = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:  # type: ignore[override]
         """Score every C and gamma, then fit the best to all the rows.
 
         Args:
@@ -84,20 +91,33 @@ class ConvexSVCCV(BaseSVC):
     def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> list[str | None]:
         if self.penalty is None:
             raise InputError("penalty=None has no C to choose. Use ConvexSVC.")
-        data = settings.training_data(self, self._training_rows(X), y, sample_weight)
-        X, classes, labels, weights = data
+        data = self._read(X, y, sample_weight)
+        X, labels, weights, classes = data[:4]
+        assert classes is not None
         scorer = None if self.scoring in (None, "accuracy") else self._scoring()
-        factors = settings.class_weights(self.class_weight, classes, labels, weights)
         Cs = self._C_grid(X, weights)
         gammas = self._gamma_grid(X, weights)
         splits = self._splits(X, classes[labels], groups, np.bincount(labels, weights > 0))
         parameters = self._shared(None)
 
+        def at(gamma: float | None) -> posing.Training:
+            if gamma is None:
+                return data
+            kernel = settings.kernel_object(self.kernel, gamma, self.degree, self.coef0)
+            return data._replace(gamma=gamma, kernel=kernel)
+
         def trials(gamma: float | None, C: float) -> Trials:
-            kernel = self._kernel(gamma)
-            batch = self._pose_margins(C, data, weights * factors[labels], kernel)
+            own = at(gamma)
+            batch = posing.binary_problems(self, own, C=C, loss=self.loss, penalty=self.penalty)
             model = parameters | {"gamma": gamma or "scale"}
-            return Trials(batch, self._options(kernel), Cs, data, model, scorer)
+            return Trials(
+                batch,
+                replace(self._options(own), deadline=np.inf),
+                Cs,
+                settings.Classes(X, classes, labels, weights),
+                model,
+                scorer,
+            )
 
         total = len(gammas) * len(Cs if splits is None else splits)
         with counting(settings.verbosity(self.verbose), "cross-validation", total) as count:
@@ -106,8 +126,7 @@ class ConvexSVCCV(BaseSVC):
 
         best = trials(self.best_params_.get("gamma"), self.C_)
         solved = self._solve(best.batch, best.options)
-        self._adopt_classes(solved, gather(solved), factors)
-        self._describe(X, self.best_params_.get("gamma"))
+        self._adopt(solved, at(self.best_params_.get("gamma")))
         return shortcomings + solved.shortcomings
 
     @property
@@ -121,7 +140,7 @@ class ConvexSVCCV(BaseSVC):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The score by `scoring`, as in `GridSearchCV`."""
         if self.scoring is None:
-            return super().score(X, y, sample_weight)
+            return on_blocks.accuracy(self, X, y, sample_weight)
         checks.refuse_lazy(X, "X")
         return scored(self._scoring(), self.best_estimator_, X, y, sample_weight)
 

@@ -7,44 +7,15 @@ from typing import Any
 
 from sklearn.base import RegressorMixin
 
+from convexsvm.batch.batch import Batch
 from convexsvm.common import checks
-from convexsvm.estimators import posing, settings
-from convexsvm.estimators.with_kernel import KernelSVM
-from convexsvm.numerics.arrays import Floats
-from convexsvm.problem.family import RegressionSVM
+from convexsvm.estimators import posing
+from convexsvm.estimators.base import BaseSVM
+from convexsvm.estimators.posing import Training
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class BaseSVR(RegressorMixin, KernelSVM):  # type: ignore[misc]
-    """Regression with a kernel. A subclass says how wide the `_tube` is."""
-
-    C: float = 1.0
-    gamma: float | str = "scale"
-    shrinking: bool = True
-
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> list[str | None]:
-        X, z, weights = settings.regression_data(self, self._training_rows(X), y, sample_weight)
-        gamma, kernel = self._gamma_and_kernel(X, weights)
-        problem = RegressionSVM(
-            X,
-            z,
-            C=checks.number("C", self.C),
-            kernel=kernel,
-            sample_weight=weights,
-            constraints=self._constraints(X),
-            **self._tube(),
-        )
-        shortcomings = self._fit_one(posing.named(problem, self), self._options(kernel))
-        self._describe(X, gamma)
-        return shortcomings
-
-    def predict(self, X: Any) -> Floats:
-        """The predicted values."""
-        return self._scores(X)[:, 0]
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class ConvexSVR(BaseSVR):
+class ConvexSVR(RegressorMixin, BaseSVM):  # type: ignore[misc]
     """scikit-learn's `SVR`, with the exact optimum and its proof.
 
     Args:
@@ -56,13 +27,21 @@ class ConvexSVR(BaseSVR):
     """
 
     epsilon: float = 0.1
+    C: float = 1.0
+    kernel: Any = "rbf"
+    degree: int = 3
+    gamma: float | str = "scale"
+    coef0: float = 0.0
+    shrinking: bool = True
+    cache_size: float = 200
 
-    def _tube(self) -> dict[str, float]:
-        return {"epsilon": checks.number("epsilon", self.epsilon, positive=False)}
+    def _pose(self, data: Training) -> Batch:
+        epsilon = checks.number("epsilon", self.epsilon, positive=False)
+        return posing.regression(self, data, epsilon=epsilon)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ConvexNuSVR(BaseSVR):
+class ConvexNuSVR(RegressorMixin, BaseSVM):  # type: ignore[misc]
     """scikit-learn's `NuSVR`, with the exact optimum and its proof.
 
     Args:
@@ -73,6 +52,13 @@ class ConvexNuSVR(BaseSVR):
     """
 
     nu: float = 0.5
+    C: float = 1.0
+    kernel: Any = "rbf"
+    degree: int = 3
+    gamma: float | str = "scale"
+    coef0: float = 0.0
+    shrinking: bool = True
+    cache_size: float = 200
 
-    def _tube(self) -> dict[str, float]:
-        return {"nu": checks.number("nu", self.nu)}
+    def _pose(self, data: Training) -> Batch:
+        return posing.regression(self, data, nu=checks.number("nu", self.nu))
