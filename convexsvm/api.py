@@ -22,6 +22,7 @@ from convexsvm.multiclass.stages import solve_multiclass
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.stages import solve_binary
+from convexsvm.problem.convention import Convention, checked_convention
 from convexsvm.problem.svm import Problem, blocks_of, form_of, refuse_conditional_kernel
 from convexsvm.programs import catalogue
 from convexsvm.solution.result import Solution
@@ -137,7 +138,11 @@ def solve_quietly(
 
 
 def formulate(
-    problem: Problem | Softmax | CrammerSinger, form: str | None = None, *, memory_mb: float = 2000
+    problem: Problem | Softmax | CrammerSinger,
+    form: str | None = None,
+    *,
+    convention: Convention = "mean",
+    memory_mb: float = 2000,
 ) -> Formulation:
     """Write a problem as a disciplined convex program.
 
@@ -147,6 +152,9 @@ def formulate(
             "hinge", "alpha" or "dual" for a `SoftSVM`, `RegressionSVM`, `NuSVM` or `OneClass`. The
             default is "min_norm" or "slack", or "dual" for a kernel with no constraints. A
             `CrammerSinger` has "slack", "hinge" and "dual", and a `Softmax` only "log_sum_exp".
+        convention: The scale of the objective and of every multiplier. "mean" is λ‖w‖² + mean
+            loss, as in a solution, and "textbook" is ½‖w‖² + CΣξ. For a hard margin they are ‖w‖²
+            and ½‖w‖². "max_margin" and "hulls" measure lengths, and are the same in both.
         memory_mb: A program that would need more than this is refused before it is built.
     """
     # These load CVXPY, which a native solve does without.
@@ -154,9 +162,10 @@ def formulate(
     from convexsvm.programs.formulation import write
     from convexsvm.programs.workspace import Workspace
 
+    convention = checked_convention(convention)
     memory = 1e6 * checks.number("memory_mb", memory_mb)
     if isinstance(problem, MulticlassProblem):
-        return programs.write(problem._form, form, memory, centred=False)
+        return programs.write(problem._form, form, memory, convention)
     posed = form_of(problem)
     refuse_conditional_kernel(posed, "formulate")
     form = catalogue.default_form(posed) if form is None else catalogue.check_form(posed, form)
@@ -164,4 +173,4 @@ def formulate(
     if refusal:
         raise InputError(f"Too large to build: {refusal}. Raise that, or use solve(problem).")
     with using_threads():
-        return write(Workspace(posed, form, conditioned=False))
+        return write(Workspace(posed, form, convention, conditioned=False))

@@ -1,6 +1,6 @@
 """The CVXPY programs: three for Crammer–Singer, which have one optimal value, and one for softmax.
 
-Row i has the weight sᵢ, of a total S, so `shares` holds each sᵢ/S, and C = 1/(2λS). Its label is a
+Row i has the cost cᵢ, and λ is the penalty's strength, as in programs/soft.py. The row's label is a
 distribution qᵢ over the classes, which for Crammer–Singer is 1 at yᵢ and 0 elsewhere. Its scores
 are f(xᵢ) = Wxᵢ + b. Adding a constant to every bⱼ changes nothing, so the constraint Σbⱼ = 0 only
 picks one of the optima.
@@ -16,6 +16,7 @@ import numpy as np
 from convexsvm.errors import InputError
 from convexsvm.multiclass.problem import MulticlassForm, SoftmaxForm
 from convexsvm.numerics.arrays import Floats, Matrix, stored_entries
+from convexsvm.problem.convention import Convention, Scale
 from convexsvm.problem.inputs import shifted
 from convexsvm.programs.catalogue import BYTES_PER_ENTRY, ENTRIES_PER_ROW
 from convexsvm.programs.formulation import Formulation, assemble, for_display
@@ -23,13 +24,13 @@ from convexsvm.programs.workspace import Program
 
 
 def slack(space: _Workspace) -> Program:
-    """minimise λ‖W‖² + (1/S)Σsᵢξᵢ subject to f_yᵢ(xᵢ) − fⱼ(xᵢ) ≥ [j ≠ yᵢ] − ξᵢ for every class j.
+    """minimise λ‖W‖² + Σcᵢξᵢ subject to f_yᵢ(xᵢ) − fⱼ(xᵢ) ≥ [j ≠ yᵢ] − ξᵢ for every class j.
 
     For j = yᵢ that says ξᵢ ≥ 0.
     """
     W, b, xi = space.declare("W", "b", "xi")
     return Program(
-        cp.Minimize(space.lam * cp.sum_squares(W) + space.shares @ xi),
+        cp.Minimize(space.lam * cp.sum_squares(W) + space.costs @ xi),
         {
             "margin": space.margins(W, b) >= (1 - space.q) - space.for_each_class(xi),
             "centred": cp.sum(b) == 0,
@@ -38,21 +39,21 @@ def slack(space: _Workspace) -> Program:
 
 
 def hinge(space: _Workspace) -> Program:
-    """minimise (1/S)Σsᵢ maxⱼ([j ≠ yᵢ] + fⱼ(xᵢ) − f_yᵢ(xᵢ)) + λ‖W‖²."""
+    """minimise Σcᵢ maxⱼ([j ≠ yᵢ] + fⱼ(xᵢ) − f_yᵢ(xᵢ)) + λ‖W‖²."""
     W, b = space.declare("W", "b")
     losses = cp.max((1 - space.q) - space.margins(W, b), axis=1)
     return Program(
-        cp.Minimize(space.shares @ losses + space.lam * cp.sum_squares(W)),
+        cp.Minimize(space.costs @ losses + space.lam * cp.sum_squares(W)),
         {"centred": cp.sum(b) == 0},
     )
 
 
 def dual(space: _Workspace) -> Program:
-    """maximise 2λ(Σᵢqᵢ·αᵢ − ½‖Σᵢαᵢxᵢᵀ‖²) subject to αᵢ ≤ Csᵢqᵢ, Σⱼαᵢⱼ = 0 and Σᵢαᵢ = 0."""
-    (alpha,) = space.declare("alpha")
+    """maximise Σᵢqᵢ·αᵢ − ‖Σᵢαᵢxᵢᵀ‖²/(4λ) subject to αᵢ ≤ cᵢqᵢ, Σⱼαᵢⱼ = 0 and Σᵢαᵢ = 0."""
+    alpha = space.multipliers()
     at_labels = cp.sum(cp.multiply(space.q, alpha))
     return Program(
-        cp.Maximize(2 * space.lam * (at_labels - cp.sum_squares(space.X.T @ alpha) / 2)),
+        cp.Maximize(at_labels - cp.sum_squares(space.X.T @ alpha) / (4 * space.lam)),
         {
             "upper": alpha <= space.costs[:, None] * space.q,
             "rows": cp.sum(alpha, axis=1) == 0,
@@ -62,7 +63,7 @@ def dual(space: _Workspace) -> Program:
 
 
 def log_sum_exp(space: _Workspace) -> Program:
-    """minimise (1/S)Σsᵢ KL(qᵢ‖softmax(zᵢ)) + λ‖W‖², where zᵢ = f(xᵢ)/T.
+    """minimise Σcᵢ KL(qᵢ‖softmax(zᵢ)) + λ‖W‖², where zᵢ = f(xᵢ)/T.
 
     KL(q‖softmax(z)) = log Σexp(zⱼ) − q·z − entropy(q).
     """
@@ -70,7 +71,7 @@ def log_sum_exp(space: _Workspace) -> Program:
     z = space.scores(W, b) / space.T
     kl = cp.log_sum_exp(z, axis=1) - cp.sum(cp.multiply(space.q, z), axis=1) - space.entropies
     return Program(
-        cp.Minimize(space.shares @ kl + space.lam * cp.sum_squares(W)),
+        cp.Minimize(space.costs @ kl + space.lam * cp.sum_squares(W)),
         {"centred": cp.sum(b) == 0},
     )
 
@@ -78,14 +79,14 @@ def log_sum_exp(space: _Workspace) -> Program:
 class _Workspace:
     """The symbols in which the programs are written. With no intercept, b is the number 0."""
 
-    def __init__(self, posed: MulticlassForm, X: Matrix) -> None:
+    def __init__(self, posed: MulticlassForm, X: Matrix, convention: Convention) -> None:
+        self._scale = Scale(convention, 2 * posed.lam)
         self._intercept = posed.intercept
         self.variables: dict[str, Any] = {}
         self.X = X.copy()
         self.T = posed.temperature if isinstance(posed, SoftmaxForm) else 1.0
-        self.lam = posed.lam
-        self.shares = posed.shares
-        self.costs = posed.costs
+        self.lam = self._scale.from_mean(posed.lam)
+        self.costs = self._scale.from_mean(posed.shares)
         self.q = q = posed.targets
         self.entropies = -(q * np.log(np.where(q > 0, q, 1.0))).sum(axis=1)
 
@@ -96,12 +97,18 @@ class _Workspace:
             "W": (classes, self.X.shape[1]),
             "b": (classes,),
             "xi": (n,),
-            "alpha": (n, classes),
         }
         for name in names:
             if name != "b" or self._intercept:
                 self.variables[name] = cp.Variable(shapes[name], name=name)
         return [self.variables.get(name, 0.0) for name in names]
+
+    def multipliers(self) -> Any:
+        """The dual's variable: `alpha`, or in the mean convention `mu`, with α = μ/(2λ)."""
+        name = "alpha" if self._scale.textbook else "mu"
+        self.variables[name] = variable = cp.Variable(self.q.shape, name=name)
+        self.variables["alpha"] = self._scale.to_textbook(variable)
+        return variable
 
     def scores(self, W: Any, b: Any) -> Any:
         """XWᵀ + 1bᵀ, whose row i is Wxᵢ + b."""
@@ -129,14 +136,21 @@ def forms_for(posed: MulticlassForm) -> tuple[str, ...]:
     return ("log_sum_exp",) if isinstance(posed, SoftmaxForm) else ("slack", "hinge", "dual")
 
 
-def write(posed: MulticlassForm, form: object, memory: float, *, centred: bool) -> Formulation:
-    """Build a program, on the centred rows for a solver, or else on the user's own rows."""
+def write(
+    posed: MulticlassForm, form: object, memory: float, convention: Convention | None = None
+) -> Formulation:
+    """Build a program for the user in a convention, or with none for a solver, on centred rows."""
     name = _checked_form(posed, form, memory)
-    space = _Workspace(posed, posed.X if centred else shifted(posed.X, posed.centre))
-    program = _PROGRAMS[name](space)
+    if convention is None:  # The objective is on the mean scale, and α on the textbook's.
+        space = _Workspace(posed, posed.X, "textbook")
+        objective, constraints = _PROGRAMS[name](space)
+        program = Program(objective * (2 * posed.lam), constraints)
+    else:
+        space = _Workspace(posed, shifted(posed.X, posed.centre), convention)
+        program = for_display(_PROGRAMS[name](space))
     if not posed.intercept:  # Σᵢαᵢ = 0 comes from minimising over b.
         del program.constraints["balance" if name == "dual" else "centred"]
-    return assemble(name, program if centred else for_display(program), space.variables)
+    return assemble(name, program, space.variables)
 
 
 def read(posed: MulticlassForm, solved: Formulation) -> tuple[Floats, Floats | None]:

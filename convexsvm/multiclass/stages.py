@@ -247,7 +247,7 @@ def _solve_program(
     from convexsvm.multiclass import programs
 
     began = time.perf_counter()
-    formulation = programs.write(posed, form, run.memory, centred=True)
+    formulation = programs.write(posed, form, run.memory)
     refusal = cvxpy_backend.limit_refusal(solver, run)
     if refusal:
         raise InputError(

@@ -116,18 +116,18 @@ class Coordinates:
 
     @property
     def objective_unit(self) -> float:
-        """The number by which the objective is divided."""
+        """The number by which the objective, in the textbook convention, is divided."""
         if not self.conditioned:
             return 1.0
         if not self._posed.hard:  # Each row's loss then has a coefficient near 1.
-            return self.loss_unit / self._posed.n_samples
+            return self.loss_unit / self._posed.n_samples / self._posed.scale
         match self._form:
             case "max_margin":
                 return self.length
             case "hulls":
                 return self.length**2
             case _:  # At the optimum Ω(w) is a multiple of Σaᵢ.
-                return self._multiplier_unit()
+                return self._multiplier_unit() / self._posed.scale
 
     def _weight_units(self) -> float | Floats:
         """The sizes of the weights at which each feature adds about 1 to a margin."""

@@ -37,10 +37,11 @@ class Formulation:
     def to_mps(self, path: Destination = None) -> str:
         """The program in the MPS format, which is also written to `path` if that is given.
 
-        It must be linear or quadratic. The columns have names such as `b` and `w_0`. Those named
-        `t_k` are variables that CVXPY has added, such as one for each hinge.
+        It must be linear or quadratic. Columns and rows carry the names of their variables and
+        constraints, such as `w_0` and `margin_3`. CVXPY has added those named `t_k` and `row_k`,
+        as it does for each hinge.
         """
-        return written(mps_text(self.form, self.program, self.variables), path)
+        return written(mps_text(self.form, self.program, self.constraints), path)
 
 
 class _Form(NamedTuple):

@@ -1,7 +1,8 @@
 """The hard-margin programs. On separable data they all give one hyperplane.
 
 Row i has the label yᵢ = ±1 and the margin mᵢ = yᵢ(w·φ(xᵢ) + b). K is the kernel matrix, and the
-penalty Ω(w) is ‖w‖² by default. docs/learn/derivations.md shows why the programs agree.
+penalty Ω(w) is ‖w‖² by default. λ is ½ in the textbook convention, and 1 in the mean convention.
+docs/learn/derivations.md shows why the programs agree.
 """
 
 import cvxpy as cp
@@ -19,29 +20,29 @@ def max_margin(space: Workspace) -> Program:
 
 
 def min_norm(space: Workspace) -> Program:
-    """minimise Ω(w) subject to mᵢ ≥ 1."""
+    """minimise λΩ(w) subject to mᵢ ≥ 1."""
     w, b = space.declare("w", "b")
     return Program(
-        cp.Minimize(space.penalty(w)),
+        cp.Minimize(space.lam * space.penalty(w)),
         {"margin": space.margins(w, b) >= 1},
     )
 
 
 def alpha(space: Workspace) -> Program:
-    """minimise αᵀKα subject to yᵢ((Kα)ᵢ + b) ≥ 1."""
+    """minimise λαᵀKα subject to yᵢ((Kα)ᵢ + b) ≥ 1."""
     alpha, b = space.declare("alpha", "b")
     return Program(
-        cp.Minimize(space.quadratic_form(alpha)),
+        cp.Minimize(space.lam * space.quadratic_form(alpha)),
         {"margin": space.kernel_margins(alpha, b) >= 1},
     )
 
 
 def dual(space: Workspace) -> Program:
-    """maximise 2Σaᵢ − αᵀKα with α = y∘a, subject to a ≥ 0 and Σαᵢ = 0."""
-    (a,) = space.declare("a")
+    """maximise Σaᵢ − αᵀKα/(4λ) with α = y∘a, subject to a ≥ 0 and Σαᵢ = 0."""
+    a = space.multipliers()
     alpha = cp.multiply(space.y, a)
     return Program(
-        cp.Maximize(2 * cp.sum(a) - space.squared_norm(alpha)),
+        cp.Maximize(cp.sum(a) - space.squared_norm(alpha) / (4 * space.lam)),
         {"lower": a >= 0, "balance": cp.sum(alpha) == 0},
     )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,8 @@ _SMALLEST_ENTRY = 1e-12  # HiGHS cannot be made to keep a smaller one.
 _NEGLIGIBLE = 1e-8  # Beside the largest entry of a column.
 
 
-def mps_text(form: str, program: Any, variables: Mapping[str, Any]) -> str:
-    """The program as CVXPY rewrites it for a QP solver. `variables` gives its columns names."""
+def mps_text(form: str, program: Any, constraints: Mapping[str, Any]) -> str:
+    """The program as CVXPY rewrites it for a QP solver. `constraints` gives its rows names."""
     try:
         raw, _, inverse = program.get_problem_data(cp.OSQP, canon_backend=cp.SCIPY_CANON_BACKEND)
     except cp.SolverError:
@@ -40,19 +40,18 @@ def mps_text(form: str, program: Any, variables: Mapping[str, Any]) -> str:
     for limit in "large_matrix_value", "infinite_cost", "infinite_bound":
         highs.setOptionValue(limit, np.inf)
     data.pass_to(highs, sense)
-    n_rows, n_columns = data.A.shape
     highs.changeObjectiveOffset(sense * float(inverse[-1][cp.settings.OFFSET]))
     if sense < 0:
         highs.changeObjectiveSense(highspy.ObjSense.kMaximize)
-    first_columns = raw[cp.settings.PARAM_PROB].var_id_to_col
-    for column, name in enumerate(_column_names(variables, first_columns, n_columns)):
+    rewritten = raw[cp.settings.PARAM_PROB]
+    for column, name in enumerate(_column_names(program, rewritten)):
         highs.passColName(column, name)
-    for row in range(n_rows):
-        highs.passRowName(row, f"row_{row}")
+    for row, name in enumerate(_row_names(constraints, rewritten, inverse)):
+        highs.passRowName(row, name)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"{form}.mps")
         highs.writeModel(str(path))
-        return path.read_text(encoding="ascii")
+        return path.read_text(encoding="utf-8")
 
 
 def _refuse_small_columns(data: SolverData) -> None:
@@ -69,13 +68,30 @@ def _refuse_small_columns(data: SolverData) -> None:
             )
 
 
-def _column_names(
-    variables: Mapping[str, Any], first_columns: Mapping[int, int], count: int
-) -> list[str]:
+def _column_names(program: Any, rewritten: Any) -> list[str]:
     """Such as b, w_0 and W_2_0, or t_k for a variable that CVXPY has added."""
-    names = [f"t_{column}" for column in range(count)]
-    for name, variable in variables.items():
-        for k in range(variable.size):
-            index = np.unravel_index(k, variable.shape, order="F")
-            names[first_columns[variable.id] + k] = "_".join([name, *map(str, index)])
+    names = [f"t_{column}" for column in range(rewritten.x.size)]
+    for variable in program.variables():
+        if (first := rewritten.var_id_to_col.get(variable.id)) is not None:
+            names[first : first + variable.size] = _entry_names(variable.name(), variable.shape)
     return names
+
+
+def _row_names(constraints: Mapping[str, Any], rewritten: Any, inverse: list[Any]) -> list[str]:
+    """Such as balance and margin_0, or row_k for a constraint that CVXPY has added."""
+    named = {each.id: (name, each.shape) for name, each in constraints.items()}
+    for step in inverse:  # Each of CVXPY's rewritings may number the constraints anew.
+        renumbered = getattr(step, "cons_id_map", {})
+        named = {renumbered.get(number, number): each for number, each in named.items()}
+    names: list[str] = []
+    for each in rewritten.constraints:
+        own = list(_entry_names(*named[each.id])) if each.id in named else []
+        added = [f"row_{len(names) + k}" for k in range(each.size)]
+        names += own if len(own) == each.size else added
+    return names
+
+
+def _entry_names(name: str, shape: tuple[int, ...]) -> Iterator[str]:
+    """A name for each entry, in CVXPY's order, which is by columns. MPS allows no spaces."""
+    for index in np.ndindex(shape[::-1]):
+        yield "_".join([*name.split(), *map(str, index[::-1])])

@@ -52,7 +52,7 @@ def from_max_margin(space: Workspace, constraints: Mapping[str, Any]) -> Reading
     r = space.variables["r"].value
     if not r > _NO_SEPARATION:
         return Classifier.zero(space.posed), None
-    a = space.posed.scale * _multipliers(space, constraints["margin"]) / r**2
+    a = _multipliers(space, constraints["margin"]) / r**2
     return _classifier(space).scaled(1 / float(r)), a
 
 
@@ -92,7 +92,8 @@ def user_multipliers(space: Workspace, constraints: Mapping[str, Any]) -> tuple[
             value = constraint.dual_value
             if isinstance(value, list):  # A cone has one array for each of its arguments.
                 value = np.concatenate([np.ravel(part) for part in value])
-            values.append(np.asarray(space.coordinates.objective_unit * value, float))
+            unit = space.coordinates.objective_unit * space.posed.scale
+            values.append(np.asarray(unit * value, float))
     return tuple(values)
 
 
@@ -119,6 +120,5 @@ def _classifier(space: Workspace) -> Classifier:
 
 
 def _multipliers(space: Workspace, constraint: Any) -> Floats:
-    """A constraint's multipliers, on the problem's scale."""
-    unit = space.coordinates.objective_unit
-    return np.asarray(constraint.dual_value * unit / space.posed.scale)
+    """A constraint's multipliers, in the textbook convention."""
+    return np.asarray(constraint.dual_value * space.coordinates.objective_unit)

@@ -19,16 +19,16 @@ def with_prices(space: Workspace, primal: Program) -> Program:
     posed = space.posed
     objective, constraints = primal
     if posed.has_level:
-        objective += cp.Minimize(posed.scale * posed.q[0] * space.level)
+        objective += cp.Minimize(space.prices[0] * space.level)
     if posed.q[-1]:
-        objective += cp.Minimize(posed.scale * posed.q[-1] * space.variables["b"])
+        objective += cp.Minimize(space.prices[-1] * space.variables["b"])
     if posed.least_free[0] == 0:
         constraints = constraints | {"tube": space.level / space.coordinates.margin_unit >= 0}
     return Program(objective, constraints)
 
 
 def general_slack(space: Workspace) -> Program:
-    """minimise λΩ(w) + (1/S)Σsᵢℓ(t − ξᵢ) subject to mᵢ ≥ t − ξᵢ and ξᵢ ≥ 0.
+    """minimise λΩ(w) + Σcᵢℓ(t − ξᵢ) subject to mᵢ ≥ t − ξᵢ and ξᵢ ≥ 0.
 
     Here t is the loss's corner: the margin from which it is 0.
     """
@@ -36,19 +36,19 @@ def general_slack(space: Workspace) -> Program:
     t = space.posed.corner
     w, b, xi = space.declare("w", "b", "xi")
     if is_ramp(loss):  # ℓ(t − ξ) is linear for ξ ≥ 0.
-        mean_loss = (loss.steepness * space.shares) @ xi
+        losses = (loss.steepness * space.slack_costs) @ xi
     elif type(loss) in (SquaredHinge, SquaredShortfall):
-        mean_loss = space.shares @ cp.square(xi)
+        losses = space.slack_costs @ cp.square(xi)
     else:
-        mean_loss = space.shares @ space.loss(t - xi)
+        losses = space.slack_costs @ space.loss(t - xi)
     return Program(
-        cp.Minimize(space.lam * space.penalty(w) + mean_loss),
+        cp.Minimize(space.lam * space.penalty(w) + losses),
         {"margin": space.margins(w, b) >= t - xi, "slack": xi >= 0},
     )
 
 
 def general_dual(space: Workspace) -> Program:
-    """maximise 2λ(h·a − Σcᵢℓ*(−aᵢ/cᵢ) − ½αᵀKα) with α = y∘a, subject to Σαᵢ = q_b and Σaᵢ = q_r.
+    """maximise h·a − Σcᵢℓ*(−aᵢ/cᵢ) − αᵀKα/(4λ) with α = y∘a, subject to Σαᵢ = q_b and Σaᵢ = q_r.
 
     ℓ* is the loss's convex conjugate, and the box keeps each −aᵢ/cᵢ where ℓ* is finite. Only a
     problem with a level has the second constraint.
@@ -56,7 +56,7 @@ def general_dual(space: Workspace) -> Program:
     posed = space.posed
     loss = posed.loss
     c = space.costs
-    (a,) = space.declare("a")
+    a = space.multipliers()
     alpha = space.signed(a)
     if is_ramp(loss):  # ℓ* is linear, so the costs cancel.
         gain = loss.corner * cp.sum(a)
@@ -67,12 +67,12 @@ def general_dual(space: Workspace) -> Program:
         gain = -c[rows] @ loss.conjugate_expression(-a[rows] / c[rows])
     if posed.regression:
         gain += space.goals @ a
-    constraints = {"balance": cp.sum(alpha) == posed.q[-1], **space.box(a)}
+    constraints = {"balance": cp.sum(alpha) == space.prices[-1], **space.box(a)}
     if posed.has_level:  # ε ≥ 0 makes it an inequality, but can bind only with a squared loss.
         total = cp.sum(a)
-        price = posed.q[0]
+        price = space.prices[0]
         constraints["total"] = total <= price if posed.smooth else total == price
-    return Program(cp.Maximize(2 * space.lam * (gain - space.squared_norm(alpha) / 2)), constraints)
+    return Program(cp.Maximize(gain - space.squared_norm(alpha) / (4 * space.lam)), constraints)
 
 
 def hulls_without_intercept(space: Workspace) -> Program:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from convexsvm.numerics.arrays import Floats, Matrix
+from convexsvm.problem.convention import Convention, Scale
 from convexsvm.problem.form import Form
 from convexsvm.programs.catalogue import FORMS_WITH_ANY_PENALTY
 from convexsvm.programs.conditioning import Coordinates
@@ -30,29 +31,39 @@ class Workspace:
         form: The form's name.
         coordinates: The rows and units that the program uses. They are the user's own unless it is
             `conditioned`.
+        scale: The convention. The package solves its own programs in the textbook one.
         variables: Those that the form has declared, by name.
         y: The labels, as −1 and +1. Regression has two terms for each row, one of each sign.
         lam: λ, which multiplies Ω(w) in the forms that have a w, and αᵀKα in the others.
     """
 
-    def __init__(self, posed: Form, form: str, *, conditioned: bool) -> None:
+    def __init__(
+        self, posed: Form, form: str, convention: Convention = "textbook", *, conditioned: bool
+    ) -> None:
         self.posed = posed
         self.form = form
         self.coordinates = Coordinates(posed, form, conditioned=conditioned)
+        self.scale = Scale(convention, posed.scale)
         self.variables: dict[str, Any] = {}
         self.y = posed.y[posed.training]
         # The two differ only for ElasticNet(0), whose Ω is ½αᵀKα.
-        self.lam = posed.lam if form in FORMS_WITH_ANY_PENALTY else posed.scale / 2
+        factor = posed.penalty.factor if form in FORMS_WITH_ANY_PENALTY else 2
+        self.lam = self.scale.from_textbook(1 / factor)
 
     @property
     def costs(self) -> Floats:
-        """cᵢ, which is Csᵢ in a problem that has a C."""
-        return self.posed.costs[self.posed.training]
+        """cᵢ: what the objective multiplies each row's loss by."""
+        return np.asarray(self.scale.from_textbook(self.posed.costs[self.posed.training]))
 
     @property
-    def shares(self) -> Floats:
-        """sᵢ/S: each row's share of the total weight. For one class it is divided by ν."""
-        return self.posed.scale * self.costs * self.coordinates.loss_unit
+    def slack_costs(self) -> Floats:
+        """The same, for a slack or a margin that is in the coordinates' unit."""
+        return self.costs * self.coordinates.loss_unit
+
+    @property
+    def prices(self) -> Floats:
+        """q: what the objective multiplies each free variable by. The last is b's."""
+        return np.asarray(self.scale.from_textbook(self.posed.q))
 
     @property
     def goals(self) -> Floats:
@@ -70,6 +81,17 @@ class Workspace:
         """New variables with these names. With no intercept, b is the number 0."""
         return [self._variable(name) for name in names]
 
+    def multipliers(self) -> Any:
+        """A dual's variable, which equals the primal's multipliers in the same convention.
+
+        It is called `a` in the textbook one. The mean one calls it `mu`, and has a = μ/(2λ).
+        """
+        if self.scale.textbook:
+            return self._variable("a")
+        mu = self._variable("mu")
+        self.variables["a"] = self.scale.to_textbook(mu)
+        return mu
+
     def _variable(self, name: str) -> Any:
         if name == "b" and not self.posed.intercept:
             return 0.0
@@ -78,7 +100,7 @@ class Workspace:
         elif name == "alpha":
             variable = cp.Variable(len(self.coordinates.K), name=name)
         else:
-            variable = cp.Variable(len(self.y) if name in ("xi", "a", "u") else (), name=name)
+            variable = cp.Variable(len(self.y) if name in ("xi", "a", "mu", "u") else (), name=name)
         unit = self.coordinates.variable_unit(name)
         self.variables[name] = cp.multiply(unit, variable) if np.any(unit != 1.0) else variable
         return self.variables[name]
@@ -142,8 +164,8 @@ class Workspace:
         return cp.sum_squares(self.coordinates.X.T @ alpha / length) * length**2
 
     def box(self, a: Any) -> dict[str, Any]:
-        """The finite bounds on the multipliers, which are 0 ≤ aᵢ ≤ Csᵢ for the hinge."""
-        lower, upper = self.posed.multiplier_range
+        """The finite bounds on the multipliers, which are 0 ≤ aᵢ ≤ cᵢ for the hinge."""
+        lower, upper = map(self.scale.from_textbook, self.posed.multiplier_range)
         constraints = {}
         if np.isfinite(lower).any():
             entries, bounds = _where_finite(a, lower)

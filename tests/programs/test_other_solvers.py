@@ -1,5 +1,7 @@
 """Each handed-out program on every solver that is installed, and as an MPS file."""
 
+from dataclasses import replace
+
 import cvxpy as cp
 import highspy
 import numpy as np
@@ -86,10 +88,31 @@ def test_an_mps_file_names_the_variables_and_keeps_a_constant(tmp_path):
     assert solved_from(path)[0] == pytest.approx(13 / 18 + 1, rel=1e-6)
 
 
+def test_an_mps_files_rows_carry_their_constraints_names(tmp_path):
+    """With w ≤ ½ on Set B, every a is 1, and stationarity w = 2 − ν gives ν = 3/2."""
+    slack = cs.formulate(B, "slack", convention="textbook")
+    w, b = slack.variables["w"], slack.variables["b"]
+    rows = {**slack.constraints, "my cap": w[0] <= 0.5, "pin": b == -0.75, "far": cp.abs(b) <= 7}
+    program = cp.Problem(slack.program.objective, list(rows.values()))
+    replace(slack, program=program, constraints=rows).to_mps(tmp_path / "program.mps")
+    highs = highspy.Highs()
+    highs.silent()
+    highs.readModel(str(tmp_path / "program.mps"))
+    highs.run()
+    names = highs.getLp().row_names_
+    sides = dict(zip(names, highs.getLp().row_upper_, strict=True))
+    prices = dict(zip(names, np.abs(highs.getSolution().row_dual), strict=True))
+    assert (sides["my_cap"], sides["pin"], sides["far"], sides["slack_3"]) == (0.5, -0.75, 7, 0)
+    assert [prices[f"margin_{i}"] for i in range(4)] == pytest.approx([1] * 4, abs=1e-5)
+    assert prices["my_cap"] == pytest.approx(1.5, abs=1e-5)
+    own = cs.SoftSVM(*SET_B, C=1, constraints=lambda v: [v.w <= 0.5])
+    assert " user_0_0" in cs.formulate(own, "hinge").to_mps()
+
+
 @pytest.mark.parametrize("x", [1 / 3, 1e-11, 1e18])
 def test_an_mps_file_keeps_small_and_large_entries(x):
     text = cs.formulate(cs.HardSVM([0, x], [-1, 1]), "min_norm").to_mps()
-    (line,) = (line for line in text.splitlines() if line.split()[:2] == ["w_0", "row_1"])
+    (line,) = (line for line in text.splitlines() if line.split()[:2] == ["w_0", "margin_1"])
     assert float(line.split()[2]) == pytest.approx(-x, rel=1e-14, abs=0)
 
 

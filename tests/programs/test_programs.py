@@ -41,6 +41,48 @@ def test_variables_and_constraints_are_named_and_in_the_users_units():
     assert duals == pytest.approx(np.array([5 / 9, 1, 1, 5 / 9]) / 4, rel=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("problem", "primal", "ratio", "optimum", "a"),
+    [
+        (B, "slack", 1 / 4, 26 / 9, [5 / 9, 1, 1, 5 / 9]),
+        (cs.HardSVM(*SET_A), "min_norm", 2, 1 / 2, [0, 1 / 2, 1 / 2, 0]),
+    ],
+)
+@pytest.mark.parametrize(("convention", "name"), [("textbook", "a"), ("mean", "mu")])
+def test_on_one_scale_the_primals_multipliers_are_the_duals_variables(
+    problem, primal, ratio, optimum, a, convention, name
+):
+    factor = 1 if convention == "textbook" else ratio
+    first, second, third = (
+        cs.formulate(problem, form, convention=convention) for form in (primal, "dual", "alpha")
+    )
+    for each in first, second, third:
+        assert each.program.solve(cp.CLARABEL) == pytest.approx(factor * optimum, rel=1e-6)
+    multipliers = pytest.approx(factor * np.array(a), abs=1e-6)
+    assert first.constraints["margin"].dual_value == multipliers
+    assert second.program.var_dict[name].value == multipliers
+    assert second.variables["a"].value == pytest.approx(a, abs=1e-6)
+    assert second.constraints["balance"].dual_value == pytest.approx(first.variables["b"].value)
+
+
+@pytest.mark.parametrize(
+    ("problem", "optimum"),
+    [
+        (cs.RegressionSVM([0, 1, 2], [0, 1, 3], epsilon=0.5, C=10), 1 / 2),  # w = 1, and no slack.
+        (cs.NuSVM(*SET_A, nu=0.75), -1 / 2),
+        (cs.OneClass([1, 2, 3], nu=0.5, kernel=cs.Linear()), -8 / 9),
+        (cs.CrammerSinger(np.eye(3), [0, 1, 2], C=1, intercept=False), 1),  # ‖W‖² = 2
+        (cs.SoftSVM([-1, 1], [-1, 1], C=1, loss="squared_hinge"), 0.4),  # w = 0.8
+    ],
+)
+@pytest.mark.parametrize("form", ["slack", "hinge", "dual"])
+def test_every_problem_has_a_textbook_program(problem, optimum, form):
+    program = cs.formulate(problem, form, convention="textbook").program
+    assert program.solve(cp.CLARABEL) == pytest.approx(optimum, rel=1e-6)
+    with pytest.raises(cs.InputError, match="convention must be"):
+        cs.formulate(problem, form, convention=None)
+
+
 def constant(number):
     """A pattern for CVXPY's printing of a scalar, or of a vector whose entries are all equal."""
     number = rf"{number}\.0*(?!\d)"
