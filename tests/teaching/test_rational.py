@@ -238,14 +238,14 @@ def test_exact_algebra(seed):
         assert exact_algebra.is_semidefinite(K) == (rank == n or change >= 0)
 
 
-def test_an_eigenvalue_too_near_0_for_rounded_elimination(monkeypatch):
+def test_an_eigenvalue_too_near_0_for_floating_point(monkeypatch):
     big = 10**40
     for change in (-1, 1):  # The determinant is `change`.
         K = np.array([[1, big], [big, big**2 + change]], object)
         assert exact_algebra.is_semidefinite(K) == (change > 0)
-    monkeypatch.setattr(exact_algebra, "_MOST_BIT_PRODUCTS", 0)
+    monkeypatch.setattr(exact_algebra, "_MOST_FOR_POLYNOMIAL", 0)
     with pytest.raises(cs.InputError, match="too large to prove"):
-        cs.rational(cs.HardSVM([[1, 2], [2, 4]], [0, 1], kernel="precomputed"))
+        cs.rational(cs.HardSVM([[1, 1], [1, 1 + F(1, big**2)]], [0, 1], kernel="precomputed"))
 
 
 def test_an_exact_solution_has_its_least_positive_denominator():

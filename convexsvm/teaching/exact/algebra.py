@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from convexsvm.numerics.exact import independent_columns
+
 Exact = NDArray[np.object_]
 """An array of Python integers, or of Fractions."""
 
-# Tuning:
-_GUARD_BITS = 64  # The binary places that rounded elimination keeps.
-_MOST_BIT_PRODUCTS = 10**13  # The work after which a proof is given up: some tens of seconds.
+# Tuning: the costs at which a rank and a characteristic polynomial take tens of seconds.
+_MOST_FOR_RANK = 3 * 10**15
+_MOST_FOR_POLYNOMIAL = 2 * 10**12
 
 
 def over_one_denominator(values: Any) -> tuple[Exact, int]:
@@ -38,48 +40,27 @@ def bit_length(integers: Exact) -> int:
 
 def is_semidefinite(matrix: Exact) -> bool | None:
     """Whether a symmetric matrix is positive semidefinite. None if the proof would take minutes."""
-    distinct = list({tuple(row): at for at, row in enumerate(matrix)}.values())
-    matrix = matrix[np.ix_(distinct, distinct)]
-    # Rounded elimination is exact for a matrix within n² in norm, so it decides unless the least
-    # eigenvalue is all but 0.
-    scaled = matrix * 2**_GUARD_BITS
-    error_bound = len(matrix) ** 2 * np.eye(len(matrix), dtype=object)
-    if _survives_rounded_elimination(scaled - error_bound):
-        return True
-    if not _survives_rounded_elimination(scaled + error_bound):
-        return False
-    return _survives_fraction_free_elimination(matrix)
+    from flint import fmpz_mat
 
-
-def _survives_rounded_elimination(matrix: Exact) -> bool:
-    """Whether elimination, rounded to integers, has only positive pivots."""
-    for k, row in enumerate(matrix):
-        if row[k] <= 0:
-            return False
-        for i in range(k + 1, len(matrix)):
-            matrix[i, i:] -= row[i] * row[i:] // row[k]
-    return True
-
-
-def _survives_fraction_free_elimination(matrix: Exact) -> bool | None:
-    """Whether the matrix is semidefinite, or None if that is too much work.
-
-    This is Bareiss's elimination, in which each division by the previous pivot is exact.
-    """
-    previous = 1
-    work = 0
-    while len(matrix) and (matrix.diagonal() >= 0).all():
-        at = int(np.argmax(matrix.diagonal()))
-        pivot = matrix[at, at]
-        others = np.delete(np.arange(len(matrix)), at)
-        if pivot == 0:
-            return not (matrix != 0).any()
-        work += (len(matrix) * pivot.bit_length()) ** 2
-        if work > _MOST_BIT_PRODUCTS:
+    # It is semidefinite exactly when its block on a basis of its columns is.
+    basis = independent_columns(matrix)
+    if len(basis) < len(matrix):
+        if (len(matrix) * bit_length(matrix)) ** 2 * len(basis) ** 3 > _MOST_FOR_RANK:
             return None
-        column = matrix[others, at]
-        matrix = matrix[np.ix_(others, others)]
-        i, j = np.triu_indices(len(others))
-        matrix[i, j] = matrix[j, i] = (pivot * matrix[i, j] - column[i] * column[j]) // previous
-        previous = pivot
-    return len(matrix) == 0
+        if fmpz_mat(matrix.tolist()).rank() == len(basis):
+            matrix = matrix[np.ix_(basis, basis)]
+    if not matrix.any():
+        return True
+    # With K's rounded eigenvectors as V, the matrix VᵀKV is nearly diagonal. If its diagonal
+    # dominates then it is definite, by Gershgorin's theorem, and so is K.
+    vectors = np.linalg.eigh((matrix / np.abs(matrix).max()).astype(float))[1]
+    K, V = fmpz_mat(matrix.tolist()), fmpz_mat((vectors * 2**60).astype(np.int64).tolist())
+    rows = (V.transpose() * K * V).tolist()
+    if any(row[i] < 0 for i, row in enumerate(rows)):
+        return False
+    if all(2 * row[i] > sum(map(abs, row)) for i, row in enumerate(rows)):
+        return True
+    if len(matrix) ** 4 * bit_length(matrix) > _MOST_FOR_POLYNOMIAL:
+        return None
+    # det(tI + K) has the roots −λᵢ, so a coefficient is negative exactly when some λᵢ is.
+    return all(coefficient >= 0 for coefficient in (-K).charpoly().coeffs())

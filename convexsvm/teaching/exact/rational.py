@@ -175,7 +175,7 @@ def _refuse_indefinite(problem: Problem, data: ExactData) -> None:
     semidefinite = is_semidefinite(data.K[np.ix_(counted, counted)])
     if semidefinite is None:
         raise InputError(
-            "The kernel matrix is singular, and too large to prove positive semidefinite exactly. "
+            "The kernel matrix is singular or nearly so, and too large to prove semidefinite. "
             "Use the linear or polynomial kernel itself, or fewer rows."
         )
     if not semidefinite:
