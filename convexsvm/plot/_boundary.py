@@ -169,8 +169,8 @@ def draw_in_the_plane(
     ax: Axes, solution: Solution, field: Field, points: Floats, shown: Indices
 ) -> list[Artist]:
     """The boundary, margins and slack of a model of two features."""
-    if is_constant(solution):
-        return []
+    if is_constant(solution):  # All the plane has the class of b's sign.
+        return draw_field(ax, field._replace(scores=np.full_like(field.scores, solution.b)), 0.0)
     form = form_of(solution.problem)
     entries = draw_field(ax, field, _points.corner_of(solution))
     rows = _points.rows_with_slack(solution, shown)

@@ -14,7 +14,7 @@ from scipy.interpolate import RegularGridInterpolator
 
 from convexsvm.numerics.arrays import Floats
 from convexsvm.plot._points import Limits
-from convexsvm.plot._style import CLASSES, INK
+from convexsvm.plot._style import CLASSES, INK, tint
 from convexsvm.solution.result import Solution
 
 _KERNEL_VALUES = 3e8  # About a second's work.
@@ -82,15 +82,15 @@ def draw_dashed(ax: Axes, curves: list[Floats], name: str) -> list[Artist]:
 
 
 def _tint(ax: Axes, field: Field) -> None:
-    colours = [style.colour for style in CLASSES]
+    colours = [tint(style.colour, 0.08) for style in CLASSES]
     scores = field.scores
     if scores.min() < 0 < scores.max():
         levels = [2 * scores.min(), 0.0, 2 * scores.max()]
-        ax.contourf(*field, levels=levels, colors=colours, alpha=0.08, zorder=0)
+        ax.contourf(*field, levels=levels, colors=colours, zorder=0)
     elif scores.any():
         page = np.column_stack([field.xs[[0, -1, -1, 0]], field.ys[[0, 0, -1, -1]]])
         colour = colours[int(scores.max() > 0)]
-        ax.add_patch(Polygon(page, facecolor=colour, alpha=0.08, zorder=0))
+        ax.add_patch(Polygon(page, facecolor=colour, zorder=0))
 
 
 def _curves(ax: Axes, curves: list[Floats], name: str, **style: Any) -> list[Artist]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba
 from matplotlib.patches import Polygon
 from scipy.spatial import ConvexHull, QhullError
 
@@ -129,8 +128,11 @@ def draw_hulls(ax: Axes, points: Floats, signs: Floats | None) -> None:
     for members, colour in groups:
         corners = _corners(members)
         flat = len(corners) < 3
-        edge = {"edgecolor": to_rgba(colour, 0.35 if flat else 1), "linewidth": 7 if flat else 1}
-        hull = Polygon(corners, facecolor=to_rgba(colour, 0.13), joinstyle="round", zorder=1)
+        edge = {
+            "edgecolor": _style.tint(colour, 0.33) if flat else colour,
+            "linewidth": 7 if flat else 1,
+        }
+        hull = Polygon(corners, facecolor=_style.tint(colour, 0.13), joinstyle="round", zorder=1)
         hull.update(edge)
         ax.add_patch(hull)
 

@@ -79,6 +79,11 @@ def frame(ax: Axes, points: Floats, *, lengths: bool) -> Limits:
     if ax.get_autoscaley_on():
         ax.set_ylim(*limits[1])
         ax.set_aspect("equal" if alike else "auto")
+    return limits_of(ax)
+
+
+def limits_of(ax: Axes) -> Limits:
+    """What is in view, from left to right and from bottom to top."""
     (left, right), (bottom, top) = sorted(ax.get_xlim()), sorted(ax.get_ylim())
     return (left, right), (bottom, top)
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 from matplotlib.text import Text
 
 from convexsvm.errors import InputError
@@ -40,6 +41,12 @@ def series_style(position: int) -> dict[str, Any]:
     colours = (BLUE, VERMILION, GREEN, PURPLE, VIOLET, SKY)
     dashes = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
     return {"color": colours[position % 6], "linestyle": dashes[position % 5]}
+
+
+def tint(colour: str, strength: float) -> tuple[float, float, float, float]:
+    """A see-through shade. It is pale in EPS too, which has no transparency."""
+    red, green, blue = (1 - 3 * strength * (1 - part) for part in to_rgb(colour))
+    return red, green, blue, 1 / 3
 
 
 def expect(value: object, kind: type[_T], description: str) -> _T:
@@ -115,8 +122,9 @@ def legend(ax: Axes, entries: Iterable[Artist]) -> None:
     fill_legend(ax, handles, **place)
 
 
-def fill_legend(ax: Axes, handles: list[Artist], **place: Any) -> None:
+def fill_legend(ax: Axes, handles: list[Artist], **place: Any) -> Artist:
     """The text goes in afterwards, since matplotlib may drop a label that starts with "_"."""
     box = ax.legend(handles, [" "] * len(handles), **place)
     for text, handle in zip(box.get_texts(), handles, strict=True):
         verbatim(text).set_text(handle.get_label())
+    return box

@@ -10,8 +10,6 @@ from sklearn.datasets import load_breast_cancer, load_iris, make_circles, make_m
 
 import convexsvm as cs
 from convexsvm.teaching.explorer.board import Board
-from convexsvm.teaching.explorer.data import starting_data
-from convexsvm.teaching.explorer.explore import SIZE
 from convexsvm.teaching.explorer.window import Window
 
 y = np.repeat([-1, 1], 20)
@@ -101,13 +99,13 @@ def slack():
 
 
 def explorer():
-    window = Window(Figure(SIZE), Board(starting_data(overlapping.X, y, None)))
-    window.kernel.set_active(1)
-    return window.figure
+    board = Board(overlapping.X, y)
+    board.change(kernel="RBF")
+    return Window(board)
 
 
 def save(figure, file, dpi):
-    figure.savefig(file, dpi=dpi)
+    Figure.savefig(figure, file, dpi=dpi)  # The explorer's own method would leave its controls out.
     with Image.open(file) as image:  # A palette makes the file smaller.
         small = image.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
     small.save(file, optimize=True)

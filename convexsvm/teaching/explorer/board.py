@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from convexsvm.analysis.small_witness import on_few_rows
 from convexsvm.api import solve_quietly
-from convexsvm.errors import InputError, NotSeparableError
-from convexsvm.numerics.arrays import Floats
+from convexsvm.common import checks
+from convexsvm.common.display import sample, short
+from convexsvm.errors import ConvexSVMError, InputError, NotSeparableError
+from convexsvm.numerics.arrays import Floats, Indices, Matrix, dense_on_used_columns, to_dense
 from convexsvm.pipeline.options import Options
+from convexsvm.problem.convention import Scale
 from convexsvm.problem.kernels.functions import RBF, Kernel, Laplacian, Linear, Polynomial
 from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, form_of
 from convexsvm.solution.result import Solution
-from convexsvm.teaching.explorer.data import StartingData
+from convexsvm.teaching.explanation.numerals import number, without_noise
 
 KERNELS: dict[str, Callable[[float], Kernel]] = {
     "linear": lambda gamma: Linear(),
@@ -26,11 +29,11 @@ KERNELS: dict[str, Callable[[float], Kernel]] = {
     "cubic": lambda gamma: Polynomial(3, gamma),
 }
 LOSSES = ("hinge", "squared_hinge", "logistic", "exponential", "squared")
-_SECONDS = 30.0  # The window is frozen meanwhile, but a first solve must have time to compile.
+_MOST_ROWS = 300
+_SECONDS_IN_A_DRAG, _SECONDS_AT_REST = 0.1, 2.0  # The window is frozen meanwhile.
 
 
-@dataclass(frozen=True, eq=False)
-class Outcome:
+class Outcome(NamedTuple):
     """A solution, or a witness, or neither, and in every case some words about it."""
 
     message: str
@@ -39,82 +42,135 @@ class Outcome:
 
 
 class Board:
-    """Points in the plane, and the problem that is asked of them."""
+    """Points in the plane, and the problem that is asked of them.
 
-    def __init__(self, start: StartingData) -> None:
-        self.start = start
-        self.points, self.signs = start.points.copy(), start.signs.copy()
-        self.hard = False
-        self.kernel = "linear"
-        self.loss = "hinge"
-        # A linear λ and 1/γ go with the square of the data's units. The Laplacian's 1/γ goes
+    `notes` has a sentence for each way in which the points differ from the user's data.
+    """
+
+    def __init__(self, X: Any = None, y: Any = None, names: Sequence[object] | None = None) -> None:
+        if (X is None) != (y is None):
+            raise InputError("Give both X and y, or neither.")
+        if X is None:
+            y = np.repeat([-1, 1], 10)
+            X = np.outer(y, [1.5, 0.9]) + np.random.default_rng(3).normal(0, [0.7, 0.8], (20, 2))
+        rows = checks.training_rows(X)
+        n, d = rows.shape
+        if names is None:
+            names = checks.column_names(X) or [f"feature {column}" for column in range(d)]
+        if isinstance(names, str) or len(names) != d:
+            raise InputError(f"feature_names must be a list of {d} names, one for each column.")
+        classes = checks.classes_of(y, n)
+        if len(classes) > 2:
+            raise InputError(f"The explorer takes two classes, but y has {len(classes)}.")
+        signs = 2.0 * checks.class_positions(y, classes, n) - 1
+        kept = _kept_rows(signs)
+        points, self.axis_names, self.notes = _in_two_features(rows[kept], list(map(short, names)))
+        if len(kept) < n:
+            self.notes.append(f"Only a sample of {len(kept)} of the {n:,} rows is solved.")
+        self.class_names = [*classes.tolist(), "another class"][:2]
+        self.start = self.points, self.signs = points, signs[kept]
+        self.margin, self.kernel, self.loss = "soft", "linear", "hinge"
+        # A linear 1/C and 1/γ go with the square of the data's units, and the Laplacian's 1/γ
         # with the units themselves.
-        decade = round(math.log10(float(start.points.var(axis=0).sum()) or 1.0))
-        self.lam_decades = (min(decade, 0) - 5, max(decade, 0) + 2)
-        self.gamma_decades = (-max(decade, decade // 2) - 2, -min(decade, decade // 2) + 2)
-        self.lam = 10.0 ** (min(decade, 0) - 2)
-        self.gamma = 10.0**-decade
+        decade = round(math.log10(float(points.var(axis=0).sum()) or 1.0))
+        self.decades = {
+            "C": (-max(decade, 0) - 3, -min(decade, 0) + 4),
+            "gamma": (-max(decade, decade // 2) - 2, -min(decade, decade // 2) + 2),
+        }
+        self.C, self.gamma = 10.0 ** -min(decade, 0), 10.0**-decade
+        self.dragging = False
+        self.redraws: list[Callable[[], None]] = []  # One for each window.
+        self._outcome: Outcome | None = None
 
-    @property
-    def uses_gamma(self) -> bool:
-        return self.kernel != "linear"
-
-    def add(self, point: Floats, sign: int) -> int:
-        """Add a point, and return its row."""
-        self.points, self.signs = np.vstack([self.points, point]), np.append(self.signs, sign)
-        return len(self.signs) - 1
-
-    def move(self, row: int, point: Floats) -> None:
-        self.points[row] = point
-
-    def remove(self, row: int) -> None:
-        self.points, self.signs = np.delete(self.points, row, axis=0), np.delete(self.signs, row)
-
-    def clear(self) -> None:
-        self.points, self.signs = self.points[:0], self.signs[:0]
-
-    def restore(self) -> None:
-        self.points, self.signs = self.start.points.copy(), self.start.signs.copy()
+    def change(self, **attributes: Any) -> None:
+        """Set attributes, and ask each window for a frame. Nothing is solved until one is drawn."""
+        vars(self).update(attributes, _outcome=None)
+        for redraw in self.redraws:
+            redraw()
 
     def problem(self) -> Problem:
         kernel = KERNELS[self.kernel](self.gamma)
-        if self.hard:
+        if self.margin == "hard":
             return HardSVM(self.points, self.signs, kernel=kernel)
-        return SoftSVM(self.points, self.signs, lam=self.lam, kernel=kernel, loss=self.loss)
+        return SoftSVM(self.points, self.signs, C=self.C, kernel=kernel, loss=self.loss)
 
-    def solve(self) -> Outcome:
-        if len(self.signs) == 0:
-            return Outcome("There are no points. Add some of each class.")
-        if np.ptp(self.signs) == 0:
-            return Outcome(
-                "There is only one class, so there is nothing to separate: w = 0, with b of "
-                "that class's sign, gets every point right. Add a point of the other class."
-            )
+    def outcome(self) -> Outcome:
+        """What the points and settings give now. All the windows share one solve."""
+        self._outcome = self._outcome or self._solve()
+        return self._outcome
+
+    def _solve(self) -> Outcome:
+        if len(set(self.signs)) < 2:
+            what = "is only one class" if len(self.signs) else "are no points"
+            return Outcome(f"There {what}, so there is nothing to separate. Add both ● and ▲.")
+        seconds = _SECONDS_IN_A_DRAG if self.dragging else _SECONDS_AT_REST
         try:
-            solution = solve_quietly(self.problem(), Options(time_limit=_SECONDS))
+            solution = solve_quietly(self.problem(), Options(time_limit=seconds))
+            if solution.status != "optimal" and solution.time > seconds + 1:  # It had to compile.
+                solution = solve_quietly(self.problem(), Options(time_limit=seconds))
         except NotSeparableError as error:
             return Outcome(
-                "Not separable: the classes' convex hulls meet"
-                + (" in feature space" if self.uses_gamma else "")
-                + ". A weighted mean of the ringed points of one class equals one of the other's, "
-                "and no boundary has that point on both sides. Move a point, or use a soft margin.",
+                "Not separable. A weighted mean of the ringed ● equals one of the ringed ▲"
+                + (" in feature space" if self.kernel != "linear" else "")
+                + ", and no boundary has that point on both sides. Move a point, or use a soft "
+                "margin or another kernel.",
                 witness=on_few_rows(form_of(self.problem()), error).witness,
             )
-        except InputError as error:
+        except ConvexSVMError as error:
             return Outcome(str(error))
-        return Outcome(_report(solution), solution)
+        return Outcome(self._report(solution), solution)
+
+    def _report(self, solution: Solution) -> str:
+        hard, linear = self.margin == "hard", self.kernel == "linear"
+        if solution.status != "optimal":
+            cause = "The margin is too narrow. Use a soft one." if hard else "Lower C."
+            cause = "Let go, to give it more time." if self.dragging else cause
+            return f"The optimum is not found yet, so this picture may be wrong. {cause}"
+        name = "½‖w‖²" if hard else "½‖w‖² + C·Σ losses"
+        value = Scale("textbook", form_of(solution.problem).scale).from_mean(solution.objective)
+        first = f"Optimal: {name} = {value:.4g}"
+        scores = self.signs * solution.margins
+        remedy = "Try a kernel." if linear else "Try another kernel, or a larger γ."
+        if np.ptp(scores) < 1e-10:
+            return f"{first}.\nw = 0: no boundary does better than none. {remedy}"
+        if linear:
+            weights = without_noise(solution.w, np.abs(self.points).max(axis=0))
+            *w, b = (number(float(f"{each:.3g}")) for each in [*weights, round(solution.b, 10)])
+            first += f", at w = ({', '.join(w)}) and b = {b}"
+        count = f"{len(solution.support)} of the {len(scores)} points are support vectors"
+        second = f"{count}, and the margin is 1/‖w‖ = {solution.geometric_margin:.3g}."
+        if scores.min() > 0 or scores.max() < 0:
+            second = f"The boundary leaves every point on one side. Raise C. {remedy}"
+        return f"{first}.\n{second}"
 
 
-def _report(solution: Solution) -> str:
-    problem = solution.problem
-    count = f"{len(solution.support)} of {problem.n_samples} points are support vectors"
-    lines = [
-        f"{solution.status}: objective {solution.objective:.6g}, "
-        f"relative gap {solution.certificate.relative_gap:.1e}",
-        f"{count}, 1/‖w‖ = {solution.geometric_margin:.3g}"
-        + (f", C = {problem.C:.3g}" if isinstance(problem, SoftSVM) else ""),
-    ]
-    if solution.status != "optimal":
-        remedy = "Use a soft margin." if isinstance(problem, HardSVM) else "Raise λ."
-        lines.append(f"This model is not proven optimal, so the picture may be wrong. {remedy}")
-    return "\n".join(lines)
+def _kept_rows(signs: Floats) -> Indices:
+    """Each class keeps its share of the sample, but a rare one keeps up to five rows."""
+    fewer, more = sorted((np.flatnonzero(signs == sign) for sign in (-1, 1)), key=len)
+    chosen = sample(fewer, max(5, round(_MOST_ROWS * len(fewer) / len(signs))))
+    return np.union1d(chosen, sample(more, _MOST_ROWS - len(chosen)))
+
+
+def _in_two_features(rows: Matrix, names: list[str]) -> tuple[Floats, list[str], list[str]]:
+    """The points, the names of their axes, and any note on how they were made."""
+    if len(names) == 2:
+        return to_dense(rows), names, []
+    if len(names) == 1:
+        points = np.pad(to_dense(rows), [(0, 0), (0, 1)])
+        note = "The data have one feature. A point that you put off the line has a second."
+        return points, [*names, "a second feature, which is 0 in the data"], [note]
+    X = dense_on_used_columns(rows, rows[:0])[0]
+    varying = X[:, np.ptp(X, axis=0) > 0]
+    varying = (varying - varying.mean(axis=0)) / np.ptp(varying, axis=0)
+    standard = varying / varying.std(axis=0)
+    values, vectors = np.linalg.eigh(standard @ standard.T)
+    points = np.zeros((len(X), 2))
+    for column, value in enumerate(values[:-3:-1]):
+        if value > 1e-12 * values[-1]:
+            points[:, column] = np.sqrt(value) * vectors[:, -1 - column]
+    share = np.square(points).sum() / standard.size if standard.size else 1.0
+    note = (
+        f"The SVM is solved on these two components alone, not on the {len(names):,} features. "
+        f"They hold {share:.0%} of the standardised variance."
+    )
+    return points, ["first principal component", "second principal component"], [note]

@@ -1,215 +1,264 @@
-"""The explorer's widgets and mouse. Each event changes the board, which is solved and redrawn."""
+"""The explorer's figure: its controls, its mouse and its picture.
+
+An event only changes the board and asks for a frame. Every backend merges such requests, and the
+frame does the solving. So only the latest position of the mouse is ever solved.
+"""
 
 from __future__ import annotations
 
 import math
 import textwrap
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib import pyplot
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.backend_bases import MouseButton
+from matplotlib.backend_bases import MouseButton, MouseEvent
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
-from matplotlib.widgets import AxesWidget, Button, RadioButtons, Slider
+from matplotlib.widgets import Button, RadioButtons, Slider
 
+from convexsvm.common.extras import require
+from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats
-from convexsvm.plot import parts
-from convexsvm.teaching.explorer.board import KERNELS, LOSSES, Board, Outcome
+from convexsvm.plot import _boundary, _hulls, _points, _style
+from convexsvm.teaching.explorer.board import KERNELS, LOSSES, Board
 
+_WITHOUT_A_WINDOW = ("agg", "cairo", "pdf", "pgf", "ps", "svg", "template")
 _REACH = 8  # How near a click must be to a point, in typographic points.
+_DOUBLE_CLICK = 0.5  # Seconds.
 _GRID = 90
-_LINE = 128
 _USAGE = "Left click adds ● and right click adds ▲. Drag a point, or right-click it to remove it."
-_TOO_FINE = (
-    "The boundary is too fine to draw, so some points seem to be on the wrong side. Lower γ."
-)
+_TOO_FINE = "The boundary is too fine to draw, so some points seem misclassified. Lower γ."
 
 
-class Window:
-    """Draws a board on a figure, and keeps the two in step."""
+class Window(Figure):
+    """A figure that shows a board, and edits it. Saving it saves the plot alone."""
 
-    def __init__(self, figure: Figure, board: Board) -> None:
-        self.figure = figure
+    def __init__(self, board: Board, **options: Any) -> None:
+        options.update(figsize=(10.4, 5.2), dpi=100, layout="none")  # It fits 1366 × 768.
+        super().__init__(**options)
         self.board = board
-        self.ax = figure.add_axes((0.065, 0.165, 0.59, 0.72))
-        self.message = parts.verbatim(figure.text(0.065, 0.985, "", va="top"))
-        self._held: int | None = None
-        self._veils: dict[AxesWidget, Rectangle] = {}
+        self.ax = self.add_axes((0.065, 0.165, 0.59, 0.72))
         self._frame()
-        self._add_controls()
-        self._add_help()
-        figure.canvas.mpl_connect("button_press_event", self._press)
-        figure.canvas.mpl_connect("motion_notify_event", self._drag)
-        figure.canvas.mpl_connect("button_release_event", self._release)
-        self.refresh()
+        self.message = _style.verbatim(self.text(0.065, 0.985, "", va="top"))
+        usage = textwrap.fill(" ".join([_USAGE, *board.notes]), 165)
+        _style.verbatim(self.text(0.015, 0.008, usage, va="bottom", fontsize="small"))
+        self._held: int | None = None
+        self._right_click, self._last_frame = np.full(2, np.inf), 0.0
+        self._backdrop = None
+        # These come before the controls' own handlers, so that a lost release is mended first.
+        self.canvas.mpl_connect("button_press_event", self._press)
+        self.canvas.mpl_connect("motion_notify_event", self._move)
+        self.canvas.mpl_connect("button_release_event", self._release)
+        self.controls: dict[str, Any] = {}
+        self._veils: dict[str, Artist] = {}
+        self._add_choices("margin", ["soft", "hard"], 0.67)
+        self._add_choices("kernel", list(KERNELS), 0.75)
+        self._add_choices("loss", LOSSES, 0.85)
+        self._add_slider("C", "C", 0.555)
+        self._add_slider("gamma", "γ", 0.505)
+        self._add_button("Clear", np.zeros((0, 2)), np.zeros(0), 0.68)
+        self._add_button("Restore", *board.start, 0.785)
+
+    def attach(self, manager: Any) -> None:
+        """Follow the board, and switch off matplotlib's keys, of which q would close the window."""
+        manager.set_window_title("convexsvm explore")
+        self.canvas.mpl_disconnect(manager.key_press_handler_id)
+        self.board.redraws.append(self.canvas.draw_idle)
 
     def _frame(self) -> None:
         """Fix the limits, so that the picture does not move under the mouse."""
-        limits = np.array([parts.padded(column) for column in self.board.points.T])
-        spans = np.ptp(limits, axis=1)
-        box = self.ax.bbox.size
-        spans[np.ptp(self.board.points, axis=0) == 0] = 0  # A constant feature has no scale.
-        per_pixel = spans / box
-        if 0 < per_pixel.max() <= 4 * per_pixel.min() or np.count_nonzero(spans) == 1:
+        points, box = self.board.start[0], self.ax.bbox.size
+        limits = np.array([_points.padded(column) for column in points.T])
+        # A constant feature has no scale.
+        per_pixel = np.where(np.ptp(points, axis=0) > 0, np.ptp(limits, axis=1) / box, 0.0)
+        if 0 < per_pixel.max() <= 4 * per_pixel.min() or np.count_nonzero(per_pixel) == 1:
             limits = limits.mean(axis=1)[:, None] + np.outer(per_pixel.max() * box, [-0.5, 0.5])
             self.ax.set_aspect("equal")
         self.ax.set(xlim=limits[0], ylim=limits[1])
-        self._home = limits
-        x_name, y_name = self.board.start.axis_names
-        parts.label(self.ax, x_name, y_name, "")
+        _style.label(self.ax, self.board.axis_names[0], self.board.axis_names[1], "")
 
-    def _add_controls(self) -> None:
-        board = self.board
-        self.margin = self._choices("margin", ["soft", "hard"], 0.67, 0.845)
-        self.kernel = self._choices("kernel", list(KERNELS), 0.75, 0.845)
-        self.loss = self._choices("loss", LOSSES, 0.85, 0.845)
-        self.lam = self._slider("λ", board.lam_decades, board.lam, 0.555)
-        self.gamma = self._slider("γ", board.gamma_decades, board.gamma, 0.505)
-        self.clear = self._button("Clear", board.clear, 0.68)
-        self.restore = self._button("Restore", board.restore, 0.785)
+    def _add_choices(self, name: str, options: Sequence[str], left: float) -> None:
+        width, height = 0.05 + 0.007 * max(map(len, options)), 0.038 * (len(options) + 1)
+        ax = self.add_axes((left, 0.845 - height, width, height), frameon=False)
+        ax.set_title(name, loc="left", fontsize="medium", fontweight="bold", pad=2)
+        buttons = RadioButtons(ax, options, activecolor=_style.INK, useblit=False)
+        buttons.on_clicked(lambda choice: self.board.change(**{name: choice}))
+        self._add_control(name, buttons, 0, 1)
 
-    def _choices(self, title: str, options: Sequence[str], left: float, top: float) -> RadioButtons:
-        height = 0.038 * (len(options) + 1)
-        width = 0.05 + 0.006 * max(map(len, options))
-        ax = self.figure.add_axes((left, top - height, width, height), frameon=False)
-        ax.set_title(title, loc="left", fontsize="medium", fontweight="bold", pad=2)
-        buttons = RadioButtons(ax, options, activecolor=parts.INK, useblit=False)
-        buttons.drawon = False  # Otherwise each click would first draw the old picture again.
-        buttons.on_clicked(self._read_controls)
-        self._veil(buttons, (0, 0), 1)
-        return buttons
+    def _add_slider(self, name: str, symbol: str, bottom: float) -> None:
+        ax = self.add_axes((0.695, bottom, 0.225, 0.04))
+        slider = Slider(ax, symbol, *self.board.decades[name], initcolor="none", color=_style.GREY)
+        slider.on_changed(lambda decade: self.board.change(**{name: float(f"{10**decade:.2g}")}))
+        self._add_control(name, slider, -0.08, 1.42)
 
-    def _slider(self, name: str, decades: tuple[int, int], value: float, bottom: float) -> Slider:
-        ax = self.figure.add_axes((0.695, bottom, 0.225, 0.04))
-        slider = Slider(ax, name, *decades, valinit=math.log10(value), initcolor="none")
-        slider.poly.set_color(parts.GREY)
-        slider.on_changed(self._read_controls)
-        self._veil(slider, (-0.08, 0), 1.42)
-        return slider
-
-    def _veil(self, widget: AxesWidget, corner: tuple[float, float], width: float) -> None:
-        """What greys a control out while it has no effect."""
-        veil = Rectangle(corner, width, 1, color="white", alpha=0.75, zorder=9, clip_on=False)
+    def _add_control(self, name: str, widget: Any, left: float, width: float) -> None:
+        """Give it a veil, which greys it out while it has no effect."""
+        veil = Rectangle((left, 0), width, 1, color="white", alpha=0.75, zorder=9, clip_on=False)
         veil.set_transform(widget.ax.transAxes)
-        self._veils[widget] = veil
-        widget.ax.add_artist(veil)
+        self.controls[name], self._veils[name] = widget, widget.ax.add_artist(veil)
+        widget.drawon = False
 
-    def _button(self, name: str, action: Callable[[], None], left: float) -> Button:
-        def act(event: object) -> None:
-            action()
-            self.refresh()
-
-        button = Button(self.figure.add_axes((left, 0.42, 0.095, 0.06)), name)
-        button.on_clicked(act)
-        return button
-
-    def _add_help(self) -> None:
-        text = textwrap.fill(" ".join([_USAGE, *self.board.start.notes]), 165)
-        parts.verbatim(self.figure.text(0.015, 0.008, text, va="bottom", fontsize="small"))
-
-    def _read_controls(self, _: object) -> None:
-        board = self.board
-        board.hard = self.margin.value_selected == "hard"
-        board.kernel = self.kernel.value_selected
-        board.loss = self.loss.value_selected
-        board.lam = 10.0**self.lam.val
-        board.gamma = 10.0**self.gamma.val
-        self.refresh()
+    def _add_button(self, name: str, points: Floats, signs: Floats, left: float) -> None:
+        self.controls[name] = Button(self.add_axes((left, 0.42, 0.095, 0.06)), name)
+        self.controls[name].on_clicked(lambda event: self.board.change(points=points, signs=signs))
 
     def _press(self, event: Any) -> None:
-        adding = {MouseButton.LEFT: -1, MouseButton.RIGHT: 1}
-        if event.inaxes is not self.ax or event.button not in adding or self._is_navigating():
+        board, pixel = self.board, np.array([event.x, event.y])
+        if event.dblclick or self.canvas.widgetlock.locked():  # Pan and zoom take that lock.
             return
-        row = self._row_under(event)
-        self._held = row if event.button == MouseButton.LEFT else None
-        if self._held is not None or event.dblclick:  # A second click would undo the first.
+        board.dragging, self._backdrop = True, None
+        if event.inaxes is not self.ax or event.button not in (MouseButton.LEFT, MouseButton.RIGHT):
             return
-        if row is None:
-            self._held = self.board.add(self._position(event), adding[event.button])
+        reach, right = _REACH * self.dpi / 72, event.button == MouseButton.RIGHT
+        # A browser does not report a double click of the right button, which would undo itself.
+        soon = time.monotonic() < self._last_frame + _DOUBLE_CLICK
+        if right and soon and math.dist(pixel, self._right_click) <= reach:
+            return
+        self._right_click = pixel if right else np.full(2, np.inf)
+        self._last_frame = time.monotonic()
+        distances = np.hypot(*(self.ax.transData.transform(board.points) - pixel).T)
+        if distances.min(initial=np.inf) > reach:
+            self._held = len(board.signs)
+            points = np.vstack([board.points, self._position(event)])
+            board.change(points=points, signs=np.append(board.signs, 1.0 if right else -1.0))
+        elif right:
+            others = np.arange(len(distances)) != distances.argmin()
+            board.change(points=board.points[others], signs=board.signs[others])
         else:
-            self.board.remove(row)
-        self.refresh()
+            self._held = int(distances.argmin())
 
-    def _drag(self, event: Any) -> None:
-        if self._held is not None:
-            self.board.move(self._held, self._position(event))
-            self.refresh()
+    def _move(self, event: Any) -> None:
+        if not event.buttons and (self._held is not None or self.canvas.mouse_grabber):
+            # The release was off the canvas, or a browser ended a double click with a press.
+            release = MouseEvent("button_release_event", self.canvas, -1, -1, MouseButton.LEFT)
+            self.canvas.callbacks.process(release.name, release)
+        elif self._held is not None:
+            held = np.arange(len(self.board.signs))[:, None] == self._held
+            self.board.change(points=np.where(held, self._position(event), self.board.points))
 
     def _release(self, event: Any) -> None:
         self._held = None
-        if self._is_navigating():  # The view may now reach beyond the boundary that is drawn.
-            self.refresh()
-
-    def _is_navigating(self) -> bool:
-        """Whether the toolbar's pan or zoom has the mouse."""
-        return bool(self.figure.canvas.widgetlock.locked())
+        if self.board.dragging:  # The last solve may have been cut short.
+            self.board.change(dragging=False)
 
     def _position(self, event: Any) -> Floats:
         """Where the mouse is, or the nearest place to it that is in view."""
         pixel = np.clip([event.x, event.y], self.ax.bbox.p0, self.ax.bbox.p1)
         return np.asarray(self.ax.transData.inverted().transform(pixel))
 
-    def _row_under(self, event: Any) -> int | None:
-        pixels = self.ax.transData.transform(self.board.points) - [event.x, event.y]
-        distances = np.hypot(*pixels.T)
-        within_reach = distances.min(initial=np.inf) <= _REACH * self.figure.dpi / 72
-        return int(distances.argmin()) if within_reach else None
+    def draw(self, renderer: Any) -> None:
+        """Draw a frame. In a drag the axes and controls, which take longest, are only copied."""
+        ax = self.ax
+        for old in filter(None, [*ax.collections, *ax.patches, *ax.lines, ax.get_legend()]):
+            old.remove()
+        if self._held is not None and self._backdrop is not None:
+            renderer.restore_region(self._backdrop)
+        else:
+            self._show_settings()
+            self.message.set_text("")
+            super().draw(renderer)
+            if hasattr(renderer, "copy_from_bbox"):
+                self._backdrop = renderer.copy_from_bbox(self.bbox)
+        entries, lines = _draw_board(ax, self.board)
+        self.message.set_text("\n".join(textwrap.fill(line, 125) for line in lines))
+        look = {"loc": "upper left", "frameon": False, "fontsize": "small", "markerscale": 0.8}
+        legend = _style.fill_legend(ax, entries, bbox_to_anchor=(1.025, 0.34), **look)
+        picture = [*ax.collections, *ax.patches, *ax.lines, *ax.spines.values()]
+        for artist in [*sorted(picture, key=Artist.get_zorder), legend, self.message]:
+            artist.draw(renderer)
+        self._last_frame = time.monotonic()
 
-    def refresh(self) -> None:
-        board = self.board
-        outcome = self.outcome = board.solve()
-        for artist in [*self.ax.collections, *self.ax.patches, *self.ax.lines]:
-            artist.remove()
-        view = np.column_stack([self._home, [self.ax.get_xlim(), self.ax.get_ylim()]])
-        left_right, bottom_top = ((float(ends.min()), float(ends.max())) for ends in view)
-        entries, caveats = _draw(self.ax, board, outcome, (left_right, bottom_top))
-        parts.fill_legend(self.ax, entries, **_legend_place(self.figure))
-        lines = outcome.message.splitlines() + caveats
-        self.message.set_text("\n".join(textwrap.fill(line, _LINE) for line in lines))
-        soft = not board.hard
-        in_use = {self.loss: soft, self.lam: soft, self.gamma: board.uses_gamma}
-        for widget, veil in self._veils.items():
-            widget.active = in_use.get(widget, True)
+    def _show_settings(self) -> None:
+        """Set the controls from the board, which another window may have changed."""
+        in_use = _settings_in_use(self.board)
+        for name, veil in self._veils.items():
+            widget, value = self.controls[name], getattr(self.board, name)
+            widget.active, widget.eventson = name in in_use, False
             veil.set_visible(not widget.active)
-        self.lam.valtext.set_text(f"{board.lam:.3g}")
-        self.gamma.valtext.set_text(f"{board.gamma:.3g}")
-        self.figure.canvas.draw_idle()
+            if isinstance(widget, Slider):
+                widget.set_val(math.log10(value))
+                widget.valtext.set_text(f"{value:g}")
+            else:
+                widget.set_active([label.get_text() for label in widget.labels].index(value))
+            widget.eventson = True
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        """Save the plot as it is in view, with the settings as its title. Toolbars call this."""
+        figure = Figure((6.8, 5.6), layout="constrained")
+        ax = figure.add_subplot(xlim=self.ax.get_xlim(), ylim=self.ax.get_ylim())
+        ax.set_aspect(self.ax.get_aspect())
+        entries, lines = _draw_board(ax, self.board)
+        title = [", ".join(_settings_in_use(self.board).values()), textwrap.fill(lines[0], 75)]
+        _style.label(ax, self.ax.get_xlabel(), self.ax.get_ylabel(), "\n".join(title))
+        _style.legend(ax, entries)
+        figure.savefig(*arguments, **options)
 
 
-def _legend_place(figure: Figure) -> dict[str, Any]:
-    return {
-        "loc": "upper left",
-        "bbox_to_anchor": (0.67, 0.41),
-        "bbox_transform": figure.transFigure,
-        "frameon": False,
-        "fontsize": "small",
-        "markerscale": 0.8,
-    }
+def open_window(board: Board, number: int | None = None) -> None:
+    """Make a pyplot figure of the board."""
+    window: Any = pyplot.figure(number, FigureClass=Window, board=board)
+    window.attach(window.canvas.manager)
 
 
-def _draw(
-    ax: Axes, board: Board, outcome: Outcome, limits: parts.Limits
-) -> tuple[list[Artist], list[str]]:
-    """Draw the picture. Return its legend's entries, and any warning about it."""
-    points = board.points
-    rows = np.arange(len(board.signs))
-    solution = outcome.solution
-    area = parts.marker_area(len(rows))
-    caveats = []
-    entries = parts.draw_classes(ax, points, board.signs, board.start.class_names, area)
+def show(board: Board) -> None:
+    """Open a window on the desktop, and wait until it is closed."""
+    try:
+        backend = pyplot.get_backend().lower()
+        if backend not in _WITHOUT_A_WINDOW and not backend.endswith("inline"):
+            open_window(board)
+            pyplot.show()
+            return
+        cause = f"matplotlib's backend is {backend!r}"
+    except ImportError as error:
+        cause = str(error)
+    raise InputError(
+        f"The explorer needs a window, but there is no display to open one on ({cause}). Use "
+        "browser=True, or run it on a desktop with Tk or Qt installed and MPLBACKEND unset."
+    )
+
+
+def embed(board: Board) -> None:
+    """Use ipympl's canvas without pyplot, so that the notebook's other figures stay as they are."""
+    backend = pyplot.get_backend()
+    pyplot.switch_backend(backend)  # The inline one starts properly only if it is loaded first.
+    widgets = require("teach", "ipympl.backend_nbagg", "In a notebook the explorer")
+    pyplot.switch_backend(backend)  # Importing ipympl has switched it.
+    canvas = widgets.Canvas(Window(board))
+    canvas.figure.attach(widgets.FigureManager(canvas, 0))
+    canvas.header_visible = canvas.footer_visible = canvas.resizable = False
+    require("teach", "IPython.display", "A notebook").display(canvas)
+
+
+def _settings_in_use(board: Board) -> dict[str, str]:
+    """The settings that have an effect, each in words."""
+    words = {"margin": f"{board.margin} margin", "kernel": f"{board.kernel} kernel"}
+    if board.kernel != "linear":
+        words["gamma"] = f"γ = {board.gamma:g}"
+    if board.margin == "soft":
+        words |= {"loss": f"{board.loss} loss", "C": f"C = {board.C:g}"}
+    return words
+
+
+def _draw_board(ax: Axes, board: Board) -> tuple[list[Artist], list[str]]:
+    """Solve and draw. Return the legend's entries, and the lines of the message."""
+    message, solution, witness = board.outcome()
+    points, rows, lines = board.points, np.arange(len(board.signs)), message.splitlines()
+    area = _points.marker_area(len(rows))
+    entries = _points.draw_classes(ax, points, board.signs, board.class_names, area)
     if solution is not None:
-        field = parts.field_in_the_plane(solution, limits, points, _GRID)
-        entries += parts.draw_roles(ax, solution, points, rows)
-        entries += parts.draw_in_the_plane(ax, solution, field, points, rows)
-        if not parts.is_faithful(field, solution, points, rows):
-            caveats.append(_TOO_FINE)
-    if outcome.witness is not None:
-        ringed = np.flatnonzero(outcome.witness)
-        entries += parts.outline(ax, points, ringed, rows, "o", "rows of the witness")
-        if not board.uses_gamma:  # A kernel's hulls are not in this plane.
-            parts.draw_hulls(ax, points, board.signs)
-            entries += parts.draw_common_point(ax, outcome.witness @ points / 2)
-    return entries, caveats
+        field = _boundary.field_in_the_plane(solution, _points.limits_of(ax), points, _GRID)
+        entries += _points.draw_roles(ax, solution, points, rows)
+        entries += _boundary.draw_in_the_plane(ax, solution, field, points, rows)
+        if not _boundary.is_faithful(field, solution, points, rows):
+            lines.append(_TOO_FINE)
+    if witness is not None:
+        entries += _points.outline(ax, points, np.flatnonzero(witness), rows, "o", "witness")
+        if board.kernel == "linear":  # A kernel's hulls are not in this plane.
+            _hulls.draw_hulls(ax, points, board.signs)
+            entries += _hulls.draw_common_point(ax, witness @ points / 2)
+    return entries, lines
