@@ -220,6 +220,8 @@ def weights(sample_weight: Any, signs: Floats, classes: NDArray[Any]) -> Floats:
     if sample_weight is None:
         return np.ones(len(signs))
     values = nonnegative_weights(sample_weight, len(signs))
+    if np.count_nonzero(values) == len(values):
+        return values
     for total, label in zip(np.bincount(signs > 0, values, 2), classes.tolist(), strict=True):
         if not total:
             raise InputError(f"Class {label!r} has no weight: its sample_weight is 0 in every row.")
@@ -241,6 +243,8 @@ def summable_parts(values: Floats) -> Iterator[Floats]:
 
 def total_weight(sample_weight: Floats) -> float:
     """S, the sum of finite weights, with the single rounding that the certificate allows for."""
+    if not np.count_nonzero(sample_weight != 1):
+        return float(len(sample_weight))
     if len(sample_weight) < 1000:
         return math.fsum(sample_weight.tolist())
     return math.fsum(part.sum() for part in summable_parts(sample_weight))
@@ -276,7 +280,7 @@ def vector(values: Any, name: str, length: int, unit: str) -> Floats:
 
 def is_lazy(values: object) -> bool:
     """Whether this is a Dask collection."""
-    return hasattr(type(values), "__dask_graph__")
+    return type(values) is not np.ndarray and hasattr(type(values), "__dask_graph__")
 
 
 def refuse_lazy(values: object, name: str) -> None:

@@ -95,8 +95,8 @@ class RegressionSVM(Penalised):
                 raise InputError('nu needs the "l2" penalty and an intercept. Give epsilon.')
 
             # Each row has two terms: f(x) ≥ z − ε, with the sign +1, and f(x) ≤ z + ε, with −1.
-            signs = np.repeat([1.0, -1.0], n)
-            costs = np.tile(self._C * self._weights, 2)
+            signs = np.array([1.0, -1.0]).repeat(n)
+            costs = self._C * np.concatenate([self._weights, self._weights])
             self._pose(X, signs, costs, lam, kernel, _LOSSES[loss], omega, intercept, constraints)
             form, free = self._form, None
             if self._nu:
@@ -106,13 +106,15 @@ class RegressionSVM(Penalised):
 
     def _goals(self) -> ExactGoals:
         """y·z − ε for each term, and 0 for each anchor."""
-        anchors = np.zeros(self._form.n_anchors)
-        signed = np.concatenate([self._z, -self._z, anchors])
-        widths = np.append(np.full(2 * len(self._z), self._half_width), anchors)
+        form = self._form
+        signed = np.concatenate([self._z, -self._z, np.zeros(form.n_anchors)])
+        widths = np.zeros(form.n)
+        widths[form.training] = -self._half_width
         z = self._z[self._weights > 0]
-        centre = float(np.median(z)) if self.intercept else 0.0
-        spread = float(np.abs(z - centre).mean()) or 1.0
-        return ExactGoals(*compensated.two_sum(signed, -widths), centre, spread)
+        middle = len(z) // 2
+        centre = float(np.partition(z, middle)[middle]) if self.intercept else 0.0
+        spread = float(np.abs(z - centre).sum()) / len(z) or 1.0
+        return ExactGoals(*compensated.two_sum(signed, widths), centre, spread)
 
     def _reading(self, model: Classifier, margins: Floats) -> Reading:
         of_rows = margins.reshape(2, -1).min(axis=0)
@@ -170,7 +172,7 @@ class _NuProblem(Problem):
         self._pose(X, signs, self._weights, 1.0, kernel, Hinge(), L2(), True, constraints, centred)
 
     def _set_costs(self, unit: Fraction, free: FreeVariables) -> None:
-        weights = np.append(self._weights, np.zeros(self._form.n_anchors))
+        weights = np.concatenate([self._weights, np.zeros(self._form.n_anchors)])
         # The box must hold the true one, or the largest ν would leave the dual with no point.
         costs = float_above(unit) * weights
         product_is_exact = (np.frexp(weights)[0] == 0.5) | (weights == 0)
@@ -304,6 +306,8 @@ def refuse_if_too_large(nu: float, signs: Floats, weights: Floats) -> None:
 
 
 def _exact_total(weights: Floats) -> Fraction:
+    if not np.count_nonzero(weights != 1):
+        return Fraction(len(weights))
     if not 1e-100 < float(weights.max()) < 1e100 or math.isinf(weights.sum()):
         raise InputError("The largest sample_weight must be between 1e-100 and 1e100.")
     return sum((Fraction(part.sum()) for part in checks.summable_parts(weights)), Fraction(0))

@@ -152,13 +152,13 @@ class Form:
         """The number of terms, which are the rows of X."""
         return len(self.y)
 
-    @cached_property
+    @property
     def n_anchors(self) -> int:
         """How many of them are anchors."""
         anchors = self.constraints.anchors if self.constraints else None
         return 0 if anchors is None else int(anchors.shape[0])
 
-    @cached_property
+    @property
     def training(self) -> slice:
         """The terms of the training rows."""
         return slice(0, self.n - self.n_anchors)
@@ -176,8 +176,10 @@ class Form:
     @cached_property
     def sources(self) -> Indices:
         """For each term, the user's row. The anchors are numbered after the training rows."""
-        of_training = np.arange(self.training.stop) % self.n_samples
-        return np.append(of_training, self.n_samples + np.arange(self.n_anchors))
+        rows = np.arange(self.n)
+        if self.regression:  # The second terms start again at 0, and the anchors follow on.
+            rows[self.n_samples :] -= self.n_samples
+        return rows
 
     @property
     def regression(self) -> bool:
@@ -202,6 +204,8 @@ class Form:
     @property
     def n_free(self) -> int:
         """The number of free variables, counting b even if it is fixed at 0."""
+        if self.constraints is None:
+            return 1 + self.has_level
         return int(self.affine.H.shape[1])
 
     @cached_property

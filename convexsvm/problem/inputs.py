@@ -40,7 +40,7 @@ _MOST_ENTRIES = 1_000_000  # Far more than exact arithmetic can take.
 def centre_exactly(X: Matrix) -> tuple[Matrix, Floats]:
     """X − centre, and the centre. A dense X is changed in place."""
     centre = proposed_centre(X)
-    if not centre.any():
+    if not np.count_nonzero(centre):
         return X, centre
     centre[rounds_in(X, centre)] = 0.0
     return shifted(X, -centre, in_place=True), centre
@@ -54,22 +54,23 @@ def sampled_rows(n: int) -> Indices:
 def proposed_centre(X: Matrix) -> Floats:
     """A round number amid each column that lies far from 0, and 0 for the others."""
     centre = np.zeros(X.shape[1])
-    sample = X[sampled_rows(X.shape[0])]
+    rows = sampled_rows(X.shape[0])
     if is_dense(X):
-        columns = np.arange(X.shape[1])
+        columns, sample = np.arange(X.shape[1]), X.take(rows, axis=0)
     else:  # Shifting a column that is mostly empty would fill it.
-        filled = np.bincount(sample.indices, minlength=X.shape[1])
-        columns = np.flatnonzero(filled > sample.shape[0] / 2)
+        sample = X[rows]
+        columns = np.flatnonzero(np.bincount(sample.indices) > len(rows) / 2)
         if len(columns) == 0:
             return centre
-        sample = sample[:, columns]
-    ordered = np.sort(to_dense(sample), axis=0)
-    trim = len(ordered) // 4
-    middle = ordered[len(ordered) // 2]
-    spread = ordered[-1 - trim] - ordered[trim]
-    spread = np.where(spread > 0, spread, ordered[-1] - ordered[0])
+        sample = (sample if len(columns) == len(centre) else sample[:, columns]).toarray()
+    sample.sort(axis=0)
+    trim = len(sample) // 4
+    middle = sample[len(sample) // 2]
+    spread = sample[-1 - trim] - sample[trim]
+    if np.count_nonzero(spread) < len(spread):
+        spread = np.where(spread > 0, spread, sample[-1] - sample[0])
     far = np.abs(middle) > _FAR * spread
-    if not far.any():
+    if not np.count_nonzero(far):
         return centre
 
     # A centre with few digits subtracts exactly from the most values.
@@ -153,7 +154,7 @@ def with_anchors(
     A precomputed kernel has no value between two new rows, so its anchors must be among those of X.
     """
     n = X.shape[0]
-    of_terms = np.arange(n_terms) % n
+    of_terms = np.arange(n) if n_terms == n else np.arange(n_terms) % n
     if anchors is None or anchors.shape[0] == 0:
         return X, of_terms
     stacked = stack_rows([X, to_dense(anchors) if is_dense(X) else anchors])
