@@ -38,6 +38,7 @@ _NEGLIGIBLE = 1e-10  # An imbalance, beside its terms, that is not worth moving 
 _MOST_SPREADS = 30
 
 # Tuning: how many multipliers may change, beyond one for each equation.
+_FEW_SPARE = 4  # They are tried first, since each costs some exact arithmetic.
 _SPARE = 200
 _NOISE = 1e-10  # A multiplier this small beside the largest may be a rounded 0.
 _AT_A_BOUND = 1e-12  # The freedom of a multiplier with no room, beside the largest multiplier.
@@ -215,15 +216,18 @@ def _changes(
         terms = box.E[movable].T
         # Where few multipliers are free, the rest must come from both bounds, to move either way.
         freedom[np.random.default_rng(0).random(len(freedom)) < 0.5] *= 0.5
-    chosen = worth_moving(terms, freedom[movable])
-    A, units = integer_rows(terms[:, chosen])
-    equations = Equations(A, -remainder / units, terms[:, chosen])
-    return corrected(equations, box, parts, movable[chosen], costs)
+    for spare in (_SPARE,) if cancel else (_FEW_SPARE, _SPARE):
+        chosen = worth_moving(terms, freedom[movable], spare)
+        A, units = integer_rows(terms[:, chosen])
+        equations = Equations(A, -remainder / units, terms[:, chosen])
+        if (changes := corrected(equations, box, parts, movable[chosen], costs)) is not None:
+            break
+    return changes
 
 
-def worth_moving(terms: Floats, freedom: Floats) -> Indices:
+def worth_moving(terms: Floats, freedom: Floats, spare: int = _SPARE) -> Indices:
     """Which columns of `terms` to correct: enough to span them all, and then the freest."""
-    count = len(terms) + _SPARE
+    count = len(terms) + spare
     freest = np.argsort(-freedom, kind="stable")
     if len(freedom) <= len(terms) + count:
         return freest

@@ -33,23 +33,26 @@ def factorise(matrix: Floats, extra_diagonal: Floats | float = 0.0) -> tuple[Flo
     if not diagonal.min(initial=1.0) > 0:
         floor = np.where(diagonal > 0, diagonal, np.abs(diagonal).max() or 1.0)
     while ridge < _LARGEST_RIDGE:
-        method = _at_once if len(matrix) <= _MOST_AT_ONCE else _by_panels
-        R = method(matrix, diagonal + ridge * floor)
+        R = factor_with(matrix, diagonal + ridge * floor)
         if R is not None:
             return R, ridge
         ridge *= _RIDGE_GROWTH
     raise FloatingPointError("The matrix is far from positive semidefinite.")
 
 
-def _at_once(matrix: Floats, diagonal: Floats) -> Floats | None:
+def factor_with(matrix: Floats, diagonal: Floats) -> Floats | None:
     """R for the matrix with this diagonal, or None if that is not positive definite."""
+    return (_at_once if len(matrix) <= _MOST_AT_ONCE else _by_panels)(matrix, diagonal)
+
+
+def _at_once(matrix: Floats, diagonal: Floats) -> Floats | None:
     R = matrix.copy()
     R.reshape(-1)[:: len(R) + 1] = diagonal
     return None if lapack.dpotrf(R.T, lower=True, clean=False, overwrite_a=True)[1] else R
 
 
 def _by_panels(matrix: Floats, diagonal: Floats) -> Floats | None:
-    """The same, a panel of rows at a time, which uses every thread and lets Ctrl-C through.
+    """R, a panel of rows at a time, which uses every thread and lets Ctrl-C through.
 
     Take from the panel what R's earlier rows explain of it. The square corner of the remainder has
     a factor U, and R's new rows are U⁻ᵀ times the remainder.

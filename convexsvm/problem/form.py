@@ -205,7 +205,7 @@ class Form:
     def n_free(self) -> int:
         """The number of free variables, counting b even if it is fixed at 0."""
         if self.constraints is None:
-            return 1 + self.has_level
+            return len(self.free.q) if self.free else 1
         return int(self.affine.H.shape[1])
 
     @cached_property

@@ -25,6 +25,7 @@ from scipy import linalg
 from convexsvm.common.checks import LARGEST_VALUE
 from convexsvm.common.display import sample
 from convexsvm.errors import InputError
+from convexsvm.numerics import cholesky
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, slices
 from convexsvm.numerics.duplicates import first_copies
 from convexsvm.numerics.jit import compiled
@@ -288,15 +289,14 @@ class _Symmetric:
         units = self.units(eps)
         unit, block = self.scaled(units), self.tested_block(units)
         ridge = 64 * eps * (len(block) + 16)
-        block.reshape(-1)[:: len(block) + 1] += ridge
-        L, failed = linalg.lapack.dpotrf(block.T, lower=True, overwrite_a=True, clean=False)
-        if failed:
+        R = cholesky.factor_with(block, block.diagonal() + ridge)
+        if R is None:
             return False
         others = np.delete(np.arange(len(self.diagonal)), self.tested)
         for part in slices(len(others), _TILE):  # Each row's pivot, if it came next.
             rows = others[part]
             columns = unit.entries(rows, self.tested).T
-            columns = linalg.solve_triangular(L, columns, lower=True, check_finite=False)
+            columns = linalg.solve_triangular(R.T, columns, lower=True, check_finite=False)
             pivots = unit.diagonal[rows] + ridge - np.einsum("ij,ij->j", columns, columns)
             if pivots.min() < 0:
                 self.tested = np.union1d(self.tested, rows[[pivots.argmin()]])
