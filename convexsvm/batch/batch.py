@@ -21,7 +21,7 @@ from convexsvm.pipeline import small
 from convexsvm.problem.family import with_nu
 from convexsvm.problem.form import Form
 from convexsvm.problem.objective.penalties import UserPenalty
-from convexsvm.problem.svm import Problem, SoftSVM, on_rows, relabelled, restated
+from convexsvm.problem.svm import Penalised, Problem, SoftSVM, on_rows, relabelled, restated
 from convexsvm.problem.terms import Terms
 
 THE_REST = -1
@@ -46,6 +46,7 @@ class Batch:
         weights: Their weights, or None if the one member is `whole` itself.
         Cs: What the weights are multiplied by, to give the costs. If there are several, each
             problem comes once for each in turn, and starts from the last.
+        lams: The same as values of λ, if that is how the user gave them.
         labels: The classes.
         row_classes: For each row of the data, the position of its class in `labels`.
         sides: Shape (members, 2): the positions in `labels` of the negative and the positive class.
@@ -64,6 +65,7 @@ class Batch:
     sides: Indices | None = None
     nu: float | None = None
     constrain: Callable[[Problem, Indices], Problem] | None = None
+    lams: tuple[float, ...] | None = None
     _constrained: dict[int, Problem] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -83,16 +85,20 @@ class Batch:
         starts, rows, y = _select(classes if soft else np.where(weights > 0, classes, -1), sides)
         return cls(whole, starts, rows, y, weights[rows], _own_C(whole), labels, classes, sides)
 
-    def reweighted(self, weights: Floats) -> Batch:
-        """All the members for each row of `weights` in turn, which has one for each of the data."""
-        count, size = len(weights), len(self.rows)
+    def reweighted(self, factors: Floats) -> Batch:
+        """All the members once for each row of `factors`, which multiplies the data's weights."""
+        weights = self.weights
+        if weights is None:
+            assert isinstance(self.whole, Penalised)
+            weights = self.whole.sample_weight[self.rows]
+        count, size = len(factors), len(self.rows)
         starts = np.append(size * np.arange(count)[:, None] + self.starts[:-1], count * size)
         return replace(
             self,
             starts=starts,
             rows=np.tile(self.rows, count),
             y=np.tile(self.y, count),
-            weights=weights[:, self.rows].ravel(),
+            weights=(weights * factors[:, self.rows]).ravel(),
             sides=None if self.sides is None else np.tile(self.sides, (count, 1)),
         )
 
@@ -200,11 +206,14 @@ class Batch:
         problem = self.whole
         if len(rows) < problem.n_samples or columns is not None:
             problem = on_rows(problem, rows, columns)
-        if isinstance(problem, SoftSVM):
-            C, weights = self.Cs[k % len(self.Cs)], self.weights[part]
+        if isinstance(problem, Penalised):
+            C, weights = self.Cs[k % len(self.Cs)], self.weights[part][: len(rows)]
+            changed = None if np.array_equal(weights, problem.sample_weight) else weights
+            if self.lams:
+                problem = restated(problem, lam=self.lams[k % len(self.Cs)], weights=changed)
             # Restating checks the range of the costs, which only the whole problem must be in.
-            if _own_C(problem) != (C,) or not np.array_equal(weights, problem.sample_weight):
-                problem = restated(problem, C=C if problem.lam else None, weights=weights)
+            elif _own_C(problem) != (C,) or changed is not None:
+                problem = restated(problem, C=C if problem.lam else None, weights=changed)
         if self.labels is not None and self.sides is not None:
             of_the_rest = self.sides[k, 0] == THE_REST
             names = np.array([False, True]) if of_the_rest else self.labels[self.sides[k]]
@@ -242,7 +251,7 @@ class Batch:
 
 def _own_C(problem: Problem) -> tuple[float]:
     """A problem's `Cs`. Where C is infinite or has no meaning, 1 keeps the costs finite."""
-    return (problem.C if isinstance(problem, SoftSVM) and problem.lam else 1.0,)
+    return (problem.C if isinstance(problem, Penalised) and problem.lam else 1.0,)
 
 
 def sides_of(present: Sequence[int] | Indices, against_rest: bool) -> Indices:

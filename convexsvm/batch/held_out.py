@@ -1,60 +1,67 @@
-"""The scores of a batch's members on some rows of their own data, such as a fold's test rows."""
+"""Cross-validation of a batch: each row's score under models that were fitted without it.
+
+A held-out row stays in its problems with no weight. So every split reads one kernel matrix, and
+the certificate, which measures every row, has scored the held-out ones already.
+"""
 
 from __future__ import annotations
+
+from dataclasses import replace
 
 import numpy as np
 
 from convexsvm.batch.batch import Batch
 from convexsvm.batch.solutions import Solutions
-from convexsvm.numerics.arrays import Floats, Indices, sparse_rows, to_dense
+from convexsvm.batch.solving import solve_batch, takes_start
+from convexsvm.common.parallel import run_tasks, worker_count
+from convexsvm.common.progress import SILENT, Counter
+from convexsvm.numerics.arrays import Floats, Indices, slices, sparse_rows, to_dense
 from convexsvm.numerics.jit import fused
+from convexsvm.pipeline.options import Options
 from convexsvm.problem.inputs import shifted
-from convexsvm.solution.result import verdict_of
+from convexsvm.problem.svm import Penalised
+from convexsvm.solution.result import Solution, verdict_of
 
 _MOST_KEPT = 4_000_000  # Tuning: kernel values.
 _MOST_DENSE = 200  # Tuning: up to so many pairs, BLAS is faster than skipping their zeros.
+_LARGEST_BATCH = 600_000  # Tuning: the size of a batch of several splits.
 
 
-class HeldOutRows:
-    """Rows that are scored by many solutions of one batch, or of batches made from it."""
+def splits_at_once(batch: Batch, n_Cs: int, options: Options, n_jobs: int | None) -> int:
+    """How many splits to make one batch of. A batch has one time limit, and so has each fit."""
+    by_size = _LARGEST_BATCH // (n_Cs * batch.size) if options.time_limit is None else 0
+    return max(by_size, worker_count(n_jobs))
 
-    def __init__(self, batch: Batch, rows: Indices) -> None:
-        self.rows = rows
-        self._form = form = batch.form
-        self._X = form.X[rows]
-        self._columns: Floats | None = None
-        if batch.by_pairs and not form.linear and form.n * len(rows) <= _MOST_KEPT:
-            self._columns = form.gram().block(np.arange(form.n), rows)
 
-    def scores(self, solved: Solutions, members: slice = slice(None)) -> Floats:
-        """Shape (rows, members): each member's f(x)."""
-        batch, form = solved.batch, self._form
-        first, end, _ = members.indices(len(batch))
-        starts = batch.starts[first : end + 1]
-        if (batch.lengths == form.n_samples).all():  # The certificate has scored every row.
-            entries = self.rows[:, None] + starts[:-1]
-            return np.asarray(batch.y[entries] * solved.margins[entries])
-        if form.linear:
-            products = to_dense(self._X @ solved.w[members].T)
-        elif self._columns is not None:
-            products = _weighted_rows(self._columns, starts, batch.rows, solved.coefficients).T
-        else:
-            parts = [batch.part(k) for k in range(first, end)]
-            values, rows = [solved.coefficients[p] for p in parts], [batch.rows[p] for p in parts]
-            weights = sparse_rows(values, rows, form.n)
-            weights.eliminate_zeros()
-            support = np.unique(weights.indices).astype(np.intp)
-            weights = weights[:, support].T
-            weights = weights.toarray() if len(parts) <= _MOST_DENSE else weights.tocsr()
-            products = form.gram().times(self.rows, support, weights)
-        scores = np.add(products, solved.offsets[members], order="C")
-        for k, each in solved.driven.items():  # Some models are more than a sum over their rows.
-            if first <= k < end and (
-                each.anchors is not None or verdict_of(each.solution).expansion
-            ):
-                rows = shifted(self._X, form.centre)
-                scores[:, k - first] = solved.each[k].decision_function(rows)
-        return np.asarray(scores)
+def scores_of(solved: Solutions, rows: Indices, members: slice = slice(None)) -> Floats:
+    """Shape (rows, members): each member's f(x) on some rows of the whole problem."""
+    batch, form = solved.batch, solved.batch.form
+    first, end, _ = members.indices(len(batch))
+    starts = batch.starts[first : end + 1]
+    driven = [k for k in solved.driven if first <= k < end]
+    if not driven and (batch.lengths[members] == form.training.stop).all():
+        return solved.measured_scores(rows[:, None] + starts[:-1], members)
+    if form.linear:
+        products = to_dense(form.X[rows] @ solved.w[members].T)
+    elif batch.by_pairs and form.n * len(rows) <= _MOST_KEPT:
+        columns = form.gram().block(np.arange(form.n), rows)
+        products = _weighted_rows(columns, starts, batch.rows, solved.coefficients).T
+    else:
+        parts = [batch.part(k) for k in range(first, end)]
+        values, places = [solved.coefficients[p] for p in parts], [batch.rows[p] for p in parts]
+        weights = sparse_rows(values, places, form.n)
+        weights.eliminate_zeros()
+        support = np.unique(weights.indices).astype(np.intp)
+        weights = weights[:, support].T
+        weights = weights.toarray() if len(parts) <= _MOST_DENSE else weights.tocsr()
+        products = form.gram().times(rows, support, weights)
+    scores = np.add(products, solved.offsets[members], order="C")
+    for k in driven:  # Some models are more than a sum over their rows.
+        each = solved.driven[k]
+        if each.anchors is not None or verdict_of(each.solution).expansion:
+            X = shifted(form.X[rows], form.centre)
+            scores[:, k - first] = solved.each[k].decision_function(X)
+    return np.asarray(scores)
 
 
 @fused
@@ -67,3 +74,60 @@ def _weighted_rows(K: Floats, starts: Indices, rows: Indices, weights: Floats) -
             for column in range(K.shape[1] if weight else 0):
                 sums[k, column] += weight * K[row, column]
     return sums
+
+
+def influential_rows(solution: Solution) -> Indices:
+    """The rows without which the model may change.
+
+    Those are the support vectors, and the rows that hold an end of b's interval. With ν they are
+    all, since ν is a share of the rows.
+    """
+    form = solution.problem._form
+    low, high = solution.b_interval
+    reach = (high - low) / 2 * (1 + 1e-9)
+    at_an_end = np.abs(solution.margins - form.corner) <= reach + 1e-9 * form.margin_unit
+    weighted = form.costs[: form.n_samples] > 0
+    return np.flatnonzero(((solution.alpha != 0) | at_an_end | form.has_level) & weighted)
+
+
+def left_out_scores(
+    solved: Solutions, options: Options, n_jobs: int | None, counter: Counter = SILENT
+) -> tuple[Floats, list[str | None]]:
+    """Shape (n, members): each row's scores without it. Also what each refit falls short by."""
+    batch = solved.batch
+    scores = scores_of(solved, np.arange(batch.whole.n_samples))
+    inner_jobs = n_jobs if len(batch) == 1 else 1
+    tasks = [(solution, options, inner_jobs, counter) for solution in solved.each]
+    shortcomings = []
+    for k, (rows, values, some) in enumerate(run_tasks(_refits, tasks, n_jobs=n_jobs)):
+        scores[batch.rows_of(k)[rows], k] = values
+        shortcomings += some
+    return scores, shortcomings
+
+
+def _refits(
+    task: tuple[Solution, Options, int | None, Counter],
+) -> tuple[Indices, Floats, list[str | None]]:
+    """One problem's influential rows, their scores without them, and the refits' shortcomings."""
+    solution, options, n_jobs, counter = task
+    whole, rows = Batch.of(solution.problem), influential_rows(solution)
+    warm = takes_start(whole.whole, options)
+    start = Solutions.of(whole, solution, options) if warm else None
+    scores, shortcomings = np.empty(len(rows)), []
+    for part in slices(len(rows), splits_at_once(whole, 1, options, n_jobs)):
+        solved = solve_batch(_each_without(whole, rows[part]), options, start, n_jobs, counter)
+        scores[part] = scores_of(solved, rows[part]).diagonal()
+        shortcomings += solved.shortcomings
+    return rows, scores, shortcomings
+
+
+def _each_without(whole: Batch, rows: Indices) -> Batch:
+    """A batch of one problem without each of these rows in turn."""
+    kept = np.arange(whole.whole.n_samples) != rows[:, None]
+    if isinstance(whole.whole, Penalised):
+        return whole.reweighted(kept.astype(float))
+    others = kept.nonzero()[1]  # A hard margin has no weights, so its members lack the row.
+    starts = np.arange(len(rows) + 1) * (kept.shape[1] - 1)
+    return replace(
+        whole, starts=starts, rows=others, y=whole.y[others], weights=np.ones(len(others))
+    )

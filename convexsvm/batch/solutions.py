@@ -240,8 +240,8 @@ class Solutions:
         else:
             coefficients = batch.y * self.found.a * factors.repeat(batch.lengths)
         if batch.form.regression:  # Each row's two terms, as one.
-            first, second = coefficients.reshape(2, -1)
-            coefficients = np.append(first + second, np.zeros(len(second)))
+            first, second = coefficients.reshape(len(self), 2, -1).swapaxes(0, 1)
+            coefficients = np.hstack([first + second, np.zeros_like(second)]).ravel()
         for k, each in self.driven.items():
             n = len(batch.rows_of(k))
             coefficients[batch.starts[k] : batch.starts[k] + n] = each.weights[:n]
@@ -263,13 +263,7 @@ class Solutions:
             w[k] = classifier.coefficients
         return w
 
-    @cached_property
-    def margins(self) -> Floats:
-        """For each of the batch's `rows`, its margin yf(x) in a soft margin's solution."""
-        batch = self.batch
-        with np.errstate(all="ignore"):  # A weightless row may hold anything.
-            scores = self._growths.repeat(batch.lengths) * self.found.products
-        margins = batch.y * (scores + self._by_member("offset").repeat(batch.lengths))
-        for k, each in self.driven.items():
-            margins[batch.part(k)] = each.solution.margins
-        return np.asarray(margins)
+    def measured_scores(self, entries: Indices, members: slice) -> Floats:
+        """f(x) at some `entries` of each of these members, of which the driver solved none."""
+        products = self._growths[members] * self.found.products[entries]
+        return np.asarray(products + self.offsets[members])

@@ -1,20 +1,27 @@
-"""Solving a batch: the small members together, and the rest one at a time, by the driver."""
+"""Solving a batch: the small members together, and the rest one at a time, by the driver.
+
+A member starts from its *parent*: the member before it in its series of C, or else its
+counterpart in the batch that was solved before.
+"""
 
 from __future__ import annotations
 
+import itertools
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from convexsvm.api import solve_quietly
 from convexsvm.batch.batch import Batch
 from convexsvm.batch.solutions import Detached, Solutions
-from convexsvm.common.parallel import run_tasks, stays_in_process
-from convexsvm.common.progress import Counter
+from convexsvm.common.parallel import run_tasks, stays_in_process, worker_count
+from convexsvm.common.progress import SILENT, Counter
+from convexsvm.engines import selection
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.numerics.jit import compiled
 from convexsvm.pipeline import small
@@ -24,10 +31,11 @@ from convexsvm.problem.kernels.functions import Precomputed
 from convexsvm.problem.kernels.sharing import sharing_kernel
 from convexsvm.problem.svm import Problem
 from convexsvm.problem.terms import Iterates, carry_over
+from convexsvm.solution.result import Solution
 
 # Tuning: members still start for so many seconds after the deadline, to get a rough model each.
 _GRACE = 0.2
-_SILENT = Counter()
+_SHORTEST_TURN = 0.05  # Tuning: seconds. In less, stopping and certifying would be most of it.
 _TINY = 15_000  # Tuning: with fewer entries in its rows, a linear solve is mostly Python.
 
 
@@ -36,50 +44,54 @@ def solve_batch(
     options: Options,
     previous: Solutions | None = None,
     n_jobs: int | None = None,
-    counter: Counter = _SILENT,
+    counter: Counter = SILENT,
 ) -> Solutions:
     """Solve every member. The caller chooses the threads, by `threads_for(n_jobs)`.
 
     Args:
-        previous: Solutions to start from. They are repeated if the members are more. Each is
-            used if it has its member's classes, and if the member's rows begin with its own.
+        previous: Solutions to start from. They are repeated if the members are more, and a
+            member's rows are taken to begin with those of its parent.
         counter: Counts the members as they are solved.
     """
     options = options.started()
     run = options.new_run()
     form, count = batch.form, len(batch)
-    together = _can_go_together(batch, options) and (previous is None or _lines_up(batch, previous))
+    parents = _parents(batch, previous)
+    together = _can_go_together(batch, options)
     together = together and (count == 1 or stays_in_process(n_jobs))  # Or else each is a task.
     found = small.zeros(form, batch.terms, with_w=together)
     if together:
-        if previous is not None:
-            _carry_over(previous, batch, found)
-        small.solve_members(form, batch.terms, found, run)
-    seconds = run.seconds_used / count
-
+        if previous is not None and parents is not None:
+            _carry_over(previous, parents, batch, found)
+        small.solve_members(form, batch.terms, found, run, counter)
+    solved = Solutions(batch, options, found, {}, run.seconds_used / count)
     left = (~found.figures["certified"]).nonzero()[0].tolist()
-    results: list[Detached | None] = []
-    counter.add(count - len(left))
-    if left:
-        if batch.constrain:  # The user's function is called here, and not by the workers.
-            left = [k for k in left if batch.problem(k)]
-        alone = replace(options, as_member=not together)
-        task = partial(_drive, batch, alone, _near_starts(batch, found, left), previous)
-        tiny = form.linear and form.d * batch.lengths.max() < _TINY
-        results = run_tasks(task, left, n_jobs=n_jobs, each_done=counter, interpreted=tiny)
-    driven = {k: each for k, each in zip(left, results, strict=True) if each}
-    return Solutions(batch, options, found, driven, seconds)
+    if not left:
+        return solved
+    if batch.constrain:  # The user's function is called here, and not by the workers.
+        left = [k for k in left if batch.problem(k)]
+    driving = _Driving(solved, replace(options, as_member=not together), previous, parents)
+    return driving.solve(left, n_jobs, counter)
 
 
 def _can_go_together(batch: Batch, options: Options) -> bool:
     """Whether the batch's members can go through pipeline/small.py together, if they are small."""
-    alone = batch.constrain or batch.is_wide or options.progress
+    # Members share the cost of their level, and in a ν-regression that follows the other costs.
+    own_levels = batch.form.has_level and batch.weights is not None
+    alone = batch.constrain or batch.is_wide or own_levels or options.progress
     return small.takes(batch.form, options) and not alone
 
 
 def is_small(batch: Batch, options: Options) -> bool:
     """Whether the members do go through pipeline/small.py together."""
     return _can_go_together(batch, options) and small.is_small(batch.form, int(batch.lengths.max()))
+
+
+def takes_start(problem: Problem, options: Options) -> bool:
+    """Whether the problem's first engine can start from another solution."""
+    if not options.takes_warm_start:
+        return False
+    return selection.plan(problem._form, None, None, options.new_run())[0].form is None
 
 
 def is_too_late(options: Options) -> bool:
@@ -98,80 +110,157 @@ def sharing(batch: Batch, options: Options) -> Iterator[Batch]:
         yield replace(batch, whole=whole)
 
 
-def _lines_up(batch: Batch, previous: Solutions) -> bool:
-    """Whether the batch has the previous one's rows and signs, once or several times."""
+def _parents(batch: Batch, previous: Solutions | None) -> Indices | None:
+    """Each member's counterpart among the previous solutions, if they are of the same problems."""
+    if previous is None:
+        return None
     old = previous.batch
-    if old.form.linear != batch.form.linear or len(batch.y) % len(old.y):
-        return False
-    if old.form.linear and old.form.d != batch.form.d:
-        return False
-    size = len(old.y)
-    return old.rows is batch.rows or (
-        np.array_equal(old.starts, batch.starts[: len(old) + 1])
-        and bool((batch.rows.reshape(-1, size) == old.rows).all())
-        and bool((batch.y.reshape(-1, size) == old.y).all())
-    )
+    series, place = np.divmod(np.arange(len(batch)), len(batch.Cs))
+    if batch.Cs != old.Cs:
+        place = np.full(len(batch), len(old.Cs) - 1)
+    parents: Indices = series % (len(old) // len(old.Cs)) * len(old.Cs) + place
+    if old.form.regression != batch.form.regression or (old.lengths[parents] > batch.lengths).any():
+        return None
+    if old.sides is None or batch.sides is None:
+        return parents if old.sides is batch.sides else None
+    same = np.array_equal(old.sides[parents], batch.sides)
+    return parents if same and np.array_equal(old.labels, batch.labels) else None  # type: ignore[arg-type]
 
 
-def _carry_over(previous: Solutions, batch: Batch, found: Iterates) -> None:
-    """Write the previous solutions into `found`, at the batch's own costs."""
-    old = previous.batch
+def _carry_over(previous: Solutions, parents: Indices, batch: Batch, found: Iterates) -> None:
+    """Write each parent's solution into `found`, at its member's own costs."""
+    old, halves = previous.batch, batch.form.terms_per_row
     if old.form.hard:
         return
-    a = np.abs(previous.coefficients) if previous.driven else previous.found.a
-    _at_new_costs(old.starts, old.terms.costs, a, batch.terms.costs, found.a)
-    if found.w.size and not old.is_wide:
-        found.w.reshape(-1, len(old), found.w.shape[1])[:] = previous.w
-        found.figures["offset"].reshape(-1, len(old))[:] = previous.offsets
+    a = previous.found.a
+    if previous.driven:
+        alpha = previous.coefficients
+        if old.form.regression:  # A row's coefficient is with its first term.
+            alpha = np.tile(alpha.reshape(len(old), 2, -1)[:, 0], 2).ravel()
+        a = np.maximum(old.y * alpha, 0.0)
+    costs = old.terms.costs, batch.terms.costs
+    _at_new_costs(old.starts, batch.starts, parents, halves, a, *costs, found.a)
+    if found.w.size and old.form.linear and old.form.d == batch.form.d and not old.is_wide:
+        found.w[:] = previous.w[parents]
+        found.figures["offset"] = previous.offsets[parents]
 
 
 @compiled
-def _at_new_costs(starts: Indices, before: Floats, a: Floats, costs: Floats, out: Floats) -> None:
-    """`carry_over` for each member, as often as the old members fit into the new."""
-    for shift in range(0, len(out), len(a)):
-        for k in range(len(starts) - 1):
-            old = slice(starts[k], starts[k + 1])
-            new = slice(shift + starts[k], shift + starts[k + 1])
-            carry_over(a[old], before[old], costs[new], out[new])
+def _at_new_costs(
+    old_starts: Indices,
+    starts: Indices,
+    parents: Indices,
+    halves: int,
+    a: Floats,
+    before: Floats,
+    costs: Floats,
+    out: Floats,
+) -> None:
+    """`carry_over` for each member. A regression's terms are two `halves`, each in row order."""
+    for k in range(len(parents)):
+        size = (old_starts[parents[k] + 1] - old_starts[parents[k]]) // halves
+        for half in range(halves):
+            old = old_starts[parents[k]] + half * size
+            new = starts[k] + half * (starts[k + 1] - starts[k]) // halves
+            source, target = slice(old, old + size), slice(new, new + size)
+            carry_over(a[source], before[source], costs[target], out[target])
 
 
-def _near_starts(batch: Batch, found: Iterates, members: list[int]) -> dict[int, WarmStart]:
-    """The points of those members that pipeline/small.py has brought near to their optimum."""
-    near = small.is_near(found)
-    return {
-        k: small.start_of(batch.problem(k)._form, batch.terms, found, k) for k in members if near[k]
-    }
+@dataclass(frozen=True, eq=False)
+class _Driving:
+    """The members that are left for the driver. Those of one series are a *chain*, solved in turn.
+
+    Under a time limit each chain has a turn, which is an equal share of the time that is left.
+    Members that are stopped by it go on in a further round.
+    """
+
+    so_far: Solutions
+    options: Options
+    previous: Solutions | None
+    parents: Indices | None
+
+    def solve(self, members: list[int], n_jobs: int | None, counter: Counter) -> Solutions:
+        batch, chains = self.so_far.batch, self._chains(members, n_jobs)
+        tiny = batch.form.linear and batch.form.d * batch.lengths.max() < _TINY
+        turns = [(chain, len(chains) - place, counter) for place, chain in enumerate(chains)]
+        results = run_tasks(self._turn, turns, n_jobs=n_jobs, each_done=counter, interpreted=tiny)
+        driven = self.so_far.driven | {k: each for some in results for k, each in some.items()}
+        solved = replace(self.so_far, driven=dict(sorted(driven.items())))
+        stopped = [k for k in members if k in driven and driven[k].solution.status == "time_limit"]
+        if stopped and len(chains) > 1 and time.time() + _SHORTEST_TURN < self.options.deadline:
+            return replace(self, so_far=solved).solve(stopped, n_jobs, SILENT)
+        return solved
+
+    def _chains(self, members: list[int], n_jobs: int | None) -> list[list[int]]:
+        """The members by series. If there are more workers than series, each takes a stretch."""
+        length = len(self.so_far.batch.Cs)
+        chains = [list(each) for _, each in itertools.groupby(members, lambda k: k // length)]
+        count = max(worker_count(n_jobs) // len(chains), 1) if length > 1 else 1
+        if count == 1:
+            return chains
+        stretches = (np.array_split(chain, min(count, len(chain))) for chain in chains)
+        return [stretch.tolist() for some in stretches for stretch in some]
+
+    def _turn(self, turn: tuple[list[int], int, Counter]) -> dict[int, Detached]:
+        """Solve a chain, given how many are still to start. The caller counts one member."""
+        chain, waiting, counter = turn
+        batch, options, now = self.so_far.batch, self.options, time.time()
+        if options.deadline < math.inf:
+            share = max((options.deadline - now) / waiting, _SHORTEST_TURN)
+            options = replace(options, deadline=min(options.deadline, now + share))
+        driven: dict[int, Detached] = {}
+        last = None
+        for k in chain:
+            if k > 0 and is_too_late(self.options):  # The first checks the options.
+                break
+            columns = batch.used_columns(k)
+            problem = batch.problem(k, columns)
+            own = replace(options, from_rows=columns is not None)
+            with batch.naming(k):
+                last = solve_quietly(problem, own, self._start(k, problem, last))
+            before = self.so_far.driven.get(k)
+            if not before or _gap(last) <= _gap(before.solution):
+                driven[k] = Detached.of(batch, last, columns, options.tol)
+            counter.add(k != chain[-1])
+        return driven
+
+    @cached_property
+    def _near(self) -> Floats:
+        return small.is_near(self.so_far.found)
+
+    def _start(self, k: int, problem: Problem, last: Solution | None) -> WarmStart:
+        """Member k's own best point, or else its parent's. `last` is the chain's last solution."""
+        so_far, batch = self.so_far, self.so_far.batch
+        if k in so_far.driven:
+            start = _solution_of(so_far, k)
+        elif self._near[k]:
+            return small.start_of(batch.problem(k)._form, batch.terms, so_far.found, k)
+        elif k % len(batch.Cs):
+            start = last or _solution_of(so_far, k - 1)
+        elif self.previous is not None and self.parents is not None:
+            return _as_earlier(_solution_of(self.previous, int(self.parents[k])), problem)
+        else:
+            return None
+        return _as_earlier(start, problem) if takes_start(problem, self.options) else None
 
 
-def _drive(
-    batch: Batch, options: Options, starts: dict[int, WarmStart], previous: Solutions | None, k: int
-) -> Detached | None:
-    """Member k's solution from the driver, or None if its turn comes too late."""
-    if k > 0 and is_too_late(options):  # The first checks the options.
-        return None
-    columns = batch.used_columns(k)
-    problem = batch.problem(k, columns)
-    start = starts.get(k) or (previous and _earlier(previous, batch, k, problem))
-    with batch.naming(k):
-        solution = solve_quietly(problem, replace(options, from_rows=columns is not None), start)
-    return Detached.of(batch, solution, columns, options.tol)
+def _gap(solution: Solution) -> float:
+    return solution.certificate.relative_gap
 
 
-def _earlier(previous: Solutions, batch: Batch, k: int, problem: Problem) -> Earlier | None:
-    """The previous solution that member k can start from, if there is one."""
-    old, index = previous.batch, k % len(previous)
-    if len(batch) % len(old) or old.classes(index) != batch.classes(k):
-        return None
-    if index in previous.driven:
-        each = previous.driven[index]
-        solution = replace(each.solution, problem=old.problem(index, each.columns))
-    elif previous.found.figures["certified"][index]:
-        solution = previous.each[index]
-    else:
+def _solution_of(solved: Solutions, k: int) -> Solution | None:
+    """Member k's solution, on the columns that it was solved on, if it has been."""
+    if k in solved.driven:
+        each = solved.driven[k]
+        return replace(each.solution, problem=solved.batch.problem(k, each.columns))
+    return solved.each[k] if solved.found.figures["certified"][k] else None
+
+
+def _as_earlier(solution: Solution | None, problem: Problem) -> Earlier | None:
+    """The solution as a start for the problem, unless its rows are of another width."""
+    if solution is None:
         return None
     before = solution.problem
     by_matrix = isinstance(before.kernel, Precomputed) and isinstance(problem.kernel, Precomputed)
     same_features = by_matrix or before.n_features == problem.n_features
-    if before.n_samples > problem.n_samples or not same_features:
-        return None
-    return Earlier(solution, np.arange(before.n_samples))
+    return Earlier(solution, np.arange(before.n_samples)) if same_features else None

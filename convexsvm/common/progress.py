@@ -46,21 +46,25 @@ def gap_reporter(show: bool, tol: float) -> Iterator[Callable[[float], None]]:
 class Counter:
     """Counts finished tasks on a bar. A copy that is sent to another process counts nothing."""
 
-    def __init__(self, bar: Any = None) -> None:
-        self._bar = bar
+    def __init__(self, bar: Any = None, parts: int = 1) -> None:
+        self._bar, self._parts, self._spare = bar, parts, 0
 
     def __call__(self, C: float | None = None) -> None:
         """Count one task. A path also shows the C that it has reached."""
-        if self._bar is None:
-            return
-        if C is not None:
+        if self._bar is not None and C is not None:
             self._bar.set_postfix_str(f"C = {C:.3g}", refresh=False)
-        self._bar.update()
+        self.add(1)
 
     def add(self, count: int) -> None:
-        """Count so many tasks."""
+        """Count so many tasks. One that is tried twice cannot take the bar past its end."""
         if self._bar is not None:
-            self._bar.update(count)
+            with self._bar.get_lock():
+                whole, self._spare = divmod(self._spare + count, self._parts)
+                self._bar.update(min(whole, (self._bar.total or math.inf) - self._bar.n))
+
+    def in_parts(self, parts: int) -> "Counter":
+        """A counter on the same bar, of which so many tasks make one of this one's."""
+        return Counter(self._bar, parts * self._parts)
 
     def catch_up(self, count: int) -> None:
         """Raise the count to this total, which includes the tasks of other processes."""
@@ -69,6 +73,9 @@ class Counter:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Counter, ()
+
+
+SILENT = Counter()
 
 
 @contextmanager

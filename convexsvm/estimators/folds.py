@@ -14,9 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from convexsvm.analysis.leave_one_out import held_out_margins
 from convexsvm.batch.batch import Batch, sides_of
-from convexsvm.batch.held_out import HeldOutRows
+from convexsvm.batch.held_out import left_out_scores, scores_of
 from convexsvm.batch.solutions import Solutions
 from convexsvm.batch.solving import is_small, sharing, solve_batch
 from convexsvm.common import voting
@@ -33,6 +32,14 @@ Outcome = tuple[float, list[str | None]]
 """A score, and what each solve behind it fell short by."""
 
 _LARGEST_BATCH = 600_000  # Tuning: the size of a batch of several splits.
+
+
+class HeldOutRows:
+    def __init__(self, batch: Batch, rows: Indices) -> None:
+        self.rows = rows
+
+    def scores(self, solved: Solutions, members: slice = slice(None)) -> Floats:
+        return scores_of(solved, self.rows, members)
 
 
 class _HeldOut(ConvexSVC):
@@ -126,13 +133,17 @@ class Trials:
         factors = settings.class_weights(self.parameters["class_weight"], classes, labels, weights)
         return weights * factors[labels], factors
 
+    def _factors(self, weights: Floats) -> Floats:
+        own = self.batch.whole.sample_weight
+        return weights / np.where(own > 0, own, 1)
+
     def _present(self, weights: Floats) -> Indices:
         return settings.present_classes(self.data.labels, weights, " in each split's training set")
 
     def _batch(self, weights: Floats) -> Batch:
         """The binary problems at these weights, which may leave a class out."""
         if np.array_equal(self._present(weights), self.batch.present):
-            return self.batch.reweighted(weights[None])
+            return self.batch.reweighted(self._factors(weights[None]))
         against_rest = self.parameters["multi_class"] == "ovr"
         sides = sides_of(self._present(weights), against_rest)
         batch = Batch.of_classes(
@@ -152,7 +163,9 @@ class Trials:
         n_problems, n_Cs = len(self.batch), len(self.Cs)
         weights = np.array([self._weights(train)[0] for train, _ in splits])
         solved = solve_batch(
-            self.batch.reweighted(weights).at(self.Cs.tolist()), self.options, n_jobs=1
+            self.batch.reweighted(self._factors(weights)).at(self.Cs.tolist()),
+            self.options,
+            n_jobs=1,
         )
         shortcomings = solved.shortcomings
 
@@ -187,10 +200,7 @@ class Trials:
                 places: list[Any] = np.flatnonzero(self.data.weights).tolist()
                 results = run_tasks(partial(self._without_row, solved), places, n_jobs=n_jobs)
             else:
-                members = range(len(solved))
-                places = [(self.batch.rows_of(k), k) for k in members]
-                task = partial(_held_out_scores, solved, self.options, 1 if members[1:] else n_jobs)
-                results = run_tasks(task, members, n_jobs=n_jobs)
+                places, results = [slice(None)], [left_out_scores(solved, self.options, n_jobs)]
             for place, (values, more) in zip(places, results, strict=True):
                 scores[place] = values
                 shortcomings += more
@@ -259,11 +269,3 @@ def scored(scorer: Callable[..., float], model: Any, X: Any, y: Any, weights: An
         if "sample_weight" not in str(error):
             raise
         raise InputError("The rows have weights, but the scorer takes no sample_weight.") from None
-
-
-def _held_out_scores(
-    solved: Solutions, options: Options, n_jobs: int | None, k: int
-) -> tuple[Floats, list[str | None]]:
-    solution = solved.each[k]
-    margins, shortcomings = held_out_margins(solution, options, n_jobs)
-    return solution.problem.signs * margins, shortcomings

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from convexsvm.api import solve_quietly
+from convexsvm.batch.solving import takes_start
 from convexsvm.common.parallel import run_tasks, worker_count
 from convexsvm.common.progress import counting
 from convexsvm.numerics.arrays import read_only
@@ -18,14 +20,14 @@ from convexsvm.paths.exact import Pieces, solution_at
 from convexsvm.paths.result import Path, PathStatus, strength
 from convexsvm.paths.trace import Trace, follow
 from convexsvm.pipeline.options import Options
-from convexsvm.problem.svm import SoftSVM
+from convexsvm.problem.svm import Penalised, SoftSVM
 from convexsvm.solution.on_demand import OnDemand
 from convexsvm.solution.result import Solution
 from convexsvm.solution.status import is_success
 
 
 def grid_path(
-    problem: SoftSVM, problems: list[SoftSVM], options: Options, n_jobs: int | None, progress: bool
+    problem: Penalised, problems: list[Any], options: Options, n_jobs: int | None, progress: bool
 ) -> Path:
     """Solve `problems`, or the default grid if there are none, and gather them as a `Path`."""
     with counting(progress, "path", len(problems) or None, " solutions") as count:
@@ -38,7 +40,7 @@ def grid_path(
 
 
 def exact_path(
-    problem: SoftSVM, problems: list[SoftSVM], options: Options, n_jobs: int | None, progress: bool
+    problem: Any, problems: list[Any], options: Options, n_jobs: int | None, progress: bool
 ) -> Path:
     """Trace every breakpoint, then solve `problems`, if any, from the traced active sets."""
     with counting(progress, "path", None, " breakpoints") as count:
@@ -65,7 +67,7 @@ def exact_path(
 
 
 def _of_trace(
-    problem: SoftSVM, trace: Trace, notes: tuple[str, ...], solve: Callable[[SoftSVM], Solution]
+    problem: SoftSVM, trace: Trace, notes: tuple[str, ...], solve: Callable[[Any], Solution]
 ) -> Path:
     breakpoints = tuple(kink.breakpoint for kink in trace.kinks)
     Cs = read_only(np.array([each.C for each in breakpoints], float))
@@ -99,7 +101,7 @@ def _trace_notes(trace: Trace, options: Options) -> tuple[str, ...]:
     return ("There is no breakpoint: w = 0 at every C.",)
 
 
-def _of_solutions(problem: SoftSVM, solutions: tuple[Solution, ...], options: Options) -> Path:
+def _of_solutions(problem: Penalised, solutions: tuple[Solution, ...], options: Options) -> Path:
     status, notes = _shortfall(solutions)
     problems: list[Any] = [solution.problem for solution in solutions]
     return Path(
@@ -131,11 +133,11 @@ def _shortfall(solutions: Sequence[Solution]) -> tuple[PathStatus, tuple[str, ..
     return "inaccurate", (f"{facts} {remedy}",)
 
 
-def _from_nearest(solutions: Sequence[Solution], options: Options, problem: SoftSVM) -> Solution:
+def _from_nearest(solutions: Sequence[Solution], options: Options, problem: Penalised) -> Solution:
     nearest = min(solutions, key=lambda solution: abs(math.log(strength(solution) / problem.C)))
     if strength(nearest) == problem.C and is_success(nearest.status):
         return nearest
-    return grid.solve_after(problem, nearest, options)
+    return solve_quietly(problem, options, nearest if takes_start(problem, options) else None)
 
 
 def _untimed(options: Options) -> Options:

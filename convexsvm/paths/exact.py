@@ -19,15 +19,15 @@ from convexsvm.paths.trace import Trace
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.objective.losses import Hinge
-from convexsvm.problem.svm import SoftSVM, form_of, refuse_conditional_kernel, restated
+from convexsvm.problem.svm import Penalised, SoftSVM, form_of, refuse_conditional_kernel, restated
 from convexsvm.solution.result import Solution
 
 
-def refuse_unless_piecewise_linear(problem: SoftSVM) -> None:
+def refuse_unless_piecewise_linear(problem: Penalised) -> None:
     """Refuse a problem other than the plain hinge, whose multipliers are piecewise linear in C."""
     form = form_of(problem)
     refuse_conditional_kernel(form, "exact=True")
-    if not form.is_l2_hinge or type(problem.loss) is not Hinge or form.constraints is not None:
+    if not form.is_l2_hinge or type(form.loss) is not Hinge or form.constraints is not None:
         raise InputError(
             'exact=True takes only the hinge loss with the "l2" penalty and no constraints. '
             "Use a grid, with exact=False."

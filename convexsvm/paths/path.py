@@ -6,6 +6,7 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
+from convexsvm.analysis.fitted import solved_by
 from convexsvm.common import checks
 from convexsvm.common.parallel import worker_count
 from convexsvm.errors import ConvergenceWarning, InputError
@@ -16,11 +17,11 @@ from convexsvm.paths.result import Path
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.kernels.sharing import sharing_kernel
 from convexsvm.problem.objective.penalties import NoPenalty
-from convexsvm.problem.svm import SoftSVM, restated
+from convexsvm.problem.svm import Penalised, restated
 
 
 def path(
-    problem: SoftSVM,
+    problem: Any,
     *,
     lams: Any = None,
     Cs: Any = None,
@@ -31,10 +32,11 @@ def path(
     n_jobs: int | None = None,
     memory_mb: float = 2000,
 ) -> Path:
-    """Solve a soft-margin problem at many strengths, each from the solution at the last.
+    """Solve a problem at many strengths, each from the solution at the last.
 
     Args:
-        problem: A `SoftSVM` with a penalty. Its own lam or C plays no part.
+        problem: A `SoftSVM` or a `RegressionSVM` with a penalty, or an estimator that was fitted
+            by one such problem. Its own lam or C plays no part.
         lams: The grid, as values of λ in any order. The path keeps that order.
         Cs: The grid, as values of C. The default has four points a decade, from where the model
             is nearly trivial to where its training loss stops falling.
@@ -49,7 +51,7 @@ def path(
     Warns:
         ConvergenceWarning: The path's status is not "complete".
     """
-    _check_problem(problem)
+    problem = _problem_of(problem)
     options = Options(tol=tol, time_limit=time_limit, memory_mb=memory_mb).started()
     progress = checks.flag("progress", progress)
     strengths = _strengths(lams, Cs)
@@ -70,14 +72,22 @@ def path(
     return result
 
 
-def _check_problem(problem: object) -> None:
-    if not isinstance(problem, SoftSVM):
+def _problem_of(problem: object) -> Penalised:
+    if solved := solved_by(problem, "path"):
+        if len(solved) > 1:
+            raise InputError(
+                f"A path is that of one problem, and this model has {len(solved)}. Choose one, as "
+                "in path(model.solutions_[0].problem)."
+            )
+        problem = solved.batch.problem(0)
+    if not isinstance(problem, Penalised):
         raise InputError(
-            f"A path varies the strength of a SoftSVM, but this is a {type(problem).__name__}. "
-            "State the problem as SoftSVM(X, y, C=1)."
+            "A path varies the strength of a SoftSVM or a RegressionSVM, but this is a "
+            f"{type(problem).__name__}. State the problem as SoftSVM(X, y, C=1)."
         )
     if isinstance(problem.penalty, NoPenalty):
         raise InputError('penalty=None has no strength to vary. Use a penalty, such as "l2".')
+    return problem
 
 
 def _strengths(lams: Any, Cs: Any) -> list[dict[str, Any]]:

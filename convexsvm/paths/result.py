@@ -14,7 +14,7 @@ from convexsvm.common.display import counted
 from convexsvm.common.tables import html_table, text_table
 from convexsvm.errors import ConvergenceWarning
 from convexsvm.numerics.arrays import Floats, Indices, read_only
-from convexsvm.problem.svm import SoftSVM, form_of, restated
+from convexsvm.problem.svm import Penalised, form_of, restated
 from convexsvm.solution.result import Solution
 from convexsvm.solution.status import is_success
 
@@ -64,7 +64,7 @@ class Path:
         notes: Plain statements of what is missing from the path, if anything is.
     """
 
-    problem: SoftSVM
+    problem: Penalised
     status: PathStatus
     lams: Floats
     Cs: Floats
@@ -74,7 +74,7 @@ class Path:
     n_support: Indices
     breakpoints: tuple[Breakpoint, ...] | None
     notes: tuple[str, ...]
-    _solve: Callable[[SoftSVM], Solution]
+    _solve: Callable[[Penalised], Solution]
     _known_w: Sequence[Floats | None] = ()
 
     @cached_property
@@ -164,5 +164,5 @@ def warn_unless_reached(solution: Solution) -> Solution:
 
 def strength(solution: Solution) -> float:
     """The C of a solution on a path."""
-    assert isinstance(solution.problem, SoftSVM)
+    assert isinstance(solution.problem, Penalised)
     return solution.problem.C

@@ -9,8 +9,9 @@ import numpy as np
 from convexsvm.numerics.arrays import Floats, is_dense
 from convexsvm.numerics.products import weighted_sum
 from convexsvm.problem.classifier import Classifier
+from convexsvm.problem.family import RegressionSVM
 from convexsvm.problem.form import Form
-from convexsvm.problem.svm import SoftSVM, form_of
+from convexsvm.problem.svm import Penalised, form_of
 
 # Tuning: these only place the ends of a grid.
 _NEARLY_TRIVIAL = 0.1  # The change in any margin, against the loss's own unit.
@@ -18,29 +19,32 @@ _ROUNDING = 1e-12  # A variance below this share of the mean square counts as 0.
 _FEWEST_AFFECTED = 1000  # A feature may bear on as little as one part in this many of the weight.
 
 
-def nearly_trivial(problem: SoftSVM) -> float:
+def nearly_trivial(problem: Penalised) -> float:
     """A C at which w = 0, or at which it moves no score by much."""
     form = form_of(problem)
     weights = problem.sample_weight
     # Near w = 0 each multiplier is C times a rate: the loss's slope, with the classes balanced.
     rates = _slope(form) * weights
-    if form.intercept:
-        positive = float(weights[form.y > 0].sum() / weights.sum())
-        rates *= 2 * np.where(form.y > 0, 1 - positive, positive)
-    growth = Classifier.from_alpha(form, form.y * rates, 0.0)
-    scores = growth.scores(form, form.X)[weights > 0]
+    signs = form.y[: form.n_samples]
+    if isinstance(problem, RegressionSVM):  # Each row pulls the model towards its own value.
+        signs = np.where(problem.z > form.typical_offset, 1.0, -1.0)
+    positive = float(weights[signs > 0].sum() / weights.sum())
+    if form.intercept and 0 < positive < 1:
+        rates *= 2 * np.where(signs > 0, 1 - positive, positive)
+    growth = Classifier.from_alpha(form, _on_terms(form, signs * rates), 0.0)
+    scores = growth.scores(form, form.X)[: form.n_samples][weights > 0]
     spread = float(np.ptp(scores) / 2 if form.intercept else np.abs(scores).max())
     # The classes' means may coincide. No score can then move sooner than by one row alone.
     spread = max(spread, float(rates.max() * _variances(form, weights).max()))
     l1, l2 = _penalty_terms(form)
-    start = _NEARLY_TRIVIAL * form.margin_unit * l2 / spread
+    start = _NEARLY_TRIVIAL * _unit(form) * l2 / spread
     if l1:
         least = rates.max() * math.sqrt(_variances(form, weights).max())
         start += l1 / (2 * max(float(np.abs(growth.coefficients).max()), least))
     return start
 
 
-def every_feature_felt(problem: SoftSVM) -> float:
+def every_feature_felt(problem: Penalised) -> float:
     """A C by which even the smallest feature has had its chance to lower the loss."""
     form = form_of(problem)
     weights = problem.sample_weight
@@ -49,7 +53,7 @@ def every_feature_felt(problem: SoftSVM) -> float:
     weight = weights.sum() / _FEWEST_AFFECTED if form.linear else weights.mean()
     rate = _slope(form) * float(weight)
     l1, l2 = _penalty_terms(form)
-    return (l2 * form.margin_unit / variance + l1 / math.sqrt(variance)) / rate
+    return (l2 * _unit(form) / variance + l1 / math.sqrt(variance)) / rate
 
 
 def _penalty_terms(form: Form) -> tuple[float, float]:
@@ -58,9 +62,20 @@ def _penalty_terms(form: Form) -> tuple[float, float]:
     return (penalty.l1, penalty.l2) if penalty.l1 or penalty.l2 else (0.0, 1.0)
 
 
+def _unit(form: Form) -> float:
+    """The size of a typical margin, which in a regression is that of its values."""
+    return form.exact_goals.spread if form.exact_goals else form.margin_unit
+
+
 def _slope(form: Form) -> float:
-    """A typical slope of the loss: its value at 0, over the unit of the margins."""
-    return abs(float(form.loss.value(np.zeros(1))[0])) / form.margin_unit or 1.0
+    """A typical slope of the loss: its value where w = 0, over the unit of the margins."""
+    margin = -_unit(form) if form.regression else 0.0
+    return abs(float(form.loss.value(np.array([margin]))[0])) / _unit(form) or 1.0
+
+
+def _on_terms(form: Form, of_rows: Floats) -> Floats:
+    """Numbers for the rows, with 0 for the anchors and for a regression's second terms."""
+    return np.append(of_rows, np.zeros(form.n - len(of_rows)))
 
 
 def _variances(form: Form, weights: Floats) -> Floats:
@@ -69,7 +84,7 @@ def _variances(form: Form, weights: Floats) -> Floats:
     With no intercept it is taken about the origin.
     """
     X = form.X
-    shares = weights / weights.sum()
+    shares = _on_terms(form, weights / weights.sum())
     if form.linear:
         squares = weighted_sum(X * X if is_dense(X) else X.power(2), shares)
         of_mean = weighted_sum(X, shares) ** 2

@@ -21,6 +21,7 @@ from convexsvm.certificate.margins import Margins
 from convexsvm.certificate.members import write_excesses
 from convexsvm.certificate.products import measure_linear
 from convexsvm.certificate.sums import Bounded
+from convexsvm.common.progress import SILENT, Counter
 from convexsvm.engines.base import Attempt, BinaryAttempt, Candidate, Run
 from convexsvm.engines.coordinate import engine as coordinate
 from convexsvm.engines.coordinate import sweeps
@@ -122,13 +123,13 @@ def terms_of(
 ) -> Terms:
     """Members on a form's points, which otherwise have its loss and its free variables.
 
-    A regression can only be its own one member. A row's two terms must have the same number in
+    Each member of a regression has all of its terms. A row's two must have the same number in
     `rows`, since SMO keeps room for one point a row. `level_cost` makes the members ν-SVMs.
     """
     goals = np.empty(len(y))
     goals[:] = 0.0 if level_cost else form.corner
     if form.exact_goals:
-        goals += form.goals[form.training]
+        goals.reshape(len(starts) - 1, -1)[:] += form.goals[form.training]
     level_cost = level_cost or float(form.q[0]) * form.has_level
     return Terms(
         starts,
@@ -152,7 +153,9 @@ def zeros(form: Form, terms: Terms, *, with_w: bool = True) -> Iterates:
     return Iterates(a, np.zeros((count, width)), products, errors, sizes, np.zeros(count, FIGURES))
 
 
-def solve_members(form: Form, terms: Terms, found: Iterates, run: Run) -> None:
+def solve_members(
+    form: Form, terms: Terms, found: Iterates, run: Run, counter: Counter = SILENT
+) -> None:
     """Solve and certify, from `found` and into it, each member that is small enough."""
     if form.linear and not found.w.size:
         return
@@ -168,7 +171,7 @@ def solve_members(form: Form, terms: Terms, found: Iterates, run: Run) -> None:
             continue
         _forget_unless_near(terms, found, members)
         found.figures["engine"][members] = engine
-        task = partial(_solve_and_certify, solve, terms, found, int(lengths.max()), run)
+        task = partial(_solve_and_certify, solve, terms, found, int(lengths.max()), run, counter)
         entries = int(lengths[members].sum()) * (8 + min(form.d, 100))
         count = min(len(members) // terms.series, entries // _ENTRIES_PER_PIECE, _MOST_PIECES)
         if count > 1:  # A series stays in one piece.
@@ -182,13 +185,20 @@ def solve_members(form: Form, terms: Terms, found: Iterates, run: Run) -> None:
 
 
 def _solve_and_certify(
-    solve: Solver, terms: Terms, found: Iterates, longest: int, run: Run, members: Indices
+    solve: Solver,
+    terms: Terms,
+    found: Iterates,
+    longest: int,
+    run: Run,
+    counter: Counter,
+    members: Indices,
 ) -> None:
     """One thread's share of the members, in calls that are short enough to heed the time limit."""
     workspace = np.empty((3, longest))
     while len(members) and not run.out_of_time():
         done = solve(members)
         polish_members(terms, found, members[:done], run.tol, workspace)
+        counter.add(np.count_nonzero(found.figures["certified"][members[:done]]))
         members = members[done:]
 
 

@@ -102,7 +102,9 @@ def _draw_multipliers(
 ) -> list[Artist]:
     """Each row's multiplier, under the bound that it follows while the row is inside the margin."""
     problem = solutions[0].problem
-    a = np.array([problem.signs * each.alpha for each in solutions])
+    a = np.array(
+        [each.alpha * getattr(problem, "signs", np.sign(each.alpha)) for each in solutions]
+    )
     entries = _draw_columns(ax, x, a, lambda rows: [f"row {row}" for row in rows], marker)
     bounds = np.array([form_of(each.problem).multiplier_range[1].max() for each in solutions])
     if np.isfinite(bounds).all():

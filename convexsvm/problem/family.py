@@ -98,11 +98,14 @@ class RegressionSVM(Penalised):
             signs = np.array([1.0, -1.0]).repeat(n)
             costs = self._C * np.concatenate([self._weights, self._weights])
             self._pose(X, signs, costs, lam, kernel, _LOSSES[loss], omega, intercept, constraints)
-            form, free = self._form, None
-            if self._nu:
-                cost = self._nu * self._C * checks.total_weight(self._weights)
-                free = FreeVariables.with_level(form.y, cost, least=0.0)
-            self._form = replace(form, free=free, exact_goals=self._goals(), terms_per_row=2)
+            free, goals = self._free_variables(), self._goals()
+            self._form = replace(self._form, free=free, exact_goals=goals, terms_per_row=2)
+
+    def _free_variables(self) -> FreeVariables | None:
+        if not self._nu:
+            return None
+        cost = self._nu * self._C * checks.total_weight(self._weights)
+        return FreeVariables.with_level(self._form.y, cost, least=0.0)
 
     def _goals(self) -> ExactGoals:
         """y·z − ε for each term, and 0 for each anchor."""

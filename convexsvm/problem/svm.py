@@ -25,7 +25,7 @@ from convexsvm.numerics.arrays import (
 )
 from convexsvm.numerics.threads import using_threads
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.form import Form
+from convexsvm.problem.form import Form, FreeVariables
 from convexsvm.problem.inputs import (
     Given,
     as_written,
@@ -287,6 +287,10 @@ class Penalised(Problem):
         """The weights sᵢ, which are 1 unless they were given."""
         return self._blocks.sample_weight() if self._blocks else read_only(self._weights)
 
+    def _free_variables(self) -> FreeVariables | None:
+        """Those of the form, if it has any whose costs depend on C and on the weights."""
+        return None
+
     def _strengths(self) -> list[str]:
         return [f"lam={self.lam:.6g}", f"C={self.C:.6g}"]
 
@@ -360,6 +364,7 @@ def _strength(penalty: Penalty, lam: float | None, C: float | None) -> float | N
 
 
 AnyProblem = TypeVar("AnyProblem", bound=Problem)
+AnyPenalised = TypeVar("AnyPenalised", bound=Penalised)
 
 
 # What follows is the rest of the package's way into a problem. None of it is exported.
@@ -431,12 +436,12 @@ def on_points(problem: AnyProblem, points: Points) -> AnyProblem:
 
 
 def restated(
-    problem: SoftSVM,
+    problem: AnyPenalised,
     *,
     lam: float | None = None,
     C: float | None = None,
     weights: Floats | None = None,
-) -> SoftSVM:
+) -> AnyPenalised:
     """The problem at another strength, or with other weights. The two share their rows."""
     other = copy.copy(problem)
     other._given = replace(problem._given, lam=lam, C=C)
@@ -445,8 +450,10 @@ def restated(
         other._given = replace(other._given, sample_weight=None)
     lam = _strength(problem.penalty, lam, C)
     lam, other._C = checks.strengths(lam, C, other._weights, problem.penalty.factor)
-    costs = np.append(other._C * other._weights, np.zeros(problem._form.n_anchors))
-    other._form = replace(problem._form, costs=costs, lam=lam)
+    form = problem._form
+    costs = np.tile(other._C * other._weights, form.terms_per_row)
+    costs = np.append(costs, np.zeros(form.n_anchors))
+    other._form = replace(form, costs=costs, lam=lam, free=other._free_variables())
     return other
 
 

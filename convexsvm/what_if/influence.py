@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from convexsvm.common import checks
+from convexsvm.analysis.fitted import solved_by
+from convexsvm.batch.solutions import Solutions
+from convexsvm.common import checks, voting
 from convexsvm.common.tables import html_table, text_table
 from convexsvm.errors import InputError
-from convexsvm.numerics.arrays import Floats, Indices, read_only, to_dense
+from convexsvm.numerics.arrays import Floats, Indices, read_only, to_dense, with_constant
 from convexsvm.problem.kernels.functions import Precomputed
 from convexsvm.problem.svm import form_of
 from convexsvm.solution.result import Solution
@@ -35,6 +37,8 @@ class Influence:
             if that solve is not optimal, or if the row is all that its class has.
         labels: Their labels, or for regression their values.
         roles: For each, "on the margin", "violator" or "beyond the margin".
+        classes: For an estimator of several classes, the two that the score is between. It is
+            positive for the second, and None stands for all the other classes.
     """
 
     score: float
@@ -43,6 +47,7 @@ class Influence:
     changes: Floats
     labels: tuple[Any, ...]
     roles: tuple[str, ...]
+    classes: tuple[Any, Any] | None = None
 
     def _table(self) -> tuple[str, list[list[str]]]:
         lines = [["row", "label", "role", "estimate", "exact change", "score without it"]]
@@ -57,7 +62,11 @@ class Influence:
             lines.append(
                 [str(row), f"{label:.4g}" if type(label) is float else str(label), role, *numbers]
             )
-        return f"The score is {self.score:.4g}. Without one training row, it changes by:", lines
+        name = "The score"
+        if self.classes:
+            first, second = self.classes
+            name += f" of {second!r} against {'the rest' if first is None else repr(first)}"
+        return f"{name} is {self.score:.4g}. Without one training row, it changes by:", lines
 
     def __repr__(self) -> str:
         headline, lines = self._table()
@@ -68,22 +77,26 @@ class Influence:
         return html_table(lines[0], lines[1:], headline, alignment="rllrrr")
 
 
-def influence(solution: Solution, row: Any, *, top: int = 5, memory_mb: float = 2000) -> Influence:
+def influence(solution: Any, row: Any, *, top: int = 5, memory_mb: float = 2000) -> Influence:
     """Rank the training rows by how much their removal would change one row's score.
 
     Every row gets an estimate. The problem is then solved again, at the same C, without each of the
     3·`top` rows of largest estimate.
 
     Args:
-        solution: As for `sensitivity`.
+        solution: As for `sensitivity`, or a fitted estimator. With several classes, the score is
+            that of the predicted class against the next best, or against the rest.
         row: The row to score, with shape (d,) or (1, d).
         top: How many rows to report.
         memory_mb: As in `solve`.
     """
-    top, system = checks.count("top", top), linearised(solution, memory_mb)
+    top = checks.count("top", top)
     row = row if hasattr(row, "ndim") else checks.array(row, "row")
     if row.ndim <= 1:  # A Series keeps its names.
         row = row.to_frame().T if hasattr(row, "to_frame") else np.reshape(row, (1, -1))
+    if solved := solved_by(solution, "influence"):
+        return _in_estimator(solution, solved, row, top, memory_mb)
+    system = linearised(solution, memory_mb)
     X = centred_rows(solution, row)
     if X.shape[0] != 1:
         raise InputError(f"influence explains one row's score, but it was given {X.shape[0]:,}.")
@@ -95,7 +108,7 @@ def influence(solution: Solution, row: Any, *, top: int = 5, memory_mb: float = 
     changes = np.array([_score_without(solution, each, row, memory_mb) - score for each in rows])
     order = np.argsort(-np.nan_to_num(np.abs(changes), nan=np.inf), kind="stable")[:top]
     rows, problem = rows[order], solution.problem
-    labels = (problem.z if system.form.regression else problem.y)[rows]  # type: ignore[attr-defined]
+    labels = (problem.z if system.form.regression else problem.y)[rows]
     roles = np.select(
         [np.isin(rows, support.on_margin), np.isin(rows, support.violators)],
         ["on the margin", "violator"],
@@ -109,6 +122,26 @@ def influence(solution: Solution, row: Any, *, top: int = 5, memory_mb: float = 
         tuple(labels.tolist()),
         tuple(roles.tolist()),
     )
+
+
+def _in_estimator(model: Any, solved: Solutions, row: Any, top: int, memory_mb: float) -> Influence:
+    """The influence in the binary problem that decides the row, with the estimator's numbering."""
+    batch, scores = solved.batch, model._scores(row)
+    k = int(scores[0].argmax())
+    if batch.by_pairs:
+        merits = voting.votes_with_ties_broken(scores, len(batch.present))[0]
+        leaders = np.sort(batch.present[np.argsort(-merits, kind="stable")[:2]])
+        k = int((batch.sides == leaders).all(axis=1).argmax())
+    own, X = batch.rows_of(k), with_constant(checks.matrix(row), model._machine.constant)
+    X = X[:, own] if isinstance(batch.form.kernel, Precomputed) else X
+    found = influence(solved.each[k], X, top=top, memory_mb=memory_mb)
+    estimates, rows = np.zeros(batch.whole.n_samples), own[found.rows]
+    estimates[own] = found.estimates
+    found = replace(found, estimates=read_only(estimates), rows=read_only(rows))
+    if len(batch) == 1 or batch.labels is None or batch.row_classes is None:
+        return found
+    labels = tuple(batch.labels[batch.row_classes[rows]].tolist())
+    return replace(found, labels=labels, classes=batch.classes(k))
 
 
 def _score_without(solution: Solution, removed: int, row: Any, memory_mb: float) -> float:

@@ -58,15 +58,14 @@ def test_tools_for_a_margin_refuse_the_other_kinds(kind):
     solution = cs.solve(problem)
     for tool, given in [
         (cs.error_bound, solution),
-        (cs.leave_one_out, problem),
-        (cs.path, problem),
+        *[(cs.leave_one_out, problem), (cs.path, problem)] * (kind != "regression"),
         (cs.explain, problem),
         (cs.explain, solution),
         (cs.rational, problem),
         (cs.rational, solution),
         (lambda given: cs.check(given, objective=1), problem),
     ]:
-        with pytest.raises(cs.InputError, match=rf"SoftSVM, .*{type(problem).__name__}"):
+        with pytest.raises(cs.InputError, match=rf"SoftSVM.*{type(problem).__name__}"):
             tool(given)
 
 

@@ -33,7 +33,7 @@ def awkward(seed, n=36):
 @pytest.fixture
 def no_driver(monkeypatch):
     """Every member must be certified by the compiled pipeline."""
-    monkeypatch.delattr(solving, "_drive")
+    monkeypatch.delattr(solving, "_Driving")
 
 
 MODELS = [
@@ -231,3 +231,21 @@ def test_very_wide_rows_are_left_to_blas(kernel, monkeypatch, tmp_path):
 def test_a_given_matrix_of_copies_with_both_labels_allows_no_nu():
     with pytest.raises(cs.InputError, match="No nu works"):
         cs.ConvexNuSVC(nu=0.3, kernel="precomputed").fit(np.ones((2, 2)), [0, 1])
+
+
+def test_a_member_that_uses_up_its_turn_leaves_time_for_the_others(monkeypatch):
+    clock, solved, solve = [time.time()], [], solving.solve_quietly
+    monkeypatch.setattr(time, "time", lambda: clock[0])
+
+    def first_pair_is_endless(problem, options, start):
+        solved.append(problem.classes.tolist())
+        if solved[-1] == [0, 1]:
+            clock[0] = options.deadline
+        return solve(problem, options, start)
+
+    monkeypatch.setattr(solving, "solve_quietly", first_pair_is_endless)
+    X, labels, _, _ = awkward(1)
+    with pytest.warns(cs.ConvergenceWarning, match="time"):
+        model = cs.ConvexSVC(loss="logistic", time_limit=3000, n_jobs=1).fit(X, labels)
+    assert [each.status for each in model.solutions_] == ["time_limit", "optimal", "optimal"]
+    assert solved == [[0, 1], [0, 2], [1, 2], [0, 1]]
