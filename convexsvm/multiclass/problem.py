@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from convexsvm.common import checks
 from convexsvm.errors import InputError
-from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, read_only, slices
+from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, read_only, row_maxima, slices
 from convexsvm.numerics.products import times_columns, weighted_sums
 from convexsvm.problem.inputs import as_distributions, centre_exactly, smoothed
 
@@ -129,7 +129,7 @@ class CrammerSingerForm(MulticlassForm):
 
     def objective(self, theta: Floats) -> float:
         """The mean loss plus the penalty, in plain floats."""
-        losses = self.violations(self.scores(theta)).max(axis=1)
+        losses = row_maxima(self.violations(self.scores(theta)))
         return float(self.shares @ losses) + self.penalty(theta)
 
     def resolution(self, theta: Floats) -> Floats:

@@ -152,6 +152,22 @@ def column_magnitudes(X: Matrix) -> Floats:
     return largest
 
 
+@compiled
+def _write_row_maxima(A: Floats, largest: Floats) -> None:
+    for i in range(len(A)):
+        best = A[i, 0]
+        for j in range(1, A.shape[1]):
+            best = A[i, j] if A[i, j] > best or np.isnan(A[i, j]) else best
+        largest[i] = best
+
+
+def row_maxima(A: Floats) -> Floats:
+    """A.max(axis=1). On the few columns of scores by class, NumPy takes ten times as long."""
+    largest = np.empty(len(A))
+    _write_row_maxima(np.require(A, np.float64, "CW"), largest)
+    return largest
+
+
 def scale_columns(X: Matrix, factors: Floats) -> Matrix:
     if is_dense(X):
         return X * factors

@@ -20,7 +20,7 @@ from convexsvm.certificate.support import WIDEST_BAND, Support
 from convexsvm.multiclass.certificate.gap import DualPoint, bounds_from, scores_and_errors
 from convexsvm.multiclass.problem import CrammerSingerForm
 from convexsvm.numerics import compensated
-from convexsvm.numerics.arrays import Floats, read_only
+from convexsvm.numerics.arrays import Floats, read_only, row_maxima
 
 # Tuning: a margin counts as 1 if this many roundings of each entry of Θ could make it so.
 _ROUNDINGS = 16
@@ -47,14 +47,14 @@ class _Violations:
         errors = of_scores + form.at_labels(of_scores) + rounding.gamma(2) * (np.abs(v) + 1)
         lowest, highest = rounding.enclosure(v, errors * (1 - form.targets))
 
-        losses, most = v.max(axis=1), highest.max(axis=1)  # Step 2.
-        reach = np.maximum(most - losses, losses - lowest.max(axis=1))
+        losses, most = row_maxima(v), row_maxima(highest)  # Step 2.
+        reach = np.maximum(most - losses, losses - row_maxima(lowest))
         total = self._mean(losses)
         self.loss = Bounded(total.value, total.error + float(form.shares @ reach))
 
         self._shortfalls = losses[:, None] - v
         self._shortfall_errors = (most - losses)[:, None] + (v - lowest)
-        self.mobility = 1 / (1 + self._shortfalls.max(axis=1))
+        self.mobility = 1 / (1 + row_maxima(self._shortfalls))
 
     def gap(self, dual: DualPoint) -> Bounded:
         """Step 3: Σπᵢ·Σⱼp*ᵢⱼ·(max vᵢ − vᵢⱼ)."""

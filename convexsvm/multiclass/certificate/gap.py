@@ -229,7 +229,8 @@ def within_rows(q: Floats, residuals: Floats) -> Floats:
     top = np.arange(len(q)), (q - residuals).argmax(axis=1)
     residuals[top] = 0.0
     residuals[top] = -residuals.sum(axis=1)
-    residuals[~(residuals <= q).all(axis=1)] = 0.0
+    if not (residuals <= q).all():
+        residuals[~(residuals <= q).all(axis=1)] = 0.0
     return residuals
 
 

@@ -50,7 +50,7 @@ from convexsvm.multiclass.engines.hessian import Hessian, Jacobians
 from convexsvm.multiclass.engines.steps import minimise
 from convexsvm.multiclass.engines.stopping import growth, relative_gap, target_gap
 from convexsvm.multiclass.problem import CrammerSingerForm
-from convexsvm.numerics.arrays import Floats, squared_row_norms
+from convexsvm.numerics.arrays import Floats, row_maxima, squared_row_norms
 
 # Tuning: the start, and the growth of σ.
 _FIRST_CONDITION = 10.0  # The most for σ·‖x‖², one row's curvature beside the penalty's.
@@ -132,13 +132,13 @@ class _SmoothedMax:
         square = float(squared_row_norms(form.X).mean()) or 1.0
         self.moderate_sigma = _FIRST_CONDITION / square
         cold = min(float(self._costs.max()) / 2, self.moderate_sigma)
-        self.sigma = _WARM_SIGMA * float((self._costs * self.centre.max(axis=1)).max()) or cold
+        self.sigma = _WARM_SIGMA * float((self._costs * row_maxima(self.centre)).max()) or cold
 
     def mean(self, scores: Floats) -> float:
         form = self._form
         # With a large cost, the true loss would dwarf the smoothed one.
-        losses = form.violations(scores).max(axis=1)
-        slopes = np.minimum(self.centre.max(axis=1) + self.sigma / self._costs * losses, 1.0)
+        losses = row_maxima(form.violations(scores))
+        slopes = np.minimum(row_maxima(self.centre) + self.sigma / self._costs * losses, 1.0)
         return float(form.shares @ (slopes * losses))
 
     def derivatives(self, scores: Floats) -> tuple[Floats, Jacobians]:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from convexsvm.multiclass.problem import CrammerSingerForm
-from convexsvm.numerics.arrays import Floats
+from convexsvm.numerics.arrays import Floats, row_maxima
 
 # Tuning.
 _SPARE = 1e-3  # The gap that is aimed for, over the tolerance. It sets the support vectors apart.
@@ -30,12 +30,12 @@ def relative_gap(
     residuals imply, so that the penalty's term is 0.
     """
     v = form.violations(form.scores(theta))
-    losses = v.max(axis=1)
+    losses = row_maxima(v)
     shortfalls = np.maximum((losses - form.resolution(theta))[:, None] - v, 0.0)
-    largest = float((form.shares * residuals.max(axis=1)).max()) or math.inf
+    largest = float((form.shares * row_maxima(residuals)).max()) or math.inf
     kept = np.minimum(_COST_HEADROOM * largest / form.shares, 1.0)
     p = kept[:, None] * form.targets - residuals
-    gap = form.shares @ (p * shortfalls).sum(axis=1)
+    gap = (form.shares @ (p * shortfalls)).sum()
     if form.intercept:
         gap += np.abs(form.shares @ residuals).sum()
     if not implied:
@@ -52,9 +52,9 @@ def growth(form: CrammerSingerForm, theta: Floats, residuals: Floats, tol: float
     scores, penalty = form.scores(theta), form.penalty(theta)
 
     def losses(factor: float) -> Floats:
-        return np.asarray((form.violations(factor * scores) + errors).max(axis=1))
+        return row_maxima(form.violations(factor * scores) + errors)
 
-    before, lossless = losses(1.0), residuals.max(axis=1) < 1 / _COST_HEADROOM
+    before, lossless = losses(1.0), row_maxima(residuals) < 1 / _COST_HEADROOM
     shortfall = float(before[lossless].max(initial=0.0))
     larger = 1 / (1 - shortfall) if shortfall < 1 else 1.0
     after = form.shares @ losses(larger) + larger**2 * penalty
