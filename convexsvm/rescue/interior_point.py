@@ -1,54 +1,32 @@
 """A primal-dual interior-point method with hundreds of bits, for when float64 has stalled.
 
-Problem
-    Any built-in loss and penalty, hard margins and affine constraints, as in interior_systems.py:
-
-        minimise ½·l2·‖w‖² + q·u + Σₖ max over lowerₖ ≤ zₖ ≤ upperₖ of [gₖ(zₖ) − zₖ·Aₖθ].
-
-Symbols
-    θ is (w, u), and z holds the multipliers. Each finite bound on a zₖ has a *distance* from it and
-    a multiplier of its own, its *slack*. The *central path* is the solution, for each μ > 0, of
-
-        (l2·w, q) = Aᵀz,    Aₖθ − gₖ′(zₖ) = lower slack − upper slack,    distance·slack = μ.
-
-    At μ = 0 these are the KKT conditions.
+It takes any built-in loss and penalty, hard margins and affine constraints. The method and its
+symbols are in engines/interior/path.py, and the equations in interior_systems.py. With so many bits
+they need no scaling and no care over their conditioning.
 
 Steps
     1. Choose a *working set*: all the rows if they are few, and otherwise those that the float
        engines' best point has nearest to being support vectors. Start in the middle of each box.
-    2. Predict: take the Newton step for μ = 0, and see how far μ could fall.
-    3. Correct: set μ by the cube of that ratio, and solve again with the step's second-order term.
-    4. Move nearly to the boundary, or by the whole step, and go to 2.
-    5. A distance or a weight that is falling along with μ has the limit 0, so set it to that.
-    6. If rows outside the working set have a loss, add the worst of them and start again.
+    2. Follow the central path.
+    3. A distance or a weight that is falling along with μ has the limit 0, so set it to that.
+    4. If rows outside the working set have a loss, add the worst of them and start again.
 
 Stopping rule
     The gap is far below what two floats can show, or the multipliers grow without bound. Then they
     are returned as a ray, which is evidence that the problem is infeasible. The work is limited.
-
-Source
-    Mehrotra's predictor-corrector method. For the SVM's KKT conditions in this form see S. Fine and
-    K. Scheinberg, "Efficient SVM training using low-rank kernel representations", JMLR 2 (2001),
-    section 2.
-
-Differs
-    The source has the hinge and the ℓ₂ penalty, in float64. With so many bits the equations need no
-    scaling and no care over their conditioning.
 """
 
 from __future__ import annotations
-
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.margins import measure
 from convexsvm.engines.base import Candidate, Engine, Run
+from convexsvm.engines.interior.path import CentralPath, Point
 from convexsvm.engines.standard_form import Standardised
 from convexsvm.numerics import multiprecision as mp
 from convexsvm.numerics.arrays import Floats, Indices
-from convexsvm.numerics.multiprecision import Reals
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.rescue.interior_systems import LOSSES, InMultipliers, InWeights, System, Terms
@@ -58,7 +36,7 @@ _BITS = 448
 _FINAL_GAP = 1e-36  # Relative.
 _ZERO_GAP = 1e-100  # Beside the first gap. An optimum of 0 has no relative gap.
 _DIVERGED = 1e60  # The growth of the objective's size that suggests infeasibility.
-_LOOK_BACK = 1e8  # Step 5 compares with an iterate whose gap was this many times as large.
+_LOOK_BACK = 1e8  # Step 3 compares with an iterate whose gap was this many times as large.
 _FALLING = 1e-3  # What has shrunk to this fraction since then has the limit 0.
 _UNFELT = 1e-12  # A weight that moves some margin by more is never set to 0.
 _ROUGH_GAP = 1e-2  # A point with a larger gap says little of the support vectors.
@@ -75,10 +53,8 @@ _WORK_PER_ENTRY = 30
 _BYTES_PER_ENTRY = 600  # With its working copies.
 
 # Tuning: the certificate checks whatever comes of these.
-_TO_BOUNDARY = 0.995  # The share of the way that one step may go.
 _FIRST_SLACK = 1e4
 _FIRST_MULTIPLIER = 1e8  # Of a term with no upper bound. Too small a start makes short steps.
-_EQUALITY = 2.0**-200  # An equality has H = 0. It gets this fraction of 1/μ instead.
 
 
 def _solve(form: Form, start: Candidate | None, run: Run) -> Candidate:
@@ -89,7 +65,7 @@ def _solve(form: Form, start: Candidate | None, run: Run) -> Candidate:
         before = run.iterations
         candidate = _solve_on(form, rows, run, work / _step_work(form, len(rows)))
         work -= (run.iterations - before) * _step_work(form, len(rows))
-        measured = measure(form, candidate.classifier)  # Step 6.
+        measured = measure(form, candidate.classifier)  # Step 4.
         margins = measured.values + measured.resolution
         missed = np.setdiff1d(np.flatnonzero((margins < form.corner) & (form.costs > 0)), rows)
         if len(missed) == 0 or candidate.status != "converged":
@@ -119,11 +95,13 @@ def _first_rows(form: Form, start: Candidate | None) -> Indices:
 
 
 def _solve_on(form: Form, rows: Indices, run: Run, limit: float) -> Candidate:
-    """Steps 2 to 5 on one working set, for at most `limit` steps."""
+    """Steps 2 and 3 on one working set, for at most `limit` steps."""
     with mp.working_with(_BITS):
         terms = Terms(form, rows)
         system: System = (InWeights if _in_weights(form, len(rows)) else InMultipliers)(terms)
-        path = CentralPath(terms, system)
+        path = CentralPath(
+            terms, system, system.size, _first_z(terms), _FIRST_SLACK, mp.reals, mp.midpoints
+        )
         first_size = float(path.point.complementarity) or float(form.costs.sum())
     history = [path.point]
     status = "stalled"
@@ -143,10 +121,22 @@ def _solve_on(form: Form, rows: Indices, run: Run, limit: float) -> Candidate:
         return _candidate(terms, system, path, history, status)
 
 
+def _first_z(terms: Terms) -> Floats:
+    """The middle of each box, or a large value if it has no upper end."""
+    form, above = terms.form, np.isfinite(terms.upper)
+    costs = form.costs[terms.rows]
+    z = np.full(len(terms), _FIRST_MULTIPLIER * (1.0 if form.hard else costs.max()))
+    if not form.hard:
+        z[: len(costs)] = costs / form.margin_unit
+    z[np.isinf(terms.lower)] = 0.0
+    z[above] = (terms.lower[above] + terms.upper[above]) / 2
+    return z
+
+
 def _candidate(
     terms: Terms, system: System, path: CentralPath, history: list[Point], status: str
 ) -> Candidate:
-    """Step 5, and the rounding to floats."""
+    """Step 3, and the rounding to floats."""
     form = terms.form
     last = path.point
     z = last.z.copy()
@@ -227,102 +217,3 @@ def _refusal(form: Form, run: Run) -> str | None:
 
 
 ENGINE = Engine("interior_point", _solve, _refusal)
-
-
-class Point(NamedTuple):
-    """An iterate, or a change to one. `distances` and `slacks` have an entry for each bound."""
-
-    theta: Reals
-    z: Reals
-    distances: Reals
-    slacks: Reals
-
-    @property
-    def complementarity(self) -> Any:
-        """Σ distance·slack, which is the duality gap once the other conditions hold."""
-        return self.distances @ self.slacks
-
-    def moved(self, change: Point, length: float) -> Point:
-        """This point plus a multiple of a change."""
-        return Point(*(mp.midpoints(x + dx * length) for x, dx in zip(self, change, strict=True)))
-
-
-class CentralPath:
-    """The iterates of Mehrotra's method.
-
-    Attributes:
-        point: The latest.
-        error: An estimate of the duality gap before the latest step.
-        size: Σ|z·g′(z)| at the same point, which has the size of the objective.
-        infeasibility: What is left of the first residual of the linear conditions, or of 1.
-    """
-
-    def __init__(self, terms: Terms, system: System) -> None:
-        self._terms = terms
-        self._system = system
-        below, above = np.isfinite(terms.lower), np.isfinite(terms.upper)
-        self.owners = np.append(np.flatnonzero(below), np.flatnonzero(above))
-        self.bounds = np.append(terms.lower[below], terms.upper[above])
-        self._signs = mp.reals(np.repeat([1.0, -1.0], [below.sum(), above.sum()]))
-
-        form = terms.form
-        costs = form.costs[terms.rows]
-        z = np.full(len(terms), _FIRST_MULTIPLIER * (1.0 if form.hard else costs.max()))
-        if not form.hard:
-            z[: len(costs)] = costs / form.margin_unit
-        z[~below] = 0.0
-        z[above] = (terms.lower[above] + terms.upper[above]) / 2
-        distances = np.abs(z[self.owners] - self.bounds)
-        slacks = _FIRST_SLACK * distances.max(initial=0.0) / distances
-        self.point = Point(*map(mp.reals, (np.zeros(system.size), z, distances, slacks)))
-        self.error = self.size = np.inf
-        first = system.values(self.point.theta, self.point.z).astype(float)
-        self.infeasibility = float(np.abs(first).max(initial=1.0))
-
-    def advance(self) -> None:
-        """Take one predictor-corrector step."""
-        point = self.point
-        slopes, curvatures = self._terms.derivatives(point.z)
-        shortfall = slopes - self._system.values(point.theta, point.z)
-        H = mp.midpoints(curvatures + self._by_term(point.slacks / point.distances))
-        gap = point.complementarity
-        curved = curvatures.astype(float) > 0
-        equality = ~curved & np.isinf(self._terms.lower)
-        H[equality] = mp.reals(_EQUALITY / (float(gap) or 1.0))
-        residual = (shortfall + self._by_term(self._signs * point.slacks))[curved]
-        self.error = float(gap + residual @ (residual / H[curved]))
-        self.size = float(np.abs(point.z * slopes).sum())
-
-        self._system.prepare(H)
-        change = self._newton(shortfall, 0 * point.slacks)
-        length = 1.0
-        if len(self.owners):
-            predicted = point.moved(change, min(self._reach(change), 1.0)).complementarity
-            mu = (predicted / gap) ** 3 * gap / len(self.owners)
-            change = self._newton(shortfall, -change.distances * change.slacks + mu)
-            length = min(_TO_BOUNDARY * self._reach(change), 1.0)
-        self.point = point.moved(change, length)
-        self.infeasibility *= 1 - length
-
-    def _by_term(self, of_bounds: Reals) -> Reals:
-        """For each term, the sum over its bounds."""
-        sums = np.zeros(len(self._terms), object)
-        np.add.at(sums, self.owners, of_bounds)
-        return sums
-
-    def _newton(self, shortfall: Reals, products: Reals) -> Point:
-        """The Newton step that gives each distance·slack the value in `products`."""
-        theta, z, distances, slacks = self.point
-        r = shortfall + self._by_term(self._signs * products / distances)
-        of_theta, of_z = self._system.step(theta, z, r)
-        of_distances = self._signs * of_z[self.owners]
-        of_slacks = (products - slacks * of_distances) / distances - slacks
-        return Point(of_theta, of_z, of_distances, of_slacks)
-
-    def _reach(self, change: Point) -> float:
-        """The step length at which a distance or a slack would become 0."""
-        rates = np.append(
-            change.distances / self.point.distances, change.slacks / self.point.slacks
-        )
-        fastest = -float(rates.astype(float).min())
-        return 1 / fastest if fastest > 0 else np.inf

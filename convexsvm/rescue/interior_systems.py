@@ -1,20 +1,7 @@
 """The Newton equations of interior_point.py, for every problem that has a built-in loss.
 
-With θ = (w, u), the objective is one sum of terms of one kind:
-
-    ½·l2·‖w‖² + q·u + Σₖ max over lowerₖ ≤ z ≤ upperₖ of [gₖ(z) − z·Aₖθ].
-
-    term               Aₖθ           gₖ(z)            box
-    a row              its margin    −c·ℓ*(−z/c)      the range of its multiplier
-    a constraint       −Gw − Hu      −h·z             z ≥ 0, or none for an equality
-    a weight's ℓ₁      wⱼ            0                |z| ≤ l1
-
-A row's goal is moved from its margin to gₖ. The terms are in that order, and each gₖ is concave
-and smooth inside its box.
-
-With D = diag(l2, …, l2, 0, …, 0) and a positive diagonal H, the equations are
-
-    A·Δθ + H·Δz = r,        D·Δθ − AᵀΔz = Aᵀz − Dθ − (0, q).
+The terms and the equations are those of engines/interior/path.py. The rows come first, then the
+constraints, and then the weights.
 
 `InWeights` eliminates Δz. `InMultipliers` eliminates w = Σzₖ·Aₖ/l2, so its θ is u alone.
 """

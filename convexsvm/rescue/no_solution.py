@@ -21,6 +21,7 @@ from convexsvm.certificate.margins import measure
 from convexsvm.certificate.primal_point import change_to_meet, freedom
 from convexsvm.engines.base import Candidate, Run
 from convexsvm.engines.general_newton import engine as general_newton
+from convexsvm.engines.interior import engine as interior
 from convexsvm.errors import (
     InfeasibleConstraintsError,
     InputError,
@@ -287,13 +288,20 @@ def _least_mean_loss(form: Form, shares: Floats, cone: Constraints | None, run: 
     program = Form(
         points, form.y, shares, 1.0, form.has_level, penalty=NoPenalty(), constraints=cone
     )
+    for found in _least_losses(program, run):
+        loss = float(shares @ program.loss.value(found.classifier.margins(program)))
+        assert found.multipliers is not None
+        if loss <= _ACCURACY * shares[shares > 0].min():  # The rows can be separated.
+            break
+        if abs(loss - found.multipliers[: form.n].sum()) <= _ACCURACY * loss:
+            return loss
+    return of_copies
+
+
+def _least_losses(program: Form, run: Run) -> Iterator[Candidate]:
+    """Answers to the linear program, the quickest first."""
+    if interior.takes(program, run):
+        yield interior.solve(program, run.aside(), snapped=False)
     for engine in (general_newton.ENGINE, interior_point.ENGINE):
         if engine.refusal(program, run) is None:
-            found = engine.solve(program, None, run.aside())
-            loss = float(shares @ program.loss.value(found.classifier.margins(program)))
-            assert found.multipliers is not None
-            if loss <= _ACCURACY * shares[shares > 0].min():  # The rows can be separated.
-                break
-            if abs(loss - found.multipliers[: form.n].sum()) <= _ACCURACY * loss:
-                return loss
-    return of_copies
+            yield engine.solve(program, None, run.aside())

@@ -26,9 +26,10 @@ Steps
        matrix is small enough, and conjugate gradients if not.
     3. If the objective had no kink, stop.
     4. Replace each multiplier by its next value, multiply σ by 5, and go to 2. This is a *round*.
-    With an ℓ₁ penalty and many features, all this runs on a working set of columns. A column joins
-    if |Σαᵢxᵢⱼ| > l1, which shows that wⱼ = 0 is not optimal. At the end, weights that only tend to
-    0 are set to 0, if the certificate allows it.
+    With an ℓ₁ penalty, all this runs on a working set of columns. A column joins if
+    |Σαᵢxᵢⱼ| > l1, which shows that wⱼ = 0 is not optimal. For the hinge or its square, the
+    interior-point method (engines/interior/) finds the columns and the start. At the end, weights
+    that only tend to 0 are set to 0, if the certificate allows it.
     With an ℓ₁ penalty and a smooth loss, proximal.py goes first, and these steps run if it stalls.
 
 Stopping rule
@@ -60,9 +61,10 @@ from convexsvm.engines.general_newton.kernel_geometry import KernelGeometry
 from convexsvm.engines.general_newton.linear_geometry import LinearGeometry
 from convexsvm.engines.general_newton.smoothing import multiplier_range
 from convexsvm.engines.general_newton.steps import MOST_STEPS, Geometry, has_no_kink, minimise
+from convexsvm.engines.interior import engine as interior
 from convexsvm.engines.outer_loop import OuterLoop
 from convexsvm.engines.standard_form import Standardised
-from convexsvm.numerics.arrays import Floats, is_dense
+from convexsvm.numerics.arrays import Floats, Mask, is_dense
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.points import Points
@@ -80,7 +82,10 @@ _STEADY_GAP_IF_KINKED = 1e-7
 
 # Tuning: the working set of columns.
 _MANY_COLUMNS = 300  # With no more, all are used at once.
-_COLUMNS_JOINING = 75  # At one time, or half as many as there are nonzero weights.
+_COLUMNS_JOINING = 150  # At one time, or as many as there are already.
+_NEAR = 1e-3  # The relative gap of a start that needs no interior-point method.
+_LIKELY = 0.8  # Of l1. A column with this pull joins too, to spare a later solve.
+_TIED = 0.999  # Of l1. A column with this pull stays, though its weight is 0.
 _CLEARLY_NONZERO = 1e-7  # A start's weight, over its largest.
 
 # Correctness: these decide which weights are reported as exactly 0.
@@ -90,21 +95,17 @@ _HARMLESS_GAP = 1e-12  # Zeroing may raise the gap to this, or tenfold, within t
 
 def solve(form: Form, start: Candidate | None, run: Run) -> Candidate:
     """Run the engine on any problem that has a certificate."""
-    constrained = len(form.affine) > 0
     constant = _constant_without_loss(form)
     if constant is not None:
         return Candidate(constant, np.zeros(form.n + len(form.affine)), settled=True)
-    if form.penalty.l1 and not constrained:
-        if form.smooth:
-            first = start.classifier if start and _is_usable(form, start) else None
-            found = proximal.solve(form, first or Classifier.zero(form), run)
-            if found.status != "stalled":
-                return found
-            if found.settled or form.d > _MANY_COLUMNS:  # Any point helps to choose columns.
-                start = found
-        if form.d > _MANY_COLUMNS:
-            return _solve_by_columns(form, start, run)
-    return _solve_all_columns(form, start, run)
+    start = start if _is_usable(form, start) else None
+    if not form.penalty.l1 or len(form.affine):
+        return _solve_all_columns(form, start, run)
+    if form.smooth:
+        start = proximal.solve(form, start.classifier if start else Classifier.zero(form), run)
+        if start.status != "stalled":
+            return start
+    return _solve_by_columns(form, start, run)
 
 
 def _constant_without_loss(form: Form) -> Classifier | None:
@@ -234,38 +235,81 @@ def _with_exact_zeros(form: Form, verdict: Verdict, run: Run) -> Verdict:
 
 def _solve_by_columns(form: Form, start: Candidate | None, run: Run) -> Candidate:
     """Solve an ℓ₁ problem on a growing working set of columns, with the other weights at 0."""
-    start = start if _is_usable(form, start) else None
-    classifier = start.classifier if start else Classifier.zero(form)
-    a = np.zeros(form.n) if start is None or start.multipliers is None else start.multipliers
-    w = classifier.coefficients
+    l1, last = form.penalty.l1, start
+    w = start.classifier.coefficients if start else np.zeros(form.d)
     chosen = np.abs(w) > _CLEARLY_NONZERO * np.abs(w).max()
-    positive = form.y > 0
-    # With no multipliers yet, columns are ranked by the difference between the class means.
-    ranking = a if a.any() else np.where(positive, 1 / positive.sum(), 1 / (~positive).sum())
-    if form.exact_goals and not a.any():  # Or by their covariance with the values.
-        ranking = positive * (form.goals - form.goals[positive].mean())
-    last: Candidate | None = None
+    near = start is not None and _is_near(form, start, run)
+    a = start.multipliers if start else None
+    pulls = _pulls(form, a if a is not None and a.any() else _first_ranking(form))
+    least_pull = 1.0 if near else 0.0
+
+    def misses_columns(a: Floats) -> bool:
+        return bool((_pulls(form, a)[~chosen] > l1).any())
+
     while True:
-        correlations = np.abs(stationarity_residual(form, np.zeros(form.d), ranking))
-        correlations[chosen] = 0.0
-        joining = np.argsort(-correlations)[: max(_COLUMNS_JOINING, np.count_nonzero(w) // 2)]
+        count = max(_COLUMNS_JOINING, int(np.count_nonzero(chosen)))
+        joining = np.argsort(np.where(chosen, 1.0, -pulls))[:count]
+        chosen[joining[pulls[joining] >= l1 * least_pull]] = True
+        chosen |= form.d <= _MANY_COLUMNS
+        chosen[pulls.argmax()] = True
+        least_pull, part = 1.0 if near else _LIKELY, _on_columns(form, chosen)
+        if not near and interior.takes(part, run):
+            found = interior.solve(part, run, is_futile=misses_columns)
+            last = _on_all_columns(found, chosen)
+            assert last.multipliers is not None
+            pulls = _pulls(form, last.multipliers)
+            if run.exhausted():
+                return last
+            if (pulls[~chosen] > l1).any():
+                continue
+            near, chosen = True, (last.classifier.coefficients != 0) | (pulls >= _TIED * l1)
+            chosen[pulls.argmax()] = True
+            part = _on_columns(form, chosen)
         if last is not None:
-            joining = joining[correlations[joining] > form.penalty.l1]
-            if len(joining) == 0 or run.exhausted():
-                return replace(last, classifier=Classifier(w, classifier.offset))
-        chosen[joining] = True
-        columns = chosen.nonzero()[0]
-        X = form.X.take(columns, axis=1) if is_dense(form.X) else form.X[:, columns]
-        part = replace(form, points=Points(X, form.centre[columns]))
+            w = last.classifier.coefficients[chosen]
+            last = Candidate(replace(last.classifier, coefficients=w), last.multipliers)
+        found = _solve_all_columns(part, last, run)
+        assert found.multipliers is not None
+        found, pulls = _on_all_columns(found, chosen), _pulls(form, found.multipliers)
+        if not (pulls[~chosen] > l1).any() or run.exhausted():
+            return found
         # Too few columns may not separate a hard margin, and that leaves no point to go on from.
-        usable = last is None or last.status == "converged"
-        begin = Candidate(Classifier(w[columns], classifier.offset), a) if usable else None
-        last = _solve_all_columns(part, begin, run)
-        assert last.multipliers is not None
-        classifier = last.classifier
-        w = np.zeros(form.d)
-        w[columns] = classifier.coefficients
-        a = ranking = last.multipliers
+        last = found if found.status == "converged" else None
+
+
+def _is_near(form: Form, start: Candidate, run: Run) -> bool:
+    """Whether a start is so good that the rounds will soon finish from it."""
+    if start.multipliers is None:
+        return False
+    verdict = polish(form, start.classifier, start.multipliers, run.tol, careful=False)
+    return verdict.proven_gap < _NEAR
+
+
+def _pulls(form: Form, a: Floats) -> Floats:
+    """|Σαᵢxᵢⱼ| for each column."""
+    return np.abs(stationarity_residual(form, np.zeros(form.d), a))
+
+
+def _first_ranking(form: Form) -> Floats:
+    """Multipliers whose pulls compare the classes' means, or are covariances with the values."""
+    positive = form.y > 0
+    if form.regression:
+        return np.asarray(positive * (form.goals - form.goals[positive].mean()))
+    return np.where(positive, 1 / positive.sum(), 1 / (~positive).sum())
+
+
+def _on_columns(form: Form, chosen: Mask) -> Form:
+    if chosen.all():
+        return form
+    columns = chosen.nonzero()[0]
+    X = form.X.take(columns, axis=1) if is_dense(form.X) else form.X[:, columns]
+    return replace(form, points=Points(X, form.centre[columns]))
+
+
+def _on_all_columns(found: Candidate, chosen: Mask) -> Candidate:
+    w = np.zeros(len(chosen))
+    w[chosen] = found.classifier.coefficients
+    return replace(found, classifier=replace(found.classifier, coefficients=w))
 
 
 ENGINE = Engine("newton", solve, certifiable_only, resumable=True)

@@ -21,7 +21,7 @@ Steps
 
 Stopping rule
     The largest violation is well below l1 times the tolerance, which bounds the relative gap. If
-    it stops falling first, engine.py takes over.
+    it stops falling first, or falls too slowly, engine.py takes over.
 
 Source
     Yuan, Ho and Lin, "An improved GLMNET for L1-regularized logistic regression", JMLR 13 (2012).
@@ -41,6 +41,7 @@ from scipy.linalg import lapack
 from convexsvm.engines.base import Candidate, Run
 from convexsvm.engines.coordinate.dual import Dual, solve_free_rows
 from convexsvm.engines.general_newton.smoothing import multipliers_and_curvatures
+from convexsvm.engines.interior import engine as interior
 from convexsvm.engines.outer_loop import OuterLoop
 from convexsvm.engines.standard_form import StandardForm
 from convexsvm.numerics import cholesky
@@ -51,6 +52,7 @@ from convexsvm.numerics.arrays import (
     gains_as_sparse,
     is_dense,
     scale_columns,
+    stored_entries,
     take_rows,
     to_dense,
     to_sparse,
@@ -66,6 +68,8 @@ from convexsvm.problem.points import Points
 # Tuning: the steps.
 _PATIENCE = 25  # Steps in which the violation fails to halve.
 _NEAR = 1e-5  # Below this violation, an exact step that fails to halve it has met rounding.
+_FAR = 0.01  # Above it, the interior-point method takes over if the passes have cost too much.
+_PASS_COST = 40  # For each entry, in its multiplications.
 _JOINING = 100  # Weights at one time, on top of as many as are nonzero.
 _OVERSHOOT = 0.5  # A full step is taken if the slope after it is at most this share, reversed.
 _SEARCH_ACCURACY = 0.01
@@ -90,6 +94,7 @@ def solve(form: Form, start: Classifier, run: Run) -> Candidate:
     l1, l2 = form.penalty.l1 * penalised, form.penalty.l2 * penalised
     theta, margins = start.theta, start.margins(form)
     status, few = "stalled", False
+    inner, work = run.aside(), 0.0  # The passes of step 2, and the entries that they have read.
 
     steps = OuterLoop(run, _PATIENCE, far=math.inf)
     for _ in steps:
@@ -114,14 +119,19 @@ def solve(form: Form, start: Classifier, run: Run) -> Candidate:
         sizes[working == form.d] += _REACH_OF_B * form.margin_unit
         rows = _scaled_by_curvature(chosen, curvatures)
         few = len(working) <= _FEW_WEIGHTS
-        minimum = _by_least_squares if few else partial(_by_sweeps, run=run)  # Step 2.
+        minimum = _by_least_squares if few else partial(_by_sweeps, run=inner)  # Step 2.
+        passes = inner.iterations
         growth = minimum(rows, signs[working], sizes, pull[working], l2[working], violation)
+        work += (inner.iterations - passes) * stored_entries(rows)
 
         step = np.bincount(working, signs[working] * growth, len(theta))
         rates = form.y * weighted_sum(chosen, step[working])
         slope = -float(pull[working] @ growth)
         length = _length(form, margins, a, rates, slope, float(l2 @ step**2))  # Step 3.
         theta, margins = theta + length * step, margins + length * rates
+        too_dear = _PASS_COST * work > interior.work(form.n, len(working))
+        if too_dear and violation > _FAR and interior.takes(form, run, len(working)):
+            break
     status = run.stopped_by or status
     settled = status != "stalled" or violation < _NEAR
     return Candidate(Classifier.from_theta(theta), a, status, settled=settled)
@@ -198,7 +208,7 @@ def _by_sweeps(
         was_plain=True,
         ridge=ridge,
     )
-    dual = Dual(form, None, run.aside(), floors=-sizes)
+    dual = Dual(form, None, run, floors=-sizes)
 
     def worst() -> float:
         return float(dual.violations(dual.shortfalls()).max())

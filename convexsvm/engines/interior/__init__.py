@@ -1,0 +1,1 @@
+"""Mehrotra's interior-point method. Start with path.py."""
