@@ -30,6 +30,7 @@ from .errors import NotSeparableError as NotSeparableError
 from .estimators.linear import ConvexLinearSVC as ConvexLinearSVC
 from .estimators.linear import ConvexLinearSVR as ConvexLinearSVR
 from .estimators.one_class import ConvexOneClassSVM as ConvexOneClassSVM
+from .estimators.search.grid_search import ConvexGridSearchCV as ConvexGridSearchCV
 from .estimators.softmax import SoftmaxClassifier as SoftmaxClassifier
 from .estimators.svc import ConvexNuSVC as ConvexNuSVC
 from .estimators.svc import ConvexSVC as ConvexSVC

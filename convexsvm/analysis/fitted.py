@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -30,13 +31,22 @@ def solved_by(model: object, what: str) -> Solutions | None:
     raise InputError(f"{what} takes a fitted convexsvm estimator, and {model!r:.80} is not one.")
 
 
-def with_scores(model: Any, scores: Floats) -> Any:
-    """A copy of a fitted estimator that predicts from these scores, whatever rows it is given.
+def with_scores(model: Any, scores: Floats, X: Any) -> Any:
+    """A copy of a fitted estimator that predicts for this very X, and from these scores.
 
     They have a column for each binary problem, and are those of the problems' own solutions.
     """
     machine, twin = model._machine, copy.copy(model)
     scores = -scores if machine.by_pairs else scores
     scores = scores if machine.scales is None else machine.scales * scores
-    twin._scores = lambda X, then=np.asarray: then(scores.copy())
+
+    def known(rows: Any, then: Callable[[Floats], Any] = np.asarray) -> Any:
+        if rows is not X:
+            raise InputError(
+                "With leave-one-out, the scorer must predict on the very X that it is given, "
+                "since each row has a model of its own. Select from the predictions instead."
+            )
+        return then(scores.copy())
+
+    twin._scores = known
     return twin

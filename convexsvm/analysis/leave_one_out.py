@@ -100,7 +100,7 @@ def leave_one_out(
         members = np.arange(len(batch)).repeat(batch.lengths)
         np.minimum.at(margins, batch.rows, batch.y * scores[batch.rows, members])
         if fitted and batch.labels is not None:
-            predictions = with_scores(problem, scores).predict(scores)
+            predictions = with_scores(problem, scores, scores).predict(scores)
             truth = batch.labels[batch.row_classes]
         else:
             predictions, truth = whole.classes[(scores[:, 0] > 0).astype(np.intp)], whole.y

@@ -1,28 +1,35 @@
-"""`ConvexSVCCV`."""
+"""`ConvexSVCCV`: the search of search/trials.py, set up for a `ConvexSVC`'s C and gamma."""
 
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.stats import rankdata
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import check_scoring
-from sklearn.model_selection import LeaveOneOut, check_cv
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import check_cv
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from convexsvm.analysis.fitted import with_scores
 from convexsvm.common import checks
 from convexsvm.common.progress import counting
 from convexsvm.errors import InputError
-from convexsvm.estimators import on_blocks, posing, settings
+from convexsvm.estimators import calibration, on_blocks, settings
 from convexsvm.estimators.base import BaseSVM, copy_fit
-from convexsvm.estimators.folds import Outcome, Split, Trials, scored
+from convexsvm.estimators.posing import Training
+from convexsvm.estimators.search.folds import Outcome, Split, adopt_blank, with_parameters
+from convexsvm.estimators.search.scoring import Scoring, wants_probabilities
+from convexsvm.estimators.search.trials import Trials, are_certified, ranks_of, splits_of
 from convexsvm.estimators.svc import ConvexSVC
-from convexsvm.numerics.arrays import Floats, Matrix
+from convexsvm.numerics.arrays import Floats, Indices, Matrix
 from convexsvm.problem.kernels.functions import Linear
+
+_FOLDS = 5
+_OF_AN_SVC = {each.name for each in fields(ConvexSVC) if each.init} - {"verbose"}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -35,11 +42,11 @@ class ConvexSVCCV(ClassifierMixin, BaseSVM):  # type: ignore[misc]
         gammas: The values of gamma, or how many to spread from a tenth of "scale" to ten times it.
             The default is five, if the kernel is "rbf", "poly" or "laplacian".
         cv: Anything that `GridSearchCV` takes. The default is five stratified folds.
-        scoring: One scorer, or its name. The default is accuracy.
+        scoring: One scorer, or its name. The default is accuracy. One that needs probabilities,
+            such as "neg_log_loss", implies `probability=True`.
         cache_size: Megabytes for kernel values. The whole matrix is stored if it fits in half.
         time_limit: Seconds for each fit, of one C on one split.
-        n_jobs: How many joblib workers take the splits. The default uses the threads that BLAS is
-            allowed.
+        n_jobs: As in `ConvexGridSearchCV`.
 
     The other parameters are those of `ConvexSVC`, and so are the attributes of the model, which is
     fitted to all the rows.
@@ -74,6 +81,10 @@ class ConvexSVCCV(ClassifierMixin, BaseSVM):  # type: ignore[misc]
     break_ties: bool = False
     multi_class: str = "ovo"
     n_jobs: int | None = None
+    probability: bool = False
+    random_state: Any = None
+
+    __metadata_request__fit: ClassVar = {"groups": False}  # It is the splitter that asks.
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:  # type: ignore[override]
         """Score every C and gamma, then fit the best to all the rows.
@@ -91,49 +102,111 @@ class ConvexSVCCV(ClassifierMixin, BaseSVM):  # type: ignore[misc]
     def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> list[str | None]:
         if self.penalty is None:
             raise InputError("penalty=None has no C to choose. Use ConvexSVC.")
-        data = self._read(X, y, sample_weight)
-        X, labels, weights, classes = data[:4]
-        assert classes is not None
-        scorer = None if self.scoring in (None, "accuracy") else self._scoring()
-        Cs = self._C_grid(X, weights)
-        gammas = self._gamma_grid(X, weights)
-        splits = self._splits(X, classes[labels], groups, np.bincount(labels, weights > 0))
-        parameters = self._shared(None)
+        model = self._model()
+        data = model._read(X, y, sample_weight)
+        model._options(data)  # A bad parameter is no fault of any one split.
+        self.Cs_, gammas = (
+            self._C_grid(data.X, data.weights),
+            self._gamma_grid(data.X, data.weights),
+        )
+        self.gammas_ = np.array(gammas) if gammas[0] else None
+        candidates = [
+            {"C": C} | ({"gamma": gamma} if gamma else {})
+            for C in self.Cs_.tolist()
+            for gamma in gammas
+        ]
+        # Only constraints read the rows as they were given.
+        rows = X if self.constraints else data.X
+        scores, outcomes = self._search(rows, data, groups, candidates)
+        self._choose(candidates, scores, [are_certified(each) for each in outcomes])
 
-        def at(gamma: float | None) -> posing.Training:
-            if gamma is None:
-                return data
-            kernel = settings.kernel_object(self.kernel, gamma, self.degree, self.coef0)
-            return data._replace(gamma=gamma, kernel=kernel)
+        best = self._model(**self.best_params_)
+        shortcomings = best._fit(X, y, sample_weight)
+        for name in ("n_features_in_", "feature_names_in_"):
+            vars(self).pop(name, None)
+        copy_fit(best, self)
+        return [one for row in outcomes for each in row for one in each.shortcomings] + shortcomings
 
-        def trials(gamma: float | None, C: float) -> Trials:
-            own = at(gamma)
-            batch = posing.binary_problems(self, own, C=C, loss=self.loss, penalty=self.penalty)
-            model = parameters | {"gamma": gamma or "scale"}
-            return Trials(
-                batch,
-                replace(self._options(own), deadline=np.inf),
-                Cs,
-                settings.Classes(X, classes, labels, weights),
-                model,
-                scorer,
-            )
+    def _model(self, **parameters: Any) -> ConvexSVC:
+        """The `ConvexSVC` that is being tuned."""
+        shared = {name: value for name, value in vars(self).items() if name in _OF_AN_SVC}
+        if wants_probabilities(self._scorer()):
+            shared["probability"] = True
+        return ConvexSVC(**shared | parameters)
 
-        total = len(gammas) * len(Cs if splits is None else splits)
-        with counting(settings.verbosity(self.verbose), "cross-validation", total) as count:
-            outcomes = [trials(gamma, Cs[0]).run(splits, self.n_jobs, count) for gamma in gammas]
-        shortcomings = self._rank(Cs, gammas, outcomes)
+    def _scorer(self) -> Any:
+        if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
+            raise InputError(f"scoring must be one scorer or its name, not {self.scoring!r}.")
+        return _accuracy if self.scoring is None else get_scorer(self.scoring)
 
-        best = trials(self.best_params_.get("gamma"), self.C_)
-        solved = self._solve(best.batch, best.options)
-        self._adopt(solved, at(self.best_params_.get("gamma")))
-        return shortcomings + solved.shortcomings
+    def _search(
+        self, X: Any, data: Training, groups: Any, candidates: list[dict[str, float]]
+    ) -> tuple[Floats, list[list[Outcome]]]:
+        """Each candidate's scores, of which leave-one-out gives only one, and its outcomes."""
+        assert data.classes is not None
+        y, splits = data.classes[data.y], self._splits(X, data, groups)
+        by_matrix = data.objects and not self.constraints
+        model = self._model(**{"kernel": "precomputed"} if by_matrix else {})
+        weighted = {"sample_weight": data.weights} if (data.weights != 1).any() else {}
+        how = self.scoring, self._scorer(), X, y, weighted if np.ptp(data.weights) else {}
+        pooled = splits[0].train is None
+        if pooled and wants_probabilities(how[1]) and calibration.is_wanted(model):
+            raise InputError('With leave-one-out, probabilities need loss="logistic".')
+        total = len(candidates) * len(splits)
+        with counting(
+            settings.verbosity(self.verbose), "cross-validation", total, " fits"
+        ) as count:
+            scoring = (_Unscored if pooled else _Weighted)(*how)
+            trials = Trials(model, splits, weighted, scoring, n_jobs=self.n_jobs, counter=count)
+            outcomes = trials.run(candidates)
+            count.catch_up(total)
+        scores = np.array([[each.test_scores for each in row] for row in outcomes])
+        if pooled:
+            model = with_parameters(model, candidates[0])
+            adopt_blank(model, model._pose(data), data)
+            scoring, rows = _Weighted(*how), np.arange(len(y))
+            scores = [[scoring.of_model(with_scores(model, each, X), X, rows)] for each in scores]
+        return np.asarray(scores, float), outcomes
+
+    def _splits(self, X: Any, data: Training, groups: Any) -> list[Split]:
+        assert data.classes is not None
+        if self.cv in (None, _FOLDS) and groups is None and np.bincount(data.y).min() >= _FOLDS:
+            # These are `StratifiedKFold`'s, which would take a fifth of a small search's time.
+            tests, rows = calibration.held_out_rows(data.y, None), np.arange(len(data.y))
+            splits = [Split(np.delete(rows, test), test) for test in tests]
+        else:
+            y = data.classes[data.y]
+            splits = splits_of(check_cv(self.cv, y, classifier=True), X, y, groups=groups)
+        if splits[0].train is None and 1 in np.bincount(data.y, data.weights > 0):
+            raise InputError("Leave-one-out cannot leave out the only row of a class.")
+        if splits[0].train is not None and not all(data.weights[t].any() for _, t in splits):
+            raise InputError("The test rows of some split all have a weight of 0.")
+        return splits
+
+    def _choose(
+        self, candidates: list[dict[str, float]], scores: Floats, certified: list[bool]
+    ) -> None:
+        """Set `cv_results_`, and the attributes of the best candidate."""
+        means = scores.mean(axis=1)
+        ranks = ranks_of(means)
+        self.cv_results_ = {
+            **{f"param_{name}": np.array([c[name] for c in candidates]) for name in candidates[0]},
+            "params": candidates,
+            **{f"split{k}_test_score": column for k, column in enumerate(scores.T)},
+            "mean_test_score": means,
+            "std_test_score": scores.std(axis=1),
+            "rank_test_score": ranks,
+            "certified": np.array(certified),
+        }
+        self.best_index_ = int(ranks.argmin())
+        self.best_params_ = candidates[self.best_index_]
+        self.best_score_, self.C_ = float(means[self.best_index_]), self.best_params_["C"]
 
     @property
     def best_estimator_(self) -> ConvexSVC:
         """The fitted model as a plain `ConvexSVC`."""
         check_is_fitted(self)
-        model = ConvexSVC(C=self.C_, **self._shared(self.gamma_))
+        model = self._model(**self.best_params_)
         copy_fit(self, model)
         return model
 
@@ -142,20 +215,24 @@ class ConvexSVCCV(ClassifierMixin, BaseSVM):  # type: ignore[misc]
         if self.scoring is None:
             return on_blocks.accuracy(self, X, y, sample_weight)
         checks.refuse_lazy(X, "X")
-        return scored(self._scoring(), self.best_estimator_, X, y, sample_weight)
+        weighted = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return float(self._scorer()(self.best_estimator_, X, y, **weighted))
 
-    def _shared(self, gamma: float | None) -> dict[str, Any]:
-        names = ConvexSVC().get_params()
-        shared = {
-            name: value for name, value in self.get_params(deep=False).items() if name in names
-        }
-        return shared | {"gamma": gamma or "scale", "verbose": False}
+    @available_if(lambda self: self._model().predict_proba)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Any:
+        """Shape (n, classes). It needs `probability=True` or the logistic loss."""
+        return self.best_estimator_.predict_proba(X)
 
-    def _scoring(self) -> Callable[..., float]:
-        if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
-            raise InputError(f"scoring must be one scorer or its name, not {self.scoring!r}.")
-        scorer: Callable[..., float] = check_scoring(self, self.scoring or "accuracy")
-        return scorer
+    @available_if(lambda self: self._model().predict_proba)  # type: ignore[untyped-decorator]
+    def predict_log_proba(self, X: Any) -> Any:
+        """The logarithm of `predict_proba`."""
+        return self.best_estimator_.predict_log_proba(X)
+
+    def get_metadata_routing(self) -> Any:
+        """The estimator's own requests, and those of its splitter."""
+        to_split = MethodMapping().add(caller="fit", callee="split")
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        return router.add(splitter=self.cv, method_mapping=to_split)
 
     def _C_grid(self, X: Matrix, weights: Floats) -> Floats:
         if not isinstance(self.Cs, numbers.Integral):
@@ -176,55 +253,34 @@ class ConvexSVCCV(ClassifierMixin, BaseSVM):  # type: ignore[misc]
         values = {settings.gamma_value(each, X, weights) for each in _listed("gammas", self.gammas)}
         return [*sorted(values)]
 
-    def _splits(self, X: Matrix, y: Any, groups: Any, class_sizes: Floats) -> list[Split] | None:
-        """None for leave-one-out."""
-        splitter = check_cv(self.cv, y, classifier=True)
-        if type(splitter) is LeaveOneOut:
-            if 1 in class_sizes:
-                raise InputError("Leave-one-out cannot leave out the only row of a class.")
-            return None
-        rows = np.arange(len(y))
-        splits = [(rows[train], rows[test]) for train, test in splitter.split(X, y, groups)]
-        if not splits or not all(len(test) for _, test in splits):
-            raise InputError("cv must give at least one split, each with some rows to test.")
-        return splits
 
-    def _rank(
-        self, Cs: Floats, gammas: list[float | None], outcomes: list[list[list[Outcome]]]
-    ) -> list[str | None]:
-        """Record the scores and the best pair. Returns every solve's shortcoming."""
-        cells = [
-            [split[place] for split in splits] for place in range(len(Cs)) for splits in outcomes
-        ]
-        scores = np.array([[score for score, _ in cell] for cell in cells])
-        shortcomings = [[each for _, some in cell for each in some] for cell in cells]
-        params = [
-            {"C": C} | ({"gamma": gamma} if gamma else {}) for C in Cs.tolist() for gamma in gammas
-        ]
-        means = scores.mean(axis=1)
-        if np.isnan(means).all():
-            raise InputError("Every score is NaN. Does each split's test set have every class?")
-        # Means that differ only by the order of their sums are ties.
-        merits = [-np.inf if np.isnan(mean) else float(f"{mean:.12e}") for mean in means]
-        ranks = rankdata(np.negative(merits), method="min").astype(np.int32)
-        self.cv_results_ = (
-            {f"param_{name}": np.array([each[name] for each in params]) for name in params[0]}
-            | {"params": params}
-            | {f"split{k}_test_score": column for k, column in enumerate(scores.T)}
-            | {
-                "mean_test_score": means,
-                "std_test_score": scores.std(axis=1),
-                "rank_test_score": ranks,
-            }
-            | {"certified": np.array([not any(some) for some in shortcomings])}
-        )
-        self.Cs_ = Cs
-        self.gammas_ = np.array(gammas) if gammas[0] else None
-        self.best_index_ = int(ranks.argmin())
-        self.best_params_ = params[self.best_index_]
-        self.best_score_ = float(means[self.best_index_])
-        self.C_ = self.best_params_["C"]
-        return [each for some in shortcomings for each in some]
+class _Weighted(Scoring):
+    """Refuses a scorer that would leave the rows' weights out."""
+
+    def of_model(self, model: Any, X: Any, rows: Indices) -> Any:
+        try:
+            return super().of_model(model, X, rows)
+        except TypeError as error:
+            if "sample_weight" not in str(error):
+                raise
+        raise InputError("The rows have weights, but the scorer takes no sample_weight.")
+
+
+class _Unscored(Scoring):
+    """Gives the left-out row's f(x) in each binary problem, so that all can be scored together."""
+
+    def needs_model(self, model: Any) -> bool:
+        return False
+
+    def of_model(self, model: Any, X: Any, rows: Indices) -> Any:
+        return model._scores(X)[0] * (-1 if model._machine.by_pairs else 1)
+
+    def of_scores(self, model: Any, scores: Floats, rows: Indices) -> list[Any]:
+        return list(scores[:, 0])
+
+
+def _accuracy(model: Any, X: Any, y: Any, **weighted: Any) -> float:
+    return float(model.score(X, y, **weighted))
 
 
 def _spread(name: str, count: object, low: float, high: float) -> Floats:

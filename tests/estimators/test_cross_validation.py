@@ -1,6 +1,7 @@
 import joblib
 import numpy as np
 import pytest
+import sklearn
 from scipy import sparse
 from sklearn import model_selection as selection
 from sklearn.datasets import make_blobs
@@ -167,7 +168,10 @@ def test_uncertified_scores_are_marked():
         ({"scoring": ["accuracy", "f1"]}, "one scorer"),
         ({"scoring": mean_signed_score}, "sample_weight"),
         ({"cv": []}, "at least one split"),
-        ({"cv": [(np.flatnonzero(Y == 0), np.arange(5))]}, "split.*only one class"),
+        (
+            {"cv": [(np.flatnonzero(Y == 0), np.arange(5))]},
+            r"(?s)1 class.*training rows of a split",
+        ),
     ],
 )
 def test_bad_parameters_are_named(options, message):
@@ -203,3 +207,29 @@ def test_a_scorer_that_selects_rows_never_sees_training_scores():
     )
     with pytest.raises(cs.InputError, match="the very X"):
         search.set_params(cv=selection.LeaveOneOut()).fit(X[:12], Y[:12] == 0)
+
+
+def test_a_score_of_probabilities_is_that_of_a_grid_search():
+    ours = cs.ConvexSVCCV(Cs=CS, gammas=[0.5], cv=2, scoring="neg_log_loss").fit(X, Y)
+    model = cs.ConvexSVC(gamma=0.5, probability=True)
+    theirs = selection.GridSearchCV(model, {"C": CS}, cv=2, scoring="neg_log_loss").fit(X, Y)
+    assert ours.best_score_ == pytest.approx(theirs.best_score_)
+    assert ours.score(X, Y) == pytest.approx(theirs.score(X, Y))
+    np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X))
+    assert not hasattr(cs.ConvexSVCCV(), "predict_proba")
+
+
+def test_groups_reach_the_splitter_through_metadata_routing():
+    splitter = selection.GroupKFold(2)
+    searches = (
+        cs.ConvexSVCCV(Cs=CS, gammas=[0.5], cv=splitter),
+        selection.GridSearchCV(SVC(gamma=0.5, tol=1e-9), {"C": CS}, cv=splitter),
+    )
+    with sklearn.config_context(enable_metadata_routing=True):
+        ours, theirs = (
+            selection.cross_validate(
+                search, X, Y, cv=splitter, params={"groups": GROUPS}, return_estimator=True
+            )["estimator"]
+            for search in searches
+        )
+    assert [each.best_score_ for each in ours] == [each.best_score_ for each in theirs]

@@ -1,0 +1,1 @@
+"""Searching a grid of parameters by cross-validation. Start at grid_search.py."""

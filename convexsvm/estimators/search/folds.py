@@ -1,0 +1,291 @@
+"""One SVM on several splits of its rows, along its values of C, ν and ε.
+
+The estimator poses its problems on all the rows, and a split gives no weight to those that it
+holds out. So no model is built for a split: its held-out scores are read from the solutions, as in
+batch/held_out.py. Where only the weights and C differ, the splits and the values of C are one
+batch. Each batch starts from the last, and all read one kernel matrix.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+import numbers
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from convexsvm.batch.batch import Batch
+from convexsvm.batch.held_out import left_out_scores, scores_of, splits_at_once
+from convexsvm.batch.solutions import Solutions
+from convexsvm.batch.solving import sharing, solve_batch, takes_start
+from convexsvm.common.progress import Counter
+from convexsvm.errors import ConvexSVMError
+from convexsvm.estimators.base import BaseSVM
+from convexsvm.estimators.posing import Training
+from convexsvm.estimators.search.scoring import Score, Scoring
+from convexsvm.numerics.arrays import Floats, Indices, slices
+from convexsvm.pipeline import small
+from convexsvm.pipeline.options import Options
+from convexsvm.problem.svm import Problem, on_points
+
+ALONG = ("C", "nu", "epsilon")
+"""The parameters that change no kernel value, and between whose values a warm start helps."""
+
+REFUSALS = (ConvexSVMError, ValueError, TypeError)
+"""A fit that meets one of these here is made again on its own, to fail as it does alone."""
+
+
+class Split(NamedTuple):
+    """Row numbers. `train` is None where it has all the rows but `test`, to save the memory."""
+
+    train: Indices | None
+    test: Indices
+
+    def training(self, n: int) -> Indices:
+        """The training rows, of n in all."""
+        return np.delete(np.arange(n), self.test) if self.train is None else self.train
+
+
+class Outcome(NamedTuple):
+    """What came of one candidate on one split. The first five are named as in scikit-learn.
+
+    Attributes:
+        shortcomings: For each solve, why it is not certified, or None.
+        certified: False if the fit failed or has warned by itself, or is not one of an SVM.
+    """
+
+    test_scores: Score
+    train_scores: Score
+    fit_time: float
+    score_time: float
+    fit_error: str | None = None
+    shortcomings: Any = ()
+    certified: bool = True
+
+
+Cell = tuple[int, int]
+"""The numbers of a candidate and of a split."""
+
+
+class Rows(NamedTuple):
+    """What an SVM is given.
+
+    Attributes:
+        splits: By their numbers in the search, and in the numbering of X.
+        scored: The rows of X that stand for a split's training rows when those are scored, if they
+            are not the same.
+    """
+
+    X: Any
+    y: Any
+    sample_weight: Any
+    splits: dict[int, Split]
+    scored: Indices | None = None
+
+
+def can_share(model: Any) -> bool:
+    """Whether this is one of our SVMs, and fits a row of weight 0 as if it were not there."""
+    is_ours = isinstance(model, BaseSVM) and type(model).__module__.startswith("convexsvm.")
+    if not is_ours or "cv" in vars(model):
+        return False
+    return model.constraints is None and vars(model).get("multi_class") != "crammer_singer"
+
+
+def with_parameters(model: Any, parameters: dict[str, Any]) -> Any:
+    """A copy of an unfitted SVM with these of its own parameters, sooner than by `clone`."""
+    twin = copy.copy(model)
+    vars(twin).update(parameters)
+    return twin
+
+
+def adopt_blank(model: BaseSVM, batch: Batch, data: Training) -> None:
+    """Give the model the layout of a fit, with w = 0, so that it can turn scores into labels."""
+    found = small.zeros(batch.form, batch.terms, with_w=False)
+    model._adopt(Solutions(batch, Options(), found, {}, 0.0), data)
+
+
+@dataclass(eq=False)
+class Folds:
+    """The fits of the candidates that differ only in parameters of `ALONG`.
+
+    Attributes:
+        model: Unfitted, with the parameters that the candidates share.
+        candidates: By their numbers in the search, each one's values of those parameters.
+        splits: Those of the search, in its own numbering of the rows, which `scoring` has too.
+    """
+
+    model: Any
+    candidates: dict[int, dict[str, Any]]
+    rows: Rows
+    splits: list[Split]
+    scoring: Scoring
+    scores_training: bool
+    counter: Counter
+    n_jobs: int | None = None
+
+    _outcomes: dict[Cell, Outcome] = field(default_factory=dict)
+    _previous: Solutions | None = None
+    _shared: Problem | None = None
+
+    def run(self) -> dict[Cell, Outcome]:
+        """The outcomes of all but the fits that were refused."""
+        with ExitStack() as self._stored_kernel, suppress(*REFUSALS):
+            model, self._began = copy.copy(self.model), time.perf_counter()
+            data = model._read(self.rows.X, self.rows.y, self.rows.sample_weight)
+            series = list(self._series())
+            if self._splits_are_alike(data):
+                self._on_splits(model, data, list(self.rows.splits), series)
+            else:
+                for number in self.rows.splits:
+                    with suppress(*REFUSALS):
+                        own = data.reweighted(model, data.weights * self._counts(number, data))
+                        self._on_splits(model, own, [number], series)
+        outcomes, self._outcomes, self._previous, self._shared = self._outcomes, {}, None, None
+        return outcomes
+
+    def _is_series(self, values: dict[str, Any]) -> bool:
+        """Whether a candidate's C only multiplies its costs."""
+        C, parameters = values.get("C"), vars(self.model)
+        is_number = isinstance(C, numbers.Real) and not isinstance(C, bool) and 0 < C < math.inf  # type: ignore[operator]
+        return is_number and parameters.get("penalty", "l2") is not None
+
+    def _series(self) -> Iterator[list[int]]:
+        """The candidates in groups that differ only in C, from the fewest support vectors on."""
+
+        def order(number: int) -> tuple[float, ...]:
+            values = self.candidates[number]
+            return -values.get("epsilon", 0), values.get("nu", 0), values.get("C", 0)
+
+        series: dict[Any, list[int]] = {}
+        for number in sorted(self.candidates, key=order):
+            joins = self._is_series(self.candidates[number]) and self.model.time_limit is None
+            series.setdefault(order(number)[:2] if joins else number, []).append(number)
+        yield from series.values()
+
+    def _counts(self, number: int, data: Training) -> Floats:
+        """How often each row is among a split's training rows."""
+        n = len(data.weights)
+        return np.bincount(self.rows.splits[number].training(n), minlength=n).astype(float)
+
+    def _splits_are_alike(self, data: Training) -> bool:
+        """Whether the splits' problems differ from those of all the rows only in their weights."""
+        parameters = vars(self.model)
+        if len(self.rows.splits) == 1 or not all(map(self._is_series, self.candidates.values())):
+            return False
+        if parameters.get("class_weight") == "balanced":
+            return False
+        if data.gamma is not None and parameters["gamma"] == "scale":
+            return False
+        labels = np.zeros(len(data.weights), int) if data.classes is None else data.y
+        weighted = data.costs > 0
+        present = np.bincount(labels, weighted) > 0
+        return all(
+            np.bincount(labels, weighted * self._counts(number, data))[present].all()
+            for number in self.rows.splits
+        )
+
+    def _on_splits(
+        self, model: Any, data: Training, numbers: list[int], series: list[list[int]]
+    ) -> None:
+        """Solve every series on these splits. If there is only one, `data` has its weights."""
+        for candidates in series:
+            with suppress(*REFUSALS):
+                own = with_parameters(model, self.candidates[candidates[0]])
+                self._along(own, data, numbers, candidates)
+
+    def _along(self, model: Any, data: Training, numbers: list[int], candidates: list[int]) -> None:
+        options = self._options(model, data)
+        batch = self._on_stored_kernel(model._pose(data), options)
+        if len(numbers) == len(candidates) == 1:
+            solved = self._solve(batch, options, len(batch))
+            model._adopt(solved, data)
+            self._record(model, solved, numbers, candidates)
+            return
+        adopt_blank(model, batch, data)
+        Cs = [float(self.candidates[each]["C"]) for each in candidates]
+        unweighted = np.ones((1, len(data.weights)))
+        leaves_one = all(self.rows.splits[each].train is None for each in numbers)
+        if leaves_one and len(numbers) > 1 and not self.scores_training:
+            whole = batch.reweighted(unweighted)
+            for candidate, C in zip(candidates, Cs, strict=True):
+                self._leaving_one_out(model, whole.at([C]), options, candidate)
+            return
+        for part in slices(len(numbers), splits_at_once(batch, len(Cs), options, self.n_jobs)):
+            counts = [self._counts(each, data) for each in numbers[part]]
+            folds = batch.reweighted(np.array(counts) if len(numbers) > 1 else unweighted)
+            solved = self._solve(folds.at(Cs), options, len(batch))
+            self._record(model, solved, numbers[part], candidates)
+
+    def _options(self, model: Any, data: Training) -> Options:
+        """The estimator's. Its default cache is for one fit, and a search gets that of `solve`."""
+        options: Options = model._options(data)
+        is_default = vars(model).get("cache_size") == getattr(type(model), "cache_size", 0)
+        memory = max(options.memory_mb, Options.memory_mb) if is_default else options.memory_mb
+        return replace(options, deadline=math.inf, memory_mb=memory)
+
+    def _on_stored_kernel(self, batch: Batch, options: Options) -> Batch:
+        """The batch on the kernel matrix of the last, or else on a new one that replaces it."""
+        form, shared = batch.form, self._shared
+        if form.linear or len(self.candidates) * len(self.rows.splits) == 1:
+            return batch
+        if shared and shared.kernel == form.kernel and (shared._form.centre == form.centre).all():
+            return replace(batch, whole=on_points(batch.whole, shared._form.points))
+        self._stored_kernel.close()
+        batch = self._stored_kernel.enter_context(sharing(batch, options))
+        self._shared = batch.whole
+        return batch
+
+    def _solve(self, batch: Batch, options: Options, n_problems: int) -> Solutions:
+        previous = self._previous
+        start = previous if previous and takes_start(batch.whole, options) else None
+        counter = self.counter.in_parts(n_problems)
+        self._previous = solve_batch(batch, options, start, self.n_jobs, counter)
+        return self._previous
+
+    def _lap(self, n_fits: int) -> float:
+        """The seconds since the last call, for each of so many fits."""
+        before, self._began = self._began, time.perf_counter()
+        return (self._began - before) / n_fits
+
+    def _record(
+        self, model: Any, solved: Solutions, numbers: list[int], candidates: list[int]
+    ) -> None:
+        """Score a batch, whose members go by split, then by binary problem and then by C."""
+        n_Cs, size = len(candidates), len(solved) // len(numbers)
+        fit_time, shortcomings = self._lap(len(numbers) * n_Cs), solved.shortcomings
+
+        def scored(members: slice, rows: Indices, originals: Indices) -> list[Score]:
+            scores = scores_of(solved, rows, members).reshape(len(rows), -1, n_Cs)
+            return self.scoring.of_scores(model, scores.transpose(2, 0, 1), originals)
+
+        for place, number in enumerate(numbers):
+            members = slice(place * size, (place + 1) * size)
+            own, original = self.rows.splits[number], self.splits[number]
+            tests, trains = scored(members, own.test, original.test), [None] * n_Cs
+            score_time = self._lap(n_Cs)
+            if self.scores_training:
+                n = solved.batch.whole.n_samples
+                rows = own.training(n) if self.rows.scored is None else self.rows.scored
+                trains = scored(members, rows, original.training(len(rows) + len(own.test)))
+                self._lap(n_Cs)
+            for c, candidate in enumerate(candidates):
+                self._outcomes[candidate, number] = Outcome(
+                    tests[c], trains[c], fit_time, score_time, None, shortcomings[members][c::n_Cs]
+                )
+
+    def _leaving_one_out(self, model: Any, batch: Batch, options: Options, candidate: int) -> None:
+        """Only the rows that the model depends on need a solve."""
+        solved = self._solve(batch, options, len(batch))
+        scores, shortcomings = left_out_scores(solved, options, self.n_jobs)
+        shortcomings += solved.shortcomings
+        fit_time = self._lap(len(scores))
+        for number, (_, test) in self.rows.splits.items():
+            (score,) = self.scoring.of_scores(model, scores[None, test], test)
+            outcome = Outcome(score, None, fit_time, self._lap(1), None, shortcomings)
+            self._outcomes[candidate, number], shortcomings = outcome, []
+        self.counter.add(len(scores) - 1)
