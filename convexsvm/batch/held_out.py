@@ -27,10 +27,9 @@ _MOST_DENSE = 200  # Tuning: up to so many pairs, BLAS is faster than skipping t
 _LARGEST_BATCH = 600_000  # Tuning: the size of a batch of several splits.
 
 
-def splits_at_once(batch: Batch, n_Cs: int, options: Options, n_jobs: int | None) -> int:
-    """How many splits to make one batch of. A batch has one time limit, and so has each fit."""
-    by_size = _LARGEST_BATCH // (n_Cs * batch.size) if options.time_limit is None else 0
-    return max(by_size, worker_count(n_jobs))
+def copies_at_once(batch: Batch, options: Options) -> int:
+    """How many splits, times values of C, to make one batch of. Each fit has its own time limit."""
+    return max(_LARGEST_BATCH // batch.size, 1) if options.time_limit is None else 1
 
 
 def scores_of(solved: Solutions, rows: Indices, members: slice = slice(None)) -> Floats:
@@ -114,7 +113,7 @@ def _refits(
     warm = takes_start(whole.whole, options)
     start = Solutions.of(whole, solution, options) if warm else None
     scores, shortcomings = np.empty(len(rows)), []
-    for part in slices(len(rows), splits_at_once(whole, 1, options, n_jobs)):
+    for part in slices(len(rows), max(copies_at_once(whole, options), worker_count(n_jobs))):
         solved = solve_batch(_each_without(whole, rows[part]), options, start, n_jobs, counter)
         scores[part] = scores_of(solved, rows[part]).diagonal()
         shortcomings += solved.shortcomings

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
 
@@ -275,8 +276,8 @@ class _Unscored(Scoring):
     def of_model(self, model: Any, X: Any, rows: Indices) -> Any:
         return model._scores(X)[0] * (-1 if model._machine.by_pairs else 1)
 
-    def of_scores(self, model: Any, scores: Floats, rows: Indices) -> list[Any]:
-        return list(scores[:, 0])
+    def of_scores(self, model: Any, parts: Sequence[tuple[Floats, Indices]]) -> list[list[Any]]:
+        return [list(scores[:, 0]) for scores, _ in parts]
 
 
 def _accuracy(model: Any, X: Any, y: Any, **weighted: Any) -> float:

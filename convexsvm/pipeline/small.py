@@ -39,7 +39,7 @@ from convexsvm.numerics.arrays import (
     stored_entries,
     to_dense,
 )
-from convexsvm.numerics.threads import parallel_map
+from convexsvm.numerics.threads import parallel_map, thread_count
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.warm_start import WarmStart, starting_point
 from convexsvm.problem.classifier import Classifier
@@ -174,7 +174,7 @@ def solve_members(
         task = partial(_solve_and_certify, solve, terms, found, int(lengths.max()), run, counter)
         entries = int(lengths[members].sum()) * (8 + min(form.d, 100))
         count = min(len(members) // terms.series, entries // _ENTRIES_PER_PIECE, _MOST_PIECES)
-        if count > 1:  # A series stays in one piece.
+        if count > 1 and thread_count() > 1:  # A series stays in one piece.
             pieces = np.array_split(members.reshape(-1, terms.series), count)
             parallel_map(task, [piece.ravel() for piece in pieces])
         else:

@@ -14,10 +14,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from everyday_fits import DIGITS, FIRST_TRIED, FITS, IRIS, PREDICTORS, Data, Fit
+from everyday_fits import DIGITS, FIRST_TRIED, FITS, IRIS, PREDICTORS, SEARCHES, Data, Fit
 from sklearn import svm
+from sklearn.base import clone
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils import resample
 from threadpoolctl import threadpool_limits
 from timing import Clock, cpu_time, median_time
@@ -94,6 +97,31 @@ def _search(data: Data, folder: Path | None, clock: Clock) -> Row:
     }
 
 
+def _grid_search(name: str, data: Data, folder: Path | None, clock: Clock) -> Row:
+    """A scaler and an SVM, with five folds and the refit. `GridSearchCV` has two processes."""
+    X, y = data.load(folder)
+    grid = {
+        "svm__C": np.geomspace(0.1, 1000, 9),
+        "svm__gamma": np.geomspace(0.1, 10, 3) / X.shape[1],
+    }
+    if name == "SVR":
+        y = (y - y.mean()) / y.std()
+        grid |= {"svm__C": np.geomspace(0.1, 100, 7), "svm__epsilon": [0.05, 0.1, 0.2]}
+    models = getattr(cs, f"Convex{name}")(), getattr(svm, name)()
+    first, second = (Pipeline([("scale", StandardScaler()), ("svm", each)]) for each in models)
+    ours = cs.ConvexGridSearchCV(first, grid)
+    peer = GridSearchCV(second, grid, n_jobs=2 if clock is time.perf_counter else 1)
+    for search in ours, peer:  # To compile, and to start the processes.
+        clone(search).set_params(cv=2).fit(*resample(X, y, n_samples=200, random_state=0))
+    times = _race(partial(ours.fit, X, y), partial(peer.fit, X, y), clock)
+    return {
+        "status": ours.best_estimator_[-1].status_,
+        "all certified": str(ours.cv_results_["certified"].all()),
+        **times,
+        "difference in best score": ours.best_score_ - peer.best_score_,
+    }
+
+
 def _python(*arguments: str, **environment: str) -> None:
     command = [sys.executable, *arguments]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | environment)
@@ -124,6 +152,9 @@ def tasks() -> Iterator[Task]:
             yield Task("everyday-predict", f"{fit}: {words}", measure, fit.data.file)
     for data in (IRIS, DIGITS):
         yield Task("everyday-search", f"ConvexSVCCV on {data}", partial(_search, data))
+    for name, data in SEARCHES:
+        title = f"ConvexGridSearchCV of a scaler and {name} on {data}"
+        yield Task("everyday-search", title, partial(_grid_search, name, data), data.file)
     command = "convexsvm fit iris --kernel rbf"
     measure = partial(_start, ["-m", *command.split()], _script("sklearn.svm", "SVC"))
     yield Task("everyday-start", command, measure)

@@ -200,3 +200,15 @@ PREDICTORS = [
     Fit("LinearSVR", DIABETES),
     Fit("OneClassSVM", CANCER),
 ]
+
+# Grid searches of a scaler and an estimator.
+SEARCHES = [
+    ("SVC", Data("breast cancer")),
+    ("SVC", Data("german.numer")),
+    ("SVC", DIGITS),
+    ("SVC", Data("svmguide1")),
+    ("SVC", Data("magic04", 10_000)),
+    ("SVR", Data("friedman", 500)),
+    ("SVR", Data("friedman", 2000)),
+    ("SVR", Data("friedman", 4000)),
+]

@@ -288,7 +288,7 @@ def test_a_warm_start_saves_steps_and_survives_other_data(kind):
         (cs.ConvexSVC(), Y, "6/6"),
         (cs.ConvexSVC(), Y % 2, "gap"),
         (cs.SoftmaxClassifier(), Y, "gap"),
-        (cs.ConvexSVCCV(Cs=2, gammas=2, cv=2), Y % 2, "4/4"),
+        (cs.ConvexSVCCV(Cs=2, gammas=2, cv=2), Y % 2, "8/8"),
     ],
 )
 def test_progress_is_shown_on_request(model, y, shown, capsys):

@@ -10,19 +10,21 @@ from __future__ import annotations
 
 import copy
 import math
-import numbers
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.utils.validation import _num_samples
 
 from convexsvm.batch.batch import Batch
-from convexsvm.batch.held_out import left_out_scores, scores_of, splits_at_once
+from convexsvm.batch.held_out import copies_at_once, left_out_scores, scores_of
 from convexsvm.batch.solutions import Solutions
 from convexsvm.batch.solving import sharing, solve_batch, takes_start
+from convexsvm.common.parallel import worker_count
 from convexsvm.common.progress import Counter
 from convexsvm.errors import ConvexSVMError
 from convexsvm.estimators.base import BaseSVM
@@ -35,6 +37,8 @@ from convexsvm.problem.svm import Problem, on_points
 
 ALONG = ("C", "nu", "epsilon")
 """The parameters that change no kernel value, and between whose values a warm start helps."""
+
+_NUMBERS = (float, int, np.floating, np.integer)
 
 REFUSALS = (ConvexSVMError, ValueError, TypeError)
 """A fit that meets one of these here is made again on its own, to fail as it does alone."""
@@ -137,35 +141,38 @@ class Folds:
         with ExitStack() as self._stored_kernel, suppress(*REFUSALS):
             model, self._began = copy.copy(self.model), time.perf_counter()
             data = model._read(self.rows.X, self.rows.y, self.rows.sample_weight)
-            series = list(self._series())
+            series, numbers = self._series(), list(self.rows.splits)
             if self._splits_are_alike(data):
-                self._on_splits(model, data, list(self.rows.splits), series)
-            else:
-                for number in self.rows.splits:
-                    with suppress(*REFUSALS):
-                        own = data.reweighted(model, data.weights * self._counts(number, data))
-                        self._on_splits(model, own, [number], series)
+                self._on_splits(model, data, numbers, series)
+                numbers = []
+            for number in numbers:
+                with suppress(*REFUSALS):
+                    own = data.reweighted(model, data.weights * self._counts(number, data))
+                    self._on_splits(model, own, [number], series)
         outcomes, self._outcomes, self._previous, self._shared = self._outcomes, {}, None, None
         return outcomes
 
-    def _is_series(self, values: dict[str, Any]) -> bool:
-        """Whether a candidate's C only multiplies its costs."""
-        C, parameters = values.get("C"), vars(self.model)
-        is_number = isinstance(C, numbers.Real) and not isinstance(C, bool) and 0 < C < math.inf  # type: ignore[operator]
-        return is_number and parameters.get("penalty", "l2") is not None
+    @cached_property
+    def _proportional(self) -> set[int]:
+        """The candidates whose C only multiplies their costs."""
+        if vars(self.model).get("penalty", "l2") is None:
+            return set()
+        Cs = ((number, values.get("C")) for number, values in self.candidates.items())
+        return {number for number, C in Cs if isinstance(C, _NUMBERS) and 0 < C < math.inf}
 
-    def _series(self) -> Iterator[list[int]]:
+    def _series(self) -> list[list[int]]:
         """The candidates in groups that differ only in C, from the fewest support vectors on."""
-
-        def order(number: int) -> tuple[float, ...]:
-            values = self.candidates[number]
-            return -values.get("epsilon", 0), values.get("nu", 0), values.get("C", 0)
-
+        orders = {
+            number: (-values.get("epsilon", 0), values.get("nu", 0), values.get("C", 0))
+            for number, values in self.candidates.items()
+        }
+        joining = self._proportional if self.model.time_limit is None else ()
         series: dict[Any, list[int]] = {}
-        for number in sorted(self.candidates, key=order):
-            joins = self._is_series(self.candidates[number]) and self.model.time_limit is None
-            series.setdefault(order(number)[:2] if joins else number, []).append(number)
-        yield from series.values()
+        for number in sorted(orders, key=orders.__getitem__):
+            series.setdefault(orders[number][:2] if number in joining else number, []).append(
+                number
+            )
+        return list(series.values())
 
     def _counts(self, number: int, data: Training) -> Floats:
         """How often each row is among a split's training rows."""
@@ -175,18 +182,17 @@ class Folds:
     def _splits_are_alike(self, data: Training) -> bool:
         """Whether the splits' problems differ from those of all the rows only in their weights."""
         parameters = vars(self.model)
-        if len(self.rows.splits) == 1 or not all(map(self._is_series, self.candidates.values())):
+        if len(self.rows.splits) == 1 or len(self._proportional) < len(self.candidates):
             return False
         if parameters.get("class_weight") == "balanced":
             return False
         if data.gamma is not None and parameters["gamma"] == "scale":
             return False
         labels = np.zeros(len(data.weights), int) if data.classes is None else data.y
-        weighted = data.costs > 0
-        present = np.bincount(labels, weighted) > 0
+        present = np.count_nonzero(np.bincount(labels, costs := data.costs))
+        trained = (split.training(len(labels)) for split in self.rows.splits.values())
         return all(
-            np.bincount(labels, weighted * self._counts(number, data))[present].all()
-            for number in self.rows.splits
+            np.count_nonzero(np.bincount(labels[rows], costs[rows])) == present for rows in trained
         )
 
     def _on_splits(
@@ -215,11 +221,14 @@ class Folds:
             for candidate, C in zip(candidates, Cs, strict=True):
                 self._leaving_one_out(model, whole.at([C]), options, candidate)
             return
-        for part in slices(len(numbers), splits_at_once(batch, len(Cs), options, self.n_jobs)):
-            counts = [self._counts(each, data) for each in numbers[part]]
-            folds = batch.reweighted(np.array(counts) if len(numbers) > 1 else unweighted)
-            solved = self._solve(folds.at(Cs), options, len(batch))
-            self._record(model, solved, numbers[part], candidates)
+        longest = copies_at_once(batch, options)
+        workers = worker_count(self.n_jobs) if options.time_limit is None else 1
+        for part in slices(len(numbers), max(longest // len(Cs), workers)):
+            counts = [self._counts(each, data) for each in numbers[part] if len(numbers) > 1]
+            folds = batch.reweighted(np.array(counts) if counts else unweighted)
+            for stretch in slices(len(Cs), longest):
+                solved = self._solve(folds.at(Cs[stretch]), options, len(batch))
+                self._record(model, solved, numbers[part], candidates[stretch])
 
     def _options(self, model: Any, data: Training) -> Options:
         """The estimator's. Its default cache is for one fit, and a search gets that of `solve`."""
@@ -257,26 +266,29 @@ class Folds:
     ) -> None:
         """Score a batch, whose members go by split, then by binary problem and then by C."""
         n_Cs, size = len(candidates), len(solved) // len(numbers)
+        members = list(slices(len(solved), size))
         fit_time, shortcomings = self._lap(len(numbers) * n_Cs), solved.shortcomings
 
-        def scored(members: slice, rows: Indices, originals: Indices) -> list[Score]:
-            scores = scores_of(solved, rows, members).reshape(len(rows), -1, n_Cs)
-            return self.scoring.of_scores(model, scores.transpose(2, 0, 1), originals)
+        def scored(own: Iterable[Indices], originals: Iterable[Indices]) -> list[list[Score]]:
+            scores = (
+                scores_of(solved, rows, part).reshape(len(rows), -1, n_Cs).transpose(2, 0, 1)
+                for rows, part in zip(own, members, strict=True)
+            )
+            return self.scoring.of_scores(model, list(zip(scores, originals, strict=True)))
 
-        for place, number in enumerate(numbers):
-            members = slice(place * size, (place + 1) * size)
-            own, original = self.rows.splits[number], self.splits[number]
-            tests, trains = scored(members, own.test, original.test), [None] * n_Cs
-            score_time = self._lap(n_Cs)
-            if self.scores_training:
-                n = solved.batch.whole.n_samples
-                rows = own.training(n) if self.rows.scored is None else self.rows.scored
-                trains = scored(members, rows, original.training(len(rows) + len(own.test)))
-                self._lap(n_Cs)
+        own, originals = ([each[k] for k in numbers] for each in (self.rows.splits, self.splits))
+        tests = scored((split.test for split in own), (split.test for split in originals))
+        score_time, trains = self._lap(len(numbers) * n_Cs), [[None] * n_Cs] * len(numbers)
+        if self.scores_training:
+            n, apart = _num_samples(self.scoring.X), self.rows.scored
+            rows = (split.training(n) if apart is None else apart for split in own)
+            trains = scored(rows, (split.training(n) for split in originals))
+            self._lap(1)
+        for number, part, test, train in zip(numbers, members, tests, trains, strict=True):
+            some = shortcomings[part]
             for c, candidate in enumerate(candidates):
-                self._outcomes[candidate, number] = Outcome(
-                    tests[c], trains[c], fit_time, score_time, None, shortcomings[members][c::n_Cs]
-                )
+                outcome = Outcome(test[c], train[c], fit_time, score_time, None, some[c::n_Cs])
+                self._outcomes[candidate, number] = outcome
 
     def _leaving_one_out(self, model: Any, batch: Batch, options: Options, candidate: int) -> None:
         """Only the rows that the model depends on need a solve."""
@@ -284,8 +296,10 @@ class Folds:
         scores, shortcomings = left_out_scores(solved, options, self.n_jobs)
         shortcomings += solved.shortcomings
         fit_time = self._lap(len(scores))
-        for number, (_, test) in self.rows.splits.items():
-            (score,) = self.scoring.of_scores(model, scores[None, test], test)
-            outcome = Outcome(score, None, fit_time, self._lap(1), None, shortcomings)
-            self._outcomes[candidate, number], shortcomings = outcome, []
+        parts = [(scores[None, test], test) for _, test in self.rows.splits.values()]
+        tests = self.scoring.of_scores(model, parts)
+        times = fit_time, self._lap(len(scores))
+        for number, (score,) in zip(self.rows.splits, tests, strict=True):
+            self._outcomes[candidate, number] = Outcome(score, None, *times, None, shortcomings)
+            shortcomings = []
         self.counter.add(len(scores) - 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -60,39 +60,50 @@ class Scoring:
         params = _check_method_params(self.X, self.params, rows)
         return _score(model, X, y, self.scorer, params, self.error_score)
 
-    def of_scores(self, model: Any, scores: Floats, rows: Indices) -> list[Score]:
-        """The score of each of some models like this one, from their problems' f(x) on the rows.
+    def of_scores(self, model: Any, parts: Sequence[tuple[Floats, Indices]]) -> list[list[Score]]:
+        """The scores of models like this one, by part and then by model.
 
         Args:
-            scores: Shape (models, rows, problems).
+            parts: Each has the problems' f(x), of shape (models, rows, problems), and the rows.
         """
-        if (found := self._by_formula(model, scores, rows)) is not None:
-            return found
+        names = self._formulas(model)
+        if names is None:
+            return [self._by_scorer(model, *part) for part in parts]
+        stacked = np.concatenate([scores for scores, _ in parts], axis=1)
+        flat = stacked.reshape(-1, stacked.shape[2])
+        predicted = with_scores(model, flat, flat).predict(flat).reshape(len(stacked), -1)
+        found, end = [], 0
+        for scores, rows in parts:
+            start, end = end, end + len(rows)
+            y, weights = self._truth[rows], self._weights[rows]
+            if not weights.any() or ("r2" in names.values() and not np.ptp(y[weights > 0])):
+                found.append(self._by_scorer(model, scores, rows))  # It has rules for these.
+                continue
+            own = predicted[:, start:end]
+            columns = [_FORMULAS[name](y, own, weights).tolist() for name in names.values()]
+            by_name = (dict(zip(names, each, strict=True)) for each in zip(*columns, strict=True))
+            found.append(columns[0] if None in names else list(by_name))
+        return found
+
+    def _by_scorer(self, model: Any, scores: Floats, rows: Indices) -> list[Score]:
         with _ONE_AT_A_TIME, config_context(**self._config):
             return [self.of_model(with_scores(model, each, each), each, rows) for each in scores]
 
-    def _by_formula(self, model: Any, scores: Floats, rows: Indices) -> list[Score] | None:
-        """The commonest metrics, for all the models at once. A scorer takes longer than a fit."""
+    def _formulas(self, model: Any) -> dict[str | None, str] | None:
+        """Each metric's name, if all are in `_FORMULAS`. One alone has the key None."""
         is_classifier = isinstance(model, ClassifierMixin)
-        formulas = _OF_LABELS if is_classifier else _OF_VALUES
         given = self.given or ("accuracy" if is_classifier else "r2")
-        names = given if isinstance(given, dict | list | tuple | set) else {"": given}
+        is_several = isinstance(given, dict | list | tuple | set)
+        names = given if is_several else {None: given}
         names = names if isinstance(names, dict) else dict(zip(names, names, strict=True))
         # With metadata routing, each of several scorers has its own request.
-        routed = self._config["enable_metadata_routing"] and not isinstance(given, str)
-        if not self.params.keys() <= (set() if routed else {"sample_weight"}):
+        is_routed = is_several and self._config["enable_metadata_routing"]
+        known = _OF_LABELS if is_classifier else _OF_VALUES
+        if not self.params.keys() <= (set() if is_routed else {"sample_weight"}):
             return None
-        if not all(isinstance(name, str) and name in formulas for name in names.values()):
-            return None
-        y, weights = self._truth[rows], self._weights[rows]
-        if not weights.any() or ("r2" in names.values() and not np.ptp(y[weights > 0])):
-            return None
-        stacked = scores.reshape(-1, scores.shape[2])
-        predicted = with_scores(model, stacked, stacked).predict(stacked).reshape(len(scores), -1)
-        found = {key: formulas[name](y, predicted, weights).tolist() for key, name in names.items()}
-        if isinstance(given, str):
-            return list(found[""])
-        return [dict(zip(found, each, strict=True)) for each in zip(*found.values(), strict=True)]
+        return (
+            names if all(type(name) is str and name in known for name in names.values()) else None
+        )
 
     @cached_property
     def _truth(self) -> NDArray[Any]:
@@ -126,6 +137,7 @@ def _r_squared(z: Floats, predicted: Floats, weights: Floats) -> Floats:
 _Formula = Callable[[Any, Any, Floats], Floats]
 """From the truth, a row of predictions for each model and the weights, to each model's score."""
 
+# A scorer takes longer than a small fit, so the commonest metrics are computed here.
 _OF_LABELS: dict[str, _Formula] = {
     "accuracy": lambda y, predicted, weights: _mean(predicted == y, weights),
     "balanced_accuracy": _balanced_accuracy,
@@ -136,3 +148,4 @@ _OF_VALUES: dict[str, _Formula] = {
     "neg_root_mean_squared_error": lambda z, f, weights: -np.sqrt(_mean((z - f) ** 2, weights)),
     "neg_mean_absolute_error": lambda z, f, weights: -_mean(np.abs(z - f), weights),
 }
+_FORMULAS = _OF_LABELS | _OF_VALUES

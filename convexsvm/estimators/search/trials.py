@@ -212,7 +212,8 @@ class Trials:
         if not (models and rows):
             return {}
         shared = self.splits, self.scoring, self.scores_training, self.counter
-        work = [Folds(*model, each, *shared) for each in rows for model in models]
+        # A grid usually ends with its largest gamma, which takes longest, and so should go first.
+        work = [Folds(*model, each, *shared) for model in models[::-1] for each in rows]
         with threads_for(self.n_jobs):
             here = stays_in_process(self.n_jobs)
             kernels = [vars(model).get("kernel", "linear") for model, _ in models]
