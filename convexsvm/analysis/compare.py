@@ -1,37 +1,39 @@
-"""Every form of a problem, each solved on its own, and then held against the others.
-
-compare_row.py runs one method, and comparison.py is the table.
-"""
+"""Every form of a problem, each solved on its own, and then held against the others."""
 
 from __future__ import annotations
 
 import itertools
-import math
+import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexsvm.analysis.compare_row import Trial, trial
 from convexsvm.analysis.comparison import Comparison, ComparisonRow, has_credit
-from convexsvm.analysis.cross_check import CrossCheck, hold_against, subgradient_options
-from convexsvm.analysis.distance import distance, radius
+from convexsvm.analysis.cross_check import hold_against, hold_together, subgradient_options
 from convexsvm.certificate.gap import Certificate
+from convexsvm.certificate.margins import measure
 from convexsvm.common import checks
 from convexsvm.engines import cvxpy_backend
+from convexsvm.engines.base import BinaryAttempt, ProgramReport
 from convexsvm.engines.subgradient import engine as subgradient
 from convexsvm.errors import InputError
-from convexsvm.multiclass.problem import CrammerSinger
+from convexsvm.multiclass import stages as multiclass_stages
+from convexsvm.multiclass.problem import CrammerSinger, CrammerSingerForm
 from convexsvm.multiclass.solution import CrammerSingerSolution
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
+from convexsvm.pipeline.stages import solve_binary
 from convexsvm.problem.svm import Problem, form_of
 from convexsvm.programs import catalogue
-from convexsvm.solution.notes import NEAR
-from convexsvm.solution.result import Solution
+from convexsvm.refine.refinement import certify
+from convexsvm.refine.weightless import with_stand_ins
+from convexsvm.solution.notes import NEAR, OwnAnswer
+from convexsvm.solution.result import Solution, judged_form
 from convexsvm.solution.status import is_success
 
+_LONGEST_WARM_UP = 20.0  # Seconds. Beside a longer run, loading code hardly matters.
 _Method = tuple[str, str | None]
 """A form or "native" or "subgradient", and CVXPY's solver if one is named."""
 
@@ -73,7 +75,7 @@ def compare(
         for method in sorted(methods, key=lambda method: method[0] != "native"):
             form, own = method[0], _options_for(method, options)
             first = form != "subgradient" and all(other == "native" for other, _ in trials)
-            trials[method] = trial(problem, form, own, repeats, first=first)
+            trials[method] = _trial(problem, form, own, repeats, first=first)
         return _held_together([trials[method] for method in methods])
 
 
@@ -159,14 +161,20 @@ def _held_together(trials: list[Trial]) -> Comparison:
             first = first_forms.setdefault((row.solver, each.fingerprint), row.form)
             row = replace(row, same_program_as=None if first == row.form else first)
         if row.solution is not None and reference is not None:
-            row = replace(row, distance=_distance(row.solution, reference)[0])
-        if row.form == "subgradient":
-            row, check = _cross_checked(row, reference)
+            row = replace(row, distance=hold_together(row.solution, reference).distance)
+        if row.form == "subgradient" and reference is None:
+            row = replace(row, status="inconclusive", message="there is no optimal row to check.")
+        elif row.form == "subgradient":
+            assert isinstance(reference, Solution)
+            assert isinstance(row.solution, Solution)
+            check = hold_against(reference, row.solution, NEAR)
+            row = replace(row, status=check.verdict, message=" ".join(check.reasons) or None)
         rows.append(row)
-    consistent = all(_consistent(*pair) for pair in itertools.combinations(exact, 2))
+    pairs = (hold_together(*pair) for pair in itertools.combinations(exact, 2))
+    contradicted = any(pair.contradictions for pair in pairs)
+    contradicted |= check is not None and check.verdict == "disagree"
     enough = sum(map(has_credit, rows)) >= min(2, len(rows))
-    contradicted = check is not None and check.verdict == "disagree"
-    return Comparison(tuple(rows), consistent and enough and not contradicted, check)
+    return Comparison(tuple(rows), enough and not contradicted, check)
 
 
 def _credited(each: Trial, bounds: Certificate | None) -> ComparisonRow:
@@ -185,37 +193,125 @@ def _credited(each: Trial, bounds: Certificate | None) -> ComparisonRow:
     return replace(row, reached=False)
 
 
-def _cross_checked(row: ComparisonRow, reference: Any) -> tuple[ComparisonRow, CrossCheck | None]:
-    """The subgradient method's row, with its verdict on the reference solution."""
-    assert isinstance(row.solution, Solution)
-    if reference is None:
-        message = "there is no optimal row to check."
-        return replace(row, status="inconclusive", message=message), None
-    check = hold_against(reference, row.solution, NEAR)
-    return replace(row, status=check.verdict, message=" ".join(check.reasons) or None), check
+class Trial(NamedTuple):
+    """A row, with what is needed to hold it against the others.
+
+    Attributes:
+        own: The solver's answer before refinement.
+        fingerprint: That of the data which the solver got.
+    """
+
+    row: ComparisonRow
+    own: OwnAnswer | None = None
+    fingerprint: str | None = None
 
 
-def _distance(first: Any, second: Any) -> tuple[float, float]:
-    """‖w₁ − w₂‖, and the rounding error of that."""
-    if isinstance(first, CrammerSingerSolution):
-        return float(np.linalg.norm(first.W - second.W)), 0.0
-    return distance(first, second)
+def _trial(
+    problem: Problem | CrammerSinger, name: str, options: Options, repeats: int, *, first: bool
+) -> Trial:
+    """Solve with these options, and again for the times if no time limit stops it.
 
-
-def _consistent(first: Any, second: Any) -> bool:
-    """Whether two solutions' bounds overlap, and their w are as near as the bounds demand."""
-    if first.status == second.status == "uncertified":
-        return math.isclose(first.objective, second.objective, rel_tol=1e-6)
-    one, two = first.certificate, second.certificate
-    upper = min(one.primal, two.primal)
-    if math.isinf(upper) or math.isinf(max(one.dual, two.dual)):
-        return True
-    lower = max(one.dual, two.dual) - one.rounding_error - two.rounding_error - 1e-11 * abs(upper)
-    if lower > upper:
-        return False
-    if isinstance(first, CrammerSingerSolution):  # P − P* is at least λ‖W − W*‖².
-        radii = [math.sqrt((each.primal - lower) / first.problem.lam) for each in (one, two)]
+    Args:
+        first: Whether no like method has run yet, so that the first run may have to load code.
+    """
+    if (
+        options.form
+        and options.solver
+        and cvxpy_backend.limit_refusal(str(options.solver), options.new_run())
+    ):
+        # The limit is compare's default, so the user may not know that there is one.
+        message = "this solver cannot be given a time limit. Set that to inf to run it."
+        return Trial(ComparisonRow(name, str(options.solver), "failed", message=message))
+    try:
+        solution, answer, program = _solve(problem, options)
+    except (InputError, MemoryError) as error:
+        if options.form is None:  # The fault is the problem's own, and no solver's.
+            raise
+        message = str(error) or "Out of memory."
+        return Trial(ComparisonRow(name, options.solver or "-", "failed", message=message))
+    times = [_times(solution, program)]
+    if solution.status != "time_limit":
+        warm_ups = int(first and solution.time < _LONGEST_WARM_UP)
+        times += [_times(*_solve(problem, options)[::2]) for _ in range(warm_ups + repeats - 1)]
+    medians: dict[str, Any] = {
+        key: statistics.median(each[key] for each in times[-repeats:]) for key in times[0]
+    }
+    if isinstance(solution, Solution):
+        own, unrefined, slack_error = _own_answer(solution, answer, options)
     else:
-        radii = [radius(form_of(first.problem), each.primal, lower) for each in (one, two)]
-    apart, error = _distance(first, second)
-    return apart <= sum(radii) + error
+        own, unrefined, slack_error = _own_multiclass_answer(solution, answer)
+    failure = f"not certified; the solver's own status is {solution.raw.status!r}."
+    data = program.data if program else None
+    row = ComparisonRow(
+        name,
+        solution.raw.solver,
+        solution.status,
+        n_variables=program.n_variables if program else None,
+        n_constraints=program.n_constraints if program else None,
+        solver_variables=len(data.c) if data else None,
+        solver_constraints=len(data.b) if data else None,
+        iterations=solution.raw.iterations,
+        objective=solution.objective,
+        raw_gap=unrefined.relative_gap,
+        gap=None if name == "subgradient" else solution.certificate.relative_gap,
+        n_support=len(solution.support),
+        slack_error=slack_error,
+        message=None if is_success(solution.status) else failure,
+        solution=solution,
+        **medians,
+    )
+    return Trial(row, own, data.fingerprint() if data else None)
+
+
+def _solve(
+    problem: Problem | CrammerSinger, options: Options
+) -> tuple[Solution | CrammerSingerSolution, Any, ProgramReport | None]:
+    """The solution, the engine's answer as it came, and CVXPY's report if it ran a program."""
+    if isinstance(problem, Problem):
+        solution, attempt = solve_binary(problem, options, None, options.new_run())
+        return solution, attempt, attempt.candidate.program
+    result, found = multiclass_stages.solve_multiclass(problem, options, None, options.new_run())
+    assert isinstance(result, CrammerSingerSolution)
+    return result, found.candidate, found.candidate.program
+
+
+def _times(
+    solution: Solution | CrammerSingerSolution, program: ProgramReport | None
+) -> dict[str, float]:
+    """The row's fields that are times."""
+    if program is None:
+        return {"time": solution.time, "solve_time": solution.raw.time}
+    names = "build_time", "compile_time", "solve_time"
+    return {"time": solution.time, **{name: getattr(program, name) for name in names}}
+
+
+def _own_answer(
+    solution: Solution, attempt: BinaryAttempt, options: Options
+) -> tuple[OwnAnswer, Certificate, float | None]:
+    """The solver's answer, its certificate, and the largest difference of its ξ from the hinge."""
+    form, candidate = judged_form(solution), attempt.candidate
+    unrefined = attempt.verdict
+    slack_error = None
+    with np.errstate(all="ignore"):  # The answer may be wild.
+        if attempt.refinement_steps:
+            unrefined = certify(with_stand_ins(form), candidate, options.new_run())
+        if "xi" in solution.raw.variables:
+            margins = measure(form, candidate.classifier).values[form.training]
+            errors = np.abs(solution.raw.variables["xi"] - np.maximum(form.corner - margins, 0))
+            slack_error = float(errors[form.costs[form.training] > 0].max())
+        return OwnAnswer.of(form, candidate.classifier), unrefined.certificate, slack_error
+
+
+def _own_multiclass_answer(
+    solution: CrammerSingerSolution, candidate: multiclass_stages.Candidate
+) -> tuple[OwnAnswer, Certificate, float | None]:
+    """The same for Crammer–Singer."""
+    form = solution.problem._form
+    assert isinstance(form, CrammerSingerForm)
+    slack_error = None
+    if "xi" in solution.raw.variables:
+        losses = form.violations(form.scores(candidate.theta)).max(axis=1)
+        errors = np.abs(solution.raw.variables["xi"] - losses)
+        slack_error = float(errors[form.shares > 0].max())  # A weightless row's ξ is free.
+    unrefined = multiclass_stages.certify(form, candidate)
+    return OwnAnswer(unrefined.primal), unrefined, slack_error

@@ -1,22 +1,27 @@
-"""Holding a solution against the subgradient method."""
+"""Holding one solution against another.
+
+`hold_together` tests any two, and `compare` applies it to every pair of its rows. `cross_check`
+applies it to a run of the subgradient method, and goes on to the objective and each row's role.
+"""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from convexsvm.analysis.distance import distance, radius
 from convexsvm.api import solve_quietly
 from convexsvm.certificate import gap
 from convexsvm.certificate.free_variables import best_lifts, best_shifts
+from convexsvm.certificate.gap_terms import kernel_square
 from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.margins import measure
 from convexsvm.common.tables import html_facts
 from convexsvm.engines.subgradient.engine import Subgradient
 from convexsvm.errors import InputError
+from convexsvm.multiclass.solution import CrammerSingerSolution
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Mask, is_dense, squared_row_norms
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
@@ -108,6 +113,64 @@ def subgradient_options(solver: Subgradient | None, options: Options) -> Options
     return replace(options, solver=solver or Subgradient(), tol=min(options.tol / 100, 1e-9))
 
 
+class Pair(NamedTuple):
+    """Two solutions of one problem, supposing that the bounds of both are true.
+
+    Attributes:
+        distance: ‖w₁ − w₂‖.
+        radius: How far the second w can be from the optimum's, by strong convexity.
+        allowed: The most that the distance can be.
+        contradictions: A sentence for each reason why they cannot both be true.
+    """
+
+    distance: float
+    radius: float
+    allowed: float
+    contradictions: list[str]
+
+
+def hold_together(first: Any, second: Any, rounding: float | None = None) -> Pair:
+    """Test that the bounds overlap, and that the two w are as near as the bounds demand."""
+    one, two = first.certificate, second.certificate
+    upper = min(one.primal, two.primal)
+    if rounding is None:
+        rounding = one.rounding_error + two.rounding_error + 1e-11 * abs(upper)
+    lower = max(one.dual, two.dual) - rounding
+    if isinstance(first, CrammerSingerSolution):
+        curvature, apart, error = first.problem.lam, float(np.linalg.norm(first.W - second.W)), 0.0
+    else:
+        form = form_of(first.problem)
+        curvature = form.scale * form.penalty.l2 / 2
+        apart, error = _distance(first, second)
+    radii = [math.inf, math.inf]
+    if curvature and math.isfinite(lower):  # P − P* is at least the curvature times ‖w − w*‖².
+        radii = [math.sqrt(max(each.primal - lower, 0.0) / curvature) for each in (one, two)]
+    reasons = []
+    if lower > upper:
+        reasons.append(f"One lower bound is {lower:.10g}, but the other objective is {upper:.10g}.")
+    if first.status == second.status == "uncertified":
+        if not math.isclose(first.objective, second.objective, rel_tol=1e-6):
+            reasons.append("The objectives differ.")
+    elif apart > sum(radii) + error:
+        reasons.append(f"The two w are {apart:.3g} apart, but only {sum(radii):.3g} is allowed.")
+    return Pair(apart, radii[1], sum(radii) + error, reasons)
+
+
+def _distance(first: Solution, second: Solution) -> tuple[float, float]:
+    """‖w₁ − w₂‖ for two solutions of one problem, and the rounding error of that."""
+    if verdict_of(second).expansion:  # Any α can be written in monomials, but not the reverse.
+        first, second = second, first
+    form = judged_form(first)
+    other = verdict_of(second).classifier
+    if verdict_of(first).expansion and not verdict_of(second).expansion:
+        other = Classifier.from_alpha(form, other.coefficients, 0.0)
+    difference = verdict_of(first).classifier.coefficients - other.coefficients
+    if form.linear:
+        return float(np.linalg.norm(difference)), 0.0
+    square, error = kernel_square(form, difference)
+    return math.sqrt(square), math.sqrt(error)
+
+
 def hold_against(solution: Solution, other: Solution, tol: float) -> CrossCheck:
     """Compare a solution's objective, w and support with `other`, the subgradient method's."""
     form = judged_form(solution)
@@ -137,17 +200,9 @@ def hold_against(solution: Solution, other: Solution, tol: float) -> CrossCheck:
     claimed = certificate.gap if solution.status == "optimal" else min(certificate.gap, tol * size)
     if theirs < actual - claimed - rounding:
         reasons.append(f"The subgradient run found a better model, with objective {theirs:.10g}.")
-
-    # From here on, suppose that the solution's lower bound is true, and see what follows.
-    lower_bound = max(certificate.dual, other.certificate.dual) - rounding
-    their_radius = radius(form, theirs, lower_bound)
-    apart, error = distance(solution, other)
-    allowed = their_radius + radius(form, certificate.primal, lower_bound) + error
-    if apart > allowed:
-        reasons.append(
-            f"The two w are {apart:.3g} apart, but strong convexity allows {allowed:.3g}."
-        )
-    beyond, inside = _decided_rows(form, verdict_of(other), their_radius)
+    pair = hold_together(solution, other, rounding)
+    reasons += pair.contradictions
+    beyond, inside = _decided_rows(form, verdict_of(other), pair.radius)
     wrong = _contradictions(form, solution, beyond, inside)
     if wrong.any():
         reasons.append(
@@ -165,8 +220,8 @@ def hold_against(solution: Solution, other: Solution, tol: float) -> CrossCheck:
         verdict,
         tuple(reasons),
         difference,
-        apart,
-        allowed,
+        pair.distance,
+        pair.allowed,
         confirmed=np.flatnonzero(decided & ~wrong),
         contradicted=np.flatnonzero(wrong),
         undecided=np.flatnonzero(~decided),
