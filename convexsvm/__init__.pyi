@@ -91,8 +91,8 @@ from .teaching.exercises.sheet import exercises as exercises
 from .teaching.explanation.explain import Explanation as Explanation
 from .teaching.explanation.explain import explain as explain
 from .teaching.explorer.explore import explore as explore
-from .textbook.record import Step as Step
-from .textbook.record import Trace as Trace
+from .textbook.trace import Step as Step
+from .textbook.trace import Trace as Trace
 from .textbook.trace import trace as trace
 from .what_if.derivatives import Sensitivity as Sensitivity
 from .what_if.derivatives import sensitivity as sensitivity

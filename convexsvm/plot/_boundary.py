@@ -1,8 +1,9 @@
-"""The boundary, its margins, and each row's role."""
+"""The boundary and its margins, or a regression's tube, and each row's role."""
 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -10,19 +11,29 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from scipy.spatial import KDTree
 
+from convexsvm.api import solve_quietly
 from convexsvm.certificate.gap_terms import squared_norm
-from convexsvm.certificate.support import NOT_UNIQUE
+from convexsvm.certificate.support import NOT_UNIQUE, Support
 from convexsvm.common.display import counted
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Indices
+from convexsvm.pipeline.options import Options
 from convexsvm.plot import _models, _overlays, _points, _projection, _style
-from convexsvm.plot._field import Field, curved_field, draw_field, draw_margins, flat_field
+from convexsvm.plot._field import (
+    DASHED,
+    Field,
+    Limits,
+    curved_field,
+    draw_curves,
+    draw_field,
+    flat_field,
+)
 from convexsvm.plot._projection import View
-from convexsvm.plot._regions import draw_regions
-from convexsvm.plot._tube import draw_tube
+from convexsvm.problem.convention import Scale
 from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
 from convexsvm.problem.svm import form_of
 from convexsvm.solution.result import Solution, judged_form, verdict_of
+from convexsvm.teaching.exact.rational import RationalSolution, data_of
 
 _FINEST_GRID = 250
 
@@ -46,7 +57,7 @@ def boundary(
     or else against its predictions. A model with a score for each class has a region for each.
 
     Args:
-        solution: Any solution, or a fitted estimator.
+        solution: Any solution, or a fitted estimator. A `RationalSolution` is written in fractions.
         labels: Write each row's number and multiplier, in this convention of `explain`. True is
             "mean", which is its default.
         rival: (w, b): a linear model to draw beside the optimum, with the rows whose margin it
@@ -55,19 +66,18 @@ def boundary(
         data: (X, y): draw only the classifier's regions, under these rows. Then it may be anything
             with `predict`, such as a Pipeline or a loaded model.
         ax: The Axes to draw on. Limits that are set on them are kept. The default is a new figure.
-
-    Returns:
-        The Axes.
     """
     if not isinstance(labels, bool):
         _style.choice("labels", labels, ("mean", "textbook"))
+    exact = solution if isinstance(solution, RationalSolution) else None
+    solution = _rounded(exact) if exact else solution
     model = solution if data is not None else _models.only_solution(solution)
     if data is not None or not isinstance(model, Solution):
         rows = _models.training_rows(model) if data is None else _models.labelled("data", data)
         if labels or rival is not None or test is not None:
             raise InputError("labels, rival and test need a model with one score, and no data.")
         ax = _style.axes(ax)
-        draw_regions(ax, model, rows)
+        _models.draw_regions(ax, model, rows)
         return ax
 
     problem = _style.problem_of(model)
@@ -76,7 +86,7 @@ def boundary(
     shown = _points.rows_to_show(_points.groups_of(model)[0], model.support.on_margin)
     also = test_rows.X if test_rows else np.zeros((0, problem.n_features))
     if isinstance(problem, RegressionSVM):
-        view, entries = draw_tube(ax, model, shown)
+        view, entries = _tube(ax, model, shown)
     elif not _projection.fits_the_page(problem):
         view, entries = _projected(ax, model, shown)
     elif problem.n_features == 1:
@@ -88,19 +98,33 @@ def boundary(
     if test_rows:
         entries += _overlays.draw_test(ax, model, other, test_rows)
     if labels:
-        _overlays.draw_labels(ax, model, view.points, shown, "mean" if labels is True else labels)
-    title = _title(model) + _points.sampling_note(shown, problem.n_samples)
+        ratio = data_of(exact).scale if exact else form_of(problem).scale
+        scale = Scale("mean" if labels is True else labels, ratio)
+        multipliers = scale.from_mean(np.array((exact or model).multipliers))
+        _overlays.draw_labels(ax, multipliers, scale.multiplier, view.points, shown)
+    title = _title(model, exact) + _points.sampling_note(shown, problem.n_samples)
     _style.label(ax, view.x_label, view.y_label, title)
     _style.legend(ax, _points.draw_rows(ax, model, view.points, shown) + entries)
     return ax
 
 
-def _title(solution: Solution) -> str:
+def _rounded(exact: RationalSolution) -> Solution:
+    """A floating-point solution to draw, whose rows have the roles that they have exactly."""
+    solution, margins = solve_quietly(exact.problem, Options()), np.array(exact.margins)
+    weighted = form_of(exact.problem).costs > 0
+    on_margin, violators = (np.flatnonzero(weighted & test) for test in (margins == 1, margins < 1))
+    return replace(solution, support=Support(np.array(exact.support), on_margin, violators, False))
+
+
+def _title(solution: Solution, exact: RationalSolution | None) -> str:
     doubt = " (α is not unique)" if NOT_UNIQUE in solution.notes else ""
     facts = [counted(len(solution.support), "support vector") + doubt, _width(solution)]
-    return ", ".join(
-        facts + ([f"status: {solution.status}"] if solution.status != "optimal" else [])
-    )
+    if exact:
+        facts[1] = f"b = {_overlays.written(exact.b)}"
+        if form_of(exact.problem).linear and len(exact.w) <= 3:
+            w = ", ".join(map(_overlays.written, exact.w))
+            facts.insert(1, f"w = ({w})" if len(exact.w) > 1 else f"w = {w}")
+    return ", ".join(facts + [f"status: {solution.status}"] * (solution.status != "optimal"))
 
 
 def _width(solution: Solution) -> str:
@@ -151,9 +175,7 @@ def _in_the_plane(
     return _projected(ax, solution, shown)
 
 
-def field_in_the_plane(
-    solution: Solution, limits: _points.Limits, points: Floats, finest: int
-) -> Field:
+def field_in_the_plane(solution: Solution, limits: Limits, points: Floats, finest: int) -> Field:
     """The score f(x) within the limits, for a problem with two features."""
     if not form_of(solution.problem).linear:
         return curved_field(solution, limits, points, finest)
@@ -226,7 +248,7 @@ def _on_a_line(
     ax.axhline(0.0, color=_style.GREY, linewidth=0.5, zorder=1)
     if corner:
         levels = [np.column_stack([across, [level, level]]) for level in (-corner, corner)]
-        entries += draw_margins(ax, levels, corner)
+        entries += draw_curves(ax, levels, f"margins, f = ±{corner:.3g}", **DASHED)
     rows = _points.rows_with_slack(solution, shown)
     ends = np.column_stack([points[rows, 0], corner * solution.problem.signs[rows]])
     entries += _points.draw_slack(ax, points[rows], ends)
@@ -247,3 +269,38 @@ def _projected(ax: Axes, solution: Solution, shown: Indices) -> tuple[View, list
     field = flat_field(limits, np.zeros(2), 0.0, np.array([1 / unit, 0.0]))
     entries = draw_field(ax, field, corner)
     return view, entries + _points.draw_slack(ax, view.points[rows], ends)
+
+
+def _tube(ax: Axes, solution: Solution, shown: Indices) -> tuple[View, list[Artist]]:
+    """Draw z against the only feature, or else against f(x), where the tube is straight."""
+    problem = solution.problem
+    assert isinstance(problem, RegressionSVM)
+    z, epsilon = problem.z, solution.epsilon
+    fitted = solution.decision_function(problem.X)
+    one_feature = problem.n_features == 1 and _projection.fits_the_page(problem)
+    x, x_label = fitted, "prediction f(x)"
+    if one_feature:
+        given = _projection.as_given(problem)
+        x, x_label = given.points[:, 0], given.x_label
+    points = np.column_stack([x, z])
+    edges = [np.column_stack([x, fitted + side * epsilon])[shown] for side in (-1, 1)]
+    across, _ = _points.frame(ax, np.vstack([points[shown], *edges]), lengths=False)
+    if one_feature:
+        xs = np.union1d(np.linspace(*across, 1000), np.clip(x[shown], *across))
+        entries = _band(ax, xs, solution.decision_function(xs), epsilon, "f(x)")
+    else:
+        entries = _band(ax, np.array(across), np.array(across), epsilon, "z = f(x)")
+    rows = _points.rows_with_slack(solution, shown)
+    ends = np.column_stack([x, fitted + epsilon * np.sign(z - fitted)])
+    entries += _points.draw_slack(ax, points[rows], ends[rows])
+    return View(points, x_label, "value z"), entries
+
+
+def _band(ax: Axes, xs: Floats, middle: Floats, epsilon: float, name: str) -> list[Artist]:
+    entries: list[Artist] = [*ax.plot(xs, middle, color=_style.INK, lw=1.6, zorder=3.5, label=name)]
+    if not epsilon:
+        return entries
+    lower, upper = middle - epsilon, middle + epsilon
+    ax.fill_between(xs, lower, upper, color=_style.tint(_style.GREEN, 0.12), linewidth=0, zorder=0)
+    edges = [np.column_stack([xs, edge]) for edge in (lower, upper)]
+    return entries + draw_curves(ax, edges, "edges of the tube, f ± ε", **DASHED)

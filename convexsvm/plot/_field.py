@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import contourpy
@@ -9,14 +10,15 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.patches import Polygon
 from scipy.interpolate import RegularGridInterpolator
 
 from convexsvm.numerics.arrays import Floats
-from convexsvm.plot._points import Limits
 from convexsvm.plot._style import CLASSES, INK, tint
 from convexsvm.solution.result import Solution
 
+Limits = tuple[tuple[float, float], tuple[float, float]]
+DASHED = {"lw": 0.9, "ls": "--"}  # For the curves at which a loss begins.
+NOWHERE = np.zeros((0, 2))  # In place of a curve that is out of view, but belongs in the legend.
 _KERNEL_VALUES = 3e8  # About a second's work.
 _MOST_EXTRA_LINES = 150
 
@@ -61,40 +63,16 @@ def curved_field(solution: Solution, limits: Limits, points: Floats, finest: int
 
 def draw_field(ax: Axes, field: Field, corner: float) -> list[Artist]:
     """Tint each class's region, and draw the boundary and the margins at f = ±corner."""
-    _tint(ax, field)
+    if reach := 2 * np.abs(field.scores).max():
+        colours = [tint(style.colour, 0.08) for style in CLASSES]
+        ax.contourf(*field, levels=[-reach, 0.0, reach], colors=colours, zorder=0)
     margins = field.curves(-corner) + field.curves(corner) if corner else []
-    return draw_boundary(ax, field) + draw_margins(ax, margins, corner)
+    boundary = draw_curves(ax, field.curves(0.0), "boundary")
+    return boundary + draw_curves(ax, margins, f"margins, f = ±{corner:.3g}", **DASHED)
 
 
-def draw_boundary(ax: Axes, field: Field) -> list[Artist]:
-    """Draw the curve f = 0, and return its entries for the legend."""
-    return _curves(ax, field.curves(0.0), "boundary", linewidths=1.6)
-
-
-def draw_margins(ax: Axes, curves: list[Floats], corner: float) -> list[Artist]:
-    """Draw the curves f = ±corner, and return their entries for the legend."""
-    return draw_dashed(ax, curves, f"margins, f = ±{corner:.3g}")
-
-
-def draw_dashed(ax: Axes, curves: list[Floats], name: str) -> list[Artist]:
-    """Draw the curves at which a loss begins, and return their entries for the legend."""
-    return _curves(ax, curves, name, linewidths=0.9, linestyles="--")
-
-
-def _tint(ax: Axes, field: Field) -> None:
-    colours = [tint(style.colour, 0.08) for style in CLASSES]
-    scores = field.scores
-    if scores.min() < 0 < scores.max():
-        levels = [2 * scores.min(), 0.0, 2 * scores.max()]
-        ax.contourf(*field, levels=levels, colors=colours, zorder=0)
-    elif scores.any():
-        page = np.column_stack([field.xs[[0, -1, -1, 0]], field.ys[[0, 0, -1, -1]]])
-        colour = colours[int(scores.max() > 0)]
-        ax.add_patch(Polygon(page, facecolor=colour, zorder=0))
-
-
-def _curves(ax: Axes, curves: list[Floats], name: str, **style: Any) -> list[Artist]:
-    if not curves:
-        return []
-    lines = LineCollection(curves, colors=INK, zorder=3.5, label=name, **style)
-    return [ax.add_collection(lines, autolim=False)]
+def draw_curves(ax: Axes, curves: Sequence[Floats], name: str, **look: Any) -> list[Artist]:
+    """Draw curves under one name, and return the entry for the legend if there are any."""
+    look = {"color": INK, "lw": 1.6, "zorder": 3.5, **look}
+    lines = LineCollection(curves, label=name, **look)
+    return [ax.add_collection(lines, autolim=False)] if len(curves) else []

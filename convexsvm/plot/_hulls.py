@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -13,7 +15,7 @@ from convexsvm.api import solve
 from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.numerics.arrays import Floats
 from convexsvm.plot import _points, _projection, _style
-from convexsvm.plot._field import draw_boundary, flat_field
+from convexsvm.plot._field import Limits, draw_curves, flat_field
 from convexsvm.plot._projection import View
 from convexsvm.problem.family import OneClass, RegressionSVM
 from convexsvm.problem.kernels.functions import Precomputed
@@ -34,9 +36,6 @@ def hulls(problem: Problem | Solution, *, ax: Axes | None = None) -> Axes:
         problem: A problem, or a solution. Only its rows of positive weight, its kernel and its
             intercept bear on the hulls. That hard margin is solved, unless this is its solution.
         ax: The Axes to draw on. The default is a new figure.
-
-    Returns:
-        The Axes.
     """
     given = problem.problem if isinstance(problem, Solution) else problem
     form_of(_style.expect(given, Problem, "an SVM of two classes"))  # Not on Dask.
@@ -59,8 +58,7 @@ def hulls(problem: Problem | Solution, *, ax: Axes | None = None) -> Axes:
     shown = _points.rows_to_show(signs, np.flatnonzero(weights))
     origin = np.zeros((0 if hard.intercept else 1, 2))
     limits = _points.frame(ax, np.vstack([points, origin]), lengths=True)
-    area = _points.marker_area(len(shown))
-    entries = _points.draw_classes(ax, points[shown], signs[shown], hard.classes.tolist(), area)
+    entries = _points.draw_classes(ax, points[shown], signs[shown], hard.classes.tolist())
     draw_hulls(ax, points, signs if hard.intercept else None)
     name = "rows of the witness" if solution is None else "support vectors"
     entries += _points.outline(ax, points, np.flatnonzero(weights), shown, "o", name)
@@ -88,8 +86,7 @@ def _hard_margin(problem: Problem) -> Problem:
         X = as_given(problem.X, form.defects)[np.ix_(rows, rows)]
         X = X.astype(np.float32 if form.defects.indefiniteness else np.float64)
     hard = HardSVM(X, problem.y[rows], kernel=problem.kernel, intercept=problem.intercept)
-    hard = with_feature_names(hard, problem.feature_names)
-    return hard
+    return with_feature_names(hard, problem.feature_names)
 
 
 def _view(problem: Problem, solution: Solution | None) -> View:
@@ -154,15 +151,11 @@ def draw_common_point(ax: Axes, point: Floats) -> list[Artist]:
     return [*ax.plot(*point, "*", color=_style.INK, markersize=13, zorder=5, label=name)]
 
 
-def _draw_nearest(
-    ax: Axes, ends: Floats, limits: _points.Limits, solution: Solution
-) -> list[Artist]:
-    entries: list[Artist] = [
-        *ax.plot(
-            *ends.T, "X-", color=_style.GREEN, mec="white", ms=9, zorder=5, label="nearest points"
-        )
-    ]
+def _draw_nearest(ax: Axes, ends: Floats, limits: Limits, solution: Solution) -> list[Artist]:
+    look: dict[str, Any] = {"color": _style.GREEN, "mec": "white", "ms": 9, "zorder": 5}
+    entries: list[Artist] = [*ax.plot(*ends.T, "X-", label="nearest points", **look)]
     if solution.status == "optimal":
         through = ends.mean(axis=0) if solution.problem.intercept else ends[0]
-        entries += draw_boundary(ax, flat_field(limits, through, 0.0, ends[1] - ends[0]))
+        field = flat_field(limits, through, 0.0, ends[1] - ends[0])
+        entries += draw_curves(ax, field.curves(0.0), "boundary")
     return entries

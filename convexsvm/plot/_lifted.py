@@ -10,7 +10,6 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from convexsvm.common.display import short
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, to_dense
 from convexsvm.plot import _models, _points, _projection, _style
@@ -28,9 +27,6 @@ def lifted(solution: Any, *, ax: Axes | None = None) -> Axes:
     Args:
         solution: The solution of a `HardSVM` or a `SoftSVM`, or an estimator fitted to two classes.
         ax: The Axes to draw on, made with `projection="3d"`. The default is a new figure.
-
-    Returns:
-        The Axes.
     """
     solution = _models.only_solution(solution)
     problem = _style.problem_of(solution)
@@ -71,17 +67,13 @@ def lifted(solution: Any, *, ax: Axes | None = None) -> Axes:
 
 def _draw_rows(space: Any, solution: Solution, points: Floats, shown: Any) -> list[Artist]:
     problem = solution.problem
-    area = _points.marker_area(len(shown))
-    entries = []
-    for style, name in zip(_style.CLASSES, problem.classes.tolist(), strict=True):
-        own = points[shown[problem.signs[shown] == style.sign]]
-        look = {"color": style.colour, "marker": style.marker, "depthshade": False}
-        entries.append(space.scatter(*own.T, s=0.7 * area, label=short(name), **look))
+    area, names = _points.marker_area(len(shown)), problem.classes.tolist()
+    entries = _points.draw_classes(space, points[shown], problem.signs[shown], names, depthshade=0)
     if not solution.support.dense:
         support = points[np.intersect1d(solution.support.indices, shown)]
         look = {"facecolors": "none", "edgecolors": _style.INK, "depthshade": False}
         name = f"support vectors ({len(solution.support):,})"
-        entries.append(space.scatter(*support.T, s=2.5 * area, label=name, **look))
+        entries.append(space.scatter(*support.T, s=3.2 * area, label=name, **look))
     return entries
 
 

@@ -1,4 +1,4 @@
-"""Losses as functions of the margin, and the margins that a model has."""
+"""Curves over the margin: losses, slacks and probabilities, and the margins that a model has."""
 
 from __future__ import annotations
 
@@ -11,15 +11,19 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+from scipy.special import expit
 
+from convexsvm import theory
 from convexsvm.analysis.error_bound import error_bound
 from convexsvm.common import checks
 from convexsvm.common.display import short
 from convexsvm.errors import InputError
-from convexsvm.numerics.arrays import Floats, Mask
-from convexsvm.plot import _points, _style
+from convexsvm.numerics.arrays import Floats, Mask, to_dense
+from convexsvm.plot import _models, _points, _projection, _style
 from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
 from convexsvm.problem.objective.loss_properties import describe_loss, measurable_loss
+from convexsvm.problem.objective.losses import Hinge, Logistic
+from convexsvm.problem.svm import SoftSVM, margin_form_of
 from convexsvm.solution.result import Solution
 
 _LONG_TAIL = 12  # Beyond this many margins, a linear axis would hide the rows near the boundary.
@@ -39,9 +43,6 @@ def losses(
         scaled: Divide each loss by its best constant, so that it bounds the 0-1 loss. A loss that
             bounds nothing is drawn as it is, and the legend says so.
         ax: The Axes to draw on. The default is a new figure.
-
-    Returns:
-        The Axes.
     """
     scaled = checks.flag("scaled", scaled)
     named = [(name, measurable_loss(loss)) for name, loss in _named(losses)]
@@ -84,9 +85,6 @@ def margins(solution: Solution, *, ax: Axes | None = None) -> Axes:
     Args:
         solution: The solution of a `HardSVM`, `SoftSVM`, `NuSVM`, `OneClass` or `RegressionSVM`.
         ax: The Axes to draw on. The default is a new figure.
-
-    Returns:
-        The Axes.
     """
     problem = _style.problem_of(solution)
     ax = _style.axes(ax)
@@ -187,3 +185,131 @@ def _edges(ax: Axes, values: Floats, unit: float) -> Floats:
     edges = np.concatenate([-tail[::-1], np.linspace(-1, 1, 9), tail])
     first, last = np.searchsorted(edges, [low, high], side="right")
     return np.asarray(unit * edges[first - 1 : last + 1])
+
+
+def slack(solution: Solution, row: int | None = None, *, ax: Axes | None = None) -> Axes:
+    """Draw the slacks ξ that one row's two constraints allow, against its margin.
+
+    The objective pushes ξ down to the floor of that region, and the floor is the hinge.
+
+    Args:
+        solution: The solution of a `SoftSVM` with the hinge.
+        row: The row, counted from 0. The default is the one with the most slack.
+        ax: The Axes to draw on. The default is a new figure.
+    """
+    problem = _style.problem_of(solution)
+    if not isinstance(problem, SoftSVM) or type(problem.loss) is not Hinge:
+        raise InputError(f"slack draws a SoftSVM with the hinge, and not {problem!r}.")
+    if row is None:
+        row = int(np.where(problem.sample_weight > 0, solution.margins, np.inf).argmin())
+    elif checks.count("row", row, least=0) >= problem.n_samples:
+        raise InputError(f"row must be from 0 to {problem.n_samples - 1}, not {row}.")
+    ax = _style.axes(ax)
+    margin = float(solution.margins[row])
+    least = max(1 - margin, 0.0)
+    room = 0.25 * max(abs(1 - margin), 4)
+    m = np.array([min(margin, 0) - room, 1, max(margin, 1) + room])
+    floor, top = np.maximum(1 - m, 0), 1 - m[0] + room / 2
+    ax.set(xlim=(m[0], m[-1]), ylim=(-0.12 * top, top))
+    shade = _style.tint(_style.SKY, 0.2)
+    entries: list[Artist] = [
+        ax.fill_between(m, floor, top, color=shade, lw=0, label="feasible (m, ξ)"),
+        *ax.plot(m, 1 - m, "--", color=_style.GREY, label="ξ = 1 − m"),
+        *ax.plot(m, 0 * m, ":", color=_style.GREY, label="ξ = 0"),
+        *ax.plot(m, floor, color=_style.BLUE, linewidth=2.5, label="the hinge, max(0, 1 − m)"),
+        *ax.plot([margin] * 2, [least, top], color=_style.VERMILION, label=f"row {row}'s choices"),
+        *ax.plot(margin, least, "o", color=_style.VERMILION, ms=8, label="the cheapest"),
+    ]
+    title = f"Row {row} has the margin {margin:.3g}, so its least slack is {round(least, 12):.3g}"
+    _style.label(ax, "margin m", "slack ξ", title)
+    _style.legend(ax, entries)
+    return ax
+
+
+def probability(solution: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw σ(f) = 1/(1 + exp(−f)), with the rows at 0 or 1 by their class.
+
+    It is drawn against the only feature, or else against the score f(x). Only the logistic loss
+    makes σ(f) an estimate of the second class's probability. For any other, the title says so.
+
+    Args:
+        solution: The solution of a `HardSVM` or a `SoftSVM`, or an estimator fitted to two classes.
+        ax: The Axes to draw on. The default is a new figure.
+    """
+    solution = _models.only_solution(solution)
+    problem = _style.problem_of(solution)
+    form = margin_form_of(problem, "probability")
+    ax = _style.axes(ax)
+    shown = _points.rows_to_show(problem.signs, solution.support.on_margin)
+    if problem.n_features == 1:
+        view = _projection.as_given(problem)
+        across, name = view.points[shown, 0], view.x_label
+        xs = np.linspace(*_points.padded(across), 500)
+        scores = solution.decision_function(xs)
+    else:
+        across, name = (problem.signs * solution.margins)[shown], "score f(x)"
+        xs = scores = np.linspace(*_points.padded(np.append(across, [-4, 4])), 500)
+    signs, classes = problem.signs[shown], problem.classes.tolist()
+    points = np.column_stack([across, signs > 0])
+    entries = _points.draw_classes(ax, points, signs, classes)
+    entries += ax.plot(xs, expit(scores), color=_style.GREEN, label="σ(f)")
+    entries += [ax.axhline(0.5, color=_style.INK, lw=0.9, ls="--", label="½, at the boundary")]
+    title = f"The probability of class {short(classes[1])}"
+    if form.hard or form.loss != Logistic():
+        title = "σ(f) is no probability here: only the logistic loss fits one"
+    _style.label(ax, name, "σ(f)", title + _points.sampling_note(shown, problem.n_samples))
+    _style.legend(ax, entries)
+    return ax
+
+
+def temperature(
+    X: Any,
+    y: Any,
+    temperatures: Any = None,
+    *,
+    ball: str = "l2",
+    loss: str = "exponential",
+    intercept: bool = True,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw `theory.margin_at_temperature` against T, between its two bounds.
+
+    Args:
+        X: Shape (n, d).
+        y: Shape (n,): any two labels.
+        temperatures: Each costs one solve. The default is 13, from 0.01 to 10 times the largest
+            margin, or times the spread of X if the classes are not separable.
+        ball: "l2" or "l1".
+        loss: "exponential" or "logistic".
+        intercept: False fixes b at 0.
+        ax: The Axes to draw on. The default is a new figure.
+    """
+
+    def claim_at(T: float) -> theory.TemperedMargin:
+        return theory.margin_at_temperature(X, y, T, ball=ball, loss=loss, intercept=intercept)
+
+    if temperatures is None:
+        spread = float(to_dense(checks.training_rows(X)).std(axis=0).max()) or 1.0
+        temperatures = (claim_at(spread).upper or spread) * np.geomspace(0.01, 10, 13)
+    Ts = np.unique(checks.finite(temperatures, "temperatures"))
+    if len(Ts) == 0:
+        raise InputError("temperatures is empty. Give one or more, or leave the argument out.")
+    claims = [claim_at(T) for T in Ts]
+    values = np.array([claim.value for claim in claims])
+    best = claims[0].upper
+    ax = _style.axes(ax)
+    bounds = [claim.lower for claim in claims]
+    entries = [
+        ax.axhline(best, color=_style.INK, linewidth=1.2, label="the largest margin"),
+        *ax.plot(Ts, values, "o-", color=_style.BLUE, ms=4, label=f"{loss} loss at T"),
+        *ax.plot(Ts, bounds, "v--", color=_style.VERMILION, ms=4, label="its lower bound"),
+    ]
+    # The bound falls without limit as T grows, so the margins set the window.
+    lowest = min(values.min(), 0.0, bounds[0])
+    room = 0.08 * (best - lowest)
+    ax.set(xscale="log", ylim=(lowest - room, best + room))
+    title = f"The largest margin is {best:.3g}" if best else "The classes are not separable"
+    norm = "‖w‖₂" if ball == "l2" else "‖w‖₁"
+    _style.label(ax, "temperature T", f"smallest margin, with {norm} ≤ 1", title)
+    _style.legend(ax, entries)
+    return ax

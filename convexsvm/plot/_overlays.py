@@ -2,46 +2,77 @@
 
 from __future__ import annotations
 
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
+from matplotlib.text import Annotation, Text
 
 from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Indices, to_dense
 from convexsvm.plot import _points, _projection, _style
-from convexsvm.plot._field import flat_field
+from convexsvm.plot._field import NOWHERE, draw_curves, flat_field
 from convexsvm.plot._models import labelled
 from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, form_of
 from convexsvm.solution.result import Solution
+from convexsvm.teaching.explanation.numerals import fraction_text
 
 _MOST_LABELS = 30
 
 
-def draw_labels(
-    ax: Axes, solution: Solution, points: Floats, shown: Indices, convention: str
-) -> None:
-    """Write each row's number, and a support vector's multiplier, as `explain` has them."""
-    symbol, values = "μ", solution.multipliers
-    if convention == "textbook":
-        symbol, values = "a", values / form_of(solution.problem).scale
+def draw_labels(ax: Axes, multipliers: Any, symbol: str, points: Floats, shown: Indices) -> None:
+    """Write each row's number, and a support vector's multiplier, which may be a fraction."""
+    sizes, rows = np.abs(np.array(multipliers, float)), shown
     if len(shown) > _MOST_LABELS:
-        largest = shown[np.argsort(-np.abs(values[shown]), kind="stable")[:_MOST_LABELS]]
-        shown = largest[values[largest] != 0]
+        rows = shown[np.argsort(-sizes[shown], kind="stable")[:_MOST_LABELS]]
+        rows = rows[sizes[rows] > 0]
     lines: dict[tuple[float, ...], list[str]] = {}  # Copies of a point share one label.
-    for row in shown:
-        text = f"{row}: {symbol} = {values[row]:.3g}" if values[row] else str(row)
+    for row in rows:
+        text = f"{row}: {symbol} = {written(multipliers[row])}" if sizes[row] else str(row)
         lines.setdefault(tuple(points[row]), []).append(text)
-    middle = np.mean(ax.get_xlim())
-    for (x, y), texts in lines.items():
-        side, anchor = (-1, "right") if x > middle else (1, "left")
-        place: dict[str, Any] = {"textcoords": "offset points", "ha": anchor, "zorder": 6}
-        # A pale backing, or the boundary and margins would strike the digits through.
-        place["bbox"] = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 0.6}
-        ax.annotate("\n".join(texts), (x, y), (7 * side, 6), fontsize="small", **place)
+    # A pale backing, or the boundary and margins would strike the digits through.
+    look: dict[str, Any] = {"bbox": {"fc": "white", "ec": "none", "alpha": 0.8, "pad": 0.6}}
+    look |= {"arrowprops": {"arrowstyle": "-", "color": _style.GREY, "lw": 0.6, "shrinkB": 5}}
+    look |= {"textcoords": "offset points", "ha": "center", "va": "center", "size": "small"}
+    labels = [
+        ax.annotate("\n".join(texts), (x, y), (0, 0), zorder=6, in_layout=False, **look)
+        for (x, y), texts in lines.items()
+    ]
+    ax.add_artist(_Spreader(labels, points[shown]))
+
+
+def written(value: float | Fraction) -> str:
+    """A fraction, or a float to three digits."""
+    return fraction_text(value, 6) if isinstance(value, Fraction) else f"{value:.3g}"
+
+
+class _Spreader(Artist):
+    """Moves each label to the nearest clear place, as the figure is drawn and its size is known."""
+
+    def __init__(self, labels: list[Annotation], points: Floats) -> None:
+        super().__init__()
+        self.labels, self.points = labels, points
+
+    def draw(self, renderer: Any) -> None:
+        ax: Any = self.axes
+        unit = renderer.points_to_pixels(1.0)
+        angles = np.pi / 4 + np.pi / 8 * np.arange(16)
+        directions = np.column_stack([np.cos(angles), np.sin(angles)])
+        directions /= np.abs(directions).max(axis=1, keepdims=True)  # To the edge of a square.
+        centres = ax.transData.transform(self.points)  # Of the boxes that are taken.
+        halves = np.full(centres.shape, 6 * unit)
+        for label in sorted(self.labels, key=lambda label: -len(label.get_text())):
+            half = np.array(Text.get_window_extent(label, renderer).size) / 2 + unit
+            offsets = np.vstack([directions * (half + gap * unit) for gap in range(7, 120, 8)])
+            places = ax.transData.transform(label.xy) + offsets
+            overlaps = np.maximum(halves + half - np.abs(places[:, None] - centres), 0)
+            outside = ((places - half < ax.bbox.p0) | (places + half > ax.bbox.p1)).any(axis=1)
+            best = np.lexsort([overlaps.prod(axis=2).sum(axis=1), outside])[0]
+            label.xyann = offsets[best] / unit
+            centres, halves = np.vstack([centres, places[best]]), np.vstack([halves, half])
 
 
 class Rival(NamedTuple):
@@ -91,17 +122,12 @@ def draw_rival(
     name = f"rival, {wrong:,} misclassified"
     if not wrong:
         name = f"rival, clear by {margins[counted].min() / np.linalg.norm(rival.w):.3g}"
-    (left, right), (bottom, top) = sorted(ax.get_xlim()), sorted(ax.get_ylim())
-    slope = np.append(rival.w, 0.0)[:2]
-    field = flat_field(((left, right), (bottom, top)), np.zeros(2), rival.b, slope)
-    entries: list[Artist] = []
-    for label, curves, width, dashes in [
-        (name, field.curves(0.0), 1.8, "-."),
-        ("its margins", field.curves(-1.0) + field.curves(1.0), 1.0, ":"),
-    ]:
-        look: dict[str, Any] = {"colors": _style.VIOLET, "linewidths": width, "linestyles": dashes}
-        lines = LineCollection(curves, zorder=3.6, label=label, **look)
-        entries.append(ax.add_collection(lines, autolim=False))
+    field = flat_field(_points.limits_of(ax), np.zeros(2), rival.b, np.append(rival.w, 0.0)[:2])
+    entries = draw_curves(
+        ax, field.curves(0.0) or [NOWHERE], name, color=_style.VIOLET, lw=1.8, ls="-."
+    )
+    its_margins = field.curves(-1.0) + field.curves(1.0)
+    entries += draw_curves(ax, its_margins, "its margins", color=_style.VIOLET, lw=1, ls=":")
     violated = np.flatnonzero(counted & (margins < 1 - 1e-6))
     if len(violated):
         x, y = points[np.intersect1d(violated, shown)].T

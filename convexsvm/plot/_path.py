@@ -37,6 +37,7 @@ def path(
     *,
     show: Literal["w", "alpha", "b", "objective", "n_support"] | None = None,
     against: Literal["lam", "C"] = "lam",
+    scale: Literal["log", "linear"] = "log",
     ax: Axes | None = None,
 ) -> Axes:
     """Draw a regularisation path. An exact one is drawn between its breakpoints too.
@@ -46,20 +47,20 @@ def path(
         show: The default is "w" for the linear kernel, and "n_support" for any other. Of many
             weights or multipliers, the 6 that grow largest are named, and the 500 that grow
             largest are drawn.
-        against: The horizontal axis, which is logarithmic.
+        against: The horizontal axis.
+        scale: That axis's. On a linear one against C, an exact path of w or α is straight between
+            its breakpoints.
         ax: The Axes to draw on. The default is a new figure.
-
-    Returns:
-        The Axes.
     """
     linear = form_of(_style.expect(path, Path, "the Path that path returns").problem).linear
     default = "w" if linear else "n_support"
     quantity = _style.choice("show", default if show is None else show, list(_QUANTITIES))
     _style.choice("against", against, ("lam", "C"))
+    _style.choice("scale", scale, ("log", "linear"))
     if quantity == "w" and not linear:
         raise InputError('Only the linear kernel has an explicit w. Use show="n_support".')
     ax = _style.axes(ax)
-    solutions = _solutions(path)
+    solutions = _solutions(path, against if scale == "linear" else None)
     exact = path.breakpoints is not None
     x = np.array([getattr(each.problem, against) for each in solutions])
     marker = "" if exact and len(x) > 1 else "."
@@ -75,7 +76,9 @@ def path(
         ax.plot(x, values, color=_style.BLUE, marker=marker)
         ax.yaxis.set_major_locator(MaxNLocator("auto", integer=counted, steps=[1, 2, 5, 10]))
     entries += _mark(ax, [getattr(point, against) for point in path.breakpoints or ()], x)
-    ax.set_xscale("log")
+    ax.set_xscale(scale)
+    if scale == "linear":
+        ax.set_xlim(left=0)
     title = "The exact path" if exact else "The path, solved at each dot"
     if path.status != "complete":
         title += f" (status: {path.status})"
@@ -84,17 +87,20 @@ def path(
     return ax
 
 
-def _solutions(path: Path) -> Sequence[Solution]:
-    """By rising C. What is straight in C is curved on this axis, so an exact path is sampled."""
+def _solutions(path: Path, linear_in: str | None) -> Sequence[Solution]:
+    """By rising C. An exact path is sampled, since most of its pieces are curves on the page."""
     if path.breakpoints is None:
         return sorted(path, key=strength)
     kinks = np.array([point.C for point in path.breakpoints])
     Cs = path.Cs if len(path) else np.array([path.problem.C])
     low, high = Cs.min(), Cs.max()
     if not isinstance(path.solutions, tuple):  # It has no grid, so show a little of each end.
-        low, high = low / 5, high * (5 if path.status == "complete" else 1)
+        below, above = {None: (5, 5), "C": (1000, 1.5), "lam": (1.5, 1000)}[linear_in]
+        low, high = low / below, high * (above if path.status == "complete" else 1)
+    lams = np.linspace(1 / high, 1 / low, 60)
+    grids = {None: np.geomspace(low, high, 60), "C": np.linspace(low, high, 60), "lam": 1 / lams}
     inside = kinks[(low <= kinks) & (kinks <= high)] if len(kinks) <= _MOST_BREAKPOINTS else []
-    return [path.at(C=C) for C in np.union1d(np.geomspace(low, high, 60), inside)]
+    return [path.at(C=C) for C in np.union1d(grids[linear_in], inside)]
 
 
 def _draw_multipliers(
@@ -152,9 +158,6 @@ def influence(ranking: Influence, *, ax: Axes | None = None) -> Axes:
     Args:
         ranking: What `convexsvm.influence` returned.
         ax: The Axes to draw on. The default is a new figure.
-
-    Returns:
-        The Axes.
     """
     _style.expect(ranking, Influence, "the result of convexsvm.influence")
     ax = _style.axes(ax)

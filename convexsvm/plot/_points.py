@@ -8,16 +8,14 @@ from typing import Any
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
 
 from convexsvm.common.display import sample, short
 from convexsvm.numerics.arrays import Floats, Indices
+from convexsvm.plot._field import Limits, draw_curves
 from convexsvm.plot._style import CLASSES, GREY, INK
 from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
 from convexsvm.problem.svm import form_of
 from convexsvm.solution.result import Solution
-
-Limits = tuple[tuple[float, float], tuple[float, float]]
 
 _MOST_ROWS = 2000
 _MOST_SINGLED_OUT = 100
@@ -94,22 +92,14 @@ def marker_area(count: int) -> float:
 
 
 def draw_classes(
-    ax: Axes, points: Floats, signs: Floats, names: Sequence[object], area: float
+    ax: Axes, points: Floats, signs: Floats, names: Sequence[object], **look: Any
 ) -> list[Artist]:
     """Draw each class's points in its own style, and return the entries for the legend."""
+    area = marker_area(len(points))
+    look |= {"s": area, "linewidths": 0, "alpha": 0.9 if area > 12 else 0.6, "zorder": 3}
     return [
-        ax.scatter(
-            points[signs == style.sign, 0],
-            points[signs == style.sign, 1],
-            s=area,
-            color=style.colour,
-            marker=style.marker,
-            linewidths=0,
-            alpha=0.9 if area > 12 else 0.6,
-            zorder=3,
-            label=short(name),
-        )
-        for style, name in zip(CLASSES, names, strict=True)
+        ax.scatter(*points[signs == sign].T, color=colour, marker=marker, label=short(name), **look)
+        for (sign, colour, marker, _), name in zip(CLASSES, names, strict=True)
     ]
 
 
@@ -134,15 +124,16 @@ def outline(
 def draw_rows(ax: Axes, solution: Solution, points: Floats, shown: Indices) -> list[Artist]:
     """The rows by class, with an outline for each role."""
     problem = solution.problem
-    area = marker_area(len(shown))
     counts = form_of(problem).costs[shown] > 0
     rows = shown[counts]
     weightless = shown[~counts]
     signs, names = groups_of(solution)
-    entries = draw_classes(ax, points[rows], signs[rows], names, area)
+    entries = draw_classes(ax, points[rows], signs[rows], names)
     if len(weightless):
         x, y = points[weightless].T
-        entries.append(ax.scatter(x, y, s=area, color=GREY, marker="x", label="weight 0"))
+        entries.append(
+            ax.scatter(x, y, s=marker_area(len(shown)), c=GREY, marker="x", label="weight 0")
+        )
     return entries + draw_roles(ax, solution, points, shown)
 
 
@@ -156,9 +147,12 @@ def draw_roles(ax: Axes, solution: Solution, points: Floats, shown: Indices) -> 
 
 def _roles(solution: Solution) -> list[tuple[str, str, Indices]]:
     support = solution.support
-    wrong = support.violators[solution.margins[support.violators] <= 0]
+    short_of = solution.margins[support.violators]
+    rounding = 1e-12 * corner_of(solution)  # As in `explain`, whose counts these are.
+    wrong, level = support.violators[short_of < -rounding], support.violators[short_of <= rounding]
+    errors = [("misclassified", "D", wrong), ("on the boundary", "h", np.setdiff1d(level, wrong))]
     if support.dense:  # Every row is a support vector, so to mark them would say nothing.
-        return [("misclassified", "D", wrong)]
+        return errors
     on_margin = np.intersect1d(support.indices, support.on_margin)
     others = np.setdiff1d(support.indices, np.union1d(on_margin, support.violators))
     if isinstance(solution.problem, OneClass | RegressionSVM):
@@ -170,8 +164,9 @@ def _roles(solution: Solution) -> list[tuple[str, str, Indices]]:
         ]
     return [
         ("support, on the margin", "o", on_margin),
-        ("inside the margin", "s", np.setdiff1d(support.violators, wrong)),
-        ("misclassified", "D", wrong),
+        ("on the margin, not support", "P", np.setdiff1d(support.on_margin, on_margin)),
+        ("inside the margin", "s", np.setdiff1d(support.violators, level)),
+        *errors,
         ("support, beyond the margin", "p", others),
     ]
 
@@ -186,14 +181,5 @@ def rows_with_slack(solution: Solution, shown: Indices) -> Indices:
 
 def draw_slack(ax: Axes, starts: Floats, ends: Floats, name: str = "slack") -> list[Artist]:
     """Draw a segment for each row's slack, and return the entries for the legend."""
-    if len(starts) == 0:
-        return []
-    few = len(starts) <= 60
-    segments = LineCollection(
-        list(np.stack([starts, ends], axis=1)),
-        colors=GREY,
-        linewidths=1.3 if few else 0.5,
-        zorder=2,
-        label=name,
-    )
-    return [ax.add_collection(segments, autolim=False)]
+    width = 1.3 if len(starts) <= 60 else 0.5
+    return draw_curves(ax, list(np.stack([starts, ends], 1)), name, color=GREY, lw=width, zorder=2)

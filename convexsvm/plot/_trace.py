@@ -1,64 +1,121 @@
-"""A textbook method's steps: its bounds, its moving boundary, and its path in the dual's box."""
+"""A method's steps: its bounds, its moving boundary, and its path in the dual's box."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from matplotlib.animation import FuncAnimation
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
+from convexsvm.analysis.cross_check import CrossCheck
+from convexsvm.api import solve
 from convexsvm.common import checks
+from convexsvm.common.display import short
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats
 from convexsvm.plot import _points, _projection, _style
-from convexsvm.plot._field import Field, draw_field
+from convexsvm.plot._field import DASHED, NOWHERE, Field, draw_curves
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.svm import Problem, form_of
-from convexsvm.textbook.record import Step, Trace
+from convexsvm.problem.convention import Scale
+from convexsvm.problem.svm import form_of
+from convexsvm.solution.result import Solution
+from convexsvm.textbook.trace import Step, Trace
 
 _MOST_EARLIER = 12  # Boundaries behind the last one.
 _MOST_FRAMES = 40
 _LONG = 60  # Beyond so many steps there are no markers, and the bounds need a logarithmic axis.
 _GRID = 80
+# For each legend entry, the name of its run and what its axes measure. Later runs look here.
+_ENTRIES: WeakKeyDictionary[Artist, tuple[str, str]] = WeakKeyDictionary()
 
 
 def trace(
-    trace: Trace,
+    trace: Trace | Sequence[Trace] | Mapping[str, Trace],
     *,
     show: Literal["bounds", "gap", "residuals", "boundary", "multipliers"] = "bounds",
     rows: Sequence[int] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw the steps of a textbook method.
+    """Draw the steps of textbook methods, each in its own colour.
 
     Args:
-        trace: What `cs.trace` returned.
+        trace: What `cs.trace` returned, or a list of those, or a dict of them by the names to show.
         show: The two "bounds" against the steps; their relative "gap", or ADMM's "residuals", on a
             logarithmic axis; the "boundary" as it moves, for one or two features; or the path of
             two rows' "multipliers" in their box. For the barrier method that is the central path.
         rows: The two rows for "multipliers". The default is the two that travel farthest.
-        ax: The Axes to draw on. The default is a new figure.
-
-    Returns:
-        The Axes.
+        ax: The Axes to draw on. Traces that are there stay. The default is a new figure.
     """
-    _style.expect(trace, Trace, "the Trace that trace returns")
+    given: Any = list(trace.values()) if isinstance(trace, Mapping) else trace
+    traces: Sequence[Any] = given if isinstance(given, list | tuple) and given else [given]
     _style.choice("show", show, list(_VIEWS))
     if rows is not None and show != "multipliers":
         raise InputError(f'rows is only for show="multipliers", and not for {show!r}.')
-    if show == "residuals" and trace.method != "admm":
-        raise InputError(f'Only "admm" has residuals. For {trace.method!r}, use show="gap".')
-    if show == "boundary" and not _projection.fits_the_page(trace.problem):
-        raise InputError('show="boundary" needs one or two features. Use show="multipliers".')
-    options = {} if rows is None else {"rows": _two_rows(rows, trace.problem.n_samples)}
+    for each in traces:
+        _style.expect(each, Trace, "the Trace that trace returns")
+        if show == "residuals" and each.method != "admm":
+            raise InputError(f'Only "admm" has residuals. For {each.method!r}, use show="gap".')
+        if show == "boundary" and not _projection.fits_the_page(each.problem):
+            raise InputError('show="boundary" needs one or two features. Use show="multipliers".')
+    options, quantity = {}, f"the {show}"
+    if show == "multipliers":
+        fewest = min(each.problem.n_samples for each in traces)
+        options["rows"] = _two_rows(_farthest(traces[0]) if rows is None else rows, fewest)
+        quantity += f" of rows={options['rows']}"
+    names = map(short, trace) if isinstance(trace, Mapping) else (each.name for each in traces)
     ax = _style.axes(ax)
-    _style.legend(ax, _VIEWS[show](ax, trace, len(trace.steps), **options))
+    for name, each in zip(names, traces, strict=True):
+        scale = "" if show in ("gap", "boundary") else f" on the {each.convention} scale"
+        pen = _Pen.after_others(ax, name, quantity + scale)
+        pen.enter(_VIEWS[show](pen, each, len(each.steps), **options))
+    return ax
+
+
+def convergence(
+    run: Trace | Solution | CrossCheck,
+    *,
+    show: Literal["objective", "error"] = "objective",
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw a run's bounds as `trace` does, beside the exact optimum, which is solved for.
+
+    Args:
+        run: What `trace`, `cross_check` or `solve(problem, solver="subgradient")` returned.
+        show: The "objective" itself, or its "error" on a logarithmic axis, which shows the rate.
+        ax: The Axes to draw on. Runs that are there stay. The default is a new figure.
+    """
+    _style.choice("show", show, ("objective", "error"))
+    run = run.subgradient if isinstance(run, CrossCheck) else run
+    if isinstance(run, Trace):
+        name, scale, bounds = run.name, _scale(run), _bounds_of(run)
+    elif history := _style.expect(run, Solution, "a Trace, Solution or CrossCheck").raw.history:
+        name, scale = "subgradient", Scale("mean", 1.0)
+        bounds = np.array([history.iteration, history.objective, history.lower_bound])
+    else:
+        raise InputError(
+            f"This solution is from {run.raw.solver}, which keeps no history. "
+            'Draw a trace, solve(problem, solver="subgradient") or cross_check(solution).'
+        )
+    ax, exact = _style.axes(ax), solve(run.problem)
+    best = scale.from_mean(exact.objective)
+    target = "exact optimum" if exact.status == "optimal" else f"best objective ({exact.status})"
+    quantity = f"{'bounds' if show == 'objective' else show} on the {scale.convention} scale"
+    pen = _Pen.after_others(ax, name, f"the {quantity}")
+    if show == "error":
+        errors = {"primal": bounds[1] - best, "dual": best - bounds[2]}
+        entries = _on_a_logarithmic_axis(pen, bounds[0], errors, None)
+        pen.step_axis(bounds[0, -1], logarithmic=True)
+    else:
+        entries = _draw_bounds(pen, bounds, None, best)
+        entries += [ax.axhline(best, color=_style.INK, lw=1.2, label=target)][pen.position :]
+    _style.label(ax, "step", quantity, f"The {target} is {best:.6g}")
+    pen.enter(entries)
     return ax
 
 
@@ -95,7 +152,7 @@ def animation(trace: Trace) -> FuncAnimation:
     def draw(number: int) -> list[Artist]:
         for ax, view in zip(axes, views, strict=True):
             ax.clear()
-            entries = _VIEWS[view](ax, trace, number + 1)
+            entries = _VIEWS[view](_Pen(ax, trace.name, 0), trace, number + 1)
         _style.fill_legend(axes[-1], entries, loc="lower right", fontsize="small")
         figure.suptitle(f"Step {number}: {trace.steps[number].note}")
         return []
@@ -111,82 +168,133 @@ def _spread(count: int, most: int) -> list[int]:
     return list(map(int, np.arange(most) + skipped))
 
 
+class _Pen(NamedTuple):
+    """Draws one run on Axes that hold `position` others, and keeps those in view."""
+
+    ax: Axes
+    name: str
+    position: int
+    quantity: str = ""
+
+    @classmethod
+    def after_others(cls, ax: Axes, name: str, quantity: str) -> _Pen:
+        others = dict(_ENTRIES[each] for each in ax.get_children() if each in _ENTRIES)
+        for shown in set(others.values()) - {quantity}:
+            raise InputError(f"These Axes show {shown}, and cannot also show {quantity}.")
+        return cls(ax, name + f" ({len(others) + 1})" * (name in others), len(others), quantity)
+
+    def enter(self, entries: list[Artist]) -> None:
+        """Add to the legend."""
+        _ENTRIES.update(dict.fromkeys(entries, (self.name, self.quantity)))
+        _style.legend(self.ax, [each for each in self.ax.get_children() if each in _ENTRIES])
+
+    def look(self, count: int) -> dict[str, Any]:
+        """The style of a line of so many points."""
+        marker = "os^vDP"[self.position % 6] if count <= _LONG else ""
+        return _style.series_style(self.position) | {"marker": marker, "ms": 3.5}
+
+    def limit(self, axis: str, low: float, high: float) -> None:
+        ends = [low, high, *(getattr(self.ax, f"get_{axis}lim")() if self.position else ())]
+        self.ax.set(**{f"{axis}lim": (min(ends), max(ends))})
+
+    def step_axis(self, last: float, logarithmic: bool) -> None:
+        self.limit("x", -0.02 * last, 1.02 * max(last, 1))
+        if logarithmic and last > _LONG:
+            self.ax.set_xscale("symlog", linthresh=1, linscale=0.3)
+        if self.ax.get_xscale() == "linear":
+            self.ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+        else:
+            self.ax.set_xlim(left=0)
+
+    def curves(self, steps: Floats, series: dict[str, Any], count: int | None) -> list[Artist]:
+        """One or two quantities against the steps. Of two, the second is dashed."""
+        first, second = {"linestyle": "-"}, {"linestyle": "--", "mfc": "white"}
+        entries: list[Artist] = []
+        for (name, values), own in zip(series.items(), (first, second), strict=False):
+            x, look = steps[:count], self.look(len(steps))
+            look.update(own if len(series) > 1 else {})
+            entries += self.ax.plot(x, values[:count], label=f"{self.name}: {name}", **look)
+        return entries
+
+
+def _scale(trace: Trace) -> Scale:
+    return Scale(trace.convention, form_of(trace.problem).scale)
+
+
+def _bounds_of(trace: Trace) -> Floats:
+    return np.array([[step.number, step.primal, step.dual] for step in trace.steps]).T
+
+
+def _draw_bounds(pen: _Pen, bounds: Floats, count: int | None, best: float) -> list[Artist]:
+    """The first steps can dwarf the rest, so the limits are set by `best`, near the optimum."""
+    steps, primal, dual = bounds
+    pen.step_axis(steps[-1], logarithmic=True)
+    finite = primal[np.isfinite(primal)]
+    top = 1.08 * max(min(finite.max(initial=best), 3 * finite.min(initial=np.inf)), best) or 1.0
+    pen.limit("y", *((2 * best, -best) if best < 0 else (-0.03 * top, top)))  # For a ν problem.
+    return pen.curves(steps, {"primal": primal, "dual": dual}, count)
+
+
+def _on_a_logarithmic_axis(
+    pen: _Pen, steps: Floats, series: dict[str, Any], count: int | None
+) -> list[Artist]:
+    series = {name: np.where(np.greater(each, 0), each, np.nan) for name, each in series.items()}
+    pen.step_axis(steps[-1], logarithmic=False)
+    if np.isfinite(list(series.values())).any():
+        pen.ax.set_yscale("log")
+    return pen.curves(steps, series, count)
+
+
 # Each view draws the first `count` steps, within limits that suit the whole trace.
 
 
-def _against_steps(ax: Axes, trace: Trace, count: int, series: dict[str, Any]) -> list[Artist]:
-    marker = "o" if len(trace.steps) <= _LONG else ""
-    ax.set_xlim(-0.02 * len(trace.steps), 1.02 * max(len(trace.steps) - 1, 1))
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    return [
-        ax.plot(values[:count], marker=marker, ms=3.5, label=name, **_style.series_style(k))[0]
-        for k, (name, values) in enumerate(series.items())
-    ]
+def _bounds(pen: _Pen, trace: Trace, count: int) -> list[Artist]:
+    bounds = _bounds_of(trace)
+    _style.label(pen.ax, "step", f"{trace.convention} objective", "dual ≤ optimum ≤ primal")
+    return _draw_bounds(pen, bounds, count, max(bounds[2].max(), 0.0))
 
 
-def _bounds(ax: Axes, trace: Trace, count: int) -> list[Artist]:
-    dual, primal = np.array([[step.dual, step.primal] for step in trace.steps]).T
-    entries = _against_steps(ax, trace, count, {"dual": dual, "primal": primal})
-    if len(trace.steps) > _LONG:
-        ax.set_xscale("symlog", linthresh=1, linscale=0.3)
-        ax.set_xlim(left=0)
-    # The first steps can dwarf the rest, and a negative lower bound says nothing.
-    upper = primal[np.isfinite(primal)] if np.isfinite(primal).any() else dual
-    top = 1.08 * max(min(upper.max(), 3 * upper.min()), dual.max()) or 1.0
-    ax.set_ylim(-0.03 * top, top)
-    _style.label(ax, "step", "objective", f"{trace.method}: dual ≤ optimum ≤ primal")
-    return entries[::-1]
+def _gap(pen: _Pen, trace: Trace, count: int) -> list[Artist]:
+    _style.label(pen.ax, "step", "(primal − dual)/primal", "The proven relative gap")
+    gaps: dict[str, Any] = {trace.status: [step.gap for step in trace.steps]}
+    return _on_a_logarithmic_axis(pen, _bounds_of(trace)[0], gaps, count)
 
 
-def _gap(ax: Axes, trace: Trace, count: int) -> list[Artist]:
-    gaps = [step.gap for step in trace.steps]
-    ax.set_yscale("log" if np.isfinite(gaps).any() else "linear")
-    _style.label(ax, "step", "proven relative gap", f"{trace.method}: {trace.status}")
-    return _against_steps(ax, trace, count, {trace.method: gaps})
-
-
-def _residuals(ax: Axes, trace: Trace, count: int) -> list[Artist]:
+def _residuals(pen: _Pen, trace: Trace, count: int) -> list[Artist]:
     names = "primal residual", "dual residual"
-    series = {name: [step.details.get(name) or np.nan for step in trace.steps] for name in names}
-    ax.set_yscale("log" if np.isfinite(list(series.values())).any() else "linear")
-    _style.label(ax, "step", "length of the residual", f"admm: {trace.status}")
-    return _against_steps(ax, trace, count, series)
+    series = {name: [step.details.get(name, 0) for step in trace.steps] for name in names}
+    _style.label(pen.ax, "step", "length of the residual", "ADMM's residuals")
+    return _on_a_logarithmic_axis(pen, _bounds_of(trace)[0], series, count)
 
 
-def _scores(problem: Problem, step: Step, points: Floats) -> Floats:
-    form = form_of(problem)
-    centred = points if form.linear else points - form.centre
-    return Classifier(step.coefficients, step.b).scores(form, centred)
-
-
-def _boundary(ax: Axes, trace: Trace, count: int) -> list[Artist]:
-    problem, view = trace.problem, _projection.as_given(trace.problem)
-    steps = [trace.steps[k] for k in _spread(count, _MOST_EARLIER + 1)]
-    points, y_label = view.points, view.y_label
-    if problem.n_features == 1:  # Each row stands at the score that would put it on the margin.
+def _boundary(pen: _Pen, trace: Trace, count: int) -> list[Artist]:
+    ax, problem, form = pen.ax, trace.problem, form_of(trace.problem)
+    points, x_label, y_label = _projection.as_given(problem)
+    if form.d == 1:  # Each row stands at the score that would put it on the margin.
         points, y_label = np.column_stack([points[:, 0], problem.signs]), "score f(x)"
-        limits = _points.frame(ax, np.vstack([points, points * [1, 2]]), lengths=False)
-        xs = np.linspace(*limits[0], 5 * _GRID)
-        curves = [[np.column_stack([xs, _scores(problem, step, xs[:, None])])] for step in steps]
         ax.axhline(0.0, color=_style.GREY, linewidth=0.5)
-        entries: list[Artist] = [*ax.plot(*curves[-1][0].T, c=_style.INK, zorder=3, label="f(x)")]
-    else:
-        xs, ys = (np.linspace(*ends, _GRID) for ends in _points.frame(ax, points, lengths=True))
-        grid = np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)
-        fields = [Field(xs, ys, _scores(problem, each, grid).reshape(_GRID, -1)) for each in steps]
-        curves = [field.curves(0.0) for field in fields]
-        entries = draw_field(ax, fields[-1], 1.0)
-    shades = np.linspace(0.2, 0.8, len(steps))
-    earlier = [
-        (curve, (_style.GREEN, shades[k])) for k, its in enumerate(curves[:-1]) for curve in its
-    ]
-    if earlier:
-        segments, colours = zip(*earlier, strict=True)
-        lines = LineCollection(segments, colors=colours, linewidths=1, label="earlier steps")
-        entries.append(ax.add_collection(lines, autolim=False))
-    _style.label(ax, view.x_label, y_label, f"{trace.method}: the model at step {count - 1}")
-    area = _points.marker_area(len(points))
-    return _points.draw_classes(ax, points, problem.signs, problem.classes.tolist(), area) + entries
+    extent = points if form.d == 2 else np.vstack([points, points * [1, 2]])
+    xs, ys = (np.linspace(*ends, _GRID) for ends in _points.frame(ax, extent, lengths=form.d == 2))
+    grid = np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)[:, : form.d]
+
+    def curves(step: Step, levels: Sequence[float]) -> list[Floats]:
+        model = Classifier(step.coefficients, step.b)
+        scores = model.scores(form, grid if form.linear else grid - form.centre).reshape(_GRID, -1)
+        if form.d == 1:
+            return [np.column_stack([xs, scores[0]])] * (0 in levels)
+        return [curve for level in levels for curve in Field(xs, ys, scores).curves(level)]
+
+    colour = _style.series_style(pen.position + 2)["color"]  # The classes have the first two.
+    numbers = _spread(count, _MOST_EARLIER + 1)
+    for number, shade in zip(numbers[:-1], np.linspace(0.15, 0.6, len(numbers)), strict=False):
+        draw_curves(ax, curves(trace.steps[number], [0]), "", color=colour, alpha=shade, lw=1)
+    last, name = trace.steps[count - 1], f"{pen.name}: step {count - 1}"
+    draw_curves(ax, curves(last, [-1, 1]), "", color=colour, **DASHED)
+    entries = draw_curves(ax, curves(last, [0]) or [NOWHERE], name, color=colour, lw=2.2)
+    _style.label(ax, x_label, y_label, "The model, with earlier steps paler")
+    if not pen.position:
+        entries += _points.draw_classes(ax, points, problem.signs, problem.classes.tolist())
+    return entries
 
 
 def _two_rows(rows: Any, n: int) -> list[int]:
@@ -197,32 +305,40 @@ def _two_rows(rows: Any, n: int) -> list[int]:
     return chosen
 
 
-def _multipliers(ax: Axes, trace: Trace, count: int, rows: list[int] | None = None) -> list[Artist]:
-    a = trace.problem.signs * np.array([step.alpha for step in trace.steps])
-    first = 0
-    if trace.method == "barrier":  # The steps that have no t are not on the central path.
-        first = sum("t" not in step.details for step in trace.steps)
-    travelled = np.abs(np.diff(a[first:], axis=0)).sum(axis=0)
-    rows = rows or sorted(np.argsort(-travelled, kind="stable")[:2].tolist())
+def _path_of(trace: Trace) -> tuple[Floats, int]:
+    """Each step's multipliers, and the first step to draw. The central path's steps have a t."""
+    skipped = sum("t" not in step.details for step in trace.steps) * (trace.method == "barrier")
+    return np.array([step.multipliers for step in trace.steps]), skipped
+
+
+def _farthest(trace: Trace) -> list[int]:
+    multipliers, first = _path_of(trace)
+    travelled = np.abs(np.diff(multipliers[first:], axis=0)).sum(axis=0)
+    return sorted(np.argsort(-travelled, kind="stable")[:2].tolist())
+
+
+def _multipliers(pen: _Pen, trace: Trace, count: int, rows: Any = None) -> list[Artist]:
+    ax, scale, rows = pen.ax, _scale(trace), rows or _farthest(trace)
+    multipliers, first = _path_of(trace)
     first = min(first, count - 1)
-    path, costs = a[first:, rows], form_of(trace.problem).costs[rows]
-    reach = np.maximum(path.max(axis=0), 0.0)
-    reach = np.where(reach > 0, reach, 1.0)
-    sides = np.where(costs <= 4 * reach, costs, 4 * reach)  # A far ceiling is off the page.
-    right, top = 1.08 * np.maximum(reach, np.where(sides == costs, costs, 0.0))
-    ax.set(xlim=(-0.07 * right, right), ylim=(-0.07 * top, top))
-    box = Rectangle((0, 0), *sides, facecolor=(_style.SKY, 0.15), edgecolor=_style.GREY)
-    box.set_label("a ≥ 0" if np.isinf(costs).any() else "0 ≤ a ≤ C")
+    path, bounds = (
+        multipliers[first:, rows],
+        scale.from_textbook(form_of(trace.problem).costs[rows]),
+    )
+    reach = np.where(path.max(axis=0) > 0, path.max(axis=0), 1.0)
+    near = bounds <= 4 * reach  # A far ceiling is off the page.
+    for axis, end in zip("xy", np.where(near, np.maximum(bounds, reach), reach), strict=True):
+        pen.limit(axis, -0.07 * end, 1.08 * end)
     x, y = path[: count - first].T
-    name = "central path" if trace.method == "barrier" else "steps"
-    marker = "o" if len(path) <= _LONG else ""
-    entries = [
-        ax.add_patch(box),
-        *ax.plot(x, y, color=_style.BLUE, marker=marker, ms=3.5, linewidth=1, label=name),
-        *ax.plot(x[-1], y[-1], "*", color=_style.VERMILION, ms=13, label=f"step {count - 1}"),
-    ]
-    labels = (f"multiplier of row {row}" for row in rows)
-    _style.label(ax, next(labels), next(labels), f"{trace.method}: two of the multipliers")
+    look, name = pen.look(len(path)), "central path" if trace.method == "barrier" else "steps"
+    entries: list[Artist] = [*ax.plot(x, y, linewidth=1, label=f"{pen.name}: {name}", **look)]
+    ax.plot(x[-1], y[-1], "*", color=look["color"], ms=13)
+    if not pen.position:
+        shade: dict[str, Any] = {"fc": _style.tint(_style.SKY, 0.15), "ec": _style.GREY}
+        box = Rectangle((0, 0), *np.minimum(bounds, 1e3 * reach), label="their bounds", **shade)
+        entries.append(ax.add_patch(box))
+    x_label, y_label = (f"multiplier {scale.multiplier} of row {row}" for row in rows)
+    _style.label(ax, x_label, y_label, "Two multipliers, with a star at the last step")
     return entries
 
 

@@ -12,15 +12,14 @@ import numpy as np
 from scipy.linalg import null_space
 
 from convexsvm.numerics.arrays import Floats
-from convexsvm.textbook.svm import SVM, Iterate
-from convexsvm.textbook.ties import TIE, first_least, reaches
-from convexsvm.textbook.words import rows_named
+from convexsvm.textbook.svm import SVM, TIE, Iterate, first_least, reaches, rows_named
 
 
-def active_set(svm: SVM) -> Iterator[Iterate]:
+def active_set(svm: SVM, a: Floats) -> Iterator[Iterate]:
     """Yield the point after each move. There are finitely many."""
     Q, C, y = svm.dual_form(), svm.C, svm.y * svm.intercept
-    a, free, at_minimum = np.zeros(len(Q)), np.zeros(len(Q), bool), True
+    free = (a > 0) & (a < C)
+    at_minimum = not free.any()
     while True:
         gradient, events = Q @ a - 1, []
         if at_minimum:

@@ -16,16 +16,15 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from convexsvm.textbook.svm import SVM, Iterate
-from convexsvm.textbook.ties import TIE
-from convexsvm.textbook.words import rows_named
+from convexsvm.numerics.arrays import Floats
+from convexsvm.textbook.svm import SVM, TIE, Iterate, rows_named
 
 
-def admm(svm: SVM, rho: float = 1.0) -> Iterator[Iterate]:
+def admm(svm: SVM, theta: Floats, rho: float = 1.0) -> Iterator[Iterate]:
     """Yield the point after each round of the three updates."""
     P, q, G, h = svm.slack_form()
     factor = cho_factor(P + rho * G.T @ G)  # Every step solves with this one matrix.
-    s, u = h, np.zeros(len(h))
+    s, u = np.maximum(G[:, : len(theta)] @ theta, h), np.zeros(len(h))
     while True:
         last = s
         z = cho_solve(factor, rho * G.T @ (s + u) - q)

@@ -1,4 +1,4 @@
-"""The log-barrier method, on the slack form: minimise f(z) = ½zᵀPz + q·z subject to Gz ≥ h.
+"""The barrier method, an interior-point method: minimise f(z) = ½zᵀPz + q·z subject to Gz ≥ h.
 
 For each t > 0, the minimiser of t·f(z) − Σ log(Gz − h) is strictly feasible. These points form the
 *central path*. There the multipliers 1/(t·(Gz − h)) are dual feasible, and the duality gap is m/t
@@ -13,18 +13,20 @@ from convexsvm.numerics.arrays import Floats
 from convexsvm.textbook.svm import SVM, Iterate
 
 
-def barrier(svm: SVM, mu: float = 10.0) -> Iterator[Iterate]:
+def barrier(svm: SVM, theta: Floats, mu: float = 10.0) -> Iterator[Iterate]:
     """Yield points of the central path, for t = 1/C, μ/C, μ²/C and so on."""
     P, q, G, h = svm.slack_form()
-    z = 2.0 * (q > 0)  # With w = 0 and b = 0, slacks of 2 are strictly feasible.
-    if svm.hard:
-        z = separating(P, G)
+    z, margins = theta, svm.hinge_form()[1] @ theta
+    if not svm.hard:
+        z = np.append(theta, np.maximum(1 - margins, 0) + 1)  # These slacks are strictly feasible.
+    elif margins.min() <= 1:
+        z = separating(P, G, theta)
         yield Iterate("phase I finds a strictly feasible model", np.zeros(len(h)), z)
     t = 1.0 if svm.hard else 1 / float(svm.C.max())
     while (G @ z - h).min() > 1e-10:  # Any nearer, and rounding would spoil the multipliers.
         z, count = centre(t * P, t * q, G, h, z)
         details = {"t": t, "m/t": len(h) / t, "Newton steps": count}
-        yield Iterate(f"centred for t = {t:.3g}", 1 / (t * (G @ z - h)), z, details)
+        yield Iterate("centred", 1 / (t * (G @ z - h)), z, details, z @ P @ z / 2 + q @ z)
         t *= mu
 
 
@@ -50,9 +52,9 @@ def centre(P: Floats, q: Floats, G: Floats, h: Floats, z: Floats) -> tuple[Float
     raise FloatingPointError("Newton's method does not converge.")
 
 
-def separating(P: Floats, A: Floats) -> Floats:
+def separating(P: Floats, A: Floats, theta: Floats) -> Floats:
     """Phase I: a model with margins above 1. All rows share one slack, whose price keeps rising."""
-    G, z = np.column_stack([A, np.ones(len(A))]), np.append(np.zeros(len(P)), 2.0)
+    G, z = np.column_stack([A, np.ones(len(A))]), np.append(theta, 2 - (A @ theta).min())
     q = np.append(np.zeros(len(P)), len(A))
     while (A @ z[:-1]).min() <= 0:
         z = centre(np.pad(P, (0, 1)), q, G, np.ones(len(A)), z)[0]

@@ -12,16 +12,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from convexsvm.textbook.svm import SVM, Iterate
-from convexsvm.textbook.ties import first_least, reaches
-from convexsvm.textbook.words import arrivals, rows_named
+from convexsvm.numerics.arrays import Floats
+from convexsvm.textbook.svm import SVM, Iterate, arrivals, first_least, reaches, rows_named
 
 
-def smo(svm: SVM) -> Iterator[Iterate]:
+def smo(svm: SVM, a: Floats) -> Iterator[Iterate]:
     """Yield the point after each pair has moved, until no pair violates the KKT conditions."""
     y, K = svm.y, svm.X @ svm.X.T
     lower, upper = np.minimum(y * svm.C, 0), np.maximum(y * svm.C, 0)
-    alpha = np.zeros(len(y))  # yᵢaᵢ, so that w = Σαᵢxᵢ.
+    alpha = y * a  # So that w = Σαᵢxᵢ.
     while True:
         b = y - K @ alpha
         i = first_least(np.where(alpha < upper, -b, np.inf))

@@ -1,12 +1,12 @@
-"""`trace`: run a textbook method, and have the certificate judge every step."""
+"""`trace`: run a textbook method, have the certificate judge every step, and print the record."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -17,38 +17,128 @@ from convexsvm.certificate.gap import Certificate, proven_gap
 from convexsvm.certificate.judge import judge
 from convexsvm.certificate.margins import measure
 from convexsvm.common import checks
+from convexsvm.common.display import counted
+from convexsvm.common.tables import html_table, text_table
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import EPS, Floats, read_only, to_dense
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.classifier import Classifier
+from convexsvm.problem.convention import Convention, Scale
 from convexsvm.problem.form import Form
 from convexsvm.problem.objective.losses import Hinge
-from convexsvm.problem.objective.penalties import L2
 from convexsvm.problem.points import Points
-from convexsvm.problem.svm import Problem, margin_form_of, refuse_conditional_kernel
-from convexsvm.solution.status import award_status
-from convexsvm.textbook.active_set import active_set
-from convexsvm.textbook.admm import admm
-from convexsvm.textbook.barrier import barrier
-from convexsvm.textbook.projected_gradient import projected_gradient
-from convexsvm.textbook.record import Step, Trace
-from convexsvm.textbook.smo import smo
-from convexsvm.textbook.subgradient import subgradient
-from convexsvm.textbook.svm import SVM, Iterate
+from convexsvm.problem.svm import Problem, form_of, margin_form_of, refuse_conditional_kernel
+from convexsvm.solution.status import Status, award_status
+from convexsvm.textbook import active_set, admm, barrier, projected_gradient, smo, subgradient
+from convexsvm.textbook.svm import SVM, TIE, Iterate
 
-METHODS: dict[str, Callable[..., Iterator[Iterate]]] = {
-    method.__name__: method
-    for method in (barrier, admm, subgradient, active_set, smo, projected_gradient)
-}
-MOST_ROWS = 500
-_FEW_FEATURES = 50
+_ON_THE_PRIMAL = barrier.barrier, admm.admm, subgradient.subgradient
+_ON_THE_DUAL = active_set.active_set, smo.smo, projected_gradient.projected_gradient
+METHODS: dict[str, Any] = {method.__name__: method for method in _ON_THE_PRIMAL + _ON_THE_DUAL}
+_OWNERS = {"mu": ["barrier"], "rho": ["admm"], "step": ["subgradient", "projected_gradient"]}
+_POWERS = {"t": -1, "m/t": 1, "dual residual": 1}  # How these details go with the objective's unit.
+_MOST_ROWS, _FEW_FEATURES = 500, 50
+_MOST_ENTRIES = 6  # A longer iterate would push the table's notes off the screen.
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """Where one step has led, on its trace's scale. Always dual ≤ optimum ≤ primal.
+
+    Attributes:
+        number: Its place in `Trace.steps`. Step 0 is the start.
+        coefficients: w for the linear kernel. Otherwise the βⱼ of w = Σβⱼφ(xⱼ).
+        b: The intercept. A method for the dual has none of its own, so it is the best one for w.
+        alpha: yᵢaᵢ, as in `Solution.alpha`, in either convention.
+        multipliers: aᵢ on the textbook scale, and μᵢ on the mean one.
+        primal: The objective, with the barrier's own slacks or else the least.
+        dual: The dual objective, once the multipliers have been moved into its feasible set.
+        gap: The relative gap, (primal − dual)/primal.
+        details: The method's own measures, such as the barrier's "t".
+    """
+
+    number: int
+    note: str
+    coefficients: Floats
+    b: float
+    alpha: Floats
+    multipliers: Floats
+    primal: float
+    dual: float
+    gap: float
+    details: Mapping[str, float]
+    _trace: Trace = field(init=False, repr=False)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trace:
+    """Every step of one method on one problem. It prints as a table.
+
+    Attributes:
+        status: "optimal" if the certificate proves the last step so, "iteration_limit" if the
+            steps ran out, and "inaccurate" if the method could go no further in floating point.
+        name: The method, with any number given as `mu`, `rho` or `step`. Legends show it.
+    """
+
+    problem: Problem
+    method: str
+    steps: tuple[Step, ...]
+    status: Status
+    convention: Convention
+    name: str
+
+    def __post_init__(self) -> None:
+        for step in self.steps:  # So that `check` can be given a step alone.
+            object.__setattr__(step, "_trace", self)
+
+    def table(self, max_rows: int | None = 20) -> str:
+        """The steps as text. With over `max_rows`, those in the middle are left out."""
+        caption, alignment, cells = self._table(max_rows)
+        return "\n".join([caption, *text_table(alignment, cells)])
+
+    __repr__ = table
+
+    def _repr_html_(self) -> str:
+        caption, alignment, (header, *rows) = self._table(20)
+        return html_table(header, rows, caption, alignment=alignment)
+
+    def _table(self, max_rows: int | None) -> tuple[str, str, list[list[str]]]:
+        count = len(self.steps)
+        most = count if max_rows is None else checks.count("max_rows", max_rows, least=2)
+        tail = max(most // 4, 1)
+        shown = self.steps if count <= most else self.steps[: most - tail] + self.steps[-tail:]
+        records = [self._cells(step) for step in shown]
+        if count > most:
+            records.insert(most - tail, {"step": "…"})
+        header = list(records[-1])
+        rows = [[record.get(name, "") for name in header] for record in records]
+        ending = f"{self.status} after {counted(count - 1, 'step')}"
+        caption = f"{self.name}: {ending}, on the {self.convention} scale"
+        return caption, "l".rjust(len(header), "r"), [header, *rows]
+
+    def _cells(self, step: Step) -> dict[str, str]:
+        numbers: dict[str, Any] = {}
+        if is_on_the_dual(self.method) and len(step.alpha) <= _MOST_ENTRIES:
+            numbers[Scale(self.convention, 1).multiplier] = step.multipliers
+        elif form_of(self.problem).linear and len(step.coefficients) <= _MOST_ENTRIES // 2:
+            numbers |= {"w": step.coefficients, "b": [step.b]}
+        cells = {"step": str(step.number)}
+        for name, values in numbers.items():
+            cells[name] = " ".join(f"{round(value, 12) + 0.0:.3g}" for value in values)
+        cells |= {"primal": f"{step.primal:.7g}", "dual": f"{step.dual:.7g}"}
+        measures = {"primal − dual": step.primal - step.dual, **step.details}
+        cells |= {name: f"{value:.3g}" for name, value in measures.items()}
+        return cells | {"what happened": step.note}
 
 
 def trace(
     problem: Problem,
     method: str,
     *,
+    convention: Convention = "mean",
+    start: Any = None,
+    step: float | Callable[[int], float] | None = None,
     tol: float = 1e-6,
     max_iter: int = 1000,
     mu: float | None = None,
@@ -61,61 +151,83 @@ def trace(
             rows, and needs the ℓ₂ penalty and no constraints of your own.
         method: "barrier" or "admm", on the slack form; "subgradient", on the hinge form; or
             "active_set", "smo" or "projected_gradient", on the dual.
-        tol: Stop once the certificate proves this relative gap.
+        convention: The scale of `start`, `step` and the record, as in `explain`.
+        start: Feasible multipliers for a method on the dual, and otherwise (w, b), where a kernel's
+            w is a step's `coefficients`. The default is 0.
+        step: What a gradient is multiplied by: a number, or a function of k = 1, 2, … On the
+            textbook scale "subgradient" has 1/k by default, and "projected_gradient" 1/L.
+        tol: Stop at this relative gap.
         max_iter: Stop after this many steps.
         mu: For "barrier", the factor by which t grows in each step. The default is 10.
-        rho: For "admm", the weight of the augmented Lagrangian's square. The default is 1.
+        rho: For "admm", the weight of the augmented Lagrangian's square beside ½‖w‖². Default 1.
 
     Raises:
         InputError: The problem is of another kind or too large, or an option is invalid.
         NotSeparableError: The margin is hard, and the classes cannot be separated.
     """
-    run = Options(tol=tol).new_run()
-    limit = checks.count("max_iter", max_iter)
-    iterates_of = _method(method, mu, rho)
+    run, limit = Options(tol=tol).new_run(), checks.count("max_iter", max_iter)
+    options = _options(method, mu=mu, rho=rho, step=step)
+    name = ", ".join([method, *(f"{k}={v:.3g}" for k, v in options.items() if not callable(v))])
     form = _checked_form(problem, method)
+    scale, on_the_dual = Scale(convention, form.scale), is_on_the_dual(method)
+    if step is not None:
+        # On the mean scale a gradient in w is larger by the ratio, and so is a multiplier.
+        convert = scale.to_textbook if on_the_dual else scale.from_textbook
+        size = step if callable(step) else lambda k: step
+        options["step"] = lambda k: convert(checks.number("step", size(k)))
     if form.hard:
         solve_quietly(problem, Options())  # On inseparable data the methods would only diverge.
     steps: list[Step] = []
     # Where float64 gives out, the record ends with the last good step.
-    with using_threads(), suppress(ArithmeticError, np.linalg.LinAlgError):
+    with using_threads(), suppress(FloatingPointError, OverflowError, np.linalg.LinAlgError):
         features, to_coefficients = _features(form)
         svm = SVM(features, form.y, form.costs, form.intercept)
-        start = Iterate("start", np.zeros(form.n), np.zeros(features.shape[1] + 1))
-        for iterate in itertools.chain([start], itertools.islice(_strict(iterates_of(svm)), limit)):
-            step, certificate = _judged(form, to_coefficients, iterate, len(steps))
-            steps.append(step)
-            if certificate.proves(run.tol):
-                break
+        first = Iterate("start", np.zeros(form.n), np.zeros(features.shape[1] + form.intercept))
+        if start is not None and on_the_dual:
+            first = Iterate("start", _starting_multipliers(svm, scale, start))
+        elif start is not None:
+            first = first._replace(theta=_starting_model(form, svm, to_coefficients, start))
+        iterates = METHODS[method](svm, first.a if on_the_dual else first.theta, **options)
+        with np.errstate(all="raise", under="ignore"):
+            for iterate in itertools.chain([first], itertools.islice(iterates, limit)):
+                reached, certificate = _judged(form, scale, to_coefficients, iterate, len(steps))
+                steps.append(reached)
+                if reached.gap <= run.tol and certificate.proves(run.tol):
+                    break
     status = award_status(certificate, run, "user_limit" if len(steps) > limit else "stalled")
-    return Trace(problem, method, tuple(steps), status)
+    return Trace(problem, method, tuple(steps), status, convention, name)
 
 
-def _method(name: str, mu: float | None, rho: float | None) -> Callable[[SVM], Iterator[Iterate]]:
-    if not isinstance(name, str) or name not in METHODS:
-        raise InputError(f"method must be one of {', '.join(map(repr, METHODS))}, not {name!r}.")
-    options = {}
-    for option, value, owner in (("mu", mu, "barrier"), ("rho", rho, "admm")):
-        if value is not None and name != owner:
-            raise InputError(f'{option} is an option of "{owner}", and not of "{name}".')
-        if value is not None:
-            options[option] = checks.scale(option, value)
-    if mu is not None and options["mu"] <= 1:
-        raise InputError(f"mu must be above 1, so that t grows, and not {mu}.")
-    return partial(METHODS[name], **options)
+def is_on_the_dual(method: str) -> bool:
+    return METHODS[method] in _ON_THE_DUAL
+
+
+def _options(method: str, **given: Any) -> dict[str, Any]:
+    """Those that are given, if they are the method's own."""
+    if not isinstance(method, str) or method not in METHODS:
+        raise InputError(f"method must be one of {', '.join(map(repr, METHODS))}, not {method!r}.")
+    options = {name: value for name, value in given.items() if value is not None}
+    for name, value in options.items():
+        if method not in _OWNERS[name]:
+            owners = '" and "'.join(_OWNERS[name])
+            raise InputError(f'{name} is an option of "{owners}", and not of "{method}".')
+        options[name] = value if name == "step" and callable(value) else checks.scale(name, value)
+    if options.get("mu", 2) <= 1:
+        raise InputError(f"mu must be above 1, so that t grows, and not {options['mu']:g}.")
+    return options
 
 
 def _checked_form(problem: Problem, method: str) -> Form:
     """The problem's form, with its rows not centred, so that steps can be checked by hand."""
     form = margin_form_of(problem, "trace")
     refuse_conditional_kernel(form, "trace")
-    if type(form.loss) is not Hinge or type(form.penalty) is not L2 or form.constraints:
+    if type(form.loss) is not Hinge or not form.is_l2_hinge or form.constraints:
         raise InputError(
             'trace takes the hinge or a hard margin, with penalty="l2" and no constraints, and not '
             f"{problem!r}. Use solve."
         )
-    if form.n > MOST_ROWS:
-        raise InputError(f"trace takes at most {MOST_ROWS} rows, not {form.n:,}. Use a sample.")
+    if form.n > _MOST_ROWS:
+        raise InputError(f"trace takes at most {_MOST_ROWS} rows, not {form.n:,}. Use a sample.")
     if not form.costs.all():
         raise InputError(f"Row {form.costs.argmin()} has the weight 0. Leave it out to trace.")
     if method == "smo" and not form.intercept:
@@ -123,9 +235,7 @@ def _checked_form(problem: Problem, method: str) -> Form:
             "SMO moves pairs to keep Σαᵢ = 0, which comes from the intercept. With "
             'intercept=False, trace "active_set" or "projected_gradient".'
         )
-    if form.linear:
-        return replace(form, points=Points(problem.X.copy(), np.zeros(form.d)))
-    return form
+    return replace(form, points=Points(problem.X.copy(), np.zeros(form.d))) if form.linear else form
 
 
 def _features(form: Form) -> tuple[Floats, Floats]:
@@ -141,39 +251,55 @@ def _features(form: Form) -> tuple[Floats, Floats]:
     return vectors * roots, form.X.T @ (vectors / roots) if form.linear else vectors / roots
 
 
-def _strict(iterates: Iterator[Iterate]) -> Iterator[Iterate]:
-    """The same iterates, or a `FloatingPointError` where one would overflow or be NaN."""
-    while True:
-        with np.errstate(all="raise", under="ignore"):
-            iterate = next(iterates, None)
-        if iterate is None:
-            return
-        yield iterate
+def _starting_multipliers(svm: SVM, scale: Scale, start: Any) -> Floats:
+    a = scale.to_textbook(checks.vector(start, "start", len(svm.y), "row"))
+    imbalance = abs(a @ svm.y) if svm.intercept else 0.0
+    if a.min() < 0 or (a > svm.C * (1 + TIE)).any() or imbalance > TIE * a.sum():
+        raise InputError(
+            f"start must be feasible multipliers on the {scale.convention} scale: each from 0 to "
+            "its upper bound and, if there is an intercept, with the same sum in both classes."
+        )
+    return np.where(a >= svm.C * (1 - TIE), svm.C, a)
+
+
+def _starting_model(form: Form, svm: SVM, to_coefficients: Floats, start: Any) -> Floats:
+    if not isinstance(start, tuple | list) or len(start) != 2:
+        raise InputError("This method starts from a model, so start must be the pair (w, b).")
+    w = checks.vector(start[0], "start's w", len(to_coefficients), "coefficient")
+    b = checks.vector(start[1], "start's b", 1, "model")
+    if b.any() and not form.intercept:
+        raise InputError("With intercept=False, start's b must be 0.")
+    own = w @ (to_coefficients if form.linear else svm.X)
+    if form.linear and not np.allclose(to_coefficients @ own, w, atol=1e-9 * np.abs(w).max()):
+        raise InputError("With so many features, start's w must be a combination of the rows.")
+    return np.append(own, b[: form.intercept])
 
 
 def _judged(
-    form: Form, to_coefficients: Floats, iterate: Iterate, number: int
+    form: Form, scale: Scale, to_coefficients: Floats, iterate: Iterate, number: int
 ) -> tuple[Step, Certificate]:
     a = iterate.a[: form.n]
     alpha = form.y * a + 0.0
     with np.errstate(all="ignore"):  # An overflow only makes a bound infinite.
         if iterate.theta is None:
-            coefficients = Classifier.from_alpha(form, alpha, 0.0).coefficients
-            model = completed(form, coefficients, None, None)
+            w = Classifier.from_alpha(form, alpha, 0.0).coefficients
+            model = completed(form, w, None, None)
         else:
             w, rest = np.split(iterate.theta, [to_coefficients.shape[1]])
             model = Classifier(to_coefficients @ w, float(rest[0]) if form.intercept else 0.0)
-        feasible = DualSet.of(form).repair(a)
-        bounds = judge(form, model, measure(form, model), feasible).certificate
-    step = Step(
-        number=number,
-        note=iterate.note,
-        coefficients=read_only(model.coefficients),
-        b=model.offset,
-        alpha=read_only(alpha),
-        primal=bounds.primal,
-        dual=bounds.dual,
-        gap=float(proven_gap(bounds)),
-        details=iterate.details,
-    )
-    return step, bounds
+        proven = judge(form, model, measure(form, model), DualSet.of(form).repair(a)).certificate
+        shown = replace(proven, primal=max(proven.primal, float(form.scale * iterate.primal)))
+        unit = scale.from_textbook(1.0)
+        step = Step(
+            number=number,
+            note=iterate.note if scale.textbook else iterate.note.replace(" C", " the upper bound"),
+            coefficients=read_only(model.coefficients),
+            b=model.offset,
+            alpha=read_only(alpha),
+            multipliers=read_only(unit * a),
+            primal=scale.from_mean(shown.primal),
+            dual=scale.from_mean(shown.dual),
+            gap=float(proven_gap(shown)),
+            details={key: x * unit ** _POWERS.get(key, 0) for key, x in iterate.details.items()},
+        )
+    return step, proven

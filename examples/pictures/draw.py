@@ -1,6 +1,7 @@
 """Draw the manual's pictures: python examples/pictures/draw.py docs/images"""
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -44,10 +45,10 @@ def lecture():
     axes = [figure.add_subplot(3, 2, place) for place in range(1, 5)]
     few = cs.HardSVM([[0, 0], [1, 1], [-1, 2], [3, 3], [4, 5], [5, 2]], [-1, -1, -1, 1, 1, 1])
     unseen = noise + np.outer(y, [1.6, 1.2]) + 2
-    cs.plot.boundary(cs.solve(few), labels="textbook", ax=axes[0])
+    cs.plot.boundary(cs.rational(few), labels="textbook", ax=axes[0])
     cs.plot.boundary(cs.solve(few), rival=([0.1, 1], -2.3), test=(unseen, y), ax=axes[1])
     line = cs.SoftSVM([0, 1, 2, 3, 5], [-1, 1, -1, 1, 1], C=1)
-    cs.plot.path(cs.path(line, exact=True), show="alpha", against="C", ax=axes[2])
+    cs.plot.path(cs.path(line, exact=True), show="alpha", against="C", scale="linear", ax=axes[2])
     X, species = load_iris(return_X_y=True)
     cs.plot.boundary(cs.SoftmaxClassifier().fit(X[:, :2], species), ax=axes[3])
     X, labels = make_circles(60, noise=0.08, factor=0.4, random_state=0)
@@ -79,15 +80,13 @@ def gallery():
 def trace():
     figure = Figure((10, 9), layout="constrained")
     axes = figure.subplots(2, 2).flat
-    views = {
-        "smo": "bounds",
-        "active_set": "boundary",
-        "barrier": "multipliers",
-        "admm": "residuals",
-    }
-    for ax, (method, view) in zip(axes, views.items(), strict=True):
-        options = {"mu": 2} if method == "barrier" else {}
-        cs.plot.trace(cs.trace(overlapping, method, **options), show=view, ax=ax)
+    run = partial(cs.trace, overlapping, convention="textbook", max_iter=200)
+    cs.plot.trace(run("smo"), ax=axes[0])
+    cs.plot.trace(run("active_set"), show="boundary", ax=axes[1])
+    cs.plot.trace(run("barrier", mu=2), show="multipliers", ax=axes[2])
+    cs.plot.trace(
+        [run("subgradient"), run("projected_gradient"), run("admm")], show="gap", ax=axes[3]
+    )
     return figure
 
 

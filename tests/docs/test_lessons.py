@@ -230,7 +230,7 @@ def test_10_a_constraint_has_a_price_and_enters_stationarity():
 def test_11_each_step_gains_a_digit_and_the_path_stays_inside():
     ran = lesson(11)
     for step in ran.trace.steps[1:]:
-        assert step.primal - step.dual < step.details["m/t"] / 4
+        assert step.primal - step.dual == pytest.approx(step.details["m/t"], rel=0.01)
         assert 5 <= step.details["Newton steps"] <= 8
     assert 0 < ran.a.min() < ran.a.max() < 1
     counts = ran.newton_steps

@@ -11,6 +11,7 @@ from helpers import SET_A, SET_B, blobs, moons, quietly
 from matplotlib import pyplot
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from scipy import sparse
 from scipy.spatial.distance import cdist, pdist
 
@@ -282,16 +283,34 @@ def test_the_paths_other_quantities(show, value, ax):
     )
 
 
+@pytest.mark.parametrize("against", ["C", "lam"])
+def test_the_exact_path_on_a_linear_axis(against, ax):
+    path = cs.path(cs.SoftSVM(*SET_B, C=1), exact=True)
+    plot.path(path, against=against, scale="linear", ax=ax)
+    x, w = drawn(ax, "feature 0").T
+    assert w == near(np.minimum(2 * x if against == "C" else 1 / (4 * x), 2 / 3))
+    assert (ax.get_xscale(), ax.get_xlim()[0]) == ("linear", 0)
+    assert max(x.min(), np.abs(np.diff(x)).max()) < 0.02 * x.max()
+    assert np.isclose(x, 1 / 3 if against == "C" else 3 / 8).any()
+
+
 @pytest.mark.parametrize("show", ["objective", "error"])
-def test_the_subgradients_bounds_lie_either_side_of_the_optimum(show, ax):
-    run = quietly(cs.SoftSVM(*SET_B, C=1), solver="subgradient", max_iter=20)
-    plot.convergence(run, show=show, ax=ax)
-    upper, lower = drawn(ax, "objective")[:, 1], drawn(ax, "lower bound")[:, 1]
-    if show == "error":
-        upper, lower = 13 / 18 + np.nan_to_num(upper), 13 / 18 - np.nan_to_num(lower)
+@pytest.mark.parametrize("traced", [False, True])
+def test_the_subgradients_bounds_lie_either_side_of_the_optimum(show, traced, ax):
+    problem = cs.SoftSVM(*SET_B, C=1)
+    if traced:
+        run, optimum = cs.trace(problem, "subgradient", convention="textbook", max_iter=20), 26 / 9
+        bounds = np.array([[step.primal, step.dual] for step in run.steps]).T
     else:
-        assert drawn(ax, "exact optimum")[:, 1] == near([13 / 18] * 2)
-    assert [upper, lower] == near([run.raw.history.objective, run.raw.history.lower_bound])
+        run, optimum = quietly(problem, solver="subgradient", max_iter=20), 13 / 18
+        bounds = [run.raw.history.objective, run.raw.history.lower_bound]
+    plot.convergence(run, show=show, ax=ax)
+    upper, lower = (drawn(ax, f"subgradient: {name}")[:, 1] for name in ("primal", "dual"))
+    if show == "error":
+        upper, lower = optimum + np.nan_to_num(upper), optimum - np.nan_to_num(lower)
+    else:
+        assert drawn(ax, "exact optimum")[:, 1] == near([optimum] * 2)
+    assert [upper, lower] == near(bounds)
 
 
 def test_the_margin_rises_to_the_largest_as_the_temperature_falls(ax):
@@ -324,6 +343,7 @@ def test_a_comparison_shows_every_row_even_one_that_failed(ax):
         (lambda: plot.convergence(soft(*SET_A), show="gap"), "show must be one of"),
         (lambda: plot.temperature(*SET_A, [1, 0]), "positive"),
         (lambda: plot.temperature(*SET_A, []), "empty"),
+        (lambda: plot.path(cs.path(SIX, Cs=[1]), scale="lin"), "scale must be one of"),
         (lambda: plot.comparison(soft(*SET_A)), "not Solution"),
         (
             lambda: plot.path(cs.path(cs.SoftSVM(*SET_A, C=1, kernel=cs.RBF(1)), Cs=[1]), show="w"),
@@ -439,6 +459,47 @@ def test_labels_are_the_rows_and_multipliers_of_the_explanation(ax):
     ax.clear()
     plot.boundary(soft([1, 1, 3], [-1, -1, 1]), ax=ax)
     assert "α is not unique" in ax.get_title()
+
+
+SIX = cs.SoftSVM([[0, 0], [1, 1], [3, 2], [2, 2], [3, 3], [4, 2]], [-1, -1, -1, 1, 1, 1], C=1)
+
+
+def test_a_rational_solution_is_written_in_fractions(ax):
+    exact = cs.rational(cs.SoftSVM(*SET_B, C=1))
+    plot.boundary(exact, labels="textbook", ax=ax)
+    assert [text.get_text() for text in ax.texts][:2] == ["0: a = 5/9", "1: a = 1"]
+    assert ax.get_title() == "4 support vectors, w = 2/3, b = -1"
+    ax.clear()
+    plot.boundary(exact, labels="mean", ax=ax)
+    assert [text.get_text() for text in ax.texts][:2] == ["0: μ = 5/36", "1: μ = 1/4"]
+    ax.clear()
+    plot.boundary(cs.rational(cs.HardSVM(*XOR, kernel=cs.Polynomial(2))), ax=ax)
+    assert ax.get_title() == "4 support vectors, b = -1"
+
+
+@pytest.mark.parametrize("solve", [cs.solve, cs.rational])
+def test_the_legend_counts_the_roles_as_the_explanation_does(solve, ax):
+    # With w = (½, ½) and b = −2, the margins are 2, 1, −½, 0, 1 and 1.
+    plot.boundary(solve(SIX), ax=ax)
+    assert "3 on the margin, 1 misclassified, 1 on the boundary" in cs.explain(solve(SIX)).text
+    assert [entry for entry in legend(ax) if entry.endswith(")")] == [
+        *("support, on the margin (2)", "on the margin, not support (1)"),
+        *("misclassified (1)", "on the boundary (1)"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("problem", "size"), [(SIX, (3.5, 3)), (SIX, (8, 6)), (cs.SoftSVM(*blobs(30, 2), C=1), (6, 5))]
+)
+def test_no_label_covers_another_or_a_point(problem, size, ax):
+    plot.boundary(cs.solve(problem), labels="textbook", ax=ax)
+    ax.figure.set(size_inches=size, dpi=100)
+    ax.figure.canvas.draw()
+    boxes = [Text.get_window_extent(label) for label in ax.texts]
+    assert len(boxes) == problem.n_samples
+    for box in boxes:
+        assert (box.count_overlaps(boxes), ax.bbox.count_contains(box.corners())) == (1, 4)
+        assert box.count_contains(ax.transData.transform(problem.X)) == 0
 
 
 def test_a_rival_with_its_violations_and_test_rows(ax):

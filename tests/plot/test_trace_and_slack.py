@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from helpers import SET_B, blobs
 from matplotlib import pyplot
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 import convexsvm as cs
@@ -18,45 +19,79 @@ def drawn(function, *arguments, **options):
     }
 
 
+def traced(method, **options):
+    return cs.trace(B, method, convention="textbook", **options)
+
+
 def test_the_bounds_meet_at_the_optimum():
-    lines = drawn(cs.plot.trace, cs.trace(B, "smo"))
-    assert lines["primal"].get_ydata()[[0, -1]] == pytest.approx([1, 13 / 18])
-    assert lines["dual"].get_ydata()[[0, 1, -1]] == pytest.approx([0, 3 / 8, 13 / 18])
+    lines = drawn(cs.plot.trace, traced("smo"))
+    assert lines["smo: primal"].get_ydata()[[0, -1]] == pytest.approx([4, 26 / 9])
+    assert lines["smo: dual"].get_ydata()[[0, 1, -1]] == pytest.approx([0, 3 / 2, 26 / 9])
 
 
-def test_the_path_in_the_box():
-    parts = drawn(cs.plot.trace, cs.trace(B, "smo"), show="multipliers", rows=(0, 2))
-    path = parts["steps"].get_xydata()[[0, 1, 2, -1]]
-    assert path == pytest.approx(np.array([[0, 0], [1, 0], [1 / 2, 1 / 2], [5 / 9, 1]]))
-    assert parts["0 ≤ a ≤ C"].get_bbox().bounds == (0, 0, 1, 1)
+@pytest.mark.parametrize(("convention", "unit"), [("textbook", 1), ("mean", 1 / 4)])
+def test_the_path_in_the_box(convention, unit):
+    trace = cs.trace(B, "smo", convention=convention)
+    parts = drawn(cs.plot.trace, trace, show="multipliers", rows=(0, 2))
+    path = parts["smo: steps"].get_xydata()[[0, 1, 2, -1]]
+    assert path / unit == pytest.approx(np.array([[0, 0], [1, 0], [1 / 2, 1 / 2], [5 / 9, 1]]))
+    assert parts["their bounds"].get_bbox().bounds == (0, 0, unit, unit)
 
 
 def test_the_central_path_is_strictly_inside_the_box():
-    path = drawn(cs.plot.trace, cs.trace(B, "barrier"), show="multipliers")["central path"]
+    path = drawn(cs.plot.trace, traced("barrier"), show="multipliers")["barrier: central path"]
     assert 0 < path.get_xydata().min() < path.get_xydata().max() < 1
 
 
 @pytest.mark.parametrize("kernel", ["linear", cs.RBF(0.1)])
 def test_the_boundary_ends_as_the_bisector_of_two_far_points(kernel):
     problem = cs.SoftSVM([[1001, 1], [1003, 3]], [0, 1], C=10, kernel=kernel)
-    (curve,) = drawn(cs.plot.trace, cs.trace(problem, "smo"), show="boundary")[
-        "boundary"
-    ].get_segments()
-    assert curve.sum(axis=1) == pytest.approx(1004, abs=1e-3)
+    parts = drawn(cs.plot.trace, cs.trace(problem, "smo"), show="boundary")
+    assert parts["smo: step 1"].get_segments()[0].sum(axis=1) == pytest.approx(1004, abs=1e-3)
 
 
 def test_one_feature_has_its_score_drawn():
-    parts = drawn(cs.plot.trace, cs.trace(B, "active_set"), show="boundary")
-    x, f = parts["f(x)"].get_data()
+    last = drawn(cs.plot.trace, traced("active_set"), show="boundary")["active_set: step 6"]
+    x, f = last.get_segments()[0].T
     assert f == pytest.approx(2 * x / 3 - 1)
-    assert len(parts["earlier steps"].get_segments()) == 6
+    assert sum(each.get_alpha() not in (None, 0.9) for each in last.axes.collections) == 6
 
 
 def test_the_residuals_and_the_gap_fall():
-    trace = cs.trace(B, "admm")
+    trace = traced("admm")
     lines = drawn(cs.plot.trace, trace, show="residuals") | drawn(cs.plot.trace, trace, show="gap")
-    for name in ("primal residual", "dual residual", "admm"):
-        assert lines[name].get_ydata()[-1] < 1e-4 < lines[name].get_ydata()[1]
+    for name in ("primal residual", "dual residual", "optimal"):
+        values = lines[f"admm: {name}"].get_ydata()
+        assert values[-1] < 1e-4 < values[1]
+
+
+@pytest.mark.parametrize("show", ["bounds", "gap", "boundary", "multipliers"])
+@pytest.mark.parametrize("at_once", [False, True])
+def test_three_traces_on_one_plot_can_be_told_apart(show, at_once):
+    traces = [traced("subgradient", max_iter=50), traced("subgradient", step=0.1, max_iter=9)]
+    traces.append(traced("subgradient", start=(1, 1), max_iter=3))
+    ax, options = Figure().add_subplot(), {"rows": [0, 1]} if show == "multipliers" else {}
+    for given in [traces] if at_once else traces:
+        cs.plot.trace(given, show=show, ax=ax, **options)
+    legend = ax.get_legend()
+    colours = {
+        text.get_text().split(":")[0]: to_hex(handle.get_color())
+        for text, handle in zip(legend.get_texts(), legend.legend_handles, strict=True)
+        if ":" in text.get_text()
+    }
+    assert list(colours) == ["subgradient", "subgradient, step=0.1", "subgradient (3)"]
+    assert len(set(colours.values())) == 3
+    assert show not in ("bounds", "gap") or ax.get_xlim()[1] >= 50
+
+
+def test_traces_take_the_names_given_and_two_scales_do_not_share_axes():
+    ax = cs.plot.trace({"$\\mine$": traced("smo")}, ax=Figure().add_subplot())
+    assert ax.get_legend().get_texts()[0].get_text() == "$\\mine$: primal"
+    ax.figure.draw_without_rendering()  # Typesetting that name would raise.
+    with pytest.raises(cs.InputError, match=r"textbook scale, and cannot also show .* mean scale"):
+        cs.plot.trace(cs.trace(B, "smo"), ax=ax)
+    ax.clear()
+    assert len(cs.plot.trace(cs.trace(B, "smo"), ax=ax).get_legend().get_texts()) == 2
 
 
 def test_a_notebook_plays_one_frame_for_each_step():
@@ -90,6 +125,7 @@ def test_the_floor_of_the_feasible_slacks_is_the_hinge(row, point):
     ("draw", "message"),
     [
         (lambda t: cs.plot.trace(t.problem), "Expected the Trace"),
+        (lambda t: cs.plot.trace([]), "Expected the Trace"),
         (lambda t: cs.plot.animation(t.problem), "Expected the Trace"),
         (lambda t: cs.plot.trace(t, show="residuals"), 'Only "admm"'),
         (lambda t: cs.plot.trace(t, show="boundary"), "one or two features"),

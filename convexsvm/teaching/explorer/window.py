@@ -248,8 +248,7 @@ def _draw_board(ax: Axes, board: Board) -> tuple[list[Artist], list[str]]:
     """Solve and draw. Return the legend's entries, and the lines of the message."""
     message, solution, witness = board.outcome()
     points, rows, lines = board.points, np.arange(len(board.signs)), message.splitlines()
-    area = _points.marker_area(len(rows))
-    entries = _points.draw_classes(ax, points, board.signs, board.class_names, area)
+    entries = _points.draw_classes(ax, points, board.signs, board.class_names)
     if solution is not None:
         field = _boundary.field_in_the_plane(solution, _points.limits_of(ax), points, _GRID)
         entries += _points.draw_roles(ax, solution, points, rows)

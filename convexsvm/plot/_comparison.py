@@ -1,4 +1,4 @@
-"""How near the methods come to the optimum."""
+"""How near the methods of a comparison come to the optimum."""
 
 from __future__ import annotations
 
@@ -11,75 +11,9 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from convexsvm.analysis.comparison import Comparison, ComparisonRow, has_credit, summary_of
-from convexsvm.analysis.cross_check import CrossCheck
-from convexsvm.api import solve
-from convexsvm.errors import InputError
-from convexsvm.numerics.arrays import Floats
 from convexsvm.plot import _style
-from convexsvm.solution.result import Solution
 
 _LEAST_GAP = 1e-16
-
-
-def convergence(
-    run: Solution | CrossCheck,
-    *,
-    show: Literal["objective", "error"] = "objective",
-    ax: Axes | None = None,
-) -> Axes:
-    """Draw the subgradient method's two bounds beside the exact optimum, which is solved for.
-
-    Args:
-        run: What `solve(problem, solver="subgradient")` or `cross_check` returned.
-        show: The "objective" itself, or its "error" on a logarithmic axis, which shows the rate.
-        ax: The Axes to draw on. The default is a new figure.
-
-    Returns:
-        The Axes.
-    """
-    _style.choice("show", show, ("objective", "error"))
-    run = run.subgradient if isinstance(run, CrossCheck) else run
-    history = _style.expect(run, Solution, "a subgradient Solution or a CrossCheck").raw.history
-    if history is None:
-        raise InputError(
-            f"This solution is from {run.raw.solver}, which keeps no history. "
-            'Draw solve(problem, solver="subgradient") or cross_check(solution).'
-        )
-    ax = _style.axes(ax)
-    exact = solve(run.problem)
-    upper = history.objective
-    lower = history.lower_bound
-    best = exact.objective
-    name = "exact optimum" if exact.status == "optimal" else f"best objective ({exact.status})"
-    entries: list[Artist] = []
-    if show == "error":
-        upper, lower = (np.where(gap > 0, gap, np.nan) for gap in (upper - best, best - lower))
-        ax.set_yscale("log" if np.isfinite([upper, lower]).any() else "linear")
-    else:
-        entries.append(ax.axhline(best, color=_style.INK, linewidth=1.2, label=name))
-        ax.set_ylim(_window(upper, best))
-    steps = history.iteration
-    entries += ax.plot(steps, upper, "v-", color=_style.VERMILION, ms=4, label="objective")
-    entries += ax.plot(steps, lower, "o--", color=_style.BLUE, ms=3, label="lower bound")
-    ax.set(xscale="log", xlim=(0.8, 1.25 * steps[-1]))
-    ax.tick_params(axis="x", which="minor", labelbottom=False)  # In a short run they collide.
-    title = f"Subgradient steps, and the {name} {best:.6g}"
-    if np.isinf(history.objective).all():
-        title += "\nNo step is feasible yet, so the objective is infinite"
-    quantity = "objective" if show == "objective" else f"distance from the {name}"
-    _style.label(ax, "step", quantity, title)
-    _style.legend(ax, entries)
-    return ax
-
-
-def _window(objectives: Floats, best: float) -> tuple[float, float]:
-    """Limits that leave out the first steps, if those would dwarf the rest."""
-    if best < 0:  # A ν problem's, whose objective is 0 at the origin.
-        return 2 * best, -best
-    finite = objectives[np.isfinite(objectives)]
-    typical = min(finite.max(), max(3 * best, 1.5 * np.median(finite))) if len(finite) else 0.0
-    top = max(1.05 * typical, best + 0.25 * abs(best)) or 1.0
-    return -0.03 * abs(top), top
 
 
 def comparison(
@@ -93,9 +27,6 @@ def comparison(
         comparison: What `compare` returned.
         show: "gap" lists the methods, with their status. "time" draws the gap against seconds.
         ax: The Axes to draw on. The default is a new figure.
-
-    Returns:
-        The Axes.
     """
     rows = _style.expect(comparison, Comparison, "the Comparison that compare returns").rows
     draw = _list_gaps if _style.choice("show", show, ("gap", "time")) == "gap" else _gaps_in_time
