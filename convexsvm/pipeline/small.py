@@ -110,7 +110,12 @@ def _engines_for(form: Form, terms: Terms, lengths: Indices) -> list[int]:
         able = _suits_sweeps(form) and terms.n_free == 0 and terms.series == 1
         return [_SWEEPS] * (able and quick) + [_SMO] * shared
     is_tall = terms.squared or lengths[0] > _ROWS_PER_FEATURE * form.d
-    return [_NEWTON, _SMO] if is_tall and form.linear else [_SMO, _NEWTON]
+    # Where Newton's method fails, the rounding is to blame, and SMO would crawl.
+    return [_NEWTON] if is_tall and _suits_newton(form, terms) else [_SMO, _NEWTON]
+
+
+def _suits_newton(form: Form, terms: Terms) -> bool:
+    return form.linear and form.d <= _MOST_FEATURES and not (terms.offset_cost or terms.level_cost)
 
 
 def terms_of(
@@ -209,7 +214,7 @@ def _most_terms(engine: int, form: Form, terms: Terms, run: Run) -> int:
         return min(_MOST_POINTS, math.isqrt(int(run.memory) // 24)) * terms_per_point
     if engine == _SWEEPS:
         return form.n if terms.squared else _MOST_POINTS * terms_per_point
-    if not form.linear or form.d > _MOST_FEATURES or terms.offset_cost or terms.level_cost:
+    if not _suits_newton(form, terms):
         return 0
     return _MOST_ENTRIES // form.d if terms.squared else _MOST_POINTS * terms_per_point
 
@@ -286,7 +291,9 @@ def start_of(form: Form, terms: Terms, found: Iterates, k: int) -> Candidate:
     a = found.a[part].copy()
     coefficients = figures["growth"] * (found.w[k] if form.linear else terms.y[part] * a)
     level = np.array([figures["level"]] * form.has_level, float)
-    return Candidate(tidied(form, Classifier(coefficients, float(figures["offset"]), level)), a)
+    classifier = tidied(form, Classifier(coefficients, float(figures["offset"]), level))
+    # As a rule a linear member has failed only by its rounding, which polishing mends.
+    return Candidate(classifier, a, settled=form.linear)
 
 
 def attempt_of(form: Form, terms: Terms, found: Iterates, k: int, seconds: float) -> BinaryAttempt:

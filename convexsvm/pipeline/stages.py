@@ -29,7 +29,7 @@ from convexsvm.problem.kernels.semidefinite import KernelDefects
 from convexsvm.problem.points import Points
 from convexsvm.problem.svm import Problem, form_of
 from convexsvm.refine.polish import from_rows, polish, unpolished
-from convexsvm.refine.refinement import certify, refine
+from convexsvm.refine.refinement import certify, constant_without_loss, refine
 from convexsvm.refine.weightless import on_own_rows, with_stand_ins
 from convexsvm.rescue import interior_point, monomials
 from convexsvm.rescue.lattice import best_rounding
@@ -82,8 +82,15 @@ class BinaryTask(Task[Candidate, Verdict]):
         self.start = starting_point(form, warm_start, self.engines[0])
         if self.start is not None and self.form is not form:
             self.start = replace(self.start, margins=None)
+        if self.engines[0].refinable and self.engines[0].form is None:
+            self._try_first(constant_without_loss(self.form) or self.start)
         self._no_solution = NoSolutionCheck(original, run)
         self._no_solution.before_any_engine()
+
+    def _try_first(self, point: Candidate | None) -> None:
+        """Have a point judged before any engine runs, if it needs no more than polishing."""
+        if point is not None and point.settled:
+            self.engines.insert(0, Engine(self.engines[0].name, lambda *_: point, refinable=False))
 
     def start_at(self, verdict: Verdict) -> Candidate:
         return Candidate.at(verdict)

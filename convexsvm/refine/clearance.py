@@ -24,8 +24,10 @@ from convexsvm.numerics.arrays import (
     Matrix,
     scale_columns,
     stack_rows,
+    take_rows,
     to_dense,
 )
+from convexsvm.numerics.products import product, weighted_sum
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 
@@ -35,6 +37,8 @@ _CLEARANCE = 4  # In rounding errors.
 _CLEARANCE_BESIDE_EQUALITIES = 64  # The model that meets those exactly must be clear too.
 _RIDGE = 1e-13  # Relative. Boundaries that nearly coincide must not call for a long change.
 _MOST_BOUNDARIES = 4000
+_MANY_TERMS = 200  # For more, a factorisation would take longer than the solve did.
+_LSQR_ACCURACY = 1e-2
 
 
 def cleared(
@@ -51,21 +55,29 @@ def cleared(
     shortfalls = form.corner - margins.values[terms]
     near = shortfalls >= -2 * reach
     terms, shortfalls = terms[near], shortfalls[near]
+    room = np.full(len(terms), reach)
+    if form.regression:  # A narrow tube has less room than that, and its middle is then the best.
+        opposite = (terms + form.n_samples) % (2 * form.n_samples)
+        room = np.clip((margins.values[opposite] - shortfalls) / 2, 0.0, reach)
     if gains is None or shortfalls.max(initial=0.0) > _LARGEST_MISS * form.margin_unit:
         return None
-    if not 0 < len(constraints) + len(terms) <= _MOST_BOUNDARIES:
+    wanted, ease = np.append(gains, shortfalls + room), freedom(form) ** 2
+    if form.linear:
+        ease[: form.d] *= _off_bounds(form, classifier.coefficients)
+        if len(constraints) == 0 and len(terms) > _MANY_TERMS:
+            theta = classifier.theta + _iterated_change(form, terms, wanted, np.sqrt(ease))
+            return Classifier.from_theta(theta, form.n_free)
+    if not 0 < len(wanted) <= _MOST_BOUNDARIES:
         return None
 
-    ease = freedom(form) ** 2
     of_terms = sparse.csr_array(
         (-form.y[terms], (np.arange(len(terms)), terms)), (len(terms), form.n)
     )
     G = sparse.csr_array(affine.G[constraints])
     R: Matrix
     if form.linear:
-        R = stack_rows([G, of_terms @ form.X])
-        of_weights = ease[: form.d] * _off_bounds(form, classifier.coefficients)
-        directions = scale_columns(R, of_weights)
+        R = stack_rows([G, of_terms @ form.X]) if len(constraints) else of_terms @ form.X
+        directions = scale_columns(R, ease[: form.d])
         products = to_dense(directions @ R.T)
     else:
         directions = R = stack_rows(
@@ -80,10 +92,32 @@ def cleared(
     on_free = H * ease[form.d :]
     products += on_free @ H.T
     factor = cholesky.factorise(products, _RIDGE * np.abs(products.diagonal()))[0]
-    gamma = cholesky.solve(factor, np.append(gains, shortfalls + reach))
+    gamma = cholesky.solve(factor, wanted)
     w = classifier.coefficients - gamma @ directions
     w = affine.clip(w) if form.linear else w
     return Classifier(w, 0.0).with_free(classifier.free - gamma @ on_free)
+
+
+def _iterated_change(form: Form, terms: Indices, rises: Floats, scales: Floats) -> Floats:
+    """The least change to θ, in these units, that comes near to raising the margins so much.
+
+    The rises are a few roundings, so two digits of the change are enough, and LSQR soon has those.
+    """
+    from scipy.sparse.linalg import LinearOperator, lsqr
+
+    X, y, E = take_rows(form.X, terms), form.y[terms], form.E[terms]
+
+    def times(change: Floats) -> Floats:
+        change = scales * change
+        return np.asarray(y * product(X, change[: form.d]) + E @ change[form.d :])
+
+    def transposed_times(weights: Floats) -> Floats:
+        return np.asarray(scales * np.append(weighted_sum(X, y * weights), weights @ E))
+
+    A = LinearOperator((len(terms), len(scales)), times, transposed_times, dtype=float)
+    size = float(np.abs(rises).max()) or 1.0
+    found = lsqr(A, rises / size, atol=_LSQR_ACCURACY / 100, btol=_LSQR_ACCURACY, iter_lim=200)[0]
+    return np.asarray(size * scales * found)
 
 
 def _near_constraints(

@@ -180,6 +180,8 @@ def _off_the_corners(form: Form, verdict: Verdict, tol: float) -> Verdict:
     if moved is None:
         return verdict
     other = sharpened(form, rejudged(form, verdict, *moved), tol)
+    if form.linear and other.proven_gap < verdict.proven_gap / 2:  # The change had few digits.
+        return _off_the_corners(form, other, tol)
     return other if other.beats(verdict) else verdict
 
 

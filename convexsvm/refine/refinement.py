@@ -11,12 +11,17 @@ refined point that is not certified is kept only if its proven gap is the smalle
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+import numpy as np
+
 from convexsvm.certificate.judge import Verdict
 from convexsvm.engines.active_set import engine as active_set
 from convexsvm.engines.base import Candidate, Run
 from convexsvm.engines.general_newton import engine as general_newton
 from convexsvm.engines.standard_form import in_standard_form
 from convexsvm.numerics.arrays import is_dense
+from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.refine.polish import polish
 from convexsvm.refine.recovery import recover
@@ -44,7 +49,7 @@ def refine(form: Form, candidate: Candidate, run: Run) -> tuple[Verdict, int]:
         return certify(form, candidate, run), 0
     if not form.is_l2_hinge:
         if not candidate.settled:
-            candidate = general_newton.solve(form, candidate, run)
+            candidate = constant_without_loss(form) or general_newton.solve(form, candidate, run)
         return certify(form, candidate, run), run.iterations
 
     best = certify(form, candidate, run) if _is_judged_first(form, candidate) else None
@@ -64,6 +69,24 @@ def refine(form: Form, candidate: Candidate, run: Run) -> tuple[Verdict, int]:
         if not gaining or run.out_of_time():
             break
     return best or certify(form, candidate, run), run.iterations
+
+
+def constant_without_loss(form: Form) -> Candidate | None:
+    """An optimum with w = 0 and no loss, as for a constant target or a wide tube, if there is one.
+
+    An engine would only tend to it, and no other model is relatively near to an objective of 0.
+    """
+    if form.constraints is not None or not form.certifiable or form.least_loss:
+        return None
+    if form.least_free[form.q != 0].any():  # The objective can be negative.
+        return None
+    counted = form.costs > 0
+    low, high = (sign * form.goals[counted & (form.y == sign)] for sign in (1, -1))
+    offset = float(low.max() + high.min()) / 2 if form.regression and form.intercept else 0.0
+    if form.loss.value(-form.goals_from(offset)[counted]).any():
+        return None
+    constant = replace(Classifier.zero(form), offset=offset)
+    return Candidate(constant, np.zeros(form.n + len(form.affine)), settled=True)
 
 
 def _is_judged_first(form: Form, candidate: Candidate) -> bool:

@@ -95,9 +95,6 @@ _HARMLESS_GAP = 1e-12  # Zeroing may raise the gap to this, or tenfold, within t
 
 def solve(form: Form, start: Candidate | None, run: Run) -> Candidate:
     """Run the engine on any problem that has a certificate."""
-    constant = _constant_without_loss(form)
-    if constant is not None:
-        return Candidate(constant, np.zeros(form.n + len(form.affine)), settled=True)
     start = start if _is_usable(form, start) else None
     if not form.penalty.l1 or len(form.affine):
         return _solve_all_columns(form, start, run)
@@ -106,19 +103,6 @@ def solve(form: Form, start: Candidate | None, run: Run) -> Candidate:
         if start.status != "stalled":
             return start
     return _solve_by_columns(form, start, run)
-
-
-def _constant_without_loss(form: Form) -> Classifier | None:
-    """An optimum with w = 0 and no loss, as for the perceptron's loss or a wide tube, or None."""
-    if form.constraints is not None or form.least_loss:
-        return None
-    if form.least_free[form.q != 0].any():  # The objective can be negative.
-        return None
-    counted = form.costs > 0
-    low, high = (sign * form.goals[counted & (form.y == sign)] for sign in (1, -1))
-    offset = float(low.max() + high.min()) / 2 if form.exact_goals and form.intercept else 0.0
-    constant = replace(Classifier.zero(form), offset=offset)
-    return None if form.loss.value(-form.goals_from(offset)[counted]).any() else constant
 
 
 def _solve_all_columns(form: Form, start: Candidate | None, run: Run) -> Candidate:
