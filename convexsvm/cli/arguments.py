@@ -86,6 +86,7 @@ def _fit(commands: Any) -> None:
         "fit",
         "train a model, and prove that it is the optimum",
         "iris --kernel rbf --scale standard --cv 5",
+        "visits.csv --cv 5 --groups patient --C 0.1,1,10 --scoring roc_auc",
         "penguins.csv --label species --missing drop -o penguins.model",
         "diabetes --regression --kernel rbf --scale standard --C 100 --epsilon 10",
         "readings.csv --one-class --nu 0.05 --scale standard -o normal.model",
@@ -104,11 +105,9 @@ def _fit(commands: Any) -> None:
         help="one class against one, or against the rest (default: ovo)",
     )
     problem.add_argument(
-        "--cv",
-        type=int,
-        metavar="K",
-        help="choose C and gamma, where they are not given, by K-fold cross-validation",
+        "--probability", action="store_true", help="calibrate the scores, for predict --scores"
     )
+    flags.add_tuning(parser)
     flags.add_solving(parser, "for the whole fit, or with --cv for each fit", form=True)
     flags.add_reading(parser)
 
@@ -196,9 +195,14 @@ def _path(commands: Any) -> None:
     problem = flags.add_problem(parser, strength=False)
     grid = problem.add_mutually_exclusive_group()
     grid.add_argument(
-        "--Cs", type=_numbers, metavar="C,C,...", help="the grid (default: four points a decade)"
+        "--Cs",
+        type=flags.numbers,
+        metavar="C,C,...",
+        help="the grid (default: four points a decade)",
     )
-    grid.add_argument("--lams", type=_numbers, metavar="L,L,...", help="the grid, as values of lam")
+    grid.add_argument(
+        "--lams", type=flags.numbers, metavar="L,L,...", help="the grid, as values of lam"
+    )
     problem.add_argument("--exact", action="store_true", help="find every breakpoint")
     flags.add_solving(parser, "for the whole path", form=False)
     flags.add_reading(parser)
@@ -283,10 +287,3 @@ def _mark(commands: Any) -> None:
 
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
-
-
-def _numbers(text: str) -> list[float]:
-    try:
-        return [float(part) for part in text.split(",")]
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a list such as 0.1,1,10") from None

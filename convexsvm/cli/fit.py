@@ -16,7 +16,7 @@ from convexsvm.files.data.layout import class_labels
 from convexsvm.files.models.file_model import FileModel
 
 _IN_THE_LAYOUT = (
-    *("label", "ignore", "sample_weight", "categorical", "merge", "na_values"),
+    *("label", "ignore", "sample_weight", "groups", "categorical", "merge", "na_values"),
     *("index_base", "sheet", "arrays"),
 )
 
@@ -47,7 +47,7 @@ def run(options: Namespace) -> int:
         if options.support is not None:
             output.write_csv(options.support, fit_results.support_rows(fitted, training))
         description = problem.describe(facts)
-        facts |= fit_results.facts(model, training, test) | {"seconds": seconds}
+        facts |= fit_results.facts(model, options, training, test) | {"seconds": seconds}
         show(options, description, "", *fit_results.summary(facts))
         if options.output is not None:
             show(options, f"The model is saved in {options.output}.")
@@ -57,15 +57,13 @@ def run(options: Namespace) -> int:
 
 def _fit(estimator: Any, options: Namespace, training: Training) -> dict[str, Any]:
     """Fit the estimator. Returns the problem's settings, with what --cv found."""
-    y = training.fitted_labels()
     found: dict[str, Any] = {}
     if options.cv is not None:
-        from convexsvm.cli.cross_validation import best_settings
+        from convexsvm.cli.cross_validation import tune
 
-        best, score = best_settings(estimator, y, options, training)
-        estimator.set_params(**best)
-        found = best | {"cv": {"folds": options.cv, **score}}
-    estimator.fit(training.X, y, training.data.sample_weight)
+        found = tune(estimator, options, training)
+        options.probability = getattr(estimator, "probability", False)
+    estimator.fit(training.X, training.fitted_labels(), training.data.sample_weight)
     return problem.settings(options, training, getattr(estimator, "C", None)) | found
 
 

@@ -1,6 +1,6 @@
 """What `convexsvm fit` tells of a fitted model."""
 
-import itertools
+from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -8,31 +8,31 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convexsvm.cli import quality
+from convexsvm.cli import problem, quality
 from convexsvm.cli.data import Training
+from convexsvm.common.tables import text_table
+from convexsvm.estimators.base import parts_of
 from convexsvm.files.data.cells import inert
 from convexsvm.files.data.dataset import Dataset
+from convexsvm.files.data.request import printable
 from convexsvm.files.models.file_model import FileModel
-from convexsvm.numerics.arrays import Indices
+from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.solution.result import Solution
 
 _REMEDIES = {"Standardise the features": "--scale standard"}
+_MOST_CLASSES = 30  # In the table of recalls.
+# Tuning: a regression is held back by its C if its predictions spread over less than this share of
+# the values' spread, and if its C is less than this share of the usual one.
+_NEARLY_CONSTANT = 0.2
+_SMALL_C = 0.05
 
 
 def _problems(estimator: Any, training: Training) -> Iterator[tuple[list[Any], Indices, Solution]]:
     """Each problem's two classes, if any, its rows and its solution. None stands for the rest."""
-    classes = training.classes
-    if not classes:
-        yield [], np.arange(training.X.shape[0]), estimator.solutions_[0]
-        return
-    positions = training.positions
-    if estimator.multi_class == "ovr" and len(classes) > 2:
-        for name, solution in zip(classes, estimator.solutions_, strict=True):
-            yield [None, name], np.arange(len(positions)), solution
-        return
-    pairs = itertools.combinations(range(len(classes)), 2)
-    for pair, solution in zip(pairs, estimator.solutions_, strict=True):
-        yield [classes[side] for side in pair], np.flatnonzero(np.isin(positions, pair)), solution
+    labels = np.unique(training.fitted_labels()).tolist() if training.classes else []
+    names = dict(zip(labels, training.classes, strict=True))
+    for solution, rows, classes in parts_of(estimator)[2]:
+        yield [names.get(each) for each in classes or ()], rows, solution
 
 
 def _solution_facts(solution: Solution) -> dict[str, Any]:
@@ -55,7 +55,9 @@ def _solution_facts(solution: Solution) -> dict[str, Any]:
     }
 
 
-def facts(model: FileModel, training: Training, test: Dataset | None) -> dict[str, Any]:
+def facts(
+    model: FileModel, options: Namespace, training: Training, test: Dataset | None
+) -> dict[str, Any]:
     """Gather what is reported of a fit, in the form that --json prints."""
     estimator = model.estimator
     if len(training.classes) <= 2:
@@ -72,15 +74,33 @@ def facts(model: FileModel, training: Training, test: Dataset | None) -> dict[st
             "multi_class": estimator.multi_class,
             "problems": each,
         }
-    measured = quality.measure(training.data, model.predict(training.data))
+    predicted = model.predict(training.data)
+    measured = quality.measure(training.data, predicted)
     if training.classes:
         errors = measured["n_samples"] - measured["n_correct"]
         found |= {"n_errors": errors, "training_error": errors / measured["n_samples"]}
+        found["by_class"] = measured["by_class"]
     else:
         found["training"] = measured
+    if options.task == "regression":
+        found["solution_notes"] += _on_small_C(estimator.C, predicted, options, training)
     if test is not None:
         found["test"] = quality.measure(test, model.predict(test)) | {"notes": test.notes}
     return found
+
+
+def _on_small_C(
+    C: float, predicted: Floats, options: Namespace, training: Training
+) -> tuple[str, ...]:
+    """A note if a regression is nearly constant because its C does not suit the values' units."""
+    spread, usual = np.std(np.asarray(training.data.y)), problem.unit_of_C(options, training)
+    if not (np.std(predicted) < _NEARLY_CONSTANT * spread and _SMALL_C * usual > C):
+        return ()
+    return (
+        f"The model is nearly constant, because C = {C:.3g} is too small for the target's units: "
+        f"the predictions have a standard deviation of {np.std(predicted):.3g}, and the values one "
+        f"of {spread:.3g}. Try --C {float(f'{usual:.1g}'):g}, or let --cv 5 choose it.",
+    )
 
 
 def summary(facts: dict[str, Any]) -> list[str]:
@@ -111,20 +131,41 @@ def summary(facts: dict[str, Any]) -> list[str]:
     else:
         rows["training error"] = f"{facts['training_error']:.2%} ({facts['n_errors']:,} of {n:,})"
     if cv := facts.get("cv"):
-        name = "cv error" if "rmse" in cv else "cv accuracy"
-        figure = f"RMSE {cv['rmse']:.6g}" if "rmse" in cv else f"{cv['accuracy']:.2%}"
-        rows[name] = f"{figure} over {cv['folds']} folds"
+        name, figure = "cv score", f"{cv['scoring']} {cv['score']:.6g}"
+        if "rmse" in cv:
+            name, figure = "cv error", f"RMSE {cv['rmse']:.6g}"
+        elif cv["scoring"] in ("accuracy", "weighted_accuracy"):
+            weighted = ", with the class weights," * (cv["scoring"] != "accuracy")
+            name, figure = "cv accuracy", f"{cv['score']:.2%}{weighted}"
+        kind = {"groups": " of whole groups", "time_series": " in time order"}.get(cv["splits"], "")
+        choice = f", the best of {len(cv['grid'])} settings" * (len(cv["grid"]) > 1)
+        rows[name] = f"{figure} over {cv['folds']} folds{kind}{choice}"
     notes = _notes(problems or [facts])
     if "test" in facts:
         name, figures = quality.describe(facts["test"])
         rows[f"test {name}"] = figures
         notes += [f"note on the test file: {note}" for note in facts["test"]["notes"]]
-    return [f"{name:<17}{value}" for name, value in rows.items()] + notes
+    return [f"{name:<17}{value}" for name, value in rows.items()] + notes + _classes(facts)
+
+
+def _classes(facts: dict[str, Any]) -> list[str]:
+    """A table of each class's recall and precision: in training, in --cv and in --test."""
+    if "by_class" not in facts:
+        return []
+    sources = {"training": facts} | {name: facts[name] for name in ("cv", "test") if name in facts}
+    table = [["class", *(each for name in sources for each in (f"{name} recall", "precision"))]]
+    for figures in zip(*(source["by_class"] for source in sources.values()), strict=True):
+        shares = (each[name] for each in figures for name in ("recall", "precision"))
+        cells = ("-" if np.isnan(share) else f"{share:.1%}" for share in shares)
+        table.append([printable(figures[0]["label"]), *cells])
+    lines = text_table("l" + "rr" * len(sources), table[: _MOST_CLASSES + 1])
+    more = ["--json has the other classes."] * (len(table) > _MOST_CLASSES + 1)
+    return ["", *lines, *more]
 
 
 def _notes(problems: list[dict[str, Any]]) -> list[str]:
     """Each of the solutions' notes once, with the flags for its remedy."""
-    counts = Counter(note for problem in problems for note in problem["solution_notes"])
+    counts = Counter(note for each in problems for note in each["solution_notes"])
     lines = []
     for note, count in counts.items():
         share = f" on {count:,} of the binary problems" if len(problems) > 1 else ""

@@ -1,6 +1,6 @@
 """The groups of flags that several commands share."""
 
-from argparse import ArgumentParser, BooleanOptionalAction
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
 from typing import Any
 
 DATASETS = ("breast-cancer", "iris", "wine", "digits", "diabetes")
@@ -8,8 +8,16 @@ _LOSSES = ["hinge", "squared_hinge", "logistic", "exponential", "squared", "perc
 READING = (
     *("task", "label", "ignore", "classes", "missing", "categorical", "merge", "na_values"),
     *("format", "encoding", "delimiter", "decimal", "header", "skip", "index_base", "max_mb"),
-    *("sample_weight", "sheet", "arrays"),
+    *("sample_weight", "groups", "sheet", "arrays"),
 )
+
+
+def numbers(text: str) -> list[float]:
+    """The value of a flag that takes one number or several."""
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not a number, or a list such as 0.1,1,10") from None
 
 
 def add_json(parser: Any) -> None:
@@ -45,7 +53,7 @@ def add_task(parser: ArgumentParser) -> None:
         task.add_argument(flag, dest="task", action="store_const", const=name, help=purpose)
     tube = group.add_mutually_exclusive_group()
     tube.add_argument(
-        "--epsilon", type=float, help="the largest error that a regression ignores (default: 0.1)"
+        "--epsilon", type=numbers, help="the largest error that a regression ignores (default: 0.1)"
     )
     tube.add_argument(
         "--nu",
@@ -59,10 +67,11 @@ def add_task(parser: ArgumentParser) -> None:
 def add_problem(parser: ArgumentParser, *, strength: bool) -> Any:
     """Add the group of flags that pose the problem, and return it."""
     parser.set_defaults(task=None, nu=None, epsilon=None, multi_class=None, cv=None)
+    parser.set_defaults(probability=False)
     group = parser.add_argument_group("the problem")
     if strength:
         margin = group.add_mutually_exclusive_group()
-        margin.add_argument("--C", type=float, help="LIBSVM's C (default: 1)")
+        margin.add_argument("--C", type=numbers, help="LIBSVM's C (default: 1)")
         margin.add_argument("--lam", type=float, help="the weight of the penalty, in place of C")
         margin.add_argument("--hard", action="store_true", help="a hard margin")
     else:
@@ -70,7 +79,7 @@ def add_problem(parser: ArgumentParser, *, strength: bool) -> Any:
     add = group.add_argument
     kernels = ["linear", "rbf", "poly", "laplacian", "precomputed"]
     add("--kernel", choices=kernels, help="(default: linear)")
-    add("--gamma", type=float, help="the kernel's gamma (default: 1 / features)")
+    add("--gamma", type=numbers, help="the kernel's gamma (default: 1 / features)")
     add("--degree", type=int, help="the degree of the poly kernel (default: 3)")
     add("--coef0", type=float, help="the constant of the poly kernel (default: 1)")
     add("--loss", choices=_LOSSES, help="(default: hinge)")
@@ -86,6 +95,27 @@ def add_problem(parser: ArgumentParser, *, strength: bool) -> Any:
     add("--sample-weight", metavar="COLUMN", help="the column that holds each row's weight")
     add_scale(group)
     return group
+
+
+def add_tuning(parser: ArgumentParser) -> None:
+    """Add --cv, and the flags that go with it."""
+    group = parser.add_argument_group("tuning")
+    group.add_argument(
+        "--cv",
+        type=int,
+        metavar="K",
+        help="choose C and gamma by K-fold cross-validation; --C, --gamma and --epsilon may then "
+        "be lists such as 1,10,100",
+    )
+    group.add_argument(
+        "--scoring",
+        metavar="NAME",
+        help="a scikit-learn scorer, such as roc_auc, f1_macro or r2 (default: the accuracy, "
+        "weighted by --class-weight, or the squared error)",
+    )
+    folds = group.add_mutually_exclusive_group().add_argument
+    folds("--groups", metavar="COLUMN", help="keep rows with one value of this column in one fold")
+    folds("--time-series", action="store_true", help="test each fold on rows later in the file")
 
 
 def add_solving(parser: ArgumentParser, time_is: str, *, form: bool) -> Any:

@@ -1,8 +1,8 @@
-"""From the flags to a problem, or to the estimator that solves it."""
+"""From the flags to an estimator, and to the problem that it poses."""
 
 import math
 from argparse import Namespace
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,30 +12,23 @@ from convexsvm.cli.data import Training, split_list
 from convexsvm.common import checks
 from convexsvm.common.progress import on_terminal
 from convexsvm.errors import InputError, NotSeparableError
+from convexsvm.estimators import settings as reading
 from convexsvm.files.data.cells import key, number
 from convexsvm.files.data.layout import Layout
 from convexsvm.files.data.request import listed, printable, quoted
 from convexsvm.numerics.arrays import Floats
-from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
-from convexsvm.problem.kernels.functions import RBF, Laplacian, Linear, Polynomial, Precomputed
 from convexsvm.problem.objective.penalties import ElasticNet, as_penalty
-from convexsvm.problem.svm import HardSVM, Problem, SoftSVM
+from convexsvm.problem.svm import Problem, restated
 
 _DEFAULT_NU = 0.5
 _DEFAULT_EPSILON = 0.1
 _AS_THEY_ARE = ("kernel", "form", "solver", "tol", "time_limit")  # For an estimator.
-_KERNELS: dict[str, Any] = {
-    "linear": Linear,
-    "rbf": RBF,
-    "poly": Polynomial,
-    "laplacian": Laplacian,
-    "precomputed": Precomputed,
-}
 
 
 def settle_flags(options: Namespace) -> None:
     """Refuse what contradicts itself, and fill in the defaults that depend on the task."""
     _check_task(options)
+    _settle_tuning(options)
     options.task = options.task or "classification"
     options.kernel = options.kernel or ("rbf" if options.task == "one_class" else "linear")
     options.loss = options.loss or "hinge"
@@ -52,12 +45,10 @@ def _check_task(options: Namespace) -> None:
         raise InputError("--epsilon needs --regression.")
     if options.task is None and options.nu is None:
         return
+    of_classes = ["multi_class", "class_weight", "probability"]
     flag, foreign = {
-        "regression": ("--regression", ["hard", "loss", "multi_class", "class_weight"]),
-        "one_class": (
-            "--one-class",
-            ["C", "lam", "hard", "loss", "multi_class", "cv", "class_weight"],
-        ),
+        "regression": ("--regression", ["hard", "loss", *of_classes]),
+        "one_class": ("--one-class", ["C", "lam", "hard", "loss", "cv", *of_classes]),
         None: ("--nu", ["C", "lam", "hard", "loss", "cv"]),
     }[options.task]
     for name in foreign:
@@ -83,15 +74,32 @@ def _check_terms(options: Namespace) -> None:
         raise InputError("A hard margin has no loss. Leave out --loss or --hard.")
     if options.penalty == "none" and (options.hard or (options.C, options.lam) != (None, None)):
         raise InputError("--penalty none takes none of --C, --lam and --hard.")
-    if math.isinf(options.C or 0):
+    if options.lam is not None:
+        checks.number("lam", options.lam)
+
+
+def _settle_tuning(options: Namespace) -> None:
+    """Move the lists to `options.grid`, and leave the least of each in its place."""
+    lists = {name: getattr(options, name) for name in ("C", "gamma", "epsilon")}
+    options.grid = {name: sorted(set(values)) for name, values in lists.items() if values}
+    if math.inf in options.grid.get("C", ()):
         raise InputError("--C must be finite. For a hard margin, use --hard.")
-    for name in ("C", "lam"):
-        if getattr(options, name) is not None:
-            checks.number(name, getattr(options, name))
-    if options.cv is not None:
-        checks.count("cv", options.cv, least=2)
-        if options.hard or options.penalty == "none":
-            raise InputError("--cv works on C, which --hard and --penalty none do not have.")
+    for name, values in options.grid.items():
+        least, *_ = (checks.number(name, each, positive=name != "epsilon") for each in values)
+        setattr(options, name, least)
+        if len(values) > 1 and options.cv is None:
+            raise InputError(
+                f"--{name} has several values, and only fit --cv can choose among them. A decimal "
+                "is written as 0.5."
+            )
+    if options.cv is None:
+        for name in ("scoring", "groups", "time_series"):
+            if vars(options).get(name):
+                raise InputError(f"--{name.replace('_', '-')} needs --cv.")
+        return
+    checks.count("cv", options.cv, least=2)
+    if options.hard or options.penalty == "none":
+        raise InputError("--cv works on C, which --hard and --penalty none do not have.")
 
 
 def kernel_settings(options: Namespace, n_features: int) -> dict[str, Any]:
@@ -128,49 +136,56 @@ def strength(options: Namespace, training: Training) -> float:
     return options.C or 1.0 if options.lam is None else converted(options.lam, options, training)
 
 
-def _model(
-    options: Namespace, C: float | None
-) -> tuple[str, Callable[..., Problem], dict[str, Any]]:
-    """The estimator's name, the kind of problem that it solves, and the terms that both take."""
-    if options.task == "one_class":
-        return "ConvexOneClassSVM", OneClass, {"nu": options.nu}
-    if options.task == "regression" and options.nu is not None:
-        return "ConvexNuSVR", RegressionSVM, {"C": C, "nu": options.nu}
-    if options.task == "regression":
-        return "ConvexSVR", RegressionSVM, {"C": C, "epsilon": options.epsilon}
-    if options.nu is not None:
-        return "ConvexNuSVC", NuSVM, {"nu": options.nu}
-    return "ConvexSVC", SoftSVM, {"C": C, "loss": options.loss, "penalty": penalty(options)}
+def unit_of_C(options: Namespace, training: Training) -> float:
+    """The C that suits the rows as 1 suits a classifier on standardised features."""
+    weights = reading.row_weights(training.data.sample_weight, training.X.shape[0])
+    unit = reading.gamma_value("scale", training.X, weights) if options.kernel == "linear" else 1.0
+    z = np.asarray(training.data.y)
+    if options.task != "regression" or not np.ptp(z[weights > 0]):
+        return unit
+    return unit * math.sqrt(np.cov(z, aweights=weights, ddof=0))  # C bounds α, in the units of z.
 
 
 def pose(options: Namespace, training: Training) -> Problem:
-    """The one problem that the flags describe, on the training data."""
-    kernel = _KERNELS[options.kernel](**kernel_settings(options, training.X.shape[1]))
-    X = training.named_rows()
-    if options.hard:
-        return HardSVM(X, training.labels(), kernel=kernel, penalty=penalty(options))
-    _, kind, terms = _model(options, None if options.penalty == "none" else options.C or 1.0)
-    if options.lam:  # It is given as it was typed, since a round trip through C could round it.
-        terms |= {"C": None, "lam": options.lam}
-    terms |= {"kernel": kernel, "sample_weight": row_weights(options, training)}
-    if options.task == "one_class":
-        return kind(X, **terms)
-    return kind(X, training.labels() if training.classes else training.data.y, **terms)
+    """The one problem that the flags' estimator poses, with its classes as they were spelled."""
+    model = estimator(options, training)
+    given = training.named_rows(), training.fitted_labels(), training.data.sample_weight
+    batch = model._pose(model._read(*given))
+    if training.classes:
+        batch = replace(batch, labels=np.unique(training.labels()))
+    # λ is given as it was typed, since a round trip through C could round it.
+    problem: Problem = (
+        restated(batch.problem(0), lam=options.lam) if options.lam else batch.problem(0)
+    )
+    return problem
 
 
 def estimator(options: Namespace, training: Training) -> Any:
     """The estimator that the flags describe, not yet fitted."""
-    name, _, terms = _model(options, strength(options, training))
+    terms = {flag: vars(options)[flag] for flag in _AS_THEY_ARE if flag in options}
     terms |= kernel_settings(options, training.X.shape[1])
-    terms |= {flag: getattr(options, flag) for flag in _AS_THEY_ARE}
-    if options.task == "classification":
-        terms["multi_class"] = options.multi_class
+    terms |= {
+        name: vars(options)[name] for name in ("nu", "epsilon") if vars(options)[name] is not None
+    }
+    name = "SVC" if options.nu is None else "NuSVC"
+    if options.task == "one_class":
+        name = "OneClassSVM"
+    elif options.task == "regression":
+        name, terms["C"] = name.replace("SVC", "SVR"), strength(options, training)
+    else:
+        terms |= {"multi_class": options.multi_class, "probability": options.probability}
+    if name == "SVC":
+        terms |= {
+            "C": strength(options, training),
+            "loss": options.loss,
+            "penalty": penalty(options),
+        }
     if options.class_weight == ["balanced"]:  # The estimator balances each fold again.
         terms["class_weight"] = "balanced"
     elif (factors := class_weights(options, training)) is not None:
         labels = np.unique(training.fitted_labels()).tolist()
         terms["class_weight"] = dict(zip(labels, factors.tolist(), strict=True))
-    return getattr(convexsvm, name)(**terms, verbose=on_terminal())
+    return getattr(convexsvm, f"Convex{name}")(**terms, verbose=on_terminal())
 
 
 def class_weights(options: Namespace, training: Training) -> Floats | None:
@@ -178,12 +193,9 @@ def class_weights(options: Namespace, training: Training) -> Floats | None:
     if options.class_weight is None:
         return None
     if options.class_weight == ["balanced"]:
-        from convexsvm.estimators import settings
-
-        given = training.data.sample_weight
-        weights = np.ones(len(training.positions)) if given is None else given
+        weights = reading.row_weights(training.data.sample_weight, len(training.positions))
         classes = np.array(training.classes)
-        return settings.class_weights("balanced", classes, training.positions, weights)
+        return reading.class_weights("balanced", classes, training.positions, weights)
     factors = dict[int, float]()
     for entry in split_list(options.class_weight):
         name, equals, text = entry.rpartition("=")  # A class may be called >=50K.
@@ -232,6 +244,8 @@ def settings(options: Namespace, training: Training, C: float | None) -> dict[st
         facts["l1_ratio"] = 0.5 if options.l1_ratio is None else options.l1_ratio
     if (factors := class_weights(options, training)) is not None:
         facts["class_weight"] = dict(zip(training.classes, factors.tolist(), strict=True))
+    if options.probability:
+        facts["probability"] = True
     if options.sample_weight is not None:
         facts["sample_weight"] = options.sample_weight
     if C is not None:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexsvm.files.data.dataset import Dataset
+from convexsvm.files.data.layout import Layout, class_labels
 from convexsvm.files.data.request import listed, printable
 from convexsvm.files.models.file_model import r_squared
 
@@ -13,17 +14,30 @@ from convexsvm.files.models.file_model import r_squared
 def measure(dataset: Dataset, predicted: NDArray[Any]) -> dict[str, Any]:
     """The figures that suit the data's task. Those that need labels are None without them."""
     measures = {"classification": _accuracy, "regression": _errors, "one_class": _outliers}
-    return {"n_samples": len(predicted), **measures[dataset.layout.task](dataset.y, predicted)}
+    return {"n_samples": len(predicted), **measures[dataset.layout.task](dataset, predicted)}
 
 
-def _accuracy(y: NDArray[Any] | None, predicted: NDArray[Any]) -> dict[str, Any]:
-    if y is None:
-        return {"accuracy": None, "n_correct": None}
-    return {"accuracy": float(np.mean(predicted == y)), "n_correct": int(np.sum(predicted == y))}
+def _accuracy(dataset: Dataset, predicted: NDArray[Any]) -> dict[str, Any]:
+    if dataset.y is None:
+        return {"accuracy": None, "n_correct": None, "by_class": None}
+    right = predicted == dataset.y
+    classes = by_class(dataset.layout, dataset.y, predicted)
+    return {"accuracy": float(right.mean()), "n_correct": int(right.sum()), "by_class": classes}
 
 
-def _errors(z: NDArray[Any] | None, predicted: NDArray[Any]) -> dict[str, Any]:
-    if z is None:
+def by_class(layout: Layout, y: NDArray[Any], predicted: NDArray[Any]) -> list[dict[str, Any]]:
+    """Each class's recall and precision. Each is NaN where it would be 0 out of 0."""
+    figures = []
+    for name, label in zip(layout.classes, class_labels(layout), strict=True):
+        own, claimed = y == label, predicted == label
+        size, n_claimed, found = (int(each.sum()) for each in (own, claimed, own & claimed))
+        shares = {"recall": found / (size or np.nan), "precision": found / (n_claimed or np.nan)}
+        figures.append({"label": name, "n_samples": size, **shares})
+    return figures
+
+
+def _errors(dataset: Dataset, predicted: NDArray[Any]) -> dict[str, Any]:
+    if (z := dataset.y) is None:
         return {"rmse": None, "mae": None, "r2": None}
     errors = np.abs(z - predicted)
     return {
@@ -33,9 +47,9 @@ def _errors(z: NDArray[Any] | None, predicted: NDArray[Any]) -> dict[str, Any]:
     }
 
 
-def _outliers(y: NDArray[Any] | None, predicted: NDArray[Any]) -> dict[str, Any]:
+def _outliers(dataset: Dataset, predicted: NDArray[Any]) -> dict[str, Any]:
     """No label is taken to mean an outlier, since files differ in that. Each gets its count."""
-    outlying = predicted < 0
+    outlying, y = predicted < 0, dataset.y
     if y is None:
         return {"n_outliers": int(outlying.sum()), "by_label": None}
     labels, places, sizes = np.unique(y, return_inverse=True, return_counts=True)

@@ -10,6 +10,7 @@ from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC, SVR
+from sklearn.utils.class_weight import compute_sample_weight
 from test_cli import run  # noqa: F401
 
 # ruff: noqa: F811
@@ -53,14 +54,15 @@ def test_a_classifiers_means_categories_gamma_and_weights(run, scale):
     X.assign(y=y).to_csv("t.csv", index=False)
     flags = f"--missing mean --scale {scale} --kernel rbf --C 2 --class-weight balanced"
     facts = run(f"fit t.csv --cv 3 {flags} --json").json
-    scores = np.zeros(len(GAMMAS))
+    scores, balanced = np.zeros(len(GAMMAS)), compute_sample_weight("balanced", y)
     for train, test in StratifiedKFold(3).split(X, y):
         rows = prepared(X, train, scale == "standard")
         for place, gamma in enumerate(GAMMAS * gamma_scale(rows[train])):
             model = SVC(C=2, gamma=gamma, class_weight="balanced", tol=1e-9)
-            scores[place] += model.fit(rows[train], y[train]).score(rows[test], y[test]) / 3
+            model.fit(rows[train], y[train])
+            scores[place] += model.score(rows[test], y[test], balanced[test]) / 3
     unit = gamma_scale(prepared(X, np.arange(N), scale == "standard"))
-    assert facts["cv"]["accuracy"] == pytest.approx(scores.max())
+    assert facts["cv"]["score"] == pytest.approx(scores.max())
     assert facts["gamma"] == pytest.approx(unit * GAMMAS[scores.round(9).argmax()])
 
 
