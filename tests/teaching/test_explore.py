@@ -155,7 +155,7 @@ def test_a_solve_that_a_drag_cuts_short_is_said_to_be_so_and_repeated(monkeypatc
     monkeypatch.setattr(boards, "_SECONDS_IN_A_DRAG", 1e-9)
     monkeypatch.setattr(boards, "_SECONDS_AT_REST", 600)
     user.send("button_press", user.at(user.board.points[0]))
-    assert user.text.startswith("The optimum is not found yet, so this picture may be wrong. Let")
+    assert user.text.startswith("No optimum is proven, so this picture may be wrong. Let")
     user.send("button_release", user.at(user.board.points[0]))
     assert user.text.startswith("Optimal")
 
@@ -243,7 +243,10 @@ def test_a_ring_with_the_linear_kernel_is_told_to_try_a_kernel():
     user = User(np.vstack([ring, 3 * ring]), np.repeat([-1, 1], 8))
     assert "w = 0: no boundary does better than none. Try a kernel." in user.text
     assert "inf" not in user.text
+    user.board.change(points=user.board.points + 0.2 * blobs(16, 2)[0])
+    assert "Try a kernel" in user.text
     user.choose("kernel", "quadratic")
+    assert "Try" not in user.text
     assert len(user.drawn("boundary")) == 1
 
 

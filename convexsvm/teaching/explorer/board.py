@@ -125,22 +125,23 @@ class Board:
         if solution.status != "optimal":
             cause = "The margin is too narrow. Use a soft one." if hard else "Lower C."
             cause = "Let go, to give it more time." if self.dragging else cause
-            return f"The optimum is not found yet, so this picture may be wrong. {cause}"
+            return f"No optimum is proven, so this picture may be wrong. {cause}"
         name = "½‖w‖²" if hard else "½‖w‖² + C·Σ losses"
         value = Scale("textbook", form_of(solution.problem).scale).from_mean(solution.objective)
         first = f"Optimal: {name} = {value:.4g}"
         scores = self.signs * solution.margins
-        remedy = "Try a kernel." if linear else "Try another kernel, or a larger γ."
+        remedy = "Try a kernel" if linear else "Try a larger γ"
         if np.ptp(scores) < 1e-10:
-            return f"{first}.\nw = 0: no boundary does better than none. {remedy}"
+            return f"{first}.\nw = 0: no boundary does better than none. {remedy}."
         if linear:
             weights = without_noise(solution.w, np.abs(self.points).max(axis=0))
             *w, b = (number(float(f"{each:.3g}")) for each in [*weights, round(solution.b, 10)])
             first += f", at w = ({', '.join(w)}) and b = {b}"
         count = f"{len(solution.support)} of the {len(scores)} points are support vectors"
         second = f"{count}, and the margin is 1/‖w‖ = {solution.geometric_margin:.3g}."
-        if scores.min() > 0 or scores.max() < 0:
-            second = f"The boundary leaves every point on one side. Raise C. {remedy}"
+        wrong = np.count_nonzero(solution.margins < 0)
+        if 2 * wrong >= min(np.bincount(self.signs > 0)):  # Half as many as with no boundary.
+            second += f" It misclassifies {wrong}. {remedy}, or a larger C."
         return f"{first}.\n{second}"
 
 

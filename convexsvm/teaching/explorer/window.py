@@ -133,7 +133,8 @@ class Window(Figure):
             self._held = int(distances.argmin())
 
     def _move(self, event: Any) -> None:
-        if not event.buttons and (self._held is not None or self.canvas.mouse_grabber):
+        pressed = self.board.dragging or self._held is not None or self.canvas.mouse_grabber
+        if pressed and not event.buttons:
             # The release was off the canvas, or a browser ended a double click with a press.
             release = MouseEvent("button_release_event", self.canvas, -1, -1, MouseButton.LEFT)
             self.canvas.callbacks.process(release.name, release)
@@ -167,7 +168,8 @@ class Window(Figure):
         entries, lines = _draw_board(ax, self.board)
         self.message.set_text("\n".join(textwrap.fill(line, 125) for line in lines))
         look = {"loc": "upper left", "frameon": False, "fontsize": "small", "markerscale": 0.8}
-        legend = _style.fill_legend(ax, entries, bbox_to_anchor=(1.025, 0.34), **look)
+        look |= {"bbox_to_anchor": (0.67, 0.41), "bbox_transform": self.transFigure}
+        legend = _style.fill_legend(ax, entries, **look)
         picture = [*ax.collections, *ax.patches, *ax.lines, *ax.spines.values()]
         for artist in [*sorted(picture, key=Artist.get_zorder), legend, self.message]:
             artist.draw(renderer)
