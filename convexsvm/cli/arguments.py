@@ -259,12 +259,16 @@ def _exercises(commands: Any) -> None:
         commands,
         "exercises",
         "set a pencil-and-paper problem for each student, with a worked key",
-        "100 week3 --kind soft",
+        "100 week3",
+        "30 week4 --points mine.csv --C 0.5",
     )
     add = parser.add_argument
     add("count", metavar="COUNT", type=int, help="how many, up to 1000")
     add("folder", metavar="FOLDER", help="where to write the sheet, the key and an answer table")
-    add("--kind", help="hard, soft, kernel or inseparable, or a list of them (default: all)")
+    add("--kind", help="hard, soft, kernel or inseparable, or a list of them (default: soft)")
+    add("--points", metavar="FILE", help="your own points, of which students get moved copies")
+    add("--C", type=float, help="with --points: a soft margin with this C (default: a hard one)")
+    add("--label", metavar="COLUMN", help="with --points: the label column (default: the last)")
     add("--seed", type=int, help="whoever knows it can print the key (default: a fresh one)")
     add("--overwrite", action="store_true", help="replace files in FOLDER that differ")
 
@@ -281,7 +285,7 @@ def _mark(commands: Any) -> None:
     add("answers", metavar="ANSWERS", help="a CSV file or a workbook; - for standard input")
     add("-o", "--output", metavar="FILE", help="write the marks here, not to standard output")
     add("--overwrite", action="store_true", help="replace FILE even if it differs")
-    add("--tol", type=float, default=5e-3, help="the error allowed (default: 0.005, three digits)")
+    add("--tol", type=float, help="the relative error allowed (default: that of rounding)")
     add("--encoding", help="that of ANSWERS, if it is not a Unicode one or Windows-1252")
 
 

@@ -2,6 +2,7 @@
 
 import sys
 from argparse import Namespace
+from typing import Any
 
 from convexsvm.cli import status
 from convexsvm.common.display import counted
@@ -40,8 +41,28 @@ def _exercises(options: Namespace) -> None:
     from convexsvm.teaching.exercises.sheet import exercises
 
     kinds = None if options.kind is None else [each.strip() for each in options.kind.split(",")]
-    sheet = exercises(options.count, options.seed, kind=kinds)
+    if options.points is not None:
+        sheet = exercises(options.count, options.seed, points=_own_problems(options, kinds))
+    elif options.C is not None or options.label is not None:
+        raise InputError("--C and --label are for --points. Give some, or leave them out.")
+    else:
+        sheet = exercises(options.count, options.seed, kind=kinds)
     print(*sheet.save(options.folder, overwrite=options.overwrite), sep="\n")
+
+
+def _own_problems(options: Namespace, kinds: list[str] | None) -> list[Any]:
+    """A problem of each kind on the points of a file."""
+    from convexsvm import read_data
+    from convexsvm.teaching.exercises.generation import ASKED, posed
+
+    kinds = kinds or ["hard" if options.C is None else "soft"]
+    if not set(kinds) <= set(ASKED):
+        raise InputError(f"--kind must be one or more of {', '.join(ASKED)}, not {options.kind!r}.")
+    if ("soft" in kinds) != (options.C is not None):
+        raise InputError("With --points, the kind soft needs --C, and no other kind takes it.")
+    data = read_data(options.points, label=options.label)
+    extras = {"soft": {"C": options.C}, "kernel": {"coef0": 1}}
+    return [posed(data.X, data.y, **extras.get(kind, {})) for kind in kinds]
 
 
 def _mark(options: Namespace) -> None:
@@ -67,9 +88,9 @@ def _mark(options: Namespace) -> None:
     marked = marks.dropna(subset="mark")
     summary = [
         f"{counted(len(marked), 'row')} marked: {marked['mark'].sum()} of "
-        f"{marked['out_of'].sum()} answers are right."
+        f"{marked['out_of'].sum()} marks."
     ]
-    if absent := sorted(set(questions_of(options.folder)) - set(marked["exercise"])):
+    if absent := sorted(set(questions_of(options.folder)) - set(marks["exercise"].dropna())):
         summary.append(f"No row for exercise {listed(absent, 20)}.")
     summary += [printable(review) for review in marks["review"] if review]
     print(*summary, sep="\n", file=sys.stdout if destination else sys.stderr)

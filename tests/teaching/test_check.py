@@ -66,6 +66,13 @@ RIGHT = [
     (THRESHOLD, {"threshold": 3}),
     (THRESHOLD, {"b": -2}),
     (B, {"threshold": 1.5}),
+    (B, {"objective": "26/9", "alpha": "[5/9, C, C, 5/9]"}),
+    (B, {"alpha": np.array([-5, 9, -9, 5]) / 36}),
+    (B, {"w": 0.66661234}),
+    (B, {"w": 0.6661234567891234}),
+    (B, {"w": "array([0.66666667])", "b": "[np.float64(-1.0)]"}),
+    (CAPPED, {"constraint_multipliers": [1.5, 0]}),
+    (TWINS, {"alpha": [-0.5, 0.1, 0.4], "support": [1, 2, 3]}),
     (LASSO, {"w": [1, 0], "b": 0}),
     (cs.SoftSVM(TWINS.X, TWINS.y, C=1, loss=Absolute()), {"alpha": [-1, 0.5, 0.2, 0.3]}),
     (B, {"w": F(2, 3), "b": -1, "objective": F(13, 18), "slack": [0, F(4, 3), F(4, 3), 0]}),
@@ -109,10 +116,10 @@ RIGHT = [
 
 WRONG = [
     (B, {"w": 1}, "Stationarity"),
-    (B, {"w": 0.667}, "more digits"),
+    (B, {"w": 0.7}, "more digits"),
     (B, {"b": 0}, "not the best"),
-    (B, {"objective": F(26, 9)}, "another convention"),
-    (B, {"objective": 1}, "does better"),
+    (B, {"objective": 1}, "neither scale"),
+    (B, {"objective": 4}, "does better"),
     (B, {"objective": 0.5}, "No feasible model"),
     (B, {"geometric_margin": 3}, "whole band"),
     (B, {"geometric_margin": 1}, "not 1/"),
@@ -124,15 +131,15 @@ WRONG = [
     (B, {"alpha": [1, 1, 1, 0.5]}, "Stationarity in b"),
     (B, {"alpha": [0.5, 0.5, 0.5, 0.5]}, "slackness fails: the multiplier of row 1"),
     (B, {"alpha": [0.5, 1, 1, 0.5]}, "Stationarity in w"),
-    (B, {"alpha": np.array([-5, 9, -9, 5]) / 36}, "another scale"),
+    (B, {"alpha": [-1, 1]}, "one for each row"),
     (B, {"b": 1}, "its sign"),
     (ISLR, {"w": [2, -2]}, "wrong sides"),
     (THRESHOLD, {"threshold": 3.5}, "does not change sign"),
     (THRESHOLD, {"threshold": -2.5}, "reversed"),
     (THRESHOLD, {"b": -1.5}, "not the best"),
     (LASSO, {"w": [1, 0], "b": 0.5}, "Feasibility"),
-    (FOUR, {"w": [0.501, 0.5]}, "feasible, but"),
-    (B, {"w": 2 / 3 + np.pi / 1000}, "Stationarity"),
+    (FOUR, {"w": [0.51, 0.5]}, "feasible, but"),
+    (B, {"w": 2 / 3 + np.pi / 100}, "Stationarity"),
     (B, {"support": [1, 2]}, "missing"),
     (FOUR, {"w": [0.25, 0.25]}, "row 0 and the margin constraint of row 2"),
     (FOUR, {"w": [1, 0]}, "feasible, but"),
@@ -144,7 +151,7 @@ WRONG = [
     (LOOSE_B, {"b": 0.61}, "not the best"),
     (LOOSE_B, {"slack": [0, 0]}, "together"),
     (LOOSE_B, {"b": -1, "slack": [F(8, 5), 0]}, "your other answers"),
-    (TWINS, {"alpha": [0.5, 0, 0.5, 0], "support": [1, 3]}, "your other answers"),
+    (TWINS, {"support": [1, 3], "alpha": [0.5, 0, 0.5, 0]}, "your other answers"),
     (TWINS, {"alpha": [0.5, 0.5, 0.5, 0.5]}, "Stationarity in w"),
     (TANGLED, {"witness": [3, 4, 1]}, "sum to 1"),
     (TANGLED, {"witness": [2, 1, -1]}, "row 2 is negative"),
@@ -156,14 +163,13 @@ WRONG = [
     (CAPPED, {"w": F(2, 3)}, "own constraints"),
     (CAPPED, {"constraint_multipliers": [0.375, 1]}, "slackness"),
     (CAPPED, {"constraint_multipliers": [-0.375, 0]}, "negative"),
-    (CAPPED, {"constraint_multipliers": [1.5, 0]}, "another scale"),
     (TWICE, {"constraint_multipliers": [0.375, 0.375]}, "Stationarity"),
     (PINNED, {"w": 1}, "own constraints and the margin constraint of row 2"),
     (LASSO, {"w": [1, 1]}, "feasible, but"),
     (LASSO, {"w": [0.25, 0.25]}, "Feasibility"),
     (cs.SoftSVM([[1, 1], [-1, -1]], [1, -1], C=1, penalty="l1"), {"w": [0.9, 0]}, "Stationarity"),
     (GRAM, {"b": 1}, "no intercept"),
-    (LOGISTIC, {"w": 1.0986}, "more digits"),
+    (LOGISTIC, {"w": 1.12}, "Stationarity"),
     (LOGISTIC, {"alpha": [1, 1]}, "Row 0"),
     (cs.SoftSVM(*SET_B, C=1e-12), {"w": 0}, "Stationarity"),
     (cs.HardSVM([[0, 0], [1e7, 0], [0, 1]], [-1, 1, 1]), {"w": [0, 2]}, "Feasibility"),
@@ -247,14 +253,14 @@ def test_a_question_with_no_answer_is_refused(problem, answers, message):
 @pytest.mark.parametrize(
     ("problem", "name", "rounded", "mistaken"),
     [
-        (B, "w", 0.67, 0.6),
-        (B, "objective", 0.72, 0.8),
-        (B, "slack", [0, 1.33, 1.33, 0], [0, 1, 1, 0]),
-        (B, "alpha", [0.56, 1, 1, 0.56], [0.5, 1, 1, 0.5]),
-        (cs.HardSVM([0, 1, 3], [1, -1, 1]), "witness", [0.67, 1, 0.33], [0.5, 1, 0.5]),
+        (B, "w", 0.7, 0.6),
+        (B, "objective", 0.7, 0.8),
+        (B, "slack", [0, 1.3, 1.3, 0], [0, 1, 1, 0]),
+        (B, "alpha", [0.6, 1, 1, 0.6], [0.5, 1, 1, 0.5]),
+        (cs.HardSVM([0, 1, 3], [1, -1, 1]), "witness", [0.7, 1, 0.3], [0.5, 1, 0.5]),
     ],
 )
-def test_a_rounded_answer_is_told_from_a_mistaken_one(problem, name, rounded, mistaken):
+def test_a_roughly_rounded_answer_is_told_from_a_mistaken_one(problem, name, rounded, mistaken):
     assert "If you rounded" in cs.check(problem, **{name: rounded}).wrong[name]
     assert "If you rounded" not in cs.check(problem, **{name: mistaken}).wrong[name]
 
@@ -299,21 +305,37 @@ def test_a_correct_solvers_output_is_right(seed):
         ("<1, -2>", 2, [1, -2]),
         ("w₁ = 1/2, w₂ = −1", 2, [0.5, -1]),
         ("[a_0=0; a_1=0,5]", 2, [0, 0.5]),
+        ("[0, 2/9, C, C]", 4, [0, 2 / 9, 3, 3]),
+        ("-C C/2 2C 2*C (2/3 + C)/3", 5, [-3, 1.5, 6, 6, 11 / 9]),
+        ("(1/9)(5, 9)", 2, [5 / 9, 1]),
+        ("[5 9]/9", 2, [5 / 9, 1]),
+        ("2², 10⁻², 2^-1, 1/2√4, ln(1), 007", 6, [4, 0.01, 0.5, 0.25, 0, 7]),
+        ("array([0.66666667])", 1, [0.66666667]),
+        ("[np.float64(0.6667)]", 1, [0.6667]),
+        ("array([[-0.5,  1. ]], dtype=float32)", 2, [-0.5, 1]),
+        ("[[ 5.5e-01]\n [-0.0e+00]]", 2, [0.55, 0]),
+        ("(Fraction(-2, 3),)", 1, [-2 / 3]),
+        ("[]", 0, []),
     ],
 )
 def test_numbers_are_read_as_students_type_them(text, count, numbers):
-    assert typed_numbers(text, count) == pytest.approx(numbers)
+    assert typed_numbers(text, count, {"c": 3.0}) == pytest.approx(numbers)
 
 
 @pytest.mark.parametrize(
     ("problem", "answers", "reason"),
     [
         (B, {"w": [1, 2]}, "needs 1 number, one for each feature, but it has 2"),
-        (FOUR, {"w": "1 - 2"}, "not a number"),
+        (FOUR, {"w": "1 - 2"}, "needs 2 numbers"),
+        (FOUR, {"w": "C, C"}, "not a number"),
         (FOUR, {"w": "w2 = 1, w1 = 2"}, "not a number"),
         (B, {"b": "two"}, "'two' is not a number"),
         (B, {"b": "1/0"}, "not a number"),
-        (B, {"b": "2²"}, "not a number"),
+        (B, {"b": "open(1)"}, "not a number"),
+        (B, {"b": "9^9^9^9"}, "not a number"),
+        (B, {"b": "(" * 900 + "1" + ")" * 900}, "not a number"),
+        (B, {"b": "√-1"}, "not a number"),
+        (B, {"b": "1 2)"}, "not a number"),
         (B, {"b": "02-Mar"}, "not a number"),
         (B, {"b": "1e999"}, "infinity"),
         (B, {"b": np.nan}, "NaN"),
@@ -322,7 +344,7 @@ def test_numbers_are_read_as_students_type_them(text, count, numbers):
         (B, {"b": cp.Variable()}, "no value"),
         (B, {"slack": [0, None, [1, 2]]}, "NaN"),
         (B, {"support": [1, 4]}, "from 0 to 3"),
-        (B, {"support": [True, False]}, "from 0 to 3"),
+        (B, {"support": [True, False]}, "True or False"),
         (B, {"support": "1.5"}, "from 0 to 3"),
         (CAPPED, {"constraint_multipliers": 1}, "needs 2 numbers"),
     ],
@@ -351,4 +373,4 @@ def test_a_convention_fixes_the_scale_of_the_objective_and_the_multipliers():
         assert str(feedback).count("scale") == (0 if asked == given else 2)
         assert bool(feedback) == (asked == given)
     doubled = cs.check(FOUR, alpha=[0.5, 0, 0.5, 0], convention="textbook")
-    assert "½ were left out" in doubled.wrong["alpha"]
+    assert "½ before ‖w‖² is left out" in doubled.wrong["alpha"]

@@ -18,11 +18,12 @@ import convexsvm as cs
 from convexsvm.cli.main import main
 
 NAMES = ["w", "b", "alpha", "slack", "witness"]
+KINDS = ["hard", "soft", "kernel", "inseparable"]
 
 
 @pytest.fixture(scope="module")
 def sheet():
-    return cs.exercises(12, seed=1)
+    return cs.exercises(12, seed=1, kind=KINDS)
 
 
 def width(equal, right, bounds):
@@ -33,7 +34,7 @@ def width(equal, right, bounds):
 
 
 def test_each_exercise_has_the_one_small_answer_that_other_solvers_find(sheet):
-    assert [each.kind for each in sheet] == ["hard", "soft", "kernel", "inseparable"] * 3
+    assert [each.kind for each in sheet] == KINDS * 3
     for exercise in sheet:
         X, y = exercise.problem.X, exercise.problem.signs
         answers = {name: np.array(value, float) for name, value in exercise.answers.items()}
@@ -59,8 +60,10 @@ def points(exercises):
 
 
 def test_the_seed_decides_and_no_two_are_alike(sheet):
-    assert points(cs.exercises(2, seed=1)) == points(sheet[:2]) != points(cs.exercises(2, seed=0))
-    assert len(set(points(cs.exercises(300, 0, kind="inseparable")))) == 300
+    same, other = (points(cs.exercises(2, seed, kind=KINDS)) for seed in (1, 0))
+    assert same == points(sheet[:2]) != other
+    assert [each.kind for each in cs.exercises(2)] == ["soft"] * 2
+    assert len(set(points(cs.exercises(150, 0, kind="inseparable")))) == 150
 
 
 @pytest.mark.parametrize(
@@ -71,6 +74,13 @@ def test_the_seed_decides_and_no_two_are_alike(sheet):
         ({"count": 1, "seed": -1}, "seed"),
         ({"count": 1, "kind": "easy"}, "kind must be"),
         ({"count": 1, "kind": []}, "kind must be"),
+        ({"count": 1, "points": []}, "at least one problem"),
+        ({"count": 1, "points": cs.HardSVM([0, 1], [0, 1]), "kind": "hard"}, "either kind or"),
+        ({"count": 1, "points": ([0, 1], [0, 1])}, "HardSVM or a SoftSVM, not list"),
+        ({"count": 1, "points": cs.HardSVM(range(21), [0] + [1] * 20)}, "at most 20 points"),
+        ({"count": 1, "points": cs.HardSVM([-1, 1], [0, 1], intercept=False)}, "an intercept"),
+        ({"count": 1, "points": cs.HardSVM([0, 1], [0, 1], kernel=cs.RBF(1))}, "kernel is linear"),
+        ({"count": 1, "points": cs.SoftSVM([0, 1], [0, 1], C=1, loss="logistic")}, "the hinge"),
     ],
 )
 def test_bad_options_are_refused(options, message):
@@ -132,7 +142,7 @@ def test_right_answers_get_full_marks_however_they_are_saved(
 ):
     text = above + table([row_of(each, write, "Zoë Müller") for each in sheet], delimiter)
     marks = cs.mark(sheet, io.BytesIO(text.encode(encoding)))
-    assert marks["mark"].tolist() == marks["out_of"].tolist() == [3, 4, 2, 1] * 3
+    assert marks["mark"].tolist() == marks["out_of"].tolist() == [12] * 12
     assert set(marks["student"]) == {"Zoë Müller"}
     assert not marks["review"].any()
 
@@ -150,8 +160,8 @@ def test_wrong_blank_and_doubtful_rows(sheet):
         row_of(hard, exercise="99"),
     ]
     marks = cs.mark(sheet, io.StringIO(table(rows)))
-    assert marks["mark"].fillna(-1).tolist() == [0, 2, 1, 1, 0, -1]
-    assert all(words in marks["feedback"][0] for words in ["Rescale", "½ were left out"])
+    assert marks["mark"].fillna(-1).tolist() == [0, 6, 6, 12, 0, -1]
+    assert all(words in marks["feedback"][0] for words in ["Rescale", "another scale"])
     assert "slack: not answered" in marks["feedback"][1]
     assert marks["review"].tolist() == [
         "",
@@ -170,9 +180,6 @@ def test_wrong_blank_and_doubtful_rows(sheet):
         ("exercise,w,b,alpha\n", "no rows"),
         ("exercise,w,b\n1,1,1\n", "no column 'alpha'"),
         ("exercise,w,W,b,alpha\n1,1,1,1,1\n", "2 columns for w"),
-        ("exercise,w,b,alpha\n1,1,1,1,1\n", "Line 2 has more cells"),
-        ("exercise,w,b,alpha\n1,[1,1],1\n", "Line 2 has more cells"),
-        ('exercise,w,b,alpha\n1,"1,1,1\n5,1,1,1\n', "Line 2 seems to have a quote"),
         ("exercise,w,b,alpha\n" + "1,1,1,1\n" * 10**6, "more than 5 MB"),
     ],
     ids=lambda value: value[:30],
@@ -182,9 +189,86 @@ def test_a_table_that_would_be_misread_is_refused(sheet, text, message):
         cs.mark(sheet, io.StringIO(text))
 
 
+def test_one_unreadable_row_stops_no_other():
+    sheet = cs.exercises(1, points=cs.HardSVM([[2, 1], [5, 2], [1, 0]], [-1, 1, -1]))
+    w, b, alpha = "[3/5, 1/5]", "-12/5", "[1/5, 1/5, 0]"
+    good = f'1,"{w}",{b},"{alpha}",'
+    rows = {
+        "quoted": good,
+        "unquoted": f"1,{w},{b},{alpha},fine",
+        "bare": f"1,3/5,1/5,{b},1/5,1/5,0,",
+        "open quote": f'1,"{w},{b},{alpha},',
+        "next": good,
+        "open bracket": f'1,"[3/5, 1/5",{b},"{alpha}",',
+        "two lines": good + '"first, second,\nthird, fourth, fifth"',
+        "huge": f'1,"{"1" * 10**6}",{b},"{alpha}",',
+        "last": f'1,"{w}",{b},"{alpha}',
+    }
+    text = "student,exercise,w,b,alpha,comment\n"
+    text += "".join(f"{student},{row}\n" for student, row in rows.items())
+    marks = cs.mark(sheet, io.StringIO(text))
+    assert marks["student"].tolist() == list(rows)
+    assert marks["mark"].fillna(-1).tolist() == [3, 3, -1, -1, 3, 2, 3, -1, -1]
+    assert [bool(review) for review in marks["review"]] == [0, 0, 1, 1, 0, 1, 0, 1, 1]
+    assert "Line 4: not marked, since it has too many cells" in marks["review"][2]
+    assert "Line 5: not marked, since a quote is never closed" in marks["review"][3]
+
+
+OWN = [
+    cs.SoftSVM([2, 3, 4, 5, 9], ["no", "yes", "no", "yes", "yes"], C=Fraction(5, 6)),
+    cs.HardSVM([[0.5, 0], [1, 1], [3, 3], [4, 5]], [0, 0, 1, 1]),
+    cs.HardSVM([[1, 0], [2, 2], [0, 1], [2, -1]], [0, 0, 1, 1], kernel=cs.Polynomial(2)),
+    cs.HardSVM([0, 1, 4], [1, 0, 1]),
+]
+
+
+@pytest.mark.filterwarnings("ignore:On e")
+def test_a_lecturers_own_points_are_set_as_they_are_and_then_moved(tmp_path):
+    sheet = cs.exercises(12, seed=0, points=OWN)
+    assert [each.kind for each in sheet] == ["soft", "hard", "kernel", "inseparable"] * 3
+    assert points(sheet[:4]) == [str(sorted(np.c_[p.X, p.signs].tolist())) for p in OWN]
+    assert len(set(points(sheet))) == 12
+    # Set B, moved by 2: a = ((⅔ + C)/3, C, C, (⅔ + C)/3), wherever it is moved to.
+    assert {each.answers["alpha"] for each in sheet[::4]} == {
+        (Fraction(1, 2), Fraction(5, 6), Fraction(5, 6), Fraction(1, 2), 0)
+    }
+    assert {each.answers["witness"] for each in sheet[3::4]} == {(0.75, 1, 0.25)}
+    assert "C = 5/6" in sheet.questions.text
+    sheet.save(tmp_path)
+    marks = cs.mark(tmp_path, io.StringIO(table(map(row_of, sheet))), tol=1e-8)
+    assert marks["mark"].tolist() == [12] * 12
+
+
+def test_own_points_on_which_a_slip_costs_nothing_are_pointed_out():
+    with pytest.warns(UserWarning, match="every exercise, a student gets full marks even if b is"):
+        cs.exercises(1, points=cs.HardSVM([-1, 1], [0, 1]))
+
+
+def test_the_command_reads_own_points(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.csv").write_text("class,x\nno,2\nyes,3\nno,4\nyes,5\n")
+    command = ["exercises", "3", "week", "--points", "mine.csv", "--label", "class"]
+    assert main([*command, "--C", "0.5"]) == 0
+    assert "w = 2/3" in (tmp_path / "week" / "key.html").read_text(encoding="utf-8")
+    for flags, message in (
+        ([*command, "--kind", "soft"], "needs --C"),
+        ([*command, "--kind", "easy"], "must be one or more"),
+        (["exercises", "3", "other", "--C", "1"], "are for --points"),
+    ):
+        assert main(flags) == 2
+        assert message in capsys.readouterr().err
+
+
+def test_a_folder_with_decimals_in_its_record_is_marked(tmp_path):
+    record = '[{"number": 1, "kind": "soft", "X": [[0], [1], [2], [3]], "y": [-1, 1, -1, 1], '
+    (tmp_path / "exercises.json").write_text(record + '"C": 0.5, "coef0": null}]')
+    answers = "exercise;w;b;alpha;slack\n1;2/3;-1;7/18, C, C, 7/18;0, 4/3, 4/3, 0\n"
+    assert cs.mark(tmp_path, io.StringIO(answers))["mark"].tolist() == [4]
+
+
 def test_the_commands_set_and_mark_and_replace_no_work(sheet, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    assert main(["exercises", "4", "week", "--seed", "1"]) == 0
+    assert main(["exercises", "4", "week", "--seed", "1", "--kind", ",".join(KINDS)]) == 0
     answers = tmp_path / "week" / "answers.csv"
     assert answers.read_text().splitlines()[:2] == [
         f"student,exercise,{','.join(NAMES)}",
@@ -195,12 +279,12 @@ def test_the_commands_set_and_mark_and_replace_no_work(sheet, tmp_path, monkeypa
     answers.write_bytes(filled.encode())
 
     assert main(["mark", "week", "week/answers.csv", "-o", "marks.csv"]) == 0
-    assert "9 of 9 answers are right.\nNo row for exercise 4." in capsys.readouterr().out
+    assert "36 of 36 marks.\nNo row for exercise 4." in capsys.readouterr().out
     written = (tmp_path / "marks.csv").read_bytes()
     assert written.startswith(codecs.BOM_UTF8)
     marks = list(csv.DictReader(written.decode("utf-8-sig").splitlines()))
     assert [row["student"] for row in marks] == ["'=1+1", "'@SUM(A1)", "<b>Bo</b>"]
-    assert [row["mark"] for row in marks] == ["3", "4", "2"]
+    assert [row["mark"] for row in marks] == ["12"] * 3
 
     assert main(["exercises", "1", "week"]) == 2
     assert main(["mark", "week", "week/answers.csv", "-o", "week/exercises.json"]) == 2
@@ -230,7 +314,7 @@ def test_a_fresh_seed_is_drawn_and_only_the_key_records_it(tmp_path):
 
 def test_a_file_that_differs_is_replaced_only_on_request(sheet, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    setting = ["exercises", "1", "week", "--seed", "1"]
+    setting = ["exercises", "1", "week", "--seed", "1", "--kind", "hard"]
     marking = ["mark", "week", "given.csv", "-o", "marks.csv"]
     (tmp_path / "given.csv").write_bytes(table([row_of(sheet[0])]).encode())
     for command, file in (
@@ -258,4 +342,4 @@ def test_a_workbook_is_marked_and_a_dash_is_no_answer(sheet, tmp_path):
     book.active.append(["Ada", 1, typed[0], float(b), typed[1], "N/A", "-"])
     book.save(tmp_path / "answers.xlsx")
     marks = cs.mark(sheet, tmp_path / "answers.xlsx")
-    assert marks[["student", "mark", "review"]].to_numpy().tolist() == [["Ada", 3, ""]]
+    assert marks[["student", "mark", "review"]].to_numpy().tolist() == [["Ada", 12, ""]]

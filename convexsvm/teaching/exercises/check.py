@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, Literal
+from typing import Any
 
 from convexsvm.errors import InputError
+from convexsvm.problem.convention import Convention, checked_convention
+from convexsvm.problem.form import Form
+from convexsvm.problem.objective.penalties import is_ridge
 from convexsvm.problem.svm import Problem, margin_form_of, refuse_conditional_kernel
-from convexsvm.teaching.exercises import submissions
-from convexsvm.teaching.exercises.examiner import SOLVER_TOL, Examiner, checked_tol
-from convexsvm.teaching.exercises.mistakes import FOUND, find_mistake
-from convexsvm.teaching.exercises.optima import WrongAnswer
-from convexsvm.teaching.exercises.questions import is_blank, refuse_unless_askable
+from convexsvm.teaching.exercises.examiner import Examiner, checked_tolerance
+from convexsvm.teaching.exercises.judges import has_one_w
+from convexsvm.teaching.exercises.submissions import fault_of_solver, faults_of_program
+from convexsvm.teaching.exercises.typed import is_blank
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,14 +57,14 @@ def check(
     threshold: Any = None,
     program: Any = None,
     solver: Callable[..., Any] | None = None,
-    convention: Literal["mean", "textbook"] | None = None,
+    convention: Convention | None = None,
     tol: float | None = None,
 ) -> Feedback:
     """Say whether answers to a problem are right, and if not, what is wrong with each.
 
     Where the optimum is not unique any optimum will do, but the answers must all describe the same
-    one. An answer may be numbers, Fractions, text such as "(2/3, 0.5)", or a CVXPY expression. One
-    that is malformed is wrong, and `...` stands for a question not answered yet.
+    one. An answer may be numbers, Fractions, a CVXPY expression, or text such as "(2/3, C)" or
+    "array([0.5, 1. ])". One that is malformed is wrong, and `...` is one not answered yet.
 
     Args:
         problem: A `HardSVM` or a `SoftSVM`.
@@ -69,23 +72,23 @@ def check(
         b: The intercept.
         slack: Shape (n,): max(0, 1 − margin).
         geometric_margin: 1/‖w‖.
-        objective: P for a soft margin, and Ω(w) for a hard one.
-        alpha: Shape (n,): the multipliers of ½‖w‖² + CΣξ, or of ½‖w‖² for a hard margin. Give
-            them all as they are, or all times their labels' signs, as in `Solution.alpha`. Those
-            of the objective itself, as in `Solution.multipliers`, are right too.
-        constraint_multipliers: Those of the problem's own constraints, as a `Solution` has them.
+        objective: The optimal value.
+        alpha: Shape (n,): the margins' multipliers. Give them all as they are, or all times their
+            labels' signs, as in `Solution.alpha`. scikit-learn's `dual_coef_` will do too.
+        constraint_multipliers: Those of the problem's own constraints, in their order.
         support: The rows whose multiplier is not 0, counted from 0, in any order.
         witness: Shape (n,): weights that prove a hard margin infeasible. They sum to 1 in each
             class, or overall if there is no intercept.
         threshold: For one feature, the x at which the score is 0.
-        program: A `cvxpy.Problem` for the primal or the dual, which is solved with Clarabel. Its
+        program: A `cvxpy.Problem` for any form, which is solved with Clarabel. Its
             variables are told by their sizes, unless some are given as other answers.
         solver: A function of X, the signs y, and whichever of C and λ the problem was posed with.
             It returns (w, b), or (alpha, b) for a kernel. It is tried on four small problems of
             the same kind, and on this one.
-        convention: Asks for the objective and all multipliers on one scale, as in `explain`.
-        tol: The error that a number may have, beside the size of the whole answer. The default is
-            1e-6, or 1e-3 for a solver's output. Raise it to accept rounded decimals.
+        convention: "textbook" or "mean" asks for the objective and the multipliers on that scale,
+            as in `explain`. By default either is right.
+        tol: The error that a number may have, beside the size of the whole answer. The default
+            takes three significant digits, or two decimals if those leave two significant digits.
 
     Raises:
         InputError: The problem has no such quantity, or its optimum cannot be certified.
@@ -109,61 +112,54 @@ def check(
     asked = {name: answer for name, answer in given.items() if answer is not None}
     if not asked:
         raise InputError(f"There is nothing to check. Give one or more of: {', '.join(given)}.")
-    tol = None if tol is None else checked_tol(tol)
-    if convention not in (None, "mean", "textbook"):
-        raise InputError(f'convention must be "mean" or "textbook", not {convention!r}.')
+    convention = None if convention is None else checked_convention(convention)
+    examiner = Examiner(problem, convention, checked_tolerance(tol))
     for name in asked:
-        refuse_unless_askable(form, name, asked)
+        if refusal := _refusal(form, name, asked):
+            raise InputError(refusal)
 
     unanswered = tuple(name for name, answer in asked.items() if is_blank(answer))
     answers = {name: answer for name, answer in asked.items() if name not in unanswered}
-    answered = list(answers)
-    program, solver = answers.pop("program", None), answers.pop("solver", None)
-    if program is not None:
-        wrong = _faults_of_program(
-            Examiner(problem, convention, tol or SOLVER_TOL), program, answers
-        )
+    numbers = {name: answers[name] for name in answers if name not in ("program", "solver")}
+    if "program" in answers:
+        wrong = faults_of_program(examiner, program, numbers)
     else:
-        wrong = Examiner(problem, convention, tol).faults(answers)
-    if solver is not None and (fault := _fault_of_solver(problem, solver, tol or SOLVER_TOL)):
+        wrong = examiner.faults(numbers) if numbers else {}
+    if "solver" in answers and (fault := fault_of_solver(examiner, answers["solver"])):
         wrong["solver"] = fault
-    right = tuple(name for name in answered if name not in wrong)
+    right = tuple(name for name in answers if name not in wrong)
     return Feedback(right, MappingProxyType(wrong), unanswered)
 
 
-def _faults_of_program(examiner: Examiner, program: Any, answers: dict[str, Any]) -> dict[str, str]:
-    """The program is as right as the answers beside it, if those hold its variables."""
-    problem = examiner.problem
-    try:
-        if not submissions.run_program(program):
-            fault = examiner.fault_of_model({}, f"It is {program.status.replace('_', ' ')}")
-        elif any(hasattr(answer, "is_dcp") for answer in answers.values()):
-            wrong = examiner.faults(answers)
+def _refusal(form: Form, name: str, asked: Collection[str]) -> str | None:
+    """Why this answer cannot be checked for this problem, beside the others that are asked."""
+    if not form.certifiable:
+        return (
+            "Answers are checked against a certificate, and there is none for a penalty of your "
+            "own, a loss with no conjugate, or constraints that are not piecewise linear."
+        )
+    if name == "w" and not form.linear:
+        return "Only the linear kernel has an explicit w. Give alpha instead."
+    if name == "threshold" and not (form.linear and form.d == 1):
+        return "Only a linear model of one feature has a threshold."
+    if name == "witness" and not form.hard:
+        return "A soft margin is always feasible, so a witness needs a HardSVM."
+    if name == "constraint_multipliers":
+        if form.constraints is None:
+            return "This problem has no constraints of its own. Give alpha instead."
+        if len(form.affine) != sum(map(math.prod, form.constraints.shapes)):
             return (
-                wrong | {"program": f"Its {' and '.join(wrong)} must be mended."} if wrong else {}
+                "constraint_multipliers can be checked only for affine constraints. Write each "
+                "piece of an absolute value or a maximum as a constraint of its own."
             )
-        else:
-            models = submissions.models_in(program, problem)
-            faults = [examiner.fault_of_model(model) for model in models]
-            # The reading that is right, or else one whose mistake has a name.
-            fault = min(faults, key=lambda fault: (bool(fault), not fault.startswith(FOUND)))
-    except WrongAnswer as error:
-        fault = str(error)
-    return examiner.faults(answers) | ({"program": fault} if fault else {})
-
-
-def _fault_of_solver(problem: Problem, solver: Any, tol: float) -> str:
-    """What is wrong in the first trial that fails, after any slip that explains every trial."""
-    attempts = []
-    first = ""
-    for trial in submissions.trial_problems(problem):
-        examiner = Examiner(trial, None, tol)
-        try:
-            model = examiner.read_model(submissions.run_solver(solver, trial))
-        except WrongAnswer as error:
-            return f"{error} It was given {submissions.call_of(trial)}."
-        attempts.append((trial, model))
-        fault = examiner.fault_of_model(model, diagnose=False)
-        if fault and not first:
-            first = f"It fails on {submissions.call_of(trial)}. {fault}"
-    return f"{find_mistake(attempts, tol)} {first}".strip() if first else ""
+    if (
+        is_ridge(form.penalty)
+        or name in ("w", "objective", "witness", "program", "solver")
+        or (name in ("b", "threshold", "slack") and has_one_w(form))
+        or (name == "b" and "w" in asked)
+    ):
+        return None
+    return (
+        f'{name} can be checked only under the "l2" penalty. Check w, with b if you wish, and the '
+        "objective."
+    )

@@ -1,8 +1,13 @@
-"""Drawing small problems at random, and keeping those that suit pencil and paper."""
+"""Setting problems that suit pencil and paper, and that are even across a class.
+
+An exercise is *even* if every slip changes its answer, and each typical slip changes all that it
+can. A slip then costs every student the same, and none is marked right by luck.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from types import MappingProxyType
@@ -10,12 +15,16 @@ from typing import Any
 
 import numpy as np
 
-from convexsvm.errors import NotSeparableError
+from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.numerics.exact import independent_columns, solve_exactly
-from convexsvm.problem.kernels.functions import Linear, Polynomial
-from convexsvm.problem.svm import HardSVM, SoftSVM
+from convexsvm.problem.kernels.functions import Linear, Polynomial, parameters_as_given
+from convexsvm.problem.svm import HardSVM, SoftSVM, form_of
 from convexsvm.teaching.exact.algebra import over_one_denominator
+from convexsvm.teaching.exact.data import as_fraction, exact_data
 from convexsvm.teaching.exact.rational import rational
+from convexsvm.teaching.exercises.examiner import Examiner
+from convexsvm.teaching.exercises.optima import Tolerance
+from convexsvm.teaching.exercises.slips import DUAL_HALF, HALF, RARE, outcomes_of
 
 ASKED = {
     "hard": ("w", "b", "alpha"),
@@ -25,11 +34,15 @@ ASKED = {
 }
 """What each kind of exercise asks for."""
 
-_LARGEST_DENOMINATOR = 36  # Of all the entries of one answer together.
-_LARGEST_NUMERATOR = 36
-_STRENGTHS = (0.25, 0.5, 2.0)  # At C = 1, confusing C with 1/C would change nothing.
+_LARGEST = 36  # For a numerator, and for the denominator of all the entries of one answer.
+# The pairs of C and 2/w for which `_soft` can be even, in such fractions.
+_SOFT = [("1/2", 3), ("3/4", 3), ("5/6", 3), ("5/4", 3), ("3/5", 5), ("1/2", 6)]
+_CLEARLY = Tolerance(0.012, decimals=True)  # An answer further off is wrong even when rounded.
+_MOST_ROWS, _MOST_FEATURES = 20, 5
+_TRIES = 40
 
-Answers = dict[str, Any]
+SVM = HardSVM | SoftSVM
+Generator = np.random.Generator
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,116 +53,212 @@ class Exercise:
         number: Its place on the sheet, from 1.
         kind: "hard", "soft", "kernel" or "inseparable".
         problem: A `HardSVM` or a `SoftSVM`.
-        answers: The only right answers, as Fractions, by their names in `check`.
+        answers: The right answers, as Fractions, by their names in `check`. Only your own points
+            can have others too.
     """
 
     number: int
     kind: str
-    problem: HardSVM | SoftSVM
+    problem: SVM
     answers: Mapping[str, Any]
 
 
-def posed(X: Any, y: Any, C: float | None = None, coef0: float | None = None) -> HardSVM | SoftSVM:
+def posed(X: Any, y: Any, C: Any = None, coef0: Any = None) -> SVM:
     """A soft margin if there is a C, and the kernel (x·x′ + coef0)² if there is a coef0."""
     kernel = Linear() if coef0 is None else Polynomial(2, coef0=coef0)
     return HardSVM(X, y, kernel=kernel) if C is None else SoftSVM(X, y, C=C, kernel=kernel)
 
 
-def draw(number: int, kind: str, generator: np.random.Generator, taken: set[Any]) -> Exercise:
-    """An exercise whose points are not among those `taken`, to which it adds them."""
-    while True:
-        problem, answers = _DRAW[kind](generator)
-        points = frozenset(zip(map(tuple, problem.X.tolist()), problem.signs.tolist(), strict=True))
-        if answers and points not in taken and all(map(_is_small, answers.values())):
-            taken.add(points)
-            return Exercise(number, kind, problem, MappingProxyType(answers))
+def numbers_of(problem: SVM) -> dict[str, Any]:
+    """The arguments of `posed` that give this problem, as Fractions."""
+    data, kernel = exact_data(problem), problem.kernel
+    coef0 = as_fraction(parameters_as_given(kernel)[1]) if isinstance(kernel, Polynomial) else None
+    C = None if data.costs is None else data.costs[0]
+    return {"X": data.X, "y": data.y.astype(int), "C": C, "coef0": coef0}
 
 
-def _is_small(answer: Any) -> bool:
+def _solved(problem: SVM) -> tuple[Exercise, bool]:
+    """The exercise on this problem, with no number yet, and whether it has just one answer."""
+    try:
+        exact = rational(problem)
+    except NotSeparableError as error:
+        # The floats are those of exact weights, whose denominators are small on a sheet.
+        witness = tuple(Fraction(u).limit_denominator(10**7) for u in error.witness)
+        return Exercise(0, "inseparable", problem, MappingProxyType({"witness": witness})), True
+    form = form_of(problem)
+    kind = "soft" if not form.hard else "hard" if form.linear else "kernel"
+    answers = {name: getattr(exact, name) for name in ASKED[kind]}
+    answers["alpha"] = tuple(map(abs, exact.alpha))
+    unique = not exact.notes and exact.b_interval[0] == exact.b_interval[1]
+    return Exercise(0, kind, problem, MappingProxyType(answers)), unique
+
+
+def _spared(exercise: Exercise) -> Iterator[tuple[str, frozenset[str], bool]]:
+    """Each slip, the answers that may be right in spite of it, and whether it is typical."""
+    if exercise.kind == "inseparable":
+        return
+    examiner = Examiner(exercise.problem, "textbook", _CLEARLY)
+    truth = float(exercise.answers["b"])
+    seen = set(RARE)
+    for slip, optima in outcomes_of(exercise.problem):
+        spared: frozenset[str] = frozenset()
+        if optima:
+            b = np.clip(truth, *optima.intercepts)  # Where there is a choice, take the luckiest.
+            if slip.words == DUAL_HALF:  # Each support vector gives another b.
+                choices = (optima.signs - optima.scores)[optima.multipliers > 0]
+                b = choices[np.abs(choices - truth).argmin()]
+            alpha = optima.multipliers * optima.ratios[0]
+            found = {"w": optima.w, "b": b, "alpha": alpha, "slack": optima.slack}
+            spared = frozenset(
+                name for name in exercise.answers if examiner.is_right(name, found[name])
+            )
+        yield slip.words, spared, slip.words not in seen
+        seen.add(slip.words)
+
+
+def harmless_slips(exercise: Exercise) -> list[str]:
+    """The typical slips that change no answer."""
+    every = set(exercise.answers)
+    return [words for words, spared, typical in _spared(exercise) if typical and spared == every]
+
+
+def _is_even(exercise: Exercise) -> bool:
+    for words, spared, typical in _spared(exercise):
+        if words == HALF and exercise.kind != "soft":  # It can only double the multipliers.
+            typical = "alpha" in spared
+        if (typical and spared) or spared == set(exercise.answers):
+            return False
+    return True
+
+
+def _is_small(name: str, answer: Any) -> bool:
+    """Whether it is in small fractions, yet is large enough to round to two decimals."""
     entries = np.atleast_1d(np.array(answer, object))
-    largest = max(abs(entry.numerator) for entry in entries)
-    return over_one_denominator(entries)[1] <= _LARGEST_DENOMINATOR and (
-        largest <= _LARGEST_NUMERATOR
-    )
+    longest = max(*(abs(entry.numerator) for entry in entries), over_one_denominator(entries)[1])
+    return longest <= _LARGEST and (name == "b" or max(abs(entries)) >= Fraction(1, 10))
 
 
-def _points(generator: np.random.Generator, n: int, d: int, least: int, most: int) -> Any:
+def _points_of(problem: SVM) -> frozenset[Any]:
+    return frozenset(zip(map(tuple, problem.X.tolist()), problem.signs.tolist(), strict=True))
+
+
+def at_random(kind: str, generator: Generator, taken: set[Any]) -> Iterator[Exercise]:
+    """Even exercises, whose points are not among those `taken`, to which it adds them."""
+    while True:
+        problem = _DRAW[kind](generator)
+        if problem is None or (points := _points_of(problem)) in taken:
+            continue
+        exercise, unique = _solved(problem)
+        suits = unique and exercise.kind == kind and 0 not in exercise.answers.get("witness", ())
+        if suits and all(itertools.starmap(_is_small, exercise.answers.items())):
+            taken.add(points)
+            if _is_even(exercise):
+                yield exercise
+
+
+def _points(generator: Generator, n: int, d: int, least: int, most: int) -> Any:
     """Distinct points with whole coordinates."""
     side = most - least + 1
     cells = generator.choice(side**d, n, replace=False)
     return least + np.column_stack(np.unravel_index(cells, (side,) * d))
 
 
-def _signs(generator: np.random.Generator, n: int) -> Any:
-    """Labels in a random order, in classes as nearly equal as can be."""
-    return generator.permutation(np.resize(generator.permutation([-1, 1]), n))
-
-
-def _unique_optimum(problem: HardSVM | SoftSVM, kind: str) -> Answers:
-    """What is asked of the optimum. It is empty unless that is unique, and has w ≠ 0."""
-    try:
-        exact = rational(problem)
-    except NotSeparableError:
-        return {}
-    scores = set(problem.signs.astype(int) * np.array(exact.margins))
-    if exact.notes or exact.b_interval[0] != exact.b_interval[1] or len(scores) == 1:
-        return {}
-    answers = {name: getattr(exact, name) for name in ASKED[kind]}
-    return answers | {"alpha": tuple(map(abs, exact.alpha))}
-
-
-def _hard(generator: np.random.Generator) -> tuple[HardSVM | SoftSVM, Answers]:
-    """Five points in the plane, of which two or three are support vectors."""
+def _hard(generator: Generator) -> SVM:
+    """Five points in the plane. With four on the margin, the multipliers would not be unique."""
     X = _points(generator, 5, 2, -2, 5)
     order = np.argsort(np.argsort(X @ generator.normal(size=2)))
-    problem = posed(X, np.where(order < generator.integers(2, 4), -1, 1))
-    answers = _unique_optimum(problem, "hard")
-    return problem, answers if answers and np.count_nonzero(answers["alpha"]) <= 3 else {}
+    return posed(X, np.where(order < generator.integers(2, 4), -1, 1))
 
 
-def _soft(generator: np.random.Generator) -> tuple[HardSVM | SoftSVM, Answers]:
-    """Five points on a line. Some need slack, and some are no support vectors."""
-    X = np.sort(_points(generator, 5, 1, -6, 9), axis=0)
-    problem = posed(X, _signs(generator, 5), C=float(generator.choice(_STRENGTHS)))
-    answers = _unique_optimum(problem, "soft")
-    return problem, answers if answers and any(answers["slack"]) and 0 in answers["alpha"] else {}
+def _soft(generator: Generator) -> SVM | None:
+    """Five points on a line: in each class one on the margin and one short of it, and one beyond.
 
-
-def _kernel(generator: np.random.Generator) -> tuple[HardSVM | SoftSVM, Answers]:
-    """Four points in the plane that no line separates, and a quadratic kernel that does."""
-    while True:
-        X = _points(generator, 4, 2, -2, 2)
-        if dependence := _dependence(X):
-            y = np.where(np.array(dependence) > 0, 1, -1) * generator.choice([-1, 1])
-            problem = posed(X, y, coef0=float(generator.integers(3)))
-            return problem, _unique_optimum(problem, "kernel")
-
-
-def _inseparable(generator: np.random.Generator) -> tuple[HardSVM | SoftSVM, Answers]:
-    """Four points in the plane, whose classes' hulls have just one point in common."""
-    while True:
-        X = _points(generator, 4, 2, -2, 5)
-        if (dependence := _dependence(X)) and all(dependence):
-            total = sum(map(abs, dependence))
-            witness = tuple(Fraction(2 * abs(weight), total) for weight in dependence)
-            return posed(X, np.sign(dependence) * generator.choice([-1, 1])), {"witness": witness}
-
-
-def _dependence(X: Any) -> list[int]:
-    """Weights on four points, with Σuᵢxᵢ = 0 and Σuᵢ = 0. It is empty if the first three align.
-
-    By Radon's theorem, no line separates the points of positive weight from the rest.
+    If the first two lie g apart, then w = 2/g. Their multipliers are below C if 2/g < C·Σyᵢxᵢ, with
+    the sum over all four. Halving C changes w if that fails at C/2.
     """
+    written, gap = _SOFT[generator.integers(len(_SOFT))]
+    C = Fraction(written)
+    short = generator.integers(1, gap + 4, size=2)
+    beyond, side = generator.integers(1, 6), generator.choice([-1, 1])
+    x = np.array([0, short[0], gap - short[1], gap, gap + beyond if side > 0 else -beyond])
+    y = np.array([-1, -1, 1, 1, side])
+    if len(set(x)) < 5 or not 2 < C * gap * int(y[:4] @ x[:4]) < 4:
+        return None
+    shift = generator.choice([*range(-gap - 7, -gap), *range(1, 8)])  # So that b matters.
+    x = generator.choice([-1, 1]) * (x + shift)
+    return posed(np.sort(x), y[np.argsort(x)], C=C)
+
+
+def _tangled(generator: Generator, most: int, coef0: int | None = None) -> SVM | None:
+    """Four points in the plane that no line separates.
+
+    There are weights with Σuᵢxᵢ = 0 and Σuᵢ = 0. By Radon's theorem their signs are such labels.
+    """
+    X = _points(generator, 4, 2, -2, most)
     columns = np.vstack([X.T, np.ones(4, int)]).astype(object)
     if independent_columns(columns) != [0, 1, 2]:
-        return []
+        return None
     weights, last = solve_exactly(columns[:, :3], -columns[:, 3])
-    return [*weights, last]
+    y = np.where(np.array([*weights, last]) > 0, 1, -1)
+    return posed(X, y * generator.choice([-1, 1]), coef0=coef0)
 
 
-_DRAW: dict[str, Callable[[np.random.Generator], tuple[HardSVM | SoftSVM, Answers]]] = {
+_DRAW: dict[str, Callable[[Generator], SVM | None]] = {
     "hard": _hard,
     "soft": _soft,
-    "kernel": _kernel,
-    "inseparable": _inseparable,
+    "kernel": lambda generator: _tangled(generator, 2, int(generator.integers(3))),
+    "inseparable": lambda generator: _tangled(generator, 5),
 }
+
+
+def on_own_points(problem: object, generator: Generator, taken: set[Any]) -> Iterator[Exercise]:
+    """The lecturer's problem itself, and then moved copies of it.
+
+    A move shifts and mirrors the points, and may swap the classes, so it keeps the difficulty. Of
+    several moves, the first is taken that gives new points on which each slip costs the same.
+    """
+    numbers = _own_numbers(problem)
+    first, _ = _solved(posed(**numbers))
+    costs = [spared for _, spared, typical in _spared(first) if typical]
+
+    def moved(reach: int) -> SVM:
+        d = numbers["X"].shape[1]
+        X = numbers["X"][:, generator.permutation(d)] * generator.choice([-1, 1], d).astype(object)
+        if numbers["coef0"] is None:  # A shift would change a polynomial kernel's problem.
+            X = X + generator.integers(-reach, reach + 1, d).astype(object)
+        return posed(**numbers | {"X": X, "y": numbers["y"] * generator.choice([-1, 1])})
+
+    def is_alike(copy: SVM) -> bool:
+        slips = (spared for _, spared, typical in _spared(_solved(copy)[0]) if typical)
+        return all(own == theirs for own, theirs in zip(costs, slips, strict=False))
+
+    exercise = first
+    for made in itertools.count():
+        taken.add(_points_of(exercise.problem))
+        yield exercise
+        reach = 3 + int(made ** (1 / numbers["X"].shape[1]))
+        copies = [moved(reach) for _ in range(_TRIES)]
+        new = [copy for copy in copies if _points_of(copy) not in taken]
+        exercise, _ = _solved(next(filter(is_alike, new), (new or copies)[0]))
+
+
+def _own_numbers(problem: object) -> dict[str, Any]:
+    """The numbers of a lecturer's problem. One that a sheet cannot state is refused."""
+    if not isinstance(problem, HardSVM | SoftSVM):
+        raise InputError(f"points must be a HardSVM or a SoftSVM, not {type(problem).__name__}.")
+    if problem.n_samples > _MOST_ROWS or problem.n_features > _MOST_FEATURES:
+        raise InputError(
+            f"An exercise has at most {_MOST_ROWS} points of {_MOST_FEATURES} features, not "
+            f"{problem.n_samples:,} of {problem.n_features:,}."
+        )
+    form, kernel = form_of(problem), problem.kernel
+    quadratic = (
+        form.hard and isinstance(kernel, Polynomial) and (kernel.degree, kernel.gamma) == (2, 1)
+    )
+    weighted = isinstance(problem, SoftSVM) and (problem.sample_weight != 1).any()
+    if weighted or not form.intercept or not (form.linear or quadratic):
+        raise InputError(
+            "An exercise has an intercept and no weights. Its kernel is linear, or for a hard "
+            f"margin Polynomial(2) with gamma=1. That does not fit {problem!r}."
+        )
+    return numbers_of(problem)

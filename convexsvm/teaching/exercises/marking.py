@@ -2,32 +2,36 @@
 
 from __future__ import annotations
 
+import csv
+import itertools
+import math
 import os
 import re
 from collections import Counter
-from functools import cache
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from convexsvm.common import checks
 from convexsvm.errors import InputError
-from convexsvm.files.data import dialect
 from convexsvm.files.data.cells import inert, tidy
 from convexsvm.files.data.cells import number as read_number
-from convexsvm.files.data.dialect import Record
+from convexsvm.files.data.dialect import is_remark
 from convexsvm.files.data.heading import name_key
 from convexsvm.files.data.request import Request, printable, quoted
 from convexsvm.files.data.source import Source, name_of
 from convexsvm.files.formats.recognition import read_lines
 from convexsvm.files.models.atomic import PathLike, as_path, replacing
-from convexsvm.teaching.exercises.examiner import UNREADABLE, Examiner, checked_tol
+from convexsvm.teaching.exercises.examiner import UNREADABLE, Examiner, checked_tolerance
 from convexsvm.teaching.exercises.generation import ASKED
-from convexsvm.teaching.exercises.questions import is_blank
+from convexsvm.teaching.exercises.optima import Tolerance
 from convexsvm.teaching.exercises.sheet import Exercises, Questions, questions_of
+from convexsvm.teaching.exercises.typed import is_blank
 from convexsvm.teaching.handouts import OR_OVERWRITE, refuse_to_replace
 
 _LARGEST_MB = 5
+_MOST_LINES = 200  # That one row can take.
 _RESULTS = ["exercise", "mark", "out_of", "feedback", "review"]
 _ANSWERS = {name for names in ASKED.values() for name in names}
 _SYMBOLS = {"α": "alpha", "ξ": "slack", "xi": "slack"}
@@ -36,23 +40,33 @@ _DATE = re.compile(
 )
 
 
+class _Row(NamedTuple):
+    """A row's line number, a cell for each column, and why it cannot be marked, if it cannot."""
+
+    line: int
+    cells: list[str]
+    fault: str
+
+
 def mark(
     exercises: Exercises | PathLike,
     answers: Source,
     output: PathLike | None = None,
     *,
-    tol: float = 5e-3,
+    tol: float | None = None,
     encoding: str | None = None,
     overwrite: bool = False,
 ) -> pd.DataFrame:
-    """Mark a class's answers to `exercises`, with one mark for each answer that is right.
+    """Mark a class's answers to `exercises`. Every exercise is out of the same total.
+
+    Each answer is worth one mark. Where kinds are mixed, the total is the least that all can share.
 
     Args:
         exercises: What `exercises` returned, or the folder that it was saved in.
         answers: A CSV file or a workbook of up to 5 MB, by name or open. It has a column
             "exercise", and one for each answer that is asked for. Other columns are copied.
         output: Where to write the result as CSV, with no cell that a spreadsheet would run.
-        tol: As in `check`. The default accepts three significant digits.
+        tol: As in `check`.
         encoding: That of the file, if it is not a Unicode one or Windows-1252.
         overwrite: Replace `output` even if it differs, as it does once you have corrected it.
 
@@ -64,7 +78,7 @@ def mark(
         InputError: A file cannot be read, a column is missing, or `output` is the answers' file
             or may not be replaced.
     """
-    checked_tol(tol)
+    tolerance = checked_tolerance(tol)
     overwrite = checks.flag("overwrite", overwrite)
     questions = questions_of(exercises)
     name = name_of(answers)
@@ -72,7 +86,7 @@ def mark(
         raise InputError(f"The output {name!r} holds the answers. Choose another name.")
     try:
         header, rows = _table(read_lines(answers, Request(max_mb=_LARGEST_MB, encoding=encoding)))
-        marks = _marks(questions, header, rows, tol)
+        marks = _marks(questions, header, rows, tolerance)
     except InputError as error:
         message = str(error).partition(" If there is memory")[0]  # This limit cannot be raised.
         raise InputError(f"{printable(name)}: {message}") from None
@@ -104,57 +118,98 @@ def _role(title: str) -> str:
     return key if key in _ANSWERS or key == "exercise" else ""
 
 
-def _table(lines: list[str]) -> tuple[list[str], list[Record]]:
+def _table(lines: list[str]) -> tuple[list[str], list[_Row]]:
     """The header, which is the first row to name an exercise and an answer, and the rows below."""
     for start, line in enumerate(lines):
         for delimiter in ",;\t|" if "exercise" in line.casefold() else "":
-            header = next(dialect.records([line], delimiter)).cells
-            roles = set(map(_role, header))
-            if "exercise" in roles and roles & _ANSWERS:
-                below = (f"{each}\n" * (not dialect.is_remark(each)) for each in lines[start + 1 :])
-                rows = [row for row in dialect.records(below, delimiter, start + 1) if row.extent]
-                return list(map(tidy, header)), rows
+            header = list(map(tidy, next(_reader([line], delimiter))))
+            roles = list(map(_role, header))
+            if "exercise" in roles and set(roles) & _ANSWERS:
+                return header, list(_rows(lines, start + 1, delimiter, roles))
     raise InputError(
         'No row names the columns. It needs one called "exercise", and one for each answer, such '
         'as "w" and "b".'
     )
 
 
-def _marks(questions: Questions, header: list[str], rows: list[Record], tol: float) -> pd.DataFrame:
+def _reader(lines: Iterable[str], delimiter: str, *, strict: bool = False) -> Any:
+    cut = (f"{line[: csv.field_size_limit() - 1]}\n" for line in lines)
+    return csv.reader(cut, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
+def _rows(lines: list[str], at: int, delimiter: str, roles: list[str]) -> Iterator[_Row]:
+    """The rows from this line on. A fault in one of them touches no other."""
+    while at < len(lines):
+        cells, fault, length = next(_reader([lines[at]], delimiter)), "", 1
+        if cells and cells[-1].endswith("\n"):  # A quote is open, so the cell may go on below.
+            reader = _reader(lines[at : at + _MOST_LINES], delimiter, strict=True)
+            try:
+                cells, length = next(reader), reader.line_num
+            except csv.Error:
+                fault = "a quote is never closed"
+        cells = [tidy(cell) for cell in _rejoined(cells, delimiter, roles)]
+        if any(cells[len(roles) :]):
+            fault = f"it has too many cells; an answer with {delimiter!r} needs brackets or quotes"
+        if any(cells) and not is_remark(lines[at]):
+            yield _Row(at + 1, (cells + [""] * len(roles))[: len(roles)], fault)
+        at += length
+
+
+def _rejoined(cells: list[str], delimiter: str, roles: list[str]) -> list[str]:
+    """The cells, with each answer such as [1, 2] that had no quotes put together again."""
+    whole: list[str] = []
+    rest = list(cells)
+    while rest:
+        length = 1
+        if len(whole) < len(roles) and roles[len(whole)] in _ANSWERS:
+            opened = (sum(map(cell.count, "[({")) - sum(map(cell.count, "])}")) for cell in rest)
+            depths = enumerate(itertools.accumulate(opened), 1)
+            length = next((length for length, depth in depths if depth <= 0), 1)
+        elif len(whole) >= len(roles):
+            length = len(rest)
+        whole.append(delimiter.join(rest[:length]) if any(rest[:length]) else "")
+        rest = rest[length:]
+    return whole
+
+
+def _marks(
+    questions: Questions, header: list[str], rows: list[_Row], tolerance: Tolerance
+) -> pd.DataFrame:
     roles = list(map(_role, header))
     for role, count in Counter(filter(None, roles)).items():
         if count > 1:
             raise InputError(f"It has {count} columns for {role}. Keep one.")
     if not rows:
         raise InputError("It has a header, but no rows.")
-    cells = [[*map(tidy, row.cells), *[""] * len(header)] for row in rows]
-    numbers = [_number(each[roles.index("exercise")]) for each in cells]
-    uses = Counter(numbers)
+    numbers = [_number(row.cells[roles.index("exercise")]) for row in rows]
+    uses = Counter(numbers if len(questions) > 1 else ())
     copied = [
         place
         for place, role in enumerate(roles)
-        if not role and (header[place] or any(each[place] for each in cells))
+        if not role and (header[place] or any(row.cells[place] for row in rows))
     ]
-
-    @cache
-    def examiner(number: int) -> Examiner:
-        return Examiner(questions[number][1], "textbook", tol)
+    total = math.lcm(*(len(ASKED[kind]) for kind, _ in questions.values()))
+    examiners = {
+        number: Examiner(problem, "textbook", tolerance)
+        for number, (_, problem) in questions.items()
+    }
 
     table: list[list[Any]] = []
-    for row, own, number in zip(rows, cells, numbers, strict=True):
-        given = {role: own[place] for place, role in enumerate(roles) if role}
+    for row, number in zip(rows, numbers, strict=True):
+        given = {role: row.cells[place] for place, role in enumerate(roles) if role}
         exercise = given.pop("exercise")
-        _refuse_broken_row(row, len(header), given)
-        if number is None or number not in questions:
-            result: list[Any] = [None, None, None, ""]
+        result: list[Any] = [number if number in questions else None, None, None, ""]
+        if row.fault:
+            doubts = [f"not marked, since {row.fault}"]
+        elif number is None or number not in questions:
             doubts = [f"there is no exercise {quoted(exercise)}, so it is not marked"]
         else:
             asked = ASKED[questions[number][0]]
-            score, feedback, doubts = _marked(examiner(number), asked, given)
-            result = [number, score, len(asked), feedback]
+            right, feedback, doubts = _marked(examiners[number], asked, given)
+            result = [number, right * total // len(asked), total, feedback]
             doubts += [f"exercise {number} is answered {uses[number]} times"] * (uses[number] > 1)
-        review = f"Line {row.start + 1}: {'; '.join(doubts)}." if doubts else ""
-        table.append([*(own[place] for place in copied), *result, review])
+        review = f"Line {row.line}: {'; '.join(doubts)}." if doubts else ""
+        table.append([*(row.cells[place] for place in copied), *result, review])
     titles = [header[place] + " (copied)" * (header[place] in _RESULTS) for place in copied]
     marks = pd.DataFrame(table, columns=[*titles, *_RESULTS])
     return marks.astype(dict.fromkeys(_RESULTS[:3], "Int64"))
@@ -167,22 +222,10 @@ def _number(cell: str) -> int | None:
     return int(value) if value is not None and value.is_integer() else None
 
 
-def _refuse_broken_row(row: Record, width: int, given: dict[str, str]) -> None:
-    """Such a row would put answers under the wrong names, or swallow the students after it."""
-    opened = [sum(map(cell.count, "[(")) - sum(map(cell.count, "])")) for cell in given.values()]
-    if row.extent > width or min(opened) < 0 < max(opened):
-        raise InputError(
-            f"Line {row.start + 1} has more cells than it should. Put quotes around any answer "
-            "that holds the delimiter."
-        )
-    if any(re.search(r"\n(?:.*[,;\t|]){2}.*\n", f"{cell}\n") for cell in row.cells):
-        raise InputError(f"Line {row.start + 1} seems to have a quote that is never closed.")
-
-
 def _marked(
     examiner: Examiner, asked: tuple[str, ...], given: dict[str, str]
 ) -> tuple[int, str, list[str]]:
-    """One row's mark, its feedback, and any reasons for the lecturer to look at it."""
+    """How many of a row's answers are right, its feedback, and any reasons to review it."""
     if missing := [name for name in asked if name not in given]:
         raise InputError(f"It has no column {missing[0]!r}, which the exercises ask for.")
     answers = {name: given[name] for name in asked if not is_blank(given[name])}

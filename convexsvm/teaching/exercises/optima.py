@@ -1,145 +1,188 @@
-"""Every optimum of a problem, from one that is certified.
+"""Every optimum of a problem, from one that is certified, and how near an answer must come.
 
 In a convex problem any optimal model and any optimal multipliers meet the KKT conditions together.
 So one model marks out all optimal multipliers: those that rebuild its w, and that complementary
-slackness allows. They form a polytope.
+slackness allows. They form a polytope. With a strictly convex penalty w is unique, and the optimal
+b form an interval.
+
+Objectives and multipliers here are all on the textbook scale.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize
+from scipy import optimize
 
 from convexsvm.api import solve_quietly
 from convexsvm.errors import InputError, NotSeparableError
-from convexsvm.numerics.arrays import Floats, Mask, to_dense
+from convexsvm.numerics.arrays import Floats, Indices, to_dense
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.form import Form
 from convexsvm.problem.svm import Problem, form_of
 from convexsvm.solution.result import Solution, verdict_of
 
 NOISE = 1e-10
-"""What rounding may leave of a 0, relative to the numbers around it."""
+"""What floating point may leave of a 0, relative to the numbers around it."""
 
 
 class WrongAnswer(Exception):
     """Its message names the condition that fails."""
 
 
-@dataclass(frozen=True, eq=False)
-class Optima:
-    """The optima that are still in question.
+class Tolerance(NamedTuple):
+    """How far an answer may be from the truth.
+
+    It never depends on how the answer is written, so a nearer answer never fares worse.
 
     Attributes:
-        solution: One optimum.
-        tol: The error that an answer may have, beside the size of the whole answer.
-        shifts: The least and the most that can be added to its b.
-        multipliers: Its multipliers: a for each row, and then ν for each constraint.
-        lower: The least that each multiplier can be.
-        upper: The most.
-        convention: The scale that the question asks for, as in `check`.
-        w: The w that was given, where the optimal one may not be unique.
+        share: The error allowed, as a share of the true answer's size.
+        decimals: Whether a size below 1 counts as the power of ten above it, as in rounding.
     """
 
-    solution: Solution
-    tol: float
-    shifts: tuple[float, float]
+    share: float
+    decimals: bool = False
+
+    def room(self, size: Any) -> Any:
+        """The error allowed in an answer whose largest entry has this size."""
+        if self.decimals:
+            with np.errstate(divide="ignore"):
+                power = 10 ** (np.floor(np.log10(size) + 1e-6) + 1)
+            size = np.maximum(size, np.minimum(power, 1.0))
+        return self.share * size * (1 + 1e-5)  # So 0.125 may round either way.
+
+
+ROUNDED = Tolerance(0.005, decimals=True)
+"""Three significant digits, or two decimals where those leave two significant digits."""
+ROUGH = Tolerance(0.05, decimals=True)
+"""One digit fewer. That is not right, but is no sign of a slip."""
+
+
+@dataclass(frozen=True, eq=False)
+class Optima:
+    """The optima that are still in question. Each answer that is right leaves fewer.
+
+    Attributes:
+        problem: What they solve.
+        w: An optimal w. It is empty for a kernel.
+        b: An optimal b.
+        intercepts: The least and the greatest b.
+        margins: Each row's margin, at that b.
+        signs: What each margin gains when b rises by 1.
+        norm: ‖w‖.
+        objective: The optimal value.
+        multipliers: Optimal ones: a for each row, and then ν for each of the user's constraints.
+        lower: The least that each multiplier can be.
+        upper: The most.
+        ratios: An answer may give the objective and the multipliers times any one of these.
+        tolerance: How near an answer must come.
+        given_w: The answer for w, where the optimal one may not be unique.
+    """
+
+    problem: Problem
+    w: Floats
+    b: float
+    intercepts: tuple[float, float]
+    margins: Floats
+    signs: Floats
+    norm: float
+    objective: float
     multipliers: Floats
     lower: Floats
     upper: Floats
-    convention: str | None = None
-    w: Floats | None = None
+    ratios: tuple[float, ...] = (1.0,)
+    tolerance: Tolerance = ROUNDED
+    given_w: Floats | None = None
 
     @property
     def form(self) -> Form:
-        return form_of(self.solution.problem)
+        return form_of(self.problem)
 
-    @cached_property
-    def units(self) -> Floats:
-        """The size of each multiplier's kind, beside which a small one is rounding."""
+    @property
+    def scores(self) -> Floats:
+        """w·φ(xᵢ) for each row."""
+        return np.asarray(self.form.y * self.margins - self.b)
+
+    @property
+    def slack(self) -> Floats:
+        return np.maximum(self.form.corner - self.margins, 0.0)
+
+    @property
+    def sizes(self) -> Floats:
+        """For each multiplier, the size beside which its error is measured.
+
+        The rows share one. A constraint's is that at which it adds as much to w as a row does.
+        """
         form = self.form
-        affine = self.form.affine.densified()
         sizes = np.abs(self.multipliers)
-        rows = sizes[: form.n].max() or 1.0
-        # A constraint's multiplier has the size at which it adds as much to w as a row's does.
-        row_effect = rows * (form.column_magnitudes.max() or 1.0) if affine else 0.0
-        lengths = np.abs(affine.G).max(axis=1, initial=0.0)
-        limits = np.where(lengths > 0, row_effect / np.where(lengths == 0, 1.0, lengths), rows)
-        return np.concatenate([np.full(form.n, rows), np.maximum(limits, sizes[form.n :])])
+        sizes[: form.n] = of_rows = sizes[: form.n].max() or 1.0
+        if affine := form.affine.densified():
+            lengths = np.abs(affine.G).max(axis=1, initial=0.0)
+            longest = form.column_magnitudes.max() or 1.0
+            alike = of_rows * longest / np.where(lengths > 0, lengths, longest)
+            sizes[form.n :] = np.where(sizes[form.n :] > 1e-6 * alike, sizes[form.n :], alike)
+        return sizes
 
-    def shifted_within(self, least: float, most: float) -> Optima | None:
-        least, most = max(least, self.shifts[0]), min(most, self.shifts[1])
-        return replace(self, shifts=(least, most)) if least <= most else None
+    def with_b_within(self, least: float, most: float) -> Optima | None:
+        """Those whose b lies between these bounds, or None if there is none."""
+        least, most = max(least, self.intercepts[0]), min(most, self.intercepts[1])
+        return replace(self, intercepts=(least, most)) if least <= most else None
 
-    def near(self, positions: slice, values: Floats) -> Optima | None:
-        """Those with these values for some of the multipliers."""
-        lower, upper = self.lower.copy(), self.upper.copy()
-        room = self.tol * self.units[positions]
-        lower[positions], upper[positions] = values - room, values + room
-        return self.within(lower, upper)
+    def with_multipliers(self, positions: slice, values: Floats) -> Optima | None:
+        """Those that have these values for some of the multipliers, on any allowed scale."""
+        for ratio in self.ratios:
+            room = self.tolerance.room(ratio * self.sizes[positions])
+            lower, upper = self.lower.copy(), self.upper.copy()
+            lower[positions], upper[positions] = (values - room) / ratio, (values + room) / ratio
+            if narrowed := self.with_multipliers_within(lower, upper):
+                return narrowed
+        return None
 
-    def within(self, lower: Floats, upper: Floats) -> Optima | None:
+    def with_multipliers_within(self, lower: Floats, upper: Floats) -> Optima | None:
         """Those whose multipliers lie between these bounds, or None if there is none."""
         lower, upper = np.maximum(lower, self.lower), np.minimum(upper, self.upper)
         if (lower > upper).any():
             return None
-        below, above = ((ends - self.multipliers) / self.units for ends in (lower, upper))
-        if (below > 0).any() or (above < 0).any():
-            movable = self.lower < self.upper
-            if not _can_move(self._free_directions(movable), below[movable], above[movable]):
+        below, above = lower - self.multipliers, upper - self.multipliers
+        if (below > 0).any() or (above < 0).any():  # Ours will not do, but others may.
+            moving = np.flatnonzero((below != 0) | (above != 0))
+            sizes = self.sizes[moving]  # Each change is measured in its multiplier's size.
+            changes = below[moving] / sizes, above[moving] / sizes
+            if not has_solution(effects(self.form, moving) * sizes, 0.0, *changes):
                 return None
         return replace(self, lower=lower, upper=upper)
 
-    def _free_directions(self, movable: Mask) -> Floats:
-        """A basis of the changes to these multipliers that leave w and the balance as they are."""
-        form = self.form
-        affine = self.form.affine.densified()
-        rows = np.flatnonzero(movable[: form.n])
-        limits = movable[form.n :]
-        on_w = to_dense(form.X[rows]).T if form.linear else form.gram().block(rows, rows)
-        effects = np.vstack([on_w * form.y[rows], form.E[rows].T])
-        G = affine.G if form.linear else np.zeros((len(affine), len(rows)))
-        effects = np.hstack([effects, -np.column_stack([G, affine.H])[limits].T])
-        effects *= self.units[movable]
-        sizes = np.abs(effects).max(axis=1, keepdims=True)
-        return np.asarray(
-            linalg.null_space(effects / np.where(sizes == 0, 1.0, sizes), rcond=1e-13)
-        )
+
+def effects(form: Form, chosen: Indices) -> Floats:
+    """The matrix that takes changes in these multipliers to those in w and in Σαᵢ.
+
+    A kernel's w is stood for by its scores, which are all 0 only if it is.
+    """
+    rows, limits = chosen[chosen < form.n], chosen[chosen >= form.n] - form.n
+    on_w = to_dense(form.X[rows]).T if form.linear else form.gram().block(rows, rows)
+    affine = form.affine.densified()
+    G = affine.G[limits] if form.linear else np.zeros((len(limits), len(rows)))
+    return np.block([[on_w * form.y[rows], -G.T], [form.E[rows].T, -affine.H[limits].T]])
 
 
-Judge = Callable[[Optima, Any], Optima]
-"""Narrows the optima to those that an answer describes, or raises `WrongAnswer`."""
+def has_solution(A: Floats, right: Any, lower: Floats, upper: Floats) -> bool:
+    """Whether some x between the bounds has Ax = right. The entries of x should be about 1."""
+    lengths = np.abs(A).max(axis=1)
+    lengths[lengths == 0] = 1.0
+    zoom = 1e4  # It puts HiGHS's own tolerance, which is 1e-7, below our noise.
+    sides = zoom * right / lengths
+    equations = optimize.LinearConstraint(A / lengths[:, None], sides, sides)
+    bounds = optimize.Bounds(zoom * lower, zoom * upper)
+    return bool(optimize.milp(np.zeros(len(lower)), constraints=equations, bounds=bounds).success)
 
 
-def objective_in(form: Form, convention: str) -> str:
-    """The objective of a convention, in words."""
-    if convention == "textbook":
-        return "½‖w‖²" if form.hard else "½‖w‖² + CΣξ"
-    return "‖w‖², not halved" if form.hard else "the mean loss plus λ times the penalty"
-
-
-def _can_move(directions: Floats, below: Floats, above: Floats) -> bool:
-    if directions.shape[1] == 0:
-        return False
-    scale = 1e4  # It puts HiGHS's own tolerance, which is 1e-7, below our noise.
-    limits = optimize.LinearConstraint(directions, scale * below, scale * above)
-    free = optimize.Bounds(-np.inf, np.inf)
-    return bool(
-        optimize.milp(np.zeros(directions.shape[1]), constraints=limits, bounds=free).success
-    )
-
-
-def find_optima(problem: Problem, convention: str | None) -> Optima | None:
-    """None if the classes are not separable."""
+def find_optima(problem: Problem, tol: float = 1e-9) -> Optima | None:
+    """Solve to this relative gap. Returns None if the classes are not separable."""
     form = form_of(problem)
     try:
-        # A gap of 1e-9 would settle the w of a smooth loss to only five digits.
-        solution = solve_quietly(problem, Options(tol=1e-15 if form.smooth else 1e-9))
+        solution = solve_quietly(problem, Options(tol=tol))
     except NotSeparableError:
         return None
     if not solution.certificate.proves(1e-9):
@@ -148,9 +191,18 @@ def find_optima(problem: Problem, convention: str | None) -> Optima | None:
             "it. Scale X, or lower C."
         )
     multipliers = verdict_of(solution).multipliers
-    lower, upper = _complementary_bounds(form, solution, multipliers)
-    shifts = (solution.b_interval[0] - solution.b, solution.b_interval[1] - solution.b)
-    return Optima(solution, NOISE, shifts, multipliers, lower, upper, convention)
+    return Optima(
+        problem,
+        solution.w if form.linear else np.zeros(0),
+        solution.b,
+        solution.b_interval,
+        solution.margins,
+        form.y,
+        1 / solution.geometric_margin,
+        solution.objective / form.scale if solution.certificate.dual else 0.0,
+        multipliers,
+        *_complementary_bounds(form, solution, multipliers),
+    )
 
 
 def _complementary_bounds(

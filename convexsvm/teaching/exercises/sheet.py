@@ -5,7 +5,11 @@ from __future__ import annotations
 import itertools
 import json
 import secrets
+import warnings
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
 from typing import Any, overload
@@ -16,17 +20,26 @@ from convexsvm.common import checks
 from convexsvm.common.display import counted
 from convexsvm.errors import InputError
 from convexsvm.files.models.atomic import PathLike, as_path
-from convexsvm.problem.svm import HardSVM, SoftSVM
-from convexsvm.teaching.exercises.generation import ASKED, Exercise, draw, posed
+from convexsvm.teaching.exercises.generation import (
+    ASKED,
+    SVM,
+    Exercise,
+    at_random,
+    harmless_slips,
+    numbers_of,
+    on_own_points,
+    posed,
+)
 from convexsvm.teaching.exercises.wording import question_sheet, worked_key
 from convexsvm.teaching.explanation.explain import Explanation, rendered
+from convexsvm.teaching.explanation.numerals import shortened
 from convexsvm.teaching.handouts import OR_OVERWRITE, write_files
 
 _MOST_EXERCISES = 1000  # There are only a few thousand small problems of some kinds.
 _RECORD = "exercises.json"
-_LARGEST_RECORD = 1_000_000  # Bytes: several times what the most exercises take.
+_LARGEST_RECORD = 5_000_000  # Bytes: several times what the most exercises take.
 
-Questions = dict[int, tuple[str, HardSVM | SoftSVM]]
+Questions = dict[int, tuple[str, SVM]]
 """The kind and the problem of each exercise, by its number."""
 
 
@@ -89,44 +102,82 @@ class Exercises(Sequence[Exercise]):
 
 
 def exercises(
-    count: int, seed: int | None = None, *, kind: str | Sequence[str] | None = None
+    count: int,
+    seed: int | None = None,
+    *,
+    kind: str | Sequence[str] | None = None,
+    points: SVM | Sequence[SVM] | None = None,
 ) -> Exercises:
     """Set pencil-and-paper problems, no two of which have the same points.
 
     Each has four or five points with whole coordinates, and just one answer, in small fractions.
-    Where there is a w, it is not 0.
+    Every typical slip changes that answer, and costs the same on all exercises of one kind.
 
     Args:
         count: How many, up to 1,000. A larger count keeps the earlier ones.
         seed: A whole number. Anyone who knows it can print the key. The default is a fresh one,
             which the key records.
-        kind: "hard", "soft", "kernel" or "inseparable", or a list of them to take in turn. The
-            default is all four.
+        kind: "soft", which is the default, "hard", "kernel" or "inseparable", or a list of them to
+            take in turn.
+        points: In place of a kind, your own `HardSVM` or `SoftSVM`, or a list of them to take in
+            turn. Each is set as it is, and after that as shifted and mirrored copies.
+
+    Warns:
+        UserWarning: On some of your own points, a typical slip changes no answer.
     """
     if checks.count("count", count) > _MOST_EXERCISES:
         raise InputError(f"count must be at most {_MOST_EXERCISES:,}, not {count:,}.")
     seed = secrets.randbits(63) if seed is None else checks.count("seed", seed, least=0)
     generator = np.random.default_rng(seed)
-    kinds: Sequence[Any]
-    kinds = list(ASKED) if kind is None else kind if isinstance(kind, list | tuple) else [kind]
-    if not kinds or not all(isinstance(each, str) and each in ASKED for each in kinds):
-        raise InputError(f"kind must be one or more of {', '.join(ASKED)}, not {kind!r}.")
     taken: set[Any] = set()
-    numbered = zip(range(1, count + 1), itertools.cycle(kinds))
-    return Exercises([draw(number, each, generator, taken) for number, each in numbered], seed)
+    if points is None:
+        kinds = _as_list("soft" if kind is None else kind)
+        if not kinds or not all(isinstance(each, str) and each in ASKED for each in kinds):
+            raise InputError(f"kind must be one or more of {', '.join(ASKED)}, not {kind!r}.")
+        sources = [at_random(each, generator, taken) for each in kinds]
+    elif kind is not None or not _as_list(points):
+        raise InputError("Give either kind or points, which must hold at least one problem.")
+    else:
+        sources = [on_own_points(each, generator, taken) for each in _as_list(points)]
+    turns = zip(range(1, count + 1), itertools.cycle(sources))
+    sheet = Exercises([replace(next(source), number=number) for number, source in turns], seed)
+    if points is not None:
+        _warn_of_harmless_slips(sheet)
+    return sheet
+
+
+def _as_list(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def _warn_of_harmless_slips(sheet: Exercises) -> None:
+    numbers = defaultdict(list)
+    for exercise in sheet:
+        for words in harmless_slips(exercise):
+            numbers[words].append(str(exercise.number))
+    for words, each in numbers.items():
+        where = "every exercise" if len(each) == len(sheet) else f"exercise {_some(each)}"
+        warnings.warn(f"On {where}, a student gets full marks even if {words}.", stacklevel=3)
+
+
+def _some(numbers: list[str]) -> str:
+    return ", ".join(shortened(numbers, str, 10))
 
 
 def _record_of(exercise: Exercise) -> dict[str, Any]:
     """The problem without its answers. A seed would not do, since a later version may differ."""
-    problem = exercise.problem
-    return {
-        "number": exercise.number,
-        "kind": exercise.kind,
-        "X": np.asarray(problem.X, int).tolist(),
-        "y": problem.signs.astype(int).tolist(),
-        "C": getattr(problem, "C", None),
-        "coef0": getattr(problem.kernel, "coef0", None),
+    numbers = {
+        name: None if value is None else np.array(value, object).astype(str).tolist()
+        for name, value in numbers_of(exercise.problem).items()
     }
+    return {"number": exercise.number, "kind": exercise.kind} | numbers
+
+
+def _read_numbers(written: Any) -> Any:
+    """A record's numbers, which may be text such as "5/6", as Fractions."""
+    if isinstance(written, list):
+        return list(map(_read_numbers, written))
+    return None if written is None else Fraction(str(written))
 
 
 def record_in(folder: PathLike) -> Path:
@@ -148,8 +199,9 @@ def questions_of(sheet: Exercises | PathLike) -> Questions:
         for each in json.loads(file.read_bytes()):
             if each["kind"] not in ASKED:
                 raise ValueError("a kind is unknown")
-            problem = posed(each["X"], each["y"], each["C"], each["coef0"])
+            X, C, coef0 = (_read_numbers(each[name]) for name in ("X", "C", "coef0"))
+            problem = posed(X, list(map(int, each["y"])), C, coef0)
             questions[checks.count("number", each["number"])] = each["kind"], problem
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
+    except (ValueError, KeyError, TypeError, ArithmeticError, RecursionError) as error:
         raise InputError(f"{str(file)!r} is not a record of exercises: {error}") from None
     return questions

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from convexsvm.problem.kernels.functions import Polynomial
-from convexsvm.problem.svm import SoftSVM
 from convexsvm.teaching.exact.data import as_fraction
 from convexsvm.teaching.exact.rational import rational
-from convexsvm.teaching.exercises.generation import ASKED, Exercise
+from convexsvm.teaching.exercises.generation import ASKED, Exercise, numbers_of
 from convexsvm.teaching.explanation.document import (
     Block,
     Formulas,
@@ -22,7 +21,7 @@ from convexsvm.teaching.explanation.document import (
     from_columns,
 )
 from convexsvm.teaching.explanation.explain import blocks_of
-from convexsvm.teaching.explanation.numerals import number, vector
+from convexsvm.teaching.explanation.numerals import added, number, vector
 
 _ALL = 100  # More rows or terms than any exercise has.
 _MEANINGS = {
@@ -35,7 +34,7 @@ _MEANINGS = {
 _HOW_TO_ANSWER = (
     "Hand in the exercise's number with your answers. Write each answer in square brackets, as in "
     "[2/3] or [1/2, 0, -1], so that no spreadsheet takes it for a date. Use fractions, or decimals "
-    "with at least three significant digits."
+    "with three significant digits."
 )
 
 
@@ -59,7 +58,7 @@ def worked_key(exercises: Sequence[Exercise], seed: int | None) -> list[Block]:
         answers = Paragraph(f"The answers: {'; '.join(_answers(exercise))}.")
         problem = exercise.problem
         solved = problem if exercise.kind == "inseparable" else rational(problem)
-        working = blocks_of(solved, textbook=True, rows=_ALL, terms=_ALL)
+        working = blocks_of(solved, "textbook", rows=_ALL, terms=_ALL)
         blocks += [PageBreak(), *_question(exercise), answers, *working]
     return blocks
 
@@ -78,38 +77,31 @@ def _written(values: Any) -> str:
 
 
 def _question(exercise: Exercise) -> list[Block]:
-    problem = exercise.problem
+    given = numbers_of(exercise.problem)
     points = {
-        "row $i$": [str(row) for row in range(problem.n_samples)],
-        "$xᵢ$": [f"${_written(row)}$" for row in problem.X],
-        "$yᵢ$": ["$+1$" if sign > 0 else "$−1$" for sign in problem.signs],
+        "row $i$": [str(row) for row in range(len(given["y"]))],
+        "$xᵢ$": [f"${_written(row)}$" for row in given["X"]],
+        "$yᵢ$": ["$+1$" if sign > 0 else "$−1$" for sign in given["y"]],
     }
-    return [Heading(f"Exercise {exercise.number}"), *_task(exercise), from_columns(points)]
+    task = _task(exercise.kind, given["C"], given["coef0"])
+    return [Heading(f"Exercise {exercise.number}"), *task, from_columns(points)]
 
 
-def _task(exercise: Exercise) -> list[Block]:
-    problem = exercise.problem
-    if exercise.kind == "inseparable":
-        return [
-            Paragraph(
-                "Prove that no line separates these two classes. Find weights $uᵢ ≥ 0$ that sum to "
-                "1 within each class, and that give both classes the same weighted mean."
-            )
-        ]
-    lead = "Find the separating line of the widest margin, and the multipliers of this program."
-    program = [("minimise", "½‖w‖²"), ("subject to", "yᵢ(w·xᵢ + b) ≥ 1")]
-    if isinstance(problem, SoftSVM):
-        C = number(as_fraction(problem.C))
-        lead = f"Solve this soft-margin program for $C = {C}$, and find its multipliers."
-        program = [
-            ("minimise", "½w² + C Σᵢ ξᵢ"),
-            ("subject to", "yᵢ(wxᵢ + b) ≥ 1 − ξᵢ,  ξᵢ ≥ 0"),
-        ]
-    elif isinstance(problem.kernel, Polynomial):
-        inner = "x·x′" + (f" + {number(problem.kernel.coef0)}" if problem.kernel.coef0 else "")
+def _task(kind: str, C: Fraction | None, coef0: Fraction | None) -> list[Block]:
+    point = "xᵢ" if coef0 is None else "φ(xᵢ)"
+    inner = added("x·x′", number(coef0) if coef0 else "")
+    kernel = "" if coef0 is None else f"Use the kernel $φ(x)·φ(x′) = ({inner})²$. "
+    if kind == "inseparable":
         lead = (
-            f"No line separates these classes. Use the kernel $φ(x)·φ(x′) = ({inner})²$. Write "
-            "down the kernel matrix, solve the dual of this program, and then find $b$."
+            f"{kernel}Prove that no hyperplane separates these classes. Find weights $uᵢ ≥ 0$ that "
+            f"sum to 1 within each class, and give both the same weighted mean of the ${point}$."
         )
-        program[1] = ("subject to", "yᵢ(w·φ(xᵢ) + b) ≥ 1")
-    return [Paragraph(lead), Formulas(program)]
+        return [Paragraph(lead)]
+    objective, constraints = "½‖w‖²", f"yᵢ(w·{point} + b) ≥ 1"
+    lead = "Find the boundary with the widest margin, and the multipliers of this program."
+    if kind == "soft":
+        lead = f"Solve this soft-margin program for $C = {number(C)}$, and find its multipliers."
+        objective, constraints = f"{objective} + C Σᵢ ξᵢ", f"{constraints} − ξᵢ,  ξᵢ ≥ 0"
+    elif kind == "kernel":
+        lead = f"{kernel}Write down the kernel matrix, solve this program's dual, and find $b$."
+    return [Paragraph(lead), Formulas([("minimise", objective), ("subject to", constraints)])]

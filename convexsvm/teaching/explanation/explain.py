@@ -5,13 +5,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from convexsvm.analysis.small_witness import on_few_rows
 from convexsvm.api import solve
 from convexsvm.common import checks
 from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.numerics.threads import using_threads
+from convexsvm.problem.convention import Convention, checked_convention
 from convexsvm.problem.svm import Problem
 from convexsvm.solution.result import Solution
 from convexsvm.teaching.exact.rational import RationalSolution, data_of
@@ -53,7 +53,7 @@ class Explanation:
 def explain(
     solution: Solution | RationalSolution | Problem | NotSeparableError,
     *,
-    convention: Literal["mean", "textbook"] = "mean",
+    convention: Convention = "mean",
     max_rows: int | None = 20,
     max_terms: int | None = 10,
 ) -> Explanation:
@@ -72,17 +72,16 @@ def explain(
     Raises:
         InputError: An argument is invalid. A problem may also raise what `solve` does.
     """
-    if not isinstance(convention, str) or convention not in ("mean", "textbook"):
-        raise InputError(f'convention must be "mean" or "textbook", not {convention!r}.')
+    convention = checked_convention(convention)
     rows = sys.maxsize if max_rows is None else checks.count("max_rows", max_rows, least=2)
     terms = sys.maxsize if max_terms is None else checks.count("max_terms", max_terms, least=2)
     with using_threads():
-        return rendered(blocks_of(solution, convention == "textbook", rows, terms))
+        return rendered(blocks_of(solution, convention, rows, terms))
 
 
-def blocks_of(solution: object, textbook: bool, rows: int, terms: int) -> list[Block]:
+def blocks_of(solution: object, convention: Convention, rows: int, terms: int) -> list[Block]:
     """The document that `explain` renders."""
-    options = textbook, rows, terms
+    options = convention, rows, terms
     if isinstance(solution, NotSeparableError):
         return bare_witness_document(solution, rows)
     if isinstance(solution, Problem):

@@ -51,27 +51,26 @@ class Findings:
 
 def from_floats(s: Statement, solution: Solution) -> Findings:
     """Take the findings from a floating-point solution, in the statement's convention."""
-    unit = s.factor / s.scale
     rows = np.arange(s.form.n)
     given = [np.ravel(part, order="F") for part in solution.constraint_multipliers if s.affine]
     nu = np.concatenate([np.zeros(0), *given])
     if s.affine and s.form.certifiable:  # A bound on |·| or on a maximum is several rows.
-        nu = s.scale * verdict_of(solution).multipliers[s.form.n :]
+        nu = s.scale.ratio * verdict_of(solution).multipliers[s.form.n :]
     known = len(nu) == len(s.affine)
     return Findings(
         status=solution.status,
         coefficients=solution.alpha if solution.monomials else solution.coefficients,
         b=solution.b,
         b_interval=solution.b_interval,
-        objective=unit * solution.objective,
-        lower_bound=unit * solution.certificate.dual,
-        gap=unit * solution.certificate.gap,
+        objective=s.scale.from_mean(solution.objective),
+        lower_bound=s.scale.from_mean(solution.certificate.dual),
+        gap=s.scale.from_mean(solution.certificate.gap),
         geometric_margin=solution.geometric_margin,
         margins=solution.margins,
         slack=solution.slack,
         multipliers=s.factor * s.signs * solution.alpha,
-        nu=unit * nu if known else None,
-        stationarity=_stationarity(s, solution, nu / s.scale) if known else None,
+        nu=s.scale.from_mean(nu) if known else None,
+        stationarity=_stationarity(s, solution, nu / s.scale.ratio) if known else None,
         on_margin=np.isin(rows, solution.support.on_margin),
         violators=np.isin(rows, solution.support.violators),
         notes=solution.notes,
@@ -104,25 +103,24 @@ def _stationarity(s: Statement, solution: Solution, nu: Floats) -> float | None:
 
 def from_fractions(s: Statement, exact: RationalSolution) -> Findings:
     """Take the findings from an exact solution, in the statement's convention."""
-    unit = s.factor / s.scale
     margins = np.array(exact.margins)
     slack = np.array(exact.slack)
     data = data_of(exact)
     counted = data.weights > 0
     losses = 0 if data.costs is None else data.costs @ slack
-    square = 2 * (exact.objective / s.scale - losses)
+    square = 2 * (exact.objective / s.scale.ratio - losses)
     return Findings(
         status="exact",
         coefficients=np.array(exact.w if s.form.linear else exact.alpha),
         b=exact.b,
         b_interval=exact.b_interval,
-        objective=unit * exact.objective,
-        lower_bound=unit * (exact.objective - exact.gap),
-        gap=unit * exact.gap,
+        objective=s.scale.from_mean(exact.objective),
+        lower_bound=s.scale.from_mean(exact.objective - exact.gap),
+        gap=s.scale.from_mean(exact.gap),
         geometric_margin=_inverse_root(square),
         margins=margins,
         slack=slack,
-        multipliers=unit * np.array(exact.multipliers),
+        multipliers=s.scale.from_mean(np.array(exact.multipliers)),
         nu=np.zeros(0),
         stationarity=Fraction(0),  # w is defined as that sum.
         on_margin=counted & (margins == 1),

@@ -81,8 +81,8 @@ def _constants(s: Statement) -> str:
     if s.unpenalised:
         return size
     two = int(s.problem.penalty.factor)
-    lam = number(s.scale / two)
-    C = number(1 / (s.scale * total))
+    lam = number(s.scale.ratio / two)
+    C = number(1 / (s.scale.ratio * total))
     return f"{size}, $λ = {lam}$, $C = 1/({'2' if two == 2 else ''}λ{name}) = {C}$".replace(
         "= ≈", "≈ "
     )

@@ -75,12 +75,12 @@ def _introduction(s: Statement) -> str:
         sentences += [f"Your own constraints are ${_own_rows(s)} ≤ h$, row by row{equalities}."]
     if s.own_set:
         sentences.append("$F$ is the convex set that your own constraints allow.")
-    if s.textbook and s.scale == 1 and (s.form.hard or s.unpenalised):
+    if s.textbook and s.scale.ratio == 1 and (s.form.hard or s.unpenalised):
         sentences += ["For this problem the two conventions have the same objective."]
     elif s.textbook:
         sentences += [
             f"This is the textbook convention: multiply its objective and multipliers by "
-            f"${number(s.scale)}$ to get those that the solution reports."
+            f"${number(s.scale.ratio)}$ to get those that the solution reports."
         ]
     return " ".join(sentences)
 

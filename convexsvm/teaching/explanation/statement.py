@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexsvm.numerics.arrays import to_dense
+from convexsvm.problem.convention import Convention, Scale
 from convexsvm.problem.form import Form
 from convexsvm.problem.inputs import shifted
 from convexsvm.problem.objective.affine import AffineRows
@@ -35,7 +37,7 @@ class Statement:
     """The objective is `factor` times the form's, and so is every multiplier."""
 
     problem: Problem
-    textbook: bool
+    convention: Convention
     max_rows: int
     max_terms: int
     exact: ExactData | None = None
@@ -48,14 +50,17 @@ class Statement:
     def form(self) -> Form:
         return form_of(self.problem)
 
+    @cached_property
+    def scale(self) -> Scale:
+        return Scale(self.convention, self.exact.scale if self.exact else self.form.scale)
+
     @property
-    def scale(self) -> Any:
-        """The package's objective over the textbooks'."""
-        return self.exact.scale if self.exact else self.form.scale
+    def textbook(self) -> bool:
+        return self.scale.textbook
 
     @property
     def factor(self) -> Any:
-        return self.scale / self.scale if self.textbook else self.scale
+        return self.scale.from_textbook(Fraction(1) if self.exact else 1.0)
 
     @property
     def ramp(self) -> bool:
@@ -139,7 +144,7 @@ class Statement:
     @property
     def mu(self) -> str:
         """The letter of the margins' multipliers."""
-        return "a" if self.textbook else "μ"
+        return self.scale.multiplier
 
     @property
     def lam(self) -> str:
