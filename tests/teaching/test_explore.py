@@ -37,7 +37,6 @@ class User:
         self.canvas = Canvas(self.window)
         self.window.set_dpi(50)
         self.window.attach(FigureManagerBase(self.canvas, 0))
-        self.look()
 
     def look(self):
         if self.canvas.waiting:
@@ -60,7 +59,6 @@ class User:
         self.send("button_release", pixel, button)
 
     def choose(self, control, name):
-        self.look()
         (label,) = [x for x in self.window.controls[control].labels if x.get_text() == name]
         self.click(label.get_window_extent().get_points().mean(axis=0))
 
@@ -87,6 +85,12 @@ class User:
     def drawn(self, label):
         self.look()
         return [each for each in self.window.ax.get_children() if each.get_label() == label]
+
+
+@pytest.fixture(autouse=True)
+def no_solve_depends_on_the_clock(monkeypatch):
+    monkeypatch.setattr(boards, "_SECONDS_IN_A_DRAG", 500)
+    monkeypatch.setattr(boards, "_SECONDS_AT_REST", 600)
 
 
 @pytest.fixture
@@ -139,21 +143,21 @@ def test_the_picture_follows_a_drag_and_stops_at_its_release(user):
     assert (in_the_drag == user.canvas.buffer_rgba()).all()
 
 
-def test_only_the_latest_position_is_solved_and_in_a_short_limit(user, limits):
+def test_only_the_latest_position_is_solved_and_in_the_shorter_limit(user, limits):
     user.send("button_press", user.at([1, 1]))
     for place in np.linspace(1, 2, 60):
         user.drag_to(user.at([place, place]))
     assert limits == []
     assert "w = (1, 1) and b = −5" in user.text
-    assert set(limits) == {0.1}
-    assert len(limits) <= 2  # The second is only for an engine that had to be compiled.
+    user.send("button_release", user.at([2, 2]))
+    user.look()
+    assert limits == [500, 600]
 
 
 def test_a_solve_that_a_drag_cuts_short_is_said_to_be_so_and_repeated(monkeypatch):
-    user = User(*moons(200, noise=0.5))
+    user = User(*moons(60, noise=0.5))
     user.board.change(margin="hard", kernel="Laplacian")
     monkeypatch.setattr(boards, "_SECONDS_IN_A_DRAG", 1e-9)
-    monkeypatch.setattr(boards, "_SECONDS_AT_REST", 600)
     user.send("button_press", user.at(user.board.points[0]))
     assert user.text.startswith("No optimum is proven, so this picture may be wrong. Let")
     user.send("button_release", user.at(user.board.points[0]))
