@@ -37,7 +37,6 @@ _ON_THE_PRIMAL = barrier.barrier, admm.admm, subgradient.subgradient
 _ON_THE_DUAL = active_set.active_set, smo.smo, projected_gradient.projected_gradient
 METHODS: dict[str, Any] = {method.__name__: method for method in _ON_THE_PRIMAL + _ON_THE_DUAL}
 _OWNERS = {"mu": ["barrier"], "rho": ["admm"], "step": ["subgradient", "projected_gradient"]}
-_POWERS = {"t": -1, "m/t": 1, "dual residual": 1}  # How these details go with the objective's unit.
 _MOST_ROWS, _FEW_FEATURES = 500, 50
 _MOST_ENTRIES = 6  # A longer iterate would push the table's notes off the screen.
 
@@ -290,6 +289,7 @@ def _judged(
         proven = judge(form, model, measure(form, model), DualSet.of(form).repair(a)).certificate
         shown = replace(proven, primal=max(proven.primal, float(form.scale * iterate.primal)))
         unit = scale.from_textbook(1.0)
+        units = {"t": 1 / unit, "m/t": unit, "dual residual": unit}
         step = Step(
             number=number,
             note=iterate.note if scale.textbook else iterate.note.replace(" C", " the upper bound"),
@@ -300,6 +300,6 @@ def _judged(
             primal=scale.from_mean(shown.primal),
             dual=scale.from_mean(shown.dual),
             gap=float(proven_gap(shown)),
-            details={key: x * unit ** _POWERS.get(key, 0) for key, x in iterate.details.items()},
+            details={key: x * units.get(key, 1) for key, x in iterate.details.items()},
         )
     return step, proven

@@ -1,9 +1,11 @@
 # %% [markdown]
 # # 12. Active sets and SMO
 #
-# The dual's constraints are simple: a box 0 ≤ aᵢ ≤ C, and one equation, Σ aᵢyᵢ = 0. At the optimum
-# most multipliers sit on a bound. If we knew which, the rest would follow from linear equations,
-# since each of those *free* rows has the margin 1. All the difficulty is in finding the free rows.
+# Minimising the Lagrangian over w, b and the slacks left the dual: maximise Σ aᵢ − ½‖Σ aᵢyᵢxᵢ‖².
+# By strong duality, to solve that is to solve the SVM. Its constraints are simple: a box
+# 0 ≤ aᵢ ≤ C, and one equation, Σ aᵢyᵢ = 0. At the optimum most multipliers sit on a bound. If we
+# knew which, the rest would follow from linear equations, since each of those *free* rows has the
+# margin 1. All the difficulty is in finding the free rows.
 #
 # The *active-set method* guesses, and corrects the guess one row at a time:
 #
@@ -21,7 +23,7 @@ import numpy as np
 import convexsvm as cs
 
 problem = cs.SoftSVM([0, 1, 2, 3], [-1, 1, -1, 1], C=1)
-active = cs.trace(problem, "active_set")
+active = cs.trace(problem, "active_set", convention="textbook")
 print(active)
 
 # %% [markdown]
@@ -39,7 +41,7 @@ print(active)
 # would move by 2/1. The box stops them at C = 1.
 
 # %%
-smo = cs.trace(problem, "smo")
+smo = cs.trace(problem, "smo", convention="textbook")
 print(smo)
 
 # %% [markdown]
@@ -54,14 +56,13 @@ print(smo)
 y = np.repeat([-1, 1], 20)
 X = np.random.default_rng(0).normal(size=(40, 2)) + y[:, None]
 curved = cs.SoftSVM(X, y, C=10, kernel=cs.RBF(0.5))
-traces = {method: cs.trace(curved, method) for method in ("active_set", "smo")}
+traces = {name: cs.trace(curved, name, convention="textbook") for name in ("active_set", "smo")}
 for method, trace in traces.items():
-    print(f"{method}: {len(trace.steps) - 1} steps, to a gap of {trace.steps[-1].gap:.0e}")
+    print(f"{method}: {len(trace.steps) - 1} steps, to a relative gap of {trace.steps[-1].gap:.0e}")
 
-_, axes = plt.subplots(1, 3, figsize=(14, 5), layout="constrained")
-cs.plot.trace(smo, show="multipliers", rows=[2, 3], ax=axes[0])
-cs.plot.trace(traces["active_set"], show="gap", ax=axes[1])
-cs.plot.trace(traces["smo"], show="gap", ax=axes[2])
+_, (left, right) = plt.subplots(1, 2, figsize=(11, 5), layout="constrained")
+cs.plot.trace([active, smo], show="multipliers", rows=[2, 3], ax=left)
+cs.plot.trace(traces, show="gap", ax=right)
 
 # %% [markdown]
 # `cs.solve` has the best of both. It runs SMO until the free rows are nearly known, and then solves
@@ -69,26 +70,28 @@ cs.plot.trace(traces["smo"], show="gap", ax=axes[2])
 #
 # ## Exercises
 #
-# **1.** With two rows, one step of SMO is the whole solve. Take it.
+# **1.** Take SMO's first step from a = 0, and give the dual objective there. Of rows that tie,
+# choose the first.
 
 # %%
-exercise = cs.HardSVM([[0, 0], [1, 2]], [-1, 1])
-print(cs.check(exercise, w=[..., ...], alpha=[..., ...]))
+three_rows = cs.HardSVM([0, 1, 4], [-1, -1, 1])
+steps = cs.trace(three_rows, "smo", convention="textbook").steps
+print(cs.check(steps[1], w=..., alpha=[..., ..., ...], objective=...))
 
 # %% [markdown]
-# **2.** Take it again, now that there is a box.
+# **2.** Take its second step. What stops it short of the parabola's top?
 
 # %%
-exercise = cs.SoftSVM([[0, 0], [1, 2]], [-1, 1], C=1 / 4)
-print(cs.check(exercise, w=[..., ...], alpha=[..., ...]))
+print(cs.check(steps[2], w=..., alpha=[..., ..., ...]))
 
 # %% [markdown]
-# **3.** Guess that rows 0 and 2 are free, and solve their equations. Which row's margin shows that
-# the guess is wrong? Correct it.
+# **3.** The active-set method starts below at the best point for rows 0 and 2, and frees row 1.
+# The three cannot all have the margin 1. So it moves in the direction that keeps w and Σ aᵢyᵢ as
+# they are and raises Σ aᵢ, until a multiplier is 0. Where is that?
 
 # %%
-exercise = cs.HardSVM([0, 1, 4], [-1, -1, 1])
-print(cs.check(exercise, support=[..., ...], alpha=[..., ..., ...]))
+run = cs.trace(three_rows, "active_set", convention="textbook", start=[1 / 8, 0, 1 / 8])
+print(cs.check(run.steps[1], alpha=[..., ..., ...]))
 
 # %%
 plt.show()

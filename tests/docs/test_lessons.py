@@ -55,9 +55,9 @@ ANSWERS = {
         {"alpha": [F(1, 2), F(1, 2)], "b": F(-1, 2)},
     ],
     7: [
-        {"w": F(3, 10), "alpha": [F(1, 10), F(1, 10)]},
-        {"w": F(1, 2), "alpha": [F(1, 4), F(1, 8)]},
-        {"w": 1, "alpha": [1, 0]},
+        {"w": F(3, 2)},
+        {"w": F(3, 4), "alpha": [F(1, 4), F(1, 4)]},
+        {"w": 0, "b": -1, "objective": 4},
     ],
     8: [
         {"w": F(4, 5), "objective": F(1, 5)},
@@ -76,19 +76,19 @@ ANSWERS = {
         {"w": F(4, 3), "support": [2]},
     ],
     11: [
-        {"w": F(1, 2), "alpha": [F(1, 8), F(1, 8)]},
-        {"alpha": [F(1, 2), F(1, 2), 0]},
-        {"w": F(1, 2), "alpha": [F(1, 4), F(1, 4)]},
+        {"w": 2, "alpha": [1, 1], "objective": 2},
+        {"w": F(4, 3), "alpha": [F(2, 3), F(2, 3)]},
+        {"w": F(5, 2), "alpha": [F(5, 4), F(5, 4)]},
     ],
     12: [
-        {"w": [F(2, 5), F(4, 5)], "alpha": [F(2, 5), F(2, 5)]},
-        {"w": [F(1, 4), F(1, 2)], "alpha": [F(1, 4), F(1, 4)]},
-        {"support": [1, 2], "alpha": [0, F(2, 9), F(2, 9)]},
+        {"w": F(1, 2), "alpha": [F(1, 8), 0, F(1, 8)], "objective": F(1, 8)},
+        {"w": F(3, 8), "alpha": [0, F(1, 8), F(1, 8)]},
+        {"alpha": [0, F(1, 6), F(1, 6)]},
     ],
     13: [
-        {"w": [1, -1], "alpha": [1, 1]},
-        {"w": [1, F(-1, 10)], "alpha": [1, F(1, 100)]},
-        {"alpha": [F(1, 2), F(1, 100)]},
+        {"alpha": [F(17, 81), F(1, 9)]},
+        {"w": F(7, 10), "alpha": [F(9, 20), F(13, 20), F(13, 20), F(9, 20)]},
+        {"w": F(8, 9), "alpha": [F(4, 9), F(4, 9)]},
     ],
     14: [
         {"w": F(3, 5), "b": -1, "alpha": [F(3, 10)] * 4},
@@ -193,12 +193,22 @@ def test_6_the_kernel_gives_the_maps_model_and_a_narrow_one_overfits():
 
 def test_7_the_subgradient_method_is_slow_and_goes_uphill():
     ran = lesson(7)
-    assert ran.exact.status == "optimal"
-    assert ran.exact.raw.iterations < 20
-    assert np.mean(np.diff(ran.objectives) > 0) > 0.3
+    assert ran.w == pytest.approx(ran.trace.steps[3000].coefficients)
+    assert ran.program.solver_stats.num_iters < 20
+    assert np.mean(np.diff(ran.errors) > 0) > 0.3
     digits = [-np.log10(np.median(ran.errors[steps // 2 : steps])) for steps in (30, 300, 3000)]
     assert np.diff(digits) == pytest.approx([1, 1], abs=0.5)
-    assert ran.run.verdict == "agree"
+    large, small = (np.array([step.gap for step in trace.steps]) for trace in ran.constant)
+    assert np.median(large[50:100]) < np.median(small[50:100])
+    assert np.median(large[-100:]) > 5 * np.median(small[-100:])
+
+
+@pytest.mark.parametrize("number", [7, 11, 12, 13])
+def test_a_lesson_on_algorithms_asks_for_a_step_that_is_not_the_optimum(number):
+    for call, answers in zip(lesson(number).exercises, ANSWERS[number], strict=True):
+        trace = call.args[0]._trace
+        assert trace.convention == "textbook"
+        assert not cs.check(trace.problem, **answers, convention="textbook")
 
 
 def test_8_the_bounds_are_loose_and_the_perceptron_learns_nothing():
@@ -230,7 +240,7 @@ def test_10_a_constraint_has_a_price_and_enters_stationarity():
 def test_11_each_step_gains_a_digit_and_the_path_stays_inside():
     ran = lesson(11)
     for step in ran.trace.steps[1:]:
-        assert step.primal - step.dual == pytest.approx(step.details["m/t"], rel=0.01)
+        assert step.primal - step.dual == pytest.approx(8 / step.details["t"], rel=0.01)
         assert 5 <= step.details["Newton steps"] <= 8
     assert 0 < ran.a.min() < ran.a.max() < 1
     counts = ran.newton_steps
@@ -250,11 +260,12 @@ def test_12_the_active_set_method_ends_exactly_and_smo_zigzags():
 
 def test_13_first_order_methods_differ_in_rate_and_feel_the_units():
     ran = lesson(13)
-    best = {method: min(gaps) for method, gaps in ran.gaps.items()}
-    assert max(best["admm"], best["projected_gradient"]) < 1e-3 < 5e-3 < best["subgradient"]
-    barrier, *others = ran.results.values()
-    assert (barrier.gap <= 1e-6, barrier.number < 12) == (True, True)
-    assert min(last.gap for last in others) > 0.1
+    for trace in ran.traces.values():
+        digits = -np.log10([step.gap for step in trace.steps[100:]])
+        assert np.corrcoef(digits, np.arange(len(digits)))[0, 1] > 0.9
+        assert digits.max() > 3
+    barrier, gradient = ran.results.values()
+    assert (barrier.gap <= 1e-6, barrier.number < 12, gradient.gap > 0.1) == (True, True, True)
 
 
 def test_14_the_slopes_are_those_by_hand_and_trace_the_path():

@@ -15,8 +15,10 @@ from convexsvm.problem.objective.penalties import is_ridge
 from convexsvm.problem.svm import Problem, margin_form_of, refuse_conditional_kernel
 from convexsvm.teaching.exercises.examiner import Examiner, checked_tolerance
 from convexsvm.teaching.exercises.judges import has_one_w
+from convexsvm.teaching.exercises.steps import faults_of_step, step_and_problem
 from convexsvm.teaching.exercises.submissions import fault_of_solver, faults_of_program
 from convexsvm.teaching.exercises.typed import is_blank
+from convexsvm.textbook.trace import Step
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,7 +45,7 @@ class Feedback:
 
 
 def check(
-    problem: Problem,
+    problem: Problem | Step,
     *,
     w: Any = None,
     b: Any = None,
@@ -67,7 +69,8 @@ def check(
     "array([0.5, 1. ])". One that is malformed is wrong, and `...` is one not answered yet.
 
     Args:
-        problem: A `HardSVM` or a `SoftSVM`.
+        problem: A `HardSVM` or a `SoftSVM`. Given one of a trace's `steps`, it checks w, b, alpha
+            and objective after that step, by default on the trace's scale.
         w: Shape (d,), for the linear kernel.
         b: The intercept.
         slack: Shape (n,): max(0, 1 − margin).
@@ -107,6 +110,7 @@ def check(
         "program": program,
         "solver": solver,
     }
+    step, problem = step_and_problem(problem, given)
     form = margin_form_of(problem, "check", anchors=False)
     refuse_conditional_kernel(form, "check")
     asked = {name: answer for name, answer in given.items() if answer is not None}
@@ -121,7 +125,9 @@ def check(
     unanswered = tuple(name for name, answer in asked.items() if is_blank(answer))
     answers = {name: answer for name, answer in asked.items() if name not in unanswered}
     numbers = {name: answers[name] for name in answers if name not in ("program", "solver")}
-    if "program" in answers:
+    if step:
+        wrong = faults_of_step(examiner, step, numbers)
+    elif "program" in answers:
         wrong = faults_of_program(examiner, program, numbers)
     else:
         wrong = examiner.faults(numbers) if numbers else {}
