@@ -29,15 +29,19 @@ print("So does the same line, written ten times larger:", clearance([10, 0], -20
 # ways, and each gives a convex program.
 #
 # - Cap the norm: maximise r subject to mᵢ ≥ r and ‖w‖ ≤ 1.
-# - Fix the smallest margin: minimise ‖w‖² subject to mᵢ ≥ 1.
+# - Fix the smallest margin: minimise ½‖w‖² subject to mᵢ ≥ 1.
 #
 # Divide a solution of the first by r, and it solves the second. So r = 1/‖w‖, with w from the
 # second: the widest margin belongs to the shortest w.
+#
+# The ½ moves no line, but it does scale the objective. These lessons keep it, as textbooks do, and
+# ask for that scale with `convention="textbook"`.
 
 # %%
 problem = cs.HardSVM(X, y)
-widest, shortest = cs.formulate(problem, "max_margin"), cs.formulate(problem, "min_norm")
-r, squared_norm = widest.program.solve("CLARABEL"), shortest.program.solve("CLARABEL")
+widest = cs.formulate(problem, "max_margin")
+shortest = cs.formulate(problem, "min_norm", convention="textbook")
+r, squared_norm = widest.program.solve("CLARABEL"), 2 * shortest.program.solve("CLARABEL")
 
 print(f"r = {r:.4f} and 1/‖w‖ = {squared_norm**-0.5:.4f}")
 print("w of the first, divided by r:", (widest.variables["w"].value / r).round(3))
@@ -50,7 +54,8 @@ print("w of the second:             ", shortest.variables["w"].value.round(3))
 
 # %%
 solution = cs.solve(problem)
-print(cs.rational(solution))
+exact = cs.rational(solution)
+print("w =", *exact.w, "and b =", exact.b)
 
 _, (left, right) = plt.subplots(1, 2, figsize=(10, 5), layout="constrained")
 cs.plot.boundary(solution, ax=left)
@@ -59,8 +64,8 @@ cs.plot.hulls(solution, ax=right)
 # %% [markdown]
 # ## Exercises
 #
-# Work on paper. Then replace each `...` with your answer, and run again. Write two thirds as
-# `2 / 3`, not as 0.67. The objective is ‖w‖², and the geometric margin is 1/‖w‖.
+# Work on paper. Then replace each `...` with your answer, and run again. Give fractions, or
+# decimals with three significant digits. The objective is ½‖w‖², and the geometric margin is 1/‖w‖.
 #
 # **1.** Four points on a line. Which two constraints hold with equality?
 
@@ -73,7 +78,7 @@ print(cs.check(exercise, w=..., b=..., geometric_margin=...))
 
 # %%
 exercise = cs.HardSVM([[0, 0], [3, 0], [0, 6]], [-1, 1, 1])
-print(cs.check(exercise, w=[..., ...], b=..., objective=...))
+print(cs.check(exercise, w=[..., ...], b=..., objective=..., convention="textbook"))
 
 # %% [markdown]
 # **3.** The same points, in millimetres instead of centimetres. Answer without solving again.

@@ -4,15 +4,15 @@
 # When no line separates the classes, let each row fall short of its margin by a *slack* ξᵢ, and
 # charge for it:
 #
-#     minimise λ‖w‖² + (1/n) Σ ξᵢ   subject to   mᵢ ≥ 1 − ξᵢ and ξᵢ ≥ 0.
+#     minimise ½‖w‖² + C Σ ξᵢ   subject to   mᵢ ≥ 1 − ξᵢ and ξᵢ ≥ 0.
 #
 # Fix w and b, and ask for the cheapest ξᵢ. It must be at least 0 and at least 1 − mᵢ, so it is
 # max(0, 1 − mᵢ), which is called the *hinge loss*. Put that in, and the constraints are gone:
 #
-#     minimise P = λ‖w‖² + (1/n) Σ max(0, 1 − mᵢ).
+#     minimise P = ½‖w‖² + C Σ max(0, 1 − mᵢ).
 #
 # One program is smooth and has constraints. The other has kinks and no constraints. They are one
-# problem. Most textbooks write it as ½‖w‖² + C Σ ξᵢ, which is P/(2λ) when C = 1/(2λn).
+# problem.
 
 # %%
 import matplotlib.pyplot as plt
@@ -20,10 +20,11 @@ import numpy as np
 
 import convexsvm as cs
 
-x, y = np.array([0, 1, 2, 3]), np.array([-1, 1, -1, 1])
-problem = cs.SoftSVM(x, y, C=1)
+x, y, C = np.array([0, 1, 2, 3]), np.array([-1, 1, -1, 1]), 1
+problem = cs.SoftSVM(x, y, C=C)
 
-slack, hinge = cs.formulate(problem, "slack"), cs.formulate(problem, "hinge")
+slack = cs.formulate(problem, "slack", convention="textbook")
+hinge = cs.formulate(problem, "hinge", convention="textbook")
 print(f"with slack:     {slack.program.solve('CLARABEL'):.6f}")
 print(f"with the hinge: {hinge.program.solve('CLARABEL'):.6f}")
 
@@ -39,12 +40,16 @@ print("max(0, 1 − m) of the second:", np.maximum(0, 1 - margins).round(4))
 #
 # The hinge program looks smaller: 2 variables and no constraints, against 6 and 8. But a solver of
 # quadratic programs knows nothing of max(0, ·). CVXPY replaces each hinge by a new variable that is
-# at least 0 and at least 1 − mᵢ, which takes our step backwards. In the table, 2->6 is 2 variables
-# as we wrote them, and 6 as the solver gets them.
+# at least 0 and at least 1 − mᵢ, which takes our step backwards.
 
 # %%
 table = cs.compare(problem, forms=["slack", "hinge"])
-print(table)
+for row in table.rows:
+    print(
+        f"{row.form}: {row.n_variables} variables and {row.n_constraints} constraints as written, "
+        f"{row.solver_variables} and {row.solver_constraints} as the solver gets them"
+    )
+print("hinge is the same program as", table.rows[1].same_program_as)
 
 # %% [markdown]
 # So timing one against the other compares a program with itself.
@@ -52,17 +57,17 @@ print(table)
 # ## Where they differ
 #
 # They differ in the algorithms that they admit. The slack program is smooth, so Newton's method can
-# work on it, once a barrier keeps it inside the constraints. That is what Clarabel did. The hinge
-# program has nothing to stay inside, so we can simply walk downhill, taking either slope at a kink.
-# Here is that walk. Its steps are far cheaper than Clarabel's, and it needs far more of them.
+# work on it, once a barrier keeps it inside the constraints. That is an *interior-point* method,
+# such as Clarabel's. The hinge program has nothing to stay inside, so we can simply walk downhill,
+# taking either slope at a kink. Here is that walk, with the step size 1/t. Its steps are far
+# cheaper than Clarabel's, and it needs far more of them.
 
 # %%
 w = b = 0.0
 for t in range(1, 2001):
     short = y * (w * x + b) < 1  # The rows whose hinge has a slope.
-    step = 1 / (2 * problem.lam * t)
-    w, b = w - step * (2 * problem.lam * w - np.mean(short * y * x)), b + step * np.mean(short * y)
-walked = problem.lam * w**2 + np.maximum(0, 1 - y * (w * x + b)).mean()
+    w, b = w - (w - C * np.sum(short * y * x)) / t, b + C * np.sum(short * y) / t
+walked = w**2 / 2 + C * np.maximum(0, 1 - y * (w * x + b)).sum()
 print(f"after {t} steps downhill, P = {walked:.6f}")
 print(f"after {table.rows[0].iterations} steps of Clarabel, P = {slack.program.value:.6f}")
 
@@ -75,8 +80,8 @@ print(f"after {table.rows[0].iterations} steps of Clarabel, P = {slack.program.v
 
 # %%
 solution, path = cs.solve(problem), cs.path(problem, exact=True)
-print(cs.rational(solution))
-print(path)
+print("w =", *cs.rational(solution).w)
+print("The path bends at C =", *(f"{point.C:.4f}" for point in path.breakpoints))
 
 _, (left, right) = plt.subplots(1, 2, figsize=(10, 5), layout="constrained")
 cs.plot.boundary(solution, ax=left)
@@ -86,14 +91,12 @@ right.set(xscale="linear", xlim=(0, 1), ylim=(0, 0.8))  # A logarithmic axis wou
 # %% [markdown]
 # ## Exercises
 #
-# The objective that is asked for is P.
-#
 # **1.** These two points can be separated, but slack is cheap. Suppose that both have some, and
 # minimise over w. What became of b? Give any optimal b, with the slacks that go with it.
 
 # %%
 exercise = cs.SoftSVM([0, 2], [-1, 1], C=1 / 10)
-print(cs.check(exercise, w=..., b=..., slack=[..., ...], objective=...))
+print(cs.check(exercise, w=..., b=..., slack=[..., ...], objective=..., convention="textbook"))
 
 # %% [markdown]
 # **2.** Now slack is dear. Why does the formula that you found for w no longer hold?
@@ -107,7 +110,7 @@ print(cs.check(exercise, w=..., b=..., slack=[..., ...]))
 
 # %%
 exercise = cs.SoftSVM([-2, -1, 1, 2], [-1, 1, -1, 1], C=1)
-print(cs.check(exercise, w=..., slack=[..., ..., ..., ...], objective=...))
+print(cs.check(exercise, w=..., slack=[..., ..., ..., ...], objective=..., convention="textbook"))
 
 # %%
 plt.show()

@@ -4,8 +4,13 @@
 # Any (w, b) gives an upper bound on the minimum of ½‖w‖² + C Σ ξᵢ. To know that we have reached the
 # minimum, we need a lower bound too.
 #
-# Take *multipliers* with 0 ≤ aᵢ ≤ C and Σ aᵢyᵢ = 0. Then Cξᵢ ≥ aᵢ(1 − mᵢ) for every row. Sum over
-# the rows, and b cancels. What is left is least at w = Σ aᵢyᵢxᵢ, so for every model
+# Give each row's two constraints the *multipliers* aᵢ ≥ 0 and βᵢ ≥ 0, and form the *Lagrangian*
+#
+#     L = ½‖w‖² + C Σ ξᵢ − Σ aᵢ(mᵢ − 1 + ξᵢ) − Σ βᵢξᵢ.
+#
+# At a feasible point it subtracts nothing negative, so L is at most the objective. Choose
+# βᵢ = C − aᵢ, which needs aᵢ ≤ C, and ξ cancels. Choose Σ aᵢyᵢ = 0, and b cancels. What is left is
+# least at w = Σ aᵢyᵢxᵢ. That proves *weak duality*: for every model,
 #
 #     ½‖w‖² + C Σ ξᵢ  ≥  Σ aᵢ − ½‖Σ aᵢyᵢxᵢ‖².
 #
@@ -45,8 +50,21 @@ ax.legend()
 # %% [markdown]
 # The bounds meet at 26/9. That proves both candidates optimal, though we tried only a line of each.
 #
-# The bounds meet exactly when each inequality above is an equality. With feasibility, those
-# equalities are the *KKT conditions*:
+# That the best bounds meet is *strong duality*. A convex program has it under *Slater's condition*:
+# some point meets every inequality strictly. Here w = 0, b = 0 and ξᵢ = 2 is such a point. So the
+# primal's multipliers solve the dual.
+
+# %%
+problem = cs.SoftSVM(x, y, C=C)
+slack_form = cs.formulate(problem, "slack", convention="textbook")
+dual_form = cs.formulate(problem, "dual", convention="textbook")
+print("optima:", *(f"{form.program.solve('CLARABEL'):.6f}" for form in (slack_form, dual_form)))
+print("the primal's multipliers:", slack_form.constraints["margin"].dual_value.round(4))
+print("the dual's variables:    ", dual_form.variables["a"].value.round(4))
+
+# %% [markdown]
+# The bounds meet exactly when the model minimises L, and L subtracts nothing. With feasibility,
+# those are the *KKT conditions*:
 #
 # - *Stationarity*: w = Σ aᵢyᵢxᵢ, and Σ aᵢyᵢ = 0.
 # - *Complementary slackness*: aᵢ = 0 if mᵢ > 1, and aᵢ = C if mᵢ < 1.
@@ -54,8 +72,7 @@ ax.legend()
 # `explain` goes through them with this problem's numbers, in exact fractions.
 
 # %%
-exact = cs.rational(cs.solve(cs.SoftSVM(x, y, C=C)))
-print(cs.explain(exact, convention="textbook"))
+print(cs.explain(cs.rational(problem), convention="textbook"))
 
 # %% [markdown]
 # A multiplier is also a price. Ask row 0 for a margin of 1 + ε in place of 1, and the optimum rises
@@ -84,14 +101,14 @@ print(f"rise per unit of ε: {price:.3f}")
 
 # %%
 exercise = cs.HardSVM([[0, 0], [3, 0], [0, 6]], [-1, 1, 1])
-print(cs.check(exercise, alpha=[..., ..., ...]))
+print(cs.check(exercise, alpha=[..., ..., ...], convention="textbook"))
 
 # %% [markdown]
 # **2.** You solved this one in lesson 3. Complementary slackness gives two multipliers at once.
 
 # %%
 exercise = cs.SoftSVM([-2, -1, 1, 2], [-1, 1, -1, 1], C=1)
-print(cs.check(exercise, alpha=[..., ..., ..., ...]))
+print(cs.check(exercise, alpha=[..., ..., ..., ...], convention="textbook"))
 
 # %% [markdown]
 # **3.** Each point appears twice. Show that w is unique and the multipliers are not. Try two
@@ -99,7 +116,7 @@ print(cs.check(exercise, alpha=[..., ..., ..., ...]))
 
 # %%
 exercise = cs.SoftSVM([1, 1, 3, 3], [-1, -1, 1, 1], C=1)
-print(cs.check(exercise, w=..., alpha=[..., ..., ..., ...]))
+print(cs.check(exercise, w=..., alpha=[..., ..., ..., ...], convention="textbook"))
 
 # %%
 plt.show()

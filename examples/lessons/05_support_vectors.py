@@ -26,11 +26,11 @@ print(f"from {len(rows)} of them:  w = {reduced.w}, b = {reduced.b:.8f}")
 #
 # Since w = Σ αᵢxᵢ, it is tempting to put that into the hinge objective, minimise over α, and read
 # off the support vectors. But 60 numbers then describe a w that has only 2. A whole 58-dimensional
-# family of α gives the optimal w, and the objective cannot tell them apart. The solver has no
-# reason to choose one with zeros in it.
+# family of α gives the optimal w, and the objective cannot tell them apart. An interior-point
+# solver has no reason to choose one with zeros in it.
 
 # %%
-program = cs.formulate(problem, "alpha")
+program = cs.formulate(problem, "alpha", convention="textbook")
 program.program.solve("CLARABEL")
 dense = program.variables["alpha"].value
 

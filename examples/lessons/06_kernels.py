@@ -62,26 +62,26 @@ for ax, gamma in zip(axes[1:], [1, 300], strict=True):
 # where αᵢ = yᵢaᵢ. You may give either a or α.
 #
 # **1.** Exclusive or, with the kernel (1 + x·x′)². By symmetry, all four aᵢ are equal. The
-# objective is ‖w‖².
+# objective is ½‖w‖².
 
 # %%
 corners = [[1, 1], [-1, -1], [1, -1], [-1, 1]]
 exercise = cs.HardSVM(corners, [-1, -1, 1, 1], kernel=cs.Polynomial(degree=2))
-print(cs.check(exercise, alpha=[..., ..., ..., ...], b=..., objective=...))
+print(cs.check(exercise, alpha=[..., ..., ..., ...], b=..., objective=..., convention="textbook"))
 
 # %% [markdown]
 # **2.** Two points, and an RBF kernel with k(0, 1) = 1/2. How far apart are φ(0) and φ(1)?
 
 # %%
 exercise = cs.HardSVM([0, 1], [-1, 1], kernel=cs.RBF(np.log(2)))
-print(cs.check(exercise, alpha=[..., ...], geometric_margin=...))
+print(cs.check(exercise, alpha=[..., ...], geometric_margin=..., convention="textbook"))
 
 # %% [markdown]
 # **3.** This time you are told nothing about the points but K.
 
 # %%
 exercise = cs.HardSVM([[2, 1], [1, 4]], [-1, 1], kernel="precomputed")
-print(cs.check(exercise, alpha=[..., ...], b=...))
+print(cs.check(exercise, alpha=[..., ...], b=..., convention="textbook"))
 
 # %%
 plt.show()

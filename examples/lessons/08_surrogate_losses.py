@@ -22,7 +22,7 @@ X, y = load_breast_cancer(return_X_y=True)
 X = (X - X.mean(axis=0)) / X.std(axis=0)
 
 names = ["hinge", "squared_hinge", "logistic", "exponential", "squared"]
-solutions = {name: cs.solve(cs.SoftSVM(X, y, lam=0.01, loss=name)) for name in names}
+solutions = {name: cs.solve(cs.SoftSVM(X, y, C=0.1, loss=name)) for name in names}
 bounds = {name: cs.error_bound(solution) for name, solution in solutions.items()}
 for name, bound in bounds.items():
     print(f"{name:14} c = {bound.constant:.3f}   error {bound.error:.3f} ≤ {bound.bound:.3f}")
@@ -45,18 +45,18 @@ cs.plot.margins(solutions["hinge"], ax=right)
 # no loss and no penalty. It is optimal, and it tells no two rows apart.
 
 # %%
-perceptron = cs.solve(cs.SoftSVM(X, y, lam=0.01, loss="perceptron"))
+perceptron = cs.solve(cs.SoftSVM(X, y, C=0.1, loss="perceptron"))
 print(perceptron)
 
 # %% [markdown]
 # ## Exercises
 #
-# **1.** With the squared hinge max(0, 1 − m)² the objective is smooth, so set its derivative to 0.
-# By symmetry b = 0. Why does no λ > 0 bring these rows up to a margin of 1?
+# **1.** With the squared hinge, ½w² + C Σ max(0, 1 − mᵢ)² is smooth, so set its derivative to 0.
+# By symmetry b = 0. Why does no finite C bring these rows up to a margin of 1?
 
 # %%
-exercise = cs.SoftSVM([-1, 1], [-1, 1], lam=1 / 4, loss="squared_hinge")
-print(cs.check(exercise, w=..., objective=...))
+exercise = cs.SoftSVM([-1, 1], [-1, 1], C=1, loss="squared_hinge")
+print(cs.check(exercise, w=..., objective=..., convention="textbook"))
 
 # %% [markdown]
 # In the rest, five rows have the same x = 1, and four of them are positive. There is no penalty and
@@ -68,14 +68,14 @@ print(cs.check(exercise, w=..., objective=...))
 # %%
 x, labels = [1, 1, 1, 1, 1], [1, 1, 1, 1, -1]
 exercise = cs.SoftSVM(x, labels, loss="hinge", penalty=None, intercept=False)
-print(cs.check(exercise, w=..., objective=...))
+print(cs.check(exercise, w=..., objective=..., convention="textbook"))
 
 # %% [markdown]
 # **3.** The exponential loss, exp(−m). Import `log` from `math` for your answer.
 
 # %%
 exercise = cs.SoftSVM(x, labels, loss="exponential", penalty=None, intercept=False)
-print(cs.check(exercise, w=..., objective=...))
+print(cs.check(exercise, w=..., objective=..., convention="textbook"))
 
 # %% [markdown]
 # **4.** The logistic loss, log(1 + exp(−m)). Then work out 1/(1 + exp(−w)). What does this loss

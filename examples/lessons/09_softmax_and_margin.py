@@ -80,7 +80,7 @@ print(cs.check(exercise, w=..., b=..., geometric_margin=...))
 def tempered(copies, T):
     x, labels = [0] * copies + [2], [-1] * copies + [1]
     loss = cs.Exponential(T)
-    return cs.SoftSVM(x, labels, loss=loss, lam=1, constraints=lambda v: [v.w == 1])
+    return cs.SoftSVM(x, labels, loss=loss, C=1, constraints=lambda v: [v.w == 1])
 
 
 print(cs.check(tempered(copies=2, T=1 / 2), b=...))

@@ -16,39 +16,40 @@ y = np.repeat([-1, 1], 15)
 X = np.random.default_rng(2).normal(size=(30, 2)) + np.outer(y, [1.2, -0.6])
 
 
-def solve_with(constraints):
-    return cs.solve(cs.SoftSVM(X, y, lam=0.05, constraints=constraints))
+def posed(constraints):
+    return cs.SoftSVM(X, y, C=1 / 3, constraints=constraints)
 
 
-free, held = solve_with(None), solve_with(lambda v: [v.w >= 0])
-print(f"free:  w = {free.w.round(4)}, objective {free.objective:.4f}")
-print(f"w ≥ 0: w = {held.w.round(4)}, objective {held.objective:.4f}, {held.status}")
+free, held = cs.solve(posed(None)), cs.solve(posed(lambda v: [v.w >= 0]))
+print(f"free:  w = {free.w.round(4)}")
+print(f"w ≥ 0: w = {held.w.round(4)}, {held.status}")
 
 _, (left, right) = plt.subplots(1, 2, figsize=(10, 5), layout="constrained")
 cs.plot.boundary(free, ax=left).set_title("free")
 cs.plot.boundary(held, ax=right).set_title("w ≥ 0")
 
 # %% [markdown]
-# A constraint never lowers the minimum. Notice too that the answer is not the free w with its
-# negative entry set to 0: the first weight has moved as well.
+# The answer is not the free w with its negative entry set to 0: the first weight has moved as well.
 #
-# Each constraint gets a multiplier ν, and lesson 4 applies to it. The first weight has room to
-# spare, so its ν is 0. The second's ν is a price: let that weight fall to −ε, and the objective
-# falls by about νε.
+# The Lagrangian of lesson 4 gains the term −ν·w, with a multiplier ν ≥ 0 for each weight. Slater's
+# condition still holds, and so does strong duality. The first weight has room to spare, so its ν is
+# 0. The second's ν is a price: let that weight fall to −ε, and ½‖w‖² + C Σ ξᵢ falls by about νε.
 
 # %%
-(nu,) = held.constraint_multipliers
 epsilon = 0.001
-price = (held.objective - solve_with(lambda v: [v.w >= -epsilon]).objective) / epsilon
+tight = cs.formulate(held.problem, "slack", convention="textbook")
+loose = cs.formulate(posed(lambda v: [v.w >= -epsilon]), "slack", convention="textbook")
+price = (tight.program.solve("CLARABEL") - loose.program.solve("CLARABEL")) / epsilon
+nu = tight.constraints["user_0"].dual_value
 print(f"ν = {nu.round(3)}, and the fall per unit of ε is {price:.3f}")
 
 # %% [markdown]
-# The constraints now enter w along with the rows. Stationarity becomes w = Σ αᵢxᵢ + ν/(2λ), so w
-# is no longer Σ αᵢxᵢ as it was in lesson 6.
+# The constraints now enter w along with the rows. Stationarity becomes w = Σ αᵢxᵢ + ν, so w is no
+# longer Σ αᵢxᵢ as it was in lesson 6.
 
 # %%
-print("Σ αᵢxᵢ:         ", (held.alpha @ X).round(4))
-print("Σ αᵢxᵢ + ν/(2λ):", (held.alpha @ X + nu / (2 * held.problem.lam)).round(4) + 0)
+print("Σ αᵢxᵢ:    ", (held.alpha @ X).round(4))
+print("Σ αᵢxᵢ + ν:", (held.alpha @ X + nu).round(4) + 0)
 
 # %% [markdown]
 # Slack can pay for any margin, but not for your constraints. If they contradict each other, there
@@ -57,31 +58,32 @@ print("Σ αᵢxᵢ + ν/(2λ):", (held.alpha @ X + nu / (2 * held.problem.lam))
 
 # %%
 try:
-    solve_with(lambda v: [v.w >= 0, cp.sum(v.w) <= -1])
+    cs.solve(posed(lambda v: [v.w >= 0, cp.sum(v.w) <= -1]))
 except cs.InfeasibleConstraintsError as error:
     print(error)
 
-in_a_ball = solve_with(lambda v: [cp.norm(v.w) <= 0.5])
+in_a_ball = cs.solve(posed(lambda v: [cp.norm(v.w) <= 0.5]))
 print(in_a_ball.status)
 
 # %% [markdown]
 # ## Exercises
 #
-# The multipliers that are asked for are those of the objective as the package has it: ‖w‖² for a
-# hard margin, and P for a soft one.
-#
 # **1.** Solve this with no constraint first, and see which weight needs holding.
 
 # %%
 exercise = cs.HardSVM([[0, 1], [2, 0]], [-1, 1], constraints=lambda v: [v.w >= 0])
-print(cs.check(exercise, w=[..., ...], b=..., constraint_multipliers=[..., ...]))
+print(
+    cs.check(
+        exercise, w=[..., ...], b=..., constraint_multipliers=[..., ...], convention="textbook"
+    )
+)
 
 # %% [markdown]
 # **2.** You sketched this P as a function of w in lesson 3. Read the multiplier off its slope.
 
 # %%
 exercise = cs.SoftSVM([-2, -1, 1, 2], [-1, 1, -1, 1], C=1, constraints=lambda v: [v.w <= 1 / 4])
-print(cs.check(exercise, w=..., objective=..., constraint_multipliers=...))
+print(cs.check(exercise, w=..., objective=..., constraint_multipliers=..., convention="textbook"))
 
 # %% [markdown]
 # **3.** With b fixed, the two classes' multipliers need not balance. Must each class still have a

@@ -76,21 +76,21 @@ ax.set_title("Circles: w as the slope on the piece before predicts it")
 
 # %%
 exercise = cs.SoftSVM(x, y, C=3 / 10, sample_weight=[2, 1, 1, 1])
-print(cs.check(exercise, w=..., b=..., alpha=[..., ..., ..., ...]))
+print(cs.check(exercise, w=..., b=..., alpha=[..., ..., ..., ...], convention="textbook"))
 
 # %% [markdown]
 # **2.** Now C is beyond the breakpoint, and rows 0 and 3 are both free. What is dw/dC?
 
 # %%
 exercise = cs.SoftSVM(x, y, C=1, sample_weight=[2, 1, 1, 1])
-print(cs.check(exercise, w=..., alpha=[..., ..., ..., ...]))
+print(cs.check(exercise, w=..., alpha=[..., ..., ..., ...], convention="textbook"))
 
 # %% [markdown]
 # **3.** C is ¼ again, and row 1 has gained weight. Which multiplier makes up for it in Σαᵢ = 0?
 
 # %%
 exercise = cs.SoftSVM(x, y, C=1 / 4, sample_weight=[2, 3 / 2, 1, 1])
-print(cs.check(exercise, w=..., alpha=[..., ..., ..., ...]))
+print(cs.check(exercise, w=..., alpha=[..., ..., ..., ...], convention="textbook"))
 
 # %%
 plt.show()

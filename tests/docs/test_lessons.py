@@ -25,7 +25,7 @@ LESSONS = sorted((ROOT / "examples" / "lessons").glob("*.py"))
 ANSWERS = {
     1: [
         {"w": F(1, 2), "b": F(-3, 2), "geometric_margin": 2},
-        {"w": [F(2, 3), F(1, 3)], "b": -1, "objective": F(5, 9)},
+        {"w": [F(2, 3), F(1, 3)], "b": -1, "objective": F(5, 18)},
         {"w": [F(1, 15), F(1, 30)], "b": -1},
     ],
     2: [
@@ -35,9 +35,9 @@ ANSWERS = {
         {"w": [F(-5, 3), F(1, 3)], "b": 1},
     ],
     3: [
-        {"w": F(1, 5), "b": 0, "slack": [1, F(3, 5)], "objective": F(9, 10)},
+        {"w": F(1, 5), "b": 0, "slack": [1, F(3, 5)], "objective": F(9, 50)},
         {"w": 1, "b": -1, "slack": [0, 0]},
-        {"w": F(1, 2), "slack": [0, F(3, 2), F(3, 2), 0], "objective": F(25, 32)},
+        {"w": F(1, 2), "slack": [0, F(3, 2), F(3, 2), 0], "objective": F(25, 8)},
     ],
     4: [
         {"alpha": [F(5, 18), F(2, 9), F(1, 18)]},
@@ -50,7 +50,7 @@ ANSWERS = {
         {"support": [1, 3]},
     ],
     6: [
-        {"alpha": [F(1, 8)] * 4, "b": 0, "objective": F(1, 2)},
+        {"alpha": [F(1, 8)] * 4, "b": 0, "objective": F(1, 4)},
         {"alpha": [2, 2], "geometric_margin": F(1, 2)},
         {"alpha": [F(1, 2), F(1, 2)], "b": F(-1, 2)},
     ],
@@ -60,7 +60,7 @@ ANSWERS = {
         {"w": 0, "b": -1, "objective": 4},
     ],
     8: [
-        {"w": F(4, 5), "objective": F(1, 5)},
+        {"w": F(4, 5), "objective": F(2, 5)},
         {"w": 1, "objective": F(2, 5)},
         {"w": log(2), "objective": F(4, 5)},
         {"w": log(4)},
@@ -71,8 +71,8 @@ ANSWERS = {
         {"b": -1 - log(100) / 10},
     ],
     10: [
-        {"w": [1, 0], "b": -1, "constraint_multipliers": [0, 1]},
-        {"w": F(1, 4), "objective": F(113, 128), "constraint_multipliers": F(7, 16)},
+        {"w": [1, 0], "b": -1, "constraint_multipliers": [0, F(1, 2)]},
+        {"w": F(1, 4), "objective": F(113, 32), "constraint_multipliers": F(7, 4)},
         {"w": F(4, 3), "support": [2]},
     ],
     11: [
@@ -134,11 +134,11 @@ def spoilt(name, answer):
 @pytest.mark.parametrize("number", ANSWERS)
 def test_the_exercises_take_right_answers_and_no_wrong_one(number):
     for call, answers in zip(lesson(number).exercises, ANSWERS[number], strict=True):
-        assert list(call.kwargs) == list(answers)
-        feedback = cs.check(*call.args, **answers)
+        assert [name for name in call.kwargs if name != "convention"] == list(answers)
+        feedback = cs.check(*call.args, **call.kwargs | answers)
         assert feedback, feedback
         wrong = {name: spoilt(name, answer) for name, answer in answers.items()}
-        assert set(cs.check(*call.args, **wrong).wrong) == set(answers)
+        assert set(cs.check(*call.args, **call.kwargs | wrong).wrong) == set(answers)
 
 
 def test_1_both_programs_give_one_line():
@@ -160,7 +160,7 @@ def test_3_the_slacks_are_the_hinge_losses():
     assert 1 - ran.margins == pytest.approx([0, 4 / 3, 4 / 3, 0], abs=1e-6)
     assert [point.C for point in ran.path.breakpoints] == pytest.approx([1 / 3])
     assert ran.table.rows[1].same_program_as == "slack"
-    assert 1e-6 < ran.walked - 13 / 18 < 1e-2
+    assert 1e-6 < ran.walked - 26 / 9 < 4e-2
     Cs, weights = ran.right.lines[0].get_data()
     assert (ran.right.get_xscale(), weights) == ("linear", pytest.approx(np.minimum(2 * Cs, 2 / 3)))
 
@@ -169,6 +169,8 @@ def test_4_the_bounds_meet_and_a_multiplier_is_a_price():
     ran = lesson(4)
     assert [min(ran.upper), max(ran.lower)] == pytest.approx([26 / 9] * 2)
     assert ran.price == pytest.approx(5 / 9, abs=1e-3)
+    assert "optima: 2.888889 2.888889" in ran.output
+    assert ran.output.count("[0.5556 1.     1.     0.5556]") == 2
 
 
 def test_5_support_vectors_suffice_are_hidden_and_bound_the_error():
@@ -231,8 +233,10 @@ def test_10_a_constraint_has_a_price_and_enters_stationarity():
     ran = lesson(10)
     assert ran.free.w[1] < 0 == ran.held.w[1]
     assert abs(ran.free.w[0] - ran.held.w[0]) > 0.01
-    assert ran.nu == pytest.approx([0, ran.price], abs=1e-3)
-    assert ran.held.alpha @ ran.X + ran.nu / 0.1 == pytest.approx(ran.held.w, abs=1e-9)
+    assert ran.nu == pytest.approx([0, ran.price], abs=1e-2)
+    assert ran.held.alpha @ ran.X + ran.nu == pytest.approx(ran.held.w, abs=1e-6)
+    (exact,) = ran.held.constraint_multipliers
+    assert ran.held.alpha @ ran.X + exact / 0.1 == pytest.approx(ran.held.w, abs=1e-9)
     assert "cannot be met" in ran.output
     assert ran.in_a_ball.status == "uncertified"
 

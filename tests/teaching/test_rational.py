@@ -54,8 +54,9 @@ def test_set_b():
     assert answer.slack == (0, F(4, 3), F(4, 3), 0)
     assert answer.multipliers == (F(5, 36), F(1, 4), F(1, 4), F(5, 36))
     assert answer.pivots == 0
-    assert "objective=13/18" in repr(answer)
-    assert "<td>13/18</td>" in answer._repr_html_()
+    for text in repr(answer), answer._repr_html_():
+        assert "objective=13/18, multipliers=(5/36, 1/4, 1/4, 5/36)" in text
+        assert "the optimum is 26/9, alpha=(-5/9, 1, -1, 5/9)" in text
     assert pickle.loads(pickle.dumps(answer)).w == answer.w
 
 

@@ -14,6 +14,7 @@ from convexsvm.errors import ConvexSVMError, InputError, NotSeparableError
 from convexsvm.numerics.arrays import Floats
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
+from convexsvm.problem.convention import Scale
 from convexsvm.problem.svm import Problem, form_of
 from convexsvm.solution.result import Solution
 from convexsvm.teaching.exact.algebra import Exact, is_semidefinite
@@ -77,25 +78,33 @@ class RationalSolution:
         return (NOT_UNIQUE,) if others else ()
 
     def _facts(self) -> list[tuple[str, str]]:
+        """Each objective stands beside the multipliers of its own scale."""
+
         def write(value: Fraction) -> str:
             return fraction_text(value, 20)
 
         def listed(values: Fractions) -> str:
             return f"({', '.join(shortened(values, write, 12))})"
 
-        facts = [("objective", write(self.objective)), ("gap", write(self.gap))]
-        facts += [] if self._w is None else [("w", listed(self._w))]
-        facts += [("b", write(self.b))]
+        model = [] if self._w is None else [f"w={listed(self._w)}"]
+        model.append(f"b={write(self.b)}")
         if self.b != self.b_interval[0]:
-            facts.append(("b_interval", listed(self.b_interval)))
-        return [*facts, ("alpha", listed(self.alpha))]
+            model.append(f"b_interval={listed(self.b_interval)}")
+        textbook = Scale("textbook", self._data.scale).from_mean(self.objective)
+        mean = f"objective={write(self.objective)}, multipliers={listed(self.multipliers)}"
+        return [
+            ("model", ", ".join([*model, f"gap={write(self.gap)}"])),
+            ("mean scale", mean),
+            ("textbook scale", f"the optimum is {write(textbook)}, alpha={listed(self.alpha)}"),
+            *(("note", note) for note in self.notes),
+        ]
 
     def __repr__(self) -> str:
-        facts = ", ".join(f"{name}={text}" for name, text in self._facts())
-        return "\n".join([f"RationalSolution({facts})", *self.notes])
+        (_, model), *others = self._facts()
+        return "\n".join([f"RationalSolution({model})", *(": ".join(fact) for fact in others)])
 
     def _repr_html_(self) -> str:
-        return html_facts("RationalSolution", self._facts() + [("note", n) for n in self.notes])
+        return html_facts("RationalSolution", self._facts())
 
 
 def data_of(solution: RationalSolution) -> ExactData:
