@@ -18,7 +18,6 @@ from convexsvm.plot._field import NOWHERE, draw_curves, flat_field
 from convexsvm.plot._models import labelled
 from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, form_of
 from convexsvm.solution.result import Solution
-from convexsvm.teaching.explanation.numerals import fraction_text
 
 _MOST_LABELS = 30
 
@@ -45,8 +44,9 @@ def draw_labels(ax: Axes, multipliers: Any, symbol: str, points: Floats, shown: 
 
 
 def written(value: float | Fraction) -> str:
-    """A fraction, or a float to three digits."""
-    return fraction_text(value, 6) if isinstance(value, Fraction) else f"{value:.3g}"
+    """A short fraction as it is, and any other number to three digits."""
+    short = isinstance(value, Fraction) and max(abs(value.numerator), value.denominator) < 10**5
+    return str(value) if short else f"{float(value):.3g}"
 
 
 class _Spreader(Artist):
