@@ -47,6 +47,7 @@ from .files.models.file_model import FileModel as FileModel
 from .files.models.libsvm_model import export_libsvm as export_libsvm
 from .files.models.saving import load as load
 from .files.models.saving import save as save
+from .files.models.sklearn_model import as_sklearn as as_sklearn
 from .multiclass.problem import CrammerSinger as CrammerSinger
 from .multiclass.problem import Softmax as Softmax
 from .multiclass.solution import CrammerSingerSolution as CrammerSingerSolution

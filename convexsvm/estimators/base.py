@@ -17,7 +17,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,6 +54,9 @@ USUAL_PASSES = 1000  # LIBLINEAR's max_iter.
 @dataclass(kw_only=True, eq=False, repr=False)
 class BaseSVM(PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
     """An estimator whose fit solves and certifies one problem or several."""
+
+    _svm_type: ClassVar[str] = "c_svc"
+    """LIBSVM's name for the kind of problem."""
 
     tol: float = 1e-9
     verbose: bool | int = False

@@ -70,7 +70,9 @@ def calibrate(model: Any, data: Training, options: Options) -> list[str | None]:
         scores[test] = prediction.by_class(model, scorer.of_checked(X[rows[test]]))
         shortcomings += solved.shortcomings
     fitted = sigmoids(scores, labels[rows], weights[rows])
-    model._machine = replace(model._machine, sigmoids=fitted)
+    model._machine = replace(
+        model._machine, sigmoids=fitted, calibrates_votes=model._machine.by_pairs
+    )
     return shortcomings
 
 

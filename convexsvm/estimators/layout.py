@@ -50,7 +50,9 @@ class Machine:
     constant: float | None = None
     """The value of the problems' last feature, if its weight stands for the intercept."""
     sigmoids: Floats | None = None
-    """As in calibration.py, if `probability` was set."""
+    """If `probability` was set, each function's A and B, as in calibration.py."""
+    calibrates_votes: bool = False
+    """Whether the sigmoids are instead of each class's votes, as in a model from format 2."""
     joint: bool = False
     """Whether one problem gave a function for every class, even if there are only two."""
     combinations: Combinations | None = None

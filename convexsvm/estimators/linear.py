@@ -112,6 +112,8 @@ class ConvexLinearSVR(RegressorMixin, BaseSVM):  # type: ignore[misc]
     The rest is as in `ConvexLinearSVC`. `solutions_` holds the solution of one `RegressionSVM`.
     """
 
+    _svm_type = "epsilon_svr"
+
     epsilon: float = 0.0
     loss: str = "epsilon_insensitive"
     C: float = 1.0

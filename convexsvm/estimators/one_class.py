@@ -16,8 +16,7 @@ from convexsvm.estimators.base import BaseSVM
 from convexsvm.estimators.posing import ModelConstraints, Training
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.problem.family import OneClass
-
-ON_THE_BOUNDARY = 1e-12  # Relative to ρ: what rounding can leave of a score that is exactly 0.
+from convexsvm.solution.result import zero_on_the_boundary
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -30,8 +29,10 @@ class ConvexOneClassSVM(OutlierMixin, BaseSVM):  # type: ignore[misc]
 
     The other parameters, `status_` and `gamma_` are those of `ConvexSVC`. `solutions_` holds the
     solution of one `OneClass`, whose scores are those of this model divided by ν times the rows'
-    total weight.
+    total weight. A row on the very boundary scores 0, and is an inlier.
     """
+
+    _svm_type = "one_class"
 
     nu: float = 0.5
     kernel: Any = "rbf"
@@ -66,10 +67,7 @@ class ConvexOneClassSVM(OutlierMixin, BaseSVM):  # type: ignore[misc]
         return self.decision_function(X) + self.offset_
 
     def _decisions(self, scores: Floats) -> Any:
-        """An exact model has training rows on its very boundary. Rounding must not expel them."""
-        return np.where(
-            np.abs(scores[:, 0]) <= ON_THE_BOUNDARY * abs(self.offset_), 0.0, scores[:, 0]
-        )
+        return zero_on_the_boundary(scores[:, 0], self._machine.intercepts[0])
 
     def _predictions(self, scores: Floats) -> Indices:
         return np.where(self._decisions(scores) >= 0, 1, -1)

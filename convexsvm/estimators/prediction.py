@@ -100,12 +100,12 @@ def winners(model: Any, scores: Floats) -> Indices:
 def log_probabilities(model: Any, scores: Floats) -> Floats:
     """What `predict_log_proba` gives."""
     machine = model._machine
-    log_odds = by_class(model, scores)
+    log_odds = by_class(model, scores) if machine.calibrates_votes else scores
     if machine.sigmoids is not None:
         slopes, offsets = machine.sigmoids
         log_odds = -(slopes * log_odds + offsets)
-    elif machine.by_pairs:
-        return log_odds
+    if machine.by_pairs and not machine.calibrates_votes:
+        return np.log(voting.coupled(log_odds, len(model.classes_)))
     if log_odds.shape[1] == 1:
         return np.asarray(log_expit(log_odds * [-1.0, 1.0]))
     logs = log_expit(log_odds)

@@ -105,6 +105,8 @@ class ConvexNuSVC(ClassifierMixin, BaseSVM):  # type: ignore[misc]
     `NuSVM`, and this model has its w and b divided by its `rho`.
     """
 
+    _svm_type = "nu_svc"
+
     nu: float = 0.5
     kernel: Any = "rbf"
     degree: int = 3

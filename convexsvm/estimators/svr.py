@@ -26,6 +26,8 @@ class ConvexSVR(RegressorMixin, BaseSVM):  # type: ignore[misc]
     solution of one `RegressionSVM`.
     """
 
+    _svm_type = "epsilon_svr"
+
     epsilon: float = 0.1
     C: float = 1.0
     kernel: Any = "rbf"
@@ -50,6 +52,8 @@ class ConvexNuSVR(RegressorMixin, BaseSVM):  # type: ignore[misc]
 
     The rest is as in `ConvexSVR`.
     """
+
+    _svm_type = "nu_svr"
 
     nu: float = 0.5
     C: float = 1.0

@@ -28,6 +28,8 @@ from convexsvm.problem.svm import Problem, form_of
 from convexsvm.solution.on_demand import HasDeferredFields, refuse_without_rows
 from convexsvm.solution.status import Status
 
+ON_THE_BOUNDARY = 1e-12  # Relative to ρ: what rounding can leave of a score that is exactly 0.
+
 
 @dataclass(frozen=True, eq=False)
 class RawResult:
@@ -249,19 +251,22 @@ class Solution(HasDeferredFields):
     def decision_function(self, X: Any) -> Floats:
         """f(x) for each row. A precomputed kernel takes its values against the training rows.
 
-        Rows on Dask give a lazy result.
+        Rows on Dask give a lazy result. A row on a one-class model's boundary scores exactly 0.
         """
-        return self._scorer.scores(X)[:, 0]
+        scores = self._scorer.scores(X)[:, 0]
+        is_one_class = self._details.svm_type == "one_class"
+        return zero_on_the_boundary(scores, self.b) if is_one_class else scores
 
     def predict(self, X: Any) -> Any:
         """The predicted labels, or values. A score of exactly 0 goes to the first class.
 
-        A one-class model gives +1 for an inlier and −1 for an outlier.
+        A one-class model gives −1 for an outlier, and +1 for a row inside its boundary or on it.
         """
         if self._details.classes is None:
             return self.decision_function(X)
-        positions = (self.decision_function(X) > 0).astype(np.intp)
-        return take(self.classes, positions)
+        scores = self.decision_function(X)
+        is_second = scores >= 0 if self._details.svm_type == "one_class" else scores > 0
+        return take(self.classes, is_second.astype(np.intp))
 
     def _repr_html_(self) -> str:
         facts: list[tuple[str, object]] = [
@@ -288,6 +293,11 @@ class Solution(HasDeferredFields):
             f"relative_gap={gap if math.isinf(gap) else format(gap, '.1e')}, "
             f"support_vectors={self._details.n_support}, solver={self.raw.solver!r})"
         ) + "".join(f"\n{note}" for note in self.notes)
+
+
+def zero_on_the_boundary(scores: Floats, rho: float) -> Floats:
+    """One-class scores. Some training rows score exactly 0, and rounding must not expel them."""
+    return np.where(np.abs(scores) <= ON_THE_BOUNDARY * abs(rho), 0.0, scores)
 
 
 def verdict_of(solution: Solution) -> Verdict:

@@ -181,7 +181,7 @@ def npy_header(shape, descr="<f8"):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda header, _: header.update(version=3, written_by="9.0"), "format 3.*9.0.*Upgrade"),
+        (lambda header, _: header.update(version=4, written_by="9.0"), "format 4.*9.0.*Upgrade"),
         (lambda header, _: header.update(format="other"), "not a convexsvm model"),
         (lambda header, _: header["model"].pop("classes"), "lacks 'classes'"),
         (lambda _, members: members.update({"0.npy": npy_header((10**15,))}), "claims 8,000,"),

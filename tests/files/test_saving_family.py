@@ -204,6 +204,39 @@ def test_libsvm_counts_rows_on_a_one_class_boundary_as_inliers(nu, kernel, file)
     assert (predictions < 0).sum() <= nu * len(rows)  # ν bounds the share of outliers.
     np.testing.assert_array_equal(predictions, model.predict(rows))
 
+    solution = cs.solve(cs.OneClass(rows, nu=nu, kernel=model.solutions_[0].problem.kernel))
+    cs.save(solution, file)
+    loaded = cs.load(file)
+    cs.export_libsvm(loaded, file)
+    for given in (solution.predict(rows), loaded.predict(rows), in_libsvm(file, rows)[0]):
+        np.testing.assert_array_equal(given, predictions)
+    assert not solution.decision_function(rows[solution.support.on_margin]).any()
+
+
+@pytest.mark.parametrize("y", [HALVES], ids=["two"])
+def test_libsvm_gives_the_same_probabilities(y, file):
+    model = cs.ConvexSVC(probability=True).fit(X, y)
+    cs.export_libsvm(model, file)
+    theirs = svmutil.svm_load_model(str(file))
+    given = np.array(svmutil.svm_predict([], NEW.tolist(), theirs, "-b 1 -q")[2])
+    # LIBSVM couples by an iteration, which stops at a residual of 0.005 / classes.
+    np.testing.assert_allclose(
+        given[:, np.argsort(theirs.get_labels())], model.predict_proba(NEW), atol=0.01
+    )
+
+
+def test_probabilities_from_format_2_are_as_they_were(file):
+    rows = [[4.9, 3.0, 1.4, 0.2], [6.1, 2.8, 4.0, 1.3], [6.0, 3.0, 4.8, 1.8]]
+    expected = [  # As the release that wrote the file gave them.
+        [0.9470108263542818, 0.048233070785439335, 0.004756102860278858],
+        [0.037049044918820134, 0.8622164323129803, 0.10073452276819957],
+        [0.031964271583588034, 0.7948980905083206, 0.17313763790809136],
+    ]
+    model = cs.load(ROOT / "tests" / "format-2" / "calibrated.svm")
+    cs.save(model, file)
+    for each in (model, cs.load(file)):
+        np.testing.assert_allclose(each.predict_proba(rows), expected, rtol=1e-12)
+
 
 def test_libsvm_has_no_score_for_each_class(file):
     with pytest.raises(cs.InputError, match="a score for each class"):

@@ -17,7 +17,7 @@ from convexsvm import __version__
 from convexsvm.errors import InputError
 from convexsvm.files.models.atomic import PathLike, as_path, replacing
 
-VERSION = 2
+VERSION = 3
 _FORMAT = "convexsvm"
 _HEADER = "model.json"
 # NumPy parses an array's header as Python text, before the zip's checksum has been seen.

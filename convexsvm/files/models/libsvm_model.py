@@ -17,18 +17,19 @@ from convexsvm.numerics.arrays import Floats, Indices, Matrix
 from convexsvm.problem.inputs import shifted
 from convexsvm.problem.kernels.functions import RBF, Kernel, Linear, Polynomial, Precomputed
 from convexsvm.problem.scorer import Scorer
-from convexsvm.solution.result import Solution
+from convexsvm.solution.result import ON_THE_BOUNDARY, Solution
 
 _OTHER_KERNEL = "LIBSVM has only the linear, polynomial, RBF and precomputed kernels."
 
 
-class _Model(NamedTuple):
-    """Functions on LIBSVM's scale. Only a classifier has `classes`."""
+class Functions(NamedTuple):
+    """A model on LIBSVM's scale. Only a classifier has `classes`, and `sigmoids` as a `Machine`."""
 
     svm_type: str
     scorer: Scorer
     intercepts: Floats
     classes: list[Any]
+    sigmoids: Floats | None = None
 
 
 def export_libsvm(model: Any, path: PathLike) -> dict[int, Any]:
@@ -49,18 +50,18 @@ def export_libsvm(model: Any, path: PathLike) -> dict[int, Any]:
         InputError: LIBSVM lacks the kernel, or this way of choosing among several classes, or
             the model is held in a polynomial kernel's monomials.
     """
-    svm_type, scorer, intercepts, classes = (
-        _of_a_solution(model) if isinstance(model, Solution) else _of_an_estimator(model)
-    )
-    if scorer.expansions:
+    svm_type, scorer, intercepts, classes, sigmoids = functions_of(model)
+    if len(classes) > 2 and (not votes_plainly(model) or model.break_ties):
         raise InputError(
-            "This model is held as coefficients of monomials, because weights on support vectors, "
-            "which are all that LIBSVM has, would lose too many digits. Scale X, or lower C."
+            "LIBSVM chooses among classes by a plain vote of the pairs. A model with a score for "
+            "each class, the logistic loss or break_ties would predict differently there."
         )
+    if callable(given := getattr(model, "kernel", None)) and not isinstance(given, Kernel):
+        raise InputError(_OTHER_KERNEL)  # On objects, it is held as a kernel matrix.
     whole = all(map(_fits_an_int, classes))
     labels = [int(label) for label in classes] if whole else list(range(len(classes)))
     n_classes = len(classes) or 2  # LIBSVM says 2 of a model that has none.
-    vectors, weights, sizes = _support_vectors(scorer, n_classes)
+    vectors, weights, sizes = support_vectors(scorer, n_classes)
     lines = [
         f"svm_type {svm_type}",
         *_kernel_lines(scorer.kernel),
@@ -70,6 +71,8 @@ def export_libsvm(model: Any, path: PathLike) -> dict[int, Any]:
     ]
     if classes:  # In LIBSVM a positive score favours the first label.
         lines.append(f"label {_joined(labels[::-1] if n_classes == 2 else labels)}")
+        if sigmoids is not None:
+            lines += [f"probA {_joined(sigmoids[0])}", f"probB {_joined(sigmoids[1])}"]
         lines.append(f"nr_sv {_joined(sizes)}")
     with replacing(path) as file:
         file.writelines(f"{line}\n".encode() for line in [*lines, "SV"])
@@ -88,18 +91,35 @@ def _joined(values: Any) -> str:
     return " ".join(map(repr, np.asarray(values).tolist()))
 
 
-def _of_a_solution(solution: Solution) -> _Model:
+def functions_of(model: Any) -> Functions:
+    """Those of a solution or a fitted estimator, for a program that sums over support vectors."""
+    found = _of_a_solution(model) if isinstance(model, Solution) else _of_an_estimator(model)
+    if found.scorer.expansions:
+        raise InputError(
+            "This model is held as coefficients of monomials, because weights on support vectors, "
+            "which are all that LIBSVM has, would lose too many digits. Scale X, or lower C."
+        )
+    if found.svm_type != "one_class":
+        return found
+    # LIBSVM's inliers score above 0, and ours include the boundary.
+    return found._replace(intercepts=found.intercepts + ON_THE_BOUNDARY * abs(found.intercepts))
+
+
+def votes_plainly(model: Any) -> bool:
+    """Whether a fitted estimator's classes compete in pairs, and by votes."""
+    return bool(model._machine.by_pairs and not model._machine.logistic)
+
+
+def _of_a_solution(solution: Solution) -> Functions:
     svm_type, factor = solution._details.svm_type, solution._details.libsvm_factor
     classes = solution.classes.tolist() if svm_type.endswith("svc") else []
     scorer = solution._scorer
     scorer = replace(scorer, coefficients=factor * scorer.coefficients)
-    return _Model(svm_type, scorer, np.array([factor * solution.b]), classes)
+    return Functions(svm_type, scorer, np.array([factor * solution.b]), classes)
 
 
-def _of_an_estimator(model: Any) -> _Model:
-    from convexsvm.estimators.base import BaseSVM, machine_of, stored_solutions
-    from convexsvm.estimators.one_class import ON_THE_BOUNDARY
-    from convexsvm.estimators.settings import is_function
+def _of_an_estimator(model: Any) -> Functions:
+    from convexsvm.estimators.base import BaseSVM, machine_of
 
     if not isinstance(model, BaseSVM):
         hint = " Export its estimator, which takes encoded and scaled rows."
@@ -108,20 +128,11 @@ def _of_an_estimator(model: Any) -> _Model:
             + (hint if isinstance(model, FileModel) else "")
         )
     machine = machine_of(model)
-    if is_function(getattr(model, "kernel", None)):  # On objects, it is held as a kernel matrix.
-        raise InputError(_OTHER_KERNEL)
     classes = model.classes_.tolist() if hasattr(model, "classes_") else []
-    if len(classes) > 2 and (not machine.by_pairs or machine.logistic or model.break_ties):
-        raise InputError(
-            "LIBSVM chooses among classes by a plain vote of the pairs. A model with a score for "
-            "each class, the logistic loss or break_ties would predict differently there."
-        )
-    first = stored_solutions(model)[0]
-    svm_type = first._details.svm_type if isinstance(first, Solution) else "c_svc"
-    intercepts = machine.intercepts
-    if svm_type == "one_class":  # LIBSVM's inliers score above 0, and ours include the boundary.
-        intercepts = intercepts + ON_THE_BOUNDARY * np.abs(intercepts)
-    return _Model(svm_type, machine.scorer, intercepts, classes)
+    sigmoids = None if machine.calibrates_votes else machine.sigmoids
+    if machine.logistic:
+        sigmoids = np.outer([-1.0, 0.0], np.ones(len(machine.intercepts)))
+    return Functions(model._svm_type, machine.scorer, machine.intercepts, classes, sigmoids)
 
 
 def _kernel_lines(kernel: Kernel) -> list[str]:
@@ -142,7 +153,7 @@ def _kernel_lines(kernel: Kernel) -> list[str]:
     raise InputError(_OTHER_KERNEL)
 
 
-def _support_vectors(scorer: Scorer, n_classes: int) -> tuple[Matrix, Floats, list[int]]:
+def support_vectors(scorer: Scorer, n_classes: int) -> tuple[Matrix, Floats, list[int]]:
     """The vectors class by class, their weights in LIBSVM's layout, and how many each class has."""
     if scorer.landmarks is None:  # Each w is itself the one vector of its pair, and loses no digit.
         pairs = np.arange(len(scorer.offsets))

@@ -44,6 +44,7 @@ _MACHINE: Table = {
     "intercepts": Array("functions"),
     "scales": OrNone(Array("functions")),
     "sigmoids": OrNone(Array("two", "columns")),
+    "calibrates_votes": checks.flag,
 }
 _SUPPORT_VECTORS: Table = {
     "dual_coefficients": Array("lines", "support"),
@@ -171,12 +172,13 @@ def _restore(model: BaseSVM, record: Record) -> None:
 
 
 def _machine_from(record: Record, scorer: Scorer, n_classes: int) -> Machine:
-    columns = 1 if n_classes == 2 else n_classes
-    functions = math.comb(n_classes, 2) if record["by_pairs"] else columns
+    functions = math.comb(n_classes, 2) if record["by_pairs"] or n_classes == 2 else n_classes
+    columns = n_classes if record["calibrates_votes"] else functions
     require(len(scorer.offsets) == functions, "its classes differ")
     fields = checked(_MACHINE, record, functions=functions, two=2, columns=columns)
     machine = Machine(scorer, **fields, **{name: record[name] for name in _SUPPORT_VECTORS})
     require(machine.by_pairs or scorer.class_sizes is None, "its classes differ")
+    require(machine.by_pairs or not machine.calibrates_votes, "its classes differ")
     require(machine.constant is None or scorer.landmarks is None, "its kernel differs")
     if machine.dual_coefficients is None and scorer.landmarks is not None:
         machine = replace(machine, dual_coefficients=machine.scorer.coefficients)

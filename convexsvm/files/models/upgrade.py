@@ -40,6 +40,7 @@ def upgrade(record: Record) -> Record:
         record["solutions"] = _upgrade_solutions(record["solutions"])
     if "by_pairs" in record:
         record = _MACHINE | record
+        record.setdefault("calibrates_votes", record["by_pairs"] and record["sigmoids"] is not None)
     if "certificate" in record:
         record = _MULTICLASS | record
     return record
