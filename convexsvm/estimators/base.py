@@ -83,12 +83,15 @@ class BaseSVM(PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
     n_features_in_: int = field(init=False)
     feature_names_in_: NDArray[Any] = field(init=False)
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, constraint_data: Any = None
+    ) -> Self:
         """Solve and certify every problem.
 
         Args:
             y: The labels or values. A one-class model does not use it.
             sample_weight: A weight of 2 counts a row twice.
+            constraint_data: An entry for each row, which `constraints` reads as `v.data`.
 
         Raises:
             NotSeparableError: A classifier's `C` is infinite, and two classes cannot be separated.
@@ -97,7 +100,7 @@ class BaseSVM(PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
         Warns:
             ConvergenceWarning: Some problem is not certified.
         """
-        settings.warn(self._fit_or_restore(X, y, sample_weight))
+        settings.warn(self._fit_or_restore(X, y, sample_weight, constraint_data))
         return self
 
     def _fit_or_restore(self, *given: Any) -> str | None:
@@ -116,8 +119,10 @@ class BaseSVM(PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
         more = calibration.calibrate(self, data, options) if calibration.is_wanted(self) else []
         return solved.shortcomings + more
 
-    def _read(self, X: Any, y: Any = None, sample_weight: Any = None) -> Training:
-        return posing.read(self, X, y, sample_weight)
+    def _read(
+        self, X: Any, y: Any = None, sample_weight: Any = None, constraint_data: Any = None
+    ) -> Training:
+        return posing.read(self, X, y, sample_weight, constraint_data)
 
     def _pose(self, data: Training) -> Batch:
         """The estimator's problems."""

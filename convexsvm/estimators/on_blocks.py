@@ -31,8 +31,10 @@ from convexsvm.solution.result import Solution
 from convexsvm.solution.shortcoming import shortcoming
 
 
-def fit(model: Any, X: Any, y: Any, sample_weight: Any) -> list[str | None]:
+def fit(model: Any, X: Any, y: Any, sample_weight: Any, constraint_data: Any) -> list[str | None]:
     """Fit a `ConvexSVC`, and return each problem's shortcoming."""
+    if constraint_data is not None:
+        raise InputError("On Dask there are no constraints, and so no constraint_data.")
     if calibration.is_wanted(model):
         raise InputError('On Dask there is no probability=True. Use loss="logistic".')
     options = replace(model._options(None), progress=settings.verbosity(model.verbose))

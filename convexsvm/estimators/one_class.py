@@ -13,7 +13,7 @@ from convexsvm.batch.solutions import Solutions
 from convexsvm.common import checks
 from convexsvm.estimators import posing
 from convexsvm.estimators.base import BaseSVM
-from convexsvm.estimators.posing import ModelConstraints, Training
+from convexsvm.estimators.posing import Training
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.problem.family import OneClass
 from convexsvm.solution.result import zero_on_the_boundary
@@ -49,7 +49,7 @@ class ConvexOneClassSVM(OutlierMixin, BaseSVM):  # type: ignore[misc]
             nu=self.nu,
             kernel=data.kernel,
             sample_weight=data.weights,
-            constraints=ModelConstraints.of(self, data, scale),
+            **posing.constraints_of(self, data, scale),
         )
         return posing.one_problem(self, data, problem)
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,12 +16,16 @@ from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.estimators import settings
 from convexsvm.estimators.objects import Objects, holds_numbers
-from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, with_constant
+from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, to_dense, with_constant
 from convexsvm.problem.family import RegressionSVM
 from convexsvm.problem.inputs import rows_to_score
 from convexsvm.problem.kernels.functions import Kernel, Linear, Precomputed
+from convexsvm.problem.objective.constraints import Variables, checked_data, rows_of
 from convexsvm.problem.objective.losses import Hinge, as_loss
 from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, form_of, with_feature_names
+
+# Correctness: fewer rows could share their order by chance. So many rows and columns are enough.
+_FEWEST_COMPARED, _MOST_COMPARED = 20, 500
 
 
 class Training(NamedTuple):
@@ -49,6 +52,7 @@ class Training(NamedTuple):
     intercept: bool = True
     constant: float | None = None
     objects: Objects | None = None
+    constraint_data: Any = None
 
     @property
     def costs(self) -> Floats:
@@ -62,10 +66,12 @@ class Training(NamedTuple):
 
     def reweighted(self, estimator: Any, weights: Floats) -> Training:
         """The same rows with other weights, such as a fold's, and all that depends on those."""
-        return _with_parameters(estimator, self.X, self.y, weights, self.classes, self.objects)
+        return _with_parameters(
+            estimator, self.X, self.y, weights, self.classes, self.objects, self.constraint_data
+        )
 
 
-def read(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Training:
+def read(estimator: Any, X: Any, y: Any, sample_weight: Any, constraint_data: Any) -> Training:
     """Check a fit's input. The estimator records its features."""
     kernel, objects, classes = vars(estimator).get("kernel"), None, None
     if settings.is_function(kernel) and not holds_numbers(X):
@@ -81,7 +87,8 @@ def read(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Training:
             else (settings.validated(estimator, X), None)
         )
         weights = settings.row_weights(sample_weight, X.shape[0])
-    return _with_parameters(estimator, X, y, weights, classes, objects)
+    data = checked_data(constraint_data, len(weights), estimator.constraints)
+    return _with_parameters(estimator, X, y, weights, classes, objects, copy.copy(data))
 
 
 def _with_parameters(
@@ -91,6 +98,7 @@ def _with_parameters(
     weights: Floats,
     classes: NDArray[Any] | None,
     objects: Objects | None,
+    data: Any,
 ) -> Training:
     parameters, factors = vars(estimator), None
     if classes is not None:
@@ -101,10 +109,12 @@ def _with_parameters(
         is_penalised = intercept and not settings.is_infinite(scaling)
         constant = checks.scale("intercept_scaling", scaling) if is_penalised else None
         intercept = intercept and not is_penalised
-        return Training(X, y, weights, classes, factors, intercept=intercept, constant=constant)
+        return Training(
+            X, y, weights, classes, factors, None, Linear(), intercept, constant, None, data
+        )
     gamma, kernel = settings.gamma_and_kernel(parameters, X, weights)
     kernel = Precomputed() if objects else kernel
-    return Training(X, y, weights, classes, factors, gamma, kernel, intercept, None, objects)
+    return Training(X, y, weights, classes, factors, gamma, kernel, intercept, None, objects, data)
 
 
 def one_problem(estimator: Any, data: Training, problem: Problem) -> Batch:
@@ -121,7 +131,7 @@ def regression(estimator: Any, data: Training, **tube: Any) -> Batch:
         kernel=data.kernel,
         intercept=data.intercept,
         sample_weight=data.weights,
-        constraints=ModelConstraints.of(estimator, data),
+        **constraints_of(estimator, data),
         **tube,
     )
     return one_problem(estimator, data, problem)
@@ -145,8 +155,8 @@ def binary_problems(
     sides = sides_of(present, estimator.multi_class == "ovr")
     batch = Batch.of_classes(_named(estimator, data, whole), data.classes, data.y, weights, sides)
     batch = replace(batch, nu=nu) if nu else batch
-    constraints = ModelConstraints.of(estimator, data)
-    return _constrained(batch, X, constraints) if constraints else batch
+    constraints = constraints_of(estimator, data, -1.0 if batch.by_pairs else 1.0)  # As in SVC.
+    return _constrained(batch, X, **constraints) if constraints else batch
 
 
 def _margin(
@@ -173,87 +183,83 @@ def _named(estimator: Any, data: Training, problem: Problem) -> Problem:
     return with_feature_names(problem, names)
 
 
-@dataclass(frozen=True)
-class ModelConstraints:
-    """An estimator's `constraints`, as a problem takes them.
+def constraints_of(estimator: Any, data: Training, scale: float = 1.0) -> dict[str, Any]:
+    """The keywords that give a problem the estimator's constraints, if it has any.
 
     The user's function is about the estimator's model, which is `scale` times the problem's.
     """
-
-    function: Callable[[Any], Any]
-    read: Callable[[Any], Matrix]
-    """From the argument of `v.f` to rows like the estimator's."""
-    scale: float = 1.0
-    constant: float | None = None
-    """As in `with_constant`."""
-
-    @classmethod
-    def of(cls, estimator: Any, data: Training, scale: float = 1.0) -> ModelConstraints | None:
-        """Those of an estimator that is being fitted, or None if it has none."""
-        function = estimator.constraints
-        if function is None:
-            return None
-        if not callable(function):
-            raise InputError("constraints must be a function, such as lambda v: [v.w >= 0].")
-        names, width = settings.feature_names(estimator), data.X.shape[1]
-        read = partial(rows_to_score, expected=names, width=width)
-        return cls(
-            function, data.objects.kernel_values if data.objects else read, scale, data.constant
-        )
-
-    def __call__(self, variables: Any) -> Any:
-        return self.function(_ModelVariables(variables, self))
+    if estimator.constraints is None:
+        return {}
+    if not callable(estimator.constraints):
+        raise InputError("constraints must be a function, such as lambda v: [v.w >= 0].")
+    names = settings.feature_names(estimator)
+    function = partial(_in_units, estimator.constraints, data, names, scale)
+    return {"constraints": function, "constraint_data": data.constraint_data}
 
 
-@dataclass(frozen=True)
-class _ModelVariables:
-    """What the user's function receives: the estimator's model, in the problem's variables."""
+def _in_units(
+    function: Any, data: Training, names: tuple[Any, ...] | None, scale: float, v: Variables
+) -> Any:
+    """Call the user's function with the estimator's model in place of the problem's."""
+    scored = []
 
-    _variables: Any
-    _units: ModelConstraints
+    def read(given: Any) -> Matrix:
+        if isinstance(data.kernel, Precomputed) and v._rows.X.shape != data.X.shape:
+            raise InputError(
+                "A pair of classes has only its own part of a kernel matrix. Use v.scores in place "
+                'of v.f, or multi_class="ovr".'
+            )
+        given = data.objects.kernel_values(given) if data.objects else given
+        scored.append(rows_to_score(given, names, data.X.shape[1]))
+        return with_constant(scored[-1], data.constant)
 
-    def _scaled(self, expression: Any) -> Any:
-        return expression if self._units.scale == 1 else self._units.scale * expression
-
-    @property
-    def w(self) -> Any:
-        """A row of `coef_`."""
-        w = self._variables.w
-        return self._scaled(w if self._units.constant is None else w[:-1])
-
-    @property
-    def b(self) -> Any:
-        """An entry of `intercept_`."""
-        constant, variables = self._units.constant, self._variables
-        return self._scaled(variables.b if constant is None else constant * variables.w[-1])
-
-    def f(self, rows: Any) -> Any:
-        """The scores of these rows."""
-        rows = with_constant(self._units.read(rows), self._units.constant)
-        return self._scaled(self._variables.f(rows))
+    constraints = function(replace(v, _read=read, _scale=scale, _constant=data.constant))
+    if not v._constraints.name_the_rows:
+        _refuse_other_units(scored, data.X)
+    return constraints
 
 
-def _constrained(batch: Batch, X: Matrix, constraints: ModelConstraints) -> Batch:
-    """The batch whose every member obeys the estimator's constraints."""
+def _refuse_other_units(scored: list[Matrix], X: Matrix) -> None:
+    """Refuse `v.f` of the training rows as they were before a Pipeline scaled them.
+
+    Such rows are as many as X's, and every column has X's order, but some have another spread.
+    A function that also scores X itself is comparing the two on purpose.
+    """
+    if X.shape[0] < _FEWEST_COMPARED:
+        return
+    corner = slice(_MOST_COMPARED), slice(_MOST_COMPARED)
+    own = to_dense(X[corner])
+    others = [to_dense(rows[corner]) for rows in scored if rows.shape == X.shape]
+    if not others or any(np.allclose(rows, own) for rows in others):
+        return
+    steps = np.sign(np.diff(own, axis=0))
+    unsorted = (steps > 0).any(axis=0) & (steps < 0).any(axis=0)  # Any two grids have one order.
+    for rows in others:
+        rescaled = ~np.isclose(rows.std(axis=0), own.std(axis=0), atol=0)
+        if (np.sign(np.diff(rows, axis=0)) == steps).all() and (rescaled & unsorted).any():
+            raise InputError(
+                "v.f was given the training rows in other units than fit was, as when a Pipeline "
+                "scales them first. The constraint would hold for rows that the model never sees. "
+                "Write v.scores for the scores of the training rows."
+            )
+
+
+def _constrained(batch: Batch, X: Matrix, constraints: Any, constraint_data: Any) -> Batch:
+    """The batch whose every member obeys the constraints."""
     matrix = None  # A problem's own kernel matrix is symmetrised, and in float64.
     if isinstance(batch.whole.kernel, Precomputed):
         matrix = X.copy() if is_dense(X) else X.toarray()
-        if batch.by_pairs:
-            raise InputError(
-                "A pair of classes has only its own part of a kernel matrix. With constraints, "
-                'use multi_class="ovr".'
-            )
-    if batch.by_pairs:  # SVC negates a pair's function.
-        constraints = replace(constraints, scale=-1.0)
-    return replace(batch, constrain=partial(_obeying, constraints, matrix, batch.nu is not None))
+    by_nu = batch.nu is not None
+    return replace(batch, constrain=partial(_obeying, constraints, constraint_data, matrix, by_nu))
 
 
 def _obeying(
-    constraints: ModelConstraints, matrix: Floats | None, by_nu: bool, plain: Problem, rows: Indices
+    constraints: Any, data: Any, matrix: Floats | None, by_nu: bool, plain: Problem, rows: Indices
 ) -> Problem:
     """A member with constraints. `plain` is the one without, and has these rows."""
     X = plain.X if matrix is None else matrix[np.ix_(rows, rows)]
     given: dict[str, Any] = {"kernel": plain.kernel, "constraints": constraints}
+    given |= {"constraint_data": rows_of(data, rows)}
     given |= {"penalty": plain.penalty, "intercept": plain.intercept}
     problem: Problem
     if isinstance(plain, SoftSVM):

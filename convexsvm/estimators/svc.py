@@ -46,8 +46,8 @@ class ConvexSVC(ClassifierMixin, BaseSVM):  # type: ignore[misc]
         penalty: As in `SoftSVM`. All but "l2" need the linear kernel.
         fit_intercept: False fixes b at 0.
         multi_class: "ovo" for one class against one, or "ovr" for one against the rest.
-        constraints: A function that returns CVXPY constraints on `v.w`, `v.b` and `v.f(rows)`,
-            which stand for each row of `coef_`, its intercept and its scores.
+        constraints: A function that returns CVXPY constraints on `v.w`, `v.b`, `v.f(rows)`,
+            `v.scores` and `v.xi`, as in `SoftSVM`. Each binary problem obeys them.
         form: As in `solve`.
         solver: As in `solve`.
         time_limit: Seconds for the whole fit.

@@ -37,6 +37,7 @@ _LOSSES: dict[str, Loss] = {
     "squared_epsilon_insensitive": SquaredShortfall(),
     "squared": SquaredShortfall(),
 }
+_NO_SLACK = "With nu there is no v.xi, since it depends on the {} that is solved for. Use v.scores."
 _LARGEST_VALUE = 1e50  # Correctness: squares of the values, times any cost, must not overflow.
 _SMALLEST_NU = 1e-50  # Correctness: the objective is of the order of ν².
 _ROUNDINGS = 4  # Of ν and of the weights. A ν within so many of its limit is meant to be the limit.
@@ -76,6 +77,7 @@ class RegressionSVM(Penalised):
         intercept: bool = True,
         sample_weight: Any = None,
         constraints: ConstraintFunction | None = None,
+        constraint_data: Any = None,
     ) -> None:
         if not isinstance(loss, str) or loss not in _LOSSES:
             raise InputError(f"Unknown loss {loss!r} for regression. Use: {', '.join(_LOSSES)}.")
@@ -97,7 +99,8 @@ class RegressionSVM(Penalised):
             # Each row has two terms: f(x) ≥ z − ε, with the sign +1, and f(x) ≤ z + ε, with −1.
             signs = np.array([1.0, -1.0]).repeat(n)
             costs = self._C * np.concatenate([self._weights, self._weights])
-            self._pose(X, signs, costs, lam, kernel, _LOSSES[loss], omega, intercept, constraints)
+            terms = lam, kernel, _LOSSES[loss], omega, intercept
+            self._pose(X, signs, costs, *terms, constraints, constraint_data)
             free, goals = self._free_variables(), self._goals()
             self._form = replace(self._form, free=free, exact_goals=goals, terms_per_row=2)
 
@@ -106,6 +109,11 @@ class RegressionSVM(Penalised):
             return None
         cost = self._nu * self._C * checks.total_weight(self._weights)
         return FreeVariables.with_level(self._form.y, cost, least=0.0)
+
+    def _shortfalls(self, loss: Loss, scores: Any, y: Floats) -> list[Any]:
+        if self._nu:
+            raise InputError(_NO_SLACK.format("ε"))
+        return [y - self._half_width - scores, scores - (y + self._half_width)]
 
     def _goals(self) -> ExactGoals:
         """y·z − ε for each term, and 0 for each anchor."""
@@ -168,11 +176,23 @@ class _NuProblem(Problem):
             raise InputError(f"nu must be at least {_SMALLEST_NU:g}, not {nu}.")
 
     def _pose_rows(
-        self, X: Matrix, signs: Floats, kernel: KernelLike, constraints: ConstraintFunction | None
+        self,
+        X: Matrix,
+        signs: Floats,
+        kernel: KernelLike,
+        constraints: ConstraintFunction | None,
+        data: Any,
     ) -> None:
         """Make the form, but for its costs. With one class, the rows must not be moved."""
         centred = isinstance(self, NuSVM)
-        self._pose(X, signs, self._weights, 1.0, kernel, Hinge(), L2(), True, constraints, centred)
+        self._pose(
+            X, signs, self._weights, 1.0, kernel, Hinge(), L2(), True, constraints, data, centred
+        )
+
+    def _shortfalls(self, loss: Loss, scores: Any, y: Floats) -> list[Any]:
+        if isinstance(self, NuSVM):
+            raise InputError(_NO_SLACK.format("ρ"))
+        return [-scores]
 
     def _set_costs(self, unit: Fraction, free: FreeVariables) -> None:
         weights = np.concatenate([self._weights, np.zeros(self._form.n_anchors)])
@@ -221,13 +241,14 @@ class NuSVM(_NuProblem):
         kernel: KernelLike = "linear",
         sample_weight: Any = None,
         constraints: ConstraintFunction | None = None,
+        constraint_data: Any = None,
     ) -> None:
         self._read_nu(nu)
         with using_threads():
             X, signs = self._read(X, y)
             self._weights = checks.weights(sample_weight, signs, self.classes)
             refuse_if_too_large(self._nu, signs, self._weights)
-            self._pose_rows(X, signs, kernel, constraints)
+            self._pose_rows(X, signs, kernel, constraints, constraint_data)
             self._set_level()
 
     def _set_level(self) -> None:
@@ -275,6 +296,7 @@ class OneClass(_NuProblem):
         kernel: KernelLike = "linear",
         sample_weight: Any = None,
         constraints: ConstraintFunction | None = None,
+        constraint_data: Any = None,
     ) -> None:
         self._read_nu(nu)
         with using_threads():
@@ -282,7 +304,7 @@ class OneClass(_NuProblem):
             self._classes = np.array([-1, 1])
             self._weights = checks.row_weights(sample_weight, X.shape[0])
             unit = 1 / (Fraction(self._nu) * _exact_total(self._weights))
-            self._pose_rows(X, np.ones(X.shape[0]), kernel, constraints)
+            self._pose_rows(X, np.ones(X.shape[0]), kernel, constraints, constraint_data)
             self._set_costs(unit, FreeVariables(np.ones((self._form.n, 1)), np.ones(1)))
 
     def _reading(self, model: Classifier, margins: Floats) -> Reading:

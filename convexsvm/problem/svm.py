@@ -38,7 +38,12 @@ from convexsvm.problem.kernels.functions import Kernel, Linear, Precomputed, as_
 from convexsvm.problem.kernels.semidefinite import KernelDefects, check_kernel
 from convexsvm.problem.lazy.block_rows import BlockRows, read_two_classes, refuse_unsuitable
 from convexsvm.problem.lazy.partitions import take
-from convexsvm.problem.objective.constraints import Constraints, Variables
+from convexsvm.problem.objective.constraints import (
+    Constraints,
+    TrainingRows,
+    Variables,
+    checked_data,
+)
 from convexsvm.problem.objective.loss_properties import trainable_loss
 from convexsvm.problem.objective.losses import Hinge, Loss
 from convexsvm.problem.objective.penalties import L2, NoPenalty, Penalty, as_penalty, is_ridge
@@ -93,6 +98,7 @@ class Problem:
         penalty: Penalty,
         intercept: bool,
         constraints: ConstraintFunction | None,
+        constraint_data: Any,
         centred: bool = True,
     ) -> None:
         """Make the form. If y is longer than X, the terms go through the rows again.
@@ -112,9 +118,14 @@ class Problem:
             X = to_dense(X)
             self._feature_names = None
         limits = constraints if isinstance(constraints, Constraints) else None  # Another problem's.
+        data = checked_data(constraint_data, X.shape[0], constraints)
         if constraints is not None and limits is None:
             read = partial(rows_to_score, expected=self._feature_names, width=X.shape[1])
-            limits = Constraints(constraints, X.shape, read, linear=linear, intercept=intercept)
+            kept = np.flatnonzero(costs[: X.shape[0]])
+            training = TrainingRows(
+                X, kept, getattr(self, "z", y), data, partial(self._shortfalls, loss)
+            )
+            limits = Constraints(constraints, training, read, linear=linear, intercept=intercept)
         X, rows = with_anchors(X, limits.anchors if limits else None, kernel, len(y))
         defects = KernelDefects()
         if not linear:
@@ -132,6 +143,12 @@ class Problem:
         if anchors := len(rows) - len(y):
             y, costs = np.append(y, np.ones(anchors)), np.append(costs, np.zeros(anchors))
         self._form = Form(points, y, costs, lam, intercept, loss, penalty, limits, defects)
+
+    def _shortfalls(self, loss: Loss, scores: Any, y: Floats) -> list[Any]:
+        """As in `TrainingRows`."""
+        import cvxpy as cp
+
+        return [(1.0 if loss.corner is None else loss.corner) - cp.multiply(y, scores)]
 
     def _reading(self, model: Classifier, margins: Floats) -> Reading:
         """What a solution reports of a model, given the margins of the training rows' terms."""
@@ -233,8 +250,10 @@ class HardSVM(Problem):
         penalty: Ω: "l2" for ‖w‖², "l1" for ‖w‖₁, "elastic_net" or an `ElasticNet`, or a function
             from a CVXPY variable w to a convex expression.
         intercept: False fixes b at 0.
-        constraints: A function that returns CVXPY constraints on `v.w`, `v.b` and the scores
-            `v.f(rows)`. Only the linear kernel has `v.w`.
+        constraints: A function that returns CVXPY constraints on `v.w`, `v.b`, the scores
+            `v.f(rows)`, and the training rows' `v.scores` and slack `v.xi`. It may read their
+            labels `v.y`, as ±1, and `v.data`. Only the linear kernel has `v.w`.
+        constraint_data: An array or a DataFrame with an entry for each row, for `v.data`.
     """
 
     def __init__(
@@ -246,6 +265,7 @@ class HardSVM(Problem):
         penalty: PenaltyLike = "l2",
         intercept: bool = True,
         constraints: ConstraintFunction | None = None,
+        constraint_data: Any = None,
     ) -> None:
         with using_threads():
             X, signs = self._read(X, y)
@@ -253,7 +273,18 @@ class HardSVM(Problem):
             omega = as_penalty(penalty, X.shape[1])
             if isinstance(omega, NoPenalty):
                 raise InputError('A hard margin needs a penalty to minimise, such as "l2" or "l1".')
-            self._pose(X, signs, costs, 1.0, kernel, Hinge(), omega, intercept, constraints)
+            self._pose(
+                X,
+                signs,
+                costs,
+                1.0,
+                kernel,
+                Hinge(),
+                omega,
+                intercept,
+                constraints,
+                constraint_data,
+            )
 
 
 class Penalised(Problem):
@@ -322,6 +353,7 @@ class SoftSVM(Penalised):
         intercept: bool = True,
         sample_weight: Any = None,
         constraints: ConstraintFunction | None = None,
+        constraint_data: Any = None,
     ) -> None:
         if isinstance(C, float) and np.inf == C:
             raise InputError("C must be finite. For a hard margin, use HardSVM.")
@@ -329,6 +361,7 @@ class SoftSVM(Penalised):
             ell = trainable_loss(loss)
             intercept = checks.flag("intercept", intercept)
             refuse_unsuitable(as_kernel(kernel), ell, as_penalty(penalty, 1), constraints)
+            checked_data(constraint_data, 0, None)
             X, y = read_two_classes(X, y, sample_weight, ell, intercept, lam, C)
         if isinstance(X, BlockRows):  # They hold every setting, and y names their two classes.
             self._blocks = X
@@ -343,7 +376,9 @@ class SoftSVM(Penalised):
             ell = trainable_loss(loss)
             omega, lam = self._read_strength(penalty, lam, C, sample_weight, X.shape[1])
             costs = self._C * self._weights
-            self._pose(X, signs, costs, lam, kernel, ell, omega, intercept, constraints)
+            self._pose(
+                X, signs, costs, lam, kernel, ell, omega, intercept, constraints, constraint_data
+            )
 
     @property
     def loss(self) -> Loss:

@@ -12,6 +12,8 @@ from convexsvm.errors import InfeasibleConstraintsError, InputError, NotSeparabl
 from convexsvm.files.models.atomic import PathLike, as_path, replacing
 from convexsvm.multiclass.problem import CrammerSinger
 from convexsvm.multiclass.solution import CrammerSingerSolution, SoftmaxSolution
+from convexsvm.numerics.arrays import stack_rows
+from convexsvm.problem.kernels.functions import Precomputed
 from convexsvm.problem.svm import Problem
 from convexsvm.proof import checker, points, statement
 from convexsvm.proof.equalities import meeting_equalities, refuse_inexact_equalities
@@ -156,14 +158,19 @@ def _parts_of_estimator(
             f"This {type(model).__name__} is not fitted, so there is nothing to prove."
         )
     whole, _, fitted = parts_of(model)
-    anchors, parts = statement.anchors_of(model.solutions_[0].problem), []
+    blocks: list[Any] = []  # The problems' anchors. Each set that differs has its own lines.
+    parts, end = [], whole.n_samples
     for solution, rows, classes in fitted:
         own = statement.anchors_of(solution.problem)
-        if own.shape != anchors.shape or abs(own - anchors).sum():
-            raise InputError("A proof needs v.f to be given the same rows in every problem.")
-        members = chain(rows.tolist(), range(whole.n_samples, whole.n_samples + own.shape[0]))
+        if isinstance(whole.kernel, Precomputed) and own.shape[0]:  # A pair has only its columns.
+            form = solution.problem._form
+            own = whole.X[rows[form.points.landmarks[form.anchors]]]
+        if not blocks or own.shape != blocks[-1].shape or abs(own - blocks[-1]).sum():
+            blocks.append(own)
+            end += own.shape[0]
+        members = chain(rows.tolist(), range(end - own.shape[0], end))
         labels = classes or statement.classes_of(solution.problem)
         names = ["the rest" if label is None else name_of(label) for label in labels]
         lines = list(statement.problem_lines(solution.problem, members, names))
         parts.append(_Part(lines, points.evidence_of_solution(solution)))
-    return statement.data_lines(whole, anchors), parts
+    return statement.data_lines(whole, stack_rows(blocks)), parts

@@ -82,6 +82,10 @@ def _changed_problem(problem: Any, kept: Indices, add: tuple[Any, ...] | None) -
     form, kind = form_of(problem), type(problem)
     if add is not None and not (isinstance(add, tuple) and len(add) in (2, 3)):
         raise InputError("add must be a tuple: (X, y), or (X, y, sample_weight).")
+    if form.constraints and form.constraints.name_the_rows:
+        raise InputError(
+            "The constraints name the training rows, so other rows need a problem of their own."
+        )
     added_X, added_y, added_weights = (*(add or ()), None, None, None)[:3]
     X = _rows(problem, kept, added_X)
     count = X.shape[0] - len(kept)

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.affine.binary_operators import MulExpression
+from cvxpy.atoms.affine.index import index, special_index
 from cvxpy.reductions.eliminate_pwl.eliminate_pwl import EliminatePwl
 from scipy import sparse
 
@@ -116,9 +118,9 @@ def _pieces(constraints: list[Any]) -> Iterator[_Piece]:
         if type(constraint) not in _SIGNS or not constraint.expr.is_pwl():
             raise NotAffineError(f"constraint {origin} is neither affine nor piecewise linear")
         equality = isinstance(constraint, cp.constraints.Equality | cp.constraints.Zero)
-        expressions = [_SIGNS[type(constraint)] * constraint.expr]
+        expressions = [_SIGNS[type(constraint)] * _narrowed(constraint.expr)]
         if isinstance(constraint, cp.constraints.Inequality):
-            expressions = _unfolded(*constraint.args)
+            expressions = _unfolded(*map(_narrowed, constraint.args))
         for expression in expressions:
             lifted, definitions = EliminatePwl().canonicalize_tree(expression)
             if not (lifted.is_affine() and all(each.expr.is_affine() for each in definitions)):
@@ -132,11 +134,38 @@ def _pieces(constraints: list[Any]) -> Iterator[_Piece]:
         first_entry += constraint.size
 
 
+def _spread(maximum: Any) -> list[Any]:
+    """The arguments of an entry-by-entry maximum, each in its shape."""
+    zeros = np.zeros(maximum.shape)
+    return [part if part.shape == maximum.shape else part + zeros for part in maximum.args]
+
+
+def _narrowed(node: Any) -> Any:
+    """The expression, with each maximum taken only in the entries that are used.
+
+    Every entry of one needs an auxiliary variable, and a limit on `v.xi` often uses few of them.
+    """
+    if not node.args or node.is_affine():
+        return node
+    arguments = [_narrowed(each) for each in node.args]
+    if isinstance(node, index | special_index) and isinstance(arguments[0], cp.maximum):
+        return cp.maximum(*(node.copy([part]) for part in _spread(arguments[0])))
+    if type(node) is MulExpression and all(each.ndim == 1 for each in arguments):
+        weights, values = arguments if arguments[0].is_constant() else arguments[::-1]
+        used = np.flatnonzero(weights.value)
+        if isinstance(values, cp.maximum) and len(used):
+            return weights.value[used] @ _narrowed(values[used])
+    return node.copy(arguments)
+
+
 def _unfolded(left: Any, right: Any) -> list[Any]:
     """Expressions that are all at most 0 exactly when left ≤ right."""
     is_scalar = left.size == right.size == 1
     if isinstance(left, cp.abs) and left.args[0].is_affine():
         return [left.args[0] - right, -left.args[0] - right]
+    if isinstance(left, cp.maximum) and not left.is_constant():
+        pieces = [each for part in _spread(left) for each in _unfolded(part, right)]
+        return [each for each in pieces if not (each.is_constant() and np.all(each.value <= 0))]
     if isinstance(left, cp.norm_inf) and is_scalar:
         return _unfolded(cp.abs(left.args[0]), right)
     if isinstance(left, cp.max) and is_scalar:
