@@ -93,12 +93,17 @@ class Batch:
             weights = self.whole.sample_weight[self.rows]
         count, size = len(factors), len(self.rows)
         starts = np.append(size * np.arange(count)[:, None] + self.starts[:-1], count * size)
+        rows, y = np.tile(self.rows, count), np.tile(self.y, count)
+        weights = (weights * factors[:, self.rows]).ravel()
+        if self.form.hard:  # It has no weights, so it drops the rows that have none.
+            kept = weights.nonzero()[0]
+            starts, rows, y, weights = kept.searchsorted(starts), rows[kept], y[kept], weights[kept]
         return replace(
             self,
             starts=starts,
-            rows=np.tile(self.rows, count),
-            y=np.tile(self.y, count),
-            weights=(weights * factors[:, self.rows]).ravel(),
+            rows=rows,
+            y=y,
+            weights=weights,
             sides=None if self.sides is None else np.tile(self.sides, (count, 1)),
         )
 
@@ -175,10 +180,10 @@ class Batch:
         assert self.sides is not None
         return np.bincount(self.sides.ravel() + 1)[1:].nonzero()[0]
 
-    @property
+    @cached_property
     def by_pairs(self) -> bool:
         """Whether the members are the pairs of three classes or more."""
-        return self.sides is not None and len(self) > 1 and self.sides[0, 0] != THE_REST
+        return self.sides is not None and self.sides[0, 0] != THE_REST and len(self.present) > 2
 
     @cached_property
     def is_wide(self) -> bool:

@@ -134,6 +134,20 @@ class Solutions:
     def __len__(self) -> int:
         return len(self.batch)
 
+    def first(self, batch: Batch) -> Solutions:
+        """The solutions of a batch that is this one's first members."""
+        size, count, found = len(batch.rows), len(batch), self.found
+        of_terms = {
+            name: getattr(found, name)[:size].copy()
+            for name in ("a", "products", "errors", "sizes")
+        }
+        found = found._replace(
+            w=found.w[:count].copy(), figures=found.figures[:count].copy(), **of_terms
+        )
+        batch._constrained.update({k: p for k, p in self.batch._constrained.items() if k < count})
+        driven = {k: each for k, each in self.driven.items() if k < count}
+        return replace(self, batch=batch, found=found, driven=driven)
+
     @property
     def each(self) -> Sequence[Solution]:
         """The members' `Solution`s, each put together when it is asked for."""
@@ -263,7 +277,7 @@ class Solutions:
             w[k] = classifier.coefficients
         return w
 
-    def measured_scores(self, entries: Indices, members: slice) -> Floats:
+    def measured_scores(self, entries: Indices, members: slice | Indices) -> Floats:
         """f(x) at some `entries` of each of these members, of which the driver solved none."""
         products = self._growths[members] * self.found.products[entries]
         return np.asarray(products + self.offsets[members])

@@ -1,10 +1,13 @@
 """From the binary problems' scores to one number for each class."""
 
+import math
+
 import numpy as np
-from scipy.special import expit
 
 from convexsvm.numerics.arrays import Floats, Mask, slices
 from convexsvm.numerics.jit import compiled
+
+_TINY = np.finfo(float).tiny  # A probability has a logarithm.
 
 
 @compiled
@@ -43,16 +46,30 @@ def votes_with_ties_broken(scores: Floats, n_classes: int) -> Floats:
 
 def coupled(log_odds: Floats, n_classes: int) -> Floats:
     """The p that minimises Σ(rⱼᵢpᵢ − rᵢⱼpⱼ)², where rᵢⱼ is P(i | i or j), as LIBSVM defines it."""
-    first, second = np.triu_indices(n_classes, 1)
-    diagonal = np.arange(n_classes)
     probabilities = np.empty((len(log_odds), n_classes))
     for part in slices(len(log_odds), 1 + 2**20 // n_classes**2):
-        r = np.zeros((part.stop - part.start, n_classes, n_classes))
-        r[:, first, second] = expit(log_odds[part])
-        r[:, second, first] = expit(-log_odds[part])
-        form = -r * r.transpose(0, 2, 1)
-        form[:, diagonal, diagonal] = np.square(r).sum(axis=1)
-        # On Σp = 1, adding 1 to every entry changes no minimiser, and it makes the form definite.
-        probabilities[part] = np.linalg.solve(form + 1, np.ones((n_classes, 1)))[..., 0]
-    probabilities = np.maximum(probabilities, np.finfo(float).tiny)
+        forms = _coupling_forms(log_odds[part], n_classes)
+        probabilities[part] = np.linalg.solve(forms, np.ones((n_classes, 1)))[..., 0]
+    probabilities = np.maximum(probabilities, _TINY)
     return np.asarray(probabilities / probabilities.sum(axis=1, keepdims=True))
+
+
+@compiled
+def _coupling_forms(log_odds: Floats, n_classes: int) -> Floats:
+    """Each row's sum of squares as a matrix, with 1 added to every entry.
+
+    On Σp = 1 that changes no minimiser, and it makes the matrix definite.
+    """
+    forms = np.ones((len(log_odds), n_classes, n_classes))
+    for row in range(len(log_odds)):
+        pair = 0
+        for first in range(n_classes):
+            for second in range(first + 1, n_classes):
+                odds = math.exp(-abs(log_odds[row, pair]))
+                likelier, other = 1 / (1 + odds), odds / (1 + odds)
+                wins, loses = (likelier, other) if log_odds[row, pair] > 0 else (other, likelier)
+                forms[row, first, first] += loses * loses
+                forms[row, second, second] += wins * wins
+                forms[row, first, second] = forms[row, second, first] = 1 - wins * loses
+                pair += 1
+    return forms

@@ -15,6 +15,7 @@ estimator without for one of LIBLINEAR's.
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, NamedTuple, Self
@@ -29,7 +30,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from convexsvm.batch.batch import Batch
 from convexsvm.batch.solutions import Solutions
-from convexsvm.batch.solving import sharing, solve_batch
+from convexsvm.batch.solving import is_small, sharing, solve_batch
 from convexsvm.common import checks
 from convexsvm.common.parallel import stays_in_process, threads_for
 from convexsvm.common.progress import counting
@@ -114,10 +115,11 @@ class BaseSVM(PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
         options = self._options(data)
         batch = self._pose(data)
         previous = self._previous(options)
+        if calibration.is_wanted(self):
+            return calibration.fit(self, batch, data, options, previous)
         solved = self._solve(batch, options, previous)
         self._adopt(solved, data)
-        more = calibration.calibrate(self, data, options) if calibration.is_wanted(self) else []
-        return solved.shortcomings + more
+        return solved.shortcomings
 
     def _read(
         self, X: Any, y: Any = None, sample_weight: Any = None, constraint_data: Any = None
@@ -175,9 +177,13 @@ class BaseSVM(PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
                 batch, replace(options, progress=True) if verbose else options, previous
             )
         with counting(verbose, "problems", len(batch)) as counter:
-            if batch.by_pairs or batch.form.linear or not stays_in_process(n_jobs):
+            if (
+                batch.form.linear
+                or not _shares_rows(batch, options)
+                or not stays_in_process(n_jobs)
+            ):
                 return solve_batch(batch, options, previous, n_jobs, counter)
-            with sharing(batch, options) as shared:  # Every member has all the rows.
+            with sharing(batch, options) as shared:
                 return solve_batch(shared, options, previous, n_jobs, counter)
 
     def _adopt(self, solved: Solutions, data: Training) -> None:
@@ -372,6 +378,13 @@ class BaseSVM(PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         tags.input_tags.pairwise = vars(self).get("kernel") in ("precomputed", Precomputed())
         return tags
+
+
+def _shares_rows(batch: Batch, options: Options) -> bool:
+    """Whether the whole kernel matrix pays: if all members have all rows, or for large folds."""
+    if not batch.by_pairs:
+        return True
+    return len(batch) > math.comb(len(batch.present), 2) and not is_small(batch, options)
 
 
 class Part(NamedTuple):

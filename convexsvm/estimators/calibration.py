@@ -1,7 +1,8 @@
-"""`probability=True`: Platt's sigmoids, fitted to held-out scores.
+"""`probability=True`: Platt's sigmoid for each binary problem, fitted to held-out scores.
 
-The result is that of `CalibratedClassifierCV(model, ensemble=False)`. That class and its splitter
-take longer than all six fits of a small problem, so the folds and the sigmoids are computed here.
+A sigmoid gives P(the class that a positive score favours) = 1/(1 + exp(A·score + B)). The scores
+come from five folds, which are further members of the fit's own batch. A held-out row stays in its
+problems with no weight, so the certificate, which measures every row, has scored it already.
 """
 
 from __future__ import annotations
@@ -13,11 +14,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from convexsvm.batch.solving import is_too_late
-from convexsvm.common import checks
+from convexsvm.batch.batch import Batch
+from convexsvm.batch.held_out import scores_of
+from convexsvm.batch.solutions import Solutions
 from convexsvm.errors import InputError
-from convexsvm.estimators import prediction
-from convexsvm.estimators.layout import gather
 from convexsvm.estimators.posing import Training
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.numerics.jit import compiled
@@ -43,73 +43,109 @@ def is_wanted(estimator: Any) -> bool:
 
 def gives_probabilities(estimator: Any) -> bool:
     """Whether the estimator has `predict_proba`."""
-    if not (_has_logistic_loss(estimator) or vars(estimator).get("probability") in (True,)):
+    if not (_has_logistic_loss(estimator) or vars(estimator).get("probability") == 1):
         raise AttributeError(
             'Probabilities need probability=True, loss="logistic" or CalibratedClassifierCV.'
         )
     return True
 
 
-def calibrate(model: Any, data: Training, options: Options) -> list[str | None]:
-    """Fit the sigmoids to the rows' scores, from models in which they had no weight."""
-    X, labels, weights = checks.matrix(data.X, copy=False), data.y, data.weights
-    rows = data.costs.nonzero()[0]
-    scores = np.zeros((len(rows), len(model.classes_) if len(model.classes_) > 2 else 1))
-    alone = np.flatnonzero(np.bincount(labels[rows])[labels[rows]] == 1)
-    if len(alone):
-        scores[alone] = prediction.by_class(model, model._machine.scorer.scores(X[rows[alone]]))
-    shortcomings: list[str | None] = []
-    for test in held_out_rows(labels[rows], model.random_state):
-        if is_too_late(options):
-            shortcomings.append("a fold of probability=True was left out. Raise time_limit.")
-            continue
-        kept = weights.copy()
-        kept[rows[test]] = 0.0
-        solved = model._solve(model._pose(data.reweighted(model, kept)), options)
-        scorer = gather(solved, model._scales(solved)).scorer
-        scores[test] = prediction.by_class(model, scorer.of_checked(X[rows[test]]))
-        shortcomings += solved.shortcomings
-    fitted = sigmoids(scores, labels[rows], weights[rows])
-    model._machine = replace(
-        model._machine, sigmoids=fitted, calibrates_votes=model._machine.by_pairs
+def fit(
+    model: Any, batch: Batch, data: Training, options: Options, previous: Solutions | None
+) -> list[str | None]:
+    """Fit a classifier with its sigmoids, and return each problem's shortcoming."""
+    weights = data.weights * (data.costs > 0)
+    folds = _folds(data.y, weights, model.random_state)
+    # Copy 0 of the members is the fit itself, and copy f lacks the rows of fold f.
+    trains = folds != np.arange(folds.max() + 1)[:, None]
+    trains[0] = True
+    copies = batch.reweighted(trains)
+    try:
+        solved = model._solve(copies, options, previous)
+        own, scales = solved.first(batch), model._scales(solved)
+    except InputError:
+        if batch.nu is None:
+            raise
+        # Fewer rows allow a narrower range of ν. The C that gives the same model suits any rows.
+        own, scales = model._solve(batch, options), None
+        costs = batch.terms.costs * model._scales(own).repeat(batch.lengths)
+        solved = model._solve(replace(batch, nu=None, weights=costs).reweighted(trains), options)
+    model._adopt(own, data)
+
+    members = np.arange(len(batch)).repeat(batch.lengths) + len(batch) * folds[batch.rows]
+    scores = _scores(solved, members, batch.rows, folds[batch.rows] * len(batch.rows))
+    scores *= 1.0 if scales is None else scales[members]
+    signs = -1.0 if batch.by_pairs else 1.0  # As in `Machine`.
+    doubt = 1 / (len(batch.present) - 1) if batch.by_pairs else 1.0
+    sigmoids = _fit_sigmoids(
+        batch.starts, signs * scores, signs * batch.y, weights[batch.rows], doubt
     )
-    return shortcomings
+    model._machine = replace(model._machine, sigmoids=sigmoids)
+    return [*own.shortcomings, *solved.shortcomings[len(batch) :]]
 
 
-def held_out_rows(labels: Indices, random_state: Any) -> list[Indices]:
-    """Each fold's rows, as in `StratifiedKFold`, which shuffles if it is given a `random_state`.
+def _folds(labels: Indices, weights: Floats, random_state: Any) -> Indices:
+    """Each row's fold, from 1. The rows are dealt in turn, class by class.
 
-    A small class makes the folds fewer, and a class of one row is in none.
+    So every fold is a fair sample, even of sorted rows. A row with no weight, or the only one of
+    its class, is in no fold, and gets 0.
     """
-    sizes = np.bincount(labels)
-    classes = [np.flatnonzero(labels == label) for label in np.flatnonzero(sizes > 1)]
-    count = min(_FOLDS, min(map(len, classes), default=0))
-    generator = None if random_state is None else check_random_state(random_state)
-    folds = np.full(len(labels), -1)
-    dealt = 0
-    # Dealing the rows in turn, class by class, says how many of each class a fold gets.
-    for rows in sorted(classes, key=lambda rows: rows[0]):
-        of_class = np.sort(np.arange(dealt, dealt + len(rows)) % count)
-        if generator is not None:
-            generator.shuffle(of_class)
-        folds[rows] = of_class
-        dealt += len(rows)
-    return [np.flatnonzero(folds == fold) for fold in range(count)]
+    sizes = np.bincount(labels, weights > 0)
+    rows = ((weights > 0) & (sizes[labels] > 1)).nonzero()[0]
+    if random_state is not None:
+        rows = _generator(random_state).permutation(rows)
+    folds = np.zeros(len(labels), np.intp)
+    folds[rows[labels[rows].argsort(kind="stable")]] = 1 + np.arange(len(rows)) % _FOLDS
+    return folds
 
 
-def sigmoids(scores: Floats, labels: Indices, weights: Floats) -> Floats:
-    """Shape (2, columns): each column's A and B, where P(its class) = 1/(1 + exp(A·score + B))."""
-    classes = np.unique(labels)[-scores.shape[1] :]  # One column alone is the second class's.
-    fitted = np.empty((2, len(classes)))
-    for column, label in enumerate(classes):
-        own = labels == label
-        positive, negative = weights[own].sum(), weights[~own].sum()
-        # Platt's targets stop short of 0 and 1, so that separated scores have a finite slope.
-        targets = np.where(own, (positive + 1) / (positive + 2), 1 / (negative + 2))
-        unit = np.abs(scores[:, column]).max() or 1.0
-        prior = math.log((negative + 1) / (positive + 1))
-        A, B = _fit_sigmoid(scores[:, column] / unit, targets, weights / weights.sum(), prior)
-        fitted[:, column] = A / unit, B
+def _generator(random_state: Any) -> Any:
+    """scikit-learn's kind of generator takes as long to seed as a small fit does."""
+    is_seed = type(random_state) is int
+    return np.random.default_rng(random_state) if is_seed else check_random_state(random_state)
+
+
+def _scores(solved: Solutions, members: Indices, rows: Indices, shifts: Indices) -> Floats:
+    """Each of these members' f(x) at its row, which is its `shifts` further on in the batch."""
+    if solved.batch.form.hard:  # Its members lack their held-out rows.
+        scores = np.zeros(len(rows))
+    else:
+        scores = solved.measured_scores(np.arange(len(rows)) + shifts, members)
+    order = members.argsort(kind="stable") if solved.driven else members
+    ordered = members[order] if solved.driven else members
+    for k in solved.driven:
+        own = order[slice(*ordered.searchsorted([k, k + 1]))]
+        if len(own):
+            scores[own] = scores_of(solved, rows[own], slice(k, k + 1))[:, 0]
+    return scores
+
+
+@compiled
+def _fit_sigmoids(
+    starts: Indices, scores: Floats, signs: Floats, weights: Floats, doubt: float
+) -> Floats:
+    """Shape (2, problems): each problem's A and B.
+
+    The targets stop short of 0 and 1, as if each class had `doubt` more rows on each side, so that
+    separated scores have a finite slope. Platt's doubt is one row. Between pairs, a class shares
+    that row among its rivals, or else the coupled probabilities grow timid as classes are added.
+    """
+    fitted, table = np.empty((2, len(starts) - 1)), np.empty((3, len(scores)))
+    for k in range(len(starts) - 1):
+        positive = negative = unit = 0.0
+        for j in range(starts[k], starts[k + 1]):
+            positive += weights[j] * (signs[j] > 0)
+            negative += weights[j] * (signs[j] < 0)
+            unit = max(unit, abs(scores[j])) if weights[j] else unit
+        unit = unit or 1.0
+        for j in range(starts[k], starts[k + 1]):
+            table[0, j] = scores[j] / unit if weights[j] else 0.0
+            wrong = doubt / ((positive if signs[j] > 0 else negative) + 2 * doubt)
+            table[1, j] = 1 - wrong if signs[j] > 0 else wrong
+            table[2, j] = weights[j] / (positive + negative)
+        part, prior = slice(starts[k], starts[k + 1]), math.log((negative + 1) / (positive + 1))
+        A, B = _fit_sigmoid(table[0, part], table[1, part], table[2, part], prior)
+        fitted[0, k], fitted[1, k] = A / unit, B
     return fitted
 
 

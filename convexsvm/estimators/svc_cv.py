@@ -173,8 +173,10 @@ class ConvexSVCCV(ClassifierMixin, BaseSVM):  # type: ignore[misc]
         assert data.classes is not None
         if self.cv in (None, _FOLDS) and groups is None and np.bincount(data.y).min() >= _FOLDS:
             # These are `StratifiedKFold`'s, which would take a fifth of a small search's time.
-            tests, rows = calibration.held_out_rows(data.y, None), np.arange(len(data.y))
-            splits = [Split(np.delete(rows, test), test) for test in tests]
+            folds = _stratified_folds(data.y)
+            splits = [
+                Split(*(folds != k).nonzero(), *(folds == k).nonzero()) for k in range(_FOLDS)
+            ]
         else:
             y = data.classes[data.y]
             splits = splits_of(check_cv(self.cv, y, classifier=True), X, y, groups=groups)
@@ -282,6 +284,16 @@ class _Unscored(Scoring):
 
 def _accuracy(model: Any, X: Any, y: Any, **weighted: Any) -> float:
     return float(model.score(X, y, **weighted))
+
+
+def _stratified_folds(labels: Indices) -> Indices:
+    """Each row's fold. Dealing the rows in turn, class by class, says how many each fold gets."""
+    folds, dealt = np.empty(len(labels), np.intp), 0
+    classes = (np.flatnonzero(labels == label) for label in range(labels.max() + 1))
+    for rows in sorted(classes, key=lambda rows: rows[0]):
+        folds[rows] = np.sort(np.arange(dealt, dealt + len(rows)) % _FOLDS)
+        dealt += len(rows)
+    return folds
 
 
 def _spread(name: str, count: object, low: float, high: float) -> Floats:

@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_blobs
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV
@@ -139,13 +138,6 @@ def test_a_search_over_a_pipeline_keeps_the_constraints(model, y):
     search = GridSearchCV(pipeline, grid, cv=2, error_score="raise").fit(X, y)
     best = pickle.loads(pickle.dumps(search)).best_estimator_[-1]
     assert np.diff(scores(best, POINTS)).min() == pytest.approx(0, abs=1e-8)
-
-
-@pytest.mark.parametrize("kind", [cs.ConvexSVC, cs.ConvexNuSVC])
-def test_calibration_keeps_the_constraints_in_every_fold(kind):
-    calibrated = CalibratedClassifierCV(kind(constraints=rising), ensemble=False).fit(X, SIGNS)
-    own = kind(constraints=rising, probability=True).fit(X, SIGNS)
-    np.testing.assert_allclose(own.predict_proba(X), calibrated.predict_proba(X), atol=1e-6)
 
 
 def test_a_fitted_model_keeps_the_constraints_as_they_were():

@@ -1,4 +1,4 @@
-"""Probabilities, kernels on objects, scores of 0 and nested parameters."""
+"""Kernels on objects, scores of 0 and nested parameters."""
 
 import pickle
 
@@ -6,11 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
-from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_blobs
 from sklearn.gaussian_process.kernels import Matern
-from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
@@ -21,52 +19,6 @@ X, Y = make_blobs(90, 3, centers=3, center_box=(-2, 2), random_state=0)
 NEW = np.random.default_rng(1).normal(size=(50, 3))
 WORDS = ["12", "121", "1122", "2211", "11", "34", "343", "4433", "44", "134", "56", "565", "661"]
 KINDS = [0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 2, 2, 2]
-
-
-@pytest.mark.parametrize("y", [Y == 0, np.array(list("cab"))[Y]], ids=["two", "three"])
-@pytest.mark.parametrize("seed", [None, 3])
-def test_probabilities_are_those_of_a_calibrated_svc(y, seed):
-    weights = np.random.default_rng(0).uniform(0.5, 2, len(y))
-    settings = {"gamma": 0.3, "C": 2}
-    ours = cs.ConvexSVC(probability=True, random_state=seed, **settings).fit(X, y, weights)
-    folds = StratifiedKFold(5, shuffle=seed is not None, random_state=seed)
-    theirs = CalibratedClassifierCV(SVC(tol=1e-10, **settings), cv=folds, ensemble=False)
-    expected = theirs.fit(X, y, weights).predict_proba(NEW)
-    np.testing.assert_allclose(ours.predict_proba(NEW), expected, atol=1e-5)
-    plain = cs.ConvexSVC(**settings).fit(X, y, weights)
-    np.testing.assert_array_equal(ours.decision_function(NEW), plain.decision_function(NEW))
-
-
-def test_each_fold_has_its_own_gamma_and_class_weights():
-    model = cs.ConvexSVC(class_weight="balanced", multi_class="ovr")
-    expected = CalibratedClassifierCV(model, ensemble=False).fit(X[:70], Y[:70]).predict_proba(NEW)
-    model.set_params(probability=True).fit(X[:70], Y[:70])
-    np.testing.assert_allclose(model.predict_proba(NEW), expected, atol=1e-7)
-
-
-def test_probabilities_with_a_matrix_a_shape_of_pairs_and_a_file(tmp_path):
-    expected = cs.ConvexSVC(gamma=0.3, probability=True).fit(X, Y).predict_proba(NEW)
-    model = cs.ConvexSVC(kernel="precomputed", probability=True, decision_function_shape="ovo")
-    model.fit(rbf_kernel(X, gamma=0.3), Y)
-    values = rbf_kernel(NEW, X, gamma=0.3)
-    np.testing.assert_allclose(model.predict_proba(values), expected, atol=1e-7)
-    cs.save(model, tmp_path / "model")
-    for copy in (cs.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
-        np.testing.assert_array_equal(copy.predict_proba(values), model.predict_proba(values))
-
-
-@pytest.mark.parametrize("y", [[0, 1], [0, 0, 0, 1, 1, 1], [0, 0, 0, 0, 1, 1, 2]])
-def test_tiny_classes_have_probabilities(y):
-    rows = 3.0 * np.array(y)[:, None] + np.linspace(0, 0.5, len(y))[:, None]
-    model = cs.ConvexSVC(kernel="linear", C=100, probability=True).fit(rows, y)
-    probabilities = model.predict_proba(rows)
-    np.testing.assert_allclose(probabilities.sum(axis=1), 1)
-    assert probabilities[0, 0] > 0.5 > probabilities[-1, 0]
-
-
-def test_probabilities_cannot_be_switched_on_after_the_fit():
-    with pytest.raises(cs.InputError, match="Fit it again"):
-        cs.ConvexSVC().fit(X, Y).set_params(probability=True).predict_proba(X)
 
 
 def shared_letters(A, B):

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn import svm
-from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_blobs
 from sklearn.inspection import DecisionBoundaryDisplay
 from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
@@ -146,12 +145,6 @@ def test_nu_counts_a_weight_as_copies_and_class_weights_as_weights():
     copies = np.repeat(np.arange(60), counts * np.where(Y == 0, 2, 1))
     expected = svm.NuSVC(gamma=0.3, tol=1e-10).fit(X[copies], Y[copies]).decision_function(NEW)
     np.testing.assert_allclose(weighted.decision_function(NEW), expected, atol=1e-5)
-
-
-def test_nu_probabilities_are_those_of_a_calibrated_nu_svc():
-    theirs = CalibratedClassifierCV(svm.NuSVC(gamma=0.3, tol=1e-10), ensemble=False).fit(X, Y)
-    model = cs.ConvexNuSVC(gamma=0.3, probability=True).fit(X, Y)
-    np.testing.assert_allclose(model.predict_proba(NEW), theirs.predict_proba(NEW), atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,7 @@ IN_ONNX = {
     "two": (cs.ConvexSVC(), TWO, "SVC"),
     "pairs": (cs.ConvexSVC(C=3), FOUR, "SVC"),
     "calibrated two": (cs.ConvexSVC(probability=True), TWO, "SVC"),
+    "calibrated pairs": (cs.ConvexSVC(probability=True), FOUR, "SVC"),
     "linear two": (cs.ConvexSVC(kernel="linear", penalty="l1"), TWO, "SVC"),
     "linear pairs": (cs.ConvexSVC(kernel="linear"), FOUR, "SVC"),
     "polynomial": (cs.ConvexSVC(kernel=cs.Polynomial(2, 0.1, 1)), FOUR, "SVC"),

@@ -213,7 +213,7 @@ def test_libsvm_counts_rows_on_a_one_class_boundary_as_inliers(nu, kernel, file)
     assert not solution.decision_function(rows[solution.support.on_margin]).any()
 
 
-@pytest.mark.parametrize("y", [HALVES], ids=["two"])
+@pytest.mark.parametrize("y", [HALVES, THIRDS], ids=["two", "three"])
 def test_libsvm_gives_the_same_probabilities(y, file):
     model = cs.ConvexSVC(probability=True).fit(X, y)
     cs.export_libsvm(model, file)
