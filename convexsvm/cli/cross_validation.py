@@ -22,9 +22,9 @@ from convexsvm.estimators.search.folds import Outcome, Split, with_parameters
 from convexsvm.estimators.search.scoring import Scoring, wants_probabilities
 from convexsvm.estimators.search.trials import Trials, are_certified, ranks_of, splits_of
 from convexsvm.estimators.settings import gamma_value, has_gamma, row_weights, warn
+from convexsvm.files.data.assembly import column_means
 from convexsvm.files.data.dataset import Dataset
 from convexsvm.files.data.layout import class_labels, feature_places
-from convexsvm.files.data.missing import column_means
 from convexsvm.files.data.request import listed, quoted
 from convexsvm.files.models.file_model import scaled
 from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, is_dense

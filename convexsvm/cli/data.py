@@ -17,11 +17,10 @@ from convexsvm.cli import bundled, flags
 from convexsvm.common.display import counted
 from convexsvm.errors import InputError
 from convexsvm.files.data.dataset import Dataset
-from convexsvm.files.data.dialect import csv_line
-from convexsvm.files.data.faults import FileFaultError, Remedy
+from convexsvm.files.data.heading import csv_line
 from convexsvm.files.data.layout import Layout, class_labels
 from convexsvm.files.data.reader import read
-from convexsvm.files.data.request import Request, listed, printable, quoted
+from convexsvm.files.data.request import FileFaultError, Remedy, Request, listed, printable, quoted
 from convexsvm.files.data.source import name_of
 from convexsvm.files.models.file_model import scaled
 from convexsvm.files.models.scaling import find_scaling
@@ -44,24 +43,32 @@ def reading_options(options: Namespace) -> dict[str, Any]:
     return {name: value for name, value in given.items() if value is not None}
 
 
-def load(name: str, given: dict[str, Any], like: Layout | None = None) -> Dataset:
-    """Read a data file, or the bundled data set of that name if there is no such file."""
+def load(
+    name: str, given: dict[str, Any], like: Layout | None = None, most: int | None = None
+) -> Dataset:
+    """Read a data file, or the bundled data set of that name if there is no such file.
+
+    No remedy is proposed that would leave one class, or more than `most`.
+    """
     request = Request(**given, like=like, flags=True)
     if name in flags.DATASETS and not os.path.isfile(name):
         if request.task == "one_class" and like is None and not (request.label or request.ignore):
             request.label = -1
-        return read(bundled.as_file(name), request)
+        request.delimiter = request.delimiter or ","  # Finding it would take a slow import.
+        return read(bundled.as_file(name), request, most)
     if name != "-" and not os.path.exists(os.path.expanduser(name)):
         raise InputError(
             f"There is no file {name!r}. The bundled data are: {', '.join(flags.DATASETS)}."
         )
-    return read(name, request)
+    return read(name, request, most)
 
 
-def load_advising(options: Namespace, given: dict[str, Any], like: Layout | None = None) -> Dataset:
+def load_advising(
+    options: Namespace, given: dict[str, Any], like: Layout | None = None, most: int | None = None
+) -> Dataset:
     """Read DATA. If flags would get past its faults, the error has the whole command as a note."""
     try:
-        return load(options.data, given, like)
+        return load(options.data, given, like, most)
     except FileFaultError as fault:
         command = shlex.join(["convexsvm", *options.arguments, *_flags_for(fault.remedy, given)])
         if fault.remedy and _suits(fault.remedy, options) and command.isprintable():
@@ -94,6 +101,7 @@ def _suits(remedy: Remedy, options: Namespace) -> bool:
     typed = {argument.partition("=")[0] for argument in options.arguments}
     if "task" in remedy:
         of_classes = {"--hard", "--loss", "--penalty", "--multi-class", "--class-weight"}
+        of_classes |= {"--classes", "--probability", "--scoring"}
         return options.command == "fit" and not typed & of_classes
     if "precomputed" in remedy:
         return options.command != "explore" and not typed & {"--kernel", "--scale", "--penalty"}
@@ -186,7 +194,7 @@ def scaling(X: Matrix, options: Namespace) -> tuple[Floats | None, Floats | None
 
 def training(options: Namespace, *, least: int = 2, most: int | None = 2) -> Training:
     """Read and scale the data. A classifier's must have from `least` to `most` classes."""
-    data = load_advising(options, reading_options(options))
+    data = load_advising(options, reading_options(options), most=most)
     classes = [quoted(name) for name in data.layout.classes]
     if 0 < len(classes) < least:
         raise InputError(

@@ -8,7 +8,7 @@ _LOSSES = ["hinge", "squared_hinge", "logistic", "exponential", "squared", "perc
 READING = (
     *("task", "label", "ignore", "classes", "missing", "categorical", "merge", "na_values"),
     *("format", "encoding", "delimiter", "decimal", "header", "skip", "index_base", "max_mb"),
-    *("sample_weight", "groups", "sheet", "arrays"),
+    *("dates", "sample_weight", "groups", "sheet", "arrays"),
 )
 
 
@@ -144,27 +144,25 @@ def add_reading(parser: ArgumentParser, *, training: bool = True) -> None:
         "--missing",
         choices=["error", "drop", "mean"],
         help="stop at a missing value, drop its row, or fill in the training mean "
-        f"(default: {'error' if training else 'mean if training used it, or else error'})",
+        f"(default: {'error' if training else 'as in training'})",
     )
     usual = "usual, which is NA, NaN, ? and the like"
     add("--na-values", **several, help=f"the cells that mean no value (default: {usual})")
     if training:
         add("--categorical", **several, help="columns of categories, whatever they look like")
-        add(
-            "--no-merge",
-            dest="merge",
-            action="store_const",
-            const=False,
-            help="keep apart text that differs only in case or spacing",
+        merging = (
+            "whether to merge text that differs only in case or spacing (default: in text files)"
         )
+        add("--merge", action=BooleanOptionalAction, help=merging)
     add = parser.add_argument_group("the file (found from its content, if it can be)").add_argument
     add("--format", choices=["table", "libsvm"], help="the kind of text file")
     add("--encoding", help="such as utf-8 or cp1251")
     add("--delimiter", metavar="MARK", help="one character, tab or space")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
+    add("--dates", choices=["dmy", "mdy", "ymd"], help="the order of a date such as 01/02/03")
     add("--header", action=BooleanOptionalAction, help="whether the first row holds names")
     add("--skip", type=int, metavar="N", help="lines to pass over at the top")
     add("--index-base", type=int, choices=[0, 1], help="the index of the first LIBSVM feature")
-    add("--sheet", metavar="NAME", help="the sheet of a workbook (default: the largest)")
+    add("--sheet", metavar="NAME", help="the sheet of a workbook (default: the largest visible)")
     add("--arrays", **several, help="the arrays of an npz or mat file, with the labels last")
     add("--max-mb", type=float, metavar="MB", help="the most to read (default: 2000)")

@@ -3,7 +3,7 @@
 import sys
 import warnings
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,6 @@ from convexsvm.files.data.layout import Layout, class_labels
 from convexsvm.files.data.request import printable
 from convexsvm.files.data.source import name_of
 from convexsvm.files.models.any_model import load_model
-from convexsvm.files.models.file_model import missing_policy
-from convexsvm.numerics.arrays import Floats
 
 
 def run(options: Namespace) -> int:
@@ -37,21 +35,27 @@ def run(options: Namespace) -> int:
         raise InputError(
             "A regression model has no scores but its predictions. Leave out --scores."
         )
-    given = {"missing": missing_policy(model)} | data.reading_options(options)
+    given = data.reading_options(options)
     dataset = data.load_advising(options, given, like=model.layout)
     predicted = model.predict(dataset)
     predictions = _as_spelled(predicted, model.layout)
     scores = model.decision_function(dataset) if options.scores else None
+    has_probabilities = options.scores and hasattr(model.estimator, "predict_proba")
+    probabilities = model.predict_proba(dataset) if has_probabilities else None
+    figures = {"scores": scores, "probabilities": probabilities}
+    figures = {name: table for name, table in figures.items() if table is not None}
     facts = quality.measure(dataset, predicted)
     if destination is not None or not options.json:
         # If rows may be left out, their order no longer tells which is which.
-        numbered = options.scores or given["missing"] == "drop" or "classes" in given
-        output.write_csv(destination, _rows(dataset, predictions, scores, numbered))
+        numbered = options.scores or options.missing == "drop" or "classes" in given
+        shown = printable if destination is None and sys.stdout.isatty() else str
+        rows = _rows(dataset, predictions, figures, numbered or not dataset._is_whole, shown)
+        output.write_csv(destination, rows)
     if options.json:
         facts |= {"classes": model.layout.classes} if model.layout.classes else {}
         facts |= {"task": model.layout.task, "notes": dataset.notes, "lines": dataset.lines}
         facts["predictions"] = predictions
-        print(output.as_json(facts if scores is None else facts | {"scores": scores}))
+        print(output.as_json(facts | figures))
     else:
         sys.stdout.flush()
         summary = _summary(name_of(options.data), dataset, facts)
@@ -67,17 +71,25 @@ def _as_spelled(predicted: NDArray[Any], layout: Layout) -> list[Any]:
 
 
 def _rows(
-    dataset: Dataset, predictions: list[Any], scores: Floats | None, numbered: bool
+    dataset: Dataset,
+    predictions: list[Any],
+    figures: dict[str, Any],
+    numbered: bool,
+    shown: Callable[[str], str],
 ) -> Iterator[list[object]]:
+    """`figures` are any scores and probabilities, and `shown` spells a class for the output."""
     classes = dataset.layout.classes
-    as_text = {name: inert(name) for name in classes}
+    as_text = {name: inert(shown(name)) for name in classes}
     cells = [as_text.get(each, each) for each in predictions]
     if not numbered:
         yield from ([cell] for cell in cells)
         return
-    table = np.empty((len(cells), 0)) if scores is None else scores.reshape(len(cells), -1)
-    titles = ["score"] if table.shape[1] == 1 else [f"score {name}" for name in classes]
-    yield ["line", "prediction", *titles[: table.shape[1]]]
+    titles = ["line", "prediction"]
+    for name, values in figures.items():
+        word = "score" if name == "scores" else "probability"
+        titles += [word] if values.ndim == 1 else [f"{word} {shown(each)}" for each in classes]
+    yield list(titles)
+    table = np.column_stack([np.empty((len(cells), 0)), *figures.values()])
     for line, cell, values in zip(dataset.lines.tolist(), cells, table, strict=True):
         yield [line, cell, *values.tolist()]
 

@@ -158,7 +158,7 @@ def test_format_2_opens(run):
     ("line", "message"),
     [
         ("diabetes", "use fit --regression"),
-        ("a.csv --regression", "Line 2 has the label 'no'"),
+        ("a.csv --regression", "Line 2 has 'no' in column 'y'"),
         ("a.csv --epsilon 0", "--epsilon needs --regression"),
         ("r.csv --regression --epsilon -1", "--epsilon must be"),
         ("r.csv --regression --loss hinge", "--loss does not go with --regression"),

@@ -115,7 +115,7 @@ def rows(head, row):
                 lambda i: f"{['--', 'NA', i / 7][min(i, 2)]},p{i},q{i},1,{i % 2}",
             ),
             "--ignore f --kernel=rbf",
-            "--na-values usual,-- --missing drop --ignore b,c --ignore 'd e'",
+            "--na-values usual,-- --missing mean --ignore b,c --ignore 'd e'",
         ),
     ],
     ids=range(8),
@@ -127,9 +127,34 @@ def test_the_advised_command_works(run, text, given, added):
     run(f"{command} {added}")
 
 
+def test_the_advised_command_keeps_a_column_with_one_bad_cell_and_settles_dates(run):
+    write("t.csv", rows("a,d,y\n", lambda i: f"{i / 7 or 'inf'},0{i % 9 + 1}/03/2024,{i % 2}"))
+    advised = run("fit t.csv --json", 2).err.splitlines()[-1]
+    assert advised.endswith("--json --dates dmy --na-values usual,inf --missing mean")
+    facts = run(advised.removeprefix("convexsvm")).json
+    assert (facts["n_samples"], facts["n_features"]) == (24, 2)
+
+
+def test_predict_drops_rows_as_training_did_and_then_numbers_the_rest(run):
+    write("t.csv", "x,y\n0,no\n1,no\n,no\n3,yes\n4,yes\n")
+    write("new.csv", "x,y\n0,no\nNA,no\n4,\n")
+    run("fit t.csv --missing drop -o m")
+    assert run("predict m new.csv").out == "line,prediction\n2,no\n4,yes\n"
+    assert run("predict m a.csv").out == "no\nno\nyes\nyes\n"
+
+
+def test_a_terminal_gets_no_control_characters_but_a_file_gets_the_label(run, monkeypatch):
+    write("t.csv", "x,y\n0,\x1b[2Jno\n4,yes\n")
+    assert "\x1b" not in run("fit t.csv -o m").out
+    assert run("predict m t.csv").out == "\x1b[2Jno\nyes\n"
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    assert run("predict m t.csv").out == "\\x1b[2Jno\nyes\n"
+
+
 def test_no_command_is_advised_that_its_other_flags_would_contradict(run):
     write("z.csv", rows("a,z\n", lambda i: f"{i % 2},{i / 7}"))
-    for command in "path z.csv", "fit z.csv --hard":
+    write("three.csv", rows("a,y\n", lambda i: f"{i or ''},{i % 3}"))
+    for command in "path z.csv", "fit z.csv --hard", "path three.csv":
         assert "This command" not in run(command, 2).err
 
 

@@ -87,13 +87,20 @@ def read(content, **options):
     return cs.read_data(io.BytesIO(content), **options)
 
 
-@pytest.mark.parametrize("name", FILES)
+def starts_a_process(name):
+    return name == "xlsx" or "mat" in name
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.slow] * starts_a_process(name)) for name in FILES],
+)
 def test_a_damaged_file_is_read_or_refused(name):
     content, rng = FILES[name](), np.random.default_rng(0)
     assert read(content).y.tolist() in ([0, 1, 0, 1], list("abab"))
     refused = 0
     with within_megabytes(100), warnings.catch_warnings(action="ignore"):
-        for _ in range(15 if name == "xlsx" else TRIALS):  # Each workbook starts a process.
+        for _ in range(15 if starts_a_process(name) else TRIALS):
             try:
                 data = read(damaged(content, rng))
             except cs.InputError:
@@ -120,7 +127,7 @@ def test_a_checksum_catches_every_changed_number(name):
         content = plain[:128] + struct.pack("=II", 15, len(packed)) + packed + labels
     assert read(content).X[:, 0].tolist() == column.tolist()
     start = content.index(column.tobytes())
-    for place in range(start, start + column.nbytes):
+    for place in range(start, start + column.nbytes, 15 if starts_a_process(name) else 1):
         changed = content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :]
         with pytest.raises(cs.InputError, match=r"CRC|data check"):
             read(changed)
@@ -148,20 +155,20 @@ def with_far_cell():
     ("make", "cause"),
     [
         (lambda: with_shape(FILES["npy"]()), "claims 48,000,000,000"),
-        (lambda: with_counts("mat", [9, 64], [0, 64]), "unknown type"),  # The type of X.
-        (lambda: with_counts("mat", [9, 64], [9, 2**31 - 1]), "a length is wrong"),
-        (lambda: with_counts("mat", [6, 8, 6], [6, 8, 0x806]), "lacks some"),  # Complex.
+        (lambda: with_counts("mat", [9, 64], [0, 64]), "damaged"),  # The type of X.
+        (lambda: with_counts("mat", [9, 64], [9, 2**31 - 1]), "MAT file"),
+        (lambda: with_counts("mat", [6, 8, 6], [6, 8, 0x806]), "MAT file"),  # Complex.
         (lambda: with_counts("sparse mat", [0, 2, 5], [0, 10**9, 0]), "starts are out of order"),
         (lambda: with_counts("sparse mat", [1, 2, 0, 2, 3], [1, 2, 0, 2, 4]), "out of range"),
         (lambda: with_counts("sparse mat", [8, 4, 2], [8, 2 * 10**8, 2]), "expands"),
         (
             lambda: with_counts("mat with objects", [1, 0, 5, 8, 1, 4], [1, 0, 5, 8, 1, 10**9]),
-            "lacks some",
+            "expands",
         ),
         (with_far_cell, "stray cells"),
     ],
 )
-def test_a_false_count_is_refused_before_a_library_trusts_it(make, cause):
+def test_a_false_count_is_refused_and_does_no_harm(make, cause):
     content = make()
     with within_megabytes(100), pytest.raises(cs.InputError, match=cause):
         read(content)

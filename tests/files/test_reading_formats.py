@@ -1,6 +1,5 @@
 """`read_data` on one table in ARFF, workbooks, Parquet, and NumPy's and MATLAB's files."""
 
-import datetime
 import gzip
 import io
 import sys
@@ -65,7 +64,9 @@ FORMS = {
     + "{0 1.5,1 red,2 1234.5,3 yes}\n{2 20, 0 -0.25}\n3,red,1e6,yes\n4.75 green 7 no",
     "compressed arff": gzip.compress(ARFF.encode("utf-16")),
     "workbook": workbook(data=TYPED),
-    "workbook of text": workbook(data=[[cell.replace(".", ",") for cell in row] for row in ROWS]),
+    "workbook with some numbers as text": workbook(
+        data=[*TYPED[:3], *([cell.replace(".", ",") for cell in row] for row in ROWS[3:])]
+    ),
     "workbook with padding": workbook(
         about=[["A survey"]],
         data=[["Results"], [], *([None, *row] for row in TYPED), [None, "Total", None, 5]],
@@ -80,7 +81,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_format_gives_the_same_data(form):
     for data in read(FORMS[form]), read(FORMS[form], like=read(CSV)):
-        assert (data.X.tolist(), data.y.tolist()) == (X, Y)
+        assert (sparse.csr_array(data.X).toarray().tolist(), data.y.tolist()) == (X, Y)
         assert (data.feature_names, data.label_name) == (NAMES, "label")
     assert read(CSV, like=read(FORMS[form])).X.tolist() == X
 
@@ -114,7 +115,7 @@ def test_arff_says_which_numbers_are_categories_and_may_have_dates_and_text():
 
 def test_a_workbooks_numbers_are_never_taken_for_thousands():
     content = workbook(s=[["a", "b", "y"], [1.234, "2,5", 0], [5.678, "3,5", 1]])
-    with pytest.raises(cs.InputError, match="decimal"):
+    with pytest.raises(cs.InputError, match=r"stored as text.*decimal=','"):
         read(content)
     assert read(content, decimal=",").X.tolist() == [[1.234, 2.5], [5.678, 3.5]]
 
@@ -163,7 +164,6 @@ class Trap:
 
 
 ZEROS = np.zeros((2000, 100))
-DATES = [["d", "y"], *([datetime.date(2024, 1, day), day % 2] for day in (1, 2, 3))]
 
 
 @pytest.mark.parametrize(
@@ -181,7 +181,6 @@ DATES = [["d", "y"], *([datetime.date(2024, 1, day), day % 2] for day in (1, 2, 
         (FORMS["parquet"][:-9], {}, "cannot be read as Parquet"),
         (FORMS["workbook"][:-9], {}, "cannot be read as a workbook"),
         (written(pd.DataFrame({"v": [[1], [2]], "y": [0, 1]}).to_parquet), {}, "holds lists"),
-        (workbook(s=DATES), {}, "dates"),
         (workbook(s=[]), {}, "no rows"),
         (FORMS["workbook"], {"sheet": "other"}, "one of: 'data'"),
         (FORMS["parquet"], {"skip": 1}, "no meaning"),

@@ -11,7 +11,6 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 import convexsvm as cs
 from convexsvm.files.data.layout import layout_from_json, layout_to_json
-from convexsvm.files.models.upgrade import upgrade
 
 PLAIN = "+1 1:0.5 3:2\n-1\n-1 2:-1.5\n"
 
@@ -127,16 +126,13 @@ STORED = {
 }
 
 
-def upgraded(layout):
-    return upgrade({"layout": layout})["layout"]
-
-
 def test_the_stored_layout_never_changes():
     layout = read("id,x,t,y\n5,1,a,-1\n6,3,b,+1\n", ignore="id").layout
     unused = dict.fromkeys(["serial_numbers", "encoding", "decimal", "sheet"])
     in_format_2 = {"task": "classification", "delimiter": ",", "skip": 0, "arrays": [], **unused}
-    assert layout_to_json(layout) == STORED | in_format_2
-    assert layout_from_json(upgraded(STORED)) == layout
+    in_format_3 = {"units": [], "dates": None, "drop_missing": False}
+    assert layout_to_json(layout) == STORED | in_format_2 | in_format_3
+    assert layout_from_json(STORED) == layout
     for each in layout, read(PLAIN).layout, read(PLAIN, missing="mean", na_values="x").layout:
         assert layout_from_json(json.loads(json.dumps(layout_to_json(each)))) == each
 
@@ -160,6 +156,8 @@ def test_the_stored_layout_never_changes():
         {"categories": [[0, ["a", "b"]]]},
         {"categories": [[2, []]]},
         {"index_base": 1},
+        {"units": [[2, "%"]]},
+        {"dates": "myd"},
         {"means": [1.0]},
         {"means": [1.0, 1.0, float("nan")]},
         {"means": None, "fill_missing": True},
@@ -168,4 +166,4 @@ def test_the_stored_layout_never_changes():
 )
 def test_a_damaged_layout_is_refused(damage):
     with pytest.raises(cs.InputError, match="layout"):
-        layout_from_json(upgraded(STORED | damage))
+        layout_from_json(STORED | damage)

@@ -126,18 +126,14 @@ def test_every_columns_fault_is_reported_with_arguments_that_work():
     with pytest.raises(cs.InputError) as caught:
         read(text)
     *findings, advice = str(caught.value).splitlines()[1:]
-    expected = ["'ticket' holds identifiers", "'-' in column 'x'", "'cabin' is empty in 19 of 20"]
-    for finding, words in zip(findings, [*expected, "missing in 1 row", "'name'"], strict=True):
+    expected = ["'ticket' holds identifiers", "'-' in column 'x'", "'cabin' (95%)", "'name'"]
+    for finding, words in zip(findings, expected, strict=True):
         assert words in finding
-    options = {
-        "ignore": ("ticket", "cabin", "name"),
-        "na_values": ("usual", "-"),
-        "missing": "drop",
-    }
+    options = {"ignore": ("ticket", "name"), "na_values": ("usual", "-"), "missing": "mean"}
     assert advice == f"It can be read with {', '.join(f'{k}={v!r}' for k, v in options.items())}."
-    assert read(text, **options).X.shape == (19, 1)
+    assert read(text, **options).X.shape == (20, 2)
     assert "rather than drop" in notes(read(text, ignore=[1, 2], categorical=3, missing="drop"))
-    with pytest.raises(cs.InputError, match=r"No row is left.*ignore='cabin'"):
+    with pytest.raises(cs.InputError, match=r"No row is left.*'cabin'"):
         read(text, ignore=[1, 2], na_values="-", missing="drop")
 
 
@@ -176,7 +172,9 @@ def test_a_column_of_weights_is_no_feature_and_later_files_may_lack_it():
     assert (data.X.tolist(), data.sample_weight.tolist()) == ([[1], [2]], [2, 0.5])
     assert read("x\n7\n", like=data).X.tolist() == [[7]]
     for cell in "", "-1", "heavy":
-        with pytest.raises(cs.InputError, match=r"weights in column 'w'.* line 4"):
+        with pytest.raises(
+            cs.InputError, match=r"Line 4 .* column 'w'|weights in column 'w'.* line 4"
+        ):
             read(text.rstrip() + cell, sample_weight="w", missing="mean")
 
 

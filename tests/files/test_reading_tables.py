@@ -143,7 +143,7 @@ def test_numeric_labels_sort_as_numbers_and_keep_their_spelling():
 def test_merging_is_noted_and_can_be_refused():
     text = "x,y\n1,Aa\n2,AA\n3,Aa\n4,b\n"
     assert read(text).y.tolist() == ["Aa", "Aa", "Aa", "b"]
-    assert "'Aa' = 'AA'. merge=False" in notes(read(text))
+    assert "'Aa' = 'AA' in column 'y'. merge=False" in notes(read(text))
     assert read(text, merge=False).layout.classes == ("AA", "Aa", "b")
 
 
@@ -159,6 +159,14 @@ def test_booleans_keep_their_spelling():
     training = read(text, merge=False, missing="drop")
     assert training.feature_names == ("t=FALSE", "t=TRUE")
     assert read(text, like=training, missing="drop").X.tolist() == [[0, 1], [1, 0]]
+
+
+def test_text_keeps_its_spelling_however_far_down_a_long_file():
+    data = read(
+        "t,x,y\na,1,1\n" + "07,2,+1\n" * 300_000 + "07,3 ,-1\n07,\u00a04,-1\n", categorical="t"
+    )
+    assert (data.feature_names, data.layout.classes) == (("t=07", "t=a", "x"), ("-1", "+1"))
+    assert data.X[-2:, 2].tolist() == [3, 4]
 
 
 def test_repeated_names_are_noted_and_matched_in_their_order():
@@ -205,7 +213,7 @@ GAPS = "x,t,y\n1,a,p\n,b,q\n3,NA,p\n8,a,q\n4,a,\n"
 
 
 def test_missing_values_are_dropped_or_filled_on_request_and_never_silently():
-    with pytest.raises(cs.InputError, match=r"line 3 .*line 4 .*line 6 .*'drop'.*'mean'"):
+    with pytest.raises(cs.InputError, match=r"line 3 .*line 4 .*line 6 .*'mean'.*'drop'"):
         read(GAPS)
     dropped, filled = read(GAPS, missing="drop"), read(GAPS, missing="mean")
     assert (dropped.X.tolist(), dropped.lines.tolist()) == ([[1, 1], [8, 1]], [2, 5])
@@ -238,8 +246,8 @@ MANY = "5,6,a\n7,8,b\n" * 5
         (numbered(lambda i: f"p{i},1,{i % 2}"), "row identifiers", {"ignore": "name"}),
         (numbered(lambda i: f"a,1,{i / 7}"), "looks continuous", {"categorical": "y"}),
         (numbered(lambda i: f"a,1,{i * 25}"), "looks continuous", {"categorical": "y"}),
-        (numbered(lambda i: f"{i % 3} kg,1,{i % 2}"), "a unit", {"categorical": "name"}),
-        (numbered(lambda i: f"2024-01-0{i % 3 + 1},1,{i % 2}"), "dates", {"ignore": "name"}),
+        (numbered(lambda i: f"{i % 5} {'k' * (i % 2)}g,1,{i % 2}"), "'g'", {"categorical": 1}),
+        (numbered(lambda i: f"1/{i % 3 + 1}/2024,1,{i % 2}"), "Day and month", {"dates": "dmy"}),
         ("x;y\n1,234;a\n5;b\n", "1234 with decimal='.' and 1.234 with", {"decimal": ","}),
         ("x;y\n1.234;a\n5;b\n", "Line 2 has '1.234'", {"decimal": "."}),
         ("2019,2020,kind\n" + MANY, "could be a header or a row", {"header": True}),

@@ -33,10 +33,10 @@ def test_a_regressions_labels_are_numbers(text, options):
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        ("x,z\n0,1\n1,tall\n2,3\n", {}, "Line 3 has the label 'tall'.*'usual', 'tall'"),
-        ("x,z\n0,$1\n1,$2\n", {}, "plain numbers, with no unit"),
+        ("x,z\n0,1\n1,tall\n2,3\n", {}, "Line 3 has 'tall'.*'usual', 'tall'"),
+        ("x,z\n0,u\n1,v\n", {}, "must hold plain numbers.*another column"),
         ("x,z\n0,1\n1,\n2,3\n", {}, r"line 3 \(the label\)"),
-        ("x,z\n0,1\n1,1e999\n", {}, "Line 3 has the label inf"),
+        ("x,z\n0,1\n1,1e999\n", {}, "Line 3 has inf"),
         ("1,5 1:1\n2 1:2\n", {}, "decimal point"),
         ("x,z\n0,1\n1,2\n", {"classes": [1]}, "no meaning for regression"),
         ("x,z\n0,1\n1,2\n", {"categorical": "z"}, "Take it out"),

@@ -1,1 +1,5 @@
-"""Reading the data files that people have."""
+"""Reading data files.
+
+`reader` recognises the format. Each format's module makes a `Table` (`table`), and only a table in
+text has its types guessed (`columns`, `cells`). `assembly` turns the table into a `Dataset`.
+"""

@@ -1,59 +1,65 @@
-"""What one cell says: a number, a missing value or text."""
-
-from __future__ import annotations
+"""What a cell of text says: a number, an amount with a unit, a date, or no value."""
 
 import re
 import unicodedata
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
+from dateutil import parser
 from numpy.typing import NDArray
 
-from convexsvm.files.data.request import Request, listed, quoted
-from convexsvm.numerics.arrays import Floats, Indices, Mask
+from convexsvm.files.data.layout import DATE_ORDERS
+from convexsvm.files.data.request import FileFaultError, Request, quoted
+from convexsvm.numerics.arrays import Mask
 
-_ASCII = str.maketrans("−–－＋．，’\u00a0\u202f\u2009", "---+.,'   ")
+DAYS = "days since 1970-01-01"
+"""The unit of dates and times."""
+ORIGIN = datetime(1970, 1, 1, tzinfo=UTC)
+
+_ASCII = str.maketrans("−–－＋．，％’\u00a0\u202f\u2009", "---+.,%'   ")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))
+_EXPONENT = r"(?:[eE][-+]?\d+|[dD][-+]\d+)?"
+_PLAIN = {mark: re.compile(rf"[-+]?(?:\d+[{mark}]?\d*+|[{mark}]\d+){_EXPONENT}") for mark in ".,"}
+_FOR_FLOAT = str.maketrans(",dD", ".ee")
+# Babel's locales for each decimal mark. India groups digits in its own way.
+_LOCALES = {".": ("en", "en_IN"), ",": ("de",)}
+_AFFIX = r"[^-+\d\s().,]{1,8}+\.?+"
+_AMOUNT = re.compile(
+    rf"(?P<signs>[-+(]*) *(?:(?P<before>{_AFFIX}) *)?(?P<inner>[-+(]?) *"
+    rf"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?) *(?P<closing>[-)]?) *(?P<after>{_AFFIX})?(?P<last>\)?)"
+)
+_SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
+_UNIT = re.compile(r"%|‰|°|(?!st|nd|rd|th)°?[^\W\d_]{1,6}(/\w+)?")
+
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = r"\d\d?(?:st|nd|rd|th|\.)?"
+# Only in these dates is the order of the day and the month in doubt.
+_IN_ANY_ORDER = re.compile(r"\d\d?[-/.] ?\d\d?[-/.] ?\d\d(?:\d\d)?(?!\d)")
+# dateutil finds a date in nearly anything, such as "1-5" or "May", so it is shown only these.
+_MOMENT = re.compile(
+    rf"(?P<date>\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d{{4}}[-/]\d\d|{_IN_ANY_ORDER.pattern}|(?:[a-z]+,? )?"
+    rf"(?:{_DAY}[- /]?{_MONTH}[- /,]*|{_MONTH} {_DAY},? )\d\d(?:\d\d)?|{_MONTH}[- ]\d{{4}})?"
+    r"(?:(?:^|T|,? )(?P<time>\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]\.?m\.?)?"
+    r"(?: ?(?:Z|UTC|GMT)| ?[-+]\d\d(?::?\d\d)?)?))?",
+    re.IGNORECASE,
+)
 
 
-def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
-    point = re.escape(decimal)
-    mark = f"[{thousands} ']"
-    lakhs = r"|(?!0)\d\d?(?:,\d\d)+,\d{3}" if thousands == "," else ""
-    digits = rf"(?:\d++|(?!0)\d{{1,3}}(?:{mark}\d{{3}})+{lakhs})(?:{point}\d*)?"
-    return re.compile(rf"[-+]?(?:{digits}|{point}\d+)(?:[eE][-+]?\d+|[dD][-+]\d+)?")
+class Quantity(NamedTuple):
+    """A cell's value and its unit, which is empty for a plain number. 5% is (0.05, "%")."""
 
-
-_NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
-_PLAIN = {
-    ".": str.maketrans("dD", "ee", ", '"),
-    ",": str.maketrans(",dD", ".ee", ". '"),
-}
+    value: float
+    unit: str
 
 
 def tidy(cell: str) -> str:
     """The cell without the spaces, invisible marks and single quotes around it."""
     cell = (cell if cell.isascii() else cell.translate(_INVISIBLE)).strip()
     return cell[1:-1].strip() if len(cell) > 1 and cell[0] == cell[-1] == "'" else cell
-
-
-def number(cell: str, decimal: str) -> float | None:
-    """The cell's value, correctly rounded, or None if it is not a number."""
-    cell = tidy(cell if cell.isascii() else cell.translate(_ASCII))
-    return float(cell.translate(_PLAIN[decimal])) if _NUMBER[decimal].fullmatch(cell) else None
-
-
-def is_number(cell: str) -> bool:
-    """Whether the cell is a number under either decimal mark."""
-    return number(cell, ".") is not None or number(cell, ",") is not None
-
-
-def inert(text: str) -> str:
-    """A user's text as a cell that no spreadsheet takes for a formula."""
-    is_formula = len(text) > 1 and text[0] in "=+-@＝＋－＠" and not is_number(text)
-    return f"'{text}" if is_formula else text
 
 
 def key(text: str, merge: bool = True) -> str:
@@ -64,92 +70,208 @@ def key(text: str, merge: bool = True) -> str:
     return folded.removesuffix(".") or folded
 
 
-def missing_cells(request: Request) -> frozenset[str]:
-    """The tidy, case-folded cells that stand for no value."""
-    return frozenset(tidy(marker).casefold() for marker in request.missing_markers)
+def name_key(name: str) -> str:
+    """What two spellings of one column's name have in common."""
+    return re.sub(r"[-_.()\[\]]", "", key(name))
 
 
-def missing_numbers(request: Request) -> set[float]:
-    """The markers that are numbers. The marker -999 covers -999.00 and -9.99e2 too."""
-    markers = [marker for marker in request.na_values or () if is_number(marker)]
-    values = (number(each, "," if number(each, ".") is None else ".") for each in markers)
-    return {value for value in values if value is not None}
+def inert(text: str) -> str:
+    """A user's text as a cell that no spreadsheet takes for a formula."""
+    is_formula = len(text) > 1 and text[0] in "=+-@＝＋－＠" and not is_number(text)
+    return f"'{text}" if is_formula else text
+
+
+def spelled(value: object, decimal: str = ".") -> str:
+    """A typed value as a text file would have it, with no ".0" on a whole number."""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, float | np.floating):
+        return str(value).removesuffix(".0").replace(".", decimal)
+    return str(value)
+
+
+def number(cell: str, decimal: str) -> float | None:
+    """The cell's value, correctly rounded, or None if it is not a number with no unit."""
+    found = _amount(cell, decimal)
+    return None if found is None or found.unit or cell.endswith((")", "-")) else found.value
+
+
+def is_number(cell: str) -> bool:
+    """Whether the cell is a number under either decimal mark."""
+    return number(cell, ".") is not None or number(cell, ",") is not None
+
+
+def is_plain(cell: str, decimal: str) -> bool:
+    """Whether the cell is a number with no unit, brackets or marks between its thousands."""
+    return bool(_PLAIN[decimal].fullmatch(cell.translate(_ASCII)))
+
+
+def quantity(cell: str, decimal: str, order: str) -> Quantity | None:
+    """The number, amount or date in the cell, if any. `order` is a date's, such as "dmy"."""
+    return _amount(cell, decimal) or _moment(cell, order)
+
+
+def unit_of(cell: str) -> str | None:
+    """The cell's unit under any convention, or None if it holds no quantity."""
+    found = quantity(cell, ".", "dmy") or quantity(cell, ",", "mdy") or _moment(cell, "ymd")
+    return found.unit if found else None
+
+
+def is_value(cell: str) -> bool:
+    """Whether the cell holds a number, an amount of money, a percentage or a date."""
+    unit = unit_of(cell)
+    return unit is not None and (unit in ("", "%", DAYS) or is_currency(unit))
+
+
+def _amount(cell: str, decimal: str) -> Quantity | None:
+    """Such as 1e3, 1.234,5, $1,500.00, 2,5 % or 3 kg. Accountants write −1 as (1) or 1-."""
+    cell = tidy(cell if cell.isascii() else cell.translate(_ASCII))
+    if _PLAIN[decimal].fullmatch(cell):
+        return Quantity(float(cell.translate(_FOR_FLOAT)), "")
+    parts = _AMOUNT.fullmatch(cell) if len(cell) < 40 else None
+    if parts is None:
+        return None
+    sign = _SIGNS.get("".join(parts.group("signs", "inner", "closing", "last")))
+    before, after = parts["before"], parts["after"]
+    unit = before or after or ""
+    is_known = not unit or (not before and _UNIT.fullmatch(unit)) or is_currency(unit)
+    if sign is None or (before and after) or not is_known:
+        return None
+    from babel.numbers import NumberFormatError, parse_decimal
+
+    digits = re.sub("[ ']", "," if decimal == "." else ".", parts["digits"])
+    for locale in _LOCALES[decimal]:
+        try:
+            value = parse_decimal(digits, locale, strict=True)
+        except (NumberFormatError, ArithmeticError):
+            continue
+        return Quantity(sign * float(value.scaleb(-2) if unit == "%" else value), unit)
+    return None
+
+
+@lru_cache(maxsize=1024)
+def is_currency(unit: str) -> bool:
+    """Whether this is a currency's sign or code, such as €, R$ or CHF."""
+    if not unit:
+        return False
+    from price_parser import Price
+
+    return Price.fromstring(unit).currency in (unit, unit.removesuffix("."))
+
+
+def _moment(cell: str, order: str) -> Quantity | None:
+    """A date, a time of day or both, in days. Each part recurs, so each is parsed on its own."""
+    parts = _MOMENT.fullmatch(tidy(cell)) if len(cell) < 60 else None
+    if parts is None or not parts[0]:
+        return None
+    date, time = (_since_origin(part or "0:00", order) for part in parts.group("date", "time"))
+    return None if date is None or time is None else Quantity((date + time) / timedelta(1), DAYS)
+
+
+class _FixedCentury(parser.parserinfo):  # type: ignore[misc]
+    """By default, the century of a year of two digits would depend on today's date."""
+
+    def convertyear(self, year: int, century_specified: bool = False) -> int:
+        return year if year > 99 or century_specified else year + (1900 if year > 68 else 2000)
+
+
+_DATE_PARSER = parser.parser(_FixedCentury())
+
+
+@lru_cache(maxsize=2**17)
+def _since_origin(text: str, order: str) -> timedelta | None:
+    fields = re.findall(r"\d+", text) if _IN_ANY_ORDER.fullmatch(text) else None
+    first = {"dayfirst": order == "dmy", "yearfirst": order == "ymd"} if fields else {}
+    try:
+        moment = _DATE_PARSER.parse("/".join(fields or [text]), default=ORIGIN, **first)
+        since: timedelta = moment - ORIGIN
+    except (ValueError, OverflowError):
+        return None
+    # dateutil takes the order only as a hint.
+    found = {"d": moment.day, "m": moment.month, "y": moment.year}
+    pairs = zip(order, fields or (), strict=False)
+    return since if all(int(n) in (found[name], found[name] % 100) for name, n in pairs) else None
+
+
+def find_date_order(cells: Iterable[str], request: Request) -> str | None:
+    """The order that these cells show, or else training's. None if no date depends on one."""
+    dates = list(dict.fromkeys(found[0] for found in map(_IN_ANY_ORDER.match, cells) if found))
+    if request.dates is not None or not dates:
+        return request.dates
+    readings = {order: [_since_origin(date, order) for date in dates] for order in DATE_ORDERS}
+    fewest = min(days.count(None) for days in readings.values())
+    fitting = {order: days for order, days in readings.items() if days.count(None) == fewest}
+    if request.remembered("dates") in fitting:
+        return str(request.remembered("dates"))
+    for date, *days in zip(dates, *fitting.values(), strict=True):
+        if len(set(days)) > 1:
+            choices = [
+                f"{(ORIGIN + day).date()} with {request.option('dates', order)}"
+                for order, day in zip(fitting, days, strict=True)
+                if day is not None
+            ]
+            spans = {
+                o: np.ptp([day.days for day in fitting[o] if day is not None]) for o in fitting
+            }
+            raise FileFaultError(
+                f"Day and month cannot be told apart: {quoted(date)} is {', or '.join(choices)}.",
+                dates=min(spans, key=spans.__getitem__),
+            )
+    return next(iter(fitting))
+
+
+def find_decimal(cells: Iterable[tuple[int, str]], delimiter: str | None, request: Request) -> str:
+    """The decimal mark that these cells show, each with its line. 1,234 shows none."""
+    if request.decimal is not None:
+        return request.decimal
+    votes = Counter[str]()
+    doubt = None
+    for line, cell in cells:
+        if "," in cell or "." in cell:
+            point, comma = _amount(cell, "."), _amount(cell, ",")
+            if (point is None) != (comma is None):
+                votes["." if point else ","] += 1
+            elif point and comma and point != comma and ("," in cell or delimiter == ";"):
+                doubt = doubt or (line, cell, point.value, comma.value)
+            if votes.total() >= 50:
+                break
+    is_alike = (request.remembered("delimiter") or ",") == (delimiter or ",")
+    usual = request.remembered("decimal") if is_alike else None
+    if doubt and not votes and not usual:
+        line, cell, with_point, with_comma = doubt
+        raise FileFaultError(
+            f"Line {line} has {quoted(cell)}, which is {with_point:.15g} with "
+            f"{request.option('decimal', '.')} and {with_comma:.15g} with "
+            f"{request.option('decimal', ',')}. No other cell settles it, so give one of the two.",
+            decimal="," if "," in cell and delimiter != "," else ".",
+        )
+    if votes[","] > votes["."] or (usual == "," and not votes):
+        request.note("Read the comma as the decimal mark.")
+        return ","
+    return "."
+
+
+def marker_test(request: Request, decimal: str = ".") -> Callable[[str], bool]:
+    """Whether a tidy cell stands for no value. The marker -999 covers -999.00 and -9.99e2 too."""
+    words = {tidy(marker).casefold() for marker in request.markers}
+    numbers = _marker_numbers(request)
+    return lambda cell: (
+        cell.casefold() in words or bool(numbers and _float(cell, decimal) in numbers)
+    )
 
 
 def marked_missing(values: NDArray[Any], request: Request) -> Mask:
     """Which numbers are markers. In float32, the marker is rounded as the numbers were."""
     with np.errstate(over="ignore"):
         kind = values.dtype if values.dtype.kind == "f" else float
-        return np.isin(values, np.array(list(missing_numbers(request)), kind))
+        return np.isin(values, np.array(_marker_numbers(request), kind))
 
 
-def spelled(value: object) -> str:
-    """A typed value as a text file would have it, with no ".0" on a whole number."""
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    return str(value).removesuffix(".0") if isinstance(value, float | np.floating) else str(value)
+def _marker_numbers(request: Request) -> list[float]:
+    values = (_float(each, "," if number(each, ".") is None else ".") for each in request.markers)
+    return [value for value in values if value is not None]
 
 
-@dataclass(frozen=True)
-class Text:
-    """A column as its distinct cells, and each row's place among them: −1 if it is missing."""
-
-    values: list[str]
-    codes: Indices
-
-    @classmethod
-    def of(cls, cells: Any, decimal: str, request: Request) -> Text:
-        codes, distinct = pd.factorize(np.asarray(cells, dtype=object))
-        words, numbers = missing_cells(request), missing_numbers(request)
-
-        def is_marker(cell: str) -> bool:
-            return cell.casefold() in words or (bool(numbers) and number(cell, decimal) in numbers)
-
-        places = dict[str, int]()
-        recoded = [
-            -1 if is_marker(cell) else places.setdefault(cell, len(places))
-            for cell in map(tidy, map(str, distinct))
-        ]
-        return cls(list(places), np.array([*recoded, -1])[codes])
-
-    @property
-    def gaps(self) -> Mask:
-        return self.codes < 0
-
-    def counts(self) -> Indices:
-        return np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:]
-
-    def per_row(self, entries: Any, gap: Any) -> Any:
-        """Spread one entry for each distinct cell over the rows."""
-        return np.array([*entries, gap])[self.codes]
-
-    def take(self, rows: Mask) -> Text:
-        codes = self.codes[rows]
-        used = np.zeros(len(self.values) + 1, bool)
-        used[codes] = True
-        values = [value for value, is_used in zip(self.values, used, strict=False) if is_used]
-        return Text(values, np.append(np.cumsum(used[:-1]) - 1, -1)[codes])
-
-
-def gaps_in(cells: Floats | Text) -> Mask:
-    """Which of a column's cells are missing."""
-    return cells.gaps if isinstance(cells, Text) else np.isnan(cells)
-
-
-def n_values(cells: Floats | Text) -> int:
-    """How many different values a column has."""
-    return len(cells.values if isinstance(cells, Text) else np.unique(cells))
-
-
-def spellings(text: Text, keys: list[Any], subject: str, request: Request) -> dict[Any, str]:
-    """The commonest spelling of each key. Notes the spellings that this merges."""
-    groups: dict[Any, list[str]] = {}
-    for place in np.argsort(-text.counts(), kind="stable"):
-        groups.setdefault(keys[place], []).append(text.values[place])
-    merged = [" = ".join(map(quoted, group[:5])) for group in groups.values() if len(group) > 1]
-    if merged:
-        is_text = any(isinstance(each, str) for each in groups)
-        can_part = is_text and request.merges and request.like is None
-        remedy = f" {request.option('merge', False)} keeps them apart." if can_part else ""
-        request.notes.append(f"Merged spellings in {subject}: {listed(merged)}.{remedy}")
-    return {each: group[0] for each, group in groups.items()}
+def _float(cell: str, decimal: str) -> float | None:
+    is_infinite = cell.casefold().lstrip("+-") in ("inf", "infinity")
+    return (-np.inf if cell[0] == "-" else np.inf) if is_infinite else number(cell, decimal)

@@ -16,7 +16,7 @@ class Dataset:
     """The rows of a data file. It unpacks as `X, y`.
 
     Attributes:
-        X: Shape (n, d), in float64. A SciPy CSR array for a LIBSVM file, and for a table that is
+        X: Shape (n, d), in float64. A SciPy CSR array for a sparse file, and for a table that is
             nearly all one-hot columns.
         y: Shape (n,). Numbers if every label is one, and text otherwise. For regression it is
             float64. None if the file has no labels.
@@ -37,6 +37,8 @@ class Dataset:
     groups: NDArray[Any] | None = None
     _filled: tuple[NDArray[Any], ...] | None = None
     """The rows and the columns of the values that were filled in, if any were."""
+    _is_whole: bool = True
+    """Whether every row of the file is here."""
 
     @property
     def feature_names(self) -> tuple[str, ...] | None:

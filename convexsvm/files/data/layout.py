@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -15,6 +16,7 @@ from convexsvm.errors import InputError
 LARGEST_INDEX = 2**31 - 2
 Task = Literal["classification", "regression", "one_class"]
 TASKS = get_args(Task)
+DATE_ORDERS = ("dmy", "mdy", "ymd")
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -31,15 +33,18 @@ class Layout:
         label: The label's place in `columns`, from 0, or None if there is no such column.
         ignored: The places of the columns that are left out.
         categories: For each text column, its place and its categories in the order of X.
+        units: For each column of dates or amounts, its place and its unit, such as "%".
         index_base: The LIBSVM index of the first feature, or None for a table.
         means: Each feature's mean in training, to fill missing values with.
         fill_missing: Whether training asked for missing values to be filled.
+        drop_missing: Whether it asked for their rows to be left out.
         na_values: The cells that count as missing, or None for the usual ones.
         merge: Whether text that differs only in case or spacing is the same.
         serial_numbers: For a precomputed kernel, the LIBSVM index of each column of X.
         encoding: As training was given it, like `skip`, `sheet` and `arrays`.
         delimiter: The training table's.
         decimal: Its decimal mark, if that was given or is a comma.
+        dates: The order of its dates, such as "dmy", if that was given or any depends on it.
     """
 
     n_features: int
@@ -51,9 +56,11 @@ class Layout:
     label: int | None = None
     ignored: tuple[int, ...] = ()
     categories: tuple[tuple[int, tuple[str, ...]], ...] = ()
+    units: tuple[tuple[int, str], ...] = ()
     index_base: int | None = None
     means: tuple[float, ...] | None = None
     fill_missing: bool = False
+    drop_missing: bool = field(default=False, compare=False)
     na_values: tuple[str, ...] | None = None
     merge: bool = True
     serial_numbers: tuple[int, ...] | None = None
@@ -61,6 +68,7 @@ class Layout:
     encoding: str | None = field(default=None, compare=False)
     delimiter: str | None = field(default=None, compare=False)
     decimal: str | None = field(default=None, compare=False)
+    dates: str | None = field(default=None, compare=False)
     skip: int = field(default=0, compare=False)
     sheet: str | None = field(default=None, compare=False)
     arrays: tuple[str, ...] = field(default=(), compare=False)
@@ -104,25 +112,6 @@ def class_labels(layout: Layout) -> NDArray[Any]:
     return label_array(layout.class_values or layout.classes)
 
 
-def layout_to_json(layout: Layout) -> dict[str, Any]:
-    """The layout's fields as JSON values, with lists for its tuples."""
-    return {each.name: _nested(list, getattr(layout, each.name)) for each in fields(layout)}
-
-
-def layout_from_json(value: object) -> Layout:
-    """Rebuild a layout from `layout_to_json`'s result, and refuse a damaged one."""
-    if not isinstance(value, dict) or set(value) != set(_FIELDS):
-        raise InputError(f"A layout must have exactly the fields {', '.join(_FIELDS)}.")
-    for name, is_valid in _FIELDS.items():
-        if not is_valid(value[name]):
-            raise InputError(f"The layout's field {name!r} is malformed.")
-    layout = Layout(**{name: _nested(tuple, entry) for name, entry in value.items()})
-    for name, agrees in _agreement(layout).items():
-        if not agrees:
-            raise InputError(f"The layout's field {name!r} does not fit its other fields.")
-    return layout
-
-
 def label_array(entries: Sequence[Any]) -> NDArray[Any]:
     """Labels as `Dataset.y` holds them: text, whole numbers or floats."""
     if isinstance(entries[0], str):
@@ -132,91 +121,55 @@ def label_array(entries: Sequence[Any]) -> NDArray[Any]:
     return values.astype(np.int64) if (values == np.round(values)).all() else values
 
 
-def _nested(kind: Callable[[Any], Any], value: object) -> Any:
-    if isinstance(value, list | tuple):
-        return kind(_nested(kind, each) for each in value)
-    return value
+def layout_to_json(layout: Layout) -> dict[str, Any]:
+    """The layout's fields as JSON values, with lists for its tuples."""
+    return dict(json.loads(json.dumps(vars(layout))))
 
 
-_Test = Callable[[Any], bool]
+def layout_from_json(value: Any) -> Layout:
+    """Rebuild a stored layout, and refuse a damaged one. An absent field takes its default."""
+    import msgspec
 
-
-def _whole(least: int, most: int = LARGEST_INDEX + 1) -> _Test:
-    return lambda value: type(value) is int and least <= value <= most
-
-
-def _list_of(test: _Test) -> _Test:
-    return lambda value: isinstance(value, list) and all(map(test, value))
-
-
-def _optional(test: _Test) -> _Test:
-    return lambda value: value is None or test(value)
-
-
-def _is_flag(value: object) -> bool:
-    return isinstance(value, bool)
-
-
-def _is_text(value: object) -> bool:
-    return isinstance(value, str)
-
-
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and abs(value) < 1e300
-
-
-def _are_names(value: Any) -> bool:
-    return _list_of(_is_text)(value) and len(set(value)) == len(value)
-
-
-def _is_encoding(value: Any) -> bool:
-    is_pair = isinstance(value, list) and len(value) == 2
-    return is_pair and _whole(0)(value[0]) and _are_names(value[1]) and len(value[1]) > 0
-
-
-_FIELDS: dict[str, _Test] = {
-    "n_features": _whole(1),
-    "task": lambda value: value in TASKS,
-    "classes": _are_names,
-    "class_values": _optional(_list_of(_is_number)),
-    "columns": _are_names,
-    "header": _is_flag,
-    "label": _optional(_whole(0)),
-    "ignored": _list_of(_whole(0)),
-    "categories": _list_of(_is_encoding),
-    "index_base": _optional(_whole(0, 1)),
-    "means": _optional(_list_of(_is_number)),
-    "fill_missing": _is_flag,
-    "na_values": _optional(_are_names),
-    "merge": _is_flag,
-    "serial_numbers": _optional(_list_of(_whole(1))),
-    "encoding": _optional(_is_text),
-    "delimiter": _optional(lambda value: _is_text(value) and len(value) == 1),
-    "decimal": lambda value: value in (None, ".", ","),
-    "skip": _whole(0),
-    "sheet": _optional(_is_text),
-    "arrays": _are_names,
-}
+    try:
+        layout = msgspec.convert(value, Layout)
+    except msgspec.ValidationError as error:
+        raise InputError(f"The layout is malformed: {error}.") from None
+    faults = [name for name, agrees in _agreement(layout).items() if not agrees]
+    for name in [*value.keys() - vars(layout).keys(), *faults]:
+        raise InputError(f"The layout's field {name!r} does not fit its other fields.")
+    return layout
 
 
 def _agreement(layout: Layout) -> dict[str, bool]:
-    width = len(layout.columns)
-    values = layout.class_values
-    encoded = [place for place, _ in layout.categories]
-    order: tuple[Any, ...] = layout.classes if values is None else values
-    needs_no_label = width == 0 or layout.task == "one_class"
+    width, n_features = len(layout.columns), layout.n_features
+    places = set(range(width))
+    order: tuple[Any, ...] = layout.classes if layout.class_values is None else layout.class_values
+    encoded = {place for place, names in layout.categories if len(set(names)) == len(names) > 0}
+    serial_numbers, means = layout.serial_numbers, layout.means
     return {
-        "classes": len(order) == len(layout.classes)
+        "classes": len(order) == len(set(layout.classes))
         and bool(order) == (layout.task == "classification")
         and all(first < second for first, second in itertools.pairwise(order)),
-        "label": needs_no_label if layout.label is None else layout.label < width,
-        "ignored": all(place < width and place != layout.label for place in layout.ignored),
-        "categories": len(set(encoded) & set(feature_places(layout))) == len(encoded),
-        "n_features": width == 0 or len(layout.feature_names or ()) == layout.n_features,
-        "serial_numbers": layout.serial_numbers is None
-        or len(layout.serial_numbers) == layout.n_features,
-        "index_base": width == 0 or layout.index_base is None,
-        "means": len(layout.means) == layout.n_features
-        if layout.means is not None
-        else not layout.fill_missing,
+        "class_values": all(abs(value) < 1e300 for value in layout.class_values or ()),
+        "columns": len(set(layout.columns)) == width,
+        "label": layout.label in places
+        or (layout.label is None and (width == 0 or layout.task == "one_class")),
+        "ignored": set(layout.ignored) <= places - {layout.label},
+        "categories": len(encoded & set(feature_places(layout))) == len(layout.categories),
+        "units": set(dict(layout.units)) <= places - encoded,
+        "n_features": 0 < n_features <= LARGEST_INDEX + 1
+        and (width == 0 or len(layout.feature_names or ()) == n_features),
+        "serial_numbers": serial_numbers is None
+        or (
+            len(serial_numbers) == n_features
+            and all(0 < n <= LARGEST_INDEX for n in serial_numbers)
+        ),
+        "index_base": layout.index_base in ((None,) if width else (None, 0, 1)),
+        "means": not layout.fill_missing
+        if means is None
+        else len(means) == n_features and all(abs(mean) < 1e300 for mean in means),
+        "delimiter": layout.delimiter is None or len(layout.delimiter) == 1,
+        "decimal": layout.decimal in (None, ".", ","),
+        "dates": layout.dates in (None, *DATE_ORDERS),
+        "skip": layout.skip >= 0,
     }

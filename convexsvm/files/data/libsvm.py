@@ -1,18 +1,30 @@
-"""LIBSVM files: `label index:value index:value ...`, one row a line."""
+"""LIBSVM files, `label index:value index:value ...`, and other sparse rows that have no names.
+
+A file of kernel values has rows `label 0:s 1:K(x, x₁) 2:K(x, x₂) ...`. In training, the *serial
+number* s says that the row is xₛ, so the rows can be any of them, in any order.
+"""
 
 import io
 import itertools
 import re
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from convexsvm.common.checks import LARGEST_VALUE
+from convexsvm.common.display import counted
 from convexsvm.errors import InputError
-from convexsvm.files.data.cells import is_number, missing_cells, number
+from convexsvm.files.data import assembly
+from convexsvm.files.data.cells import is_number, marked_missing, marker_test, number
+from convexsvm.files.data.column_types import convert_labels, make_numbers
+from convexsvm.files.data.columns import Column
 from convexsvm.files.data.dataset import Dataset
-from convexsvm.files.data.layout import LARGEST_INDEX
-from convexsvm.files.data.request import DEFAULT_MAX_MB, Request, quoted
-from convexsvm.files.data.sparse_rows import read_sparse_rows
+from convexsvm.files.data.layout import LARGEST_INDEX, Layout
+from convexsvm.files.data.request import DEFAULT_MAX_MB, FileFaultError, Request, on_lines, quoted
+from convexsvm.files.data.source import check_size
 from convexsvm.numerics.arrays import Indices, Matrix
 
 _FREE_INDEX = 5_000_000  # A fit takes about 40 bytes for each feature, used or not.
@@ -22,8 +34,10 @@ _LABEL = re.compile(r"[^,;|]+|\d+(,\d+)+")
 _NOT_PLAIN = str.maketrans("", "", "0123456789+-.eE: \t")
 
 
-def looks_like_libsvm(lines: list[str], request: Request) -> bool:
+def looks_like_libsvm(lines: Iterable[str], request: Request) -> bool:
     """Whether the first lines read as LIBSVM rows rather than as a table."""
+    if request.remembered("delimiter") == ":":
+        return False
     # Faulty pairs such as 1.0:2 count too, so that they get an error and not a category.
     starts = (_SPACE_AFTER_COLON.sub(":", line[:2000].partition("#")[0]) for line in lines)
     contents = filter(None, map(str.split, starts))
@@ -33,7 +47,7 @@ def looks_like_libsvm(lines: list[str], request: Request) -> bool:
         votes += 1 if 2 * pairs >= len(tokens) and _LABEL.fullmatch(tokens[0]) else -1
         if abs(votes) > 10:
             break
-    return votes > 0 or (votes == 0 and getattr(request.like, "index_base", None) is not None)
+    return votes > 0 or (votes == 0 and request.remembered("index_base") is not None)
 
 
 def _is_bare(tokens: list[str]) -> bool:
@@ -41,13 +55,15 @@ def _is_bare(tokens: list[str]) -> bool:
     return len(tokens) == 1 and number(tokens[0], ".") is not None and "," not in tokens[0]
 
 
-def read_libsvm(text: list[str], request: Request) -> Dataset:
+def read_libsvm(text: Iterable[str], request: Request) -> Dataset:
     """Read the lines of a LIBSVM file into a `Dataset`."""
     lines, labels, rows = _split(text, request.remembered("skip") or 0)
-    return read_sparse_rows(_features(rows, lines, request), labels, lines, request)
+    return read_sparse_rows(
+        _features(rows, lines, request), np.array(labels, object), lines, request
+    )
 
 
-def _split(text: list[str], skipped: int) -> tuple[Indices, list[str], list[str]]:
+def _split(text: Iterable[str], skipped: int) -> tuple[Indices, list[str], list[str]]:
     """Each row's line number, its label, and the rest of it. Training `skipped` some lines."""
     lines, labels, rows = [], [], []
     for line, content in enumerate(text, 1):
@@ -67,12 +83,12 @@ def _features(rows: list[str], lines: Indices, request: Request) -> Matrix:
     largest = largest_index(sum(map(len, rows)), request)
     X = _parse(rows) if not any(row.translate(_NOT_PLAIN) for row in rows) else None
     if X is None or X.shape[1] > largest + 1 or (np.abs(X.data) > LARGEST_VALUE).any():
-        missing = missing_cells(request)
+        is_marker = marker_test(request)
         X = _parse(
-            [_mended(*each, largest, missing, request) for each in zip(rows, lines, strict=True)]
+            [_mended(*each, largest, is_marker, request) for each in zip(rows, lines, strict=True)]
         )
         if any("qid:" in row for row in rows):
-            request.notes.append("The qid fields were not used.")
+            request.note("The qid fields were not used.")
     return X
 
 
@@ -95,7 +111,9 @@ def _parse(rows: list[str]) -> Matrix:
         return None
 
 
-def _mended(row: str, line: int, largest: int, missing: frozenset[str], request: Request) -> str:
+def _mended(
+    row: str, line: int, largest: int, is_marker: Callable[[str], bool], request: Request
+) -> str:
     """The row in plain digits and in order, or an error that names its fault."""
     values: dict[int, float] = {}
     for token in _SPACE_AFTER_COLON.sub(":", row).split():
@@ -108,7 +126,7 @@ def _mended(row: str, line: int, largest: int, missing: frozenset[str], request:
             raise InputError(f"Line {line} has {_past_limit(index, largest, request)}")
         if int(index) in values:
             raise InputError(f"Line {line} has the index {index} twice. Keep one.")
-        value = np.nan if cell.casefold() in missing else None if "," in cell else number(cell, ".")
+        value = np.nan if is_marker(cell) else None if "," in cell else number(cell, ".")
         if value is None or abs(value) > LARGEST_VALUE:
             hint = " Write it with a decimal point." if "," in cell and is_number(cell) else ""
             raise InputError(
@@ -125,3 +143,158 @@ def _past_limit(index: str, largest: int, request: Request) -> str:
         return f"{fault} Renumber the features without gaps."
     enough = request.option("max_mb", int(index) * DEFAULT_MAX_MB // _FREE_INDEX + 1)
     return f"{fault} Renumber the features without gaps, or allow more memory with {enough}."
+
+
+def read_sparse_rows(
+    X: Matrix, cells: Any, lines: Indices, request: Request, base: int | None = None
+) -> Dataset:
+    """Column j of X holds the values at index j. `cells` are the labels."""
+    request.refuse("sparse rows", "label", "sample_weight", "groups")
+    request.refuse("sparse rows", "delimiter", "decimal", "dates", "header")
+    for name in ("ignore", "categorical"):
+        if getattr(request, name) != ("label",):
+            request.refuse("the features of sparse rows", name)
+    like = request.like
+    X.data[marked_missing(X.data, request)] = np.nan
+    serial_numbers = _serial_numbers(X, lines, request)
+    if request.precomputed:
+        base, X = 1, _kernel_values(X, request)
+    else:
+        base = _index_base(X, lines, request.index_base if base is None else base, request)
+        X = _from(base, X, lines, request)
+    labels = _labels(cells, lines, request)
+    gaps = np.zeros(len(lines), bool)
+    gaps[_rows_of(X, np.isnan(X.data))] = True
+
+    def places(row: int) -> list[str]:
+        entries = slice(*X.indptr[row : row + 2])
+        return [f"index {j + base}" for j in X.indices[entries][np.isnan(X.data[entries])]]
+
+    keep = assembly.kept_rows(lines, gaps, places, labels, request)
+    X = X if keep.all() else X[keep]
+    y, of_labels = assembly.read_labels(
+        labels and replace(labels, cells=labels.cells[keep], lines=lines[keep])
+    )
+    layout = like or Layout(
+        n_features=X.shape[1], index_base=base, **of_labels, **assembly.stored_options(request)
+    )
+    if serial_numbers is not None:
+        used = serial_numbers[keep]
+        X = X[:, used - 1]
+        layout = replace(layout, n_features=len(used), serial_numbers=tuple(used.tolist()))
+    if like is None and layout.fill_missing:
+        layout = replace(layout, means=tuple(assembly.column_means(X).tolist()))
+    X = X.toarray() if request.precomputed else X
+    return assembly.filled_dataset(X, y, layout, lines, keep, gaps, request)
+
+
+def _labels(cells: Any, lines: Indices, request: Request) -> Column | None:
+    labels = Column("label", cells, lines, ".", request)
+    if not request.ignore:
+        convert_labels(labels, vouched=bool(request.categorical))
+    if request.ignore or labels.gaps.all():
+        if request.like is None and request.task != "one_class":
+            raise InputError("Training needs a label at the start of each row.")
+        return None
+    if labels.is_text and any(several := ["," in cell for cell in labels.cells.values]):
+        cell, lines = labels.first(several)
+        raise InputError(
+            f"Line {lines[0]} has several labels, {quoted(cell)}. Give each row one, with a "
+            "decimal point if it is a fraction."
+        )
+    if request.task == "regression":
+        make_numbers(labels, "dmy")
+    return labels
+
+
+def _from(base: int, X: Matrix, lines: Indices, request: Request) -> Matrix:
+    """The columns from index `base` on, and as many of them as training had."""
+    like = request.like
+    if like is None and X.nnz == 0:
+        raise InputError("No row has a feature.")
+    width = X.shape[1] - base if like is None else like.n_features
+    known = (X.indices >= base) & (X.indices < base + width)
+    if not known.all():
+        request.note(
+            f"Left out {counted(int((~known).sum()), 'value')} outside the training file's "
+            f"indices, {base} to {base + width - 1}, on {on_lines(lines[_rows_of(X, ~known)])}."
+        )
+    starts = np.append(0, np.cumsum(known))[X.indptr]
+    kind = np.int32 if starts[-1] <= LARGEST_INDEX else np.int64
+    parts = X.data[known], (X.indices[known] - base).astype(kind), starts.astype(kind)
+    return csr_array(parts, shape=(len(lines), width))
+
+
+def _rows_of(X: Matrix, entries: Any) -> Indices:
+    return np.unique(np.searchsorted(X.indptr, np.flatnonzero(entries), "right") - 1)
+
+
+def _index_base(X: Matrix, lines: Indices, given: int | None, request: Request) -> int:
+    like = request.like
+    if like is not None and like.categories:
+        raise InputError("It is a LIBSVM file, but training had text columns. Give it a table.")
+    if like is not None and like.index_base is not None:
+        if given not in (None, like.index_base):
+            raise InputError(f"The index base was fixed at training, as {like.index_base}.")
+        return like.index_base
+    zeros = lines[_rows_of(X, X.indices == 0)]
+    from_zero = request.option("index_base", 0)
+    if len(zeros) and given is None and like is None:
+        request.note(f"Indices count from 0, since line {zeros[0]} has that index.")
+        return 0
+    if len(zeros) and given != 0:
+        raise InputError(
+            f"Line {zeros[0]} has the index 0. If indices count from 0, use {from_zero}."
+        )
+    if given is None and like is not None:
+        request.note(
+            f"Index 1 was taken as the first feature. If it is the second, use {from_zero}."
+        )
+    return 1 if given is None else int(given)
+
+
+def _serial_numbers(X: Matrix, lines: Indices, request: Request) -> Indices | None:
+    """Those of a training file. Kernel values that would be taken for features are refused."""
+    if request.like is not None or not (request.precomputed or (X.indices == 0).any()):
+        return None
+    numbers = X[:, [0]].toarray().ravel()
+    valid = np.zeros(len(numbers), bool)
+    valid[np.unique(numbers, return_index=True)[1]] = True
+    valid &= (numbers == np.round(numbers)) & (numbers >= 1) & (numbers < X.shape[1])
+    if request.precomputed:
+        if not valid.all():
+            raise InputError(
+                f"Line {lines[~valid][0]} needs its own serial number at index 0, from 1 to "
+                f"{X.shape[1] - 1}, as each training row of a precomputed kernel does."
+            )
+        return np.asarray(numbers.astype(np.intp))
+    if request.index_base is None and valid.all() and _is_kernel(X, numbers.astype(np.intp)):
+        raise FileFaultError(
+            "It holds a precomputed kernel, with each row's serial number at index 0. Use "
+            f"{request.option('precomputed', True)}. If these are features after all, use "
+            f"{request.option('index_base', 0)}.",
+            precomputed=True,
+        )
+    return None
+
+
+def _is_kernel(X: Matrix, numbers: Indices) -> bool:
+    """Whether the rows are numbered and square, or else their own columns are symmetric."""
+    if np.array_equal(numbers, np.arange(1, X.shape[1])):
+        return True
+    K = X[:, numbers]
+    return len(numbers) > 1 and K.nnz > 0 and bool(abs(K - K.T).max() <= 1e-4 * abs(K).max())
+
+
+def _kernel_values(X: Matrix, request: Request) -> Matrix:
+    """The values without index 0. For a test file, only those against the rows that trained."""
+    request.refuse("a precomputed kernel", "index_base")
+    like = request.like
+    used = np.array(like.serial_numbers) if like else np.arange(1, X.shape[1])
+    if used.max() >= X.shape[1]:
+        raise InputError(
+            f"The model needs each row's kernel values at the indices up to {used.max()}, but "
+            f"the largest here is {X.shape[1] - 1}."
+        )
+    check_size(8 * X.shape[0] * (len(used) if like else X.shape[0]), request)
+    return csr_array(X[:, used])

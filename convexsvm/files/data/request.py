@@ -1,30 +1,34 @@
-"""The options of one reading, and the wording of what it tells the user."""
+"""The options of one reading, and what it tells the user: its notes and its faults."""
 
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 from convexsvm.common import checks
 from convexsvm.errors import InputError
-from convexsvm.files.data.layout import TASKS, Layout, Task
+from convexsvm.files.data.layout import DATE_ORDERS, TASKS, Layout, Task
 
+_T = TypeVar("_T")
 ColumnName = str | int
+Remedy = dict[str, Any]
+"""Options of `read_data`. A tuple adds to what the option already lists."""
 
 DEFAULT_MAX_MB = 2000
 USUAL = "usual"
-_USUAL_NA_VALUES = ("NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "null", "NULL", "?")
+USUAL_MARKERS = ("NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "null", "NULL", "?")
 _CHOICES: dict[str, tuple[object, ...]] = {
-    "task": (None, *TASKS),
+    "task": TASKS,
     "missing": ("error", "drop", "mean"),
-    "format": (None, "table", "libsvm"),
-    "decimal": (None, ".", ","),
-    "header": (None, True, False),
-    "index_base": (None, 0, 1),
-    "merge": (None, True, False),
+    "format": ("table", "libsvm"),
+    "decimal": (".", ","),
+    "dates": DATE_ORDERS,
+    "header": (True, False),
+    "index_base": (0, 1),
+    "merge": (True, False),
     "precomputed": (True, False),
 }
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -39,7 +43,7 @@ class Request:
     ignore: Any = ()
     sample_weight: ColumnName | None = None
     groups: ColumnName | None = None
-    missing: str = "error"
+    missing: str | None = None
     like: Layout | None = None
     classes: Any = ()
     categorical: Any = ()
@@ -49,6 +53,7 @@ class Request:
     encoding: str | None = None
     delimiter: str | None = None
     decimal: str | None = None
+    dates: str | None = None
     header: bool | None = None
     skip: int = 0
     index_base: int | None = None
@@ -57,12 +62,12 @@ class Request:
     precomputed: bool = False
     max_mb: float = DEFAULT_MAX_MB
     flags: bool = False
-    notes: list[str] = field(default_factory=list)
+    _notes: dict[tuple[str, str], list[str]] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
-            if getattr(self, name) not in choices:
-                allowed = ", ".join(repr(choice) for choice in choices if choice is not None)
+            if getattr(self, name) not in (None, *choices):
+                allowed = ", ".join(map(repr, choices))
                 raise InputError(f"{name} must be one of {allowed}, not {getattr(self, name)!r}.")
         checks.count(self.option("skip"), self.skip, least=0)
         checks.number(self.option("max_mb"), self.max_mb)
@@ -72,51 +77,31 @@ class Request:
         self.arrays = tuple(dict.fromkeys(map(str, _several(self.arrays))))
         if self.na_values is not None:
             given = map(str, _several(self.na_values))
-            groups = (_USUAL_NA_VALUES if each == USUAL else (each,) for each in given)
-            self.na_values = tuple(dict.fromkeys(chain.from_iterable(groups)))
+            markers = (USUAL_MARKERS if each == USUAL else (each,) for each in given)
+            self.na_values = tuple(dict.fromkeys(chain.from_iterable(markers)))
         if self.delimiter is not None:
-            self._check_delimiter()
+            mark = self.delimiter = _DELIMITER_NAMES.get(str(self.delimiter), str(self.delimiter))
+            if len(mark) != 1 or not mark.isascii() or mark.isalnum() or mark in '"\r\n\0':
+                raise InputError(
+                    f"{self.option('delimiter')} must be one punctuation mark, 'tab' or 'space', "
+                    f"not {mark!r}."
+                )
         if self.like is not None:
             self._follow(self.like)
         self.task = self.task or "classification"
         if self.task == "regression":
             self.refuse("regression", "classes")
 
-    def _check_delimiter(self) -> None:
-        mark = self.delimiter = _DELIMITER_NAMES.get(str(self.delimiter), str(self.delimiter))
-        if len(mark) != 1 or not mark.isascii() or mark.isalnum() or mark in '"\r\n\0':
-            raise InputError(
-                f"{self.option('delimiter')} must be one punctuation mark, 'tab' or 'space', "
-                f"not {mark!r}."
-            )
-
     def _follow(self, layout: Layout) -> None:
-        if self.categorical or self.merge not in (None, layout.merge):
-            name = self.option("categorical" if self.categorical else "merge")
-            raise InputError(f"Leave out {name}: training has fixed it.")
-        if self.task not in (None, layout.task):
-            raise InputError(f"Leave out {self.option('task', self.task)}: training has fixed it.")
-        if self.precomputed and layout.serial_numbers is None:
-            raise InputError(
-                f"Leave out {self.option('precomputed', True)}: training had features."
-            )
-        self.refuse("a test file", "sample_weight", "groups")
-        self.precomputed = layout.serial_numbers is not None
-        self.task = layout.task
-        self.merge = layout.merge
+        self.refuse("a test file", "sample_weight", "groups", "categorical")
+        precomputed = layout.serial_numbers is not None
+        fixed = {"task": layout.task, "merge": layout.merge, "precomputed": precomputed}
+        for name, value in fixed.items():
+            if getattr(self, name) not in (getattr(Request, name), value):
+                option = self.option(name, getattr(self, name))
+                raise InputError(f"Leave out {option}: training has fixed it.")
+            setattr(self, name, value)
         self.na_values = layout.na_values if self.na_values is None else self.na_values
-
-    def stored(self) -> dict[str, Any]:
-        """The fields of a new layout that the options decide."""
-        return {
-            "fill_missing": self.missing == "mean",
-            "na_values": self.na_values,
-            "merge": self.merges,
-            "encoding": self.encoding,
-            "skip": int(self.skip),
-            "sheet": self.sheet,
-            "arrays": self.arrays,
-        }
 
     def remembered(self, name: str) -> Any:
         """How the training file was read. It settles only what this file leaves in doubt."""
@@ -127,8 +112,33 @@ class Request:
         return self.merge is not False
 
     @property
-    def missing_markers(self) -> tuple[str, ...]:
-        return ("", *(_USUAL_NA_VALUES if self.na_values is None else self.na_values))
+    def policy(self) -> str:
+        """What becomes of a missing value: as the user says, or else as in training."""
+        if self.missing is None and self.like is not None:
+            return (
+                "mean" if self.like.fill_missing else "drop" if self.like.drop_missing else "error"
+            )
+        return self.missing or "error"
+
+    @property
+    def markers(self) -> tuple[str, ...]:
+        """The cells that stand for no value."""
+        return ("", *(USUAL_MARKERS if self.na_values is None else self.na_values))
+
+    @property
+    def has_usual_markers(self) -> bool:
+        return set(self.markers) >= set(USUAL_MARKERS)
+
+    def note(self, start: str, item: str = "", end: str = "") -> None:
+        """Tell the user `start + item + end`. Notes that differ only in their items become one."""
+        self._notes.setdefault((start, end), []).append(item)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(
+            start + listed(list(dict.fromkeys(items)), 10) + end
+            for (start, end), items in self._notes.items()
+        )
 
     def option(self, name: str, value: object = None) -> str:
         """An option as the caller would write it."""
@@ -145,9 +155,9 @@ class Request:
 
     def option_for_marker(self, cell: str) -> str:
         """The `na_values` option that counts this cell as missing, and all that does already."""
-        markers = self.missing_markers[1:]
-        if set(markers) >= set(_USUAL_NA_VALUES):
-            markers = (USUAL, *(each for each in markers if each not in _USUAL_NA_VALUES))
+        markers = self.markers[1:]
+        if self.has_usual_markers:
+            markers = (USUAL, *(each for each in markers if each not in USUAL_MARKERS))
         markers += (cell[:60],)
         return self.option("na_values", ",".join(markers) if self.flags else markers)
 
@@ -165,6 +175,39 @@ def _several(values: Any) -> tuple[Any, ...]:
     return (values,) if is_one else tuple(values)
 
 
+class FileFaultError(InputError):
+    """Findings in a file. `remedy` gets past them and discards no usable data, or else is empty."""
+
+    def __init__(self, *findings: str, **remedy: Any) -> None:
+        super().__init__(*findings)
+        self.remedy: Remedy = remedy
+
+    def __str__(self) -> str:
+        return "\n".join(self.args)
+
+
+def joined(first: Remedy, second: Remedy) -> Remedy:
+    """Both remedies as one."""
+    return first | {
+        name: tuple(dict.fromkeys(first.get(name, ()) + value)) if type(value) is tuple else value
+        for name, value in second.items()
+    }
+
+
+def in_each(columns: Iterable[_T], step: Callable[[_T], object]) -> None:
+    """Take the step in every column, and only then raise the faults that it met, as one."""
+    findings = list[str]()
+    remedy: Remedy = {}
+    for column in columns:
+        try:
+            step(column)
+        except FileFaultError as fault:
+            findings += fault.args
+            remedy = joined(remedy, fault.remedy)
+    if findings:
+        raise FileFaultError(*findings, **remedy)
+
+
 def printable(text: str) -> str:
     """A user's text without the control characters that a terminal would obey."""
     return "".join(mark if mark.isprintable() else repr(mark)[1:-1] for mark in text)
@@ -179,6 +222,11 @@ def listed(items: Sequence[Any], most: int = 5) -> str:
     """List the first few items, and count the rest."""
     more = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(map(str, items[:most])) + more
+
+
+def all_quoted(texts: Iterable[str]) -> str:
+    """List up to 20 of a user's texts, each in quotes."""
+    return listed([quoted(text) for text in texts], 20)
 
 
 def on_lines(lines: Sequence[Any] | Any) -> str:

@@ -1,13 +1,14 @@
-"""From a path or a stream to bytes, and from those to lines of text."""
+"""From a path or a stream to bytes, and from those to text, within the limits on size."""
 
 import bz2
 import gzip
 import io
 import lzma
 import os
+import re
 import sys
-import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import IO, Any
 
 from convexsvm.errors import InputError
@@ -15,10 +16,8 @@ from convexsvm.files.data.request import Request, printable
 
 Source = str | os.PathLike[str] | IO[Any]
 
-# Tuning:
-_CHUNK = 2**22  # Bytes read at a time.
-
-# Correctness: a compressed file is refused once it has expanded beyond both of these.
+_CHUNK = 2**22  # Bytes read at a time from a stream.
+# A compressed file is refused once it has expanded beyond both of these.
 _FREE_EXPANSION = 50_000_000  # Bytes.
 _LARGEST_RATIO = 250  # Times its compressed size.
 
@@ -29,6 +28,7 @@ _COMPRESSED: dict[bytes | tuple[bytes, ...], Callable[[Any], Any]] = {
 }
 # Those that chardet may name. A table has too few words to tell one 8-bit code page from another.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_LINE_END = re.compile(rb"\r\n|\r|\n")
 
 
 def name_of(source: Source) -> str:
@@ -40,52 +40,6 @@ def name_of(source: Source) -> str:
             f"path must be a file's name or an open file, not {type(source).__name__}."
         )
     return str(getattr(source, "name", "the data"))
-
-
-def content_of(source: Source, request: Request) -> bytes | str:
-    """All that the source holds: bytes after any decompression, or text if it is open as text."""
-    content = _content(source, request)
-    return content if isinstance(content, str) else _unpacked(content, request)
-
-
-def lines_of(content: bytes | str, request: Request) -> list[str]:
-    """Every line of a text file."""
-    if isinstance(content, str):
-        request.refuse("a file that is open as text", "encoding")
-        text = content
-    else:
-        text = _decoded(content, request)
-    if "\r" in text:
-        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    text = text.lstrip("\ufeff").removesuffix("\x1a")
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise InputError(
-            f"Line {line} holds a NUL character, so this is not plain text. Save it as CSV, or "
-            f"name its encoding with {request.option('encoding')}."
-        )
-    return without_skipped(text.rstrip("\n").split("\n"), request)
-
-
-def without_skipped(lines: list[str], request: Request) -> list[str]:
-    """Make the lines that the user skips empty, which keeps the numbering."""
-    lines[: request.skip] = [""] * min(request.skip, len(lines))
-    return lines
-
-
-def _content(source: Source, request: Request) -> Any:
-    try:
-        if not isinstance(source, str | os.PathLike):
-            return _read_all(source, request)
-        if source == "-":
-            if sys.stdin is None:
-                raise InputError("It is closed.")
-            return _read_all(getattr(sys.stdin, "buffer", sys.stdin), request)
-        with open(os.path.expanduser(source), "rb") as file:
-            check_size(os.fstat(file.fileno()).st_size, request)
-            return _read_all(file, request)
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"{getattr(error, 'strerror', None) or error}.") from None
 
 
 def largest_size(request: Request, packed_size: int) -> int:
@@ -107,30 +61,89 @@ def check_size(size: int, request: Request, packed_size: int | None = None) -> N
         )
 
 
-def _read_all(file: IO[Any], request: Request, packed_size: int | None = None) -> Any:
+@contextmanager
+def parsing(kind: str) -> Iterator[None]:
+    """Turn a library's failure into an `InputError`. Damaged bytes can raise nearly any type."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        reason = printable(str(error)[:200]).rstrip(".") or type(error).__name__
+        raise InputError(f"It cannot be read as {kind}: {reason}.") from None
+
+
+def content_of(source: Source, request: Request) -> bytes | str:
+    """All that the source holds: bytes after any decompression, or text if it is open as text."""
+    if source == "-" and sys.stdin is None:
+        raise InputError("It is closed.")
+    try:
+        if source == "-":
+            content = _read_all(getattr(sys.stdin, "buffer", sys.stdin), request)
+        elif isinstance(source, str | os.PathLike):
+            with open(os.path.expanduser(source), "rb") as file:
+                size = os.fstat(file.fileno()).st_size
+                check_size(size, request)
+                content = _read_all(file, request, at_a_time=max(size, _CHUNK))
+        else:
+            content = _read_all(source, request)
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"{getattr(error, 'strerror', None) or error}.") from None
+    for signature, opener in _COMPRESSED.items():
+        if isinstance(content, bytes) and content.startswith(signature):
+            with parsing("compressed data, so it is damaged or cut short"):
+                return _read_all(opener(io.BytesIO(content)), request, len(content))
+    return content
+
+
+def _read_all(
+    file: IO[Any], request: Request, packed_size: int | None = None, at_a_time: int = _CHUNK
+) -> bytes | str:
     """Read to the end, in chunks so that too large a file is refused before it fills memory."""
     chunks = []
     size = 0
-    while chunk := file.read(_CHUNK):
+    while chunk := file.read(at_a_time):
         chunks.append(chunk)
         size += len(chunk)
         check_size(size, request, packed_size)
-    return chunk.join(chunks)  # The last chunk is empty, and is bytes or text like the rest.
+    return chunk.join(chunks)  # type: ignore[no-any-return]  # It is empty, and of the same type.
 
 
-def _unpacked(content: bytes, request: Request) -> bytes:
-    """The bytes after any decompression."""
-    for signature, opener in _COMPRESSED.items():
-        if content.startswith(signature):
-            try:
-                with opener(io.BytesIO(content)) as file:
-                    content = _read_all(file, request, len(content))
-            except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
-                raise InputError(
-                    f"The compressed data are damaged or cut short: {error}."
-                ) from None
-            break
-    return content
+def text_of(content: bytes | str, request: Request) -> bytes:
+    """The content in UTF-8, as pandas reads it. The lines that the user skips are empty."""
+    if isinstance(content, str):
+        request.refuse("a file that is open as text", "encoding")
+        text = content.lstrip("\ufeff").encode(errors="replace")
+    elif request.encoding or not content.isascii() or b"\0" in content:
+        text = _decoded(content, request).lstrip("\ufeff").encode(errors="replace")
+    else:
+        text = content
+    if b"\r\r\n" in text[: 2**16]:  # Python's csv module can write these on Windows.
+        text = text.replace(b"\r\r\n", b"\n")
+    if b"\0" in text:
+        line = text.count(b"\n", 0, text.index(b"\0")) + 1
+        raise InputError(
+            f"Line {line} holds a NUL character, so this is not plain text. Save it as CSV, or "
+            f"name its encoding with {request.option('encoding')}."
+        )
+    text = text.removesuffix(b"\x1a")
+    if request.skip:
+        *skipped, rest = _LINE_END.split(text, min(request.skip, len(text) + 1))
+        text = b"\n" * request.skip + rest if len(skipped) == request.skip else b""
+    return text
+
+
+def start_of_line(text: bytes, n_above: int) -> int:
+    """Where the line starts that has this many lines above it."""
+    ends = (end.end() for line, end in enumerate(_LINE_END.finditer(text), 1) if line == n_above)
+    return next(ends, len(text)) if n_above else 0
+
+
+def lines_in(text: bytes, start: int = 0) -> Iterator[str]:
+    """The lines from this byte on, without their ends."""
+    file = io.BytesIO(text)
+    file.seek(start)
+    return (line.removesuffix("\n") for line in io.TextIOWrapper(file, "utf-8"))
 
 
 def _decoded(content: bytes, request: Request) -> str:
@@ -138,33 +151,27 @@ def _decoded(content: bytes, request: Request) -> str:
     import chardet
 
     encoding = request.encoding
+    remedy = f"name the encoding with {request.option('encoding')}"
     if not encoding:
         found = chardet.detect(
-            content,
-            max_bytes=max(len(content), 1),
-            include_encodings=_ENCODINGS,
-            compat_names=False,
-        )
-        encoding = found["encoding"] or "utf-8"  # If it names none, the error will give a line.
+            content, max_bytes=len(content), include_encodings=_ENCODINGS, compat_names=False
+        )["encoding"]
+        encoding = found or "utf-8"  # If it names none, the error will give a line.
         # A table cannot show which 8-bit code page it is in, but training was told.
         remembered = request.remembered("encoding")
-        if remembered and found["encoding"] in (None, "cp1252") and "utf" not in remembered.lower():
+        if remembered and found in (None, "cp1252") and "utf" not in remembered.lower():
             encoding = remembered
-            request.notes.append(f"Read it as {printable(encoding)}, like the training file.")
-    assumed_windows = encoding == "cp1252" and not request.encoding
-    remedy = f"name the encoding with {request.option('encoding')}"
+            request.note(f"Read it as {printable(encoding)}, like the training file.")
+        elif found == "cp1252":
+            line = content.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
+            request.note(
+                f"Line {line} is not UTF-8, so the file was read as Windows-1252. If that is "
+                f"wrong, {remedy}."
+            )
     try:
-        text = content.decode(encoding)
+        return content.decode(encoding)
     except (LookupError, TypeError):
         raise InputError(f"Python knows no text encoding {encoding!r}.") from None
     except UnicodeError as error:
         line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        name = "UTF-8 or Windows-1252" if assumed_windows else encoding
-        raise InputError(f"Line {line} is not {name} text: {remedy}.") from None
-    if assumed_windows and not text.isascii():
-        line = content.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
-        request.notes.append(
-            f"Line {line} is not UTF-8, so the file was read as Windows-1252. If that is "
-            f"wrong, {remedy}."
-        )
-    return text
+        raise InputError(f"Line {line} is not {encoding} text: {remedy}.") from None

@@ -1,241 +1,264 @@
-"""From a table's columns to a `Dataset`, whatever format they came in."""
+"""The table that every format becomes, and which of its columns are features and label."""
 
-from dataclasses import replace
-from typing import Protocol
+from __future__ import annotations
 
-import numpy as np
+import numbers
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 from convexsvm.common.display import counted
 from convexsvm.errors import InputError
-from convexsvm.files.data import dialect
-from convexsvm.files.data.body import find_body
-from convexsvm.files.data.cells import Text, gaps_in, n_values
-from convexsvm.files.data.dataset import Dataset
-from convexsvm.files.data.faults import in_each
-from convexsvm.files.data.features import Column, are_row_names, stacked
-from convexsvm.files.data.heading import Heading, find_heading
-from convexsvm.files.data.labels import Labels, chosen_rows, read_labels
+from convexsvm.files.data.cells import name_key, tidy
 from convexsvm.files.data.layout import Layout, feature_places
-from convexsvm.files.data.missing import column_means, fill_gaps, kept_rows
-from convexsvm.files.data.request import ColumnName, Request, listed
-from convexsvm.files.data.roles import Columns, Roles, matching_roles, training_roles
-from convexsvm.numerics.arrays import Floats, Indices, Mask
+from convexsvm.files.data.request import ColumnName, Request, all_quoted, listed, quoted
+from convexsvm.numerics.arrays import Indices
 
-Cells = dict[int, Floats | Text]
-Categories = dict[int, tuple[str, ...]]
+_MOST_COLUMNS = 1_000_000
+Declared = Literal["categories", "text"]
 
 
-class Rows(Protocol):
-    """What is below a table's heading."""
+class Rows(NamedTuple):
+    """A table's cells.
+
+    Attributes:
+        columns: By place, an array or a Series of numbers, dates or text, with pandas's missing
+            values. A sparse matrix stands for a run of features, at the place of the first.
+        lines: The line on which each row starts.
+        decimal: The decimal mark of the numbers that are still text.
+    """
+
+    columns: dict[int, Any]
+    lines: Indices
+    decimal: str
+
+
+@dataclass
+class Roles:
+    """Places of columns, from 0. `trained` gives each one's place in the training file."""
+
+    features: list[int]
+    label: int | None
+    categorical: set[int]
+    trained: dict[int, int]
+    weight: int | None = None
+    group: int | None = None
 
     @property
-    def lines(self) -> Indices:
-        """The line on which each row starts."""
+    def used(self) -> list[int]:
+        places = *self.features, self.label, self.weight, self.group
+        return [place for place in places if place is not None]
 
-    @property
-    def delimiter(self) -> str | None:
-        """What is between the cells, if they are text."""
-
-    def decimal(self, places: list[int], request: Request) -> str:
-        """The decimal mark of these columns."""
-
-    def parse(self, places: list[int], as_text: set[int], decimal: str, request: Request) -> Cells:
-        """Each column as numbers with NaN in its gaps, if it plainly has them, or else text."""
+    def as_text(self, request: Request) -> set[int]:
+        """The columns whose spelling matters, whatever they look like."""
+        others = self.group, None if request.task == "regression" else self.label
+        return self.categorical | {place for place in others if place is not None}
 
 
-def read_text_table(text: list[str], request: Request) -> Dataset:
-    """Read the lines of a CSV, TSV or whitespace-separated table. They are used up."""
-    delimiter = dialect.find_delimiter(text, request)
-    dialect.close_up(text, delimiter, request)
-    heading = find_heading(text, delimiter, request)
-    body = find_body(text, heading, delimiter, request)
-    text.clear()
-    return read_table(heading, body, request)
+class Table:
+    """What a file says of its columns, and the way to its rows.
 
+    Attributes:
+        names: The header's, made distinct. A column that has none goes by its number, from 1.
+        parse: Gives the cells of the columns that have a role.
+        declared: The columns that the file declares to hold categories or text.
+        label: The label's place, if the file shows it.
+        delimiter: None unless the file is a table in text, which declares nothing.
+    """
 
-def read_table(heading: Heading, rows: Rows, request: Request) -> Dataset:
-    """Give each column its role, parse it, choose the rows, and encode the categories."""
-    request.refuse("a table", "index_base")
-    like = request.like
-    columns = Columns(heading)
-    roles = matching_roles(columns, like, request) if like else training_roles(columns, request)
-    decimal = rows.decimal(sorted({*roles.used} - roles.categorical), request)
-    cells, labels, weights = _parse(rows, decimal, columns, roles, request)
-    keep, gaps = _rows_to_keep(cells, labels, weights, columns, rows.lines, request)
-    lines = rows.lines[keep]
-    if not keep.all():
-        cells = {place: _take(each, keep) for place, each in cells.items()}
-    y, of_labels = read_labels(labels, keep, request)
-    if like is None:
-        categories = _learn_categories(cells, columns, roles, lines, request)
-    else:
-        known = dict(like.categories)
-        pairs = zip(cells, feature_places(like), strict=False)
-        categories = {here: known[there] for here, there in pairs if there in known}
-    X = stacked(
-        [
-            Column(place, columns, lines, request).one_hot(each, categories[place])
-            if isinstance(each, Text)
-            else each
-            for place, each in cells.items()
-        ]
-    )
-    layout = like or replace(
-        Layout(n_features=X.shape[1], **of_labels, **request.stored()),
-        columns=tuple(columns.names),
-        header=columns.header,
-        label=roles.label,
-        ignored=tuple(sorted(set(range(len(columns.names))) - {roles.label, *cells})),
-        categories=tuple(categories.items()),
-        means=tuple(column_means(X).tolist()),
-        serial_numbers=_serial_numbers(X.shape, request) if request.precomputed else None,
-        delimiter=rows.delimiter,
-        decimal="," if decimal == "," else request.decimal,
-    )
-    filled = fill_gaps(X, layout.means, rows.lines[keep & gaps], request)
-    weights = None if weights is None else weights[keep]
-    groups = None
-    if request.groups is not None:
-        place = columns.find(request.groups, "groups", request)
-        text = rows.parse([place], {place}, decimal, request)[place]
-        assert isinstance(text, Text)
-        groups = text.take(keep).codes
-        if (groups < 0).any():
-            raise InputError(f"The group is missing on line {lines[groups < 0][0]}.")
-    return Dataset(X, y, lines, tuple(request.notes), layout, weights, groups, filled)
+    def __init__(
+        self,
+        header: list[str] | None,
+        width: int,
+        parse: Callable[[Roles], Rows],
+        *,
+        declared: dict[int, Declared | None] | None = None,
+        label: int | None = None,
+        delimiter: str | None = None,
+    ) -> None:
+        check_width(width)
+        self.parse, self.label, self.delimiter = parse, label, delimiter
+        self.declared = declared or {}
+        self.header = header is not None
+        given = [" ".join(tidy(name).split()) for name in header or [""] * width]
+        self.unnamed = {place for place, name in enumerate(given) if not name}
+        self.places: dict[str, int] = {}
+        self.renamed: list[str] = []
+        copies = Counter[str]()
+        for place, name in enumerate(given):
+            name = stem = name or (f"column {place + 1}" if self.header else str(place + 1))
+            while name in self.places:  # Counting copies gives the same name wherever they stand.
+                copies[stem] += 1
+                name = f"{stem} ({copies[stem] + 1})"
+            if name != stem:
+                self.renamed.append(name)
+            self.places[name] = place
+        self.names = list(self.places)
+        keys = list(map(name_key, self.names)) if self.header else []
+        counts = Counter(keys)
+        self._similar = {each: place for place, each in enumerate(keys) if counts[each] == 1}
 
+    def name(self, place: int) -> ColumnName:
+        """What the user would call the column in an option."""
+        return self.names[place] if self.header else place + 1
 
-def _parse(
-    rows: Rows, decimal: str, columns: Columns, roles: Roles, request: Request
-) -> tuple[Cells, Labels | None, Floats | None]:
-    """The features' cells, the labels and the weights."""
-    as_text = roles.categorical | ({roles.label} if roles.label is not None else set())
-    cells = rows.parse(roles.used, as_text, decimal, request)
+    def named(self, name: str) -> int | None:
+        return self.places.get(name, self._similar.get(name_key(name)))
 
-    def column(place: int) -> Column:
-        return Column(place, columns, rows.lines, request)
+    def find(self, option: str, request: Request) -> int | None:
+        """The place of the column that an option gives, if it gives one."""
+        name = getattr(request, option)
+        return None if name is None else self._place(name, option, request)
 
-    weights = None
-    if roles.weight is not None:
-        weights = column(roles.weight).weights(cells[roles.weight], decimal)
-    features = in_each(
-        roles.features,
-        lambda at: cells[at] if at in as_text else column(at).numbers_or_text(cells[at], decimal),
-    )
-    rival = None
-    if request.like is None:
-        features = _without_padding(features, columns, roles, request)
-        if request.label is None:
-            rival = _possible_label(features, columns, roles, rows.lines, request)
-    if roles.label is None:
-        return features, None, weights
-    text = cells[roles.label]
-    assert isinstance(text, Text)
-    name, declared = columns.name(roles.label), roles.label in roles.categorical
-    labels = Labels.of(text, rows.lines, name, decimal, request, declared=declared, rival=rival)
-    return features, labels, weights
+    def find_all(self, option: str, request: Request) -> set[int]:
+        names = getattr(request, option)
+        if request.flags:  # On the command line, commas separate names unless they are in one.
+            names = [
+                part.strip()
+                for name in map(str, names)
+                for part in ([name] if self.named(name) is not None else name.split(","))
+            ]
+        return {self._place(name, option, request) for name in names}
 
-
-def _take(cells: Floats | Text, rows: Mask) -> Floats | Text:
-    return cells.take(rows) if isinstance(cells, Text) else cells[rows]
-
-
-def _without_padding(cells: Cells, columns: Columns, roles: Roles, request: Request) -> Cells:
-    """The features, less the columns with no name that are empty or only name the rows."""
-    if empty := [
-        place for place in cells if place in columns.unnamed and gaps_in(cells[place]).all()
-    ]:
-        request.notes.append(f"Left out the empty column {listed([n + 1 for n in empty])}.")
-    for place in empty:
-        del cells[place]
-    may_name_rows = columns.header and 0 in (columns.unnamed & set(cells)) - roles.categorical
-    if may_name_rows and are_row_names(cells[0]):
-        del cells[0]
-        request.notes.append("Left out column 1, which has no name and holds row identifiers.")
-    if not cells:
-        raise InputError("It has no column to use as a feature.")
-    return cells
-
-
-def _possible_label(
-    cells: Cells, columns: Columns, roles: Roles, lines: Indices, request: Request
-) -> ColumnName | None:
-    """A feature that may be the true label, where the user has named none."""
-
-    def column(place: int) -> Column:
-        return Column(place, columns, lines, request)
-
-    named = [place for place in cells if column(place).is_named_as_a_label]
-    if roles.label is None:
-        last = max(cells)
-        if len(cells) > 1 and (last in named or column(last).has_few_values(cells[last])):
-            column(last).question_as_a_label()
-        return None
-    if named and not column(roles.label).is_named_as_a_label:
-        column(named[0]).question_as_a_label()
-    if columns.header:
-        fitting = [place for place in named if column(place).has_few_values(cells[place])]
-    else:  # Such a file often has the label first, or after an identifier.
-        fitting = [place for place in list(cells)[:2] if 2 <= n_values(cells[place]) <= 3]
-    return columns.name(fitting[0]) if fitting and columns.heading.label is None else None
-
-
-def _rows_to_keep(
-    cells: Cells,
-    labels: Labels | None,
-    weights: Floats | None,
-    columns: Columns,
-    lines: Indices,
-    request: Request,
-) -> tuple[Mask, Mask]:
-    """The rows to use, and those that lack a value."""
-    chosen = chosen_rows(labels, len(lines), request)
-    holes = {place: gaps for place in cells if (gaps := gaps_in(cells[place])).any()}
-    if request.like is None:
-        spare = len(holes) < len(cells) or any(
-            2 * each.sum() <= len(lines) for each in holes.values()
-        )
-        in_each(
-            holes,
-            lambda at: Column(at, columns, lines, request).question_gaps(holes[at][chosen], spare),
-        )
-    gaps = np.zeros(len(lines), bool) if weights is None else np.isnan(weights)
-    for each in holes.values():
-        gaps |= each
-
-    def places(row: int) -> list[str]:
-        return [columns.title(place) for place, each in holes.items() if each[row]]
-
-    return kept_rows(lines, chosen, gaps, places, labels, request), gaps
-
-
-def _serial_numbers(shape: tuple[int, ...], request: Request) -> tuple[int, ...]:
-    if shape[0] != shape[1]:
+    def _place(self, name: object, option: str, request: Request) -> int:
+        width = len(self.names)
+        if isinstance(name, str):
+            is_whole = name.removeprefix("-").isdecimal() and len(name) < 10
+            place = self.places.get(name) if is_whole else self.named(name)
+            if place is not None:
+                return place
+            name = int(name) if is_whole else name
+        if isinstance(name, numbers.Integral) and 0 < abs(int(name)) <= width:
+            return int(name) - 1 if int(name) > 0 else width + int(name)
+        others = f", or one of: {all_quoted(self.names)}" if self.header else ": it has no header"
         raise InputError(
-            f"With {request.option('precomputed', True)}, a table needs a column of kernel values "
-            f"for each row that is used, but it has {shape[1]:,} for {counted(shape[0], 'row')}."
+            f"It has no column {name!r} for {request.option(option)}. Give a number from 1 to "
+            f"{width}{others}."
         )
-    return tuple(range(1, shape[0] + 1))
 
 
-def _learn_categories(
-    cells: Cells, columns: Columns, roles: Roles, lines: Indices, request: Request
-) -> Categories:
-    def learn(place: int) -> tuple[str, ...]:
-        column, each = Column(place, columns, lines, request), cells[place]
-        column.question_gaps(gaps_in(each), spare=False)
-        if not isinstance(each, Text):
-            column.question_numbers(each)
-            return ()
-        if place not in roles.categorical:
-            column.question_text(each)
-        return column.learn_categories(each)
+def check_width(width: int) -> None:
+    """Refuse a table of too many columns."""
+    if width > _MOST_COLUMNS:
+        raise InputError(f"It has {width:,} columns, past the limit of {_MOST_COLUMNS:,}.")
 
-    categories = {place: names for place, names in in_each(cells, learn).items() if names}
-    if categories:
-        sizes = [
-            f"{columns.title(at)} ({counted(len(names), 'value')})"
-            for at, names in categories.items()
-        ]
-        request.notes.append(f"One-hot encoded {listed(sizes, 20)}.")
-    return categories
+
+def title(name: ColumnName) -> str:
+    """What messages call a column."""
+    return f"column {quoted(name) if isinstance(name, str) else name}"
+
+
+def training_roles(table: Table, request: Request) -> Roles:
+    """Decide which columns of a training table are features, and which is the label."""
+    weight, group = table.find("sample_weight", request), table.find("groups", request)
+    ignored = table.find_all("ignore", request) | {weight, group}
+    used = [place for place in range(len(table.names)) if place not in ignored]
+    label = table.find("label", request)
+    if label is None and table.label in used:
+        label = table.label
+    labelled = request.task != "one_class" or label is not None or bool(request.classes)
+    if len(used) < 1 + labelled:
+        options = f"{request.option('delimiter')} or {request.option('format', 'libsvm')}"
+        is_unsplit = len(table.names) == 1 and table.delimiter is not None
+        raise InputError(
+            f"Training needs {'a label and ' * labelled}a feature, but it has "
+            f"{counted(len(used), 'column')} to use."
+            + f" If the cells were not split, use {options}."
+            * is_unsplit
+        )
+    if labelled:
+        label = used[-1] if label is None else label
+        if label in ignored:
+            role = {weight: "the weights", group: "the groups"}.get(label, "ignored")
+            raise InputError(f"The label, {title(table.name(label))}, cannot be {role} as well.")
+        used.remove(label)
+    for name in table.renamed:
+        request.note("The header repeats a name, so the later columns go by ", quoted(name), ".")
+    categorical = table.find_all("categorical", request) - ignored
+    return Roles(used, label, categorical, {}, weight, group)
+
+
+def matching_roles(table: Table, layout: Layout, request: Request) -> Roles:
+    """The places of the training file's features, in its order, and of the label if it is there."""
+    match = _by_name if table.header and layout.header else _by_place
+    ignored = table.find_all("ignore", request)
+    features, label = match(table, layout, table.find("label", request), ignored, request)
+    trained = dict(zip(features, feature_places(layout), strict=False))
+    encoded = dict(layout.categories)
+    categorical = {here for here, there in trained.items() if there in encoded}
+    if label is not None and layout.label is not None:
+        trained[label] = layout.label
+    return Roles(features, label, categorical, trained)
+
+
+def _by_name(
+    table: Table, layout: Layout, label: int | None, ignored: set[int], request: Request
+) -> tuple[list[int], int | None]:
+    exact = {table.places.get(name) for name in layout.columns}
+    found = [
+        place if name in table.places or place not in exact else None
+        for name, place in zip(layout.columns, map(table.named, layout.columns), strict=True)
+    ]
+    features = []
+    taken = {label, *ignored}
+    for there in feature_places(layout):
+        here = found[there]
+        if here is None or here in taken:
+            by_order = f"use {request.option('skip', 1)} to pass over the header"
+            raise InputError(
+                f"The model needs a column {quoted(layout.columns[there])}, which is not among the "
+                f"features here: {all_quoted(table.names)}."
+                + f" To match columns by their order, {by_order}."
+                * (table.delimiter is not None)
+            )
+        features.append(here)
+        taken.add(here)
+    if label is None and layout.label is not None and found[layout.label] not in taken:
+        label = found[layout.label]
+    if extra := set(range(len(table.names))) - {label, *found, *ignored} - table.unnamed:
+        hint = f" If one is the label, name it with {request.option('label')}." * (label is None)
+        titles = listed([title(table.name(place)) for place in sorted(extra)])
+        request.note(f"Left out {titles}, which the model does not use.{hint}")
+    return features, label
+
+
+def _by_place(
+    table: Table, layout: Layout, label: int | None, ignored: set[int], request: Request
+) -> tuple[list[int], int | None]:
+    """Match a file that has all the training columns, or lacks the label or the ignored ones."""
+    # Where training had no label column, one is imagined after the others.
+    width = (len(layout.columns) or layout.n_features) + (layout.label is None)
+    unlabelled = bool(layout.columns) and layout.label is None
+    label_there = width - 1 if layout.label is None else layout.label
+    unused = {label_there, *layout.ignored}
+    here = [place for place in range(len(table.names)) if place != label and place not in ignored]
+    fitting = {
+        frozenset(omitted)
+        for omitted in (set[int](), {label_there}, set(layout.ignored), unused)
+        if width - len(omitted) == len(here)
+        and (label_there in omitted or (label is None and not unlabelled))
+    }
+    if len(fitting) > 1 and ignored:
+        fitting = {omitted for omitted in fitting if label_there in omitted}
+    if not fitting:
+        needed = width - len(unused)
+        with_label = f", or {needed + 1} with the label."
+        if unlabelled:
+            with_label = f". Name a label column with {request.option('label')}."
+        raise InputError(
+            f"It has {counted(len(here), 'column')} to match by their order, but the model needs "
+            f"{needed}{with_label} Leave out others with {request.option('ignore')}."
+        )
+    if len(fitting) > 1:
+        raise InputError(
+            "It has one column fewer than the training file, and no names to tell whether that is "
+            f"the label or the ignored one. Name the label with {request.option('label')}, or the "
+            f"column to leave out with {request.option('ignore')}."
+        )
+    omitted = fitting.pop()
+    there = [place for place in range(width) if place not in omitted]
+    places = dict(zip(there, here, strict=True))
+    if layout.header or table.header:
+        request.note("Columns were matched by their order, since one side has no names.")
+    return [places[at] for at in there if at not in unused], places.get(label_there, label)

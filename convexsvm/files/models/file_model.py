@@ -16,7 +16,11 @@ from convexsvm.files.data.layout import Layout, Task, class_labels
 from convexsvm.numerics.arrays import Floats, Matrix, read_only, scale_columns, slices, to_dense
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from convexsvm.files.data.source import Source
+
+    Data = Dataset | DataFrame | Source
 
 _ENTRIES_AT_A_TIME = 2**23
 
@@ -32,7 +36,8 @@ def scaled(X: Matrix, shift: Floats | None, factor: Floats | None) -> Matrix:
 class FileModel:
     """What `convexsvm fit` saves: a model that predicts from data files.
 
-    Each method takes a file's name, or a `Dataset` from `read`.
+    Each method takes a file's name, a DataFrame with the file's columns, or a `Dataset` from
+    `read`.
 
     Attributes:
         estimator: A fitted estimator for the layout's task. Any classes are in the layout's order.
@@ -66,17 +71,16 @@ class FileModel:
             values = checks.vector(getattr(self, name), name, width, "feature")
             object.__setattr__(self, name, read_only(values))
 
-    def read(self, path: Source, **options: Any) -> Dataset:
+    def read(self, path: Source | DataFrame, **options: Any) -> Dataset:
         """Read a file as the training file was read. The options are those of `read_data`.
 
-        Missing values are filled in if they were in training. The result is not scaled.
+        Missing values are treated as they were in training. The result is not scaled.
         """
         from convexsvm.files.data.reader import read_data
 
-        options.setdefault("missing", missing_policy(self))
-        return read_data(path, like=self.layout, **options)
+        return read_data(path, like=self.layout, **{"missing": None, **options})
 
-    def predict(self, data: Dataset | Source) -> NDArray[Any]:
+    def predict(self, data: Data) -> NDArray[Any]:
         """The predicted labels, as `Dataset.y` holds them. One-class gives −1 for an outlier."""
         predicted = _apply(self, self.estimator.predict, self._dataset(data))
         if not self.layout.classes:
@@ -84,7 +88,7 @@ class FileModel:
         positions = np.searchsorted(self.estimator.classes_, predicted)
         return np.asarray(class_labels(self.layout)[positions])
 
-    def decision_function(self, data: Dataset | Source) -> Floats:
+    def decision_function(self, data: Data) -> Floats:
         """Shape (n,) for two classes, and positive for the second. Otherwise a column per class.
 
         A one-class model's scores are negative for outliers. A regression has none.
@@ -93,7 +97,13 @@ class FileModel:
             raise InputError("A regression model has no scores but its predictions. Use predict.")
         return _apply(self, self.estimator.decision_function, self._dataset(data))
 
-    def score(self, data: Dataset | Source) -> float:
+    def predict_proba(self, data: Data) -> Floats:
+        """Shape (n, classes), in the layout's order. The estimator must give probabilities."""
+        if not hasattr(self.estimator, "predict_proba"):
+            raise InputError("The model gives no probabilities. Train it with --probability.")
+        return _apply(self, self.estimator.predict_proba, self._dataset(data))
+
+    def score(self, data: Data) -> float:
         """The share of rows whose label is predicted, or for regression R²."""
         if self.layout.task == "one_class":
             raise InputError("A one-class model does not predict the file's labels. Use predict.")
@@ -104,9 +114,10 @@ class FileModel:
             return r_squared(dataset.y, self.predict(dataset))
         return float(np.mean(self.predict(dataset) == dataset.y))
 
-    def _dataset(self, data: Dataset | Source) -> Dataset:
+    def _dataset(self, data: Data) -> Dataset:
         if not isinstance(data, Dataset):
-            return self.read(data)
+            # With a row dropped, the results would not line up with the caller's rows.
+            return self.read(data, missing="mean" if self.layout.fill_missing else "error")
         if data.layout != self.layout:
             raise InputError("The Dataset was not read like the training file. Use model.read.")
         return data
@@ -122,11 +133,6 @@ def task_of(estimator: Any) -> Task:
 def r_squared(z: Floats, predicted: Floats) -> float:
     """1 − the mean squared error over the variance of z. It is NaN if z is constant."""
     return float(1 - np.mean((z - predicted) ** 2) / np.var(z)) if np.ptp(z) else np.nan
-
-
-def missing_policy(model: FileModel) -> str:
-    """The `missing` option of `read_data` that treats missing values as training did."""
-    return "mean" if model.layout.fill_missing else "error"
 
 
 def _apply(model: FileModel, method: Callable[[Matrix], Any], data: Dataset) -> NDArray[Any]:

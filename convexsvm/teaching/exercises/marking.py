@@ -15,13 +15,12 @@ import pandas as pd
 
 from convexsvm.common import checks
 from convexsvm.errors import InputError
-from convexsvm.files.data.cells import inert, tidy
+from convexsvm.files.data.cells import inert, name_key, tidy
 from convexsvm.files.data.cells import number as read_number
-from convexsvm.files.data.dialect import is_remark
-from convexsvm.files.data.heading import name_key
+from convexsvm.files.data.heading import is_remark
+from convexsvm.files.data.reader import read_lines
 from convexsvm.files.data.request import Request, printable, quoted
 from convexsvm.files.data.source import Source, name_of
-from convexsvm.files.formats.recognition import read_lines
 from convexsvm.files.models.atomic import PathLike, as_path, replacing
 from convexsvm.teaching.exercises.examiner import UNREADABLE, Examiner, checked_tolerance
 from convexsvm.teaching.exercises.generation import ASKED

@@ -1,0 +1,257 @@
+"""A table in text: its delimiter, and the rows below its heading."""
+
+import io
+import re
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from convexsvm.common.display import counted
+from convexsvm.errors import InputError
+from convexsvm.files.data.cells import (
+    find_decimal,
+    is_number,
+    key,
+    number,
+)
+from convexsvm.files.data.heading import Heading, find_heading, is_remark, records
+from convexsvm.files.data.request import Request, quoted
+from convexsvm.files.data.source import lines_in, start_of_line
+from convexsvm.files.data.table import Roles, Rows, Table
+from convexsvm.numerics.arrays import Indices
+
+_DELIMITERS = ",;\t| "
+_TOTAL = re.compile(r"\W*(grand total|totals?|sum)\b\W*?(?=[,;|\t ])", re.IGNORECASE)
+_REMARK = re.compile(rb"(?:^|[\r\n])[#`]")
+# Before 3.1, pandas rounds correctly only on request. Since then the request is deprecated.
+_IS_OLD_PANDAS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
+_ROUNDING = {"float_precision": "round_trip"} if _IS_OLD_PANDAS else {}
+
+
+def from_text(text: bytes, request: Request) -> Table:
+    """The table in a CSV, TSV or whitespace-separated file."""
+    if declaration := re.match(rb'(?i)"?sep=([^\r\n])[^\r\n]*', text):  # Excel's.
+        text = text[declaration.end() :]
+    delimiter = request.delimiter or (declaration and declaration[1].decode(errors="ignore"))
+    delimiter = delimiter or _find_delimiter(first_lines(lines_in(text)), request)
+    if delimiter == " " or (delimiter == "\t" and b"\t\t" in text):
+        text = "\n".join(_closed_up(list(lines_in(text)), delimiter, request)).encode()
+    heading = find_heading(first_lines(lines_in(text)), delimiter, request)
+    parse = partial(_rows, text, heading, delimiter, request)
+    return Table(heading.names, heading.width, parse, label=heading.label, delimiter=delimiter)
+
+
+def first_lines(lines: Iterable[str]) -> list[str]:
+    """Enough lines to judge a table by: 200 rows, or at least 12 if they are very long."""
+    head = []
+    n_rows = size = 0
+    for line in lines:
+        head.append(line)
+        n_rows += bool(line.strip(_DELIMITERS)) and not is_remark(line)
+        size += len(line)
+        if n_rows >= (200 if size < 300_000 else 12):
+            break
+    return head
+
+
+def _find_delimiter(head: list[str], request: Request) -> str:
+    """The delimiter that CleverCSV finds, unless each row has training's."""
+    rows = [line for line in head if line.strip() and not is_remark(line)]
+    if _is_one_column(rows, request):
+        return ";"
+    # Spaces that only pad the cells would outnumber the delimiter.
+    rows = [re.sub(r" ?([,;|\t]) ?", r"\1", re.sub(" +", " ", row[:2000])) for row in rows[:20]]
+    usual = request.remembered("delimiter") or ","
+    if usual != "," and all(usual in row.strip(" ") for row in rows):  # Commas are in numbers too.
+        return str(usual)
+    from clevercsv import Detector
+
+    sample = "".join(f"{row.strip(' ')}\n" for row in rows)
+    dialect = Detector().detect(sample, delimiters=sorted({usual, *_DELIMITERS}))
+    return str(usual if dialect is None else dialect.delimiter or ",")
+
+
+def _is_one_column(lines: list[str], request: Request) -> bool:
+    """Whether these are numbers such as 2,5, where one feature and no labels would do."""
+    like = request.like
+    could_be = request.task == "one_class" if like is None else like.n_features == 1
+    if not could_be or request.decimal == "." or not lines:
+        return False
+    if like is None:
+        named = "," not in lines[0] and not is_number(lines[0])
+    else:
+        named = key(lines[0].strip('"')) in map(key, like.feature_names or ())
+    rows = lines[named:]
+    commas = ["," in row for row in rows]
+    if not any(commas) or any(number(row, ",") is None for row in rows):
+        return False
+    if request.decimal == "," or not all(commas) or (like and (named or len(like.columns) == 1)):
+        return True
+    known = {*like.classes, *(like.class_values or ())} if like else set()
+    ends = {row.partition(",")[2].strip() for row in rows}
+    if not named and (like is None or all({end, number(end, ".")} & known for end in ends)):
+        return False
+    raise InputError(
+        f"{quoted(rows[0])} could be one number, or two cells. Use "
+        f"{request.option('decimal', ',')} for the first, and {request.option('delimiter', ',')} "
+        "for the second."
+    )
+
+
+def _closed_up(lines: list[str], delimiter: str, request: Request) -> Iterable[str]:
+    """Where runs of spaces or tabs only align the columns, the lines with each reduced to one."""
+    if delimiter == " ":
+        return (" ".join(line.split()) for line in lines)
+    # Two tabs usually hold an empty cell. They do not if the rows agree only without those.
+    rows = [line.split("\t") for line in lines if "\t" in line.strip() and not is_remark(line)]
+    filled = {sum(bool(cell.strip()) for cell in row) for row in rows}
+    if len(filled) != 1 or len(set(map(len, rows))) == 1:
+        return lines
+    request.note("Took each run of tabs as one, since the rows then agree in width.")
+    return ("\t".join(filter(str.strip, line.split("\t"))) for line in lines)
+
+
+def _rows(text: bytes, heading: Heading, delimiter: str, request: Request, roles: Roles) -> Rows:
+    """The cells below the heading. pandas gets the file as it is, unless that proves untidy."""
+    start = start_of_line(text, heading.start)
+    below = lines_in(text, start) if _may_have_decimal_commas(text, delimiter, request) else ()
+    rows = records(("" if is_remark(line) else line for line in below), delimiter, heading.start)
+    places = set(roles.used) - roles.categorical
+    cells = (
+        (row.start + 1, cell) for row in rows for at, cell in enumerate(row.cells) if at in places
+    )
+    decimal = find_decimal(cells, delimiter, request)
+    read = partial(read_columns, roles.as_text(request), request, delimiter, decimal)
+    frame = _if_tidy(read, text, start, delimiter, heading.width)
+    if frame is None:
+        tidied, lines = body_rows(list(lines_in(text)), heading, delimiter, request)
+        frame = read("\n".join(tidied).encode())
+    else:
+        lines = np.arange(len(frame)) + heading.start + 1
+    return Rows(dict(frame.items()), lines, decimal)
+
+
+def _may_have_decimal_commas(text: bytes, delimiter: str, request: Request) -> bool:
+    """Whether a cell holds a comma, or could have a point that separates thousands."""
+    if request.remembered("decimal") == ",":
+        return True
+    if delimiter == ",":
+        return b'"' in text and re.search(rb'"[^",\n]*+,\d', text[: 2**22]) is not None
+    return b"," in text or (delimiter == ";" and b"." in text)
+
+
+def read_columns(
+    as_text: set[int], request: Request, delimiter: str, decimal: str, text: bytes, start: int = 0
+) -> pd.DataFrame:
+    """The rows from this byte on. A column is numbers if pandas reads it so, and otherwise text."""
+
+    def read(**options: Any) -> pd.DataFrame:
+        file = io.BytesIO(text)
+        file.seek(start)
+        return pd.read_csv(
+            file,
+            sep=delimiter,
+            decimal="." if decimal == delimiter else decimal,
+            header=None,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            keep_default_na=False,
+            **options,
+            **_ROUNDING,
+        )
+
+    head = read(nrows=100, na_values=request.markers, low_memory=False)
+    numeric = head.dropna(axis=1, how="all").select_dtypes("number")
+    # Categories are quicker, but unless one is a word, pandas respells them: 07 as 7, TRUE as True.
+    texts = {
+        place: "category"
+        if pd.api.types.infer_dtype(head[place]) == "string" and head[place].notna().any()
+        else object
+        for place in head
+        if place in as_text or place not in numeric
+    }
+    markers = {place: () if place in texts else request.markers for place in head}
+    try:
+        return read(dtype=dict.fromkeys(head, float) | texts, na_values=markers)
+    except ValueError:  # There is text among numbers, so the whole column must decide its type.
+        return read(dtype=texts, na_values=markers, low_memory=False)
+
+
+def _if_tidy(read: Any, text: bytes, start: int, delimiter: str, width: int) -> pd.DataFrame | None:
+    """The rows, if each line from this byte on is one whole row: no remark, padding or total."""
+    text = text.rstrip(b"\r\n") if text.endswith((b"\n\n", b"\n\r\n")) else text
+    last = text[-(2**16) :].rstrip().splitlines()[-1:]
+    has_marks = b"#" in text or b"`" in text
+    if has_marks and _REMARK.search(text, max(start - 1, 0)):
+        return None
+    if any(_TOTAL.match(line.decode(errors="ignore")) for line in last):
+        return None
+    try:
+        frame = read(text, start)
+    except (pd.errors.ParserError, pd.errors.EmptyDataError):
+        return None
+
+    def count(mark: str) -> int:
+        return int(np.count_nonzero(np.frombuffer(text, np.uint8, offset=start) == ord(mark)))
+
+    if frame.shape[1] != width:
+        return None
+    if b'"' in text and len(frame) != count("\n") + (not text.endswith(b"\n")):
+        return None
+    # pandas fills out a short row with empty cells.
+    ends = frame.iloc[:, [0, -1]].items()
+    no_first, no_last = (cells.isna() | (cells == "") for _, cells in ends)
+    if no_last.any():
+        is_full = b'"' not in text and count(delimiter) == len(frame) * (width - 1)
+        return frame if is_full and not (no_first & no_last).any() else None
+    return frame
+
+
+def body_rows(
+    lines: list[str], heading: Heading, delimiter: str, request: Request
+) -> tuple[list[str], Indices]:
+    """The rows below the heading, each of the table's width, and the lines that they start on."""
+    width = heading.width
+    # In a single column, "" is how pandas writes a missing value, and so is not an empty row.
+    filler = f"{delimiter} \t\u00a0" + '"' * (width > 1)
+    rows, starts = [], []
+    stop = heading.start
+    for start, row in enumerate(lines):
+        if start < stop or not row.strip(filler):
+            continue
+        n_cells = row.count(delimiter) + 1
+        if is_remark(row) or (row[0] == "#" and n_cells < width):
+            request.note("Skipped the comments on ", f"line {start + 1}", ".")
+            continue
+        if n_cells != width or '"' in row:
+            record = next(records(_from(lines, start), delimiter, start))
+            stop, n_cells = record.stop, len(record.cells)
+            if n_cells < width or (n_cells > width and record.extent > width):
+                found = counted(n_cells if n_cells < width else record.extent, "cell")
+                raise InputError(
+                    f"Line {start + 1} has {found}, but "
+                    f"the table has {width}: {quoted(row)}. Correct that line, and quote any cell "
+                    "that holds the delimiter. If the table was misjudged, use "
+                    f"{request.option('delimiter')} or {request.option('skip')}."
+                )
+            if stop > start + 1:
+                request.note("A quoted cell runs on past the end of ", f"line {start + 1}", ".")
+            row = "\n".join(lines[start:stop]).rsplit(delimiter, n_cells - width)[0]
+        rows.append(row)
+        starts.append(start + 1)
+    if not rows:
+        raise InputError("It has a header, but no rows.")
+    total = _TOTAL.match(rows[-1])
+    if total and len(rows) > 1 and not any(total[1] in row for row in rows[:-1]):
+        request.note(f"Left out line {starts[-1]}, a row of totals.")
+        del rows[-1], starts[-1]
+    return rows, np.array(starts)
+
+
+def _from(lines: list[str], start: int) -> Iterator[str]:
+    """Only an open quote makes the reader ask for a line after the last."""
+    yield from map(lines.__getitem__, range(start, len(lines)))
+    raise InputError(f"Line {start + 1} has a quote that is never closed.")
