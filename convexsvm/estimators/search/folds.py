@@ -23,20 +23,27 @@ from sklearn.utils.validation import _num_samples
 from convexsvm.batch.batch import Batch
 from convexsvm.batch.held_out import copies_at_once, left_out_scores, scores_of
 from convexsvm.batch.solutions import Solutions
-from convexsvm.batch.solving import sharing, solve_batch, takes_start
+from convexsvm.batch.solving import is_small, sharing, solve_batch, takes_start
 from convexsvm.common.parallel import worker_count
 from convexsvm.common.progress import Counter
 from convexsvm.errors import ConvexSVMError
+from convexsvm.estimators import settings
 from convexsvm.estimators.base import BaseSVM
 from convexsvm.estimators.posing import Training
 from convexsvm.estimators.search.scoring import Score, Scoring
 from convexsvm.numerics.arrays import Floats, Indices, slices
 from convexsvm.pipeline import small
 from convexsvm.pipeline.options import Options
+from convexsvm.problem.kernels.functions import RBF, Laplacian, Polynomial
 from convexsvm.problem.svm import Problem, on_points
 
 ALONG = ("C", "nu", "epsilon")
 """The parameters that change no kernel value, and between whose values a warm start helps."""
+
+# Tuning: a kernel matrix is stored if it has few rows, or if each value's features, times how
+# often it would be computed, are so many. Otherwise computing only the rows in use is faster.
+_FEW_ROWS = 200
+_LEAST_SAVED = 150
 
 _NUMBERS = (float, int, np.floating, np.integer)
 
@@ -141,14 +148,14 @@ class Folds:
         with ExitStack() as self._stored_kernel, suppress(*REFUSALS):
             model, self._began = copy.copy(self.model), time.perf_counter()
             data = model._read(self.rows.X, self.rows.y, self.rows.sample_weight)
-            series, numbers = self._series(), list(self.rows.splits)
+            numbers = list(self.rows.splits)
             if self._splits_are_alike(data):
-                self._on_splits(model, data, numbers, series)
+                self._on_splits(model, data, numbers)
                 numbers = []
             for number in numbers:
                 with suppress(*REFUSALS):
                     own = data.reweighted(model, data.weights * self._counts(number, data))
-                    self._on_splits(model, own, [number], series)
+                    self._on_splits(model, own, [number])
         outcomes, self._outcomes, self._previous, self._shared = self._outcomes, {}, None, None
         return outcomes
 
@@ -160,6 +167,7 @@ class Folds:
         Cs = ((number, values.get("C")) for number, values in self.candidates.items())
         return {number for number, C in Cs if isinstance(C, _NUMBERS) and 0 < C < math.inf}
 
+    @cached_property
     def _series(self) -> list[list[int]]:
         """The candidates in groups that differ only in C, from the fewest support vectors on."""
         orders = {
@@ -195,11 +203,9 @@ class Folds:
             np.count_nonzero(np.bincount(labels[rows], costs[rows])) == present for rows in trained
         )
 
-    def _on_splits(
-        self, model: Any, data: Training, numbers: list[int], series: list[list[int]]
-    ) -> None:
+    def _on_splits(self, model: Any, data: Training, numbers: list[int]) -> None:
         """Solve every series on these splits. If there is only one, `data` has its weights."""
-        for candidates in series:
+        for candidates in self._series:
             with suppress(*REFUSALS):
                 own = with_parameters(model, self.candidates[candidates[0]])
                 self._along(own, data, numbers, candidates)
@@ -240,7 +246,7 @@ class Folds:
     def _on_stored_kernel(self, batch: Batch, options: Options) -> Batch:
         """The batch on the kernel matrix of the last, or else on a new one that replaces it."""
         form, shared = batch.form, self._shared
-        if form.linear or len(self.candidates) * len(self.rows.splits) == 1:
+        if form.linear or not self._repays_storing(batch, options):
             return batch
         if shared and shared.kernel == form.kernel and (shared._form.centre == form.centre).all():
             return replace(batch, whole=on_points(batch.whole, shared._form.points))
@@ -248,6 +254,19 @@ class Folds:
         batch = self._stored_kernel.enter_context(sharing(batch, options))
         self._shared = batch.whole
         return batch
+
+    def _repays_storing(self, batch: Batch, options: Options) -> bool:
+        """Whether a kernel value is dear enough, and needed often enough, to keep them all."""
+        # Small members keep the rows that they have computed for the rest of their series.
+        uses = len(self._series) if is_small(batch, options) else len(self.candidates)
+        if self.model.gamma != "scale" or not settings.has_gamma(self.model.kernel):
+            uses *= len(self.rows.splits)
+        is_built_in = isinstance(batch.form.kernel, RBF | Laplacian | Polynomial)
+        is_tiny = batch.form.n_samples <= _FEW_ROWS
+        dear = uses * batch.form.d > _LEAST_SAVED
+        return (dear or is_tiny or not is_built_in) and len(self.candidates) * len(
+            self.rows.splits
+        ) > 1
 
     def _solve(self, batch: Batch, options: Options, n_problems: int) -> Solutions:
         previous = self._previous

@@ -8,6 +8,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import numbers
 import time
@@ -189,9 +190,8 @@ class Trials:
         steps, given, transform = [], (X, y, params), lambda rows: rows
         try:
             if has_steps:
-                pipeline = clone(estimator)
-                name, last = pipeline.steps[-1]
-                pipeline.steps[-1] = name, _Recorder(last)
+                pipeline, (*first, (name, last)) = copy.copy(estimator), estimator.steps
+                pipeline.steps = [*clone(first, safe=False), (name, _Recorder(last))]
                 fit_with(pipeline, X, y, params)
                 steps, transform = pipeline.steps[:-1], pipeline.predict
                 given = pipeline.steps[-1][1].given_
