@@ -137,11 +137,11 @@ class Folds:
     scoring: Scoring
     scores_training: bool
     counter: Counter
-    n_jobs: int | None = None
+    n_jobs: int | None = 1
 
-    _outcomes: dict[Cell, Outcome] = field(default_factory=dict)
-    _previous: Solutions | None = None
-    _shared: Problem | None = None
+    _outcomes: dict[Cell, Outcome] = field(default_factory=dict, init=False)
+    _previous: Solutions | None = field(default=None, init=False)
+    _shared: Problem | None = field(default=None, init=False)
 
     def run(self) -> dict[Cell, Outcome]:
         """The outcomes of all but the fits that were refused."""

@@ -13,7 +13,7 @@ import itertools
 import numbers
 import time
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from traceback import format_exc
 from typing import Any, NamedTuple, Self
@@ -208,28 +208,25 @@ class Trials:
     def _together(
         self, models: list[tuple[BaseSVM, Candidates]], rows: list[Rows]
     ) -> dict[Cell, Outcome]:
-        """Step 2. The threads each take some of the work, or else all take each in turn."""
+        """Step 2. Each worker takes whole `Folds`, and then all share any that are left, in turn."""
         if not (models and rows):
             return {}
         shared = self.splits, self.scoring, self.scores_training, self.counter
         # A grid usually ends with its largest gamma, which takes longest, and so should go first.
         work = [Folds(*model, each, *shared) for model in models[::-1] for each in rows]
-        with threads_for(self.n_jobs):
-            here = stays_in_process(self.n_jobs)
-            kernels = [vars(model).get("kernel", "linear") for model, _ in models]
+        kernels = [vars(model).get("kernel", "linear") for model, _ in models]
+        # A user's function is called from several threads only if the user asks for workers.
+        n_jobs = self.n_jobs or (1 if any(map(settings.is_function, kernels)) else None)
+        with threads_for(n_jobs):
+            here, threads = stays_in_process(n_jobs), thread_count()
             stored = 8 * _num_samples(rows[0].X) ** 2 * any(each != "linear" for each in kernels)
-            is_large = stored * thread_count() > _KERNEL_BYTES > 2 * stored
-            unsafe = self.n_jobs is None and any(map(settings.is_function, kernels))
-            if len(work) < 2 * thread_count() or (here and is_large) or unsafe:
-                for each in work:
-                    each.n_jobs = 1 if unsafe else self.n_jobs
-                results = [each.run() for each in work]
-            else:
-                for each in work:
-                    each.n_jobs = 1
-                n_fits = 0 if here else len(work[0].candidates) * len(rows[0].splits)
-                done = partial(self.counter.add, n_fits)  # Other processes cannot count.
-                results = run_tasks(Folds.run, work, n_jobs=self.n_jobs, each_done=done)
+            count = len(work) - (here and len(work) % threads == 1)
+            if count < 2 * threads or (here and stored * threads > _KERNEL_BYTES > 2 * stored):
+                count = 0
+            n_fits = 0 if here else len(work[0].candidates) * len(rows[0].splits)
+            done = partial(self.counter.add, n_fits)  # Other processes cannot count.
+            results = run_tasks(Folds.run, work[:count], n_jobs=n_jobs, each_done=done)
+            results += [replace(each, n_jobs=n_jobs).run() for each in work[count:]]
         return {cell: outcome for some in results for cell, outcome in some.items()}
 
     def _apart(
