@@ -65,6 +65,7 @@ nav:
       - learn/theory.md
   - Do:
       - do/estimators.md
+      - do/tuning.md
       - do/constraints.md
       - do/audit.md
       - do/comparing.md
