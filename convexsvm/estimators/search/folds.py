@@ -104,7 +104,8 @@ def can_share(model: Any) -> bool:
     is_ours = isinstance(model, BaseSVM) and type(model).__module__.startswith("convexsvm.")
     if not is_ours or "cv" in vars(model):
         return False
-    return model.constraints is None and vars(model).get("multi_class") != "crammer_singer"
+    is_joint = "kernel" not in vars(model) and vars(model).get("multi_class", "ovr") != "ovr"
+    return model.constraints is None and not is_joint
 
 
 def with_parameters(model: Any, parameters: dict[str, Any]) -> Any:
