@@ -124,7 +124,7 @@ class ConvexSVCCV(ClassifierMixin, BaseSVM):  # type: ignore[misc]
         best = self._model(**self.best_params_)
         shortcomings = best._fit(X, y, sample_weight)
         for name in ("n_features_in_", "feature_names_in_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         copy_fit(best, self)
         return [one for row in outcomes for each in row for one in each.shortcomings] + shortcomings
 
@@ -161,7 +161,7 @@ class ConvexSVCCV(ClassifierMixin, BaseSVM):  # type: ignore[misc]
             trials = Trials(model, splits, weighted, scoring, n_jobs=self.n_jobs, counter=count)
             outcomes = trials.run(candidates)
             count.catch_up(total)
-        scores = np.array([[each.test_scores for each in row] for row in outcomes])
+        scores: Any = np.array([[each.test_scores for each in row] for row in outcomes])
         if pooled:
             model = with_parameters(model, candidates[0])
             adopt_blank(model, model._pose(data), data)

@@ -203,7 +203,7 @@ def _solve_and_certify(
     while len(members) and not run.out_of_time():
         done = solve(members)
         polish_members(terms, found, members[:done], run.tol, workspace)
-        counter.add(np.count_nonzero(found.figures["certified"][members[:done]]))
+        counter.add(int(found.figures["certified"][members[:done]].sum()))
         members = members[done:]
 
 

@@ -131,7 +131,7 @@ def _in_estimator(model: Any, solved: Solutions, row: Any, top: int, memory_mb: 
     if batch.by_pairs:
         merits = voting.votes_with_ties_broken(scores, len(batch.present))[0]
         leaders = np.sort(batch.present[np.argsort(-merits, kind="stable")[:2]])
-        k = int((batch.sides == leaders).all(axis=1).argmax())
+        k = int(np.all(batch.sides == leaders, axis=1).argmax())
     own, X = batch.rows_of(k), with_constant(checks.matrix(row), model._machine.constant)
     X = X[:, own] if isinstance(batch.form.kernel, Precomputed) else X
     found = influence(solved.each[k], X, top=top, memory_mb=memory_mb)

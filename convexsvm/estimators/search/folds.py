@@ -105,7 +105,10 @@ def can_share(model: Any) -> bool:
     if not is_ours or "cv" in vars(model):
         return False
     is_joint = "kernel" not in vars(model) and vars(model).get("multi_class", "ovr") != "ovr"
-    return model.constraints is None and not is_joint
+    # With no penalty there are many optima, and each split must get the one that its own fit would.
+    return (
+        model.constraints is None and not is_joint and vars(model).get("penalty", "l2") is not None
+    )
 
 
 def with_parameters(model: Any, parameters: dict[str, Any]) -> Any:
@@ -163,8 +166,6 @@ class Folds:
     @cached_property
     def _proportional(self) -> set[int]:
         """The candidates whose C only multiplies their costs."""
-        if vars(self.model).get("penalty", "l2") is None:
-            return set()
         Cs = ((number, values.get("C")) for number, values in self.candidates.items())
         return {number for number, C in Cs if isinstance(C, _NUMBERS) and 0 < C < math.inf}
 

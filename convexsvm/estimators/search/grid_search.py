@@ -108,6 +108,6 @@ class ConvexGridSearchCV(GridSearchCV):  # type: ignore[misc]
         began = time.perf_counter()
         fit_with(best, X, y, params)
         self.best_estimator_, self.refit_time_ = best, time.perf_counter() - began
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if hasattr(best, "feature_names_in_"):
             self.feature_names_in_ = best.feature_names_in_

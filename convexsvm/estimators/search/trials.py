@@ -92,6 +92,7 @@ class _Recorder(BaseEstimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> Any:
+        """The rows themselves, so that the pipeline's `predict` gives them as transformed."""
         return X
 
     def get_metadata_routing(self) -> Any:
@@ -119,9 +120,8 @@ class Trials:
 
     def run(self, candidates: list[dict[str, Any]]) -> list[list[Outcome]]:
         """The outcomes by candidate, and then by split."""
-        prefix, outcomes = "", {}
-        if type(self.estimator) is Pipeline:
-            prefix = f"{self.estimator.steps[-1][0]}__"
+        prefix = f"{self.estimator.steps[-1][0]}__" if type(self.estimator) is Pipeline else ""
+        outcomes: dict[Cell, Outcome] = {}
         for preprocessing, group in _grouped(dict(enumerate(candidates)), prefix):
             outcomes |= self._with_preprocessing(preprocessing, group, prefix)
         splits = range(len(self.splits))
@@ -187,20 +187,19 @@ class Trials:
         began, train = time.perf_counter(), self.splits[number].training(self._n)
         X, y = _safe_split(estimator, self.scoring.X, self.scoring.y, train)
         params = _check_method_params(self.scoring.X, self.params, train)
-        steps, given, transform = [], (X, y, params), lambda rows: rows
+        steps, given, pipeline = [], (X, y, params), _Recorder(None)
         try:
             if has_steps:
                 pipeline, (*first, (name, last)) = copy.copy(estimator), estimator.steps
                 pipeline.steps = [*clone(first, safe=False), (name, _Recorder(last))]
                 fit_with(pipeline, X, y, params)
-                steps, transform = pipeline.steps[:-1], pipeline.predict
-                given = pipeline.steps[-1][1].given_
+                steps, given = pipeline.steps[:-1], pipeline.steps[-1][1].given_
             rows = None
             if for_svm and given[2].keys() <= {"sample_weight"}:
                 test = self.splits[number].test
                 X_test, y_test = _safe_split(estimator, self.scoring.X, self.scoring.y, test, train)
-                scored = transform(X) if self.scores_training else None
-                rows = _stacked(number, given, (transform(X_test), y_test), scored)
+                scored = pipeline.predict(X) if self.scores_training else None
+                rows = _stacked(number, given, (pipeline.predict(X_test), y_test), scored)
         except Exception:  # Each candidate's own fit will report it.
             return None
         return _Fold(steps, *given, time.perf_counter() - began, rows)
@@ -213,7 +212,7 @@ class Trials:
             return {}
         shared = self.splits, self.scoring, self.scores_training, self.counter
         # A grid usually ends with its largest gamma, which takes longest, and so should go first.
-        work = [Folds(*model, each, *shared) for model in models[::-1] for each in rows]
+        work = [Folds(model, some, each, *shared) for model, some in models[::-1] for each in rows]
         kernels = [vars(model).get("kernel", "linear") for model, _ in models]
         # A user's function is called from several threads only if the user asks for workers.
         n_jobs = self.n_jobs or (1 if any(map(settings.is_function, kernels)) else None)
@@ -259,8 +258,8 @@ class Trials:
                 model.steps[:-1] = fold.steps
                 fit_with(last, fold.X, fold.y, fold.params)
             else:
-                params = _check_method_params(X, self.params, train)
-                fit_with(model, *_safe_split(model, X, y, train), params)
+                X_train, y_train = _safe_split(model, X, y, train)
+                fit_with(model, X_train, y_train, _check_method_params(X, self.params, train))
         except Exception as error:
             if error_score == "raise":
                 error.add_note(f"That is on the training rows of a split, with {candidate}.")
@@ -303,7 +302,7 @@ def fit_with(model: Any, X: Any, y: Any, params: dict[str, Any]) -> None:
     model.fit(*((X,) if y is None else (X, y)), **params)
 
 
-def _key(parameters: dict[str, Any]) -> Hashable:
+def _key(parameters: dict[str, Any]) -> tuple[Any, ...]:
     """What equal parameters share. Objects are equal only if they are the same."""
     return tuple(
         (name, type(value), value if isinstance(value, str | numbers.Number) else id(value))
