@@ -122,7 +122,12 @@ def _check(problem: object) -> None:
             "leave_one_out takes a HardSVM, a SoftSVM or a RegressionSVM, or an estimator of "
             f"those, not {type(problem).__name__}."
         )
-    form_of(problem)  # It refuses rows on Dask.
+    constraints = form_of(problem).constraints
+    if constraints and constraints.name_the_rows:
+        raise InputError(
+            "The constraints name the training rows, so each row's absence needs a problem of its "
+            "own. Use scikit-learn's cross_val_predict with cv=LeaveOneOut()."
+        )
 
 
 def _refuse_single_rows(batch: Batch) -> None:

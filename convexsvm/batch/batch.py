@@ -87,10 +87,10 @@ class Batch:
 
     def reweighted(self, factors: Floats) -> Batch:
         """All the members once for each row of `factors`, which multiplies the data's weights."""
-        weights = self.weights
+        weights, whole = self.weights, self.whole
         if weights is None:
-            assert isinstance(self.whole, Penalised)
-            weights = self.whole.sample_weight[self.rows]
+            own = whole.sample_weight if isinstance(whole, Penalised) else np.ones(whole.n_samples)
+            weights = own[self.rows]
         count, size = len(factors), len(self.rows)
         starts = np.append(size * np.arange(count)[:, None] + self.starts[:-1], count * size)
         rows, y = np.tile(self.rows, count), np.tile(self.y, count)

@@ -6,8 +6,6 @@ the certificate, which measures every row, has scored the held-out ones already.
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from convexsvm.batch.batch import Batch
@@ -19,7 +17,6 @@ from convexsvm.numerics.arrays import Floats, Indices, slices, sparse_rows, to_d
 from convexsvm.numerics.jit import fused
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.inputs import shifted
-from convexsvm.problem.svm import Penalised
 from convexsvm.solution.result import Solution, verdict_of
 
 _MOST_KEPT = 4_000_000  # Tuning: kernel values.
@@ -114,19 +111,8 @@ def _refits(
     start = Solutions.of(whole, solution, options) if warm else None
     scores, shortcomings = np.empty(len(rows)), []
     for part in slices(len(rows), max(copies_at_once(whole, options), worker_count(n_jobs))):
-        solved = solve_batch(_each_without(whole, rows[part]), options, start, n_jobs, counter)
+        kept = np.arange(whole.whole.n_samples) != rows[part, None]
+        solved = solve_batch(whole.reweighted(kept.astype(float)), options, start, n_jobs, counter)
         scores[part] = scores_of(solved, rows[part]).diagonal()
         shortcomings += solved.shortcomings
     return rows, scores, shortcomings
-
-
-def _each_without(whole: Batch, rows: Indices) -> Batch:
-    """A batch of one problem without each of these rows in turn."""
-    kept = np.arange(whole.whole.n_samples) != rows[:, None]
-    if isinstance(whole.whole, Penalised):
-        return whole.reweighted(kept.astype(float))
-    others = kept.nonzero()[1]  # A hard margin has no weights, so its members lack the row.
-    starts = np.arange(len(rows) + 1) * (kept.shape[1] - 1)
-    return replace(
-        whole, starts=starts, rows=others, y=whole.y[others], weights=np.ones(len(others))
-    )

@@ -87,29 +87,35 @@ class ConvexSVCCV(ClassifierMixin, BaseSVM):  # type: ignore[misc]
 
     __metadata_request__fit: ClassVar = {"groups": False}  # It is the splitter that asks.
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:  # type: ignore[override]
+    def fit(  # type: ignore[override]
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        constraint_data: Any = None,
+    ) -> Self:
         """Score every C and gamma, then fit the best to all the rows.
 
         Args:
             sample_weight: It weighs the rows in the scores too.
             groups: For a splitter that needs them.
+            constraint_data: As for `ConvexSVC`. Each split's fit gets its own rows' part.
 
         Warns:
             ConvergenceWarning: Some problem is not certified.
         """
-        settings.warn(self._fit_or_restore(X, y, sample_weight, groups))
+        settings.warn(self._fit_or_restore(groups, X, y, sample_weight, constraint_data))
         return self
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> list[str | None]:
+    def _fit(self, groups: Any, *given: Any) -> list[str | None]:
         if self.penalty is None:
             raise InputError("penalty=None has no C to choose. Use ConvexSVC.")
         model = self._model()
-        data = model._read(X, y, sample_weight)
+        data = model._read(*given)
         model._options(data)  # A bad parameter is no fault of any one split.
-        self.Cs_, gammas = (
-            self._C_grid(data.X, data.weights),
-            self._gamma_grid(data.X, data.weights),
-        )
+        gammas = self._gamma_grid(data.X, data.weights)
+        self.Cs_ = self._C_grid(data.X, data.weights)
         self.gammas_ = np.array(gammas) if gammas[0] else None
         candidates = [
             {"C": C} | ({"gamma": gamma} if gamma else {})
@@ -117,12 +123,12 @@ class ConvexSVCCV(ClassifierMixin, BaseSVM):  # type: ignore[misc]
             for gamma in gammas
         ]
         # Only constraints read the rows as they were given.
-        rows = X if self.constraints else data.X
+        rows = given[0] if self.constraints else data.X
         scores, outcomes = self._search(rows, data, groups, candidates)
         self._choose(candidates, scores, [are_certified(each) for each in outcomes])
 
         best = self._model(**self.best_params_)
-        shortcomings = best._fit(X, y, sample_weight)
+        shortcomings = best._fit(*given)
         for name in ("n_features_in_", "feature_names_in_"):
             self.__dict__.pop(name, None)
         copy_fit(best, self)
@@ -148,17 +154,18 @@ class ConvexSVCCV(ClassifierMixin, BaseSVM):  # type: ignore[misc]
         y, splits = data.classes[data.y], self._splits(X, data, groups)
         by_matrix = data.objects and not self.constraints
         model = self._model(**{"kernel": "precomputed"} if by_matrix else {})
-        weighted = {"sample_weight": data.weights} if (data.weights != 1).any() else {}
+        weighted = {"sample_weight": data.weights}
+        params = weighted if (data.weights != 1).any() else {}
+        if data.constraint_data is not None:
+            params = params | {"constraint_data": data.constraint_data}
         how = self.scoring, self._scorer(), X, y, weighted if np.ptp(data.weights) else {}
         pooled = splits[0].train is None
         if pooled and wants_probabilities(how[1]) and calibration.is_wanted(model):
             raise InputError('With leave-one-out, probabilities need loss="logistic".')
-        total = len(candidates) * len(splits)
-        with counting(
-            settings.verbosity(self.verbose), "cross-validation", total, " fits"
-        ) as count:
+        total, verbose = len(candidates) * len(splits), settings.verbosity(self.verbose)
+        with counting(verbose, "cross-validation", total, " fits") as count:
             scoring = (_Unscored if pooled else _Weighted)(*how)
-            trials = Trials(model, splits, weighted, scoring, n_jobs=self.n_jobs, counter=count)
+            trials = Trials(model, splits, params, scoring, n_jobs=self.n_jobs, counter=count)
             outcomes = trials.run(candidates)
             count.catch_up(total)
         scores: Any = np.array([[each.test_scores for each in row] for row in outcomes])
@@ -171,7 +178,8 @@ class ConvexSVCCV(ClassifierMixin, BaseSVM):  # type: ignore[misc]
 
     def _splits(self, X: Any, data: Training, groups: Any) -> list[Split]:
         assert data.classes is not None
-        if self.cv in (None, _FOLDS) and groups is None and np.bincount(data.y).min() >= _FOLDS:
+        is_default = self.cv is None or (type(self.cv) is int and self.cv == _FOLDS)
+        if is_default and groups is None and np.bincount(data.y).min() >= _FOLDS:
             # These are `StratifiedKFold`'s, which would take a fifth of a small search's time.
             folds = _stratified_folds(data.y)
             splits = [

@@ -268,3 +268,23 @@ def test_workers_change_no_score(backend):
     with joblib.parallel_config(backend=backend):
         shared = cs.ConvexGridSearchCV(pipeline, grid, n_jobs=2).fit(X, Z)
     assert_alike(shared, selection.GridSearchCV(pipeline, grid).fit(X, Z))
+
+
+def test_each_split_gets_its_own_rows_of_the_constraints_data():
+    def equal_means(v):
+        sizes.append(len(v.data))
+        return [(v.data / v.data.sum() - ~v.data / (~v.data).sum()) @ v.scores == 0]
+
+    sizes, sex, y = [], X[:, 0] > np.median(X[:, 0]), Y == 0
+    model = cs.ConvexSVC(kernel="linear", constraints=equal_means)
+    pipeline = make_pipeline(StandardScaler(), model)
+    both(pipeline, {"convexsvc__C": [1]}, X, y, convexsvc__constraint_data=sex)
+    assert set(sizes) == {36, 72}
+    ours = cs.ConvexSVCCV(Cs=[1], cv=2, kernel="linear", constraints=equal_means, scoring=SIGNED)
+    ours.fit(X, y, constraint_data=sex)
+    params = {"constraint_data": sex}
+    apart = selection.cross_val_score(model, X, y, cv=2, scoring=SIGNED, params=params)
+    assert ours.best_score_ == pytest.approx(apart.mean())
+    for tool in cs.leave_one_out, lambda fitted: cs.influence(fitted, X[0]):
+        with pytest.raises(cs.InputError, match="name the training rows"):
+            tool(ours)

@@ -207,7 +207,7 @@ class Trials:
     def _together(
         self, models: list[tuple[BaseSVM, Candidates]], rows: list[Rows]
     ) -> dict[Cell, Outcome]:
-        """Step 2. Each worker takes whole `Folds`, and then all share any that are left, in turn."""
+        """Step 2. Each worker takes whole `Folds`, and then all share each that is left."""
         if not (models and rows):
             return {}
         shared = self.splits, self.scoring, self.scores_training, self.counter
