@@ -1,11 +1,14 @@
-"""A problem and its evidence as the lines of a proof file. See docs/reference/proof-format.md."""
+"""Our problems and their evidence as the text of a proof file.
+
+docs/reference/proof-format.md defines the lines. A file states the problem as the user gave it: the
+rows are not centred, and λ is not rounded.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from itertools import chain, repeat
 from typing import Any, NamedTuple
@@ -14,9 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexsvm.errors import InputError
-from convexsvm.multiclass.problem import (
-    CrammerSinger,
-)
+from convexsvm.multiclass.problem import CrammerSinger
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, stored_entries
 from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
 from convexsvm.problem.form import Form
@@ -25,12 +26,7 @@ from convexsvm.problem.kernels.functions import RBF, Laplacian, Polynomial, Prec
 from convexsvm.problem.objective import losses
 from convexsvm.problem.objective.penalties import L1, L2, ElasticNet, NoPenalty, Penalty
 from convexsvm.problem.points import Points
-from convexsvm.problem.svm import (
-    Penalised,
-    Problem,
-    form_of,
-    refuse_conditional_kernel,
-)
+from convexsvm.problem.svm import Penalised, Problem, form_of, refuse_conditional_kernel
 from convexsvm.proof import checker
 
 Provable = Problem | CrammerSinger
@@ -55,29 +51,7 @@ _PREFACE = (
 )
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """What a file offers as proof for one problem. Each vector is by its positions in the file.
-
-    Attributes:
-        claim: "optimal", "bounds", "inseparable" or "infeasible".
-        coefficients: Those of w, of β, or of `monomials` if there are any.
-        free: The intercepts, then ρ or ε, and then the constraints' auxiliary variables.
-        distances: How far each form is below 0 at the model, roughly. This is not written.
-    """
-
-    claim: str
-    lower: float = np.inf
-    upper: float = np.inf
-    tolerance: float = 0.0
-    multipliers: Mapping[int, Fraction] = field(default_factory=dict)
-    coefficients: Mapping[int, Fraction] = field(default_factory=dict)
-    free: Mapping[int, Fraction] = field(default_factory=dict)
-    monomials: tuple[tuple[int, ...], ...] = ()
-    distances: Mapping[int, float] = field(default_factory=dict)
-
-
-class Kind(NamedTuple):
+class _Kind(NamedTuple):
     """A problem's kind, its T, ε or ν, its loss, and each row's class or value."""
 
     name: str
@@ -86,7 +60,7 @@ class Kind(NamedTuple):
     labels: NDArray[Any]
 
 
-def provable_form(problem: object) -> Form:
+def _provable_form(problem: object) -> Form:
     """The problem's form, or an error that says why the checker cannot take it."""
     form = form_of(problem)
     refuse_conditional_kernel(form, "A proof")
@@ -130,21 +104,27 @@ def anchors_of(problem: Provable) -> Matrix:
 
 
 def free_places(problem: Problem) -> tuple[Indices, Floats]:
-    """For each of the form's free variables, its position in the file, and its sign there."""
+    """For each of the form's free variables, its position in the file, and its sign there.
+
+    A form has any level, then the auxiliary variables, and b last. A file has b, the level, and
+    then the auxiliary variables.
+    """
     form = form_of(problem)
-    places = np.arange(form.n_free) + (1 if form.has_level else 2)
+    places = np.arange(form.n_free) + (checker.LEVEL if form.has_level else checker.LEVEL + 1)
+    places[-1] = checker.LEVEL if isinstance(problem, OneClass) else checker.INTERCEPT
     signs = np.ones(form.n_free)
-    places[-1] = isinstance(problem, OneClass)
-    if isinstance(problem, NuSVM | OneClass):  # ρ is −r in the one, and −b in the other.
-        signs[places == 1] = -1.0
+    if isinstance(problem, NuSVM | OneClass):  # ρ is minus the level in one, and −b in the other.
+        signs[places == checker.LEVEL] = -1.0
     return places, signs
 
 
 def inequalities(form: Form) -> list[tuple[int, int]]:
     """The file's constraints, each as a row of `form.affine` and a sign. An equality is two."""
-    rows = form.constraints.affine if form.constraints else None
-    equality = [] if rows is None else rows.equality.tolist()
-    return [(k, sign) for k, both in enumerate(equality) for sign in ((1, -1) if both else (1,))]
+    affine = form.constraints.affine if form.constraints else None  # The user's rows alone.
+    rows = []
+    for k, is_equality in enumerate([] if affine is None else affine.equality):
+        rows += [(k, 1), (k, -1)] if is_equality else [(k, 1)]
+    return rows
 
 
 def data_lines(problem: Provable, anchors: Matrix | None = None) -> Iterator[str]:
@@ -155,7 +135,7 @@ def data_lines(problem: Provable, anchors: Matrix | None = None) -> Iterator[str
     if isinstance(problem, CrammerSinger):
         whole = problem._form
         return _rows_lines("linear", shifted(whole.X, whole.centre))
-    form = provable_form(problem)
+    form = _provable_form(problem)
     kernel, n = form.kernel, problem.n_samples
     anchors = anchors_of(problem) if anchors is None else anchors
     X, rows = with_anchors(problem.X, anchors, kernel, n)
@@ -176,7 +156,9 @@ def data_lines(problem: Provable, anchors: Matrix | None = None) -> Iterator[str
 
 
 def _rows_lines(kernel: str, X: Matrix) -> Iterator[str]:
-    yield from (f"kernel {kernel}", f"features {X.shape[1]}", f"rows {X.shape[0]}")
+    yield f"kernel {kernel}"
+    yield f"features {X.shape[1]}"
+    yield f"rows {X.shape[0]}"
     for row in _stored_entries(X):
         yield _line("row", row)
 
@@ -185,41 +167,49 @@ def problem_lines(
     problem: Provable, members: Iterable[int], classes: Iterable[object]
 ) -> Iterator[str]:
     """The statement of a problem whose rows, and then anchors, are at `members` in the data."""
-    kind, parameter, loss, labels = kind_of(problem)
-    yield f"kind {kind} {parameter!r}"
-    yield f"classes {json.dumps(list(map(str, classes)))}"
-    yield f"loss {loss}"
+    kind = _kind_of(problem)
     penalty: Penalty
     if isinstance(problem, CrammerSinger):
         penalty, weights = L2(), problem._weights
         intercept = problem._form.intercept
     else:
-        penalty, weights = problem.penalty, getattr(problem, "sample_weight", np.ones(len(labels)))
+        penalty = problem.penalty
+        weights = getattr(problem, "sample_weight", np.ones(problem.n_samples))
         intercept = problem.intercept and not isinstance(problem, OneClass)
-    scale = exact_lambda(problem) * Fraction(penalty.factor)
-    l1, l2 = scale * Fraction(penalty.l1), scale * Fraction(penalty.l2) / 2
-    yield from (f"penalty {_number(l1)} {_number(l2)}", f"intercept {'yes' if intercept else 'no'}")
-    yield _line("labels", zip(members, chain(labels.tolist(), repeat(0)), strict=False))
+    strength = exact_lambda(problem) * Fraction(penalty.factor)
+    l1 = strength * Fraction(penalty.l1)
+    l2 = strength * Fraction(penalty.l2) / 2
+    labels = chain(kind.labels.tolist(), repeat(0))  # An anchor has no weight, so any label does.
+
+    yield f"kind {kind.name} {kind.parameter!r}"
+    yield f"classes {json.dumps([str(name) for name in classes])}"
+    yield f"loss {kind.loss}"
+    yield f"penalty {_number(l1)} {_number(l2)}"
+    yield f"intercept {'yes' if intercept else 'no'}"
+    yield _line("labels", zip(members, labels, strict=False))
     yield _line("weights", _nonzero(weights))
-    yield from ["constraints 0"] if isinstance(problem, CrammerSinger) else _constraints(problem)
+    if isinstance(problem, CrammerSinger):
+        yield "constraints 0"
+    else:
+        yield from _constraint_lines(problem)
 
 
-def kind_of(problem: Provable) -> Kind:
+def _kind_of(problem: Provable) -> _Kind:
     """Which of the checker's problems this is."""
     if isinstance(problem, CrammerSinger):
-        labels = problem._form.targets.argmax(axis=1)
-        return Kind("crammer-singer", 1.0, "hinge", labels)
-    form = provable_form(problem)
+        return _Kind("crammer-singer", 1.0, "hinge", problem._form.targets.argmax(axis=1))
+    form = _provable_form(problem)
     loss = "hard" if form.hard else _LOSS_NAMES[type(form.loss)]
     if isinstance(problem, RegressionSVM):
-        kind = "nu-regression" if problem.nu else "epsilon-regression"
-        return Kind(kind, problem.nu or problem._half_width, loss, problem.z)
+        if problem.nu:
+            return _Kind("nu-regression", problem.nu, loss, problem.z)
+        return _Kind("epsilon-regression", problem._half_width, loss, problem.z)
     if isinstance(problem, OneClass):
-        return Kind("one-class", problem.nu, "perceptron", np.zeros(problem.n_samples))
+        return _Kind("one-class", problem.nu, "perceptron", np.zeros(problem.n_samples))
     labels = (problem.signs > 0).astype(int)
     if isinstance(problem, NuSVM):
-        return Kind("nu-classification", problem.nu, "perceptron", labels)
-    return Kind("classification", temperature(form), loss, labels)
+        return _Kind("nu-classification", problem.nu, "perceptron", labels)
+    return _Kind("classification", temperature(form), loss, labels)
 
 
 def classes_of(problem: Provable) -> list[Any]:
@@ -227,27 +217,28 @@ def classes_of(problem: Provable) -> list[Any]:
     return [] if isinstance(problem, RegressionSVM | OneClass) else list(problem.classes.tolist())
 
 
-def _constraints(problem: Problem) -> Iterator[str]:
+def _constraint_lines(problem: Problem) -> Iterator[str]:
     form = form_of(problem)
-    affine, (places, signs) = form.affine, free_places(problem)
+    affine = form.affine
+    places, signs = free_places(problem)
     first = 0 if form.linear else problem.n_samples  # With a kernel, G acts on the anchors.
     G = [list(row) for row in _stored_entries(affine.G)]
     rows = inequalities(form)
     yield f"constraints {len(rows)}"
     for k, sign in rows:
-        yield f"at-most {sign * float(affine.h[k]) + 0.0}"
+        yield f"at-most {sign * float(affine.h[k]) + 0.0}"  # Adding 0 turns −0.0 into 0.0.
         yield _line("model", ((first + j, sign * x) for j, x in G[k] if x))
         H = _nonzero(sign * signs * affine.H[k])
         yield _line("free", sorted((int(places[j]), x) for j, x in H))
 
 
-def evidence_lines(evidence: Evidence) -> Iterator[str]:
+def evidence_lines(evidence: checker.Evidence) -> Iterator[str]:
     """The claim, the model and the multipliers."""
-    yield f"tolerance {float(evidence.tolerance)}"
-    yield f"claim {evidence.claim} {float(evidence.lower)} {float(evidence.upper)}"
+    yield f"tolerance {float(evidence.writers_tolerance)}"
+    yield f"claim {evidence.claim} {float(evidence.claimed_lower)} {float(evidence.claimed_upper)}"
     yield f"monomials {len(evidence.monomials)}"
-    for powers in evidence.monomials:
-        yield _line("monomial", ((j, power) for j, power in enumerate(powers) if power))
+    for exponents in evidence.monomials:
+        yield _line("monomial", exponents.items())
     for keyword, values in (
         ("coefficients", evidence.coefficients),
         ("free", evidence.free),
@@ -274,7 +265,8 @@ def limited(lines: Iterable[str]) -> Iterator[str]:
 
 def sealed(lines: Iterable[str]) -> bytes:
     """A whole file: the header, these lines, and the digest of both."""
-    content = "\n".join([*limited(chain([checker.HEADER], _PREFACE, lines)), ""]).encode()
+    lines = limited(chain([checker.HEADER], _PREFACE, lines))
+    content = "".join(f"{line}\n" for line in lines).encode()
     return content + f"sha256 {hashlib.sha256(content).hexdigest()}\n".encode()
 
 
@@ -299,6 +291,6 @@ def _stored_entries(X: Matrix) -> Iterator[Iterable[tuple[int, float]]]:
 def _number(x: Fraction) -> str:
     """A decimal if x is a float64, and otherwise a ratio, in hexadecimal to allow any length."""
     p, q = int(x.numerator), int(x.denominator)
-    if p.bit_length() <= 53 and q.bit_count() == 1 and q.bit_length() < 1000:
+    if p.bit_length() <= 53 and q.bit_count() == 1 and q.bit_length() < 1000:  # q is a power of 2.
         return repr(p / q)
     return f"{p:#x}/{q:#x}"

@@ -95,8 +95,9 @@ def verify_stream(
     try:
         parts = checker.read(content, max_work)
         if problem is not None:
-            _require_same(parts, problem)
-        return Verification(tuple(checker.check(part, tol) for part in parts))
+            _require_same([stated for stated, _ in parts], problem)
+        outcomes = [checker.check(stated, evidence, tol) for stated, evidence in parts]
+        return Verification(tuple(outcomes))
     except checker.TooMuchWorkError as error:
         raise InputError(
             f"{name} is refused as a proof: {error}. If you trust the file, raise max_work."
@@ -111,61 +112,63 @@ def checker_source() -> str:
 
 
 def _total(bounds: Iterable[Fraction | float]) -> Fraction | float:
+    """The sum of the bounds. If any is infinite it is too, and +inf outweighs −inf."""
     terms = list(bounds)
     infinite = [term for term in terms if isinstance(term, float)]
     return max(infinite) if infinite else sum(terms, Fraction(0))
 
 
-def _require_same(parts: list[checker.Part], subject: object) -> None:
+def _require_same(in_file: list[checker.Problem], subject: object) -> None:
+    """Raise unless the file states the problems that `prove` would state for the subject."""
     # Imported here, so that checking a file alone does not load the solvers.
     from convexsvm.proof.writing import stated_problems
 
-    problems = stated_problems(subject)
-    if len(parts) != len(problems):
+    expected = stated_problems(subject)
+    if len(in_file) != len(expected):
         raise InputError(
-            f"The proof is of {counted(len(parts), 'problem')}, and not of the "
-            f"{len(problems)} that it was compared with."
+            f"The proof is of {counted(len(in_file), 'problem')}, and not of the "
+            f"{len(expected)} that it was compared with."
         )
-    for own, part in zip(problems, parts, strict=True):
-        if different := ", ".join(_differences(own, part)):
-            raise InputError(f"The proof is of another problem. It differs in: {different}.")
+    for found, wanted in zip(in_file, expected, strict=True):
+        if differences := ", ".join(_differences(found, wanted)):
+            raise InputError(f"The proof is of another problem. It differs in: {differences}.")
 
 
-def _differences(own: checker.Part, part: checker.Part) -> list[str]:
-    if own.kind != part.kind:
-        return [f"kind, which is {part.kind} and not {own.kind}"]
-    expected, found = _terms(own), _terms(part)
-    different = [name for name in expected if expected[name] != found[name]]
-    return different if _same_rows(own, part) else ["data", *different]
-
-
-def _terms(part: checker.Part) -> dict[str, object]:
-    """All but the kind and the rows that defines a problem, by the name that an error gives it."""
-    of_loss = part.symbol == "T"
-    return {
-        "labels": (part.classes, part.labels),
-        "weights": part.weights,
-        "loss": (part.loss, of_loss and part.parameter),
-        "epsilon or nu": of_loss or part.parameter,
-        "penalty or strength": (part.l1, part.l2),
-        "kernel": (part.data.kernel, part.data.parameters),
-        "intercept": part.intercept,
-        "constraints": part.constraints,
+def _differences(found: checker.Problem, wanted: checker.Problem) -> list[str]:
+    """The names of all that differs between two problems."""
+    if found.kind != wanted.kind:
+        return [f"kind, which is {found.kind} and not {wanted.kind}"]
+    agrees = {
+        "data": _same_rows(found, wanted),
+        "labels": (found.classes, found.labels) == (wanted.classes, wanted.labels),
+        "weights": found.weights == wanted.weights,
+        "loss": found.loss == wanted.loss,
+        "epsilon or nu": True,
+        "penalty or strength": (found.l1, found.l2) == (wanted.l1, wanted.l2),
+        "kernel": found.data.kernel == wanted.data.kernel
+        and found.data.parameters == wanted.data.parameters,
+        "intercept": found.has_intercept == wanted.has_intercept,
+        "constraints": found.constraints == wanted.constraints,
     }
+    if found.parameter != wanted.parameter:  # To the user, T is a part of the loss.
+        agrees["loss" if checker.KINDS[found.kind].symbol == "T" else "epsilon or nu"] = False
+    return [name for name, same in agrees.items() if not same]
 
 
-def _same_rows(first: checker.Part, second: checker.Part) -> bool:
+def _same_rows(first: checker.Problem, second: checker.Problem) -> bool:
     """Whether the rows are equal. An estimator's file may store others that it leaves out."""
 
-    def row(part: checker.Part, i: int, unit: int) -> dict[int, int]:
-        values = part.row(i)
-        if part.data.kernel == "matrix":
-            values = {j: values[k] for j, k in enumerate(part.members) if k in values}
-        return {j: unit * value for j, value in values.items()}
+    def shape(problem: checker.Problem) -> tuple[int, int]:
+        return problem.n, problem.n if problem.data.kernel == "matrix" else problem.data.features
 
-    def shape(part: checker.Part) -> tuple[int, int]:
-        return part.n, part.n if part.data.kernel == "matrix" else part.data.features
+    def row_times(problem: checker.Problem, i: int, factor: int) -> checker.Integers:
+        row = problem.row(i)
+        if problem.data.kernel == "matrix":  # Its columns are the problem's own rows.
+            row = {j: row[k] for j, k in enumerate(problem.members) if k in row}
+        return {j: factor * x for j, x in row.items()}
 
+    # Each side is multiplied by the other's denominator.
     return shape(first) == shape(second) and all(
-        row(first, i, second.data.unit) == row(second, i, first.data.unit) for i in range(first.n)
+        row_times(first, i, second.data.denominator) == row_times(second, i, first.data.denominator)
+        for i in range(first.n)
     )

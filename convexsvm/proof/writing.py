@@ -1,33 +1,64 @@
-"""`prove`: from a solution, an error or a fitted estimator to a proof file."""
+"""`prove`: from a solution, an error or a fitted estimator to a proof file.
+
+1. State the problems as text (statement.py), and have the checker read them back.
+2. Make each result's evidence exact for the problem as it was read (evidence.py).
+3. Write both, once the checker has found the whole file to be within its limits.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
-from convexsvm.errors import InfeasibleConstraintsError, InputError, NotSeparableError
+from convexsvm.errors import InfeasibleConstraintsError, InputError, NotSeparableError, evidence_of
 from convexsvm.files.models.atomic import PathLike, as_path, replacing
 from convexsvm.multiclass.problem import CrammerSinger
 from convexsvm.multiclass.solution import CrammerSingerSolution, SoftmaxSolution
-from convexsvm.numerics.arrays import stack_rows
+from convexsvm.numerics.arrays import Indices, stack_rows
 from convexsvm.problem.kernels.functions import Precomputed
 from convexsvm.problem.svm import Problem
-from convexsvm.proof import checker, points, statement
-from convexsvm.proof.equalities import meeting_equalities, refuse_inexact_equalities
-from convexsvm.proof.feasibility import feasible_multipliers, is_scalable
-from convexsvm.proof.statement import Evidence, Provable
+from convexsvm.proof import checker, statement
+from convexsvm.proof.evidence import Result, exact_evidence, kernel_equalities
+from convexsvm.proof.statement import Provable
 from convexsvm.solution.result import Solution
 
 _NO_SOFTMAX = "A proof file covers every kind of SVM, and not softmax."
-_NO_EVIDENCE = Evidence("bounds")
+
+Namer = Callable[[Any], object]
+"""Gives the name by which a file calls a class."""
 
 
-class _Part(NamedTuple):
-    problem: list[str]  # The lines that state it.
-    evidence: Evidence
+class Statement(NamedTuple):
+    """The lines of a proof file that state its data, and those that state each of its problems."""
+
+    data: list[str]
+    problems: list[list[str]]
+
+    @classmethod
+    def of(cls, problem: Provable, name_of: Namer = str) -> Statement:
+        """The statement of one problem."""
+        data = list(statement.limited(statement.data_lines(problem)))
+        members = range(problem.n_samples + statement.anchors_of(problem).shape[0])
+        classes = map(name_of, statement.classes_of(problem))
+        return cls(data, [list(statement.problem_lines(problem, members, classes))])
+
+    def with_evidence(
+        self, evidence: Sequence[checker.Evidence], comments: Iterable[str] = ()
+    ) -> bytes:
+        """The content of a whole file, given the evidence for each problem."""
+        lines = [*(f"# {comment}" for comment in comments), *self.data]
+        lines.append(f"problems {len(self.problems)}")
+        for problem_lines, its_evidence in zip(self.problems, evidence, strict=True):
+            lines += problem_lines
+            lines += statement.evidence_lines(its_evidence)
+        return statement.sealed(lines)
+
+    def as_read(self) -> list[checker.Problem]:
+        """The problems as the checker reads them."""
+        no_evidence = [checker.Evidence("bounds")] * len(self.problems)
+        return [problem for problem, _ in checker.read(self.with_evidence(no_evidence), math.inf)]
 
 
 def prove(result: Any, path: PathLike) -> None:
@@ -51,97 +82,59 @@ def prove(result: Any, path: PathLike) -> None:
 
 
 def write_proof(
-    result: Any,
-    path: PathLike,
-    name_of: Callable[[Any], object] = str,
-    comments: Iterable[str] = (),
+    result: Any, path: PathLike, name_of: Namer = str, comments: Iterable[str] = ()
 ) -> None:
     """Write the file of `prove`, with these comments, and with each class called `name_of` it."""
     path = as_path(path)
-    lines, parts = _parts_of(result, name_of)
-    data = list(statement.limited(lines))
-    # The points are made feasible for the problems as the checker itself reads them.
-    models = [part._replace(evidence=replace(part.evidence, multipliers={})) for part in parts]
-    stated = _read(_content(data, models))
-    for problem in stated:
-        refuse_inexact_equalities(problem)
-    parts = [
-        part._replace(evidence=made_feasible(problem, part.evidence))
-        for part, problem in zip(parts, stated, strict=True)
-    ]
-    content = _content(chain((f"# {comment}" for comment in comments), data), parts)
-    _read(content)
+    text, results = _statement_and_results(result, name_of)
+    try:
+        evidence = list(map(_writable_evidence, text.as_read(), results))
+        content = text.with_evidence(evidence, comments)
+        checker.read(content, math.inf)  # The limit on work is for the proof's reader to set.
+    except checker.RefusedError as error:
+        raise InputError(f"No proof was written, since it would be refused: {error}.") from None
     with replacing(path) as file:
         file.write(content)
 
 
-def single_proof(problem: Provable, evidence: Evidence) -> bytes:
-    """The content of a proof file for one problem, with the evidence just as it is."""
-    return _content(statement.data_lines(problem), [_single_part(problem, evidence, str)])
-
-
-def as_stated(problem: Provable, evidence: Evidence = _NO_EVIDENCE) -> checker.Part:
-    """The problem as the checker reads it from a proof file."""
-    return checker.read(single_proof(problem, evidence), math.inf)[0]
-
-
-def stated_problems(subject: object) -> list[checker.Part]:
+def stated_problems(subject: object) -> list[checker.Problem]:
     """A problem, or those of anything that `prove` takes, as the checker reads them."""
     if isinstance(subject, Problem | CrammerSinger):
-        return [as_stated(subject)]
-    lines, parts = _parts_of(subject, str)
-    bare = [part._replace(evidence=_NO_EVIDENCE) for part in parts]
-    return checker.read(_content(lines, bare), math.inf)
+        return Statement.of(subject).as_read()
+    return _statement_and_results(subject, str)[0].as_read()
 
 
-def _content(data: Iterable[str], parts: list[_Part]) -> bytes:
-    lines = (chain(part.problem, statement.evidence_lines(part.evidence)) for part in parts)
-    return statement.sealed(chain(data, [f"problems {len(parts)}"], *lines))
+def _writable_evidence(stated: checker.Problem, result: Result) -> checker.Evidence:
+    """The exact evidence, unless its model would need numbers that are not fractions."""
+    evidence = exact_evidence(stated, result)
+    has_exponentials = stated.data.kernel in ("rbf", "laplacian") and evidence.coefficients
+    if has_exponentials and any(form.scores for form in kernel_equalities(stated)):
+        raise InputError(
+            "A proof needs a model that meets every constraint exactly, and with this kernel no "
+            "model that can be written down meets an equality on the scores. Allow a little room, "
+            "as in cp.abs(g @ v.f(rows)) <= 1e-6."
+        )
+    return evidence
 
 
-def _read(content: bytes) -> list[checker.Part]:
-    """This computes no bound. The limit on work is for a proof's reader to set."""
-    try:
-        return checker.read(content, math.inf)
-    except checker.RefusedError as error:
-        raise InputError(f"No proof was written, since it would be refused: {error}.") from None
-
-
-def made_feasible(problem: checker.Part, evidence: Evidence) -> Evidence:
-    """The evidence with no rounding left in its feasibility. `problem` holds its model."""
-    if evidence.claim in ("inseparable", "infeasible"):  # A witness is exact already.
-        return evidence
-    useless = is_scalable(problem) and evidence.lower <= 0  # Multipliers of 0 do as well.
-    proposed = {} if useless else evidence.multipliers
-    multipliers = feasible_multipliers(problem, proposed, evidence.distances)
-    return replace(meeting_equalities(problem, evidence), multipliers=multipliers)
-
-
-def _parts_of(
-    result: object, name_of: Callable[[Any], object]
-) -> tuple[Iterator[str], list[_Part]]:
-    """The lines of the data, and each problem that the file is about."""
-    problem: Provable
-    if isinstance(result, Solution | CrammerSingerSolution):
-        problem, evidence = result.problem, points.evidence_of_solution(result)
-    elif isinstance(result, NotSeparableError | InfeasibleConstraintsError):
-        problem, evidence = points.evidence_of_error(result)
-    elif isinstance(result, SoftmaxSolution):
+def _statement_and_results(subject: object, name_of: Namer) -> tuple[Statement, Sequence[Result]]:
+    """What a file about the subject states, and the result for each of its problems."""
+    if isinstance(subject, Solution | CrammerSingerSolution):
+        return Statement.of(subject.problem, name_of), [subject]
+    if isinstance(subject, NotSeparableError | InfeasibleConstraintsError):
+        witness = evidence_of(subject)
+        if witness is None:
+            raise InputError(
+                f"This {type(subject).__name__} holds no exact witness to make a proof of."
+            )
+        return Statement.of(witness.problem, name_of), [witness]
+    if isinstance(subject, SoftmaxSolution):
         raise InputError(_NO_SOFTMAX)
-    else:
-        return _parts_of_estimator(result, name_of)
-    return statement.data_lines(problem), [_single_part(problem, evidence, name_of)]
+    return _of_estimator(subject, name_of)
 
 
-def _single_part(problem: Provable, evidence: Evidence, name_of: Callable[[Any], object]) -> _Part:
-    members = range(problem.n_samples + statement.anchors_of(problem).shape[0])
-    classes = map(name_of, statement.classes_of(problem))
-    return _Part(list(statement.problem_lines(problem, members, classes)), evidence)
-
-
-def _parts_of_estimator(
-    model: object, name_of: Callable[[Any], object]
-) -> tuple[Iterator[str], list[_Part]]:
+def _of_estimator(model: object, name_of: Namer) -> tuple[Statement, Sequence[Result]]:
+    """An estimator's file holds the rows once, and then each problem of its fit."""
     # Imported here, so that proving a solution does not load scikit-learn.
     from convexsvm.estimators.base import BaseSVM, parts_of
     from convexsvm.estimators.softmax import SoftmaxClassifier
@@ -158,19 +151,28 @@ def _parts_of_estimator(
             f"This {type(model).__name__} is not fitted, so there is nothing to prove."
         )
     whole, _, fitted = parts_of(model)
-    blocks: list[Any] = []  # The problems' anchors. Each set that differs has its own lines.
-    parts, end = [], whole.n_samples
+    problems, solutions = [], []
+    anchor_sets: list[Any] = []  # They follow the rows. One that repeats the last is left out.
+    end = whole.n_samples
     for solution, rows, classes in fitted:
-        own = statement.anchors_of(solution.problem)
-        if isinstance(whole.kernel, Precomputed) and own.shape[0]:  # A pair has only its columns.
-            form = solution.problem._form
-            own = whole.X[rows[form.points.landmarks[form.anchors]]]
-        if not blocks or own.shape != blocks[-1].shape or abs(own - blocks[-1]).sum():
-            blocks.append(own)
-            end += own.shape[0]
-        members = chain(rows.tolist(), range(end - own.shape[0], end))
+        anchors = _anchors_among(whole, solution.problem, rows)
+        last = anchor_sets[-1] if anchor_sets else None
+        if last is None or anchors.shape != last.shape or abs(anchors - last).sum():
+            anchor_sets.append(anchors)
+            end += anchors.shape[0]
+        members = chain(rows.tolist(), range(end - anchors.shape[0], end))
         labels = classes or statement.classes_of(solution.problem)
         names = ["the rest" if label is None else name_of(label) for label in labels]
-        lines = list(statement.problem_lines(solution.problem, members, names))
-        parts.append(_Part(lines, points.evidence_of_solution(solution)))
-    return statement.data_lines(whole, stack_rows(blocks)), parts
+        problems.append(list(statement.problem_lines(solution.problem, members, names)))
+        solutions.append(solution)
+    data = list(statement.limited(statement.data_lines(whole, stack_rows(anchor_sets))))
+    return Statement(data, problems), solutions
+
+
+def _anchors_among(whole: Problem, part: Problem, rows: Indices) -> Any:
+    """The anchors of a problem on some rows of the whole, as rows that could follow the whole's."""
+    anchors = statement.anchors_of(part)
+    if not (anchors.shape[0] and isinstance(whole.kernel, Precomputed)):
+        return anchors
+    form = part._form  # Its anchors have only its own rows' columns of the matrix.
+    return whole.X[rows[form.points.landmarks[form.anchors]]]

@@ -33,9 +33,8 @@ from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.family import largest_nu
 from convexsvm.problem.svm import form_of
 from convexsvm.proof import checker
-from convexsvm.proof.equalities import equalities_of
-from convexsvm.proof.points import evidence_of_solution
-from convexsvm.proof.writing import as_stated, made_feasible
+from convexsvm.proof.evidence import exact_evidence, kernel_equalities
+from convexsvm.proof.writing import stated_problems
 from convexsvm.refine.weightless import with_stand_ins
 from convexsvm.solution.result import verdict_of
 
@@ -246,21 +245,21 @@ class Outcome(NamedTuple):
 
 def checked(result, problem, path):
     """The checker's outcome on a solution or an error."""
-    stated = as_stated(problem)
+    (stated,) = stated_problems(problem)
     if isinstance(result, Exception) or not (
-        stated.data.kernel in ("rbf", "laplacian") and equalities_of(stated)
+        stated.data.kernel in ("rbf", "laplacian") and kernel_equalities(stated)
     ):
         cs.prove(result, path)
         return cs.verify(path, problem).parts[0]
     # No file can hold this model. It is found in the checker's 200 bits, and the constraints are
     # loosened by the little that those leave in doubt.
-    evidence = evidence_of_solution(result)
-    evidence = made_feasible(as_stated(problem, replace(evidence, multipliers={})), evidence)
-    part = as_stated(problem, evidence)
-    doubt = Fraction(2 * checker.ERROR, checker.ONE) * sum(map(abs, part.beta.values()))
-    for form in part.constraints:
-        form[checker.CONSTANT] -= doubt * sum(map(abs, checker.factors("f", form).values()))
-    return checker.check(part)
+    evidence = exact_evidence(stated, result)
+    doubt = Fraction(2 * checker.ERROR, checker.ONE) * sum(map(abs, evidence.coefficients.values()))
+    loosened = [
+        replace(form, constant=form.constant - doubt * sum(map(abs, form.scores.values())))
+        for form in stated.constraints
+    ]
+    return checker.check(replace(stated, constraints=loosened), evidence)
 
 
 def effect_of_rounding_alpha(solution):

@@ -8,9 +8,8 @@ from fractions import Fraction
 
 import convexsvm as cs
 from convexsvm.proof import checker
-from convexsvm.proof.feasibility import feasible_multipliers
-from convexsvm.proof.statement import Evidence
-from convexsvm.proof.writing import as_stated, single_proof
+from convexsvm.proof.evidence import feasible_multipliers
+from convexsvm.proof.writing import Statement
 
 
 def proven(result, path, problem=None):
@@ -25,17 +24,18 @@ def by_hand(path, problem, coefficients=(), free=0, multipliers=(), monomials=()
     feasible as `prove` makes them.
     """
     multipliers = dict(enumerate(map(Fraction, multipliers)))
+    statement = Statement.of(problem)
     if repair:
-        multipliers = feasible_multipliers(as_stated(problem), multipliers, {})
-    evidence = Evidence(
+        multipliers = feasible_multipliers(statement.as_read()[0], multipliers, {})
+    evidence = checker.Evidence(
         "bounds",
         -math.inf,
         multipliers=multipliers,
         coefficients=dict(enumerate(map(Fraction, coefficients))),
         free=dict(enumerate(map(Fraction, free if isinstance(free, list) else [free]))),
-        monomials=monomials,
+        monomials=[{j: e for j, e in enumerate(exponents) if e} for exponents in monomials],
     )
-    path.write_bytes(single_proof(problem, evidence))
+    path.write_bytes(statement.with_evidence([evidence]))
     return cs.verify(path, problem)
 
 

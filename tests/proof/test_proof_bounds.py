@@ -286,9 +286,7 @@ def test_semidefiniteness_is_decided_exactly():
         A = rng.integers(-1, 2, size=(5, rng.integers(1, 6)))
         K = A @ A.T - np.diag(rng.random(5) < 0.1)
         triangle = [row[: i + 1] for i, row in enumerate(K.tolist())]
-        assert checker.is_semidefinite(triangle, [0] * len(K)) == (
-            np.linalg.eigvalsh(K)[0] > -1e-10
-        )
+        assert checker.is_semidefinite(triangle) == (np.linalg.eigvalsh(K)[0] > -1e-10)
 
 
 @pytest.mark.parametrize(("n", "ridge", "words"), [(60, 1, "too large"), (20, 0, "not quite")])
