@@ -15,13 +15,6 @@ Integers = NDArray[np.object_]
 _PRIME = 2**62 - 57
 
 
-def solve_exactly(matrix: Integers, right: Integers) -> tuple[Integers, int]:
-    """Solve a non-singular system. Returns the numerators and their least positive denominator."""
-    solution = _as_flint(matrix).solve(_as_flint(right[:, None]))
-    numerators, denominator = solution.numer_denom()
-    return np.array([int(entry) for entry in numerators.entries()], object), int(denominator)
-
-
 def independent_columns(matrix: Integers) -> list[int]:
     """The positions of the columns that are independent of those before them.
 

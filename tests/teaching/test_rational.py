@@ -13,10 +13,10 @@ from helpers import SET_A, SET_B, blobs, quietly
 from scipy import optimize, sparse
 
 import convexsvm as cs
-from convexsvm.numerics.exact import independent_columns, solve_exactly
+from convexsvm.numerics.exact import independent_columns
 from convexsvm.teaching.exact import algebra as exact_algebra
-from convexsvm.teaching.exact.conditions import check_conditions
 from convexsvm.teaching.exact.data import exact_data
+from convexsvm.teaching.exact.rational import failed_conditions
 
 
 def exact(problem):
@@ -208,7 +208,8 @@ def test_fractions_too_long_for_python_to_print_are_shown_rounded():
 
 def test_the_verifier_rejects_each_broken_condition():
     def failures(problem, alpha, b):
-        return check_conditions(exact_data(problem), list(map(F, alpha)), F(b)).failures
+        data, alpha = exact_data(problem), exact_algebra.in_flint(alpha)
+        return failed_conditions(data, alpha, data.K @ alpha, b)
 
     soft, hard, half = cs.SoftSVM(*SET_A, C=1), cs.HardSVM(*SET_A), F(1, 2)
     assert failures(soft, [0, -half, half, 0], -2) == []
@@ -216,7 +217,7 @@ def test_the_verifier_rejects_each_broken_condition():
     assert "a ≥ 0" in failures(soft, [1, -1, 0, 0], -2)
     assert "a ≤ Cs" in failures(soft, [0, -2, 2, 0], -8)
     assert "a(m − 1 + ξ) = 0" in failures(soft, [0, -1, 1, 0], -4)
-    assert failures(soft, [0, 0, 0, 0], 0) == ["(Cs − a)ξ = 0", "no gap"]
+    assert failures(soft, [0, 0, 0, 0], 0) == ["(Cs − a)ξ = 0"]
     assert failures(hard, [0, 0, 0, 0], 0) == ["m ≥ 1"]
 
 
@@ -231,9 +232,7 @@ def test_exact_algebra(seed):
     generator = np.random.default_rng(seed)
     n = int(generator.integers(2, 9))
     large = generator.integers(-(2**62), 2**62, (n, n + 1)).astype(object) ** (1 + seed % 3)
-    tops, bottom = solve_exactly(large[:, 1:], large[:, 0])
-    assert bottom > 0
-    assert (large[:, 1:] @ tops == bottom * large[:, 0]).all()
+    assert (large[:, 1:] @ exact_algebra.solved(large[:, 1:], large[:, 0]) == large[:, 0]).all()
     for rank, change in itertools.product([n - 1, n], [-1, 0, 1]):
         K = large[:, :rank] @ large[:, :rank].T + change * np.eye(n, dtype=object)
         assert exact_algebra.is_semidefinite(K) == (rank == n or change >= 0)
@@ -247,12 +246,6 @@ def test_an_eigenvalue_too_near_0_for_floating_point(monkeypatch):
     monkeypatch.setattr(exact_algebra, "_MOST_FOR_POLYNOMIAL", 0)
     with pytest.raises(cs.InputError, match="too large to prove"):
         cs.rational(cs.HardSVM([[1, 1], [1, 1 + F(1, big**2)]], [0, 1], kernel="precomputed"))
-
-
-def test_an_exact_solution_has_its_least_positive_denominator():
-    # −4x = 2 and 6y = 2, so x = −3/6 and y = 2/6, although the determinant is −24.
-    tops, bottom = solve_exactly(np.array([[-4, 0], [0, 6]], object), np.array([2, 2], object))
-    assert (tops.tolist(), bottom) == ([-3, 2], 6)
 
 
 def test_independent_columns_are_the_first_that_span_the_rest():

@@ -1,9 +1,7 @@
-"""Arrays of fractions, held as integers over one denominator, and an exact test of a kernel matrix.
-
-Exact solves and ranks are in numerics/exact.py.
-"""
+"""Arrays of fractions, and an exact test of a kernel matrix. FLINT is imported on first use."""
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
@@ -13,7 +11,7 @@ from numpy.typing import NDArray
 from convexsvm.numerics.exact import independent_columns
 
 Exact = NDArray[np.object_]
-"""An array of Python integers, or of Fractions."""
+"""An array of Python integers, of Fractions, or of FLINT's fractions."""
 
 # Tuning: the costs at which a rank and a characteristic polynomial take tens of seconds.
 _MOST_FOR_RANK = 3 * 10**15
@@ -28,9 +26,37 @@ def over_one_denominator(values: Any) -> tuple[Exact, int]:
     return np.array(numerators, dtype=object).reshape(array.shape), denominator
 
 
-def as_fractions(numerators: Exact, denominator: int) -> tuple[Fraction, ...]:
-    """Integers over one denominator, as fractions in their lowest terms."""
-    return tuple(Fraction(numerator, denominator) for numerator in numerators)
+def in_flint(values: Any) -> Exact:
+    """Fractions as FLINT's own, whose arithmetic on long numbers is far faster."""
+    from flint import fmpq
+
+    return np.array([fmpq(value.numerator, value.denominator) for value in values], object)
+
+
+def as_fractions(values: Any) -> tuple[Fraction, ...]:
+    """The way back."""
+    return tuple(Fraction(int(value.numerator), int(value.denominator)) for value in values)
+
+
+def multiplier_by(integers: Exact, denominator: int) -> Callable[[Exact], Exact]:
+    """The function that multiplies a vector of FLINT's fractions by integers/denominator."""
+    from flint import fmpq_mat, fmpz_mat
+
+    matrix = fmpz_mat(integers.tolist())
+
+    def times(vector: Exact) -> Exact:
+        numerators, unit = fmpq_mat(vector[:, None].tolist()).numer_denom()
+        return np.array((fmpq_mat(matrix * numerators) / (unit * denominator)).entries(), object)
+
+    return times
+
+
+def solved(matrix: Exact, right: Exact) -> Exact:
+    """The solution of a non-singular system, in FLINT's fractions."""
+    from flint import fmpq_mat
+
+    solution = fmpq_mat(matrix.tolist()).solve(fmpq_mat(right[:, None].tolist()))
+    return np.array(solution.entries(), object)
 
 
 def bit_length(integers: Exact) -> int:

@@ -90,11 +90,15 @@ def _fractions(written: Any, floats: Any) -> Exact:
 
 
 def _kernel_matrix(problem: Problem, X: Exact) -> tuple[Exact, int]:
+    from flint import fmpz_mat
+
     kernel = problem.kernel
     K, bottom = over_one_denominator(X)
     _limit_digits(digits_in(np.append(K, bottom)))
     if not isinstance(kernel, Precomputed):
-        K, bottom = K @ K.T, bottom**2
+        rows = fmpz_mat(K.tolist())
+        products = [int(entry) for entry in (rows * rows.transpose()).entries()]
+        K, bottom = np.array(products, object).reshape(len(K), -1), bottom**2
     degree = 1
     if isinstance(kernel, Polynomial):
         (gamma, coef0), unit = over_one_denominator(

@@ -30,189 +30,134 @@ Source
     implementation of an active set method for SVMs", JMLR 7 (2006), describes their use for SVMs.
 
 Differs
-    That work is for large problems in floating point. Here every number is an integer over a known
-    denominator, so there is no tolerance, and each system is solved afresh. The start is a
-    floating-point solution, which leaves few pivots to make.
+    That work is for large problems in floating point. Here every number is a fraction, so there is
+    no tolerance, and each system is solved afresh. The start is a floating-point solution, which
+    leaves few pivots to make.
 """
 
 import math
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.numerics.arrays import Mask, read_only
-from convexsvm.numerics.exact import independent_columns, solve_exactly
-from convexsvm.teaching.exact.algebra import Exact, as_fractions, over_one_denominator
+from convexsvm.numerics.exact import independent_columns
+from convexsvm.teaching.exact.algebra import Exact, in_flint, multiplier_by, solved
 from convexsvm.teaching.exact.data import MOST_DIGITS, ExactData, digits_in
 
 
-class Optimum(NamedTuple):
-    """The optimal α, the interval of optimal b, and the number of steps that it took."""
-
-    alpha: tuple[Fraction, ...]
-    b_interval: tuple[Fraction, Fraction]
-    pivots: int
-
-
-def pivot_to_optimum(data: ExactData, start: Exact) -> Optimum:
-    """Solve the dual exactly, starting from any multipliers a within their bounds."""
-    return _ActiveSet(data, _balanced(data, start) if data.intercept else start).run()
-
-
-def on_same_rows(data: ExactData, guess: Exact) -> Iterator[tuple[Fraction, ...]]:
-    """Vectors α with the support of the nearly optimal multipliers `guess`, the simplest first.
-
-    The free rows outside the basis are rounded to short decimals, and those of the basis are then
-    solved for. Any of the results may fail to be optimal, so the caller must check.
-    """
-    exact = _ActiveSet(data, guess)
-    spare = exact.spare_rows()
-    if not spare:
-        return
-    size = Fraction(10) ** math.ceil(math.log10(guess[spare].max()))
-    for digits in (1, 2, 4, 8, 16):
-        step = size / 10**digits
-        rounded = guess.copy()
-        rounded[spare] = [round(a / step) * step for a in guess[spare]]
-        if (rounded[spare] != 0).all():
-            yield _ActiveSet(data, rounded).solved_on(exact.basis)
-
-
-def _balanced(data: ExactData, a: Exact) -> Exact:
-    """Make Σα = 0, by moving the free rows if they suffice, and else by lowering others."""
-    a = a.copy()
-    excess = data.y @ a
-    free = (a > 0) if data.costs is None else (a > 0) & (a < data.costs)
-    for row in [*np.flatnonzero(free), *np.flatnonzero(data.y * excess > 0)]:
-        moved = max(a[row] - data.y[row] * excess, 0)
-        moved = moved if data.costs is None else min(moved, data.costs[row])
-        excess += data.y[row] * (moved - a[row])
-        a[row] = moved
-    return a
-
-
-class _ActiveSet:
-    """The state of the method, in which α = numerators/(denominator·unit).
-
-    The unit is fixed, and makes an integer of every bound and starting value.
-    """
+class ActiveSet:
+    """The state of the method: α, the basis, and the number of steps so far."""
 
     def __init__(self, data: ExactData, start: Exact) -> None:
-        self.data = data
-        self.K = data.K
-        self.y = data.y
-        costs = 0 * start if data.costs is None else data.costs
-        (a, self.costs), self.unit = over_one_denominator([start, costs])
-        self.numerators = self.y * a
-        self.denominator = 1
-        self.target = self.y * (self.unit * data.K_denominator)
-        self.digits = digits_in(self.K)
-        free = np.flatnonzero(self._free())
-        gram = self.K[np.ix_(free, free)]
-        if data.intercept:
-            gram = gram + 1  # The Gram matrix of the rows (φ(x), 1).
-        self.basis: list[int] = free[independent_columns(gram)].tolist()
+        """Start from any multipliers a within their bounds."""
+        self.data, self.y = data, data.y
+        self.times_K = multiplier_by(data.K, data.K_denominator)
+        self.alpha = data.y * in_flint(start)
+        self.costs = None if data.costs is None else in_flint(data.costs)
+        self.digits = digits_in(data.K)
         self.pivots = 0
+        self.basis: list[int] = []
 
-    def run(self) -> Optimum:
-        """Repeat steps 2 to 4 until no row can enter."""
+    def run(self) -> tuple[Any, Any]:
+        """Move α to the optimum. Returns the least and the greatest optimal b."""
+        self._balance()
+        self._choose_basis()
         while True:
             self._minimise_on_face()
-            residuals = self.target * self.denominator - self.K @ self.numerators
-            entering = self._entering(residuals)
-            if entering is None:
+            residuals = self.y - self.times_K(self.alpha)
+            if (entering := self._entering(residuals)) is None:
                 break
             self._enter(*entering, residuals)
-        low = high = 0
-        if self.data.intercept:
-            low = residuals[self._can_move(1)].max()
-            high = residuals[self._can_move(-1)].min()
-        denominator = self.denominator * self.unit
-        ends = [Fraction(end, denominator * self.data.K_denominator) for end in (low, high)]
-        return Optimum(as_fractions(self.numerators, denominator), (ends[0], ends[1]), self.pivots)
+        if not self.data.intercept:
+            return tuple(in_flint([0, 0]))
+        return residuals[self._can_move(1)].max(), residuals[self._can_move(-1)].min()
 
-    def spare_rows(self) -> list[int]:
-        """The free rows that are outside the basis."""
-        return list(np.setdiff1d(np.flatnonzero(self._free()), self.basis).tolist())
+    def on_same_rows(self) -> Iterator[Exact]:
+        """Vectors α with the support of a nearly optimal start, the simplest first.
 
-    def solved_on(self, basis: list[int]) -> tuple[Fraction, ...]:
-        """The α that puts these rows on the margin, while the others keep their starting values."""
-        self.basis = basis
-        numerators, denominator = self._complete(self.numerators, self.target)
-        return as_fractions(numerators, denominator * self.unit)
+        The free rows outside the basis are rounded to short decimals, and those of the basis are
+        then solved for. Any of the results may fail to be optimal, so the caller must check.
+        """
+        self._choose_basis()
+        if not (spare := self._spare_rows()):
+            return
+        values = self.alpha[spare].astype(float)
+        size = Fraction(10) ** math.ceil(math.log10(np.abs(values).max()))
+        for step in (size / 10**digits for digits in (1, 2, 4, 8, 16)):
+            rounded = self.alpha.copy()
+            rounded[spare] = in_flint([round(Fraction(value) / step) * step for value in values])
+            yield self._completed(rounded, self.y)
 
     def _can_move(self, sign: int) -> Mask:
         """The rows whose α has room to move in the direction of this sign."""
-        a = self.y * self.numerators
-        below_cost = (a < self.costs * self.denominator) | (self.data.costs is None)
-        return np.asarray(np.where(self.y == sign, below_cost, a > 0))
+        a = self.y * self.alpha
+        return np.asarray(np.where(self.y == sign, self.costs is None or a < self.costs, a > 0))
 
     def _free(self) -> Mask:
         return self._can_move(1) & self._can_move(-1)
 
-    def _complete(self, held: Exact, target: Exact) -> tuple[Exact, int]:
-        """Solve for the basis's α, so that Kα + b meets the target there, and Σα = 0.
+    def _spare_rows(self) -> list[int]:
+        return [row for row in np.flatnonzero(self._free()).tolist() if row not in self.basis]
 
-        The other rows keep their values in `held`. Returns all of α, over one denominator.
-        """
-        basis = self.basis
-        size = len(basis)
+    def _balance(self) -> None:
+        """Step 1: make Σα = 0, by moving the free rows if they suffice, or else others too."""
+        excess = self.alpha.sum() if self.data.intercept else 0
+        for row in [*np.flatnonzero(self._free()), *np.flatnonzero(self.y * excess > 0)]:
+            a = max(self.y[row] * (self.alpha[row] - excess), 0 * self.alpha[row])
+            moved = self.y[row] * (a if self.costs is None else min(a, self.costs[row]))
+            excess += moved - self.alpha[row]
+            self.alpha[row] = moved
+
+    def _choose_basis(self) -> None:
+        free = np.flatnonzero(self._free())
+        gram = self.data.K[np.ix_(free, free)] + int(self.data.intercept)  # Of the (φ(x), 1).
+        self.basis = free[independent_columns(gram)].tolist()
+
+    def _completed(self, alpha: Exact, target: Exact) -> Exact:
+        """This α, with the basis's entries solved for: Kα + b = target there, and Σα = 0."""
+        basis, size = self.basis, len(self.basis)
         if size * self.digits > MOST_DIGITS:
             raise InputError(
                 f"With {size} rows on the margin and kernel values of {self.digits} digits, the "
                 f"fractions would have about {size * self.digits:,} digits, and rational takes "
                 f"{MOST_DIGITS:,}. Round the data to fewer decimals, or use fewer rows."
             )
-        held = held.copy()
-        held[basis] = 0
-        matrix = self.K[np.ix_(basis, basis)]
-        right = target[basis] - self.K[basis] @ held
+        alpha = alpha.copy()
+        alpha[basis] = 0
+        matrix = self.data.K[np.ix_(basis, basis)]
+        right = (target - self.times_K(alpha))[basis] * self.data.K_denominator
         if self.data.intercept and basis:
             ones = np.ones((1, size), object)
             matrix = np.block([[matrix, ones.T], [ones, np.zeros((1, 1), object)]])
-            right = np.array([*right, -held.sum()], object)
-        values, denominator = solve_exactly(matrix, right)
-        held *= denominator
-        held[basis] = values[:size]
-        return held, denominator
+            right = np.append(right, -alpha.sum())
+        alpha[basis] = solved(matrix, right)[:size] if basis else []
+        return alpha
 
     def _minimise_on_face(self) -> None:
         """Step 2: move to the minimiser of the face, dropping rows that reach a bound."""
-        while self.basis:
-            numerators, denominator = self._complete(
-                self.numerators // self.denominator, self.target
-            )
-            a = self.y * numerators
-            below_costs = self.data.costs is None or (a <= self.costs * denominator).all()
-            if (a >= 0).all() and below_costs:
-                self._arrive(numerators, denominator)
-                return
-            self._step(numerators * self.denominator - self.numerators * denominator, None)
+        while self.basis and self._step(self._completed(self.alpha, self.y) - self.alpha, 1) < 1:
+            self.pivots += 1
 
     def _entering(self, residuals: Exact) -> tuple[int, int] | None:
         """Step 3: choose a row and the sign of its α's move, or return None at the optimum."""
-        rising = np.flatnonzero(self._can_move(1))
-        falling = np.flatnonzero(self._can_move(-1))
-        nonbasic = self.spare_rows()
+        rising, falling = np.flatnonzero(self._can_move(1)), np.flatnonzero(self._can_move(-1))
+        spare = self._spare_rows()
         if self.data.intercept and not self.basis:
             # Σα = 0 lets no row move alone, so take a partner that has room to move the other way.
             up = rising[np.argmax(residuals[rising])]
             down = falling[np.argmin(residuals[falling])]
-            if nonbasic:
-                self.basis = [nonbasic.pop()]
-            elif residuals[up] > residuals[down]:
-                self.basis = [int(up)]
-                return int(down), -1
-            else:
-                return None
+            self.basis = [spare.pop() if spare else int(up)]
+            if not self._free().any():
+                return (int(down), -1) if residuals[up] > residuals[down] else None
         # rᵢ − b is the rate at which the objective falls as αᵢ rises.
         slopes = residuals - residuals[self.basis[0]] if self.data.intercept else residuals
         # A start may leave free rows outside the basis. Each enters once, even if it is on the
         # margin, so that no floating-point digits stay in the answer.
-        violating = nonbasic or [*rising[slopes[rising] > 0], *falling[slopes[falling] < 0]]
+        violating = spare or [*rising[slopes[rising] > 0], *falling[slopes[falling] < 0]]
         if not violating:
             return None
         row = int(max(violating, key=lambda row: abs(slopes[row])))
@@ -222,37 +167,29 @@ class _ActiveSet:
 
     def _enter(self, row: int, sign: int, residuals: Exact) -> None:
         """Step 4: move one row's α, with the basis following so as to stay on the margin."""
-        held = np.zeros(len(self.y), object)
-        held[row] = sign
-        direction, _ = self._complete(held, 0 * held)
+        direction = 0 * self.alpha
+        direction[row] += sign
+        direction = self._completed(direction, 0 * direction)
         self.basis.append(row)
         moving = direction[self.basis]
-        curvature = moving @ (self.K[np.ix_(self.basis, self.basis)] @ moving)
-        self._step(direction, (moving @ residuals[self.basis], curvature) if curvature else None)
-
-    def _step(self, direction: Exact, length: tuple[int, int] | None) -> None:
-        """Add a fraction `length` of the direction to the numerators, or stop at a bound."""
-        for row in self.basis:
-            a = self.y[row] * self.numerators[row]
-            rate = self.y[row] * direction[row]
-            if rate < 0 or (rate > 0 and self.data.costs is not None):
-                room = a if rate < 0 else self.costs[row] * self.denominator - a
-                if length is None or room * length[1] < length[0] * abs(rate):
-                    length = room, abs(rate)
-        if length is None:  # The dual is unbounded along a ray, which is a witness.
-            u = np.abs(direction)
-            total = 2 if self.data.intercept else 1  # It sums to 1 in each class, or overall.
-            witness = u * total / u.sum()
-            raise NotSeparableError(read_only(witness.astype(float)), 0.0)
-        numerators = self.numerators * length[1] + direction * length[0]
-        denominator = self.denominator * length[1]
-        common = math.gcd(denominator, *numerators)
-        self._arrive(numerators // common, denominator // common)
+        curvature = moving @ self.times_K(direction)[self.basis]
+        self._step(direction, moving @ residuals[self.basis] / curvature if curvature else None)
         self.pivots += 1
 
-    def _arrive(self, numerators: Exact, denominator: int) -> None:
-        """Take this α, and drop from the basis the rows that it puts on a bound."""
-        self.numerators = numerators
-        self.denominator = denominator
+    def _step(self, direction: Exact, length: Any) -> Any:
+        """Move α so far, or to the first bound, where a row leaves the basis. Returns how far."""
+        lengths = [] if length is None else [length]
+        for row in self.basis:
+            a, rate = self.y[row] * self.alpha[row], self.y[row] * direction[row]
+            if rate < 0:
+                lengths.append(-a / rate)
+            elif rate > 0 and self.costs is not None:
+                lengths.append((self.costs[row] - a) / rate)
+        if not lengths:  # The dual is unbounded along a ray, which is a witness.
+            u = np.abs(direction)
+            total = 2 if self.data.intercept else 1  # It sums to 1 in each class, or overall.
+            raise NotSeparableError(read_only((u * total / u.sum()).astype(float)), 0.0)
+        self.alpha = self.alpha + min(lengths) * direction
         free = self._free()
         self.basis = [row for row in self.basis if free[row]]
+        return min(lengths)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +18,16 @@ from convexsvm.pipeline.options import Options
 from convexsvm.problem.convention import Scale
 from convexsvm.problem.svm import Problem, form_of
 from convexsvm.solution.result import Solution
-from convexsvm.teaching.exact.algebra import Exact, is_semidefinite
-from convexsvm.teaching.exact.conditions import check_conditions
+from convexsvm.teaching.exact.algebra import (
+    Exact,
+    as_fractions,
+    in_flint,
+    is_semidefinite,
+    multiplier_by,
+    over_one_denominator,
+)
 from convexsvm.teaching.exact.data import ExactData, as_fraction, exact_data
-from convexsvm.teaching.exact.pivoting import on_same_rows, pivot_to_optimum
+from convexsvm.teaching.exact.pivoting import ActiveSet
 from convexsvm.teaching.explanation.numerals import fraction_text, shortened
 
 Fractions = tuple[Fraction, ...]
@@ -136,45 +143,57 @@ def rational(solution: Solution | Problem) -> RationalSolution:
     with using_threads():
         _refuse_indefinite(problem, data)
         start = _starting_point(problem, data, _best_alpha(problem, solution))
-    alpha, (low, high), pivots = pivot_to_optimum(data, start)
-    b = (low + high) / 2
-    alpha = _with_support_of(start, data, alpha, b)
-    checked = check_conditions(data, alpha, b)
-    ends = [check_conditions(data, alpha, end) for end in {low, high} - {b}]
-    failures = [name for each in [checked, *ends] for name in each.failures]
-    if failures:
-        raise ConvexSVMError(f"The exact answer fails {failures}. Please report this as a bug.")
+    method = ActiveSet(data, start)
+    low, high = method.run()
+    alpha, b = method.alpha, (low + high) / 2
+    if ((alpha != 0) != (start != 0)).any():  # Pivoting drops dependent rows, which `solve` keeps.
+        for other in ActiveSet(data, start).on_same_rows():
+            same_rows = ((other != 0) == (start != 0)).all()
+            if same_rows and not failed_conditions(data, other, method.times_K(other), b):
+                alpha = other
+                break
+    scores = method.times_K(alpha)
+    margins = data.y * (scores + b)
+    slack = np.maximum(1 - margins, 0)
+    half_square = alpha @ scores / 2
+    primal = half_square + (0 if data.costs is None else in_flint(data.costs) @ slack)
+    gap = primal - (data.y @ alpha - half_square)
+    failures = [name for end in {low, high} for name in failed_conditions(data, alpha, scores, end)]
+    if failures or gap:
+        raise ConvexSVMError(f"The exact answer fails {failures or 'P = D'}. This is a bug.")
+    (scale,) = in_flint([data.scale])
+    objective, gap, b, low, high = as_fractions([scale * primal, gap, b, low, high])
+    w = multiplier_by(*over_one_denominator(data.X.T))(alpha) if data.linear else None
     return RationalSolution(
         problem=problem,
-        objective=checked.primal,
-        gap=checked.primal - checked.dual,
+        objective=objective,
+        gap=gap,
         b=b,
         b_interval=(low, high),
-        alpha=alpha,
-        multipliers=tuple(data.scale * abs(value) for value in alpha),
-        margins=checked.margins,
-        slack=tuple(max(1 - margin, Fraction(0)) for margin in checked.margins),
-        pivots=pivots,
-        _w=checked.w,
+        alpha=as_fractions(alpha),
+        multipliers=as_fractions(scale * np.abs(alpha)),
+        margins=as_fractions(margins),
+        slack=as_fractions(slack),
+        pivots=method.pivots,
+        _w=None if w is None else as_fractions(w),
         _data=data,
     )
 
 
-def _with_support_of(start: Exact, data: ExactData, alpha: Fractions, b: Fraction) -> Fractions:
-    """An optimal α that is 0 in the same rows as the start, if one is found. Otherwise `alpha`.
-
-    Pivoting drops dependent rows, and so would leave fewer support vectors than `solve` reports.
-    """
-
-    def has_that_support(candidate: Fractions) -> bool:
-        return bool(((np.array(candidate) != 0) == (start != 0)).all())
-
-    if has_that_support(alpha):
-        return alpha
-    for candidate in filter(has_that_support, on_same_rows(data, start)):
-        if not check_conditions(data, candidate, b).failures:
-            return candidate
-    return alpha
+def failed_conditions(data: ExactData, alpha: Exact, scores: Exact, b: Any) -> list[str]:
+    """The KKT conditions that fail at α and b, whatever found them. The scores are Kα."""
+    a, margins = data.y * alpha, data.y * (scores + b)
+    conditions = {
+        "stationarity in b": alpha.sum() == 0 if data.intercept else b == 0,
+        "a ≥ 0": a >= 0,
+        "a(m − 1 + ξ) = 0": (a == 0) | (margins <= 1),
+    }
+    if data.costs is None:
+        conditions["m ≥ 1"] = margins >= 1
+    else:
+        costs = in_flint(data.costs)
+        conditions |= {"a ≤ Cs": a <= costs, "(Cs − a)ξ = 0": (a == costs) | (margins >= 1)}
+    return [name for name, holds in conditions.items() if not np.all(holds)]
 
 
 def _refuse_indefinite(problem: Problem, data: ExactData) -> None:

@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 
 from convexsvm.errors import InputError, NotSeparableError
-from convexsvm.numerics.exact import independent_columns, solve_exactly
 from convexsvm.problem.kernels.functions import Linear, Polynomial, parameters_as_given
 from convexsvm.problem.svm import HardSVM, SoftSVM, form_of
 from convexsvm.teaching.exact.algebra import over_one_denominator
@@ -149,7 +148,7 @@ def at_random(kind: str, generator: Generator, taken: set[Any]) -> Iterator[Exer
         if problem is None or (points := _points_of(problem)) in taken:
             continue
         exercise, unique = _solved(problem)
-        suits = unique and exercise.kind == kind and 0 not in exercise.answers.get("witness", ())
+        suits = unique and exercise.kind == kind
         if suits and all(itertools.starmap(_is_small, exercise.answers.items())):
             taken.add(points)
             if _is_even(exercise):
@@ -195,12 +194,9 @@ def _tangled(generator: Generator, most: int, coef0: int | None = None) -> SVM |
     There are weights with Σuᵢxᵢ = 0 and Σuᵢ = 0. By Radon's theorem their signs are such labels.
     """
     X = _points(generator, 4, 2, -2, most)
-    columns = np.vstack([X.T, np.ones(4, int)]).astype(object)
-    if independent_columns(columns) != [0, 1, 2]:
-        return None
-    weights, last = solve_exactly(columns[:, :3], -columns[:, 3])
-    y = np.where(np.array([*weights, last]) > 0, 1, -1)
-    return posed(X, y * generator.choice([-1, 1]), coef0=coef0)
+    rows = np.column_stack([X, np.ones(4)])
+    u = np.array([(-1) ** i * round(np.linalg.det(np.delete(rows, i, 0))) for i in range(4)])
+    return posed(X, np.sign(u) * generator.choice([-1, 1]), coef0=coef0) if u.all() else None
 
 
 _DRAW: dict[str, Callable[[Generator], SVM | None]] = {

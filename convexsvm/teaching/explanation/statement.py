@@ -24,7 +24,6 @@ from convexsvm.problem.svm import (
     margin_form_of,
     refuse_conditional_kernel,
 )
-from convexsvm.teaching.exact.algebra import as_fractions
 from convexsvm.teaching.exact.data import ExactData, as_fraction
 from convexsvm.teaching.explanation.numerals import number
 
@@ -135,7 +134,7 @@ class Statement:
 
     def kernel_rows(self, rows: list[int]) -> Numbers:
         if self.exact:
-            return np.array([as_fractions(self.exact.K[i], self.exact.K_denominator) for i in rows])
+            return self.exact.K[rows] * Fraction(1, self.exact.K_denominator)
         if self.form.linear:  # The form's own rows may be centred.
             X = self.problem.X
             return to_dense(X[rows] @ X.T)
