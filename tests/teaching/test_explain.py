@@ -241,8 +241,13 @@ def test_set_b_is_derived_by_hand():
         ["α₀ = −5/9"],
         ["α₃ = 5/9"],
         ["w = −5/9 × 0 + 1 × 1 − 1 × 2 + 5/9 × 3 = 2/3"],
-        ["b = y₀ − w·x₀ = −1 + 0 = −1"],
+        ["b = y₀ − w·x₀ = −1 − 0 = −1"],
     ]
+
+
+def test_the_dual_names_the_theorems_that_it_uses():
+    text = " ".join(section(explained("hinge", "textbook"), "The dual").split())
+    assert all(name in text for name in ("weak duality", "strong duality", "Slater's condition"))
 
 
 def test_with_no_free_row_b_is_only_bounded():

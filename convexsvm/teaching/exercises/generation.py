@@ -163,7 +163,7 @@ def _points(generator: Generator, n: int, d: int, least: int, most: int) -> Any:
 
 
 def _hard(generator: Generator) -> SVM:
-    """Five points in the plane. With four on the margin, the multipliers would not be unique."""
+    """Five points in the plane, which a line separates."""
     X = _points(generator, 5, 2, -2, 5)
     order = np.argsort(np.argsort(X @ generator.normal(size=2)))
     return posed(X, np.where(order < generator.integers(2, 4), -1, 1))

@@ -154,14 +154,11 @@ def _warn_of_harmless_slips(sheet: Exercises) -> None:
     numbers = defaultdict(list)
     for exercise in sheet:
         for words in harmless_slips(exercise):
-            numbers[words].append(str(exercise.number))
+            numbers[words].append(exercise.number)
     for words, each in numbers.items():
-        where = "every exercise" if len(each) == len(sheet) else f"exercise {_some(each)}"
+        some = ", ".join(shortened(each, str, 10))
+        where = "every exercise" if len(each) == len(sheet) else f"exercise {some}"
         warnings.warn(f"On {where}, a student gets full marks even if {words}.", stacklevel=3)
-
-
-def _some(numbers: list[str]) -> str:
-    return ", ".join(shortened(numbers, str, 10))
 
 
 def _record_of(exercise: Exercise) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A document that is written once, and rendered as plain text or HTML.
+"""A document that is written once, and rendered as plain text, HTML or LaTeX.
 
 Mathematics is Unicode, and stands between dollar signs in prose and in cells. What a user wrote is
 `Quoted`, and is never read as markup.
@@ -11,12 +11,22 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from convexsvm.common.latex import SYMBOLS, as_latex_text
 from convexsvm.common.tables import NO_MATHJAX, html_table, text_table
 
-SUBSCRIPT_RUN = re.compile("[₀-₉ᵢⱼₖ]+")
+_SUBSCRIPT_RUN = re.compile("[₀-₉ᵢⱼₖ]+")
 _WIDTH = 96
 _LONGEST_QUOTATION = 40
 _FORMULA_FONT = "font-family:'STIX Two Math','Cambria Math',serif;font-size:1.1em"
+_PREAMBLE = r"""\documentclass{article}
+\usepackage[margin=2cm]{geometry}
+\usepackage{amsmath,array}
+\setlength{\parindent}{0pt}
+\setlength{\parskip}{1ex}
+\renewcommand{\arraystretch}{1.25}
+\sloppy
+\begin{document}"""
+_ROWS_AT_ONCE = 20
 
 
 class Quoted(str):
@@ -65,8 +75,8 @@ Block = Heading | Paragraph | Formulas | Table | PageBreak
 
 
 def listed(words: str, formulas: list[str]) -> list[tuple[str, str]]:
-    """Lines of formulas, with the words before the first."""
-    return [("" if at else words, formula) for at, formula in enumerate(formulas)]
+    """Lines of formulas, with the words before the first. Empty ones are left out."""
+    return [("" if at else words, formula) for at, formula in enumerate(filter(None, formulas))]
 
 
 def from_columns(columns: dict[str, list[str]], *, last: str = "r") -> Table:
@@ -75,13 +85,13 @@ def from_columns(columns: dict[str, list[str]], *, last: str = "r") -> Table:
     return Table("r" * (len(columns) - 1) + last, list(columns), rows)
 
 
-def inline(text: str, words: Callable[[str], str], formula: Callable[[str], str]) -> str:
+def _inline(text: str, words: Callable[[str], str], formula: Callable[[str], str]) -> str:
     """Render the words and the formulas of a line, each in its own way."""
     parts = [text] if isinstance(text, Quoted) else text.split("$")
     return "".join(formula(part) if at % 2 else words(part) for at, part in enumerate(parts))
 
 
-def lowered(run: re.Match[str]) -> str:
+def _lowered(run: re.Match[str]) -> str:
     """Subscripts as ordinary characters."""
     return unicodedata.normalize("NFKC", run[0])
 
@@ -110,7 +120,7 @@ def _block_text(block: Block) -> str:
     if isinstance(block, Heading):
         return f"{block.text}\n{'=' * len(block.text)}"
     if isinstance(block, Paragraph):
-        return _wrapped(inline(block.text, str, lambda formula: formula.replace(" ", "\xa0")))
+        return _wrapped(_inline(block.text, str, lambda formula: formula.replace(" ", "\xa0")))
     if isinstance(block, Formulas):
         width = max(10, *(len(words) for words, _ in block.lines))
         return "\n".join(
@@ -121,7 +131,7 @@ def _block_text(block: Block) -> str:
             )
             for words, formula in block.lines
         )
-    rows = [[inline(cell, str, str) for cell in row] for row in [block.header, *block.rows] if row]
+    rows = [[_inline(cell, str, str) for cell in row] for row in [block.header, *block.rows] if row]
     return textwrap.indent("\n".join(text_table(block.alignment, rows)), "  ")
 
 
@@ -132,12 +142,12 @@ def as_html(blocks: Sequence[Block]) -> str:
 
 
 def _formula_html(formula: str) -> str:
-    marked = SUBSCRIPT_RUN.sub(lambda run: f"<sub>{lowered(run)}</sub>", html.escape(formula))
+    marked = _SUBSCRIPT_RUN.sub(lambda run: f"<sub>{_lowered(run)}</sub>", html.escape(formula))
     return f'<span style="{_FORMULA_FONT}">{marked}</span>'
 
 
 def _inline_html(text: str) -> str:
-    return inline(text, html.escape, _formula_html)
+    return _inline(text, html.escape, _formula_html)
 
 
 def _block_html(block: Block) -> str:
@@ -156,3 +166,55 @@ def _block_html(block: Block) -> str:
         attributes='style="margin:0.8em 1.5em"',
         render=_inline_html,
     )
+
+
+def as_latex(blocks: Sequence[Block]) -> str:
+    """Render a document as a LaTeX file in pure ASCII, which one pass of pdflatex compiles.
+
+    A table that could break across pages would need two, so a long one is several short ones.
+    """
+    return "\n\n".join([_PREAMBLE, *map(_block_latex, blocks), "\\end{document}\n"])
+
+
+def _formula_latex(text: str) -> str:
+    text = re.sub(r"(?<=\d)e\+?(−?\d+)", r"{×}10^{\1}", text)
+    text = re.sub(r"\^(\d+)", r"^{\1}", text)
+    text = re.sub(r"(?<![a-z])(max|min|exp|log)(?![a-z])", r"\\\1", text)
+    text = _SUBSCRIPT_RUN.sub(lambda run: f"_{{{_lowered(run)}}}", text)
+    text = re.sub(r"(?<=\d) (?=[^-+−=≥≤<>])", r"\\,", text).replace(",  ", r",\quad ")
+    text = text.replace(", ", r",\allowbreak ") if text.count(", ") > 2 else text
+    return f"${''.join(SYMBOLS.get(char, char) for char in text)}$"
+
+
+def _block_latex(block: Block) -> str:
+    if isinstance(block, PageBreak):
+        return r"\clearpage"
+    if isinstance(block, Heading):
+        return f"\\subsection*{{{as_latex_text(block.text)}}}"
+    if isinstance(block, Paragraph):
+        return _inline(block.text, as_latex_text, _formula_latex)
+    if isinstance(block, Formulas):
+        return _two_columns(0.12, [(words, f"${formula}$") for words, formula in block.lines])
+    if not block.header:
+        return _two_columns(0.26, block.rows)
+    header, rows = _row_latex(block.header) + r" \hline", list(map(_row_latex, block.rows))
+    starts = range(0, max(len(rows), 1), _ROWS_AT_ONCE)
+    parts = [_tabular(block.alignment, [header, *rows[at : at + _ROWS_AT_ONCE]]) for at in starts]
+    tables = "\n\n".join(parts)
+    return f"{{\\footnotesize\n{tables}}}" if len(block.alignment) > 6 else tables
+
+
+def _two_columns(first: float, rows: Sequence[Sequence[str]]) -> str:
+    """A table for each row. Its columns are paragraphs, so a long formula can break."""
+    column = r">{{\raggedright\arraybackslash}}p{{{:.2f}\linewidth}}"
+    columns = column.format(first) + column.format(0.90 - first)
+    return "\\\\\n".join(_tabular(columns, [_row_latex(row)]) for row in rows)
+
+
+def _row_latex(cells: Sequence[str]) -> str:
+    return " & ".join(_inline(cell, as_latex_text, _formula_latex) for cell in cells) + r" \\"
+
+
+def _tabular(columns: str, lines: Sequence[str]) -> str:
+    begin = f"\\hspace*{{1em}}\\begin{{tabular}}[t]{{{columns}}}"
+    return "\n".join([begin, *lines, r"\end{tabular}"])

@@ -15,18 +15,12 @@ from convexsvm.problem.convention import Convention, checked_convention
 from convexsvm.problem.svm import Problem
 from convexsvm.solution.result import Solution
 from convexsvm.teaching.exact.rational import RationalSolution, data_of
-from convexsvm.teaching.explanation import findings
-from convexsvm.teaching.explanation import section_optimum as explain_optimum
-from convexsvm.teaching.explanation import section_points as explain_points
-from convexsvm.teaching.explanation import section_program as explain_program
-from convexsvm.teaching.explanation.document import Block, as_html, as_text
-from convexsvm.teaching.explanation.latex import as_latex
+from convexsvm.teaching.explanation import section_optimum as optimum
+from convexsvm.teaching.explanation import section_program as program
+from convexsvm.teaching.explanation.document import Block, as_html, as_latex, as_text
 from convexsvm.teaching.explanation.section_derivation import derivation_section
-from convexsvm.teaching.explanation.section_dual import dual_section
-from convexsvm.teaching.explanation.section_hinge import hinge_section
-from convexsvm.teaching.explanation.section_problem import problem_section
-from convexsvm.teaching.explanation.section_witness import bare_witness_document, witness_document
-from convexsvm.teaching.explanation.statement import Statement
+from convexsvm.teaching.explanation.section_witness import witness_sections
+from convexsvm.teaching.explanation.statement import Findings, Statement
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,41 +75,34 @@ def explain(
 
 def blocks_of(solution: object, convention: Convention, rows: int, terms: int) -> list[Block]:
     """The document that `explain` renders."""
-    options = convention, rows, terms
     if isinstance(solution, NotSeparableError):
-        return bare_witness_document(solution, rows)
+        return witness_sections(solution, rows, None)
     if isinstance(solution, Problem):
-        statement = Statement(solution, *options)
+        s = Statement(solution, convention, rows, terms)
         try:
             solution = solve(solution)
         except NotSeparableError as error:
-            short = on_few_rows(statement.form, error)
-            return witness_document(statement, short)
-    if isinstance(solution, Solution):
-        statement = Statement(solution.problem, *options)
-        return _document(statement, findings.from_floats(statement, solution))
-    if isinstance(solution, RationalSolution):
-        statement = Statement(solution.problem, *options, data_of(solution))
-        return _document(statement, findings.from_fractions(statement, solution))
-    raise InputError(
-        "explain takes a HardSVM, a SoftSVM, their solution or a NotSeparableError, not "
-        f"{type(solution).__name__}. An estimator keeps its solutions in solutions_."
-    )
-
-
-def _document(statement: Statement, found: findings.Findings) -> list[Block]:
-    rows = explain_points.rows_to_show(statement, found, statement.max_rows)
+            witness = witness_sections(on_few_rows(s.form, error), rows, s)
+            return [*program.problem_section(s), *program.program_section(s), *witness]
+    if not isinstance(solution, Solution | RationalSolution):
+        raise InputError(
+            "explain takes a HardSVM, a SoftSVM, their solution or a NotSeparableError, not "
+            f"{type(solution).__name__}. An estimator keeps its solutions in solutions_."
+        )
+    exact = data_of(solution) if isinstance(solution, RationalSolution) else None
+    s = Statement(solution.problem, convention, rows, terms, exact)
+    found = Findings(s, solution)
     return [
-        *problem_section(statement),
-        *explain_program.program_section(statement, rows),
-        *hinge_section(statement, found),
-        *explain_program.lagrangian_section(statement),
-        *dual_section(statement),
-        *derivation_section(statement, found),
-        *explain_optimum.solution_section(statement, found),
-        *explain_optimum.conditions_section(statement, found),
-        *explain_points.points_section(statement, found, rows),
-        *explain_points.prices_section(statement, found),
+        *program.problem_section(s),
+        *program.program_section(s),
+        *(program.hinge_section(s) + optimum.floors_table(s, found) if s.ramp else ()),
+        *program.lagrangian_section(s),
+        *program.dual_section(s),
+        *derivation_section(s, found),
+        *optimum.solution_section(s, found),
+        *optimum.conditions_section(s, found),
+        *optimum.points_section(s, found),
+        *optimum.prices_section(s, found),
     ]
 
 

@@ -55,8 +55,18 @@ def times(coefficient: Any, symbol: str) -> str:
 
 
 def added(*terms: str) -> str:
-    """The sum of terms that carry their own signs. Empty ones are left out."""
-    return " + ".join(filter(None, terms)).replace("+ −", "− ") or "0"
+    """The sum of terms that carry their own signs. Those that are empty or 0 are left out."""
+    return " + ".join(term for term in terms if term not in ("", "0")).replace("+ −", "− ") or "0"
+
+
+def bracketed(value: Any) -> str:
+    """A number that can follow a sign."""
+    return f"({number(value)})" if value < 0 else number(value)
+
+
+def equal(*sides: str) -> str:
+    """An equation. A side that is rounded brings its own ≈."""
+    return " = ".join(sides).replace("= ≈", "≈ ")
 
 
 def combination(coefficients: Any, symbol: str | Callable[[int], str], most: int) -> str:

@@ -1,10 +1,14 @@
 """The section that derives the answer from the active set."""
 
+import itertools
+import math
+from collections import Counter
+
 import numpy as np
 
 from convexsvm.common.display import counted
 from convexsvm.numerics.arrays import Indices
-from convexsvm.problem.kernels.functions import Polynomial, parameters_as_given
+from convexsvm.problem.kernels.functions import Polynomial
 from convexsvm.teaching.explanation.document import (
     Block,
     Formulas,
@@ -13,10 +17,11 @@ from convexsvm.teaching.explanation.document import (
     Table,
     listed,
 )
-from convexsvm.teaching.explanation.findings import Findings
 from convexsvm.teaching.explanation.numerals import (
     added,
+    bracketed,
     combination,
+    equal,
     indexed,
     number,
     raised,
@@ -24,10 +29,10 @@ from convexsvm.teaching.explanation.numerals import (
     tidy,
     times,
     vector,
-    without_noise,
 )
-from convexsvm.teaching.explanation.polynomial import expanded
-from convexsvm.teaching.explanation.statement import Numbers, Statement
+from convexsvm.teaching.explanation.statement import Findings, Numbers, Statement
+
+_MOST_MONOMIALS = 300
 
 
 def derivation_section(s: Statement, found: Findings) -> list[Block]:
@@ -41,12 +46,11 @@ def derivation_section(s: Statement, found: Findings) -> list[Block]:
     mu = found.multipliers
     at_ceiling = (mu != 0) & (s.ramp and (found.violators | (s.costs - mu <= 1e-12 * mu)))
     free, held = np.flatnonzero((mu != 0) & ~at_ceiling), np.flatnonzero(at_ceiling)
-    alpha = s.signs * mu / s.factor
     return [
         Heading("Deriving the answer"),
         *_active_set(s, free, held),
-        *_equations(s, alpha, free, held),
-        *_model(s, found, alpha, free),
+        *_equations(s, found.alpha, free, held),
+        *_model(s, found, free),
     ]
 
 
@@ -69,19 +73,15 @@ def _active_set(s: Statement, free: Indices, held: Indices) -> list[Block]:
 
 def _values(s: Statement, alpha: Numbers, rows: Indices) -> list[str]:
     def value(row: int) -> str:
-        return _equal(indexed("α", row), number(alpha[row]))
+        return equal(indexed("α", row), number(alpha[row]))
 
     return shortened(rows.tolist(), value, s.max_terms)
-
-
-def _equal(*sides: str) -> str:
-    return " = ".join(sides).replace("= ≈", "≈ ")
 
 
 def _equations(s: Statement, alpha: Numbers, free: Indices, held: Indices) -> list[Block]:
     """Those of the free rows, with the known α moved to the right side, and their solution."""
     form = s.form
-    definition = "yᵢaᵢ" if s.textbook else "yᵢμᵢ/2" if form.hard else "yᵢμᵢ/(2λ)"
+    definition = "yᵢaᵢ" if s.scale.textbook else "yᵢμᵢ/2" if form.hard else "yᵢμᵢ/(2λ)"
     text = f"Write $αᵢ = {definition}$, so that $w = Σⱼ αⱼ{s.phi.replace('ᵢ', 'ⱼ')}$."
     if len(held):
         values = ", ".join(f"${value}$" for value in _values(s, alpha, held))
@@ -106,7 +106,7 @@ def _equations(s: Statement, alpha: Numbers, free: Indices, held: Indices) -> li
     lines = [
         (
             name,
-            _equal(combination(row, unknowns.__getitem__, s.max_terms) or "0", number(tidy(side))),
+            equal(combination(row, unknowns.__getitem__, s.max_terms) or "0", number(tidy(side))),
         )
         for name, row, side in zip(names, left, right, strict=False)
     ]
@@ -118,28 +118,26 @@ def _equations(s: Statement, alpha: Numbers, free: Indices, held: Indices) -> li
     ]
 
 
-def _model(s: Statement, found: Findings, alpha: Numbers, free: Indices) -> list[Block]:
-    form, support = s.form, np.flatnonzero(alpha).tolist()
+def _model(s: Statement, found: Findings, free: Indices) -> list[Block]:
+    form, alpha = s.form, found.alpha
     lines, text = [], "That gives the score $f(u)$ at any point $u$."
     if form.linear:
 
         def term(row: int) -> str:
-            point = vector(s.row(row), s.max_terms)
             if form.d > 1:
-                return times(alpha[row], point)
-            return f"{number(alpha[row])} × {f'({point})' if point[0] == '−' else point}"
+                return times(alpha[row], vector(s.row(row), s.max_terms))
+            return f"{number(alpha[row])} × {bracketed(s.row(row)[0])}"
 
-        w = found.coefficients
-        w = w if s.exact else without_noise(w, form.column_magnitudes)
-        terms = added(*shortened(support, term, s.max_terms))
-        lines, text = [_equal("w", terms, vector(w, s.max_terms))], "Then $w$ is a sum of rows."
+        terms = added(*shortened(np.flatnonzero(alpha).tolist(), term, s.max_terms))
+        lines = [equal("w", terms, vector(found.coefficients, s.max_terms))]
+        text = "Then $w$ is a sum of rows."
     if form.intercept and len(free):
         row, b = int(free[0]), found.b
         target = s.corner * s.signs[row]
         product = f"w·{indexed('x', row)}" if form.linear else f"w·φ({indexed('x', row)})"
-        numbers = added(number(target), number(tidy(b - target)))
+        numbers = f"{number(target)} − {bracketed(tidy(target - b))}"
         symbols = f"{'t' * (s.target == 't')}{indexed('y', row)} − {product}"
-        lines.append(_equal("b", symbols, numbers, number(tidy(b))))
+        lines.append(equal("b", symbols, numbers, number(tidy(b))))
         text += " Any row of $F$ gives $b$."
     elif form.intercept:
         low, high = (number(tidy(end)) for end in found.b_interval)
@@ -147,22 +145,48 @@ def _model(s: Statement, found: Findings, alpha: Numbers, free: Indices) -> list
         text += " No equation gives $b$, so the margins of $O$ and $B$ only bound it."
     if not form.linear:
         text += " Here $k(xⱼ, u) = φ(xⱼ)·φ(u)$."
-        lines += _score(s, found, alpha)
+        lines += _score(s, found)
     check = "The sets were right if the other rows' margins suit them, which is checked below."
     return [Paragraph(text), Formulas(listed("", lines)), Paragraph(check)]
 
 
-def _score(s: Statement, found: Findings, alpha: Numbers) -> list[str]:
+def _score(s: Statement, found: Findings) -> list[str]:
     """f(u) by the kernel and, for a polynomial one, in the features of u."""
-    kernel, b = s.form.kernel, number(tidy(found.b)) if tidy(found.b) else ""
+    kernel, alpha, b = s.form.kernel, found.alpha, number(tidy(found.b))
     by_kernel = added(combination(alpha, lambda j: f"k({indexed('x', j)}, u)", s.max_terms), b)
     if type(kernel) is not Polynomial:
         return [f"f(u) = {by_kernel}"]
-    gamma, coef0 = map(s.as_shown, parameters_as_given(kernel))
+    gamma, coef0 = s.polynomial()
 
     def power(row: int) -> str:
-        base = added(combination(gamma * s.row(row), "u", s.max_terms), number(coef0) * bool(coef0))
+        base = added(combination(gamma * s.row(row), "u", s.max_terms), number(coef0))
         return raised(f"({base})", kernel.degree)
 
     lines = [by_kernel, added(combination(alpha, power, s.max_terms), b)]
-    return [f"f(u) = {line}" for line in [*lines, expanded(s, found, alpha, gamma, coef0)] if line]
+    return [f"f(u) = {line}" for line in [*lines, _expanded(s, found, kernel.degree)] if line]
+
+
+def _expanded(s: Statement, found: Findings, degree: int) -> str:
+    """Σαⱼ(γ·xⱼ·u + c)ᵖ + b as a sum of monomials in u, or nothing if those are too many.
+
+    By the multinomial theorem, the monomial with the exponents e, whose total is k, has the
+    coefficient p!/((p − k)!·Πeᵢ!)·γᵏ·c^(p − k)·Σⱼαⱼxⱼ^e.
+    """
+    d, alpha, (gamma, coef0) = s.form.d, found.alpha, s.polynomial()
+    if math.comb(d + degree, degree) > _MOST_MONOMIALS:
+        return ""
+    support = np.flatnonzero(alpha)
+    X = np.array([s.row(j) for j in support.tolist()]).reshape(len(support), d)
+    names, coefficients = [], []
+    for total in range(degree, -1, -1):
+        for factors in itertools.combinations_with_replacement(range(d), total):
+            powers = Counter(factors)
+            repeats = math.prod(map(math.factorial, [degree - total, *powers.values()]))
+            weight = math.factorial(degree) // repeats * gamma**total * coef0 ** (degree - total)
+            terms = weight * alpha[support] * X[:, list(factors)].prod(axis=1)
+            value, size = terms.sum(), np.abs(terms).sum()
+            if found.monomials:  # Then the sum over α would cancel.
+                value, size = found.monomials.get(tuple(powers[i] for i in range(d)), 0.0), 0.0
+            coefficients.append(tidy(value + (0 if total else found.b), size))
+            names.append(" ".join(raised(indexed("u", i), power) for i, power in powers.items()))
+    return combination(np.array(coefficients), names.__getitem__, s.max_terms) or "0"

@@ -1,41 +1,77 @@
-"""The sections on the solution and its KKT conditions."""
+"""The sections on the solution, its KKT conditions, the rows' roles, and their prices."""
 
 import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from convexsvm.common.display import counted
+from convexsvm.problem.kernels.functions import Precomputed
 from convexsvm.problem.objective.losses import defines, gap_terms, weighted
-from convexsvm.teaching.explanation.document import Block, Heading, Paragraph, Quoted, Table
-from convexsvm.teaching.explanation.findings import Findings
+from convexsvm.teaching.explanation.document import (
+    Block,
+    Heading,
+    Paragraph,
+    Quoted,
+    Table,
+    from_columns,
+)
+from convexsvm.teaching.explanation.notation import InNumbers
 from convexsvm.teaching.explanation.numerals import (
     added,
+    equal,
     indexed,
     largest,
     number,
     residual,
     tidy,
     vector,
-    without_noise,
 )
-from convexsvm.teaching.explanation.section_dual import multiplier_range, sign_of_nu, stationarity
-from convexsvm.teaching.explanation.statement import Numbers, Statement
+from convexsvm.teaching.explanation.section_program import multiplier_range, stationarity
+from convexsvm.teaching.explanation.statement import Findings, Numbers, Statement
+
+_WIDEST_POINT = 20  # Longer coordinates would push the table off the page.
+_VERDICTS = {
+    "exact": "This is the optimum, in exact arithmetic: the objective equals the dual's bound.",
+    "optimal": "The status is optimal: the duality gap is within the tolerance.",
+    "uncertified": "The status is uncertified: the solver finished, but no dual bound can be "
+    "computed for this problem, so nothing here is proven.",
+}
+_PRIMAL, _DUAL, _SLACKNESS = "primal feasibility", "dual feasibility", "complementary slackness"
 
 _Condition = tuple[str, str, Any]
-"""A name, what it says, and the residual, which is None if it cannot be measured."""
+"""A name, what it says, and its violations, which are None if they cannot be measured."""
+
+
+def cells(values: Any, unit: Any = 0) -> list[str]:
+    """A column of numbers. Those that are rounding beside the unit are shown as 0."""
+    return [f"${number(tidy(value, unit))}$" for value in values]
 
 
 def solution_section(s: Statement, found: Findings) -> list[Block]:
     """State the model that was found, and its objective."""
-    values = found.coefficients
-    facts = []
-    names = s.problem.feature_names if s.form.linear else None
-    if s.form.linear and not s.exact:
-        values = without_noise(values, s.form.column_magnitudes)
-    if names is None:
-        facts.append(("$w$" if s.form.linear else "$α$", f"${vector(values, s.max_terms)}$"))
-    low, high = (number(tidy(end)) for end in found.b_interval)
+    text = _VERDICTS.get(found.status) or (
+        f"The status is {found.status}: this model is not proven optimal. The numbers below are "
+        "those of the point at which the solver stopped."
+    )
+    if s.form.hard and found.status not in _VERDICTS and found.margins.min() < 1:
+        text += " It has margins below 1, so its objective is not an upper bound."
+    if s.form.defects.sampled:
+        text += " The bound assumes a semidefinite kernel, which was too large to check."
+    blocks: list[Block] = [Heading("The solution"), Paragraph(" ".join([text, *found.notes]))]
+
+    facts, w = [], found.coefficients
+    if s.form.linear and (names := s.problem.feature_names) is not None:
+        shown = largest(w, s.max_rows)
+        if len(shown) < len(w):
+            blocks += [Paragraph(f"Of the {len(w):,} weights, these are largest in size:")]
+        rows = [(f"${indexed('w', j)}$", Quoted(names[j]), f"${number(w[j])}$") for j in shown]
+        blocks.append(Table("llr", ("", "feature", "weight"), rows))
+    else:
+        facts.append(("$w$" if s.form.linear else "$α$", f"${vector(w, s.max_terms)}$"))
     if s.form.intercept:
+        low, high = (number(tidy(end)) for end in found.b_interval)
         interval = f", the middle of the best interval $[{low}, {high}]$" if low != high else ""
         facts.append(("$b$", f"${number(tidy(found.b))}${interval}"))
     if math.isfinite(found.geometric_margin):
@@ -44,153 +80,222 @@ def solution_section(s: Statement, found: Findings) -> list[Block]:
     if found.lower_bound != -math.inf:
         facts.append(("lower bound from the dual", f"${number(found.lower_bound)}$"))
         facts.append(("duality gap", f"${residual(found.gap)}$"))
-    blocks: list[Block] = [Heading("The solution"), Paragraph(_verdict(s, found))]
-    if names is not None:
-        blocks += _named_weights(s, values, names)
     return [*blocks, Table("ll", (), facts)]
-
-
-def _named_weights(s: Statement, w: Numbers, names: tuple[Any, ...]) -> list[Block]:
-    shown = largest(w, s.max_rows)
-    rows = [(f"${indexed('w', j)}$", Quoted(names[j]), f"${number(w[j])}$") for j in shown]
-    lead = [Paragraph(f"Of the {len(w):,} weights, these {len(shown)} are largest in size:")]
-    return [*(lead if len(shown) < len(w) else []), Table("llr", ("", "feature", "weight"), rows)]
-
-
-def _verdict(s: Statement, found: Findings) -> str:
-    if found.status == "exact":
-        claim = "This is the optimum, in exact arithmetic: the objective equals the dual's bound."
-        return " ".join([claim, *found.notes])
-    if found.optimal:
-        sentences = ["The status is optimal: the duality gap is within the tolerance."]
-    elif found.status == "uncertified":
-        sentences = [
-            "The status is uncertified: the solver finished, but no dual bound can be computed "
-            "for this problem, so nothing here is proven."
-        ]
-    else:
-        sentences = [
-            f"The status is {found.status}: this model is not proven optimal. The numbers below "
-            "are those of the point at which the solver stopped."
-        ]
-        if s.form.hard and found.margins.min() < 1:
-            sentences += ["It has margins below 1, so its objective is not an upper bound."]
-    if s.form.defects.sampled:
-        sentences += ["The bound assumes a semidefinite kernel, which was too large to check."]
-    return " ".join([*sentences, *found.notes])
 
 
 def conditions_section(s: Statement, found: Findings) -> list[Block]:
     """List each KKT condition with its residual at the solution."""
-    conditions = [*_stationarity(s, found), *_of_rows(s, found), *_of_own(s, found)]
-    order = ["stationarity", "primal", "dual", "complementary"]
-    conditions.sort(key=lambda condition: order.index(condition[0].split()[0]))
+    conditions = [*_of_the_model(s, found), *_of_the_rows(s, found)]
+    order = {_PRIMAL: 1, _DUAL: 2, _SLACKNESS: 3}
     rows = [
-        (name, says, "not measured" if size is None else f"${residual(size)}$")
-        for name, says, size in conditions
+        (name, says, "not measured" if size is None else f"${residual(max(np.max(size), 0))}$")
+        for name, says, size in sorted(conditions, key=lambda each: order.get(each[0], 0))
     ]
     text = (
         "The program is convex, so a point that meets all of these conditions is optimal. A "
         "residual is the largest violation over the rows, or for $w$ the length of the violation."
     )
     if s.ramp:
-        slack = added(s.target if s.corner else "", "−mᵢ")
         text += (
-            f" Here $ξᵢ = max(0, {slack})$ and $βᵢ = {s.cost} − {s.mu}ᵢ$, so the rows' feasibility "
-            "and stationarity in $ξᵢ$ hold by construction."
+            f" Here $ξᵢ = max(0, {s.shortfall})$ and $βᵢ = {s.cost} − {s.mu}ᵢ$, so the rows' "
+            "feasibility and stationarity in $ξᵢ$ hold by construction."
         )
-    if s.curved:
+    elif s.curved:
         text += " Here $zᵢ = mᵢ$. The rows' constraints are equalities, so they are always tight."
-    return [
-        Heading("The KKT conditions"),
-        Paragraph(text),
-        Table("llr", ("condition", "statement", "residual"), rows),
-    ]
+    table = Table("llr", ("condition", "statement", "residual"), rows)
+    return [Heading("The KKT conditions"), Paragraph(text), table]
 
 
-def _worst(violations: Numbers) -> Any:
-    return max(violations.max(), 0)
+def _own_room(s: Statement, found: Findings) -> Numbers:
+    """h − Gw − gb, for each of the user's own constraints."""
+    return np.asarray(s.affine.h - s.affine.G @ found.coefficients - s.affine.g * found.b)
 
 
-def _stationarity(s: Statement, found: Findings) -> list[_Condition]:
-    if s.own_set:
-        return [("stationarity in $w$, $b$", "$(w, b)$ minimises $L$ over $F$", None)]
+def _of_the_model(s: Statement, found: Findings) -> list[_Condition]:
+    """Stationarity in w and b, and the conditions on the user's own constraints."""
+    if s.own_set and s.form.constraints:
+        size = s.form.constraints.violation(found.coefficients, float(found.b))
+        return [
+            ("stationarity in $w$, $b$", "$(w, b)$ minimises $L$ over $F$", None),
+            (_PRIMAL, "those of yours that are in $w$ and $b$ alone", size),
+        ]
+    nu, equality = found.nu, s.affine.equality
     conditions = [("stationarity in $w$", f"${stationarity(s)}$", found.stationarity)]
     if s.form.intercept:
         excess: Any = s.signs @ found.multipliers
         if s.affine.g.any():
-            excess = None if found.nu is None else excess - s.affine.g @ found.nu
-        size = None if excess is None else abs(excess)
-        conditions.append(("stationarity in $b$", f"${s.balance} = 0$", size))
+            excess = None if nu is None else excess - s.affine.g @ nu
+        conditions.append(("stationarity in $b$", f"${s.balance} = 0$", excess and abs(excess)))
+    if s.affine:
+        room = _own_room(s, found)
+        conditions.append((_PRIMAL, "your constraints hold", np.where(equality, abs(room), -room)))
+    if not equality.all():
+        sizes = [None] * 2 if nu is None else [-nu[~equality], np.abs(nu * room)[~equality]]
+        conditions.append((_DUAL, "$νₖ ≥ 0$ for an inequality", sizes[0]))
+        conditions.append((_SLACKNESS, "$νₖ = 0$ unless constraint $k$ is tight", sizes[1]))
     return conditions
 
 
-def _of_rows(s: Statement, found: Findings) -> list[_Condition]:
+def _of_the_rows(s: Statement, found: Findings) -> list[_Condition]:
     if s.curved:
-        return _of_curved_loss(s, found)
-    mu = found.multipliers
-    symbol = f"{s.mu}ᵢ"
-    xi = found.slack if s.ramp else 0
-    room = found.margins - s.corner + xi
-    written = added("mᵢ", f"−{s.target}" if s.corner else "", "ξᵢ" if s.ramp else "")
+        return _of_a_curved_loss(s, found)
+    mu, symbol = found.multipliers, f"{s.mu}ᵢ"
+    room = found.margins - s.corner + (found.slack if s.ramp else 0)
+    written = added("mᵢ", f"−{s.target}" if s.corner else "", "ξᵢ" * s.ramp)
     conditions = [
-        ("primal feasibility", f"${written} ≥ 0$", _worst(-room)),
-        ("dual feasibility", f"${symbol} ≥ 0$", _worst(-mu)),
-        ("complementary slackness", f"${symbol}({written}) = 0$", _worst(np.abs(mu * room))),
+        (_PRIMAL, f"${written} ≥ 0$", -room),
+        (_DUAL, f"${symbol} ≥ 0$", -mu),
+        (_SLACKNESS, f"${symbol}({written}) = 0$", np.abs(mu * room)),
     ]
     if s.ramp:
-        beta = s.costs - mu
         conditions += [
-            ("stationarity in $ξᵢ$", f"${symbol} + βᵢ = {s.cost}$", 0),  # This defines β.
-            ("primal feasibility", "$ξᵢ ≥ 0$", _worst(-found.slack)),
-            ("dual feasibility", "$βᵢ ≥ 0$", _worst(-beta)),
-            ("complementary slackness", "$βᵢξᵢ = 0$", _worst(np.abs(beta * xi))),
+            ("stationarity in $ξᵢ$", f"${symbol} + βᵢ = {s.cost}$", 0 * mu),  # This defines β.
+            (_PRIMAL, "$ξᵢ ≥ 0$", -found.slack),
+            (_DUAL, "$βᵢ ≥ 0$", mu - s.costs),
+            (_SLACKNESS, "$βᵢξᵢ = 0$", np.abs((s.costs - mu) * found.slack)),
         ]
     return conditions
 
 
-def _of_curved_loss(s: Statement, found: Findings) -> list[_Condition]:
-    loss = s.form.loss
-    mu = found.multipliers
-    name = "stationarity in $zᵢ$"
+def _of_a_curved_loss(s: Statement, found: Findings) -> list[_Condition]:
+    loss, mu = s.form.loss, found.multipliers
+    says, size = f"$−{s.mu}ᵢ/cᵢ$ is a slope of $ℓ$ at $mᵢ$", None
     if s.form.smooth:
-        size = _worst(np.abs(mu + weighted(loss.subgradient(found.margins), s.costs)))
-        conditions = [(name, f"${s.mu}ᵢ = −cᵢℓ′(mᵢ)$", size)]
+        says = f"${s.mu}ᵢ = −cᵢℓ′(mᵢ)$"
+        size = np.abs(mu + weighted(loss.subgradient(found.margins), s.costs))
     elif defines(loss, "subgradient", "conjugate"):
         # At a kink any slope will do, which is what equality in Fenchel and Young's bound says.
-        size = _worst(gap_terms(loss, found.margins, mu, s.costs)[0])
-        conditions = [(name, f"$cᵢℓ(mᵢ) + cᵢℓ*(−{s.mu}ᵢ/cᵢ) + {s.mu}ᵢmᵢ = 0$", size)]
-    else:
-        conditions = [(name, f"$−{s.mu}ᵢ/cᵢ$ is a slope of $ℓ$ at $mᵢ$", None)]
-    if bounds := multiplier_range(s, "cᵢ"):
+        says = f"$cᵢℓ(mᵢ) + cᵢℓ*(−{s.mu}ᵢ/cᵢ) + {s.mu}ᵢmᵢ = 0$"
+        size = gap_terms(loss, found.margins, mu, s.costs)[0]
+    conditions = [("stationarity in $zᵢ$", says, size)]
+    if bounds := multiplier_range(s):
         lower, upper = (s.factor * bound for bound in s.form.multiplier_range)
-        size = _worst(np.maximum(lower - mu, mu - upper))
-        conditions.append(("dual feasibility", f"${bounds}$", size))
+        conditions.append((_DUAL, f"${bounds}$", np.maximum(lower - mu, mu - upper)))
     return conditions
 
 
-def own_room(s: Statement, found: Findings) -> Numbers:
-    """The slack h − Gw − gb in each of the user's own constraints."""
-    return np.asarray(s.affine.h - s.affine.G @ found.coefficients - s.affine.g * found.b)
+def _roles(s: Statement, found: Findings) -> NDArray[np.str_]:
+    """Each row's role: the first that fits."""
+    has_margin = bool(s.form.loss.corner)
+    at_zero = found.margins == 0 if s.exact else np.abs(found.margins) <= 1e-12 * s.corner
+    at_zero = at_zero if s.corner else found.on_margin
+    tests = {
+        "weight 0": s.form.costs == 0,
+        "on the margin": found.on_margin & has_margin,
+        "misclassified": (found.margins < 0) & ~at_zero,
+        "on the boundary": at_zero,
+        "inside the margin": found.violators & has_margin,
+    }
+    others = "beyond the margin" if has_margin else "correct"
+    return np.select(list(tests.values()), list(tests), others)
 
 
-def _of_own(s: Statement, found: Findings) -> list[_Condition]:
-    constraints = s.form.constraints
-    if s.own_set and constraints is not None:
-        size = constraints.violation(found.coefficients, found.b)
-        return [("primal feasibility", "those of yours that are in $w$ and $b$ alone", size)]
-    if not s.affine:
-        return []
-    room = own_room(s, found)
-    equality = s.affine.equality
-    nu = found.nu
-    size = _worst(np.where(equality, np.abs(room), -room))
-    conditions = [("primal feasibility", "your constraints hold", size)]
-    if sign_of_nu(s):
-        negative = None if nu is None else _worst(-nu[~equality])
-        products = None if nu is None else _worst(np.abs(nu * room)[~equality])
-        conditions += [
-            ("dual feasibility", "$νₖ ≥ 0$ for an inequality", negative),
-            ("complementary slackness", "$νₖ = 0$ unless constraint $k$ is tight", products),
-        ]
-    return conditions
+def representatives(groups: Numbers, importance: Numbers, most: int) -> list[int]:
+    """The most important rows of each group in turn, up to a total of `most`."""
+    ranked = np.argsort(-importance, kind="stable")
+    members = [ranked[groups[ranked] == group][:most] for group in dict.fromkeys(groups[ranked])]
+    turns = [(turn, int(row)) for rows in members for turn, row in enumerate(rows)]
+    return sorted(row for _, row in sorted(turns, key=lambda each: each[0])[:most])
+
+
+def _rows_to_show(s: Statement, found: Findings, most: int) -> list[int]:
+    """Some rows of each role and class. That with the largest multiplier is always one."""
+    groups = np.char.add(_roles(s, found), np.where(s.form.y > 0, "+", "−"))
+    return representatives(groups, np.abs(found.multipliers), most)
+
+
+def row_columns(s: Statement, rows: list[int]) -> dict[str, list[str]]:
+    """The columns that say which rows these are."""
+    columns = {"row": list(map(str, rows))}
+    if s.form.d <= 2 and not isinstance(s.form.kernel, Precomputed):
+        points = [f"${vector(s.row(i), 2)}$" for i in rows]
+        columns |= {"$x$": points} if max(map(len, points)) <= _WIDEST_POINT else {}
+    return columns | {"$y$": ["$+1$" if s.signs[i] > 0 else "$−1$" for i in rows]}
+
+
+def floors_table(s: Statement, found: Findings) -> list[Block]:
+    """For some rows of each role, which of its two floors the slack rests on."""
+    rows = _rows_to_show(s, found, min(s.max_rows, s.max_terms))
+    floors = np.where(found.margins[rows] < s.corner, f"$ξᵢ ≥ {s.shortfall}$", "$ξᵢ ≥ 0$")
+    columns = {
+        "row": list(map(str, rows)),
+        "$mᵢ$": cells(found.margins[rows], s.corner or 1),
+        f"${s.shortfall}$": cells(s.corner - found.margins[rows], s.corner or 1),
+        "least $ξᵢ$": cells(found.slack[rows], s.corner or 1),
+        "tight": np.where(found.on_margin[rows], "both", floors).tolist(),
+    }
+    text = "The two forms therefore have one optimum. At the model found below:"
+    return [Paragraph(text), from_columns(columns, last="l")]
+
+
+def points_section(s: Statement, found: Findings) -> list[Block]:
+    """Tabulate some rows, each with its role in the solution."""
+    rows, roles, mu = _rows_to_show(s, found, s.max_rows), _roles(s, found), found.multipliers
+    columns = row_columns(s, rows)
+    if s.weights is not None:
+        columns["weight"] = cells(s.weights[rows])
+    columns["margin"] = cells(found.margins[rows], s.corner or 1)
+    if s.form.loss.corner is not None and not s.form.hard:
+        columns["slack"] = cells(found.slack[rows], s.corner or 1)
+    if s.curved:
+        columns["loss"] = cells(s.form.loss.value(found.margins[rows]))
+    columns[f"multiplier ${s.mu}$"] = cells(mu[rows])
+    columns["role"] = [f"{roles[i]}, support" if mu[i] else str(roles[i]) for i in rows]
+
+    counts = zip(*np.unique(roles, return_counts=True), strict=True)
+    census = ", ".join(f"{count:,} {role}" for role, count in counts)
+    support = counted(int(np.count_nonzero(mu)), "support vector")
+    text = (
+        f"The rows: {census.replace('weight', 'of weight')}. A support vector is a row whose "
+        f"multiplier is not 0, and this model has {support}."
+    )
+    if not s.curved:
+        text += f" By complementary slackness, at the optimum a row with $mᵢ > {s.target}$ has "
+        text += f"${s.mu}ᵢ = 0$"
+        text += f", and one with $mᵢ < {s.target}$ has ${s.mu}ᵢ = {s.cost}$." if s.ramp else "."
+    if len(rows) < s.form.n:
+        text += f" The table has {len(rows)} of the {s.form.n:,} rows, from each role in turn."
+    return [Heading("The points"), Paragraph(text), from_columns(columns, last="l")]
+
+
+def prices_section(s: Statement, found: Findings) -> list[Block]:
+    """Explain the multipliers as shadow prices of the constraints."""
+    mu = found.multipliers
+    change = f"$mᵢ ≥ {added(s.target, 'ε', '−ξᵢ' * s.ramp)}$"
+    if s.curved:
+        change = "$mᵢ = zᵢ + ε$, which takes $ε$ from the margin that its loss sees"
+    text = (
+        f"A multiplier is the shadow price of its constraint. Change the constraint of row $i$ to "
+        f"{change}, and solve again. The new optimum is at least the old one plus ${s.mu}ᵢε$, and "
+        "for a small $ε$ it is about that"
+    )
+    text += "." if s.form.smooth else ", provided that the multipliers are unique."
+    if not found.optimal:
+        text += " That is true of the optimal multipliers, and these are only estimates."
+    if mu[row := int(np.argmax(np.abs(mu)))]:
+        price = equal(indexed(s.mu, row), number(mu[row]))
+        text += f" The largest in size is that of row {row}: ${price}$."
+    if (mu == 0).any():
+        same = "" if s.form.hard or s.unpenalised else " at the same $C$"
+        text += f" Remove a row whose price is 0, and this model is still optimal{same}."
+    text += f" No price exceeds ${s.cost}$, since slack can be bought at that price." * s.ramp
+    if s.own_set:
+        text += " Yours have prices too: solution.constraint_multipliers, in the mean convention."
+    blocks: list[Block] = [Heading("Multipliers as shadow prices"), Paragraph(text)]
+    if not s.affine or found.nu is None:
+        return blocks
+    shown = largest(found.nu, s.max_rows)
+    sizes = np.abs(s.affine.G) @ np.abs(found.coefficients) + np.abs(s.affine.h)
+    limits = map(InNumbers(s).limit, shown)
+    columns = {
+        "$k$": list(map(str, shown)),
+        "constraint": [f"${own.left} {own.relation} {own.right}$" for own in limits],
+        "room": cells(map(tidy, _own_room(s, found)[shown], sizes[shown])),
+        "price $ν$": cells(found.nu[shown]),
+    }
+    text = (
+        "Likewise, adding $ε$ to the right side of your constraint $k$ saves at most $νₖε$, and "
+        "about that much if the multipliers are unique."
+    )
+    text += f" These are the largest of {len(sizes):,} prices." * (len(shown) < len(sizes))
+    return [*blocks, Paragraph(text), from_columns(columns)]

@@ -1,206 +1,248 @@
-"""The sections on the program and its Lagrangian."""
+"""The sections on the problem, its program, the hinge form, the Lagrangian and the dual."""
 
 import numpy as np
 
-from convexsvm.teaching.explanation.document import Block, Formulas, Heading, Paragraph, listed
-from convexsvm.teaching.explanation.numerals import (
-    added,
-    combination,
-    indexed,
-    number,
-    shortened,
-    times,
-)
-from convexsvm.teaching.explanation.statement import Statement
+from convexsvm.common.display import counted
+from convexsvm.problem.kernels import functions as kernels
+from convexsvm.problem.objective import losses
+from convexsvm.problem.objective.penalties import L1
+from convexsvm.teaching.explanation.document import Block, Heading, Paragraph, Quoted, Table, listed
+from convexsvm.teaching.explanation.notation import Notation, Row, both_ways
+from convexsvm.teaching.explanation.numerals import added, equal, indexed, number, shortened, times
+from convexsvm.teaching.explanation.statement import LOSSES, Statement
+
+Lines = list[tuple[str, str]]
 
 
-def losses(s: Statement, each: str = "") -> str:
-    """The rows' part of the objective in symbols. `each` replaces a row's slack."""
+def problem_section(s: Statement) -> list[Block]:
+    """Describe the data and the problem that is posed on them."""
+    form = s.form
+    shape = counted(form.n, "row")
+    if not isinstance(form.kernel, kernels.Precomputed):
+        shape += f" and {counted(form.d, 'feature')}"
+    text = (
+        f"A {'hard' if form.hard else 'soft'} margin on {shape}, numbered from 0. The margin "
+        f"of row $i$ is $mᵢ = {s.margin}$, which is positive if the row is classified correctly."
+    )
+    classes = [
+        (f"${name}$", Quoted(label), f"{(form.y == sign).sum():,}")
+        for sign, name, label in zip((-1, 1), ("−1", "+1"), s.problem.classes, strict=True)
+    ]
+    facts = [] if form.linear else [("kernel", _kernel(s))]
+    facts += [] if form.hard else [("loss", _loss(form.loss))]
+    facts += [] if s.plain else [("penalty", _penalty(s))]
+    facts += [] if form.hard else [("constants", _constants(s))]
+    tables = [Table("rlr", ("$y$", "label", "rows"), classes), Table("ll", (), facts)]
+    return [Heading("The problem"), Paragraph(text), *(table for table in tables if table.rows)]
+
+
+def _kernel(s: Statement) -> str:
+    kernel, value = s.form.kernel, "Kᵢⱼ = φ(xᵢ)·φ(xⱼ)"
+    if type(kernel) is kernels.Polynomial:
+        gamma, coef0 = s.polynomial()
+        return f"${value} = ({added(times(gamma, 'xᵢ·xⱼ'), number(coef0))})^{kernel.degree}$"
+    if isinstance(kernel, kernels.RBF | kernels.Laplacian):
+        norm = "‖xᵢ − xⱼ‖²" if isinstance(kernel, kernels.RBF) else "‖xᵢ − xⱼ‖₁"
+        return f"${value} = exp({times(-kernel.gamma, norm)})$"
+    return f"${value}$, from your {'matrix' if type(kernel) is kernels.Precomputed else 'function'}"
+
+
+def _loss(loss: losses.Loss) -> str:
+    if type(loss) not in LOSSES:
+        return Quoted(loss)
+    formula = f"$ℓ(m) = {LOSSES[type(loss)][0]}$"
+    if isinstance(loss, losses.Exponential):
+        return f"{formula}, with $T = {number(loss.temperature)}$"
+    return f"{formula}, with $t = {number(loss.t)}$" if type(loss) is losses.TMargin else formula
+
+
+def _penalty(s: Statement) -> str:
+    if s.unpenalised or s.own_penalty:
+        return "none" if s.unpenalised else "$Ω(w)$, your function"
+    if type(s.form.penalty) is L1:
+        return "$Ω(w) = ‖w‖₁$"
+    return f"$Ω(w) = ρ‖w‖₁ + ½(1 − ρ)‖w‖²$, with $ρ = {number(s.form.penalty.l1)}$"
+
+
+def _constants(s: Statement) -> str:
+    name, total = ("n", s.form.n) if s.weights is None else ("S", s.weights.sum())
+    constants = [equal("n" if s.weights is None else "S = Σᵢ sᵢ", number(total))]
+    if not s.unpenalised:
+        factor = int(s.form.penalty.factor)
+        constants.append(equal("λ", number(s.scale.ratio / factor)))
+        formula = f"C = 1/({'2' * (factor == 2)}λ{name})"
+        constants.append(equal(formula, number(1 / (s.scale.ratio * total))))
+    return ", ".join(f"${each}$" for each in constants)
+
+
+def _objective(s: Statement, n: Notation) -> str:
     if s.form.hard:
-        return ""
-    each = each or ("ξᵢ" if s.ramp else "ℓ(zᵢ)")
-    cost = f"({s.cost})" if "/" in s.cost else s.cost
-    if s.cost == "Csᵢ":
-        return f"C Σᵢ sᵢ{each}"
-    return f"Σᵢ {cost} {each}" if "ᵢ" in cost else f"{cost} Σᵢ {each}"
+        return n.penalty
+    terms = n.losses(lambda row: f"ξ{row.i}" if s.ramp else f"ℓ(z{row.i})", factored=True)
+    return added(n.penalty, *terms)
 
 
-def _demand(s: Statement, target: str, index: str) -> str:
-    """What a margin is held to."""
-    if s.curved:
-        return f"= z{index}"
-    return f"≥ {added('' if target == '0' else target, f'−ξ{index}' if s.ramp else '')}"
+def program_section(s: Statement) -> list[Block]:
+    """State the primal program."""
 
+    def program(n: Notation) -> Lines:
+        def demand(row: Row) -> str:
+            return f"= z{row.i}" if s.curved else f"≥ {added(n.target, f'−ξ{row.i}' * s.ramp)}"
 
-def _own_rows(s: Statement) -> str:
-    return "Gw + gb" if s.affine.g.any() else "Gw"
+        constraints = n.rows(lambda row: f"{row.margin} {demand(row)}", s.max_rows)
+        constraints += ["ξᵢ ≥ 0"] * s.ramp
+        constraints += n.limits(lambda own: f"{own.left} {own.relation} {own.right}")
+        constraints += ["(w, b) ∈ F"] * s.own_set
+        return [("minimise", _objective(s, n)), *listed("subject to", constraints)]
 
-
-def program_section(s: Statement, rows: list[int]) -> list[Block]:
-    """State the primal program in symbols, and with the numbers of these rows."""
-    constraints = [f"{s.margin} {_demand(s, s.target, 'ᵢ')}" + (",  ξᵢ ≥ 0" if s.ramp else "")]
-    if s.affine:
-        constraints.append(f"{_own_rows(s)} ≤ h")
-    if s.own_set:
-        constraints.append("(w, b) ∈ F")
-    general = [("minimise", added(s.penalty, losses(s))), *listed("subject to", constraints)]
-    lead = "With this data's numbers:"
-    if not s.form.linear:
-        lead = (
-            f"By the representer theorem $w = Σⱼ αⱼφ(xⱼ)$, so $w·φ(xᵢ) = Σⱼ Kᵢⱼαⱼ$ and "
-            f"$‖w‖² = αᵀKα$. {lead}"
-        )
-    if len(rows) < s.form.n:
-        lead = f"{lead[:-1]}, for {len(rows)} of the {s.form.n:,} rows:"
-    numeric = [("minimise", _objective(s)), *listed("subject to", _constraints(s, rows))]
-    return [
-        Heading("The program"),
-        Paragraph(_introduction(s)),
-        Formulas(general),
-        Paragraph(lead),
-        Formulas(numeric),
-    ]
-
-
-def _introduction(s: Statement) -> str:
-    sentences = ["Each row gives one constraint."]
+    text = "Each row gives one constraint."
     if s.ramp:
-        sentences += [f"Its slack $ξᵢ$ is how far its margin may fall short of ${s.target}$."]
-    if s.curved:
-        sentences += ["It names the margin $zᵢ$, so that the row has a multiplier."]
-    if s.form.hard and s.plain:
-        sentences += ["The least $‖w‖$ gives the widest margin, $1/‖w‖$ on each side."]
+        text += f" Its slack $ξᵢ$ is how far its margin may fall short of ${s.target}$."
+    elif s.curved:
+        text += " It names the margin $zᵢ$, so that the row has a multiplier."
+    elif s.plain:
+        text += " The least $‖w‖$ gives the widest margin, $1/‖w‖$ on each side."
     if s.affine:
-        equalities = ", with equality where you asked for it" if s.affine.equality.any() else ""
-        sentences += [f"Your own constraints are ${_own_rows(s)} ≤ h$, row by row{equalities}."]
-    if s.own_set:
-        sentences.append("$F$ is the convex set that your own constraints allow.")
-    if s.textbook and s.scale.ratio == 1 and (s.form.hard or s.unpenalised):
-        sentences += ["For this problem the two conventions have the same objective."]
-    elif s.textbook:
-        sentences += [
-            f"This is the textbook convention: multiply its objective and multipliers by "
+        equalities = ", with equality where you asked for it" * bool(s.affine.equality.any())
+        text += f" Your own constraints are those with $G$ and $h$, row by row{equalities}."
+    text += " $F$ is the convex set that your own constraints allow." * s.own_set
+    if s.scale.textbook and s.scale.ratio != 1:
+        text += (
+            " This is the textbook convention: multiply its objective and multipliers by "
             f"${number(s.scale.ratio)}$ to get those that the solution reports."
-        ]
-    return " ".join(sentences)
-
-
-def numeric_penalty(s: Statement) -> str:
-    """The penalty with its numbers, or nothing if there is none."""
-    penalty = s.problem.penalty
-    square = "‖w‖²" if s.form.linear else "αᵀKα"
-    terms = [
-        (s.factor * s.own_penalty, "Ω(w)"),
-        (s.factor * penalty.l1, "‖w‖₁"),
-        (s.factor / 2 if s.plain else s.factor * penalty.l2 / 2, square),
-    ]
-    return " + ".join(times(size, symbol) for size, symbol in terms if size)
-
-
-def _objective(s: Statement) -> str:
-    def each(row: int) -> str:
-        return indexed("ξ", row) if s.ramp else f"ℓ({indexed('z', row)})"
-
-    total = ""
-    if not s.form.hard and s.weights is None:
-        total = combination(np.ones(s.form.n), each, s.max_terms)
-        total = total if s.costs[0] == 1 else times(s.costs[0], f"({total})")
-    elif not s.form.hard:
-        total = combination(s.costs, each, s.max_terms)
-    return added(numeric_penalty(s), total)
-
-
-def scores(s: Statement, rows: list[int]) -> list[str]:
-    """yᵢf(xᵢ) with the numbers in it. A short row keeps its zeros, so that it can be recognised."""
-    symbol = "w" if s.form.linear else "α"
-    written = []
-    coefficients = map(s.row, rows) if s.form.linear else s.kernel_rows(rows)
-    for i, values in zip(rows, coefficients, strict=True):
-        terms = [combination(values, symbol, s.max_terms)]
-        if len(values) <= min(s.max_terms, 6):
-            terms = [times(value, indexed(symbol, j)) for j, value in enumerate(values)]
-        if s.form.intercept:
-            terms.append("b")
-        written.append(f"{'+' if s.signs[i] > 0 else '−'}({added(*terms)})")
-    return written
-
-
-def _constraints(s: Statement, rows: list[int]) -> list[str]:
-    lines = [
-        f"{score} {_demand(s, number(s.corner), indexed('', i))}"
-        for i, score in zip(rows, scores(s, rows), strict=True)
-    ]
-    if len(rows) < s.form.n:
-        lines.append("…")
-    if s.ramp:
-        lines.append("ξᵢ ≥ 0")
-    lines += [own_constraint(s, k) for k in range(min(len(s.affine), s.max_rows))]
-    if len(s.affine) > s.max_rows:
-        lines.append("…")
-    if s.own_set:
-        lines.append("(w, b) ∈ F")
-    return lines
-
-
-def _own_sum(s: Statement, k: int) -> str:
-    of_b = s.affine.g[k]
-    return added(combination(s.affine.G[k], "w", s.max_terms), times(of_b, "b") if of_b else "")
-
-
-def own_constraint(s: Statement, k: int) -> str:
-    """Write the user's k-th constraint with its numbers."""
-    return f"{_own_sum(s, k)} {'=' if s.affine.equality[k] else '≤'} {number(s.affine.h[k])}"
-
-
-def _room(s: Statement, margin: str, target: str, index: str) -> str:
-    """A row's constraint with everything on the left."""
-    demand = f"−z{index}" if s.curved else (f"−{target}" if s.corner else "")
-    return added(margin, demand, f"ξ{index}" if s.ramp else "")
-
-
-def _lagrangian_terms(s: Statement) -> list[str]:
-    """With the numbers, and one constraint to a line."""
-
-    def of_row(i: int) -> str:
-        room = _room(s, scores(s, [i])[0].lstrip("+"), number(s.corner), indexed("", i))
-        return f"− {indexed(s.mu, i)}[{room}]" + (
-            f" − {indexed('β', i)}{indexed('ξ', i)}" if s.ramp else ""
         )
+    by_kernel = (
+        "By the representer theorem $w = Σⱼ αⱼφ(xⱼ)$, so $w·φ(xᵢ) = Σⱼ Kᵢⱼαⱼ$ and $‖w‖² = αᵀKα$."
+    )
+    formulas = both_ways(s, program, "" if s.form.linear else by_kernel)
+    return [Heading("The program"), Paragraph(text), *formulas]
 
-    def of_own(k: int) -> str:
-        limit = number(-s.affine.h[k]) if s.affine.h[k] else ""
-        return f"+ {indexed('ν', k)}[{added(_own_sum(s, k), limit)}]"
 
-    rows = shortened(range(s.form.n), of_row, s.max_terms)
-    return [_objective(s), *rows, *shortened(range(len(s.affine)), of_own, s.max_terms)]
+def hinge_section(s: Statement) -> list[Block]:
+    """Remove the slacks."""
+
+    def program(n: Notation) -> Lines:
+        hinges = n.losses(lambda row: f"max(0, {added(n.target, row.negated)})")
+        return listed("minimise", n.lines([n.penalty, *hinges]))
+
+    text = (
+        f"Fix the model. Then $ξᵢ$ is in only two constraints, $ξᵢ ≥ {s.shortfall}$ and $ξᵢ ≥ 0$, "
+        "and a larger $ξᵢ$ never lowers the objective. So the best $ξᵢ$ is the larger of the two "
+        f"floors, $max(0, {s.shortfall})$, which is the hinge. Put that in, and the slacks are "
+        f"gone with their constraints{', though your own stay' if s.form.constraints else ''}:"
+    )
+    return [Heading("From slack to hinge"), Paragraph(text), *both_ways(s, program)]
 
 
 def lagrangian_section(s: Statement) -> list[Block]:
-    """State the Lagrangian in symbols, and with the data's numbers."""
-    mu = f"{s.mu}ᵢ"
-    prices = [f"${mu}$, of either sign," if s.curved else f"${mu} ≥ 0$"]
-    prices[0] += " for the margin of row $i$"
-    if s.ramp:
-        prices.append("$βᵢ ≥ 0$ for $ξᵢ ≥ 0$")
+    """State the Lagrangian."""
+
+    def lagrangian(n: Notation) -> Lines:
+        def of_row(row: Row) -> str:
+            demand = f"−z{row.i}" if s.curved else f"−{n.target}" if s.corner else ""
+            margin = f"−{n.sum}{s.mu}{row.i}[{added(row.margin, demand, f'ξ{row.i}' * s.ramp)}]"
+            return added(margin, f"−{n.sum}β{row.i}ξ{row.i}" * s.ramp)
+
+        limits = n.limits(lambda own: f"{own.nu}[{added(own.left, own.negated_right)}]")
+        return listed("$L =$", n.lines([_objective(s, n), *n.rows(of_row), *limits]))
+
+    text = "Each constraint moves into the objective, times a multiplier: "
+    text += f"${s.mu}ᵢ$, of either sign," if s.curved else f"${s.mu}ᵢ ≥ 0$"
+    text += " for the margin of row $i$" + "; $βᵢ ≥ 0$ for $ξᵢ ≥ 0$" * s.ramp
     if s.affine:
-        free = ", or of either sign for an equality" if s.affine.equality.any() else ""
-        prices += [f"$νₖ ≥ 0$ for your constraint $k${free}"]
-    text = f"Each constraint moves into the objective, times a multiplier: {'; '.join(prices)}."
-    if s.own_set:
-        text += " The set $F$ stays as a constraint."
-    if s.textbook:
+        text += "; $νₖ ≥ 0$ for your constraint $k$"
+        text += ", or of either sign for an equality" * bool(s.affine.equality.any())
+    text += ". The set $F$ stays as a constraint." if s.own_set else "."
+    if s.scale.textbook:
         text += " Many books write $αᵢ$ for $aᵢ$. Here, as in LIBSVM, $αᵢ = yᵢaᵢ$ has a sign."
-    lagrangian = added(
-        s.penalty,
-        losses(s),
-        f"−Σᵢ {mu}[{_room(s, s.margin, s.target, 'ᵢ')}]",
-        "−Σᵢ βᵢξᵢ" if s.ramp else "",
-        f"ν·({_own_rows(s)} − h)" if s.affine else "",
+    return [Heading("The Lagrangian"), Paragraph(text), *both_ways(s, lagrangian)]
+
+
+def stationarity(s: Statement) -> str:
+    """The condition under which w minimises the Lagrangian."""
+    if s.plain:
+        return f"{'' if s.scale.textbook else '2'}{s.lam}w = {s.v}"
+    return f"{s.v} = 0" if s.unpenalised else f"{s.v} ∈ {s.lam}∂Ω(w)"
+
+
+def multiplier_range(s: Statement, cost: str = "cᵢ", i: str = "ᵢ") -> str:
+    """The bounds on a row's multiplier, given how to write its cost. It may have none."""
+    mu = s.mu + i
+    if not s.curved:
+        return f"0 ≤ {mu} ≤ {cost}" if s.ramp else f"{mu} ≥ 0"
+    upper, lower = (
+        "" if np.isinf(slope) else times(-slope, cost) if slope else "0"
+        for slope in losses.slope_range(s.form.loss)
     )
-    return [
-        Heading("The Lagrangian"),
-        Paragraph(text),
-        Formulas([("$L =$", lagrangian)]),
-        Paragraph("With this data's numbers:"),
-        Formulas(listed("$L =$", _lagrangian_terms(s))),
-    ]
+    if lower and upper:
+        return f"{lower} ≤ {mu} ≤ {upper}"
+    return f"{mu} ≥ {lower}" if lower else f"{mu} ≤ {upper}" if upper else ""
+
+
+def dual_section(s: Statement) -> list[Block]:
+    """Derive the dual, and state it."""
+
+    def dual(n: Notation) -> Lines:
+        gain = f"−Σᵢ cᵢℓ*(−{s.mu}ᵢ/cᵢ)" if s.curved else n.gain
+        term, limit = _least_in_w(s, n)
+        constraints = [*_boxes(s, n), "" if s.affine.equality.all() else "νₖ ≥ 0", limit]
+        constraints += [f"{n.balance} = 0"] * (s.form.intercept and not s.own_set)
+        return [
+            ("maximise", added(gain, term, n.price)),
+            *listed("subject to", constraints),
+            *listed("where", n.meanings()),
+        ]
+
+    text = (
+        "For fixed multipliers, the least value of $L$ is a lower bound on the optimum. That is "
+        "weak duality, and the dual looks for the best such bound."
+    )
+    if s.own_set:
+        text += " Over your set $F$, the least value in $w$ and $b$ has no general formula."
+    else:
+        text += f" In $w$, it is least where ${stationarity(s)}$."
+        if not (s.plain or s.unpenalised):
+            text += " Here $∂Ω(w)$ is the set of subgradients, or slopes, of $Ω$ at $w$."
+        text += " The conjugate $Ω*(v)$ is the supremum of $v·w − Ω(w)$." * s.own_penalty
+        text += f" In $b$, it is bounded below only if ${s.balance} = 0$." * s.form.intercept
+    if s.ramp:
+        text += (
+            f" In $ξᵢ$, it is bounded below only if $βᵢ = {s.cost} − {s.mu}ᵢ$, so $βᵢ ≥ 0$ puts a "
+            f"ceiling on ${s.mu}ᵢ$."
+        )
+    elif s.curved:
+        text += " In $zᵢ$, it brings in the conjugate $ℓ*(u)$, the supremum of $uz − ℓ(z)$."
+    if 0 < s.affine.equality.sum() < len(s.affine):
+        text += " The condition $νₖ ≥ 0$ is for your inequalities only."
+    text += (
+        " The best bound equals the optimum, which is strong duality, under Slater's condition: "
+        "that some feasible point meets every inequality strictly, except those that are affine."
+    )
+    text += "" if s.own_set else " Here all are affine."
+    return [Heading("The dual"), Paragraph(text), *both_ways(s, dual)]
+
+
+def _boxes(s: Statement, n: Notation) -> list[str]:
+    """The bounds on the rows' multipliers. With weights, each row has its own."""
+    if s.curved:
+        weightless = np.flatnonzero(s.costs == 0).tolist()
+        zeros = shortened(weightless, lambda i: f"{indexed(s.mu, i)} = 0", s.max_terms)
+        return [multiplier_range(s), *zeros]
+    if s.weights is None:
+        return n.rows(lambda row: multiplier_range(s, row.cost))[:1]
+    return n.rows(lambda row: multiplier_range(s, row.cost, row.i))
+
+
+def _least_in_w(s: Statement, n: Notation) -> tuple[str, str]:
+    """What minimising L over w adds to the dual's objective, and to its constraints."""
+    penalty, lam = s.form.penalty, n.strength(1)
+    if s.own_set:
+        inner = added(s.penalty, "−v·w", f"−b {s.balance}" * s.form.intercept)
+        return f"min[{inner} : (w, b) ∈ F]", ""
+    if s.own_penalty:
+        return "−Ω*(v)" if lam == "1" else f"−{lam} Ω*(v/{lam})", ""
+    if s.plain:
+        return n.less("‖v‖²", 4), ""
+    if not penalty.l2:
+        return "", "v = 0" if s.unpenalised else f"|vⱼ| ≤ {lam}"
+    return n.less(f"Σⱼ max(0, |vⱼ| − {n.strength(penalty.l1)})²", 2 * penalty.l2), ""

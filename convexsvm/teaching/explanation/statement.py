@@ -1,126 +1,122 @@
-"""A problem's symbols and numbers in one convention, for an explanation to be written from."""
+"""What an explanation is written from: a problem and its solution, in one convention.
+
+The numbers are floats, or Fractions for a `RationalSolution`.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from decimal import Context
 from fractions import Fraction
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from convexsvm.numerics.arrays import to_dense
+from convexsvm.certificate.gap_terms import kernel_square
+from convexsvm.numerics import compensated
+from convexsvm.numerics.arrays import Floats, to_dense
 from convexsvm.problem.convention import Convention, Scale
-from convexsvm.problem.form import Form
 from convexsvm.problem.inputs import shifted
+from convexsvm.problem.kernels.functions import parameters_as_given
+from convexsvm.problem.objective import losses
 from convexsvm.problem.objective.affine import AffineRows
-from convexsvm.problem.objective.losses import Hinge, Perceptron, TMargin
 from convexsvm.problem.objective.penalties import L2, NoPenalty, UserPenalty
-from convexsvm.problem.svm import (
-    Problem,
-    SoftSVM,
-    form_of,
-    margin_form_of,
-    refuse_conditional_kernel,
-)
+from convexsvm.problem.svm import Problem, SoftSVM, margin_form_of, refuse_conditional_kernel
+from convexsvm.solution.result import Solution, verdict_of
 from convexsvm.teaching.exact.data import ExactData, as_fraction
-from convexsvm.teaching.explanation.numerals import number
+from convexsvm.teaching.exact.rational import RationalSolution
+from convexsvm.teaching.explanation.numerals import added, number, without_noise
 
 Numbers = NDArray[Any]
-"""Floats, or Fractions."""
+
+LOSSES: dict[type, tuple[str, str]] = {
+    losses.Hinge: ("max(0, 1 − m)", ""),
+    losses.TMargin: ("max(0, 1 − m/t)", ""),
+    losses.Perceptron: ("max(0, −m)", ""),
+    losses.Squared: ("(1 − m)²", "u + u²/4"),
+    losses.SquaredHinge: ("max(0, 1 − m)²", "u + u²/4"),
+    losses.Exponential: ("exp(−m/T)", "Tu − Tu log(−Tu)"),
+    losses.Logistic: ("log(1 + exp(−m))", "(1 + u) log(1 + u) − u log(−u)"),
+}
+"""Each loss's formula, and its conjugate's if it is curved."""
 
 
-@dataclass(frozen=True, eq=False)
 class Statement:
-    """The objective is `factor` times the form's, and so is every multiplier."""
+    """A problem's kind, its numbers, and the symbols that stand for them.
 
-    problem: Problem
-    convention: Convention
-    max_rows: int
-    max_terms: int
-    exact: ExactData | None = None
+    Attributes:
+        ramp: Whether the program has slack variables with a fixed price.
+        curved: Whether the loss is any other, and so is written with its conjugate.
+        plain: Whether the penalty is ‖w‖².
+        own_set: Whether the user's constraints are other than affine in w and b alone.
+        affine: Those constraints, if they are affine.
+        factor: This convention's objective divided by the textbook one.
+        weights: The rows' weights, or None if all are 1.
+        costs: The objective's coefficient of each row's slack, or of its loss if that is curved.
+        corner: The margin that is asked for. Its symbol is `target`.
+        v: What multiplies −w in the Lagrangian.
+        balance: What multiplies −b.
+    """
 
-    def __post_init__(self) -> None:
-        form = margin_form_of(self.problem, "explain", anchors=False)
+    def __init__(
+        self,
+        problem: Problem,
+        convention: Convention,
+        max_rows: int,
+        max_terms: int,
+        exact: ExactData | None = None,
+    ) -> None:
+        self.form = form = margin_form_of(problem, "explain", anchors=False)
         refuse_conditional_kernel(form, "explain")
+        self.problem, self.exact = problem, exact
+        self.max_rows, self.max_terms = max_rows, max_terms
 
-    @property
-    def form(self) -> Form:
-        return form_of(self.problem)
+        ramps = (losses.Hinge, losses.TMargin, losses.Perceptron)
+        self.ramp = not form.hard and type(form.loss) in ramps
+        self.curved = not (form.hard or self.ramp)
+        self.plain = type(form.penalty) is L2
+        self.unpenalised = isinstance(form.penalty, NoPenalty)
+        self.own_penalty = isinstance(form.penalty, UserPenalty)
+        rows = form.constraints and form.constraints.affine
+        self.own_set = form.constraints is not None and (rows is None or form.n_free > 1)
+        self.affine = rows.densified() if rows and not self.own_set else AffineRows.none(form.d)
 
-    @cached_property
-    def scale(self) -> Scale:
-        return Scale(self.convention, self.exact.scale if self.exact else self.form.scale)
+        self.scale = Scale(convention, exact.scale if exact else form.scale)
+        self.factor: Any = self.scale.from_textbook(Fraction(1) if exact else 1.0)
+        self.signs: Numbers = exact.y if exact else form.y
+        self.weights: Numbers | None = None
+        if isinstance(problem, SoftSVM) and (problem.sample_weight != 1).any():
+            self.weights = exact.weights if exact else problem.sample_weight
+        costs = form.multiplier_range[1] if self.ramp else form.costs
+        self.costs: Numbers = self.factor * (exact.costs if exact and self.ramp else costs)
+        self.corner: Any = 1 if exact else form.corner
 
-    @property
-    def textbook(self) -> bool:
-        return self.scale.textbook
+        self.mu = self.scale.multiplier
+        self.lam = "" if self.scale.textbook or form.hard else "λ"
+        self.penalty = "" if self.unpenalised else f"{self.lam}Ω(w)"
+        if self.plain:
+            self.penalty = "½‖w‖²" if self.scale.textbook else f"{self.lam}‖w‖²"
+        self.phi = "xᵢ" if form.linear else "φ(xᵢ)"
+        self.margin = f"yᵢ(w·{self.phi}{' + b' * form.intercept})"
+        self.target = "t" if type(form.loss) is losses.TMargin else number(self.corner)
+        self.shortfall = added(self.target, "−mᵢ")
+        self.cost = self._cost()
+        self.v = f"Σᵢ {self.mu}ᵢyᵢ{self.phi}" + (" − Gᵀν" if self.affine else "")
+        self.balance = f"Σᵢ {self.mu}ᵢyᵢ" + (" − g·ν" if self.affine.g.any() else "")
 
-    @property
-    def factor(self) -> Any:
-        return self.scale.from_textbook(Fraction(1) if self.exact else 1.0)
+    def _cost(self) -> str:
+        summed = self.scale.textbook and not self.unpenalised
+        plain, weighted = ("C", "Csᵢ") if summed else ("1/n", "sᵢ/S")
+        cost = plain if self.weights is None else weighted
+        if self.target == "t":
+            return f"{cost}/t" if summed else f"({cost})/t"
+        return cost
 
-    @property
-    def ramp(self) -> bool:
-        """Whether the program has slack variables with a fixed price."""
-        return not self.form.hard and type(self.form.loss) in (Hinge, TMargin, Perceptron)
-
-    @property
-    def curved(self) -> bool:
-        """Whether the loss is one of the rest, which are written with their conjugates."""
-        return not (self.form.hard or self.ramp)
-
-    @property
-    def plain(self) -> bool:
-        """Whether the penalty is ‖w‖²."""
-        return type(self.problem.penalty) is L2
-
-    @property
-    def unpenalised(self) -> bool:
-        return isinstance(self.problem.penalty, NoPenalty)
-
-    @property
-    def own_penalty(self) -> bool:
-        return isinstance(self.problem.penalty, UserPenalty)
-
-    @property
-    def own_set(self) -> bool:
-        """Whether the user's constraints are other than affine in w and b alone."""
-        limits = self.form.constraints
-        return limits is not None and (limits.affine is None or self.form.n_free > 1)
-
-    @cached_property
-    def affine(self) -> AffineRows:
-        rows = self.form.constraints and self.form.constraints.affine
-        return rows.densified() if rows and not self.own_set else AffineRows.none(self.form.d)
-
-    @property
-    def signs(self) -> Numbers:
-        return self.exact.y if self.exact else self.form.y
-
-    @cached_property
-    def weights(self) -> Numbers | None:
-        """None if all are 1."""
-        if not isinstance(self.problem, SoftSVM):
-            return None
-        weights = self.exact.weights if self.exact else self.problem.sample_weight
-        return weights if (weights != 1).any() else None
-
-    @cached_property
-    def costs(self) -> Numbers:
-        """The objective's coefficient of each row's slack, or of its loss if that is curved."""
-        if self.exact and self.exact.costs is not None:
-            return np.asarray(self.factor * self.exact.costs)
-        costs = self.form.multiplier_range[1] if self.ramp else self.form.costs
-        return np.asarray(self.factor * costs)
-
-    @property
-    def corner(self) -> Any:
-        return 1 if self.exact else self.form.corner
-
-    def as_shown(self, given: Any) -> Any:
-        return as_fraction(given) if self.exact else float(given)
+    def polynomial(self) -> tuple[Any, ...]:
+        """A polynomial kernel's γ and constant."""
+        kernel: Any = self.form.kernel
+        return tuple(map(as_fraction if self.exact else float, parameters_as_given(kernel)))
 
     def row(self, i: int) -> Numbers:
         if self.exact:
@@ -134,58 +130,81 @@ class Statement:
 
     def kernel_rows(self, rows: list[int]) -> Numbers:
         if self.exact:
-            return self.exact.K[rows] * Fraction(1, self.exact.K_denominator)
+            return np.asarray(self.exact.K[rows] * Fraction(1, self.exact.K_denominator))
         if self.form.linear:  # The form's own rows may be centred.
-            X = self.problem.X
-            return to_dense(X[rows] @ X.T)
+            return to_dense(self.problem.X[rows] @ self.problem.X.T)
         return self.form.gram().block(np.array(rows), np.arange(self.form.n))
 
-    @property
-    def mu(self) -> str:
-        """The letter of the margins' multipliers."""
-        return self.scale.multiplier
 
-    @property
-    def lam(self) -> str:
-        """What stands before the penalty."""
-        return "" if self.textbook or self.form.hard else "λ"
+class Findings:
+    """The numbers that an explanation quotes from a solution.
 
-    @property
-    def phi(self) -> str:
-        return "xᵢ" if self.form.linear else "φ(xᵢ)"
+    Attributes:
+        coefficients: w, or for a kernel the model's α.
+        nu: The multipliers of the user's affine constraints, unless the solver gave none.
+        stationarity: The residual in w, or None where the penalty or constraints allow none.
+        monomials: By its exponents, each monomial's coefficient in f, if it was solved in those.
+    """
 
-    @property
-    def margin(self) -> str:
-        return f"yᵢ(w·{self.phi}{' + b' if self.form.intercept else ''})"
+    def __init__(self, s: Statement, solution: Solution | RationalSolution) -> None:
+        self.b, self.b_interval, self.notes = solution.b, solution.b_interval, solution.notes
+        self.margins, self.slack = np.array(solution.margins), np.array(solution.slack)
+        self.alpha = np.array(solution.alpha)
+        self.multipliers = s.factor * s.signs * self.alpha
+        self.objective = s.scale.from_mean(solution.objective)
+        self.coefficients = np.array(solution.w) if s.form.linear else self.alpha
+        self.nu: Floats | None = np.zeros(0)
+        self.stationarity: Any = 0  # An exact w is defined as that sum.
+        self.monomials: dict[tuple[int, ...], float] = {}
+        if isinstance(solution, RationalSolution):
+            self.status = "exact"
+            self.gap, self.lower_bound = solution.gap, self.objective
+            self.geometric_margin = _inverse_root(self.alpha @ (s.signs * self.margins))
+            self.on_margin = (s.form.costs > 0) & (self.margins == 1)
+            self.violators = (s.form.costs > 0) & (self.margins < 1)
+        else:
+            self._read_floats(s, solution)
+        self.optimal = self.status in ("optimal", "exact")
 
-    @property
-    def target(self) -> str:
-        """The margin that is asked for."""
-        return "t" if type(self.form.loss) is TMargin else number(self.corner)
+    def _read_floats(self, s: Statement, solution: Solution) -> None:
+        form, rows = s.form, np.arange(s.form.n)
+        self.status, self.geometric_margin = solution.status, solution.geometric_margin
+        self.gap = s.scale.from_mean(solution.certificate.gap)
+        self.lower_bound = s.scale.from_mean(solution.certificate.dual)
+        self.on_margin = np.isin(rows, solution.support.on_margin)
+        self.violators = np.isin(rows, solution.support.violators)
+        if form.linear:
+            self.coefficients = without_noise(solution.w, form.column_magnitudes)
+        elif scales := solution.monomials:
+            values = solution.coefficients * list(scales.values())
+            self.monomials = dict(zip(scales, values, strict=True))
+        else:
+            self.coefficients = solution.coefficients
+        given = [np.ravel(part, order="F") for part in solution.constraint_multipliers if s.affine]
+        nu = np.concatenate([np.zeros(0), *given]) / form.scale
+        if s.affine and form.certifiable:  # A bound on |·| or on a maximum is several rows.
+            nu = verdict_of(solution).multipliers[form.n :]
+        self.nu = s.factor * nu if len(nu) == len(s.affine) else None
+        measurable = self.nu is not None and not (s.own_penalty or s.own_set)
+        self.stationarity = s.factor * _stationarity(s, solution, nu) if measurable else None
 
-    @property
-    def penalty(self) -> str:
-        if self.plain:
-            return "½‖w‖²" if self.textbook else f"{self.lam}‖w‖²"
-        return "" if self.unpenalised else f"{self.lam}Ω(w)"
 
-    @property
-    def cost(self) -> str:
-        """The symbol for `costs`."""
-        weighted = self.weights is not None
-        cost = "sᵢ/S" if weighted else "1/n"
-        if self.textbook and not self.unpenalised:
-            cost = "Csᵢ" if weighted else "C"
-        if self.target == "t":
-            return f"({cost})/t" if "/" in cost else f"{cost}/t"
-        return cost
+def _stationarity(s: Statement, solution: Solution, nu: Floats) -> float:
+    """The certificate's own is missing where nothing is certified, and may be of a scaled model."""
+    form, w = s.form, solution.coefficients
+    if solution.monomials:
+        return solution.certificate.stationarity
+    if not form.linear:
+        apart = form.merge_copies(w - solution.alpha)
+        return math.sqrt(kernel_square(form, apart)[0]) if apart.any() else 0.0
+    v = compensated.combine_rows(np.zeros(len(w)), (form.X, solution.alpha), (s.affine.G, -nu))
+    l1, l2 = form.penalty.l1, form.penalty.l2
+    nearest = np.where(w == 0, np.clip(v, -l1, l1), l1 * np.sign(w) + l2 * w)
+    return float(np.linalg.norm(v - nearest))
 
-    @property
-    def v(self) -> str:
-        """What multiplies −w in the Lagrangian."""
-        return f"Σᵢ {self.mu}ᵢyᵢ{self.phi}" + (" − Gᵀν" if self.affine else "")
 
-    @property
-    def balance(self) -> str:
-        """What multiplies −b."""
-        return f"Σᵢ {self.mu}ᵢyᵢ" + (" − g·ν" if self.affine.g.any() else "")
+def _inverse_root(square: Fraction) -> float:
+    """1/√square, though the square may be far outside the range of floats."""
+    if square == 0:
+        return math.inf
+    return float(Context().divide(square.denominator, square.numerator).sqrt(Context()))
