@@ -36,7 +36,7 @@ from convexsvm.common.parallel import stays_in_process, threads_for
 from convexsvm.common.progress import counting
 from convexsvm.errors import InputError
 from convexsvm.estimators import calibration, posing, prediction, settings
-from convexsvm.estimators.layout import Machine, gather
+from convexsvm.estimators.layout import Machine, assigned, gather
 from convexsvm.estimators.objects import Objects
 from convexsvm.estimators.pickling import PickledWithoutRows
 from convexsvm.estimators.posing import Training
@@ -83,6 +83,7 @@ class BaseSVM(PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
     fit_status_: int = field(init=False)
     n_features_in_: int = field(init=False)
     feature_names_in_: NDArray[Any] = field(init=False)
+    _time_units: dict[int, str] = field(init=False)
 
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, constraint_data: Any = None
@@ -177,11 +178,7 @@ class BaseSVM(PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
                 batch, replace(options, progress=True) if verbose else options, previous
             )
         with counting(verbose, "problems", len(batch)) as counter:
-            if (
-                batch.form.linear
-                or not _shares_rows(batch, options)
-                or not stays_in_process(n_jobs)
-            ):
+            if not (_shares_kernel(batch, options) and stays_in_process(n_jobs)):
                 return solve_batch(batch, options, previous, n_jobs, counter)
             with sharing(batch, options) as shared:
                 return solve_batch(shared, options, previous, n_jobs, counter)
@@ -207,7 +204,8 @@ class BaseSVM(PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
         """The same from solutions that are not a batch's: loaded, on Dask, or Crammer–Singer's."""
         others = (solution.status for solution in solutions if solution.status != "optimal")
         counts = [min(each.raw.iterations, np.iinfo(np.int32).max) for each in solutions]
-        self._set_machine(machine, next(others, "optimal"), np.array(counts))
+        status = next(others, "optimal" if solutions else "uncertified")
+        self._set_machine(machine, status, np.array(counts or [0]))
         self._solved = None
         self.solutions_ = solutions
 
@@ -284,12 +282,27 @@ class BaseSVM(PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
         is_flat = isinstance(self, RegressorMixin) and "kernel" not in vars(self)
         return self._like_the_rows(w[0] if is_flat else w)
 
+    @coef_.setter
+    def coef_(self, values: Any) -> None:
+        self._assign(w=values if np.ndim(values) == 2 else [values])
+
     @property
     def intercept_(self) -> Any:
         """Each problem's b. As in `LinearSVC` and `LinearSVR`, those give 0.0 if none is fitted."""
         intercepts, parameters = machine_of(self).intercepts, vars(self)
         is_fitted = "kernel" in parameters or parameters["fit_intercept"] or intercepts.any()
         return read_only(intercepts) if is_fitted else 0.0
+
+    @intercept_.setter
+    def intercept_(self, values: Any) -> None:
+        self._assign(b=values)
+
+    def _assign(self, **parts: Any) -> None:
+        """Take the user's own w or b. No certificate is about that model, so all are withdrawn."""
+        if "kernel" in vars(self):
+            raise AttributeError("Only ConvexLinearSVC and ConvexLinearSVR can be given a model.")
+        self._adopt_each((), assigned(vars(self).get("_machine"), **parts))
+        self.n_features_in_ = len(self._machine.scorer.centre)
 
     @property
     def support_(self) -> Any:
@@ -380,10 +393,10 @@ class BaseSVM(PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
         return tags
 
 
-def _shares_rows(batch: Batch, options: Options) -> bool:
+def _shares_kernel(batch: Batch, options: Options) -> bool:
     """Whether the whole kernel matrix pays: if all members have all rows, or for large folds."""
-    if not batch.by_pairs:
-        return True
+    if batch.form.linear or not batch.by_pairs:
+        return not batch.form.linear
     return len(batch) > math.comb(len(batch.present), 2) and not is_small(batch, options)
 
 
@@ -408,6 +421,8 @@ def parts_of(model: BaseSVM) -> tuple[Problem, int, Iterator[Part]]:
     The number of parts comes before them, since each is put together only when it is reached.
     """
     check_is_fitted(model)
+    if not model.solutions_:
+        raise InputError("This model's coef_ or intercept_ was assigned, so it solves no problem.")
     if model._solved is None:
         (solution, *_) = model.solutions_[:1]
         if not machine_of(model).joint:

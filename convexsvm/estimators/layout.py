@@ -10,11 +10,21 @@ import numpy as np
 
 from convexsvm.batch.batch import Batch
 from convexsvm.batch.solutions import Solutions
-from convexsvm.errors import NoTrainingDataError
+from convexsvm.common import checks
+from convexsvm.errors import InputError, NoTrainingDataError
 from convexsvm.multiclass.solution import CrammerSingerSolution
-from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, sparse_rows, stack_rows
+from convexsvm.numerics.arrays import (
+    Floats,
+    Indices,
+    Matrix,
+    is_dense,
+    sparse_rows,
+    stack_rows,
+    to_dense,
+)
 from convexsvm.numerics.jit import compiled
 from convexsvm.problem.inputs import shifted
+from convexsvm.problem.kernels.functions import Linear
 from convexsvm.problem.objective.losses import Logistic
 from convexsvm.problem.scorer import Scorer
 from convexsvm.solution.result import verdict_of
@@ -81,6 +91,24 @@ class Machine:
                 "coef_ and intercept_."
             )
         return value
+
+
+def assigned(machine: Machine | None, w: Any = None, b: Any = None) -> Machine:
+    """A linear machine with the user's w or b. An unfitted estimator takes them in either order."""
+    was_fitted = machine is not None and len(machine.scorer.centre) > 0
+    if w is None:
+        w = machine.scorer.coefficients if machine else np.zeros((np.size(b), 0))
+    else:
+        w = to_dense(checks.matrix(w, "coef_"))
+        if machine and was_fitted and w.shape != (shape := machine.scorer.coefficients.shape):
+            raise InputError(f"coef_ must keep its {shape[0]} × {shape[1]} entries, not {w.shape}.")
+    b = checks.finite(b if b is not None else machine.intercepts if machine else 0, "intercept_")
+    if b.size not in (1, len(w)):
+        raise InputError(f"intercept_ needs one entry for each row of coef_, not {b.size}.")
+    b = np.resize(b, len(w))
+    scorer = Scorer(Linear(), np.zeros(w.shape[1]), None, None, w, b)
+    logistic, sparse = (machine.logistic, machine.sparse_rows) if machine else (False, False)
+    return Machine(scorer, False, logistic, None, None, None, b, sparse)
 
 
 def gather_jointly(solution: CrammerSingerSolution, constant: float | None) -> Machine:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
@@ -11,7 +12,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from convexsvm.api import solve_quietly
 from convexsvm.batch.batch import Batch
 from convexsvm.common import checks
-from convexsvm.errors import InputError
+from convexsvm.errors import InputError, NoTrainingDataError
 from convexsvm.estimators import posing, settings
 from convexsvm.estimators.base import USUAL_PASSES, BaseSVM, machine_of
 from convexsvm.estimators.layout import gather_jointly
@@ -52,6 +53,7 @@ class ConvexLinearSVC(ClassifierMixin, BaseSVM):  # type: ignore[misc]
     dual: bool | str = "auto"
     random_state: Any = None
     max_iter: int = USUAL_PASSES
+    warm_start: bool = False
     multi_class: str = "ovr"
     class_weight: Any = None
     n_jobs: int | None = None
@@ -85,7 +87,13 @@ class ConvexLinearSVC(ClassifierMixin, BaseSVM):  # type: ignore[misc]
             sample_weight=data.costs[kept],
         )
         options = replace(self._options(data), progress=settings.verbosity(self.verbose))
-        solution: Any = solve_quietly(problem, options)
+        self._previous(options)  # It checks warm_start.
+        start, shape = None, (problem.n_samples, len(present), problem.n_features)
+        with suppress(AttributeError, IndexError, NoTrainingDataError):  # No such fit came before.
+            last = self.solutions_[0]
+            if self.warm_start and (*last.alpha.shape, last.W.shape[1]) == shape:
+                start = last
+        solution: Any = solve_quietly(problem, options, start)
         self.classes_ = data.classes[present]
         self._adopt_each([solution], gather_jointly(solution, data.constant))
         return [shortcoming(solution, options.tol)]
@@ -122,6 +130,7 @@ class ConvexLinearSVR(RegressorMixin, BaseSVM):  # type: ignore[misc]
     dual: bool | str = "auto"
     random_state: Any = None
     max_iter: int = USUAL_PASSES
+    warm_start: bool = False
 
     def _pose(self, data: Training) -> Batch:
         epsilon = checks.number("epsilon", self.epsilon, positive=False)

@@ -41,6 +41,7 @@ class ConvexOneClassSVM(OutlierMixin, BaseSVM):  # type: ignore[misc]
     coef0: float = 0.0
     shrinking: bool = True
     cache_size: float = 200
+    warm_start: bool = False
 
     def _pose(self, data: Training) -> Batch:
         scale = checks.share("nu", self.nu) * checks.total_weight(data.weights)

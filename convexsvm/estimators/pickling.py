@@ -29,7 +29,7 @@ class PickledWithoutRows:
             return state
         # LinearSVC's pickle does not grow with the rows, so its counterparts leave out α too.
         record = fit_record(self, with_alpha="kernel" in state)
-        for name in (*_FIT, "coef_", "intercept_"):  # Softmax's last two are in its solution.
+        for name in _FIT:
             state.pop(name, None)
         if state.get("_objects"):
             state["_objects"] = state["_objects"].only(record["scorer"]["landmarks"])

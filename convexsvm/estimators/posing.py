@@ -149,9 +149,15 @@ def binary_problems(
     """A problem for each pair of the classes that have weight, or for each against the rest."""
     assert data.classes is not None
     X, weights = data.rows, data.costs
-    present = settings.present_classes(data.y, weights)
+    present = np.bincount(data.y, weights).nonzero()[0]
     # Each member takes its rows from one problem, whose own labels mean nothing.
-    whole = _margin(X, data.y == present[0], weights, C, loss, penalty, data)
+    labels = np.zeros(len(weights), bool)
+    labels[weights.argmax()] = True
+    if len(present) == 1 and "kernel" not in vars(estimator) and np.count_nonzero(weights) > 1:
+        present = np.array([0, present[0] or 1])  # LinearSVC takes this, as bagging needs.
+    elif len(present) < 2:
+        settings.present_classes(data.y, weights)  # It says why not.
+    whole = _margin(X, labels, weights, C, loss, penalty, data)
     sides = sides_of(present, estimator.multi_class == "ovr")
     batch = Batch.of_classes(_named(estimator, data, whole), data.classes, data.y, weights, sides)
     batch = replace(batch, nu=nu) if nu else batch

@@ -26,7 +26,14 @@ from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, flat_rows, is_dense
 from convexsvm.numerics.jit import vectorised
-from convexsvm.problem.kernels.functions import RBF, Kernel, Laplacian, Polynomial, as_kernel
+from convexsvm.problem.kernels.functions import (
+    RBF,
+    Constant,
+    Kernel,
+    Laplacian,
+    Polynomial,
+    as_kernel,
+)
 from convexsvm.problem.objective.losses import Loss
 from convexsvm.problem.objective.penalties import Penalty
 
@@ -111,7 +118,10 @@ def validated(estimator: Any, X: Any, y: Any = "no_validation") -> Any:
     rows, names = (X, []) if _is_clean_sparse(X) else clean_rows(X)
     has_y = not isinstance(y, str)
     values = _clean_column(y, rows.shape[0]) if has_y and rows is not None else None
+    vars(estimator).pop("_time_units", None)
     if rows is None or (has_y and values is None):
+        if units := _time_units(X):
+            estimator._time_units, X = units, _with_times_as_numbers(X, units)
         return validate_data(estimator, X, y, accept_sparse="csr", dtype=[np.float64, np.float32])
     estimator.n_features_in_ = rows.shape[1]
     vars(estimator).pop("feature_names_in_", None)
@@ -137,6 +147,35 @@ def clean_rows(X: Any) -> tuple[Floats | None, list[str]]:
         return None, []
     rows = X if X.dtype in (np.float64, np.float32) else X.astype(float)
     return (rows, names) if checks.is_moderate(rows) else (None, [])
+
+
+def _time_units(X: Any) -> dict[int, str]:
+    """The unit, such as "us", of each column of dates or durations."""
+    if hasattr(X, "iloc") and X.ndim == 2:
+        kinds = list(X.dtypes)
+    else:
+        kinds = [X.dtype] * X.shape[1] if isinstance(X, np.ndarray) and X.ndim == 2 else []
+    timed = {j: kind for j, kind in enumerate(kinds) if kind.kind in "mM"}
+    return {j: getattr(kind, "unit", "") or np.datetime_data(kind)[0] for j, kind in timed.items()}
+
+
+def _with_times_as_numbers(X: Any, units: dict[int, str]) -> Any:
+    """X with its dates counted from 1970, as scikit-learn does, but in the units of the fit."""
+    own = _time_units(X)
+    if not own:
+        return X
+    if new := own.keys() - units.keys():
+        raise InputError(f"Column {min(new)} holds times, but in the fit it held numbers.")
+    is_frame = hasattr(X, "iloc")
+    numbers = X.copy() if is_frame else np.empty(X.shape)
+    for j, unit in own.items():
+        times = X.iloc[:, j].to_numpy(f"{X.dtypes.iloc[j].kind}8[{unit}]") if is_frame else X[:, j]
+        counts = (times - times.dtype.type(0, unit)) / np.timedelta64(1, units[j])
+        if is_frame:
+            numbers.isetitem(j, counts)
+        else:
+            numbers[:, j] = counts
+    return numbers
 
 
 def _is_clean_sparse(X: Any) -> bool:
@@ -201,6 +240,7 @@ def new_rows(estimator: Any, X: Any) -> Matrix:
     as_fitted = names == list(getattr(estimator, "feature_names_in_", ()))
     if rows is not None and as_fitted and rows.shape[1] == estimator.n_features_in_:
         return rows
+    X = _with_times_as_numbers(X, getattr(estimator, "_time_units", {}))
     return checks.matrix(validate_data(estimator, X, accept_sparse="csr", reset=False), copy=False)
 
 
@@ -255,7 +295,7 @@ def has_gamma(kernel: object) -> bool:
 
 
 def check_gamma(gamma: Any) -> None:
-    """Check the gamma parameter. As in SVC, 0 passes here, but a kernel that uses it refuses it."""
+    """Check the gamma parameter. As in SVC, it may be 0."""
     if not isinstance(gamma, str):
         checks.number("gamma", 1.0 if np.array_equal(gamma, 0) else gamma)
     elif gamma not in ("scale", "auto"):
@@ -278,15 +318,21 @@ def gamma_and_kernel(
     check_gamma(given)
     if isinstance(kernel, Kernel) and given != "scale":
         raise InputError(f"{kernel!r} has its own settings. Leave out gamma.")
-    gamma = gamma_value(given, X, weights) if has_gamma(kernel) else None
+    gamma = None
+    if has_gamma(kernel):
+        gamma = 0.0 if given == 0 else gamma_value(given, X, weights)
     return gamma, kernel_object(kernel, gamma, parameters["degree"], parameters["coef0"])
 
 
 def kernel_object(kernel: object, gamma: float | None, degree: Any, coef0: Any) -> Kernel:
     """Build the `Kernel` that SVC's parameters describe."""
     if gamma is not None:
-        if kernel == "poly":
-            return Polynomial(degree, gamma, coef0)
+        if kernel == "poly" and checks.count("degree", degree, least=0):
+            if gamma:
+                return Polynomial(degree, gamma, coef0)
+            return Constant(checks.number("coef0", coef0, positive=False) ** degree)
+        if kernel == "poly" or not gamma:
+            return Constant(1.0)
         return RBF(gamma) if kernel == "rbf" else Laplacian(gamma)
     if isinstance(kernel, str) and kernel == "sigmoid":
         raise InputError(

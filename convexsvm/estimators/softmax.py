@@ -44,8 +44,6 @@ class SoftmaxClassifier(ClassifierMixin, PickledWithoutRows, BaseEstimator):  # 
     Attributes:
         solution_: The `SoftmaxSolution`, with its certificate.
         status_: Its status.
-        coef_: W, with a row for each class, even where there are only two.
-        intercept_: b, with an entry for each class.
     """
 
     C: float = 1.0
@@ -99,6 +97,16 @@ class SoftmaxClassifier(ClassifierMixin, PickledWithoutRows, BaseEstimator):  # 
             start = None
         adopt_softmax(self, solve_quietly(problem, options, start))
 
+    @property
+    def coef_(self) -> Floats:
+        """W, with a row for each class, even where there are only two."""
+        return self.solution_.W
+
+    @property
+    def intercept_(self) -> Floats:
+        """b, with an entry for each class."""
+        return self.solution_.b
+
     def _scores(self, X: Any, then: Callable[[Floats], Any] = np.asarray) -> NDArray[Any]:
         check_is_fitted(self, "solution_")
         return from_scores(self, self.solution_._model.scorer, X, then)
@@ -135,5 +143,3 @@ def adopt_softmax(model: SoftmaxClassifier, solution: SoftmaxSolution) -> None:
     model.status_ = solution.status
     model.classes_ = solution.classes.copy()
     model.n_iter_ = solution.raw.iterations
-    model.coef_ = solution.W
-    model.intercept_ = solution.b

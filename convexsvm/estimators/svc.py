@@ -75,10 +75,10 @@ class ConvexSVC(ClassifierMixin, BaseSVM):  # type: ignore[misc]
     random_state: Any = None
     multi_class: str = "ovo"
     n_jobs: int | None = None
+    warm_start: bool = False
     loss: Any = "hinge"
     penalty: Any = "l2"
     fit_intercept: bool = True
-    warm_start: bool = False
 
     score = on_blocks.accuracy
 
@@ -121,6 +121,7 @@ class ConvexNuSVC(ClassifierMixin, BaseSVM):  # type: ignore[misc]
     random_state: Any = None
     multi_class: str = "ovo"
     n_jobs: int | None = None
+    warm_start: bool = False
 
     score = on_blocks.accuracy
 

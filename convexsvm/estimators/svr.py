@@ -36,6 +36,7 @@ class ConvexSVR(RegressorMixin, BaseSVM):  # type: ignore[misc]
     coef0: float = 0.0
     shrinking: bool = True
     cache_size: float = 200
+    warm_start: bool = False
 
     def _pose(self, data: Training) -> Batch:
         epsilon = checks.number("epsilon", self.epsilon, positive=False)
@@ -63,6 +64,7 @@ class ConvexNuSVR(RegressorMixin, BaseSVM):  # type: ignore[misc]
     coef0: float = 0.0
     shrinking: bool = True
     cache_size: float = 200
+    warm_start: bool = False
 
     def _pose(self, data: Training) -> Batch:
         return posing.regression(self, data, nu=checks.number("nu", self.nu))

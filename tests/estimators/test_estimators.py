@@ -39,6 +39,9 @@ ESTIMATORS = [
     cs.ConvexOneClassSVM(),
 ]
 EQUIVALENCE = {f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")}
+NU_FAILURES = dict.fromkeys(
+    [*EQUIVALENCE, "check_class_weight_classifiers"], "Its weights leave no solution at nu=0.5."
+)
 
 
 def dense(values):
@@ -47,14 +50,14 @@ def dense(values):
 
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
 def test_every_estimator_check_passes(estimator):
-    results = estimator_checks.check_estimator(estimator, on_skip=None, on_fail=None)
-    failed = {one["check_name"]: one["exception"] for one in results if one["status"] == "failed"}
+    expected = NU_FAILURES if isinstance(estimator, cs.ConvexNuSVC) else {}
+    results = estimator_checks.check_estimator(
+        estimator, expected_failed_checks=expected, on_skip=None
+    )
     assert {one["check_name"] for one in results if one["status"] != "skipped"} > EQUIVALENCE
-    if isinstance(estimator, cs.ConvexNuSVC):
-        # NuSVC fails these too. Their weights leave the problem with no solution at ν = ½.
-        for name in (*EQUIVALENCE, "check_class_weight_classifiers"):
-            assert "nu = 0.5 is too large" in str(failed.pop(name))
-    assert failed == {}
+    failed = {one["check_name"]: one["exception"] for one in results if one["status"] == "xfail"}
+    assert failed.keys() == expected.keys()
+    assert all("nu = 0.5 is too large" in str(error) for error in failed.values())
     estimator_checks.check_dataframe_column_names_consistency("estimator", estimator)
 
 
@@ -321,7 +324,7 @@ def test_forms_solvers_and_penalties_reach_every_pair():
         ({"kernel": "RBF"}, "Unknown kernel"),
         ({"gamma": "large"}, "gamma must be"),
         ({"kernel": "linear", "gamma": -1}, "gamma must be"),
-        ({"gamma": 0}, "gamma must be"),
+        ({"gamma": -1}, "gamma must be"),
         ({"kernel": cs.RBF(1), "gamma": 2}, "own settings"),
         ({"kernel": cs.Polynomial(2), "degree": 4}, "own settings"),
         ({"C": 0}, "C must be positive"),

@@ -15,7 +15,14 @@ from convexsvm.files.models.atomic import PathLike, replacing
 from convexsvm.files.models.file_model import FileModel
 from convexsvm.numerics.arrays import Floats, Indices, Matrix
 from convexsvm.problem.inputs import shifted
-from convexsvm.problem.kernels.functions import RBF, Kernel, Linear, Polynomial, Precomputed
+from convexsvm.problem.kernels.functions import (
+    RBF,
+    Constant,
+    Kernel,
+    Linear,
+    Polynomial,
+    Precomputed,
+)
 from convexsvm.problem.scorer import Scorer
 from convexsvm.solution.result import ON_THE_BOUNDARY, Solution
 
@@ -141,6 +148,8 @@ def _kernel_lines(kernel: Kernel) -> list[str]:
             return ["kernel_type linear"]
         case Precomputed():
             return ["kernel_type precomputed"]
+        case Constant(value=value):
+            return ["kernel_type polynomial", "degree 1", "gamma 0", f"coef0 {value!r}"]
         case RBF(gamma=gamma):
             return ["kernel_type rbf", f"gamma {gamma!r}"]
         case Polynomial(degree=degree, gamma=gamma, coef0=coef0):

@@ -54,6 +54,7 @@ _SUPPORT_VECTORS: Table = {
 _JOINT: Table = {name: _MACHINE[name] for name in ("constant", "sparse_rows")}
 _ATTRIBUTES = (
     *("n_features_in_", "feature_names_in_", "class_weight_", "gamma_", "shape_fit_"),
+    "_time_units",
     *("C_", "Cs_", "gammas_", "best_index_", "best_params_", "best_score_", "cv_results_"),
 )
 
@@ -97,11 +98,12 @@ def fit_record(model: Any, *, with_alpha: bool = True) -> Record:
         machine = replace(machine, support=None, class_sizes=None, dual_coefficients=None)
     dual = None if _scores_by_duals(machine) else machine.dual_coefficients
     scorer, combinations = saved_combinations.split(machine)
+    solutions = list(stored_solutions(model))  # A model that was assigned has none.
     return {
         "classes": getattr(model, "classes_", None),
         "scorer": saved.scorer_record(scorer),
         "combinations": combinations,
-        "solutions": saved.solutions_record(list(stored_solutions(model)), scorer, with_alpha),
+        "solutions": saved.solutions_record(solutions, scorer, with_alpha) if solutions else None,
         **written(_MACHINE | _SUPPORT_VECTORS, machine, dual_coefficients=dual),
     }
 
@@ -153,11 +155,12 @@ def _restore_jointly(model: BaseSVM, record: Record) -> None:
 
 def _restore(model: BaseSVM, record: Record) -> None:
     scorer = saved.scorer_from(record["scorer"])
-    each = saved.solutions_from(record["solutions"])
+    each = [] if record["solutions"] is None else saved.solutions_from(record["solutions"])
     count = 1 if record["classes"] is None else len(record["classes"])
     require(is_classifier(model) == (count > 1), "its classes differ")
     machine = _machine_from(record, scorer, count)
-    require(len(each) == len(scorer.offsets), "its classes differ")
+    was_assigned = not each and "kernel" not in vars(model)
+    require(was_assigned or len(each) == len(scorer.offsets), "its classes differ")
     if record["combinations"] is not None:
         machine = saved_combinations.joined(machine, record["combinations"], count)
         scorer = machine.functions

@@ -34,6 +34,7 @@ from convexsvm.files.models.libsvm_model import (
 from convexsvm.numerics.arrays import Floats, Matrix, to_dense
 from convexsvm.problem.kernels.functions import (
     RBF,
+    Constant,
     Kernel,
     Laplacian,
     Linear,
@@ -263,6 +264,8 @@ def _kernel_parameters(model: Any, kernel: Kernel) -> dict[str, Any]:
             return {"kernel": "rbf", "gamma": gamma}
         case Polynomial(degree=degree, gamma=gamma, coef0=coef0):
             return {"kernel": "poly", "degree": degree, "gamma": gamma, "coef0": coef0}
+        case Constant(value=value):
+            return {"kernel": "poly", "degree": 1, "gamma": 0.0, "coef0": value}
         case Laplacian(gamma=gamma):
             return {"kernel": partial(laplacian_kernel, gamma=gamma)}
         case Precomputed() if not model._objects:

@@ -36,7 +36,7 @@ def upgrade(record: Record) -> Record:
         record["layout"] = _LAYOUT | record["layout"]
     if "scorer" in record:
         record["scorer"] = _SCORER | record["scorer"]
-    if "solutions" in record:
+    if record.get("solutions"):
         record["solutions"] = _upgrade_solutions(record["solutions"])
     if "by_pairs" in record:
         record = _MACHINE | record

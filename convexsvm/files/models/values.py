@@ -25,6 +25,7 @@ _OBJECTS: dict[str, Any] = {
     "polynomial": kernels.Polynomial,
     "laplacian": kernels.Laplacian,
     "precomputed": kernels.Precomputed,
+    "constant": kernels.Constant,
     "hinge": losses.Hinge,
     "t_margin": losses.TMargin,
     "squared_hinge": losses.SquaredHinge,

@@ -264,6 +264,23 @@ class Precomputed(_GivenKernel):
 
 
 @dataclass(frozen=True)
+class Constant(_GivenKernel):
+    """The same value for all rows. It is what an estimator's degree=0 or gamma=0 comes to."""
+
+    value: float
+
+    @property
+    def known_semidefinite(self) -> bool:
+        return self.value >= 0
+
+    def gram(self, A: Matrix, B: Matrix) -> Gram:
+        return FunctionGram(A, B, lambda a, b: np.full((a.shape[0], b.shape[0]), self.value))
+
+    def diagonal(self, X: Matrix) -> Floats:
+        return np.full(X.shape[0], self.value)
+
+
+@dataclass(frozen=True)
 class UserKernel(_GivenKernel):
     """A user's function of two matrices."""
 
