@@ -52,7 +52,7 @@ def _exercises(options: Namespace) -> None:
 
 def _own_problems(options: Namespace, kinds: list[str] | None) -> list[Any]:
     """A problem of each kind on the points of a file."""
-    from convexsvm import read_data
+    from convexsvm.files.data.reader import read_data
     from convexsvm.teaching.exercises.generation import ASKED, posed
 
     kinds = kinds or ["hard" if options.C is None else "soft"]
