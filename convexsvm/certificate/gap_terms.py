@@ -186,12 +186,16 @@ def penalty_gap(
     lengths = form.lengths
     v = dual_coefficients(form, dual)
     difference = w - v
-    bound = float(np.abs(difference) @ lengths)
+    rounded = EPS * float(np.abs(difference) @ lengths)  # By that subtraction, and the next sum.
+    if form.regression:  # A row's two terms may both be at their cost, and cancel.
+        first, second = np.split(difference[form.training], 2)
+        first[:], second[:] = first + second, 0.0
+    bound = float(np.abs(difference) @ lengths) + 2 * rounded
     length, reach = 0.0, bound
-    if not bound * bound <= _NEGLIGIBLE * penalty.value < math.inf and bound:
+    if not bound * bound <= _NEGLIGIBLE * penalty.value < math.inf and bound > 2 * rounded:
         square, error = kernel_square(form, difference)
         length = math.sqrt(square)
-        reach = error / (length + math.sqrt(square + error)) + EPS * bound
+        reach = error / (length + math.sqrt(square + error)) + 2 * rounded
     reach += dual.shrinkage * float(np.abs(v) @ lengths) + dual.v_error @ lengths[form.anchors]
     reach += _radius(primal, math.sqrt(2 * (penalty.value + penalty.error)))
     value = length * length / 2

@@ -5,7 +5,7 @@
     hinge, linear kernel, not tall           smo                active_set
     hinge, linear kernel, large and sparse   coordinate         one of the two lines above
     the same, large, dense and a small C     coordinate         likewise
-    hinge, any other kernel                  smo                active_set
+    hinge, any other kernel                  smo
     squared hinge, large and sparse          coordinate         general_newton
     squared hinge, RBF or Laplacian          smo                general_newton
     any other loss or penalty                general_newton     Clarabel
@@ -99,7 +99,7 @@ def _by_shape(posed: Form) -> list[Engine]:
 
 def _order_for_hinge(posed: Form) -> list[str]:
     if not posed.linear:
-        return ["smo", "active_set"]
+        return ["smo"]
     n, d = posed.n_samples, posed.d
     tall = d <= max(n, _FEW_FEATURES) and d <= _MOST_NEWTON_FEATURES
     factorising = ["newton", "active_set", "smo"] if tall else ["smo", "active_set"]

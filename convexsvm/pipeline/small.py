@@ -271,7 +271,9 @@ def _by_sweeps(form: Form, terms: Terms, found: Iterates, lengths: Indices, run:
 
 
 def is_near(found: Iterates) -> Floats:
-    """Whether each member's point is worth starting from."""
+    """Whether each member's point is worth starting from. With a kernel, any of SMO's is."""
+    if not found.w.size:
+        return np.asarray(found.figures["growth"] != 0)
     primal, dual = found.figures["primal"], found.figures["dual"]
     with np.errstate(all="ignore"):
         return np.asarray(primal - dual < _NEAR * np.abs(primal))

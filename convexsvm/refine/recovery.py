@@ -31,8 +31,8 @@ from convexsvm.certificate.judge import Verdict
 from convexsvm.engines.active_set import engine as active_set
 from convexsvm.engines.base import Candidate, Run
 from convexsvm.engines.general_newton import engine as general_newton
-from convexsvm.engines.smo import engine as smo
 from convexsvm.engines.smo.dual import KernelDual
+from convexsvm.engines.smo.finish import Finish, capacity, rounding_of
 from convexsvm.engines.standard_form import StandardForm, Standardised
 from convexsvm.numerics.arrays import Floats, Mask
 from convexsvm.problem.form import Form
@@ -148,8 +148,11 @@ def _fit_band(form: StandardForm, start: Candidate, band: Mask, run: Run) -> Flo
         assert multipliers is not None
         return multipliers
     chosen = np.flatnonzero(band & (form.costs > 0))
-    if not 0 < len(chosen) <= smo.capacity(run):
+    if not 0 < len(chosen) <= capacity(run):
         return a
-    dual = KernelDual.at(form, np.arange(form.n), form.costs, a, start.classifier.free)
-    smo.finish(form.gram(), dual, chosen, run)
+    bounds = np.minimum(form.y * form.costs, 0.0), np.maximum(form.y * form.costs, 0.0)
+    dual = KernelDual.at(form, np.arange(form.n), *bounds, form.y * a, start.classifier.free)
+    part = dual.part_with_gradient(chosen, form.gram(), dual.at_zero())
+    Finish(form.gram(), part, run, rounding_of(dual, measured=False)).solve()
+    dual.alpha[chosen] = part.alpha
     return np.abs(dual.alpha)

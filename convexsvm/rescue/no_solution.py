@@ -22,6 +22,7 @@ from convexsvm.certificate.primal_point import change_to_meet, freedom
 from convexsvm.engines.base import Candidate, Run
 from convexsvm.engines.general_newton import engine as general_newton
 from convexsvm.engines.interior import engine as interior
+from convexsvm.engines.smo.dual import VANISHED
 from convexsvm.errors import (
     InfeasibleConstraintsError,
     InputError,
@@ -42,6 +43,7 @@ from convexsvm.numerics.interrupts import linprog
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.family import largest_nu
 from convexsvm.problem.form import Form
+from convexsvm.problem.kernels.functions import Polynomial
 from convexsvm.problem.objective.constraints import Constraints
 from convexsvm.problem.objective.loss_properties import describe_loss
 from convexsvm.problem.objective.losses import defines
@@ -56,8 +58,6 @@ from convexsvm.rescue.infeasibility import (
     refuse_if_infeasible,
     refuse_if_ray_proves,
 )
-
-_VANISHED = 1e-12  # Tuning: ‖w‖² beside the most that it can be, for ν to be tested at once.
 
 _FADED = 1e-100  # Correctness: a slope that is this small before it is 0 has only underflowed.
 _NEARLY_LEVEL = 1e-7  # Tuning: a margin that rises by less, relatively, is checked exactly.
@@ -91,8 +91,10 @@ class NoSolutionCheck:
         if candidate.status == "diverging":
             self._test_feasibility(candidate)
         form, w = self._form, candidate.classifier.coefficients
-        if form.linear and w @ w < _VANISHED * form.margin_unit * form.q.sum():
+        if form.linear and w @ w < VANISHED * form.margin_unit * form.q.sum():
             self._test_nu()
+        if candidate.status == "vanished":
+            self._refuse_unresolved_margin()
 
     def after_certificate(self, candidate: Candidate, verdict: Verdict) -> None:
         """Test attainment for a smooth loss, and feasibility if no feasible point is known yet."""
@@ -104,6 +106,24 @@ class NoSolutionCheck:
             self._test_feasibility(candidate)
         if self._least_objective >= 0:  # With w ≠ 0, a ν problem's optimum is negative.
             self._test_nu()
+        form = self._form
+        if form.exact_costs is not None and form.constraints is None:
+            least = VANISHED * form.margin_unit * form.q.sum() * form.scale / 2
+            if verdict.certificate.dual > -least and not verdict.certificate.proves(self._run.tol):
+                self._refuse_unresolved_margin()
+
+    def _refuse_unresolved_margin(self) -> None:
+        """A ν problem's margin is lost in rounding. Raise, unless more digits might find it."""
+        self._test_nu()
+        form = self._form
+        if form.linear or isinstance(form.kernel, Polynomial) or interior_point.is_quick(form):
+            return
+        cause = "the classes overlap" if form.has_level else "the rows surround the origin"
+        raise InputError(
+            f"nu = {form.q.sum() / form.costs.sum():.6g} is too small: with this kernel {cause} so "
+            "much that the optimum is w = 0 to within rounding. Raise nu or gamma, or standardise "
+            "the features."
+        )
 
     def _test_nu(self) -> None:
         if not self._nu_tested:

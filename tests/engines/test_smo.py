@@ -21,7 +21,7 @@ def bounds(y, C):
 def state_at_zero(y, C, intercept):
     problem = cs.SoftSVM(np.zeros((len(y), 1)), y, C=C, intercept=intercept)
     form = Standardised(form_of(problem)).form
-    return KernelDual.at(form, np.arange(len(y)), form.costs, 0 * y, np.zeros(1)).at_zero()
+    return KernelDual.at(form, np.arange(len(y)), *bounds(y, C), 0 * y, np.zeros(1)).at_zero()
 
 
 def run_steps(K, y, C, max_steps, start=None, group=None):
@@ -112,7 +112,9 @@ def test_steps_in_two_groups_keep_both_sums_and_end_at_the_optimum():
 def test_decomposition_solves_for_every_row(data, gamma, intercept):
     X, y = data
     K, state = rbf_kernel(X, gamma=gamma), state_at_zero(y, 2, intercept)
-    method = Decomposition(cs.RBF(gamma).gram(X, X), state, Run(max_iter=10**6))
+    method = Decomposition(
+        cs.RBF(gamma).gram(X, X), state, Run(max_iter=10**6), lambda flops: False
+    )
     assert method.solve(1e-6, np.arange(0))
     assert violation(K, y, 2, state.alpha, intercept) <= 4e-6
     assert state.gradient == pytest.approx(y - K @ state.alpha, abs=1e-9)

@@ -58,7 +58,7 @@ def test_a_wide_linear_model_is_stationary(loss, l1, dense):
 @pytest.mark.parametrize("memory", [0, 1e6, 1e9])
 def test_products_from_the_upper_triangle(memory):
     X, vector = blobs(700, 2)
-    triangle = UpperTriangle(cs.RBF(0.5).gram(X, X), 700, memory)
+    triangle = UpperTriangle(cs.RBF(0.5).gram(X, X), np.arange(700), memory)
     for _ in range(2):  # The second time, from what was kept.
         assert triangle.times(1.0 * vector) == pytest.approx(rbf_kernel(X, gamma=0.5) @ vector)
 
@@ -66,7 +66,9 @@ def test_products_from_the_upper_triangle(memory):
 def test_the_stand_in_is_exact_for_a_kernel_of_low_rank():
     X, vector = blobs(60, 2)
     K, roots = (X @ X.T + 1) ** 2, np.arange(60) % 3
-    stand_in = LowRank(cs.Polynomial(2).gram(X, X), K.diagonal(), np.arange(20))
+    stand_in = LowRank(cs.Polynomial(2).gram(X, X), np.arange(60), K.diagonal(), 20)
+    assert stand_in.complete
+    assert len(stand_in.columns) == 6
     expected = np.linalg.solve(np.eye(60) + roots * K * roots[:, None], vector)
     assert stand_in.times(1.0 * vector) == pytest.approx(K @ vector)
     assert stand_in.solver(1.0 * roots)(1.0 * vector) == pytest.approx(expected)

@@ -74,7 +74,7 @@ PROBLEMS = {
     "alpha": lambda: cs.SoftSVM(RAW / 100, LABELS, C=10, kernel=cs.Polynomial(2)),
     "monomials": lambda: cs.SoftSVM(RAW, LABELS, C=1, kernel=QUARTIC),
     "no intercept": lambda: cs.SoftSVM(RAW, LABELS, C=1, kernel=QUARTIC, intercept=False),
-    "homogeneous": lambda: cs.SoftSVM(RAW, np.arange(25) % 2, C=1, kernel=cs.Polynomial(2, 1, 0)),
+    "homogeneous": lambda: cs.SoftSVM(RAW, np.arange(25) % 2, C=1e3, kernel=cs.Polynomial(2, 1, 0)),
 }
 
 
@@ -229,8 +229,8 @@ def test_leave_one_out_matches_separate_solves(C):
 
 
 def test_warm_starts_and_paths_cross_between_representations():
-    problem = cs.SoftSVM(RAW, np.arange(25) % 2, C=1, kernel=cs.Polynomial(2))
-    path = cs.path(problem, Cs=[1e-12, 1e-2, 1])
+    problem = cs.SoftSVM(RAW, np.arange(25) % 2, C=100, kernel=cs.Polynomial(2))
+    path = cs.path(problem, Cs=[1e-12, 1, 100])
     assert path.status == "complete"
     assert [each.monomials is None for each in path] == [True, False, False]
     assert path[2].objective == pytest.approx(cs.solve(problem).objective, rel=2e-9)

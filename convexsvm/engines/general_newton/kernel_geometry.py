@@ -27,7 +27,7 @@ import numpy as np
 
 from convexsvm.engines.base import Run
 from convexsvm.engines.general_newton.smoothing import multiplier_range
-from convexsvm.engines.smo import engine as smo
+from convexsvm.engines.smo.finish import capacity
 from convexsvm.engines.standard_form import StandardForm
 from convexsvm.numerics import cholesky
 from convexsvm.numerics.arrays import Floats
@@ -64,7 +64,7 @@ class KernelGeometry:
         self._beta = start.coefficients.copy()
         self._u = start.free
         self._products = 0  # With K, in the last step that used conjugate gradients.
-        self._K = UpperTriangle(self._gram, form.n, _KEPT * run.memory)
+        self._K = UpperTriangle(self._gram, np.arange(form.n), _KEPT * run.memory)
         if run.deadline < math.inf and form.n > _ALWAYS_FACTORISED:
             self._K.band(0)  # This may compile, so the next one is timed.
             began = time.perf_counter()
@@ -77,10 +77,9 @@ class KernelGeometry:
         form = self._form
         fitting = 2 + _FOR_THE_STAND_IN * self._run.memory / (8 * form.n)
         rank = int(min(_RANK_PER_ROOT * math.sqrt(form.n), fitting))
-        landmarks = np.sort(np.random.default_rng(0).permutation(form.n)[:rank])
         diagonal = np.zeros(form.n)  # Any value will do for a constraint.
         diagonal[: form.n_terms] = form.points.diagonal
-        return LowRank(self._gram, diagonal, landmarks)
+        return LowRank(self._gram, np.arange(form.n), diagonal, rank)
 
     def margins(self) -> Floats:
         self._K_beta = self._K.times(self._beta)
@@ -141,7 +140,7 @@ class KernelGeometry:
     def _factorises(self, count: int) -> bool:
         """Whether factorising so many rows is quicker than the products that the last step took."""
         quicker = count**3 <= _FLOPS_PER_READ * self._form.n**2 * self._products
-        fits = 3 * count <= 2 * smo.capacity(self._run)
+        fits = 3 * count <= 2 * capacity(self._run)
         return fits and (count <= _ALWAYS_FACTORISED or quicker)
 
     def _factorised(self, roots: Floats) -> Callable[[Floats], Floats]:

@@ -29,11 +29,12 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Callable
 
 import numpy as np
 
 from convexsvm.engines.base import Run
-from convexsvm.engines.smo.dual import KernelDual, Survey
+from convexsvm.engines.smo.dual import KernelDual
 from convexsvm.numerics.arrays import Floats, Indices, slices
 from convexsvm.numerics.products import weighted_sum
 from convexsvm.problem.kernels.gram import Gram
@@ -53,6 +54,7 @@ _LEAST_SHRUNK = 0.1  # The share of the rows that shrinking must remove.
 _FEWEST_ROUNDS = 2  # Before it.
 _SLACK = 4  # Rows that return may violate by this many times the tolerance.
 
+STEP_FLOPS = 20  # Tuning: of one SMO step, for each row of its working set.
 _DEAR = 190  # Tuning: with fewer flops than this, computing an entry is as quick as storing it.
 
 # Tuning: keeping to a time limit.
@@ -61,9 +63,15 @@ _FEWEST_TIMED = 1e6  # Fewer kernel entries are too few to tell the rate, and to
 
 
 class Decomposition:
-    """The method for one dual, which it changes in place. It works in the precision of `gram`."""
+    """The method for one dual, which it changes in place. It works in the precision of `gram`.
 
-    def __init__(self, gram: Gram, dual: KernelDual, run: Run) -> None:
+    `stops` is told of each round's flops, and may end the solve.
+    """
+
+    def __init__(
+        self, gram: Gram, dual: KernelDual, run: Run, stops: Callable[[float], bool]
+    ) -> None:
+        self._stops = stops
         self._gram = gram
         self._whole = dual
         self._run = run
@@ -116,9 +124,10 @@ class Decomposition:
             ranks = survey.clearances  # Step 1.
             if filling:
                 ranks = np.where(ranks < 0, -self._random.random(len(dual)), ranks)
-            chosen = _working_set(dual, survey, kept, ranks, size)
+            # Keeping some free rows stops successive working sets undoing each other.
+            chosen = dual.with_lowest(ranks, survey, kept[-size // 2 :], size)
 
-            part = dual.take(chosen)  # Step 2.
+            part, steps = dual.take(chosen), run.iterations  # Step 2.
             accuracy = max(violation / _REDUCTION, tolerance * unit / 2)
             part.take_steps(part.for_steps(part.block(self._gram)), accuracy, _MOST_STEPS, run)
             before = dual.alpha[chosen]
@@ -127,6 +136,10 @@ class Decomposition:
 
             dual.gradient[chosen] -= part.ridge * (part.alpha - before)  # Step 3.
             self._update(dual, chosen, part.alpha, np.arange(len(dual)))
+            entries = len(part) ** 2 + len(dual) * np.count_nonzero(filled)
+            steps = run.iterations - steps
+            if self._stops((entries * self._gram.entry_cost + STEP_FLOPS * size * steps) / 2):
+                break
         return False
 
     def _update(self, dual: KernelDual, chosen: Indices, alpha: Floats, stale: Indices) -> None:
@@ -148,30 +161,6 @@ class Decomposition:
             rate = self._seconds / cache.entries_computed * 8 / np.dtype(self._gram.dtype).itemsize
             needed = rate * self._gram.A.shape[0] * int(np.count_nonzero(self._whole.alpha))
             run.reserve = max(self._least_reserve, needed)
-
-
-def _working_set(
-    dual: KernelDual, survey: Survey, previous: Indices, ranks: Floats, size: int
-) -> Indices:
-    """Step 1: the lowest in rank of those that can rise, and of those that can fall.
-
-    Keeping some previous rows stops successive working sets undoing each other.
-    """
-    if len(dual) <= size:
-        return np.arange(len(dual))
-    kept = previous[-size // 2 :]
-    rising = np.where(dual.free, survey.excess > 0, dual.alpha < dual.upper)
-    falling = ~rising
-    rising[kept] = falling[kept] = False
-    sides = [rising, falling]
-    if len(dual.equalities.q) > 1:  # Each sign has its own sum to keep.
-        sides = [side & sign for side in sides for sign in (dual.upper > 0, dual.lower < 0)]
-    count = (size - len(kept)) // len(sides)
-    entering = [
-        members[np.argpartition(ranks[members], count)[:count]] if len(members) > count else members
-        for members in map(np.flatnonzero, sides)
-    ]
-    return np.concatenate([kept, np.sort(np.concatenate(entering))])
 
 
 class _RowCache:

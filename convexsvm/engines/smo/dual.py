@@ -23,6 +23,7 @@ from convexsvm.certificate.dual_set import DualSet
 from convexsvm.engines.active_set.kernel_face import KernelFace
 from convexsvm.engines.active_set.pivoting import pivot
 from convexsvm.engines.base import Candidate, Run
+from convexsvm.engines.smo.free_rows import solve_free_rows
 from convexsvm.engines.smo.steps import pair_steps
 from convexsvm.engines.standard_form import StandardForm
 from convexsvm.numerics import compensated
@@ -35,7 +36,13 @@ from convexsvm.problem.kernels.gram import Gram
 _PENALTY = 0.25  # ρ, over a typical Kᵢᵢ.
 _MOST_UPDATES = 40  # Of u, on one working set.
 
+# Tuning: if every row is on the margin, tolerances still need a unit.
+_LEAST_SPREAD = 0.01  # Beside a typical score.
 _LEAST_UNIT = 1e-12
+
+# Correctness: ‖w‖² beside the most that it can be. A ν problem's margin is then within a few
+# thousand roundings of 0, so that float64 could not even compute the model's scores.
+VANISHED = 1e-12
 
 
 class Equalities:
@@ -54,7 +61,7 @@ class Equalities:
         self.grouped = by_sign or (form.only_b and bool(form.F[0, 0]))
         self.group: Indices = (form.y > 0).astype(np.intp) * by_sign
         self.u = u
-        self.imbalance = alpha @ form.F - form.q
+        self.imbalance = compensated.combine_rows(-form.q, (form.F, alpha))
         self.rho = 0.0
         if not (self.grouped or form.only_b):
             self.rho = _PENALTY * (float(form.points.diagonal.mean()) or 1.0)
@@ -127,14 +134,18 @@ class KernelDual:
 
     @classmethod
     def at(
-        cls, form: StandardForm, rows: Indices, costs: Floats, a: Floats, u: Floats
+        cls,
+        form: StandardForm,
+        rows: Indices,
+        lower: Floats,
+        upper: Floats,
+        alpha: Floats,
+        u: Floats,
     ) -> KernelDual:
-        """The dual on these rows with these costs, at a point whose gradient is yet to be set."""
-        y = form.y[rows]
-        lower, upper = np.minimum(y * costs, 0.0), np.maximum(y * costs, 0.0)
-        equalities = Equalities(form, u, np.bincount(rows, y * a, form.n))
+        """The dual on these rows, at a point whose gradient is yet to be set."""
+        equalities = Equalities(form, u, np.bincount(rows, alpha, form.n))
         ridge, gradient = np.zeros((2, len(rows)))
-        return cls(form, equalities, rows, lower, upper, ridge, y * a, gradient)
+        return cls(form, equalities, rows, lower, upper, ridge, alpha, gradient)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -150,21 +161,17 @@ class KernelDual:
         return replace(self, alpha=np.zeros(len(self)), gradient=targets)
 
     def part_with_gradient(
-        self, chosen: Indices, gram: Gram, known: KernelDual, K: Floats | None = None
+        self, chosen: Indices, gram: Gram, known: KernelDual, *, or_zero: bool = True
     ) -> KernelDual:
-        """`take`, with the gradient computed afresh. K may be the chosen rows' `block`.
+        """`take`, with the gradient computed afresh, from a point whose gradient is known.
 
-        It is measured from a point whose gradient is known, or from 0 if that reads fewer columns.
+        `or_zero` allows α = 0 in place of that point, if that reads fewer columns of K.
         """
-        if np.count_nonzero(self.alpha != known.alpha) > np.count_nonzero(self.alpha):
+        if or_zero and np.count_nonzero(self.alpha != known.alpha) > np.count_nonzero(self.alpha):
             known = self.at_zero()
         part, change = self.take(chosen), self.alpha - known.alpha
-        if K is None:
-            part.gradient = known.gradient[chosen] - part.ridge * change[chosen]
-        else:
-            part.gradient = known.gradient[chosen] - K @ change[chosen]
-            change[chosen] = 0.0
         moved = np.flatnonzero(change)
+        part.gradient = known.gradient[chosen] - part.ridge * change[chosen]
         part.gradient -= gram.sums(part.rows, self.rows[moved], change[moved])[0]
         return part
 
@@ -190,9 +197,41 @@ class KernelDual:
         clearances = _clearances(excess, *point)
         return Survey(u, excess, clearances, 2 * max(-float(clearances.min()), equalities.drift))
 
+    def typical_score(self) -> float:
+        """The size of w·φ, if margins are not 1."""
+        if self.form.plain:
+            return 1.0
+        return max(float(np.abs(self.at_zero().gradient - self.gradient).mean()), _LEAST_UNIT)
+
     def unit(self, survey: Survey) -> float:
         """A typical row's distance from its goal, which is the unit of every rough tolerance."""
-        return 1.0 if self.form.plain else max(float(np.abs(survey.excess).mean()), _LEAST_UNIT)
+        if self.form.plain:
+            return 1.0
+        return max(float(np.abs(survey.excess).mean()), _LEAST_SPREAD * self.typical_score())
+
+    def has_vanished(self, squared_norm: float) -> bool:
+        """Whether this ‖w‖² shows that a ν problem, which minimises it, has no margin to find."""
+        form = self.form
+        if not form.q.any() or form.n_pairs or form.n > form.n_terms or form.linear:
+            return False
+        return bool(squared_norm < VANISHED * form.q.sum() ** 2 * form.points.diagonal.mean())
+
+    def with_lowest(self, ranks: Floats, survey: Survey, kept: Indices, size: int) -> Indices:
+        """A working set: those `kept`, and the lowest in rank that can rise, and that can fall."""
+        if len(self) <= size:
+            return np.arange(len(self))
+        rising = np.where(self.free, survey.excess > 0, self.alpha < self.upper)
+        falling = ~rising
+        rising[kept] = falling[kept] = False
+        sides = [rising, falling]
+        if len(self.equalities.q) > 1:  # Each sign has its own sum to keep.
+            sides = [side & sign for side in sides for sign in (self.upper > 0, self.lower < 0)]
+        count = (size - len(kept)) // len(sides)
+        entering = [
+            rows[np.argpartition(ranks[rows], count)[:count]] if len(rows) > count else rows
+            for rows in map(np.flatnonzero, sides)
+        ]
+        return np.concatenate([kept, np.sort(np.concatenate(entering))])
 
     def block(self, gram: Gram) -> Floats:
         """These variables' own part of K, with the ridge."""
@@ -215,16 +254,8 @@ class KernelDual:
         """Take at most so many SMO steps, and return the violation that is left."""
         equalities, diagonal = self.equalities, K.diagonal().copy()
         end = run.iterations + min(most, run.iterations_left)
-        extra = len(K) - len(self)  # The variable with φ = 0, if there is one.
-        alpha, lower, upper, group = (
-            np.append(values, np.full(extra, last))
-            for values, last in (
-                (self.alpha, 0.0),
-                (self.lower, -np.inf),
-                (self.upper, np.inf),
-                (equalities.group[self.rows], 0),
-            )
-        )
+        extra = len(K) - len(self)
+        alpha, lower, upper, group = self._padded(extra)
         F = equalities.F[self.rows]
         for _ in range(_MOST_UPDATES):
             # Less its level, the gradient is near 0, where float32 has digits to spare.
@@ -246,72 +277,100 @@ class KernelDual:
                 break
         return max(violation, equalities.drift)
 
-    def pivot(self, K: Floats, whole: KernelDual, run: Run) -> tuple[Floats, bool]:
-        """Solve this part of `whole` by the active-set method. Returns u, and if it converged."""
-        F = self.equalities.F
-        held = np.bincount(whole.rows, whole.alpha, len(F))
-        held[self.rows] = 0.0
-        support = np.flatnonzero(held)
-        totals = compensated.combine_rows(self.equalities.q, (F[support], -held[support]))
-        box = DualSet(self.lower, self.upper, F[self.rows], totals)
-        face = KernelFace(K, box.E, self.alpha, self.gradient, self.form.goals[self.rows])
+    def take_pivots(self, K: Floats, tolerance: float, most: int, run: Run) -> None:
+        """Solve at most so many faces, in compiled code. K is as for `take_steps`, with ρ = 0."""
+        alpha, lower, upper, group = self._padded(len(K) - len(self))
+        levels = np.dot(self.equalities.F[self.rows], self.survey().u)
+        excess = np.append(self.gradient - levels, np.zeros(len(K) - len(self)))
+        most = min(most, run.iterations_left)
+        run.iterations += solve_free_rows(K, excess, alpha, lower, upper, group, tolerance, most)
+        self.alpha, self.gradient = alpha[: len(self)], excess[: len(self)] + levels
+
+    def _padded(self, extra: int) -> tuple[Floats, Floats, Floats, Indices]:
+        """α, its bounds and its groups, with 0 or 1 `extra` variables that have φ = 0."""
+        return (
+            np.append(self.alpha, np.zeros(extra)),
+            np.append(self.lower, np.full(extra, -np.inf)),
+            np.append(self.upper, np.full(extra, np.inf)),
+            np.append(self.equalities.group[self.rows], np.zeros(extra, np.intp)),
+        )
+
+    def pivot(self, K: Floats, run: Run) -> bool:
+        """Solve by the active-set method, which takes any equalities. True if it converges."""
+        equalities = self.equalities
+        F = equalities.F[self.rows]
+        totals = compensated.combine_rows(-equalities.imbalance, (F, self.alpha))
+        box = DualSet(self.lower, self.upper, F, totals)
+        face = KernelFace(K, F, self.alpha, self.gradient, self.form.goals[self.rows])
         face.free = self.survey().u
         outcome = pivot(face, box, self.alpha, run, limit=200 + 20 * len(self))
-        self.alpha = outcome.multipliers
-        return face.free, outcome.converged
+        self.alpha, equalities.u = outcome.multipliers, face.free
+        self.gradient = face.shortfalls(self.alpha, None)[0] + np.dot(F, face.free)
+        equalities.imbalance = box.imbalance(self.alpha)[0]
+        return outcome.converged
 
 
 class MergedRows:
     """A form's rows with copies merged into one variable and weightless rows left out.
 
-    Copies make the kernel matrix singular, and cost time for nothing.
+    Copies make the kernel matrix singular, and cost time for nothing. They have the same point and
+    the same y·t. If nothing else depends on y, they may have either sign: the two terms of a
+    regression's row are copies if ε = 0.
     """
 
     def __init__(self, form: StandardForm) -> None:
         self._form = form
-        # Two terms are copies if they have the same features, the same sign and the same goal.
-        keys = form.points.originals[: form.n_terms]
+        keys, signs = form.points.originals[: form.n_terms], form.y
         if not form.plain:
-            keys = first_copies(np.column_stack([keys, form.goals[: form.n_terms]]))
+            keys = first_copies(np.column_stack([keys, (form.y * form.goals)[: form.n_terms]]))
             keys = np.append(keys, np.arange(form.n_terms, form.n))
-        self._distinct = DistinctRows(keys, form.y, form.costs)
+            signs = np.ones(form.n) if form.only_b and form.ridge is None else signs
+        self._distinct = DistinctRows(keys, signs, form.costs)
         self._ridge = np.zeros(form.n) if form.ridge is None else form.ridge
-        # Copies share their multiplier in proportion to their costs, or to 1/ridge.
+        # Copies of one sign share their multiplier in proportion to their costs, or to 1/ridge.
         weights = np.where(form.costs < np.inf, form.costs, 1.0)
         np.divide(1.0, self._ridge, out=weights, where=self._ridge > 0)
-        totals = self._distinct.spread(self._distinct.merge(weights))
+        totals = self._spread(*self._by_sign(weights))
         self._shares = np.divide(weights, totals, out=np.zeros(form.n), where=totals > 0)
 
+    def _by_sign(self, values: Floats | Mask) -> tuple[Floats, Floats]:
+        """Each variable's sums over its copies with y = −1, and with y = +1."""
+        plus, merge = self._form.y > 0, self._distinct.merge
+        return merge(np.where(plus, 0.0, values)), merge(np.where(plus, values, 0.0))
+
+    def _spread(self, minus: Floats | Mask, plus: Floats | Mask) -> Floats:
+        """For each row, its variable's value for its own sign."""
+        return np.where(self._form.y > 0, *map(self._distinct.spread, (plus, minus)))
+
     def start(self, start: Candidate | None) -> tuple[KernelDual, KernelDual | None]:
-        """The merged dual at the start, and a copy of it if the start tells its gradient."""
-        form, distinct, rows = self._form, self._distinct, self._distinct.rows
+        """The merged dual at the start, and at its model's point if the gradient there is known."""
+        form, rows = self._form, self._distinct.rows
         if start is None or start.multipliers is None:
             start = Candidate(form.zero(), form.first_multipliers())
         given, u = start.multipliers, start.classifier.free
         assert given is not None
         if given.any() or form.q.any():
             given = form.dual_set.repair(given)
-        costs = distinct.weights
+        costs = np.array(self._by_sign(form.costs))
         # Sums of copies must not leave a row a rounding short of its bound.
-        short = distinct.merge(given < form.costs) > 0
-        a = np.where(short, np.minimum(distinct.merge(given), costs), costs)
-        dual = KernelDual.at(form, rows, costs, a, u)
+        short = np.array(self._by_sign(given < form.costs)) > 0
+        minus, plus = np.where(short, np.minimum(self._by_sign(given), costs), costs)
+        dual = KernelDual.at(form, rows, -costs[0] + 0.0, costs[1], plus - minus, u)
         dual.ridge = (self._ridge * self._shares)[rows]
-        if (
-            start.margins is None
-            or form.linear
-            or not np.array_equal(start.classifier.coefficients, form.y * given)
-        ):
+        if start.margins is None or form.linear:
             return dual, None
         shortfalls = form.goals[rows] - start.margins.values[rows]
-        levels = np.dot(form.F[rows], u)
-        dual.gradient = form.y[rows] * shortfalls + levels - dual.ridge * dual.alpha
-        return dual, dual.take(np.arange(len(dual)))
+        scored = self._distinct.merge(start.classifier.coefficients)
+        if np.abs(start.classifier.coefficients[form.costs == 0]).any():
+            return dual, None
+        gradient = form.y[rows] * shortfalls + np.dot(form.F[rows], u) - dual.ridge * scored
+        return dual, replace(dual, alpha=scored, gradient=gradient)
 
-    def candidate(self, dual: KernelDual, u: Floats, *, converged: bool) -> Candidate:
+    def candidate(self, dual: KernelDual, u: Floats, status: str) -> Candidate:
         """The dual's point as a candidate, with each variable shared among its copies."""
-        form, distinct, a = self._form, self._distinct, np.abs(dual.alpha)
-        full = distinct.spread(a == distinct.weights) > 0
-        multipliers = np.where(full, form.costs, self._shares * distinct.spread(a))
-        status = "converged" if converged else "stopped"
-        return Candidate(form.classifier(multipliers, u), multipliers, status, settled=converged)
+        form, alpha = self._form, dual.alpha
+        full = self._spread(alpha == dual.lower, alpha == dual.upper) > 0
+        sizes = np.maximum(self._spread(-alpha, alpha), 0.0)
+        multipliers = np.where(full, form.costs, self._shares * sizes)
+        model = form.classifier(multipliers, u)
+        return Candidate(model, multipliers, status, settled=status != "stopped")

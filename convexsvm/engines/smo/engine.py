@@ -23,16 +23,18 @@ Steps
     1. Merge the copies of each row into one variable (dual.py).
     2. Solve roughly, in float32 where that is safe, by SMO steps on one working set after another
        (decomposition.py). This shows which rows are near the margin.
-    3. Take those rows as the last working set, in float64. Take SMO steps while they converge
-       quickly, and leave the rest to the active-set method (active_set/pivoting.py).
-       If the free rows' matrix does not fit in memory, go on with decomposition instead.
+    3. Solve for those rows in float64: by SMO steps while they converge quickly, and then by
+       pivoting (finish.py).
+    4. If steps 2 and 3 are slow and K proves to have a low rank, solve on a factor of K instead
+       (low_rank.py), and take step 3 from there.
 
     A small problem comes here only if members.py has not solved it. It skips step 2, and all of its
     rows count as near. The active-set engine is steps 1 and 3, with no SMO steps.
 
 Stopping rule
-    Step 2 ends at a violation of about 0.03, and step 3 at the level of rounding. If the
-    certificate then finds that step 3 missed a row, the pipeline resumes the engine from there.
+    Step 2 ends at a violation of about 0.03, and step 3 at the level of rounding, or when it stops
+    gaining. If the certificate then finds that step 3 missed a row, the pipeline resumes the engine
+    from there. A ν problem also ends once w has *vanished*, so that it has no margin to find.
 
 Source
     J. Platt, "Sequential minimal optimization: a fast algorithm for training support vector
@@ -48,6 +50,7 @@ Differs from the source
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -55,130 +58,122 @@ import numpy as np
 from convexsvm.engines.base import Candidate, Engine, Run, hinge_or_its_square
 from convexsvm.engines.smo.decomposition import Decomposition
 from convexsvm.engines.smo.dual import KernelDual, MergedRows
-from convexsvm.engines.smo.steps import MOST_POSITIONS
+from convexsvm.engines.smo.finish import Finish, capacity, rounding_of
+from convexsvm.engines.smo.low_rank import RankWatch, solve_on_factor
 from convexsvm.engines.standard_form import StandardForm, in_standard_form
-from convexsvm.numerics.arrays import EPS, Floats, Indices
+from convexsvm.numerics.arrays import Floats, Indices
+from convexsvm.problem.form import FreeVariables
 from convexsvm.problem.kernels.gram import Gram
 
 # Tuning: levels of the violation.
-_ROUGH_TOLERANCE = 0.03  # Step 2 ends here.
+_ROUGH_TOLERANCE = 0.03  # Step 2 ends here,
+_STEPS_PER_ROW = 8  # or after so many steps.
 _WORTH_A_ROUGH_PASS = 0.3  # A start below this goes straight to step 3.
-_SETTLED = 1e-13  # A warm start below this is the answer already.
-_TIGHTENING = 100  # In step 3, decomposition goes this many times below the user's tolerance,
-_TIGHTEST = 1e-14  # but no lower than this.
 
-# Tuning: the last working set.
-_SMALL = 1500  # Up to this many rows, storing the whole kernel matrix is the quickest way.
+# Tuning: the rows that are near the margin.
+_SMALL = 1500  # Up to this many rows, all of them are.
 _NARROWEST_BAND = 0.02  # Rows within this of needing to move always count as near.
 _FEWEST_ROWS = 256  # So few cost nothing, and may save the engine from being resumed.
-_ENTRY_BYTES = 26  # For an entry of K and one of the free rows' factor, with its working copy.
-_LEAST_CAPACITY = 64  # No budget is so small as to refuse these rows.
-_MOST_FREE = 0.9  # The share of the capacity that free rows may fill.
 
-# Tuning: step 3 takes SMO steps in rounds, for as long as each round does one of two things.
-_GAIN = 30  # It divides the violation by this,
-_ROLES_CHANGED = 4  # or moves more rows than this onto or off a bound.
-_MOST_ROUNDS = 200
-_ENTRIES_AT_ONCE = 150_000_000  # A round's steps times its rows. It bounds the wait for Ctrl-C.
-_FLOPS_PER_SECOND = 3e10  # A factorisation cannot be stopped, so it must fit in the time left.
-
-
-def capacity(run: Run) -> int:
-    """The most rows whose kernel matrix fits the memory, beside its factor."""
-    rows = math.isqrt(int(run.memory / _ENTRY_BYTES))
-    return min(max(rows, _LEAST_CAPACITY), MOST_POSITIONS - 1)
+_UNSPENT = 1e-9  # Tuning: the share of a ν-regression's total that is more than rounding.
 
 
 def solve(
     form: StandardForm, start: Candidate | None, run: Run, *, steps: bool = True
 ) -> Candidate:
     """Propose a solution by the steps above. With no SMO `steps`, it is the active-set engine."""
+    if steps and start and (found := _with_no_tube(form, start, run)):
+        return found
     merged, gram = MergedRows(form), form.gram()
     dual, known = merged.start(start)  # Step 1.
-    near = np.arange(len(dual))
-    if len(dual) > min(_SMALL, capacity(run)):
-        rough = gram.rough() if steps and start is None else gram
-        if known is None:
-            dual = dual.part_with_gradient(near, rough, dual.at_zero())
-            known = dual.take(near) if rough is gram else None
-        survey = dual.survey()
-        violation = survey.violation / dual.unit(survey)
-        if known is not None and violation <= _SETTLED:
-            return merged.candidate(dual, survey.u, converged=True)
-        if steps and violation > _WORTH_A_ROUGH_PASS:  # Step 2.
-            # If the start was a solution, its free rows can make up for a small change.
-            kept = np.flatnonzero(dual.free)
-            kept = kept[np.argsort(-survey.clearances[kept])]
-            rough = gram.rough() if rough is gram else rough
-            Decomposition(rough, dual, run).solve(_ROUGH_TOLERANCE, kept)
-        near = _near_margin(dual, capacity(run))
+    everything, measured, watch = np.arange(len(dual)), known is not None, RankWatch(dual, run)
+    large = len(dual) > min(_SMALL, capacity(run))
+    first = gram.rough() if large and steps and start is None else gram
+    dual = dual.part_with_gradient(everything, first, known or dual.at_zero(), or_zero=False)
+    known = dual.take(everything) if first is gram else dual.at_zero()
+    survey = dual.survey()
+    if steps and first is gram and dual.has_vanished(-float(dual.alpha @ dual.gradient)):
+        return merged.candidate(dual, survey.u, "vanished")
+
+    if large and steps and survey.violation > _WORTH_A_ROUGH_PASS * dual.unit(survey):  # Step 2.
+        _solve_roughly(first.rough() if first is gram else first, dual, run, watch)
+        measured, survey = False, dual.survey()
+        if found := _with_no_tube(form, merged.candidate(dual, survey.u, "stopped"), run):
+            return found
     if run.exhausted():
-        return merged.candidate(dual, dual.survey().u * dual.alpha.any(), converged=False)
-    u, converged = finish(gram, dual, near, run, known=known, steps=steps)  # Step 3.
-    return merged.candidate(dual, u, converged=converged)
+        return merged.candidate(dual, survey.u * dual.alpha.any(), "stopped")
+
+    if watch.factor is None:  # Step 3.
+        near = _near_margin(dual, _NARROWEST_BAND) if large else everything
+        part = dual.part_with_gradient(near, gram, known, or_zero=not measured)
+        method = Finish(gram, part, run, rounding_of(dual, measured), watch if steps else None)
+        status, dual.alpha[near] = method.solve(), part.alpha
+    if watch.factor is not None:  # Step 4.
+        u, vanished = solve_on_factor(dual, watch, run)
+        point = merged.candidate(dual, u, "vanished" if vanished else "stopped")
+        if found := point if vanished or run.exhausted() else _with_no_tube(form, point, run):
+            return found
+        gradient, dual = dual.gradient, merged.start(point)[0]
+        near = _near_margin(replace(dual, gradient=gradient), None)
+        part = dual.part_with_gradient(near, gram, dual.at_zero())
+        method = Finish(
+            gram, part, run, rounding_of(dual, False), RankWatch(dual, run, looks=False)
+        )
+        status, dual.alpha[near] = method.solve(), part.alpha
+    return merged.candidate(dual, part.survey().u, status)
 
 
-def _near_margin(dual: KernelDual, most: int) -> Indices:
-    """The free rows, and those that are nearest to needing to move. At most so many, if it can."""
+def _solve_roughly(gram: Gram, dual: KernelDual, run: Run, watch: RankWatch) -> None:
+    """Step 2. If the start was a solution, its free rows can make up for a small change."""
+    free, end = np.flatnonzero(dual.free), run.iterations + _STEPS_PER_ROW * len(dual)
+    method = Decomposition(
+        gram, dual, run, lambda flops: watch.takes_over(flops) or run.iterations > end
+    )
+    method.solve(_ROUGH_TOLERANCE, free[np.argsort(-dual.survey().clearances[free])])
+
+
+def _near_margin(dual: KernelDual, band: float | None) -> Indices:
+    """The free rows, some of the nearest to needing to move, and with a `band`, all within it."""
     survey, free = dual.survey(), dual.free
-    band = max(2 * survey.violation, _NARROWEST_BAND * dual.unit(survey))
-    count = max(int(np.count_nonzero(survey.clearances <= band)), min(_FEWEST_ROWS, most))
-    if np.count_nonzero(free) <= _MOST_FREE * most:
-        count = min(count, most)
-    return np.sort(np.argpartition(np.where(free, -np.inf, survey.clearances), count - 1)[:count])
+    ranks = np.where(free, -np.inf, survey.clearances)
+    count = int(np.count_nonzero(free)) + 2 * _FEWEST_ROWS
+    if band is not None:
+        width = max(2 * survey.violation, band * dual.unit(survey))
+        count = max(int(np.count_nonzero(ranks <= width)), _FEWEST_ROWS)
+    return np.sort(np.argpartition(ranks, min(count, len(dual)) - 1)[:count])
 
 
-def finish(
-    gram: Gram,
-    dual: KernelDual,
-    near: Indices,
-    run: Run,
-    *,
-    known: KernelDual | None = None,
-    steps: bool = False,
-) -> tuple[Floats, bool]:
-    """Step 3, for the variables `near`. Returns u, and whether they reached their optimum.
+def _with_no_tube(form: StandardForm, point: Candidate, run: Run) -> Candidate | None:
+    """The optimum of a ν-regression, if the point suggests that ε = 0 and that proves right.
 
-    `known` is the same dual at a point whose gradient is good to float64.
+    The multipliers must add up to q, and what the fit does not need is then put on both terms of
+    some rows, where it cancels. Which rows is arbitrary, so the dual is singular. Without the
+    level, each row is one variable.
     """
-    known = known or dual.at_zero()
-    if len(near) > capacity(run):
-        part = dual.part_with_gradient(near, gram, known)
-        survey = part.survey()
-        unit = dual.unit(dual.survey())
-        tolerance = max(min(run.tol * unit, survey.violation) / _TIGHTENING, _TIGHTEST)
-        converged = Decomposition(gram, part, run).solve(tolerance / part.unit(survey), near[:0])
-        u = part.survey().u
-    else:
-        K = dual.take(near).block(gram)
-        part = dual.part_with_gradient(near, gram, known, K)
-        converged = steps and _converges_quickly(part, part.for_steps(K), run)
-        if converged or run.exhausted():
-            u = part.survey().u
-        else:
-            u, converged = part.pivot(K, dual, run)
-    dual.alpha[near] = part.alpha
-    return u, converged
+    if not (form.n_pairs and form.n == form.n_terms and form.q[0] and len(form.q) == 2):
+        return None
+    if point.multipliers is None or form.ridge is not None:
+        return None
 
+    def netted(alpha: Floats) -> Floats:
+        return np.asarray(np.maximum(form.y * np.tile(alpha.reshape(2, -1).sum(axis=0), 2), 0.0))
 
-def _converges_quickly(part: KernelDual, K: Floats, run: Run) -> bool:
-    """Take SMO steps while they gain more than pivoting would, and tell whether they finished."""
-    steps = max(min(2 * len(part), _ENTRIES_AT_ONCE // len(part)), 1000)
-    goals = np.abs(part.form.goals[part.rows]).max()
-    violation = part.survey().violation
-    for _ in range(_MOST_ROUNDS):
-        target = 16 * EPS * float(goals + np.abs(part.gradient).max())
-        was_free, before = part.free, violation
-        violation = part.take_steps(K, target, steps, run)
-        run.report(min(violation, 1.0))
-        if violation <= target or run.exhausted():
-            break
-        free = part.free
-        gaining = _GAIN * violation < before or np.count_nonzero(free != was_free) > _ROLES_CHANGED
-        seconds_to_factorise = np.count_nonzero(free) ** 3 / 3 / _FLOPS_PER_SECOND
-        if not gaining and seconds_to_factorise < max(run.seconds_left, 0.5):
-            break
-    return violation <= target
+    model, a = point.classifier, netted(form.y * point.multipliers)
+    if a.sum() >= (1 - _UNSPENT) * form.q[0]:
+        return None
+    margins = point.margins and replace(point.margins, values=point.margins.values - model.extra[0])
+    a = a if margins is None else netted(model.coefficients)
+    flat = replace(form, free=FreeVariables(form.F[:, 1:].copy(), form.q[1:]))
+    found = solve(flat, Candidate(flat.classifier(a, model.free[1:]), a, margins=margins), run)
+    assert found.multipliers is not None
+    a = found.multipliers
+    unspent = (form.q[0] - math.fsum(a)) / 2
+    if unspent < 0:
+        return None
+    room = (form.costs - a).reshape(2, -1).min(axis=0)
+    a = a + np.tile(np.clip(unspent - (np.cumsum(room) - room), 0.0, room), 2)
+    model = found.classifier.with_free(np.append(0.0, found.classifier.free))
+    return replace(found, classifier=model, multipliers=np.minimum(a, form.costs))
 
 
 ENGINE = Engine("smo", partial(in_standard_form, solve), hinge_or_its_square, resumable=True)

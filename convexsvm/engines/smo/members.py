@@ -20,7 +20,7 @@ Steps
 
 Stopping rule
     The largest g whose α can rise, less the smallest whose α can fall, is as small as rounding.
-    A member that takes too long is left where it is.
+    A member that crawls, or has many free variables, is left where it is, for engine.py.
 """
 
 import math
@@ -38,6 +38,8 @@ from convexsvm.problem.terms import Iterates, Terms, carry_over
 
 # Tuning: `work` is counted in multiplications, of which a processor does some 10¹⁰ in a second.
 _MOST_WORK = 3e9  # For one member, and also for one call, so that Ctrl-C gets through.
+_MOST_STEP_WORK = 6e8  # For one member's steps and pivots. One that needs more is crawling.
+_MOST_FREE = 1000  # With more free variables, engine.py has the quicker methods.
 _MOST_ROUNDS = 500
 _FEWEST_PILES = 4
 _MOST_PILES = 96
@@ -118,7 +120,7 @@ def solve_members(
         )
         found.figures[k]["steps"], found.figures[k]["pivots"] = steps + pivots, pivots
         work += spent
-        _share(variables, variable_of, totals, costs, a)  # Step 6.
+        _share(variables, variable_of, totals, terms.y[part], costs, a)  # Step 6.
         if found.w.shape[1] == 0:  # The caller measures an explicit w.
             measure_with_kernel(source, terms, found, k, variable_of, slots, cache, sums)
     return len(members)
@@ -147,46 +149,48 @@ def _merged(
     n_free: int,
     place_of: Indices,
 ) -> tuple[Indices, Variables, Indices, Floats]:
-    """A member's distinct points, its variables, each term's variable, and each variable's cost.
+    """A member's distinct points, its variables, each term's variable, and each variable's costs.
 
-    `place_of` is workspace, with −1 for each of the data's points before and after.
+    Those are two rows: the totals for y = −1 and for y = +1. `place_of` is workspace, with −1
+    for each of the data's points before and after.
     """
-    whole, real = np.empty((6, len(y) + 1), np.intp), np.empty((7, len(y) + 1))
+    whole, real = np.empty((6, len(y) + 1), np.intp), np.empty((8, len(y) + 1))
     points, variable_of, place, group = whole[0], whole[1], whole[2], whole[3]
     latest, earlier = whole[4], whole[5]  # They link the variables that have the same point.
     alpha, lower, upper, p, ridge = real[0], real[1], real[2], real[3], real[4]
-    totals, signs = real[5], real[6]
+    signs, totals = real[5], real[6:]
     n_points = n = 0
+    by_sign = squared or n_free == 2  # Otherwise the two sides of a tube with ε = 0 are copies.
     for j in range(len(y)):
         point = rows[j]
         if place_of[point] < 0:
             place_of[point], points[n_points], latest[n_points] = n_points, point, -1
             n_points += 1
         v = latest[place_of[point]]
-        while v >= 0 and (signs[v] != y[j] or p[v] != y[j] * goals[j]):
+        while v >= 0 and (p[v] != y[j] * goals[j] or (by_sign and signs[v] != y[j])):
             v = earlier[v]
         if v < 0:  # No earlier term has this point, sign and goal.
             v = n
             n += 1
             place[v], signs[v], p[v] = place_of[point], y[j], y[j] * goals[j]
             earlier[v], latest[place[v]] = latest[place[v]], v
-            alpha[v] = totals[v] = 0.0
+            alpha[v] = totals[0, v] = totals[1, v] = 0.0
         variable_of[j] = v
-        totals[v] += costs[j]
+        totals[int(y[j] > 0), v] += costs[j]
         alpha[v] += y[j] * a[j]
     for v in range(n):
         place_of[points[place[v]]] = -1
-        has_ridge = squared and totals[v] > 0
-        bound = signs[v] * (math.inf if has_ridge else totals[v])
-        lower[v], upper[v] = min(bound, 0.0), max(bound, 0.0)
+        lower[v], upper[v], ridge[v] = 0.0 - totals[0, v], totals[1, v], 0.0
+        if squared and upper[v] > lower[v]:
+            ridge[v], bound = 0.5 / (upper[v] - lower[v]), signs[v] * math.inf
+            lower[v], upper[v] = min(bound, 0.0), max(bound, 0.0)
         alpha[v] = min(max(alpha[v], lower[v]), upper[v])
-        ridge[v] = 0.5 / totals[v] if has_ridge else 0.0
         group[v] = n_free == 2 and signs[v] < 0
     count = n + (n_free == 0)
     place[n], lower[n], upper[n] = n_points, -math.inf, math.inf  # This place stands for φ = 0.
     group[n] = p[n] = alpha[n] = ridge[n] = 0
     variables = Variables(place, group, alpha[:count], lower, upper, p, ridge)
-    return points[:n_points], variables, variable_of[: len(y)], totals[:n]
+    return points[:n_points], variables, variable_of[: len(y)], totals
 
 
 @fused
@@ -237,7 +241,7 @@ def _rounds(
         chosen[size], changes[size] = v, alpha[v]
         size += alpha[v] != 0
     steps = pivots = entering = 0
-    work = violation = first_violation = rounding = 0.0
+    work = step_work = violation = first_violation = rounding = 0.0
     for done in range(_MOST_ROUNDS):
         count = 0  # Step 3.
         for i in range(size):
@@ -263,13 +267,13 @@ def _rounds(
             limit = min(slow, most_steps - steps - pivots)
             taken, left = pair_steps(K, diagonal, g, moved, lower, upper, group, tolerance, limit)
             steps += taken
-            work += size * (10.0 * (size + taken) + width)
+            step_work += size * (10.0 * (size + taken) + width)
             exactly = left > tolerance or _is_last(n_free, entering, violation / first_violation)
-            limit = min(4 * size, int(_MOST_WORK / (size * size)), most_steps - steps - pivots)
+            limit = min(4 * size, int(_MOST_STEP_WORK / size**2), most_steps - steps - pivots)
             if exactly and left > rounding:
                 taken = solve_free_rows(K, g, moved, lower, upper, group, rounding, limit)
                 pivots += taken
-                work += (size * size) * (3.0 * taken + size / 10)
+                step_work += (size * size) * (3.0 * taken + size / 10)
             for i in range(size):
                 changes[i], alpha[chosen[i]] = moved[i] - alpha[chosen[i]], moved[i]
 
@@ -280,7 +284,9 @@ def _rounds(
         first_violation = max(first_violation, violation)
         if not violation > 4 * rounding or work > _MOST_WORK or steps + pivots >= most_steps:
             break
-    return steps, pivots, work
+        if step_work > _MOST_STEP_WORK or (done > 0 and size - entering > _MOST_FREE):
+            break
+    return steps, pivots, work + step_work
 
 
 @inlined
@@ -390,17 +396,18 @@ def _choose(
 @fused
 @borrowing
 def _share(
-    variables: Variables, variable_of: Indices, totals: Floats, costs: Floats, a: Floats
+    variables: Variables, variable_of: Indices, totals: Floats, y: Floats, costs: Floats, a: Floats
 ) -> None:
     """Give each term its share of its variable's α, and then its place in `variable_of`."""
     largest = 0.0
-    for v in range(len(totals)):
+    for v in variable_of:
         largest = max(largest, abs(variables.alpha[v]))
     for j in range(len(a)):
         v = variable_of[j]
-        size, bound = abs(variables.alpha[v]), variables.upper[v] - variables.lower[v]
+        size = max(y[j] * variables.alpha[v], 0.0)
+        bound = variables.upper[v] if y[j] > 0 else -variables.lower[v]
         if min(size, bound - size) <= _NEGLIGIBLE * largest:
             a[j] = costs[j] if size > bound / 2 else 0.0
         else:
-            a[j] = size * (costs[j] / totals[v])
+            a[j] = size * (costs[j] / totals[int(y[j] > 0), v])
         variable_of[j] = variables.place[v]

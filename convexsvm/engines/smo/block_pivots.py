@@ -1,0 +1,270 @@
+"""Block pivoting: a second-order finish for a dual with many free rows.
+
+The problem and the symbols are those of engine.py.
+
+Steps
+    1. Solve the equations that put the free rows on the margin, with no regard for their bounds.
+    2. Hold *all* the rows that have left their box, each on its bound.
+    3. Free *all* the held rows that violate by more than the free rows do. Go to 1.
+
+    Where K is stored, step 1 is solved by a Cholesky factor. Otherwise it is solved by conjugate
+    gradients, preconditioned by a float32 factor of the free rows' matrix, or of some diagonal
+    blocks of it. Each block is a box in the space of the features, so that rows which are alike are
+    together. On categorical data that is nearly as good as the whole.
+
+Stopping rule
+    No row changes its role, and the free rows are on the margin. From a start that is too far
+    away, or if the free rows' matrix is nearly singular, the changes do not die down. The point is
+    then left as it was.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Protocol
+
+import numpy as np
+from scipy.linalg import lapack
+
+from convexsvm.engines.active_set.kernel_face import KernelKKT
+from convexsvm.engines.base import Run
+from convexsvm.engines.smo.dual import KernelDual
+from convexsvm.numerics import cholesky
+from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, slices, take_rows, to_dense
+from convexsvm.numerics.conjugate_gradients import Bordered
+from convexsvm.numerics.products import weighted_sum
+from convexsvm.numerics.threads import parallel_map
+from convexsvm.problem.kernels.gram import Gram
+from convexsvm.problem.kernels.kernel_products import UpperTriangle
+
+# Tuning: when to give up.
+_MOST_LEAVING = 0.3  # The share of the free rows that may leave their box in one round.
+_PATIENCE = 4  # Rounds in which the fewest changes so far are not reduced.
+_MOST_ROUNDS = 40
+
+# Tuning: conjugate gradients.
+_REDUCTION = 0.01  # Of the residual, in one round.
+_MOST_PRODUCTS = 60  # In one round.
+_LARGEST_BLOCK = 9000  # If it is the only one. Conjugate gradients then take two or three steps.
+_QUICK_BLOCK = 4500  # With more free rows, several blocks are tried first.
+_BLOCK = 3500  # If there are several.
+_PANEL = 384
+_GROWTH = 1.15  # A factor with more rows than this for each of its variables is made anew.
+_FACTOR_BYTES = 2.1 * _GROWTH**2  # For each entry of its block.
+_FOR_BOTH = 0.9  # The share of the memory for the factors and for K,
+_FOR_BLOCKS = 0.35  # and for the factors if there are several.
+_RIDGE = 1e-6  # Relative to the diagonal, so that float32 can factorise a block.
+_SAMPLED = 200  # Rows, to choose the feature on which they are split.
+
+
+class System(Protocol):
+    """The kernel matrix of a dual's variables, with their ridge."""
+
+    def times(self, change: Floats) -> Floats:
+        """K @ change."""
+
+    def solve(
+        self, free: Indices, excess: Floats, imbalance: Floats, accuracy: float
+    ) -> tuple[Floats, Floats]:
+        """Δα on the free rows, and Δu, with KΔα + FΔu = excess and FᵀΔα = −imbalance."""
+
+
+def block_pivots(dual: KernelDual, system: System, tolerance: float, run: Run) -> bool:
+    """Take the header's steps. If they succeed, move `dual` to their end and return True."""
+    equalities = dual.equalities
+    F, imbalance, u = equalities.F[dual.rows], equalities.imbalance, dual.survey().u
+    alpha, excess, free = dual.alpha.copy(), dual.gradient - np.dot(F, u), dual.free
+    fewest, last_progress, accuracy, residual = math.inf, 0, math.inf, math.inf
+    for done in range(_MOST_ROUNDS):
+        rows = np.flatnonzero(free)
+        if len(rows) == 0 or run.exhausted():
+            break
+        run.iterations += 1
+        accuracy = min(_REDUCTION * float(np.abs(excess[rows]).max()), accuracy / 2)
+        change = np.zeros(len(dual))  # Step 1.
+        change[rows], of_u = system.solve(
+            rows, excess[rows], imbalance, max(accuracy, tolerance / 4)
+        )
+        alpha, u = alpha + change, u + of_u
+        excess -= system.times(change) + np.dot(F, of_u)
+        imbalance = imbalance + change @ F
+        before, residual = residual, float(np.abs(excess[rows]).max())
+
+        inside = np.clip(alpha, dual.lower, dual.upper)  # Steps 2 and 3.
+        leaving = inside != alpha
+        needs = np.where(alpha == dual.lower, excess, -excess)
+        entering = ~free & (needs > max(residual, tolerance / 2))
+        changes = int(np.count_nonzero(leaving | entering))
+        if changes == 0 and (residual <= tolerance / 2 or residual > before / 2):
+            if not np.abs(imbalance).max() <= 1e-12 * np.abs(alpha).sum():
+                break
+            dual.alpha, dual.gradient = alpha, excess + np.dot(F, u)
+            equalities.u, equalities.imbalance = u, 0 * imbalance
+            return True
+        if changes < fewest or changes == 0:
+            fewest, last_progress = changes or fewest, done
+        if done - last_progress >= _PATIENCE or leaving.sum() > _MOST_LEAVING * len(rows):
+            break
+        excess -= system.times(inside - alpha)
+        alpha, imbalance = inside, imbalance + (inside - alpha) @ F
+        free = (free & ~leaving) | entering
+        residual = math.inf if changes else residual
+    return False
+
+
+class Stored:
+    """The `System` of a matrix that is stored whole."""
+
+    def __init__(self, dual: KernelDual, K: Floats) -> None:
+        self._K, self._kkt = K, KernelKKT(K, dual.equalities.F[dual.rows])
+
+    def times(self, change: Floats) -> Floats:
+        return weighted_sum(self._K, change)
+
+    def solve(
+        self, free: Indices, excess: Floats, imbalance: Floats, accuracy: float
+    ) -> tuple[Floats, Floats]:
+        return self._kkt.solve_kkt(free, excess, imbalance)
+
+
+def most_in_one_block(run: Run) -> int:
+    """The most variables for which `Iterative` has a single factor."""
+    return min(math.isqrt(int(_FOR_BOTH * run.memory / _FACTOR_BYTES)), _LARGEST_BLOCK)
+
+
+class Iterative:
+    """The `System` of a matrix that is too large for that. Its entries are rounded to float32."""
+
+    def __init__(self, dual: KernelDual, gram: Gram, run: Run) -> None:
+        self._dual, self._gram, self._run = dual, gram, run
+        self._may_merge = len(dual) <= most_in_one_block(run)
+        self._arrange(whole=self._may_merge and int(dual.free.sum()) <= _QUICK_BLOCK)
+        self._products = 0
+
+    def _arrange(self, *, whole: bool) -> None:
+        """Make one block or several, and give the rest of the memory to K."""
+        dual, memory, most = self._dual, self._run.memory, len(self._dual)
+        if not whole:
+            most = int(min(max(_FOR_BLOCKS * memory / _FACTOR_BYTES / most, 16), _BLOCK))
+        points = np.minimum(dual.rows, dual.form.n_terms - 1)  # A constraint may go anywhere.
+        boxes = _boxes(dual.form.X, points, np.arange(len(dual)), most)
+        self._blocks = [_Block(dual, self._gram, members, self._run) for members in boxes]
+        left = _FOR_BOTH * memory - _FACTOR_BYTES * most * len(dual)
+        self._K = UpperTriangle(self._gram, dual.rows, left, np.float32)
+
+    def times(self, change: Floats) -> Floats:
+        self._products += 1
+        return np.asarray(self._K.times(change) + self._dual.ridge * change)
+
+    def solve(
+        self, free: Indices, excess: Floats, imbalance: Floats, accuracy: float
+    ) -> tuple[Floats, Floats]:
+        dual = self._dual
+        is_free = np.bincount(free, minlength=len(dual)) > 0
+        may_merge = self._may_merge and len(self._blocks) > 1
+        most, counted = _MOST_PRODUCTS // (1 + may_merge), self._products
+        for block in self._blocks:
+            block.follow(is_free)
+
+        def precondition(residual: Floats) -> Floats:
+            size = float(np.abs(residual).max()) or 1.0  # float32 has little range.
+            x = np.zeros(len(dual))
+            parallel_map(lambda block: block.solve(residual / size, x), self._blocks)
+            return size * x
+
+        def done(step: int, x: Floats, left: Floats) -> bool:
+            return step >= most or self._run.out_of_time() or np.abs(left).max() <= accuracy
+
+        F = dual.equalities.F[dual.rows] * is_free[:, None]
+        system, right_side = Bordered(precondition, F), np.bincount(free, excess, len(dual))
+        first, u = system.solve(right_side, -imbalance)
+        right_side -= self.times(first) * is_free + np.dot(F, u)
+        more, more_u = system.refine(lambda x: self.times(x) * is_free, right_side, done)
+        if may_merge and self._products - counted > most:  # The blocks have too much in common.
+            self._arrange(whole=True)
+        return (first + more)[free], u + more_u
+
+
+class _Block:
+    """A float32 factor for those of some variables that are free, which follows their changes.
+
+    It is the factor L of a matrix LSLᵀ that only ever grows, a *panel* of rows at a time. S is
+    diagonal. A variable that is freed adds its row of K, with S = 1. One that is held adds the
+    equation Δα = 0, with S = −1. So each change costs one solve, and only a triangle is stored.
+    """
+
+    def __init__(self, dual: KernelDual, gram: Gram, members: Indices, run: Run) -> None:
+        self._dual, self._gram, self._members, self._run = dual, gram, members, run
+        self._clear()
+
+    def _clear(self) -> None:
+        self._panels: list[tuple[slice, Floats, Floats]] = []  # Rows, left part, inverse corner.
+        self._variables, self._signs = np.zeros(0, np.intp), np.zeros(0, np.float32)
+        self._live = np.zeros(0, np.intp)  # The rows that stand for free variables.
+
+    def follow(self, is_free: Mask) -> None:
+        """Bring the factor up to date."""
+        free = self._members[is_free[self._members]]
+        changes = len(np.setxor1d(free, self._variables[self._live]))
+        if len(self._signs) + changes > _GROWTH * len(self._members):
+            self._clear()
+        staying = is_free[self._variables[self._live]]
+        leaving, self._live = self._live[~staying], self._live[staying]
+        for panel in slices(len(leaving), _PANEL):
+            count = panel.stop - panel.start
+            above = np.zeros((len(self._signs), count), np.float32)
+            above[leaving[panel], np.arange(count)] = 1.0
+            self._append(self._variables[leaving[panel]], above, np.zeros((count, count)), -1.0)
+        joining, dual = np.setdiff1d(free, self._variables[self._live]), self._dual
+        for panel in slices(len(joining), _PANEL):
+            if self._run.out_of_time():
+                return
+            new, size = dual.take(joining[panel]), len(self._signs)
+            above = np.empty((size, len(new)), np.float32)
+            self._gram.write_block(dual.rows[self._variables], new.rows, above)
+            above[self._signs < 0] = 0.0
+            self._append(joining[panel], above, new.block(self._gram), 1.0)
+            self._live = np.append(self._live, size + np.arange(len(new)))
+
+    def _append(self, variables: Indices, above: Floats, corner: Floats, sign: float) -> None:
+        """Add some columns of the matrix, and their mirror image."""
+        parallel_map(self._forward, np.array_split(above, 2, axis=1))
+        left = above.T * self._signs
+        ridge = _RIDGE * corner.diagonal()
+        R = cholesky.factorise(sign * (corner - left @ above), ridge)[0]
+        inverse = lapack.dtrtri(np.triu(R))[0].T.astype(np.float32)
+        self._panels.append((slice(len(above), len(above) + len(R)), left, inverse))
+        self._variables = np.append(self._variables, variables)
+        self._signs = np.append(self._signs, np.full(len(R), sign, np.float32))
+
+    def _forward(self, x: Floats) -> None:
+        """Replace x by L⁻¹x."""
+        for rows, left, inverse in self._panels:
+            x[rows] = inverse @ (x[rows] - left @ x[: rows.start])
+
+    def solve(self, residual: Floats, out: Floats) -> None:
+        """Write the free variables' entries of K⁻¹·residual, where K is their own part."""
+        x, free = np.zeros(len(self._signs), np.float32), self._variables[self._live]
+        x[self._live] = residual[free]
+        self._forward(x)
+        x *= self._signs
+        for rows, left, inverse in reversed(self._panels):
+            x[rows] = x[rows] @ inverse
+            x[: rows.start] -= x[rows] @ left
+        out[free] = x[self._live]
+
+
+def _boxes(X: Matrix, points: Indices, members: Indices, most: int) -> Iterator[Indices]:
+    """Split the members on the feature that varies most, until no part has more than `most`."""
+    if len(members) <= most:
+        yield members
+        return
+    sample = to_dense(take_rows(X, points[members[:: 1 + len(members) // _SAMPLED]]))
+    feature = int(sample.var(axis=0).argmax())
+    values = to_dense(X[:, [feature]])[points[members], 0]
+    cut = int(np.count_nonzero(values <= values.mean()))
+    if not len(members) / 8 < cut < 7 * len(members) / 8:
+        cut = len(members) // 2
+    for part in np.split(members[np.argsort(values, kind="stable")], [cut]):
+        yield from _boxes(X, points, part, most)

@@ -1,0 +1,225 @@
+"""The last digits of a dual's optimum, in float64.
+
+The problem and the symbols are those of engine.py.
+
+Steps
+    1. Choose a working set: all the free rows, and some that need to move or nearly do.
+    2. Store its part of K, and take SMO steps for as long as they are the quickest way.
+    3. If they are not, solve for the free rows: by block pivoting if they are many
+       (block_pivots.py), and otherwise, or if that fails, one pivot at a time.
+    4. Update the gradient of the other rows, and go to 1.
+
+    If the rows that are free or nearly so do not fit in memory, step 2 is decomposition, and step 3
+    is block pivoting by conjugate gradients.
+
+Stopping rule
+    The violation is as small as the rounding in the gradient. Or the solve has *stalled*: several
+    rounds have neither lowered the violation, nor raised the dual by more than rounding could.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from convexsvm.engines.base import Run
+from convexsvm.engines.smo.block_pivots import Iterative, Stored, block_pivots, most_in_one_block
+from convexsvm.engines.smo.decomposition import STEP_FLOPS, Decomposition
+from convexsvm.engines.smo.dual import KernelDual, Survey
+from convexsvm.engines.smo.low_rank import RankWatch
+from convexsvm.engines.smo.steps import MOST_POSITIONS
+from convexsvm.numerics.arrays import EPS, Floats, Indices
+from convexsvm.problem.kernels.gram import Gram
+
+# Tuning: working sets.
+_ENTRY_BYTES = 26  # For an entry of K and one of the free rows' factor, with its working copy.
+_LEAST_CAPACITY = 64  # No budget is so small as to refuse these rows.
+_MOST_FREE = 0.9  # The share of the capacity that free rows may fill.
+_ENTERING = 128  # So many held rows join the free ones, and one more for every two of those.
+_REDUCTION = 20  # Of the violation, on a working set that leaves violators out.
+_PATIENCE = 4  # Rounds that gain nothing.
+
+# Tuning: SMO steps come in bursts, for as long as each burst does one of two things.
+_GAIN = 30  # It divides the violation by this,
+_ROLES_CHANGED = 4  # or moves more rows than this onto or off a bound,
+_STEPS_PER_FREE_PAIR = 0.02  # until the steps have cost as much as a few factorisations.
+_MANY_FREE = 300  # From here on, block pivoting is tried.
+_PIVOT_FLOPS = 5  # For each entry that a pivot reads.
+_FLOPS_AT_ONCE = 3e9  # In one compiled call. It bounds the wait for Ctrl-C.
+_ROUND_FLOPS = 1e7  # The interpreter's share of a round.
+_FLOPS_PER_SECOND = 3e10  # A factorisation cannot be stopped, so it must fit in the time left.
+
+# Tuning: where K is not stored. Violations are beside a typical score.
+_CROWD = 800  # So many free rows are never stored, if the others that are near would not fit too.
+_NEAR_ENOUGH = 3e-4  # Block pivoting starts here,
+_STEPS_PER_ROW = 10  # or after so many SMO steps.
+_FLOAT32_DIGITS = 1e-5  # The most that one use of a float32 matrix can reduce a violation.
+
+
+def capacity(run: Run) -> int:
+    """The most rows whose kernel matrix fits the memory, beside its factor."""
+    rows = math.isqrt(int(run.memory / _ENTRY_BYTES))
+    return min(max(rows, _LEAST_CAPACITY), MOST_POSITIONS - 1)
+
+
+def rounding_of(dual: KernelDual, measured: bool) -> float:
+    """The rounding error to expect in the gradient of a whole dual.
+
+    If the certificate has `measured` it, that leaves only the rounding of the free multipliers.
+    """
+    lengths = dual.form.points.lengths.take(dual.rows, mode="clip")
+    terms = lengths * dual.alpha * (dual.free if measured else 1.0)
+    return EPS * float(np.linalg.norm(terms) * lengths.mean())
+
+
+class Finish:
+    """The method for one dual, which it changes in place. Its gradient must be good to float64.
+
+    Args:
+        noise: The rounding error in that gradient.
+        watch: It is told of the work, and may end the solve. With none there are no SMO steps,
+            and this is the active-set method.
+    """
+
+    def __init__(
+        self, gram: Gram, dual: KernelDual, run: Run, noise: float, watch: RankWatch | None = None
+    ) -> None:
+        self._gram, self._dual, self._run, self._steps = gram, dual, run, watch is not None
+        self._noise = noise + 8 * EPS * float(np.abs(dual.gradient).max())
+        self._takes_over = watch.takes_over if watch else lambda flops: False
+        self._iterative: tuple[Indices, Iterative] | None = None
+        self._may_iterate = self._steps
+        self._random = np.random.default_rng(0)
+        self._blocks_from = math.inf  # The violation below which block pivoting is worth a try.
+
+    def solve(self) -> str:
+        """Take the header's steps, and return a candidate's status."""
+        dual, run = self._dual, self._run
+        least, idle = math.inf, 0
+        while idle < _PATIENCE and not run.exhausted():
+            survey, n_free = dual.survey(), int(np.count_nonzero(dual.free))
+            run.report(min(survey.violation, 1.0))
+            near = int(np.count_nonzero(dual.free | (survey.clearances < survey.violation)))
+            crowded = self._may_iterate and n_free >= _CROWD and near > capacity(run)
+            stored = n_free <= _MOST_FREE * capacity(run) and not crowded
+            tolerance = self._noise if stored else max(self._noise, self._enough())
+            if survey.violation <= 2 * tolerance and (self._steps or least < math.inf):
+                return "converged"
+            chosen = self._working_set(survey, n_free) if stored else np.arange(len(dual))
+            part = dual.take(chosen)
+            if not stored:
+                self._solve_unstored(part, near, tolerance)
+            elif self._solve_stored(part, survey) and len(part) == len(dual):
+                dual.alpha, dual.gradient = part.alpha, part.gradient
+                return "converged"
+            change = part.alpha - dual.alpha[chosen]
+            gain = change @ (part.gradient + dual.gradient[chosen]) / 2
+            gain -= (change @ dual.equalities.F[part.rows]) @ survey.u
+            gaining = gain > tolerance * np.abs(change).sum() or survey.violation < least / 2
+            idle, least = 0 if gaining else idle + 1, min(least, survey.violation)
+
+            others = np.delete(np.arange(len(dual)), chosen)  # Step 4.
+            moved = np.flatnonzero(change)
+            sums = self._gram.sums(dual.rows[others], part.rows[moved], change[moved])[0]
+            dual.gradient[others] -= sums
+            dual.alpha[chosen], dual.gradient[chosen] = part.alpha, part.gradient
+            entries = len(others) * len(moved) + len(part) ** 2
+            if self._takes_over(entries * self._gram.entry_cost + _ROUND_FLOPS):
+                break
+        return "stopped" if idle < _PATIENCE else "stalled"
+
+    def _enough(self) -> float:
+        """A violation at which the free rows add well under `tol` to the relative gap."""
+        dual = self._dual
+        objective = abs(dual.alpha @ (dual.gradient + dual.at_zero().gradient)) / 2
+        widths = np.where(np.isfinite(dual.upper - dual.lower), dual.upper - dual.lower, dual.alpha)
+        return float(self._run.tol * objective / np.abs(widths[dual.free]).sum() / 4)
+
+    def _working_set(self, survey: Survey, n_free: int) -> Indices:
+        """Step 1. The worst violators lie close together, so chance has a say among them."""
+        dual = self._dual
+        size = min(n_free + _ENTERING + n_free // 2, capacity(self._run))
+        if len(dual) <= min(2 * size, capacity(self._run)):
+            return np.arange(len(dual))
+        ranks = survey.clearances.copy()
+        ranks[ranks < 0] *= self._random.exponential(size=np.count_nonzero(ranks < 0)) ** 2
+        return np.sort(dual.with_lowest(ranks, survey, np.flatnonzero(dual.free), size))
+
+    def _solve_stored(self, part: KernelDual, whole: Survey) -> bool:
+        """Steps 2 and 3. Returns whether the part is at its optimum."""
+        self._iterative = None
+        run, K, tolerance = self._run, part.block(self._gram), self._noise
+        violators = np.count_nonzero(part.survey().clearances < 0)
+        if len(part) < len(self._dual) and violators < np.count_nonzero(whole.clearances < 0):
+            tolerance = max(tolerance, whole.violation / _REDUCTION)
+        padded = part.for_steps(K) if self._steps else K
+        if self._steps and self._converges_quickly(part, padded, tolerance):
+            return tolerance == self._noise
+        n_free, violation = int(np.count_nonzero(part.free)), part.survey().violation
+        if run.exhausted():
+            return False
+        if n_free >= _MANY_FREE and violation < self._blocks_from:
+            if block_pivots(part, Stored(part, K), self._noise, run):
+                return True
+            self._blocks_from = violation / 10
+        if part.equalities.rho or not self._steps:
+            return part.pivot(K, run)
+        flops = _PIVOT_FLOPS * (n_free + 16) * (len(part) + 3 * n_free)
+        most = min(max(int(_FLOPS_AT_ONCE / flops), n_free // 10), 4 * len(part))
+        before = run.iterations
+        part.take_pivots(padded, self._noise, most, run)
+        self._takes_over(flops * (run.iterations - before))
+        return run.iterations - before < most and not run.exhausted()
+
+    def _converges_quickly(self, part: KernelDual, K: Floats, tolerance: float) -> bool:
+        """Take SMO steps while they gain more than pivoting would. True if they finish."""
+        run, violation = self._run, part.survey().violation
+        burst = int(max(min(2 * len(part), _FLOPS_AT_ONCE / STEP_FLOPS / len(part)), 1000))
+        taken = 0
+        while True:
+            was_free, before = part.free, violation
+            violation = part.take_steps(K, tolerance, burst, run)
+            if violation <= tolerance or run.exhausted():
+                return violation <= tolerance
+            self._takes_over(STEP_FLOPS * len(part) * burst)
+            taken += burst
+            n_free = int(np.count_nonzero(part.free))
+            sorting = int(np.count_nonzero(part.free != was_free)) > _ROLES_CHANGED
+            sorting = sorting and taken < _STEPS_PER_FREE_PAIR * n_free**2
+            in_time = n_free**3 / 3 / _FLOPS_PER_SECOND < max(run.seconds_left, 0.5)
+            if in_time and not (_GAIN * violation < before or sorting):
+                return False
+
+    def _solve_unstored(self, part: KernelDual, n_near: int, tolerance: float) -> None:
+        """Step 2 or step 3, for rows that are too many to store. Then renew the gradient."""
+        gram, run, survey = self._gram, self._run, part.survey()
+        self._blocks_from = min(self._blocks_from, _NEAR_ENOUGH * part.typical_score())
+        if survey.violation > 4 * self._blocks_from:
+            self._iterative, target = None, max(self._blocks_from, tolerance)
+            rough = gram.rough() if target >= _FLOAT32_DIGITS else gram
+            end = run.iterations + _STEPS_PER_ROW * len(part)
+            method = Decomposition(
+                rough, part, run, lambda flops: self._takes_over(flops) or run.iterations > end
+            )
+            if not method.solve(target / part.unit(survey), np.arange(0)):
+                self._blocks_from = survey.violation  # SMO crawls, so try the other way now.
+        else:
+            ranks = np.where(part.free, -np.inf, survey.clearances)
+            needed = np.flatnonzero(ranks < 0)
+            if self._iterative is None or not np.isin(needed, self._iterative[0]).all():
+                if len(needed) <= most_in_one_block(run):
+                    n_near = min(n_near, most_in_one_block(run))
+                near = np.sort(np.argpartition(ranks, n_near - 1)[:n_near])
+                self._iterative = None  # Its memory is needed for the new one.
+                self._iterative = near, Iterative(part.take(near), gram, run)
+            near, system = self._iterative
+            moved, target = part.take(near), max(tolerance, _FLOAT32_DIGITS * survey.violation)
+            if block_pivots(moved, system, target, run):
+                part.alpha[near] = moved.alpha
+            else:
+                self._blocks_from, self._may_iterate = survey.violation / 30, False
+        everything = np.arange(len(part))
+        part.gradient = part.part_with_gradient(
+            everything, gram, self._dual, or_zero=False
+        ).gradient
