@@ -23,7 +23,7 @@ def solved_by(model: object, what: str) -> Solutions | None:
     if hasattr(model, "steps") or hasattr(model, "param_grid"):
         part = "pipeline[-1]" if hasattr(model, "steps") else "search.best_estimator_"
         raise InputError(f"{what} takes the SVM itself, which is {part}.")
-    if hasattr(model, "solutions_") or hasattr(model, "solution_"):
+    if hasattr(model, "solutions_"):
         raise InputError(
             f"{what} needs SVMs with one score each, and their training rows in memory. A model "
             "that was loaded, unpickled or fitted on Dask has none, so fit it again."

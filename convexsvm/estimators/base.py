@@ -1,4 +1,4 @@
-"""`BaseSVM`, the one base class of the SVM estimators.
+"""`BaseSVM`, the one base class of the estimators.
 
 An estimator is a dataclass whose fields are its parameters, and whose `_pose` states its problems.
 Every fit takes the same four steps:
@@ -8,8 +8,8 @@ Every fit takes the same four steps:
     solved = self._solve(batch, self._options(data))      solve and certify
     self._adopt(solved, data)                             set the fitted attributes
 
-As in scikit-learn, an estimator with a `kernel` parameter stands for one of LIBSVM's, and an
-estimator without for one of LIBLINEAR's.
+As in scikit-learn, an estimator with a `kernel` parameter stands for one of LIBSVM's. The others
+are linear, and keep no support vectors.
 """
 
 from __future__ import annotations
@@ -28,6 +28,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from convexsvm.api import solve_quietly
 from convexsvm.batch.batch import Batch
 from convexsvm.batch.solutions import Solutions
 from convexsvm.batch.solving import is_small, sharing, solve_batch
@@ -36,10 +37,11 @@ from convexsvm.common.parallel import stays_in_process, threads_for
 from convexsvm.common.progress import counting
 from convexsvm.errors import InputError
 from convexsvm.estimators import calibration, posing, prediction, settings
-from convexsvm.estimators.layout import Machine, assigned, gather
+from convexsvm.estimators.layout import Machine, assigned, gather, gather_jointly
 from convexsvm.estimators.objects import Objects
 from convexsvm.estimators.pickling import PickledWithoutRows
 from convexsvm.estimators.posing import Training
+from convexsvm.multiclass.problem import CrammerSinger
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, read_only
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.inputs import shifted
@@ -47,7 +49,7 @@ from convexsvm.problem.kernels.functions import Linear, Precomputed
 from convexsvm.problem.lazy.partitions import lazily
 from convexsvm.problem.svm import Problem, form_of
 from convexsvm.solution.result import Solution
-from convexsvm.solution.shortcoming import summary
+from convexsvm.solution.shortcoming import shortcoming, summary
 
 USUAL_PASSES = 1000  # LIBLINEAR's max_iter.
 
@@ -73,7 +75,7 @@ class BaseSVM(PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
     """None in a model that was loaded from a file or a pickle, or fitted on Dask or jointly."""
     _objects: Objects | None = field(init=False, default=None)
     solutions_: Sequence[Any] = field(init=False)
-    """Each is a `Solution`, or else there is one `CrammerSingerSolution`."""
+    """Each is a `Solution`, or else there is one for all the classes."""
     classes_: NDArray[Any] = field(init=False)
     class_weight_: Floats = field(init=False)
     gamma_: float | None = field(init=False)
@@ -116,19 +118,33 @@ class BaseSVM(PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
         options = self._options(data)
         batch = self._pose(data)
         previous = self._previous(options)
+        if not isinstance(batch, Batch):
+            return self._fit_jointly(batch, data, options)
         if calibration.is_wanted(self):
             return calibration.fit(self, batch, data, options, previous)
         solved = self._solve(batch, options, previous)
         self._adopt(solved, data)
         return solved.shortcomings
 
+    def _fit_jointly(self, problem: Any, data: Training, options: Options) -> list[str | None]:
+        """Solve one problem that has a function for every class."""
+        start = None
+        if vars(self)["warm_start"] and getattr(self, "solutions_", ()) and self._machine.joint:
+            start, shape = self.solutions_[0], (len(problem.classes), problem.n_features)
+            is_usable = hasattr(start, "alpha") or not isinstance(problem, CrammerSinger)
+            start = start if is_usable and start.W.shape == shape else None
+        options = replace(options, progress=settings.verbosity(self.verbose))
+        solution = solve_quietly(problem, options, start)
+        self._adopt_jointly(solution, data.constant)
+        return [shortcoming(solution, options.tol)]
+
     def _read(
         self, X: Any, y: Any = None, sample_weight: Any = None, constraint_data: Any = None
     ) -> Training:
         return posing.read(self, X, y, sample_weight, constraint_data)
 
-    def _pose(self, data: Training) -> Batch:
-        """The estimator's problems."""
+    def _pose(self, data: Training) -> Any:
+        """The estimator's problems as a `Batch`, or else one problem for all the classes."""
         raise NotImplementedError
 
     def _scales(self, solved: Solutions) -> Floats | None:
@@ -146,7 +162,7 @@ class BaseSVM(PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
             cache = checks.number("cache_size", parameters["cache_size"])
             stores_no_kernel = data is None or isinstance(data.kernel, Linear)
             memory = max(cache, memory) if stores_no_kernel else cache
-        elif data and cap and cap >= USUAL_PASSES:
+        elif data and "dual" in parameters and cap and cap >= USUAL_PASSES:
             # LIBLINEAR counts passes over the rows, and some engines count each row's step. So a
             # value that is meant to be ample counts passes, and one to stop early counts steps.
             cap *= len(data.weights)
@@ -200,8 +216,12 @@ class BaseSVM(PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
             self.shape_fit_ = getattr(data.objects.rows, "shape", data.X.shape[:1])
             self.__dict__.pop("n_features_in_", None)
 
+    def _adopt_jointly(self, solution: Any, constant: float | None) -> None:
+        self._adopt_each([solution], gather_jointly(solution, constant))
+        self.classes_ = solution.classes.copy()
+
     def _adopt_each(self, solutions: Sequence[Any], machine: Machine) -> None:
-        """The same from solutions that are not a batch's: loaded, on Dask, or Crammer–Singer's."""
+        """The same from solutions that are not a batch's: loaded, on Dask, or joint."""
         others = (solution.status for solution in solutions if solution.status != "optimal")
         counts = [min(each.raw.iterations, np.iinfo(np.int32).max) for each in solutions]
         status = next(others, "optimal" if solutions else "uncertified")

@@ -12,7 +12,7 @@ from convexsvm.batch.batch import Batch
 from convexsvm.batch.solutions import Solutions
 from convexsvm.common import checks
 from convexsvm.errors import InputError, NoTrainingDataError
-from convexsvm.multiclass.solution import CrammerSingerSolution
+from convexsvm.multiclass.solution import MulticlassSolution
 from convexsvm.numerics.arrays import (
     Floats,
     Indices,
@@ -111,8 +111,8 @@ def assigned(machine: Machine | None, w: Any = None, b: Any = None) -> Machine:
     return Machine(scorer, False, logistic, None, None, None, b, sparse)
 
 
-def gather_jointly(solution: CrammerSingerSolution, constant: float | None) -> Machine:
-    """The `Machine` of a Crammer–Singer solution."""
+def gather_jointly(solution: MulticlassSolution, constant: float | None) -> Machine:
+    """The `Machine` of a solution with a function for every class."""
     intercepts = solution.b if constant is None else constant * solution.W[:, -1]
     intercepts = np.diff(intercepts) if len(intercepts) == 2 else intercepts
     scorer = replace(solution._model.scorer, feature_names=None)

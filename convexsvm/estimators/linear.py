@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from convexsvm.api import solve_quietly
 from convexsvm.batch.batch import Batch
 from convexsvm.common import checks
-from convexsvm.errors import InputError, NoTrainingDataError
+from convexsvm.errors import InputError
 from convexsvm.estimators import posing, settings
 from convexsvm.estimators.base import USUAL_PASSES, BaseSVM, machine_of
-from convexsvm.estimators.layout import gather_jointly
 from convexsvm.estimators.posing import Training
 from convexsvm.multiclass.problem import CrammerSinger
-from convexsvm.solution.shortcoming import shortcoming
 
 
 @dataclass(eq=False, repr=False)
@@ -58,45 +54,19 @@ class ConvexLinearSVC(ClassifierMixin, BaseSVM):  # type: ignore[misc]
     class_weight: Any = None
     n_jobs: int | None = None
 
-    def _pose(self, data: Training) -> Batch:
+    def _pose(self, data: Training) -> Any:
+        if settings.choice("multi_class", self.multi_class, "ovr", "crammer_singer") != "ovr":
+            if self.constraints is not None:
+                raise InputError('Crammer–Singer takes no constraints. Use multi_class="ovr".')
+            # LinearSVC's default loss is the squared hinge, so that cannot be refused.
+            if self.penalty != "l2" or self.loss not in ("hinge", "squared_hinge"):
+                raise InputError("Crammer–Singer has its own loss and penalty. Leave them out.")
+            return posing.joint_problem(self, data, CrammerSinger)
         batch = posing.binary_problems(self, data, C=self.C, loss=self.loss, penalty=self.penalty)
         if len(batch) == 1 or self.class_weight is None:
             return batch
-        own, of_the_rest = data.costs, data.weights * (data.costs > 0)
-        return replace(
-            batch, weights=np.where(batch.y > 0, own[batch.rows], of_the_rest[batch.rows])
-        )
-
-    def _fit(self, *given: Any) -> list[str | None]:
-        if settings.choice("multi_class", self.multi_class, "ovr", "crammer_singer") == "ovr":
-            return super()._fit(*given)
-        if self.constraints is not None:
-            raise InputError('Crammer–Singer takes no constraints. Use multi_class="ovr".')
-        # LinearSVC's default loss is the squared hinge, so that cannot be refused.
-        if self.penalty != "l2" or self.loss not in ("hinge", "squared_hinge"):
-            raise InputError("Crammer–Singer has its own loss and penalty. Leave them out.")
-        data = self._read(*given)
-        assert data.classes is not None
-        present = settings.present_classes(data.y, data.costs)
-        kept = slice(None) if len(present) == len(data.classes) else np.isin(data.y, present)
-        problem: Any = CrammerSinger(
-            data.rows[kept],
-            data.classes[data.y[kept]],
-            C=checks.number("C", self.C),
-            intercept=data.intercept,
-            sample_weight=data.costs[kept],
-        )
-        options = replace(self._options(data), progress=settings.verbosity(self.verbose))
-        self._previous(options)  # It checks warm_start.
-        start, shape = None, (problem.n_samples, len(present), problem.n_features)
-        with suppress(AttributeError, IndexError, NoTrainingDataError):  # No such fit came before.
-            last = self.solutions_[0]
-            if self.warm_start and (*last.alpha.shape, last.W.shape[1]) == shape:
-                start = last
-        solution: Any = solve_quietly(problem, options, start)
-        self.classes_ = data.classes[present]
-        self._adopt_each([solution], gather_jointly(solution, data.constant))
-        return [shortcoming(solution, options.tol)]
+        own, of_the_rest = data.costs[batch.rows], (data.weights * (data.costs > 0))[batch.rows]
+        return replace(batch, weights=np.where(batch.y > 0, own, of_the_rest))
 
     def sparsify(self) -> Self:
         """Make `coef_` a sparse matrix."""

@@ -15,7 +15,7 @@ import numpy as np
 from convexsvm.numerics.arrays import Floats, Indices
 
 # The attributes that lead to the training rows. A fit replaces them, and nothing changes them.
-_FIT = ("_machine", "_solved", "solutions_", "solution_")
+_FIT = ("_machine", "_solved", "solutions_")
 
 
 class PickledWithoutRows:
@@ -25,7 +25,7 @@ class PickledWithoutRows:
         from convexsvm.files.models.saved_estimators import fit_record
 
         state = dict(vars(self))
-        if not (state.get("solutions_") or state.get("solution_")):
+        if not state.get("solutions_"):
             return state
         # LinearSVC's pickle does not grow with the rows, so its counterparts leave out α too.
         record = fit_record(self, with_alpha="kernel" in state)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import copy
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, OutlierMixin
 
 from convexsvm.batch.batch import Batch, sides_of
 from convexsvm.common import checks
@@ -24,6 +25,7 @@ from convexsvm.problem.objective.constraints import Variables, checked_data, row
 from convexsvm.problem.objective.losses import Hinge, as_loss
 from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, form_of, with_feature_names
 
+_LINEAR = Linear()
 # Correctness: fewer rows could share their order by chance. So many rows and columns are enough.
 _FEWEST_COMPARED, _MOST_COMPARED = 20, 500
 
@@ -45,14 +47,14 @@ class Training(NamedTuple):
     X: Matrix
     y: Any
     weights: Floats
-    classes: NDArray[Any] | None = None
-    factors: Floats | None = None
-    gamma: float | None = None
-    kernel: Kernel = Linear()
-    intercept: bool = True
-    constant: float | None = None
-    objects: Objects | None = None
-    constraint_data: Any = None
+    classes: NDArray[Any] | None
+    factors: Floats | None
+    gamma: float | None
+    kernel: Kernel
+    intercept: bool
+    constant: float | None
+    objects: Objects | None
+    constraint_data: Any
 
     @property
     def costs(self) -> Floats:
@@ -66,55 +68,44 @@ class Training(NamedTuple):
 
     def reweighted(self, estimator: Any, weights: Floats) -> Training:
         """The same rows with other weights, such as a fold's, and all that depends on those."""
-        return _with_parameters(
-            estimator, self.X, self.y, weights, self.classes, self.objects, self.constraint_data
-        )
+        factors, gamma, kernel = _weighted(estimator, self.X, self.y, self.classes, weights)
+        kernel = self.kernel if self.objects else kernel
+        return self._replace(weights=weights, factors=factors, gamma=gamma, kernel=kernel)
 
 
 def read(estimator: Any, X: Any, y: Any, sample_weight: Any, constraint_data: Any) -> Training:
     """Check a fit's input. The estimator records its features."""
-    kernel, objects, classes = vars(estimator).get("kernel"), None, None
-    if settings.is_function(kernel) and not holds_numbers(X):
-        objects = Objects(copy.copy(X), settings.frozen(kernel))
+    parameters, objects, classes = vars(estimator), None, None
+    if settings.is_function(parameters.get("kernel")) and not holds_numbers(X):
+        objects = Objects(copy.copy(X), settings.frozen(estimator.kernel))
         X = objects.kernel_values(X)
+    X, y = settings.validated(estimator, X, y, not isinstance(estimator, OutlierMixin))
     if isinstance(estimator, ClassifierMixin):
-        X, classes, y, weights = settings.training_data(estimator, X, y, sample_weight)
-    else:
-        has_y = isinstance(estimator, RegressorMixin)
-        X, y = (
-            settings.validated(estimator, X, y)
-            if has_y
-            else (settings.validated(estimator, X), None)
-        )
-        weights = settings.row_weights(sample_weight, X.shape[0])
+        classes, y = settings.classes_and_labels(y)
+    who = "A fit needs" if classes is None else "Two classes need"
+    weights = settings.row_weights(sample_weight, X.shape[0], who)
     data = checked_data(constraint_data, len(weights), estimator.constraints)
-    return _with_parameters(estimator, X, y, weights, classes, objects, copy.copy(data))
+
+    factors, gamma, kernel = _weighted(estimator, X, y, classes, weights)
+    kernel = Precomputed() if objects else kernel
+    intercept, constant = checks.flag("fit_intercept", parameters.get("fit_intercept", True)), None
+    if intercept and not settings.is_infinite(parameters.get("intercept_scaling", math.inf)):
+        intercept, constant = False, checks.scale("intercept_scaling", estimator.intercept_scaling)
+    return Training(
+        X, y, weights, classes, factors, gamma, kernel, intercept, constant, objects, data
+    )
 
 
-def _with_parameters(
-    estimator: Any,
-    X: Matrix,
-    y: Any,
-    weights: Floats,
-    classes: NDArray[Any] | None,
-    objects: Objects | None,
-    data: Any,
-) -> Training:
-    parameters, factors = vars(estimator), None
+def _weighted(
+    estimator: Any, X: Matrix, y: Any, classes: NDArray[Any] | None, weights: Floats
+) -> tuple[Floats | None, float | None, Kernel]:
+    """What depends on the rows' weights: the classes' factors, gamma and the kernel."""
+    factors = None
     if classes is not None:
         factors = settings.class_weights(estimator.class_weight, classes, y, weights)
-    intercept = checks.flag("fit_intercept", parameters.get("fit_intercept", True))
-    if "kernel" not in parameters:
-        scaling = estimator.intercept_scaling
-        is_penalised = intercept and not settings.is_infinite(scaling)
-        constant = checks.scale("intercept_scaling", scaling) if is_penalised else None
-        intercept = intercept and not is_penalised
-        return Training(
-            X, y, weights, classes, factors, None, Linear(), intercept, constant, None, data
-        )
-    gamma, kernel = settings.gamma_and_kernel(parameters, X, weights)
-    kernel = Precomputed() if objects else kernel
-    return Training(X, y, weights, classes, factors, gamma, kernel, intercept, None, objects, data)
+    if "kernel" not in vars(estimator):
+        return factors, None, _LINEAR
+    return factors, *settings.gamma_and_kernel(vars(estimator), X, weights)
 
 
 def one_problem(estimator: Any, data: Training, problem: Problem) -> Batch:
@@ -135,6 +126,21 @@ def regression(estimator: Any, data: Training, **tube: Any) -> Batch:
         **tube,
     )
     return one_problem(estimator, data, problem)
+
+
+def joint_problem(estimator: Any, data: Training, kind: Any, **terms: Any) -> Any:
+    """One problem of this kind for all the classes that have weight, with the estimator's C."""
+    assert data.classes is not None
+    present = settings.present_classes(data.y, data.costs)
+    X, y, weights = data.rows, data.y, data.costs
+    if len(present) < len(data.classes):
+        kept = np.isin(y, present)
+        X, y, weights = X[kept], y[kept], weights[kept]
+    C = checks.number("C", estimator.C)
+    problem = kind(
+        X, data.classes[y], C=C, intercept=data.intercept, sample_weight=weights, **terms
+    )
+    return _named(estimator, data, problem)
 
 
 def binary_problems(

@@ -10,7 +10,8 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,12 +51,12 @@ def warn(message: str | None) -> None:
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
-def present_classes(labels: Indices, weights: Floats, where: str = "") -> Indices:
+def present_classes(labels: Indices, weights: Floats) -> Indices:
     """The classes that have a row of positive weight. There must be at least two."""
     present = np.bincount(labels, weights).nonzero()[0]
     if len(present) < 2:
         found = "only one class has any" if len(present) else "every weight is zero"
-        raise InputError(f"Two classes need rows of positive weight{where}, but {found}.")
+        raise InputError(f"Two classes need rows of positive weight, but {found}.")
     return present
 
 
@@ -66,26 +67,22 @@ def all_or_nothing(estimator: Any) -> Iterator[None]:
     try:
         yield
     except BaseException:
-        for name in vars(estimator).keys() - before.keys():
-            delattr(estimator, name)
-        for name, value in before.items():
-            setattr(estimator, name, value)
+        estimator.__dict__ = before
         raise
 
 
-class Classes(NamedTuple):
-    """A classifier's training data. `labels` has each row's position in `classes`."""
-
-    X: Matrix
-    classes: NDArray[Any]
-    labels: Indices
-    weights: Floats
-
-
-def training_data(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Classes:
-    """Check a classifier's training data."""
-    X, y = validated(estimator, X, y)
-    classes, labels = _classes_and_labels(y)
+def classes_and_labels(y: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
+    """The classes, and each row's position among them, sooner than `np.unique` gives them."""
+    if y.dtype.kind == "O":
+        values = y.tolist()
+        if set(map(type, values)) != {str}:
+            check_classification_targets(y)
+        places = {value: place for place, value in enumerate(sorted(set(values)))}
+        classes, labels = np.array(list(places), object), np.array([places[v] for v in values])
+    else:
+        ordered = np.sort(y)
+        classes = np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+        labels = classes.searchsorted(y)
     # scikit-learn's check takes as long as a small fit, and would object to none of the others.
     is_whole = y.dtype.kind == "f" and (classes == classes.round()).all()
     if not (is_whole or y.dtype.kind in "biuUO") or 2 * len(classes) > len(y):
@@ -94,47 +91,35 @@ def training_data(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Classes
         raise InputError(
             f"y needs two classes or more, but it has 1 class: {classes.tolist()[0]!r}."
         )
-    weights = row_weights(sample_weight, len(y), "Two classes need")
-    return Classes(X, classes, labels, weights)
+    return classes, labels
 
 
-def _classes_and_labels(y: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
-    """What `np.unique(y, return_inverse=True)` gives, in a fraction of its time on few rows."""
-    if y.dtype.kind == "O":
-        values = y.tolist()
-        if set(map(type, values)) != {str}:
-            check_classification_targets(y)
-        places = {value: place for place, value in enumerate(sorted(set(values)))}
-        return np.array(list(places), object), np.array([places[value] for value in values])
-    ordered = np.sort(y)
-    classes = np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
-    return classes, classes.searchsorted(y)
-
-
-def validated(estimator: Any, X: Any, y: Any = "no_validation") -> Any:
-    """The training rows, with y if that is given. The estimator records their features."""
-    checks.refuse_lazy(X, "X")
-    checks.refuse_lazy(y, "y")
-    rows, names = (X, []) if _is_clean_sparse(X) else clean_rows(X)
-    has_y = not isinstance(y, str)
+def validated(estimator: Any, X: Any, y: Any, has_y: bool) -> tuple[Matrix, Any]:
+    """The training rows, and y if the estimator has one. The estimator records their features."""
+    rows, names = clean_rows(X)
     values = _clean_column(y, rows.shape[0]) if has_y and rows is not None else None
     vars(estimator).pop("_time_units", None)
     if rows is None or (has_y and values is None):
+        checks.refuse_lazy(X, "X")
+        checks.refuse_lazy(y, "y")
         if units := _time_units(X):
             estimator._time_units, X = units, _with_times_as_numbers(X, units)
-        return validate_data(estimator, X, y, accept_sparse="csr", dtype=[np.float64, np.float32])
+        check = partial(validate_data, accept_sparse="csr", dtype=[np.float64, np.float32])
+        return check(estimator, X, y) if has_y else (check(estimator, X), None)
     estimator.n_features_in_ = rows.shape[1]
     vars(estimator).pop("feature_names_in_", None)
     if names:
         estimator.feature_names_in_ = np.array(names, object)
-    return (rows, values) if has_y else rows
+    return rows, values
 
 
 def clean_rows(X: Any) -> tuple[Floats | None, list[str]]:
-    """An array or a DataFrame of finite numbers as floats, with any column names. Otherwise None.
+    """An array, DataFrame or CSR matrix of finite numbers, as floats, with any names. Or None.
 
     scikit-learn's `validate_data` takes longer than a small fit, so it sees only the other inputs.
     """
+    if type(X) in (sparse.csr_array, sparse.csr_matrix):
+        return X if _is_clean_sparse(X) else None, []
     names: list[str] = []
     pandas = sys.modules.get("pandas")
     if pandas and type(X) is pandas.DataFrame:
@@ -159,7 +144,7 @@ def _time_units(X: Any) -> dict[int, str]:
     return {j: getattr(kind, "unit", "") or np.datetime_data(kind)[0] for j, kind in timed.items()}
 
 
-def _with_times_as_numbers(X: Any, units: dict[int, str]) -> Any:
+def _with_times_as_numbers(X: Any, units: dict[int, Any]) -> Any:
     """X with its dates counted from 1970, as scikit-learn does, but in the units of the fit."""
     own = _time_units(X)
     if not own:
@@ -167,7 +152,7 @@ def _with_times_as_numbers(X: Any, units: dict[int, str]) -> Any:
     if new := own.keys() - units.keys():
         raise InputError(f"Column {min(new)} holds times, but in the fit it held numbers.")
     is_frame = hasattr(X, "iloc")
-    numbers = X.copy() if is_frame else np.empty(X.shape)
+    numbers: Any = X.copy() if is_frame else np.empty(X.shape)
     for j, unit in own.items():
         times = X.iloc[:, j].to_numpy(f"{X.dtypes.iloc[j].kind}8[{unit}]") if is_frame else X[:, j]
         counts = (times - times.dtype.type(0, unit)) / np.timedelta64(1, units[j])
@@ -179,8 +164,8 @@ def _with_times_as_numbers(X: Any, units: dict[int, str]) -> Any:
 
 
 def _is_clean_sparse(X: Any) -> bool:
-    """Whether X is a valid CSR matrix of finite float64. Its columns may come in any order."""
-    if type(X) not in (sparse.csr_array, sparse.csr_matrix) or X.ndim != 2 or X.dtype != float:
+    """Whether a CSR matrix is valid, and of finite float64. Its columns may come in any order."""
+    if X.ndim != 2 or X.dtype != float:
         return False
     values, columns, starts = X.data, X.indices, X.indptr
     fits = len(starts) == X.shape[0] + 1 > 1 and len(values) == len(columns) == starts[-1]
@@ -236,7 +221,7 @@ def new_rows(estimator: Any, X: Any) -> Matrix:
     if type(X) is list and X and type(X[0]) is list:
         with suppress(ValueError):  # Rows of different lengths get scikit-learn's message.
             X = table if (table := np.array(X)).dtype.kind in "biuf" else X
-    rows, names = (X, []) if _is_clean_sparse(X) else clean_rows(X)
+    rows, names = clean_rows(X)
     as_fitted = names == list(getattr(estimator, "feature_names_in_", ()))
     if rows is not None and as_fitted and rows.shape[1] == estimator.n_features_in_:
         return rows

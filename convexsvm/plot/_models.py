@@ -49,7 +49,7 @@ def _is_ours(model: object) -> bool:
 
 def only_solution(model: Any) -> Any:
     """The solution of an estimator that solved one problem on its own features. Else the model."""
-    if not _is_ours(model):
+    if not _is_ours(model) or hasattr(model, "solution_"):
         return getattr(model, "solution_", model)
     from convexsvm.estimators.base import parts_of
 

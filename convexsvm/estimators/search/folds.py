@@ -31,6 +31,7 @@ from convexsvm.estimators import settings
 from convexsvm.estimators.base import BaseSVM
 from convexsvm.estimators.posing import Training
 from convexsvm.estimators.search.scoring import Score, Scoring
+from convexsvm.estimators.softmax import SoftmaxClassifier
 from convexsvm.numerics.arrays import Floats, Indices, slices
 from convexsvm.pipeline import small
 from convexsvm.pipeline.options import Options
@@ -105,6 +106,7 @@ def can_share(model: Any) -> bool:
     if not is_ours or "cv" in vars(model):
         return False
     is_joint = "kernel" not in vars(model) and vars(model).get("multi_class", "ovr") != "ovr"
+    is_joint = is_joint or isinstance(model, SoftmaxClassifier)
     # With no penalty there are many optima, and each split must get the one that its own fit would.
     return (
         model.constraints is None and not is_joint and vars(model).get("penalty", "l2") is not None

@@ -16,10 +16,10 @@ import convexsvm
 from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.estimators.base import BaseSVM, machine_of, stored_solutions
-from convexsvm.estimators.layout import Machine, gather_jointly
+from convexsvm.estimators.layout import Machine
 from convexsvm.estimators.linear import ConvexLinearSVC
 from convexsvm.estimators.settings import feature_names, is_function
-from convexsvm.estimators.softmax import SoftmaxClassifier, adopt_softmax
+from convexsvm.estimators.softmax import SoftmaxClassifier
 from convexsvm.files.data.layout import layout_from_json, layout_to_json
 from convexsvm.files.models import saved_combinations
 from convexsvm.files.models import saved_solutions as saved
@@ -126,31 +126,24 @@ def model_from(record: Record) -> Any:
         if name in attributes:
             setattr(model, name, attributes[name])
     restore_fit(model, record)
-    is_softmax = isinstance(model, SoftmaxClassifier)
-    scorer = model.solution_._model.scorer if is_softmax else machine_of(model).scorer
     width = checks.count("n_features_in_", model.n_features_in_)
-    require(width == len(scorer.centre), "its features differ")
+    require(width == len(machine_of(model).scorer.centre), "its features differ")
     return model
 
 
 def restore_fit(model: Any, record: Record) -> None:
     """Give an estimator the functions and certificates of a `fit_record`."""
     if isinstance(model, SoftmaxClassifier):
-        adopt_softmax(model, saved.softmax_from(record["solution"]))
+        model._adopt_jointly(saved.softmax_from(record["solution"]), None)
     elif "crammer_singer" in record:
-        _restore_jointly(model, record)
+        require(isinstance(model, ConvexLinearSVC), "its kind differs")
+        checked(_JOINT, record)
+        model._adopt_jointly(
+            saved.crammer_singer_from(record["crammer_singer"]), record["constant"]
+        )
+        model._machine = replace(model._machine, sparse_rows=record["sparse_rows"])
     else:
         _restore(model, record)
-
-
-def _restore_jointly(model: BaseSVM, record: Record) -> None:
-    require(isinstance(model, ConvexLinearSVC), "its kind differs")
-    solution = saved.crammer_singer_from(record["crammer_singer"])
-    checked(_JOINT, record)
-    machine = gather_jointly(solution, record["constant"])
-    machine = replace(machine, sparse_rows=record["sparse_rows"])
-    model.classes_ = solution.classes.copy()
-    model._adopt_each([solution], machine)
 
 
 def _restore(model: BaseSVM, record: Record) -> None:

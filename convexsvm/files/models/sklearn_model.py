@@ -119,7 +119,7 @@ def _code(part: Any) -> Any:
 def _converted(model: Any) -> Any:
     if hasattr(model, "best_estimator_"):
         return as_sklearn(model.best_estimator_)
-    if not isinstance(model, BaseSVM | SoftmaxClassifier):
+    if not isinstance(model, BaseSVM):
         raise InputError(f"scikit-learn has nothing like {type(model).__name__}.")
     if not hasattr(model, "status_"):  # Such as the pattern that a search or a bagging clones.
         return _unfitted(model)

@@ -36,7 +36,7 @@ class TrainingRows(NamedTuple):
 
 
 def checked_data(data: Any, n_rows: int, constraints: object) -> Any:
-    """`constraint_data` as something whose rows can be taken, or None if there is none."""
+    """A copy of `constraint_data` whose rows can be taken, or None if there is none."""
     if data is None:
         return None
     if constraints is None:
@@ -51,7 +51,7 @@ def checked_data(data: Any, n_rows: int, constraints: object) -> Any:
             f"constraint_data must be an array or a DataFrame with an entry for each of the "
             f"{n_rows} rows, but its shape is {data.shape}."
         )
-    return data
+    return data.copy()
 
 
 def rows_of(data: Any, rows: Indices) -> Any:
