@@ -176,6 +176,13 @@ def scale_columns(X: Matrix, factors: Floats) -> Matrix:
     return scaled
 
 
+def used_columns(X: Matrix) -> Indices:
+    """The columns in which a sparse matrix has an entry, and the first, so that there is one."""
+    used = np.zeros(X.shape[1], bool)
+    used[0] = used[X.indices] = True
+    return np.flatnonzero(used)
+
+
 def dense_on_used_columns(A: Matrix, B: Matrix) -> tuple[Floats, Floats]:
     """Both matrices as dense arrays, without the columns that are empty in both."""
     if is_dense(A) or is_dense(B):

@@ -15,8 +15,9 @@ import numpy as np
 from convexsvm.certificate.judge import Verdict
 from convexsvm.engines import selection
 from convexsvm.engines.base import Attempt, BinaryAttempt, Candidate, Engine, Run
+from convexsvm.engines.newton import engine as newton
 from convexsvm.errors import InputError
-from convexsvm.numerics.arrays import Floats
+from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.pipeline import small
 from convexsvm.pipeline.driver import Task, drive
 from convexsvm.pipeline.options import Options
@@ -46,13 +47,50 @@ def solve_binary(
 ) -> tuple[Solution, BinaryAttempt]:
     """The solution of a problem in memory, and the engine's attempt that it was made from."""
     form = form_of(problem)
+    columns = form.points.filled_columns
+    if columns is None or form.constraints or not (form.certifiable and options.takes_warm_start):
+        form, best = _solved(problem, form, options, warm_start, run)
+    else:  # An empty column has the weight 0, and adds nothing to either bound.
+        start = starting_point(form, warm_start, newton.ENGINE)
+        if start is not None:
+            w = start.classifier.coefficients[columns]
+            start = replace(start, classifier=replace(start.classifier, coefficients=w))
+        narrow = form.take(np.arange(form.n), columns)
+        best = _widened(_solved(problem, narrow, options, start, run)[1], columns, form.d)
+    return build_solution(problem, form, best, run), best
+
+
+def _solved(
+    problem: Problem, form: Form, options: Options, warm_start: WarmStart, run: Run
+) -> tuple[Form, BinaryAttempt]:
+    """The best attempt, and the way of posing the problem that it is about."""
     best = small.solve_alone(form, warm_start, run) if small.takes(form, options) else None
     if not isinstance(best, Attempt):
         with naming(problem):
             form, best = _by_engines(form, options, best or warm_start, run)
     if options.from_rows:
         best = replace(best, verdict=from_rows(form, best.verdict, run.tol))
-    return build_solution(problem, form, best, run), best
+    return form, best
+
+
+def _widened(attempt: BinaryAttempt, columns: Indices, d: int) -> BinaryAttempt:
+    """An attempt on some columns, as one on all d."""
+
+    def spread(values: Floats) -> Floats:
+        wide = np.zeros(d)
+        wide[columns] = values
+        return wide
+
+    def model(narrow: Classifier) -> Classifier:
+        return replace(narrow, coefficients=spread(narrow.coefficients))
+
+    verdict, dual = attempt.verdict, attempt.verdict.dual
+    dual = dual and replace(dual, v=spread(dual.v), v_error=spread(dual.v_error))
+    return replace(
+        attempt,
+        candidate=replace(attempt.candidate, classifier=model(attempt.candidate.classifier)),
+        verdict=replace(verdict, classifier=model(verdict.classifier), dual=dual),
+    )
 
 
 def unstarted_solution(problem: Problem, options: Options) -> Solution:

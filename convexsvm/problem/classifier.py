@@ -77,7 +77,8 @@ class Classifier:
         """b for the user's own rows."""
         if not form.linear:
             return self.offset
-        return compensated.dot(-form.centre, self.coefficients, self.offset)
+        moved = form.points.moved
+        return compensated.dot(-form.centre[moved], self.coefficients[moved], self.offset)
 
     def expansion(self, form: Form) -> Expansion | None:
         """The classifier as a polynomial, if the form's features are a kernel's monomials."""

@@ -14,14 +14,18 @@ from convexsvm.numerics.arrays import (
     Indices,
     Matrix,
     column_magnitudes,
+    is_dense,
     squared_row_norms,
     take_rows,
+    used_columns,
 )
 from convexsvm.numerics.duplicates import first_copies, groups
 from convexsvm.problem.inputs import proposed_centre, sampled_rows
 from convexsvm.problem.kernels.functions import Kernel, Linear, Polynomial, Precomputed
 from convexsvm.problem.kernels.gram import Gram
 from convexsvm.problem.kernels.monomials import Monomials
+
+_MANY_COLUMNS = 20_000  # Tuning: with fewer, the empty ones cost next to nothing.
 
 
 class Points:
@@ -71,6 +75,19 @@ class Points:
     def column_magnitudes(self) -> Floats:
         """Shape (d,): the largest absolute value in each column."""
         return column_magnitudes(self.X)
+
+    @cached_property
+    def moved(self) -> Indices:
+        """The columns whose centre is not 0."""
+        return np.flatnonzero(self.centre != 0)
+
+    @cached_property
+    def filled_columns(self) -> Indices | None:
+        """The columns that have an entry, if most of many have none, as after hashing."""
+        if not self.linear or is_dense(self.X) or self.X.shape[1] < _MANY_COLUMNS:
+            return None
+        columns = used_columns(self.X)
+        return columns if 2 * len(columns) < self.X.shape[1] else None
 
     @cached_property
     def landmarks(self) -> Matrix:

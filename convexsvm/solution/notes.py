@@ -164,7 +164,8 @@ def plain_model_notes(
     w, margins = verdict.classifier.coefficients, verdict.margins.values
 
     # This first-order bound spares an ordinary solve the pass over the data.
-    reach = verdict.margins.resolution + 2 * EPS * float(np.abs(form.centre) @ np.abs(w))
+    shift = float(np.abs(form.centre[form.points.moved] * w[form.points.moved]).sum())
+    reach = verdict.margins.resolution + 2 * EPS * shift
     slopes = np.abs(verdict.multipliers[: form.n])
     if form.loss.corner is not None and not form.hard:
         slopes = np.where(np.abs(margins - form.corner) <= reach, form.costs, slopes)

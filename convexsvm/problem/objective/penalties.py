@@ -30,7 +30,7 @@ class Penalty:
 
     def value(self, w: Floats) -> float:
         """Ω(w)."""
-        return self.factor * float(self.l1 * np.abs(w).sum() + self.l2 * (w @ w) / 2)
+        return self.factor * float((self.l1 and self.l1 * np.abs(w).sum()) + self.l2 * (w @ w) / 2)
 
     def expression(self, w: Any) -> Any:
         """Ω(w) as a CVXPY expression."""
