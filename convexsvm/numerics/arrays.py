@@ -92,6 +92,11 @@ def take_rows(X: Matrix, rows: Indices) -> Matrix:
     return X.take(rows, axis=0)
 
 
+def transposed(X: Matrix) -> Matrix:
+    """Xᵀ, stored by rows."""
+    return np.ascontiguousarray(X.T) if is_dense(X) else X.T.tocsr()
+
+
 def stack_rows(parts: list[Matrix]) -> Matrix:
     """The parts one below another. It is sparse if any of them is."""
     return _stacked(parts, "vstack")

@@ -48,15 +48,17 @@ def conjugate_gradients(
     right_side: Floats,
     accuracy: float,
     stop: Callable[[], bool],
+    suffices: Callable[[Floats, Floats], bool] = lambda x, residual: True,
 ) -> Floats:
     """An approximate solution of Ax = right_side, which may be an array of any shape.
 
-    `multiply` applies A, and `precondition` applies M. `stop` is asked after each step.
+    `multiply` applies A, and `precondition` applies M. `stop` is asked after each step. Once
+    the accuracy is reached, `suffices` may still ask for more.
     """
     iterates = _iterates(multiply, precondition, right_side)
-    x, _, first_rho = next(iterates)
+    x, residual, first_rho = next(iterates)
     for _, _, rho in iterates:
-        if rho <= accuracy**2 * first_rho or stop():
+        if (rho <= accuracy**2 * first_rho and suffices(x, residual)) or stop():
             break
     return x
 

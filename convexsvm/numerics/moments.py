@@ -76,18 +76,20 @@ class Moments:
     Attributes:
         columns: The columns of X that z has.
         upper: The sum so far. Its entries below the diagonal mean nothing.
+        precision: That in which large products are formed. float32 takes half the time.
     """
 
     def __init__(self, X: Matrix, used_columns: Mask) -> None:
         self._X = X
+        self.precision: type = np.float64
         self.columns = used_columns.nonzero()[0]
         self._places = np.maximum(np.cumsum(used_columns) - 1, 0).astype(np.uint32)
         self._scatter = not is_dense(X) and X.nnz < _SPARSE * X.shape[0] * len(self.columns)
         self.upper = np.zeros((len(self.columns) + 1,) * 2)
 
-    def gather(self, rows: Indices, factors: Floats) -> Floats:
+    def gather(self, rows: Indices, factors: Floats, precision: type = np.float64) -> Floats:
         """The dense matrix whose row k is factors[k] times the z of rows[k]."""
-        Z = np.empty((len(rows), len(self.upper)))
+        Z = np.empty((len(rows), len(self.upper)), precision)
         _gather(*flat_rows(self._X), self._places, rows, factors, Z)
         return Z
 
@@ -99,6 +101,8 @@ class Moments:
         elif len(rows) * size**2 < _WORTH_SYMMETRY:
             Z = self.gather(rows, np.ones(len(rows)))
             self.upper += (Z.T * weights) @ Z
+        elif weights.min() >= 0:
+            self._add_squares(rows, weights, 1.0)
         else:
             self._add_squares(rows[weights > 0], weights[weights > 0], 1.0)
             self._add_squares(rows[weights < 0], -weights[weights < 0], -1.0)
@@ -115,7 +119,7 @@ class Moments:
             return
 
         def square(piece: slice) -> Floats:
-            Z = self.gather(rows[piece], roots[piece])
+            Z = self.gather(rows[piece], roots[piece], self.precision)
             return Z.T @ Z
 
         piece_rows = max(_LEAST_PIECE_ROWS, _PIECE_ENTRIES // size)

@@ -19,11 +19,10 @@ Smoothing
     Each term l1·|wⱼ| and each constraint gets a multiplier too, and is smoothed in the same way.
 
 Steps
-    1. Start from the given point, or from 0.
+    1. Start from the given point, from a rough solution on a sample of the rows, or from 0.
     2. Minimise the smoothed objective by Newton steps with a line search (steps.py). A *geometry*
        solves each Newton system: in w and b for the linear kernel (linear_geometry.py), and in one
-       coefficient for each row otherwise (kernel_geometry.py). It uses Cholesky's method if the
-       matrix is small enough, and conjugate gradients if not.
+       coefficient for each row otherwise (kernel_geometry.py).
     3. If the objective had no kink, stop.
     4. Replace each multiplier by its next value, multiply σ by 5, and go to 2. This is a *round*.
     With an ℓ₁ penalty, all this runs on a working set of columns. A column joins if
@@ -72,6 +71,11 @@ from convexsvm.refine.polish import polish
 
 # Tuning: the start.
 _HOPELESS_LOSS = 1e12  # Over 1 + ℓ(0). A start with a larger loss is worse than none.
+_THINNING = 8  # A sample has one row in this many.
+_LEAST_SAMPLE = 1000  # Rows.
+_LEAST_SAMPLE_PER_FEATURE = 10
+_SAMPLE_COST = 3
+_SAMPLE_TOL = 1e-2
 
 # Tuning: the rounds.
 _GROWTH = 5  # Of σ.
@@ -97,12 +101,28 @@ def solve(form: Form, start: Candidate | None, run: Run) -> Candidate:
     """Run the engine on any problem that has a certificate."""
     start = start if _is_usable(form, start) else None
     if not form.penalty.l1 or len(form.affine):
+        start = start or _from_a_sample(form, run)
         return _solve_all_columns(form, start, run)
     if form.smooth:
         start = proximal.solve(form, start.classifier if start else Classifier.zero(form), run)
         if start.status != "stalled":
             return start
     return _solve_by_columns(form, start, run)
+
+
+def _from_a_sample(form: Form, run: Run) -> Candidate | None:
+    """A rough solution on some of the rows, if they are many. It spares half the Newton steps."""
+    count = form.n_samples // _THINNING
+    tall = form.linear and count >= max(_LEAST_SAMPLE_PER_FEATURE * form.d, _LEAST_SAMPLE)
+    if not (tall and has_no_kink(form) and form.penalty.l2):
+        return None
+    rows = _THINNING * np.arange(count) + np.random.default_rng(0).integers(_THINNING, size=count)
+    sample = form.take(np.append(rows, rows + form.n_samples) if form.regression else rows)
+    if not all(sample.costs[sample.y == sign].any() for sign in (-1, 1)):
+        return None
+    sample = replace(sample, costs=sample.costs * _SAMPLE_COST)
+    found = solve(sample, None, replace(run.aside(), tol=_SAMPLE_TOL))
+    return Candidate(found.classifier, None)
 
 
 def _solve_all_columns(form: Form, start: Candidate | None, run: Run) -> Candidate:

@@ -8,9 +8,21 @@ clipped, and otherwise 0. With zᵢ = (xᵢ, 1),
     Hessian  = diag(l2 + curvature, 0) + Σhᵢzᵢzᵢᵀ.
 
 In a standard form with other free variables, θ and zᵢ are those of its `Design`.
+
+The system is solved by conjugate gradients, with the cheapest of these preconditioners that serves.
+One is given up for the next as soon as its products have cost as much as the next one would.
+
+1. The Hessian's diagonal.
+2. The whole Hessian, through a factor on the side of the rows, if those are the fewer.
+3. A factor of a *rough* Hessian. That is summed in float32, at first over a sample of the rows. It
+   takes in the large changes of h, and only when the products have come to cost more than that.
+4. A factor of the Hessian itself, which needs no conjugate gradients.
 """
 
 from __future__ import annotations
+
+import math
+from functools import cached_property
 
 import numpy as np
 
@@ -19,23 +31,48 @@ from convexsvm.engines.general_newton.smoothing import clipped
 from convexsvm.engines.general_newton.steps import has_no_kink
 from convexsvm.engines.standard_form import Design, StandardForm
 from convexsvm.numerics import cholesky, compensated
-from convexsvm.numerics.arrays import Floats, is_dense, slices, stored_entries
+from convexsvm.numerics.arrays import (
+    Floats,
+    is_dense,
+    scale_columns,
+    slices,
+    stored_entries,
+    take_rows,
+    transposed,
+    with_constant,
+)
 from convexsvm.numerics.conjugate_gradients import Operator, conjugate_gradients
 from convexsvm.numerics.moments import Moments
 from convexsvm.numerics.products import margins_at, product, sum_with_ones, weighted_sum
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 
-# Tuning: the most unknowns for which the Hessian is factorised.
+_DIAGONAL, _BY_ROWS, _ROUGH, _EXACT = range(4)
+
+# Tuning: the most unknowns for which the first preconditioner is a factor.
 _MOST_IF_ILL_CONDITIONED = 4000  # With a kink or no ℓ₂ term, conjugate gradients are slow.
 _MOST_IF_DENSE = 2000
 _MOST_OTHERWISE = 600
 
-# Tuning: which changes of curvature the Hessian's factor may miss.
-_LARGE = 1e5  # Entries of X. With fewer, none,
+# Tuning: work, counted in the multiplications of a factorisation.
+_PRODUCT_COST = 8  # For each entry of X.
+_SPARSE_COST = 6  # For each multiplication of sparse rows.
+_ROW_OVERHEAD = 15  # In entries.
+_FEWEST_PRODUCTS = 12  # So many are always allowed.
+
+# Tuning: the rough Hessian.
+_LARGE = 1e5  # Entries of X. With fewer it saves nothing,
 _FEWEST_FEATURES = 16  # and likewise with fewer features than this.
-_STALE = 0.3  # Beside the row's own curvature.
-_COLLAPSE = 1e3  # If the total has fallen so many times, subtracting would lose too many digits.
+_SAMPLE_WORTH = 8  # The first sample may cost as much as so many products,
+_SAMPLE_PER_FEATURE = 10  # or have so many rows for each feature.
+_STALE = 0.3  # A change that it misses, beside the row's own curvature
+_FAINT = 0.1  # or this share of the mean, if that is more.
+_KEEP = 0.3  # It is kept while the last step's products cost less than this share of an update.
+_COLLAPSE = 30  # If the total has fallen so many times, subtracting would lose too many digits.
+_FLOAT32_RANGE = 1e8  # Of the features and the costs, either side of 1.
+
+_SPARE = 10  # Tuning: for the error in a guess at the objective's size.
+_HEAVIEST = 1e8  # Tuning: a column's curvature over its penalty's, as the factor by rows has it.
 
 # Tuning: what is added to a zero on the Hessian's diagonal.
 _DAMPING = 1e-2  # Over the gradient's largest entry.
@@ -62,13 +99,11 @@ class LinearGeometry:
         self._design = design = Design(form)
         self.theta = design.theta(start.classifier)
         self._units = np.append(np.where(design.magnitudes > 0, design.magnitudes, 1.0), 1.0)
-        self._moments = (
-            Moments(design.Z, design.magnitudes > 0) if _factorises(original, run) else None
-        )
+        self._level = _first_level(original, run)
         self._movable = np.append(np.ones(design.Z.shape[1]), float(design.intercept))
-        self._summed = np.zeros(form.n)  # The curvatures that are in the moments.
-        large = stored_entries(design.Z) > _LARGE and form.d >= _FEWEST_FEATURES
-        self._lazy = large and _is_well_conditioned(original)
+        self._products = 0  # Those of the last run of conjugate gradients.
+        self._summed = np.zeros(form.n)  # The curvatures that are in the moments,
+        self._peak = 0.0  # and their total when those were last made afresh.
 
         self._l1, self._l2 = original.penalty.l1, original.penalty.l2
         self._nu = np.zeros(form.d)
@@ -92,44 +127,96 @@ class LinearGeometry:
         self, a: Floats, curvatures: Floats, sigma: float, accuracy: float
     ) -> tuple[Floats, float]:
         gradient, diagonal = self._linearise(self._row_sum(a), float(curvatures.sum()), sigma)
-        if self._moments is None:
-            solve, exact = self._diagonal_solver(curvatures, diagonal), False
-        else:
-            exact = self._update_moments(self._moments, curvatures)
-            solve = self._direct_solver(self._moments.upper, diagonal)
         Z, y = self._design.Z, self._form.y
 
         def multiply(v: Floats) -> Floats:
+            self._products += 1
             total = sum_with_ones(Z, curvatures * (product(Z, v[:-1]) + v[-1]))
             return np.asarray(total + diagonal * v)
 
-        if exact:
-            self.step = solve(-gradient)
+        def stop() -> bool:
+            return self._products >= allowed or self._run.out_of_time()
+
+        def suffices(step: Floats, residual: Floats) -> bool:
+            """The last step's residual r stays in the duality gap, as ‖r‖²/2·l2."""
+            gap = self._run.tol * (
+                float(np.abs(a).sum()) * self._original.margin_unit + self.penalty()
+            )
+            is_last = self._l2 and -float(gradient @ step) <= _SPARE * gap
+            return not is_last or _SPARE * float(residual @ residual) <= self._l2 * gap
+
+        while self._level != _EXACT:
+            solve = self._preconditioner(curvatures, diagonal)
+            following, allowed = self._next_level(int(np.count_nonzero(curvatures != 0)))
+            self._products = 0
+            self.step = conjugate_gradients(multiply, solve, -gradient, accuracy, stop, suffices)
+            if self._products < allowed:
+                break
+            self._level = following
         else:
-            stop = self._run.out_of_time
-            self.step = conjugate_gradients(multiply, solve, -gradient, accuracy, stop)
+            self.step = self._preconditioner(curvatures, diagonal)(-gradient)
         return margins_at(Z, y, self.step), float(gradient @ self.step)
 
-    def _update_moments(self, moments: Moments, curvatures: Floats) -> bool:
-        """Bring Σhᵢzᵢzᵢᵀ up to date, and tell whether it is exact.
+    def _worth(self, side: int, n_rows: float) -> float:
+        """What it costs to sum the Hessian over some rows and factorise a matrix, in products."""
+        Z = self._design.Z
+        row = stored_entries(Z) / Z.shape[0] + _ROW_OVERHEAD
+        summing = n_rows * row**2 / 2 * (1 if is_dense(Z) else _SPARSE_COST)
+        return float((side**3 / 3 + summing) / (_PRODUCT_COST * row * Z.shape[0]))
 
-        In a large and well-conditioned problem, small changes of h are left out. The sum then only
-        preconditions conjugate gradients, a few of whose steps cost less than the rest of it.
-        """
-        afresh = True
-        if self._lazy and self._summed.any():
-            changes = curvatures - self._summed
-            rows = np.flatnonzero(np.abs(changes) > _STALE * np.maximum(curvatures, self._summed))
-            total = self._summed.sum()
-            collapsed = total > _COLLAPSE * (total + changes[rows].sum())
-            afresh = bool(collapsed or len(rows) >= np.count_nonzero(curvatures != 0) / 2)
-        if afresh:
-            moments.upper.fill(0.0)
-            self._summed = np.zeros(len(curvatures))
-            changes, rows = curvatures, np.flatnonzero(curvatures != 0)
-        moments.add(rows, changes[rows])
-        self._summed[rows] = curvatures[rows]
-        return afresh or np.array_equal(self._summed, curvatures)
+    def _next_level(self, n_curved: int) -> tuple[int, float]:
+        """The next preconditioner that fits the memory, and how many products it is worth."""
+        width = len(self.theta)
+        by_rows = self._level == _DIAGONAL and 2 * n_curved < width
+        side = n_curved if by_rows else width
+        if not self._run.holds_newton_matrices(side):
+            return self._level, math.inf
+        worth = self._worth(side, n_curved * side / width)
+        return _BY_ROWS if by_rows else _EXACT, _FEWEST_PRODUCTS + worth
+
+    def _preconditioner(self, curvatures: Floats, diagonal: Floats) -> Operator:
+        if self._level == _EXACT:
+            self._sum_afresh(curvatures, np.float64)
+        elif self._level == _ROUGH:
+            self._update_roughly(curvatures)
+        elif self._level == _BY_ROWS and self._run.holds_newton_matrices((curvatures > 0).sum()):
+            return self._solver_by_rows(curvatures, diagonal)
+        else:
+            scales = self._own_curvatures(curvatures) + diagonal
+            return lambda right_side: self._movable * right_side / scales
+        return self._direct_solver(self._moments.upper, diagonal)
+
+    def _sum_afresh(self, curvatures: Floats, precision: type) -> None:
+        moments, rows = self._moments, np.flatnonzero(curvatures != 0)
+        moments.precision = precision
+        moments.upper.fill(0.0)
+        moments.add(rows, curvatures if len(rows) == len(curvatures) else curvatures[rows])
+        self._summed, self._peak = curvatures, float(curvatures.sum())
+
+    def _update_roughly(self, curvatures: Floats) -> None:
+        if not self._peak:
+            count = np.count_nonzero(curvatures != 0)
+            affordable = _SAMPLE_WORTH / self._worth(0, 1)
+            stride = int(count / max(affordable, _SAMPLE_PER_FEATURE * len(self.theta))) or 1
+            sampled = np.zeros(len(curvatures))
+            sampled[::stride] = stride * curvatures[::stride]
+            return self._sum_afresh(sampled, np.float32)
+        faint = _FAINT * curvatures.mean()
+        sizes = np.maximum(np.maximum(curvatures, self._summed), faint)
+        changed = np.flatnonzero(np.abs(curvatures - self._summed) > _STALE * sizes)
+        felt = curvatures > _STALE * faint
+        count = min(len(changed), np.count_nonzero(felt))
+        if self._products < _KEEP * self._worth(0, count):
+            return None
+        if count < len(changed) or self._peak > _COLLAPSE * curvatures.sum():
+            return self._sum_afresh(curvatures * felt, np.float32)
+        self._moments.add(changed, curvatures[changed] - self._summed[changed])
+        self._summed[changed] = curvatures[changed]
+        return None
+
+    @cached_property
+    def _moments(self) -> Moments:
+        return Moments(self._design.Z, self._design.magnitudes > 0)
 
     def direction_from_sums(self, row_sum: Floats, moments: Floats, sigma: float) -> float:
         """Choose the Newton direction from Σαᵢ⁺zᵢ and Σhᵢzᵢzᵢᵀ alone, and return its slope."""
@@ -208,15 +295,28 @@ class LinearGeometry:
 
         return solve
 
-    def _diagonal_solver(self, curvatures: Floats, diagonal: Floats) -> Operator:
-        """A function that divides by the Hessian's diagonal."""
+    def _own_curvatures(self, curvatures: Floats) -> Floats:
+        """The diagonal of Σhᵢzᵢzᵢᵀ."""
         Z = self._design.Z
         n, width = Z.shape
         squares = np.zeros(width)
         for part in slices(n, 1 + 2**22 * n // (stored_entries(Z) + 1)):
             squares += curvatures[part] @ (Z[part] ** 2)
-        scales = np.append(squares, curvatures.sum()) + diagonal
-        return lambda right_side: self._movable * right_side / scales
+        return np.append(squares, curvatures.sum())
+
+    def _solver_by_rows(self, curvatures: Floats, diagonal: Floats) -> Operator:
+        """A function that solves the Newton system by Woodbury's identity.
+
+        A column that outweighs its penalty by far, as b's does, would swamp the others in the rows'
+        products. So its penalty is raised, and conjugate gradients take one more step for it.
+        """
+        rows = np.flatnonzero(curvatures)
+        diagonal = np.maximum(diagonal, self._own_curvatures(curvatures) / _HEAVIEST)
+        Z = with_constant(take_rows(self._design.Z, rows), float(self._design.intercept))
+        solve = cholesky.woodbury_solver(
+            diagonal, scale_columns(transposed(Z), np.sqrt(curvatures[rows]))
+        )
+        return lambda right_side: self._movable * solve(right_side)
 
 
 def _is_well_conditioned(original: Form) -> bool:
@@ -224,13 +324,16 @@ def _is_well_conditioned(original: Form) -> bool:
     return has_no_kink(original) and bool(original.penalty.l2)
 
 
-def _factorises(original: Form, run: Run) -> bool:
-    """Whether Newton systems are solved directly, and not by conjugate gradients."""
+def _first_level(original: Form, run: Run) -> int:
+    """The first preconditioner."""
     size = original.d + original.n_free
     if not run.holds_newton_matrices(size - 1):
-        return False
+        return _DIAGONAL
     if not _is_well_conditioned(original):
-        return size <= _MOST_IF_ILL_CONDITIONED
-    if is_dense(original.X) and size <= min(_MOST_IF_DENSE, original.n):
-        return True
-    return size <= _MOST_OTHERWISE
+        return _EXACT if size <= _MOST_IF_ILL_CONDITIONED else _DIAGONAL
+    if size > max(_MOST_OTHERWISE, is_dense(original.X) * min(_MOST_IF_DENSE, original.n)):
+        return _DIAGONAL
+    large = stored_entries(original.X) > _LARGE and original.d >= _FEWEST_FEATURES
+    sizes = np.array([original.column_magnitudes.max(), original.costs.max()])
+    in_range = ((sizes < _FLOAT32_RANGE) & (sizes > 1 / _FLOAT32_RANGE)).all()
+    return _ROUGH if large and in_range else _EXACT

@@ -56,6 +56,7 @@ from convexsvm.numerics.arrays import (
     take_rows,
     to_dense,
     to_sparse,
+    transposed,
     with_constant,
 )
 from convexsvm.numerics.line_search import find_length
@@ -89,7 +90,7 @@ def solve(form: Form, start: Classifier, run: Run) -> Candidate:
     """Propose a solution by the steps above."""
     X = to_sparse(form.X) if gains_as_sparse(form.X) else form.X
     Z = with_constant(X, float(form.intercept))
-    columns = np.ascontiguousarray(Z.T) if is_dense(Z) else Z.T.tocsr()
+    columns = transposed(Z)
     penalised = np.append(np.ones(form.d), 0.0)
     l1, l2 = form.penalty.l1 * penalised, form.penalty.l2 * penalised
     theta, margins = start.theta, start.margins(form)
