@@ -124,7 +124,7 @@ def _solve_hinge(
             line.choose_direction(0.0)  # The start is good enough already.
             take_last = False
         elif rough:
-            take_last = take_steps(line, run, width**2 / 100, _ROUGH_STEPS)
+            take_last = take_steps(line, run, width**2 / 100, _ROUGH_STEPS, rough=True)
         else:
             take_last = take_steps(line, run, 0.0)
         # A band that seems too full is still tried, since its rows may be copies of a few.

@@ -120,6 +120,8 @@ class Run:
         iterations: How many have been used. Engines add to it.
         reserve: Seconds set aside for certifying the point at which the engine stops.
         stopped_by: The limit that has been reached, if one has.
+        stalled: Whether the last engine run that ended by itself gained nothing. A limit that is
+            reached after that is not the reason why the solve falls short.
         began: When the solve began.
     """
 
@@ -131,6 +133,7 @@ class Run:
     iterations: int = 0
     reserve: float = 0.0
     stopped_by: Literal["time_limit", "iteration_limit"] | None = None
+    stalled: bool = False
     began: float = field(default_factory=time.perf_counter)
 
     @property

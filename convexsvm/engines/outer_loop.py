@@ -3,7 +3,7 @@
 A *round* of an augmented Lagrangian method minimises the smoothed objective and then updates the
 multipliers. One of coordinate descent is some sweeps. Either converges at least linearly until
 rounding stops it, so a round that fails to halve the error is *idle*, and several in a row mean
-that the engine has stalled.
+that the engine has stalled. The driver applies the same rule to whole runs of an engine.
 """
 
 import itertools
@@ -14,7 +14,7 @@ from convexsvm.engines.base import Run
 
 # Tuning: the certificate judges wherever the rounds end.
 _PATIENCE = 5  # Idle rounds in a row.
-_FAR = 1e-3  # While the relative gap is above it, σ may just be too small.
+FAR = 1e-3  # While the relative gap is above it, σ may just be too small.
 _PATIENCE_IF_FAR = 60  # Ample for σ to grow to any size that helps.
 
 
@@ -32,7 +32,7 @@ class OuterLoop:
         idle: How many of the last rounds were idle.
     """
 
-    def __init__(self, run: Run, patience: int = _PATIENCE, far: float = _FAR) -> None:
+    def __init__(self, run: Run, patience: int = _PATIENCE, far: float = FAR) -> None:
         self._run, self._patience, self._far = run, patience, far
         self.least = self._last_halved = math.inf
         self.idle = self._unhalved = 0

@@ -14,6 +14,7 @@
 "Hinge" includes regression, ν and one-class, and any constraints that have a certificate.
 With constraints, Clarabel follows the engines of the table.
 Data are *tall* if the features number at most 5,000, and at most 100 or no more than the rows.
+So are wider data with very uneven columns, since SMO would square the ratio of their scales.
 
 The user knows `general_newton` as solver="newton" too.
 """
@@ -101,7 +102,7 @@ def _order_for_hinge(posed: Form) -> list[str]:
     if not posed.linear:
         return ["smo"]
     n, d = posed.n_samples, posed.d
-    tall = d <= max(n, _FEW_FEATURES) and d <= _MOST_NEWTON_FEATURES
+    tall = d <= _MOST_NEWTON_FEATURES and (d <= max(n, _FEW_FEATURES) or posed.points.is_uneven)
     factorising = ["newton", "active_set", "smo"] if tall else ["smo", "active_set"]
     sweeps = is_large_and_sparse(posed) or _has_small_costs(posed)
     return ["coordinate", *factorising] if sweeps else factorising

@@ -18,6 +18,7 @@ import numpy as np
 
 from convexsvm.certificate.gap import Certificate, is_tighter, proven_gap
 from convexsvm.engines.base import Answer, Attempt, Engine, Judged, Run
+from convexsvm.engines.outer_loop import FAR
 
 # Tuning: these limit the effort, and never decide a status.
 _MOST_RUNS = 20
@@ -76,7 +77,10 @@ def drive(task: Task[Answer, Judged]) -> Attempt[Answer, Judged]:
             progress = best is None or _makes_progress(last.certificate, best.certificate)
             own_best, best = _better(last, own_best), _better(last, best)
             run.report(best.certificate.relative_gap)
-            if best.certificate.proves(run.tol) or run.exhausted():
+            cut_short = run.exhausted()
+            if progress or not cut_short:
+                run.stalled = not progress and best.certificate.relative_gap < FAR
+            if best.certificate.proves(run.tol) or cut_short:
                 return best
             if not progress or last.broke_down:
                 break
@@ -134,9 +138,9 @@ def _better(
 
 
 def _makes_progress(bounds: Certificate, best: Certificate) -> bool:
-    """Whether bounds halve the proven gap, or raise the lower bound by more than rounding."""
-    noise = bounds.rounding_error + _LEAST_GAIN * abs(bounds.dual)
-    return proven_gap(bounds) < proven_gap(best) / 2 or bounds.dual - best.dual > noise
+    """outer_loop.py's rule: the gap must halve, or while it is far off, the lower bound rise."""
+    rises = bounds.dual - best.dual > bounds.rounding_error + _LEAST_GAIN * abs(bounds.dual)
+    return proven_gap(bounds) < proven_gap(best) / 2 or (rises and not proven_gap(best) < FAR)
 
 
 def _is_numerical(error: Exception) -> bool:

@@ -25,6 +25,7 @@ from convexsvm.problem.kernels.functions import Kernel, Linear, Polynomial, Prec
 from convexsvm.problem.kernels.gram import Gram
 from convexsvm.problem.kernels.monomials import Monomials
 
+_UNEVEN = 1e3  # Tuning.
 _MANY_COLUMNS = 20_000  # Tuning: with fewer, the empty ones cost next to nothing.
 
 
@@ -75,6 +76,12 @@ class Points:
     def column_magnitudes(self) -> Floats:
         """Shape (d,): the largest absolute value in each column."""
         return column_magnitudes(self.X)
+
+    @cached_property
+    def is_uneven(self) -> bool:
+        """Whether some columns so outweigh the usual one that the rows' products lose it."""
+        sizes = self.column_magnitudes[self.column_magnitudes > 0]
+        return len(sizes) > 0 and bool(sizes.max() > _UNEVEN * np.quantile(sizes, 0.25))
 
     @cached_property
     def moved(self) -> Indices:

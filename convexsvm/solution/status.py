@@ -30,7 +30,7 @@ def award_status(
         return "optimal"
     if not convex and opinion == "converged":
         return "local"
-    if run.stopped_by is not None:
+    if run.stopped_by is not None and not run.stalled:
         return run.stopped_by
     if not certifiable and opinion == "optimal" and math.isfinite(certificate.primal):
         return "uncertified"

@@ -101,6 +101,7 @@ def test_the_gram_matrix_is_not_held_beyond_the_budget(monkeypatch):
 
 def test_another_engine_takes_over_from_one_that_stalls(monkeypatch):
     monkeypatch.setattr(newton, "OuterLoop", partial(OuterLoop, patience=0))
+    monkeypatch.setattr(newton.interior, "takes", lambda *given: False)
     problem = cs.SoftSVM(*blobs(200, 5), C=1)
     assert quietly(problem, solver="newton", refine=False).status == "inaccurate"
     solution = cs.solve(problem, refine=False)

@@ -9,8 +9,9 @@ from helpers import quietly
 
 import convexsvm as cs
 from convexsvm.engines import selection
-from convexsvm.engines.base import Candidate
+from convexsvm.engines.base import Candidate, Engine
 from convexsvm.pipeline import stages
+from convexsvm.problem.classifier import Classifier
 
 X, Y = np.array([[0.0], [1], [3], [4]]), np.array([0, 0, 1, 1])
 
@@ -67,3 +68,23 @@ def test_an_engine_is_resumed_before_any_rescue(monkeypatch):
     monkeypatch.setattr(stages, "best_rounding", lambda *given: rescued.append(1) or given[1])
     solution = cs.solve(cs.SoftSVM(X, Y, C=1, kernel=cs.RBF(1)), solver="smo")
     assert (solution.status, len(starts), rescued) == ("optimal", 2, [])
+
+
+@pytest.mark.parametrize(
+    ("idle_runs", "status", "advice"),
+    [(0, "time_limit", "Raise time_limit"), (1, "inaccurate", "limit of float64")],
+)
+def test_a_longer_limit_is_advised_only_while_the_solve_gains(
+    idle_runs, status, advice, as_if_large, monkeypatch
+):
+    near = Candidate(Classifier(np.array([1 + 1e-6]), -2.0), np.array([0, 0.5, 0.5, 0]))
+
+    def until_the_limit(form, start, run):
+        run.deadline = 0.0
+        return near
+
+    stuck = Engine("stuck", lambda *given: near, refinable=False)
+    engines = [stuck] * (1 + idle_runs) + [replace(stuck, solve=until_the_limit)]
+    monkeypatch.setattr(selection, "plan", lambda *given: engines)
+    with pytest.warns(cs.ConvergenceWarning, match=advice):
+        assert cs.solve(cs.SoftSVM(X, Y, C=1)).status == status

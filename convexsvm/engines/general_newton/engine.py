@@ -125,8 +125,10 @@ def _from_a_sample(form: Form, run: Run) -> Candidate | None:
     return Candidate(found.classifier, None)
 
 
-def _solve_all_columns(form: Form, start: Candidate | None, run: Run) -> Candidate:
-    """Steps 2 to 4."""
+def _solve_all_columns(
+    form: Form, start: Candidate | None, run: Run, *, may_restart: bool = True
+) -> Candidate:
+    """Steps 2 to 4. If the squared hinge's steps crawl, the interior-point method restarts them."""
     standardised = Standardised(form, hinge=False)
     standard = standardised.form
     start = standardised.start(start if _is_usable(form, start) else None)
@@ -143,7 +145,15 @@ def _solve_all_columns(form: Form, start: Candidate | None, run: Run) -> Candida
         if run.out_of_time():  # There is no time to certify a model with any support vector.
             return Candidate.nothing(form, "time_limit")
     if has_no_kink(form):
-        classifier, a = minimise(form, geometry, a, sigma, run)
+        patience = interior.worth_in_newton_steps(form, run) if may_restart else np.inf
+        most_steps, steps_before = int(min(patience, MOST_STEPS)), run.iterations
+        classifier, a = minimise(form, geometry, a, sigma, run, most_steps)
+        if (
+            patience < np.inf
+            and run.iterations - steps_before >= most_steps
+            and not run.exhausted()
+        ):
+            return _solve_all_columns(form, interior.solve(form, run), run, may_restart=False)
         found = Candidate(classifier, a, run.stopped_by or "converged", settled=True)
         return standardised.candidate(found)
     best = _best_of_rounds(form, standardised, geometry, a, sigma, run)

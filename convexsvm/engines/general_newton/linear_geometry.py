@@ -139,9 +139,8 @@ class LinearGeometry:
 
         def suffices(step: Floats, residual: Floats) -> bool:
             """The last step's residual r stays in the duality gap, as ‖r‖²/2·l2."""
-            gap = self._run.tol * (
-                float(np.abs(a).sum()) * self._original.margin_unit + self.penalty()
-            )
+            of_losses = float(np.abs(a).sum()) * self._original.margin_unit
+            gap = self._run.tol * (of_losses + self.penalty())
             is_last = self._l2 and -float(gradient @ step) <= _SPARE * gap
             return not is_last or _SPARE * float(residual @ residual) <= self._l2 * gap
 

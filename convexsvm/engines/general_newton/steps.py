@@ -80,27 +80,29 @@ class Line(Protocol):
 
 
 def minimise(
-    form: Form, geometry: Geometry, a: Floats, sigma: float, run: Run
+    form: Form, geometry: Geometry, a: Floats, sigma: float, run: Run, most_steps: int = MOST_STEPS
 ) -> tuple[Classifier, Floats]:
     """Minimise the objective, smoothed around a. Returns the model and the next multipliers."""
     line = _LineInMemory(form, geometry, a, sigma)
-    if not take_steps(line, run, run.tol if has_no_kink(form) else 0.0):
+    if not take_steps(line, run, run.tol if has_no_kink(form) else 0.0, most_steps):
         return geometry.end_round(line.next_a, 0.0)
     geometry.advance(1.0)
     predicted = smoothing.after_step(form, line.next_a, line.curvatures, line.rates)
     return geometry.end_round(predicted, 1.0)
 
 
-def take_steps(line: Line, run: Run, tol: float, rough_steps: int | None = None) -> bool:
+def take_steps(
+    line: Line, run: Run, tol: float, most_steps: int = MOST_STEPS, *, rough: bool = False
+) -> bool:
     """Take Newton steps until the decrement is at most `tol`, or is only rounding.
 
     One last direction is chosen and not followed. Returns whether the caller should take that full
-    step. With `rough_steps`, there are at most that many, and the last need not be short.
+    step. If `rough`, the last need not be short.
     """
-    rough = bool(rough_steps) or tol >= _ROUGH_TOL
+    rough = rough or tol >= _ROUGH_TOL
     decrement = 1.0
     objective = 0.0
-    for step in range(rough_steps or MOST_STEPS):
+    for step in range(most_steps):
         # The objective is only a yardstick, so it is renewed at times, and as convergence nears.
         if step % 4 == 0 or 1e-3 < decrement < 0.1:
             objective = line.objective() + 1e-300

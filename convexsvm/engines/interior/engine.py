@@ -17,6 +17,7 @@ Stopping rule
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -40,6 +41,7 @@ _ACCURACY = 1e-10  # Of the relative gap.
 _ROUGH = 0.03
 _PATIENCE = 3  # Steps in which a gap fails to halve,
 _SMALL_GAP = 1e-6  # once it is this small.
+_MOST_UNEVEN = 5000  # Columns.
 _USUAL_STEPS = 20
 _DAMPING = 1e-11  # Of Δw, beside one row's curvature. Else w drifts along dependent columns.
 
@@ -53,13 +55,23 @@ def takes(form: Form, run: Run, n_columns: int | None = None) -> bool:
 
 
 def _is_wide(form: Form, d: int) -> bool:
-    """Whether to eliminate w. That needs a penalty on it."""
-    return d > form.n and bool(form.penalty.l1 or form.penalty.l2)
+    """Whether to eliminate w. That needs a penalty on it, and columns that can be added up."""
+    penalised = bool(form.penalty.l1 or form.penalty.l2)
+    return d > form.n and penalised and not (d <= _MOST_UNEVEN and form.points.is_uneven)
 
 
 def work(n: int, d: int) -> float:
     """About how many multiplications a solve takes, for so many rows and columns."""
     return _USUAL_STEPS * min(n, d) ** 2 * (max(n, d) + min(n, d) / 3)
+
+
+def worth_in_newton_steps(form: Form, run: Run) -> float:
+    """After how many steps a Newton engine that is still far off should give way to this method.
+
+    Those steps are the cheaper, since each adds only the rows that change sides to its matrix.
+    But where most rows end on the margin, hundreds may be needed to find them.
+    """
+    return _USUAL_STEPS * (1.5 + 2 * form.n / form.d) if takes(form, run) else math.inf
 
 
 def solve(
@@ -92,7 +104,9 @@ def solve(
         before = path.point
         path.advance()
         run.iterations += 1
-        error = max(float(path.point.complementarity) / (path.size or 1.0), path.infeasibility)
+        w = path.point.theta[: form.d]
+        size = path.size + form.penalty.l2 * float(w @ w)
+        error = max(float(path.point.complementarity) / (size or 1.0), path.infeasibility)
         if steps.record(error):
             best = before, path.point
         run.report(min(error, 1.0))
@@ -126,14 +140,16 @@ class _System:
         self._X, self._y, self._F = take_rows(form.X, rows), form.y[rows], form.F[rows]
         self._q, self._l2, self._d = form.q, original.penalty.l2, form.d
         costs, is_term = form.costs[rows], rows < original.n
-        self.typical = float(costs[is_term].mean()) * original.loss_unit / original.margin_unit
+        slope = original.loss_unit / original.margin_unit
+        self.typical = float(costs[costs < np.inf].mean()) * slope
         l1 = np.full(form.d * bool(original.penalty.l1), original.penalty.l1)
         upper = np.full(len(rows), np.inf)
         upper[is_term] = original.multiplier_range[1][rows[is_term]]
         self.lower, self.upper = np.append(0 * rows, -l1), np.append(upper, l1)
         self._goals = np.append(form.goals[rows] + original.corner * is_term, 0 * l1)
         self._ridge = np.append(original.smooth * 0.5 / costs, 0 * l1)
-        self._damping = _DAMPING * self.typical / original.margin_unit * form.column_magnitudes**2
+        damping = 0.0 if len(l1) or self._l2 else _DAMPING * self.typical / original.margin_unit
+        self._damping = damping * form.column_magnitudes**2
         self._moments = None
         if not _is_wide(original, form.d):
             only_b = bool((self._F == 1).all()) or not self._F.any()  # Moments adds b's column.

@@ -45,7 +45,7 @@ Stopping rule
     Stop when the engine's estimate of the relative gap is at rounding level, or is below a quarter
     of the tolerance and refinement can finish cheaply. Give up if a no longer moves, if the gap
     stops halving (outer_loop.py), or if a hard margin's multipliers diverge. The best round is
-    returned.
+    returned. If that is still far off, the rounds start again from the interior-point method.
 
 Source
     Yan and Li, "An efficient augmented Lagrangian method for support vector machine",
@@ -69,11 +69,13 @@ import numpy as np
 from convexsvm.engines.active_set.engine import is_cheap
 from convexsvm.engines.base import Candidate, Engine, Run, hinge_only, linear_only
 from convexsvm.engines.coordinate.dual import Dual
+from convexsvm.engines.interior import engine as interior
 from convexsvm.engines.newton import loops
 from convexsvm.engines.newton.lagrangian import Lagrangian, Rows
 from convexsvm.engines.outer_loop import OuterLoop
 from convexsvm.engines.standard_form import Design, StandardForm, in_standard_form
 from convexsvm.numerics.arrays import EPS, Floats, squared_row_norms
+from convexsvm.numerics.products import margins_at
 from convexsvm.problem.form import Form
 
 # Tuning: the start.
@@ -94,6 +96,9 @@ _REACH = 6  # In the margins' last movements. A failure multiplies it by as much
 
 # Tuning: when to give up.
 _MEANINGLESS_GAP = 0.5  # Above it, a later round is preferred whatever its gap.
+_FAR = 0.03
+_LOST = 1e-4  # Rounds that end above this gap have not found the rows on the margin.
+_INTERIOR_SIGMA = 100  # After that method, over a multiplier for each unit of margin.
 _DIVERGED = 1e-9  # |Σαx| over its largest possible size, for a to suggest inseparable classes.
 
 # Correctness: a point within both of these is `settled`, and is refined only if that is cheap.
@@ -103,11 +108,25 @@ _SETTLED_ROUNDINGS = 10  # The error in a margin.
 
 def _solve(form: StandardForm, start: Candidate | None, run: Run) -> Candidate:
     design = Design(form)
-    return _rounds(form, design, _starting_state(form, design, start, run), run)
+    patience = run.iterations + interior.worth_in_newton_steps(form, run)
+    found = _rounds(form, design, _starting_state(form, design, start, run), run, patience)
+    if found.status != "lost":
+        return found
+    if not interior.takes(form, run):
+        return replace(found, status="stalled")
+    start = interior.solve(form, run)  # It needs no σ, and does not mind the features' scales.
+    assert start.multipliers is not None
+    margins = np.abs(margins_at(design.Z, form.y, design.theta(start.classifier)))
+    sigma = _INTERIOR_SIGMA * start.multipliers.max() / (float(np.median(margins)) or 1.0)
+    state = _starting_state(form, design, replace(start, sigma=sigma), run)
+    found = _rounds(form, design, state, run)
+    return replace(start, status="stalled") if found.status == "lost" else found
 
 
-def _rounds(form: StandardForm, design: Design, state: Lagrangian, run: Run) -> Candidate:
-    """Steps 2 to 5, on the rows that `state` has."""
+def _rounds(
+    form: StandardForm, design: Design, state: Lagrangian, run: Run, patience: float = np.inf
+) -> Candidate:
+    """Steps 2 to 5, on the rows that `state` has. If far off, they end at iteration `patience`."""
     whole, reach = len(state.a) == form.n, _REACH
     status = "stalled"
     best = (state.theta, state.a, False)
@@ -131,8 +150,9 @@ def _rounds(form: StandardForm, design: Design, state: Lagrangian, run: Run) -> 
         if whole and _diverging(form, state):
             status = "diverging"
             break
-        status = "converged" if rounds.least <= run.tol else "stalled"
-        if exact and margin_error <= rounding:
+        status = "stalled" if rounds.least <= _LOST else "lost"
+        status = "converged" if rounds.least <= run.tol else status
+        if (exact and margin_error <= rounding) or (run.iterations > patience and gap > _FAR):
             break
         state.sigma *= loops.growth(gap, run.iterations - steps_before)  # Step 4.
         if gap < _SMALL_GAP and (part := state.near_part(reach)):  # Step 5.
