@@ -22,6 +22,7 @@ from convexsvm.batch.solutions import Detached, Solutions
 from convexsvm.common.parallel import run_tasks, stays_in_process, worker_count
 from convexsvm.common.progress import SILENT, Counter
 from convexsvm.engines import selection
+from convexsvm.engines.base import Candidate
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.numerics.jit import compiled
 from convexsvm.pipeline import small
@@ -31,7 +32,7 @@ from convexsvm.problem.kernels.functions import Precomputed
 from convexsvm.problem.kernels.sharing import sharing_kernel
 from convexsvm.problem.svm import Problem
 from convexsvm.problem.terms import Iterates, carry_over
-from convexsvm.solution.result import Solution
+from convexsvm.solution.result import Solution, verdict_of
 
 # Tuning: members still start for so many seconds after the deadline, to get a rough model each.
 _GRACE = 0.2
@@ -233,6 +234,8 @@ class _Driving:
         so_far, batch = self.so_far, self.so_far.batch
         if k in so_far.driven:
             start = _solution_of(so_far, k)
+        elif last and _stays_optimal(last, problem) and takes_start(problem, self.options):
+            return replace(Candidate.at(verdict_of(last)), settled=True, margins=None)
         elif self._near[k]:
             return small.start_of(batch.problem(k)._form, batch.terms, so_far.found, k)
         elif k % len(batch.Cs):
@@ -242,6 +245,16 @@ class _Driving:
         else:
             return None
         return _as_earlier(start, problem) if takes_start(problem, self.options) else None
+
+
+def _stays_optimal(solution: Solution, problem: Problem) -> bool:
+    """Whether a problem that differs only in C has this optimum: a hinge's that feels no cost."""
+    old, form, verdict = solution.problem._form, problem._form, verdict_of(solution)
+    is_plain = form.is_l2_hinge and form.free is None and form.constraints is None
+    if not is_plain or verdict.expansion or solution.status != "optimal":
+        return False
+    a = verdict.multipliers
+    return bool((a < np.minimum(old.costs, form.costs))[a > 0].all())
 
 
 def _gap(solution: Solution) -> float:

@@ -157,10 +157,10 @@ def _at_new_costs(old: Form, verdict: Verdict, before: Indices, new: Form, now: 
     """
     a = verdict.multipliers[before]
     growth = float(new.costs[now].sum() / (old.costs[before].sum() or 1.0))
-    if growth > 1 and new.is_l2_hinge and new.plain_margins and not new.linear:
-        # The dual rises along the ray through α only as far as Σa/‖w‖².
-        gain = new.corner * float(a.sum())
-        square = float(a @ verdict.margins.values[before])
+    if growth > 1 and new.is_l2_hinge and new.free is None and not new.linear:
+        # The dual rises along the ray through α only as far as t·a/‖w‖².
+        gain = float(a @ (new.corner + new.goals[now]))
+        square = float(a @ (verdict.margins.values + old.goals)[before])
         if gain < growth * square:
             return a * max(gain / square, 1.0)
     violators = (a == old.multiplier_range[1][before]) & (a > 0)

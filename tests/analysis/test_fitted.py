@@ -10,6 +10,7 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from sklearn.pipeline import make_pipeline
 
 import convexsvm as cs
+from convexsvm.pipeline import small
 
 X, Y = make_blobs(36, 2, centers=3, cluster_std=1.0, center_box=(-2, 2), random_state=3)
 NAMES = np.array(["a", "b", "c"])[Y]
@@ -63,16 +64,16 @@ def test_a_regressions_path_matches_separate_programs(tube, kernel):
 
 
 def test_a_regressions_default_grid_follows_the_units_of_its_values():
-    small, large = (
+    low, high = (
         cs.path(cs.ConvexSVR(kernel="linear", epsilon=0.1 * unit).fit(X, unit * Z))
         for unit in (1, 1e4)
     )
-    np.testing.assert_allclose(large.Cs, 1e4 * small.Cs)
-    assert np.ptp(X @ small.w[0]) < 0.25 * Z.std()
+    np.testing.assert_allclose(high.Cs, 1e4 * low.Cs)
+    assert np.ptp(X @ low.w[0]) < 0.25 * Z.std()
     unpenalised = cs.solve(cs.RegressionSVM(X, Z, penalty=None))
-    assert np.maximum(-small[-1].margins, 0).mean() == pytest.approx(unpenalised.objective, 1e-3)
+    assert np.maximum(-low[-1].margins, 0).mean() == pytest.approx(unpenalised.objective, 1e-3)
     with pytest.raises(cs.InputError, match="only the hinge"):
-        cs.path(small.problem, exact=True)
+        cs.path(low.problem, exact=True)
 
 
 def test_an_estimators_path_is_that_of_its_problem():
@@ -120,3 +121,14 @@ def test_a_model_without_its_problem_is_refused_with_the_reason(tool):
     ]:
         with pytest.raises(cs.InputError, match=message):
             tool(model)
+
+
+@pytest.mark.parametrize("kind", [cs.SoftSVM, cs.RegressionSVM])
+def test_a_path_takes_no_steps_once_no_row_feels_its_cost(kind, monkeypatch):
+    monkeypatch.setattr(small, "takes", lambda *_: False)  # As if the problem were large.
+    problem = kind(X, Z if kind is cs.RegressionSVM else Y == 0, C=1, kernel=cs.RBF(20))
+    path = cs.path(problem, Cs=[0.1, 100, 1000])
+    assert (path.status, path[2].raw.iterations) == ("complete", 0)
+    for solution in path:
+        alone = cs.solve(solution.problem, solver="clarabel")
+        assert solution.objective == pytest.approx(alone.objective, rel=1e-8)
