@@ -151,7 +151,8 @@ def add_reading(parser: ArgumentParser, *, training: bool = True) -> None:
     if training:
         add("--categorical", **several, help="columns of categories, whatever they look like")
         merging = (
-            "whether to merge text that differs only in case or spacing (default: in text files)"
+            "whether to merge text that differs only in case or spacing (default: in a table in "
+            "text and in a workbook)"
         )
         add("--merge", action=BooleanOptionalAction, help=merging)
     add = parser.add_argument_group("the file (found from its content, if it can be)").add_argument

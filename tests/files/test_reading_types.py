@@ -36,11 +36,10 @@ GENE_ARFF = arff(["gene {AA,Aa,aa}", "region {NA,EU}", "grade {1.1,1.10}"], *map
     [
         GENE_ARFF,
         written(GENE_FRAME.to_parquet),
-        workbook(s=[GENE_NAMES, *GENES]),
         npz(**dict(zip(GENE_NAMES, np.array(GENES).T, strict=True))),
         GENE_FRAME,
     ],
-    ids=["arff", "parquet", "workbook", "npz", "frame"],
+    ids=["arff", "parquet", "npz", "frame"],
 )
 def test_declared_text_is_kept_as_it_is(content):
     data = cs.read_data(content) if content is GENE_FRAME else read(content)
@@ -53,6 +52,14 @@ def test_declared_text_is_kept_as_it_is(content):
             [0, 0, 1, 1, 0],
         ]
         assert each.y.tolist() == ["1.1", "1.1", "1.10", "1.10"]
+
+
+def test_a_sheets_text_stays_text_but_its_spellings_are_merged_as_typed_words_are():
+    content = workbook(s=[GENE_NAMES, *GENES])
+    data = read(content)
+    assert data.feature_names == ("gene=aa", "region=EU", "region=NA")
+    assert data.y.tolist() == read(content, like=data).y.tolist() == ["1.1", "1.1", "1.10", "1.10"]
+    assert read(content, merge=False).X.shape == (4, 5)
 
 
 def test_declared_text_can_be_merged_or_marked_missing_and_the_notes_say_how():
@@ -141,6 +148,7 @@ def test_a_hidden_sheet_is_read_only_when_named():
         (["01/03/2024", "13/03/2024"], [0, 12]),
         (["3/1/24 6:00 PM", "3/13/24 12:00 AM"], [0.75, 12]),
         (["01.03.2024", "31.03.2024"], [0, 30]),
+        (["2024-03-01 06:00", "2024-03-01T18:00:00+06:00", "2024-03-02"], [0.25, 0.5, 1]),
         (["06:00", "18:00:00"], [0.25, 0.75]),
     ],
     ids=lambda value: str(value[0]),
@@ -198,6 +206,7 @@ def test_the_order_of_day_and_month_is_never_guessed_and_then_is_remembered():
         (["2024-03-01", "2024-03-02", "2024-02-30"], "Line 4 has '2024-02-30'"),
         (["13/03/2024", "14/03/2024", "03/15/2024"], "one convention"),
         (["1.5", "2.5", "<5"], "Line 4 has '<5'"),
+        (["kg", "1.5", "2.5", "3.5"], "a row of units"),
     ],
     ids=lambda value: value[-1],
 )
@@ -274,6 +283,12 @@ def test_a_model_drops_rows_as_training_did_only_where_it_says_which():
     assert model.read(frame).lines.tolist() == [1, 3]
     with pytest.raises(cs.InputError, match="line 2"):
         model.predict(frame)
+
+
+def test_a_typed_number_takes_the_spelling_that_training_had():
+    training = read(column("1.2340", "07"), categorical="x")
+    data = read(workbook(s=[["x"], [1.234], [7]]), like=training)
+    assert data.X.tolist() == training.X.tolist()
 
 
 def test_a_layout_that_guessed_at_declared_types_still_reads_as_it_did():

@@ -68,7 +68,7 @@ def from_arff(text: list[str], request: Request) -> Table:
         for line, row in rows.items()
     )
     as_text = {place for place, each in enumerate(attributes) if each.type != "numeric"}
-    frame = read_columns(as_text, request, ",", ".", "\n".join(as_csv).encode())
+    frame = read_columns(as_text, ["", "?"], ",", ".", "\n".join(as_csv).encode())
     columns = [_typed(frame[at], each, lines) for at, each in enumerate(attributes)]
     return from_columns(columns, names, request, lines=lines, declared=declared)
 

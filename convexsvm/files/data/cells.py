@@ -23,7 +23,7 @@ ORIGIN = datetime(1970, 1, 1, tzinfo=UTC)
 _ASCII = str.maketrans("−–－＋．，％’\u00a0\u202f\u2009", "---+.,%'   ")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))
 _EXPONENT = r"(?:[eE][-+]?\d+|[dD][-+]\d+)?"
-_PLAIN = {mark: re.compile(rf"[-+]?(?:\d+[{mark}]?\d*+|[{mark}]\d+){_EXPONENT}") for mark in ".,"}
+_PLAIN = {mark: re.compile(rf"[-+]?(?:\d++[{mark}]?\d*+|[{mark}]\d+){_EXPONENT}") for mark in ".,"}
 _FOR_FLOAT = str.maketrans(",dD", ".ee")
 # Babel's locales for each decimal mark. India groups digits in its own way.
 _LOCALES = {".": ("en", "en_IN"), ",": ("de",)}
@@ -268,7 +268,9 @@ def marked_missing(values: NDArray[Any], request: Request) -> Mask:
 
 
 def _marker_numbers(request: Request) -> list[float]:
-    values = (_float(each, "," if number(each, ".") is None else ".") for each in request.markers)
+    values = (
+        _float(each, "," if number(each, ".") is None else ".") for each in request.na_values or ()
+    )
     return [value for value in values if value is not None]
 
 

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -95,6 +94,8 @@ def _convert(column: Column, as_text: bool, known: Sequence[str]) -> None:
         column.cells, column.unit = np.asarray(spans / pd.Timedelta(days=1)), DAYS
         request.note(f"Read dates and times as {DAYS}: ", column.title, ".")
     else:
+        if not isinstance(values.dtype, np.dtype):  # It is one of pandas's, which can hold NA.
+            values = values.to_numpy(float, na_value=np.nan)
         values = np.asarray(values)
         marked = cells.marked_missing(values, request)
         column.cells = (
@@ -115,11 +116,11 @@ def _text(column: Column, known: Sequence[str]) -> Text:
         raise column.useless(finding, " Give each number a column of its own.") from None
     values: list[Any] = list(distinct) if distinct.dtype.kind in "mM" else distinct.tolist()
     words = [cells.tidy(cells.spelled(value, decimal)) for value in values]
-    if distinct.dtype.kind in "fiu":  # A number has no spelling of its own, so it takes training's.
-        spellings = {cells.number(each, decimal): each for each in known}
-        words = [
-            w if w in known else spellings.get(v, w) for v, w in zip(values, words, strict=True)
-        ]
+    spellings, spelled = {cells.number(each, decimal): each for each in known}, set(known)
+    for place, value in enumerate(values if known else ()):
+        if type(value) in (int, float) and words[place] not in spelled:
+            words[place] = spellings.get(value, words[place])  # A number takes training's spelling.
+    if distinct.dtype.kind in "fiu":
         words = np.where(cells.marked_missing(distinct, request), "", words).tolist()
     is_marker = cells.marker_test(request, decimal)
     markers = set(filter(is_marker, words))
@@ -206,8 +207,7 @@ def _parse(column: Column, order: str) -> None:
         (pair for pair in pairs if not cells.is_plain(pair[0], column.decimal)), ("", 0)
     )
     if column.unit == DAYS:
-        day = (cells.ORIGIN + timedelta(value)).date()
-        example = f"{column.title} ({quoted(cell)} is day {value:.10g}, {day})"
+        example = f"{column.title} ({quoted(cell)} is {np.datetime64(int(value // 1), 'D')})"
         note(f"Read dates and times as {DAYS}: ", example, ".")
     elif cell:
         note("Read ", f"{quoted(cell)} in {column.title} as {value:.15g}", ".")
@@ -226,6 +226,9 @@ def _stray_cells(column: Column, stray: list[bool], found: list[Quantity | None]
         return FileFaultError(f"{finding}A file must keep to one convention: see {option}.")
     if all(stray) and not column.is_feature and request.like is None:
         return FileFaultError(f"{finding}Name another column, or if these are classes, classify.")
+    if lines.tolist() == column.lines[:1].tolist() and unit_of(f"1 {cell}"):
+        finding += "If that line is a row of units, delete it. "
+        return FileFaultError(f"{finding}For no value, see {request.option('na_values')}.")
     finding += f"Correct it, or use {request.option_for_marker(cell)} to count it as missing."
     are_many = len(strays) > _MOST_MARKERS
     if column.is_feature and request.like is None:

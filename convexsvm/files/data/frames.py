@@ -61,8 +61,7 @@ def from_columns(
     def parse(roles: Roles) -> Rows:
         cells = {place: columns[place] for place in roles.used}
         for place in cells.keys() - roles.as_text(request):
-            is_native = isinstance(cells[place].dtype, np.dtype) and cells[place].dtype != object
-            if kinds[place] in _NUMBERS and not is_native:
+            if kinds[place] in _NUMBERS and cells[place].dtype == object:
                 cells[place] = pd.Series(cells[place]).to_numpy(float, na_value=np.nan)
             elif kinds[place] == "timedelta":
                 cells[place] = pd.to_timedelta(cells[place])
@@ -118,6 +117,7 @@ def _unpacked_size(about: Any) -> int:
 
 def from_workbook(content: bytes, request: Request) -> Table:
     """The table in one sheet. Its title, header and padding are found as a text file's are."""
+    request.merge = request.merges  # People type a sheet's words, and it declares no categories.
     rows = sheet_rows(content, request)
     text = as_lines(rows)
     heading = find_heading(first_lines(text), ",", request)

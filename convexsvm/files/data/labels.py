@@ -36,12 +36,14 @@ def _identity(cell: str, labels: Column, merge: bool) -> float | str:
     return key(cell, merge) if value is None else value
 
 
-def _are_numbers(labels: Column) -> bool:
-    """Whether the classes are numbers. Declared ones are not if two are equal, as 1.1 and 1.10."""
-    values = [_value(cell, labels) for cell in labels.cells.values]
-    return None not in values and (
-        labels.request.merges or not labels.declared or len(set(values)) == len(values)
-    )
+def _keys(labels: Column) -> list[Any]:
+    """What identifies each distinct cell's class. Declared text keeps 1.1 apart from 1.10."""
+    cells, merge = labels.cells.values, labels.request.merges
+    values = [_value(cell, labels) for cell in cells]
+    is_exact = labels.declared == "text" or (labels.declared and not merge)
+    if None not in values and (len(set(values)) == len(values) or not is_exact):
+        return values
+    return [key(cell, merge) if is_exact else _identity(cell, labels, merge) for cell in cells]
 
 
 def remove_placeholder(labels: Column, like: Layout) -> None:
@@ -65,9 +67,14 @@ def remove_placeholder(labels: Column, like: Layout) -> None:
 def chosen_rows(labels: Column) -> Mask:
     """The rows of the classes that the user picked, and those with no label."""
     request, cells = labels.request, labels.cells.values
-    merge = request.merges or _are_numbers(labels)
-    present = [_identity(cell, labels, merge) for cell in cells]
-    wanted = {_identity(name.strip(), labels, merge): name for name in request.classes}
+    present = _keys(labels)
+    by_number = any(isinstance(each, float) for each in present)
+    wanted = {
+        _identity(name.strip(), labels, True)
+        if by_number
+        else key(name.strip(), request.merges): name
+        for name in request.classes
+    }
     absent = [name for each, name in wanted.items() if each not in present]
     if absent and request.like is None:
         raise InputError(
@@ -83,8 +90,8 @@ def chosen_rows(labels: Column) -> Mask:
 def learn_classes(labels: Column, rival: ColumnName | None) -> tuple[NDArray[Any], dict[str, Any]]:
     """y, and the layout's fields that describe it. `rival` is a column that may be the label."""
     request, text = labels.request, labels.cells
-    numeric = _are_numbers(labels)
-    keys: list[Any] = [_identity(cell, labels, numeric or request.merges) for cell in text.values]
+    keys = _keys(labels)
+    numeric = all(isinstance(each, float) for each in keys)
     spelled = labels.spellings(keys)
     y = label_array(keys if numeric else [spelled[each] for each in keys])[text.codes]
     if request.task == "one_class":  # The model never sees them, so nothing in them is a mistake.
@@ -140,7 +147,8 @@ def match_classes(labels: Column, like: Layout) -> NDArray[Any]:
     if like.class_values is None:
         keys = [_identity(cell, labels, like.merge) for cell in cells]
         known = {_identity(name, labels, like.merge): name for name in like.classes}
-        entries = [known.get(each, cell) for each, cell in zip(keys, cells, strict=True)]
+        pairs = zip(cells, keys, strict=True)
+        entries = [cell if cell in like.classes else known.get(each, cell) for cell, each in pairs]
         for cell, entry in zip(cells, entries, strict=True):
             if cell != entry:
                 merged = f"{quoted(cell)} = {quoted(entry)}"

@@ -106,7 +106,7 @@ def read_data(
         na_values: The cells that count as missing besides an empty one, in place of NA, N/A, #N/A,
             <NA>, NaN, null and ?. The word "usual" stands for those.
         merge: Whether to merge labels and categories that differ only in case or spacing. The
-            default is to do so in a text file, but not in a format that declares its types.
+            default is to do so in a table in text and in a workbook.
         format: "table" or "libsvm".
         encoding: Any that Python knows.
         delimiter: One character, "tab", or "space" for any run of white space.

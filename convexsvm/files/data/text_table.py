@@ -2,7 +2,8 @@
 
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,8 @@ from convexsvm.numerics.arrays import Indices
 
 _DELIMITERS = ",;\t| "
 _TOTAL = re.compile(r"\W*(grand total|totals?|sum)\b\W*?(?=[,;|\t ])", re.IGNORECASE)
+_HEAD_ROWS = 100
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _REMARK = re.compile(rb"(?:^|[\r\n])[#`]")
 # Before 3.1, pandas rounds correctly only on request. Since then the request is deprecated.
 _IS_OLD_PANDAS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
@@ -124,7 +127,9 @@ def _rows(text: bytes, heading: Heading, delimiter: str, request: Request, roles
         (row.start + 1, cell) for row in rows for at, cell in enumerate(row.cells) if at in places
     )
     decimal = find_decimal(cells, delimiter, request)
-    read = partial(read_columns, roles.as_text(request), request, delimiter, decimal)
+    # If training declared its types, it may have had NA for a category.
+    markers = [""] if request.like and request.like.delimiter is None else request.markers
+    read = partial(read_columns, roles.as_text(request), markers, delimiter, decimal)
     frame = _if_tidy(read, text, start, delimiter, heading.width)
     if frame is None:
         tidied, lines = body_rows(list(lines_in(text)), heading, delimiter, request)
@@ -144,9 +149,14 @@ def _may_have_decimal_commas(text: bytes, delimiter: str, request: Request) -> b
 
 
 def read_columns(
-    as_text: set[int], request: Request, delimiter: str, decimal: str, text: bytes, start: int = 0
+    as_text: set[int],
+    markers: Sequence[str],
+    delimiter: str,
+    decimal: str,
+    text: bytes,
+    start: int = 0,
 ) -> pd.DataFrame:
-    """The rows from this byte on. A column is numbers if pandas reads it so, and otherwise text."""
+    """The rows from this byte on. A column is numbers or dates if pandas reads it so, or else text."""
 
     def read(**options: Any) -> pd.DataFrame:
         file = io.BytesIO(text)
@@ -159,25 +169,30 @@ def read_columns(
             skipinitialspace=True,
             skip_blank_lines=False,
             keep_default_na=False,
+            na_values=markers,
             **options,
             **_ROUNDING,
         )
 
-    head = read(nrows=100, na_values=request.markers, low_memory=False)
-    numeric = head.dropna(axis=1, how="all").select_dtypes("number")
-    # Categories are quicker, but unless one is a word, pandas respells them: 07 as 7, TRUE as True.
-    texts = {
-        place: "category"
-        if pd.api.types.infer_dtype(head[place]) == "string" and head[place].notna().any()
-        else object
-        for place in head
-        if place in as_text or place not in numeric
+    head = read(nrows=_HEAD_ROWS, low_memory=False)
+    filled = head.dropna(axis=1, how="all")
+    numeric = set(filled.select_dtypes("number")) - as_text
+    firsts = {
+        at: cells.dropna().iloc[0] for at, cells in filled.select_dtypes(exclude="number").items()
     }
-    markers = {place: () if place in texts else request.markers for place in head}
+    # Categories are quicker, but unless one is a word, pandas respells them: 07 as 7, TRUE as True.
+    types = dict.fromkeys(set(head) - numeric, "object")
+    words = {at for at, cell in firsts.items() if isinstance(cell, str)}
+    dated = {at for at in words - as_text if _ISO_DATE.match(firsts[at])}
+    types |= dict.fromkeys(words - dated, "category")
     try:
-        return read(dtype=dict.fromkeys(head, float) | texts, na_values=markers)
+        frame = read(dtype=types | dict.fromkeys(numeric, float))
     except ValueError:  # There is text among numbers, so the whole column must decide its type.
-        return read(dtype=texts, na_values=markers, low_memory=False)
+        frame = read(dtype=types, low_memory=False)
+    for place in dated:
+        with suppress(ValueError):  # It is then read cell by cell, which will name the line.
+            frame[place] = pd.to_datetime(frame[place], format="ISO8601", utc=True)
+    return frame
 
 
 def _if_tidy(read: Any, text: bytes, start: int, delimiter: str, width: int) -> pd.DataFrame | None:
