@@ -1,4 +1,7 @@
-"""Everyday work beside scikit-learn, at the same arguments: fit, predict, search and start."""
+"""Everyday work beside scikit-learn, at the same arguments: fit, predict, search and start.
+
+Reading a file is timed beside pandas.
+"""
 
 import compileall
 import os
@@ -14,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from everyday_fits import DIGITS, FIRST_TRIED, FITS, IRIS, PREDICTORS, SEARCHES, Data, Fit
 from sklearn import svm
 from sklearn.base import clone
@@ -28,7 +32,7 @@ from timing import Clock, cpu_time, median_time
 import convexsvm as cs
 
 Row = dict[str, Any]
-PARTS = ["everyday-fit", "everyday-predict", "everyday-search", "everyday-start"]
+PARTS = ["everyday-fit", "everyday-predict", "everyday-search", "everyday-start", "everyday-read"]
 _MANY_ROWS = 10_000
 _SCRIPT = """
 from sklearn.datasets import load_iris
@@ -122,6 +126,21 @@ def _grid_search(name: str, data: Data, folder: Path | None, clock: Clock) -> Ro
     }
 
 
+def _read(n_numbers: int, with_text: bool, _: Path | None, clock: Clock) -> Row:
+    """A million rows and their labels. Each reader's best of five, taken in turns."""
+    rng, n = np.random.default_rng(0), 1_000_000
+    frame = pd.DataFrame(rng.normal(size=(n, n_numbers)).round(4)).add_prefix("x")
+    if with_text:
+        frame["colour"] = rng.choice(["red", "green", "dark blue"], n)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "rows.csv")
+        frame.assign(label=rng.choice(["yes", "no"], n)).to_csv(path, index=False)
+        readers = partial(cs.read_data, path), partial(pd.read_csv, path)
+        turns = [[median_time(read, 1, clock=clock)[0] for read in readers] for _turn in range(5)]
+    seconds, peer_seconds = np.min(turns, axis=0).tolist()
+    return {"seconds": seconds, "pandas": peer_seconds, "speed-up": peer_seconds / seconds}
+
+
 def _python(*arguments: str, **environment: str) -> None:
     command = [sys.executable, *arguments]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | environment)
@@ -161,6 +180,9 @@ def tasks() -> Iterator[Task]:
     for name in ("SVC", "LinearSVC"):
         scripts = _script("convexsvm", f"Convex{name}"), _script("sklearn.svm", name)
         yield Task("everyday-start", f"a script that fits Convex{name}", partial(_start, *scripts))
+    for n_numbers, with_text in (10, False), (4, True):
+        name = f"a CSV of a million rows, {n_numbers} numbers{' and a text' * with_text} in each"
+        yield Task("everyday-read", name, partial(_read, n_numbers, with_text))
 
 
 def run(chosen: list[Task], folder: Path | None, one_thread: bool) -> dict[str, list[Row]]:

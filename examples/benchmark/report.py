@@ -38,6 +38,7 @@ _EVERYDAY_TITLES = {
     "everyday-predict": "Everyday predictions",
     "everyday-search": "Everyday searches",
     "everyday-start": "A new process",
+    "everyday-read": "Reading a file",
 }
 
 

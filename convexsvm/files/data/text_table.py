@@ -26,7 +26,6 @@ from convexsvm.numerics.arrays import Indices
 
 _DELIMITERS = ",;\t| "
 _TOTAL = re.compile(r"\W*(grand total|totals?|sum)\b\W*?(?=[,;|\t ])", re.IGNORECASE)
-_HEAD_ROWS = 100
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _REMARK = re.compile(rb"(?:^|[\r\n])[#`]")
 # Before 3.1, pandas rounds correctly only on request. Since then the request is deprecated.
@@ -156,7 +155,7 @@ def read_columns(
     text: bytes,
     start: int = 0,
 ) -> pd.DataFrame:
-    """The rows from this byte on. A column is numbers or dates if pandas reads it so, or else text."""
+    """The rows from this byte on. What pandas does not read as numbers or dates stays text."""
 
     def read(**options: Any) -> pd.DataFrame:
         file = io.BytesIO(text)
@@ -174,19 +173,16 @@ def read_columns(
             **_ROUNDING,
         )
 
-    head = read(nrows=_HEAD_ROWS, low_memory=False)
-    filled = head.dropna(axis=1, how="all")
-    numeric = set(filled.select_dtypes("number")) - as_text
-    firsts = {
-        at: cells.dropna().iloc[0] for at, cells in filled.select_dtypes(exclude="number").items()
-    }
+    head = read(nrows=100, low_memory=False)
+    numbers = head.select_dtypes("number")
+    numeric = set(numbers.columns[~np.isnan(numbers.to_numpy(float)).all(axis=0)]) - as_text
+    firsts = {place: next(iter(head[place].dropna()), None) for place in set(head) - numeric}
+    worded = {place for place, cell in firsts.items() if isinstance(cell, str)}
+    dated = {place for place in worded - as_text if _ISO_DATE.match(str(firsts[place]))}
     # Categories are quicker, but unless one is a word, pandas respells them: 07 as 7, TRUE as True.
-    types = dict.fromkeys(set(head) - numeric, "object")
-    words = {at for at, cell in firsts.items() if isinstance(cell, str)}
-    dated = {at for at in words - as_text if _ISO_DATE.match(firsts[at])}
-    types |= dict.fromkeys(words - dated, "category")
+    types = dict.fromkeys(firsts, "object") | dict.fromkeys(worded - dated, "category")
     try:
-        frame = read(dtype=types | dict.fromkeys(numeric, float))
+        frame = read(dtype=types | dict.fromkeys(numeric, "float"))
     except ValueError:  # There is text among numbers, so the whole column must decide its type.
         frame = read(dtype=types, low_memory=False)
     for place in dated:
