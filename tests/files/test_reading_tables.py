@@ -163,10 +163,16 @@ def test_booleans_keep_their_spelling():
 
 def test_text_keeps_its_spelling_however_far_down_a_long_file():
     data = read(
-        "t,x,y\na,1,1\n" + "07,2,+1\n" * 300_000 + "07,3 ,-1\n07,\u00a04,-1\n", categorical="t"
+        "t,x,y\na,1,1\n" + "07,2,+1\n" * 300_000 + ' "07",3 ,-1\n07,\u00a04,-1\n', categorical="t"
     )
     assert (data.feature_names, data.layout.classes) == (("t=07", "t=a", "x"), ("-1", "+1"))
     assert data.X[-2:, 2].tolist() == [3, 4]
+
+
+@pytest.mark.parametrize("row", ["1,2,p,4", "1,2"])
+def test_a_row_of_the_wrong_width_is_found_however_far_down(row):
+    with pytest.raises(cs.InputError, match=f"Line {2**18 + 1} has"):
+        read("1,2,p\n" * 2**18 + f"{row}\n3,4,q\n")
 
 
 def test_repeated_names_are_noted_and_matched_in_their_order():

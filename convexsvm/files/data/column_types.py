@@ -48,10 +48,9 @@ def typed_columns(
             features.remove(place)
             return
         columns[place] = column
-        is_guessed = is_open and column.is_text
-        if not (place in as_text or column.is_sparse) and (
-            not is_guessed or _seems_numeric(column)
-        ):
+        if place in as_text or column.is_sparse:
+            return
+        if not (is_open and column.is_text) or _seems_numeric(column):
             numeric.append(place)
 
     in_each([place for place in roles.used if place in rows.columns], take_in)
@@ -61,10 +60,8 @@ def typed_columns(
     texts = [columns[place].cells.values for place in numeric if columns[place].is_text]
     order = cells.find_date_order((cell for text in texts for cell in text), request)
     in_each(numeric, lambda place: make_numbers(columns[place], order or "dmy"))
-    if like:
-        in_each(
-            numeric, lambda at: _check_unit(columns[at], units.get(roles.trained.get(at, -1), ""))
-        )
+    for_test = numeric if like else ()
+    in_each(for_test, lambda at: _check_unit(columns[at], units.get(roles.trained.get(at, -1), "")))
     return columns, order
 
 
@@ -88,21 +85,17 @@ def _convert(column: Column, as_text: bool, known: Sequence[str]) -> None:
     if as_text or values.dtype.kind not in "biufmM":
         column.cells = _text(column, known)
     elif values.dtype.kind in "mM":
-        spans = (
-            values if values.dtype.kind == "m" else pd.to_datetime(values, utc=True) - cells.ORIGIN
-        )
-        column.cells, column.unit = np.asarray(spans / pd.Timedelta(days=1)), DAYS
+        if values.dtype.kind == "M":
+            values = pd.to_datetime(values, utc=True) - cells.ORIGIN
+        column.cells, column.unit = np.asarray(values / pd.Timedelta(days=1)), DAYS
         request.note(f"Read dates and times as {DAYS}: ", column.title, ".")
     else:
         if not isinstance(values.dtype, np.dtype):  # It is one of pandas's, which can hold NA.
             values = values.to_numpy(float, na_value=np.nan)
-        values = np.asarray(values)
-        marked = cells.marked_missing(values, request)
-        column.cells = (
-            np.where(marked, np.nan, values).astype(float)
-            if marked.any()
-            else values.astype(float, copy=False)
-        )
+        column.cells = np.asarray(values, float)
+        if request.na_values:
+            marked = cells.marked_missing(np.asarray(values), request)
+            column.cells = np.where(marked, np.nan, column.cells)
 
 
 def _text(column: Column, known: Sequence[str]) -> Text:
@@ -156,7 +149,7 @@ def _seems_numeric(column: Column) -> bool:
     sample, option = column.cells[:: 1 + len(column.lines) // _SAMPLE_ROWS], column.request.option
     # Two values such as 3G and 4G are names.
     test = cells.is_value if len(sample.values) <= 2 else lambda cell: unit_of(cell) is not None
-    numeric, counts = np.fromiter(map(test, sample.values), bool), sample.counts()
+    numeric, counts = np.fromiter(map(test, sample.values), bool), sample.counts
     if 2 * counts[numeric].sum() < counts.sum() and 3 * numeric.sum() < 2 * len(numeric):
         return False
     if not column.declared or column.request.decimal or set(map(unit_of, sample.values)) <= {DAYS}:

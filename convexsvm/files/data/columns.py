@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ class Text:
     values: list[str]
     codes: Indices
 
+    @cached_property
     def counts(self) -> Indices:
         return np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:]
 
@@ -46,7 +48,7 @@ class Text:
 
     def __getitem__(self, rows: Any) -> Text:
         some = Text(self.values, self.codes[rows])
-        pairs = zip(self.values, some.counts().tolist(), strict=True)
+        pairs = zip(self.values, some.counts.tolist(), strict=True)
         return some.respelled([value if count else None for value, count in pairs])
 
 
@@ -190,7 +192,7 @@ class Column:
         """The commonest spelling for each key of the distinct cells. Notes those that it merges."""
         request, values = self.request, self.cells.values
         groups: dict[Any, list[str]] = {}
-        for place in np.argsort(-self.cells.counts(), kind="stable"):
+        for place in np.argsort(-self.cells.counts, kind="stable"):
             groups.setdefault(keys[place], []).append(values[place])
         for each, group in groups.items():
             if len(group) > 1:

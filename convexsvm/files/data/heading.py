@@ -74,11 +74,14 @@ def is_remark(line: str) -> bool:
     return line.startswith(("# ", "##", "```")) or line == "#"
 
 
+def without_remarks(lines: Iterable[str]) -> Iterator[str]:
+    """The lines with each remark made empty, which keeps the numbering."""
+    return ("" if is_remark(line) else line for line in lines)
+
+
 def find_heading(lines: list[str], delimiter: str, request: Request) -> Heading:
     """From a table's first lines, find where it starts, how wide it is, and its header."""
-    rows = [
-        row for row in records(("" if is_remark(s) else s for s in lines), delimiter) if row.extent
-    ]
+    rows = [row for row in records(without_remarks(lines), delimiter) if row.extent]
     if not rows:
         raise InputError("It has no rows.")
     lengths = Counter(len(row.cells) for row in rows)
@@ -86,52 +89,46 @@ def find_heading(lines: list[str], delimiter: str, request: Request) -> Heading:
     width = max(row.extent for row in rows if len(row.cells) == usual)
     check_width(width)
     skipped = _known_preamble(rows, width, request)
-    top = next(at for at, row in enumerate(rows) if at >= skipped and row.extent == width)
-    if any(map(is_value, rows[top].cells)):  # A header may lack its last name.
-        top = next(
-            (
-                at
-                for at in range(skipped, top)
-                if len(rows[at].cells) >= width and _names_all_but_one(rows[at], width)
-            ),
-            top,
-        )
-    if (
-        request.header is not False
-        and not is_value(rows[top].cells[0])
-        and (delimiter == " " or width == 2)
-    ):
-        top += _is_second_heading(rows[top + 1 :], width, request)
-    first, body = (
-        rows[top],
-        [row.cells[:width] for row in rows[top + 1 :] if len(row.cells) >= width],
-    )
+    top = skipped + _top(rows[skipped:], width, delimiter, request)
+    first = rows[top]
+    body = [row.cells[:width] for row in rows[top + 1 :] if len(row.cells) >= width]
+    heading = None
     if _is_header(first, first.cells[:width], body, request):
         heading = Heading(first.stop, width, first.cells[:width])
-    elif top > skipped and (
-        short := _short_header(rows[top - 1], rows[top:], lines, delimiter, request)
-    ):
-        heading, top = short, top - 1
-    else:
-        # Above a table with no header, what could be a damaged row is read as a row.
-        top = next(
-            (at for at in range(skipped, top) if not _is_title(rows[at], width, delimiter)), top
-        )
+    elif top > skipped:
+        heading = _short_header(rows[top - 1], rows[top:], lines, delimiter, request)
+        top -= heading is not None
+    if heading is None:  # Above a table with no header, what could be a damaged row is a row.
+        are_titles = [_is_title(row, width, delimiter) for row in rows[skipped:top]]
+        top = skipped + [*are_titles, False].index(False)
         start = rows[top].start
-        names = None
-        if request.header is not False and start and lines[start - 1].startswith("# "):  # NumPy's.
-            remark = next(records([lines[start - 1][2:]], delimiter), first)
-            fits = (
-                remark is not first
-                and remark.extent == width
-                and not any(map(is_number, remark.cells))
-            )
-            names = remark.cells[:width] if fits else None
-        heading = Heading(start, width, names)
+        names = _names_in_remark(lines[start - 1], delimiter, width) if start else None
+        heading = Heading(start, width, None if request.header is False else names)
     if top:
         titles = on_lines([row.start + 1 for row in rows[:top]])
         request.note(f"Skipped {titles} above the table: {quoted(lines[rows[0].start])}.")
     return heading
+
+
+def _top(rows: list[Record], width: int, delimiter: str, request: Request) -> int:
+    """Which row is the header, or else the first whole row."""
+    top = next(place for place, row in enumerate(rows) if row.extent == width)
+    for place, row in enumerate(rows[:top] if any(map(is_value, rows[top].cells)) else ()):
+        words = [cell for cell in row.cells if cell.strip() and not is_value(cell)]
+        if len(row.cells) >= width and len(words) == row.extent == width - 1 > 1:
+            return place  # Its last name is empty.
+    may_be_title = (delimiter == " " or width == 2) and not is_value(rows[top].cells[0])
+    if may_be_title and request.header is not False:
+        return top + _is_second_heading(rows[top + 1 :], width, request)
+    return top
+
+
+def _names_in_remark(line: str, delimiter: str, width: int) -> list[str] | None:
+    """The names in a comment just above the rows, as NumPy writes a header."""
+    for row in records([line[2:]] if line.startswith("# ") else [], delimiter):
+        if row.extent == width and not any(map(is_number, row.cells)):
+            return row.cells[:width]
+    return None
 
 
 def _known_preamble(rows: list[Record], width: int, request: Request) -> int:
@@ -146,11 +143,6 @@ def _known_preamble(rows: list[Record], width: int, request: Request) -> int:
     may_be_rows = any(width in (row.extent, len(row.cells)) for row in above)
     is_whole = any(row.extent == width for row in below)
     return len(above) if is_whole and (has_the_header or not may_be_rows) else 0
-
-
-def _names_all_but_one(row: Record, width: int) -> bool:
-    words = [cell for cell in row.cells if cell.strip() and not is_value(cell)]
-    return len(words) == row.extent == width - 1 > 1
 
 
 def _is_second_heading(rows: list[Record], width: int, request: Request) -> bool:

@@ -108,7 +108,7 @@ def _question_classes(labels: Column, keys: list[Any], rival: ColumnName | None)
     as_classes = option("categorical", labels.name)
     places = {each: place for place, each in enumerate(dict.fromkeys(keys))}
     positions = [places[each] for each in keys]
-    counts = text.counts()
+    counts = text.counts
     sizes = np.bincount(positions, counts)
     n, k = len(labels.lines), len(sizes)
     thin = k > 10 and (k > n / 2 or (k > 2 * math.sqrt(n) and np.median(sizes) < 10))

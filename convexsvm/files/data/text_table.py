@@ -18,7 +18,7 @@ from convexsvm.files.data.cells import (
     key,
     number,
 )
-from convexsvm.files.data.heading import Heading, find_heading, is_remark, records
+from convexsvm.files.data.heading import Heading, find_heading, is_remark, records, without_remarks
 from convexsvm.files.data.request import Request, quoted
 from convexsvm.files.data.source import lines_in, start_of_line
 from convexsvm.files.data.table import Roles, Rows, Table
@@ -30,7 +30,7 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _REMARK = re.compile(rb"(?:^|[\r\n])[#`]")
 # Before 3.1, pandas rounds correctly only on request. Since then the request is deprecated.
 _IS_OLD_PANDAS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
-_ROUNDING = {"float_precision": "round_trip"} if _IS_OLD_PANDAS else {}
+_FOR_OLD_PANDAS = {"float_precision": "round_trip", "low_memory": False} if _IS_OLD_PANDAS else {}
 
 
 def from_text(text: bytes, request: Request) -> Table:
@@ -120,7 +120,7 @@ def _rows(text: bytes, heading: Heading, delimiter: str, request: Request, roles
     """The cells below the heading. pandas gets the file as it is, unless that proves untidy."""
     start = start_of_line(text, heading.start)
     below = lines_in(text, start) if _may_have_decimal_commas(text, delimiter, request) else ()
-    rows = records(("" if is_remark(line) else line for line in below), delimiter, heading.start)
+    rows = records(without_remarks(below), delimiter, heading.start)
     places = set(roles.used) - roles.categorical
     cells = (
         (row.start + 1, cell) for row in rows for at, cell in enumerate(row.cells) if at in places
@@ -156,6 +156,8 @@ def read_columns(
     start: int = 0,
 ) -> pd.DataFrame:
     """The rows from this byte on. What pandas does not read as numbers or dates stays text."""
+    # Skipping spaces slows pandas, and in a file with no quotes they can be removed later.
+    is_spaced = f"{delimiter} ".encode() in text[: 2**16] or b'"' in text
 
     def read(**options: Any) -> pd.DataFrame:
         file = io.BytesIO(text)
@@ -165,12 +167,11 @@ def read_columns(
             sep=delimiter,
             decimal="." if decimal == delimiter else decimal,
             header=None,
-            skipinitialspace=True,
+            skipinitialspace=is_spaced,
             skip_blank_lines=False,
             keep_default_na=False,
             na_values=markers,
-            **options,
-            **_ROUNDING,
+            **options | _FOR_OLD_PANDAS,
         )
 
     head = read(nrows=100, low_memory=False)
@@ -210,15 +211,20 @@ def _if_tidy(read: Any, text: bytes, start: int, delimiter: str, width: int) -> 
 
     if frame.shape[1] != width:
         return None
-    if b'"' in text and len(frame) != count("\n") + (not text.endswith(b"\n")):
+    no_first, no_last = (_are_blank(frame[place]) for place in (0, width - 1))
+    if (no_first & no_last).any():
         return None
     # pandas fills out a short row with empty cells.
-    ends = frame.iloc[:, [0, -1]].items()
-    no_first, no_last = (cells.isna() | (cells == "") for _, cells in ends)
-    if no_last.any():
-        is_full = b'"' not in text and count(delimiter) == len(frame) * (width - 1)
-        return frame if is_full and not (no_first & no_last).any() else None
-    return frame
+    if b'"' in text:
+        is_tidy = not no_last.any() and len(frame) == count("\n") + (not text.endswith(b"\n"))
+    else:
+        is_tidy = not no_last.any() or count(delimiter) == len(frame) * (width - 1)
+    return frame if is_tidy else None
+
+
+def _are_blank(cells: pd.Series) -> pd.Series:
+    distinct = cells.unique() if cells.dtype.kind == "O" else ()
+    return cells.isna() | cells.isin([cell for cell in distinct if not str(cell).strip()])
 
 
 def body_rows(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from convexsvm.files.data.source import Source
 
-    Data = Dataset | DataFrame | Source
+    Data: TypeAlias = Dataset | DataFrame | Source
 
 _ENTRIES_AT_A_TIME = 2**23
 

@@ -5,16 +5,6 @@ from __future__ import annotations
 from convexsvm.files.models.fields import Record
 
 # The fields that older files lack, with the values that their absence stands for.
-_LAYOUT: Record = {
-    "task": "classification",
-    "serial_numbers": None,
-    "encoding": None,
-    "delimiter": None,
-    "decimal": None,
-    "skip": 0,
-    "sheet": None,
-    "arrays": [],
-}
 _MACHINE: Record = {"scales": None, "constant": None, "sigmoids": None, "combinations": None}
 _SCORER: Record = {"expansions": None}
 _MULTICLASS: Record = {"column_major": False}
@@ -32,8 +22,6 @@ _NESTED_MODELS = ("estimator", "solution", "crammer_singer")
 def upgrade(record: Record) -> Record:
     """A model's record with every field that `save` writes today."""
     record = record | {name: upgrade(record[name]) for name in _NESTED_MODELS if name in record}
-    if "layout" in record:
-        record["layout"] = _LAYOUT | record["layout"]
     if "scorer" in record:
         record["scorer"] = _SCORER | record["scorer"]
     if record.get("solutions"):
