@@ -150,6 +150,9 @@ def _rounds(
         if whole and _diverging(form, state):
             status = "diverging"
             break
+        if whole and not form.goals.any() and _cancels(form, state, state.a):
+            status, best = "stalled", (state.theta, state.a, False)  # The optimum may be w = 0.
+            break
         status = "stalled" if rounds.least <= _LOST else "lost"
         status = "converged" if rounds.least <= run.tol else status
         if (exact and margin_error <= rounding) or (run.iterations > patience and gap > _FAR):
@@ -250,7 +253,12 @@ def _diverging(form: StandardForm, state: Lagrangian) -> bool:
     shortfall = (form.goals[hard] - state.margins[hard]).max(initial=0.0)
     if shortfall < (1 if form.hard and form.plain else _DIVERGED) or not state.a[hard].any():
         return False
-    negligible = _DIVERGED * state.a[hard].sum() * form.points.column_magnitudes
+    return _cancels(form, state, state.a[hard])
+
+
+def _cancels(form: StandardForm, state: Lagrangian, a: Floats) -> bool:
+    """Whether each entry of Σαx is nearly 0, beside the most that these multipliers could give."""
+    negligible = _DIVERGED * a.sum() * form.points.column_magnitudes
     return bool((np.abs(state.theta - state.gradient)[: form.d] <= negligible).all())
 
 
