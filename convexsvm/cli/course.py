@@ -43,6 +43,9 @@ def _exercises(options: Namespace) -> None:
     kinds = None if options.kind is None else [each.strip() for each in options.kind.split(",")]
     if options.points is not None:
         sheet = exercises(options.count, options.seed, points=_own_problems(options, kinds))
+        for kind, exercise in zip(kinds or (), sheet, strict=False):
+            if kind != exercise.kind:
+                raise InputError(f"These points make the kind {exercise.kind}, and not {kind}.")
     elif options.C is not None or options.label is not None:
         raise InputError("--C and --label are for --points. Give some, or leave them out.")
     else:
@@ -53,6 +56,7 @@ def _exercises(options: Namespace) -> None:
 def _own_problems(options: Namespace, kinds: list[str] | None) -> list[Any]:
     """A problem of each kind on the points of a file."""
     from convexsvm.files.data.reader import read_data
+    from convexsvm.files.data.request import listed, quoted
     from convexsvm.teaching.exercises.generation import ASKED, posed
 
     kinds = kinds or ["hard" if options.C is None else "soft"]
@@ -60,7 +64,18 @@ def _own_problems(options: Namespace, kinds: list[str] | None) -> list[Any]:
         raise InputError(f"--kind must be one or more of {', '.join(ASKED)}, not {options.kind!r}.")
     if ("soft" in kinds) != (options.C is not None):
         raise InputError("With --points, the kind soft needs --C, and no other kind takes it.")
-    data = read_data(options.points, label=options.label)
+    try:
+        data = read_data(options.points, label=options.label)
+        problem = posed(data.X, data.y)
+    except InputError as error:  # The reader's own remedies are options that this command lacks.
+        raise InputError(
+            f"{error}\n--points takes whole columns of numbers, and two classes in the last column "
+            "or in that of --label."
+        ) from None
+    features = listed(data.feature_names or [counted(problem.n_features, "feature")], 10)
+    negative, positive = map(quoted, map(str, problem.classes))
+    print(f"{problem.n_samples} points, of {features}. {negative} is −1, and {positive} is +1.")
+    print(*(f"note: {note}\n" for note in data.notes), sep="", end="")
     extras = {"soft": {"C": options.C}, "kernel": {"coef0": 1}}
     return [posed(data.X, data.y, **extras.get(kind, {})) for kind in kinds]
 

@@ -131,7 +131,7 @@ WRONG = [
     (B, {"alpha": [1, 1, 1, 0.5]}, "Stationarity in b"),
     (B, {"alpha": [0.5, 0.5, 0.5, 0.5]}, "slackness fails: the multiplier of row 1"),
     (B, {"alpha": [0.5, 1, 1, 0.5]}, "Stationarity in w"),
-    (B, {"alpha": [-1, 1]}, "one for each row"),
+    (FOUR, {"alpha": [-1, -1, 1]}, "one for each row"),
     (B, {"b": 1}, "its sign"),
     (ISLR, {"w": [2, -2]}, "wrong sides"),
     (THRESHOLD, {"threshold": 3.5}, "does not change sign"),

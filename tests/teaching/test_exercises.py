@@ -200,6 +200,7 @@ def test_one_unreadable_row_stops_no_other():
         "open quote": f'1,"{w},{b},{alpha},',
         "next": good,
         "open bracket": f'1,"[3/5, 1/5",{b},"{alpha}",',
+        "accountant": f'1,"{w}",(2.4),"{alpha}",',
         "two lines": good + '"first, second,\nthird, fourth, fifth"',
         "huge": f'1,"{"1" * 10**6}",{b},"{alpha}",',
         "last": f'1,"{w}",{b},"{alpha}',
@@ -208,8 +209,8 @@ def test_one_unreadable_row_stops_no_other():
     text += "".join(f"{student},{row}\n" for student, row in rows.items())
     marks = cs.mark(sheet, io.StringIO(text))
     assert marks["student"].tolist() == list(rows)
-    assert marks["mark"].fillna(-1).tolist() == [3, 3, -1, -1, 3, 2, 3, -1, -1]
-    assert [bool(review) for review in marks["review"]] == [0, 0, 1, 1, 0, 1, 0, 1, 1]
+    assert marks["mark"].fillna(-1).tolist() == [3, 3, -1, -1, 3, 2, 2, 3, -1, -1]
+    assert [bool(review) for review in marks["review"]] == [0, 0, 1, 1, 0, 1, 1, 0, 1, 1]
     assert "Line 4: not marked, since it has too many cells" in marks["review"][2]
     assert "Line 5: not marked, since a quote is never closed" in marks["review"][3]
 
@@ -253,6 +254,7 @@ def test_the_command_reads_own_points(tmp_path, monkeypatch, capsys):
     for flags, message in (
         ([*command, "--kind", "soft"], "needs --C"),
         ([*command, "--kind", "easy"], "must be one or more"),
+        ([*command, "--kind", "hard"], "make the kind inseparable, and not hard"),
         (["exercises", "3", "other", "--C", "1"], "are for --points"),
     ):
         assert main(flags) == 2

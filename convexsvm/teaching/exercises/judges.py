@@ -250,14 +250,16 @@ def support(optima: Optima, listed: Mask) -> Optima:
 def alpha(optima: Optima, answer: Floats) -> Optima:
     """The multipliers a, or α = y∘a, or scikit-learn's `dual_coef_`."""
     form = optima.form
-    whole = [form.y * answer, answer] if len(answer) == form.n else []
-    for a in itertools.chain(whole, _from_dual_coef(optima, answer)):
+    readings = list(_from_dual_coef(optima, answer))
+    if len(answer) == form.n:  # The likelier of these two comes first, and gives the feedback.
+        unsigned = (answer >= -optima.tolerance.room(np.abs(answer).max())).all()
+        readings[:0] = [answer, form.y * answer] if unsigned else [form.y * answer, answer]
+    for a in readings:
         if narrowed := optima.with_multipliers(slice(form.n), a):
             return narrowed
-    if not whole:
+    if not readings:
         raise WrongAnswer("These are not the support vectors' multipliers. Give one for each row.")
-    unsigned = (answer >= -optima.tolerance.room(np.abs(answer).max())).all()
-    raise WrongAnswer(_fault_in(optima, whole[int(unsigned)] / optima.ratios[0]))
+    raise WrongAnswer(_fault_in(optima, readings[0] / optima.ratios[0]))
 
 
 def is_like_dual_coef(answer: Floats) -> bool:

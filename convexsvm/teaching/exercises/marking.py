@@ -237,6 +237,8 @@ def _marked(
             doubts.append(f"{name} is answered, but was not asked for")
         elif name in faults and _DATE.fullmatch(cell):
             doubts.append(f"{name} is {quoted(cell)}: a spreadsheet may have made a date of it")
+        elif name in faults and re.fullmatch(r"\(\d+[.,]?\d*\)", cell):
+            doubts.append(f"{name} is {quoted(cell)}: a spreadsheet may mean that as negative")
         elif faults.get(name, "").startswith(UNREADABLE):
             doubts.append(f"{name} cannot be read")
     feedback = " ".join(f"{name}: {verdict}" for name, verdict in verdicts.items())
