@@ -179,7 +179,8 @@ class Solutions:
 
     @cached_property
     def _unstarted(self) -> list[int]:
-        return [k for k in (~self._certified).nonzero()[0].tolist() if k not in self.driven]
+        done = self._certified.tolist()
+        return [k for k, certified in enumerate(done) if not (certified or k in self.driven)]
 
     @property
     def shortcomings(self) -> list[str | None]:
@@ -200,9 +201,7 @@ class Solutions:
 
     def _by_member(self, name: str) -> Floats:
         """One of the `FIGURES`, or 0 where the member is not certified there."""
-        values = self.found.figures[name].copy()
-        values[~self._certified] = 0
-        return values
+        return np.where(self._certified, self.found.figures[name], 0)
 
     @cached_property
     def _growths(self) -> Floats:

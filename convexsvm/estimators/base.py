@@ -17,6 +17,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -193,11 +194,14 @@ class BaseSVM(PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
             return solve_batch(
                 batch, replace(options, progress=True) if verbose else options, previous
             )
-        with counting(verbose, "problems", len(batch)) as counter:
-            if not (_shares_kernel(batch, options) and stays_in_process(n_jobs)):
-                return solve_batch(batch, options, previous, n_jobs, counter)
-            with sharing(batch, options) as shared:
-                return solve_batch(shared, options, previous, n_jobs, counter)
+        shares = _shares_kernel(batch, options) and stays_in_process(n_jobs)
+        if not (shares or verbose):
+            return solve_batch(batch, options, previous, n_jobs)
+        with (
+            counting(verbose, "problems", len(batch)) as counter,
+            sharing(batch, options) if shares else nullcontext(batch) as shared,
+        ):
+            return solve_batch(shared, options, previous, n_jobs, counter)
 
     def _adopt(self, solved: Solutions, data: Training) -> None:
         """Set the fitted attributes from a batch that was solved in memory."""

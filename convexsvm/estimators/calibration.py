@@ -77,6 +77,7 @@ def fit(
     scores *= 1.0 if scales is None else scales[members]
     signs = -1.0 if batch.by_pairs else 1.0  # As in `Machine`.
     doubt = 1 / (len(batch.present) - 1) if batch.by_pairs else 1.0
+    doubt *= min(1.0, weights.sum() / np.count_nonzero(weights))  # Weights may be shares of 1.
     sigmoids = _fit_sigmoids(
         batch.starts, signs * scores, signs * batch.y, weights[batch.rows], doubt
     )

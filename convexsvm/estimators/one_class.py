@@ -49,7 +49,7 @@ class ConvexOneClassSVM(OutlierMixin, BaseSVM):  # type: ignore[misc]
             data.X,
             nu=self.nu,
             kernel=data.kernel,
-            sample_weight=data.weights,
+            sample_weight=posing.unless_ones(data.weights),
             **posing.constraints_of(self, data, scale),
         )
         return posing.one_problem(self, data, problem)

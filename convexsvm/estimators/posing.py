@@ -63,8 +63,12 @@ class Training(NamedTuple):
 
     @property
     def rows(self) -> Matrix:
-        """X as the problems have it."""
-        return with_constant(self.X, self.constant)
+        """X as the problems have it. A new array is marked, so that they do not copy it again."""
+        if self.constant is None or not is_dense(self.X):
+            return with_constant(self.X, self.constant)
+        rows = np.empty((len(self.X), self.X.shape[1] + 1))
+        rows[:, :-1], rows[:, -1] = self.X, self.constant
+        return rows.view(checks.Private)
 
     def reweighted(self, estimator: Any, weights: Floats) -> Training:
         """The same rows with other weights, such as a fold's, and all that depends on those."""
@@ -108,6 +112,11 @@ def _weighted(
     return factors, *settings.gamma_and_kernel(vars(estimator), X, weights)
 
 
+def unless_ones(weights: Floats) -> Floats | None:
+    """The weights as a problem's `sample_weight`. None saves it from checking them again."""
+    return weights if np.count_nonzero(weights != 1) else None
+
+
 def one_problem(estimator: Any, data: Training, problem: Problem) -> Batch:
     """The batch of an estimator that solves only this."""
     return Batch.of(_named(estimator, data, problem))
@@ -121,7 +130,7 @@ def regression(estimator: Any, data: Training, **tube: Any) -> Batch:
         C=checks.number("C", estimator.C),
         kernel=data.kernel,
         intercept=data.intercept,
-        sample_weight=data.weights,
+        sample_weight=unless_ones(data.weights),
         **constraints_of(estimator, data),
         **tube,
     )
@@ -167,8 +176,10 @@ def binary_problems(
     sides = sides_of(present, estimator.multi_class == "ovr")
     batch = Batch.of_classes(_named(estimator, data, whole), data.classes, data.y, weights, sides)
     batch = replace(batch, nu=nu) if nu else batch
-    constraints = constraints_of(estimator, data, -1.0 if batch.by_pairs else 1.0)  # As in SVC.
-    return _constrained(batch, X, **constraints) if constraints else batch
+    if estimator.constraints is None:
+        return batch
+    sign = -1.0 if batch.by_pairs else 1.0  # SVC negates a pair's function.
+    return _constrained(batch, X, **constraints_of(estimator, data, sign))
 
 
 def _margin(
@@ -184,7 +195,7 @@ def _margin(
             raise InputError(f"C=inf is the hard margin, which has no loss such as {loss!r}.")
         return HardSVM(X, y, **shared)
     C = checks.number("C", C)
-    return SoftSVM(X, y, C=C, loss=loss, sample_weight=weights, **shared)
+    return SoftSVM(X, y, C=C, loss=loss, sample_weight=unless_ones(weights), **shared)
 
 
 def _named(estimator: Any, data: Training, problem: Problem) -> Problem:

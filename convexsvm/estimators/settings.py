@@ -279,10 +279,14 @@ def has_gamma(kernel: object) -> bool:
     return isinstance(kernel, str) and kernel in _WITH_GAMMA
 
 
+def _is_zero(value: object) -> bool:
+    return isinstance(value, (float, int, np.number)) and value == 0
+
+
 def check_gamma(gamma: Any) -> None:
     """Check the gamma parameter. As in SVC, it may be 0."""
     if not isinstance(gamma, str):
-        checks.number("gamma", 1.0 if np.array_equal(gamma, 0) else gamma)
+        checks.number("gamma", 1.0 if _is_zero(gamma) else gamma)
     elif gamma not in ("scale", "auto"):
         raise InputError(f'gamma must be "scale", "auto" or a positive number, not {gamma!r}.')
 
@@ -300,12 +304,13 @@ def gamma_and_kernel(
 ) -> tuple[float | None, Kernel]:
     """The number that gamma stands for, if the kernel takes one, and the kernel as an object."""
     kernel, given = parameters["kernel"], parameters.get("gamma", "scale")
-    check_gamma(given)
-    if isinstance(kernel, Kernel) and given != "scale":
-        raise InputError(f"{kernel!r} has its own settings. Leave out gamma.")
     gamma = None
     if has_gamma(kernel):
-        gamma = 0.0 if given == 0 else gamma_value(given, X, weights)
+        gamma = 0.0 if _is_zero(given) else gamma_value(given, X, weights)
+    else:
+        check_gamma(given)
+        if isinstance(kernel, Kernel) and given != "scale":
+            raise InputError(f"{kernel!r} has its own settings. Leave out gamma.")
     return gamma, kernel_object(kernel, gamma, parameters["degree"], parameters["coef0"])
 
 

@@ -170,6 +170,12 @@ def test_rows_with_no_weight_change_nothing():
     np.testing.assert_allclose(model.fit(X, Y, 1.0 * kept).predict_proba(NEW), expected, atol=1e-8)
 
 
+def test_weights_that_are_shares_do_not_flatten_the_probabilities():
+    expected = cs.ConvexSVC(probability=True).fit(X, Y).predict_proba(NEW)
+    model = cs.ConvexSVC(C=90, probability=True).fit(X, Y, np.full(90, 1 / 90))
+    np.testing.assert_allclose(model.predict_proba(NEW), expected, atol=1e-7)
+
+
 def test_a_seed_shuffles_the_folds():
     first, again, other = (
         cs.ConvexSVC(probability=True, random_state=seed).fit(X, Y).predict_proba(NEW)

@@ -91,7 +91,10 @@ def lift(
     G.sum_duplicates()
     G.eliminate_zeros()
     if not all(np.isfinite(part).all() for part in (G.data, H, h)):
-        raise InputError("The constraints hold NaN or infinity. Leave out unbounded entries.")
+        raise InputError(
+            "The constraints hold NaN or infinity. Leave out unbounded entries, and any mean over "
+            "a group that has no rows in this fit."
+        )
 
     sizes = [piece.expression.size for piece in pieces]
     equality = np.repeat([piece.equality for piece in pieces], sizes).astype(bool)
