@@ -14,6 +14,9 @@ variables, Δb is FΔu, and Δu is chosen so that Fᵀα⁺ = q.
 A small system is factorised. A large one is first solved with a low-rank stand-in for K, which then
 preconditions conjugate gradients. The length of the system's residual bounds the step's error, in
 the norm of the objective's Hessian, so that is what ends them.
+
+The stand-in is a pivoted Cholesky factor. If that has all of K but its rounding, a solve from w = 0
+never forms K. Should the certificate find that too coarse, the solve resumes on K itself.
 """
 
 from __future__ import annotations
@@ -64,11 +67,16 @@ class KernelGeometry:
         self._beta = start.coefficients.copy()
         self._u = start.free
         self._products = 0  # With K, in the last step that used conjugate gradients.
-        self._K = UpperTriangle(self._gram, np.arange(form.n), _KEPT * run.memory)
-        if run.deadline < math.inf and form.n > _ALWAYS_FACTORISED:
-            self._K.band(0)  # This may compile, so the next one is timed.
+        from_afar = not self._beta.any() and form.n == form.n_terms
+        self._K: UpperTriangle | LowRank
+        self._K = triangle = UpperTriangle(self._gram, np.arange(form.n), _KEPT * run.memory)
+        self._is_factor = form.n > _ALWAYS_FACTORISED and from_afar and self._stand_in.complete
+        if self._is_factor:
+            self._K = self._stand_in
+        elif run.deadline < math.inf and form.n > _ALWAYS_FACTORISED:
+            triangle.band(0)  # This may compile, so the next one is timed.
             began = time.perf_counter()
-            share = 2 * self._K.band(1).size / form.n**2
+            share = 2 * triangle.band(1).size / form.n**2
             seconds = (time.perf_counter() - began) / share
             run.reserve = max(run.reserve, _PRODUCTS_TO_FINISH * seconds)
 
@@ -141,7 +149,7 @@ class KernelGeometry:
         """Whether factorising so many rows is quicker than the products that the last step took."""
         quicker = count**3 <= _FLOPS_PER_READ * self._form.n**2 * self._products
         fits = 3 * count <= 2 * capacity(self._run)
-        return fits and (count <= _ALWAYS_FACTORISED or quicker)
+        return fits and not self._is_factor and (count <= _ALWAYS_FACTORISED or quicker)
 
     def _factorised(self, roots: Floats) -> Callable[[Floats], Floats]:
         """A function that solves with I + √D·K·√D, for a right side that is 0 where h is."""

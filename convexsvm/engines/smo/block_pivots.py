@@ -49,6 +49,9 @@ _MOST_PRODUCTS = 60  # In one round.
 _LARGEST_BLOCK = 9000  # If it is the only one. Conjugate gradients then take two or three steps.
 _QUICK_BLOCK = 4500  # With more free rows, several blocks are tried first.
 _BLOCK = 3500  # If there are several.
+_SMALL_BLOCK = 384  # For a K that is nearly diagonal:
+_DOMINANCE = 4  # one whose rows add up to less than this many times their diagonal entries.
+_ROWS_TRIED = 16
 _PANEL = 384
 _GROWTH = 1.15  # A factor with more rows than this for each of its variables is made anew.
 _FACTOR_BYTES = 2.1 * _GROWTH**2  # For each entry of its block.
@@ -104,7 +107,8 @@ def block_pivots(dual: KernelDual, system: System, tolerance: float, run: Run) -
             return True
         if changes < fewest or changes == 0:
             fewest, last_progress = changes or fewest, done
-        if done - last_progress >= _PATIENCE or leaving.sum() > _MOST_LEAVING * len(rows):
+        wild = leaving.sum() > _MOST_LEAVING * len(rows)
+        if wild or done - last_progress >= _PATIENCE:
             break
         excess -= system.times(inside - alpha)
         alpha, imbalance = inside, imbalance + (inside - alpha) @ F
@@ -128,6 +132,13 @@ class Stored:
         return self._kkt.solve_kkt(free, excess, imbalance)
 
 
+def is_nearly_diagonal(dual: KernelDual, gram: Gram) -> bool:
+    """Whether, in some rows of K, the other entries add up to little beside the diagonal one."""
+    rows = dual.rows[:: 1 + len(dual) // _ROWS_TRIED]
+    sizes = gram.sums(rows, dual.rows, np.ones(len(dual)))[1]
+    return bool(sizes.sum() < _DOMINANCE * gram.block(rows, rows).trace())
+
+
 def most_in_one_block(run: Run) -> int:
     """The most variables for which `Iterative` has a single factor."""
     return min(math.isqrt(int(_FOR_BOTH * run.memory / _FACTOR_BYTES)), _LARGEST_BLOCK)
@@ -136,17 +147,18 @@ def most_in_one_block(run: Run) -> int:
 class Iterative:
     """The `System` of a matrix that is too large for that. Its entries are rounded to float32."""
 
-    def __init__(self, dual: KernelDual, gram: Gram, run: Run) -> None:
-        self._dual, self._gram, self._run = dual, gram, run
-        self._may_merge = len(dual) <= most_in_one_block(run)
-        self._arrange(whole=self._may_merge and int(dual.free.sum()) <= _QUICK_BLOCK)
-        self._products = 0
+    def __init__(self, dual: KernelDual, gram: Gram, run: Run, nearly_diagonal: bool) -> None:
+        self._dual, self._gram, self._run, self._products = dual, gram, run, 0
+        several = int(min(max(_FOR_BLOCKS * run.memory / _FACTOR_BYTES / len(dual), 16), _BLOCK))
+        self._sizes = [min(_SMALL_BLOCK, several)] * nearly_diagonal  # Of blocks, to try in turn.
+        fits = len(dual) <= most_in_one_block(run)
+        self._sizes += [several] * (not fits or int(dual.free.sum()) > _QUICK_BLOCK)
+        self._sizes += [len(dual)] * fits
+        self._arrange()
 
-    def _arrange(self, *, whole: bool) -> None:
-        """Make one block or several, and give the rest of the memory to K."""
-        dual, memory, most = self._dual, self._run.memory, len(self._dual)
-        if not whole:
-            most = int(min(max(_FOR_BLOCKS * memory / _FACTOR_BYTES / most, 16), _BLOCK))
+    def _arrange(self) -> None:
+        """Make blocks of the next size, and give the rest of the memory to K."""
+        dual, memory, most = self._dual, self._run.memory, self._sizes.pop(0)
         points = np.minimum(dual.rows, dual.form.n_terms - 1)  # A constraint may go anywhere.
         boxes = _boxes(dual.form.X, points, np.arange(len(dual)), most)
         self._blocks = [_Block(dual, self._gram, members, self._run) for members in boxes]
@@ -162,8 +174,7 @@ class Iterative:
     ) -> tuple[Floats, Floats]:
         dual = self._dual
         is_free = np.bincount(free, minlength=len(dual)) > 0
-        may_merge = self._may_merge and len(self._blocks) > 1
-        most, counted = _MOST_PRODUCTS // (1 + may_merge), self._products
+        most, counted = _MOST_PRODUCTS // (1 + bool(self._sizes)), self._products
         for block in self._blocks:
             block.follow(is_free)
 
@@ -181,8 +192,8 @@ class Iterative:
         first, u = system.solve(right_side, -imbalance)
         right_side -= self.times(first) * is_free + np.dot(F, u)
         more, more_u = system.refine(lambda x: self.times(x) * is_free, right_side, done)
-        if may_merge and self._products - counted > most:  # The blocks have too much in common.
-            self._arrange(whole=True)
+        if self._sizes and self._products - counted > most:  # The blocks have too much in common.
+            self._arrange()
         return (first + more)[free], u + more_u
 
 

@@ -29,7 +29,8 @@ Steps
        (low_rank.py), and take step 3 from there.
 
     A small problem comes here only if members.py has not solved it. It skips step 2, and all of its
-    rows count as near. The active-set engine is steps 1 and 3, with no SMO steps.
+    rows count as near. So does one whose K is nearly diagonal, where most rows will be free.
+    The active-set engine is steps 1 and 3, with no SMO steps.
 
 Stopping rule
     Step 2 ends at a violation of about 0.03, and step 3 at the level of rounding, or when it stops
@@ -56,9 +57,10 @@ from functools import partial
 import numpy as np
 
 from convexsvm.engines.base import Candidate, Engine, Run, hinge_or_its_square
+from convexsvm.engines.smo.block_pivots import is_nearly_diagonal
 from convexsvm.engines.smo.decomposition import Decomposition
 from convexsvm.engines.smo.dual import KernelDual, MergedRows
-from convexsvm.engines.smo.finish import Finish, capacity, rounding_of
+from convexsvm.engines.smo.finish import Finish, capacity, lowest, rounding_of
 from convexsvm.engines.smo.low_rank import RankWatch, solve_on_factor
 from convexsvm.engines.standard_form import StandardForm, in_standard_form
 from convexsvm.numerics.arrays import Floats, Indices
@@ -69,58 +71,108 @@ from convexsvm.problem.kernels.gram import Gram
 _ROUGH_TOLERANCE = 0.03  # Step 2 ends here,
 _STEPS_PER_ROW = 8  # or after so many steps.
 _WORTH_A_ROUGH_PASS = 0.3  # A start below this goes straight to step 3.
+_ONLY_ROUNDING = 1e-6  # A judged start below this is nearer than step 4 would get.
 
 # Tuning: the rows that are near the margin.
 _SMALL = 1500  # Up to this many rows, all of them are.
 _NARROWEST_BAND = 0.02  # Rows within this of needing to move always count as near.
 _FEWEST_ROWS = 256  # So few cost nothing, and may save the engine from being resumed.
 
-_UNSPENT = 1e-9  # Tuning: the share of a ν-regression's total that is more than rounding.
+# Tuning: signs that a ν-regression has ε = 0.
+_UNSPENT = 1e-9  # This share of its total is not needed, and its ε is as small,
+_CROWDED = 0.2  # or this share of the rows is free,
+_MANY = 300  # which is at least so many.
 
 
 def solve(
-    form: StandardForm, start: Candidate | None, run: Run, *, steps: bool = True
+    form: StandardForm,
+    start: Candidate | None,
+    run: Run,
+    *,
+    steps: bool = True,
+    most_total: float = math.inf,
 ) -> Candidate:
-    """Propose a solution by the steps above. With no SMO `steps`, it is the active-set engine."""
-    if steps and start and (found := _with_no_tube(form, start, run)):
-        return found
+    """Propose a solution by the steps above.
+
+    Args:
+        steps: Whether to take SMO steps. Without them, this is the active-set engine.
+        most_total: The solve ends if Σ|α| exceeds it.
+    """
     merged, gram = MergedRows(form), form.gram()
     dual, known = merged.start(start)  # Step 1.
-    everything, measured, watch = np.arange(len(dual)), known is not None, RankWatch(dual, run)
     large = len(dual) > min(_SMALL, capacity(run))
-    first = gram.rough() if large and steps and start is None else gram
+    roughly = large and steps and not is_nearly_diagonal(dual, gram)
+    if large and steps and not roughly and start is None and not dual.equalities.rho:
+        start = merged.candidate(_as_if_diagonal(dual), dual.equalities.u, "stopped")
+        dual = merged.start(start)[0]
+    if steps and start and (found := _with_no_tube(form, start, run)):
+        return found
+
+    everything, measured, watch = np.arange(len(dual)), known is not None, RankWatch(dual, run)
+    first = gram.rough() if roughly and start is None else gram
     dual = dual.part_with_gradient(everything, first, known or dual.at_zero(), or_zero=False)
     known = dual.take(everything) if first is gram else dual.at_zero()
-    survey = dual.survey()
-    if steps and first is gram and dual.has_vanished(-float(dual.alpha @ dual.gradient)):
-        return merged.candidate(dual, survey.u, "vanished")
 
-    if large and steps and survey.violation > _WORTH_A_ROUGH_PASS * dual.unit(survey):  # Step 2.
-        _solve_roughly(first.rough() if first is gram else first, dual, run, watch)
-        measured, survey = False, dual.survey()
-        if found := _with_no_tube(form, merged.candidate(dual, survey.u, "stopped"), run):
+    def has_vanished(part: KernelDual) -> bool:
+        whole = steps and len(part) == len(dual)
+        return whole and dual.has_vanished(-float(part.alpha @ part.gradient))
+
+    def finish(near: Indices, origin: KernelDual, watch: RankWatch | None) -> Candidate:
+        def is_futile(part: KernelDual) -> bool:
+            return has_vanished(part) or np.abs(part.alpha).sum() > most_total
+
+        part = dual.part_with_gradient(near, gram, origin, or_zero=not measured)
+        status = Finish(gram, part, run, rounding_of(dual, measured), watch).solve(is_futile)
+        dual.alpha[near] = part.alpha
+        return merged.candidate(dual, part.survey().u, "vanished" if has_vanished(part) else status)
+
+    survey = dual.survey()
+    if measured and survey.violation < _ONLY_ROUNDING * dual.typical_score():
+        watch.ended()
+    if roughly and survey.violation > _WORTH_A_ROUGH_PASS * dual.unit(survey):  # Step 2.
+        if first is not gram or not has_vanished(dual):
+            _solve_roughly(first.rough() if first is gram else first, dual, run, watch)
+        measured, point = False, merged.candidate(dual, dual.survey().u, "stopped")
+        if not start and not watch.factor and (found := _with_no_tube(form, point, run)):
             return found
     if run.exhausted():
-        return merged.candidate(dual, survey.u * dual.alpha.any(), "stopped")
-
+        return merged.candidate(dual, dual.survey().u * dual.alpha.any(), "stopped")
     if watch.factor is None:  # Step 3.
-        near = _near_margin(dual, _NARROWEST_BAND) if large else everything
-        part = dual.part_with_gradient(near, gram, known, or_zero=not measured)
-        method = Finish(gram, part, run, rounding_of(dual, measured), watch if steps else None)
-        status, dual.alpha[near] = method.solve(), part.alpha
-    if watch.factor is not None:  # Step 4.
-        u, vanished = solve_on_factor(dual, watch, run)
-        point = merged.candidate(dual, u, "vanished" if vanished else "stopped")
-        if found := point if vanished or run.exhausted() else _with_no_tube(form, point, run):
+        near = _near_margin(dual) if large else everything
+        found = finish(near, known, watch if steps else None)
+        if watch.factor is None or found.status != "stopped" or run.exhausted():
             return found
-        gradient, dual = dual.gradient, merged.start(point)[0]
-        near = _near_margin(replace(dual, gradient=gradient), None)
-        part = dual.part_with_gradient(near, gram, dual.at_zero())
-        method = Finish(
-            gram, part, run, rounding_of(dual, False), RankWatch(dual, run, looks=False)
-        )
-        status, dual.alpha[near] = method.solve(), part.alpha
-    return merged.candidate(dual, part.survey().u, status)
+
+    u, vanished = solve_on_factor(dual, watch, run)  # Step 4.
+    found = merged.candidate(dual, u, "vanished" if vanished else "stopped")
+    if vanished or run.exhausted():
+        return found
+    ranks = np.where(dual.free & (dual.alpha != 0), -1.0, np.abs(dual.survey().excess))
+    dual, measured = merged.start(found)[0], False  # That restores the equalities.
+    near = lowest(ranks, int(np.count_nonzero(ranks < 0)) + 2 * _FEWEST_ROWS)
+    return finish(near[(ranks[near] < 0) | ~dual.free[near]], dual.at_zero(), watch.ended())
+
+
+def _as_if_diagonal(dual: KernelDual) -> KernelDual:
+    """The dual at what would be its optimum if K were diagonal, with each group's Σα kept."""
+    from scipy.optimize import brentq
+
+    p, group = dual.at_zero().gradient, dual.equalities.group[dual.rows]
+    diagonal = np.maximum(dual.form.points.diagonal[dual.rows] + dual.ridge, 1e-300)
+
+    def at(level: float) -> Floats:
+        return np.asarray(np.clip((p - level) / diagonal, dual.lower, dual.upper))
+
+    def excess(level: float, own: int) -> float:
+        return float(np.sum(at(level) - dual.alpha, where=group == own))
+
+    alpha, far = at(0.0), 2 * float(np.abs(p).max() + np.abs(dual.alpha).sum() * diagonal.max())
+    for own in range(len(dual.equalities.q) * dual.equalities.grouped):
+        if excess(-far, own) > 0 > excess(far, own):
+            alpha[group == own] = at(brentq(excess, -far, far, (own,), disp=False))[group == own]
+        else:
+            alpha[group == own] = dual.alpha[group == own]
+    return replace(dual, alpha=alpha)
 
 
 def _solve_roughly(gram: Gram, dual: KernelDual, run: Run, watch: RankWatch) -> None:
@@ -132,15 +184,12 @@ def _solve_roughly(gram: Gram, dual: KernelDual, run: Run, watch: RankWatch) -> 
     method.solve(_ROUGH_TOLERANCE, free[np.argsort(-dual.survey().clearances[free])])
 
 
-def _near_margin(dual: KernelDual, band: float | None) -> Indices:
-    """The free rows, some of the nearest to needing to move, and with a `band`, all within it."""
-    survey, free = dual.survey(), dual.free
-    ranks = np.where(free, -np.inf, survey.clearances)
-    count = int(np.count_nonzero(free)) + 2 * _FEWEST_ROWS
-    if band is not None:
-        width = max(2 * survey.violation, band * dual.unit(survey))
-        count = max(int(np.count_nonzero(ranks <= width)), _FEWEST_ROWS)
-    return np.sort(np.argpartition(ranks, min(count, len(dual)) - 1)[:count])
+def _near_margin(dual: KernelDual) -> Indices:
+    """The free rows, and those that are nearest to needing to move."""
+    survey = dual.survey()
+    ranks = np.where(dual.free, -np.inf, survey.clearances)
+    band = max(2 * survey.violation, _NARROWEST_BAND * dual.unit(survey))
+    return lowest(ranks, max(int(np.count_nonzero(ranks <= band)), _FEWEST_ROWS))
 
 
 def _with_no_tube(form: StandardForm, point: Candidate, run: Run) -> Candidate | None:
@@ -159,20 +208,21 @@ def _with_no_tube(form: StandardForm, point: Candidate, run: Run) -> Candidate |
         return np.asarray(np.maximum(form.y * np.tile(alpha.reshape(2, -1).sum(axis=0), 2), 0.0))
 
     model, a = point.classifier, netted(form.y * point.multipliers)
-    if a.sum() >= (1 - _UNSPENT) * form.q[0]:
+    crowded = np.count_nonzero(form.dual_set.interior(a)) > max(_CROWDED * form.n_pairs, _MANY)
+    if a.sum() >= (1 - _UNSPENT) * form.q[0] or not (crowded or model.extra[0] < _UNSPENT):
         return None
     margins = point.margins and replace(point.margins, values=point.margins.values - model.extra[0])
     a = a if margins is None else netted(model.coefficients)
     flat = replace(form, free=FreeVariables(form.F[:, 1:].copy(), form.q[1:]))
-    found = solve(flat, Candidate(flat.classifier(a, model.free[1:]), a, margins=margins), run)
+    start = Candidate(flat.classifier(a, model.free[1:]), a, margins=margins)
+    found = solve(flat, start, run, most_total=float(form.q[0]))
     assert found.multipliers is not None
-    a = found.multipliers
+    a, model = found.multipliers, found.classifier.with_free(np.append(0.0, found.classifier.free))
     unspent = (form.q[0] - math.fsum(a)) / 2
     if unspent < 0:
         return None
     room = (form.costs - a).reshape(2, -1).min(axis=0)
     a = a + np.tile(np.clip(unspent - (np.cumsum(room) - room), 0.0, room), 2)
-    model = found.classifier.with_free(np.append(0.0, found.classifier.free))
     return replace(found, classifier=model, multipliers=np.minimum(a, form.costs))
 
 

@@ -20,11 +20,18 @@ Stopping rule
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from convexsvm.engines.base import Run
-from convexsvm.engines.smo.block_pivots import Iterative, Stored, block_pivots, most_in_one_block
+from convexsvm.engines.smo.block_pivots import (
+    Iterative,
+    Stored,
+    block_pivots,
+    is_nearly_diagonal,
+    most_in_one_block,
+)
 from convexsvm.engines.smo.decomposition import STEP_FLOPS, Decomposition
 from convexsvm.engines.smo.dual import KernelDual, Survey
 from convexsvm.engines.smo.low_rank import RankWatch
@@ -63,6 +70,11 @@ def capacity(run: Run) -> int:
     return min(max(rows, _LEAST_CAPACITY), MOST_POSITIONS - 1)
 
 
+def lowest(ranks: Floats, count: int) -> Indices:
+    """The positions of so many of the lowest ranks, or of all, in ascending order."""
+    return np.sort(np.argpartition(ranks, min(count, len(ranks)) - 1)[:count])
+
+
 def rounding_of(dual: KernelDual, measured: bool) -> float:
     """The rounding error to expect in the gradient of a whole dual.
 
@@ -90,18 +102,22 @@ class Finish:
         self._takes_over = watch.takes_over if watch else lambda flops: False
         self._iterative: tuple[Indices, Iterative] | None = None
         self._may_iterate = self._steps
+        self._diagonal = len(dual) >= _CROWD and is_nearly_diagonal(dual, gram)
         self._random = np.random.default_rng(0)
-        self._blocks_from = math.inf  # The violation below which block pivoting is worth a try.
+        # The violations below which block pivoting is worth a try, on a stored K and on another.
+        self._blocks_from = math.inf
+        self._iterate_from = math.inf if self._diagonal else _NEAR_ENOUGH * dual.typical_score()
 
-    def solve(self) -> str:
-        """Take the header's steps, and return a candidate's status."""
+    def solve(self, is_futile: Callable[[KernelDual], bool] = lambda dual: False) -> str:
+        """Take the header's steps, unless they prove futile. Returns a candidate's status."""
         dual, run = self._dual, self._run
         least, idle = math.inf, 0
-        while idle < _PATIENCE and not run.exhausted():
+        while idle < _PATIENCE and not run.exhausted() and not is_futile(dual):
             survey, n_free = dual.survey(), int(np.count_nonzero(dual.free))
             run.report(min(survey.violation, 1.0))
             near = int(np.count_nonzero(dual.free | (survey.clearances < survey.violation)))
-            crowded = self._may_iterate and n_free >= _CROWD and near > capacity(run)
+            crowded = n_free >= _CROWD and near > capacity(run)
+            crowded = self._may_iterate and (crowded or (self._diagonal and near >= _CROWD))
             stored = n_free <= _MOST_FREE * capacity(run) and not crowded
             tolerance = self._noise if stored else max(self._noise, self._enough())
             if survey.violation <= 2 * tolerance and (self._steps or least < math.inf):
@@ -194,31 +210,32 @@ class Finish:
     def _solve_unstored(self, part: KernelDual, n_near: int, tolerance: float) -> None:
         """Step 2 or step 3, for rows that are too many to store. Then renew the gradient."""
         gram, run, survey = self._gram, self._run, part.survey()
-        self._blocks_from = min(self._blocks_from, _NEAR_ENOUGH * part.typical_score())
-        if survey.violation > 4 * self._blocks_from:
-            self._iterative, target = None, max(self._blocks_from, tolerance)
+        if survey.violation > 4 * self._iterate_from:
+            self._iterative, target = None, max(self._iterate_from, tolerance)
             rough = gram.rough() if target >= _FLOAT32_DIGITS else gram
             end = run.iterations + _STEPS_PER_ROW * len(part)
             method = Decomposition(
                 rough, part, run, lambda flops: self._takes_over(flops) or run.iterations > end
             )
             if not method.solve(target / part.unit(survey), np.arange(0)):
-                self._blocks_from = survey.violation  # SMO crawls, so try the other way now.
+                self._iterate_from = survey.violation  # SMO crawls, so try the other way now.
         else:
             ranks = np.where(part.free, -np.inf, survey.clearances)
             needed = np.flatnonzero(ranks < 0)
             if self._iterative is None or not np.isin(needed, self._iterative[0]).all():
-                if len(needed) <= most_in_one_block(run):
+                if self._diagonal:  # A row that it lacks is cheap to add later.
+                    n_near = min(n_near, len(needed) * 9 // 8)
+                elif len(needed) <= most_in_one_block(run):
                     n_near = min(n_near, most_in_one_block(run))
-                near = np.sort(np.argpartition(ranks, n_near - 1)[:n_near])
+                near = lowest(ranks, n_near)
                 self._iterative = None  # Its memory is needed for the new one.
-                self._iterative = near, Iterative(part.take(near), gram, run)
+                self._iterative = near, Iterative(part.take(near), gram, run, self._diagonal)
             near, system = self._iterative
             moved, target = part.take(near), max(tolerance, _FLOAT32_DIGITS * survey.violation)
             if block_pivots(moved, system, target, run):
                 part.alpha[near] = moved.alpha
             else:
-                self._blocks_from, self._may_iterate = survey.violation / 30, False
+                self._iterate_from, self._may_iterate = survey.violation / 30, False
         everything = np.arange(len(part))
         part.gradient = part.part_with_gradient(
             everything, gram, self._dual, or_zero=False

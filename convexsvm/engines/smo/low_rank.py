@@ -61,14 +61,19 @@ class RankWatch:
         place: Each variable's position among those points.
     """
 
-    def __init__(self, dual: KernelDual, run: Run, *, looks: bool = True) -> None:
+    def __init__(self, dual: KernelDual, run: Run) -> None:
         self._dual, self._memory = dual, run.memory
         self._spent, self._next_rank = 0.0, float(_LEAST_RANK)
         self.factor: LowRank | None = None
         bounded = np.isfinite(dual.upper - dual.lower) | (dual.ridge > 0)
         # With constraints or a hard margin, there may be no optimum to approach.
-        if not looks or dual.equalities.rho or not bounded.all():
+        if dual.equalities.rho or not bounded.all():
             self._next_rank = math.inf
+
+    def ended(self) -> RankWatch:
+        """This watch, with its factor dropped. It looks for no other."""
+        self.factor, self._next_rank = None, math.inf
+        return self
 
     def takes_over(self, flops: float) -> bool:
         """Add to the work that has been spent, and tell whether SMO should stop."""
@@ -116,11 +121,14 @@ def solve_on_factor(dual: KernelDual, watch: RankWatch, run: Run) -> tuple[Float
     dual.alpha, dual.gradient = alpha, p - ridge * alpha - (theta[:rank] @ columns)[watch.place]
     if vanished(alpha):
         return theta[rank:], True
-    free = np.flatnonzero(dual.free)
+    free = np.flatnonzero(dual.free & (alpha != 0))
     if len(free) > len(totals) and not ridge.any():
         first, place = groups(watch.place[free])
-        lower, upper = dual.lower[free], dual.upper[free]
-        prices = -np.sign(lower + upper) + np.random.default_rng(0).uniform(-0.5, 0.5, len(free))
+        signs = np.where(alpha[free] > 0, 1.0, -1.0)  # Each keeps its sign, and is drawn to 0.
+        lower, upper = np.sort(
+            [0 * signs, np.where(signs > 0, dual.upper[free], dual.lower[free])], 0
+        )
+        prices = np.random.default_rng(0).uniform(-0.5, 0.5, len(free)) - signs
         on_free = columns[:, watch.place[free[first]]], place, F[free]
         program = _Program(*on_free, prices, ridge[free], lower, upper, totals, penalty=0.0)
         program.totals = program.combine(alpha[free])
