@@ -69,7 +69,7 @@ def plan(posed: Form, form: str | None, solver: object, run: Run) -> list[Engine
     if able:
         return able
     others = [engine for engine in _by_shape(posed) if engine.refusal(posed, run) is None]
-    remedy = "Raise memory_mb."
+    remedy = "Raise memory_mb, or an estimator's cache_size."
     if others:
         remedy = f'solver="{others[0].name}" can' + (", with no form." if form else ".")
     reason = wanted[0].refusal(posed, run)

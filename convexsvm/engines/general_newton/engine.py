@@ -88,6 +88,7 @@ _STEADY_GAP_IF_KINKED = 1e-7
 _MANY_COLUMNS = 300  # With no more, all are used at once.
 _COLUMNS_JOINING = 150  # At one time, or as many as there are already.
 _NEAR = 1e-3  # The relative gap of a start that needs no interior-point method.
+_TELLING = 0.03  # The relative gap from which that method's multipliers show the missing columns.
 _LIKELY = 0.8  # Of l1. A column with this pull joins too, to spare a later solve.
 _TIED = 0.999  # Of l1. A column with this pull stays, though its weight is 0.
 _CLEARLY_NONZERO = 1e-7  # A start's weight, over its largest.
@@ -257,8 +258,8 @@ def _solve_by_columns(form: Form, start: Candidate | None, run: Run) -> Candidat
     pulls = _pulls(form, a if a is not None and a.any() else _first_ranking(form))
     least_pull = 1.0 if near else 0.0
 
-    def misses_columns(a: Floats) -> bool:
-        return bool((_pulls(form, a)[~chosen] > l1).any())
+    def misses_columns(a: Floats, gap: float) -> bool:
+        return gap < _TELLING and bool((_pulls(form, a)[~chosen] > l1).any())
 
     while True:
         count = max(_COLUMNS_JOINING, int(np.count_nonzero(chosen)))

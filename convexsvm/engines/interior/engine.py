@@ -38,7 +38,6 @@ from convexsvm.problem.objective.losses import SquaredHinge, SquaredShortfall, i
 
 # Tuning.
 _ACCURACY = 1e-10  # Of the relative gap.
-_ROUGH = 0.03
 _PATIENCE = 3  # Steps in which a gap fails to halve,
 _SMALL_GAP = 1e-6  # once it is this small.
 _MOST_UNEVEN = 5000  # Columns.
@@ -79,13 +78,13 @@ def solve(
     run: Run,
     *,
     snapped: bool = True,
-    is_futile: Callable[[Floats], bool] = lambda a: False,
+    is_futile: Callable[[Floats, float], bool] = lambda a, gap: False,
 ) -> Candidate:
     """A point near the optimum.
 
     Args:
         snapped: Whether to take step 3, which moves the objective by more than the gap.
-        is_futile: It is shown the multipliers once they are roughly right, and can end the steps.
+        is_futile: It is shown each step's multipliers and relative gap, and can end the steps.
     """
     standardised = Standardised(form, hinge=False)
     system = _System(form, standardised.form)
@@ -110,7 +109,7 @@ def solve(
         if steps.record(error):
             best = before, path.point
         run.report(min(error, 1.0))
-        if not error > _ACCURACY or (error < _ROUGH and is_futile(multipliers(path.point.z))):
+        if not error > _ACCURACY or is_futile(multipliers(path.point.z), error):
             break
     theta, z = _on_bounds(path, *best, len(system.rows)) if snapped else best[1][:2]
     classifier = standardised.classifier(Classifier.from_theta(theta, form.n_free))

@@ -75,7 +75,7 @@ from convexsvm.engines.newton.lagrangian import Lagrangian, Rows
 from convexsvm.engines.outer_loop import OuterLoop
 from convexsvm.engines.standard_form import Design, StandardForm, in_standard_form
 from convexsvm.numerics.arrays import EPS, Floats, squared_row_norms
-from convexsvm.numerics.products import margins_at
+from convexsvm.numerics.products import margins_at, weighted_sum
 from convexsvm.problem.form import Form
 
 # Tuning: the start.
@@ -114,8 +114,11 @@ def _solve(form: StandardForm, start: Candidate | None, run: Run) -> Candidate:
         return found
     if not interior.takes(form, run):
         return replace(found, status="stalled")
-    start = interior.solve(form, run)  # It needs no σ, and does not mind the features' scales.
+    # That method needs no σ, and does not mind the features' scales.
+    start = interior.solve(form, run, is_futile=lambda a, gap: _vanishes(form, a))
     assert start.multipliers is not None
+    if _vanishes(form, start.multipliers):
+        return start
     margins = np.abs(margins_at(design.Z, form.y, design.theta(start.classifier)))
     sigma = _INTERIOR_SIGMA * start.multipliers.max() / (float(np.median(margins)) or 1.0)
     state = _starting_state(form, design, replace(start, sigma=sigma), run)
@@ -140,7 +143,8 @@ def _rounds(
         # A free row's multiplier has moved by σ(1 − m), which gives the error in its margin.
         margin_error = float(np.abs(state.a - a_before).max()) / state.sigma
         rounding = EPS * (1 + float(design.magnitudes @ np.abs(state.theta[:-1])))
-        settled = gap <= _SETTLED_GAP and margin_error <= _SETTLED_ROUNDINGS * rounding
+        settled = margin_error <= _SETTLED_ROUNDINGS * rounding
+        settled = settled and gap <= _SETTLED_GAP + state.relative_cost_of(rounding)
         if rounds.record(gap) or rounds.least > _MEANINGLESS_GAP or settled:
             best = (state.theta, state.a, settled)
         # Where refinement's factorisation is dear, a few more rounds do its work for less.
@@ -150,8 +154,8 @@ def _rounds(
         if whole and _diverging(form, state):
             status = "diverging"
             break
-        if whole and not form.goals.any() and _cancels(form, state, state.a):
-            status, best = "stalled", (state.theta, state.a, False)  # The optimum may be w = 0.
+        if whole and _vanishes(form, state.a):
+            status, best = "stalled", (state.theta, state.a, False)
             break
         status = "stalled" if rounds.least <= _LOST else "lost"
         status = "converged" if rounds.least <= run.tol else status
@@ -253,13 +257,18 @@ def _diverging(form: StandardForm, state: Lagrangian) -> bool:
     shortfall = (form.goals[hard] - state.margins[hard]).max(initial=0.0)
     if shortfall < (1 if form.hard and form.plain else _DIVERGED) or not state.a[hard].any():
         return False
-    return _cancels(form, state, state.a[hard])
+    return _cancels(form, state.a, float(state.a[hard].sum()))
 
 
-def _cancels(form: StandardForm, state: Lagrangian, a: Floats) -> bool:
-    """Whether each entry of Σαx is nearly 0, beside the most that these multipliers could give."""
-    negligible = _DIVERGED * a.sum() * form.points.column_magnitudes
-    return bool((np.abs(state.theta - state.gradient)[: form.d] <= negligible).all())
+def _vanishes(form: StandardForm, a: Floats) -> bool:
+    """Whether a ν problem's optimum seems to be w = 0, which has no relative gap to close."""
+    return not form.goals.any() and _cancels(form, a, float(a.sum()))
+
+
+def _cancels(form: StandardForm, a: Floats, total: float) -> bool:
+    """Whether each entry of Σαx is nearly 0, beside the most that this total of a could give."""
+    negligible = _DIVERGED * total * form.points.column_magnitudes
+    return bool((np.abs(weighted_sum(form.X, form.y * a)) <= negligible).all())
 
 
 def _refusal(form: Form, run: Run) -> str | None:

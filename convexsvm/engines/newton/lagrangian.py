@@ -262,6 +262,12 @@ class Lagrangian:
         primal = half_norm + losses + float(self._linear_costs @ self.theta) + self._constant
         return (gap + slackness) / (abs(primal) or 1.0)
 
+    def relative_cost_of(self, error: float) -> float:
+        """The loss that this error in each free row's margin would bring, beside ½‖w‖²."""
+        costs = self.rows.costs[(self.a > 0) & (self.a < self.rows.costs)]
+        loss = error * float(costs[costs < np.inf].sum())
+        return min(2 * loss / (self._squared_norm(self.theta) or 1.0), self._run.tol)
+
     def _squared_norm(self, theta: Floats) -> float:
         """‖w‖²."""
         w = theta[: self._design.d]
