@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from solvers import OURS
-from suites import KINDS, SMOOTH
 
 Row = dict[str, Any]
 _TITLES = {
@@ -14,6 +13,7 @@ _TITLES = {
     "text": "Text",
     "rbf": "RBF",
     "squared_hinge": "Squared hinge",
+    "squared_text": "Text, squared hinge",
     "logistic": "Logistic",
     "regression": "RBF regression",
     "nu_regression": "RBF ν-regression",
@@ -90,7 +90,11 @@ def _summary_line(label: str, peer: str, rows: list[Row], key: str) -> list[list
     ratios = [theirs[key] / ours[key] for theirs, ours in pairs]
     at_least = "≥ " if any(theirs["status"] == "capped" for theirs, _ in pairs) else ""
     mean = statistics.geometric_mean(ratios)
-    return [[label, peer, str(len(ratios)), f"{at_least}{mean:.1f}", f"{min(ratios):.2f}"]]
+    line = [label, peer, str(len(ratios)), f"{at_least}{mean:.1f}", f"{min(ratios):.2f}"]
+    excesses = [_excess(row, peer) for row in rows if "objective" in row["results"].get(peer, {})]
+    if key != "seconds" or not excesses:
+        return [[*line, "", ""]]
+    return [[*line, f"{statistics.median(excesses):.0e}", f"{max(excesses):.0e}"]]
 
 
 def markdown(results: dict[str, Any]) -> str:
@@ -105,6 +109,7 @@ def markdown(results: dict[str, Any]) -> str:
             summary += _summary_line(f"{label} prediction", peer, rows, "predict_seconds")
     if summary:
         header = ["suite", "against", "problems", "geometric mean", "worst"]
+        header += ["its median excess over the optimum", "its largest"]
         sections.append(("Speed-up", _table(header, summary)))
     for part, title in _OTHER_TITLES.items():
         if results.get(part):
@@ -153,12 +158,16 @@ def plot(results: dict[str, Any], path: Path) -> None:
         OURS: ("#000000", "o"),
         "LinearSVC": ("#E69F00", "s"),
         "ReHLine": ("#009E73", "D"),
+        "snapml": ("#56B4E9", "X"),
+        "liblinear-multicore": ("#999999", "*"),
         "SVC": ("#0072B2", "^"),
         "CVXPY": ("#CC79A7", "P"),
         "intelex": ("#D55E00", "v"),
     }
     rows = [
-        row for row in results["rows"] if row["intercept"] and row["suite"] not in SMOOTH + KINDS
+        row
+        for row in results["rows"]
+        if row["intercept"] and row["suite"] in ("linear", "text", "rbf")
     ]
     suites = list(dict.fromkeys(row["suite"] for row in rows))
     if not suites:
@@ -179,7 +188,7 @@ def plot(results: dict[str, Any], path: Path) -> None:
         axes.set(title=_TITLES[suite], xlabel="seconds")
         axes.grid(alpha=0.3)
         axes.legend(
-            loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=3, frameon=False, fontsize=8
+            loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2, frameon=False, fontsize=8
         )
     panels[0].set_ylabel("objective over the best, less 1 (floor 1e-12)")
     figure.savefig(path, dpi=110)

@@ -25,7 +25,7 @@ import timing
 import workflows
 from solvers import OURS, SOLVERS
 
-PARTS = ["linear", "text", "rbf", *suites.SMOOTH, *suites.KINDS]
+PARTS = ["linear", "text", "rbf", *suites.SMOOTH, "squared_text", *suites.KINDS]
 PARTS += ["corners", "floor", "constraints", "growth", "latency", "classes", "cv"]
 PARTS += ["updates", "dask", "survey", "everyday", *everyday.PARTS]
 

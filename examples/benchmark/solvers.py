@@ -1,6 +1,7 @@
 """Each solver as a function from arrays to a model. The peers keep their default tolerances."""
 
 import math
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -122,6 +123,24 @@ def _rehline(X: Any, y: Any, case: Case) -> Model:
     return Model(np.ravel(model.coef_), float(np.ravel(model.intercept_)[0]))
 
 
+def _snapml(X: Any, y: Any, case: Case) -> Model:
+    from snapml import SupportVectorMachine
+
+    options = {"fit_intercept": case.intercept, "n_jobs": os.cpu_count(), "random_state": 0}
+    model = SupportVectorMachine(regularizer=1 / case.C, **options).fit(X, y)
+    return Model(np.ravel(model.coef_), float(np.ravel(model.intercept_)[0]))
+
+
+def _liblinear_multicore(X: Any, y: Any, case: Case) -> Model:
+    from liblinear.liblinearutil import train
+
+    method = {"hinge": 3, "squared_hinge": 2, "logistic": 0}[case.loss]
+    flags = f"-q -s {method} -c {case.C} -B {1 if case.intercept else -1} -m {os.cpu_count()}"
+    model = train(y, sparse.csr_matrix(X), flags)
+    w, b = model.get_decfun(model.get_labels().index(1))
+    return Model(np.pad(w, (0, X.shape[1] - len(w))), b)
+
+
 def _cvxpy(X: Any, y: Any, case: Case) -> Model:
     import cvxpy as cp
 
@@ -137,6 +156,8 @@ SOLVERS = {
     "LinearSVC": _linear_svc,
     "LogisticRegression": _logistic_regression,
     "ReHLine": _rehline,
+    "snapml": _snapml,
+    "liblinear-multicore": _liblinear_multicore,
     "SVC": _svc,
     "scikit-learn": _svc,
     "CVXPY": _cvxpy,

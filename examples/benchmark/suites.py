@@ -56,6 +56,8 @@ class Case:
 
     @property
     def loss(self) -> str:
+        if self.suite == "squared_text":
+            return "squared_hinge"
         return self.suite if self.suite in SMOOTH else "hinge"
 
     @property
@@ -68,9 +70,11 @@ class Case:
             return ["scikit-learn"] + ["intelex"] * (self.suite != "one_class")
         if self.suite == "rbf":
             return ["SVC", "intelex"]
+        first = "LogisticRegression" if self.suite == "logistic" else "LinearSVC"
+        peers = [first, "liblinear-multicore"] + ["snapml"] * (self.loss == "hinge")
         if self.suite == "linear" and self.C == 1 and self.data in AGAINST_SLOW_PEERS:
-            return ["LinearSVC", "ReHLine"] + ["SVC", "CVXPY"] * self.intercept
-        return ["LogisticRegression" if self.suite == "logistic" else "LinearSVC"]
+            peers += ["ReHLine"] + ["SVC", "CVXPY"] * self.intercept
+        return peers
 
 
 def cases(quick: bool) -> list[Case]:
@@ -87,6 +91,7 @@ def cases(quick: bool) -> list[Case]:
         for C in (1, 100)
     ]
     linear += [Case(loss, name, C) for loss in SMOOTH for name in names["linear"] for C in (1, 100)]
+    linear += [Case("squared_text", name, C) for name in names["text"] for C in (1, 100)]
     kernels = {"generated": (10, 0.05)} if quick else RBF
     rbf = [Case("rbf", name, C, gamma) for name, (C, gamma) in kernels.items()]
     kinds = [
