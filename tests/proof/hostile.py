@@ -290,6 +290,11 @@ def fault_in(result, problem, path):
     several = isinstance(problem, cs.CrammerSinger)
     if several:
         lower = min(lower + Fraction(effect_of_rounding_alpha(result)), upper)
+        if ours.dual > lower:
+            # The certificate and the file balance α in different ways, so they can end at different
+            # points. Any exact lower bound that is above ours confirms it.
+            closer = cs.solve(problem, threads=1, tol=1e-14, warm_start=result)
+            lower = max(lower, checked(closer, problem, path).lower)
     if ours.dual > -math.inf and not ours.dual <= lower + slack * abs(lower):
         return f"dual is {ours.dual!r}, above {float(lower)!r}"
     if several or ours.dual <= lower == 0:  # The second file has multipliers of 0 in place of ours.
