@@ -270,7 +270,7 @@ def _balanced(stated: checker.Problem, a: Vector, distances: Mapping[int, float]
     changes by a few of its own roundings, however wild its row. Scalable multipliers only shrink.
     """
     may_grow = not _is_scalable(stated)
-    caps = _caps(stated)
+    caps = _caps(stated) if may_grow else {}
 
     def in_equations(free: Vector) -> Vector:
         met_later = checker.LEVEL if stated.kind == "nu-regression" else None
