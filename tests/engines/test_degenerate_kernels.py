@@ -1,6 +1,7 @@
 """Ordinary data on which plain SMO crawls, against LIBSVM and against weak duality in NumPy."""
 
 import itertools
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -80,6 +81,16 @@ CASES = [
     case("factorial", "SVC", lambda: factorial(8), slow=True),
     case("factorial in blocks", "SVC", lambda: factorial(7, 0.8), cache_size=5),
     case("spheres in one block", "SVC", lambda: spheres(1600), cache_size=12),
+    case("nearly diagonal", "SVC", lambda: noisy(normal(1600, 6)), gamma=4, cache_size=20),
+    case("nearly diagonal, nu", "NuSVC", lambda: noisy(normal(1600, 6)), gamma=4, cache_size=20),
+    case(
+        "nearly diagonal, no tube",
+        "NuSVR",
+        lambda: (normal(900, 6), noise(900)),
+        gamma=4,
+        C=10,
+        cache_size=10,
+    ),
     case("weak signal", "SVC", lambda: weak_signal(5000), slow=True),
     case("rare on one feature", "SVC", lambda: rare(normal(2000, 1))),
     case("rare on one feature, large", "SVC", lambda: rare(normal(3200, 1))),
@@ -196,3 +207,27 @@ def test_the_squared_hinge_on_a_factor(intercept):
     assert solution.alpha == pytest.approx(
         200 * signs * np.maximum(1 - signs * scores, 0), abs=1e-3
     )
+
+
+@pytest.mark.parametrize("d", [60, 90])
+def test_a_linear_fit_with_no_tube_resumes(d):
+    X, z = normal(30, d), noise(30)
+    problem = cs.RegressionSVM(X, z, C=1e3, nu=0.5)
+    solution = quietly(problem, solver="smo", tol=1e-15)
+    shortest = np.linalg.lstsq(X - X.mean(axis=0), z - z.mean())[0]
+    assert solution.w == pytest.approx(shortest, abs=1e-9)
+
+
+def test_the_logistic_loss_needs_only_a_factor():
+    n = 2500
+    X, y = noisy(normal(n, 1))
+    problem = cs.SoftSVM(X, y, C=10, loss="logistic", kernel=cs.RBF(1))
+    cs.solve(problem)  # Compiling takes memory too.
+    tracemalloc.start()
+    solution = cs.solve(problem)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    scores = pairwise_kernels(X, metric="rbf", gamma=1) @ solution.alpha + solution.b
+    assert solution.status == "optimal"
+    assert solution.alpha == pytest.approx(10 * (y - 1 / (1 + np.exp(-scores))), abs=1e-4)
+    assert peak < 4 * n * n  # Half of K.

@@ -5,7 +5,7 @@ The problem and the symbols are those of engine.py.
 Steps
     1. Solve the equations that put the free rows on the margin, with no regard for their bounds.
     2. Hold *all* the rows that have left their box, each on its bound.
-    3. Free *all* the held rows that violate by more than the free rows do. Go to 1.
+    3. Free the held rows that violate by more than the free rows do, up to thousands. Go to 1.
 
     Where K is stored, step 1 is solved by a Cholesky factor. Otherwise it is solved by conjugate
     gradients, preconditioned by a float32 factor of the free rows' matrix, or of some diagonal
@@ -37,6 +37,9 @@ from convexsvm.numerics.products import weighted_sum
 from convexsvm.numerics.threads import parallel_map
 from convexsvm.problem.kernels.gram import Gram
 from convexsvm.problem.kernels.kernel_products import UpperTriangle
+
+# Tuning: one round frees at most so many rows, and this share of those that are free.
+_MANY, _MOST_ENTERING = 200, 0.2
 
 # Tuning: when to give up.
 _MOST_LEAVING = 0.3  # The share of the free rows that may leave their box in one round.
@@ -110,6 +113,9 @@ def block_pivots(dual: KernelDual, system: System, tolerance: float, run: Run) -
         wild = leaving.sum() > _MOST_LEAVING * len(rows)
         if wild or done - last_progress >= _PATIENCE:
             break
+        most = _MANY + int(_MOST_ENTERING * len(rows))
+        if np.count_nonzero(entering) > most:  # Each that enters meets some of the others' needs.
+            entering &= needs >= np.partition(needs[entering], -most)[-most]
         excess -= system.times(inside - alpha)
         alpha, imbalance = inside, imbalance + (inside - alpha) @ F
         free = (free & ~leaving) | entering

@@ -212,7 +212,8 @@ def _with_no_tube(form: StandardForm, point: Candidate, run: Run) -> Candidate |
     if a.sum() >= (1 - _UNSPENT) * form.q[0] or not (crowded or model.extra[0] < _UNSPENT):
         return None
     margins = point.margins and replace(point.margins, values=point.margins.values - model.extra[0])
-    a = a if margins is None else netted(model.coefficients)
+    if margins is not None and not form.linear:  # They are those of the model's coefficients.
+        a = netted(model.coefficients)
     flat = replace(form, free=FreeVariables(form.F[:, 1:].copy(), form.q[1:]))
     start = Candidate(flat.classifier(a, model.free[1:]), a, margins=margins)
     found = solve(flat, start, run, most_total=float(form.q[0]))

@@ -50,7 +50,7 @@ _PATIENCE = 4  # Rounds that gain nothing.
 # Tuning: SMO steps come in bursts, for as long as each burst does one of two things.
 _GAIN = 30  # It divides the violation by this,
 _ROLES_CHANGED = 4  # or moves more rows than this onto or off a bound,
-_STEPS_PER_FREE_PAIR = 0.02  # until the steps have cost as much as a few factorisations.
+_STEPS_PER_FREE_PAIR = 0.006  # until the steps have cost as much as a factorisation.
 _MANY_FREE = 300  # From here on, block pivoting is tried.
 _PIVOT_FLOPS = 5  # For each entry that a pivot reads.
 _FLOPS_AT_ONCE = 3e9  # In one compiled call. It bounds the wait for Ctrl-C.

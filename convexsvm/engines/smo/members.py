@@ -39,7 +39,8 @@ from convexsvm.problem.terms import Iterates, Terms, carry_over
 # Tuning: `work` is counted in multiplications, of which a processor does some 10¹⁰ in a second.
 _MOST_WORK = 3e9  # For one member, and also for one call, so that Ctrl-C gets through.
 _MOST_STEP_WORK = 6e8  # For one member's steps and pivots. One that needs more is crawling.
-_MOST_FREE = 1000  # With more free variables, engine.py has the quicker methods.
+_WORK_PER_FREE_PAIR = 1000  # It is allowed this on top, for each pair of free variables.
+_MOST_FREE = 1500  # With more free variables, engine.py has the quicker methods.
 _MOST_ROUNDS = 500
 _FEWEST_PILES = 4
 _MOST_PILES = 96
@@ -284,7 +285,9 @@ def _rounds(
         first_violation = max(first_violation, violation)
         if not violation > 4 * rounding or work > _MOST_WORK or steps + pivots >= most_steps:
             break
-        if step_work > _MOST_STEP_WORK or (done > 0 and size - entering > _MOST_FREE):
+        n_free = size - entering
+        crawls = step_work > _MOST_STEP_WORK + _WORK_PER_FREE_PAIR * n_free * n_free
+        if crawls or (done > 0 and n_free > _MOST_FREE):
             break
     return steps, pivots, work + step_work
 

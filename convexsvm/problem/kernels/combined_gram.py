@@ -7,6 +7,7 @@ import numpy as np
 from convexsvm.numerics.arrays import Floats, Indices, Matrix
 from convexsvm.numerics.duplicates import groups
 from convexsvm.problem.kernels.gram import Gram
+from convexsvm.problem.kernels.stored_gram import submatrix
 
 
 def combine(gram: Gram, originals: Indices, among: slice, weights: Matrix) -> Floats:
@@ -53,13 +54,13 @@ class CombinedGram(Gram):
         return self.block(left, right)
 
     def block(self, rows: Indices, columns: Indices) -> Floats:
-        places = self._originals.take(columns, mode="clip")  # Combinations are overwritten below.
-        distinct, position = self._distinct(places)
-        repeats = 4 * len(distinct) < 3 * len(columns)
-        block = self._gram.block(
-            self._originals.take(rows, mode="clip"), distinct if repeats else places
-        )
-        block = block.take(position, axis=1) if repeats else block
+        # Combinations are overwritten below.
+        points = [self._originals.take(side, mode="clip") for side in (rows, columns)]
+        (left, of_rows), (right, of_columns) = map(self._distinct, points)
+        if 2 * len(left) * len(right) < len(rows) * len(columns):
+            block = submatrix(self._gram.block(left, right), of_rows, of_columns)
+        else:
+            block = self._gram.block(*points)
         for side, own, other in ((block, rows, columns), (block.T, columns, rows)):
             combined = np.flatnonzero(own >= self._n)
             side[combined] = self._products[np.ix_(other, own[combined] - self._n)].T

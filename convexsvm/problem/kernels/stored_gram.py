@@ -54,7 +54,7 @@ def _add_rows(K: Floats, rows: Indices, weights: Floats, start: int, sums: Float
 
 def submatrix(K: Floats, rows: Indices, columns: Indices) -> Floats:
     """K[rows][:, columns], in one pass."""
-    block = np.empty((len(rows), len(columns)))
+    block = np.empty((len(rows), len(columns)), K.dtype)
     if block.size < _WORTH_SPLITTING:
         _gather(K, rows, columns, block)
     else:
