@@ -78,7 +78,8 @@ class FileModel:
         """
         from convexsvm.files.data.reader import read_data
 
-        return read_data(path, like=self.layout, **{"missing": None, **options})
+        options.setdefault("missing", None)
+        return read_data(path, like=self.layout, **options)
 
     def predict(self, data: Data) -> NDArray[Any]:
         """The predicted labels, as `Dataset.y` holds them. One-class gives −1 for an outlier."""
