@@ -313,5 +313,5 @@ def _own_multiclass_answer(
         losses = form.violations(form.scores(candidate.theta)).max(axis=1)
         errors = np.abs(solution.raw.variables["xi"] - losses)
         slack_error = float(errors[form.shares > 0].max())  # A weightless row's ξ is free.
-    unrefined = multiclass_stages.certify(form, candidate)
+    unrefined = multiclass_stages.certificate_of(form, candidate)
     return OwnAnswer(unrefined.primal), unrefined, slack_error

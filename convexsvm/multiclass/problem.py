@@ -17,6 +17,10 @@ from convexsvm.problem.inputs import as_distributions, centre_exactly, smoothed
 
 _MOST_TARGETS = 2e8  # Rows times classes. With more, y is probably not a set of labels.
 
+# What each solver holds at once: copies of Θ, and arrays with a number for each row and class.
+_COPIES = {"newton": (12, 14), "coordinate": (1, 9)}
+ALWAYS_ALLOWED = 5e6  # Bytes of workspace that no budget covers.
+
 # Tuning: the entries that are worked on at once.
 _GROUP_ENTRIES = 2**18
 _ROW_GROUP_ENTRIES = 2**15
@@ -96,6 +100,23 @@ class MulticlassForm:
         """λ‖W − V‖², where V is the W that these residuals imply. It ignores rounding."""
         return self.penalty(self.gradient(theta, residuals)) / (2 * self.lam) ** 2
 
+    def mean_loss(self, scores: Floats) -> float:
+        """Σπᵢ·lossᵢ at these scores, in plain floats."""
+        raise NotImplementedError
+
+    def objective(self, theta: Floats) -> float:
+        """The mean loss plus the penalty, in plain floats."""
+        return self.mean_loss(self.scores(theta)) + self.penalty(theta)
+
+    def memory(self, solver: str) -> float:
+        """The bytes that a native solver needs, before any preconditioner."""
+        (size, classes), (thetas, arrays) = self.shape, _COPIES[solver]
+        return 8.0 * classes * (thetas * size + arrays * len(self.shares))
+
+    def fits(self, solver: str, budget: float) -> bool:
+        """Whether a native solver can keep to so many bytes."""
+        return self.memory(solver) <= max(budget, ALWAYS_ALLOWED)
+
     def class_groups(self) -> list[slice]:
         """Ranges of classes, each of which has a few megabytes of weights at most."""
         size, classes = self.shape
@@ -127,10 +148,8 @@ class CrammerSingerForm(MulticlassForm):
         """Shape (n, J): vᵢⱼ = [j ≠ yᵢ] + fⱼ(xᵢ) − f_yᵢ(xᵢ), which is 0 at the label."""
         return np.asarray((scores - self.at_labels(scores)) + (1 - self.targets))
 
-    def objective(self, theta: Floats) -> float:
-        """The mean loss plus the penalty, in plain floats."""
-        losses = row_maxima(self.violations(self.scores(theta)))
-        return float(self.shares @ losses) + self.penalty(theta)
+    def mean_loss(self, scores: Floats) -> float:
+        return float(self.shares @ row_maxima(self.violations(scores)))
 
     def resolution(self, theta: Floats) -> Floats:
         """Shape (n,): how far the rounding of Θ's entries can move each row's violations."""
@@ -182,17 +201,16 @@ class SoftmaxForm(MulticlassForm):
         logs = np.log(np.where(self.targets > 0, self.targets, 1.0))
         return np.asarray(np.einsum("ij,ij->i", self.targets, logs - log_probabilities))
 
+    def mean_loss(self, scores: Floats) -> float:
+        return float(self.shares @ self.divergences(self.log_probabilities(scores)))
+
 
 class MulticlassProblem:
     """What `Softmax` and `CrammerSinger` share: the rows, their weights and the strength."""
 
     _classes: NDArray[Any]
+    _feature_names: tuple[Any, ...] | None
     _form: MulticlassForm
-
-    def _read_rows(self, X: Any) -> Matrix:
-        rows = checks.training_rows(X)
-        self._feature_names = checks.column_names(X)
-        return rows
 
     def _common_fields(
         self,
@@ -283,7 +301,7 @@ class CrammerSinger(MulticlassProblem):
         intercept: bool = True,
         sample_weight: Any = None,
     ) -> None:
-        rows = self._read_rows(X)
+        rows, self._feature_names = checks.training_rows(X), checks.column_names(X)
         self._classes, targets = _one_hot(y, rows.shape[0])
         C = 1.0 if lam is None and C is None else C
         fields = self._common_fields(rows, targets, sample_weight, lam, C, intercept)
@@ -324,7 +342,7 @@ class Softmax(MulticlassProblem):
         divergence: str = "kl",
         power: float | None = None,
     ) -> None:
-        rows = self._read_rows(X)
+        rows, self._feature_names = checks.training_rows(X), checks.column_names(X)
         self._classes, targets = _targets(y, rows.shape[0])
         targets = smoothed(targets, smoothing)
         fields = self._common_fields(

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexsvm.certificate.gap import Certificate
-from convexsvm.certificate.support import Support
+from convexsvm.certificate.support import WIDEST_BAND, Support
 from convexsvm.common.checks import refuse_lazy
 from convexsvm.common.tables import html_facts
 from convexsvm.multiclass.problem import (
@@ -18,7 +18,6 @@ from convexsvm.multiclass.problem import (
     MulticlassForm,
     MulticlassProblem,
     Softmax,
-    SoftmaxForm,
     log_probabilities,
 )
 from convexsvm.numerics import compensated
@@ -28,6 +27,9 @@ from convexsvm.problem.scorer import Scorer
 from convexsvm.solution.on_demand import HasDeferredFields
 from convexsvm.solution.result import RawResult
 from convexsvm.solution.status import Status
+
+# A margin counts as 1 if this many roundings of each entry of Θ could make it so.
+_ROUNDINGS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,8 +184,8 @@ def plain_model_notes(
     scores = form.scores(theta)
     in_floats = shifted(form.X, form.centre) @ theta[:-1] + b
     with np.errstate(all="ignore"):
-        worst = max(_mean_loss(form, in_floats), _mean_loss(form, scores + error_in_b))
-        rise = (worst - _mean_loss(form, scores)) / objective
+        worst = max(form.mean_loss(in_floats), form.mean_loss(scores + error_in_b))
+        rise = (worst - form.mean_loss(scores)) / objective
     if not rise > tol:
         return ()
     return (
@@ -192,10 +194,20 @@ def plain_model_notes(
     )
 
 
-def _mean_loss(form: MulticlassForm, scores: Floats) -> float:
-    """The mean loss at these scores, but for a constant."""
-    if isinstance(form, CrammerSingerForm):
-        return float(form.shares @ form.violations(scores).max(axis=1))
-    assert isinstance(form, SoftmaxForm)
-    logs = np.where(form.targets > 0, form.log_probabilities(scores), 0.0)
-    return -float(form.shares @ (form.targets * logs).sum(axis=1))
+@np.errstate(all="ignore")  # A row of weight 0 may overflow.
+def find_support(form: CrammerSingerForm, theta: Floats, residuals: Floats) -> Support:
+    """Sort the rows by role. A margin counts as 1 within the accuracy that the solution shows."""
+    weighted = form.shares > 0
+    v = form.violations(form.scores(theta))
+    excess = -np.where(form.targets > 0, -np.inf, v).max(axis=1)  # The margin less 1.
+    a = form.at_labels(residuals)[:, 0]
+    # As for two classes, a row breaks complementary slackness by the lesser of two errors.
+    unmet = np.where(excess > 0, a, 1 - a) / (a.max() or 1.0)
+    accuracy = float(np.minimum(np.abs(excess), unmet)[weighted].max())
+    tolerance = min(2 * accuracy, WIDEST_BAND) + _ROUNDINGS * form.resolution(theta)
+    return Support(
+        indices=read_only(np.flatnonzero(weighted & (a > 0))),
+        on_margin=read_only(np.flatnonzero(weighted & (np.abs(excess) <= tolerance))),
+        violators=read_only(np.flatnonzero(weighted & (excess < -tolerance))),
+        dense=False,
+    )

@@ -14,11 +14,8 @@ from convexsvm.certificate.gap import Certificate, without_bounds
 from convexsvm.engines import cvxpy_backend
 from convexsvm.engines.base import Attempt, Engine, ProgramReport, Run
 from convexsvm.errors import InputError
-from convexsvm.multiclass.certificate import crammer_singer as max_certificate
-from convexsvm.multiclass.certificate import softmax as softmax_certificate
-from convexsvm.multiclass.certificate.gap import within_rows
-from convexsvm.multiclass.engines import coordinate, crammer_singer, softmax
-from convexsvm.multiclass.engines.memory import fits, least_memory, newton_memory
+from convexsvm.multiclass import coordinate, crammer_singer, softmax
+from convexsvm.multiclass.certificate import certify, within_rows
 from convexsvm.multiclass.problem import (
     CrammerSingerForm,
     MulticlassForm,
@@ -31,6 +28,7 @@ from convexsvm.multiclass.solution import (
     MulticlassSolution,
     SoftmaxModel,
     SoftmaxSolution,
+    find_support,
     plain_model_notes,
 )
 from convexsvm.numerics import compensated
@@ -106,16 +104,11 @@ class _MulticlassTask(Task[Candidate, Candidate]):
         point, aside = candidate, self.run.aside()
         if self._may_refine and engine.form and not self.run.stopped_by and point.theta.any():
             point = _solve_natively("newton", self.form, point, aside)
-        return replace(point, certificate=certify(self.form, point)), aside.iterations
+        return replace(point, certificate=certificate_of(self.form, point)), aside.iterations
 
     def zero(self, status: str) -> tuple[Candidate, Candidate]:
         point = Candidate(np.zeros(self.form.shape), None, status)
-        return point, replace(point, certificate=certify(self.form, point))
-
-
-def _zero(posed: MulticlassForm) -> Floats:
-    """Θ = 0, in no memory."""
-    return np.broadcast_to(0.0, posed.shape)
+        return point, replace(point, certificate=certificate_of(self.form, point))
 
 
 def _reserve_time(posed: MulticlassForm, run: Run) -> None:
@@ -145,12 +138,12 @@ def _plan(posed: MulticlassForm, form: str | None, solver: object, run: Run) -> 
     natives = _native_solvers(posed)
     name = ("clarabel" if form else natives[0]) if solver is None else str(solver).lower()
     if name in natives and form is None:
-        if name == "lbfgs":
-            return [Engine(name, _solve_locally, refinable=False)]
-        names = _those_that_fit(posed, natives if solver is None else (name,), run)
+        names = natives if solver is None else (name,)
+        if isinstance(posed, CrammerSingerForm):  # Softmax's solvers adapt to the memory.
+            names = _those_that_fit(posed, names, run)
         if names[0] == "newton":  # Where it stalls, coordinate descent does no better.
             names = names[:1]
-        return [Engine(name, partial(_solve_natively, name)) for name in names]
+        return [Engine(n, partial(_solve_natively, n), refinable=posed.convex) for n in names]
     if name not in cvxpy_backend.installed_solvers():
         what = "this problem in a form" if form else "this problem"
         raise InputError(
@@ -162,15 +155,13 @@ def _plan(posed: MulticlassForm, form: str | None, solver: object, run: Run) -> 
     return [Engine(name, partial(_solve_program, form, name), form=form)]
 
 
-def _those_that_fit(posed: MulticlassForm, solvers: tuple[str, ...], run: Run) -> list[str]:
-    """Those of these solvers that can keep to the memory budget. Softmax's always can."""
-    needs = {"newton": newton_memory(posed), "coordinate": least_memory(posed)}
-    adapts = isinstance(posed, SoftmaxForm)
-    able = [name for name in solvers if adapts or fits(needs[name], run)]
+def _those_that_fit(posed: MulticlassForm, solvers: tuple[str, ...], run: Run) -> tuple[str, ...]:
+    """Those of these solvers that can keep to the memory budget."""
+    able = tuple(name for name in solvers if posed.fits(name, run.memory))
     if able:
         return able
     size, classes = posed.shape
-    least = math.ceil(min(needs[name] for name in solvers) / 1e6)
+    least = math.ceil(min(map(posed.memory, solvers)) / 1e6)
     raise InputError(
         f"The weights and scores of {classes:,} classes, on {size - 1:,} features and "
         f"{len(posed.shares):,} rows, need {least:,} MB, but memory_mb is {run.memory / 1e6:g}. "
@@ -206,38 +197,25 @@ def _starting_point(posed: MulticlassForm, previous: object, engine: Engine) -> 
 def _solve_natively(
     name: str, posed: MulticlassForm, start: Candidate | None, run: Run
 ) -> Candidate:
-    """Run a native engine of a convex problem."""
-    start = start or Candidate(_zero(posed))
-    if isinstance(posed, SoftmaxForm):
-        theta, residuals = softmax.solve(posed, start.theta, run)
+    """Run the native engine of this name."""
+    theta = start.theta if start else np.broadcast_to(0.0, posed.shape)  # It takes no memory.
+    residuals = None
+    if isinstance(posed, CrammerSingerForm):
+        form, rows = posed.weighted_only(), posed.weighted_rows
+        residuals = np.zeros(posed.targets.shape)
+        if start and start.residuals is not None:
+            residuals[rows] = within_rows(form.targets, start.residuals[rows])
+        solve = crammer_singer.solve if name == "newton" else coordinate.solve
+        theta, residuals[rows], converged = solve(form, theta, residuals[rows], run)
+        if run.stopped_by != "time_limit":
+            theta = crammer_singer.clear_margins(form, theta, residuals[rows], run.tol)
+    elif isinstance(posed, SoftmaxForm) and name == "newton":
+        theta, residuals = softmax.solve(posed, theta, run)
         converged = residuals is not None
     else:
-        assert isinstance(posed, CrammerSingerForm)
-        solve = crammer_singer.solve if name == "newton" else coordinate.solve
-        rows = posed.weighted_rows
-        theta, found, converged = solve(
-            posed.weighted_only(), start.theta, _residuals(posed, start)[rows], run
-        )
-        residuals = np.zeros(posed.targets.shape)
-        residuals[rows] = found
+        assert isinstance(posed, SoftmaxForm)
+        theta, converged = softmax.solve_variant(posed, theta if start else None, run)
     return Candidate(theta, residuals, "converged" if converged else "stopped")
-
-
-def _solve_locally(posed: MulticlassForm, start: Candidate | None, run: Run) -> Candidate:
-    """Run L-BFGS on a variant of softmax. By default it starts at the convex optimum."""
-    from convexsvm.multiclass.engines import local
-
-    assert isinstance(posed, SoftmaxForm)
-    if start is not None:
-        theta = start.theta
-    else:
-        convex = replace(posed, entropy_weight=0.0, divergence="kl", power=None)
-        theta = softmax.solve(convex, _zero(posed), run.aside())[0]
-        if posed.power is not None:  # (1 + z/p)ᵖ is near exp(z), while 1 + z/p stays positive.
-            theta = theta / max(posed.power, 2 * float(np.abs(posed.scores(theta)).max()))
-            theta[-1] += 1.0
-    theta, stationary = local.solve(posed, theta, run)
-    return Candidate(theta, None, "converged" if stationary else "stopped")
 
 
 def _solve_program(
@@ -268,34 +246,14 @@ def _solve_program(
     return Candidate(np.nan_to_num(theta), residuals, status, report)
 
 
-def certify(posed: MulticlassForm, point: Candidate) -> Certificate:
+def certificate_of(posed: MulticlassForm, point: Candidate) -> Certificate:
     """The bounds on the optimum. A variant of softmax has only its objective and its gradient."""
-    if isinstance(posed, CrammerSingerForm):
-        return max_certificate.certify(posed, point.theta, _residuals(posed, point))
-    assert isinstance(posed, SoftmaxForm)
     if posed.convex:
-        return softmax_certificate.certify(posed, point.theta, point.residuals)
-    from convexsvm.multiclass.engines import local
-
-    value, gradient = local.objective(posed, point.theta)
+        return certify(posed, point.theta, point.residuals)
+    assert isinstance(posed, SoftmaxForm)
+    value, gradient = softmax.variant_objective(posed, point.theta)
     stationarity = float(np.linalg.norm(gradient))
     return replace(without_bounds(value), stationarity=stationarity, complementarity=0.0)
-
-
-def _residuals(posed: MulticlassForm, point: Candidate) -> Floats:
-    """The point's residuals, or 0, which is always feasible."""
-    return np.broadcast_to(0.0, posed.targets.shape) if point.residuals is None else point.residuals
-
-
-def _raw_result(posed: MulticlassForm, attempt: Attempt[Candidate, Candidate]) -> RawResult:
-    point, engine = attempt.candidate, attempt.engine
-    variables = {"W": point.theta[:-1].T, "b": _intercepts(posed, point.theta)}
-    if point.program is not None:  # Its own b is for the centred rows.
-        variables = {**point.program.variables, **variables}
-    variables = {name: read_only(values) for name, values in variables.items()}
-    return RawResult(
-        engine.name, engine.form, point.status, attempt.iterations, attempt.seconds, variables
-    )
 
 
 def _solution(
@@ -309,28 +267,37 @@ def _solution(
     if status == "optimal":
         notes = plain_model_notes(posed, theta, b, certificate.primal, run.tol)
         if best.refinement_steps:
-            own = OwnAnswer(certify(posed, best.candidate).primal)
+            own = OwnAnswer(certificate_of(posed, best.candidate).primal)
             notes += own.notes(best.engine.name, certificate)
     W = np.asfortranarray(theta[:-1].T)  # It can be large, and in this order it needs no copy.
     scorer = Scorer(Linear(), posed.centre, problem.feature_names, None, W, theta[-1])
+    point, engine = best.candidate, best.engine
+    variables = dict(point.program.variables) if point.program else {}
+    # A program's own b is for the centred rows.
+    variables |= {"W": point.theta[:-1].T, "b": _intercepts(posed, point.theta)}
+    variables = {name: read_only(values) for name, values in variables.items()}
+    raw = RawResult(
+        engine.name, engine.form, point.status, best.iterations, best.seconds, variables
+    )
     fields: dict[str, Any] = {
         "problem": problem,
         "status": status,
         "objective": certificate.primal,
         "b": b,
         "certificate": certificate,
-        "raw": _raw_result(posed, best),
+        "raw": raw,
         "notes": notes,
     }
     if isinstance(posed, SoftmaxForm):
         model = SoftmaxModel(scorer, problem.classes, posed.temperature, posed.power)
         return SoftmaxSolution(_model=model, time=run.seconds_used, **fields)
     assert isinstance(posed, CrammerSingerForm)
-    residuals = _residuals(posed, best.verdict)
+    residuals = best.verdict.residuals
+    residuals = np.zeros(posed.targets.shape) if residuals is None else residuals
     return CrammerSingerSolution(
         _model=MulticlassModel(scorer, problem.classes),
         alpha=read_only((problem.C * problem._weights)[:, None] * residuals + 0.0),
-        support=deferred(partial(max_certificate.find_support, posed, theta, residuals)),
+        support=deferred(partial(find_support, posed, theta, residuals)),
         _tol=run.tol,
         time=run.seconds_used,
         **fields,

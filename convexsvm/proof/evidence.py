@@ -26,7 +26,6 @@ from convexsvm.certificate import rounding
 from convexsvm.certificate.gap import scaled_to_feasibility
 from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.primal_point import feasible_primal
-from convexsvm.multiclass.exact import exact_point
 from convexsvm.multiclass.solution import CrammerSingerSolution
 from convexsvm.numerics.exact_feasibility import Equations, feasible_change, fits
 from convexsvm.numerics.exact_sums import Rationals, rationals
@@ -79,14 +78,17 @@ def exact_evidence(stated: checker.Problem, result: Result) -> Evidence:
 
 
 def _with_crammer_singer(evidence: Evidence, solution: CrammerSingerSolution) -> Evidence:
-    point = exact_point(solution)
-    alpha = point.alpha.T.ravel()  # A rival's multiplier is −2λα, and the label has none.
+    centre = solution.centre
+    W, centred = rationals(solution.W.ravel()).reshape(solution.W.shape), np.flatnonzero(centre)
+    b = rationals(solution.offset) - W[:, centred] @ rationals(centre[centred])
+    alpha = solution.alpha.T.ravel()  # A rival's multiplier is −2λα, and the label has none.
+    scale = -2 * statement.exact_lambda(solution.problem)
     return replace(
         evidence,
         writers_tolerance=solution._tol,
-        coefficients=dict(enumerate(point.W.ravel())),
-        free=dict(enumerate(point.b)),
-        multipliers={k: -2 * point.lam * a for k, a in enumerate(alpha) if a < 0},
+        coefficients=dict(enumerate(W.ravel())),
+        free=dict(enumerate(b)),
+        multipliers={k: scale * Fraction(alpha[k]) for k in np.flatnonzero(alpha < 0).tolist()},
     )
 
 

@@ -50,7 +50,7 @@ def test_it_matches_liblinear():
 
 @pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
 def test_on_features_of_one_scale_the_first_sweeps_are_enough(layout, monkeypatch):
-    monkeypatch.delattr("convexsvm.multiclass.engines.crammer_singer.minimise")
+    monkeypatch.delattr("convexsvm.multiclass.crammer_singer.minimise")
     rows, y = load_wine(return_X_y=True)
     rows = (rows - rows.mean(axis=0)) / rows.std(axis=0)
     peer = LinearSVC(

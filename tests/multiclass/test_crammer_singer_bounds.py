@@ -8,8 +8,7 @@ from helpers import fractions, quietly
 from scipy import sparse
 
 import convexsvm as cs
-from convexsvm.multiclass.certificate.crammer_singer import certify
-from convexsvm.multiclass.exact import exact_point
+from convexsvm.multiclass.certificate import certify
 
 
 def lemke(M, q):
@@ -101,7 +100,13 @@ def theta_of(solution):
     return np.vstack([solution.W.T, solution.offset])
 
 
-def check_bounds(problem, reference, seed):
+def checked(solution, path):
+    """What the proof checker finds, in fractions."""
+    cs.prove(solution, path / "proof")
+    return cs.verify(path / "proof").parts[0]
+
+
+def check_bounds(problem, reference, seed, path):
     form, optimum = problem._form, reference.minimum()
 
     def assert_bounds(certificate, theta):
@@ -115,10 +120,8 @@ def check_bounds(problem, reference, seed):
         solution = quietly(problem, **method)
         model = assert_bounds(solution.certificate, theta_of(solution))
         assert solution.status != "optimal" or model - optimum <= Fraction(1e-9) * model
-        point = exact_point(solution)
-        assert point.lam == reference.lam
-        assert reference.primal(point.W, point.b) == model
-        assert reference.dual(point.alpha) <= optimum
+        proof = checked(solution, path)
+        assert proof.lower <= optimum <= proof.upper == model
 
     # Wrong models, and dual points that break their constraints by a little or a lot.
     rng = np.random.default_rng(seed)
@@ -135,26 +138,26 @@ def check_bounds(problem, reference, seed):
 @pytest.mark.parametrize(
     "seed", [*range(6), 588, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 50))]
 )
-def test_the_bounds_hold_exactly(seed):
+def test_the_bounds_hold_exactly(seed, tmp_path):
     problem, reference = badly_scaled(seed)
-    solution = check_bounds(problem, reference, seed)
-    point = exact_point(solution)
+    solution = check_bounds(problem, reference, seed, tmp_path)
+    proof = checked(solution, tmp_path)
     assert solution.status == "optimal"
-    assert reference.dual(point.alpha) >= (1 - Fraction(1e-9)) * reference.primal(point.W, point.b)
+    assert proof.lower >= (1 - Fraction(1e-9)) * proof.upper
 
 
 @pytest.mark.parametrize("seed", [58, 153, 165, 225])
-def test_the_bounds_hold_where_floats_can_hardly_resolve_the_optimum(seed):
+def test_the_bounds_hold_where_floats_can_hardly_resolve_the_optimum(seed, tmp_path):
     """C·‖x‖² is above 10¹³ in each."""
-    check_bounds(*badly_scaled(seed), seed)
+    check_bounds(*badly_scaled(seed), seed, tmp_path)
 
 
 @pytest.mark.parametrize("refine", [True, False])
 @pytest.mark.parametrize("form", ["slack", "hinge", "dual"])
 @pytest.mark.parametrize("seed", [3, 10])
-def test_the_bounds_hold_for_every_form(seed, form, refine):
+def test_the_bounds_hold_for_every_form(seed, form, refine, tmp_path):
     problem, reference = badly_scaled(seed)
     solution = quietly(problem, form=form, refine=refine)
-    point, certificate = exact_point(solution), solution.certificate
+    certificate = solution.certificate
     assert Fraction(certificate.dual) <= reference.minimum()
-    assert reference.primal(point.W, point.b) <= Fraction(certificate.primal)
+    assert checked(solution, tmp_path).upper <= Fraction(certificate.primal)

@@ -8,7 +8,7 @@ import pytest
 from helpers import quietly
 
 import convexsvm as cs
-from convexsvm.multiclass.certificate.softmax import certify
+from convexsvm.multiclass.certificate import certify
 
 exact = np.vectorize(Decimal, otypes=[object])
 

@@ -23,8 +23,8 @@ def overflow(*given, **named):
 @pytest.mark.parametrize(
     ("engine", "problem", "at_zero"),
     [
-        ("multiclass.engines.softmax", lambda: cs.Softmax(X, Y, C=1), np.log(2)),
-        ("multiclass.engines.crammer_singer", lambda: cs.CrammerSinger(X, Y), 1),
+        ("multiclass.softmax", lambda: cs.Softmax(X, Y, C=1), np.log(2)),
+        ("multiclass.crammer_singer", lambda: cs.CrammerSinger(X, Y), 1),
         ("blocks.engine", lambda: cs.SoftSVM(da.from_array(X), da.from_array(Y), C=1), 1),
     ],
 )

@@ -10,23 +10,27 @@ Problem
 
         P − D = Σπᵢ·(row i's term) + λ‖W − V‖².
 
-    No term is negative. A `RowTerms` bounds the rows' terms and their losses.
+    No term is negative. Only the rows' losses and terms depend on which problem it is: they are
+    bounded by `_Violations` for Crammer–Singer, and by `_Divergences` for softmax.
 
 Steps
     1. Bound P.
     2. Show that an exactly feasible point is near the given one. Each row's largest p takes up the
        rounding of the row's sum. If e = Σπᵢrᵢ, a fraction θωᵢ of row i's mass is then shared out in
        proportion to μ + e/θ, where μ = Σπᵢωᵢpᵢ. That makes the balance exact, and no p is negative
-       if θ ≥ max|eⱼ|/μⱼ. A row with an extreme score gets a small ωᵢ, since moving it is costly.
+       if θ ≥ max|eⱼ|/μⱼ. A row with an extreme score gets a small *mobility* ωᵢ, since moving it
+       is costly.
     3. Bound the terms at that point. The move changes V linearly.
     4. Add them up and round outward, as for every certificate (certificate/sums.py).
 
 certificate/rounding.py has the error terms and their assumptions.
 """
 
+from __future__ import annotations
+
 import math
 from dataclasses import replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,30 +38,31 @@ from convexsvm.certificate import rounding
 from convexsvm.certificate.gap import Certificate, on_scale, without_bounds
 from convexsvm.certificate.gap_terms import linear_penalty_gap
 from convexsvm.certificate.sums import Bounded, RowSums, add_up
-from convexsvm.multiclass.problem import MulticlassForm
+from convexsvm.multiclass.problem import CrammerSingerForm, MulticlassForm, SoftmaxForm
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import (
+    EPS,
     Floats,
     Indices,
     Matrix,
     flat_rows,
     is_dense,
+    row_maxima,
     slices,
     stored_entries,
 )
 from convexsvm.numerics.threads import parallel_map
 
-# Tuning.
+# Tuning: how the work is shared among threads.
 _WORTH_THREADS = 100_000  # Entries of X.
 _PIECES = 4
 _ENTRIES_AT_ONCE = 2**15
 
-# Correctness:
 _LARGEST_FALL = 0.5  # Softmax needs −log(1 − ρ) ≤ 2ρ, which holds up to this ρ.
 _SPLITTER = 2.0**27 + 1  # It cuts a float into halves, whose products do not round.
 
 
-class DualPoint(NamedTuple):
+class _DualPoint(NamedTuple):
     """What is known of an exactly feasible point p*. The arrays have shape (n, J).
 
     Attributes:
@@ -84,29 +89,29 @@ class _Weighted(NamedTuple):
     error: Floats
 
 
-class RowTerms(Protocol):
-    """The loss's part of a certificate, for one model.
+@np.errstate(all="ignore")  # An overflow ends as an infinite bound.
+def certify(form: MulticlassForm, theta: Floats, residuals: Floats | None = None) -> Certificate:
+    """The bounds on the optimum from this Θ and the dual point with these residuals q − p.
 
-    Attributes:
-        loss: Σπᵢ·lossᵢ.
-        weight_error: A further relative error in each row's weight.
-        mobility: ω.
-        temperature: T.
+    The default dual point is softmax's own probabilities, and for Crammer–Singer p = q.
     """
+    residuals = None if residuals is None else residuals[form.weighted_rows]
+    form = form.weighted_only()
+    if isinstance(form, CrammerSingerForm):
+        residuals = np.zeros(form.targets.shape) if residuals is None else residuals
+        return _bounds(form, theta, residuals, _Violations(form, theta))
+    assert isinstance(form, SoftmaxForm)
+    if form.uniform and not theta.any():  # The objective is exactly 0.
+        return replace(_at_labels(without_bounds(0.0)), stationarity=0.0, complementarity=0.0)
+    rows = _Divergences(form, theta)
+    residuals = form.residuals(rows.logs.values) if residuals is None else residuals
+    return _bounds(form, theta, residuals, rows)
 
-    loss: Bounded
-    weight_error: float
-    mobility: Floats
-    temperature: float
 
-    def gap(self, dual: DualPoint) -> Bounded:
-        """The rows' terms of the gap, at the exactly feasible point."""
-
-
-def bounds_from(
-    form: MulticlassForm, theta: Floats, residuals: Floats, rows: RowTerms
+def _bounds(
+    form: MulticlassForm, theta: Floats, residuals: Floats, rows: _Violations | _Divergences
 ) -> Certificate:
-    """The bounds on the optimum from this Θ and the dual point with these residuals q − p."""
+    """Steps 1 to 4. `rows.weight_error` is a further relative error in each row's weight."""
     W = theta[:-1].ravel()
     square = compensated.dot(W, W)
     penalty = Bounded(
@@ -129,17 +134,17 @@ def bounds_from(
     sums = RowSums(rows.loss.value, loss_error, of_rows.value, gap_error, 0.0, 0.0, 0.0, 0.0)
     objective, gap, lower = add_up(sums, penalty, of_penalty, 0.0, Bounded(0.0, 0.0))
     bounds = on_scale(facts, 1.0, objective, gap, lower, of_rows.value)
-    return bounds if bounds.dual > 0 else at_labels(bounds)
+    return bounds if bounds.dual > 0 else _at_labels(bounds)
 
 
-def at_labels(bounds: Certificate) -> Certificate:
+def _at_labels(bounds: Certificate) -> Certificate:
     """The same upper bound with the dual point p = q, whose objective is exactly 0."""
     primal = bounds.primal
     relative_gap = 1.0 if 0 < primal < math.inf else primal
     return replace(bounds, dual=0.0, gap=primal, relative_gap=relative_gap, rounding_error=0.0)
 
 
-def scores_and_errors(form: MulticlassForm, theta: Floats) -> tuple[Floats, Floats]:
+def _scores_and_errors(form: MulticlassForm, theta: Floats) -> tuple[Floats, Floats]:
     """Shape (n, J): Wxᵢ + b in compensated arithmetic, and a bound on the error of each."""
     scores = np.tile(theta[-1], (len(form.shares), 1))
     sizes = _add_products(form.X, theta[:-1], scores)
@@ -162,7 +167,7 @@ def _add_products(A: Matrix, B: Floats, sums: Floats) -> Floats:
 
 def _feasible(
     form: MulticlassForm, residuals: Floats, mobility: Floats
-) -> tuple[DualPoint, _Weighted]:
+) -> tuple[_DualPoint, _Weighted]:
     """Step 2: a point near the given one. It is exactly feasible if no `fall` exceeds 1."""
     q, shares = form.targets, form.shares
     n, classes = q.shape
@@ -193,7 +198,7 @@ def _feasible(
     fall = np.outer(taken, np.ones(classes))
     rise[top] += at_top
     fall[top] += at_top / (q[top] - residuals[top])
-    return DualPoint(residuals, rise, fall, imbalance), weighted
+    return _DualPoint(residuals, rise, fall, imbalance), weighted
 
 
 def _weighted(
@@ -283,3 +288,153 @@ def _penalty_gap(
     error = sum(half.error for half in halves)
     error += rounding.gamma(len(halves) - 1) * (value + error)  # Of these two sums.
     return Bounded(factor * value, factor * rounding.widened(error)), math.hypot(*distances)
+
+
+class _Violations:
+    """Crammer–Singer's mean loss, and its rows' terms of the gap.
+
+    Row i's loss is the largest of its violations vⱼ = [j ≠ y] + fⱼ(x) − f_y(x). That is the most
+    that p·v can be for a distribution p. So the row's term of the gap is Σⱼpⱼ·(max v − vⱼ), which
+    is 0 if p has mass only on the classes that attain the loss.
+
+    (a) Enclose each vⱼ between two floats. The label's is exactly 0.
+    (b) The loss lies between the largest lower end and the largest upper end.
+    (c) The term rises with each pⱼ and each *shortfall* max v − vⱼ, so take both at their largest.
+    """
+
+    weight_error = 0.0
+    temperature = 1.0
+
+    def __init__(self, form: CrammerSingerForm, theta: Floats) -> None:
+        self._form = form
+        scores, of_scores = _scores_and_errors(form, theta)  # (a)
+        v = form.violations(scores)
+        errors = of_scores + form.at_labels(of_scores) + rounding.gamma(2) * (np.abs(v) + 1)
+        lowest, highest = rounding.enclosure(v, errors * (1 - form.targets))
+
+        losses, most = row_maxima(v), row_maxima(highest)  # (b)
+        reach = np.maximum(most - losses, losses - row_maxima(lowest))
+        total = self._mean(losses)
+        self.loss = Bounded(total.value, total.error + float(form.shares @ reach))
+
+        self._shortfalls = losses[:, None] - v
+        self._shortfall_errors = (most - losses)[:, None] + (v - lowest)
+        self.mobility = 1 / (1 + row_maxima(self._shortfalls))
+
+    def gap(self, dual: _DualPoint) -> Bounded:
+        """(c): Σπᵢ·Σⱼp*ᵢⱼ·(max vᵢ − vᵢⱼ)."""
+        terms, more = np.empty((2, len(self.mobility)))
+        for rows in self._form.row_groups():
+            p, rise = self._form.targets[rows] - dual.residuals[rows], dual.rise[rows]
+            shortfalls, errors = self._shortfalls[rows], self._shortfall_errors[rows]
+            terms[rows] = (p * shortfalls).sum(axis=1)
+            more[rows] = (rise * shortfalls + (p + rise) * errors).sum(axis=1)
+        at_p = self._mean(terms)
+        # Each product has the roundings of its two factors, its own, and those of the row's sum.
+        own = rounding.gamma(self._form.shape[1] + 3) * at_p.value
+        return Bounded(at_p.value, at_p.error + own + float(self._form.shares @ more))
+
+    def _mean(self, terms: Floats) -> Bounded:
+        """Σπᵢ·terms[i], of which none is negative."""
+        value = compensated.dot(self._form.shares, terms)
+        return Bounded(value, rounding.compensated_error(value, value, len(terms)))
+
+
+class _Logs(NamedTuple):
+    """Shape (n, J): computed logarithms, and a bound on the error of each."""
+
+    values: Floats
+    error: Floats
+
+    def of(self, rows: slice) -> _Logs:
+        return _Logs(self.values[rows], self.error[rows])
+
+
+class _Divergences:
+    """Softmax's mean loss, and its rows' terms of the gap.
+
+    A row q of the `targets` is made of floats, whose exact sum σ can miss 1 by rounding. The label
+    is q/σ. With G = σF and h(p, G) = p·log(p/G) − p + G ≥ 0, the row's loss is Σⱼh(qⱼ, Gⱼ)/σ. The
+    factor 1/σ changes the weight of a term by a tiny fraction, like the rounding of its share. The
+    row's term of the gap is Σⱼh(pⱼ, Gⱼ).
+
+    (a) Bound the error δ of each log G. If logit j less the top one is off by eⱼ, then the
+        logarithm of the normaliser is off by at most log ΣFⱼ·exp(eⱼ) ≤ ΣFⱼ·(exp(eⱼ) − 1).
+    (b) Bound each h. Adding δ to log G adds (G − p)·δ + G·(exp(δ) − 1 − δ). Both parts are tiny
+        where p is near G, so a small objective or gap keeps its digits.
+    (c) Allow for the move to an exactly feasible p. h is convex in p, with the slope log(p/G).
+    """
+
+    def __init__(self, form: SoftmaxForm, theta: Floats) -> None:
+        self._form = form
+        self.logs, self.weight_error = _model_logs(form, theta)
+        self.loss = _divergence(form, np.broadcast_to(0.0, form.targets.shape), self.logs)
+        self.mobility = 1 / (1 + np.abs(self.logs.values).max(axis=1))
+        self.temperature = form.temperature
+
+    def gap(self, dual: _DualPoint) -> Bounded:
+        """Σπᵢ·Σⱼh(p*ᵢⱼ, Gᵢⱼ), with the allowance (c) for the way from p to p*."""
+        form = self._form
+        at_p = _divergence(form, dual.residuals, self.logs)
+        moved = 0.0
+        for rows in form.row_groups():
+            p, low = compensated.two_sum(form.targets[rows], -dual.residuals[rows])
+            logs, fall, rise = self.logs.of(rows), dual.fall[rows], dual.rise[rows]
+            t, delta = _log_ratios(p, low, logs)
+            falling = fall * p * np.maximum(t + delta + 2 * fall, 0.0)
+            t, delta = _log_ratios(p + rise, np.zeros(1), logs)
+            rising = rise * np.maximum(delta + 2 * EPS - t, 0.0)
+            moved += float(form.shares[rows] @ np.maximum(falling, rising).sum(axis=1))
+        return Bounded(at_p.value, at_p.error + moved)
+
+
+def _model_logs(form: SoftmaxForm, theta: Floats) -> tuple[_Logs, float]:
+    """(a): log G. Also returns a bound on every |σ − 1|."""
+    _, classes = form.shape
+    scores, of_scores = _scores_and_errors(form, theta)
+    logs = form.log_probabilities(scores)
+    top = np.arange(len(logs)), (scores / form.temperature).argmax(axis=1)
+    of_logits = of_scores + rounding.gamma(2) * np.abs(scores)
+    of_logits /= form.temperature
+    of_logits += of_logits[top][:, None]
+    of_logits[top] = 0.0
+    of_normaliser = (np.exp(logs + 3 * of_logits) * np.minimum(of_logits, 1.0)).sum(axis=1)
+    of_normaliser += (rounding.LOSS_ERROR + rounding.gamma(classes)) * np.abs(logs[top])
+
+    targets = np.ascontiguousarray(form.targets)
+    excess, sizes = compensated.products_and_sizes(targets, np.ones(classes), -1.0)  # σ − 1.
+    rounded = np.count_nonzero(targets, axis=1) > 1
+    excess_error = np.where(rounded, rounding.compensated_error(excess, sizes, classes), 0.0)
+    of_sum = excess_error + rounding.LOSS_ERROR * np.abs(excess) + rounding.UNDERFLOW
+    error = of_logits + (of_normaliser + of_sum)[:, None] + rounding.gamma(2) * np.abs(logs)
+    largest = float((np.abs(excess) + excess_error).max())
+    return _Logs(logs + np.log1p(excess)[:, None], error), largest
+
+
+def _log_ratios(p: Floats, low: Floats, logs: _Logs) -> _Logs:
+    """log(G/(p + low)), where `low` is the rounding of p. It is 0 where p is."""
+    divisor = np.where(p > 0, p, 1.0)
+    log_p, correction = np.log(divisor), low / divisor
+    ratios = np.where(p > 0, logs.values - (log_p + correction), 0.0)
+    own = rounding.LOSS_ERROR * (np.abs(log_p) + np.abs(correction))
+    return _Logs(ratios, logs.error + own + rounding.gamma(1) * np.abs(ratios))
+
+
+def _divergence(form: SoftmaxForm, residuals: Floats, logs: _Logs) -> Bounded:
+    """(b): Σπᵢ·Σⱼh(qᵢⱼ − rᵢⱼ, Gᵢⱼ)."""
+    q, shares = form.targets, form.shares
+    sums = np.hstack([_row_sums(q[i], residuals[i], logs.of(i)) for i in form.row_groups()])
+    value = compensated.dot(shares, sums[0])
+    error = float(shares @ sums[1]) + rounding.gamma(q.shape[1] + 1) * value
+    return Bounded(value, error + rounding.compensated_error(value, value, len(shares)))
+
+
+def _row_sums(q: Floats, residuals: Floats, logs: _Logs) -> Floats:
+    """Shape (2, rows): each row's Σⱼh, and the sum of the errors in its terms."""
+    p, low = compensated.two_sum(q, -residuals)
+    t, delta = _log_ratios(p, low, logs)
+    differences = np.where((p > 0) & (t < 1), p * np.expm1(t), np.exp(logs.values) - p)  # G − p.
+    terms = np.maximum(differences - p * t, 0.0)
+    errors = (delta + rounding.LOSS_ERROR) * np.abs(differences) + EPS * np.abs(p * t)
+    errors += np.exp(logs.values + 3 * delta) * np.minimum(delta, 1.0) ** 2
+    return np.array([terms.sum(axis=1), errors.sum(axis=1)])

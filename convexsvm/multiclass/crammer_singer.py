@@ -4,7 +4,7 @@ Problem
     minimise Σπᵢ·maxⱼvᵢⱼ + λ‖W‖², where vᵢⱼ = [j ≠ yᵢ] + fⱼ(xᵢ) − f_yᵢ(xᵢ) is a *violation*.
 
 Symbols
-    Those of steps.py. qᵢ is 1 at the label and 0 elsewhere. The dual point has a distribution pᵢ
+    Those of newton.py. qᵢ is 1 at the label and 0 elsewhere. The dual point has a distribution pᵢ
     for each row. It is held as rᵢ = qᵢ − pᵢ, which keeps its digits where pᵢ is near qᵢ. The
     multipliers are αᵢ = cᵢrᵢ, with the cost cᵢ = πᵢ/2λ. σ is the smoothing parameter, and
     σᵢ = σ/cᵢ. A *round* is one pass through steps 1 to 3.
@@ -20,9 +20,9 @@ The augmented Lagrangian
 
 Steps
     With no point to start from, some sweeps of coordinate descent come first (coordinate.py).
-    1. Minimise Σπᵢℓᵢ + λ‖W‖² by the Newton steps of steps.py. There p⁺ is dual feasible.
+    1. Minimise Σπᵢℓᵢ + λ‖W‖² by the Newton steps of newton.py. There p⁺ is dual feasible.
     2. Set p ← p⁺, which is a proximal point step on the dual.
-    3. Multiply σ by 3 or 10, and go to 1.
+    3. Multiply σ by 3, and go to 1.
 
 Stopping rule
     Stop when the engine's estimate of the relative gap is well below the tolerance. Give up if it
@@ -44,11 +44,16 @@ import numpy as np
 
 from convexsvm.engines.base import Run
 from convexsvm.engines.outer_loop import OuterLoop
-from convexsvm.multiclass.certificate.gap import within_rows
-from convexsvm.multiclass.engines.coordinate import LEAST_COST, first_point, project
-from convexsvm.multiclass.engines.hessian import Hessian, Jacobians
-from convexsvm.multiclass.engines.steps import minimise
-from convexsvm.multiclass.engines.stopping import growth, relative_gap, target_gap
+from convexsvm.multiclass.certificate import within_rows
+from convexsvm.multiclass.coordinate import (
+    COST_HEADROOM,
+    LEAST_COST,
+    first_point,
+    project,
+    relative_gap,
+    target_gap,
+)
+from convexsvm.multiclass.newton import Hessian, Jacobians, minimise
 from convexsvm.multiclass.problem import CrammerSingerForm
 from convexsvm.numerics.arrays import Floats, row_maxima, squared_row_norms
 
@@ -56,15 +61,17 @@ from convexsvm.numerics.arrays import Floats, row_maxima, squared_row_norms
 _FIRST_CONDITION = 10.0  # The most for σ·‖x‖², one row's curvature beside the penalty's.
 _WARM_SIGMA = 8  # A warm start's σ, over its largest multiplier.
 _ROUGH_GAP = 0.1  # Sweeps that leave more make a worse start than 0 does.
-_FEW_STEPS = 4  # A round with no more was easy.
 _GROWTH = 3.0
-_EASY_GROWTH = 10.0
 
 # Tuning: the Newton steps.
 _INNER_TOL = 1e-4  # A round's last decrement, over the square of the gap before it.
 _DAMPING = 1e-2  # Of b, over one row's curvature. A class with no tie has none of its own.
 _CHEAP_FACTOR = 1e8  # Multiplications.
 _FACTOR_SPEED = 4  # Of the multiplications in a factorisation, over those in a product with H.
+
+# Tuning: clearing the margins.
+_ROUNDINGS = 4  # The error in a violation, over its resolution.
+_NOTICEABLE = 0.1  # A change in the objective, over the tolerance.
 
 
 class _Point(NamedTuple):
@@ -86,9 +93,9 @@ def solve(
         elif gap < _ROUGH_GAP:
             found.append(_rounds(form, *swept, run))
     if not found or found[0].gap > run.tol:  # On badly scaled features, sweeps can mislead.
-        found.append(_rounds(form, theta, within_rows(form.targets, residuals), run))
+        found.append(_rounds(form, theta, residuals, run))
     theta, residuals, gap = min(found, key=lambda point: point.gap)
-    return growth(form, theta, residuals, run.tol) * theta, residuals, gap <= run.tol
+    return theta, residuals, gap <= run.tol
 
 
 def _rounds(form: CrammerSingerForm, theta: Floats, residuals: Floats, run: Run) -> _Point:
@@ -101,7 +108,6 @@ def _rounds(form: CrammerSingerForm, theta: Floats, residuals: Floats, run: Run)
     for _ in rounds:
         if rounds.least <= target_gap(run.tol) or run.exhausted():
             break
-        steps_before = run.iterations
         tol = _INNER_TOL * min(gap, 1.0) ** 2
         theta, residuals, settled = minimise(form, loss, theta, run, tol)  # Step 1.
         loss.centre = within_rows(form.targets, residuals)  # Step 2.
@@ -110,8 +116,7 @@ def _rounds(form: CrammerSingerForm, theta: Floats, residuals: Floats, run: Run)
         lowest = min(theta, lowest, key=form.objective)
         if rounds.record(gap, early=loss.sigma < loss.moderate_sigma, unfinished=not settled):
             best = theta, loss.centre
-        easy = run.iterations - steps_before <= _FEW_STEPS
-        loss.sigma *= _EASY_GROWTH if easy else _GROWTH  # Step 3.
+        loss.sigma *= _GROWTH  # Step 3.
     return _Point(best[0] if rounds.least <= run.tol else lowest, best[1], rounds.least)
 
 
@@ -158,3 +163,25 @@ class _SmoothedMax:
         step = hessian.solve(-gradient, hessian.by_class(), accuracy)
         self._iterative_work = hessian.work
         return step
+
+
+def clear_margins(form: CrammerSingerForm, theta: Floats, residuals: Floats, tol: float) -> Floats:
+    """Θ, scaled up to lift the margins clear of 1, if that lowers the objective enough.
+
+    With a huge cost, a margin that is just under 1 has a loss that dwarfs the penalty.
+    """
+    multipliers = row_maxima(residuals)  # Over their costs.
+    if form.shares.max() <= COST_HEADROOM * (form.shares * multipliers).max():
+        return theta
+    errors = _ROUNDINGS * form.resolution(theta)[:, None] * (1 - form.targets)
+    scores, penalty = form.scores(theta), form.penalty(theta)
+
+    def losses(factor: float) -> Floats:
+        return row_maxima(form.violations(factor * scores) + errors)
+
+    before = losses(1.0)
+    shortfall = float(before[multipliers < 1 / COST_HEADROOM].max(initial=0.0))
+    larger = 1 / (1 - shortfall) if shortfall < 1 else 1.0
+    after = form.shares @ losses(larger) + larger**2 * penalty
+    gains = after < (1 - _NOTICEABLE * tol) * (form.shares @ before + penalty)
+    return larger * theta if gains else theta

@@ -38,8 +38,7 @@ import numpy as np
 
 from convexsvm.engines.base import Run
 from convexsvm.engines.outer_loop import OuterLoop
-from convexsvm.multiclass.certificate.gap import within_rows
-from convexsvm.multiclass.engines.stopping import growth, relative_gap, target_gap
+from convexsvm.multiclass.certificate import within_rows
 from convexsvm.multiclass.problem import CrammerSingerForm
 from convexsvm.numerics.arrays import (
     EPS,
@@ -47,6 +46,7 @@ from convexsvm.numerics.arrays import (
     Indices,
     flat_rows,
     is_dense,
+    row_maxima,
     squared_row_norms,
     stored_entries,
 )
@@ -55,7 +55,14 @@ from convexsvm.numerics.jit import compiled, vectorised
 LEAST_COST = 1e-200
 """The engines divide by no smaller cost, so that σᵢ cannot overflow."""
 
-# Tuning.
+COST_HEADROOM = 4.0
+"""A cost above this many times the multipliers acts as a hard margin."""
+
+# Tuning: when both engines stop.
+_SPARE = 1e-3  # The gap that is aimed for, over the tolerance. It sets the support vectors apart.
+_ROUNDING_GAP = 1e-15
+
+# Tuning: the sweeps.
 _RELAXATION = 1.7
 _RHO = 0.01  # Over a typical ‖x‖².
 _RECHECK = 0.03  # The factor by which errors fall before everything is taken back.
@@ -75,7 +82,7 @@ def solve(
     form: CrammerSingerForm, theta: Floats, residuals: Floats, run: Run
 ) -> tuple[Floats, Floats, bool]:
     """Ascend from these residuals and Θ's b. Returns the last of each, and if they converged."""
-    ascent = _Ascent(form, theta, within_rows(form.targets, residuals))
+    ascent = _Ascent(form, theta, residuals)
     theta, residuals = ascent.theta, ascent.residuals
     gap = _renew(form, theta, residuals)
     rounds = OuterLoop(run, _PATIENCE, far=math.inf)
@@ -88,7 +95,6 @@ def solve(
         gap = _renew(form, theta, residuals)
         run.report(min(gap, 1.0))
         rounds.record(gap)
-    theta *= growth(form, theta, residuals, run.tol)
     return theta, residuals, gap <= run.tol
 
 
@@ -151,6 +157,34 @@ def _renew(form: CrammerSingerForm, theta: Floats, residuals: Floats) -> float:
     return relative_gap(form, theta, residuals, implied=True)
 
 
+def target_gap(tol: float) -> float:
+    """The `relative_gap` at which an engine has nothing more to do."""
+    return max(_SPARE * tol, _ROUNDING_GAP)
+
+
+def relative_gap(
+    form: CrammerSingerForm, theta: Floats, residuals: Floats, *, implied: bool = False
+) -> float:
+    """An estimate of the certificate's gap, once `clear_margins` has had its turn.
+
+    A cost far above every multiplier would magnify errors that it removes, so it is lowered.
+    The imbalance stands in for the price of removing it. `implied` says that W is the one that the
+    residuals imply, so that the penalty's term is 0.
+    """
+    v = form.violations(form.scores(theta))
+    losses = row_maxima(v)
+    shortfalls = np.maximum((losses - form.resolution(theta))[:, None] - v, 0.0)
+    largest = float((form.shares * row_maxima(residuals)).max()) or math.inf
+    kept = np.minimum(COST_HEADROOM * largest / form.shares, 1.0)
+    p = kept[:, None] * form.targets - residuals
+    gap = (form.shares @ (p * shortfalls)).sum()
+    if form.intercept:
+        gap += np.abs(form.shares @ residuals).sum()
+    if not implied:
+        gap += form.penalty(theta - form.row_sum(residuals) / (2 * form.lam))
+    return float(gap / (form.shares @ (kept * losses) + form.penalty(theta)))
+
+
 @compiled
 def project(
     scores: Floats, labels: Indices, centre: Floats, sigmas: Floats, residuals: Floats, h: Floats
@@ -162,12 +196,8 @@ def project(
     rows = np.empty(len(scores), np.intp)
     held = 0
     for i in range(len(scores)):
-        if (
-            _project_row(
-                scores[i], scores.shape[1], labels[i], centre[i], sigmas[i], residuals[i], h[held]
-            )
-            > 1
-        ):
+        classes, row = scores.shape[1], scores[i]
+        if _project_row(row, classes, labels[i], centre[i], sigmas[i], residuals[i], h[held]) > 1:
             rows[held] = i
             held += 1
     return rows[:held]
@@ -240,11 +270,8 @@ def _sweeps(
         for j in range(classes):
             imbalance[j] += costs[i] * residuals[i, j]
     # The rows that are not skipped, and the classes of each, with its label first.
-    order, rivals, counts = (
-        np.empty(n, np.intp),
-        np.empty((n, classes), np.uint32),
-        np.empty(n, np.intp),
-    )
+    order, counts = np.empty(n, np.intp), np.empty(n, np.intp)
+    rivals = np.empty((n, classes), np.uint32)
     state = np.uint64(seed)
     length = visits = 0
     overall = math.inf
@@ -271,10 +298,8 @@ def _sweeps(
                 j = rivals[i, place]
                 score = weights[j, -1]
                 for k in range(first, stop):
-                    score += (
-                        values[k]
-                        * weights[j, k - first if columns is None else np.uint64(columns[k])]
-                    )
+                    column = k - first if columns is None else np.uint64(columns[k])
+                    score += values[k] * weights[j, column]
                 scores[place] = score
                 largest = max(largest, score + (place > 0))
                 if residuals[i, j] < (place == 0):
@@ -286,11 +311,8 @@ def _sweeps(
                 near = scores[place] + (place > 0) >= least - clearance
                 contending += near
                 if near or place == 0:
-                    rivals[i, count], scores[count], centre[count] = (
-                        j,
-                        scores[place],
-                        residuals[i, j],
-                    )
+                    rivals[i, count] = j
+                    scores[count], centre[count] = scores[place], residuals[i, j]
                     count += 1
             counts[i] = count
             order[kept] = i
@@ -306,9 +328,8 @@ def _sweeps(
                     imbalance[j] += change
                     weights[j, -1] += rho * change
                     for k in range(first, stop):
-                        weights[j, k - first if columns is None else np.uint64(columns[k])] += (
-                            change * values[k]
-                        )
+                        column = k - first if columns is None else np.uint64(columns[k])
+                        weights[j, column] += change * values[k]
         unbalanced = 0.0
         for j in range(classes):  # Step 2.
             weights[j, -1] += rho * imbalance[j]

@@ -1,14 +1,30 @@
-"""The Newton system HΔ = −G of steps.py, whose symbols these are.
+"""Newton's method on Θ, for a loss of the scores that has a gradient (Newton-CG).
 
-    HΔ = 2λ·(ΔWᵀ, 0) + Σπᵢzᵢ(JᵢΔᵀzᵢ)ᵀ
+Problem
+    minimise Σπᵢ·ℓᵢ(Θᵀzᵢ) + λ‖W‖². ℓᵢ is softmax's loss, or Crammer–Singer's after smoothing.
 
-takes two passes over the rows with Jᵢ ≠ 0, so the system is solved by conjugate gradients. There
-are two kinds of preconditioner. `by_class` is H's diagonal block for each class, which takes up the
-scales and correlations of the features. `factorised` is all of H, so that one or two steps do.
+Symbols
+    Θ is Wᵀ with b as a last row, so it has a column for each class. zᵢ = (xᵢ, 1), and πᵢ is row i's
+    share of the total weight. Its *residuals* are rᵢ = −∇ℓᵢ. For both losses the Hessian of ℓᵢ is
+    Jᵢ = diag(hᵢ) − hᵢhᵢᵀ/Σⱼhᵢⱼ, for some *curvatures* hᵢ ≥ 0.
 
-A *tie* is a class with curvature in a row, other than that row's class of the largest curvature.
-H is the penalty's diagonal plus a matrix whose rank is at most the number of ties. Crammer–Singer
-has few near its optimum, and then the Woodbury identity needs a factor of only that size.
+Steps
+    1. Compute the gradient, G = 2λ·(Wᵀ, 0) − Σπᵢzᵢrᵢᵀ.
+    2. Solve HΔ = −G by conjugate gradients (`Hessian`), more accurately as G shrinks.
+    3. Move along Δ by a line search, and go to 1.
+
+Stopping rule
+    That of `take_steps`, which runs the loop: the decrement is below the tolerance, or is only
+    rounding. That last step is taken in full, and the residuals that it predicts are the dual
+    point. They meet G = 0 far better than residuals computed from the rounded scores would.
+
+Source
+    Lin, Weng and Keerthi, "Trust region Newton method for large-scale logistic regression", JMLR 9
+    (2008), which treats two classes.
+
+Differs
+    A line search takes the place of the trust region. Adding one vector to every class changes no
+    loss, so Θ and Δ are kept summing to 0 over the classes.
 """
 
 from __future__ import annotations
@@ -16,20 +32,20 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from convexsvm.engines.base import Run
-from convexsvm.multiclass.engines.memory import newton_memory
+from convexsvm.engines.general_newton.steps import take_steps
 from convexsvm.multiclass.problem import MulticlassForm
 from convexsvm.numerics import cholesky
-from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, stored_entries, to_dense
+from convexsvm.numerics.arrays import Floats, Indices, is_dense, stored_entries, to_dense
 from convexsvm.numerics.conjugate_gradients import conjugate_gradients
 from convexsvm.numerics.jit import fused
+from convexsvm.numerics.line_search import find_length
 from convexsvm.numerics.moments import Moments
 from convexsvm.numerics.products import times_columns, weighted_sums
 from convexsvm.numerics.threads import parallel_map
@@ -38,7 +54,6 @@ Preconditioner = Callable[[Floats], Floats]
 
 # Tuning: the certificate judges wherever the steps end.
 _WIDEST_BLOCK = 1000  # With more features, `by_class` is only H's diagonal.
-_SLIGHT_WEIGHT = 1e-3  # Over the mean. A row with less curvature is left out of a class's block.
 _ROWS_PER_FEATURE = 4  # In the sample that a block is made from,
 _LEAST_ROWS = 1000  # or this many if that is more.
 _LEAST_SPARE = 0.05  # Of the memory budget, for a preconditioner.
@@ -47,28 +62,92 @@ _INTERCEPT_RIDGE = 1e-9  # Over the total curvature. It keeps a block from being
 _ALWAYS_BY_FEATURES = 200  # Unknowns. Such a factor is cheap, and rounds less than Woodbury's.
 
 
+class SmoothLoss(Protocol):
+    """The rows' losses, as functions of their scores."""
+
+    def mean(self, scores: Floats) -> float:
+        """The size of Σπᵢℓᵢ, against which a decrease is measured."""
+
+    def derivatives(self, scores: Floats) -> tuple[Floats, Jacobians]:
+        """The residuals rᵢ, and the Hessians Jᵢ."""
+
+    def direction(
+        self, jacobians: Jacobians, gradient: Floats, accuracy: float, run: Run
+    ) -> Floats:
+        """Δ, by whichever way of solving suits these curvatures."""
+
+
+def minimise(
+    form: MulticlassForm, loss: SmoothLoss, theta: Floats, run: Run, tol: float
+) -> tuple[Floats, Floats, bool]:
+    """Minimise from this Θ. Returns the last Θ, its residuals and whether the steps converged."""
+    line = _Line(form, loss, centred(theta), run)
+    if not take_steps(line, run, tol):
+        return line.theta, line.residuals, False
+    return line.theta + line.step, line.residuals - line.jacobians.times(line.rates), True
+
+
+class _Line:
+    """The objective at Θ and along Δ, as `take_steps` sees it. `rates` are the scores' slopes."""
+
+    def __init__(self, form: MulticlassForm, loss: SmoothLoss, theta: Floats, run: Run) -> None:
+        self._form = form
+        self._loss = loss
+        self._run = run
+        self.theta = theta
+        self._set_scores(form.scores(theta) if theta.any() else np.zeros_like(form.targets))
+
+    def _set_scores(self, scores: Floats) -> None:
+        self._scores = scores
+        self.residuals, self.jacobians = self._loss.derivatives(scores)
+
+    def objective(self) -> float:
+        return self._loss.mean(self._scores) + self._form.penalty(self.theta)
+
+    def choose_direction(self, accuracy: float) -> float:
+        form = self._form
+        self.step = self.rates = np.zeros(0)  # The last ones would only take up memory.
+        # Each part is long with many classes, and `take_steps` stops without it at a limit.
+        if self._run.exhausted():
+            return 0.0
+        gradient = form.gradient(self.theta, self.residuals)
+        if self._run.exhausted():
+            return 0.0
+        self.step = self._loss.direction(self.jacobians, gradient, accuracy, self._run)
+        if self._run.exhausted():
+            return 0.0
+        self.rates = form.scores(self.step)
+        self._slope = float(np.vdot(gradient, self.step))
+        return self._slope
+
+    def is_short(self) -> bool:
+        return True  # The tolerances are such that the last step is always worth taking.
+
+    def descend(self, accuracy: float) -> None:
+        scores_before = self._scores
+        residuals_before = self.residuals
+        weighted = self._form.shares[:, None] * self.rates
+        of_penalty = 2 * self._form.penalty(self.step)
+
+        def derivatives(length: float) -> tuple[float, float]:
+            self._set_scores(scores_before + length * self.rates)
+            rise = float(np.vdot(weighted, residuals_before - self.residuals))
+            curvature = float(np.vdot(weighted, self.jacobians.times(self.rates)))
+            return self._slope + length * of_penalty + rise, of_penalty + curvature
+
+        self.theta = self.theta + find_length(derivatives, self._slope, accuracy) * self.step
+
+
 def centred(theta: Floats) -> Floats:
     """Θ less its mean over the classes."""
     return np.asarray(theta - theta.sum(axis=1, keepdims=True) / theta.shape[1])
 
 
-def _thinned(weights: Floats, most: int) -> tuple[Indices, Floats]:
-    """About `most` rows, with weights that stand for those of all. Slight ones are left out.
-
-    A row above some level keeps its weight. The others are sampled in proportion to theirs, evenly,
-    and get that level.
-    """
-    rows = np.flatnonzero(weights * len(weights) > _SLIGHT_WEIGHT * weights.sum())
-    weights = weights[rows]
-    if len(rows) <= most:
-        return rows, weights
-    rising = np.sort(weights)
-    counts = np.cumsum(rising) / rising + np.arange(len(rows))[::-1]  # At each as the level.
-    heavy = np.count_nonzero(counts <= most)
-    level = rising[: len(rows) - heavy].sum() / max(most - heavy, 1)
-    chances = np.minimum(weights / level, 1.0)
-    taken = np.diff(np.floor(np.cumsum(chances)), prepend=0.0) > 0
-    return rows[taken], np.maximum(weights[taken], level)
+def _sample(weights: Floats, most: int) -> tuple[Indices, Floats]:
+    """Up to `most` rows, drawn evenly in proportion to weight, and weights that stand for all."""
+    chances = np.minimum(most * weights / (weights.sum() or 1.0), 1.0)
+    rows = np.flatnonzero(np.diff(np.floor(np.cumsum(chances)), prepend=0.0))
+    return rows, weights[rows] / chances[rows]
 
 
 class Jacobians:
@@ -133,28 +212,27 @@ def _add_pair(H: Floats, j: int, k: int, upper: Floats) -> None:
 
 
 class Hessian:
-    """H at one point.
+    """H at one point, where HΔ = 2λ·(ΔWᵀ, 0) + Σπᵢzᵢ(JᵢΔᵀzᵢ)ᵀ.
+
+    A product takes two passes over the rows with Jᵢ ≠ 0. There are two kinds of preconditioner.
+    `by_class` is H's diagonal block for each class, which takes up the scales and correlations of
+    the features. `factorised` is all of H, so that one or two conjugate gradients do.
+
+    A *tie* is a class with curvature in a row, other than that row's class of largest curvature.
+    H is the penalty's diagonal plus a matrix whose rank is at most the number of ties. Near its
+    optimum Crammer–Singer has few, and then the Woodbury identity needs a factor of only that size.
 
     Attributes:
-        work: The multiplications that products with H have taken so far. One in single precision
-            counts as half.
+        work: The multiplications that products with H have taken so far.
     """
 
-    def __init__(
-        self,
-        form: MulticlassForm,
-        jacobians: Jacobians,
-        run: Run,
-        single: NDArray[np.float32] | None = None,
-    ) -> None:
-        """`single` is a copy of the Jacobians' rows in single precision, for quicker products."""
+    def __init__(self, form: MulticlassForm, jacobians: Jacobians, run: Run) -> None:
         rows = jacobians.rows
         self._X = form.X if len(rows) == len(form.shares) else form.X[rows]
-        self._single = single
         self._shares = form.shares[rows, None]
         self._jacobians = jacobians
         self._run = run
-        spare = max(run.memory - newton_memory(form), _LEAST_SPARE * run.memory)
+        spare = max(run.memory - form.memory("newton"), _LEAST_SPARE * run.memory)
         self._spare = replace(run, memory=spare)
         self._ridge = 2 * form.lam
         self._size, self._classes = form.shape
@@ -185,21 +263,13 @@ class Hessian:
         )
 
     def _times(self, V: Floats) -> Floats:
-        each = 2 * self._classes * (stored_entries(self._X) + len(self._shares) + self._size)
-        self.work += each if self._single is None else each / 2
-        moved = self._shares * self._jacobians.held_times(self._by(times_columns, V[:-1]) + V[-1])
+        self.work += 2 * self._classes * (stored_entries(self._X) + len(self._shares) + self._size)
+        moved = self._shares * self._jacobians.held_times(times_columns(self._X, V[:-1]) + V[-1])
         image = self._ridge * V
-        image[:-1] += self._by(weighted_sums, moved)
+        image[:-1] += weighted_sums(self._X, moved)
         image[-1] = moved.sum(axis=0) + self._damping @ V[-1]
         image[self._movable :] = 0.0
         return image
-
-    def _by(self, product: Callable[[Matrix, Any], Floats], values: Floats) -> Floats:
-        """A product with the rows. In single precision, the values are scaled into its range."""
-        if self._single is None:
-            return product(self._X, values)
-        scale = np.abs(values).max() or np.float64(1.0)
-        return np.asarray(scale * product(self._single, (values / scale).astype(np.float32)), float)
 
     def _diagonal(self, of_intercept: float) -> Floats:
         """The curvature that each class's (w, b) has apart from the rows'."""
@@ -230,18 +300,18 @@ class Hessian:
             scales[movable:] = math.inf
             return lambda R: R / scales
 
-        most = self._rows_per_block()
+        most, every = self._rows_per_block(), np.arange(len(weights))
 
         def factor_of(column: Floats) -> Floats:
             moments = Moments(self._X, np.ones(size - 1, bool))
-            moments.add(*_thinned(column, most))
+            moments.add(*(_sample(column, most) if most < len(every) else (every, column)))
             return cholesky.factorise(moments.upper[:movable, :movable], extra[:movable])[0]
 
         if (weights == weights[:, :1]).all():  # As at Θ = 0.
-            factors = [factor_of(weights[:, 0])] * self._classes
+            factors = [factor_of(weights[:, 0].copy())] * self._classes
         else:
             serial = size < _WORTH_THREADS or not self._holds_blocks(3 * self._classes)
-            factors = parallel_map(factor_of, weights.T, serial=serial)
+            factors = parallel_map(factor_of, weights.T.copy(), serial=serial)
 
         def precondition(R: Floats) -> Floats:
             solved = np.zeros_like(R)

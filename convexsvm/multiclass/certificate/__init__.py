@@ -1,1 +1,0 @@
-"""The bounds on the optimum. gap.py has all but the loss, which each problem adds."""

@@ -1,1 +1,0 @@
-"""The algorithms. Both convex problems take the Newton steps of steps.py."""
