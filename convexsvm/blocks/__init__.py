@@ -1,1 +1,1 @@
-"""The linear engine and the certificate for rows on Dask. Start with engine.py."""
+"""Rows on Dask. partitions.py and rows.py read them, and engine.py explains the solve."""

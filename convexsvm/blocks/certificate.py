@@ -16,8 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexsvm.blocks.multipliers import Balanced, Rule
-from convexsvm.blocks.rounds import Rounds
+from convexsvm.blocks.rounds import Balanced, Rounds, Rule
 from convexsvm.certificate import gap, rounding
 from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.gap_terms import linear_penalty_gap, row_sums
@@ -38,7 +37,6 @@ _NARROWEST_INTERVAL = 1e-12
 
 # Tuning: when |Σα|/Σa is worth a round to remove. The bounds allow for whatever is left.
 _BALANCED = 1e-14
-_BALANCED_IF_PROVEN = 100 * _BALANCED
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,20 +136,18 @@ def judge_on_blocks(rounds: Rounds, classifier: Classifier, rule: Rule) -> Block
     header = rounds.header
     sums = _totals(rounds, classifier, rule)
     excess = float(sums.row_sum[-1]) if header.intercept else 0.0
-    certificate = _certificate(header, classifier.coefficients, sums)
-    allowed = _BALANCED_IF_PROVEN if certificate.proves(rounds.run.tol) else _BALANCED
     size = float(sums.row_sum_sizes[-1])
-    if abs(excess) > allowed * size:
+    if abs(excess) > _BALANCED * size:
         lighter, heavier = size - abs(excess), size + abs(excess)
         rule = Balanced(rule, math.copysign(1.0, excess), max(lighter, 0.0) / heavier)
         sums = _totals(rounds, classifier, rule)
-        certificate = _certificate(header, classifier.coefficients, sums)
+    certificate = _certificate(header, classifier.coefficients, sums)
     rounds.run.report(certificate.relative_gap)
     residual = sums.row_sum - np.append(classifier.coefficients, 0.0)
     return BlockVerdict(classifier, rule, certificate, sums.n_support, sums.n_free, residual)
 
 
-def _block_room(verdict: BlockVerdict, block: Form, start: int) -> Floats:
+def _block_room(verdict: BlockVerdict, block: Form) -> Floats:
     """How far b can fall and rise before some row's margin is at odds with its multiplier."""
     excess = measure(block, verdict.classifier).values - 1
     above_zero, below_cost = _roles(block, verdict.multipliers(block))

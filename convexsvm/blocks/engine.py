@@ -13,10 +13,10 @@ Symbols
 Steps
     1. Bring a random sample of the rows to the client, and solve that in memory for a first θ.
     2. Take the general engine's Newton steps. Each block adds up its part of the gradient and the
-       Hessian, and the client solves the (d + 1)-square system (line.py). For a smooth loss, that
-       is all.
+       Hessian, and the client solves the (d + 1)-square system (`_BlockLine`). For a smooth loss,
+       that is all.
     3. Update the multipliers. They are never stored: a block recomputes them from the list of
-       updates so far (multipliers.py).
+       updates so far (rounds.py).
     4. If the band fits on the client, solve the hinge exactly on it, with the other rows replaced
        by four means (near_margin.py).
     5. Divide the width by 4, and go to 2.
@@ -37,22 +37,37 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 
-from convexsvm.blocks import gathering
+from convexsvm.blocks import near_margin
 from convexsvm.blocks.certificate import BlockVerdict, judge_on_blocks, with_middle_offset
-from convexsvm.blocks.gathering import Band
-from convexsvm.blocks.line import BAND_REACHES, BlockLine
-from convexsvm.blocks.multipliers import AfterUpdates, Update
-from convexsvm.blocks.near_margin import solve_in_memory, solve_on_band
-from convexsvm.blocks.rounds import Rounds, classifier_at
+from convexsvm.blocks.near_margin import Band, solve_in_memory, solve_on_band
+from convexsvm.blocks.rounds import AfterUpdates, Rounds, Update, classifier_at
+from convexsvm.certificate.gap_terms import total_loss
 from convexsvm.engines.base import Candidate
 from convexsvm.engines.general_newton.linear_geometry import LinearGeometry
-from convexsvm.engines.general_newton.steps import take_steps
+from convexsvm.engines.general_newton.smoothing import multipliers_and_curvatures
+from convexsvm.engines.general_newton.steps import SHORT, take_steps
 from convexsvm.engines.outer_loop import OuterLoop
 from convexsvm.engines.standard_form import Standardised
+from convexsvm.numerics.arrays import Floats
+from convexsvm.numerics.moments import Moments
+from convexsvm.numerics.products import margins_at, sum_with_ones
 from convexsvm.problem.classifier import Classifier
+from convexsvm.problem.form import Form
+
+_REACHES = 2.0 ** (np.arange(-64, 32) / 2)
+"""The distances from the margin within which rows are counted."""
+
+# Tuning: the line search.
+_LENGTHS = 2.0 ** np.array(
+    [-24, -18, -13, -10, -8, -6, -5, -4, -3, -2, -1, -0.5, 0, 0.5, 1, 3, 8, 16]
+)
+_MOST_SEARCH_ROUNDS = 4
+_FULL_STEP_ACCURACY = 0.3  # A full step is taken if it leaves at most this much of the slope.
 
 # Tuning: the start.
 _SAMPLE_TOL = 1e-4
@@ -81,7 +96,7 @@ def solve(rounds: Rounds, start: Classifier | None, *, finish_in_memory: bool) -
     header = rounds.header
     margin_error = _WARM_ERROR
     if start is None:  # Step 1.
-        sample = gathering.sample(rounds)
+        sample = near_margin.sample(rounds)
         roughly = replace(rounds.run.aside(), tol=_SAMPLE_TOL)
         start = solve_in_memory(sample, None, roughly, refine=False).classifier
         margin_error = min(math.sqrt((header.d + 1) / sample.n), 0.5)
@@ -99,7 +114,7 @@ def _solve_smooth(rounds: Rounds, geometry: LinearGeometry) -> BlockVerdict:
     run = rounds.run
     best = None
     for tol in (run.tol, 0.0):
-        take_last = take_steps(BlockLine(rounds, geometry, AfterUpdates(), 1.0), run, tol)
+        take_last = take_steps(_BlockLine(rounds, geometry, AfterUpdates(), 1.0), run, tol)
         rule = AfterUpdates((_end_steps(geometry, 1.0, take_last),))
         best = judge_on_blocks(rounds, classifier_at(geometry.theta), rule).or_better(best)
         if best.certificate.proves(run.tol) or run.exhausted():
@@ -113,12 +128,12 @@ def _solve_hinge(
 ) -> BlockVerdict:
     """Steps 2 to 5. If too many distinct rows lie on the margin, the updates alone converge."""
     run = rounds.run
-    most_rows = gathering.most_rows(rounds, _BAND_SHARE)
+    most_rows = near_margin.most_rows(rounds, _BAND_SHARE)
     rule = AfterUpdates()
     best: BlockVerdict | None = None
     updates = OuterLoop(run, _PATIENCE, far=math.inf)
     for count in updates:
-        line = BlockLine(rounds, geometry, rule, width)  # Step 2.
+        line = _BlockLine(rounds, geometry, rule, width)  # Step 2.
         rough = count < _ROUGH_UPDATES
         if use_band and count == 0 and _widest_reach(line, most_rows) >= 2 * width:
             line.choose_direction(0.0)  # The start is good enough already.
@@ -154,7 +169,108 @@ def _end_steps(geometry: LinearGeometry, width: float, take_last: bool) -> Updat
     return update
 
 
-def _widest_reach(line: BlockLine, most_rows: int) -> float:
+def _widest_reach(line: _BlockLine, most_rows: int) -> float:
     """The reach of the widest band whose rows fit on the client and are quick to send."""
     fitting = line.sums.band_sizes <= min(_BAND_FILL * most_rows, _QUICK_TO_SEND)
-    return float(BAND_REACHES[fitting].max(initial=0.0))
+    return float(_REACHES[fitting].max(initial=0.0))
+
+
+class _NewtonSums(NamedTuple):
+    """What a Newton step needs of the rows, where z = (x, 1)."""
+
+    row_sum: Floats
+    """Σα⁺z."""
+    moments: Floats
+    """Σhzzᵀ."""
+    losses: float
+    band_sizes: Floats
+    """How many rows lie within each of `_REACHES`."""
+
+
+def _newton_sums(rule: AfterUpdates, width: float, theta: Floats, block: Form) -> _NewtonSums:
+    margins = margins_at(block.X, block.y, theta)
+    a, curvatures = multipliers_and_curvatures(block, margins, rule(block), block.costs / width)
+    rows = curvatures.nonzero()[0]
+    moments = Moments(block.X, block.column_magnitudes > 0)
+    moments.add(rows, curvatures[rows])
+    distances = np.zeros(0) if block.smooth else np.abs(margins - 1)[block.costs > 0]
+    band_sizes = np.sort(distances).searchsorted(_REACHES, "right")
+    row_sum = sum_with_ones(block.X, block.y * a)
+    return _NewtonSums(row_sum, moments.upper, total_loss(block, margins), band_sizes)
+
+
+def _block_rises(
+    rule: AfterUpdates, width: float, theta: Floats, step: Floats, lengths: Floats, block: Form
+) -> Floats:
+    """How much the losses' slope along the step has risen at each length."""
+    margins = margins_at(block.X, block.y, theta)
+    rates = margins_at(block.X, block.y, step)
+    smoothed = partial(multipliers_and_curvatures, block, a=rule(block), sigma=block.costs / width)
+    start = smoothed(margins)[0]
+    return np.array([rates @ (start - smoothed(margins + t * rates)[0]) for t in lengths])
+
+
+class _BlockLine:
+    """The `Line` of `take_steps`, smoothed over `width` around a rule's multipliers.
+
+    A full step is tried first, together with the sums for the next, so most steps take one round.
+    Newton systems are solved directly, so the `accuracy` arguments are not used.
+
+    Attributes:
+        sums: Those at the current point.
+    """
+
+    def __init__(
+        self, rounds: Rounds, geometry: LinearGeometry, rule: AfterUpdates, width: float
+    ) -> None:
+        self._rounds = rounds
+        self._geometry = geometry
+        self._smoothing = (rule, width)
+        self.sums = self._sums_at(geometry.theta)
+
+    def _sums_at(self, theta: Floats) -> _NewtonSums:
+        return self._rounds.sum(partial(_newton_sums, *self._smoothing, theta))
+
+    def objective(self) -> float:
+        return self._geometry.penalty() + self.sums.losses
+
+    def choose_direction(self, accuracy: float) -> float:
+        self._slope = self._geometry.direction_from_sums(self.sums.row_sum, self.sums.moments, 1.0)
+        return self._slope
+
+    def is_short(self) -> bool:
+        step = np.abs(self._geometry.step)
+        return bool(self._rounds.header.column_magnitudes @ step[:-1] + step[-1] < SHORT)
+
+    def descend(self, accuracy: float) -> None:
+        geometry = self._geometry
+        sums = self._sums_at(geometry.theta + geometry.step)
+        rise = float((self.sums.row_sum - sums.row_sum) @ geometry.step)
+        if abs(self._derivative(1.0, rise)) <= -_FULL_STEP_ACCURACY * self._slope:
+            geometry.advance(1.0)
+            self.sums = sums
+        else:
+            geometry.advance(self._search())
+            self.sums = self._sums_at(geometry.theta)
+
+    def _derivative(self, length: float, rise: float) -> float:
+        """The objective's along the step, given how much that of the losses has risen."""
+        return self._slope + self._geometry.derivatives(length)[0] + rise
+
+    def _search(self) -> float:
+        """The root of the derivative, bracketed by many lengths a round and then interpolated."""
+        geometry = self._geometry
+        known = {0.0: self._slope}  # The derivative at each length that has been tried.
+        lengths = _LENGTHS
+        for _ in range(_MOST_SEARCH_ROUNDS):
+            work = partial(_block_rises, *self._smoothing, geometry.theta, geometry.step, lengths)
+            rises = self._rounds.total(work, partial(reduce, np.add))
+            known.update(zip(lengths, map(self._derivative, lengths, rises), strict=True))
+            high = min((length for length in known if not known[length] < 0), default=math.inf)
+            if high in (0, math.inf):
+                return min(high, max(known))
+            low = max(length for length in known if length < high)
+            if known[high] - known[low] <= -self._slope or self._rounds.run.out_of_time():
+                break
+            lengths = np.linspace(low, high, len(_LENGTHS) + 2)[1:-1]
+        return float(low + (high - low) * known[low] / (known[low] - known[high]))

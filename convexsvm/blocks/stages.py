@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from convexsvm.blocks import engine as newton
+from convexsvm.blocks import partitions
 from convexsvm.blocks.certificate import BlockVerdict, judge_on_blocks
-from convexsvm.blocks.multipliers import AfterUpdates, Rule
-from convexsvm.blocks.rounds import Rounds
+from convexsvm.blocks.rounds import AfterUpdates, Rounds, Rule
+from convexsvm.blocks.rows import BlockRows
 from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.margins import measure
 from convexsvm.certificate.support import Support, find_support, nowhere_flat
@@ -24,8 +25,6 @@ from convexsvm.pipeline.driver import Task, drive
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.lazy import partitions
-from convexsvm.problem.lazy.block_rows import BlockRows, anywhere
 from convexsvm.problem.scorer import Scorer
 from convexsvm.problem.svm import Problem, blocks_of
 from convexsvm.solution.notes import added_losses, margins_in_floats, notes_on, notes_on_rise
@@ -118,7 +117,7 @@ class _LazySupport(Support):
 
 def _lazy_support(rows: BlockRows, verdict: BlockVerdict) -> Support:
     def listed(role: str) -> Any:
-        parts = rows.tasks(partial(_rows_in_role, verdict, role))
+        parts = rows.tasks(partial(_rows_in_role, verdict, role), numbered=True)
         return partitions.joined(parts, [math.nan] * len(parts), np.zeros(0, np.intp))
 
     lists = listed("indices"), listed("on_margin"), listed("violators")
@@ -134,7 +133,7 @@ def _plain_model_notes(rounds: Rounds, verdict: BlockVerdict) -> tuple[str, ...]
     """As in memory. It takes a round, but only if a centre makes b a rounded number."""
     if not rounds.header.centre.any():
         return ()
-    work = anywhere(partial(_added_losses, verdict.classifier))
+    work = partial(_added_losses, verdict.classifier)
     rises: Floats = rounds.total(work, partial(reduce, np.add))
     rise = rounds.header.scale * float(rises.max()) / verdict.certificate.primal
     return notes_on_rise(rise, rounds.run.tol)

@@ -33,6 +33,7 @@ from convexsvm.api import solve_quietly
 from convexsvm.batch.batch import Batch
 from convexsvm.batch.solutions import Solutions
 from convexsvm.batch.solving import is_small, sharing, solve_batch
+from convexsvm.blocks.partitions import lazily
 from convexsvm.common import checks
 from convexsvm.common.parallel import stays_in_process, threads_for
 from convexsvm.common.progress import counting
@@ -47,7 +48,6 @@ from convexsvm.numerics.arrays import Floats, Indices, Matrix, read_only
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.inputs import shifted
 from convexsvm.problem.kernels.functions import Linear, Precomputed
-from convexsvm.problem.lazy.partitions import lazily
 from convexsvm.problem.svm import Problem, form_of
 from convexsvm.solution.result import Solution
 from convexsvm.solution.shortcoming import shortcoming, summary

@@ -14,14 +14,13 @@ from sklearn.utils.validation import validate_data
 
 from convexsvm.api import solve_quietly
 from convexsvm.batch.batch import THE_REST, sides_of
+from convexsvm.blocks import partitions
+from convexsvm.blocks.rows import BlockRows, BlockTable, refuse_unsuitable
 from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.estimators import calibration, settings
 from convexsvm.estimators.layout import Machine
 from convexsvm.numerics.arrays import Indices
-from convexsvm.problem.lazy import partitions
-from convexsvm.problem.lazy.block_rows import BlockRows, refuse_unsuitable
-from convexsvm.problem.lazy.block_table import BlockTable
 from convexsvm.problem.objective.loss_properties import trainable_loss
 from convexsvm.problem.objective.losses import Logistic
 from convexsvm.problem.objective.penalties import as_penalty

@@ -22,7 +22,7 @@ Steps
     With no point to start from, some sweeps of coordinate descent come first (coordinate.py).
     1. Minimise Σπᵢℓᵢ + λ‖W‖² by the Newton steps of newton.py. There p⁺ is dual feasible.
     2. Set p ← p⁺, which is a proximal point step on the dual.
-    3. Multiply σ by 3, and go to 1.
+    3. Multiply σ by 3, or by 10 after an easy round, and go to 1.
 
 Stopping rule
     Stop when the engine's estimate of the relative gap is well below the tolerance. Give up if it
@@ -61,7 +61,9 @@ from convexsvm.numerics.arrays import Floats, row_maxima, squared_row_norms
 _FIRST_CONDITION = 10.0  # The most for σ·‖x‖², one row's curvature beside the penalty's.
 _WARM_SIGMA = 8  # A warm start's σ, over its largest multiplier.
 _ROUGH_GAP = 0.1  # Sweeps that leave more make a worse start than 0 does.
+_FEW_STEPS = 4  # A round with no more was easy.
 _GROWTH = 3.0
+_EASY_GROWTH = 10.0
 
 # Tuning: the Newton steps.
 _INNER_TOL = 1e-4  # A round's last decrement, over the square of the gap before it.
@@ -108,7 +110,9 @@ def _rounds(form: CrammerSingerForm, theta: Floats, residuals: Floats, run: Run)
     for _ in rounds:
         if rounds.least <= target_gap(run.tol) or run.exhausted():
             break
-        tol = _INNER_TOL * min(gap, 1.0) ** 2
+        steps_before = run.iterations
+        # A gap above 1 shows that the last minimisation was too rough for its σ.
+        tol = _INNER_TOL * min(gap, 1 / gap) ** 2
         theta, residuals, settled = minimise(form, loss, theta, run, tol)  # Step 1.
         loss.centre = within_rows(form.targets, residuals)  # Step 2.
         gap = relative_gap(form, theta, loss.centre)
@@ -116,7 +120,8 @@ def _rounds(form: CrammerSingerForm, theta: Floats, residuals: Floats, run: Run)
         lowest = min(theta, lowest, key=form.objective)
         if rounds.record(gap, early=loss.sigma < loss.moderate_sigma, unfinished=not settled):
             best = theta, loss.centre
-        loss.sigma *= _GROWTH  # Step 3.
+        easy = run.iterations - steps_before <= _FEW_STEPS and gap < 1
+        loss.sigma *= _EASY_GROWTH if easy else _GROWTH  # Step 3.
     return _Point(best[0] if rounds.least <= run.tol else lowest, best[1], rounds.least)
 
 

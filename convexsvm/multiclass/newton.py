@@ -54,6 +54,7 @@ Preconditioner = Callable[[Floats], Floats]
 
 # Tuning: the certificate judges wherever the steps end.
 _WIDEST_BLOCK = 1000  # With more features, `by_class` is only H's diagonal.
+_SLIGHT_WEIGHT = 1e-3  # Over the mean. A row with less curvature is left out of a class's block.
 _ROWS_PER_FEATURE = 4  # In the sample that a block is made from,
 _LEAST_ROWS = 1000  # or this many if that is more.
 _LEAST_SPARE = 0.05  # Of the memory budget, for a preconditioner.
@@ -143,11 +144,23 @@ def centred(theta: Floats) -> Floats:
     return np.asarray(theta - theta.sum(axis=1, keepdims=True) / theta.shape[1])
 
 
-def _sample(weights: Floats, most: int) -> tuple[Indices, Floats]:
-    """Up to `most` rows, drawn evenly in proportion to weight, and weights that stand for all."""
-    chances = np.minimum(most * weights / (weights.sum() or 1.0), 1.0)
-    rows = np.flatnonzero(np.diff(np.floor(np.cumsum(chances)), prepend=0.0))
-    return rows, weights[rows] / chances[rows]
+def _thinned(weights: Floats, most: int) -> tuple[Indices, Floats]:
+    """About `most` rows, with weights that stand for those of all. Slight ones are left out.
+
+    A row above some level keeps its weight. The others are sampled in proportion to theirs, evenly,
+    and get that level.
+    """
+    rows = np.flatnonzero(weights * len(weights) > _SLIGHT_WEIGHT * weights.sum())
+    weights = weights[rows]
+    if len(rows) <= most:
+        return rows, weights
+    rising = np.sort(weights)
+    counts = np.cumsum(rising) / rising + np.arange(len(rows))[::-1]  # At each as the level.
+    heavy = np.count_nonzero(counts <= most)
+    level = rising[: len(rows) - heavy].sum() / max(most - heavy, 1)
+    chances = np.minimum(weights / level, 1.0)
+    taken = np.diff(np.floor(np.cumsum(chances)), prepend=0.0) > 0
+    return rows[taken], np.maximum(weights[taken], level)
 
 
 class Jacobians:
@@ -300,18 +313,18 @@ class Hessian:
             scales[movable:] = math.inf
             return lambda R: R / scales
 
-        most, every = self._rows_per_block(), np.arange(len(weights))
+        most = self._rows_per_block()
 
         def factor_of(column: Floats) -> Floats:
             moments = Moments(self._X, np.ones(size - 1, bool))
-            moments.add(*(_sample(column, most) if most < len(every) else (every, column)))
+            moments.add(*_thinned(column, most))
             return cholesky.factorise(moments.upper[:movable, :movable], extra[:movable])[0]
 
         if (weights == weights[:, :1]).all():  # As at Θ = 0.
-            factors = [factor_of(weights[:, 0].copy())] * self._classes
+            factors = [factor_of(weights[:, 0])] * self._classes
         else:
             serial = size < _WORTH_THREADS or not self._holds_blocks(3 * self._classes)
-            factors = parallel_map(factor_of, weights.T.copy(), serial=serial)
+            factors = parallel_map(factor_of, weights.T, serial=serial)
 
         def precondition(R: Floats) -> Floats:
             solved = np.zeros_like(R)

@@ -11,6 +11,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from convexsvm.blocks.partitions import lazily
 from convexsvm.common.checks import is_lazy, matrix
 from convexsvm.numerics.arrays import (
     Floats,
@@ -29,7 +30,6 @@ from convexsvm.problem.form import Form
 from convexsvm.problem.inputs import centred_parts, rows_to_score
 from convexsvm.problem.kernels.functions import Kernel, Precomputed, UserKernel
 from convexsvm.problem.kernels.monomials import Expansion
-from convexsvm.problem.lazy.partitions import lazily
 
 # Tuning: rows are few if there are no more than so many, or if they need so little arithmetic.
 _FEW_ROWS = 4

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, Protocol, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from convexsvm.blocks.partitions import take
+from convexsvm.blocks.rows import BlockRows, read_two_classes, refuse_unsuitable
 from convexsvm.common import checks
 from convexsvm.common.tables import html_facts
 from convexsvm.errors import InputError
@@ -36,8 +38,6 @@ from convexsvm.problem.inputs import (
 )
 from convexsvm.problem.kernels.functions import Kernel, Linear, Precomputed, as_kernel
 from convexsvm.problem.kernels.semidefinite import KernelDefects, check_kernel
-from convexsvm.problem.lazy.block_rows import BlockRows, read_two_classes, refuse_unsuitable
-from convexsvm.problem.lazy.partitions import take
 from convexsvm.problem.objective.constraints import (
     Constraints,
     TrainingRows,

@@ -11,6 +11,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from convexsvm.blocks.partitions import take
 from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.support import NOT_UNIQUE, Support, has_other_multipliers
@@ -22,7 +23,6 @@ from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.family import NuSVM
 from convexsvm.problem.form import Form
 from convexsvm.problem.kernels.monomials import Expansion
-from convexsvm.problem.lazy.partitions import take
 from convexsvm.problem.scorer import Scorer
 from convexsvm.problem.svm import Problem, form_of
 from convexsvm.solution.on_demand import HasDeferredFields, refuse_without_rows

@@ -236,6 +236,16 @@ def test_the_estimator_is_the_one_fitted_in_memory(centres, options, tmp_path):
             use()
 
 
+def test_large_features_do_not_spoil_the_multipliers_of_the_band():
+    rng = np.random.default_rng(108)
+    rows = rng.normal(size=(6000, 6))
+    noise = rng.normal(size=len(rows)) * rng.choice([0, 0.1, 1])
+    y = rows[:, 0] + rows[:, 1] + noise > rng.choice([0, 2])
+    rows = (rows + rng.choice([0, 3])) * 10.0 ** rng.uniform(-2, rng.choice([7, 8, 9]), 6)
+    problem = cs.SoftSVM(blocks(rows, 3000), y, C=10.0 ** rng.integers(-1, 5))
+    assert cs.solve(problem).status == "optimal"
+
+
 @pytest.mark.slow
 def test_what_reaches_the_client_does_not_grow_with_the_rows(monkeypatch):
     sizes, total = [], Rounds.total

@@ -48,6 +48,14 @@ def test_it_matches_liblinear():
     np.testing.assert_array_equal(solution.predict(X), peer.predict(X))
 
 
+def test_large_measurements_beside_indicators_are_certified():
+    rng, y = np.random.default_rng(3), np.arange(1500) % 6
+    sizes = rng.normal(size=(6, 4))[y] + rng.normal(size=(len(y), 4))
+    kinds = np.eye(12)[(2 * y + rng.geometric(0.4, len(y))) % 12]
+    rows = np.hstack([(sizes + 3) * [1000, 1000, 100, 10], kinds])
+    assert cs.solve(cs.CrammerSinger(rows, y), max_iter=600).status == "optimal"
+
+
 @pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
 def test_on_features_of_one_scale_the_first_sweeps_are_enough(layout, monkeypatch):
     monkeypatch.delattr("convexsvm.multiclass.crammer_singer.minimise")
