@@ -26,7 +26,7 @@ from convexsvm.teaching.exercises.optima import (
     WrongAnswer,
     find_optima,
 )
-from convexsvm.teaching.exercises.slips import Slip, outcomes_of
+from convexsvm.teaching.exercises.slips import Slip, slips_in
 from convexsvm.teaching.exercises.typed import numbers_in
 
 UNREADABLE = "It cannot be read."
@@ -73,8 +73,8 @@ class Examiner:
         return tuple(Scale(each, self.form.scale).from_textbook(1.0) for each in allowed)
 
     @cached_property
-    def _slips(self) -> list[tuple[Slip, Optima | None]]:
-        return list(outcomes_of(self.problem))
+    def _slips(self) -> list[Slip]:
+        return list(slips_in(self.problem))
 
     def read(self, name: str, answer: Any) -> Any:
         """An answer as floats, or the support as a mask. A malformed one raises `InputError`."""
@@ -166,9 +166,9 @@ class Examiner:
     def slips_matching(self, answers: Answers) -> list[str]:
         """The slips that lead to all of these answers. No answers stand for no solution."""
         return [
-            slip.words
-            for slip, optima in self._slips
-            if slip.needs in (None, *answers)
+            words
+            for words, optima, needs in self._slips
+            if needs in (None, *answers)
             and (bool(answers) and _describes(optima, answers) if optima else not answers)
         ]
 

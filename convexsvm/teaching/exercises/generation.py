@@ -23,7 +23,7 @@ from convexsvm.teaching.exact.data import as_fraction, exact_data
 from convexsvm.teaching.exact.rational import rational
 from convexsvm.teaching.exercises.examiner import Examiner
 from convexsvm.teaching.exercises.optima import Tolerance
-from convexsvm.teaching.exercises.slips import DUAL_HALF, HALF, RARE, outcomes_of
+from convexsvm.teaching.exercises.slips import DUAL_HALF, HALF, RARE, slips_in
 
 ASKED = {
     "hard": ("w", "b", "alpha"),
@@ -99,11 +99,11 @@ def _spared(exercise: Exercise) -> Iterator[tuple[str, frozenset[str], bool]]:
     examiner = Examiner(exercise.problem, "textbook", _CLEARLY)
     truth = float(exercise.answers["b"])
     seen = set(RARE)
-    for slip, optima in outcomes_of(exercise.problem):
+    for words, optima, _ in slips_in(exercise.problem):
         spared: frozenset[str] = frozenset()
         if optima:
             b = np.clip(truth, *optima.intercepts)  # Where there is a choice, take the luckiest.
-            if slip.words == DUAL_HALF:  # Each support vector gives another b.
+            if words == DUAL_HALF:  # Each support vector gives another b.
                 choices = (optima.signs - optima.scores)[optima.multipliers > 0]
                 b = choices[np.abs(choices - truth).argmin()]
             alpha = optima.multipliers * optima.ratios[0]
@@ -111,8 +111,8 @@ def _spared(exercise: Exercise) -> Iterator[tuple[str, frozenset[str], bool]]:
             spared = frozenset(
                 name for name in exercise.answers if examiner.is_right(name, found[name])
             )
-        yield slip.words, spared, slip.words not in seen
-        seen.add(slip.words)
+        yield words, spared, words not in seen
+        seen.add(words)
 
 
 def harmless_slips(exercise: Exercise) -> list[str]:
@@ -196,7 +196,8 @@ def _tangled(generator: Generator, most: int, coef0: int | None = None) -> SVM |
     X = _points(generator, 4, 2, -2, most)
     rows = np.column_stack([X, np.ones(4)])
     u = np.array([(-1) ** i * round(np.linalg.det(np.delete(rows, i, 0))) for i in range(4)])
-    return posed(X, np.sign(u) * generator.choice([-1, 1]), coef0=coef0) if u.all() else None
+    y = np.where(u > 0, 1, -1) * generator.choice([-1, 1])
+    return posed(X, y, coef0=coef0) if (u.all() if coef0 is None else u.any()) else None
 
 
 _DRAW: dict[str, Callable[[Generator], SVM | None]] = {

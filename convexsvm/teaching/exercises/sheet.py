@@ -1,4 +1,4 @@
-"""A class's exercises: setting them, writing them to a folder, and reading them back."""
+"""A class's exercises: setting them, wording the sheet and its key, and saving them."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ from convexsvm.common import checks
 from convexsvm.common.display import counted
 from convexsvm.errors import InputError
 from convexsvm.files.models.atomic import PathLike, as_path
+from convexsvm.teaching.exact.data import as_fraction
+from convexsvm.teaching.exact.rational import rational
 from convexsvm.teaching.exercises.generation import (
     ASKED,
     SVM,
@@ -30,14 +32,35 @@ from convexsvm.teaching.exercises.generation import (
     on_own_points,
     posed,
 )
-from convexsvm.teaching.exercises.wording import question_sheet, worked_key
-from convexsvm.teaching.explanation.explain import Explanation, rendered
-from convexsvm.teaching.explanation.numerals import shortened
+from convexsvm.teaching.explanation.document import (
+    Block,
+    Formulas,
+    Heading,
+    PageBreak,
+    Paragraph,
+    Table,
+    from_columns,
+)
+from convexsvm.teaching.explanation.explain import Explanation, blocks_of, rendered
+from convexsvm.teaching.explanation.numerals import added, number, shortened, vector
 from convexsvm.teaching.handouts import OR_OVERWRITE, write_files
 
 _MOST_EXERCISES = 1000  # There are only a few thousand small problems of some kinds.
 _RECORD = "exercises.json"
 _LARGEST_RECORD = 5_000_000  # Bytes: several times what the most exercises take.
+_ALL = 100  # More rows or terms than any exercise has.
+_MEANINGS = {
+    "w": "the weights $w$",
+    "b": "the intercept $b$",
+    "alpha": "the multiplier $aᵢ ≥ 0$ of each row's margin constraint, in the table's order",
+    "slack": "each row's slack $ξᵢ$, in the table's order",
+    "witness": "each row's weight $uᵢ$, in the table's order",
+}
+_HOW_TO_ANSWER = (
+    "Hand in the exercise's number with your answers. Write each answer in square brackets, as in "
+    "[2/3] or [1/2, 0, -1], so that no spreadsheet takes it for a date. Use fractions, or decimals "
+    "with three significant digits."
+)
 
 Questions = dict[int, tuple[str, SVM]]
 """The kind and the problem of each exercise, by its number."""
@@ -67,12 +90,12 @@ class Exercises(Sequence[Exercise]):
     @cached_property
     def questions(self) -> Explanation:
         """The question sheet, with a page for each exercise, as `.text`, `.latex` and `.html`."""
-        return rendered(question_sheet(self))
+        return rendered(_question_sheet(self))
 
     @cached_property
     def key(self) -> Explanation:
         """The seed, the answers, and each exercise worked through, in the same three formats."""
-        return rendered(worked_key(self, self._seed))
+        return rendered(_worked_key(self, self._seed))
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> list[Path]:
         """Write the sheet, the key, a blank table of answers, and the record that `mark` reads.
@@ -140,7 +163,7 @@ def exercises(
     else:
         sources = [on_own_points(each, generator, taken) for each in _as_list(points)]
     turns = zip(range(1, count + 1), itertools.cycle(sources))
-    sheet = Exercises([replace(next(source), number=number) for number, source in turns], seed)
+    sheet = Exercises([replace(next(source), number=at) for at, source in turns], seed)
     if points is not None:
         _warn_of_harmless_slips(sheet)
     return sheet
@@ -202,3 +225,72 @@ def questions_of(sheet: Exercises | PathLike) -> Questions:
     except (ValueError, KeyError, TypeError, ArithmeticError, RecursionError) as error:
         raise InputError(f"{str(file)!r} is not a record of exercises: {error}") from None
     return questions
+
+
+def _question_sheet(exercises: Sequence[Exercise]) -> list[Block]:
+    """A page for each exercise, which can be handed out alone."""
+    blocks: list[Block] = []
+    for exercise in exercises:
+        wanted = [(name, _MEANINGS[name]) for name in ASKED[exercise.kind]]
+        blocks += [PageBreak(), *_question(exercise)]
+        blocks += [Table("ll", ("answer", "meaning"), wanted), Paragraph(_HOW_TO_ANSWER)]
+    return blocks[1:]
+
+
+def _worked_key(exercises: Sequence[Exercise], seed: int | None) -> list[Block]:
+    """A table of all the answers, and then each exercise with its working."""
+    rows = [(str(each.number), each.kind, "; ".join(_answers(each))) for each in exercises]
+    blocks: list[Block] = [Heading("Answers"), Table("rll", ("exercise", "kind", "answers"), rows)]
+    if seed is not None:
+        blocks.insert(1, Paragraph(f"The seed is {seed}. Whoever knows it can print this key."))
+    for exercise in exercises:
+        answers = Paragraph(f"The answers: {'; '.join(_answers(exercise))}.")
+        problem = exercise.problem
+        solved = problem if exercise.kind == "inseparable" else rational(problem)
+        working = blocks_of(solved, "textbook", rows=_ALL, terms=_ALL)
+        blocks += [PageBreak(), *_question(exercise), answers, *working]
+    return blocks
+
+
+def _answers(exercise: Exercise) -> list[str]:
+    symbols = {"alpha": "a", "slack": "ξ", "witness": "u"}
+    return [
+        f"${symbols.get(name, name)} = {_written(answer)}$"
+        for name, answer in exercise.answers.items()
+    ]
+
+
+def _written(values: Any) -> str:
+    fractions = list(map(as_fraction, np.atleast_1d(np.array(values, object))))
+    return vector(fractions, len(fractions))
+
+
+def _question(exercise: Exercise) -> list[Block]:
+    given = numbers_of(exercise.problem)
+    points = {
+        "row $i$": [str(row) for row in range(len(given["y"]))],
+        "$xᵢ$": [f"${_written(row)}$" for row in given["X"]],
+        "$yᵢ$": ["$+1$" if sign > 0 else "$−1$" for sign in given["y"]],
+    }
+    task = _task(exercise.kind, given["C"], given["coef0"])
+    return [Heading(f"Exercise {exercise.number}"), *task, from_columns(points)]
+
+
+def _task(kind: str, C: Fraction | None, coef0: Fraction | None) -> list[Block]:
+    point = "xᵢ" if coef0 is None else "φ(xᵢ)"
+    inner = added("x·x′", number(coef0) if coef0 else "")
+    kernel = "" if coef0 is None else f"Use the kernel $φ(x)·φ(x′) = ({inner})²$. "
+    if kind == "inseparable":
+        lead = (
+            f"{kernel}Prove that no hyperplane separates these classes. Find weights $uᵢ ≥ 0$ that "
+            f"sum to 1 within each class, and give both the same weighted mean of the ${point}$."
+        )
+        return [Paragraph(lead)]
+    objective, constraints = "½‖w‖²", f"yᵢ(w·{point} + b) ≥ 1"
+    lead = "Find the boundary with the widest margin, and the multipliers of this program."
+    if kind == "soft":
+        lead = f"Solve this soft-margin program for $C = {number(C)}$, and find its multipliers."
+        objective, constraints = f"{objective} + C Σᵢ ξᵢ", f"{constraints} − ξᵢ,  ξᵢ ≥ 0"
+    elif kind == "kernel":
+        lead = f"{kernel}Write down the kernel matrix, solve this program's dual, and find $b$."
+    return [Paragraph(lead), Formulas([("minimise", objective), ("subject to", constraints)])]

@@ -6,8 +6,7 @@ A kernel is first written out as features, so that each of those problems is a l
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -31,65 +30,49 @@ RARE = (_PLAIN_NORM, _LABELS)
 _CONFUSED = "C and λ are confused"
 _MOST_ROWS = _MOST_FEATURES = 1000  # Each slip costs a solve.
 
-Solver = Callable[..., Any]
-"""Takes changes to the problem's arguments, and returns its `Optima`, or None if it has none."""
-
 
 class Slip(NamedTuple):
-    """One way to go wrong.
-
-    Attributes:
-        words: What the student did.
-        solve: Finds where that leads, which is None if it is to no optimum.
-        needs: An answer without which the slip cannot be told from others.
-    """
+    """What a student did, where it leads, and any answer that is needed to tell it from others."""
 
     words: str
-    solve: Callable[[], Optima | None]
+    optima: Optima | None
     needs: str | None = None
 
 
-def outcomes_of(problem: Problem) -> Iterator[tuple[Slip, Optima | None]]:
-    """Each slip with its optima, leaving out any whose problem cannot be posed or certified.
-
-    Of several slips with the same words, the first is the commonest.
-    """
-    for slip in _slips_in(problem):
-        with suppress(InputError):
-            yield slip, slip.solve()
-
-
-def _slips_in(problem: Problem) -> Iterator[Slip]:
+def slips_in(problem: Problem) -> Iterator[Slip]:
+    """Each slip that the problem allows. Of those with the same words, the first is commonest."""
     form = form_of(problem)
     small = form.n <= _MOST_ROWS and (form.d <= _MOST_FEATURES or not form.linear)
     if not small or form.constraints is not None or not is_ridge(form.penalty):
         return
     rows = _features(problem)
-    solved: Solver = partial(_solved, problem, rows)
+    solved = partial(_solved, problem, rows)
+    hinge = type(form.loss) is Hinge
     if isinstance(problem, SoftSVM):
         for (penalty, cost), words in _other_strengths(problem).items():
-            yield Slip(words, partial(solved, C=cost / (2 * penalty), ratios=(2 * penalty, 1.0)))
+            yield Slip(words, solved((2 * penalty, 1.0), C=cost / (2 * penalty)))
     else:
-        yield Slip(HALF, partial(solved, ratios=(2.0,)))
-    if type(form.loss) is Hinge:
-        # Σa − αᵀKα is half the dual of the problem at 2C, in the variables 2a.
-        doubled = partial(solved, C=2 * problem.C) if isinstance(problem, SoftSVM) else solved
-        yield Slip(DUAL_HALF, lambda: _with_half_of_w(doubled(ratios=(0.5,))))
-        yield Slip(DUAL_HALF, partial(doubled, ratios=(0.5,)), needs="alpha")
+        yield Slip(HALF, solved((2.0,)))
+    # Σa − αᵀKα is half the dual of the problem at 2C, in the variables 2a.
+    doubled = {"C": 2 * problem.C} if isinstance(problem, SoftSVM) else {}
+    if hinge and (optima := solved((0.5,), **doubled)):
+        yield Slip(DUAL_HALF, _with_half_of_w(optima))
+        yield Slip(DUAL_HALF, optima, needs="alpha")
     if problem.intercept:
-        yield Slip("b is left out", partial(solved, intercept=False))
-        yield Slip("b is penalised along with w", partial(_with_b_penalised, problem, rows))
+        yield Slip("b is left out", solved(intercept=False))
+        yield Slip("b is penalised along with w", _with_b_penalised(problem, rows))
     else:
-        yield Slip("there is an intercept b", partial(solved, intercept=True))
-    if isinstance(problem, SoftSVM):
-        if type(form.loss) is Hinge:
-            for C in (problem.C, problem.C / 2):
-                yield Slip("the slacks are squared", partial(solved, loss="squared_hinge", C=C))
-            yield Slip("the constraint ξ ≥ 0 is forgotten", lambda: _with_free_slack(solved()))
-        for factor in (0.5, 1.0):
-            yield Slip(_PLAIN_NORM, partial(_with_plain_norm, problem, solved, factor))
-    if problem.intercept and type(form.loss) is Hinge:
-        yield Slip(_LABELS, lambda: _with_label_0(solved()))
+        yield Slip("there is an intercept b", solved(intercept=True))
+    if not isinstance(problem, SoftSVM):
+        yield from [Slip(_LABELS, None)] * problem.intercept
+        return
+    if hinge and (optima := solved()):
+        for C in (problem.C, problem.C / 2):
+            yield Slip("the slacks are squared", solved(loss="squared_hinge", C=C))
+        yield Slip("the constraint ξ ≥ 0 is forgotten", _with_free_slack(optima))
+        yield from [Slip(_LABELS, _with_label_0(optima))] * problem.intercept
+    for factor in (0.5, 1.0):
+        yield Slip(_PLAIN_NORM, _with_plain_norm(problem, rows, factor))
 
 
 def _features(problem: Problem) -> Floats:
@@ -110,7 +93,10 @@ def _solved(
     if isinstance(problem, SoftSVM):
         arguments |= {"C": problem.C, "loss": problem.loss, "sample_weight": problem.sample_weight}
     kind = SoftSVM if isinstance(problem, SoftSVM) else HardSVM
-    optima = find_optima(kind(rows, problem.signs, **arguments | changes))
+    try:
+        optima = find_optima(kind(rows, problem.signs, **arguments | changes))
+    except InputError:  # It cannot be posed, or cannot be certified.
+        return None
     return optima and replace(optima, ratios=ratios or (1.0, form_of(problem).scale))
 
 
@@ -132,10 +118,8 @@ def _other_strengths(problem: SoftSVM) -> dict[tuple[float, float], str]:
     return strengths
 
 
-def _with_half_of_w(optima: Optima | None) -> Optima | None:
+def _with_half_of_w(optima: Optima) -> Optima:
     """The model that w = Σaᵢyᵢxᵢ gives with the halved a. Each support vector gives another b."""
-    if optima is None:
-        return None
     y, scores = optima.form.y, optima.scores / 2
     ends = [0.0]
     if optima.form.intercept:
@@ -162,17 +146,19 @@ def _with_b_penalised(problem: Problem, rows: Floats) -> Optima | None:
     )
 
 
-def _with_plain_norm(problem: SoftSVM, solved: Solver, factor: float) -> Optima:
+def _with_plain_norm(problem: SoftSVM, rows: Floats, factor: float) -> Optima | None:
     """Where ‖w‖ = t, factor·‖w‖ has the gradient of (factor/t)·½‖w‖². So find the t that fits."""
 
     def excess(log_t: float) -> float:
-        return math.log(solved(C=problem.C * math.exp(log_t) / factor).norm + 1e-300) - log_t
+        optima = _solved(problem, rows, C=problem.C * math.exp(log_t) / factor)
+        return math.log(optima.norm + 1e-300) - log_t if optima else -1.0
 
     longest = math.log(problem.C * problem.sample_weight.sum() * problem.loss(0.0) / factor)
     shortest = longest - 14  # Below a millionth of that, w counts as 0.
     vanishes = excess(shortest) <= 0
     t = math.exp(shortest if vanishes else optimize.brentq(excess, shortest, longest, xtol=1e-5))
-    optima: Optima = solved(C=problem.C * t / factor, ratios=(1.0,))
+    if not (optima := _solved(problem, rows, (1.0,), C=problem.C * t / factor)):
+        return None
     a, value = factor / t * optima.multipliers, factor / t * (optima.objective + t**2 / 2)
     return _known(optima, 0 * optima.w if vanishes else optima.w, a, value)
 
@@ -189,10 +175,8 @@ def _with_free_slack(optima: Optima) -> Optima | None:
     return _known(optima, w, form.costs, value, b=0.0, intercepts=ends, margins=form.y * (rows @ w))
 
 
-def _with_label_0(optima: Optima | None) -> Optima | None:
+def _with_label_0(optima: Optima) -> Optima:
     """A row with the label 0 has the margin 0 under every model, so only the others count."""
-    if optima is None or optima.form.hard:
-        return None
     labels = (optima.form.y + 1) / 2
     a = optima.form.costs * (1 - labels)
     model = {"b": 1.0, "intercepts": (1.0, math.inf), "margins": labels, "signs": labels}
