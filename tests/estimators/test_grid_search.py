@@ -23,7 +23,8 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler, TargetEncoder
 
 import convexsvm as cs
-from convexsvm.estimators.search import trials
+from convexsvm.estimators.search import folds, trials
+from convexsvm.pipeline import small
 
 X, Y = make_blobs(72, 3, centers=3, cluster_std=1.2, center_box=(-2, 2), random_state=3)
 Z = np.sin(X[:, 0]) + X[:, 1] / 2 + 0.2 * np.random.default_rng(0).normal(size=72)
@@ -288,3 +289,22 @@ def test_each_split_gets_its_own_rows_of_the_constraints_data():
     for tool in cs.leave_one_out, lambda fitted: cs.influence(fitted, X[0]):
         with pytest.raises(cs.InputError, match="name the training rows"):
             tool(ours)
+
+
+@pytest.mark.parametrize(
+    ("model", "grid", "y"),
+    [
+        (cs.ConvexSVC(), {"C": [2]}, Y == 0),
+        (cs.ConvexSVC(gamma=0.3), {"C": CS}, Y),
+        (cs.ConvexSVR(gamma=3), {"C": CS, "epsilon": [0.1, 0.3]}, Z),
+        (cs.ConvexNuSVC(), {"nu": [0.3, 0.5]}, Y == 0),
+    ],
+)
+def test_large_problems_start_from_each_other_and_score_alike(model, grid, y, monkeypatch):
+    scoring = None if y is Z else SIGNED
+    theirs = selection.GridSearchCV(model, grid, cv=6, scoring=scoring).fit(X, y)
+    monkeypatch.setattr(small, "takes", lambda *_: False)
+    monkeypatch.setattr(folds, "_FEW_ROWS", 0)
+    ours = cs.ConvexGridSearchCV(model, grid, cv=6, scoring=scoring).fit(X, y)
+    assert_alike(ours, theirs)
+    assert ours.cv_results_["certified"].all()

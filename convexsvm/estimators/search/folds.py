@@ -181,9 +181,8 @@ class Folds:
         joining = self._proportional if self.model.time_limit is None else ()
         series: dict[Any, list[int]] = {}
         for number in sorted(orders, key=orders.__getitem__):
-            series.setdefault(orders[number][:2] if number in joining else number, []).append(
-                number
-            )
+            key = orders[number][:2] if number in joining else number
+            series.setdefault(key, []).append(number)
         return list(series.values())
 
     def _counts(self, number: int, data: Training) -> Floats:
@@ -215,6 +214,7 @@ class Folds:
                 self._along(own, data, numbers, candidates)
 
     def _along(self, model: Any, data: Training, numbers: list[int], candidates: list[int]) -> None:
+        """Solve and score one series. Unless it is a single fit, its candidates all have a C."""
         options = self._options(model, data)
         batch = self._on_stored_kernel(model._pose(data), options)
         if len(numbers) == len(candidates) == 1:
@@ -261,16 +261,15 @@ class Folds:
 
     def _repays_storing(self, batch: Batch, options: Options) -> bool:
         """Whether a kernel value is dear enough, and needed often enough, to keep them all."""
+        form, n_splits = batch.form, len(self.rows.splits)
+        if len(self.candidates) == n_splits == 1:
+            return False
+        if form.n_samples <= _FEW_ROWS or not isinstance(form.kernel, RBF | Laplacian | Polynomial):
+            return True
         # Small members keep the rows that they have computed for the rest of their series.
         uses = len(self._series) if is_small(batch, options) else len(self.candidates)
-        if self.model.gamma != "scale" or not settings.has_gamma(self.model.kernel):
-            uses *= len(self.rows.splits)
-        is_built_in = isinstance(batch.form.kernel, RBF | Laplacian | Polynomial)
-        is_tiny = batch.form.n_samples <= _FEW_ROWS
-        dear = uses * batch.form.d > _LEAST_SAVED
-        return (dear or is_tiny or not is_built_in) and len(self.candidates) * len(
-            self.rows.splits
-        ) > 1
+        varies = settings.has_gamma(self.model.kernel) and self.model.gamma == "scale"
+        return uses * (1 if varies else n_splits) * form.d > _LEAST_SAVED
 
     def _solve(self, batch: Batch, options: Options, n_problems: int) -> Solutions:
         previous = self._previous
