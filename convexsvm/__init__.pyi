@@ -5,15 +5,23 @@ from . import theory as theory
 from .analysis.audit import Audit as Audit
 from .analysis.audit import audit as audit
 from .analysis.certify import certify as certify
+from .analysis.compare import Comparison as Comparison
+from .analysis.compare import ComparisonRow as ComparisonRow
 from .analysis.compare import compare as compare
-from .analysis.comparison import Comparison as Comparison
-from .analysis.comparison import ComparisonRow as ComparisonRow
 from .analysis.cross_check import CrossCheck as CrossCheck
 from .analysis.cross_check import cross_check as cross_check
-from .analysis.error_bound import ErrorBound as ErrorBound
-from .analysis.error_bound import error_bound as error_bound
-from .analysis.leave_one_out import LeaveOneOut as LeaveOneOut
-from .analysis.leave_one_out import leave_one_out as leave_one_out
+from .analysis.error_estimates import ErrorBound as ErrorBound
+from .analysis.error_estimates import LeaveOneOut as LeaveOneOut
+from .analysis.error_estimates import error_bound as error_bound
+from .analysis.error_estimates import leave_one_out as leave_one_out
+from .analysis.exact_path import Breakpoint as Breakpoint
+from .analysis.influence import Influence as Influence
+from .analysis.influence import influence as influence
+from .analysis.path import Path as Path
+from .analysis.path import path as path
+from .analysis.sensitivity import Sensitivity as Sensitivity
+from .analysis.sensitivity import sensitivity as sensitivity
+from .analysis.update import update as update
 from .api import formulate as formulate
 from .api import solve as solve
 from .certificate.gap import Certificate as Certificate
@@ -52,9 +60,6 @@ from .multiclass.problem import CrammerSinger as CrammerSinger
 from .multiclass.problem import Softmax as Softmax
 from .multiclass.solution import CrammerSingerSolution as CrammerSingerSolution
 from .multiclass.solution import SoftmaxSolution as SoftmaxSolution
-from .paths.path import path as path
-from .paths.result import Breakpoint as Breakpoint
-from .paths.result import Path as Path
 from .problem.family import NuSVM as NuSVM
 from .problem.family import OneClass as OneClass
 from .problem.family import RegressionSVM as RegressionSVM
@@ -95,10 +100,5 @@ from .teaching.explorer.explore import explore as explore
 from .textbook.trace import Step as Step
 from .textbook.trace import Trace as Trace
 from .textbook.trace import trace as trace
-from .what_if.derivatives import Sensitivity as Sensitivity
-from .what_if.derivatives import sensitivity as sensitivity
-from .what_if.influence import Influence as Influence
-from .what_if.influence import influence as influence
-from .what_if.update import update as update
 
 __version__: str

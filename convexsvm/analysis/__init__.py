@@ -1,1 +1,1 @@
-"""Holding solutions against each other, and against the certificate."""
+"""Tools that study a problem or a solution. Most files are named after their public function."""

@@ -1,20 +1,30 @@
-"""Every form of a problem, each solved on its own, and then held against the others."""
+"""Every form of a problem, each solved on its own, and then held against the others.
+
+`compare` makes a `ComparisonRow` for each form and solver. A row is credited only with what its
+solver reached before refinement. cross_check.py has the tests that two solutions must pass.
+"""
 
 from __future__ import annotations
 
 import itertools
 import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexsvm.analysis.comparison import Comparison, ComparisonRow, has_credit
-from convexsvm.analysis.cross_check import hold_against, hold_together, subgradient_options
+from convexsvm.analysis.cross_check import (
+    CrossCheck,
+    hold_against,
+    hold_together,
+    subgradient_options,
+)
 from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.margins import measure
-from convexsvm.common import checks
+from convexsvm.common import checks, tables
+from convexsvm.common.latex import as_latex_text
+from convexsvm.common.text_file import Destination, written
 from convexsvm.engines import cvxpy_backend
 from convexsvm.engines.base import BinaryAttempt, ProgramReport
 from convexsvm.engines.subgradient import engine as subgradient
@@ -36,6 +46,194 @@ from convexsvm.solution.status import is_success
 _LONGEST_WARM_UP = 20.0  # Seconds. Beside a longer run, loading code hardly matters.
 _Method = tuple[str, str | None]
 """A form or "native" or "subgradient", and CVXPY's solver if one is named."""
+
+
+@dataclass(frozen=True, eq=False)
+class ComparisonRow:
+    """One way of solving the problem. What does not apply, or is not known, is None.
+
+    Each time is in seconds, and is the median over the repeats.
+
+    Attributes:
+        form: The form's name, or "subgradient", or "native" for `solve(problem)`.
+        solver: The solver that ran it.
+        status: The solution's status, or "failed", or "missed" if only refinement made it optimal.
+            For the subgradient method, the cross-check's verdict.
+        n_variables: Scalar variables in the program as it is written.
+        n_constraints: Scalar constraints in it.
+        iterations: As the solver counts them.
+        time: From the problem to the certified solution, with refinement.
+        objective: After refinement.
+        raw_gap: The relative gap as the solver left it.
+        gap: The relative gap after refinement.
+        distance: ‖w − w′‖ to the first row that is optimal.
+        n_support: The number of support vectors.
+        slack_error: The largest |ξ − max(0, 1 − m)| in the solver's own answer, for `slack`.
+        message: Why the row failed or is not optimal.
+        solution: The solution itself.
+        reached: Whether the solver's own answer, before refinement, is proven to have an objective
+            within 10⁻⁴ of the optimum. None if the problem has no certificate.
+        same_program_as: An earlier form from which this solver got the same data, but for the
+            order of the variables and constraints.
+        solver_variables: Scalar variables in the program as the solver gets it.
+        solver_constraints: Scalar constraints in that.
+        build_time: For writing the program in CVXPY.
+        compile_time: For CVXPY to rewrite it as the solver's matrices.
+        solve_time: In the solver or the native engine.
+    """
+
+    form: str
+    solver: str
+    status: str
+    n_variables: int | None = None
+    n_constraints: int | None = None
+    iterations: int | None = None
+    time: float | None = None
+    objective: float | None = None
+    raw_gap: float | None = None
+    gap: float | None = None
+    distance: float | None = None
+    n_support: int | None = None
+    slack_error: float | None = None
+    message: str | None = None
+    solution: Solution | CrammerSingerSolution | None = field(default=None, repr=False)
+    reached: bool | None = None
+    same_program_as: str | None = None
+    solver_variables: int | None = None
+    solver_constraints: int | None = None
+    build_time: float | None = None
+    compile_time: float | None = None
+    solve_time: float | None = None
+
+
+def record_of(row: ComparisonRow) -> dict[str, Any]:
+    """A row's fields by name, without its solution."""
+    return {each.name: getattr(row, each.name) for each in fields(row) if each.name != "solution"}
+
+
+def has_credit(row: ComparisonRow) -> bool:
+    """Whether the row reached the optimum or, where there is no certificate, says that it did."""
+    return bool(row.reached) or row.status == "uncertified"
+
+
+_TITLES = (
+    *("form", "solver", "status", "vars", "constr", "iters", "setup", "solve", "total"),
+    *("objective", "raw gap", "gap", "distance", "SVs", "|xi-hinge|"),
+)
+_ALIGNMENT = "lll".ljust(len(_TITLES), "r")
+
+
+def _cells(row: ComparisonRow) -> list[str]:
+    """The row as it is printed. What only refinement achieved is left out."""
+
+    def shown(value: float | None, style: str) -> str:
+        return "-" if value is None else format(value, style)
+
+    def refined(value: float | None, style: str) -> str:
+        return shown(None if row.status == "missed" else value, style)
+
+    def size(as_written: int | None, sent: int | None) -> str:
+        return shown(as_written, "d") + ("" if sent in (None, as_written) else f"->{sent}")
+
+    setup = None if row.build_time is None else row.build_time + (row.compile_time or 0.0)
+    return [
+        *(row.form, row.solver, row.status),
+        size(row.n_variables, row.solver_variables),
+        size(row.n_constraints, row.solver_constraints),
+        shown(row.iterations, "d"),
+        *(shown(seconds, ".3f") for seconds in (setup, row.solve_time, row.time)),
+        refined(row.objective, ".12g"),
+        shown(row.raw_gap, ".0e"),
+        refined(row.gap, ".0e"),
+        refined(row.distance, ".0e"),
+        refined(row.n_support, "d"),
+        shown(row.slack_error, ".0e"),
+    ]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """The table that `compare` makes. Print it.
+
+    `to_csv`, `to_markdown` and `to_latex` return their text, and write it to `path` if it is given.
+
+    Attributes:
+        rows: One for each form and solver, then the native engine, then the subgradient method.
+        agree: Whether at least two rows reached the optimum, and no row contradicts another. A row
+            that failed or stopped short contradicts nothing unless its bounds do.
+        cross_check: The subgradient run, held against the first optimal row. None if either is
+            missing.
+    """
+
+    rows: tuple[ComparisonRow, ...]
+    agree: bool
+    cross_check: CrossCheck | None
+
+    def to_dataframe(self) -> Any:
+        """A pandas DataFrame with every field of `ComparisonRow` but the solution."""
+        import pandas as pd
+
+        frame = pd.DataFrame(map(record_of, self.rows))
+        kinds = {"int | None": "Int64", "float | None": float, "bool | None": "boolean"}
+        types = {each.name: kinds.get(str(each.type)) for each in fields(ComparisonRow)}
+        return frame.astype({name: kind for name, kind in types.items() if kind})
+
+    def to_csv(self, path: Destination = None) -> str:
+        """The DataFrame as CSV, with every digit."""
+        return written(self.to_dataframe().to_csv(index=False, lineterminator="\n"), path)
+
+    def to_markdown(self, path: Destination = None) -> str:
+        """The printed table and its remarks, as Markdown."""
+        table = tables.markdown_table(_ALIGNMENT, self._table())
+        return written("\n\n".join([table, *map(tables.as_markdown, self._remarks())]) + "\n", path)
+
+    def to_latex(self, path: Destination = None) -> str:
+        """The printed table as a LaTeX `tabular` that needs no package, and then its remarks."""
+        table = tables.latex_table(_ALIGNMENT, self._table())
+        return written("\n\n".join([table, *map(as_latex_text, self._remarks())]) + "\n", path)
+
+    def _table(self) -> list[list[str]]:
+        return [list(_TITLES), *map(_cells, self.rows)]
+
+    def _remarks(self) -> list[str]:
+        remarks = []
+        if any("->" in cell for row in self.rows for cell in _cells(row)[3:5]):
+            remarks.append("A size a->b is a as written, and b as the solver gets it from CVXPY.")
+        solvers: dict[tuple[str, str], list[str]] = {}
+        for row in self.rows:
+            if row.same_program_as:
+                solvers.setdefault((row.form, row.same_program_as), []).append(row.solver)
+        remarks += [
+            f"{form} is the same program as {earlier} for {', '.join(names)}: the solver gets the "
+            "same data, in another order."
+            for (form, earlier), names in solvers.items()
+        ]
+        forms = [row.form for row in self.rows]
+        for row in self.rows:
+            name = row.form if forms.count(row.form) == 1 else f"{row.form} ({row.solver})"
+            remarks += [f"{name}: {row.message}"] if row.message else []
+        return [*remarks, summary_of(self)]
+
+    def __repr__(self) -> str:
+        return "\n".join([*tables.text_table(_ALIGNMENT, self._table()), "", *self._remarks()])
+
+    def _repr_html_(self) -> str:
+        header, *rows = self._table()
+        *notes, summary = self._remarks()
+        table = tables.html_table(header, rows, summary)
+        return table + tables.html_table(["notes"], [[note] for note in notes]) if notes else table
+
+
+def summary_of(comparison: Comparison) -> str:
+    """How many methods deserve credit, and whether they agree, in one sentence."""
+    rows = comparison.rows
+    proven = any(row.reached is not None for row in rows)
+    feat = "reached the optimum" if proven else "report an optimum, with no certificate"
+    if len(rows) == 1:
+        count = "The one method" if has_credit(rows[0]) else "No method"
+        return f"{count} {feat.replace('report', 'reports')}, and there is nothing to compare."
+    verdict = "they agree" if comparison.agree else "agreement is NOT shown"
+    return f"{sum(map(has_credit, rows))} of {len(rows)} methods {feat}, and {verdict}."
 
 
 def compare(
@@ -69,7 +267,7 @@ def compare(
     refine = checks.flag("refine", refine)
     options = Options(tol=tol, time_limit=time_limit, refine=refine, memory_mb=memory_mb)
     methods = _methods(_forms(problem, forms, options), _solvers(solvers, solver), skip)
-    trials: dict[_Method, Trial] = {}
+    trials: dict[_Method, _Trial] = {}
     with using_threads():
         # The native engine goes first, as the quickest to find a problem infeasible.
         for method in sorted(methods, key=lambda method: method[0] != "native"):
@@ -147,7 +345,7 @@ def _options_for(method: _Method, options: Options) -> Options:
     return options if form == "native" else replace(options, form=form, solver=solver)
 
 
-def _held_together(trials: list[Trial]) -> Comparison:
+def _held_together(trials: list[_Trial]) -> Comparison:
     """The table, with all that a row learns from the others."""
     solved = [each.row.solution for each in trials if each.row.solution is not None]
     exact = [each for each in solved if each.raw.solver != "subgradient"]
@@ -177,7 +375,7 @@ def _held_together(trials: list[Trial]) -> Comparison:
     return Comparison(tuple(rows), enough and not contradicted, check)
 
 
-def _credited(each: Trial, bounds: Certificate | None) -> ComparisonRow:
+def _credited(each: _Trial, bounds: Certificate | None) -> ComparisonRow:
     """The row with `reached`, by its own raw gap or by the best bounds that any row proves."""
     row, own = each.row, each.own
     if own is None or bounds is None or row.raw_gap is None:
@@ -193,7 +391,7 @@ def _credited(each: Trial, bounds: Certificate | None) -> ComparisonRow:
     return replace(row, reached=False)
 
 
-class Trial(NamedTuple):
+class _Trial(NamedTuple):
     """A row, with what is needed to hold it against the others.
 
     Attributes:
@@ -208,27 +406,24 @@ class Trial(NamedTuple):
 
 def _trial(
     problem: Problem | CrammerSinger, name: str, options: Options, repeats: int, *, first: bool
-) -> Trial:
+) -> _Trial:
     """Solve with these options, and again for the times if no time limit stops it.
 
     Args:
         first: Whether no like method has run yet, so that the first run may have to load code.
     """
-    if (
-        options.form
-        and options.solver
-        and cvxpy_backend.limit_refusal(str(options.solver), options.new_run())
-    ):
+    solver = str(options.solver) if options.form and options.solver else None
+    if solver and cvxpy_backend.limit_refusal(solver, options.new_run()):
         # The limit is compare's default, so the user may not know that there is one.
         message = "this solver cannot be given a time limit. Set that to inf to run it."
-        return Trial(ComparisonRow(name, str(options.solver), "failed", message=message))
+        return _Trial(ComparisonRow(name, solver, "failed", message=message))
     try:
         solution, answer, program = _solve(problem, options)
     except (InputError, MemoryError) as error:
         if options.form is None:  # The fault is the problem's own, and no solver's.
             raise
         message = str(error) or "Out of memory."
-        return Trial(ComparisonRow(name, options.solver or "-", "failed", message=message))
+        return _Trial(ComparisonRow(name, options.solver or "-", "failed", message=message))
     times = [_times(solution, program)]
     if solution.status != "time_limit":
         warm_ups = int(first and solution.time < _LONGEST_WARM_UP)
@@ -260,7 +455,7 @@ def _trial(
         solution=solution,
         **medians,
     )
-    return Trial(row, own, data.fingerprint() if data else None)
+    return _Trial(row, own, data.fingerprint() if data else None)
 
 
 def _solve(

@@ -4,8 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 import convexsvm
-from convexsvm.analysis.compare import compare
-from convexsvm.analysis.comparison import Comparison, record_of
+from convexsvm.analysis.compare import Comparison, compare, record_of
 from convexsvm.cli import data, output, problem, status
 from convexsvm.cli.report import reporting, show
 from convexsvm.common import checks

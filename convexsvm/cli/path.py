@@ -4,12 +4,11 @@ from argparse import Namespace
 from typing import Any
 
 import convexsvm
+from convexsvm.analysis.path import Path, path
 from convexsvm.cli import data, output, problem, status
 from convexsvm.cli.report import reporting, show
 from convexsvm.common.progress import on_terminal
 from convexsvm.numerics.arrays import Indices
-from convexsvm.paths.path import path
-from convexsvm.paths.result import Path
 from convexsvm.problem.svm import SoftSVM
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from convexsvm.analysis.comparison import Comparison, ComparisonRow, has_credit, summary_of
+from convexsvm.analysis.compare import Comparison, ComparisonRow, has_credit, summary_of
 from convexsvm.plot import _style
 
 _LEAST_GAP = 1e-16

@@ -10,7 +10,6 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Polygon
 from scipy.spatial import ConvexHull, QhullError
 
-from convexsvm.analysis.small_witness import on_few_rows
 from convexsvm.api import solve
 from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.numerics.arrays import Floats
@@ -22,6 +21,7 @@ from convexsvm.problem.kernels.functions import Precomputed
 from convexsvm.problem.kernels.semidefinite import as_given
 from convexsvm.problem.objective.penalties import L2
 from convexsvm.problem.svm import HardSVM, Problem, form_of, with_feature_names
+from convexsvm.rescue.infeasibility import on_few_rows
 from convexsvm.solution.result import Solution
 
 

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from scipy.special import expit
 
 from convexsvm import theory
-from convexsvm.analysis.error_bound import error_bound
+from convexsvm.analysis.error_estimates import error_bound
 from convexsvm.common import checks
 from convexsvm.common.display import short
 from convexsvm.errors import InputError

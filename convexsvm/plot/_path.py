@@ -12,13 +12,13 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 
+from convexsvm.analysis.influence import Influence
+from convexsvm.analysis.path import Path, strength
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats
-from convexsvm.paths.result import Path, strength
 from convexsvm.plot import _projection, _style
 from convexsvm.problem.svm import form_of
 from convexsvm.solution.result import Solution
-from convexsvm.what_if.influence import Influence
 
 _QUANTITIES = {
     "w": "weights w",

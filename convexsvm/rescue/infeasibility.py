@@ -10,6 +10,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -36,6 +37,7 @@ from convexsvm.numerics.arrays import (
     power_of_two,
     scale_columns,
     stack_rows,
+    to_dense,
 )
 from convexsvm.numerics.moments import Moments
 from convexsvm.numerics.products import product
@@ -48,6 +50,8 @@ _WITH_MARGIN = " together with a hard margin"
 
 _TRIES_FOR_A_GIVEN_KERNEL = 12  # Tuning.
 _WIDEST_DIRECT = 2500  # Tuning: with more features, least squares is solved by iteration.
+
+_MOST_FEATURES = 100  # With more, even the smallest witness is too long to read.
 
 
 def refuse_if_infeasible(form: Form, candidate: Candidate, run: Run) -> None:
@@ -305,3 +309,34 @@ def _least_scores(X: Matrix, u: Floats, residual: Floats, intercept: bool) -> Fl
         units[-1] = 0.0
     scaled = (Z @ sparse.diags_array(units)).T
     return np.asarray(lsmr(scaled, residual * units, atol=1e-9, btol=1e-9, maxiter=1000)[0] / root)
+
+
+def on_few_rows(form: Form, error: NotSeparableError) -> NotSeparableError:
+    """A witness that a person can check, or else `error`.
+
+    A solver's may weigh most of the rows, where d + 2 suffice.
+    """
+    rows = np.flatnonzero(error.witness)
+    features = verifier.local_features(form, rows)
+    if features is None or features.shape[1] > _MOST_FEATURES:
+        return error
+    weights = np.zeros(form.n)
+    with suppress(RuntimeError):  # The iterations ran out.
+        weights[rows] = _vertex(form, rows, to_dense(features))
+    smaller = proven_inseparable(form, weights)
+    if smaller is None or np.count_nonzero(smaller.witness) >= len(rows):
+        return error
+    return smaller
+
+
+def _vertex(form: Form, rows: Indices, features: Floats) -> Floats:
+    """Weights with Σuᵢyᵢφ(xᵢ) = 0. Non-negative least squares uses only independent columns."""
+    from scipy import optimize  # It is slow to import.
+
+    signs = form.y[rows]
+    sizes = np.abs(features).max(axis=0)
+    cancelling = signs * (features[:, sizes > 0] / sizes[sizes > 0]).T
+    sums = [signs > 0, signs < 0] if form.intercept else [signs != 0]
+    targets = np.concatenate([np.zeros(len(cancelling)), np.ones(len(sums))])
+    weights = optimize.nnls(np.vstack([cancelling, *sums]), targets)[0]
+    return np.where(weights > 1e-14, weights, 0.0)

@@ -10,8 +10,8 @@ PACKAGE = ROOT / "convexsvm"
 MODULES = [file for file in sorted(PACKAGE.rglob("*.py")) if not file.match("convexsvm/__*__.py")]
 # audit refits scikit-learn's models, whose warnings nothing else can silence.
 MAY_CATCH_WARNINGS = {
-    PACKAGE / "analysis" / "audit_causes.py",
-    PACKAGE / "analysis" / "audit_pipelines.py",
+    PACKAGE / "analysis" / "audit.py",
+    PACKAGE / "analysis" / "audit_models.py",
     PACKAGE / "cli" / "main.py",
 }
 

@@ -6,13 +6,13 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from convexsvm.analysis.small_witness import on_few_rows
 from convexsvm.api import solve
 from convexsvm.common import checks
 from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.numerics.threads import using_threads
 from convexsvm.problem.convention import Convention, checked_convention
 from convexsvm.problem.svm import Problem
+from convexsvm.rescue.infeasibility import on_few_rows
 from convexsvm.solution.result import Solution
 from convexsvm.teaching.exact.rational import RationalSolution, data_of
 from convexsvm.teaching.explanation import section_optimum as optimum

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexsvm.analysis.small_witness import on_few_rows
 from convexsvm.api import solve_quietly
 from convexsvm.common import checks
 from convexsvm.common.display import sample, short
@@ -18,6 +17,7 @@ from convexsvm.pipeline.options import Options
 from convexsvm.problem.convention import Scale
 from convexsvm.problem.kernels.functions import RBF, Kernel, Laplacian, Linear, Polynomial
 from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, form_of
+from convexsvm.rescue.infeasibility import on_few_rows
 from convexsvm.solution.result import Solution
 from convexsvm.teaching.explanation.numerals import number, without_noise
 

@@ -14,6 +14,7 @@ C is a single number, so there one response, to the force of all the rows, serve
 
 from __future__ import annotations
 
+import math
 import warnings
 from functools import cached_property
 from typing import Any
@@ -21,9 +22,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
+from convexsvm.analysis.response import Linearised, Response
+from convexsvm.analysis.update import checked_form
 from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Mask, Matrix, read_only, stack_rows, to_dense
+from convexsvm.numerics.interrupts import linprog
 from convexsvm.problem.inputs import rows_to_score, shifted
 from convexsvm.problem.kernels.functions import RBF, Kernel, Laplacian, Polynomial, Precomputed
 from convexsvm.problem.kernels.gram import FunctionGram
@@ -31,9 +35,12 @@ from convexsvm.problem.objective.losses import is_ramp
 from convexsvm.problem.objective.penalties import is_ridge
 from convexsvm.problem.svm import Penalised
 from convexsvm.solution.result import Solution, verdict_of
-from convexsvm.what_if.kinks import NEGLIGIBLE, Kinks, range_of_C, remains
-from convexsvm.what_if.response import Linearised, Response
-from convexsvm.what_if.update import checked_form
+
+_PROBES = 3
+
+# Correctness: what counts as left over.
+_LEFT_OVER = 1e-4  # Of a probe's force. It is also about the least accuracy of any derivative.
+_NEGLIGIBLE = 1e-10  # Of a score, beside the terms that make it up.
 
 
 class Sensitivity:
@@ -78,7 +85,7 @@ class Sensitivity:
             raise AttributeError("Only the hinge has a range of C. A smooth loss's path is curved.")
         if self._at_breakpoint or self._kinks.pinned:
             return C, C
-        low, high = range_of_C(self._system, self._kinks, self._response_to_C)
+        low, high = _range_of_C(self._system, self._kinks, self._response_to_C)
         return C * low, C * high
 
     @cached_property
@@ -113,7 +120,7 @@ class Sensitivity:
             for score, on_terms in enumerate(self._system.on_terms(self._response.multipliers)):
                 weights = np.append(on_terms, np.arange(len(changes)) == score)
                 values[score, rows] += alpha[rows, None] * _gradients(kernel, at, points, weights)
-        missing = remains(self._by_row(self._kinks.left)) | (self._kinks.moves & (alpha != 0))
+        missing = _remains(self._by_row(self._kinks.left)) | (self._kinks.moves & (alpha != 0))
         return self._marked("X", values, missing[:, None])
 
     @cached_property
@@ -136,7 +143,7 @@ class Sensitivity:
         used = np.flatnonzero(weights.any(axis=0))
         values = of_scores(self._rows) + weights[:, used] @ of_scores(form.X[used])
         left = np.array([form.merge_copies(each) for each in system.on_terms(self._kinks.left)])
-        return self._marked("gamma", values, self._kinks.moves or remains(left).any())
+        return self._marked("gamma", values, self._kinks.moves or _remains(left).any())
 
     @cached_property
     def constraints(self) -> tuple[Floats, ...]:
@@ -155,7 +162,7 @@ class Sensitivity:
         units = by_constraint(np.ones((1, len(self._system.F))))
         found = by_constraint(-self._response.multipliers), by_constraint(self._kinks.left), units
         return tuple(
-            self._marked(f"constraint {position}", values, remains(left / unit))
+            self._marked(f"constraint {position}", values, _remains(left / unit))
             for position, (values, left, unit) in enumerate(zip(*found, strict=True))
         )
 
@@ -179,8 +186,8 @@ class Sensitivity:
         return problem.C
 
     @cached_property
-    def _kinks(self) -> Kinks:
-        return Kinks(self._system)
+    def _kinks(self) -> _Kinks:
+        return _Kinks(self._system)
 
     @cached_property
     def _response(self) -> Response:
@@ -196,7 +203,7 @@ class Sensitivity:
     def _at_breakpoint(self) -> bool:
         """Whether a change in C takes an undecided row off the margin."""
         moves = np.abs(self._response_to_C.scores[0, self._system.roles.undecided])
-        return self._kinks.moves and bool((moves > NEGLIGIBLE * self._form.margin_unit).any())
+        return self._kinks.moves and bool((moves > _NEGLIGIBLE * self._form.margin_unit).any())
 
     def _by_row(self, values: Floats | Mask) -> Floats:
         """Sums over the terms of each training row, along the last axis."""
@@ -205,7 +212,7 @@ class Sensitivity:
 
     def _marked(self, name: str, values: Floats, missing: Any) -> Floats:
         """The derivatives in their final shape, with NaN and a warning for any that are missing."""
-        no_b = np.abs(self._pulls @ self._system.loose).max(initial=0.0) > NEGLIGIBLE
+        no_b = np.abs(self._pulls @ self._system.loose).max(initial=0.0) > _NEGLIGIBLE
         everything = no_b or self._kinks.pinned
         if everything or np.any(missing):
             values = np.where(everything | np.asarray(missing), np.nan, values)
@@ -229,7 +236,7 @@ class Sensitivity:
             return "No free row determines b, so it is not unique, and any change may make it jump."
         return (
             "Dependent on each other to float64, as copies are: "
-            f"{self._named(remains(kinks.left))}. Their multipliers are not unique, so moving one "
+            f"{self._named(_remains(kinks.left))}. Their multipliers are not unique, so moving one "
             "of them has a different slope each way."
         )
 
@@ -298,3 +305,115 @@ def sensitivity(solution: Solution, rows: Any = None, *, memory_mb: float = 2000
     system = linearised(solution, memory_mb)
     X = centred_rows(solution, solution.problem.X if rows is None else rows)
     return Sensitivity(solution, system, X, 1, (X.shape[0],))
+
+
+class _Kinks:
+    """Where the solution has no derivative.
+
+    A random force on the rows of the margin serves as a probe. If all are free and independent,
+    their multipliers take it up completely. Whatever is left shows the trouble:
+
+    - An undecided row that does not depend on the free ones moves the model.
+    - Rows that depend on each other, such as copies, keep a part of the force among them. So do
+      rows that are too nearly dependent for float64.
+
+    Attributes:
+        left: Shape (probes, rows): the force that remains on each row.
+        moves: Whether the model itself moved.
+        reaching: The rows whose force would move an undecided row off the margin.
+        unbalancing: The rows whose force would move u in a direction that no free row resists.
+        pinned: Whether undecided rows alone hold u in some direction.
+    """
+
+    def __init__(self, system: Linearised) -> None:
+        roles = system.roles
+        self.unbalancing: Mask = np.abs(system.F @ system.loose).sum(axis=1) > _NEGLIGIBLE
+        unheld = roles.undecided & self.unbalancing
+        self.pinned = not _can_all_rise((roles.clearing[:, None] * system.F @ system.loose)[unheld])
+
+        tested = roles.undecided & ~unheld
+        forces = np.random.default_rng(0).normal(size=(_PROBES, len(tested)))
+        response = system.respond_to_rows(forces * (roles.free | tested))
+        self.left = response.multipliers
+        self.moves = bool(tested.any()) and _moves(system, response, tested)
+        effects = np.abs(response.scores).max(axis=0)
+        self.reaching: Mask = self.moves & (
+            effects > _NEGLIGIBLE * effects[tested].max(initial=0.0)
+        )
+
+
+def _moves(system: Linearised, response: Response, tested: Mask) -> bool:
+    """Whether a probe moved the model by more than rounding."""
+    forces = (system.roles.free | tested) + np.abs(response.multipliers).max(axis=0)
+    sizes = system.lengths * (system.lengths @ forces) + np.abs(response.free).max()
+    moved = (np.abs(response.scores) > _NEGLIGIBLE * sizes)[:, tested].any()
+    if system.form.linear:  # Features of very different sizes are each judged on their own.
+        sizes = forces.sum() * system.form.column_magnitudes
+        moved |= (np.abs(response.points) > _NEGLIGIBLE * sizes)[:, sizes > 0].any()
+    return bool(moved)
+
+
+def _can_all_rise(rates: Floats) -> bool:
+    """Whether some z has rates @ z > 0, which takes all those rows off the margin."""
+    if len(rates) == 0:
+        return True
+    ones = np.ones(len(rates))
+    return bool(linprog(0 * rates[0], -rates, -ones, bounds=(None, None)).success)
+
+
+def _remains(left: Floats) -> Mask:
+    """For each column of the probes' forces, whether any is left."""
+    return np.asarray((np.abs(left) > _LEFT_OVER).any(axis=0))
+
+
+def _range_of_C(system: Linearised, kinks: _Kinks, response: Response) -> tuple[float, float]:
+    """The least and the greatest multiple of C at which no row of the hinge has crossed the margin.
+
+    `response` is that to a doubling of C. No held row may cross, and no multiplier may leave its
+    bounds. Those are linear inequalities in the growth of C and in what is not unique: the loose
+    part of u, and a shift of α among dependent rows. So the ends come from a linear program. If
+    all is unique, it is the ratio test of the simplex method.
+    """
+    roles, unit, held = system.roles, system.form.margin_unit, system.roles.held
+
+    def of_copies(values: Floats) -> Floats:
+        return np.bincount(roles.copies, values)[rows]
+
+    rows = np.unique(roles.copies[roles.free | roles.undecided])
+    dependent = _remains(np.array([of_copies(each) for each in kinks.left]))
+    # The probes leave out an undecided row that is unbalancing, so any row may then be dependent.
+    dependent |= roles.undecided[rows] | kinks.unbalancing[roles.undecided].any()
+    shifts = sparse.diags_array(roles.signs[rows], format="csc")[:, np.flatnonzero(dependent)]
+    a, slopes = of_copies(roles.a), of_copies(roles.signs * response.multipliers[0])
+    scale = np.abs(roles.a).max() or 1.0
+
+    # Each inequality is room + rate·growth + others·(loose part, shift) ≥ 0.
+    rooms = [np.abs(roles.excess[held]) / unit]
+    rates = [(roles.clearing * response.scores[0])[held] / unit]
+    blocks = [[sparse.csr_array((roles.clearing[:, None] * system.F @ system.loose)[held]), None]]
+    for sign, bound in ((1.0, of_copies(roles.lower)), (-1.0, of_copies(roles.upper))):
+        finite = np.flatnonzero(np.isfinite(bound))
+        rooms.append(sign * (a - bound)[finite] / scale)
+        rates.append(sign * (slopes - bound)[finite] / scale)  # A bound grows as C does.
+        blocks.append([None, sign * shifts[finite]])
+    room, rate = np.concatenate(rooms).clip(0), np.concatenate(rates)
+    rate[np.abs(rate) < _NEGLIGIBLE] = 0.0
+    others = sparse.block_array(blocks)
+    balances = np.pad(system.balances(rows[dependent]), [(0, 0), (1 + system.loose.shape[1], 0)])
+
+    def furthest(column: Floats) -> float:
+        """The greatest t ≤ 1 for which room + column·t + others·z ≥ 0 can hold."""
+        result = linprog(
+            np.append(-1.0, np.zeros(others.shape[1])),
+            -sparse.hstack([sparse.csr_array(column[:, None]), others]),
+            room,
+            balances,
+            np.zeros(len(balances)),
+            bounds=[(0, 1)] + [(None, None)] * others.shape[1],
+            options={"primal_feasibility_tolerance": _NEGLIGIBLE},
+        )
+        return float(result.x[0])
+
+    # The multiple is 1 − t on the way down, and 1/(1 − t) on the way up, so that t is bounded.
+    low, inverse = 1 - furthest(-rate), 1 - furthest(rate - room)
+    return low, 1 / inverse if inverse > _NEGLIGIBLE else math.inf

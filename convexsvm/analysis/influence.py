@@ -1,4 +1,15 @@
-"""The training rows whose removal would change one score the most."""
+"""The training rows whose removal would change one score the most.
+
+Every row gets an estimate, and the problem is solved again without each of the likeliest. A
+derivative would be a poor estimate. A row's whole α is enough to take others on and off the margin,
+and with d + 1 free rows the derivative in every weight is 0. So, in the symbols of response.py:
+
+1. Choose the *near* rows, which may change their roles. Every other row keeps its own.
+2. Put each near row on a spring, so that λ = force − spring·g. The system is then linear, and is
+   the same for every removal.
+3. Find the forces that turn each spring's λ into one that the row's loss allows, by
+   Douglas-Rachford splitting, which is ADMM. All removals go together, one to a column.
+"""
 
 from __future__ import annotations
 
@@ -9,20 +20,34 @@ from typing import Any
 import numpy as np
 
 from convexsvm.analysis.fitted import solved_by
+from convexsvm.analysis.response import Linearised
+from convexsvm.analysis.sensitivity import centred_rows, linearised
+from convexsvm.analysis.update import update
 from convexsvm.batch.solutions import Solutions
 from convexsvm.common import checks, voting
 from convexsvm.common.tables import html_table, text_table
 from convexsvm.errors import InputError
-from convexsvm.numerics.arrays import Floats, Indices, read_only, to_dense, with_constant
+from convexsvm.numerics.arrays import (
+    Floats,
+    Indices,
+    Mask,
+    Matrix,
+    read_only,
+    to_dense,
+    with_constant,
+)
 from convexsvm.problem.kernels.functions import Precomputed
 from convexsvm.problem.svm import form_of
 from convexsvm.solution.result import Solution
-from convexsvm.what_if.derivatives import centred_rows, linearised
-from convexsvm.what_if.removal import estimated_changes
-from convexsvm.what_if.update import update
 
 # Tuning:
 _TRIED_PER_ROW = 3  # The estimates can misjudge the order, so more rows are tried than reported.
+_MOST_NEAR = 150  # Of the free or smooth rows, and again of the held ones.
+_MOST_ITERATED = 1000  # The other removals keep the estimate that the springs alone give.
+_STIFFNESS = 2.0  # The typical multipliers that a spring takes up over one margin.
+_REACH = 0.2  # In margins. At this distance from the margin, a spring is half as stiff.
+_ROUNDS = 100
+_RELAXATION = 0.8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -101,7 +126,7 @@ def influence(solution: Any, row: Any, *, top: int = 5, memory_mb: float = 2000)
     if X.shape[0] != 1:
         raise InputError(f"influence explains one row's score, but it was given {X.shape[0]:,}.")
     score = float(solution.decision_function(row)[0])
-    estimates = estimated_changes(system, X)
+    estimates = _estimated_changes(system, X)
     support = solution.support
     ranked = support.indices[np.argsort(-np.abs(estimates[support.indices]), kind="stable")]
     rows = ranked[: _TRIED_PER_ROW * top]
@@ -152,3 +177,59 @@ def _score_without(solution: Solution, removed: int, row: Any, memory_mb: float)
     if isinstance(form.kernel, Precomputed):
         row = np.delete(to_dense(checks.matrix(row)), removed, axis=1)
     return float(other.decision_function(row)[0]) if other.status == "optimal" else math.nan
+
+
+def _estimated_changes(system: Linearised, X: Matrix) -> Floats:
+    """For each training row, about how much the score at the one row of X changes without it."""
+    form, roles = system.form, system.roles
+    point = system.points_at(X), np.eye(form.n_free)[-1:] * form.intercept
+    alpha, smooth = roles.signs * roles.a, roles.curvatures > 0
+    rows = np.arange(len(alpha))
+    owners = np.where(rows < form.training.stop, rows % form.n_samples, -1)
+
+    leverage = alpha * system.respond(*point).multipliers[0]
+    near = np.append(
+        _least(-np.abs(leverage), roles.free | smooth, _MOST_NEAR),
+        _least(np.abs(roles.excess), roles.held, _MOST_NEAR),
+    )
+    is_near = np.isin(rows, near)
+    typical = np.abs(alpha).sum() / (np.count_nonzero(alpha) or 1) or 1.0
+    unit = form.margin_unit
+    stiffness = _STIFFNESS * typical / unit / (1 + (roles.excess / unit / _REACH) ** 2)
+    springs = np.where(is_near & ~smooth, stiffness, roles.curvatures)
+    sprung = system.with_roles(replace(roles, free=roles.free & ~is_near, curvatures=springs))
+
+    # By symmetry, these are how a force on any row changes the near rows' scores, and ours.
+    on_near = sprung.respond_to_rows(1.0 * (near[:, None] == rows)).scores
+    on_score = sprung.respond(*point).scores[0]
+    pulls = np.where(is_near, 0.0, -alpha)  # A near row loses its α by having bounds of 0 instead.
+    changes = pulls * on_score
+    priority = np.where(is_near, np.inf, np.abs(changes))
+    removed = _least(-priority, (alpha != 0) & (owners >= 0), _MOST_ITERATED)
+
+    gone = owners[near, None] == owners[removed]
+    lower, upper = (np.where(gone, 0.0, each[near, None]) for each in (roles.lower, roles.upper))
+    signs, a, spring = roles.signs[near, None], roles.a[near, None], springs[near, None]
+    direct, coupling = pulls[removed] * on_near[:, removed], on_near[:, near]
+    forces = np.zeros(gone.shape)
+    # In terms of the change in a, reflect about the system, and then about the loss.
+    for _ in range(_ROUNDS):
+        reflected = signs * (forces - 2 * spring * (direct + coupling @ forces))
+        allowed = np.where(
+            smooth[near, None], reflected / 2, reflected - spring * roles.excess[near, None]
+        )
+        allowed = np.clip(a + allowed, lower, upper) - a
+        forces += _RELAXATION * (signs * (2 * allowed - reflected) - forces)
+    changes[removed] += on_score[near] @ forces
+
+    # A force on a free row does nothing, so those that are not near are scaled like those that are.
+    known, others = roles.free & is_near & (owners >= 0), roles.free & ~is_near
+    squares = leverage[known] @ leverage[known] or 1.0
+    changes[others] = leverage[others] * (leverage[known] @ changes[known]) / squares
+    return np.bincount(owners[owners >= 0], changes[owners >= 0]) + 0.0
+
+
+def _least(values: Floats, among: Mask, count: int) -> Indices:
+    """The rows of a mask that have the least values."""
+    rows = np.flatnonzero(among)
+    return rows[np.argsort(values[rows], kind="stable")[:count]]

@@ -9,8 +9,8 @@ from helpers import SET_A, SET_B, awkward, blobs, breast_cancer, moons
 from scipy import sparse
 
 import convexsvm as cs
-from convexsvm.paths import slopes
-from convexsvm.paths.homotopy import FREE, Homotopy
+from convexsvm.analysis import homotopy
+from convexsvm.analysis.homotopy import FREE, Homotopy
 
 
 def exact_path(X, y, **options):
@@ -136,7 +136,7 @@ def test_a_whole_lattice_with_unequal_classes(layout):
 def test_a_linear_problem_through_its_kernel_matrix(monkeypatch):
     X, y = blobs(15, 40)
     by_qr = exact_path(X, y)
-    monkeypatch.setattr(slopes, "_LARGEST_QR", 0)
+    monkeypatch.setattr(homotopy, "_LARGEST_QR", 0)
     assert_true_breakpoints(X, y, {})
     np.testing.assert_allclose(exact_path(X, y).w, by_qr.w, atol=1e-9)
 

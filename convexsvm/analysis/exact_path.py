@@ -1,27 +1,38 @@
-"""Following the exact path, certifying it at intervals, and recording its breakpoints."""
+"""The exact path: following it, certifying it at intervals, and recording its breakpoints.
+
+homotopy.py takes each step. The `Trace` keeps the rows' roles on every piece, from which the
+solution at any C takes a single KKT system.
+"""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
+from convexsvm.analysis.homotopy import FREE, FULL, RESOLUTION, ZERO, Homotopy, slope_solver
+from convexsvm.analysis.path_grid import nearly_trivial
+from convexsvm.api import solve_quietly
 from convexsvm.certificate.judge import Verdict
 from convexsvm.common.progress import Counter
 from convexsvm.engines.base import Candidate, Run
-from convexsvm.numerics.arrays import Floats, Indices, Mask
+from convexsvm.errors import InputError
+from convexsvm.numerics.arrays import Floats, Mask
 from convexsvm.numerics.duplicates import DistinctRows
-from convexsvm.paths.homotopy import RESOLUTION, ZERO, Homotopy
-from convexsvm.paths.result import Breakpoint, PathStatus
-from convexsvm.paths.scales import nearly_trivial
-from convexsvm.paths.slopes import slope_solver
+from convexsvm.numerics.threads import using_threads
+from convexsvm.pipeline.options import Options
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.svm import SoftSVM, form_of, restated
+from convexsvm.problem.objective.losses import Hinge
+from convexsvm.problem.svm import Penalised, SoftSVM, form_of, refuse_conditional_kernel, restated
 from convexsvm.refine.polish import polish
 from convexsvm.rescue.lattice import refine_and_round
+from convexsvm.solution.result import Solution
+
+PathStatus = Literal["complete", "inaccurate", "time_limit"]
 
 # Tuning:
 _STEPS_BETWEEN_CHECKS = 100  # The certificate checks the path after this many steps,
@@ -39,6 +50,26 @@ _IDLE_STEPS_PER_ROW = 10  # with so many more allowed for each row.
 
 
 @dataclass(frozen=True)
+class Breakpoint:
+    """A strength at which w, as a function of C, changes its slope.
+
+    That happens exactly where the set of rows on the margin changes. A row is on the margin if its
+    margin is 1 for every optimal b. Rows are numbered as in the input, in ascending order.
+
+    Attributes:
+        lam: λ.
+        C: C, which is 1/(2λS).
+        entering: The rows that are on the margin just above this C, and not just below it.
+        leaving: The rows that are on the margin just below this C, and not just above it.
+    """
+
+    lam: float
+    C: float
+    entering: tuple[int, ...]
+    leaving: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Kink:
     """A breakpoint, and the solution's figures there."""
 
@@ -51,12 +82,11 @@ class Kink:
 
 @dataclass(eq=False)
 class Trace:
-    """The pieces of an exact path. Each has its first C, and the roles that change there."""
+    """An exact path. Its `changes` give a C, a row and that row's role from there on."""
 
     rows: DistinctRows
     kinks: list[Kink] = field(default_factory=list)
-    starts: list[float] = field(default_factory=list)
-    changes: list[tuple[Indices, NDArray[np.int8]]] = field(default_factory=list)
+    changes: list[tuple[float, int, int]] = field(default_factory=list)
     end: float = 0.0
     """The C up to which the certificate has vouched for the path."""
     status: PathStatus = "complete"
@@ -65,19 +95,35 @@ class Trace:
         """Drop all that lies beyond the last certified C, and record why the path ends."""
         self.status = status
         self.kinks = [kink for kink in self.kinks if self.end >= kink.breakpoint.C]
-        self.starts = [start for start in self.starts if start <= self.end]
-        del self.changes[len(self.starts) :]
+        self.changes = [change for change in self.changes if change[0] <= self.end]
+
+    @cached_property
+    def _changes(self) -> Floats:
+        return np.array(self.changes, float).reshape(-1, 3)
+
+    def solve(self, problem: SoftSVM, options: Options) -> Solution:
+        """Solve at the problem's C, from multipliers with the optimum's roles."""
+        form = form_of(problem)
+        a = self._shares(problem.C) * form.costs
+        with using_threads():
+            start = Candidate(Classifier.from_alpha(form, form.y * a, 0.0), a)
+        return solve_quietly(problem, replace(options, first_engine="active_set"), start)
+
+    def _shares(self, C: float) -> Floats:
+        """Balanced multipliers, over C·s, that hold and free the same rows as the optimum's."""
+        y, weights = self.rows.y, self.rows.weights
+        _, rows, new_roles = self._changes[self._changes[:, 0] <= C].T
+        roles = np.full(len(y), ZERO)
+        roles[rows.astype(np.intp)] = new_roles  # A row's last change is the one that stays.
+        free, shares = roles == FREE, np.where(roles == FULL, 1.0, 0.0)
+        if free.any():
+            shares[free] = 0.5
+            imbalance = (y * weights) @ shares / weights[free].sum()
+            shares[free] = np.clip(0.5 - y[free] * imbalance, 1e-12, 1 - 1e-12)
+        return self.rows.spread(shares)
 
 
-def follow(problem: SoftSVM, stop: float, run: Run, count: Counter) -> Trace:
-    """The path from C = 0 to `stop`, which may be infinite."""
-    tracer = _Tracer(problem, run, count)
-    if not tracer.follow(stop):
-        tracer.trace.cut_short("time_limit" if run.stopped_by else "inaccurate")
-    return tracer.trace
-
-
-class _Tracer:
+class Tracer:
     """Steps a `Homotopy` along the path, records each piece, and certifies it at intervals."""
 
     def __init__(self, problem: SoftSVM, run: Run, count: Counter) -> None:
@@ -94,7 +140,13 @@ class _Tracer:
         self._first_stride = _FIRST_STRIDE * nearly_trivial(problem)
         self.trace = Trace(self._rows)
 
-    def follow(self, stop: float) -> bool:
+    def follow(self, stop: float) -> Trace:
+        """The path from C = 0 to `stop`, which may be infinite."""
+        if not self._reaches(stop):
+            self.trace.cut_short("time_limit" if self._run.stopped_by else "inaccurate")
+        return self.trace
+
+    def _reaches(self, stop: float) -> bool:
         """Step along the path, and return whether it reached `stop` or its last piece."""
         state = self._state
         idle = 0
@@ -131,8 +183,7 @@ class _Tracer:
         state = self._state
         before = self._on_margin
         changed = np.flatnonzero(state.roles != self._roles)
-        self.trace.starts.append(state.C)
-        self.trace.changes.append((changed, state.roles[changed]))
+        self.trace.changes += [(state.C, row, state.roles[row]) for row in changed.tolist()]
         self._roles = state.roles.copy()
         self._on_margin = state.on_margin(length)
         if before is not None and (before != self._on_margin).any():
@@ -202,3 +253,14 @@ class _Tracer:
         shares = rows.merge(verdict.multipliers) / rows.merge(form.costs)
         state.restart(shares, excess, offset, verdict.classifier.coefficients)
         return True
+
+
+def refuse_unless_piecewise_linear(problem: Penalised) -> None:
+    """Refuse a problem other than the plain hinge, whose multipliers are piecewise linear in C."""
+    form = form_of(problem)
+    refuse_conditional_kernel(form, "exact=True")
+    if not form.is_l2_hinge or type(form.loss) is not Hinge or form.constraints is not None:
+        raise InputError(
+            'exact=True takes only the hinge loss with the "l2" penalty and no constraints. '
+            "Use a grid, with exact=False."
+        )

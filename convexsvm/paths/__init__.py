@@ -1,1 +1,0 @@
-"""Solutions over a range of strengths: on a grid, or exactly."""

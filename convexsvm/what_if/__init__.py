@@ -1,1 +1,0 @@
-"""How a solution changes with its problem: derivatives, influential rows and updates."""
