@@ -91,7 +91,11 @@ class Points:
     @cached_property
     def filled_columns(self) -> Indices | None:
         """The columns that have an entry, if most of many have none, as after hashing."""
-        if not self.linear or is_dense(self.X) or self.X.shape[1] < _MANY_COLUMNS:
+        if (
+            not self.linear
+            or is_dense(self.X)
+            or self.X.shape[1] < max(_MANY_COLUMNS, self.X.nnz / 4)
+        ):
             return None
         columns = used_columns(self.X)
         return columns if 2 * len(columns) < self.X.shape[1] else None

@@ -48,6 +48,13 @@ def refine(form: Form, candidate: Candidate, run: Run) -> tuple[Verdict, int]:
     if candidate.low is not None or (candidate.settled and not form.linear):
         return certify(form, candidate, run), 0
     if not form.is_l2_hinge:
+        model = candidate.classifier
+        if candidate.settled and form.linear and form.smooth and candidate.multipliers is not None:
+            # One more Newton step costs far less than judging in higher precision.
+            quick = polish(form, model, candidate.multipliers, run.tol, careful=False)
+            if quick.certificate.proves(run.tol):
+                return quick, 0
+            candidate = Candidate.at(quick)
         if not candidate.settled:
             candidate = constant_without_loss(form) or general_newton.solve(form, candidate, run)
         return certify(form, candidate, run), run.iterations

@@ -62,7 +62,7 @@ _LARGE_COST = 10  # From this c‖x‖², copies with opposite labels are worth 
 
 # Tuning: conjugate gradients.
 _REDUCTION = 0.02  # Of the residual, in one round.
-_FINE = 1e-5  # Below this violation, one round goes all the way.
+_FINE = 1e-3  # Below this violation, one round goes all the way.
 
 # Correctness.
 _ROUNDING = 1e3 * EPS  # The error to expect in a margin.

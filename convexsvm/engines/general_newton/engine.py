@@ -71,10 +71,10 @@ from convexsvm.refine.polish import polish
 
 # Tuning: the start.
 _HOPELESS_LOSS = 1e12  # Over 1 + ℓ(0). A start with a larger loss is worse than none.
-_THINNING = 8  # A sample has one row in this many.
+_THINNING = 6  # A sample has one row in this many.
 _LEAST_SAMPLE = 1000  # Rows.
 _LEAST_SAMPLE_PER_FEATURE = 10
-_SAMPLE_COST = 3
+_SAMPLE_COST = 2  # Of a row's own. The full share would overfit the rare features.
 _SAMPLE_TOL = 1e-2
 
 # Tuning: the rounds.
