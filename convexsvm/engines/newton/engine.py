@@ -79,8 +79,8 @@ from convexsvm.numerics.products import margins_at, weighted_sum
 from convexsvm.problem.form import Form
 
 # Tuning: the start.
-_THINNING = 8  # The sample has one row in this many.
-_LEAST_SAMPLE = 400  # Rows.
+_THINNING = 12  # The sample has one row in this many.
+_LEAST_SAMPLE = 200  # Rows.
 _LEAST_SAMPLE_PER_FEATURE = 10
 _SAMPLE_ERROR = 0.2  # The typical error in a margin, at a sample's solution.
 _SAMPLE_GROWTH = 8  # Of σ.
@@ -92,7 +92,7 @@ _SWEPT_SIGMA = 4  # σ after them, over that c.
 
 # Tuning: step 5.
 _SMALL_GAP = 1e-4
-_REACH = 6  # In the margins' last movements. A failure multiplies it by as much again.
+_REACH = 4  # In the margins' last movements. A failure multiplies it by as much again.
 
 # Tuning: when to give up.
 _MEANINGLESS_GAP = 0.5  # Above it, a later round is preferred whatever its gap.
