@@ -89,7 +89,7 @@ class Moments:
 
     def gather(self, rows: Indices, factors: Floats, precision: type = np.float64) -> Floats:
         """The dense matrix whose row k is factors[k] times the z of rows[k]."""
-        Z = np.empty((len(rows), len(self.upper)), precision)
+        Z: Floats = np.empty((len(rows), len(self.upper)), precision)
         _gather(*flat_rows(self._X), self._places, rows, factors, Z)
         return Z
 

@@ -89,8 +89,8 @@ _MANY_COLUMNS = 300  # With no more, all are used at once.
 _COLUMNS_JOINING = 150  # At one time, or as many as there are already.
 _NEAR = 1e-3  # The relative gap of a start that needs no interior-point method.
 _TELLING = 0.03  # The relative gap from which that method's multipliers show the missing columns.
-_LIKELY = 0.8  # Of l1. A column with this pull joins too, to spare a later solve.
-_TIED = 0.999  # Of l1. A column with this pull stays, though its weight is 0.
+_LIKELY = 0.8  # A column with this pull joins too, to spare a later solve.
+_TIED = 0.999  # A column with this pull stays, though its weight is 0.
 _CLEARLY_NONZERO = 1e-7  # A start's weight, over its largest.
 
 # Correctness: these decide which weights are reported as exactly 0.
@@ -250,46 +250,51 @@ def _with_exact_zeros(form: Form, verdict: Verdict, run: Run) -> Verdict:
 
 def _solve_by_columns(form: Form, start: Candidate | None, run: Run) -> Candidate:
     """Solve an ℓ₁ problem on a growing working set of columns, with the other weights at 0."""
-    l1, last = form.penalty.l1, start
     w = start.classifier.coefficients if start else np.zeros(form.d)
-    chosen = np.abs(w) > _CLEARLY_NONZERO * np.abs(w).max()
-    near = start is not None and _is_near(form, start, run)
-    a = start.multipliers if start else None
-    pulls = _pulls(form, a if a is not None and a.any() else _first_ranking(form))
-    least_pull = 1.0 if near else 0.0
+    chosen = (np.abs(w) > _CLEARLY_NONZERO * np.abs(w).max()) | (form.d <= _MANY_COLUMNS)
+    if not (start and _is_near(form, start, run)):
+        a = start.multipliers if start else None
+        pulls = _pulls(form, a if a is not None and a.any() else _first_ranking(form))
+        start, chosen = _from_interior(form, start, _joined(chosen, pulls, 0.0), run)
+    chosen[0] |= not chosen.any()
+    while True:
+        if start is not None:
+            w = start.classifier.coefficients[chosen]
+            start = Candidate(replace(start.classifier, coefficients=w), start.multipliers)
+        found = _on_all_columns(_solve_all_columns(_on_columns(form, chosen), start, run), chosen)
+        pulls = _pulls(form, found.multipliers)
+        if not (pulls[~chosen] > 1).any() or run.exhausted():
+            return found
+        chosen = _joined(chosen, pulls, 1.0)
+        # Too few columns may not separate a hard margin, and that leaves no point to go on from.
+        start = found if found.status == "converged" else None
+
+
+def _from_interior(
+    form: Form, start: Candidate | None, chosen: Mask, run: Run
+) -> tuple[Candidate | None, Mask]:
+    """A better start and its columns, as far as the interior-point method takes the problem."""
 
     def misses_columns(a: Floats, gap: float) -> bool:
-        return gap < _TELLING and bool((_pulls(form, a)[~chosen] > l1).any())
+        return gap < _TELLING and bool((_pulls(form, a)[~chosen] > 1).any())
 
-    while True:
-        count = max(_COLUMNS_JOINING, int(np.count_nonzero(chosen)))
-        joining = np.argsort(np.where(chosen, 1.0, -pulls))[:count]
-        chosen[joining[pulls[joining] >= l1 * least_pull]] = True
-        chosen |= form.d <= _MANY_COLUMNS
-        chosen[pulls.argmax()] = True
-        least_pull, part = 1.0 if near else _LIKELY, _on_columns(form, chosen)
-        if not near and interior.takes(part, run):
-            found = interior.solve(part, run, is_futile=misses_columns)
-            last = _on_all_columns(found, chosen)
-            assert last.multipliers is not None
-            pulls = _pulls(form, last.multipliers)
-            if run.exhausted():
-                return last
-            if (pulls[~chosen] > l1).any():
-                continue
-            near, chosen = True, (last.classifier.coefficients != 0) | (pulls >= _TIED * l1)
-            chosen[pulls.argmax()] = True
-            part = _on_columns(form, chosen)
-        if last is not None:
-            w = last.classifier.coefficients[chosen]
-            last = Candidate(replace(last.classifier, coefficients=w), last.multipliers)
-        found = _solve_all_columns(part, last, run)
-        assert found.multipliers is not None
-        found, pulls = _on_all_columns(found, chosen), _pulls(form, found.multipliers)
-        if not (pulls[~chosen] > l1).any() or run.exhausted():
-            return found
-        # Too few columns may not separate a hard margin, and that leaves no point to go on from.
-        last = found if found.status == "converged" else None
+    while interior.takes(form, run, int(chosen.sum())) and not run.exhausted():
+        found = interior.solve(_on_columns(form, chosen), run, is_futile=misses_columns)
+        start = _on_all_columns(found, chosen)
+        pulls = _pulls(form, start.multipliers)
+        if not (pulls[~chosen] > 1).any():
+            return start, (start.classifier.coefficients != 0) | (pulls >= _TIED)
+        chosen = _joined(chosen, pulls, _LIKELY)
+    return start, chosen
+
+
+def _joined(chosen: Mask, pulls: Floats, least_pull: float) -> Mask:
+    """The chosen columns, and those of the others that pull hardest."""
+    count = max(_COLUMNS_JOINING, int(chosen.sum()))
+    joining = np.argsort(np.where(chosen, 1.0, -pulls))[:count]
+    joined = chosen.copy()
+    joined[joining[pulls[joining] >= least_pull]] = True
+    return joined
 
 
 def _is_near(form: Form, start: Candidate, run: Run) -> bool:
@@ -300,9 +305,10 @@ def _is_near(form: Form, start: Candidate, run: Run) -> bool:
     return verdict.proven_gap < _NEAR
 
 
-def _pulls(form: Form, a: Floats) -> Floats:
-    """|Σαᵢxᵢⱼ| for each column."""
-    return np.abs(stationarity_residual(form, np.zeros(form.d), a))
+def _pulls(form: Form, a: Floats | None) -> Floats:
+    """|Σαᵢxᵢⱼ|/l1 for each column. At the optimum none is above 1."""
+    assert a is not None
+    return np.asarray(np.abs(stationarity_residual(form, np.zeros(form.d), a)) / form.penalty.l1)
 
 
 def _first_ranking(form: Form) -> Floats:

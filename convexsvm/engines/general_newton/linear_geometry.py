@@ -204,7 +204,7 @@ class LinearGeometry:
         sizes = np.maximum(np.maximum(curvatures, self._summed), faint)
         changed = np.flatnonzero(np.abs(curvatures - self._summed) > _STALE * sizes)
         felt = curvatures > _STALE * faint
-        count = min(len(changed), np.count_nonzero(felt))
+        count = min(len(changed), int(np.count_nonzero(felt)))
         if self._products < _KEEP * self._worth(0, count):
             return None
         if count < len(changed) or self._peak > _COLLAPSE * curvatures.sum():
