@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 from numba.core import event
 from scipy import linalg, optimize
+from scipy.spatial import distance
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils.class_weight import compute_sample_weight
 from survey_problems import Drawn
@@ -35,6 +36,7 @@ DECIDED = ("optimal", "rightly refused")
 _QUICK, _TOLERABLE, _MOST_TIMES_SLOWER = 0.02, 0.2, 5
 _MEMORY_MB = 2000  # The default of `solve`, which holds where no kernel values are stored.
 _MOST_MONOMIALS = 2000
+_UNRESOLVED = 1e-6  # A margin is of the order of its square, which float64 cannot tell from 0.
 _LISTED = 25
 
 
@@ -126,7 +128,26 @@ def _has_no_model(problem: Drawn, X: Any, y: Any, weights: Any) -> bool:
             return True
         if nu <= _cancelling_share(X[rows], signs, shares, kernel) + 1e-7:
             return True
+        gamma = problem.arguments.get("gamma", "scale")
+        gamma = 1 / (X.shape[1] * X.var()) if gamma == "scale" else gamma
+        if kernel == "rbf" and _nearly_cancels(X[rows], signs, shares, gamma, nu):
+            return True
     return False
+
+
+def _nearly_cancels(X: Any, signs: Any, shares: Any, gamma: float, nu: float) -> bool:
+    """Whether Clarabel finds a ν-SVM's ‖w‖ to be under 2·10⁻⁶·ν, on an RBF kernel's factor."""
+    import cvxpy as cp
+
+    K = np.exp(-gamma * distance.cdist(X, X, "sqeuclidean"))
+    R, order, rank, _ = linalg.lapack.dpstrf(K.T, tol=_UNRESOLVED**2, overwrite_a=True)
+    signs, n = signs[order - 1], len(X)
+    a = cp.Variable(n, nonneg=True)  # In units of ν/n.
+    square = cp.sum_squares((np.triu(R[:rank]) * signs) @ a)
+    limits = [a <= shares[order - 1] * n / nu, signs @ a == 0, cp.sum(a) == n]
+    return bool(
+        cp.Problem(cp.Minimize(square), limits).solve("CLARABEL") < (2 * _UNRESOLVED * n) ** 2
+    )
 
 
 def _cancelling_share(X: Any, signs: Any, weights: Any, kernel: str) -> float:

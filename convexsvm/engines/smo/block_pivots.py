@@ -45,12 +45,14 @@ _MANY, _MOST_ENTERING = 200, 0.2
 _MOST_LEAVING = 0.3  # The share of the free rows that may leave their box in one round.
 _PATIENCE = 4  # Rounds in which the fewest changes so far are not reduced.
 _MOST_ROUNDS = 40
+_STUCK = 100  # A residual that stops falling at so many tolerances has no solution to approach.
+_BALANCED = 1e-12  # The error in the equalities, beside their terms.
 
 # Tuning: conjugate gradients.
 _REDUCTION = 0.01  # Of the residual, in one round.
 _MOST_PRODUCTS = 60  # In one round.
 _LARGEST_BLOCK = 9000  # If it is the only one. Conjugate gradients then take two or three steps.
-_QUICK_BLOCK = 4500  # With more free rows, several blocks are tried first.
+_QUICK_BLOCK = 4500  # With more rows, several blocks are tried first.
 _BLOCK = 3500  # If there are several.
 _SMALL_BLOCK = 384  # For a K that is nearly diagonal:
 _DOMINANCE = 4  # one whose rows add up to less than this many times their diagonal entries.
@@ -103,7 +105,8 @@ def block_pivots(dual: KernelDual, system: System, tolerance: float, run: Run) -
         entering = ~free & (needs > max(residual, tolerance / 2))
         changes = int(np.count_nonzero(leaving | entering))
         if changes == 0 and (residual <= tolerance / 2 or residual > before / 2):
-            if not np.abs(imbalance).max() <= 1e-12 * np.abs(alpha).sum():
+            balanced = np.abs(imbalance).max() <= _BALANCED * np.abs(alpha).sum()
+            if not (balanced and residual <= _STUCK * tolerance):
                 break
             dual.alpha, dual.gradient = alpha, excess + np.dot(F, u)
             equalities.u, equalities.imbalance = u, 0 * imbalance
@@ -158,7 +161,7 @@ class Iterative:
         several = int(min(max(_FOR_BLOCKS * run.memory / _FACTOR_BYTES / len(dual), 16), _BLOCK))
         self._sizes = [min(_SMALL_BLOCK, several)] * nearly_diagonal  # Of blocks, to try in turn.
         fits = len(dual) <= most_in_one_block(run)
-        self._sizes += [several] * (not fits or int(dual.free.sum()) > _QUICK_BLOCK)
+        self._sizes += [several] * (not fits or len(dual) > _QUICK_BLOCK)
         self._sizes += [len(dual)] * fits
         self._arrange()
 
@@ -166,9 +169,9 @@ class Iterative:
         """Make blocks of the next size, and give the rest of the memory to K."""
         dual, memory, most = self._dual, self._run.memory, self._sizes.pop(0)
         points = np.minimum(dual.rows, dual.form.n_terms - 1)  # A constraint may go anywhere.
-        boxes = _boxes(dual.form.X, points, np.arange(len(dual)), most)
+        boxes = list(_boxes(dual.form.X, points, np.arange(len(dual)), most))
         self._blocks = [_Block(dual, self._gram, members, self._run) for members in boxes]
-        left = _FOR_BOTH * memory - _FACTOR_BYTES * most * len(dual)
+        left = _FOR_BOTH * memory - _FACTOR_BYTES * sum(len(box) ** 2 for box in boxes)
         self._K = UpperTriangle(self._gram, dual.rows, left, np.float32)
 
     def times(self, change: Floats) -> Floats:

@@ -55,7 +55,7 @@ _FEWEST_ROUNDS = 2  # Before it.
 _SLACK = 4  # Rows that return may violate by this many times the tolerance.
 
 STEP_FLOPS = 20  # Tuning: of one SMO step, for each row of its working set.
-_DEAR = 190  # Tuning: with fewer flops than this, computing an entry is as quick as storing it.
+DEAR = 190  # Tuning: with fewer flops than this, computing an entry is as quick as storing it.
 
 # Tuning: keeping to a time limit.
 _WORK_BETWEEN_LOOKS = 2e10  # Flops between looks at the clock.
@@ -75,7 +75,7 @@ class Decomposition:
         self._gram = gram
         self._whole = dual
         self._run = run
-        roomy = gram.entry_cost < _DEAR and run.memory >= 16 * _LARGE**2
+        roomy = gram.entry_cost < DEAR and run.memory >= 16 * _LARGE**2
         self._size = _LARGE if roomy else _SMALL
         self._cache = _RowCache(gram, dual.rows, run.memory / 2)
         self._random = np.random.default_rng(0)
@@ -178,7 +178,7 @@ class _RowCache:
         self._place[rows] = np.arange(len(rows))
         self._slot = np.full(rows.max() + 1, -1)  # Its position among the kept rows, or −1.
         capacity = int(memory / len(rows) / np.dtype(gram.dtype).itemsize)
-        capacity = min(capacity, len(rows)) if gram.entry_cost >= _DEAR else 0
+        capacity = min(capacity, len(rows)) if gram.entry_cost >= DEAR else 0
         self._kept = np.empty((capacity, len(rows)), gram.dtype)
         self._used = self.entries_computed = 0
 

@@ -9,8 +9,8 @@ Steps
        (block_pivots.py), and otherwise, or if that fails, one pivot at a time.
     4. Update the gradient of the other rows, and go to 1.
 
-    If the rows that are free or nearly so do not fit in memory, step 2 is decomposition, and step 3
-    is block pivoting by conjugate gradients.
+    If the rows that are free or nearly so are thousands, or do not fit in memory, step 2 is
+    decomposition, and step 3 is block pivoting by conjugate gradients.
 
 Stopping rule
     The violation is as small as the rounding in the gradient. Or the solve has *stalled*: several
@@ -32,7 +32,7 @@ from convexsvm.engines.smo.block_pivots import (
     is_nearly_diagonal,
     most_in_one_block,
 )
-from convexsvm.engines.smo.decomposition import STEP_FLOPS, Decomposition
+from convexsvm.engines.smo.decomposition import DEAR, STEP_FLOPS, Decomposition
 from convexsvm.engines.smo.dual import KernelDual, Survey
 from convexsvm.engines.smo.low_rank import RankWatch
 from convexsvm.engines.smo.steps import MOST_POSITIONS
@@ -59,8 +59,11 @@ _FLOPS_PER_SECOND = 3e10  # A factorisation cannot be stopped, so it must fit in
 
 # Tuning: where K is not stored. Violations are beside a typical score.
 _CROWD = 800  # So many free rows are never stored, if the others that are near would not fit too.
+_LARGE_CROWD = 1800  # Nor are so many, unless K's entries are dear.
 _NEAR_ENOUGH = 3e-4  # Block pivoting starts here,
 _STEPS_PER_ROW = 10  # or after so many SMO steps.
+_LEAST_GAIN = 100  # However small the first violation is, it must fall so many times.
+_ITERATIVE_FLOPS = 600  # Of block pivoting, for each entry of K.
 _FLOAT32_DIGITS = 1e-5  # The most that one use of a float32 matrix can reduce a violation.
 
 
@@ -111,15 +114,13 @@ class Finish:
     def solve(self, is_futile: Callable[[KernelDual], bool] = lambda dual: False) -> str:
         """Take the header's steps, unless they prove futile. Returns a candidate's status."""
         dual, run = self._dual, self._run
-        least, idle = math.inf, 0
+        least, idle, goal = math.inf, 0, dual.survey().violation / _LEAST_GAIN
         while idle < _PATIENCE and not run.exhausted() and not is_futile(dual):
             survey, n_free = dual.survey(), int(np.count_nonzero(dual.free))
             run.report(min(survey.violation, 1.0))
             near = int(np.count_nonzero(dual.free | (survey.clearances < survey.violation)))
-            crowded = n_free >= _CROWD and near > capacity(run)
-            crowded = self._may_iterate and (crowded or (self._diagonal and near >= _CROWD))
-            stored = n_free <= _MOST_FREE * capacity(run) and not crowded
-            tolerance = self._noise if stored else max(self._noise, self._enough())
+            stored = n_free <= _MOST_FREE * capacity(run) and not self._is_crowded(n_free, near)
+            tolerance = self._noise if stored else max(self._noise, min(self._enough(), goal))
             if survey.violation <= 2 * tolerance and (self._steps or least < math.inf):
                 return "converged"
             chosen = self._working_set(survey, n_free) if stored else np.arange(len(dual))
@@ -145,12 +146,19 @@ class Finish:
                 break
         return "stopped" if idle < _PATIENCE else "stalled"
 
+    def _is_crowded(self, n_free: int, near: int) -> bool:
+        """Whether conjugate gradients are the quicker way, even if K could be stored."""
+        if self._diagonal:
+            return self._may_iterate and near >= _CROWD
+        cheap = n_free >= _LARGE_CROWD and self._gram.entry_cost < DEAR
+        return self._may_iterate and (cheap or (n_free >= _CROWD and near > capacity(self._run)))
+
     def _enough(self) -> float:
-        """A violation at which the free rows add well under `tol` to the relative gap."""
+        """A violation at which the free rows add less than `tol` to the relative gap."""
         dual = self._dual
         objective = abs(dual.alpha @ (dual.gradient + dual.at_zero().gradient)) / 2
         widths = np.where(np.isfinite(dual.upper - dual.lower), dual.upper - dual.lower, dual.alpha)
-        return float(self._run.tol * objective / np.abs(widths[dual.free]).sum() / 4)
+        return float(self._run.tol * objective / np.abs(widths[dual.free]).sum())
 
     def _working_set(self, survey: Survey, n_free: int) -> Indices:
         """Step 1. The worst violators lie close together, so chance has a say among them."""
@@ -225,7 +233,7 @@ class Finish:
             if self._iterative is None or not np.isin(needed, self._iterative[0]).all():
                 if self._diagonal:  # A row that it lacks is cheap to add later.
                     n_near = min(n_near, len(needed) * 9 // 8)
-                elif len(needed) <= most_in_one_block(run):
+                elif len(needed) <= most_in_one_block(run) * 2 // 3:
                     n_near = min(n_near, most_in_one_block(run))
                 near = lowest(ranks, n_near)
                 self._iterative = None  # Its memory is needed for the new one.
@@ -236,6 +244,7 @@ class Finish:
                 part.alpha[near] = moved.alpha
             else:
                 self._iterate_from, self._may_iterate = survey.violation / 30, False
+            self._takes_over(_ITERATIVE_FLOPS * len(near) ** 2)
         everything = np.arange(len(part))
         part.gradient = part.part_with_gradient(
             everything, gram, self._dual, or_zero=False
