@@ -108,7 +108,7 @@ class NoSolutionCheck:
             self._test_nu()
         form = self._form
         if form.exact_costs is not None and form.constraints is None:
-            least = VANISHED * form.margin_unit * form.q.sum() * form.scale / 2
+            least = VANISHED * form.scale * (verdict.multipliers[: form.n] @ form.lengths) ** 2 / 2
             if verdict.certificate.dual > -least and not verdict.certificate.proves(self._run.tol):
                 self._refuse_unresolved_margin()
 

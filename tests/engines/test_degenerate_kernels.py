@@ -231,3 +231,20 @@ def test_the_logistic_loss_needs_only_a_factor():
     assert solution.status == "optimal"
     assert solution.alpha == pytest.approx(10 * (y - 1 / (1 + np.exp(-scores))), abs=1e-4)
     assert peak < 4 * n * n  # Half of K.
+
+
+def test_one_long_row_does_not_hide_a_margin():
+    X = normal(200, 3)
+    y = X[:, 0] > 0
+    X[:, 0] += 2 * y - 1
+    X[0, 0] *= 1e9  # It is far on its own side, so it has no effect.
+    problem = cs.NuSVM(X @ X.T, y, kernel="precomputed", nu=0.3)
+    libsvm = svm.NuSVC(kernel="linear", nu=0.3 * 200 / 199, tol=1e-9).fit(X[1:], y[1:])
+    w, expected = quietly(problem, solver="smo").alpha @ X, libsvm.coef_[0]
+    assert w / w[0] == pytest.approx(expected / expected[0], abs=1e-5)
+
+
+def test_a_hard_margin_that_cannot_be_met_ends():
+    X, y = noisy(normal(1700, 2))
+    with pytest.raises(cs.NotSeparableError):
+        cs.solve(cs.HardSVM(X, y, kernel=cs.Polynomial(2)), solver="smo")

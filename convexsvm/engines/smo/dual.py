@@ -40,8 +40,8 @@ _MOST_UPDATES = 40  # Of u, on one working set.
 _LEAST_SPREAD = 0.01  # Beside a typical score.
 _LEAST_UNIT = 1e-12
 
-# Correctness: ‖w‖² beside the most that it can be. A ν problem's margin is then within a few
-# thousand roundings of 0, so that float64 could not even compute the model's scores.
+# Correctness: ‖w‖² beside what it would be if its terms did not cancel. A ν problem minimises it.
+# Its margin is then within a few thousand roundings of 0, and its scores have few true digits.
 VANISHED = 1e-12
 
 
@@ -209,12 +209,12 @@ class KernelDual:
             return 1.0
         return max(float(np.abs(survey.excess).mean()), _LEAST_SPREAD * self.typical_score())
 
-    def has_vanished(self, squared_norm: float) -> bool:
-        """Whether this ‖w‖² shows that a ν problem, which minimises it, has no margin to find."""
+    def has_vanished(self, alpha: Floats, squared_norm: float) -> bool:
+        """Whether this α, with this ‖w‖², shows that a ν problem has no margin to find."""
         form = self.form
         if not form.q.any() or form.n_pairs or form.n > form.n_terms or form.linear:
             return False
-        return bool(squared_norm < VANISHED * form.q.sum() ** 2 * form.points.diagonal.mean())
+        return bool(squared_norm < VANISHED * (np.abs(alpha) @ form.points.lengths[self.rows]) ** 2)
 
     def with_lowest(self, ranks: Floats, survey: Survey, kept: Indices, size: int) -> Indices:
         """A working set: those `kept`, and the lowest in rank that can rise, and that can fall."""

@@ -28,9 +28,10 @@ Steps
     4. If steps 2 and 3 are slow and K proves to have a low rank, solve on a factor of K instead
        (low_rank.py), and take step 3 from there.
 
-    A small problem comes here only if members.py has not solved it. It skips step 2, and all of its
-    rows count as near. So does one whose K is nearly diagonal, where most rows will be free.
-    The active-set engine is steps 1 and 3, with no SMO steps.
+    A small problem comes here only if members.py has not solved it, and then skips step 2. Where K
+    is nearly diagonal, the optimum for its diagonal takes the place of step 2. A ν-regression that
+    seems to have ε = 0 goes through no_tube.py. The active-set engine is steps 1 and 3, with no SMO
+    steps.
 
 Stopping rule
     Step 2 ends at a violation of about 0.03, and step 3 at the level of rounding, or when it stops
@@ -62,9 +63,9 @@ from convexsvm.engines.smo.decomposition import Decomposition
 from convexsvm.engines.smo.dual import KernelDual, MergedRows
 from convexsvm.engines.smo.finish import Finish, capacity, lowest, rounding_of
 from convexsvm.engines.smo.low_rank import RankWatch, solve_on_factor
+from convexsvm.engines.smo.no_tube import with_no_tube
 from convexsvm.engines.standard_form import StandardForm, in_standard_form
 from convexsvm.numerics.arrays import Floats, Indices
-from convexsvm.problem.form import FreeVariables
 from convexsvm.problem.kernels.gram import Gram
 
 # Tuning: levels of the violation.
@@ -77,11 +78,6 @@ _ONLY_ROUNDING = 1e-6  # A judged start below this is nearer than step 4 would g
 _SMALL = 1500  # Up to this many rows, all of them are.
 _NARROWEST_BAND = 0.02  # Rows within this of needing to move always count as near.
 _FEWEST_ROWS = 256  # So few cost nothing, and may save the engine from being resumed.
-
-# Tuning: signs that a ν-regression has ε = 0.
-_UNSPENT = 1e-9  # This share of its total is not needed, and its ε is as small,
-_CROWDED = 0.2  # or this share of the rows is free,
-_MANY = 300  # which is at least so many.
 
 
 def solve(
@@ -105,7 +101,7 @@ def solve(
     if large and steps and not roughly and start is None and not dual.equalities.rho:
         start = merged.candidate(_as_if_diagonal(dual), dual.equalities.u, "stopped")
         dual = merged.start(start)[0]
-    if steps and start and (found := _with_no_tube(form, start, run)):
+    if steps and start and (found := with_no_tube(solve, form, start, run)):
         return found
 
     everything, measured, watch = np.arange(len(dual)), known is not None, RankWatch(dual, run)
@@ -115,7 +111,7 @@ def solve(
 
     def has_vanished(part: KernelDual) -> bool:
         whole = steps and len(part) == len(dual)
-        return whole and dual.has_vanished(-float(part.alpha @ part.gradient))
+        return whole and dual.has_vanished(part.alpha, -float(part.alpha @ part.gradient))
 
     def finish(near: Indices, origin: KernelDual, watch: RankWatch | None) -> Candidate:
         def is_futile(part: KernelDual) -> bool:
@@ -133,7 +129,7 @@ def solve(
         if first is not gram or not has_vanished(dual):
             _solve_roughly(first.rough() if first is gram else first, dual, run, watch)
         measured, point = False, merged.candidate(dual, dual.survey().u, "stopped")
-        if not start and not watch.factor and (found := _with_no_tube(form, point, run)):
+        if not start and not watch.factor and (found := with_no_tube(solve, form, point, run)):
             return found
     if run.exhausted():
         return merged.candidate(dual, dual.survey().u * dual.alpha.any(), "stopped")
@@ -190,41 +186,6 @@ def _near_margin(dual: KernelDual) -> Indices:
     ranks = np.where(dual.free, -np.inf, survey.clearances)
     band = max(2 * survey.violation, _NARROWEST_BAND * dual.unit(survey))
     return lowest(ranks, max(int(np.count_nonzero(ranks <= band)), _FEWEST_ROWS))
-
-
-def _with_no_tube(form: StandardForm, point: Candidate, run: Run) -> Candidate | None:
-    """The optimum of a ν-regression, if the point suggests that ε = 0 and that proves right.
-
-    The multipliers must add up to q, and what the fit does not need is then put on both terms of
-    some rows, where it cancels. Which rows is arbitrary, so the dual is singular. Without the
-    level, each row is one variable.
-    """
-    if not (form.n_pairs and form.n == form.n_terms and form.q[0] and len(form.q) == 2):
-        return None
-    if point.multipliers is None or form.ridge is not None:
-        return None
-
-    def netted(alpha: Floats) -> Floats:
-        return np.asarray(np.maximum(form.y * np.tile(alpha.reshape(2, -1).sum(axis=0), 2), 0.0))
-
-    model, a = point.classifier, netted(form.y * point.multipliers)
-    crowded = np.count_nonzero(form.dual_set.interior(a)) > max(_CROWDED * form.n_pairs, _MANY)
-    if a.sum() >= (1 - _UNSPENT) * form.q[0] or not (crowded or model.extra[0] < _UNSPENT):
-        return None
-    margins = point.margins and replace(point.margins, values=point.margins.values - model.extra[0])
-    if margins is not None and not form.linear:  # They are those of the model's coefficients.
-        a = netted(model.coefficients)
-    flat = replace(form, free=FreeVariables(form.F[:, 1:].copy(), form.q[1:]))
-    start = Candidate(flat.classifier(a, model.free[1:]), a, margins=margins)
-    found = solve(flat, start, run, most_total=float(form.q[0]))
-    assert found.multipliers is not None
-    a, model = found.multipliers, found.classifier.with_free(np.append(0.0, found.classifier.free))
-    unspent = (form.q[0] - math.fsum(a)) / 2
-    if unspent < 0:
-        return None
-    room = (form.costs - a).reshape(2, -1).min(axis=0)
-    a = a + np.tile(np.clip(unspent - (np.cumsum(room) - room), 0.0, room), 2)
-    return replace(found, classifier=model, multipliers=np.minimum(a, form.costs))
 
 
 ENGINE = Engine("smo", partial(in_standard_form, solve), hinge_or_its_square, resumable=True)

@@ -14,7 +14,9 @@ Steps
 
 Stopping rule
     The violation is as small as the rounding in the gradient. Or the solve has *stalled*: several
-    rounds have neither lowered the violation, nor raised the dual by more than rounding could.
+    rounds have neither lowered the violation, nor raised the dual by more than rounding could. It
+    also counts as stalled if the dual keeps rising while the violation stays, as it does when there
+    is no optimum. The pipeline then tests for that, and resumes it if the bounds have improved.
 """
 
 from __future__ import annotations
@@ -46,6 +48,7 @@ _MOST_FREE = 0.9  # The share of the capacity that free rows may fill.
 _ENTERING = 128  # So many held rows join the free ones, and one more for every two of those.
 _REDUCTION = 20  # Of the violation, on a working set that leaves violators out.
 _PATIENCE = 4  # Rounds that gain nothing.
+_MOST_SLOW_ROUNDS = 100  # Rounds that gain, but do not halve the violation.
 
 # Tuning: SMO steps come in bursts, for as long as each burst does one of two things.
 _GAIN = 30  # It divides the violation by this,
@@ -105,6 +108,7 @@ class Finish:
         self._takes_over = watch.takes_over if watch else lambda flops: False
         self._iterative: tuple[Indices, Iterative] | None = None
         self._may_iterate = self._steps
+        self._flops = 0.0  # Of which the watch has not been told yet.
         self._diagonal = len(dual) >= _CROWD and is_nearly_diagonal(dual, gram)
         self._random = np.random.default_rng(0)
         # The violations below which block pivoting is worth a try, on a stored K and on another.
@@ -114,8 +118,9 @@ class Finish:
     def solve(self, is_futile: Callable[[KernelDual], bool] = lambda dual: False) -> str:
         """Take the header's steps, unless they prove futile. Returns a candidate's status."""
         dual, run = self._dual, self._run
-        least, idle, goal = math.inf, 0, dual.survey().violation / _LEAST_GAIN
-        while idle < _PATIENCE and not run.exhausted() and not is_futile(dual):
+        least, goal = math.inf, dual.survey().violation / _LEAST_GAIN
+        idle = slow = 0
+        while not (run.exhausted() or is_futile(dual)):
             survey, n_free = dual.survey(), int(np.count_nonzero(dual.free))
             run.report(min(survey.violation, 1.0))
             near = int(np.count_nonzero(dual.free | (survey.clearances < survey.violation)))
@@ -130,21 +135,30 @@ class Finish:
             elif self._solve_stored(part, survey) and len(part) == len(dual):
                 dual.alpha, dual.gradient = part.alpha, part.gradient
                 return "converged"
-            change = part.alpha - dual.alpha[chosen]
-            gain = change @ (part.gradient + dual.gradient[chosen]) / 2
-            gain -= (change @ dual.equalities.F[part.rows]) @ survey.u
-            gaining = gain > tolerance * np.abs(change).sum() or survey.violation < least / 2
-            idle, least = 0 if gaining else idle + 1, min(least, survey.violation)
-
-            others = np.delete(np.arange(len(dual)), chosen)  # Step 4.
-            moved = np.flatnonzero(change)
-            sums = self._gram.sums(dual.rows[others], part.rows[moved], change[moved])[0]
-            dual.gradient[others] -= sums
-            dual.alpha[chosen], dual.gradient[chosen] = part.alpha, part.gradient
-            entries = len(others) * len(moved) + len(part) ** 2
-            if self._takes_over(entries * self._gram.entry_cost + _ROUND_FLOPS):
+            gained = self._adopt(part, chosen, survey.u, tolerance)
+            idle, slow = 0 if gained else idle + 1, slow + 1
+            if survey.violation < least / 2:
+                least, idle, slow = survey.violation, 0, 0
+            if idle >= _PATIENCE or slow >= _MOST_SLOW_ROUNDS:
+                return "stalled"
+            flops, self._flops = self._flops, 0.0
+            if self._iterative is None and self._takes_over(flops):  # Both need the memory.
                 break
-        return "stopped" if idle < _PATIENCE else "stalled"
+        return "stopped"
+
+    def _adopt(self, part: KernelDual, chosen: Indices, u: Floats, noise: float) -> bool:
+        """Step 4. Returns whether the dual rose by more than noise in the gradient explains."""
+        dual = self._dual
+        change = part.alpha - dual.alpha[chosen]
+        gain = change @ (part.gradient + dual.gradient[chosen]) / 2
+        gain -= (change @ dual.equalities.F[part.rows]) @ u
+        others, moved = np.delete(np.arange(len(dual)), chosen), np.flatnonzero(change)
+        sums = self._gram.sums(dual.rows[others], part.rows[moved], change[moved])[0]
+        dual.gradient[others] -= sums
+        dual.alpha[chosen], dual.gradient[chosen] = part.alpha, part.gradient
+        entries = len(others) * len(moved) + len(part) ** 2
+        self._flops += entries * self._gram.entry_cost + _ROUND_FLOPS
+        return bool(gain > noise * np.abs(change).sum())
 
     def _is_crowded(self, n_free: int, near: int) -> bool:
         """Whether conjugate gradients are the quicker way, even if K could be stored."""
@@ -193,7 +207,7 @@ class Finish:
         most = min(max(int(_FLOPS_AT_ONCE / flops), n_free // 10), 4 * len(part))
         before = run.iterations
         part.take_pivots(padded, self._noise, most, run)
-        self._takes_over(flops * (run.iterations - before))
+        self._flops += flops * (run.iterations - before)
         return run.iterations - before < most and not run.exhausted()
 
     def _converges_quickly(self, part: KernelDual, K: Floats, tolerance: float) -> bool:
@@ -206,7 +220,7 @@ class Finish:
             violation = part.take_steps(K, tolerance, burst, run)
             if violation <= tolerance or run.exhausted():
                 return violation <= tolerance
-            self._takes_over(STEP_FLOPS * len(part) * burst)
+            self._flops += STEP_FLOPS * len(part) * burst
             taken += burst
             n_free = int(np.count_nonzero(part.free))
             sorting = int(np.count_nonzero(part.free != was_free)) > _ROLES_CHANGED
@@ -244,7 +258,8 @@ class Finish:
                 part.alpha[near] = moved.alpha
             else:
                 self._iterate_from, self._may_iterate = survey.violation / 30, False
-            self._takes_over(_ITERATIVE_FLOPS * len(near) ** 2)
+                self._iterative = None
+                self._flops += _ITERATIVE_FLOPS * len(near) ** 2
         everything = np.arange(len(part))
         part.gradient = part.part_with_gradient(
             everything, gram, self._dual, or_zero=False

@@ -115,7 +115,9 @@ def solve_on_factor(dual: KernelDual, watch: RankWatch, run: Run) -> tuple[Float
 
     def vanished(alpha: Floats) -> bool:
         w, imbalance = np.split(program.combine(alpha) - totals, [rank])
-        return dual.has_vanished(float(w @ w)) and bool(imbalance @ imbalance < w @ w + 1e-20)
+        return dual.has_vanished(alpha, float(w @ w)) and bool(
+            imbalance @ imbalance < w @ w + 1e-20
+        )
 
     alpha, theta = program.solve(_FINAL_SLACK, run, vanished)
     dual.alpha, dual.gradient = alpha, p - ridge * alpha - (theta[:rank] @ columns)[watch.place]
