@@ -46,6 +46,7 @@ from convexsvm.certificate.primal_point import (
 from convexsvm.certificate.sums import Bounded, RowSums, add_up
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats
+from convexsvm.numerics.duplicates import first_copies
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.objective.losses import Squared
@@ -354,5 +355,8 @@ def _has_no_cost(form: Form, classifier: Classifier, primal: PrimalPoint) -> boo
     # These rows lie at the corner to within rounding, so only exact arithmetic can tell.
     if np.any(primal.drift) or drift.any():
         return False
+    if not moves and (goals := form.exact_goals):  # Terms that agree in these have one margin.
+        alike = np.column_stack([form.E[rows], goals.high[rows], goals.low[rows]])
+        rows = rows[np.unique(first_copies(alike))]
     exact = exact_margins(form, classifier, rows)
     return bool(np.all(exact == 1 if loss.corner is None else exact >= Fraction(loss.corner)))

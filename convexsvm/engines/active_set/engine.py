@@ -57,6 +57,7 @@ from convexsvm.problem.form import Form
 _FACE_BYTES = 64.0  # For each entry of a linear face, with its working copies.
 _FACE_FLOPS = 4e9  # The most for one factorisation.
 _CHEAP_FLOPS = 1e7  # A few milliseconds.
+_DEGENERATE = 20  # Free rows for each unknown.
 _FLOPS_PER_ENTRY = 50  # Of X, for the passes in compensated arithmetic.
 _REFINEMENT_FLOPS = 3e10  # For all the steps of one refinement.
 _STEP_OVERHEAD = 1e6  # The interpreter's share of a step, in flops.
@@ -74,6 +75,8 @@ def is_cheap(problem: Form, multipliers: Floats) -> bool:
     """Whether refining a linear candidate takes only milliseconds."""
     full = (multipliers[: problem.n] == problem.costs) & (problem.costs > 0)
     free = int(np.count_nonzero(multipliers != 0) - np.count_nonzero(full))
+    if free > _DEGENERATE * (problem.d + 10):  # Each of the spare rows may take a pivot.
+        return False
     passes = _FLOPS_PER_ENTRY * (stored_entries(problem.X) + 10 * problem.n)
     return passes + free * problem.d * (min(free, problem.d) + 100) <= _CHEAP_FLOPS
 

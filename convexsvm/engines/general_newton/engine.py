@@ -316,7 +316,7 @@ def _first_ranking(form: Form) -> Floats:
     positive = form.y > 0
     if form.regression:
         return np.asarray(positive * (form.goals - form.goals[positive].mean()))
-    return np.where(positive, 1 / positive.sum(), 1 / (~positive).sum())
+    return np.asarray(np.where(positive, 1 / positive.sum(), 1 / (~positive).sum()))
 
 
 def _on_columns(form: Form, chosen: Mask) -> Form:

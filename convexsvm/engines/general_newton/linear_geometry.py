@@ -194,7 +194,7 @@ class LinearGeometry:
 
     def _update_roughly(self, curvatures: Floats) -> None:
         if not self._peak:
-            count = np.count_nonzero(curvatures != 0)
+            count = int(np.count_nonzero(curvatures != 0))
             affordable = _SAMPLE_WORTH / self._worth(0, 1)
             stride = int(count / max(affordable, _SAMPLE_PER_FEATURE * len(self.theta))) or 1
             sampled = np.zeros(len(curvatures))

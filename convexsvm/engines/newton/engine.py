@@ -144,7 +144,7 @@ def _rounds(
         margin_error = float(np.abs(state.a - a_before).max()) / state.sigma
         rounding = EPS * (1 + float(design.magnitudes @ np.abs(state.theta[:-1])))
         settled = margin_error <= _SETTLED_ROUNDINGS * rounding
-        settled = settled and gap <= _SETTLED_GAP + state.relative_cost_of(rounding)
+        settled = settled and gap <= _SETTLED_GAP + min(state.relative_cost_of(rounding), _LOST)
         if rounds.record(gap) or rounds.least > _MEANINGLESS_GAP or settled:
             best = (state.theta, state.a, settled)
         # Where refinement's factorisation is dear, a few more rounds do its work for less.

@@ -266,7 +266,7 @@ class Lagrangian:
         """The loss that this error in each free row's margin would bring, beside ½‖w‖²."""
         costs = self.rows.costs[(self.a > 0) & (self.a < self.rows.costs)]
         loss = error * float(costs[costs < np.inf].sum())
-        return min(2 * loss / (self._squared_norm(self.theta) or 1.0), self._run.tol)
+        return 2 * loss / (self._squared_norm(self.theta) or 1.0)
 
     def _squared_norm(self, theta: Floats) -> float:
         """‖w‖²."""
