@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from convexsvm.numerics.arrays import Floats, Mask, slices
-from convexsvm.numerics.jit import compiled
+from convexsvm.numerics.arrays import Floats, Mask
+from convexsvm.numerics.jit import borrowing, compiled, vectorised
 
 _TINY = np.finfo(float).tiny  # A probability has a logarithm.
 
@@ -44,32 +44,55 @@ def votes_with_ties_broken(scores: Floats, n_classes: int) -> Floats:
     return merits
 
 
+@vectorised
 def coupled(log_odds: Floats, n_classes: int) -> Floats:
-    """The p that minimises Σ(rⱼᵢpᵢ − rᵢⱼpⱼ)², where rᵢⱼ is P(i | i or j), as LIBSVM defines it."""
-    probabilities = np.empty((len(log_odds), n_classes))
-    for part in slices(len(log_odds), 1 + 2**20 // n_classes**2):
-        forms = _coupling_forms(log_odds[part], n_classes)
-        probabilities[part] = np.linalg.solve(forms, np.ones((n_classes, 1)))[..., 0]
-    probabilities = np.maximum(probabilities, _TINY)
-    return np.asarray(probabilities / probabilities.sum(axis=1, keepdims=True))
+    """The p that minimises Σ(rⱼᵢpᵢ − rᵢⱼpⱼ)², where rᵢⱼ is P(i | i or j), as LIBSVM defines it.
 
-
-@compiled
-def _coupling_forms(log_odds: Floats, n_classes: int) -> Floats:
-    """Each row's sum of squares as a matrix, with 1 added to every entry.
-
-    On Σp = 1 that changes no minimiser, and it makes the matrix definite.
+    Write that as pᵀQp, and add 1 to every entry of Q. On Σp = 1 this changes no minimiser, and it
+    makes Q definite. Then p is the solution of Qp = 1, divided by its sum.
     """
-    forms = np.ones((len(log_odds), n_classes, n_classes))
+    probabilities, Q = np.empty((len(log_odds), n_classes)), np.empty((n_classes, n_classes))
     for row in range(len(log_odds)):
-        pair = 0
+        pair, p = 0, probabilities[row]
+        for label in range(n_classes):
+            Q[label, label] = 1.0
         for first in range(n_classes):
             for second in range(first + 1, n_classes):
                 odds = math.exp(-abs(log_odds[row, pair]))
                 likelier, other = 1 / (1 + odds), odds / (1 + odds)
                 wins, loses = (likelier, other) if log_odds[row, pair] > 0 else (other, likelier)
-                forms[row, first, first] += loses * loses
-                forms[row, second, second] += wins * wins
-                forms[row, first, second] = forms[row, second, first] = 1 - wins * loses
+                Q[first, first] += loses * loses
+                Q[second, second] += wins * wins
+                Q[second, first] = 1 - wins * loses
                 pair += 1
-    return forms
+        _solve_for_ones(Q, p)
+        total = 0.0
+        for label in range(n_classes):
+            p[label] = max(p[label], _TINY)
+            total += p[label]
+        for label in range(n_classes):
+            p[label] /= total
+    return probabilities
+
+
+@vectorised
+@borrowing
+def _solve_for_ones(Q: Floats, p: Floats) -> None:
+    """Solve Qp = 1 by Cholesky's method, whose factor replaces Q's lower triangle.
+
+    A call of LAPACK for each row would take several times as long as this, with a few classes.
+    """
+    for i in range(len(p)):
+        for j in range(i + 1):
+            rest = Q[i, j]
+            for k in range(j):
+                rest -= Q[i, k] * Q[j, k]
+            Q[i, j] = rest / Q[j, j] if j < i else math.sqrt(rest)
+        rest = 1.0
+        for k in range(i):
+            rest -= Q[i, k] * p[k]
+        p[i] = rest / Q[i, i]
+    for i in range(len(p) - 1, -1, -1):
+        p[i] /= Q[i, i]
+        for k in range(i):
+            p[k] -= Q[i, k] * p[i]
