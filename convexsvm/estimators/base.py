@@ -39,7 +39,7 @@ from convexsvm.common.parallel import stays_in_process, threads_for
 from convexsvm.common.progress import counting
 from convexsvm.errors import InputError
 from convexsvm.estimators import calibration, posing, prediction, settings
-from convexsvm.estimators.layout import Machine, assigned, gather, gather_jointly
+from convexsvm.estimators.layout import Assignable, Machine, assigned, gather, gather_jointly
 from convexsvm.estimators.objects import Objects
 from convexsvm.estimators.pickling import PickledWithoutRows
 from convexsvm.estimators.posing import Training
@@ -304,7 +304,7 @@ class BaseSVM(PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
             raise AttributeError("coef_ is only available with the linear kernel.")
         w = self._machine.scorer.coefficients
         is_flat = isinstance(self, RegressorMixin) and "kernel" not in vars(self)
-        return self._like_the_rows(w[0] if is_flat else w)
+        return self._assignable(self._like_the_rows(w[0] if is_flat else w))
 
     @coef_.setter
     def coef_(self, values: Any) -> None:
@@ -315,11 +315,15 @@ class BaseSVM(PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
         """Each problem's b. As in `LinearSVC` and `LinearSVR`, those give 0.0 if none is fitted."""
         intercepts, parameters = machine_of(self).intercepts, vars(self)
         is_fitted = "kernel" in parameters or parameters["fit_intercept"] or intercepts.any()
-        return read_only(intercepts) if is_fitted else 0.0
+        return self._assignable(read_only(intercepts)) if is_fitted else 0.0
 
     @intercept_.setter
     def intercept_(self, values: Any) -> None:
         self._assign(b=values)
+
+    def _assignable(self, values: Any) -> Any:
+        is_own_array = "kernel" not in vars(self) and isinstance(values, np.ndarray)
+        return values.view(Assignable) if is_own_array else values
 
     def _assign(self, **parts: Any) -> None:
         """Take the user's own w or b. No certificate is about that model, so all are withdrawn."""

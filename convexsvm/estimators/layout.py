@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partialmethod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,6 +91,34 @@ class Machine:
                 "coef_ and intercept_."
             )
         return value
+
+
+class Assignable(np.ndarray[Any, Any]):
+    """A read-only array for which `a *= 2` means `a = a * 2`.
+
+    So `model.coef_ *= 2` assigns a new array, which withdraws the certificate. Writing to an entry
+    would change the model behind the certificate's back, and still raises.
+    """
+
+    def _in_place(self, operation: np.ufunc, other: Any) -> Any:
+        result = self if self.flags.writeable else np.empty(self.shape)
+        operation(self, other, out=result)
+        return result
+
+    __iadd__ = partialmethod(_in_place, np.add)
+    __isub__ = partialmethod(_in_place, np.subtract)
+    __imul__ = partialmethod(_in_place, np.multiply)
+    __itruediv__ = partialmethod(_in_place, np.divide)
+
+    # What is computed from it, printed or pickled is a plain array.
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if array.ndim == 0 else np.asarray(array)
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return np.array(self).__reduce_ex__(protocol)
 
 
 def assigned(machine: Machine | None, w: Any = None, b: Any = None) -> Machine:

@@ -30,7 +30,7 @@ def test_the_classifier_is_a_tightly_solved_linear_svc(options, layout, weights,
     theirs = LinearSVC(**options, **TIGHT).fit(layout(X), y, weights)
     assert ours.status_ == "optimal"
     for name in ("coef_", "intercept_", "n_iter_"):
-        assert type(getattr(ours, name)) is type(getattr(theirs, name))
+        assert isinstance(getattr(ours, name), type(getattr(theirs, name)))
     np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-6, strict=True)
     np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-6, strict=True)
     np.testing.assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=1e-5)

@@ -50,7 +50,7 @@ def results(model, rows, attributes):
 def assert_same(found, expected, atol):
     assert found.keys() == expected.keys()
     for name, value in expected.items():
-        assert type(found[name]) is type(value), name
+        assert isinstance(found[name], type(value)), name
         a, b = (v.toarray() if sparse.issparse(v) else np.asarray(v) for v in (found[name], value))
         if b.dtype.kind == "f":
             np.testing.assert_allclose(a, b, 0, atol, err_msg=name, strict=True)

@@ -59,6 +59,24 @@ def test_an_unfitted_estimator_can_be_given_a_model(order):
     np.testing.assert_array_equal(ours.predict(NEW), theirs.predict(NEW))
 
 
+@pytest.mark.parametrize("name", LINEAR)
+def test_a_model_can_be_changed_in_place(name):
+    model = clone(LINEAR[name][0]).fit(X, LINEAR[name][1])
+    w, b = model.coef_, model.intercept_
+    own = w.copy()
+    alias = own
+    own *= 3
+    assert alias is own
+    with pytest.raises(ValueError, match="read-only"):
+        model.coef_[0] *= 2
+    assert model.status_ == "optimal"
+    assert {type(2 * w), type(pickle.loads(pickle.dumps(w)))} == {np.ndarray}
+    model.intercept_ -= 1
+    model.coef_ *= 2
+    assert model.status_ == "uncertified"
+    np.testing.assert_allclose(scores(model), np.squeeze(2 * NEW @ w.T + b - 1), atol=1e-12)
+
+
 def test_a_sparse_coef_can_be_assigned():
     model = cs.ConvexLinearSVC().fit(X, Y).sparsify()
     expected = 2 * scores(model) - model.intercept_
