@@ -17,7 +17,8 @@ from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.estimators import settings
 from convexsvm.estimators.objects import Objects, holds_numbers
-from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, to_dense, with_constant
+from convexsvm.estimators.raw_rows import pipeline_inputs, refuse_raw_rows
+from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, with_constant
 from convexsvm.problem.family import RegressionSVM
 from convexsvm.problem.inputs import rows_to_score
 from convexsvm.problem.kernels.functions import Kernel, Linear, Precomputed
@@ -26,8 +27,6 @@ from convexsvm.problem.objective.losses import Hinge, as_loss
 from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, form_of, with_feature_names
 
 _LINEAR = Linear()
-# Correctness: fewer rows could share their order by chance. So many rows and columns are enough.
-_FEWEST_COMPARED, _MOST_COMPARED = 20, 500
 
 
 class Training(NamedTuple):
@@ -216,12 +215,17 @@ def constraints_of(estimator: Any, data: Training, scale: float = 1.0) -> dict[s
     if not callable(estimator.constraints):
         raise InputError("constraints must be a function, such as lambda v: [v.w >= 0].")
     names = settings.feature_names(estimator)
-    function = partial(_in_units, estimator.constraints, data, names, scale)
+    function = partial(_in_units, estimator.constraints, data, names, scale, pipeline_inputs())
     return {"constraints": function, "constraint_data": data.constraint_data}
 
 
 def _in_units(
-    function: Any, data: Training, names: tuple[Any, ...] | None, scale: float, v: Variables
+    function: Any,
+    data: Training,
+    names: tuple[Any, ...] | None,
+    scale: float,
+    inputs: list[Any],
+    v: Variables,
 ) -> Any:
     """Call the user's function with the estimator's model in place of the problem's."""
     scored = []
@@ -233,38 +237,12 @@ def _in_units(
                 'of v.f, or multi_class="ovr".'
             )
         given = data.objects.kernel_values(given) if data.objects else given
-        scored.append(rows_to_score(given, names, data.X.shape[1]))
-        return with_constant(scored[-1], data.constant)
+        scored.append(given)
+        return with_constant(rows_to_score(given, names, data.X.shape[1]), data.constant)
 
     constraints = function(replace(v, _read=read, _scale=scale, _constant=data.constant))
-    if not v._constraints.name_the_rows:
-        _refuse_other_units(scored, data.X)
+    refuse_raw_rows(scored, inputs, data.X)
     return constraints
-
-
-def _refuse_other_units(scored: list[Matrix], X: Matrix) -> None:
-    """Refuse `v.f` of the training rows as they were before a Pipeline scaled them.
-
-    Such rows are as many as X's, and every column has X's order, but some have another spread.
-    A function that also scores X itself is comparing the two on purpose.
-    """
-    if X.shape[0] < _FEWEST_COMPARED:
-        return
-    corner = slice(_MOST_COMPARED), slice(_MOST_COMPARED)
-    own = to_dense(X[corner])
-    others = [to_dense(rows[corner]) for rows in scored if rows.shape == X.shape]
-    if not others or any(np.allclose(rows, own) for rows in others):
-        return
-    steps = np.sign(np.diff(own, axis=0))
-    unsorted = (steps > 0).any(axis=0) & (steps < 0).any(axis=0)  # Any two grids have one order.
-    for rows in others:
-        rescaled = ~np.isclose(rows.std(axis=0), own.std(axis=0), atol=0)
-        if (np.sign(np.diff(rows, axis=0)) == steps).all() and (rescaled & unsorted).any():
-            raise InputError(
-                "v.f was given the training rows in other units than fit was, as when a Pipeline "
-                "scales them first. The constraint would hold for rows that the model never sees. "
-                "Write v.scores for the scores of the training rows."
-            )
 
 
 def _constrained(batch: Batch, X: Matrix, constraints: Any, constraint_data: Any) -> Batch:

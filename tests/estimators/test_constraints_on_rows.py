@@ -1,15 +1,20 @@
 """Constraints that name the rows of the fit itself: v.scores, v.y, v.xi and v.data."""
 
+from functools import partial
+
 import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
 import sklearn
 from scipy import sparse
+from sklearn.compose import make_column_transformer
+from sklearn.decomposition import PCA
+from sklearn.impute import SimpleImputer
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.model_selection import cross_validate
+from sklearn.model_selection import ShuffleSplit, cross_validate
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, QuantileTransformer, StandardScaler
+from sklearn.preprocessing import MaxAbsScaler, QuantileTransformer, StandardScaler
 
 import convexsvm as cs
 
@@ -183,29 +188,70 @@ def test_a_row_with_no_weight_is_in_no_constraint():
     np.testing.assert_allclose(model.decision_function(X), expected, atol=1e-8)
 
 
+def outer(v):
+    return [cp.abs(contrast(GROUP) @ v.f(RAW)) <= 0.01]
+
+
+def by_group(v):
+    return [cp.mean(v.f(RAW[GROUP])) == cp.mean(v.f(RAW[~GROUP]))]
+
+
 @pytest.mark.parametrize(
-    "scaler", [StandardScaler(), MinMaxScaler(), QuantileTransformer(n_quantiles=20)]
+    "step", [StandardScaler(with_std=False), QuantileTransformer(n_quantiles=20), PCA()]
 )
+@pytest.mark.parametrize("limits", [outer, by_group, lambda v: [v.f(RAW[GROUP]) >= 0]])
 @pytest.mark.parametrize("y", [SIGNS, THIRDS], ids=["two", "three"])
-def test_the_unscaled_training_rows_are_refused_after_a_scaler(scaler, y):
-    model = cs.ConvexSVC(constraints=lambda v: [cp.abs(contrast(GROUP) @ v.f(RAW)) <= 0.01])
-    with pytest.raises(cs.InputError, match=r"other units.*v\.scores"):
-        make_pipeline(scaler, model).fit(RAW, y)
+def test_a_pipelines_own_input_is_refused(step, limits, y):
+    pipeline = make_pipeline(step, cs.ConvexSVC(constraints=limits))
+    folds = {"cv": ShuffleSplit(1, random_state=0), "error_score": "raise"}
+    search = cs.ConvexGridSearchCV(pipeline, {}, refit=False, **folds)
+    for fit in (pipeline.fit, search.fit, partial(cross_validate, pipeline, **folds)):
+        with pytest.raises(cs.InputError, match=r"other units.*v\.scores"):
+            fit(RAW, y)
+
+
+def test_the_input_is_known_in_a_table_and_through_an_inner_pipeline():
+    table = pd.DataFrame(RAW, columns=["a", "b"]).assign(name="text")
+    model = cs.ConvexLinearSVR(constraints=lambda v: [v.f(table[["a", "b"]]) <= 1])
+    first = make_column_transformer((StandardScaler(), ["a", "b"]))
+    with pytest.raises(cs.InputError, match="other units"):
+        make_pipeline(first, make_pipeline(PCA(), model)).fit(table, Z)
+
+
+def test_the_input_is_known_though_it_has_gaps():
+    pipeline = make_pipeline(SimpleImputer(), PCA(), cs.ConvexSVC(constraints=outer))
+    with pytest.raises(cs.InputError, match="other units"):
+        pipeline.fit(np.vstack([[np.nan, 0], RAW[1:]]), SIGNS)
+
+
+def test_a_fold_inside_a_pipeline_may_score_all_the_unchanged_rows():
+    model = cs.ConvexSVR(constraints=lambda v: [v.f(X) <= 0.5])
+    search = cs.ConvexGridSearchCV(model, {}, cv=2, error_score="raise")
+    assert make_pipeline(SimpleImputer(), search).fit(X, Z).predict(X).max() == pytest.approx(0.5)
+
+
+DOSES = RNG.integers(0, 21, (60, 1)) / 4
 
 
 @pytest.mark.parametrize(
-    ("rows", "limits"),
+    ("steps", "rows", "scored"),
     [
-        (X, lambda v: [v.f(X) <= 1]),
-        (X, lambda v: [v.f(X + 1) <= 1]),
-        (X, lambda v: [v.f(X * [-1, 1]) <= 1]),
-        (X, lambda v: [v.f(1.1 * X) <= v.f(X) + 0.1]),
-        (X, lambda v: [v.f(1.1 * X) <= v.scores + 0.1]),
-        (np.sort(X[:, :1], axis=0), lambda v: [v.f(np.linspace(-5, 5, 60)) <= 1]),
+        ([], X, X),
+        ([], X, 2 * X),
+        ([], X, X * [-1, 1] + 1),
+        (["passthrough"], X, X),
+        ([SimpleImputer()], np.vstack([X[1:], [np.nan, 0]]), X),
+        ([StandardScaler()], RAW, X),
+        ([StandardScaler()], RAW, StandardScaler().fit_transform(RAW)),
+        ([StandardScaler()], DOSES, np.arange(21) / 4),
+        ([MaxAbsScaler()], sparse.csr_array(RAW), sparse.csr_array(X)),
     ],
 )
-def test_other_rows_of_the_same_shape_are_taken(rows, limits):
-    assert cs.ConvexSVR(kernel="linear", constraints=limits).fit(rows, Z).status_ == "optimal"
+def test_any_other_rows_are_taken(steps, rows, scored):
+    model = make_pipeline(*steps, cs.ConvexSVR(constraints=lambda v: [v.f(scored) <= 0.5]))
+    found = cross_validate(model, rows, Z, cv=2, return_estimator=True, error_score="raise")
+    for each in found["estimator"]:
+        assert each[-1].predict(scored.reshape(scored.shape[0], -1)).max() <= 0.5 + 1e-8
 
 
 @pytest.mark.parametrize(
