@@ -254,6 +254,23 @@ def test_uncertified_scores_are_marked_with_one_warning():
     assert (search.cv_results_["certified"].tolist(), len(caught)) == ([False, True], 1)
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("model", "grid"),
+    [
+        (cs.ConvexLinearSVC(), {"C": CS}),
+        (cs.ConvexSVC(max_iter=3), {"C": CS}),
+        (cs.ConvexSVC(), {"warm_start": [False, "yes"]}),
+    ],
+)
+def test_a_fit_that_fails_or_stops_early_does_so_as_it_would_alone(model, grid):
+    splits = [(np.flatnonzero(Y == 1), np.arange(72)), (np.arange(50), np.arange(50, 72))]
+    options = {"cv": splits, "scoring": SIGNED, "error_score": -1, "refit": False}
+    ours = cs.ConvexGridSearchCV(model, grid, **options).fit(X, Y)
+    assert (ours.cv_results_["split0_test_score"] == -1).all()
+    assert_alike(ours, selection.GridSearchCV(model, grid, **options).fit(X, Y))
+
+
 def test_the_bar_counts_every_fit(capsys):
     cs.ConvexGridSearchCV(cs.ConvexSVC(), {"C": CS, "gamma": [1, "scale"]}, verbose=1).fit(X, Y)
     assert "30/30" in capsys.readouterr().err

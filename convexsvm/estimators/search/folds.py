@@ -28,7 +28,7 @@ from convexsvm.common.parallel import worker_count
 from convexsvm.common.progress import Counter
 from convexsvm.errors import ConvexSVMError
 from convexsvm.estimators import settings
-from convexsvm.estimators.base import BaseSVM
+from convexsvm.estimators.base import USUAL_PASSES, BaseSVM
 from convexsvm.estimators.posing import Training
 from convexsvm.estimators.search.scoring import Score, Scoring
 from convexsvm.estimators.softmax import SoftmaxClassifier
@@ -107,10 +107,11 @@ def can_share(model: Any) -> bool:
         return False
     is_joint = "kernel" not in vars(model) and vars(model).get("multi_class", "ovr") != "ovr"
     is_joint = is_joint or isinstance(model, SoftmaxClassifier)
-    # With no penalty there are many optima, and each split must get the one that its own fit would.
-    return (
-        model.constraints is None and not is_joint and vars(model).get("penalty", "l2") is not None
-    )
+    # With no penalty there are many optima, and where a fit is stopped early depends on its route.
+    # Each split must get the model that its own fit would.
+    stops_early = isinstance(model.max_iter, _NUMBERS) and 0 <= model.max_iter < USUAL_PASSES
+    is_unique = vars(model).get("penalty", "l2") is not None and not stops_early
+    return model.constraints is None and not is_joint and is_unique
 
 
 def with_parameters(model: Any, parameters: dict[str, Any]) -> Any:
@@ -161,6 +162,8 @@ class Folds:
             for number in numbers:
                 with suppress(*REFUSALS):
                     own = data.reweighted(model, data.weights * self._counts(number, data))
+                    if own.classes is not None:  # A linear fit takes one class only beside others.
+                        settings.present_classes(own.y, own.costs)
                     self._on_splits(model, own, [number])
         outcomes, self._outcomes, self._previous, self._shared = self._outcomes, {}, None, None
         return outcomes
@@ -243,6 +246,7 @@ class Folds:
     def _options(self, model: Any, data: Training) -> Options:
         """The estimator's. Its default cache is for one fit, and a search gets that of `solve`."""
         options: Options = model._options(data)
+        model._previous(options)  # It checks warm_start.
         is_default = vars(model).get("cache_size") == getattr(type(model), "cache_size", 0)
         memory = max(options.memory_mb, Options.memory_mb) if is_default else options.memory_mb
         return replace(options, deadline=math.inf, memory_mb=memory)

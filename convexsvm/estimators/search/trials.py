@@ -254,12 +254,14 @@ class Trials:
         train, test = self.splits[number].training(self._n), self.splits[number].test
         last = model.steps[-1][1] if isinstance(model, Pipeline) else model
         try:
-            if fold and fold.steps:
+            # Constraints are checked against the input of the pipeline that fits them.
+            if fold and fold.steps and getattr(last, "constraints", None) is None:
                 model.steps[:-1] = fold.steps
-                fit_with(last, fold.X, fold.y, fold.params)
+                warning = _fit_quietly(last, fold.X, fold.y, fold.params)
             else:
                 X_train, y_train = _safe_split(model, X, y, train)
-                fit_with(model, X_train, y_train, _check_method_params(X, self.params, train))
+                params = _check_method_params(X, self.params, train)
+                warning = _fit_quietly(model, X_train, y_train, params)
         except Exception as error:
             if error_score == "raise":
                 error.add_note(f"That is on the training rows of a split, with {candidate}.")
@@ -277,7 +279,7 @@ class Trials:
         times = fitted - began, time.perf_counter() - fitted
         train_score = scored(train) if self.scores_training else None
         certified = getattr(last, "status_", None) == "optimal"
-        return Outcome(test_score, train_score, *times, certified=certified)
+        return Outcome(test_score, train_score, *times, None, [warning], certified)
 
 
 def are_certified(outcomes: Iterable[Outcome]) -> bool:
@@ -300,6 +302,14 @@ def _configured(estimator: Any, parameters: dict[str, Any]) -> Any:
 def fit_with(model: Any, X: Any, y: Any, params: dict[str, Any]) -> None:
     """Call `fit`, which may take no y."""
     model.fit(*((X,) if y is None else (X, y)), **params)
+
+
+def _fit_quietly(model: Any, X: Any, y: Any, params: dict[str, Any]) -> str | None:
+    """Fit. An SVM returns its warning, so that a search can give one for all its fits."""
+    if type(model).fit is BaseSVM.fit and params.keys() <= {"sample_weight"}:
+        return BaseSVM._fit_or_restore(model, X, y, params.get("sample_weight"))
+    fit_with(model, X, y, params)
+    return None
 
 
 def _key(parameters: dict[str, Any]) -> tuple[Any, ...]:
