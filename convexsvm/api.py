@@ -21,7 +21,7 @@ from convexsvm.multiclass.solution import CrammerSingerSolution, MulticlassSolut
 from convexsvm.multiclass.stages import solve_multiclass
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
-from convexsvm.pipeline.stages import solve_binary
+from convexsvm.pipeline.restating import solve_binary
 from convexsvm.problem.convention import Convention, checked_convention
 from convexsvm.problem.svm import Problem, blocks_of, form_of, refuse_conditional_kernel
 from convexsvm.programs import catalogue

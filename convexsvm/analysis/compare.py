@@ -34,7 +34,7 @@ from convexsvm.multiclass.problem import CrammerSinger, CrammerSingerForm
 from convexsvm.multiclass.solution import CrammerSingerSolution
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
-from convexsvm.pipeline.stages import solve_binary
+from convexsvm.pipeline.restating import solve_binary
 from convexsvm.problem.svm import Problem, form_of
 from convexsvm.programs import catalogue
 from convexsvm.refine.refinement import certify

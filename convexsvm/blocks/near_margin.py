@@ -21,7 +21,7 @@ from convexsvm.engines.base import Candidate, Run
 from convexsvm.numerics.arrays import Floats, Indices, to_dense
 from convexsvm.numerics.products import margins_at, sum_with_ones
 from convexsvm.pipeline.options import Options
-from convexsvm.pipeline.stages import best_attempt
+from convexsvm.pipeline.restating import best_attempt
 from convexsvm.problem.form import Form
 from convexsvm.problem.points import Points
 

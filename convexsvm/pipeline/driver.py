@@ -1,8 +1,8 @@
 """The driver, which every solve goes through: engine, refine, certify, and again if need be.
 
 Engines propose, and the certificate decides. An engine whose answer is not certified is *resumed*
-from that answer for as long as it makes progress. Only then is a rescue tried, and after that the
-next engine takes over, from the best point that any has reached.
+from that answer for as long as it makes progress. Only then are the *rescues* tried, in order, and
+after them the next engine takes over, from the best point that any has reached.
 
 Each kind of problem is a `Task`. They are in stages.py, here and in multiclass/ and blocks/.
 """
@@ -11,8 +11,8 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from dataclasses import replace
-from typing import Any, Generic
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,18 @@ _MOST_RUNS = 20
 _LEAST_GAIN = 1e-9  # A relative rise in the lower bound that still counts as progress.
 
 
+class Rescue(NamedTuple):
+    """A remedy for an engine that has stalled.
+
+    Attributes:
+        improve: From that engine's best attempt to one that may be better.
+        last_resort: Whether it waits until every engine has stalled. It then gets the best of all.
+    """
+
+    improve: Callable[[Attempt[Any, Any]], Attempt[Any, Any]]
+    last_resort: bool = False
+
+
 class Task(ABC, Generic[Answer, Judged]):
     """What a kind of problem supplies to the driver.
 
@@ -33,6 +45,7 @@ class Task(ABC, Generic[Answer, Judged]):
         engines: Those to try, in order.
         start: Where the first begins, or None to leave that to it.
         run: The limits of the solve.
+        rescues: Those to try, in order.
         most_runs: How often one engine may run.
     """
 
@@ -40,6 +53,7 @@ class Task(ABC, Generic[Answer, Judged]):
     engines: list[Engine]
     start: Any
     run: Run
+    rescues: Sequence[Rescue] = ()
     most_runs = _MOST_RUNS
 
     @abstractmethod
@@ -54,43 +68,48 @@ class Task(ABC, Generic[Answer, Judged]):
         """A point that has been judged, as the engines take it."""
         return verdict
 
-    def rescue(self, attempt: Attempt[Answer, Judged]) -> Judged:
-        """A point that is no worse than the one at which an engine has stalled."""
-        return attempt.verdict
-
-    def worth_trying(self, engine: Engine, best: Judged) -> bool:
-        """Whether an engine that is not the first has a chance to do better."""
-        return True
-
 
 def drive(task: Task[Answer, Judged]) -> Attempt[Answer, Judged]:
     """Run engines until an answer is certified, a limit is reached or no engine is left."""
-    run = task.run
-    best: Attempt[Answer, Judged] | None = None
-    for engine in task.engines:
-        if best and not task.worth_trying(engine, best.verdict):
-            continue
-        start = task.start_at(best.verdict) if best else task.start
-        last = own_best = None
-        for _ in range(task.most_runs if engine.resumable else 1):
-            last = _attempt(task, engine, start, last)
-            progress = best is None or _makes_progress(last.certificate, best.certificate)
-            own_best, best = _better(last, own_best), _better(last, best)
-            run.report(best.certificate.relative_gap)
-            cut_short = run.exhausted()
-            if progress or not cut_short:
-                run.stalled = not progress and best.certificate.relative_gap < FAR
-            if best.certificate.proves(run.tol) or cut_short:
-                return best
-            if not progress or last.broke_down:
-                break
-            start = task.start_at(last.verdict)
-        assert own_best is not None
-        best = _better(_rescued(task, own_best), best)
-        if best.certificate.proves(run.tol) or run.exhausted():
+    best = None
+    for turn, engine in enumerate(task.engines, start=1):
+        own = run_engine(task, engine, best)
+        best = _better(own, best)
+        for rescue in task.rescues:
+            is_due = turn == len(task.engines) or not rescue.last_resort
+            if is_due and not is_over(best, task.run):
+                best = _better(_rescued(rescue, best if rescue.last_resort else own), best)
+        if is_over(best, task.run):
             break
     assert best is not None
     return best
+
+
+def run_engine(
+    task: Task[Answer, Judged], engine: Engine, best: Attempt[Answer, Judged] | None
+) -> Attempt[Answer, Judged]:
+    """An engine's own best attempt. It starts from `best`, and is resumed while it gains."""
+    run = task.run
+    start = task.start_at(best.verdict) if best else task.start
+    last = own = None
+    for _ in range(task.most_runs if engine.resumable else 1):
+        last = _attempt(task, engine, start, last)
+        progress = best is None or _makes_progress(last.certificate, best.certificate)
+        own, best = _better(last, own), _better(last, best)
+        run.report(best.certificate.relative_gap)
+        cut_short = run.exhausted()
+        if progress or not cut_short:
+            run.stalled = not progress and best.certificate.relative_gap < FAR
+        if is_over(best, run) or not progress or last.broke_down:
+            break
+        start = task.start_at(last.verdict)
+    assert own is not None
+    return own
+
+
+def is_over(best: Attempt[Answer, Judged], run: Run) -> bool:
+    """Whether the tolerance is proven, or a limit has been reached."""
+    return best.certificate.proves(run.tol) or run.exhausted()
 
 
 def _attempt(
@@ -118,13 +137,11 @@ def _attempt(
     return Attempt(engine, candidate, iterations, seconds, verdict, steps, broke_down)
 
 
-def _rescued(
-    task: Task[Answer, Judged], attempt: Attempt[Answer, Judged]
-) -> Attempt[Answer, Judged]:
-    """The attempt after the task's rescue, or as it was if the arithmetic of that breaks down."""
+def _rescued(rescue: Rescue, attempt: Attempt[Answer, Judged]) -> Attempt[Answer, Judged]:
+    """The attempt after a rescue, or as it was if the arithmetic of that breaks down."""
     try:
         with np.errstate(all="ignore"):
-            return replace(attempt, verdict=task.rescue(attempt))
+            return rescue.improve(attempt)
     except (ArithmeticError, ValueError) as error:
         if not _is_numerical(error):
             raise

@@ -82,7 +82,7 @@ def takes(form: Form, options: Options) -> bool:
         and (hinge or form.is_l2_squared_hinge)
         and not form.hard
         and form.constraints is None
-        and form.points.filled_columns is None  # stages.py first drops the empty columns.
+        and form.points.filled_columns is None  # restating.py drops the empty columns.
         and not (defects.sampled or defects.indefiniteness or defects.conditional)
     )
 

@@ -234,7 +234,7 @@ def test_the_gap_against_time():
 
 
 def test_a_row_with_other_bounds_breaks_the_agreement(monkeypatch):
-    module = importlib.import_module("convexsvm.pipeline.stages")
+    module = importlib.import_module("convexsvm.pipeline.restating")
     build = module.build_solution
 
     def corrupt(problem, form, attempt, run):

@@ -1,15 +1,16 @@
 """The interior-point engine, alone and as the last resort of a solve."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import flint
 import numpy as np
 import pytest
+from helpers import quietly
 
 import convexsvm as cs
-from convexsvm.engines.base import Run
-from convexsvm.pipeline.options import Options
-from convexsvm.pipeline.stages import BinaryTask
+from convexsvm.engines import selection
+from convexsvm.engines.base import Candidate, Run
 from convexsvm.problem.svm import form_of
 from convexsvm.refine.polish import polish
 from convexsvm.rescue.interior_point import ENGINE
@@ -71,14 +72,23 @@ def test_it_keeps_to_the_limits():
     assert ENGINE.refusal(form_of(problem), Run(memory=1e3))
 
 
-def test_it_is_last_and_only_in_the_default_plan():
-    form = form_of(cs.SoftSVM(*noisy(20, 3), C=1))
+@pytest.mark.parametrize(
+    ("options", "used"), [({}, True), ({"solver": "newton"}, False), ({"solver": "smo"}, False)]
+)
+def test_it_is_the_last_resort_unless_a_solver_is_named(options, used, as_if_large, monkeypatch):
+    plan, turns = selection.plan, []
 
-    def plan(**options):
-        return BinaryTask(form, Options(**options), None, Run(), form).engines
+    def give_up(form, start, run):
+        turns.append(start)
+        return Candidate.nothing(form, "stopped")
 
-    assert plan()[-1] is ENGINE
-    assert ENGINE not in plan(form="slack") + plan(solver="newton")
+    def two_idle_engines(*given):
+        return [replace(plan(*given)[0], solve=give_up, resumable=False)] * 2
+
+    monkeypatch.setattr(selection, "plan", two_idle_engines)
+    solution = quietly(cs.SoftSVM(*noisy(20, 3), C=1), **options)
+    assert len(turns) == 2
+    assert (solution.status == "optimal") == (solution.raw.solver == ENGINE.name) == used
 
 
 def test_threads_leave_the_precision_as_it_was():

@@ -10,7 +10,7 @@ from helpers import quietly
 import convexsvm as cs
 from convexsvm.engines import selection
 from convexsvm.engines.base import Candidate, Engine
-from convexsvm.pipeline import stages
+from convexsvm.pipeline import rescues
 from convexsvm.problem.classifier import Classifier
 
 X, Y = np.array([[0.0], [1], [3], [4]]), np.array([0, 0, 1, 1])
@@ -65,7 +65,7 @@ def test_an_engine_is_resumed_before_any_rescue(monkeypatch):
         return [replace(engine, solve=solve)]
 
     monkeypatch.setattr(selection, "plan", stopping_early)
-    monkeypatch.setattr(stages, "best_rounding", lambda *given: rescued.append(1) or given[1])
+    monkeypatch.setattr(rescues, "best_rounding", lambda *given: rescued.append(1) or given[1])
     solution = cs.solve(cs.SoftSVM(X, Y, C=1, kernel=cs.RBF(1)), solver="smo")
     assert (solution.status, len(starts), rescued) == ("optimal", 2, [])
 
