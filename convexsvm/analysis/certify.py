@@ -68,25 +68,17 @@ def certify(
     if form.regression or form.q[-1]:  # There are no labels to take signs from.
         return _certificate(problem, w, offset, level, alpha)
 
-    signed, *unsigned = multiplier_readings(form, alpha)
+    # The vector may be α = ya, as in `Solution.alpha`; or a itself; or the multipliers of the
+    # objective that the problem states, as in `Solution.multipliers`.
     others = [
         _certificate(problem, w, offset, level, form.y * a)
-        for a in unsigned
+        for a in (alpha, alpha / form.scale)
         if _has_allowed_signs(form, a)
     ]
-    if not others or _has_allowed_signs(form, signed):
+    if not others or _has_allowed_signs(form, form.y * alpha):
         others = [other for other in others if other.relative_gap <= _NEARLY_OPTIMAL]
         others.insert(0, _certificate(problem, w, offset, level, alpha))
     return min(others, key=lambda certificate: certificate.gap)
-
-
-def multiplier_readings(form: Form, given: Floats) -> list[Floats]:
-    """The multipliers a, on the textbooks' scale, that a user's vector may stand for.
-
-    The vector may be α = ya, as in `Solution.alpha`; or a itself; or the multipliers of the
-    objective that the problem states, as in `Solution.multipliers`.
-    """
-    return [form.y * given, given, given / form.scale]
 
 
 def _has_allowed_signs(form: Form, a: Floats) -> bool:

@@ -32,6 +32,13 @@ _MOST_ROWS = 200_000
 _LEAST_ROWS = 100
 _BYTES_PER_ENTRY = 40  # With room for the engine's copies.
 
+# Tuning: the certificate would show the harm of a wrong choice.
+ON_MARGIN = 1e-6  # A row whose margin is this close to 1 may be free.
+
+
+Rule = Callable[[Form], Floats]
+"""Gives the multiplier of each row of a block, within its bounds."""
+
 
 def _add_entries(parts: Iterable[Any]) -> Any:
     """The sum of named tuples, field by field."""
@@ -73,14 +80,6 @@ class Rounds:
         self.count += 1
         self.run.reserve = 2 * (time.perf_counter() - began)  # A certificate may take two rounds.
         return result
-
-
-# Tuning: the certificate would show the harm of a wrong choice.
-ON_MARGIN = 1e-6  # A row whose margin is this close to 1 may be free.
-
-
-Rule = Callable[[Form], Floats]
-"""Gives the multiplier of each row of a block, within its bounds."""
 
 
 @dataclass(frozen=True, eq=False)

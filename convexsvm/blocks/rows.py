@@ -27,7 +27,13 @@ from convexsvm.problem.objective.losses import Hinge, Logistic, Loss, SquaredHin
 from convexsvm.problem.objective.penalties import L2, Penalty
 from convexsvm.problem.points import Points
 
-MOST_FEATURES = 2000
+Work = Callable[..., Any]
+"""Takes a `Form` of some rows, and on request the number of the first."""
+Add = Callable[[Iterable[Any]], Any]
+
+_SLICE = 8000  # Rows.
+_IN_MEMORY = "or solve in memory, on dask.compute(X, y) or on a sample"
+_MOST_FEATURES = 2000
 _MOST_CLASSES = 1000
 
 
@@ -77,7 +83,7 @@ def _by_class(labels: NDArray[Any], counts: Any, totals: Any, heaviest: Any) -> 
     return {"classes": classes, "heaviest": largest} | sums
 
 
-def checksum(rows: Matrix, positions: Indices, weights: Floats) -> Floats:
+def _checksum(rows: Matrix, positions: Indices, weights: Floats) -> Floats:
     """Sums that change if a row gets another's label or weight, but not with the rows' order."""
     factors = np.cumsum(np.bincount(positions) > 0)[positions] * weights
     with np.errstate(all="ignore"):
@@ -99,7 +105,7 @@ def _survey(names: Any, width: int, X: Any, y: Any, sample_weight: Any, place: i
         rows = rows_to_score(X, names, width, copy=False)
         by_class = _by_class(labels, weights > 0, weights, weights)
         lowest, highest = (to_dense(ends).ravel() for ends in (rows.min(axis=0), rows.max(axis=0)))
-        sums = checksum(rows, by_class["classes"].searchsorted(labels), weights)
+        sums = _checksum(rows, by_class["classes"].searchsorted(labels), weights)
         return Survey(
             [n], [sums], lowest=lowest, highest=highest, centre=proposed_centre(rows), **by_class
         )
@@ -145,11 +151,11 @@ class BlockTable:
         """Check every block, in one pass."""
         width = partitions.width(X)
         names = checks.column_names(X)
-        if not 0 < width <= MOST_FEATURES:
+        if not 0 < width <= _MOST_FEATURES:
             raise InputError(
-                f"X has {width:,} features. On Dask it can have 1 to {MOST_FEATURES:,}, since each "
-                "block sends a matrix of their number squared. Select or project the features, or "
-                "solve in memory, where sparse rows can have millions."
+                f"X has {width:,} features. On Dask it can have 1 to {_MOST_FEATURES:,}, since "
+                "each block sends a matrix of their number squared. Select or project the "
+                "features, or solve in memory, where sparse rows can have millions."
             )
         blocks = partitions.aligned(X, y, sample_weight)
         numbered = [(*block, place) for place, block in enumerate(blocks)]
@@ -185,14 +191,6 @@ class BlockTable:
 
 def _rounds_in_block(names: Any, centre: Floats, X: Any) -> Mask:
     return rounds_in(rows_to_score(X, names, len(centre), copy=False), centre)
-
-
-Work = Callable[..., Any]
-"""Takes a `Form` of some rows, and on request the number of the first."""
-Add = Callable[[Iterable[Any]], Any]
-
-_SLICE = 8000  # Rows.
-_IN_MEMORY = "or solve in memory, on dask.compute(X, y) or on a sample"
 
 
 def refuse_unsuitable(kernel: Kernel, loss: Loss, penalty: Penalty, constraints: object) -> None:
@@ -278,7 +276,9 @@ class _Reading:
             1e-10 * expected[-1] * np.append(header.column_magnitudes + np.abs(header.centre), 1.0)
         )
         same = rows.shape[0] == len(positions) == len(weights) == surveyed.length
-        if not (same and (np.abs(checksum(rows, positions, weights) - expected) <= rounding).all()):
+        if not (
+            same and (np.abs(_checksum(rows, positions, weights) - expected) <= rounding).all()
+        ):
             raise surveyed.changed()
 
 
@@ -339,6 +339,7 @@ class BlockRows:
         return partitions.tasks(partial(self._reading.apply, work, add, numbered), arguments)
 
     def per_row(self, work: Callable[[Form], Floats]) -> Any:
+        """A lazy array, from work that gives a number for each row of a block."""
         return partitions.joined(self.tasks(work), self.table.survey.lengths, np.zeros(0))
 
     def X(self) -> Any:

@@ -85,7 +85,7 @@ class _Point(NamedTuple):
 def solve(
     form: CrammerSingerForm, theta: Floats, residuals: Floats, run: Run
 ) -> tuple[Floats, Floats, bool]:
-    """Minimise from this Θ and these residuals. Returns the best of each, and if they converged."""
+    """Minimise from Θ and feasible residuals. Returns the best of each, and if they converged."""
     found = []
     if not (residuals.any() or theta.any()):
         swept = first_point(form, run)

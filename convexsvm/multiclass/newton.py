@@ -32,7 +32,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -42,7 +42,7 @@ from convexsvm.engines.base import Run
 from convexsvm.engines.general_newton.steps import take_steps
 from convexsvm.multiclass.problem import MulticlassForm
 from convexsvm.numerics import cholesky
-from convexsvm.numerics.arrays import Floats, Indices, is_dense, stored_entries, to_dense
+from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, stored_entries, to_dense
 from convexsvm.numerics.conjugate_gradients import conjugate_gradients
 from convexsvm.numerics.jit import fused
 from convexsvm.numerics.line_search import find_length
@@ -236,10 +236,15 @@ class Hessian:
     optimum Crammer–Singer has few, and then the Woodbury identity needs a factor of only that size.
 
     Attributes:
-        work: The multiplications that products with H have taken so far.
+        work: The multiplications that products with H have taken so far. One in single precision
+            counts as half.
     """
 
-    def __init__(self, form: MulticlassForm, jacobians: Jacobians, run: Run) -> None:
+    def __init__(
+        self, form: MulticlassForm, jacobians: Jacobians, run: Run, single: Matrix | None = None
+    ) -> None:
+        """`single` is a copy of the Jacobians' rows in single precision, for quicker products."""
+        self._single = single
         rows = jacobians.rows
         self._X = form.X if len(rows) == len(form.shares) else form.X[rows]
         self._shares = form.shares[rows, None]
@@ -276,13 +281,21 @@ class Hessian:
         )
 
     def _times(self, V: Floats) -> Floats:
-        self.work += 2 * self._classes * (stored_entries(self._X) + len(self._shares) + self._size)
-        moved = self._shares * self._jacobians.held_times(times_columns(self._X, V[:-1]) + V[-1])
+        each = 2 * self._classes * (stored_entries(self._X) + len(self._shares) + self._size)
+        self.work += each if self._single is None else each / 2
+        moved = self._shares * self._jacobians.held_times(self._by(times_columns, V[:-1]) + V[-1])
         image = self._ridge * V
-        image[:-1] += weighted_sums(self._X, moved)
+        image[:-1] += self._by(weighted_sums, moved)
         image[-1] = moved.sum(axis=0) + self._damping @ V[-1]
         image[self._movable :] = 0.0
         return image
+
+    def _by(self, product: Callable[[Matrix, Any], Floats], values: Floats) -> Floats:
+        """A product with the rows. In single precision, the values are scaled into its range."""
+        if self._single is None:
+            return product(self._X, values)
+        scale = np.abs(values).max() or np.float64(1.0)
+        return np.asarray(scale * product(self._single, (values / scale).astype(np.float32)), float)
 
     def _diagonal(self, of_intercept: float) -> Floats:
         """The curvature that each class's (w, b) has apart from the rows'."""

@@ -35,7 +35,7 @@ from scipy import sparse
 from convexsvm.engines.base import Run
 from convexsvm.multiclass.newton import Hessian, Jacobians, Preconditioner, centred, minimise
 from convexsvm.multiclass.problem import ALWAYS_ALLOWED, SoftmaxForm
-from convexsvm.numerics.arrays import Floats, is_dense, squared_row_norms
+from convexsvm.numerics.arrays import Floats, Matrix, is_dense, squared_row_norms
 from convexsvm.numerics.conjugate_gradients import conjugate_gradients
 from convexsvm.numerics.threads import parallel_map
 
@@ -48,6 +48,23 @@ _LEAST_OBJECTIVE = 1e-16
 
 # Tuning: of the multiplications that make the blocks, over those in a product with H.
 _BLOCK_SPEED = 4
+
+# Tuning: when products with H are in single precision.
+_WORTH_SINGLE = 200_000  # Entries of X.
+_SINGLE_CONDITION = 1e8  # The most for ‖x‖²/2λT², which bounds H's condition in W.
+_SINGLE_RANGE = 1e30  # Of ‖x‖² and its inverse.
+
+# Tuning: the variants.
+_MOST_STEPS = 20_000
+_CHANGES_KEPT = (3, 20)  # The least and the most. Each takes two copies of Θ from the budget,
+_OTHER_COPIES = 22  # beside these.
+_MOST_WHITENED = 1000  # With more features, or sparse ones, they are only scaled.
+
+# Correctness: these decide a variant's point, and whether it is called stationary.
+_WIDTHS = (1e-2, 1e-4, 1e-6)
+# A line search on values cannot see a gradient much below the square root of rounding.
+_VISIBLE_GRADIENT = 1e-5
+_VISIBLE_GRADIENT_AT_KINK = 1e-3
 
 
 def solve(form: SoftmaxForm, theta: Floats, run: Run) -> tuple[Floats, Floats | None]:
@@ -62,7 +79,7 @@ def solve(form: SoftmaxForm, theta: Floats, run: Run) -> tuple[Floats, Floats | 
 
 
 def _minimise(form: SoftmaxForm, theta: Floats, run: Run) -> tuple[Floats, Floats | None]:
-    loss = _Divergence(form)
+    loss = _Divergence(form, _single_precision(form, run))
     tol = min(run.tol, _LOOSEST_TOL)
     theta, residuals, converged = minimise(form, loss, theta, run, _SPARE * tol)
     if converged and form.gap_at(theta, residuals) > tol**2 / _SPARE * form.penalty(theta):
@@ -70,11 +87,26 @@ def _minimise(form: SoftmaxForm, theta: Floats, run: Run) -> tuple[Floats, Float
     return theta, form.temperature * residuals if converged else None
 
 
+def _single_precision(form: SoftmaxForm, run: Run) -> Matrix | None:
+    """Large dense rows in single precision, if that is accurate enough for products with H.
+
+    Such a product loses about the square root of H's condition, and a step needs four digits.
+    """
+    X = form.X
+    if isinstance(form, _InSpan) or not is_dense(X) or X.size < _WORTH_SINGLE:
+        return None
+    largest = float(squared_row_norms(X).max())
+    mild = largest <= _SINGLE_CONDITION * 2 * form.lam * form.temperature**2
+    in_range = 1 / _SINGLE_RANGE < largest < _SINGLE_RANGE
+    return X.astype(np.float32) if mild and in_range and 4 * X.size < run.memory / 10 else None
+
+
 @dataclass
 class _Divergence:
     """KL(qᵢ‖Fᵢ), as a `SmoothLoss`."""
 
     form: SoftmaxForm
+    single: Matrix | None
     _blocks: Preconditioner | None = None
     _work_with_blocks: float = 0.0
 
@@ -93,7 +125,7 @@ class _Divergence:
         """An earlier step's blocks serve, until the products with them have cost as much."""
         if isinstance(self.form, _InSpan):
             return self.form.newton_step(jacobians, gradient, accuracy, run)
-        hessian = Hessian(self.form, jacobians, run)
+        hessian = Hessian(self.form, jacobians, run, self.single)
         if self._blocks is None or _BLOCK_SPEED * self._work_with_blocks >= hessian.blocks_work():
             self._blocks = None  # Its memory is needed.
             self._blocks, self._work_with_blocks = hessian.by_class(), 0.0
@@ -185,19 +217,6 @@ class _InSpan(SoftmaxForm):
             return self._point(centred(self._products(R)) / (2 * self.lam), b)
 
         return -conjugate_gradients(multiply, precondition, gradient, accuracy, run.out_of_time)
-
-
-# Tuning: the variants.
-_MOST_STEPS = 20_000
-_CHANGES_KEPT = (3, 20)  # The least and the most. Each takes two copies of Θ from the budget,
-_OTHER_COPIES = 22  # beside these.
-_MOST_WHITENED = 1000  # With more features, or sparse ones, they are only scaled.
-
-# Correctness: these decide the point that is found, and whether it is called stationary.
-_WIDTHS = (1e-2, 1e-4, 1e-6)
-# A line search on values cannot see a gradient much below the square root of rounding.
-_VISIBLE_GRADIENT = 1e-5
-_VISIBLE_GRADIENT_AT_KINK = 1e-3
 
 
 def variant_objective(form: SoftmaxForm, theta: Floats, width: float = 0.0) -> tuple[float, Floats]:
