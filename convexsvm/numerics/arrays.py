@@ -169,7 +169,7 @@ def _write_row_maxima(A: Floats, largest: Floats) -> None:
 def row_maxima(A: Floats) -> Floats:
     """A.max(axis=1). On the few columns of scores by class, NumPy takes ten times as long."""
     largest = np.empty(len(A))
-    _write_row_maxima(np.require(A, np.float64, "CW"), largest)
+    _write_row_maxima(np.require(A, np.float64, ["C", "W"]), largest)
     return largest
 
 
