@@ -86,8 +86,6 @@ from .proof.verification import verify as verify
 from .proof.writing import prove as prove
 from .solution.result import RawResult as RawResult
 from .solution.result import Solution as Solution
-from .teaching.exact.rational import RationalSolution as RationalSolution
-from .teaching.exact.rational import rational as rational
 from .teaching.exercises.check import Feedback as Feedback
 from .teaching.exercises.check import check as check
 from .teaching.exercises.generation import Exercise as Exercise
@@ -96,9 +94,11 @@ from .teaching.exercises.sheet import Exercises as Exercises
 from .teaching.exercises.sheet import exercises as exercises
 from .teaching.explanation.explain import Explanation as Explanation
 from .teaching.explanation.explain import explain as explain
-from .teaching.explorer.explore import explore as explore
-from .textbook.trace import Step as Step
-from .textbook.trace import Trace as Trace
-from .textbook.trace import trace as trace
+from .teaching.explorer.board import explore as explore
+from .teaching.rational import RationalSolution as RationalSolution
+from .teaching.rational import rational as rational
+from .teaching.textbook.trace import Step as Step
+from .teaching.textbook.trace import Trace as Trace
+from .teaching.textbook.trace import trace as trace
 
 __version__: str

@@ -18,7 +18,7 @@ def run(options: Namespace) -> int:
 
 def _explore(options: Namespace) -> None:
     from convexsvm.cli import data
-    from convexsvm.teaching.explorer.explore import explore
+    from convexsvm.teaching.explorer.board import explore
 
     place = {"browser": options.browser, "port": options.port}
     if options.data is None:

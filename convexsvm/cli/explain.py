@@ -7,8 +7,8 @@ from convexsvm.api import solve
 from convexsvm.cli import data, output, problem, status
 from convexsvm.common.progress import on_terminal
 from convexsvm.errors import NotSeparableError
-from convexsvm.teaching.exact.rational import rational
 from convexsvm.teaching.explanation.explain import explain
+from convexsvm.teaching.rational import rational
 
 
 def run(options: Namespace) -> int:

@@ -9,12 +9,10 @@ from convexsvm.common import extras as _extras
 
 _extras.require("plot", "matplotlib", "Drawing")
 
+from convexsvm.plot._analysis import comparison, influence, path
 from convexsvm.plot._boundary import boundary
-from convexsvm.plot._comparison import comparison
-from convexsvm.plot._hulls import hulls
-from convexsvm.plot._lifted import lifted
+from convexsvm.plot._geometry import hulls, lifted
 from convexsvm.plot._losses import losses, margins, probability, slack, temperature
-from convexsvm.plot._path import influence, path
 from convexsvm.plot._trace import animation, convergence, trace
 
 __all__ = [

@@ -18,8 +18,9 @@ from convexsvm.common.display import counted
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.pipeline.options import Options
-from convexsvm.plot import _models, _overlays, _points, _projection, _style
-from convexsvm.plot._field import (
+from convexsvm.plot import _models, _points, _style
+from convexsvm.plot._points import View
+from convexsvm.plot._style import (
     DASHED,
     Field,
     Limits,
@@ -28,12 +29,11 @@ from convexsvm.plot._field import (
     draw_field,
     flat_field,
 )
-from convexsvm.plot._projection import View
 from convexsvm.problem.convention import Scale
 from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
 from convexsvm.problem.svm import form_of
 from convexsvm.solution.result import Solution, judged_form, verdict_of
-from convexsvm.teaching.exact.rational import RationalSolution, data_of
+from convexsvm.teaching.rational import RationalSolution
 
 _FINEST_GRID = 250
 
@@ -81,27 +81,27 @@ def boundary(
         return ax
 
     problem = _style.problem_of(model)
-    other, test_rows = _overlays.read_overlays(problem, rival, test)
+    other, test_rows = _models.read_overlays(problem, rival, test)
     ax = _style.axes(ax)
     shown = _points.rows_to_show(_points.groups_of(model)[0], model.support.on_margin)
     also = test_rows.X if test_rows else np.zeros((0, problem.n_features))
     if isinstance(problem, RegressionSVM):
         view, entries = _tube(ax, model, shown)
-    elif not _projection.fits_the_page(problem):
+    elif not _points.fits_the_page(problem):
         view, entries = _projected(ax, model, shown)
     elif problem.n_features == 1:
         view, entries = _on_a_line(ax, model, shown, also)
     else:
         view, entries = _in_the_plane(ax, model, shown, also, must_stay=bool(other or test_rows))
     if other:
-        entries += _overlays.draw_rival(ax, problem, other, view.points, shown)
+        entries += _models.draw_rival(ax, problem, other, view.points, shown)
     if test_rows:
-        entries += _overlays.draw_test(ax, model, other, test_rows)
+        entries += _models.draw_test(ax, model, other, test_rows)
     if labels:
-        ratio = data_of(exact).scale if exact else form_of(problem).scale
+        ratio = exact._data.scale if exact else form_of(problem).scale
         scale = Scale("mean" if labels is True else labels, ratio)
         multipliers = scale.from_mean(np.array((exact or model).multipliers))
-        _overlays.draw_labels(ax, multipliers, scale.multiplier, view.points, shown)
+        _models.draw_labels(ax, multipliers, scale.multiplier, view.points, shown)
     title = _title(model, exact) + _points.sampling_note(shown, problem.n_samples)
     _style.label(ax, view.x_label, view.y_label, title)
     _style.legend(ax, _points.draw_rows(ax, model, view.points, shown) + entries)
@@ -120,9 +120,9 @@ def _title(solution: Solution, exact: RationalSolution | None) -> str:
     doubt = " (α is not unique)" if NOT_UNIQUE in solution.notes else ""
     facts = [counted(len(solution.support), "support vector") + doubt, _width(solution)]
     if exact:
-        facts[1] = f"b = {_overlays.written(exact.b)}"
+        facts[1] = f"b = {_models.written(exact.b)}"
         if form_of(exact.problem).linear and len(exact.w) <= 3:
-            w = ", ".join(map(_overlays.written, exact.w))
+            w = ", ".join(map(_models.written, exact.w))
             facts.insert(1, f"w = ({w})" if len(exact.w) > 1 else f"w = {w}")
     return ", ".join(facts + [f"status: {solution.status}"] * (solution.status != "optimal"))
 
@@ -163,7 +163,7 @@ def _in_the_plane(
     ax: Axes, solution: Solution, shown: Indices, also: Floats, *, must_stay: bool
 ) -> tuple[View, list[Artist]]:
     """`also` holds more points that must be in view. With `must_stay` it is never projected."""
-    view = _projection.as_given(solution.problem)
+    view = _points.as_given(solution.problem)
     limits = _points.frame(ax, np.vstack([view.points[shown], also]), lengths=True)
     field = field_in_the_plane(solution, limits, view.points[shown], _FINEST_GRID)
     if is_faithful(field, solution, view.points, shown):
@@ -231,7 +231,7 @@ def _ways_to_the_margin(
 def _on_a_line(
     ax: Axes, solution: Solution, shown: Indices, also: Floats
 ) -> tuple[View, list[Artist]]:
-    given = _projection.as_given(solution.problem)
+    given = _points.as_given(solution.problem)
     points = np.column_stack([given.points[:, 0], _scores(solution)])
     corner = _points.corner_of(solution)
     x = points[shown, 0]
@@ -257,11 +257,11 @@ def _on_a_line(
 
 def _projected(ax: Axes, solution: Solution, shown: Indices) -> tuple[View, list[Artist]]:
     if is_constant(solution):
-        view = _projection.principal(solution.problem)
+        view = _points.principal(solution.problem)
         _points.frame(ax, view.points[shown], lengths=True)
         return view, []
     unit, corner = 1 / _norm(solution), _points.corner_of(solution)
-    view = _projection.along_w(solution.problem, unit * _scores(solution))
+    view = _points.along_w(solution.problem, unit * _scores(solution))
     rows = _points.rows_with_slack(solution, shown)
     ends = np.column_stack([unit * corner * solution.problem.signs[rows], view.points[rows, 1]])
     the_boundary = [[0.0, view.points[shown[0], 1]]]
@@ -277,10 +277,10 @@ def _tube(ax: Axes, solution: Solution, shown: Indices) -> tuple[View, list[Arti
     assert isinstance(problem, RegressionSVM)
     z, epsilon = problem.z, solution.epsilon
     fitted = solution.decision_function(problem.X)
-    one_feature = problem.n_features == 1 and _projection.fits_the_page(problem)
+    one_feature = problem.n_features == 1 and _points.fits_the_page(problem)
     x, x_label = fitted, "prediction f(x)"
     if one_feature:
-        given = _projection.as_given(problem)
+        given = _points.as_given(problem)
         x, x_label = given.points[:, 0], given.x_label
     points = np.column_stack([x, z])
     edges = [np.column_stack([x, fitted + side * epsilon])[shown] for side in (-1, 1)]

@@ -19,7 +19,7 @@ from convexsvm.common import checks
 from convexsvm.common.display import short
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Mask, to_dense
-from convexsvm.plot import _models, _points, _projection, _style
+from convexsvm.plot import _models, _points, _style
 from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
 from convexsvm.problem.objective.loss_properties import describe_loss, measurable_loss
 from convexsvm.problem.objective.losses import Hinge, Logistic
@@ -242,7 +242,7 @@ def probability(solution: Any, *, ax: Axes | None = None) -> Axes:
     ax = _style.axes(ax)
     shown = _points.rows_to_show(problem.signs, solution.support.on_margin)
     if problem.n_features == 1:
-        view = _projection.as_given(problem)
+        view = _points.as_given(problem)
         across, name = view.points[shown, 0], view.x_label
         xs = np.linspace(*_points.padded(across), 500)
         scores = solution.decision_function(xs)

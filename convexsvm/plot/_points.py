@@ -1,23 +1,109 @@
-"""Drawing rows: by class, and by their role in a solution."""
+"""Drawing rows: where they go on the page, their classes, and their roles in a solution.
+
+Rows that do not fit the page are projected onto it orthogonally, in the kernel's feature space.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from convexsvm.common.display import sample, short
-from convexsvm.numerics.arrays import Floats, Indices
-from convexsvm.plot._field import Limits, draw_curves
-from convexsvm.plot._style import CLASSES, GREY, INK
+from convexsvm.numerics.arrays import EPS, Floats, Indices, to_dense
+from convexsvm.numerics.threads import using_threads
+from convexsvm.plot._style import CLASSES, GREY, INK, Limits, draw_curves
+from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
-from convexsvm.problem.svm import form_of
+from convexsvm.problem.form import Form
+from convexsvm.problem.kernels.functions import Precomputed
+from convexsvm.problem.svm import Problem, form_of
 from convexsvm.solution.result import Solution
 
-_MOST_ROWS = 2000
+_LANDMARKS = 400
+
+
+class View(NamedTuple):
+    """Where each row goes on the page, and what the two axes mean."""
+
+    points: Floats
+    x_label: str
+    y_label: str
+
+
+def feature_names(problem: Problem, columns: list[int]) -> list[str]:
+    """The names of these columns, as axis labels."""
+    names = problem.feature_names
+    if names is None or names == tuple(range(len(names))):
+        return [f"feature {column}" for column in columns]
+    return [short(names[column]) for column in columns]
+
+
+def fits_the_page(problem: Problem) -> bool:
+    """Whether the rows can be drawn as they are, with no projection."""
+    return problem.n_features <= 2 and not isinstance(problem.kernel, Precomputed)
+
+
+def as_given(problem: Problem) -> View:
+    """Rows of one or two features. One feature leaves them all at height 0."""
+    X = to_dense(problem.X)
+    names = feature_names(problem, list(range(problem.n_features)))
+    if problem.n_features == 2:
+        return View(X, *names)
+    return View(np.column_stack([X, np.zeros(len(X))]), names[0], "(there is only one feature)")
+
+
+def along_w(problem: Problem, distances: Floats) -> View:
+    """Signed distances from the boundary, against the widest direction that lies in it."""
+    form = form_of(problem).unconstrained()
+    return View(
+        np.column_stack([distances, _widest_across(form, distances)]),
+        f"signed distance from the boundary{_space(form) or ', f(x)/‖w‖'}",
+        "first principal component across w",
+    )
+
+
+def principal(problem: Problem) -> View:
+    """The view for when there is no w to look along."""
+    form = form_of(problem).unconstrained()
+    first = _widest_across(form, np.zeros(form.n))
+    return View(
+        np.column_stack([first, _widest_across(form, first)]),
+        f"first principal component{_space(form)}",
+        "second principal component",
+    )
+
+
+def _space(form: Form) -> str:
+    return "" if form.linear else " in feature space"
+
+
+def _widest_across(form: Form, along: Floats) -> Floats:
+    """Coordinates on the unit vector of most variance that is orthogonal to a given one.
+
+    `along` holds the coordinates on the given one. A sample of rows chooses the direction, and
+    every row is then projected onto it exactly. With no intercept the origin stays at 0.
+    """
+    rows = sample(np.arange(form.n), _LANDMARKS)
+    with using_threads():
+        K = form.gram().block(rows, rows)
+        centring = np.eye(len(rows)) - 1 / len(rows)
+        offsets = centring @ along[rows]
+        values, vectors = np.linalg.eigh(centring @ K @ centring - np.outer(offsets, offsets))
+        if values[-1] <= 1e3 * EPS * np.trace(K):
+            return np.zeros(form.n)
+        weights = np.zeros(form.n)
+        weights[rows] = centring @ vectors[:, -1] / np.sqrt(values[-1])
+        scores = Classifier.from_alpha(form, weights, 0.0).scores(form, form.X)
+    across = scores - along * (weights @ along)
+    across -= across.mean() * form.intercept
+    return np.asarray(across * np.sign(across[np.abs(across).argmax()]))
+
+
+MOST_ROWS = 2000
 _MOST_SINGLED_OUT = 100
 _MOST_STRETCH = 4.0  # Beyond this, one scale for both axes would flatten the picture.
 
@@ -46,7 +132,7 @@ def groups_of(solution: Solution) -> tuple[Floats, list[object]]:
 def rows_to_show(signs: Floats, notable: Indices) -> Indices:
     """Every row, or a sample that leaves out neither the notable rows nor a rare class."""
     rare = [sample(np.flatnonzero(signs == style.sign), 20) for style in CLASSES]
-    chosen = [sample(np.arange(len(signs)), _MOST_ROWS), sample(notable, _MOST_SINGLED_OUT), *rare]
+    chosen = [sample(np.arange(len(signs)), MOST_ROWS), sample(notable, _MOST_SINGLED_OUT), *rare]
     return np.unique(np.concatenate(chosen))
 
 

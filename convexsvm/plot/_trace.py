@@ -19,13 +19,13 @@ from convexsvm.common import checks
 from convexsvm.common.display import short
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats
-from convexsvm.plot import _points, _projection, _style
-from convexsvm.plot._field import DASHED, NOWHERE, Field, draw_curves
+from convexsvm.plot import _points, _style
+from convexsvm.plot._style import DASHED, NOWHERE, Field, draw_curves
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.convention import Scale
 from convexsvm.problem.svm import form_of
 from convexsvm.solution.result import Solution
-from convexsvm.textbook.trace import Step, Trace
+from convexsvm.teaching.textbook.trace import Step, Trace
 
 _MOST_EARLIER = 12  # Boundaries behind the last one.
 _MOST_FRAMES = 40
@@ -61,7 +61,7 @@ def trace(
         _style.expect(each, Trace, "the Trace that trace returns")
         if show == "residuals" and each.method != "admm":
             raise InputError(f'Only "admm" has residuals. For {each.method!r}, use show="gap".')
-        if show == "boundary" and not _projection.fits_the_page(each.problem):
+        if show == "boundary" and not _points.fits_the_page(each.problem):
             raise InputError('show="boundary" needs one or two features. Use show="multipliers".')
     options, quantity = {}, f"the {show}"
     if show == "multipliers":
@@ -145,7 +145,7 @@ def animation(trace: Trace) -> FuncAnimation:
     from matplotlib import pyplot
 
     _style.expect(trace, Trace, "the Trace that trace returns")
-    views = ["boundary"] * _projection.fits_the_page(trace.problem) + ["multipliers", "bounds"]
+    views = ["boundary"] * _points.fits_the_page(trace.problem) + ["multipliers", "bounds"]
     figure, axes = pyplot.subplots(1, len(views), figsize=(3.8 * len(views), 3.9), dpi=80)
     figure.subplots_adjust(left=0.07, right=0.98, bottom=0.13, top=0.83, wspace=0.3)
 
@@ -269,7 +269,7 @@ def _residuals(pen: _Pen, trace: Trace, count: int) -> list[Artist]:
 
 def _boundary(pen: _Pen, trace: Trace, count: int) -> list[Artist]:
     ax, problem, form = pen.ax, trace.problem, form_of(trace.problem)
-    points, x_label, y_label = _projection.as_given(problem)
+    points, x_label, y_label = _points.as_given(problem)
     if form.d == 1:  # Each row stands at the score that would put it on the margin.
         points, y_label = np.column_stack([points[:, 0], problem.signs]), "score f(x)"
         ax.axhline(0.0, color=_style.GREY, linewidth=0.5)

@@ -17,7 +17,7 @@ from scipy.spatial.distance import cdist, pdist
 
 import convexsvm as cs
 from convexsvm import plot
-from convexsvm.plot import _lifted
+from convexsvm.plot import _geometry
 
 FOUR = np.array([[1.0, 1], [0, 0], [3, 3], [4, 5]]), np.array([-1, -1, 1, 1])
 XOR = np.array([[0.0, 0], [1, 1], [0, 1], [1, 0]]), np.array([-1, -1, 1, 1])
@@ -525,8 +525,8 @@ def test_multipliers_along_the_path(ax):
 
 
 def test_the_lifted_plane_is_the_models(ax, monkeypatch):
-    polygons, draw = [], _lifted._draw_plane
-    monkeypatch.setattr(_lifted, "_draw_plane", lambda ax, p: polygons.append(p) or draw(ax, p))
+    polygons, draw = [], _geometry._draw_plane
+    monkeypatch.setattr(_geometry, "_draw_plane", lambda ax, p: polygons.append(p) or draw(ax, p))
     tilted = cs.solve(cs.HardSVM([[0, 0, 0], [2, 2, 2]], [-1, 1]))
     plot.lifted(tilted, ax=ax.figure.add_subplot(projection="3d"))
     assert polygons[0].sum(axis=1) == near([3] * 6)

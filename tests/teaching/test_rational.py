@@ -14,9 +14,9 @@ from scipy import optimize, sparse
 
 import convexsvm as cs
 from convexsvm.numerics.exact import independent_columns
-from convexsvm.teaching.exact import algebra as exact_algebra
-from convexsvm.teaching.exact.data import exact_data
-from convexsvm.teaching.exact.rational import failed_conditions
+from convexsvm.teaching import exact as exact_algebra
+from convexsvm.teaching.exact import exact_data
+from convexsvm.teaching.rational import failed_conditions
 
 
 def exact(problem):

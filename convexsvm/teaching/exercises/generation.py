@@ -18,12 +18,11 @@ import numpy as np
 from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.problem.kernels.functions import Linear, Polynomial, parameters_as_given
 from convexsvm.problem.svm import HardSVM, SoftSVM, form_of
-from convexsvm.teaching.exact.algebra import over_one_denominator
-from convexsvm.teaching.exact.data import as_fraction, exact_data
-from convexsvm.teaching.exact.rational import rational
+from convexsvm.teaching.exact import as_fraction, exact_data, over_one_denominator
 from convexsvm.teaching.exercises.examiner import Examiner
 from convexsvm.teaching.exercises.optima import Tolerance
 from convexsvm.teaching.exercises.slips import DUAL_HALF, HALF, RARE, slips_in
+from convexsvm.teaching.rational import rational
 
 ASKED = {
     "hard": ("w", "b", "alpha"),

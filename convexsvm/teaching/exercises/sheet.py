@@ -20,8 +20,7 @@ from convexsvm.common import checks
 from convexsvm.common.display import counted
 from convexsvm.errors import InputError
 from convexsvm.files.models.atomic import PathLike, as_path
-from convexsvm.teaching.exact.data import as_fraction
-from convexsvm.teaching.exact.rational import rational
+from convexsvm.teaching.exact import as_fraction
 from convexsvm.teaching.exercises.generation import (
     ASKED,
     SVM,
@@ -39,11 +38,15 @@ from convexsvm.teaching.explanation.document import (
     PageBreak,
     Paragraph,
     Table,
+    added,
     from_columns,
+    number,
+    shortened,
+    vector,
 )
 from convexsvm.teaching.explanation.explain import Explanation, blocks_of, rendered
-from convexsvm.teaching.explanation.numerals import added, number, shortened, vector
 from convexsvm.teaching.handouts import OR_OVERWRITE, write_files
+from convexsvm.teaching.rational import rational
 
 _MOST_EXERCISES = 1000  # There are only a few thousand small problems of some kinds.
 _RECORD = "exercises.json"

@@ -15,14 +15,12 @@ from convexsvm.teaching.explanation.document import (
     Heading,
     Paragraph,
     Table,
-    listed,
-)
-from convexsvm.teaching.explanation.numerals import (
     added,
     bracketed,
     combination,
     equal,
     indexed,
+    listed,
     number,
     raised,
     shortened,

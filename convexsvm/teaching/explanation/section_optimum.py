@@ -15,12 +15,9 @@ from convexsvm.teaching.explanation.document import (
     Paragraph,
     Quoted,
     Table,
-    from_columns,
-)
-from convexsvm.teaching.explanation.notation import InNumbers
-from convexsvm.teaching.explanation.numerals import (
     added,
     equal,
+    from_columns,
     indexed,
     largest,
     number,
@@ -29,7 +26,7 @@ from convexsvm.teaching.explanation.numerals import (
     vector,
 )
 from convexsvm.teaching.explanation.section_program import multiplier_range, stationarity
-from convexsvm.teaching.explanation.statement import Findings, Numbers, Statement
+from convexsvm.teaching.explanation.statement import Findings, InNumbers, Numbers, Statement
 
 _WIDEST_POINT = 20  # Longer coordinates would push the table off the page.
 _VERDICTS = {

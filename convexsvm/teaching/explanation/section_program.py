@@ -6,10 +6,21 @@ from convexsvm.common.display import counted
 from convexsvm.problem.kernels import functions as kernels
 from convexsvm.problem.objective import losses
 from convexsvm.problem.objective.penalties import L1
-from convexsvm.teaching.explanation.document import Block, Heading, Paragraph, Quoted, Table, listed
-from convexsvm.teaching.explanation.notation import Notation, Row, both_ways
-from convexsvm.teaching.explanation.numerals import added, equal, indexed, number, shortened, times
-from convexsvm.teaching.explanation.statement import LOSSES, Statement
+from convexsvm.teaching.explanation.document import (
+    Block,
+    Heading,
+    Paragraph,
+    Quoted,
+    Table,
+    added,
+    equal,
+    indexed,
+    listed,
+    number,
+    shortened,
+    times,
+)
+from convexsvm.teaching.explanation.statement import LOSSES, Notation, Row, Statement, both_ways
 
 Lines = list[tuple[str, str]]
 

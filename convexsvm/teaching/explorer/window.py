@@ -24,7 +24,7 @@ from matplotlib.widgets import Button, RadioButtons, Slider
 from convexsvm.common.extras import require
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats
-from convexsvm.plot import _boundary, _hulls, _points, _style
+from convexsvm.plot import _boundary, _geometry, _points, _style
 from convexsvm.teaching.explorer.board import KERNELS, LOSSES, Board
 
 _WITHOUT_A_WINDOW = ("agg", "cairo", "pdf", "pgf", "ps", "svg", "template")
@@ -260,6 +260,6 @@ def _draw_board(ax: Axes, board: Board) -> tuple[list[Artist], list[str]]:
     if witness is not None:
         entries += _points.outline(ax, points, np.flatnonzero(witness), rows, "o", "witness")
         if board.kernel == "linear":  # A kernel's hulls are not in this plane.
-            _hulls.draw_hulls(ax, points, board.signs)
-            entries += _hulls.draw_common_point(ax, witness @ points / 2)
+            _geometry.draw_hulls(ax, points, board.signs)
+            entries += _geometry.draw_common_point(ax, witness @ points / 2)
     return entries, lines

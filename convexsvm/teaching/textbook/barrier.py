@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from convexsvm.numerics.arrays import Floats
-from convexsvm.textbook.svm import SVM, Iterate
+from convexsvm.teaching.textbook.svm import SVM, Iterate
 
 
 def barrier(svm: SVM, theta: Floats, mu: float = 10.0) -> Iterator[Iterate]:

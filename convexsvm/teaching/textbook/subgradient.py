@@ -16,7 +16,7 @@ import numpy as np
 
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats
-from convexsvm.textbook.svm import SVM, TIE, Iterate, first_least, rows_named
+from convexsvm.teaching.textbook.svm import SVM, TIE, Iterate, first_least, rows_named
 
 
 def subgradient(

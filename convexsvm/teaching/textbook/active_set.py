@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import null_space
 
 from convexsvm.numerics.arrays import Floats
-from convexsvm.textbook.svm import SVM, TIE, Iterate, first_least, reaches, rows_named
+from convexsvm.teaching.textbook.svm import SVM, TIE, Iterate, first_least, reaches, rows_named
 
 
 def active_set(svm: SVM, a: Floats) -> Iterator[Iterate]:

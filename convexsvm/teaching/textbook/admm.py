@@ -17,7 +17,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from convexsvm.numerics.arrays import Floats
-from convexsvm.textbook.svm import SVM, TIE, Iterate, rows_named
+from convexsvm.teaching.textbook.svm import SVM, TIE, Iterate, rows_named
 
 
 def admm(svm: SVM, theta: Floats, rho: float = 1.0) -> Iterator[Iterate]:

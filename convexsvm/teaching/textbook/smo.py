@@ -13,7 +13,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from convexsvm.numerics.arrays import Floats
-from convexsvm.textbook.svm import SVM, Iterate, arrivals, first_least, reaches, rows_named
+from convexsvm.teaching.textbook.svm import SVM, Iterate, arrivals, first_least, reaches, rows_named
 
 
 def smo(svm: SVM, a: Floats) -> Iterator[Iterate]:

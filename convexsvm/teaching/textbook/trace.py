@@ -30,8 +30,15 @@ from convexsvm.problem.objective.losses import Hinge
 from convexsvm.problem.points import Points
 from convexsvm.problem.svm import Problem, form_of, margin_form_of, refuse_conditional_kernel
 from convexsvm.solution.status import Status, award_status
-from convexsvm.textbook import active_set, admm, barrier, projected_gradient, smo, subgradient
-from convexsvm.textbook.svm import SVM, TIE, Iterate
+from convexsvm.teaching.textbook import (
+    active_set,
+    admm,
+    barrier,
+    projected_gradient,
+    smo,
+    subgradient,
+)
+from convexsvm.teaching.textbook.svm import SVM, TIE, Iterate
 
 _ON_THE_PRIMAL = barrier.barrier, admm.admm, subgradient.subgradient
 _ON_THE_DUAL = active_set.active_set, smo.smo, projected_gradient.projected_gradient

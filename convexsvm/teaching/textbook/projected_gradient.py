@@ -14,7 +14,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from convexsvm.numerics.arrays import Floats
-from convexsvm.textbook.svm import SVM, Iterate, arrivals, rows_named
+from convexsvm.teaching.textbook.svm import SVM, Iterate, arrivals, rows_named
 
 
 def projected_gradient(

@@ -1,1 +1,0 @@
-"""`rational`: the optimum of a small problem, in fractions."""
