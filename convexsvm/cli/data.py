@@ -54,7 +54,6 @@ def load(
     if name in flags.DATASETS and not os.path.isfile(name):
         if request.task == "one_class" and like is None and not (request.label or request.ignore):
             request.label = -1
-        request.delimiter = request.delimiter or ","  # Finding it would take a slow import.
         return read(bundled.as_file(name), request, most)
     if name != "-" and not os.path.exists(os.path.expanduser(name)):
         raise InputError(

@@ -109,6 +109,42 @@ def test_no_header(form, title):
     assert (data.X.tolist(), data.y.tolist(), data.label_name) == (X, Y, "column 4")
 
 
+@pytest.mark.parametrize(
+    ("text", "delimiter"),
+    [
+        ("3,99 -1\n-4,36 +1\n6,36 -1\n", " "),
+        ("Smith, J;a\nSmith, J;b\nSmith, J;a\n", ";"),
+        ("Survey, 2024\n\nx|y\nDoe, K|0\nDoe, K|1\nRoe, L|0\n", "|"),
+        ("a|b\t-1\na|b\t+1\na|b\t-1\n", "\t"),
+        ("x,y\na|b,0\na|c,1\na|b,1\n", ","),
+        ("x,y\nRoom 1,0\nRoom 2,1\nRoom 1,1\n", ","),
+        ("1,5;2,5;a\n3,5;4,5;b;;\n5,5;6,5;a\n", ";"),
+        ('"it\'s; so",1,a\n"no; \'tis",2,b\n"it\'s; so",3,a\n', ","),
+    ],
+)
+def test_the_delimiter_is_told_from_marks_within_cells(text, delimiter):
+    data = read(text)
+    assert (data.layout.delimiter, len(data.y)) == (delimiter, 3)
+
+
+@pytest.mark.parametrize("text", ["1,a|b,0\n2,a|c,1\n", "Room 1,0\nRoom 1,1\n"])
+def test_rows_that_two_marks_would_split_are_questioned_once(text):
+    with pytest.raises(cs.InputError, match=r"could be split at .* delimiter=','"):
+        read(text)
+    assert read(text, like=read(text, delimiter=",")).y.tolist() == [0, 1]
+
+
+def test_a_file_on_disk_that_pandas_reads_in_parts(tmp_path):
+    path, n = tmp_path / "plain.gz", 2**19
+    rows = ["07,2.50000000000,+1\n"] * n
+    path.write_text("".join(['Title\n\nt,"x \nx",y\na,1,-1\n', *rows]))
+    data = cs.read_data(path, categorical="t")
+    assert (data.feature_names, data.layout.classes) == (("t=07", "t=a", "x x"), ("-1", "+1"))
+    assert (data.X.sum(axis=0).tolist(), data.lines[-1]) == ([n, 1, 2.5 * n + 1], n + 5)
+    path.write_text("".join(["t,x,y\na,1,-1\n", *rows]))
+    assert cs.read_data(path, categorical="t").feature_names == ("t=07", "t=a", "x")
+
+
 def test_paths_standard_input_and_open_files(tmp_path, monkeypatch):
     (tmp_path / "t.CSV").write_bytes(FORMS["gz"])
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(FORMS["xz"])))

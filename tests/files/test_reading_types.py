@@ -148,8 +148,12 @@ def test_a_hidden_sheet_is_read_only_when_named():
         (["01/03/2024", "13/03/2024"], [0, 12]),
         (["3/1/24 6:00 PM", "3/13/24 12:00 AM"], [0.75, 12]),
         (["01.03.2024", "31.03.2024"], [0, 30]),
-        (["2024-03-01 06:00", "2024-03-01T18:00:00+06:00", "2024-03-02"], [0.25, 0.5, 1]),
+        (["2024-03-01 06:00Z", "2024-03-01T18:00:00+06:00", "2024-03-02"], [0.25, 0.5, 1]),
         (["06:00", "18:00:00"], [0.25, 0.75]),
+        (["2024-03-01T06:00:00-06:00", "2024-03-02T06:00:00+06:00"], [0.5, 1]),
+        (["$ 5.00", "$ -", "$ (2.00)"], [5, 0, -2]),
+        (["USD 5", "USD2.50"], [5, 2.5]),
+        (["kr 5", "kr 7,50"], [5, 7.5]),
     ],
     ids=lambda value: str(value[0]),
 )
@@ -169,6 +173,10 @@ def test_amounts_and_dates_are_numbers(cells, values):
         ["A1", "A2", "A3"],
         ["1-5", "6-9", "10-19"],
         ["May", "June"],
+        ["1-Mar", "2-Mar", "3-Mar"],
+        ["TOP1", "TOP2", "TOP10"],
+        ["1234-01", "5678-02", "9012-11"],
+        ["1001-1-2", "3002-4-5", "7003-6-7"],
     ],
     ids=str,
 )
@@ -186,6 +194,36 @@ def test_a_regression_on_dates_and_one_on_amounts():
     assert (data.X.tolist(), data.y.tolist()) == ([[0.025], [0.04]], [1400, 870.5])
 
 
+@pytest.mark.parametrize("delimiter", ",\t ")
+def test_rows_that_begin_with_a_time_are_not_libsvm_rows(delimiter):
+    assert read(column("06:00", "18:00", delimiter=delimiter)).X.tolist() == [[0.25], [0.75]]
+    data = read(
+        column("2024-03-01 06:00", "2024-03-01 18:00", delimiter=delimiter.strip(" ") or ";")
+    )
+    assert data.X.tolist() == [[MARCH_1 + 0.25], [MARCH_1 + 0.75]]
+
+
+@pytest.mark.parametrize("cells", [("1.234 €", "900 €"), ("$1,234", "$900")])
+def test_money_that_could_have_three_decimals_is_questioned(cells):
+    text = column(*cells, delimiter="\t")
+    with pytest.raises(cs.InputError, match="No other cell settles it") as caught:
+        read(text)
+    assert read(text, **caught.value.remedy).X.tolist() == [[1234], [900]]
+
+
+def test_a_test_file_in_doubt_has_the_decimal_mark_of_training():
+    assert read("x;y\n1.234;0\n", like=read("x;y\n1.5;0\n2;1\n")).X.item() == 1.234
+    training = read('x,y\n"1.500,5",0\n1.234,1\n')
+    assert training.X[1, 0] == read("x,y\n1.234,0\n", like=training).X.item() == 1234
+
+
+def test_dates_that_could_be_versions_are_read_as_the_user_says():
+    text = column("1.3.24", "2.3.24")
+    assert read(text, dates="dmy").X.tolist() == [[MARCH_1], [MARCH_1 + 1]]
+    assert read(text, categorical="x").X.shape == (2, 2)
+    assert read(column("24-Mar-01", "24-Mar-02"), dates="ymd").X[0, 0] == MARCH_1
+
+
 def test_the_order_of_day_and_month_is_never_guessed_and_then_is_remembered():
     text = column("01/03/2024", "02/03/2024")
     with pytest.raises(cs.InputError, match="2024-03-01 with dates='dmy', or 2024-01-03 with"):
@@ -194,7 +232,10 @@ def test_the_order_of_day_and_month_is_never_guessed_and_then_is_remembered():
         read(column("24-03-01", "24-03-02"))
     for training in read(text, dates="dmy"), read(column("13/03/2024", "1/1/2024")):
         assert read(text, like=training).X.ravel().tolist() == [MARCH_1, MARCH_1 + 1]
-        assert read(column("03/13/2024"), like=training).X.item() == MARCH_1 + 12
+        other_order = column("03/01/2024", "03/13/2024")
+        with pytest.raises(cs.InputError, match=r"Line 3 .* see the dates argument"):
+            read(other_order, like=training)
+        assert read(other_order, like=training, dates="mdy").X[1, 0] == MARCH_1 + 12
     assert read("a,b,y\n01/03/2024,13/03/2024,p\n01/03/2024,1/1/2024,q\n").X[0, 0] == MARCH_1
 
 
@@ -207,6 +248,14 @@ def test_the_order_of_day_and_month_is_never_guessed_and_then_is_remembered():
         (["13/03/2024", "14/03/2024", "03/15/2024"], "one convention"),
         (["1.5", "2.5", "<5"], "Line 4 has '<5'"),
         (["kg", "1.5", "2.5", "3.5"], "a row of units"),
+        (["13/03/85", "14/03/65"], "Line 3 .* in 1965 or in 2065"),
+        (["2024-03-01T06:00+02:00", "2024-03-01T07:00"], "Line 3 .* no time zone"),
+        (["2024-03-01T06:00", "2024-03-01T07:00Z"], "Line 2 .* no time zone"),
+        (["2024-03-01", "2024-03-02", "20240303"], "Line 4 has '20240303'"),
+        (["10.15.17", "10.14.16", "11.13.20"], "dates or version numbers"),
+        (["2021.1.2", "2021.2.3", "2022.3.1"], "dates or version numbers"),
+        ([f"2024-03-01 06:{n} EST" for n in range(10, 22)], "a form that is not understood"),
+        ([f"${n}.5M" for n in range(12)], "a form that is not understood"),
     ],
     ids=lambda value: value[-1],
 )
@@ -217,7 +266,8 @@ def test_a_cell_that_says_something_else_is_not_thrown_away(cells, message):
 
 
 @pytest.mark.parametrize(
-    ("trained", "new"), [("5%", "5"), ("5", "5%"), ("$5", "€5"), ("2024-03-01", "20240301")]
+    ("trained", "new"),
+    [("5%", "5"), ("5", "5%"), ("$5", "€5"), ("2024-03-01", "20240301"), ("2024-03-01", "06:00")],
 )
 def test_a_test_file_must_keep_to_the_units_of_training(trained, new):
     with pytest.raises(cs.InputError, match="but in training it held"):

@@ -214,4 +214,4 @@ def _sparse_rows(
             cells = np.full(n, omitted[place], object)
             cells[own["row"]] = own["word"]
             columns[place] = _typed(pd.Series(cells, dtype=object), attributes[place], lines)
-    return Rows(columns, lines, request.decimal or ".")
+    return Rows(columns, lines, request.decimal)

@@ -42,13 +42,13 @@ def read_table(table: Table, request: Request) -> Dataset:
     if request.merge is None:
         request.merge = table.delimiter is not None
     roles = matching_roles(table, like, request) if like else training_roles(table, request)
-    columns, order = typed_columns(table, roles, request)
+    columns, conventions = typed_columns(table, roles, request)
     features = [column for column in columns.values() if column.is_feature]
     labels, weights, groups = (
         None if place is None else columns[place]
         for place in (roles.label, roles.weight, roles.group)
     )
-    lines, decimal = features[0].lines, features[0].decimal
+    lines = features[0].lines
     rival = None if like or request.label is not None else _possible_label(features, labels, table)
     if like and labels and labels.gaps.all():
         labels = None
@@ -81,8 +81,7 @@ def read_table(table: Table, request: Request) -> Dataset:
         means=tuple(column_means(X).tolist()),
         serial_numbers=_serial_numbers(X.shape, request) if request.precomputed else None,
         delimiter=table.delimiter,
-        decimal="," if decimal == "," else request.decimal,
-        dates=order,
+        **conventions,
         **of_labels,
         **stored_options(request),
     )
@@ -214,7 +213,7 @@ def _groups(column: Column | None) -> Indices | None:
 def _stacked(features: list[Column]) -> Matrix:
     """The features side by side: sparse if the file is, or if nearly all would be zeros."""
     width = sum(len(column.categories) or 1 for column in features)
-    if width > 200 + 10 * len(features) or any(sparse.issparse(each.cells) for each in features):
+    if width > 200 + 10 * len(features) or any(each.is_sparse for each in features):
         return sparse.hstack([column.features(dense=False) for column in features], format="csr")
     blocks = [column.features(dense=True) for column in features]
     X = np.empty((len(blocks[0]), width))

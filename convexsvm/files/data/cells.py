@@ -17,7 +17,9 @@ from convexsvm.files.data.request import FileFaultError, Request, quoted
 from convexsvm.numerics.arrays import Mask
 
 DAYS = "days since 1970-01-01"
-"""The unit of dates and times."""
+"""The unit of dates."""
+TIME = "days"
+"""The unit of times of day, and of durations."""
 ORIGIN = datetime(1970, 1, 1, tzinfo=UTC)
 
 _ASCII = str.maketrans("−–－＋．，％’\u00a0\u202f\u2009", "---+.,%'   ")
@@ -30,21 +32,26 @@ _LOCALES = {".": ("en", "en_IN"), ",": ("de",)}
 _AFFIX = r"[^-+\d\s().,]{1,8}+\.?+"
 _AMOUNT = re.compile(
     rf"(?P<signs>[-+(]*) *(?:(?P<before>{_AFFIX}) *)?(?P<inner>[-+(]?) *"
-    rf"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?) *(?P<closing>[-)]?) *(?P<after>{_AFFIX})?(?P<last>\)?)"
+    rf"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?) *(?P<closing>\)|-(?![^\W\d])|) *"
+    rf"(?P<after>{_AFFIX})?(?P<last>\)?)"
 )
 _SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
 _UNIT = re.compile(r"%|‰|°|(?!st|nd|rd|th)°?[^\W\d_]{1,6}(/\w+)?")
 
+_CURRENCY_WORDS = ("kr", "Fr", "Rs", "Rp", "zł", "Kč")  # Those that have no sign of their own.
+
+_YEAR = r"(?:1[6-9]|2[01])\d\d"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d\d?(?:st|nd|rd|th|\.)?"
 # Only in these dates is the order of the day and the month in doubt.
 _IN_ANY_ORDER = re.compile(r"\d\d?[-/.] ?\d\d?[-/.] ?\d\d(?:\d\d)?(?!\d)")
 # dateutil finds a date in nearly anything, such as "1-5" or "May", so it is shown only these.
 _MOMENT = re.compile(
-    rf"(?P<date>\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d{{4}}[-/]\d\d|{_IN_ANY_ORDER.pattern}|(?:[a-z]+,? )?"
+    rf"(?P<date>\d{{4}}-\d\d-\d\d|{_YEAR}[-/.]\d\d?[-/.]\d\d?|{_YEAR}[-/]\d\d"
+    rf"|{_IN_ANY_ORDER.pattern}|(?:[a-z]+,? )?"
     rf"(?:{_DAY}[- /]?{_MONTH}[- /,]*|{_MONTH} {_DAY},? )\d\d(?:\d\d)?|{_MONTH}[- ]\d{{4}})?"
     r"(?:(?:^|T|,? )(?P<time>\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]\.?m\.?)?"
-    r"(?: ?(?:Z|UTC|GMT)| ?[-+]\d\d(?::?\d\d)?)?))?",
+    r"(?P<zone> ?(?:Z|UTC|GMT)| ?[-+]\d\d(?::?\d\d)?)?))?",
     re.IGNORECASE,
 )
 
@@ -120,7 +127,7 @@ def unit_of(cell: str) -> str | None:
 def is_value(cell: str) -> bool:
     """Whether the cell holds a number, an amount of money, a percentage or a date."""
     unit = unit_of(cell)
-    return unit is not None and (unit in ("", "%", DAYS) or is_currency(unit))
+    return unit is not None and (unit in ("", "%", DAYS, TIME) or is_currency(unit))
 
 
 def _amount(cell: str, decimal: str) -> Quantity | None:
@@ -128,6 +135,8 @@ def _amount(cell: str, decimal: str) -> Quantity | None:
     cell = tidy(cell if cell.isascii() else cell.translate(_ASCII))
     if _PLAIN[decimal].fullmatch(cell):
         return Quantity(float(cell.translate(_FOR_FLOAT)), "")
+    if cell.endswith("-") and is_currency(unit := cell[:-1].strip()):  # Excel's way to write $0.
+        return Quantity(0.0, unit)
     parts = _AMOUNT.fullmatch(cell) if len(cell) < 40 else None
     if parts is None:
         return None
@@ -135,7 +144,8 @@ def _amount(cell: str, decimal: str) -> Quantity | None:
     before, after = parts["before"], parts["after"]
     unit = before or after or ""
     is_known = not unit or (not before and _UNIT.fullmatch(unit)) or is_currency(unit)
-    if sign is None or (before and after) or not is_known:
+    is_code = before and cell.replace("-", "").isalnum()  # As TOP10 is.
+    if sign is None or (before and after) or is_code or not is_known:
         return None
     from babel.numbers import NumberFormatError, parse_decimal
 
@@ -152,11 +162,14 @@ def _amount(cell: str, decimal: str) -> Quantity | None:
 @lru_cache(maxsize=1024)
 def is_currency(unit: str) -> bool:
     """Whether this is a currency's sign or code, such as €, R$ or CHF."""
-    if not unit:
-        return False
-    from price_parser import Price
+    if re.fullmatch("[A-Z]{3}", unit):
+        from babel import numbers
 
-    return Price.fromstring(unit).currency in (unit, unit.removesuffix("."))
+        return numbers.is_currency(unit)
+    is_sign = len(unit) <= 4 and "Sc" in map(unicodedata.category, unit[-1:])
+    return (is_sign and (len(unit) == 1 or unit[:-1].isalpha())) or unit.removesuffix(
+        "."
+    ) in _CURRENCY_WORDS
 
 
 def _moment(cell: str, order: str) -> Quantity | None:
@@ -165,7 +178,25 @@ def _moment(cell: str, order: str) -> Quantity | None:
     if parts is None or not parts[0]:
         return None
     date, time = (_since_origin(part or "0:00", order) for part in parts.group("date", "time"))
-    return None if date is None or time is None else Quantity((date + time) / timedelta(1), DAYS)
+    if date is None or time is None:
+        return None
+    return Quantity((date + time) / timedelta(1), DAYS if parts["date"] else TIME)
+
+
+def doubt_in_dates(cells: list[str], days: list[float]) -> tuple[str, str] | None:
+    """A cell whose century or time zone cannot be known, and why."""
+    years = np.array(days).astype("datetime64[D]").astype("datetime64[Y]").astype(int) + 1970
+    zoned = {}
+    for cell, year in zip(cells, years.tolist(), strict=True):
+        if 2040 <= year <= 2068 and not re.search(r"20[3-6]\d", cell):
+            return cell, f"could be in {year - 100} or in {year}. Write years with four digits"
+        if (parts := _MOMENT.fullmatch(cell)) and parts["time"]:
+            zoned[bool(parts["zone"])] = cell
+    if len(zoned) == 2:
+        return zoned[
+            False
+        ], f"has no time zone, unlike {quoted(zoned[True])}. Give all one, or none"
+    return None
 
 
 class _FixedCentury(parser.parserinfo):  # type: ignore[misc]
@@ -181,7 +212,7 @@ _DATE_PARSER = parser.parser(_FixedCentury())
 @lru_cache(maxsize=2**17)
 def _since_origin(text: str, order: str) -> timedelta | None:
     fields = re.findall(r"\d+", text) if _IN_ANY_ORDER.fullmatch(text) else None
-    first = {"dayfirst": order == "dmy", "yearfirst": order == "ymd"} if fields else {}
+    first = {"dayfirst": bool(fields) and order == "dmy", "yearfirst": order == "ymd"}
     try:
         moment = _DATE_PARSER.parse("/".join(fields or [text]), default=ORIGIN, **first)
         since: timedelta = moment - ORIGIN
@@ -194,17 +225,17 @@ def _since_origin(text: str, order: str) -> timedelta | None:
 
 
 def find_date_order(cells: Iterable[str], request: Request) -> str | None:
-    """The order that these cells show, or else training's. None if no date depends on one."""
+    """The user's order, training's, or that which these cells show. None if none is needed."""
+    if given := request.dates or request.remembered("dates"):
+        return str(given)
     dates = list(dict.fromkeys(found[0] for found in map(_IN_ANY_ORDER.match, cells) if found))
-    if request.dates is not None or not dates:
-        return request.dates
+    if not dates:
+        return None
     readings = {order: [_since_origin(date, order) for date in dates] for order in DATE_ORDERS}
     fewest = min(days.count(None) for days in readings.values())
     fitting = {order: days for order, days in readings.items() if days.count(None) == fewest}
-    if request.remembered("dates") in fitting:
-        return str(request.remembered("dates"))
     for date, *days in zip(dates, *fitting.values(), strict=True):
-        if len(set(days)) > 1:
+        if len(set(days) - {None}) > 1:
             choices = [
                 f"{(ORIGIN + day).date()} with {request.option('dates', order)}"
                 for order, day in zip(fitting, days, strict=True)
@@ -220,8 +251,10 @@ def find_date_order(cells: Iterable[str], request: Request) -> str | None:
     return next(iter(fitting))
 
 
-def find_decimal(cells: Iterable[tuple[int, str]], delimiter: str | None, request: Request) -> str:
-    """The decimal mark that these cells show, each with its line. 1,234 shows none."""
+def find_decimal(
+    cells: Iterable[tuple[int, str]], delimiter: str | None, request: Request
+) -> str | None:
+    """The decimal mark that these cells show, each with its line, or else training's."""
     if request.decimal is not None:
         return request.decimal
     votes = Counter[str]()
@@ -231,24 +264,27 @@ def find_decimal(cells: Iterable[tuple[int, str]], delimiter: str | None, reques
             point, comma = _amount(cell, "."), _amount(cell, ",")
             if (point is None) != (comma is None):
                 votes["." if point else ","] += 1
-            elif point and comma and point != comma and ("," in cell or delimiter == ";"):
-                doubt = doubt or (line, cell, point.value, comma.value)
+            elif point and comma and ("," in cell or delimiter == ";" or is_currency(point.unit)):
+                doubt = doubt if doubt or point == comma else (line, cell, point, comma)
             if votes.total() >= 50:
                 break
     is_alike = (request.remembered("delimiter") or ",") == (delimiter or ",")
     usual = request.remembered("decimal") if is_alike else None
-    if doubt and not votes and not usual:
-        line, cell, with_point, with_comma = doubt
+    decimal = max(".,", key=votes.__getitem__) if votes else usual
+    if doubt and not decimal:
+        line, cell, point, comma = doubt
+        likelier = "," if "," in cell and delimiter != "," else "."
+        if is_currency(point.unit):  # Money seldom has three decimals.
+            likelier = "." if "," in cell else ","
         raise FileFaultError(
-            f"Line {line} has {quoted(cell)}, which is {with_point:.15g} with "
-            f"{request.option('decimal', '.')} and {with_comma:.15g} with "
+            f"Line {line} has {quoted(cell)}, which is {point.value:.15g} with "
+            f"{request.option('decimal', '.')} and {comma.value:.15g} with "
             f"{request.option('decimal', ',')}. No other cell settles it, so give one of the two.",
-            decimal="," if "," in cell and delimiter != "," else ".",
+            decimal=likelier,
         )
-    if votes[","] > votes["."] or (usual == "," and not votes):
+    if decimal == ",":
         request.note("Read the comma as the decimal mark.")
-        return ","
-    return "."
+    return decimal
 
 
 def marker_test(request: Request, decimal: str = ".") -> Callable[[str], bool]:

@@ -11,7 +11,7 @@ import pandas as pd
 from convexsvm.common.checks import LARGEST_VALUE
 from convexsvm.errors import InputError
 from convexsvm.files.data import cells
-from convexsvm.files.data.cells import DAYS, Quantity, is_currency, unit_of
+from convexsvm.files.data.cells import DAYS, TIME, Quantity, is_currency, unit_of
 from convexsvm.files.data.columns import Column, Text
 from convexsvm.files.data.labels import remove_placeholder
 from convexsvm.files.data.request import FileFaultError, Request, in_each, on_lines, quoted
@@ -19,20 +19,22 @@ from convexsvm.files.data.table import Roles, Table
 
 _MOST_MARKERS = 3  # More kinds of stray cell than this are not spellings of "no value".
 _SAMPLE_ROWS = 2000
+_VERSION = re.compile(r"\d+(\.(0|[1-9]\d?)){2}")  # Dates have 01 for 1, or end in 2024.
 
 
 def typed_columns(
     table: Table, roles: Roles, request: Request
-) -> tuple[dict[int, Column], str | None]:
-    """The columns that have a role, by place, as numbers or text. Also the order of their dates."""
+) -> tuple[dict[int, Column], dict[str, Any]]:
+    """The columns that have a role, by place, and the layout's fields for how they were written."""
     like = request.like
     rows = table.parse(roles)
+    decimal = rows.decimal or "."
     as_text, features = roles.as_text(request), set(roles.features)
     categories, units = (dict(like.categories), dict(like.units)) if like else ({}, {})
     columns, numeric = dict[int, Column](), list[int]()
 
     def take_in(place: int) -> None:
-        column = Column(table.name(place), rows.columns[place], rows.lines, rows.decimal, request)
+        column = Column(table.name(place), rows.columns[place], rows.lines, decimal, request)
         column.is_feature = place in features
         is_open = column.is_feature and like is None  # Any other has the type that its role needs.
         column.can_go = is_open and len(features) > 1
@@ -62,7 +64,7 @@ def typed_columns(
     in_each(numeric, lambda place: make_numbers(columns[place], order or "dmy"))
     for_test = numeric if like else ()
     in_each(for_test, lambda at: _check_unit(columns[at], units.get(roles.trained.get(at, -1), "")))
-    return columns, order
+    return columns, {"decimal": rows.decimal, "dates": order}
 
 
 def convert_labels(labels: Column, vouched: bool) -> None:
@@ -85,16 +87,18 @@ def _convert(column: Column, as_text: bool, known: Sequence[str]) -> None:
     if as_text or values.dtype.kind not in "biufmM":
         column.cells = _text(column, known)
     elif values.dtype.kind in "mM":
-        if values.dtype.kind == "M":
+        column.unit = DAYS if values.dtype.kind == "M" else TIME
+        if column.unit == DAYS:
             values = pd.to_datetime(values, utc=True) - cells.ORIGIN
-        column.cells, column.unit = np.asarray(values / pd.Timedelta(days=1)), DAYS
-        request.note(f"Read dates and times as {DAYS}: ", column.title, ".")
+        column.cells = np.asarray(values / pd.Timedelta(days=1))
+        request.note(f"Read dates and times as {column.unit}: ", column.title, ".")
     else:
-        if not isinstance(values.dtype, np.dtype):  # It is one of pandas's, which can hold NA.
-            values = values.to_numpy(float, na_value=np.nan)
+        if isinstance(values, pd.Series):  # A type of pandas's own can hold NA.
+            is_own = not isinstance(values.dtype, np.dtype)
+            values = values.to_numpy(float, na_value=np.nan) if is_own else values.to_numpy()
         column.cells = np.asarray(values, float)
         if request.na_values:
-            marked = cells.marked_missing(np.asarray(values), request)
+            marked = cells.marked_missing(values, request)
             column.cells = np.where(marked, np.nan, column.cells)
 
 
@@ -152,7 +156,18 @@ def _seems_numeric(column: Column) -> bool:
     numeric, counts = np.fromiter(map(test, sample.values), bool), sample.counts
     if 2 * counts[numeric].sum() < counts.sum() and 3 * numeric.sum() < 2 * len(numeric):
         return False
-    if not column.declared or column.request.decimal or set(map(unit_of, sample.values)) <= {DAYS}:
+    if sample.values and not column.request.dates and all(map(_VERSION.fullmatch, sample.values)):
+        raise FileFaultError(
+            f"The {column.title} could hold dates or version numbers, such as "
+            f"{quoted(sample.values[0])}. Give the order of dates with {option('dates')}, or use "
+            f"{option('categorical', column.name)}.",
+            **({} if numeric.all() else {"categorical": (column.name,)}),
+        )
+    if (
+        not column.declared
+        or column.request.decimal
+        or set(map(unit_of, sample.values)) <= {DAYS, TIME}
+    ):
         return True
     are_codes = len(numeric) <= 10 and all(map(str.isalnum, sample.values))
     if are_codes or numeric.mean() < 0.9:
@@ -189,11 +204,18 @@ def _parse(column: Column, order: str) -> None:
     # A bare 1.5 could stand for 1.5% or for 150%, but among dollars it can only be $1.50.
     has_money = any(map(is_currency, units))
     column.unit = next((unit for unit, _ in units.most_common() if unit or not has_money), "")
+    if text.values and not any(found):  # They may be dates in another order.
+        column.unit = unit_of(text.values[0]) or ""
     fitting = {column.unit, ""} if has_money else {column.unit}
     stray = [each is None or (each.unit not in fitting and each != (0, "")) for each in found]
     if any(stray):
         raise _stray_cells(column, stray, found)
     values = [each.value for each in found if each]
+    if column.unit in (DAYS, TIME) and (doubt := cells.doubt_in_dates(text.values, values)):
+        cell, lines = column.first([each == doubt[0] for each in text.values])
+        raise FileFaultError(
+            f"Line {lines[0]} has {quoted(cell)} in {column.title}, which {doubt[1]}."
+        )
     column.cells = text.per_row(values, np.nan)
     pairs = zip(text.values, values, strict=True)
     cell, value = next(
@@ -203,7 +225,11 @@ def _parse(column: Column, order: str) -> None:
         example = f"{column.title} ({quoted(cell)} is {np.datetime64(int(value // 1), 'D')})"
         note(f"Read dates and times as {DAYS}: ", example, ".")
     elif cell:
-        note("Read ", f"{quoted(cell)} in {column.title} as {value:.15g}", ".")
+        note(
+            "Read ",
+            f"{quoted(cell)} in {column.title} as {value:.15g}{' days' * (column.unit == TIME)}",
+            ".",
+        )
 
 
 def _stray_cells(column: Column, stray: list[bool], found: list[Quantity | None]) -> FileFaultError:

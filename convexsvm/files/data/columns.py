@@ -22,6 +22,9 @@ from convexsvm.numerics.arrays import Indices, Mask, Matrix
 _IDENTIFIER = re.compile(
     r"(?i:(^|[\W_])(id|index|row(\W?n[a-z]+)?|row_names?|key|no|nr))\W*$|[a-z]I[dD]$|^Unnamed: \d"
 )
+_MEASURE = re.compile(
+    r"\d{4}-\d\d-\d\d |\d\d?\W+\w+\W+\d{4}\b(?!-)|\d+:\d\d|[$€£¥]\d|\d+\.\d+ ?[^\d.]+$"
+)
 _COMMON_MARKERS = (-99, -999, -9999, -99999, 999, 9999, 99999)
 
 
@@ -85,7 +88,7 @@ class Column:
 
     @property
     def is_sparse(self) -> bool:
-        return bool(sparse.issparse(self.cells))
+        return isinstance(self.cells, sparse.csr_array)
 
     @property
     def gaps(self) -> Mask:
@@ -145,6 +148,11 @@ class Column:
         if self.declared == "categories" or n < 10 or 2 * len(values) <= n:
             return
         example = f"such as {quoted(values[0])} on line {self.lines[np.argmin(self.gaps)]}"
+        if all(map(_MEASURE.match, values[:20])):
+            raise FileFaultError(
+                f"The {self.title} holds dates or amounts in a form that is not understood, "
+                f"{example}. Write them as 2024-03-01T06:00+01:00 or as plain numbers."
+            )
         if np.median([value.count(" ") for value in values]) >= 3:
             raise self.useless(
                 f"The {self.title} holds free text, {example}. Free text must first be turned "

@@ -113,7 +113,7 @@ def find_heading(lines: list[str], delimiter: str, request: Request) -> Heading:
 def _top(rows: list[Record], width: int, delimiter: str, request: Request) -> int:
     """Which row is the header, or else the first whole row."""
     top = next(place for place, row in enumerate(rows) if row.extent == width)
-    for place, row in enumerate(rows[:top] if any(map(is_value, rows[top].cells)) else ()):
+    for place, row in enumerate(rows[:top] if top and any(map(is_value, rows[top].cells)) else ()):
         words = [cell for cell in row.cells if cell.strip() and not is_value(cell)]
         if len(row.cells) >= width and len(words) == row.extent == width - 1 > 1:
             return place  # Its last name is empty.
@@ -261,7 +261,7 @@ def _is_header(first: Record, cells: list[str], body: list[list[str]], request: 
 def _is_numbering(cells: list[str], body: list[list[str]], request: Request) -> bool:
     """Whether these are 0, 1, 2, ..., as pandas writes the columns that have no names."""
     has_index = cells[0] == ""
-    names = [cell for cell in cells[has_index:] if is_number(cell)]
+    names = [cell for cell in cells[has_index:] if is_number(cell)] if "0" in cells else []
     if len(names) < 2 or names != [str(n) for n in range(len(names))]:
         return False
     only_numbers = len(names) == len(cells) - has_index

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from convexsvm.common.display import counted
 from convexsvm.errors import InputError
-from convexsvm.files.data.cells import DAYS, key, number, unit_of
+from convexsvm.files.data.cells import DAYS, TIME, key, number, unit_of
 from convexsvm.files.data.columns import Column
 from convexsvm.files.data.layout import Layout, label_array
 from convexsvm.files.data.request import (
@@ -112,7 +112,7 @@ def _question_classes(labels: Column, keys: list[Any], rival: ColumnName | None)
     sizes = np.bincount(positions, counts)
     n, k = len(labels.lines), len(sizes)
     thin = k > 10 and (k > n / 2 or (k > 2 * math.sqrt(n) and np.median(sizes) < 10))
-    is_word = [unit_of(cell) in (None, DAYS) for cell in text.values]
+    is_word = [unit_of(cell) in (None, DAYS, TIME) for cell in text.values]
     is_measured = 4 * counts[is_word].sum() <= n
     if thin or (k > min(10, max(2, n / 2)) and any(type(c) is float and c % 1 for c in keys)):
         verdict, advice = "like row identifiers", "Name"

@@ -43,7 +43,7 @@ class Layout:
         serial_numbers: For a precomputed kernel, the LIBSVM index of each column of X.
         encoding: As training was given it, like `skip`, `sheet` and `arrays`.
         delimiter: The training table's.
-        decimal: Its decimal mark, if that was given or is a comma.
+        decimal: Its decimal mark, if that was given or any cell shows it.
         dates: The order of its dates, such as "dmy", if that was given or any depends on it.
     """
 

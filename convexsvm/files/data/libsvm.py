@@ -18,7 +18,7 @@ from convexsvm.common.checks import LARGEST_VALUE
 from convexsvm.common.display import counted
 from convexsvm.errors import InputError
 from convexsvm.files.data import assembly
-from convexsvm.files.data.cells import is_number, marked_missing, marker_test, number
+from convexsvm.files.data.cells import DAYS, is_number, marked_missing, marker_test, number, unit_of
 from convexsvm.files.data.column_types import convert_labels, make_numbers
 from convexsvm.files.data.columns import Column
 from convexsvm.files.data.dataset import Dataset
@@ -44,7 +44,11 @@ def looks_like_libsvm(lines: Iterable[str], request: Request) -> bool:
     votes = 0
     for tokens in itertools.islice((each for each in contents if not _is_bare(each)), 50):
         pairs = sum(bool(_PAIR.fullmatch(token)) for token in tokens)
-        votes += 1 if 2 * pairs >= len(tokens) and _LABEL.fullmatch(tokens[0]) else -1
+        # A table's row can begin "2024-03-01 06:00" or "06:00 5".
+        is_time = unit_of(tokens[0]) == DAYS or (":" in tokens[0] and ":" not in tokens[-1])
+        votes += (
+            1 if 2 * pairs >= len(tokens) and _LABEL.fullmatch(tokens[0]) and not is_time else -1
+        )
         if abs(votes) > 10:
             break
     return votes > 0 or (votes == 0 and request.remembered("index_base") is not None)

@@ -30,7 +30,9 @@ from convexsvm.files.data.source import (
     lines_in,
     name_of,
     parsing,
+    path_of,
     text_of,
+    unpacked,
 )
 
 _MOST_ROUNDS = 10
@@ -142,8 +144,10 @@ def read(
     is_frame = isinstance(source, pd.DataFrame)
     name = "the DataFrame" if is_frame else name_of(source)
     try:
-        content = source if is_frame else content_of(source, request)
-        return _with_every_fault(partial(_read_any, content), request, most_classes)
+        stored = source if is_frame else content_of(source, request)
+        content = unpacked(stored, request)
+        path = path_of(source) if content is stored else None
+        return _with_every_fault(partial(_read_any, content, path), request, most_classes)
     except InputError as error:
         error.args = (f"{printable(name)}: {error}",)
         raise error.with_traceback(None) from None
@@ -151,13 +155,14 @@ def read(
 
 def read_lines(source: Source, request: Request) -> list[str]:
     """Every line of a text file, or of a workbook's sheet as CSV."""
-    content = content_of(source, request)
+    content = unpacked(content_of(source, request), request)
     if isinstance(content, bytes) and _format_of(content, request) == "a workbook":
         return frames.as_lines(frames.sheet_rows(content, request))
     return list(lines_in(text_of(content, request)))
 
 
-def _read_any(content: Any, request: Request) -> Dataset:
+def _read_any(content: Any, path: str | None, request: Request) -> Dataset:
+    """`path` names a file that holds just this content, if one does."""
     match _format_of(content, request):
         case "a DataFrame":
             return read_table(frames.from_frame(content, request), request)
@@ -177,7 +182,9 @@ def _read_any(content: Any, request: Request) -> Dataset:
         is_open and libsvm.looks_like_libsvm(lines_in(text), request)
     ):
         return libsvm.read_libsvm(lines_in(text), request)
-    return read_table(text_table.from_text(text, request), request)
+    return read_table(
+        text_table.from_text(text, path if text is content else None, request), request
+    )
 
 
 def _format_of(content: bytes | str | pd.DataFrame, request: Request) -> str:

@@ -11,12 +11,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
+import chardet
+
 from convexsvm.errors import InputError
 from convexsvm.files.data.request import Request, printable
 
 Source = str | os.PathLike[str] | IO[Any]
 
-_CHUNK = 2**22  # Bytes read at a time from a stream.
+_CHUNK = 2**22  # Bytes read at a time from a stream, and the most that chardet is shown.
 # A compressed file is refused once it has expanded beyond both of these.
 _FREE_EXPANSION = 50_000_000  # Bytes.
 _LARGEST_RATIO = 250  # Times its compressed size.
@@ -74,7 +76,7 @@ def parsing(kind: str) -> Iterator[None]:
 
 
 def content_of(source: Source, request: Request) -> bytes | str:
-    """All that the source holds: bytes after any decompression, or text if it is open as text."""
+    """All that the source holds: bytes, or text if it is open as text."""
     if source == "-" and sys.stdin is None:
         raise InputError("It is closed.")
     try:
@@ -89,11 +91,24 @@ def content_of(source: Source, request: Request) -> bytes | str:
             content = _read_all(source, request)
     except (OSError, UnicodeError) as error:
         raise InputError(f"{getattr(error, 'strerror', None) or error}.") from None
+    return content
+
+
+def unpacked(content: Any, request: Request) -> Any:
+    """The content after any decompression."""
     for signature, opener in _COMPRESSED.items():
         if isinstance(content, bytes) and content.startswith(signature):
             with parsing("compressed data, so it is damaged or cut short"):
                 return _read_all(opener(io.BytesIO(content)), request, len(content))
     return content
+
+
+def path_of(source: object) -> str | None:
+    """The full name of an ordinary file, which can be read a second time."""
+    if not isinstance(source, str | os.PathLike) or source == "-":
+        return None
+    path = os.path.realpath(os.path.expanduser(source))
+    return path if os.path.isfile(path) else None
 
 
 def _read_all(
@@ -114,10 +129,8 @@ def text_of(content: bytes | str, request: Request) -> bytes:
     if isinstance(content, str):
         request.refuse("a file that is open as text", "encoding")
         text = content.lstrip("\ufeff").encode(errors="replace")
-    elif request.encoding or not content.isascii() or b"\0" in content:
-        text = _decoded(content, request).lstrip("\ufeff").encode(errors="replace")
     else:
-        text = content
+        text = _in_utf8(content, request.encoding or _find_encoding(content, request), request)
     if b"\r\r\n" in text[: 2**16]:  # Python's csv module can write these on Windows.
         text = text.replace(b"\r\r\n", b"\n")
     if b"\0" in text:
@@ -139,39 +152,40 @@ def start_of_line(text: bytes, n_above: int) -> int:
     return next(ends, len(text)) if n_above else 0
 
 
-def lines_in(text: bytes, start: int = 0) -> Iterator[str]:
-    """The lines from this byte on, without their ends."""
-    file = io.BytesIO(text)
-    file.seek(start)
-    return (line.removesuffix("\n") for line in io.TextIOWrapper(file, "utf-8"))
+def lines_in(text: bytes) -> Iterator[str]:
+    """The lines, without their ends."""
+    return (line.removesuffix("\n") for line in io.TextIOWrapper(io.BytesIO(text), "utf-8"))
 
 
-def _decoded(content: bytes, request: Request) -> str:
-    """The bytes as text, in the user's encoding, or else in the one that chardet names."""
-    import chardet
+def _find_encoding(content: bytes, request: Request) -> str:
+    """The encoding that chardet names. For ASCII or none, it is UTF-8."""
+    found = chardet.detect(
+        content, max_bytes=_CHUNK, include_encodings=_ENCODINGS, compat_names=False
+    )["encoding"]
+    # A table cannot show which 8-bit code page it is in, but training was told.
+    trained = request.remembered("encoding")
+    if trained and found in (None, "cp1252") and "utf" not in trained.lower():
+        request.note(f"Read it as {printable(trained)}, like the training file.")
+        return str(trained)
+    if found == "cp1252":
+        line = content.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
+        request.note(
+            f"Line {line} is not UTF-8, so the file was read as Windows-1252. If that is wrong, "
+            f"name the encoding with {request.option('encoding')}."
+        )
+    return "utf-8" if found in (None, "ascii") else str(found)
 
-    encoding = request.encoding
-    remedy = f"name the encoding with {request.option('encoding')}"
-    if not encoding:
-        found = chardet.detect(
-            content, max_bytes=len(content), include_encodings=_ENCODINGS, compat_names=False
-        )["encoding"]
-        encoding = found or "utf-8"  # If it names none, the error will give a line.
-        # A table cannot show which 8-bit code page it is in, but training was told.
-        remembered = request.remembered("encoding")
-        if remembered and found in (None, "cp1252") and "utf" not in remembered.lower():
-            encoding = remembered
-            request.note(f"Read it as {printable(encoding)}, like the training file.")
-        elif found == "cp1252":
-            line = content.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
-            request.note(
-                f"Line {line} is not UTF-8, so the file was read as Windows-1252. If that is "
-                f"wrong, {remedy}."
-            )
+
+def _in_utf8(content: bytes, encoding: str, request: Request) -> bytes:
+    if encoding == "utf-8" and content.isascii():  # It needs no copy.
+        return content
     try:
-        return content.decode(encoding)
+        return content.decode(encoding).lstrip("\ufeff").encode(errors="replace")
     except (LookupError, TypeError):
         raise InputError(f"Python knows no text encoding {encoding!r}.") from None
     except UnicodeError as error:
         line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise InputError(f"Line {line} is not {encoding} text: {remedy}.") from None
+        raise InputError(
+            f"Line {line} is not {encoding} text: name the encoding with "
+            f"{request.option('encoding')}. Windows often uses cp1252."
+        ) from None

@@ -26,12 +26,12 @@ class Rows(NamedTuple):
         columns: By place, an array or a Series of numbers, dates or text, with pandas's missing
             values. A sparse matrix stands for a run of features, at the place of the first.
         lines: The line on which each row starts.
-        decimal: The decimal mark of the numbers that are still text.
+        decimal: The decimal mark of the numbers that are still text, if anything shows it.
     """
 
     columns: dict[int, Any]
     lines: Indices
-    decimal: str
+    decimal: str | None
 
 
 @dataclass

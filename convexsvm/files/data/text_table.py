@@ -1,6 +1,8 @@
 """A table in text: its delimiter, and the rows below its heading."""
 
+import csv
 import io
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -9,15 +11,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.tseries.api import guess_datetime_format
 
 from convexsvm.common.display import counted
 from convexsvm.errors import InputError
-from convexsvm.files.data.cells import (
-    find_decimal,
-    is_number,
-    key,
-    number,
-)
+from convexsvm.files.data.cells import TIME, find_decimal, is_number, key, number, unit_of
 from convexsvm.files.data.heading import Heading, find_heading, is_remark, records, without_remarks
 from convexsvm.files.data.request import Request, quoted
 from convexsvm.files.data.source import lines_in, start_of_line
@@ -25,24 +23,26 @@ from convexsvm.files.data.table import Roles, Rows, Table
 from convexsvm.numerics.arrays import Indices
 
 _DELIMITERS = ",;\t| "
+_QUOTED = re.compile(r'(?<![^\s,;|])"(?:[^"]|"")*+"')
 _TOTAL = re.compile(r"\W*(grand total|totals?|sum)\b\W*?(?=[,;|\t ])", re.IGNORECASE)
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_ISO_DATE = re.compile(r"\d{4}-(0\d|1[0-2])-\d\d([T ][-+:.\dZ]+)?$")
 _REMARK = re.compile(rb"(?:^|[\r\n])[#`]")
 # Before 3.1, pandas rounds correctly only on request. Since then the request is deprecated.
 _IS_OLD_PANDAS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
 _FOR_OLD_PANDAS = {"float_precision": "round_trip", "low_memory": False} if _IS_OLD_PANDAS else {}
 
 
-def from_text(text: bytes, request: Request) -> Table:
-    """The table in a CSV, TSV or whitespace-separated file."""
+def from_text(text: bytes, path: str | None, request: Request) -> Table:
+    """The table in a CSV, TSV or whitespace-separated file. Any `path` holds just this text."""
     if declaration := re.match(rb'(?i)"?sep=([^\r\n])[^\r\n]*', text):  # Excel's.
-        text = text[declaration.end() :]
+        text, path = text[declaration.end() :], None
     delimiter = request.delimiter or (declaration and declaration[1].decode(errors="ignore"))
     delimiter = delimiter or _find_delimiter(first_lines(lines_in(text)), request)
     if delimiter == " " or (delimiter == "\t" and b"\t\t" in text):
         text = "\n".join(_closed_up(list(lines_in(text)), delimiter, request)).encode()
+        path = None
     heading = find_heading(first_lines(lines_in(text)), delimiter, request)
-    parse = partial(_rows, text, heading, delimiter, request)
+    parse = partial(_rows, text, path, heading, delimiter, request)
     return Table(heading.names, heading.width, parse, label=heading.label, delimiter=delimiter)
 
 
@@ -60,20 +60,45 @@ def first_lines(lines: Iterable[str]) -> list[str]:
 
 
 def _find_delimiter(head: list[str], request: Request) -> str:
-    """The delimiter that CleverCSV finds, unless each row has training's."""
+    """The delimiter that `csv.Sniffer` finds, from as high a row as it can."""
     rows = [line for line in head if line.strip() and not is_remark(line)]
     if _is_one_column(rows, request):
         return ";"
-    # Spaces that only pad the cells would outnumber the delimiter.
-    rows = [re.sub(r" ?([,;|\t]) ?", r"\1", re.sub(" +", " ", row[:2000])) for row in rows[:20]]
-    usual = request.remembered("delimiter") or ","
-    if usual != "," and all(usual in row.strip(" ") for row in rows):  # Commas are in numbers too.
-        return str(usual)
-    from clevercsv import Detector
+    # Quotes, what they hold, and spaces that only pad the cells would spoil its counts.
+    text = re.sub("[\"']", "", _QUOTED.sub("q", "\n".join(rows)))
+    rows = [" ".join(filter(None, row.split(" "))) for row in text.split("\n")]
+    trained = request.remembered("delimiter") or ""
+    for top in [*range(10), len(rows) // 2, -1]:  # It cannot see past a title or a ragged row.
+        marks = _possible_delimiters("\n".join(rows[top:]), request) + trained.strip(",")
+        sample = "\n".join(rows[top:][:10])
+        with suppress(csv.Error):
+            # If two marks would do, it takes the one that it is told to prefer.
+            first, second = (_sniff(sample, marks, f"{trained}\t{s}") for s in (";|, ", " ,|;"))
+            if first == second:
+                return first
+            either = (
+                request.option("delimiter", mark.strip() or "space") for mark in (first, second)
+            )
+            raise InputError(
+                f"Its rows could be split at {first!r} or at {second!r}. Use {' or '.join(either)}."
+            )
+    return ","
 
-    sample = "".join(f"{row.strip(' ')}\n" for row in rows)
-    dialect = Detector().detect(sample, delimiters=sorted({usual, *_DELIMITERS}))
-    return str(usual if dialect is None else dialect.delimiter or ",")
+
+def _possible_delimiters(text: str, request: Request) -> str:
+    """The marks that stand between cells, and not only within numbers or prose."""
+    marks = "".join(mark for mark in "\t;|" if mark in text)
+    text = re.sub(r"(?<=[^\W\d]), (?=[^\W\d])", " ", text) if marks else text
+    words = (word[0] for word in re.finditer(r"[^\s;|]+", text))
+    if any("," in word and unit_of(word) in (None, TIME) for word in words):
+        return f"{marks},"
+    return marks or (" " if request.decimal == "," or re.search(r"\d [-+]?\d", text) else ", ")
+
+
+def _sniff(sample: str, marks: str, preferred: str) -> str:
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(preferred)
+    return sniffer.sniff(sample, marks).delimiter
 
 
 def _is_one_column(lines: list[str], request: Request) -> bool:
@@ -116,10 +141,13 @@ def _closed_up(lines: list[str], delimiter: str, request: Request) -> Iterable[s
     return ("\t".join(filter(str.strip, line.split("\t"))) for line in lines)
 
 
-def _rows(text: bytes, heading: Heading, delimiter: str, request: Request, roles: Roles) -> Rows:
+def _rows(
+    text: bytes, path: str | None, heading: Heading, delimiter: str, request: Request, roles: Roles
+) -> Rows:
     """The cells below the heading. pandas gets the file as it is, unless that proves untidy."""
-    start = start_of_line(text, heading.start)
-    below = lines_in(text, start) if _may_have_decimal_commas(text, delimiter, request) else ()
+    below: Iterable[str] = itertools.islice(lines_in(text), heading.start, None)
+    if not _may_have_decimal_commas(text, delimiter, request):
+        below = first_lines(below)
     rows = records(without_remarks(below), delimiter, heading.start)
     places = set(roles.used) - roles.categorical
     cells = (
@@ -128,8 +156,8 @@ def _rows(text: bytes, heading: Heading, delimiter: str, request: Request, roles
     decimal = find_decimal(cells, delimiter, request)
     # If training declared its types, it may have had NA for a category.
     markers = [""] if request.like and request.like.delimiter is None else request.markers
-    read = partial(read_columns, roles.as_text(request), markers, delimiter, decimal)
-    frame = _if_tidy(read, text, start, delimiter, heading.width)
+    read = partial(read_columns, roles.as_text(request), markers, delimiter, decimal or ".")
+    frame = _if_tidy(read, text, path, heading, delimiter)
     if frame is None:
         tidied, lines = body_rows(list(lines_in(text)), heading, delimiter, request)
         frame = read("\n".join(tidied).encode())
@@ -153,19 +181,25 @@ def read_columns(
     delimiter: str,
     decimal: str,
     text: bytes,
-    start: int = 0,
+    skip: int = 0,
+    path: str | None = None,
 ) -> pd.DataFrame:
-    """The rows from this byte on. What pandas does not read as numbers or dates stays text."""
+    """The rows below `skip` lines. What pandas does not read as numbers or dates stays text.
+
+    Only from a `path` does pandas read on several threads. It is a file that holds the text.
+    """
     # Skipping spaces slows pandas, and in a file with no quotes they can be removed later.
     is_spaced = f"{delimiter} ".encode() in text[: 2**16] or b'"' in text
 
     def read(**options: Any) -> pd.DataFrame:
         file = io.BytesIO(text)
-        file.seek(start)
+        file.seek(start_of_line(text, skip))
         return pd.read_csv(
-            file,
+            path or file,
+            skiprows=skip if path else 0,
+            compression=None,
             sep=delimiter,
-            decimal="." if decimal == delimiter else decimal,
+            decimal="\x7f" if decimal == delimiter == "," else decimal,  # So 1.234 stays text.
             header=None,
             skipinitialspace=is_spaced,
             skip_blank_lines=False,
@@ -175,26 +209,34 @@ def read_columns(
         )
 
     head = read(nrows=100, low_memory=False)
-    numbers = head.select_dtypes("number")
-    numeric = set(numbers.columns[~np.isnan(numbers.to_numpy(float)).all(axis=0)]) - as_text
+    is_numeric = head.notna().any().to_numpy() & [each.kind in "iuf" for each in head.dtypes]
+    numeric = set(head.columns[is_numeric]) - as_text
     firsts = {place: next(iter(head[place].dropna()), None) for place in set(head) - numeric}
     worded = {place for place, cell in firsts.items() if isinstance(cell, str)}
-    dated = {place for place in worded - as_text if _ISO_DATE.match(str(firsts[place]))}
+    dated = {
+        place: form
+        for place in worded - as_text
+        if _ISO_DATE.match(firsts[place]) and (form := guess_datetime_format(firsts[place]))
+    }
     # Categories are quicker, but unless one is a word, pandas respells them: 07 as 7, TRUE as True.
-    types = dict.fromkeys(firsts, "object") | dict.fromkeys(worded - dated, "category")
+    types = dict.fromkeys(firsts, np.dtype(object)) | dict.fromkeys(worded - set(dated), "category")
     try:
-        frame = read(dtype=types | dict.fromkeys(numeric, "float"))
+        frame = read(dtype=types | dict.fromkeys(numeric, np.dtype(float)))
     except ValueError:  # There is text among numbers, so the whole column must decide its type.
         frame = read(dtype=types, low_memory=False)
-    for place in dated:
+    for place, form in dated.items():
         with suppress(ValueError):  # It is then read cell by cell, which will name the line.
-            frame[place] = pd.to_datetime(frame[place], format="ISO8601", utc=True)
+            frame[place] = pd.to_datetime(frame[place], format=form, utc=True)
     return frame
 
 
-def _if_tidy(read: Any, text: bytes, start: int, delimiter: str, width: int) -> pd.DataFrame | None:
-    """The rows, if each line from this byte on is one whole row: no remark, padding or total."""
-    text = text.rstrip(b"\r\n") if text.endswith((b"\n\n", b"\n\r\n")) else text
+def _if_tidy(
+    read: Any, text: bytes, path: str | None, heading: Heading, delimiter: str
+) -> pd.DataFrame | None:
+    """The rows, if each line below the heading is one whole row: no remark, padding or total."""
+    if text.endswith((b"\n\n", b"\n\r\n")):
+        text, path = text.rstrip(b"\r\n"), None
+    start, width = start_of_line(text, heading.start), heading.width
     last = text[-(2**16) :].rstrip().splitlines()[-1:]
     has_marks = b"#" in text or b"`" in text
     if has_marks and _REMARK.search(text, max(start - 1, 0)):
@@ -202,7 +244,7 @@ def _if_tidy(read: Any, text: bytes, start: int, delimiter: str, width: int) -> 
     if any(_TOTAL.match(line.decode(errors="ignore")) for line in last):
         return None
     try:
-        frame = read(text, start)
+        frame = read(text, heading.start, path)
     except (pd.errors.ParserError, pd.errors.EmptyDataError):
         return None
 
@@ -223,8 +265,15 @@ def _if_tidy(read: Any, text: bytes, start: int, delimiter: str, width: int) -> 
 
 
 def _are_blank(cells: pd.Series) -> pd.Series:
-    distinct = cells.unique() if cells.dtype.kind == "O" else ()
-    return cells.isna() | cells.isin([cell for cell in distinct if not str(cell).strip()])
+    distinct = (
+        cells.cat.categories
+        if cells.dtype == "category"
+        else cells.unique()
+        if cells.dtype.kind == "O"
+        else ()
+    )
+    spaces = [cell for cell in distinct if not str(cell).strip()]
+    return cells.isna() | cells.isin(spaces) if spaces else cells.isna()
 
 
 def body_rows(
