@@ -37,6 +37,7 @@ from convexsvm.numerics.products import product, weighted_sum
 
 # Tuning: the sweeps.
 _RHO = 0.1  # ρ, over a typical ‖x‖².
+_QUICK = 0.65  # A sweep that shrinks the violation by this factor beats conjugate gradients.
 
 # Tuning: the free rows.
 _HEAVY = 0.6  # A heavy column weighs at least this share of a whole row.
@@ -72,7 +73,7 @@ class Dual:
             self.u = start.classifier.free
         squares = form.points.diagonal + self.ridge
         typical = float(squares[: form.n_terms].mean()) or 1.0
-        self.rho = _RHO * typical
+        self.rho = _RHO * (float(form.points.diagonal[: form.n_terms].mean()) or typical)
         self.curvatures = np.maximum(squares + self.rho * squared_row_norms(form.F), EPS * typical)
         self._seed = np.zeros(1, np.uint64)
 
@@ -108,21 +109,29 @@ class Dual:
         if_rising = np.where(self.a < self.form.costs, shortfalls, -np.inf)
         return np.maximum(if_rising, np.where(self.a > self.floors, -shortfalls, -np.inf))
 
-    def sweep(self, rows: Indices, count: int, clearance: float) -> None:
-        """Sweep `count` times over these rows, skipping those that are so far from moving."""
+    def sweep(self, rows: Indices, count: int, clearance: float, wanted: float = 0.0) -> bool:
+        """Sweep `count` times over these rows, skipping those that are so far from moving.
+
+        Given a `wanted` violation, it stops there, and goes on towards it while the sweeps are
+        quick. Returns whether it got there.
+        """
         form = self.form
-        of_rows = self.curvatures, form.y, self.floors, form.costs, form.goals, self.ridge, form.F
+        curvatures = self.curvatures + (sweeps.RELAXATION - 1) * self.ridge  # No rows share that.
+        of_rows = curvatures, form.y, self.floors, form.costs, form.goals, self.ridge, form.F
         values, columns, starts = flat_rows(form.X)
         data = values, columns, starts[:-1], starts[1:], *of_rows
-        for _ in range(count):
-            if self.run.exhausted():
-                return
+        before = worst = np.inf
+        while (count > 0 or (wanted and worst < _QUICK * before)) and not self.run.exhausted():
             self.run.iterations += 1
-            point = (self.a, self.w, self.u)
+            point, before = (self.a, self.w, self.u), worst
             kept, worst = sweeps.sweep(*data, *point, self.rho, rows, clearance, self._seed)
-            rows = rows[:kept]
+            rows, count = rows[:kept], count - 1
             clearance = min(clearance, worst * sweeps.CLEARANCE)
-            self.u += self.rho * self.excess
+            move = self.rho * self.excess
+            self.u += move
+            if max(worst, np.abs(move).max()) < wanted:
+                return True
+        return False
 
     def cancel_opposite_copies(self) -> None:
         """Raise the multipliers of copies with opposite labels together, as far as they can go.

@@ -17,7 +17,8 @@ Steps
     1. Sweep over the rows in random order. Set aᵢ ← clip(aᵢ + ω(1 − mᵢ)/(‖xᵢ‖² + ρ), 0, cᵢ).
        ω = 1 gives the best value with the others fixed, and a little more converges sooner
        (*over-relaxation*). Add Δαᵢxᵢ to w, and ρΔαᵢ to b. Skip from now on a row that is firmly
-       on a bound (*shrinking*). After the sweep, add ρΣα to b.
+       on a bound (*shrinking*). After the sweep, add ρΣα to b. Repeat a few times, and for as long
+       as the violation falls quickly.
     2. Sweeps find the free rows quickly, but their values slowly. So once the free set is steady,
        or the violations are small or have stalled, solve mᵢ = 1 on that set, with Σα = 0, by
        conjugate gradients (dual.py).
@@ -75,18 +76,20 @@ def _solve(form: StandardForm, start: Candidate | None, run: Run) -> Candidate:
         dual.cancel_opposite_copies()
     rows = (form.costs > 0).nonzero()[0]
     violation = math.inf
-    wanted = run.tol
+    wanted = run.tol if form.ridge is None else math.sqrt(run.tol / SPARE)
     status = "stalled"
     rounds = OuterLoop(run, _PATIENCE, far=math.inf)
     for _ in rounds:
         was_free = dual.free
         rough = violation > _ROUGH
-        dual.sweep(rows, _SWEEPS_IF_ROUGH if rough else _SWEEPS, violation)  # Step 1.
+        count = _SWEEPS_IF_ROUGH if rough else _SWEEPS
+        swept = dual.sweep(rows, count, violation, wanted)  # Step 1.
         if form.n_pairs and form.only_b:
             dual.cancel_sides()
 
         changed = len(np.setxor1d(dual.free, was_free, assume_unique=True))
-        if not rough or changed <= 2 + len(was_free) / _STEADY or rounds.idle > 1:  # Step 2.
+        steady = not rough or changed <= 2 + len(was_free) / _STEADY
+        if (steady and not swept) or rounds.idle > 1:  # Step 2.
             solve_free_rows(dual, _REDUCTION * (violation > _FINE), max(wanted / 4, _ROUNDING))
 
         shortfalls = dual.shortfalls()  # Step 3.

@@ -20,7 +20,7 @@ from convexsvm.numerics.jit import borrowing, fused, instruction, vectorised
 from convexsvm.problem.terms import Iterates, Terms
 
 # Tuning.
-_RELAXATION = 1.3  # Of a step. Columns that all rows share make the exact one too cautious.
+RELAXATION = 1.3  # Of a step. Columns that all rows share make the exact one too cautious.
 CLEARANCE = 0.05  # A row is skipped if it rests on its bound by this share of the violation.
 _RHO = 0.05  # The last column's part in a member's curvature, beside that of the others.
 _RECHECK = 0.04  # The factor by which a member's violation falls before all rows are taken back.
@@ -105,7 +105,7 @@ def sweep(
             continue
         order[kept] = row
         kept += 1
-        step = shortfall * (_RELAXATION / curvatures[row])
+        step = shortfall * (RELAXATION / curvatures[row])
         moved = min(max(a[row] + step, floors[row]), costs[row])
         if moved != a[row]:
             worst = max(worst, abs(shortfall))
@@ -151,7 +151,7 @@ def solve_member(
     rho = min(_RHO * rest / of_F, 1.0) if of_F else 1.0
     for j in range(n):
         # Over-relaxation only slows the ridge's part, which no two rows share.
-        curvatures[j] += rho * F[j, 0] ** 2 + (_RELAXATION - 1) * ridge[j]
+        curvatures[j] += rho * F[j, 0] ** 2 + (RELAXATION - 1) * ridge[j]
         curvatures[j] = max(curvatures[j], EPS * rest / n)
 
     order, seed = np.empty(n, np.intp), np.zeros(1, np.uint64)
