@@ -10,7 +10,8 @@ Steps
     Where K is stored, step 1 is solved by a Cholesky factor. Otherwise it is solved by conjugate
     gradients, preconditioned by a float32 factor of the free rows' matrix, or of some diagonal
     blocks of it. Each block is a box in the space of the features, so that rows which are alike are
-    together. On categorical data that is nearly as good as the whole.
+    together. On categorical data that is nearly as good as the whole. If K is too ill-conditioned
+    for float32, the last resort is a float64 factor.
 
 Stopping rule
     No row changes its role, and the free rows are on the margin. From a start that is too far
@@ -22,7 +23,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from scipy.linalg import lapack
@@ -62,7 +63,7 @@ _GROWTH = 1.15  # A factor with more rows than this for each of its variables is
 _FACTOR_BYTES = 2.1 * _GROWTH**2  # For each entry of its block.
 _FOR_BOTH = 0.9  # The share of the memory for the factors and for K,
 _FOR_BLOCKS = 0.35  # and for the factors if there are several.
-_RIDGE = 1e-6  # Relative to the diagonal, so that float32 can factorise a block.
+_RIDGE = 8  # Roundings of the diagonal, so that a block can be factorised.
 _SAMPLED = 200  # Rows, to choose the feature on which they are split.
 
 
@@ -154,25 +155,41 @@ def most_in_one_block(run: Run) -> int:
 
 
 class Iterative:
-    """The `System` of a matrix that is too large for that. Its entries are rounded to float32."""
+    """The `System` of a matrix that is too large for that.
 
-    def __init__(self, dual: KernelDual, gram: Gram, run: Run, nearly_diagonal: bool) -> None:
+    It tries its preconditioners from the cheapest on, and moves to the next when conjugate
+    gradients are slow. All but the last work in float32, and round K's entries to that too.
+
+    Args:
+        precise: Whether to start with the last, if it fits the memory.
+
+    Attributes:
+        dtype: The present one's.
+    """
+
+    def __init__(
+        self, dual: KernelDual, gram: Gram, run: Run, *, nearly_diagonal: bool, precise: bool
+    ) -> None:
         self._dual, self._gram, self._run, self._products = dual, gram, run, 0
         several = int(min(max(_FOR_BLOCKS * run.memory / _FACTOR_BYTES / len(dual), 16), _BLOCK))
-        self._sizes = [min(_SMALL_BLOCK, several)] * nearly_diagonal  # Of blocks, to try in turn.
         fits = len(dual) <= most_in_one_block(run)
-        self._sizes += [several] * (not fits or len(dual) > _QUICK_BLOCK)
-        self._sizes += [len(dual)] * fits
+        sizes = [min(_SMALL_BLOCK, several)] * nearly_diagonal
+        sizes += [several] * (not fits or len(dual) > _QUICK_BLOCK) + [len(dual)] * fits
+        self._plans: list[tuple[int, Any]] = [(size, np.float32) for size in sizes]
+        if 2 * _FACTOR_BYTES * len(dual) ** 2 <= _FOR_BOTH * run.memory:
+            self._plans = [*self._plans * (not precise), (len(dual), np.float64)]
         self._arrange()
 
     def _arrange(self) -> None:
         """Make blocks of the next size, and give the rest of the memory to K."""
-        dual, memory, most = self._dual, self._run.memory, self._sizes.pop(0)
+        dual, run = self._dual, self._run
+        most, self.dtype = self._plans.pop(0)
         points = np.minimum(dual.rows, dual.form.n_terms - 1)  # A constraint may go anywhere.
         boxes = list(_boxes(dual.form.X, points, np.arange(len(dual)), most))
-        self._blocks = [_Block(dual, self._gram, members, self._run) for members in boxes]
-        left = _FOR_BOTH * memory - _FACTOR_BYTES * sum(len(box) ** 2 for box in boxes)
-        self._K = UpperTriangle(self._gram, dual.rows, left, np.float32)
+        self._blocks = [_Block(dual, self._gram, members, run, self.dtype) for members in boxes]
+        entries = sum(len(box) ** 2 for box in boxes) * np.dtype(self.dtype).itemsize / 4
+        left = _FOR_BOTH * run.memory - _FACTOR_BYTES * entries
+        self._K = UpperTriangle(self._gram, dual.rows, left, self.dtype)
 
     def times(self, change: Floats) -> Floats:
         self._products += 1
@@ -183,9 +200,11 @@ class Iterative:
     ) -> tuple[Floats, Floats]:
         dual = self._dual
         is_free = np.bincount(free, minlength=len(dual)) > 0
-        most, counted = _MOST_PRODUCTS // (1 + bool(self._sizes)), self._products
-        for block in self._blocks:
-            block.follow(is_free)
+        most, counted = _MOST_PRODUCTS, self._products
+        if self._plans:
+            most //= 2 if len(self._blocks) > 1 else 5
+        serial = not self._gram.thread_safe
+        parallel_map(lambda block: block.follow(is_free), self._blocks, serial=serial)
 
         def precondition(residual: Floats) -> Floats:
             size = float(np.abs(residual).max()) or 1.0  # float32 has little range.
@@ -201,26 +220,31 @@ class Iterative:
         first, u = system.solve(right_side, -imbalance)
         right_side -= self.times(first) * is_free + np.dot(F, u)
         more, more_u = system.refine(lambda x: self.times(x) * is_free, right_side, done)
-        if self._sizes and self._products - counted > most:  # The blocks have too much in common.
+        if self._plans and self._products - counted > most:
             self._arrange()
+            if len(self._blocks) == 1:  # It is worth waiting for a better step.
+                return self.solve(free, excess, imbalance, accuracy)
         return (first + more)[free], u + more_u
 
 
 class _Block:
-    """A float32 factor for those of some variables that are free, which follows their changes.
+    """A factor for those of some variables that are free, which follows their changes.
 
     It is the factor L of a matrix LSLᵀ that only ever grows, a *panel* of rows at a time. S is
     diagonal. A variable that is freed adds its row of K, with S = 1. One that is held adds the
     equation Δα = 0, with S = −1. So each change costs one solve, and only a triangle is stored.
     """
 
-    def __init__(self, dual: KernelDual, gram: Gram, members: Indices, run: Run) -> None:
+    def __init__(
+        self, dual: KernelDual, gram: Gram, members: Indices, run: Run, dtype: Any
+    ) -> None:
         self._dual, self._gram, self._members, self._run = dual, gram, members, run
+        self._dtype = dtype
         self._clear()
 
     def _clear(self) -> None:
         self._panels: list[tuple[slice, Floats, Floats]] = []  # Rows, left part, inverse corner.
-        self._variables, self._signs = np.zeros(0, np.intp), np.zeros(0, np.float32)
+        self._variables, self._signs = np.zeros(0, np.intp), np.zeros(0, self._dtype)
         self._live = np.zeros(0, np.intp)  # The rows that stand for free variables.
 
     def follow(self, is_free: Mask) -> None:
@@ -233,7 +257,7 @@ class _Block:
         leaving, self._live = self._live[~staying], self._live[staying]
         for panel in slices(len(leaving), _PANEL):
             count = panel.stop - panel.start
-            above = np.zeros((len(self._signs), count), np.float32)
+            above = np.zeros((len(self._signs), count), self._dtype)
             above[leaving[panel], np.arange(count)] = 1.0
             self._append(self._variables[leaving[panel]], above, np.zeros((count, count)), -1.0)
         joining, dual = np.setdiff1d(free, self._variables[self._live]), self._dual
@@ -241,7 +265,7 @@ class _Block:
             if self._run.out_of_time():
                 return
             new, size = dual.take(joining[panel]), len(self._signs)
-            above = np.empty((size, len(new)), np.float32)
+            above = np.empty((size, len(new)), self._dtype)
             self._gram.write_block(dual.rows[self._variables], new.rows, above)
             above[self._signs < 0] = 0.0
             self._append(joining[panel], above, new.block(self._gram), 1.0)
@@ -251,12 +275,12 @@ class _Block:
         """Add some columns of the matrix, and their mirror image."""
         parallel_map(self._forward, np.array_split(above, 2, axis=1))
         left = above.T * self._signs
-        ridge = _RIDGE * corner.diagonal()
+        ridge = _RIDGE * np.finfo(self._dtype).eps * corner.diagonal()
         R = cholesky.factorise(sign * (corner - left @ above), ridge)[0]
-        inverse = lapack.dtrtri(np.triu(R))[0].T.astype(np.float32)
+        inverse = lapack.dtrtri(np.triu(R))[0].T.astype(self._dtype)
         self._panels.append((slice(len(above), len(above) + len(R)), left, inverse))
         self._variables = np.append(self._variables, variables)
-        self._signs = np.append(self._signs, np.full(len(R), sign, np.float32))
+        self._signs = np.append(self._signs, np.full(len(R), sign, self._dtype))
 
     def _forward(self, x: Floats) -> None:
         """Replace x by L⁻¹x."""
@@ -265,7 +289,7 @@ class _Block:
 
     def solve(self, residual: Floats, out: Floats) -> None:
         """Write the free variables' entries of K⁻¹·residual, where K is their own part."""
-        x, free = np.zeros(len(self._signs), np.float32), self._variables[self._live]
+        x, free = np.zeros(len(self._signs), self._dtype), self._variables[self._live]
         x[self._live] = residual[free]
         self._forward(x)
         x *= self._signs

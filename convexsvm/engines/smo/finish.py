@@ -47,7 +47,7 @@ _LEAST_CAPACITY = 64  # No budget is so small as to refuse these rows.
 _MOST_FREE = 0.9  # The share of the capacity that free rows may fill.
 _ENTERING = 128  # So many held rows join the free ones, and one more for every two of those.
 _REDUCTION = 20  # Of the violation, on a working set that leaves violators out.
-_PATIENCE = 4  # Rounds that gain nothing.
+_PATIENCE = 4  # Rounds that gain nothing, or in which conjugate gradients fail.
 _MOST_SLOW_ROUNDS = 100  # Rounds that gain, but do not halve the violation.
 
 # Tuning: SMO steps come in bursts, for as long as each burst does one of two things.
@@ -108,6 +108,7 @@ class Finish:
         self._takes_over = watch.takes_over if watch else lambda flops: False
         self._iterative: tuple[Indices, Iterative] | None = None
         self._may_iterate = self._steps
+        self._precise, self._failures = False, 0  # Of conjugate gradients.
         self._flops = 0.0  # Of which the watch has not been told yet.
         self._diagonal = len(dual) >= _CROWD and is_nearly_diagonal(dual, gram)
         self._random = np.random.default_rng(0)
@@ -138,8 +139,8 @@ class Finish:
             gained = self._adopt(part, chosen, survey.u, tolerance)
             idle, slow = 0 if gained else idle + 1, slow + 1
             if survey.violation < least / 2:
-                least, idle, slow = survey.violation, 0, 0
-            if idle >= _PATIENCE or slow >= _MOST_SLOW_ROUNDS:
+                least, idle, slow, self._failures = survey.violation, 0, 0, 0
+            if max(idle, self._failures) >= _PATIENCE or slow >= _MOST_SLOW_ROUNDS:
                 return "stalled"
             flops, self._flops = self._flops, 0.0
             if self._iterative is None and self._takes_over(flops):  # Both need the memory.
@@ -244,6 +245,10 @@ class Finish:
         else:
             ranks = np.where(part.free, -np.inf, survey.clearances)
             needed = np.flatnonzero(ranks < 0)
+            if n_pairs := part.form.n_pairs:  # Both sides of one tube would make K singular.
+                has_twin = np.isin(part.rows % n_pairs, part.rows[part.alpha != 0] % n_pairs)
+                ranks[has_twin & (ranks >= 0) & (part.alpha == 0)] = np.inf
+                n_near = int(np.count_nonzero(ranks < survey.violation))
             if self._iterative is None or not np.isin(needed, self._iterative[0]).all():
                 if self._diagonal:  # A row that it lacks is cheap to add later.
                     n_near = min(n_near, len(needed) * 9 // 8)
@@ -251,15 +256,17 @@ class Finish:
                     n_near = min(n_near, most_in_one_block(run))
                 near = lowest(ranks, n_near)
                 self._iterative = None  # Its memory is needed for the new one.
-                self._iterative = near, Iterative(part.take(near), gram, run, self._diagonal)
+                hints = {"nearly_diagonal": self._diagonal, "precise": self._precise}
+                self._iterative = near, Iterative(part.take(near), gram, run, **hints)
             near, system = self._iterative
             moved, target = part.take(near), max(tolerance, _FLOAT32_DIGITS * survey.violation)
             if block_pivots(moved, system, target, run):
                 part.alpha[near] = moved.alpha
             else:
                 self._iterate_from, self._may_iterate = survey.violation / 30, False
-                self._iterative = None
+                self._iterative, self._failures = None, self._failures + 1
                 self._flops += _ITERATIVE_FLOPS * len(near) ** 2
+            self._precise = system.dtype is np.float64
         everything = np.arange(len(part))
         part.gradient = part.part_with_gradient(
             everything, gram, self._dual, or_zero=False

@@ -27,6 +27,8 @@ _UNSPENT = 1e-9  # This share of its total is not needed, and its ε is as small
 _CROWDED = 0.2  # or this share of the rows is free,
 _MANY = 300  # which is at least so many.
 
+_MANY_ROWS = 1500  # Tuning: with more, the way back from step 2 needs that start.
+
 
 def with_no_tube(
     solve: Callable[..., Candidate], form: StandardForm, point: Candidate, run: Run
@@ -53,8 +55,9 @@ def with_no_tube(
     assert found.multipliers is not None
     a, model = found.multipliers, found.classifier.with_free(np.append(0.0, found.classifier.free))
     unspent = (form.q[0] - math.fsum(a)) / 2
-    if unspent < 0:
-        return None
+    if unspent < 0:  # Scaled down, it is a start in which no row has both terms.
+        start = Candidate(model, a * (form.q[0] / a.sum()))
+        return solve(form, start, run) if len(a) > 2 * _MANY_ROWS else None
     room = (form.costs - a).reshape(2, -1).min(axis=0)  # Step 3.
     a = a + np.tile(np.clip(unspent - (np.cumsum(room) - room), 0.0, room), 2)
     return replace(found, classifier=model, multipliers=np.minimum(a, form.costs))
