@@ -7,6 +7,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import convexsvm as cs
 from convexsvm.engines.base import Run
+from convexsvm.engines.smo.block_pivots import Iterative
 from convexsvm.engines.smo.decomposition import Decomposition
 from convexsvm.engines.smo.dual import KernelDual
 from convexsvm.engines.smo.steps import pair_steps
@@ -118,3 +119,15 @@ def test_decomposition_solves_for_every_row(data, gamma, intercept):
     assert method.solve(1e-6, np.arange(0))
     assert violation(K, y, 2, state.alpha, intercept) <= 4e-6
     assert state.gradient == pytest.approx(y - K @ state.alpha, abs=1e-9)
+
+
+@pytest.mark.parametrize(("gamma", "dtype"), [(0.03, np.float32), (2e-5, np.float64)])
+def test_conjugate_gradients_follow_rows_that_leave_and_return(gamma, dtype):
+    X, y = blobs(450, 30)
+    K, dual = rbf_kernel(X, gamma=gamma), state_at_zero(y, 1, True)
+    system = Iterative(dual, cs.RBF(gamma).gram(X, X), Run(), nearly_diagonal=False, precise=False)
+    for free in (np.arange(400), np.arange(15, 420), np.arange(5, 415)):
+        change, b = system.solve(free, y[free] * 1.0, np.array([0.5]), 1e-9)
+        assert K[np.ix_(free, free)] @ change + b == pytest.approx(y[free], abs=1e-4)
+        assert change.sum() == pytest.approx(-0.5, abs=1e-4)
+    assert system.dtype is dtype
