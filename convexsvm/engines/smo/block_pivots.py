@@ -170,7 +170,7 @@ class Iterative:
     def __init__(
         self, dual: KernelDual, gram: Gram, run: Run, *, nearly_diagonal: bool, precise: bool
     ) -> None:
-        self._dual, self._gram, self._run, self._products = dual, gram, run, 0
+        self._dual, self._gram, self._run = dual, gram, run
         several = int(min(max(_FOR_BLOCKS * run.memory / _FACTOR_BYTES / len(dual), 16), _BLOCK))
         fits = len(dual) <= most_in_one_block(run)
         sizes = [min(_SMALL_BLOCK, several)] * nearly_diagonal
@@ -192,7 +192,6 @@ class Iterative:
         self._K = UpperTriangle(self._gram, dual.rows, left, self.dtype)
 
     def times(self, change: Floats) -> Floats:
-        self._products += 1
         return np.asarray(self._K.times(change) + self._dual.ridge * change)
 
     def solve(
@@ -200,7 +199,7 @@ class Iterative:
     ) -> tuple[Floats, Floats]:
         dual = self._dual
         is_free = np.bincount(free, minlength=len(dual)) > 0
-        most, counted = _MOST_PRODUCTS, self._products
+        most, reached = _MOST_PRODUCTS, False
         if self._plans:
             most //= 2 if len(self._blocks) > 1 else 5
         serial = not self._gram.thread_safe
@@ -213,14 +212,16 @@ class Iterative:
             return size * x
 
         def done(step: int, x: Floats, left: Floats) -> bool:
-            return step >= most or self._run.out_of_time() or np.abs(left).max() <= accuracy
+            nonlocal reached
+            reached = bool(np.abs(left).max() <= accuracy)
+            return reached or step >= most or self._run.out_of_time()
 
         F = dual.equalities.F[dual.rows] * is_free[:, None]
         system, right_side = Bordered(precondition, F), np.bincount(free, excess, len(dual))
         first, u = system.solve(right_side, -imbalance)
         right_side -= self.times(first) * is_free + np.dot(F, u)
         more, more_u = system.refine(lambda x: self.times(x) * is_free, right_side, done)
-        if self._plans and self._products - counted > most:
+        if self._plans and not reached and not self._run.out_of_time():
             self._arrange()
             if len(self._blocks) == 1:  # It is worth waiting for a better step.
                 return self.solve(free, excess, imbalance, accuracy)
