@@ -143,6 +143,20 @@ def test_the_picture_follows_a_drag_and_stops_at_its_release(user):
     assert (in_the_drag == user.canvas.buffer_rgba()).all()
 
 
+def test_the_legend_is_up_to_date_in_every_frame_of_a_drag(user):
+    user.send("button_press", user.at([1, 1]))
+    legends = []
+    for place in 1, 1.5, 2, 3.5, 2, 3.5:  # At 3.5 the point has passed one of the other class.
+        user.drag_to(user.at([place, place + (place > 3) / 2]))
+        fresh = User(board=user.board)
+        fresh.look()
+        user.look()
+        ours, theirs = (np.array(each.canvas.buffer_rgba())[160:, 350:] for each in (user, fresh))
+        assert (ours == theirs).all()
+        legends.append(ours.tobytes())
+    assert legends[2] != legends[3]
+
+
 def test_only_the_latest_position_is_solved_and_in_the_shorter_limit(user, limits):
     user.send("button_press", user.at([1, 1]))
     for place in np.linspace(1, 2, 60):
@@ -257,7 +271,8 @@ def test_a_ring_with_the_linear_kernel_is_told_to_try_a_kernel():
 def test_a_point_cannot_be_dragged_out_of_view(user):
     user.send("button_press", user.at([0, 0]))
     user.drag_to((-50, -50))
-    assert user.board.points[1] == pytest.approx(user.window.ax.axis()[::2])
+    inset = (user.at(user.board.points[1]) - user.window.ax.bbox.p0) * 72 / user.window.dpi
+    assert inset == pytest.approx([4, 4])  # Typographic points. A marker's radius is 3.2.
 
 
 def test_clicks_outside_the_picture_or_while_zooming_add_nothing(user):

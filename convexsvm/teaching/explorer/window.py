@@ -19,6 +19,7 @@ from matplotlib.axes import Axes
 from matplotlib.backend_bases import MouseButton, MouseEvent
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
+from matplotlib.transforms import Bbox
 from matplotlib.widgets import Button, RadioButtons, Slider
 
 from convexsvm.common.extras import require
@@ -50,6 +51,7 @@ class Window(Figure):
         self._held: int | None = None
         self._right_click, self._last_frame = np.full(2, np.inf), 0.0
         self._backdrop = None
+        self._legends: dict[tuple[object, ...], Any] = {}  # This drag's, as pixels, by their text.
         # These come before the controls' own handlers, so that a lost release is mended first.
         self.canvas.mpl_connect("button_press_event", self._press)
         self.canvas.mpl_connect("motion_notify_event", self._move)
@@ -148,18 +150,20 @@ class Window(Figure):
             self.board.change(dragging=False)
 
     def _position(self, event: Any) -> Floats:
-        """Where the mouse is, or the nearest place to it that is in view."""
-        pixel = np.clip([event.x, event.y], self.ax.bbox.p0, self.ax.bbox.p1)
+        """Where the mouse is, or the nearest place to it at which a whole marker is in view."""
+        box = self.ax.bbox.padded(-_REACH / 2 * self.dpi / 72)
+        pixel = np.clip([event.x, event.y], box.p0, box.p1)
         return np.asarray(self.ax.transData.inverted().transform(pixel))
 
     def draw(self, renderer: Any) -> None:
-        """Draw a frame. In a drag the axes and controls, which take longest, are only copied."""
-        ax = self.ax
-        for old in filter(None, [*ax.collections, *ax.patches, *ax.lines, ax.get_legend()]):
+        """Draw a frame. Text takes longest, so a drag only copies the axes, controls and legend."""
+        ax, copying = self.ax, self._held is not None and self._backdrop is not None
+        for old in [*ax.collections, *ax.patches, *ax.lines]:
             old.remove()
-        if self._held is not None and self._backdrop is not None:
+        if copying:
             renderer.restore_region(self._backdrop)
         else:
+            ax.legend_, self._legends = None, {}
             self._show_settings()
             self.message.set_text("")
             super().draw(renderer)
@@ -167,11 +171,18 @@ class Window(Figure):
                 self._backdrop = renderer.copy_from_bbox(self.bbox)
         entries, lines = _draw_board(ax, self.board)
         self.message.set_text("\n".join(textwrap.fill(line, 125) for line in lines))
-        look = {"loc": "upper left", "frameon": False, "fontsize": "small", "markerscale": 0.8}
-        look |= {"bbox_to_anchor": (0.67, 0.41), "bbox_transform": self.transFigure}
-        legend = _style.fill_legend(ax, entries, **look)
+        names = tuple(entry.get_label() for entry in entries)
+        if names in self._legends:
+            renderer.restore_region(self._legends[names])
+        else:
+            corner = Bbox.from_extents(0.67, 0, 1, 0.41)
+            look = {"loc": "upper left", "frameon": False, "fontsize": "small", "markerscale": 0.8}
+            look |= {"bbox_to_anchor": corner, "bbox_transform": self.transFigure}
+            _style.fill_legend(ax, entries, **look).draw(renderer)
+            if copying:
+                self._legends[names] = renderer.copy_from_bbox(corner.transformed(self.transFigure))
         picture = [*ax.collections, *ax.patches, *ax.lines, *ax.spines.values()]
-        for artist in [*sorted(picture, key=Artist.get_zorder), legend, self.message]:
+        for artist in [*sorted(picture, key=Artist.get_zorder), self.message]:
             artist.draw(renderer)
         self._last_frame = time.monotonic()
 
