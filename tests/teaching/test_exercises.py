@@ -55,6 +55,16 @@ def test_each_exercise_has_the_one_small_answer_that_other_solvers_find(sheet):
         assert width(equal, equal @ answers["alpha"], (0, C)) < 1e-7
 
 
+def test_a_soft_sheets_w_cannot_be_guessed():
+    sheet = cs.exercises(42, seed=0)
+    peers = [SVC(C=e.problem.C, kernel="linear").fit(e.problem.X, e.problem.y) for e in sheet]
+    weights = [peer.coef_.item() for peer in peers]
+    assert [float(each.answers["w"][0]) for each in sheet] == pytest.approx(weights, abs=1e-2)
+    counts = np.unique(np.abs(weights).round(2), return_counts=True)[1]
+    assert len(counts) == 7
+    assert counts.max() < len(sheet) / 3
+
+
 def points(exercises):
     return [str(sorted(np.c_[e.problem.X, e.problem.signs].tolist())) for e in exercises]
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from types import MappingProxyType
@@ -18,11 +19,11 @@ import numpy as np
 from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.problem.kernels.functions import Linear, Polynomial, parameters_as_given
 from convexsvm.problem.svm import HardSVM, SoftSVM, form_of
-from convexsvm.teaching.exact import as_fraction, exact_data, over_one_denominator
+from convexsvm.teaching.exact import as_fraction, as_fractions, exact_data, over_one_denominator
 from convexsvm.teaching.exercises.examiner import Examiner
 from convexsvm.teaching.exercises.optima import Tolerance
 from convexsvm.teaching.exercises.slips import DUAL_HALF, HALF, RARE, slips_in
-from convexsvm.teaching.rational import rational
+from convexsvm.teaching.rational import ActiveSet, rational
 
 ASKED = {
     "hard": ("w", "b", "alpha"),
@@ -33,8 +34,16 @@ ASKED = {
 """What each kind of exercise asks for."""
 
 _LARGEST = 36  # For a numerator, and for the denominator of all the entries of one answer.
-# The pairs of C and 2/w for which `_soft` can be even, in such fractions.
-_SOFT = [("1/2", 3), ("3/4", 3), ("5/6", 3), ("5/4", 3), ("3/5", 5), ("1/2", 6)]
+# For each 2/w, the pairs of C and Σyᵢxᵢ with which `_soft` can be even, in such fractions.
+_SOFT = {
+    "3/2": [("3/4", "2"), ("3", "1/2"), ("4", "1/2")],
+    "5/2": [("3/5", "3/2"), ("4/5", "3/2"), ("6/5", "1")],
+    "3": [("3/4", "1"), ("5/6", "1"), ("7/9", "1"), ("5/4", "1")],
+    "7/2": [("5/7", "3/2")],
+    "9/2": [("7/9", "1")],
+    "5": [("3/5", "1")],
+    "6": [("1/2", "1"), ("5/9", "1")],
+}
 _CLEARLY = Tolerance(0.012, decimals=True)  # An answer further off is wrong even when rounded.
 _MOST_ROWS, _MOST_FEATURES = 20, 5
 _TRIES = 40
@@ -142,16 +151,37 @@ def _points_of(problem: SVM) -> frozenset[Any]:
 
 def at_random(kind: str, generator: Generator, taken: set[Any]) -> Iterator[Exercise]:
     """Even exercises, whose points are not among those `taken`, to which it adds them."""
+    verdicts: dict[Any, bool] = {}
     while True:
         problem = _DRAW[kind](generator)
         if problem is None or (points := _points_of(problem)) in taken:
             continue
-        exercise, unique = _solved(problem)
-        suits = unique and exercise.kind == kind
-        if suits and all(itertools.starmap(_is_small, exercise.answers.items())):
+        if (shape := _shape_of(problem)) not in verdicts:
+            verdicts[shape] = _suits(problem, kind)
+        if verdicts[shape]:
             taken.add(points)
-            if _is_even(exercise):
-                yield exercise
+            yield _solved(problem)[0]
+
+
+def _shape_of(problem: SVM) -> tuple[Any, ...]:
+    """All that the dual sees of a problem, which its mirror images share."""
+    form = form_of(problem)
+    K, signs = problem.kernel(problem.X, problem.X), np.outer(form.y, form.y)
+    order = np.lexsort(np.sort(K * signs, axis=0))
+    return (form.costs[0], *K[order][:, order].flat, *signs[order[0], order])
+
+
+def _suits(problem: SVM, kind: str) -> bool:
+    """Whether it has just one answer, in small fractions, and is even."""
+    if kind == "kernel":  # Most have long multipliers, which a few pivots show at little cost.
+        method = ActiveSet(exact_data(problem), np.zeros(problem.n_samples, object))
+        with suppress(NotSeparableError):
+            method.run()
+        if not _is_small("alpha", as_fractions(method.alpha)):
+            return False
+    exercise, unique = _solved(problem)
+    small = all(itertools.starmap(_is_small, exercise.answers.items()))
+    return unique and exercise.kind == kind and small and _is_even(exercise)
 
 
 def _points(generator: Generator, n: int, d: int, least: int, most: int) -> Any:
@@ -172,18 +202,22 @@ def _soft(generator: Generator) -> SVM | None:
     """Five points on a line: in each class one on the margin and one short of it, and one beyond.
 
     If the first two lie g apart, then w = 2/g. Their multipliers are below C if 2/g < C·Σyᵢxᵢ, with
-    the sum over all four. Halving C changes w if that fails at C/2.
+    the sum over all four. Halving C changes w if that fails at C/2. Only three whole g allow this
+    in small fractions, so the points may lie at halves too.
     """
-    written, gap = _SOFT[generator.integers(len(_SOFT))]
-    C = Fraction(written)
-    short = generator.integers(1, gap + 4, size=2)
-    beyond, side = generator.integers(1, 6), generator.choice([-1, 1])
-    x = np.array([0, short[0], gap - short[1], gap, gap + beyond if side > 0 else -beyond])
+    written = generator.choice(list(_SOFT))
+    gap, C, total = map(Fraction, [written, *generator.choice(_SOFT[written])])
+
+    def length(most: Fraction | int) -> Fraction:
+        return Fraction(int(generator.integers(int(most * gap.denominator))) + 1, gap.denominator)
+
+    short, side = length(2 * gap - total), int(generator.choice([-1, 1]))
+    x = np.array([0, short, short + total - gap, gap, (side > 0) * gap + side * length(5)])
     y = np.array([-1, -1, 1, 1, side])
-    if len(set(x)) < 5 or not 2 < C * gap * int(y[:4] @ x[:4]) < 4:
+    if len(set(x)) < 5:
         return None
-    shift = generator.choice([*range(-gap - 7, -gap), *range(1, 8)])  # So that b matters.
-    x = generator.choice([-1, 1]) * (x + shift)
+    shift = length(7) if generator.integers(2) else -gap - length(7)  # So that b matters.
+    x = int(generator.choice([-1, 1])) * (x + shift)
     return posed(np.sort(x), y[np.argsort(x)], C=C)
 
 

@@ -136,7 +136,7 @@ def exercises(
 ) -> Exercises:
     """Set pencil-and-paper problems, no two of which have the same points.
 
-    Each has four or five points with whole coordinates, and just one answer, in small fractions.
+    Each has four or five points at whole or half numbers, and just one answer, in small fractions.
     Every typical slip changes that answer, and costs the same on all exercises of one kind.
 
     Args:
