@@ -34,6 +34,8 @@ _SPELLINGS = [
     (r", ?(?:dtype=[\w.]+|shape=\([\d, ]*\))", ""),
     (r"\b(?:np\.|numpy\.|math\.)|\b(?:array|matrix|tensor|u?int\d+|float\d*)(?=\()", ""),
     (r"fraction\((-?\d+), ?(\d+)\)", r"(\1/\2)"),
+    (r"\\(?:left|right)|(?<=\d)\.\.\.(?![\d.])", ""),  # The dots are those of 0.666...
+    (r"\\[dt]?frac ?(\d)(\d)", r"(\1/\2)"),
     (r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}", r"((\1)/(\2))"),
     (r"(?<=[])}>])\.$", ""),  # A sentence's full stop.
     (r"^(?:'|\$?[\w\\*]* ?[=≈])|(?<=[])])(?:\^?t|')$|\$", ""),  # A name, or a transpose.
@@ -95,16 +97,16 @@ def numbers_in(answer: Any, count: int | None, symbols: Symbols | None = None) -
 def typed_numbers(text: str, count: int | None, symbols: Symbols | None = None) -> list[float]:
     """The numbers in the text, of which there should be `count`, if that is known.
 
-    "0,5" is two numbers or one, and so is "1 1/2". The count decides.
+    "0,5" is two numbers or one, and so are "1 1/2" and "5/9 C". The count decides.
     """
     if len(text) > (longest := max(_LONGEST, _LONGEST_ENTRY * (count or 0))):
         raise InputError(f"It has more than {longest:,} characters.")
     plain = _in_one_spelling(text)
     with_decimal_commas = re.sub(r"(?<=\d),(?=\d)", ".", plain)
     with_mixed_numbers = re.sub(r"(?<![\d./])(\d+) (\d+)/(\d+)(?![\d./])", _mixed, plain)
-    readings = [
-        _numbers(each, symbols or {}) for each in (plain, with_decimal_commas, with_mixed_numbers)
-    ]
+    with_multiples = re.sub(r"(?<=[\d)]) (?=c\b)", "*", plain)
+    spellings = plain, with_decimal_commas, with_mixed_numbers, with_multiples
+    readings = [_numbers(each, symbols or {}) for each in spellings]
     readable = [reading for reading in readings if reading is not None]
     if not readable:
         raise InputError(f"{quoted(text)} is not a number such as 2/3, or a list such as (1, 0.5).")

@@ -298,7 +298,8 @@ def _block_latex(block: Block) -> str:
     if isinstance(block, Heading):
         return f"\\subsection*{{{as_latex_text(block.text)}}}"
     if isinstance(block, Paragraph):
-        return _inline(block.text, as_latex_text, _formula_latex)
+        leads_on = block.text.endswith(":")  # It stays on the page of what it introduces.
+        return _inline(block.text, as_latex_text, _formula_latex) + r"\par\nopagebreak" * leads_on
     if isinstance(block, Formulas):
         return _two_columns(0.12, [(words, f"${formula}$") for words, formula in block.lines])
     if not block.header:
