@@ -292,6 +292,7 @@ MANY = "5,6,a\n7,8,b\n" * 5
         (numbered(lambda i: f"1/{i % 3 + 1}/2024,1,{i % 2}"), "Day and month", {"dates": "dmy"}),
         ("x;y\n1,234;a\n5;b\n", "1234 with decimal='.' and 1.234 with", {"decimal": ","}),
         ("x;y\n1.234;a\n5;b\n", "Line 2 has '1.234'", {"decimal": "."}),
+        ("x\ty\n1.234\ta\n500\tb\n", "Line 2 has '1.234'", {"decimal": ","}),
         ("2019,2020,kind\n" + MANY, "could be a header or a row", {"header": True}),
         ("2019,2020,kind\n" + MANY[:24], "could be a header or a row", {"header": True}),
         ("x,y\n-,a\n-,b\n-,a\n1,b\n2,a\n", "Line 2 has '-'", {"categorical": "x"}),
@@ -405,10 +406,33 @@ def test_a_test_file_of_one_column():
         data = read(text, like=training, **options)
         assert (data.X.tolist(), data.y) == ([[0.5], [2]], None)
     assert read("7,0\n2,1\n", like=training).y.tolist() == [0, 1]
-    assert read("1.200\n", like=training).X.tolist() == [[1.2]]
+    assert read("1.200\n", like=training).X.tolist() == [[1200]]
+    assert read("1.25\n", like=training).X.tolist() == [[1.25]]
     for text, message in ("0,5\n2,0\n", "could be one number"), ('x\n1\n""\n2\n', "line 3"):
         with pytest.raises(cs.InputError, match=message):
             read(text, like=training)
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        ("$1,334.30", 1334.3),
+        ("1.822,5 €", 1822.5),
+        ("2 Jan 1970", 1),
+        ("6:00 PM", 0.75),
+        ("New York", 1),
+    ],
+)
+@pytest.mark.parametrize("header", ["", "x\n"])
+def test_a_lone_cell_is_not_split_at_its_spaces_or_commas(cell, value, header):
+    data = read(f"{header}{cell}\n{cell}\n", like=read(f"x\ty\n{cell}\ta\n{cell}\tb\n"))
+    assert (data.X.tolist(), data.y) == ([[value], [value]], None)
+
+
+def test_two_cells_are_not_joined_into_one_number_or_time():
+    assert read("u v\n5 100\n6 200\n", task="one_class").X.tolist() == [[5, 100], [6, 200]]
+    text = "06:00:00,1\n18:00:00,2\n"
+    assert read(text, like=read(text)).y.tolist() == [1, 2]
 
 
 def test_a_row_that_repeats_numeric_names_is_not_skipped_silently():

@@ -255,6 +255,8 @@ def test_the_order_of_day_and_month_is_never_guessed_and_then_is_remembered():
         (["10.15.17", "10.14.16", "11.13.20"], "dates or version numbers"),
         (["2021.1.2", "2021.2.3", "2022.3.1"], "dates or version numbers"),
         ([f"2024-03-01 06:{n} EST" for n in range(10, 22)], "a form that is not understood"),
+        ([f"{110 + n}/{70 + n}" for n in range(12)], "a form that is not understood"),
+        (["1.5", "2.5", "none"], "Line 4 has 'none'"),
         ([f"${n}.5M" for n in range(12)], "a form that is not understood"),
     ],
     ids=lambda value: value[-1],
@@ -280,6 +282,13 @@ def test_one_infinite_cell_costs_neither_its_column_nor_its_row(cell):
     with pytest.raises(cs.InputError) as caught:
         read(text)
     assert read(text, **caught.value.remedy).X.tolist() == [[1, 5], [2, 6], [3, 7]]
+
+
+def test_dates_in_the_last_column_are_not_advised_away():
+    text = "x,y,day\n" + "".join(f"{n % 3},{n % 2},2024-03-{n + 1:02}\n" for n in range(20))
+    with pytest.raises(cs.InputError, match="like dates") as caught:
+        read(text)
+    assert read(text, **caught.value.remedy).X[1].tolist() == [1, MARCH_1 + 1]
 
 
 def test_no_remedy_is_proposed_that_leaves_one_class():

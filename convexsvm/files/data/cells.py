@@ -257,6 +257,10 @@ def find_decimal(
     """The decimal mark that these cells show, each with its line, or else training's."""
     if request.decimal is not None:
         return request.decimal
+    # Spreadsheets that write 1.234 for a thousand and more do not put commas between cells.
+    may_group = delimiter == ";" or (
+        delimiter in ("\t", "|") and (request.like is None or request.like.decimal == ",")
+    )
     votes = Counter[str]()
     doubt = None
     for line, cell in cells:
@@ -264,7 +268,7 @@ def find_decimal(
             point, comma = _amount(cell, "."), _amount(cell, ",")
             if (point is None) != (comma is None):
                 votes["." if point else ","] += 1
-            elif point and comma and ("," in cell or delimiter == ";" or is_currency(point.unit)):
+            elif point and comma and ("," in cell or may_group or is_currency(point.unit)):
                 doubt = doubt if doubt or point == comma else (line, cell, point, comma)
             if votes.total() >= 50:
                 break
@@ -275,7 +279,7 @@ def find_decimal(
         line, cell, point, comma = doubt
         likelier = "," if "," in cell and delimiter != "," else "."
         if is_currency(point.unit):  # Money seldom has three decimals.
-            likelier = "." if "," in cell else ","
+            likelier = "." if "," in cell or point.unit in "$£¥" else ","
         raise FileFaultError(
             f"Line {line} has {quoted(cell)}, which is {point.value:.15g} with "
             f"{request.option('decimal', '.')} and {comma.value:.15g} with "

@@ -262,8 +262,8 @@ def _stray_cells(column: Column, stray: list[bool], found: list[Quantity | None]
             )
             return column.useless(finding, advice)
         finding += advice
-    # A cell such as <5 says something, so it is not to be thrown away. #DIV/0! is Excel's.
-    says_something = any(re.search(r"\d", each) and not each.startswith("#") for each in strays)
+    # <5 and "none" say something, so they are not to be thrown away. #DIV/0! is Excel's.
+    says_something = any(re.match(r"(?!#).*\d|(none|nil|zero)$", each) for each in strays)
     return FileFaultError(
         finding, **({} if are_many or says_something else {"na_values": (*strays,)})
     )
@@ -281,4 +281,6 @@ def _check_unit(column: Column, trained: str) -> None:
 
 
 def _kind(unit: str) -> str:
-    return {"": "plain numbers", DAYS: "dates"}.get(unit, f"numbers in {quoted(unit)}")
+    return {"": "plain numbers", DAYS: "dates", TIME: "times"}.get(
+        unit, f"numbers in {quoted(unit)}"
+    )

@@ -22,9 +22,8 @@ from convexsvm.numerics.arrays import Indices, Mask, Matrix
 _IDENTIFIER = re.compile(
     r"(?i:(^|[\W_])(id|index|row(\W?n[a-z]+)?|row_names?|key|no|nr))\W*$|[a-z]I[dD]$|^Unnamed: \d"
 )
-_MEASURE = re.compile(
-    r"\d{4}-\d\d-\d\d |\d\d?\W+\w+\W+\d{4}\b(?!-)|\d+:\d\d|[$€£¥]\d|\d+\.\d+ ?[^\d.]+$"
-)
+# The start of a date, a time, an amount or a measurement such as 120/80.
+_MEASURE = re.compile(r"\d{4}-\d\d-\d\d|\d\d? \w+ \d{4}\b|\d+[/:°.']|[$€£¥]")
 _COMMON_MARKERS = (-99, -999, -9999, -99999, 999, 9999, 99999)
 
 
@@ -148,12 +147,14 @@ class Column:
         if self.declared == "categories" or n < 10 or 2 * len(values) <= n:
             return
         example = f"such as {quoted(values[0])} on line {self.lines[np.argmin(self.gaps)]}"
-        if all(map(_MEASURE.match, values[:20])):
+        n_spaces = np.median([value.count(" ") for value in values])
+        if n_spaces < 6 and all(map(_MEASURE.match, values[:20])):
             raise FileFaultError(
-                f"The {self.title} holds dates or amounts in a form that is not understood, "
-                f"{example}. Write them as 2024-03-01T06:00+01:00 or as plain numbers."
+                f"The {self.title} holds dates or numbers in a form that is not understood, "
+                f"{example}. Write them as 2024-03-01T06:00+01:00, or one number to a column. If "
+                f"they only name the rows, use {self.request.option('ignore', self.name)}."
             )
-        if np.median([value.count(" ") for value in values]) >= 3:
+        if n_spaces >= 3:
             raise self.useless(
                 f"The {self.title} holds free text, {example}. Free text must first be turned "
                 "into features, as scikit-learn's TfidfVectorizer does."

@@ -112,12 +112,13 @@ def _question_classes(labels: Column, keys: list[Any], rival: ColumnName | None)
     sizes = np.bincount(positions, counts)
     n, k = len(labels.lines), len(sizes)
     thin = k > 10 and (k > n / 2 or (k > 2 * math.sqrt(n) and np.median(sizes) < 10))
-    is_word = [unit_of(cell) in (None, DAYS, TIME) for cell in text.values]
-    is_measured = 4 * counts[is_word].sum() <= n
     if thin or (k > min(10, max(2, n / 2)) and any(type(c) is float and c % 1 for c in keys)):
         verdict, advice = "like row identifiers", "Name"
         remedy: Remedy = {"ignore": (labels.name,)}
-        if is_measured:
+        units = list(map(unit_of, text.values))
+        if units[0] in (DAYS, TIME) and labels.request.label is None:  # They make a good feature.
+            verdict, remedy = "like dates", {"label": -2}
+        elif 4 * counts[[unit is None for unit in units]].sum() <= n:
             verdict, remedy = "continuous", {"task": "regression"}
             advice = f"To predict numbers, use {option('task', 'regression')}. Or name"
         raise FileFaultError(

@@ -15,8 +15,18 @@ from pandas.tseries.api import guess_datetime_format
 
 from convexsvm.common.display import counted
 from convexsvm.errors import InputError
-from convexsvm.files.data.cells import TIME, find_decimal, is_number, key, number, unit_of
+from convexsvm.files.data.cells import (
+    TIME,
+    find_decimal,
+    is_value,
+    key,
+    marker_test,
+    name_key,
+    number,
+    unit_of,
+)
 from convexsvm.files.data.heading import Heading, find_heading, is_remark, records, without_remarks
+from convexsvm.files.data.layout import feature_places
 from convexsvm.files.data.request import Request, quoted
 from convexsvm.files.data.source import lines_in, start_of_line
 from convexsvm.files.data.table import Roles, Rows, Table
@@ -62,12 +72,14 @@ def first_lines(lines: Iterable[str]) -> list[str]:
 def _find_delimiter(head: list[str], request: Request) -> str:
     """The delimiter that `csv.Sniffer` finds, from as high a row as it can."""
     rows = [line for line in head if line.strip() and not is_remark(line)]
-    if _is_one_column(rows, request):
-        return ";"
+    is_one_column = _is_one_column(rows, request)
     # Quotes, what they hold, and spaces that only pad the cells would spoil its counts.
     text = re.sub("[\"']", "", _QUOTED.sub("q", "\n".join(rows)))
     rows = [" ".join(filter(None, row.split(" "))) for row in text.split("\n")]
     trained = request.remembered("delimiter") or ""
+    if is_one_column:  # Training's mark brings its decimal mark with it.
+        unused = (trained if request.remembered("decimal") else "") + ",;\t|"
+        return next((mark for mark in unused if mark not in text), ";")
     for top in [*range(10), len(rows) // 2, -1]:  # It cannot see past a title or a ragged row.
         marks = _possible_delimiters("\n".join(rows[top:]), request) + trained.strip(",")
         sample = "\n".join(rows[top:][:10])
@@ -101,28 +113,41 @@ def _sniff(sample: str, marks: str, preferred: str) -> str:
     return sniffer.sniff(sample, marks).delimiter
 
 
-def _is_one_column(lines: list[str], request: Request) -> bool:
-    """Whether these are numbers such as 2,5, where one feature and no labels would do."""
-    like = request.like
-    could_be = request.task == "one_class" if like is None else like.n_features == 1
-    if not could_be or request.decimal == "." or not lines:
+def _is_one_column(rows: list[str], request: Request) -> bool:
+    """Whether each row is a cell such as 2,5 or 1 Mar 2024, where one feature alone would do."""
+    like, cells = request.like, [row.strip('" ') for row in rows]
+    places = feature_places(like) if like else []
+    could_be = (len(places) or like.n_features) == 1 if like else request.task == "one_class"
+    if not rows or not could_be:
         return False
-    if like is None:
-        named = "," not in lines[0] and not is_number(lines[0])
+    if like and places:
+        named = like.header and name_key(cells[0]) == name_key(like.columns[places[0]])
+        unit = dict(like.units).get(places[0], "")
+        if categories := dict(like.categories).get(places[0]):
+            return named or set(map(key, cells)) <= set(map(key, categories))
     else:
-        named = key(lines[0].strip('"')) in map(key, like.feature_names or ())
-    rows = lines[named:]
-    commas = ["," in row for row in rows]
-    if not any(commas) or any(number(row, ",") is None for row in rows):
+        named = "," not in cells[0] and not is_value(cells[0])
+        unit = (unit_of(cells[-1]) or "") if is_value(cells[-1]) else ""
+    is_marker = marker_test(request)
+    cells = [cell for cell in cells[named:] if not is_marker(cell)]
+    if any(unit_of(cell) != unit for cell in cells):
         return False
-    if request.decimal == "," or not all(commas) or (like and (named or len(like.columns) == 1)):
+    if (named and places) or '"' in rows[-1]:
+        return True
+    if unit:
+        return not (like and like.delimiter == "," and "," in rows[-1])
+    if any(" " in cell for cell in cells):  # 5 100 is more likely two cells.
+        return False
+    had_one = like and len(like.columns) == 1
+    if had_one or request.decimal == "," or not all("," in cell for cell in cells):
         return True
     known = {*like.classes, *(like.class_values or ())} if like else set()
-    ends = {row.partition(",")[2].strip() for row in rows}
-    if not named and (like is None or all({end, number(end, ".")} & known for end in ends)):
+    ends = {cell.partition(",")[2] for cell in cells}
+    are_labels = like is None or all({end, number(end, ".")} & known for end in ends)
+    if not cells or request.decimal == "." or (are_labels and not named):
         return False
     raise InputError(
-        f"{quoted(rows[0])} could be one number, or two cells. Use "
+        f"{quoted(cells[0])} could be one number, or two cells. Use "
         f"{request.option('decimal', ',')} for the first, and {request.option('delimiter', ',')} "
         "for the second."
     )
@@ -172,7 +197,7 @@ def _may_have_decimal_commas(text: bytes, delimiter: str, request: Request) -> b
         return True
     if delimiter == ",":
         return b'"' in text and re.search(rb'"[^",\n]*+,\d', text[: 2**22]) is not None
-    return b"," in text or (delimiter == ";" and b"." in text)
+    return b"," in text or (delimiter != " " and b"." in text)
 
 
 def read_columns(
@@ -216,7 +241,7 @@ def read_columns(
     dated = {
         place: form
         for place in worded - as_text
-        if _ISO_DATE.match(firsts[place]) and (form := guess_datetime_format(firsts[place]))
+        if _ISO_DATE.match(cell := str(firsts[place])) and (form := guess_datetime_format(cell))
     }
     # Categories are quicker, but unless one is a word, pandas respells them: 07 as 7, TRUE as True.
     types = dict.fromkeys(firsts, np.dtype(object)) | dict.fromkeys(worded - set(dated), "category")
