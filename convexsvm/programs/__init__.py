@@ -8,8 +8,7 @@ Read the first two files first. The others keep everything else out of them.
     conditioning.py    the change of variables under which the package solves them
     readings.py        the way back, from a solved program to a classifier
     formulation.py     the table of forms, and the building of a `cvxpy.Problem`
-    simplify.py        the removal of factors of 1 and terms of 0 from a program for the user
-    bounds.py          a guard against the wrong bounds that CVXPY can derive for HiGHS
+    rewriting.py       the removal of factors of 1, and a guard against wrong bounds for HiGHS
     catalogue.py       which problems each form can take
     solver_data.py     what a solver gets from CVXPY, and whether two forms give it the same
     mps.py             a program as a file for other solvers

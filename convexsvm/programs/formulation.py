@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 
 import cvxpy as cp
 
 from convexsvm.common.text_file import Destination, written
 from convexsvm.problem.objective.losses import Hinge
 from convexsvm.programs import hard, readings, soft, variants
-from convexsvm.programs.bounds import unbounded
 from convexsvm.programs.mps import mps_text
-from convexsvm.programs.simplify import simplified
+from convexsvm.programs.rewriting import simplified, unbounded
 from convexsvm.programs.workspace import Program, Workspace
 
 
@@ -44,48 +43,31 @@ class Formulation:
         return written(mps_text(self.form, self.program, self.constraints), path)
 
 
-class _Form(NamedTuple):
-    """A program, beside the way back from its solution."""
-
-    write: Callable[[Workspace], Program]
-    read: Callable[[Workspace, Mapping[str, Any]], readings.Reading]
-
-
 _HARD = {
-    "max_margin": _Form(hard.max_margin, readings.from_max_margin),
-    "min_norm": _Form(hard.min_norm, readings.from_primal),
-    "alpha": _Form(hard.alpha, readings.from_primal),
-    "dual": _Form(hard.dual, readings.from_dual),
-    "hulls": _Form(hard.hulls, readings.from_hulls),
+    "max_margin": hard.max_margin,
+    "min_norm": hard.min_norm,
+    "alpha": hard.alpha,
+    "dual": hard.dual,
+    "hulls": hard.hulls,
 }
-_HARD_WITHOUT_INTERCEPT = _HARD | {
-    "hulls": _Form(variants.hulls_without_intercept, readings.from_hulls),
+_HARD_WITHOUT_INTERCEPT = _HARD | {"hulls": variants.hulls_without_intercept}
+_SOFT = {"slack": soft.slack, "hinge": soft.hinge, "alpha": soft.alpha, "dual": soft.dual}
+_GENERAL = _SOFT | {"slack": variants.general_slack, "dual": variants.general_dual}
+_READINGS = {  # The other forms are read as primal ones.
+    "max_margin": readings.from_max_margin,
+    "dual": readings.from_dual,
+    "hulls": readings.from_hulls,
 }
-_SOFT = {
-    "slack": _Form(soft.slack, readings.from_primal),
-    "hinge": _Form(soft.hinge, readings.from_primal),
-    "alpha": _Form(soft.alpha, readings.from_primal),
-    "dual": _Form(soft.dual, readings.from_dual),
-}
-_GENERAL = _SOFT | {
-    "slack": _Form(variants.general_slack, readings.from_primal),
-    "dual": _Form(variants.general_dual, readings.from_dual),
-}
-
-
-def _form_of(space: Workspace) -> _Form:
-    posed = space.posed
-    if posed.hard:
-        table = _HARD if posed.intercept else _HARD_WITHOUT_INTERCEPT
-    else:
-        table = _SOFT if type(posed.loss) is Hinge else _GENERAL
-    return table[space.form]
 
 
 def write(space: Workspace) -> Formulation:
     """Build the workspace's form, with the user's constraints after its own."""
     posed = space.posed
-    program = _form_of(space).write(space)
+    if posed.hard:
+        table = _HARD if posed.intercept else _HARD_WITHOUT_INTERCEPT
+    else:
+        table = _SOFT if type(posed.loss) is Hinge else _GENERAL
+    program = table[space.form](space)
     if space.form != "dual":
         program = variants.with_prices(space, program)
     objective, constraints = program
@@ -128,7 +110,7 @@ def with_affine_rows(space: Workspace, formulation: Formulation) -> Formulation:
 
 def read(space: Workspace, formulation: Formulation) -> readings.Reading:
     """The classifier and multipliers of a form that `write` has built and a solver has solved."""
-    return _form_of(space).read(space, formulation.constraints)
+    return _READINGS.get(space.form, readings.from_primal)(space, formulation.constraints)
 
 
 def for_display(program: Program) -> Program:

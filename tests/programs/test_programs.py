@@ -12,7 +12,7 @@ import convexsvm as cs
 from convexsvm.problem.objective.losses import LOSSES
 from convexsvm.problem.svm import form_of
 from convexsvm.programs.catalogue import forms_for
-from convexsvm.programs.simplify import simplified
+from convexsvm.programs.rewriting import simplified
 
 B = cs.SoftSVM(*SET_B, C=1)
 

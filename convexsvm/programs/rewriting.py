@@ -1,7 +1,11 @@
-"""Removing factors of 1 and terms of 0 from a CVXPY expression.
+"""Two rewritings of a CVXPY expression that keep its value.
 
 CVXPY keeps every operation as it was written, so a general formula prints as `1.0 * x + 0.0` when
-λ is 1 and there is no intercept. Removing them here keeps such cases out of the formulas.
+λ is 1 and there is no intercept. `simplified` keeps such cases out of the formulas.
+
+For a solver that takes bounds, such as HiGHS, CVXPY bounds each max(0, ·) by interval arithmetic. A
+matrix times a free variable then gives 0·∞. That causes a warning, and can cause bounds that make
+w = 0 "optimal". `unbounded` prevents it.
 """
 
 from typing import Any
@@ -11,6 +15,8 @@ import numpy as np
 from cvxpy.atoms.affine.add_expr import AddExpression
 from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression
 from cvxpy.atoms.affine.unary_operators import NegExpression
+
+from convexsvm.numerics.arrays import Floats
 
 
 def simplified(node: Any) -> Any:
@@ -56,3 +62,23 @@ def _is_all(node: Any, number: float) -> bool:
     if node.variables() or node.parameters():
         return False
     return isinstance(node.value, np.ndarray | float) and bool(np.all(node.value == number))
+
+
+class _Data(cp.Constant):  # type: ignore[misc]
+    """A constant that tells interval arithmetic nothing."""
+
+    def get_bounds(self) -> tuple[Floats, Floats]:
+        return np.broadcast_to(-np.inf, self.shape), np.broadcast_to(np.inf, self.shape)
+
+
+def unbounded(node: Any) -> Any:
+    """An equal objective, constraint or expression, whose matrix products have no bounds."""
+    if not node.args:
+        return node
+    is_product = type(node) is MulExpression
+    return node.copy(
+        [
+            _Data(each.value) if is_product and isinstance(each, cp.Constant) else unbounded(each)
+            for each in node.args
+        ]
+    )
