@@ -105,11 +105,13 @@ class Board:
         if len(set(self.signs)) < 2:
             what = "is only one class" if len(self.signs) else "are no points"
             return Outcome(f"There {what}, so there is nothing to separate. Add both ● and ▲.")
-        seconds = _SECONDS_IN_A_DRAG if self.dragging else _SECONDS_AT_REST
+        seconds, options = _SECONDS_AT_REST, Options(time_limit=_SECONDS_AT_REST)
+        if self.dragging:  # On a narrow margin, the digits that are not shown take most time.
+            seconds, options = _SECONDS_IN_A_DRAG, Options(time_limit=_SECONDS_IN_A_DRAG, tol=1e-6)
         try:
-            solution = solve_quietly(self.problem(), Options(time_limit=seconds))
+            solution = solve_quietly(self.problem(), options)
             if solution.status != "optimal" and solution.time > seconds + 1:  # It had to compile.
-                solution = solve_quietly(self.problem(), Options(time_limit=seconds))
+                solution = solve_quietly(self.problem(), options)
         except NotSeparableError as error:
             return Outcome(
                 "Not separable. A weighted mean of the ringed ● equals one of the ringed ▲"
