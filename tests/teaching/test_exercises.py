@@ -118,6 +118,16 @@ def test_the_sheet_compiles_to_a_page_for_each_exercise(sheet, tmp_path):
     assert b"(12 pages" in log.replace(b"\n", b"")
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="It needs pdflatex.")
+def test_long_answers_stay_on_the_keys_page(tmp_path):
+    X = np.random.default_rng(1).integers(-9, 9, (20, 5)) / 2
+    cs.exercises(1, points=cs.SoftSVM(X, np.resize([-1, 1], 20), C=1)).save(tmp_path)
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "key.tex"]
+    log = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout
+    assert b"Overfull" not in log
+
+
 def row_of(exercise, /, write=str, name="Ada", **changes):
     cells = {
         name: f"[{'; '.join(map(write, np.ravel(value)))}]"

@@ -241,13 +241,13 @@ def _question_sheet(exercises: Sequence[Exercise]) -> list[Block]:
 
 
 def _worked_key(exercises: Sequence[Exercise], seed: int | None) -> list[Block]:
-    """A table of all the answers, and then each exercise with its working."""
-    rows = [(str(each.number), each.kind, "; ".join(_answers(each))) for each in exercises]
-    blocks: list[Block] = [Heading("Answers"), Table("rll", ("exercise", "kind", "answers"), rows)]
+    """A list of all the answers, and then each exercise with its working."""
+    rows = [(f"{each.number}, {each.kind}", ",  ".join(_answers(each))) for each in exercises]
+    blocks: list[Block] = [Heading("Answers"), Formulas(rows)]
     if seed is not None:
         blocks.insert(1, Paragraph(f"The seed is {seed}. Whoever knows it can print this key."))
     for exercise in exercises:
-        answers = Paragraph(f"The answers: {'; '.join(_answers(exercise))}.")
+        answers = Paragraph(f"The answers: ${'$; $'.join(_answers(exercise))}$.")
         problem = exercise.problem
         solved = problem if exercise.kind == "inseparable" else rational(problem)
         working = blocks_of(solved, "textbook", rows=_ALL, terms=_ALL)
@@ -258,7 +258,7 @@ def _worked_key(exercises: Sequence[Exercise], seed: int | None) -> list[Block]:
 def _answers(exercise: Exercise) -> list[str]:
     symbols = {"alpha": "a", "slack": "ξ", "witness": "u"}
     return [
-        f"${symbols.get(name, name)} = {_written(answer)}$"
+        f"{symbols.get(name, name)} = {_written(answer)}"
         for name, answer in exercise.answers.items()
     ]
 
