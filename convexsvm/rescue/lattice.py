@@ -41,6 +41,7 @@ _WIDEST_RANGE = 1e3  # Beside the range that would be the same for all rows.
 _LARGEST_CHANGE = 1e-4  # In a coefficient, relatively.
 _MOST_FLOPS = 2e9
 _MOST_KERNEL_ENTRIES = 1e6
+_MOST_MEASURED = 1e7  # Kernel entries in a pass with more digits.
 _MOST_REDUCED = 60  # Basis vectors.
 
 
@@ -62,6 +63,8 @@ def refine_and_round(
 def best_rounding(form: Form, verdict: Verdict, tol: float) -> Verdict:
     """The verdict on a nearby model with the same zeros, if that is better than the given one."""
     support = np.flatnonzero(verdict.classifier.coefficients)
+    if not form.linear and _MOST_KERNEL_ENTRIES < form.n * len(support) <= _MOST_MEASURED:
+        support = support[verdict.multipliers[support] < form.costs[support]]  # Only these move.
     entries = form.n * (len(support) + form.n_free) + len(form.affine) * form.d
     small = entries * (len(support) + 1) <= _MOST_FLOPS
     small = small and (form.linear or entries <= _MOST_KERNEL_ENTRIES)
@@ -121,8 +124,8 @@ def _nearest_model(
     if not np.linalg.norm(weights * changes) <= _ROUNDINGS * (roundings + 1) < np.inf:
         return None
     theta = verdict.classifier.theta
-    columns = np.flatnonzero(theta)
     free = np.flatnonzero(verdict.classifier.free)
+    columns = np.append(support, len(theta) - form.n_free + free)
     if len(columns) == 0:
         return None
     if form.linear:

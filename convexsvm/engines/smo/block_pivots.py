@@ -56,15 +56,14 @@ _LARGEST_BLOCK = 9000  # If it is the only one. Conjugate gradients then take tw
 _QUICK_BLOCK = 4500  # With more rows, several blocks are tried first.
 _BLOCK = 3500  # If there are several.
 _SMALL_BLOCK = 384  # For a K that is nearly diagonal:
-_DOMINANCE = 4  # one whose rows add up to less than this many times their diagonal entries.
-_ROWS_TRIED = 16
+_DOMINANCE = 3  # one in which the rest of a row adds up to less than so many diagonal entries.
 _PANEL = 384
 _GROWTH = 1.15  # A factor with more rows than this for each of its variables is made anew.
 _FACTOR_BYTES = 2.1 * _GROWTH**2  # For each entry of its block.
 _FOR_BOTH = 0.9  # The share of the memory for the factors and for K,
 _FOR_BLOCKS = 0.35  # and for the factors if there are several.
 _RIDGE = 8  # Roundings of the diagonal, so that a block can be factorised.
-_SAMPLED = 200  # Rows, to choose the feature on which they are split.
+_SAMPLED = 200  # Rows, to test for that, and to choose the feature on which to split.
 
 
 class System(Protocol):
@@ -143,10 +142,11 @@ class Stored:
 
 
 def is_nearly_diagonal(dual: KernelDual, gram: Gram) -> bool:
-    """Whether, in some rows of K, the other entries add up to little beside the diagonal one."""
-    rows = dual.rows[:: 1 + len(dual) // _ROWS_TRIED]
-    sizes = gram.sums(rows, dual.rows, np.ones(len(dual)))[1]
-    return bool(sizes.sum() < _DOMINANCE * gram.block(rows, rows).trace())
+    """Whether, by a sample, the rest of a row of K adds up to little beside its diagonal entry."""
+    rows = np.random.default_rng(0).permutation(dual.rows)[:_SAMPLED]
+    sizes = np.abs(gram.block(rows, rows))
+    rest = (sizes.sum() - sizes.trace()) * len(dual) / len(rows)
+    return bool(rest < _DOMINANCE * sizes.trace())
 
 
 def most_in_one_block(run: Run) -> int:

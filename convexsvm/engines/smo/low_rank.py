@@ -43,6 +43,7 @@ _FLOPS_PER_ENTRY = 15  # Of L, and for each of its columns, in the whole of step
 _OVERHEAD = 45  # The rest of that step costs as much as so many more columns.
 _RANK_GROWTH = 1.4  # Between two tests.
 _LEAST_RANK = 24
+_WIDE = 30  # With more features the tests are dear and seldom pass, so they come later.
 
 # Tuning: the certificate checks whatever comes of these.
 _MOST_STEPS = 60
@@ -77,8 +78,8 @@ class RankWatch:
 
     def takes_over(self, flops: float) -> bool:
         """Add to the work that has been spent, and tell whether SMO should stop."""
-        self._spent += flops
         dual = self._dual
+        self._spent += flops / max(1, dual.form.d / _WIDE)
         rank = math.sqrt(self._spent / _SHARE_SPENT / _FLOPS_PER_ENTRY / len(dual)) - _OVERHEAD
         if self.factor is None and rank >= self._next_rank:
             points = dual.form.points
