@@ -33,6 +33,7 @@ from convexsvm.files.data.table import Roles, Rows, Table
 from convexsvm.numerics.arrays import Indices
 
 _DELIMITERS = ",;\t| "
+_NO_DIGITS = str.maketrans("", "", "0123456789.")  # They would only slow the sniffer.
 _QUOTED = re.compile(r'(?<![^\s,;|])"(?:[^"]|"")*+"')
 _TOTAL = re.compile(r"\W*(grand total|totals?|sum)\b\W*?(?=[,;|\t ])", re.IGNORECASE)
 _ISO_DATE = re.compile(r"\d{4}-(0\d|1[0-2])-\d\d([T ][-+:.\dZ]+)?$")
@@ -82,7 +83,7 @@ def _find_delimiter(head: list[str], request: Request) -> str:
         return next((mark for mark in unused if mark not in text), ";")
     for top in [*range(10), len(rows) // 2, -1]:  # It cannot see past a title or a ragged row.
         marks = _possible_delimiters("\n".join(rows[top:]), request) + trained.strip(",")
-        sample = "\n".join(rows[top:][:10])
+        sample = "\n".join(f"x{row.translate(_NO_DIGITS)}" for row in rows[top:][:10])
         with suppress(csv.Error):
             # If two marks would do, it takes the one that it is told to prefer.
             first, second = (_sniff(sample, marks, f"{trained}\t{s}") for s in (";|, ", " ,|;"))
@@ -234,8 +235,8 @@ def read_columns(
         )
 
     head = read(nrows=100, low_memory=False)
-    is_numeric = head.notna().any().to_numpy() & [each.kind in "iuf" for each in head.dtypes]
-    numeric = set(head.columns[is_numeric]) - as_text
+    numeric = {place for place, kind in head.dtypes.items() if kind.kind in "iuf"} - as_text
+    numeric -= {place for place in head.columns[head.iloc[0].isna()] if head[place].isna().all()}
     firsts = {place: next(iter(head[place].dropna()), None) for place in set(head) - numeric}
     worded = {place for place, cell in firsts.items() if isinstance(cell, str)}
     dated = {
