@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from types import MappingProxyType
@@ -19,11 +18,11 @@ import numpy as np
 from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.problem.kernels.functions import Linear, Polynomial, parameters_as_given
 from convexsvm.problem.svm import HardSVM, SoftSVM, form_of
-from convexsvm.teaching.exact import as_fraction, as_fractions, exact_data, over_one_denominator
+from convexsvm.teaching.exact import as_fraction, exact_data, over_one_denominator
 from convexsvm.teaching.exercises.examiner import Examiner
 from convexsvm.teaching.exercises.optima import Tolerance
 from convexsvm.teaching.exercises.slips import DUAL_HALF, HALF, RARE, slips_in
-from convexsvm.teaching.rational import ActiveSet, rational
+from convexsvm.teaching.rational import rational
 
 ASKED = {
     "hard": ("w", "b", "alpha"),
@@ -173,12 +172,6 @@ def _shape_of(problem: SVM) -> tuple[Any, ...]:
 
 def _suits(problem: SVM, kind: str) -> bool:
     """Whether it has just one answer, in small fractions, and is even."""
-    if kind == "kernel":  # Most have long multipliers, which a few pivots show at little cost.
-        method = ActiveSet(exact_data(problem), np.zeros(problem.n_samples, object))
-        with suppress(NotSeparableError):
-            method.run()
-        if not _is_small("alpha", as_fractions(method.alpha)):
-            return False
     exercise, unique = _solved(problem)
     small = all(itertools.starmap(_is_small, exercise.answers.items()))
     return unique and exercise.kind == kind and small and _is_even(exercise)
