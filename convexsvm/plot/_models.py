@@ -200,7 +200,7 @@ class _Spreader(Artist):
         halves = np.full(centres.shape, 6 * unit)
         for label in sorted(self.labels, key=lambda label: -len(label.get_text())):
             # Labels side by side need a wide space, or "a = 1" and "5: a" read as "a = 1 5".
-            half = Text.get_window_extent(label, renderer).size / 2 + unit * np.array([5, 1])
+            half = (Text.get_window_extent(label, renderer).size + unit * np.array([10, 2])) / 2
             offsets = np.vstack([directions * (half + gap * unit) for gap in range(7, 120, 8)])
             places = ax.transData.transform(label.xy) + offsets
             overlaps = np.maximum(halves + half - np.abs(places[:, None] - centres), 0)

@@ -481,7 +481,7 @@ def test_a_rational_solution_is_written_in_fractions(ax):
 def test_the_legend_counts_the_roles_as_the_explanation_does(solve, ax):
     # With w = (½, ½) and b = −2, the margins are 2, 1, −½, 0, 1 and 1.
     plot.boundary(solve(SIX), ax=ax)
-    assert "3 on the margin, 1 misclassified, 1 on the boundary" in cs.explain(solve(SIX)).text
+    assert "1 misclassified, 1 on the boundary, 3 on the margin" in cs.explain(solve(SIX)).text
     assert [entry for entry in legend(ax) if entry.endswith(")")] == [
         *("support, on the margin (2)", "on the margin, not support (1)"),
         *("misclassified (1)", "on the boundary (1)"),
