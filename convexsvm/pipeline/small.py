@@ -61,7 +61,7 @@ _MOST_WEIGHTS = 20_000_000  # In the w of all the members.
 
 _ENTRIES_PER_PIECE = 20_000  # Tuning: a thread is worth waking for rows with so many numbers.
 _MOST_PIECES = 16
-_NEAR = 1e-3  # Tuning: the relative gap within which the next engine starts where the last ended.
+_NEAR = 0.1  # Tuning: the relative gap within which the next engine starts where the last ended.
 
 _ENGINES = smo.ENGINE, newton.ENGINE, coordinate.ENGINE
 _SMO, _NEWTON, _SWEEPS = range(3)
