@@ -166,26 +166,27 @@ def solve_members(
     if form.linear and not found.w.size:
         return
     lengths = terms.starts[1:] - terms.starts[:-1]
-    for engine in _engines_for(form, terms, lengths):
-        most = _most_terms(engine, form, terms, run)
-        members = ((lengths <= most) & ~found.figures["certified"]).nonzero()[0]
+    certified = found.figures["certified"]
+    for turn, engine in enumerate(_engines_for(form, terms, lengths)):
+        members = ((lengths <= _most_terms(engine, form, terms, run)) & ~certified).nonzero()[0]
         if len(members) == 0:
             continue
-        prepare = (_by_smo, _by_newton, _by_sweeps)[engine]
-        solve = prepare(form, terms, found, lengths[members], run)
+        own_lengths = lengths[members].tolist()  # On a few numbers, Python is the quicker.
+        solve = (_by_smo, _by_newton, _by_sweeps)[engine](form, terms, found, own_lengths, run)
         if solve is None:
             continue
-        _forget_unless_near(terms, found, members)
+        if turn:
+            _forget_unless_near(terms, found, members)
         found.figures["engine"][members] = engine
-        task = partial(_solve_and_certify, solve, terms, found, int(lengths.max()), run, counter)
-        entries = int(lengths[members].sum()) * (8 + min(form.d, 100))
+        task = partial(_solve_and_certify, solve, terms, found, max(own_lengths), run, counter)
+        entries = sum(own_lengths) * (8 + min(form.d, 100))
         count = min(len(members) // terms.series, entries // _ENTRIES_PER_PIECE, _MOST_PIECES)
         if count > 1 and thread_count() > 1:  # A series stays in one piece.
             pieces = np.array_split(members.reshape(-1, terms.series), count)
             parallel_map(task, [piece.ravel() for piece in pieces])
         else:
             task(members)
-        if found.figures["certified"].all():
+        if np.count_nonzero(certified) == len(certified):
             return
         terms = terms._replace(series=1)  # Each of those that are left has a point of its own now.
 
@@ -204,7 +205,7 @@ def _solve_and_certify(
     while len(members) and not run.out_of_time():
         done = solve(members)
         polish_members(terms, found, members[:done], run.tol, workspace)
-        counter.add(int(found.figures["certified"][members[:done]].sum()))
+        counter.add(int(np.count_nonzero(found.figures["certified"][members[:done]])))
         members = members[done:]
 
 
@@ -220,15 +221,18 @@ def _most_terms(engine: int, form: Form, terms: Terms, run: Run) -> int:
     return _MOST_ENTRIES // form.d if terms.squared else _MOST_POINTS * terms_per_point
 
 
-def _by_smo(form: Form, terms: Terms, found: Iterates, lengths: Indices, run: Run) -> Solver | None:
+def _by_smo(
+    form: Form, terms: Terms, found: Iterates, lengths: list[int], run: Run
+) -> Solver | None:
     """SMO for members of these lengths, unless their kernel values take too much room or time."""
-    widths = lengths // form.terms_per_row
+    halves = form.terms_per_row
+    widths = [length // halves for length in lengths]
     source, places = kernel_source(form.points, form.defects, widths, run.memory, run.seconds_left)
     if source is None:
         return None
-    merged, width = terms._replace(points=places[terms.points]), int(widths.max())
+    merged, width = terms._replace(points=places[terms.points]), max(widths)
     steps = run.iterations_left
-    if _most_terms(_NEWTON, form, terms, run) >= lengths.max():
+    if _most_terms(_NEWTON, form, terms, run) >= max(lengths):
         steps = min(steps, _STEPS_BEFORE_NEWTON + width)
 
     def solve(members: Indices) -> int:
@@ -241,7 +245,7 @@ def _by_smo(form: Form, terms: Terms, found: Iterates, lengths: Indices, run: Ru
     return solve
 
 
-def _by_newton(form: Form, terms: Terms, found: Iterates, lengths: Indices, run: Run) -> Solver:
+def _by_newton(form: Form, terms: Terms, found: Iterates, lengths: list[int], run: Run) -> Solver:
     """Newton's method for linear members."""
     X, row_lengths = to_dense(form.X), form.lengths
 
@@ -253,7 +257,7 @@ def _by_newton(form: Form, terms: Terms, found: Iterates, lengths: Indices, run:
     return solve
 
 
-def _by_sweeps(form: Form, terms: Terms, found: Iterates, lengths: Indices, run: Run) -> Solver:
+def _by_sweeps(form: Form, terms: Terms, found: Iterates, lengths: list[int], run: Run) -> Solver:
     """Coordinate descent for linear members, one at a call."""
     problem = *flat_rows(form.X), form.lengths, terms, found
     wanted = math.sqrt(run.tol / coordinate.SPARE) if terms.squared else run.tol / 10

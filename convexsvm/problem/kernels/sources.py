@@ -37,7 +37,7 @@ _ROWS_AT_ONCE = 64  # It must be even.
 
 
 def kernel_source(
-    points: Points, defects: KernelDefects, widths: Indices, memory: float, seconds: float
+    points: Points, defects: KernelDefects, widths: list[int], memory: float, seconds: float
 ) -> tuple[KernelSource | None, Indices]:
     """The source for members with so many points each, and each point's number in it.
 
@@ -49,13 +49,13 @@ def kernel_source(
     if isinstance(kernel, Precomputed):
         return _stored(points.X, points.lengths, 0.0, 0.0), points.landmarks[originals]
     if stored is None and (source := _from_points(points)):
-        if int(widths.max()) ** 2 * points.X.shape[1] <= _MOST_PRODUCTS:
+        if max(widths) ** 2 * points.X.shape[1] <= _MOST_PRODUCTS:
             return source, originals
         if not points.linear:  # On so wide rows, the error bars of BLAS's values are too long.
             return None, originals
     if stored is None:
         n = int(originals.max()) + 1
-        if 16.0 * n * n > memory or 8 * int(widths @ widths) < n * n:
+        if 16.0 * n * n > memory or 8 * int(np.dot(widths, widths)) < n * n:
             return None, originals
         try:
             stored = whole_matrix(points, time.time() + seconds / 2)
