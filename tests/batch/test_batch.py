@@ -211,9 +211,7 @@ def test_the_time_limit_stops_the_computing_of_a_kernel_matrix():
     problem = cs.SoftSVM(X, labels == 1, C=1, kernel=kernel)
     form = problem._form
     computed.clear()
-    source, _ = sources.kernel_source(
-        form.points, form.defects, np.array([len(X)]), 1e9, seconds=-1.0
-    )
+    source, _ = sources.kernel_source(form.points, form.defects, [len(X)], 1e9, seconds=-1.0)
     assert source is None
     assert not computed
 
