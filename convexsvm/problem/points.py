@@ -91,11 +91,7 @@ class Points:
     @cached_property
     def filled_columns(self) -> Indices | None:
         """The columns that have an entry, if most of many have none, as after hashing."""
-        if (
-            not self.linear
-            or is_dense(self.X)
-            or self.X.shape[1] < max(_MANY_COLUMNS, self.X.nnz / 4)
-        ):
+        if not self.linear or is_dense(self.X) or self.X.shape[1] < max(_MANY_COLUMNS, self.X.nnz):
             return None
         columns = used_columns(self.X)
         return columns if 2 * len(columns) < self.X.shape[1] else None
