@@ -45,7 +45,6 @@ class Task(ABC, Generic[Answer, Judged]):
         engines: Those to try, in order.
         start: Where the first begins, or None to leave that to it.
         run: The limits of the solve.
-        rescues: Those to try, in order.
         most_runs: How often one engine may run.
     """
 
@@ -53,7 +52,6 @@ class Task(ABC, Generic[Answer, Judged]):
     engines: list[Engine]
     start: Any
     run: Run
-    rescues: Sequence[Rescue] = ()
     most_runs = _MOST_RUNS
 
     @abstractmethod
@@ -68,6 +66,10 @@ class Task(ABC, Generic[Answer, Judged]):
         """A point that has been judged, as the engines take it."""
         return verdict
 
+    def rescues(self) -> Sequence[Rescue]:
+        """Those to try, in order."""
+        return ()
+
 
 def drive(task: Task[Answer, Judged]) -> Attempt[Answer, Judged]:
     """Run engines until an answer is certified, a limit is reached or no engine is left."""
@@ -75,7 +77,7 @@ def drive(task: Task[Answer, Judged]) -> Attempt[Answer, Judged]:
     for turn, engine in enumerate(task.engines, start=1):
         own = run_engine(task, engine, best)
         best = _better(own, best)
-        for rescue in task.rescues:
+        for rescue in task.rescues():
             is_due = turn == len(task.engines) or not rescue.last_resort
             if is_due and not is_over(best, task.run):
                 best = _better(_rescued(rescue, best if rescue.last_resort else own), best)

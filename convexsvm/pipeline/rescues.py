@@ -43,15 +43,16 @@ class RescuedTask(BinaryTask):
         original: Form,
     ) -> None:
         super().__init__(form, engines, start, options, run)
-        self.rescues = [Rescue(self._round_better)]
         by_default = options.form is None and options.solver is None  # A named one is not replaced.
-        if by_default and interior_point.ENGINE.refusal(form, run) is None:
-            self.rescues.append(Rescue(self._use_more_bits, last_resort=True))
-            if interior_point.is_quick(form):
-                self.most_runs = _MOST_RUNS_IF_SMALL
+        self._may_use_more_bits = by_default and interior_point.ENGINE.refusal(form, run) is None
+        if self._may_use_more_bits and interior_point.is_quick(form):
+            self.most_runs = _MOST_RUNS_IF_SMALL
         self._fewest_errors: Verdict | None = None
         self._no_solution = NoSolutionCheck(original, run)
         self._no_solution.before_any_engine()
+
+    def rescues(self) -> list[Rescue]:
+        return [Rescue(self._round_better), Rescue(self._use_more_bits, last_resort=True)]
 
     def _round_better(self, attempt: BinaryAttempt) -> BinaryAttempt:
         if not self.refines(attempt.engine, attempt.candidate):
@@ -59,10 +60,11 @@ class RescuedTask(BinaryTask):
         return replace(attempt, verdict=best_rounding(self.form, attempt.verdict, self.run.tol))
 
     def _use_more_bits(self, best: BinaryAttempt) -> BinaryAttempt:
-        if not interior_point.can_improve(self.form, best.verdict, self.run):
+        form, run = self.form, self.run
+        if not (self._may_use_more_bits and interior_point.can_improve(form, best.verdict, run)):
             return best
         attempt = run_engine(self, interior_point.ENGINE, best)
-        return attempt if is_over(attempt, self.run) else self._round_better(attempt)
+        return attempt if is_over(attempt, run) else self._round_better(attempt)
 
     def certify(self, engine: Engine, candidate: Candidate) -> tuple[Verdict, int]:
         self._no_solution.after_engine(candidate)

@@ -87,6 +87,8 @@ def constant_without_loss(form: Form) -> Candidate | None:
         return None
     if form.least_free[form.q != 0].any():  # The objective can be negative.
         return None
+    if form.plain_margins and form.loss.value(np.zeros(1)).any():  # Every margin would be 0.
+        return None
     counted = form.costs > 0
     low, high = (sign * form.goals[counted & (form.y == sign)] for sign in (1, -1))
     offset = float(low.max() + high.min()) / 2 if form.regression and form.intercept else 0.0

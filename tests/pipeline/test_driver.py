@@ -1,5 +1,6 @@
 """What the driver does for every kind of problem when an engine falls short."""
 
+import gc
 from dataclasses import replace
 
 import dask.array as da
@@ -12,6 +13,7 @@ from convexsvm.engines import selection
 from convexsvm.engines.base import Candidate, Engine
 from convexsvm.pipeline import rescues
 from convexsvm.problem.classifier import Classifier
+from convexsvm.problem.points import Points
 
 X, Y = np.array([[0.0], [1], [3], [4]]), np.array([0, 0, 1, 1])
 
@@ -88,3 +90,33 @@ def test_a_longer_limit_is_advised_only_while_the_solve_gains(
     monkeypatch.setattr(selection, "plan", lambda *given: engines)
     with pytest.warns(cs.ConvergenceWarning, match=advice):
         assert cs.solve(cs.SoftSVM(X, Y, C=1)).status == status
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda X, y: cs.solve(cs.SoftSVM(X, y, C=1)),
+        lambda X, y: cs.solve(cs.SoftSVM(X, y, C=1, kernel=cs.RBF(1))),
+        lambda X, y: cs.solve(cs.SoftSVM(X, y, C=1, loss="logistic")),
+        lambda X, y: cs.solve(cs.RegressionSVM(X, 1.0 * y, kernel=cs.RBF(1))),
+        lambda X, y: cs.ConvexSVC().fit(X, y + (X[:, 1] > 1)),
+        lambda X, y: cs.ConvexLinearSVC().fit(X, y),
+        lambda X, y: cs.ConvexGridSearchCV(cs.ConvexSVC(), {"C": [1, 2]}, cv=2).fit(X, y),
+    ],
+)
+def test_the_rows_are_freed_without_the_garbage_collector(work, as_if_large):
+    rows = np.random.default_rng(0).normal(size=(80, 3))
+    labels = (rows[:, 0] > 0).astype(int)
+
+    def held():
+        return sum(type(each) is Points for each in gc.get_objects())
+
+    work(rows, labels)  # Compiling makes cycles of its own.
+    gc.collect()
+    gc.disable()
+    try:
+        before = held()
+        work(rows, labels)
+        assert held() == before
+    finally:
+        gc.enable()
