@@ -33,10 +33,8 @@ class ConvexGridSearchCV(GridSearchCV):  # type: ignore[misc]
     Its kernel matrix is computed once for all the values of C, nu and epsilon, and each of those
     starts from the last. Any other estimator is searched too, with only the first of these gains.
 
-    Args:
-        n_jobs: How many joblib workers there are. By default the SVMs use the threads that BLAS is
-            allowed, and all else is done in turn.
-        verbose: Above 0, show a bar on standard error.
+    With the default `n_jobs`, the SVMs use the threads that BLAS is allowed, and all else is done
+    in turn. A `verbose` above 0 shows a bar on standard error.
 
     Attributes:
         cv_results_: As in `GridSearchCV`. Fits that are made together share their time equally.
