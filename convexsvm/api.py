@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from convexsvm.common import checks
 from convexsvm.common.progress import gap_reporter
-from convexsvm.engines.subgradient.engine import Subgradient
+from convexsvm.engines.subgradient import Subgradient
 from convexsvm.errors import ConvergenceWarning, InputError
 from convexsvm.multiclass.problem import (
     CrammerSinger,
@@ -22,11 +22,11 @@ from convexsvm.multiclass.stages import solve_multiclass
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.restating import solve_binary
+from convexsvm.pipeline.shortcoming import shortcoming
+from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.convention import Convention, checked_convention
 from convexsvm.problem.svm import Problem, blocks_of, form_of, refuse_conditional_kernel
 from convexsvm.programs import catalogue
-from convexsvm.solution.result import Solution
-from convexsvm.solution.shortcoming import shortcoming
 
 if TYPE_CHECKING:
     from convexsvm.programs.formulation import Formulation

@@ -17,10 +17,10 @@ from convexsvm.api import solve
 from convexsvm.common import checks
 from convexsvm.errors import ConvergenceWarning, InputError, NotSeparableError
 from convexsvm.numerics.arrays import Floats, to_dense
+from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.inputs import as_distributions, smoothed
-from convexsvm.problem.objective.losses import Logistic
+from convexsvm.problem.losses import Logistic
 from convexsvm.problem.svm import HardSVM, KernelLike, SoftSVM, form_of
-from convexsvm.solution.result import Solution
 
 __all__ = [
     "Bracket",

@@ -29,6 +29,7 @@ from convexsvm.certificate.free_variables import completed
 from convexsvm.certificate.margins import measure
 from convexsvm.common import checks
 from convexsvm.errors import InputError
+from convexsvm.kernels.functions import RBF, Polynomial
 from convexsvm.multiclass.problem import CrammerSinger
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import (
@@ -42,9 +43,8 @@ from convexsvm.numerics.arrays import (
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
 from convexsvm.problem.form import Form
-from convexsvm.problem.kernels.functions import RBF, Polynomial
-from convexsvm.problem.objective.losses import Loss, SquaredHinge
-from convexsvm.problem.objective.penalties import ElasticNet
+from convexsvm.problem.losses import Loss, SquaredHinge
+from convexsvm.problem.penalties import ElasticNet
 from convexsvm.problem.svm import KernelLike, Problem, SoftSVM, form_of
 
 _LIBSVM = (SVC, NuSVC, SVR, NuSVR, OneClassSVM)

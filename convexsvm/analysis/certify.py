@@ -12,17 +12,17 @@ from convexsvm.certificate.dual_set import DualSet
 from convexsvm.certificate.free_variables import completed
 from convexsvm.certificate.gap import Certificate
 from convexsvm.common import checks
+from convexsvm.engines.polish import in_higher_precision, unpolished
 from convexsvm.errors import InputError
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
+from convexsvm.pipeline.solution import verdict_of
 from convexsvm.problem.form import Form
 from convexsvm.problem.inputs import shifted
 from convexsvm.problem.points import Points
 from convexsvm.problem.svm import Problem, form_of
-from convexsvm.refine.polish import in_higher_precision, unpolished
-from convexsvm.solution.result import verdict_of
 
 # Tuning:
 _NEARLY_FEASIBLE = 1e-3  # The share of an α that may have to move, for it to be used.

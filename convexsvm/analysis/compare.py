@@ -25,23 +25,22 @@ from convexsvm.certificate.margins import measure
 from convexsvm.common import checks, tables
 from convexsvm.common.latex import as_latex_text
 from convexsvm.common.text_file import Destination, written
-from convexsvm.engines import cvxpy_backend
+from convexsvm.engines import cvxpy_backend, subgradient
 from convexsvm.engines.base import BinaryAttempt, ProgramReport
-from convexsvm.engines.subgradient import engine as subgradient
+from convexsvm.engines.refinement import certify
+from convexsvm.engines.weightless import with_stand_ins
 from convexsvm.errors import InputError
 from convexsvm.multiclass import stages as multiclass_stages
 from convexsvm.multiclass.problem import CrammerSinger, CrammerSingerForm
 from convexsvm.multiclass.solution import CrammerSingerSolution
 from convexsvm.numerics.threads import using_threads
+from convexsvm.pipeline.notes import NEAR, OwnAnswer
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.restating import solve_binary
+from convexsvm.pipeline.solution import Solution, judged_form
+from convexsvm.pipeline.status import is_success
 from convexsvm.problem.svm import Problem, form_of
 from convexsvm.programs import catalogue
-from convexsvm.refine.refinement import certify
-from convexsvm.refine.weightless import with_stand_ins
-from convexsvm.solution.notes import NEAR, OwnAnswer
-from convexsvm.solution.result import Solution, judged_form
-from convexsvm.solution.status import is_success
 
 _LONGEST_WARM_UP = 20.0  # Seconds. Beside a longer run, loading code hardly matters.
 _Method = tuple[str, str | None]

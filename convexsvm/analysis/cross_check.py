@@ -19,18 +19,18 @@ from convexsvm.certificate.gap_terms import kernel_square
 from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.margins import measure
 from convexsvm.common.tables import html_facts
-from convexsvm.engines.subgradient.engine import Subgradient
+from convexsvm.engines.subgradient import Subgradient
 from convexsvm.errors import InputError
 from convexsvm.multiclass.solution import CrammerSingerSolution
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Mask, is_dense, squared_row_norms
 from convexsvm.numerics.threads import using_threads
+from convexsvm.pipeline.notes import loss_at_zero
 from convexsvm.pipeline.options import Options
+from convexsvm.pipeline.solution import Solution, judged_form, verdict_of
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.objective.losses import weighted
+from convexsvm.problem.losses import weighted
 from convexsvm.problem.svm import form_of
-from convexsvm.solution.notes import loss_at_zero
-from convexsvm.solution.result import Solution, judged_form, verdict_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,12 +27,12 @@ from convexsvm.common.tables import html_facts
 from convexsvm.errors import ConvergenceWarning, InputError
 from convexsvm.numerics.arrays import Floats, Indices, read_only
 from convexsvm.pipeline.options import Options
+from convexsvm.pipeline.shortcoming import summary
+from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.family import RegressionSVM
-from convexsvm.problem.objective.loss_properties import describe_loss, measurable_loss
-from convexsvm.problem.objective.losses import weighted
+from convexsvm.problem.loss_properties import describe_loss, measurable_loss
+from convexsvm.problem.losses import weighted
 from convexsvm.problem.svm import HardSVM, Penalised, SoftSVM, form_of, margin_form_of
-from convexsvm.solution.result import Solution
-from convexsvm.solution.shortcoming import summary
 
 
 @dataclass(frozen=True)

@@ -19,18 +19,18 @@ from convexsvm.api import solve_quietly
 from convexsvm.certificate.judge import Verdict
 from convexsvm.common.progress import Counter
 from convexsvm.engines.base import Candidate, Run
+from convexsvm.engines.polish import polish
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Mask
 from convexsvm.numerics.duplicates import DistinctRows
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
+from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.objective.losses import Hinge
+from convexsvm.problem.losses import Hinge
 from convexsvm.problem.svm import Penalised, SoftSVM, form_of, refuse_conditional_kernel, restated
-from convexsvm.refine.polish import polish
 from convexsvm.rescue.lattice import refine_and_round
-from convexsvm.solution.result import Solution
 
 PathStatus = Literal["complete", "inaccurate", "time_limit"]
 

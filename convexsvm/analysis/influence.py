@@ -27,6 +27,7 @@ from convexsvm.batch.solutions import Solutions
 from convexsvm.common import checks, voting
 from convexsvm.common.tables import html_table, text_table
 from convexsvm.errors import InputError
+from convexsvm.kernels.functions import Precomputed
 from convexsvm.numerics.arrays import (
     Floats,
     Indices,
@@ -36,9 +37,8 @@ from convexsvm.numerics.arrays import (
     to_dense,
     with_constant,
 )
-from convexsvm.problem.kernels.functions import Precomputed
+from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.svm import form_of
-from convexsvm.solution.result import Solution
 
 # Tuning:
 _TRIED_PER_ROW = 3  # The estimates can misjudge the order, so more rows are tried than reported.

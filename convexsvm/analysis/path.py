@@ -31,15 +31,14 @@ from convexsvm.common.parallel import run_tasks, worker_count
 from convexsvm.common.progress import counting
 from convexsvm.common.tables import html_table, text_table
 from convexsvm.errors import ConvergenceWarning, InputError
+from convexsvm.kernels.sharing import sharing_kernel
 from convexsvm.numerics.arrays import Floats, Indices, read_only
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
-from convexsvm.problem.kernels.sharing import sharing_kernel
-from convexsvm.problem.objective.penalties import NoPenalty
+from convexsvm.pipeline.solution import OnDemand, Solution
+from convexsvm.pipeline.status import is_success
+from convexsvm.problem.penalties import NoPenalty
 from convexsvm.problem.svm import Penalised, SoftSVM, form_of, restated
-from convexsvm.solution.on_demand import OnDemand
-from convexsvm.solution.result import Solution
-from convexsvm.solution.status import is_success
 
 _MOST_LINES = 30
 _MOST_ROWS_NAMED = 4

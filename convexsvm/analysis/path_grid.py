@@ -19,13 +19,13 @@ from convexsvm.common.progress import Counter
 from convexsvm.numerics.arrays import Floats, is_dense
 from convexsvm.numerics.products import weighted_sum
 from convexsvm.pipeline.options import Options
+from convexsvm.pipeline.solution import Solution
+from convexsvm.pipeline.status import is_success
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.family import RegressionSVM
 from convexsvm.problem.form import Form
-from convexsvm.problem.objective.losses import weighted
+from convexsvm.problem.losses import weighted
 from convexsvm.problem.svm import Penalised, form_of, restated
-from convexsvm.solution.result import Solution
-from convexsvm.solution.status import is_success
 
 # Tuning: these only place the ends of a grid.
 _NEARLY_TRIVIAL = 0.1  # The change in any margin, against the loss's own unit.

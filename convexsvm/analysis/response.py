@@ -35,13 +35,13 @@ from scipy import linalg, sparse
 from convexsvm.certificate.dual_set import DualSet
 from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.primal_point import room_of
-from convexsvm.engines.active_set.kernel_face import KernelKKT
-from convexsvm.engines.active_set.linear_face import LinearKKT
+from convexsvm.engines.kernel_face import KernelKKT
+from convexsvm.engines.linear_face import LinearKKT
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, squared_row_norms, to_dense
 from convexsvm.numerics.duplicates import first_copies
 from convexsvm.problem.form import Form
-from convexsvm.problem.objective.losses import is_ramp, weighted
+from convexsvm.problem.losses import is_ramp, weighted
 from convexsvm.problem.svm import refuse_conditional_kernel
 
 # Correctness: each is relative to a typical margin, or to the largest multiplier.

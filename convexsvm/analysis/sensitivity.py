@@ -26,15 +26,15 @@ from convexsvm.analysis.response import Linearised, Response
 from convexsvm.analysis.update import checked_form
 from convexsvm.common import checks
 from convexsvm.errors import InputError
+from convexsvm.kernels.functions import RBF, Kernel, Laplacian, Polynomial, Precomputed
+from convexsvm.kernels.gram import FunctionGram
 from convexsvm.numerics.arrays import Floats, Mask, Matrix, read_only, stack_rows, to_dense
-from convexsvm.numerics.interrupts import linprog
+from convexsvm.numerics.threads import linprog
+from convexsvm.pipeline.solution import Solution, verdict_of
 from convexsvm.problem.inputs import rows_to_score, shifted
-from convexsvm.problem.kernels.functions import RBF, Kernel, Laplacian, Polynomial, Precomputed
-from convexsvm.problem.kernels.gram import FunctionGram
-from convexsvm.problem.objective.losses import is_ramp
-from convexsvm.problem.objective.penalties import is_ridge
+from convexsvm.problem.losses import is_ramp
+from convexsvm.problem.penalties import is_ridge
 from convexsvm.problem.svm import Penalised
-from convexsvm.solution.result import Solution, verdict_of
 
 _PROBES = 3
 

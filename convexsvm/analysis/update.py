@@ -10,15 +10,15 @@ import numpy as np
 from convexsvm.api import solve
 from convexsvm.common import checks
 from convexsvm.errors import InputError
+from convexsvm.kernels.functions import Precomputed
+from convexsvm.kernels.semidefinite import as_given
 from convexsvm.numerics.arrays import Indices, Matrix, is_dense, stack_rows, take_rows, to_dense
+from convexsvm.pipeline.solution import Solution, verdict_of
 from convexsvm.pipeline.warm_start import Earlier
 from convexsvm.problem.family import OneClass
 from convexsvm.problem.form import Form
 from convexsvm.problem.inputs import rows_to_score
-from convexsvm.problem.kernels.functions import Precomputed
-from convexsvm.problem.kernels.semidefinite import as_given
 from convexsvm.problem.svm import Problem, form_of, with_feature_names
-from convexsvm.solution.result import Solution, verdict_of
 
 # A problem's arguments that do not depend on its rows. Each is also an attribute of it.
 _SETTINGS = ("C", "nu", "epsilon", "kernel", "loss", "penalty", "intercept")

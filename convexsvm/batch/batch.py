@@ -20,7 +20,7 @@ from convexsvm.numerics.jit import compiled
 from convexsvm.pipeline import small
 from convexsvm.problem.family import with_nu
 from convexsvm.problem.form import Form
-from convexsvm.problem.objective.penalties import UserPenalty
+from convexsvm.problem.penalties import UserPenalty
 from convexsvm.problem.svm import Penalised, Problem, SoftSVM, on_rows, relabelled, restated
 from convexsvm.problem.terms import Terms
 

@@ -16,8 +16,8 @@ from convexsvm.common.progress import SILENT, Counter
 from convexsvm.numerics.arrays import Floats, Indices, slices, sparse_rows, to_dense
 from convexsvm.numerics.jit import fused
 from convexsvm.pipeline.options import Options
+from convexsvm.pipeline.solution import Solution, verdict_of
 from convexsvm.problem.inputs import shifted
-from convexsvm.solution.result import Solution, verdict_of
 
 _MOST_KEPT = 4_000_000  # Tuning: kernel values.
 _MOST_DENSE = 200  # Tuning: up to so many pairs, BLAS is faster than skipping their zeros.

@@ -10,20 +10,19 @@ import numpy as np
 
 from convexsvm.batch.batch import Batch
 from convexsvm.engines.base import Run
+from convexsvm.kernels.functions import Precomputed
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, read_only, sparse_rows
 from convexsvm.pipeline import small
+from convexsvm.pipeline.build import build_solution
 from convexsvm.pipeline.options import Options
+from convexsvm.pipeline.shortcoming import shortcoming
+from convexsvm.pipeline.solution import OnDemand, Solution, absent, verdict_of, with_verdict
 from convexsvm.pipeline.stages import unstarted_solution
 from convexsvm.problem.form import Form
 from convexsvm.problem.inputs import shifted
-from convexsvm.problem.kernels.functions import Precomputed
 from convexsvm.problem.svm import Problem
 from convexsvm.problem.terms import Iterates
-from convexsvm.solution.build import build_solution
-from convexsvm.solution.on_demand import OnDemand, absent
-from convexsvm.solution.result import Solution, verdict_of, with_verdict
-from convexsvm.solution.shortcoming import shortcoming
 
 _NOT_STARTED = "the time ran out before its turn, so that its w is 0. Raise time_limit."
 

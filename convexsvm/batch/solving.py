@@ -23,16 +23,16 @@ from convexsvm.common.parallel import run_tasks, stays_in_process, worker_count
 from convexsvm.common.progress import SILENT, Counter
 from convexsvm.engines import selection
 from convexsvm.engines.base import Candidate
+from convexsvm.kernels.functions import Precomputed
+from convexsvm.kernels.sharing import sharing_kernel
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.numerics.jit import compiled
 from convexsvm.pipeline import small
 from convexsvm.pipeline.options import Options
+from convexsvm.pipeline.solution import Solution, verdict_of
 from convexsvm.pipeline.warm_start import Earlier, WarmStart
-from convexsvm.problem.kernels.functions import Precomputed
-from convexsvm.problem.kernels.sharing import sharing_kernel
 from convexsvm.problem.svm import Problem
 from convexsvm.problem.terms import Iterates, carry_over
-from convexsvm.solution.result import Solution, verdict_of
 
 # Tuning: members still start for so many seconds after the deadline, to get a rough model each.
 _GRACE = 0.2

@@ -18,13 +18,13 @@ from convexsvm.blocks import partitions
 from convexsvm.blocks.partitions import Delayed
 from convexsvm.common import checks
 from convexsvm.errors import InputError
+from convexsvm.kernels.functions import Kernel, Linear
 from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, slices, to_dense
 from convexsvm.numerics.exact_sums import Rationals, rationals
 from convexsvm.problem.form import Form
 from convexsvm.problem.inputs import proposed_centre, rounds_in, rows_to_score, shifted
-from convexsvm.problem.kernels.functions import Kernel, Linear
-from convexsvm.problem.objective.losses import Hinge, Logistic, Loss, SquaredHinge
-from convexsvm.problem.objective.penalties import L2, Penalty
+from convexsvm.problem.losses import Hinge, Logistic, Loss, SquaredHinge
+from convexsvm.problem.penalties import L2, Penalty
 from convexsvm.problem.points import Points
 
 Work = Callable[..., Any]

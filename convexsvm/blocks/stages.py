@@ -22,15 +22,14 @@ from convexsvm.errors import InputError
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.pipeline.driver import Task, drive
+from convexsvm.pipeline.notes import added_losses, margins_in_floats, notes_on, notes_on_rise
 from convexsvm.pipeline.options import Options
+from convexsvm.pipeline.solution import Details, RawResult, Solution, on_dask
+from convexsvm.pipeline.status import award_status
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.scorer import Scorer
 from convexsvm.problem.svm import Problem, blocks_of
-from convexsvm.solution.notes import added_losses, margins_in_floats, notes_on, notes_on_rise
-from convexsvm.solution.on_demand import on_dask
-from convexsvm.solution.result import Details, RawResult, Solution
-from convexsvm.solution.status import award_status
 
 
 def solve_on_dask(problem: Problem, options: Options, warm_start: object, run: Run) -> Solution:

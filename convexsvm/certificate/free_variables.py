@@ -14,10 +14,10 @@ import numpy as np
 from convexsvm.certificate.margins import Margins, measure
 from convexsvm.certificate.primal_point import room_of
 from convexsvm.numerics.arrays import EPS, Floats, Mask
-from convexsvm.numerics.interrupts import linprog
+from convexsvm.numerics.threads import linprog
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.objective.losses import is_ramp, weighted
+from convexsvm.problem.losses import is_ramp, weighted
 
 _BISECTIONS = 70  # Enough to narrow the first bracket to a rounding of the largest margin.
 

@@ -49,7 +49,7 @@ from convexsvm.numerics.arrays import Floats
 from convexsvm.numerics.duplicates import first_copies
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.objective.losses import Squared
+from convexsvm.problem.losses import Squared
 
 # Correctness: the violation that is allowed of a model with no certificate, which is not refined.
 _SOLVER_FEASIBILITY = 1e-6

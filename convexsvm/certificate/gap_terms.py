@@ -33,13 +33,7 @@ from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.objective.losses import (
-    SquaredHinge,
-    SquaredShortfall,
-    dual_terms,
-    is_ramp,
-    weighted,
-)
+from convexsvm.problem.losses import SquaredHinge, SquaredShortfall, dual_terms, is_ramp, weighted
 
 # Tuning: a term that the triangle inequality puts below this fraction of the objective is not
 # worth a pass over the kernel matrix.

@@ -12,10 +12,10 @@ from convexsvm.certificate.dual_point import DualPoint, feasible_dual
 from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.gap_terms import row_sums
 from convexsvm.certificate.margins import Margins, sharpen
+from convexsvm.kernels.monomials import Expansion
 from convexsvm.numerics.arrays import EPS, Floats, Indices
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.kernels.monomials import Expansion
 
 # Tuning: the rows that are not recomputed may take this share of the room that `tol` leaves.
 _SHARE_OF_QUICK_ROWS = 0.8

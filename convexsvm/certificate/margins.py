@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexsvm.certificate import rounding
+from convexsvm.kernels.functions import RBF, Polynomial, UserKernel
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import (
     EPS,
@@ -24,7 +25,6 @@ from convexsvm.numerics.exact_sums import Rationals, exact_combination, rational
 from convexsvm.numerics.threads import parallel_map
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.kernels.functions import RBF, Polynomial, UserKernel
 
 # Tuning: a tile of precise kernel values stays in the processor's cache.
 _PRECISE_ROWS = 128

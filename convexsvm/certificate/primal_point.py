@@ -8,7 +8,7 @@ given one, and the certificate's bounds then hold for both.
 - The user's constraints: floats can seldom meet an equality, or sit exactly on a boundary. The
   constraints that are nearly active, and hard margins near 1, are met in exact arithmetic.
 - The same with a kernel, whose values are not floats, so that no arithmetic is exact. An inequality
-  must hold by more than its rounding error, which refine/clearance.py sees to. An equality cannot,
+  must hold by more than its rounding error, which engines/polish.py sees to. An equality cannot,
   so a model that meets it is only shown to exist nearby.
 - A kernel that is semidefinite only where Σβ = 0: one coefficient moves until that holds.
 """
@@ -37,9 +37,9 @@ from convexsvm.numerics.arrays import (
 from convexsvm.numerics.duplicates import first_copies
 from convexsvm.numerics.exact_feasibility import Equations
 from convexsvm.numerics.exact_sums import Rationals, exact_combination, integer_rows
+from convexsvm.problem.affine import AffineRows
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.objective.affine import AffineRows
 
 # Correctness: a model may break a constraint by so many roundings of the constraint's terms, and by
 # more if its scores are large, up to the limit. Beyond that no nearby model stands in for it.

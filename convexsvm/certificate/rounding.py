@@ -17,8 +17,8 @@ Assumptions
        loss are the functions that they claim to be, and as accurate as ours.
     4. A precomputed or callable kernel is the matrix of floats that the user gives, made symmetric.
        That matrix, and a polynomial kernel's with coef0 < 0, is positive semidefinite.
-       problem/kernels/semidefinite.py tests this to within rounding.
-    5. A user's constraints are the float coefficients that problem/objective/lifting.py finds.
+       kernels/semidefinite.py tests this to within rounding.
+    5. A user's constraints are the float coefficients that problem/lifting.py finds.
     6. No row's cost is positive and yet below 10⁻³⁰⁰, no kernel's gamma is above 10²⁰, and no sum
        has over 2³⁶ terms.
 

@@ -9,9 +9,9 @@ import numpy as np
 from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.witness import local_features
 from convexsvm.numerics.arrays import Floats, Indices, dense_on_used_columns, read_only
-from convexsvm.numerics.interrupts import linprog
+from convexsvm.numerics.threads import linprog
 from convexsvm.problem.form import Form
-from convexsvm.problem.objective.losses import defines, is_ramp
+from convexsvm.problem.losses import defines, is_ramp
 
 WIDEST_BAND = 0.1  # However rough a solution is, a row further off is not on the margin.
 NOT_UNIQUE = (

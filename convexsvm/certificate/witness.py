@@ -24,13 +24,13 @@ from convexsvm.certificate.dual_set import (
     worth_moving,
 )
 from convexsvm.common.display import sample
+from convexsvm.kernels.functions import Polynomial, Precomputed
 from convexsvm.numerics import compensated, exact_feasibility
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, to_dense
 from convexsvm.numerics.exact_feasibility import Equations
 from convexsvm.numerics.exact_sums import exact_combination, integer_rows, rationals
 from convexsvm.problem.form import Form
 from convexsvm.problem.inputs import centre_exactly
-from convexsvm.problem.kernels.functions import Polynomial, Precomputed
 from convexsvm.problem.points import Points
 
 Exact = dict[int, Fraction]

@@ -17,7 +17,7 @@ from convexsvm.files.data.dataset import Dataset
 from convexsvm.files.data.request import printable
 from convexsvm.files.models.file_model import FileModel
 from convexsvm.numerics.arrays import Floats, Indices
-from convexsvm.solution.result import Solution
+from convexsvm.pipeline.solution import Solution
 
 _REMEDIES = {"Standardise the features": "--scale standard"}
 _MOST_CLASSES = 30  # In the table of recalls.

@@ -17,7 +17,7 @@ from convexsvm.files.data.cells import key, number
 from convexsvm.files.data.layout import Layout
 from convexsvm.files.data.request import listed, printable, quoted
 from convexsvm.numerics.arrays import Floats
-from convexsvm.problem.objective.penalties import ElasticNet, as_penalty
+from convexsvm.problem.penalties import ElasticNet, as_penalty
 from convexsvm.problem.svm import Problem, restated
 
 _DEFAULT_NU = 0.5

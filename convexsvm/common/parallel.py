@@ -8,8 +8,7 @@ from typing import TypeVar
 
 from convexsvm.common.progress import counting
 from convexsvm.errors import InputError
-from convexsvm.numerics.interrupts import Team
-from convexsvm.numerics.threads import parallel_map, thread_count, using_threads
+from convexsvm.numerics.threads import Team, parallel_map, thread_count, using_threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -27,7 +27,7 @@ from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.margins import Margins
 from convexsvm.numerics.arrays import Floats
-from convexsvm.numerics.interrupts import stop_if_interrupted
+from convexsvm.numerics.threads import stop_if_interrupted
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.programs.solver_data import SolverData

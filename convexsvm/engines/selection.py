@@ -21,15 +21,12 @@ The user knows `general_newton` as solver="newton" too.
 
 from __future__ import annotations
 
-from convexsvm.engines import cvxpy_backend
-from convexsvm.engines.active_set import engine as active_set
+from convexsvm.engines import active_set, coordinate, cvxpy_backend, subgradient
 from convexsvm.engines.base import Engine, Run
-from convexsvm.engines.coordinate import engine as coordinate
 from convexsvm.engines.general_newton import engine as general_newton
 from convexsvm.engines.newton import engine as newton
 from convexsvm.engines.smo import engine as smo
-from convexsvm.engines.subgradient import engine as subgradient
-from convexsvm.engines.subgradient.engine import Subgradient
+from convexsvm.engines.subgradient import Subgradient
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import is_dense, stored_entries
 from convexsvm.problem.form import Form

@@ -32,6 +32,8 @@ import numpy as np
 from convexsvm.certificate.dual_set import DualSet
 from convexsvm.certificate.primal_point import room_of
 from convexsvm.engines.base import Candidate, Run
+from convexsvm.kernels.combined_gram import CombinedGram, combine
+from convexsvm.kernels.gram import Gram
 from convexsvm.numerics.arrays import (
     Floats,
     Indices,
@@ -46,9 +48,7 @@ from convexsvm.numerics.arrays import (
 )
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import ExactGoals, Form, FreeVariables
-from convexsvm.problem.kernels.combined_gram import CombinedGram, combine
-from convexsvm.problem.kernels.gram import Gram
-from convexsvm.problem.objective.losses import Shortfall
+from convexsvm.problem.losses import Shortfall
 from convexsvm.problem.points import Points
 
 Result = TypeVar("Result", Candidate, Candidate | None)

@@ -43,14 +43,14 @@ from convexsvm.estimators.layout import Assignable, Machine, assigned, gather, g
 from convexsvm.estimators.objects import Objects
 from convexsvm.estimators.pickling import PickledWithoutRows
 from convexsvm.estimators.posing import Training
+from convexsvm.kernels.functions import Linear, Precomputed
 from convexsvm.multiclass.problem import CrammerSinger
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, read_only
 from convexsvm.pipeline.options import Options
+from convexsvm.pipeline.shortcoming import shortcoming, summary
+from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.inputs import shifted
-from convexsvm.problem.kernels.functions import Linear, Precomputed
 from convexsvm.problem.svm import Problem, form_of
-from convexsvm.solution.result import Solution
-from convexsvm.solution.shortcoming import shortcoming, summary
 
 USUAL_PASSES = 1000  # LIBLINEAR's max_iter.
 

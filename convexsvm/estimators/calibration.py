@@ -22,7 +22,7 @@ from convexsvm.estimators.posing import Training
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.numerics.jit import compiled
 from convexsvm.pipeline.options import Options
-from convexsvm.problem.objective.losses import Logistic
+from convexsvm.problem.losses import Logistic
 
 _FOLDS = 5
 _MOST_STEPS = 200  # Newton's method takes about ten.

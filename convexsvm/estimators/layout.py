@@ -12,6 +12,7 @@ from convexsvm.batch.batch import Batch
 from convexsvm.batch.solutions import Solutions
 from convexsvm.common import checks
 from convexsvm.errors import InputError, NoTrainingDataError
+from convexsvm.kernels.functions import Linear
 from convexsvm.multiclass.solution import MulticlassSolution
 from convexsvm.numerics.arrays import (
     Floats,
@@ -23,11 +24,10 @@ from convexsvm.numerics.arrays import (
     to_dense,
 )
 from convexsvm.numerics.jit import compiled
+from convexsvm.pipeline.solution import verdict_of
 from convexsvm.problem.inputs import shifted
-from convexsvm.problem.kernels.functions import Linear
-from convexsvm.problem.objective.losses import Logistic
+from convexsvm.problem.losses import Logistic
 from convexsvm.problem.scorer import Scorer
-from convexsvm.solution.result import verdict_of
 
 
 class Combinations(NamedTuple):

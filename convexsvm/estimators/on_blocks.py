@@ -21,13 +21,13 @@ from convexsvm.errors import InputError
 from convexsvm.estimators import calibration, settings
 from convexsvm.estimators.layout import Machine
 from convexsvm.numerics.arrays import Indices
-from convexsvm.problem.objective.loss_properties import trainable_loss
-from convexsvm.problem.objective.losses import Logistic
-from convexsvm.problem.objective.penalties import as_penalty
+from convexsvm.pipeline.shortcoming import shortcoming
+from convexsvm.pipeline.solution import Solution
+from convexsvm.problem.loss_properties import trainable_loss
+from convexsvm.problem.losses import Logistic
+from convexsvm.problem.penalties import as_penalty
 from convexsvm.problem.scorer import Scorer
 from convexsvm.problem.svm import SoftSVM, blocks_of
-from convexsvm.solution.result import Solution
-from convexsvm.solution.shortcoming import shortcoming
 
 
 def fit(model: Any, X: Any, y: Any, sample_weight: Any, constraint_data: Any) -> list[str | None]:

@@ -15,8 +15,8 @@ from convexsvm.estimators import posing
 from convexsvm.estimators.base import BaseSVM
 from convexsvm.estimators.posing import Training
 from convexsvm.numerics.arrays import Floats, Indices
+from convexsvm.pipeline.solution import zero_on_the_boundary
 from convexsvm.problem.family import OneClass
-from convexsvm.solution.result import zero_on_the_boundary
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

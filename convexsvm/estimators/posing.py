@@ -18,12 +18,12 @@ from convexsvm.errors import InputError
 from convexsvm.estimators import settings
 from convexsvm.estimators.objects import Objects, holds_numbers
 from convexsvm.estimators.raw_rows import pipeline_inputs, refuse_raw_rows
+from convexsvm.kernels.functions import Kernel, Linear, Precomputed
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, with_constant
+from convexsvm.problem.constraints import Variables, checked_data, rows_of
 from convexsvm.problem.family import RegressionSVM
 from convexsvm.problem.inputs import rows_to_score
-from convexsvm.problem.kernels.functions import Kernel, Linear, Precomputed
-from convexsvm.problem.objective.constraints import Variables, checked_data, rows_of
-from convexsvm.problem.objective.losses import Hinge, as_loss
+from convexsvm.problem.losses import Hinge, as_loss
 from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, form_of, with_feature_names
 
 _LINEAR = Linear()

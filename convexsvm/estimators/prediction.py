@@ -17,9 +17,9 @@ from convexsvm.common import checks, voting
 from convexsvm.errors import InputError
 from convexsvm.estimators import settings
 from convexsvm.estimators.objects import Objects, require_sequence
+from convexsvm.kernels.functions import Precomputed
 from convexsvm.numerics.arrays import Floats, Indices, slices
 from convexsvm.numerics.threads import using_threads
-from convexsvm.problem.kernels.functions import Precomputed
 from convexsvm.problem.scorer import Scorer
 
 # Tuning: a block has about so many scores, but enough rows to repay reading the model once more.

@@ -25,18 +25,11 @@ from sklearn.utils.validation import validate_data
 from convexsvm import errors
 from convexsvm.common import checks
 from convexsvm.errors import InputError
+from convexsvm.kernels.functions import RBF, Constant, Kernel, Laplacian, Polynomial, as_kernel
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, flat_rows, is_dense
 from convexsvm.numerics.jit import vectorised
-from convexsvm.problem.kernels.functions import (
-    RBF,
-    Constant,
-    Kernel,
-    Laplacian,
-    Polynomial,
-    as_kernel,
-)
-from convexsvm.problem.objective.losses import Loss
-from convexsvm.problem.objective.penalties import Penalty
+from convexsvm.problem.losses import Loss
+from convexsvm.problem.penalties import Penalty
 
 _WITH_GAMMA = ("rbf", "poly", "laplacian")
 

@@ -26,8 +26,8 @@ from convexsvm.estimators.search.folds import Outcome, Split, adopt_blank, with_
 from convexsvm.estimators.search.scoring import Scoring, wants_probabilities
 from convexsvm.estimators.search.trials import Trials, are_certified, ranks_of, splits_of
 from convexsvm.estimators.svc import ConvexSVC
+from convexsvm.kernels.functions import Linear
 from convexsvm.numerics.arrays import Floats, Indices, Matrix
-from convexsvm.problem.kernels.functions import Linear
 
 _FOLDS = 5
 _OF_AN_SVC = {each.name for each in fields(ConvexSVC) if each.init} - {"verbose"}

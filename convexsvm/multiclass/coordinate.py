@@ -22,7 +22,7 @@ Stopping rule
     Stop when the estimated relative gap is well below the tolerance. Give up if it stops halving.
 
 Source
-    That of engines/coordinate/engine.py, which treats two classes.
+    That of engines/coordinate.py, which treats two classes.
 
 Differs
     A simplex takes the place of the interval [0, cᵢ]. There are no conjugate gradients.

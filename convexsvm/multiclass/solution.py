@@ -22,11 +22,10 @@ from convexsvm.multiclass.problem import (
 )
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, read_only
+from convexsvm.pipeline.solution import HasDeferredFields, RawResult
+from convexsvm.pipeline.status import Status
 from convexsvm.problem.inputs import shifted
 from convexsvm.problem.scorer import Scorer
-from convexsvm.solution.on_demand import HasDeferredFields
-from convexsvm.solution.result import RawResult
-from convexsvm.solution.status import Status
 
 # A margin counts as 1 if this many roundings of each entry of Θ could make it so.
 _ROUNDINGS = 16

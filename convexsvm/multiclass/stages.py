@@ -14,6 +14,7 @@ from convexsvm.certificate.gap import Certificate, without_bounds
 from convexsvm.engines import cvxpy_backend
 from convexsvm.engines.base import Attempt, Engine, ProgramReport, Run
 from convexsvm.errors import InputError
+from convexsvm.kernels.functions import Linear
 from convexsvm.multiclass import coordinate, crammer_singer, softmax
 from convexsvm.multiclass.certificate import certify, within_rows
 from convexsvm.multiclass.problem import (
@@ -34,13 +35,11 @@ from convexsvm.multiclass.solution import (
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, read_only, stored_entries
 from convexsvm.pipeline.driver import Task, drive
+from convexsvm.pipeline.notes import OwnAnswer
 from convexsvm.pipeline.options import Options
-from convexsvm.problem.kernels.functions import Linear
+from convexsvm.pipeline.solution import RawResult, deferred
+from convexsvm.pipeline.status import award_status
 from convexsvm.problem.scorer import Scorer
-from convexsvm.solution.notes import OwnAnswer
-from convexsvm.solution.on_demand import deferred
-from convexsvm.solution.result import RawResult
-from convexsvm.solution.status import award_status
 
 # Tuning: coordinate descent is for rows with at most this share stored, and no side this short.
 _SPARSE = 0.1

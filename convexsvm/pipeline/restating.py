@@ -7,7 +7,7 @@ problem is *restated*:
     many empty columns                             the other columns
     a kernel that is semidefinite only at Σα = 0   a shifted kernel (kernels/conditional.py)
     a polynomial kernel on which α will not do     its explicit features (rescue/monomials.py)
-    rows of weight 0 with wild values              stand-ins for them (refine/weightless.py)
+    rows of weight 0 with wild values              stand-ins for them (engines/weightless.py)
 
 A small problem first goes through small.py, and comes to the driver only if that falls short.
 """
@@ -20,26 +20,26 @@ import numpy as np
 
 from convexsvm.engines.base import Attempt, BinaryAttempt, Run
 from convexsvm.engines.newton import engine as newton
+from convexsvm.engines.polish import from_rows, polish
+from convexsvm.engines.weightless import on_own_rows, with_stand_ins
+from convexsvm.kernels.conditional import Origin
+from convexsvm.kernels.functions import UserKernel
+from convexsvm.kernels.semidefinite import KernelDefects
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.pipeline import small
+from convexsvm.pipeline.build import build_solution
 from convexsvm.pipeline.driver import drive
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.rescues import RescuedTask
+from convexsvm.pipeline.solution import Solution
 from convexsvm.pipeline.stages import plan
 from convexsvm.pipeline.warm_start import WarmStart, on_same_rows, starting_point, with_known_sums
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.kernels.conditional import Origin
-from convexsvm.problem.kernels.functions import UserKernel
-from convexsvm.problem.kernels.semidefinite import KernelDefects
 from convexsvm.problem.points import Points
 from convexsvm.problem.svm import Problem, form_of
-from convexsvm.refine.polish import from_rows, polish
-from convexsvm.refine.weightless import on_own_rows, with_stand_ins
 from convexsvm.rescue import monomials
 from convexsvm.rescue.no_solution import naming
-from convexsvm.solution.build import build_solution
-from convexsvm.solution.result import Solution
 
 
 def solve_binary(

@@ -18,18 +18,20 @@ from convexsvm.certificate import gap
 from convexsvm.certificate.dual_point import feasible_dual
 from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.margins import Margins
-from convexsvm.certificate.members import write_excesses
-from convexsvm.certificate.products import measure_linear
+from convexsvm.certificate.members import measure_linear, write_excesses
 from convexsvm.certificate.sums import Bounded
 from convexsvm.common.progress import SILENT, Counter
+from convexsvm.engines import coordinate, sweeps
 from convexsvm.engines.base import Attempt, BinaryAttempt, Candidate, Run
-from convexsvm.engines.coordinate import engine as coordinate
-from convexsvm.engines.coordinate import sweeps
 from convexsvm.engines.newton import engine as newton
 from convexsvm.engines.newton import members as newton_members
+from convexsvm.engines.polish import tidied
+from convexsvm.engines.polish_members import polish_members
 from convexsvm.engines.selection import is_large_and_sparse
 from convexsvm.engines.smo import engine as smo
 from convexsvm.engines.smo import members as smo_members
+from convexsvm.kernels.rows import room_for_features
+from convexsvm.kernels.sources import kernel_source
 from convexsvm.numerics.arrays import (
     EPS,
     Floats,
@@ -44,12 +46,8 @@ from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.warm_start import WarmStart, starting_point
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.kernels.rows import room_for_features
-from convexsvm.problem.kernels.sources import kernel_source
-from convexsvm.problem.objective.losses import Hinge, Shortfall
+from convexsvm.problem.losses import Hinge, Shortfall
 from convexsvm.problem.terms import FIGURES, Iterates, Terms
-from convexsvm.refine.members import polish_members
-from convexsvm.refine.polish import tidied
 
 # Tuning: beyond these, the driver's engines are the faster ones.
 _MOST_POINTS = 3000  # For SMO.

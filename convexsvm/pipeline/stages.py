@@ -11,16 +11,16 @@ from dataclasses import replace
 from convexsvm.certificate.judge import Verdict
 from convexsvm.engines import selection
 from convexsvm.engines.base import Attempt, Candidate, Engine, Run
+from convexsvm.engines.polish import unpolished
+from convexsvm.engines.refinement import certify, constant_without_loss, refine
 from convexsvm.errors import InputError
+from convexsvm.pipeline.build import build_solution
 from convexsvm.pipeline.driver import Task
 from convexsvm.pipeline.options import Options
+from convexsvm.pipeline.solution import Solution
 from convexsvm.pipeline.warm_start import WarmStart
 from convexsvm.problem.form import Form
 from convexsvm.problem.svm import Problem, form_of
-from convexsvm.refine.polish import unpolished
-from convexsvm.refine.refinement import certify, constant_without_loss, refine
-from convexsvm.solution.build import build_solution
-from convexsvm.solution.result import Solution
 
 
 def plan(form: Form, options: Options, warm_start: WarmStart, run: Run) -> list[Engine]:

@@ -13,13 +13,13 @@ from convexsvm.certificate.known_sums import carried_sums
 from convexsvm.certificate.margins import measure
 from convexsvm.engines.base import Candidate, Engine
 from convexsvm.errors import InputError
+from convexsvm.kernels.monomials import Expansion
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Indices
+from convexsvm.pipeline.solution import Solution, verdict_of
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.kernels.monomials import Expansion
 from convexsvm.problem.svm import form_of
-from convexsvm.solution.result import Solution, verdict_of
 
 # Tuning: the free rows that make up for removed ones.
 _ROOM_TO_BALANCE = 3  # Together they have this many times the room that they need,

@@ -18,9 +18,9 @@ from convexsvm.analysis.influence import Influence
 from convexsvm.analysis.path import Path, strength
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats
+from convexsvm.pipeline.solution import Solution
 from convexsvm.plot import _points, _style
 from convexsvm.problem.svm import form_of
-from convexsvm.solution.result import Solution
 
 _QUANTITIES = {
     "w": "weights w",

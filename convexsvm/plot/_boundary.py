@@ -18,6 +18,7 @@ from convexsvm.common.display import counted
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.pipeline.options import Options
+from convexsvm.pipeline.solution import Solution, judged_form, verdict_of
 from convexsvm.plot import _models, _points, _style
 from convexsvm.plot._points import View
 from convexsvm.plot._style import (
@@ -32,7 +33,6 @@ from convexsvm.plot._style import (
 from convexsvm.problem.convention import Scale
 from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
 from convexsvm.problem.svm import form_of
-from convexsvm.solution.result import Solution, judged_form, verdict_of
 from convexsvm.teaching.rational import RationalSolution
 
 _FINEST_GRID = 250

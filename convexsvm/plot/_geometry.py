@@ -13,18 +13,18 @@ from scipy.spatial import ConvexHull, QhullError
 
 from convexsvm.api import solve
 from convexsvm.errors import InputError, NotSeparableError
+from convexsvm.kernels.functions import Precomputed
+from convexsvm.kernels.semidefinite import as_given
 from convexsvm.numerics.arrays import Floats, to_dense
+from convexsvm.pipeline.solution import Solution
 from convexsvm.plot import _models, _points, _style
 from convexsvm.plot._boundary import is_constant
 from convexsvm.plot._points import View
 from convexsvm.plot._style import Limits, draw_curves, flat_field
 from convexsvm.problem.family import OneClass, RegressionSVM
-from convexsvm.problem.kernels.functions import Precomputed
-from convexsvm.problem.kernels.semidefinite import as_given
-from convexsvm.problem.objective.penalties import L2
+from convexsvm.problem.penalties import L2
 from convexsvm.problem.svm import HardSVM, Problem, form_of, margin_form_of, with_feature_names
 from convexsvm.rescue.infeasibility import on_few_rows
-from convexsvm.solution.result import Solution
 
 
 def hulls(problem: Problem | Solution, *, ax: Axes | None = None) -> Axes:

@@ -18,10 +18,10 @@ from convexsvm.common.display import counted, sample, short
 from convexsvm.errors import InputError
 from convexsvm.multiclass.solution import MulticlassSolution
 from convexsvm.numerics.arrays import Floats, Indices, to_dense
+from convexsvm.pipeline.solution import Solution
 from convexsvm.plot import _points, _style
 from convexsvm.plot._style import NOWHERE, draw_curves, flat_field
 from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, form_of
-from convexsvm.solution.result import Solution
 
 _GRID = 300
 _MOST_VALUES = 2e7  # In the rows that stand for the grid.

@@ -13,15 +13,15 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from convexsvm.common.display import sample, short
+from convexsvm.kernels.functions import Precomputed
 from convexsvm.numerics.arrays import EPS, Floats, Indices, to_dense
 from convexsvm.numerics.threads import using_threads
+from convexsvm.pipeline.solution import Solution
 from convexsvm.plot._style import CLASSES, GREY, INK, Limits, draw_curves
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
 from convexsvm.problem.form import Form
-from convexsvm.problem.kernels.functions import Precomputed
 from convexsvm.problem.svm import Problem, form_of
-from convexsvm.solution.result import Solution
 
 _LANDMARKS = 400
 

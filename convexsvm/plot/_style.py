@@ -16,8 +16,8 @@ from scipy.interpolate import RegularGridInterpolator
 
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats
+from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.svm import Problem, form_of
-from convexsvm.solution.result import Solution
 
 _T = TypeVar("_T")
 

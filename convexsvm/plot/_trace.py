@@ -19,12 +19,12 @@ from convexsvm.common import checks
 from convexsvm.common.display import short
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats
+from convexsvm.pipeline.solution import Solution
 from convexsvm.plot import _points, _style
 from convexsvm.plot._style import DASHED, NOWHERE, Field, draw_curves
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.convention import Scale
 from convexsvm.problem.svm import form_of
-from convexsvm.solution.result import Solution
 from convexsvm.teaching.textbook.trace import Step, Trace
 
 _MOST_EARLIER = 12  # Boundaries behind the last one.

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from convexsvm.kernels.monomials import Expansion
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Matrix
 from convexsvm.numerics.products import product
 from convexsvm.problem.form import Form
-from convexsvm.problem.kernels.monomials import Expansion
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,13 +24,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from convexsvm.kernels.functions import Kernel
+from convexsvm.kernels.gram import Gram
+from convexsvm.kernels.semidefinite import KernelDefects
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix
-from convexsvm.problem.kernels.functions import Kernel
-from convexsvm.problem.kernels.gram import Gram
-from convexsvm.problem.kernels.semidefinite import KernelDefects
-from convexsvm.problem.objective.affine import AffineRows
-from convexsvm.problem.objective.constraints import Constraints
-from convexsvm.problem.objective.losses import (
+from convexsvm.problem.affine import AffineRows
+from convexsvm.problem.constraints import Constraints
+from convexsvm.problem.losses import (
     Hinge,
     Loss,
     Shortfall,
@@ -41,7 +41,7 @@ from convexsvm.problem.objective.losses import (
     slope_range,
     weighted,
 )
-from convexsvm.problem.objective.penalties import L2, Penalty, UserPenalty, is_ridge
+from convexsvm.problem.penalties import L2, Penalty, UserPenalty, is_ridge
 from convexsvm.problem.points import Points
 
 

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from convexsvm.common import checks
 from convexsvm.errors import InputError
+from convexsvm.kernels.functions import Kernel, Precomputed
 from convexsvm.numerics.arrays import (
     Floats,
     Indices,
@@ -28,7 +29,6 @@ from convexsvm.numerics.arrays import (
     to_dense,
 )
 from convexsvm.numerics.duplicates import first_copies
-from convexsvm.problem.kernels.functions import Kernel, Precomputed
 
 # Correctness: any centre is exact, but these decide which one is used.
 _SAMPLE_ROWS = 48  # About this many rows estimate each column's median and spread.

@@ -9,6 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from convexsvm.kernels.functions import Kernel, Linear, Polynomial, Precomputed
+from convexsvm.kernels.gram import Gram
+from convexsvm.kernels.monomials import Monomials
 from convexsvm.numerics.arrays import (
     Floats,
     Indices,
@@ -21,9 +24,6 @@ from convexsvm.numerics.arrays import (
 )
 from convexsvm.numerics.duplicates import first_copies, groups
 from convexsvm.problem.inputs import proposed_centre, sampled_rows
-from convexsvm.problem.kernels.functions import Kernel, Linear, Polynomial, Precomputed
-from convexsvm.problem.kernels.gram import Gram
-from convexsvm.problem.kernels.monomials import Monomials
 
 _UNEVEN = 1e3  # Tuning.
 _MANY_COLUMNS = 20_000  # Tuning: with fewer, the empty ones cost next to nothing.

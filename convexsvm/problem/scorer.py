@@ -13,6 +13,8 @@ import numpy as np
 
 from convexsvm.blocks.partitions import lazily
 from convexsvm.common.checks import is_lazy, matrix
+from convexsvm.kernels.functions import Kernel, Precomputed, UserKernel
+from convexsvm.kernels.monomials import Expansion
 from convexsvm.numerics.arrays import (
     Floats,
     Indices,
@@ -28,8 +30,6 @@ from convexsvm.numerics.threads import using_threads
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.inputs import centred_parts, rows_to_score
-from convexsvm.problem.kernels.functions import Kernel, Precomputed, UserKernel
-from convexsvm.problem.kernels.monomials import Expansion
 
 # Tuning: rows are few if there are no more than so many, or if they need so little arithmetic.
 _FEW_ROWS = 4

@@ -16,6 +16,8 @@ from convexsvm.blocks.rows import BlockRows, read_two_classes, refuse_unsuitable
 from convexsvm.common import checks
 from convexsvm.common.tables import html_facts
 from convexsvm.errors import InputError
+from convexsvm.kernels.functions import Kernel, Linear, Precomputed, as_kernel
+from convexsvm.kernels.semidefinite import KernelDefects, check_kernel
 from convexsvm.numerics.arrays import (
     Floats,
     Indices,
@@ -27,6 +29,7 @@ from convexsvm.numerics.arrays import (
 )
 from convexsvm.numerics.threads import using_threads
 from convexsvm.problem.classifier import Classifier
+from convexsvm.problem.constraints import Constraints, TrainingRows, Variables, checked_data
 from convexsvm.problem.form import Form, FreeVariables
 from convexsvm.problem.inputs import (
     Given,
@@ -36,17 +39,9 @@ from convexsvm.problem.inputs import (
     shifted,
     with_anchors,
 )
-from convexsvm.problem.kernels.functions import Kernel, Linear, Precomputed, as_kernel
-from convexsvm.problem.kernels.semidefinite import KernelDefects, check_kernel
-from convexsvm.problem.objective.constraints import (
-    Constraints,
-    TrainingRows,
-    Variables,
-    checked_data,
-)
-from convexsvm.problem.objective.loss_properties import trainable_loss
-from convexsvm.problem.objective.losses import Hinge, Loss
-from convexsvm.problem.objective.penalties import L2, NoPenalty, Penalty, as_penalty, is_ridge
+from convexsvm.problem.loss_properties import trainable_loss
+from convexsvm.problem.losses import Hinge, Loss
+from convexsvm.problem.penalties import L2, NoPenalty, Penalty, as_penalty, is_ridge
 from convexsvm.problem.points import Points
 
 KernelLike = Kernel | Callable[[Any, Any], Any] | str

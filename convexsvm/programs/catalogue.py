@@ -3,8 +3,8 @@
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import stored_entries
 from convexsvm.problem.form import Form
-from convexsvm.problem.objective.losses import defines
-from convexsvm.problem.objective.penalties import is_ridge
+from convexsvm.problem.losses import defines
+from convexsvm.problem.penalties import is_ridge
 
 HARD_FORMS = ("max_margin", "min_norm", "alpha", "dual", "hulls")
 SOFT_FORMS = ("slack", "hinge", "alpha", "dual")

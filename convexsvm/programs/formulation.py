@@ -10,7 +10,7 @@ from typing import Any
 import cvxpy as cp
 
 from convexsvm.common.text_file import Destination, written
-from convexsvm.problem.objective.losses import Hinge
+from convexsvm.problem.losses import Hinge
 from convexsvm.programs import hard, readings, soft, variants
 from convexsvm.programs.mps import mps_text
 from convexsvm.programs.rewriting import simplified, unbounded

@@ -10,7 +10,7 @@ In regression each row has two terms, with y = +1 and y = −1, and the *shift* 
 
 import cvxpy as cp
 
-from convexsvm.problem.objective.losses import SquaredHinge, SquaredShortfall, is_ramp
+from convexsvm.problem.losses import SquaredHinge, SquaredShortfall, is_ramp
 from convexsvm.programs.workspace import Program, Workspace
 
 

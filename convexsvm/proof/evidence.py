@@ -26,15 +26,15 @@ from convexsvm.certificate import rounding
 from convexsvm.certificate.gap import scaled_to_feasibility
 from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.primal_point import feasible_primal
+from convexsvm.engines.weightless import with_stand_ins
 from convexsvm.multiclass.solution import CrammerSingerSolution
 from convexsvm.numerics.exact_feasibility import Equations, feasible_change, fits
 from convexsvm.numerics.exact_sums import Rationals, rationals
+from convexsvm.pipeline.solution import Solution, verdict_of
 from convexsvm.problem.form import Form
 from convexsvm.problem.svm import Problem, form_of
 from convexsvm.proof import checker, statement
 from convexsvm.proof.checker import ZERO, AffineForm, Evidence, Vector, combination, dot
-from convexsvm.refine.weightless import with_stand_ins
-from convexsvm.solution.result import Solution, verdict_of
 
 Result = Solution | CrammerSingerSolution | errors.Evidence
 """What a proof can be of: a solution, or the witness that an error holds."""

@@ -17,14 +17,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexsvm.errors import InputError
+from convexsvm.kernels.functions import RBF, Laplacian, Polynomial, Precomputed
 from convexsvm.multiclass.problem import CrammerSinger
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, stored_entries
+from convexsvm.problem import losses
 from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
 from convexsvm.problem.form import Form
 from convexsvm.problem.inputs import shifted, with_anchors
-from convexsvm.problem.kernels.functions import RBF, Laplacian, Polynomial, Precomputed
-from convexsvm.problem.objective import losses
-from convexsvm.problem.objective.penalties import L1, L2, ElasticNet, NoPenalty, Penalty
+from convexsvm.problem.penalties import L1, L2, ElasticNet, NoPenalty, Penalty
 from convexsvm.problem.points import Points
 from convexsvm.problem.svm import Penalised, Problem, form_of, refuse_conditional_kernel
 from convexsvm.proof import checker

@@ -14,15 +14,15 @@ from typing import Any, NamedTuple
 
 from convexsvm.errors import InfeasibleConstraintsError, InputError, NotSeparableError, evidence_of
 from convexsvm.files.models.atomic import PathLike, as_path, replacing
+from convexsvm.kernels.functions import Precomputed
 from convexsvm.multiclass.problem import CrammerSinger
 from convexsvm.multiclass.solution import CrammerSingerSolution, SoftmaxSolution
 from convexsvm.numerics.arrays import Indices, stack_rows
-from convexsvm.problem.kernels.functions import Precomputed
+from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.svm import Problem
 from convexsvm.proof import checker, statement
 from convexsvm.proof.evidence import Result, exact_evidence, kernel_equalities
 from convexsvm.proof.statement import Provable
-from convexsvm.solution.result import Solution
 
 _NO_SOFTMAX = "A proof file covers every kind of SVM, and not softmax."
 

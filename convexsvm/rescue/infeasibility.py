@@ -16,8 +16,7 @@ from dataclasses import replace
 import numpy as np
 
 from convexsvm.certificate import witness as verifier
-from convexsvm.engines import cvxpy_backend
-from convexsvm.engines.active_set import engine as active_set
+from convexsvm.engines import active_set, cvxpy_backend
 from convexsvm.engines.base import Candidate, Run
 from convexsvm.engines.newton import engine as newton
 from convexsvm.errors import (
@@ -41,9 +40,9 @@ from convexsvm.numerics.arrays import (
 )
 from convexsvm.numerics.moments import Moments
 from convexsvm.numerics.products import product
+from convexsvm.problem.affine import AffineRows
 from convexsvm.problem.form import Form
-from convexsvm.problem.objective.affine import AffineRows
-from convexsvm.problem.objective.penalties import L2, NoPenalty
+from convexsvm.problem.penalties import L2, NoPenalty
 from convexsvm.problem.points import Points
 
 _WITH_MARGIN = " together with a hard margin"

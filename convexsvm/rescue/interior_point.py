@@ -1,7 +1,7 @@
 """A primal-dual interior-point method with hundreds of bits, for when float64 has stalled.
 
 It takes any built-in loss and penalty, hard margins and affine constraints. The method and its
-symbols are in engines/interior/path.py, and the equations in interior_systems.py. With so many bits
+symbols are in engines/interior.py, and the equations in interior_systems.py. With so many bits
 they need no scaling and no care over their conditioning.
 
 Steps
@@ -23,7 +23,7 @@ import numpy as np
 from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.margins import measure
 from convexsvm.engines.base import Candidate, Engine, Run
-from convexsvm.engines.interior.path import CentralPath, Point
+from convexsvm.engines.interior import CentralPath, Point
 from convexsvm.engines.standard_form import Standardised
 from convexsvm.numerics import multiprecision as mp
 from convexsvm.numerics.arrays import Floats, Indices

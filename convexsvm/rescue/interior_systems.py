@@ -1,6 +1,6 @@
 """The Newton equations of interior_point.py, for every problem that has a built-in loss.
 
-The terms and the equations are those of engines/interior/path.py. The rows come first, then the
+The terms and the equations are those of engines/interior.py. The rows come first, then the
 constraints, and then the weights.
 
 `InWeights` eliminates Δz. `InMultipliers` eliminates w = Σzₖ·Aₖ/l2, so its θ is u alone.
@@ -13,8 +13,8 @@ import numpy as np
 from convexsvm.numerics import multiprecision as mp
 from convexsvm.numerics.arrays import Floats, Indices, to_dense
 from convexsvm.numerics.multiprecision import Reals
+from convexsvm.problem import losses
 from convexsvm.problem.form import Form
-from convexsvm.problem.objective import losses
 
 LOSSES = (
     losses.Hinge,

@@ -25,14 +25,14 @@ import numpy as np
 from convexsvm.certificate.judge import Verdict, rejudged
 from convexsvm.certificate.margins import Margins, measure, sharpen
 from convexsvm.engines.base import Candidate, Run
+from convexsvm.engines.polish import in_higher_precision
+from convexsvm.engines.refinement import certify, refine
+from convexsvm.engines.weightless import on_own_rows, with_stand_ins
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats, Indices, to_dense
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.objective.losses import is_ramp, weighted
-from convexsvm.refine.polish import in_higher_precision
-from convexsvm.refine.refinement import certify, refine
-from convexsvm.refine.weightless import on_own_rows, with_stand_ins
+from convexsvm.problem.losses import is_ramp, weighted
 
 # Tuning: the judge checks whatever comes of these.
 _SHARES = (0.25, 1.0, 4.0, 1e2, 1e4)  # Of the tolerance, to aim for. Tried in turn.

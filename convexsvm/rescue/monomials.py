@@ -15,11 +15,11 @@ import numpy as np
 
 from convexsvm.engines import selection
 from convexsvm.engines.base import BinaryAttempt, Candidate, Run
+from convexsvm.kernels.functions import Polynomial
+from convexsvm.kernels.monomials import count_monomials
 from convexsvm.numerics.arrays import EPS
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.kernels.functions import Polynomial
-from convexsvm.problem.kernels.monomials import count_monomials
 from convexsvm.rescue.lattice import refine_and_round
 
 # Tuning: these decide only where the effort goes, and the certificate judges each result.

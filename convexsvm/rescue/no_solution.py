@@ -19,10 +19,11 @@ import numpy as np
 from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.margins import measure
 from convexsvm.certificate.primal_point import change_to_meet, freedom
+from convexsvm.engines import interior
 from convexsvm.engines.base import Candidate, Run
 from convexsvm.engines.general_newton import engine as general_newton
-from convexsvm.engines.interior import engine as interior
 from convexsvm.engines.smo.dual import VANISHED
+from convexsvm.engines.weightless import with_stand_ins
 from convexsvm.errors import (
     InfeasibleConstraintsError,
     InputError,
@@ -31,6 +32,7 @@ from convexsvm.errors import (
     evidence_of,
     with_evidence,
 )
+from convexsvm.kernels.functions import Polynomial
 from convexsvm.numerics.arrays import (
     Floats,
     Indices,
@@ -39,18 +41,16 @@ from convexsvm.numerics.arrays import (
     stack_rows,
     to_dense,
 )
-from convexsvm.numerics.interrupts import linprog
+from convexsvm.numerics.threads import linprog
 from convexsvm.problem.classifier import Classifier
+from convexsvm.problem.constraints import Constraints
 from convexsvm.problem.family import largest_nu
 from convexsvm.problem.form import Form
-from convexsvm.problem.kernels.functions import Polynomial
-from convexsvm.problem.objective.constraints import Constraints
-from convexsvm.problem.objective.loss_properties import describe_loss
-from convexsvm.problem.objective.losses import defines
-from convexsvm.problem.objective.penalties import NoPenalty
+from convexsvm.problem.loss_properties import describe_loss
+from convexsvm.problem.losses import defines
+from convexsvm.problem.penalties import NoPenalty
 from convexsvm.problem.points import Points
 from convexsvm.problem.svm import Problem
-from convexsvm.refine.weightless import with_stand_ins
 from convexsvm.rescue import interior_point
 from convexsvm.rescue.infeasibility import (
     explicit_features,

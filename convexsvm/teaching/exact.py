@@ -15,11 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexsvm.errors import InputError
+from convexsvm.kernels.functions import Linear, Polynomial, Precomputed, parameters_as_given
 from convexsvm.numerics.arrays import to_dense
 from convexsvm.numerics.exact import independent_columns
-from convexsvm.problem.kernels.functions import Linear, Polynomial, Precomputed, parameters_as_given
-from convexsvm.problem.objective.losses import Hinge
-from convexsvm.problem.objective.penalties import L2
+from convexsvm.problem.losses import Hinge
+from convexsvm.problem.penalties import L2
 from convexsvm.problem.svm import Problem, SoftSVM, margin_form_of
 
 Exact = NDArray[np.object_]

@@ -49,9 +49,9 @@ from convexsvm.numerics.arrays import Floats, Mask, read_only
 from convexsvm.numerics.exact import independent_columns
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
+from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.convention import Scale
 from convexsvm.problem.svm import Problem, form_of
-from convexsvm.solution.result import Solution
 from convexsvm.teaching.exact import (
     MOST_DIGITS,
     Exact,

@@ -15,8 +15,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 import convexsvm as cs
 from convexsvm.certificate import margins
 from convexsvm.certificate.judge import rejudged
+from convexsvm.pipeline.solution import verdict_of, with_verdict
 from convexsvm.problem.svm import form_of
-from convexsvm.solution.result import verdict_of, with_verdict
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(400, 3)) + np.array([0, 0, 1000])  # The last column gets a centre.

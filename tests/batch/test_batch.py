@@ -11,11 +11,10 @@ from sklearn.svm import SVC
 
 import convexsvm as cs
 from convexsvm.batch import solving
-from convexsvm.certificate.members import certify
-from convexsvm.certificate.products import measure_linear
+from convexsvm.certificate.members import certify, measure_linear
+from convexsvm.kernels import sources
 from convexsvm.numerics.arrays import flat_rows
 from convexsvm.numerics.threads import using_threads
-from convexsvm.problem.kernels import sources
 
 
 def awkward(seed, n=36):

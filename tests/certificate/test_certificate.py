@@ -7,8 +7,8 @@ from helpers import SET_A, SET_B, blobs, exact_bounds, moons, quietly
 import convexsvm as cs
 from convexsvm.engines import selection
 from convexsvm.engines.base import Candidate, Engine
+from convexsvm.pipeline.solution import verdict_of
 from convexsvm.problem.classifier import Classifier
-from convexsvm.solution.result import verdict_of
 
 B = cs.SoftSVM(*SET_B, C=1)
 

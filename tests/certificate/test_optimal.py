@@ -12,8 +12,8 @@ from scipy import sparse
 import convexsvm as cs
 from convexsvm.certificate.judge import rejudged
 from convexsvm.certificate.margins import Margins
+from convexsvm.pipeline.solution import verdict_of
 from convexsvm.problem.svm import form_of
-from convexsvm.solution.result import verdict_of
 
 decimals = np.vectorize(lambda value: Decimal(float(value)), otypes=[object])
 X, Y = moons(60)

@@ -12,9 +12,9 @@ import convexsvm as cs
 from convexsvm.certificate import rounding
 from convexsvm.certificate.gap_terms import kernel_square
 from convexsvm.certificate.margins import inner_products, measure, sharpen
+from convexsvm.kernels.sources import whole_matrix
 from convexsvm.numerics import compensated, exponential
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.kernels.sources import whole_matrix
 from convexsvm.problem.svm import form_of
 
 decimals = np.vectorize(lambda value: Decimal(float(value)), otypes=[object])

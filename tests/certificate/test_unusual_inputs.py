@@ -8,8 +8,8 @@ from helpers import SET_A, blobs, quietly
 
 import convexsvm as cs
 from convexsvm.certificate.dual_point import feasible_dual
+from convexsvm.pipeline.solution import verdict_of
 from convexsvm.problem.svm import form_of
-from convexsvm.solution.result import verdict_of
 
 
 class Huberised(cs.Hinge):

@@ -17,9 +17,8 @@ from threadpoolctl import threadpool_info
 import convexsvm as cs
 from convexsvm.common.parallel import run_tasks
 from convexsvm.engines.base import Run
-from convexsvm.numerics.interrupts import interrupt
 from convexsvm.numerics.jit import compiled
-from convexsvm.numerics.threads import parallel_map, thread_count, using_threads
+from convexsvm.numerics.threads import interrupt, parallel_map, thread_count, using_threads
 
 
 def engine_loop(run):

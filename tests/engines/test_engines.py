@@ -15,7 +15,7 @@ import convexsvm as cs
 from convexsvm.engines import base
 from convexsvm.engines.newton import engine as newton
 from convexsvm.engines.outer_loop import OuterLoop
-from convexsvm.problem.kernels.gram import Gram
+from convexsvm.kernels.gram import Gram
 
 
 def assert_optimal(problem, solution):

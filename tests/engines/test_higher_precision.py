@@ -11,8 +11,8 @@ from helpers import quietly
 import convexsvm as cs
 from convexsvm.engines import selection
 from convexsvm.engines.base import Candidate, Run
+from convexsvm.engines.polish import polish
 from convexsvm.problem.svm import form_of
-from convexsvm.refine.polish import polish
 from convexsvm.rescue.interior_point import ENGINE
 
 

@@ -10,10 +10,10 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import convexsvm as cs
 from convexsvm.certificate.dual_set import DualSet
-from convexsvm.engines.active_set.kernel_face import KernelFace, KernelKKT
-from convexsvm.engines.active_set.linear_face import LinearFace, LinearKKT
-from convexsvm.engines.active_set.pivoting import pivot
 from convexsvm.engines.base import Run
+from convexsvm.engines.kernel_face import KernelFace, KernelKKT
+from convexsvm.engines.linear_face import LinearFace, LinearKKT
+from convexsvm.engines.pivoting import pivot
 from convexsvm.engines.standard_form import Standardised
 from convexsvm.problem.svm import form_of
 

@@ -9,8 +9,8 @@ from scipy import sparse
 
 import convexsvm as cs
 from convexsvm.analysis.cross_check import hold_against
+from convexsvm.pipeline.solution import verdict_of, with_verdict
 from convexsvm.problem.classifier import Classifier
-from convexsvm.solution.result import verdict_of, with_verdict
 
 X, Y = blobs(60, 3)
 PROBLEMS = {

@@ -10,7 +10,7 @@ from sklearn.svm import SVC
 import convexsvm as cs
 from convexsvm.batch import solving
 from convexsvm.files.models import archive, values
-from convexsvm.problem.kernels.sharing import sharing_kernel
+from convexsvm.kernels.sharing import sharing_kernel
 from convexsvm.problem.svm import form_of
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from convexsvm.numerics.arrays import EPS
-from convexsvm.numerics.logistic import sigmoid, sigmoid_derivative, softplus
+from convexsvm.numerics.exponential import sigmoid, sigmoid_derivative, softplus
 
 rng = np.random.default_rng(0)
 POINTS = np.concatenate([[0.0], *(rng.uniform(-size, size, 150) for size in (1e-9, 1, 40, 699))])

@@ -11,7 +11,7 @@ from sklearn.datasets import load_digits
 from sklearn.metrics.pairwise import additive_chi2_kernel, rbf_kernel
 
 import convexsvm as cs
-from convexsvm.problem.kernels import semidefinite
+from convexsvm.kernels import semidefinite
 
 
 def minus_distances(A, B):

@@ -9,7 +9,7 @@ from helpers import HARD_FORMS, SET_A, SET_B, SOFT_FORMS, blobs, moons, quietly
 from sklearn.metrics.pairwise import rbf_kernel
 
 import convexsvm as cs
-from convexsvm.problem.objective.losses import LOSSES
+from convexsvm.problem.losses import LOSSES
 from convexsvm.problem.svm import form_of
 from convexsvm.programs.catalogue import forms_for
 from convexsvm.programs.rewriting import simplified

@@ -29,14 +29,14 @@ import convexsvm as cs
 from convexsvm.certificate.dual_set import DualSet
 from convexsvm.certificate.judge import judge
 from convexsvm.certificate.margins import measure
+from convexsvm.engines.weightless import with_stand_ins
+from convexsvm.pipeline.solution import verdict_of
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.family import largest_nu
 from convexsvm.problem.svm import form_of
 from convexsvm.proof import checker
 from convexsvm.proof.evidence import exact_evidence, kernel_equalities
 from convexsvm.proof.writing import stated_problems
-from convexsvm.refine.weightless import with_stand_ins
-from convexsvm.solution.result import verdict_of
 
 LOSSES = ["hinge"] * 4 + ["squared_hinge", "logistic", "squared", "exponential", "perceptron"]
 LOSSES += [cs.TMargin(0.3), cs.Exponential(7.0)]

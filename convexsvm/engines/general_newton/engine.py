@@ -54,20 +54,20 @@ import numpy as np
 
 from convexsvm.certificate.dual_set import stationarity_residual
 from convexsvm.certificate.judge import Verdict
+from convexsvm.engines import interior
 from convexsvm.engines.base import Candidate, Engine, Run, certifiable_only
 from convexsvm.engines.general_newton import proximal
 from convexsvm.engines.general_newton.kernel_geometry import KernelGeometry
 from convexsvm.engines.general_newton.linear_geometry import LinearGeometry
 from convexsvm.engines.general_newton.smoothing import multiplier_range
 from convexsvm.engines.general_newton.steps import MOST_STEPS, Geometry, has_no_kink, minimise
-from convexsvm.engines.interior import engine as interior
 from convexsvm.engines.outer_loop import OuterLoop
+from convexsvm.engines.polish import polish
 from convexsvm.engines.standard_form import Standardised
 from convexsvm.numerics.arrays import Floats, Mask, is_dense
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.points import Points
-from convexsvm.refine.polish import polish
 
 # Tuning: the start.
 _HOPELESS_LOSS = 1e12  # Over 1 + ℓ(0). A start with a larger loss is worse than none.

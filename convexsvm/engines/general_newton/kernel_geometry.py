@@ -32,12 +32,12 @@ from convexsvm.engines.base import Run
 from convexsvm.engines.general_newton.smoothing import multiplier_range
 from convexsvm.engines.smo.finish import capacity
 from convexsvm.engines.standard_form import StandardForm
+from convexsvm.kernels.kernel_products import LowRank, UpperTriangle
 from convexsvm.numerics import cholesky
 from convexsvm.numerics.arrays import Floats
 from convexsvm.numerics.conjugate_gradients import Bordered
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.kernels.kernel_products import LowRank, UpperTriangle
 
 # Tuning: which way a system is solved.
 _ALWAYS_FACTORISED = 800  # Rows.

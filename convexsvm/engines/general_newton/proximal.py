@@ -38,10 +38,10 @@ from functools import partial
 import numpy as np
 from scipy.linalg import lapack
 
+from convexsvm.engines import interior
 from convexsvm.engines.base import Candidate, Run
-from convexsvm.engines.coordinate.dual import Dual, solve_free_rows
+from convexsvm.engines.coordinate import Dual, solve_free_rows
 from convexsvm.engines.general_newton.smoothing import multipliers_and_curvatures
-from convexsvm.engines.interior import engine as interior
 from convexsvm.engines.outer_loop import OuterLoop
 from convexsvm.engines.standard_form import StandardForm
 from convexsvm.numerics import cholesky
@@ -63,7 +63,7 @@ from convexsvm.numerics.line_search import find_length
 from convexsvm.numerics.products import weighted_sum
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import ExactGoals, Form
-from convexsvm.problem.objective.losses import Shortfall
+from convexsvm.problem.losses import Shortfall
 from convexsvm.problem.points import Points
 
 # Tuning: the steps.

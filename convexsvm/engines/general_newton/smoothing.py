@@ -18,7 +18,7 @@ import numpy as np
 
 from convexsvm.numerics.arrays import Floats
 from convexsvm.problem.form import Form
-from convexsvm.problem.objective.losses import is_ramp, weighted
+from convexsvm.problem.losses import is_ramp, weighted
 
 # Correctness: a steep loss must not overflow.
 _LARGEST = 1e150  # Its square is finite.

@@ -21,7 +21,7 @@ from convexsvm.numerics.arrays import Floats
 from convexsvm.numerics.line_search import find_length
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.objective.losses import weighted
+from convexsvm.problem.losses import weighted
 
 # Tuning: the certificate judges wherever the steps end.
 MOST_STEPS = 200

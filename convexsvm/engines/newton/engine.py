@@ -66,10 +66,10 @@ from functools import partial
 
 import numpy as np
 
-from convexsvm.engines.active_set.engine import is_cheap
+from convexsvm.engines import interior
+from convexsvm.engines.active_set import is_cheap
 from convexsvm.engines.base import Candidate, Engine, Run, hinge_only, linear_only
-from convexsvm.engines.coordinate.dual import Dual
-from convexsvm.engines.interior import engine as interior
+from convexsvm.engines.coordinate import Dual
 from convexsvm.engines.newton import loops
 from convexsvm.engines.newton.lagrangian import Lagrangian, Rows
 from convexsvm.engines.outer_loop import OuterLoop

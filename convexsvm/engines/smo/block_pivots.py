@@ -28,16 +28,16 @@ from typing import Any, Protocol
 import numpy as np
 from scipy.linalg import lapack
 
-from convexsvm.engines.active_set.kernel_face import KernelKKT
 from convexsvm.engines.base import Run
+from convexsvm.engines.kernel_face import KernelKKT
 from convexsvm.engines.smo.dual import KernelDual
+from convexsvm.kernels.gram import Gram
+from convexsvm.kernels.kernel_products import UpperTriangle
 from convexsvm.numerics import cholesky
 from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, slices, take_rows, to_dense
 from convexsvm.numerics.conjugate_gradients import Bordered
 from convexsvm.numerics.products import weighted_sum
 from convexsvm.numerics.threads import parallel_map
-from convexsvm.problem.kernels.gram import Gram
-from convexsvm.problem.kernels.kernel_products import UpperTriangle
 
 # Tuning: one round frees at most so many rows, and this share of those that are free.
 _MANY, _MOST_ENTERING = 200, 0.2

@@ -35,9 +35,9 @@ import numpy as np
 
 from convexsvm.engines.base import Run
 from convexsvm.engines.smo.dual import KernelDual
+from convexsvm.kernels.gram import Gram
 from convexsvm.numerics.arrays import Floats, Indices, slices
 from convexsvm.numerics.products import weighted_sum
-from convexsvm.problem.kernels.gram import Gram
 
 # Tuning: working sets.
 _SMALL, _LARGE = 512, 768  # Their rows. The small size is for dear entries or little memory.

@@ -20,17 +20,17 @@ from typing import NamedTuple
 import numpy as np
 
 from convexsvm.certificate.dual_set import DualSet
-from convexsvm.engines.active_set.kernel_face import KernelFace
-from convexsvm.engines.active_set.pivoting import pivot
 from convexsvm.engines.base import Candidate, Run
+from convexsvm.engines.kernel_face import KernelFace
+from convexsvm.engines.pivoting import pivot
 from convexsvm.engines.smo.free_rows import solve_free_rows
 from convexsvm.engines.smo.steps import pair_steps
 from convexsvm.engines.standard_form import StandardForm
+from convexsvm.kernels.gram import Gram
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Indices, Mask
 from convexsvm.numerics.duplicates import DistinctRows, first_copies
 from convexsvm.numerics.jit import compiled
-from convexsvm.problem.kernels.gram import Gram
 
 # Tuning: the method of multipliers.
 _PENALTY = 0.25  # ρ, over a typical Kᵢᵢ.

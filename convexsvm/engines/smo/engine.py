@@ -65,8 +65,8 @@ from convexsvm.engines.smo.finish import Finish, capacity, lowest, rounding_of
 from convexsvm.engines.smo.low_rank import RankWatch, solve_on_factor
 from convexsvm.engines.smo.no_tube import with_no_tube
 from convexsvm.engines.standard_form import StandardForm, in_standard_form
+from convexsvm.kernels.gram import Gram
 from convexsvm.numerics.arrays import Floats, Indices
-from convexsvm.problem.kernels.gram import Gram
 
 # Tuning: levels of the violation.
 _ROUGH_TOLERANCE = 0.03  # Step 2 ends here,

@@ -38,8 +38,8 @@ from convexsvm.engines.smo.decomposition import DEAR, STEP_FLOPS, Decomposition
 from convexsvm.engines.smo.dual import KernelDual, Survey
 from convexsvm.engines.smo.low_rank import RankWatch
 from convexsvm.engines.smo.steps import MOST_POSITIONS
+from convexsvm.kernels.gram import Gram
 from convexsvm.numerics.arrays import EPS, Floats, Indices
-from convexsvm.problem.kernels.gram import Gram
 
 # Tuning: working sets.
 _ENTRY_BYTES = 26  # For an entry of K and one of the free rows' factor, with its working copy.

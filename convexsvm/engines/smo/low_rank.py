@@ -7,7 +7,7 @@ Steps
     1. While SMO runs, count its work. Once that is a fair share of what step 3 would take at some
        rank, test a sample of the rows for that rank.
     2. If the sample passes, factorise K ≈ LLᵀ by pivoted Cholesky (problem/kernels/).
-    3. Solve the linear problem in L by the interior-point method of engines/interior/path.py. Each
+    3. Solve the linear problem in L by the interior-point method of engines/interior.py. Each
        of its steps takes n·rank² flops.
     4. Put each α on the bound, if any, whose distance has been falling faster than its slack.
     5. If more rows are free than the rank, many α give the same w. Choose one with few support
@@ -29,13 +29,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from convexsvm.engines.base import Run
-from convexsvm.engines.interior.path import CentralPath
+from convexsvm.engines.interior import CentralPath
 from convexsvm.engines.smo.dual import KernelDual
+from convexsvm.kernels.kernel_products import LowRank
 from convexsvm.numerics import cholesky
 from convexsvm.numerics.arrays import Floats, Indices, slices
 from convexsvm.numerics.duplicates import groups
 from convexsvm.numerics.threads import parallel_map
-from convexsvm.problem.kernels.kernel_products import LowRank
 
 # Tuning: step 1.
 _SHARE_SPENT = 0.5

@@ -28,12 +28,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexsvm.certificate.products import measure_with_kernel
+from convexsvm.certificate.members import measure_with_kernel
 from convexsvm.engines.smo.free_rows import solve_free_rows
 from convexsvm.engines.smo.steps import pair_steps
+from convexsvm.kernels.rows import KernelSource, fill_rows, gather_features
 from convexsvm.numerics.arrays import EPS, Floats, Indices
 from convexsvm.numerics.jit import borrowing, fused, inlined, vectorised
-from convexsvm.problem.kernels.rows import KernelSource, fill_rows, gather_features
 from convexsvm.problem.terms import Iterates, Terms, carry_over
 
 # Tuning: `work` is counted in multiplications, of which a processor does some 10¹⁰ in a second.

@@ -32,10 +32,10 @@ from convexsvm.estimators.base import USUAL_PASSES, BaseSVM
 from convexsvm.estimators.posing import Training
 from convexsvm.estimators.search.scoring import Score, Scoring
 from convexsvm.estimators.softmax import SoftmaxClassifier
+from convexsvm.kernels.functions import RBF, Laplacian, Polynomial
 from convexsvm.numerics.arrays import Floats, Indices, slices
 from convexsvm.pipeline import small
 from convexsvm.pipeline.options import Options
-from convexsvm.problem.kernels.functions import RBF, Laplacian, Polynomial
 from convexsvm.problem.svm import Problem, on_points
 
 ALONG = ("C", "nu", "epsilon")

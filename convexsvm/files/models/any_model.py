@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from convexsvm.files.data.layout import Layout
 from convexsvm.files.models.file_model import FileModel, task_of
 from convexsvm.files.models.saving import load
+from convexsvm.kernels.functions import Precomputed
 from convexsvm.numerics.arrays import Floats, Matrix, to_dense
-from convexsvm.problem.kernels.functions import Precomputed
-from convexsvm.solution.result import Solution
+from convexsvm.pipeline.solution import Solution
 
 
 class _FromPython:

@@ -13,18 +13,11 @@ from scipy import sparse
 from convexsvm.errors import InputError
 from convexsvm.files.models.atomic import PathLike, replacing
 from convexsvm.files.models.file_model import FileModel
+from convexsvm.kernels.functions import RBF, Constant, Kernel, Linear, Polynomial, Precomputed
 from convexsvm.numerics.arrays import Floats, Indices, Matrix
+from convexsvm.pipeline.solution import ON_THE_BOUNDARY, Solution
 from convexsvm.problem.inputs import shifted
-from convexsvm.problem.kernels.functions import (
-    RBF,
-    Constant,
-    Kernel,
-    Linear,
-    Polynomial,
-    Precomputed,
-)
 from convexsvm.problem.scorer import Scorer
-from convexsvm.solution.result import ON_THE_BOUNDARY, Solution
 
 _OTHER_KERNEL = "LIBSVM has only the linear, polynomial, RBF and precomputed kernels."
 

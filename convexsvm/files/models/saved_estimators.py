@@ -26,10 +26,9 @@ from convexsvm.files.models import saved_solutions as saved
 from convexsvm.files.models.fields import Array, OrNone, Record, Table, checked, require, written
 from convexsvm.files.models.file_model import FileModel
 from convexsvm.files.models.values import CALLABLE_KERNEL, storable
-from convexsvm.problem.kernels.functions import Precomputed
+from convexsvm.kernels.functions import Precomputed
+from convexsvm.pipeline.solution import OnDemand, Solution
 from convexsvm.problem.scorer import Scorer
-from convexsvm.solution.on_demand import OnDemand
-from convexsvm.solution.result import Solution
 
 # Each class is imported only if a model is of that kind.
 _KINDS = (

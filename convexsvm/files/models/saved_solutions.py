@@ -16,6 +16,8 @@ from convexsvm.certificate.support import Support
 from convexsvm.common import checks
 from convexsvm.errors import NoTrainingDataError
 from convexsvm.files.models.fields import Array, OrNone, Record, Table, checked, require, written
+from convexsvm.kernels.functions import Kernel, Linear, Polynomial, Precomputed
+from convexsvm.kernels.monomials import Expansion, Monomials
 from convexsvm.multiclass.solution import (
     CrammerSingerSolution,
     MulticlassModel,
@@ -24,11 +26,8 @@ from convexsvm.multiclass.solution import (
     SoftmaxSolution,
 )
 from convexsvm.numerics.arrays import Floats, Indices, is_dense, read_only
-from convexsvm.problem.kernels.functions import Kernel, Linear, Polynomial, Precomputed
-from convexsvm.problem.kernels.monomials import Expansion, Monomials
+from convexsvm.pipeline.solution import Details, RawResult, Solution, absent, deferred
 from convexsvm.problem.scorer import Scorer
-from convexsvm.solution.on_demand import absent, deferred
-from convexsvm.solution.result import Details, RawResult, Solution
 
 MOST_ROWS = 2**40
 # A file holds only the support vectors' part of α. The whole may be as long as either of these.

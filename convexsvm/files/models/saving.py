@@ -11,7 +11,7 @@ from convexsvm.files.models import archive, saved_solutions, values
 from convexsvm.files.models.atomic import PathLike, as_path
 from convexsvm.files.models.upgrade import upgrade
 from convexsvm.multiclass.solution import CrammerSingerSolution, SoftmaxSolution
-from convexsvm.solution.result import Solution
+from convexsvm.pipeline.solution import Solution
 
 
 def save(model: Any, path: PathLike) -> None:

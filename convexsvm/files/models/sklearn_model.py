@@ -31,8 +31,7 @@ from convexsvm.files.models.libsvm_model import (
     support_vectors,
     votes_plainly,
 )
-from convexsvm.numerics.arrays import Floats, Matrix, to_dense
-from convexsvm.problem.kernels.functions import (
+from convexsvm.kernels.functions import (
     RBF,
     Constant,
     Kernel,
@@ -42,6 +41,7 @@ from convexsvm.problem.kernels.functions import (
     Precomputed,
     UserKernel,
 )
+from convexsvm.numerics.arrays import Floats, Matrix, to_dense
 
 _WITH_KERNEL = {
     "c_svc": svm.SVC,

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from convexsvm.engines.subgradient.engine import Subgradient
+from convexsvm.engines.subgradient import Subgradient
 from convexsvm.errors import InputError
 from convexsvm.files.models.archive import Arrays
 from convexsvm.files.sparse_indices import check_compressed
-from convexsvm.problem.kernels import functions as kernels
-from convexsvm.problem.objective import losses, penalties
+from convexsvm.kernels import functions as kernels
+from convexsvm.problem import losses, penalties
 
 # The names belong to the format, and stay as they are if a class is renamed.
 _OBJECTS: dict[str, Any] = {

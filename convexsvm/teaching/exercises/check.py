@@ -14,7 +14,7 @@ from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats
 from convexsvm.problem.convention import Convention, Scale, checked_convention
 from convexsvm.problem.form import Form
-from convexsvm.problem.objective.penalties import is_ridge
+from convexsvm.problem.penalties import is_ridge
 from convexsvm.problem.svm import Problem, margin_form_of, refuse_conditional_kernel
 from convexsvm.teaching.exercises.examiner import UNREADABLE, Examiner, checked_tolerance
 from convexsvm.teaching.exercises.judges import has_one_w

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from convexsvm.errors import InputError, NotSeparableError
-from convexsvm.problem.kernels.functions import Linear, Polynomial, parameters_as_given
+from convexsvm.kernels.functions import Linear, Polynomial, parameters_as_given
 from convexsvm.problem.svm import HardSVM, SoftSVM, form_of
 from convexsvm.teaching.exact import as_fraction, exact_data, over_one_denominator
 from convexsvm.teaching.exercises.examiner import Examiner

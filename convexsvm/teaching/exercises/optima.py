@@ -20,9 +20,9 @@ from convexsvm.api import solve_quietly
 from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.numerics.arrays import Floats, Indices, to_dense
 from convexsvm.pipeline.options import Options
+from convexsvm.pipeline.solution import Solution, verdict_of
 from convexsvm.problem.form import Form
 from convexsvm.problem.svm import Problem, form_of
-from convexsvm.solution.result import Solution, verdict_of
 
 NOISE = 1e-10
 """What floating point may leave of a 0, relative to the numbers around it."""

@@ -16,8 +16,8 @@ from scipy import optimize
 
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, to_dense
-from convexsvm.problem.objective.losses import Hinge
-from convexsvm.problem.objective.penalties import is_ridge
+from convexsvm.problem.losses import Hinge
+from convexsvm.problem.penalties import is_ridge
 from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, form_of
 from convexsvm.teaching.exercises.optima import Optima, find_optima
 

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from convexsvm.errors import InputError
+from convexsvm.kernels.functions import Precomputed
 from convexsvm.numerics.arrays import Floats, to_dense
 from convexsvm.problem.form import Form
-from convexsvm.problem.kernels.functions import Precomputed
 from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, form_of
 from convexsvm.programs.conditioning import Coordinates
 from convexsvm.teaching.exercises.examiner import Answers, Examiner, slip_behind

@@ -7,8 +7,8 @@ from collections import Counter
 import numpy as np
 
 from convexsvm.common.display import counted
+from convexsvm.kernels.functions import Polynomial
 from convexsvm.numerics.arrays import Indices
-from convexsvm.problem.kernels.functions import Polynomial
 from convexsvm.teaching.explanation.document import (
     Block,
     Formulas,

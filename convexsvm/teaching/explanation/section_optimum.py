@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexsvm.common.display import counted
-from convexsvm.problem.kernels.functions import Precomputed
-from convexsvm.problem.objective.losses import defines, gap_terms, weighted
+from convexsvm.kernels.functions import Precomputed
+from convexsvm.problem.losses import defines, gap_terms, weighted
 from convexsvm.teaching.explanation.document import (
     Block,
     Heading,

@@ -3,9 +3,9 @@
 import numpy as np
 
 from convexsvm.common.display import counted
-from convexsvm.problem.kernels import functions as kernels
-from convexsvm.problem.objective import losses
-from convexsvm.problem.objective.penalties import L1
+from convexsvm.kernels import functions as kernels
+from convexsvm.problem import losses
+from convexsvm.problem.penalties import L1
 from convexsvm.teaching.explanation.document import (
     Block,
     Heading,

@@ -16,16 +16,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexsvm.certificate.gap_terms import kernel_square
+from convexsvm.kernels.functions import parameters_as_given
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, to_dense
+from convexsvm.pipeline.solution import Solution, verdict_of
+from convexsvm.problem import losses
+from convexsvm.problem.affine import AffineRows
 from convexsvm.problem.convention import Convention, Scale
 from convexsvm.problem.inputs import shifted
-from convexsvm.problem.kernels.functions import parameters_as_given
-from convexsvm.problem.objective import losses
-from convexsvm.problem.objective.affine import AffineRows
-from convexsvm.problem.objective.penalties import L2, NoPenalty, UserPenalty
+from convexsvm.problem.penalties import L2, NoPenalty, UserPenalty
 from convexsvm.problem.svm import Problem, SoftSVM, margin_form_of, refuse_conditional_kernel
-from convexsvm.solution.result import Solution, verdict_of
 from convexsvm.teaching.exact import ExactData, as_fraction
 from convexsvm.teaching.explanation.document import (
     Block,

@@ -14,13 +14,13 @@ from convexsvm.common import checks
 from convexsvm.common.display import sample, short
 from convexsvm.common.extras import require
 from convexsvm.errors import ConvexSVMError, InputError, NotSeparableError
+from convexsvm.kernels.functions import RBF, Kernel, Laplacian, Linear, Polynomial
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, dense_on_used_columns, to_dense
 from convexsvm.pipeline.options import Options
+from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.convention import Scale
-from convexsvm.problem.kernels.functions import RBF, Kernel, Laplacian, Linear, Polynomial
 from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, form_of
 from convexsvm.rescue.infeasibility import on_few_rows
-from convexsvm.solution.result import Solution
 from convexsvm.teaching.explanation.document import number, without_noise
 
 KERNELS: dict[str, Callable[[float], Kernel]] = {

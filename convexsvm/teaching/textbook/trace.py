@@ -23,13 +23,13 @@ from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import EPS, Floats, read_only, to_dense
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
+from convexsvm.pipeline.status import Status, award_status
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.convention import Convention, Scale
 from convexsvm.problem.form import Form
-from convexsvm.problem.objective.losses import Hinge
+from convexsvm.problem.losses import Hinge
 from convexsvm.problem.points import Points
 from convexsvm.problem.svm import Problem, form_of, margin_form_of, refuse_conditional_kernel
-from convexsvm.solution.status import Status, award_status
 from convexsvm.teaching.textbook import (
     active_set,
     admm,

@@ -1,1 +1,0 @@
-"""Dual coordinate descent, for sparse and wide data. Start with engine.py."""

@@ -1,1 +1,0 @@
-"""Mehrotra's interior-point method. Start with path.py."""

@@ -1,1 +1,0 @@
-"""The subgradient method, an independent check of the others. Start with engine.py."""

@@ -1,0 +1,247 @@
+"""Plain statements of what is unusual about a solution.
+
+Optimal is not the same as useful. A model may have learned nothing from its rows, its kernel may be
+in doubt, or X @ w + b in floats may be worse than the model that was certified.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from convexsvm.certificate import gap
+from convexsvm.certificate.gap import Certificate
+from convexsvm.certificate.gap_terms import total_loss
+from convexsvm.certificate.judge import Verdict
+from convexsvm.certificate.margins import measure
+from convexsvm.certificate.support import Support, nowhere_flat
+from convexsvm.common.display import sample
+from convexsvm.kernels.functions import RBF, Laplacian
+from convexsvm.numerics import compensated
+from convexsvm.numerics.arrays import EPS, Floats
+from convexsvm.numerics.products import product
+from convexsvm.pipeline.status import Status
+from convexsvm.problem.classifier import Classifier
+from convexsvm.problem.form import Form
+from convexsvm.problem.inputs import shifted
+from convexsvm.problem.penalties import UserPenalty
+
+NEAR = 1e-4
+"""A solver has *reached* the optimum if its own answer has no larger error."""
+
+# Tuning: these decide only whether there is a note.
+_NEARLY_ALL = 0.9  # The share of rows that are support vectors.
+_FEWEST_ROWS = 20
+_ROWS_TRIED = 25
+_UNRELATED = 0.05  # Kernel values, which are between 0 and 1.
+_ALIKE = 0.99
+
+_CONSTANT = "The model is constant: w = 0, so it predicts the same for every row. "
+_REMEDY_FOR_CLASSES = "Try a larger C, another kernel, or weights that balance the classes."
+_REMEDY_FOR_VALUES = "Try a larger C, a smaller epsilon, or another kernel."
+_ONE_ANSWER = f"The model predicts the same class for every training row. {_REMEDY_FOR_CLASSES}"
+_NARROW = (
+    "Nearly every row is a support vector, because gamma is too large for the scale of the "
+    "features: the model recalls its training rows, and is constant away from them. Standardise "
+    "the features, or lower gamma."
+)
+_WIDE = (
+    "Nearly every row is a support vector, because gamma is too small for the scale of the "
+    "features: the kernel can hardly tell the rows apart. Standardise the features, or raise gamma."
+)
+ON_MONOMIALS = (
+    "The model is held as coefficients of monomials. Scores rebuilt from alpha would lose too many "
+    "digits, so use decision_function."
+)
+
+
+def notes_on(
+    form: Form, classifier: Classifier, certificate: Certificate, status: Status
+) -> tuple[str, ...]:
+    """Plain statements of what is unusual about a solution."""
+    notes = list(_on_kernel_defects(form, classifier))
+    if nowhere_flat(form):
+        notes.append("α is dense by nature: this loss is nowhere flat, so every row pulls on w.")
+    if status == "optimal" and certificate.dual == 0:
+        if classifier.coefficients.any():
+            notes.append("The optimum is 0: this model has no loss, and others may have none too.")
+        elif not form.regression:
+            notes.append(
+                "The optimum is 0, and w = 0 attains it: this loss does not reward any margin."
+            )
+    return tuple(notes)
+
+
+def obstacle(form: Form) -> str:
+    """Why a problem's dual is not known, as a clause."""
+    if form.constraints is not None and form.constraints.obstacle:
+        return form.constraints.obstacle
+    if isinstance(form.penalty, UserPenalty):
+        return "the penalty is a function of your own, whose conjugate is not known"
+    return "the loss does not define both `subgradient` and `conjugate`"
+
+
+class Usefulness(NamedTuple):
+    """Whether w = 0 but for rounding, and what to tell the user."""
+
+    constant: bool
+    notes: tuple[str, ...]
+
+
+def usefulness(form: Form, verdict: Verdict, support: Support, b: float) -> Usefulness:
+    """Judge an optimal model by its scores on the training rows."""
+    notes = _on_gamma(form, support)
+    if form.q[-1]:  # One class: every row may well score 0, on the boundary.
+        return Usefulness(False, notes)
+    scores = _training_scores(form, verdict)
+    if form.constraints is None and _is_constant(form, verdict, scores, b):
+        remedy = _REMEDY_FOR_VALUES if form.regression else _REMEDY_FOR_CLASSES
+        return Usefulness(True, (_CONSTANT + remedy, *notes))
+    if not form.regression and (scores.min() > 0 or scores.max() < 0):
+        notes = (_ONE_ANSWER, *notes)
+    return Usefulness(False, notes)
+
+
+def _on_kernel_defects(form: Form, classifier: Classifier) -> Iterator[str]:
+    """What the bounds assume of the user's kernel, and any change that was made to it."""
+    defects = form.defects
+    if defects.sampled:
+        yield (
+            "The bounds assume that the kernel matrix is positive semidefinite"
+            f"{' where Σα = 0' if defects.conditional else ''}. It is too large to factorise, and "
+            "a search of all its entries found no sign that it is not."
+        )
+    if defects.raised:
+        moved = defects.raised * np.abs(form.merge_copies(classifier.coefficients)).max()
+        yield (
+            "The rounding of its digits made the kernel matrix indefinite, so "
+            f"{defects.raised:.3g} was added to its diagonal. The bounds are for that matrix, on "
+            f"which a training row's score differs by at most {moved:.2g}."
+        )
+
+
+def _training_scores(form: Form, verdict: Verdict) -> Floats:
+    """f(x) for each term that has a cost."""
+    margins = verdict.margins.values + form.goals - verdict.classifier.level(form)
+    return np.asarray((form.y * margins)[form.costs > 0])
+
+
+def _is_constant(form: Form, verdict: Verdict, scores: Floats, b: float) -> bool:
+    """Whether the scores differ by no more than the rounding of the sums that make them."""
+    size = float(np.abs(form.goals).max()) if form.regression else 1.0
+    spread = np.ptp(scores)
+    if spread > 1e-10 * max(size, abs(b)):
+        return False
+    terms = np.abs(verdict.multipliers[: form.n]).sum() * np.abs(form.diagonal).max()
+    own_size = size if form.regression else 0.0
+    return bool(spread <= 1e-14 * max(terms, abs(b), own_size))
+
+
+def _on_gamma(form: Form, support: Support) -> tuple[str, ...]:
+    """A note if nearly all rows are support vectors, and the kernel's values show why."""
+    if not isinstance(form.kernel, RBF | Laplacian):
+        return ()
+    rows = np.flatnonzero(form.costs[: form.n_samples])
+    if len(rows) < _FEWEST_ROWS or len(support) < _NEARLY_ALL * len(rows):
+        return ()
+    values = form.gram().block(sample(rows, _ROWS_TRIED), rows)
+    # A row and its copies have the value 1, whatever gamma is.
+    nearest = np.where(values < 1 - 1e-6, values, 0.0).max(axis=1)
+    if np.median(values) > _ALIKE:
+        # A thin tube or a large ν makes every row a support vector with any gamma.
+        return (_WIDE,) if form.plain_margins else ()
+    return (_NARROW,) if np.median(nearest) < _UNRELATED else ()
+
+
+def plain_model_notes(
+    form: Form, verdict: Verdict, objective: float, tol: float
+) -> tuple[str, ...]:
+    """A note if rounding b, or the products, would raise a linear model's objective by over tol."""
+    if not objective:
+        return ()
+    w, margins = verdict.classifier.coefficients, verdict.margins.values
+
+    # This first-order bound spares an ordinary solve the pass over the data.
+    shift = float(np.abs(form.centre[form.points.moved] * w[form.points.moved]).sum())
+    reach = verdict.margins.resolution + 2 * EPS * shift
+    slopes = np.abs(verdict.multipliers[: form.n])
+    if form.loss.corner is not None and not form.hard:
+        slopes = np.where(np.abs(margins - form.corner) <= reach, form.costs, slopes)
+    if form.scale * float(slopes @ reach) <= tol * abs(objective):
+        return ()
+    moved = margins_in_floats(form, verdict.classifier, margins)
+    if form.hard:  # The model must grow until it is feasible again.
+        return notes_on_rise(2 * (1 - float(moved.min())), tol)
+    rise = float(added_losses(form, margins, moved).max())
+    return notes_on_rise(form.scale * rise / abs(objective), tol)
+
+
+def margins_in_floats(form: Form, classifier: Classifier, margins: Floats) -> Floats:
+    """The margins of X @ w + b in two rows: computed in floats, and exactly from the rounded b."""
+    w, b = classifier.coefficients, classifier.intercept(form)
+    centre = np.append(form.centre, -1.0)
+    error_in_b = compensated.dot(centre, np.append(w, classifier.offset), b)
+    scores = product(shifted(form.X, form.centre), w) + b
+    return np.array([classifier.margins_from(form, scores), margins + form.y * error_in_b])
+
+
+def added_losses(form: Form, margins: Floats, moved: Floats) -> Floats:
+    """How much Σcᵢℓ(mᵢ) rises when the margins move to each row of `moved`."""
+    with np.errstate(all="ignore"):
+        losses = np.array([total_loss(form, each) for each in moved])
+        return np.asarray(losses - total_loss(form, margins))
+
+
+def notes_on_rise(rise: float, tol: float) -> tuple[str, ...]:
+    """The note for a relative rise in the objective, if that is over tol."""
+    if not rise > tol:
+        return ()
+    return (
+        f"Rounding in X @ w + b raises the objective by {rise:.0e}, relatively. The certified "
+        "model is (X - centre) @ w + offset, in exact arithmetic.",
+    )
+
+
+def loss_at_zero(form: Form) -> float:
+    """The largest loss of the model f = 0. It sets the scale beside an optimum of 0."""
+    return float(form.loss(Classifier.zero(form).margins(form)).max())
+
+
+class OwnAnswer(NamedTuple):
+    """The model that a solver returned, before anything was done to it.
+
+    Attributes:
+        objective: The model's, whether or not it is feasible.
+        infeasibility: The most by which it breaks a hard margin or, relatively, a constraint.
+        at_zero: As `loss_at_zero` gives it.
+    """
+
+    objective: float
+    infeasibility: float = 0.0
+    at_zero: float = 1.0
+
+    @classmethod
+    def of(cls, form: Form, classifier: Classifier) -> OwnAnswer:
+        """The facts about this classifier."""
+        margins = measure(form, classifier)
+        return cls(
+            gap.objective(form, classifier, margins),
+            gap.uncertified(form, classifier, margins).primal_infeasibility,
+            loss_at_zero(form),
+        )
+
+    def error(self, bounds: Certificate) -> float:
+        """Its objective's relative distance from the farther bound, or else its infeasibility."""
+        distance = max(self.objective - bounds.dual, bounds.primal - self.objective)
+        size = abs(bounds.dual) or self.at_zero or 1.0
+        return max(distance / size, self.infeasibility)
+
+    def notes(self, solver: str, bounds: Certificate) -> tuple[str, ...]:
+        """A note, if refinement took this answer to the bounds from far away."""
+        error = self.error(bounds)
+        if error <= NEAR:
+            return ()
+        fact = f"{solver}'s own answer had a relative error of {error:.1e}"
+        return (f"{fact}, so refinement did the real work.",)

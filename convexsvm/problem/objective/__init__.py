@@ -1,1 +1,0 @@
-"""The parts of an objective: losses, penalties and the user's constraints."""
