@@ -6,7 +6,7 @@ use_directory_urls: false # So that the built pages also open from the disk.
 theme:
   name: readthedocs
   highlightjs: false # It would be fetched from another site.
-  navigation_depth: 2
+  navigation_depth: 3
 extra_css: [style.css]
 hooks: [docs/mathml.py]
 exclude_docs: |
@@ -38,6 +38,7 @@ plugins:
           paths: [.]
           options:
             filters: ["!^_"]
+            heading_level: 3
             inherited_members: true
             members_order: source
             merge_init_into_class: true
@@ -51,53 +52,25 @@ plugins:
             show_source: false
 
 nav:
-  - Learn:
+  - Solve:
       - index.md
-      - learn/problems.md
-      - learn/family.md
-      - learn/derivations.md
-      - learn/slack-or-hinge.md
-      - learn/certificates.md
-      - learn/lessons.md
-      - learn/exercises.md
-      - learn/teaching.md
-      - learn/methods.md
-      - learn/theory.md
-  - Do:
-      - do/estimators.md
-      - do/tuning.md
-      - do/constraints.md
-      - do/audit.md
-      - do/comparing.md
-      - do/paths.md
-      - do/what-if.md
-      - do/features.md
-      - do/plots.md
-      - do/command-line.md
-      - do/saving.md
-      - do/dask.md
+      - certificates.md
+      - constraints.md
+      - solvers.md
+      - what-if.md
+  - Apply:
+      - estimators.md
+      - command-line.md
+      - saving.md
+      - dask.md
+  - Learn and teach:
+      - derivations.md
+      - slack-or-hinge.md
+      - teaching.md
+      - exercises.md
   - Look up:
-      - reference/solvers.md
-      - reference/losses.md
-      - reference/crammer-singer.md
-      - reference/softmax.md
-      - reference/data-files.md
-      - reference/rounding.md
-      - reference/proof-format.md
-      - reference/performance.md
-      - API reference:
-          - api/index.md
-          - api/problems.md
-          - api/losses.md
-          - api/solving.md
-          - api/analysis.md
-          - api/what-if.md
-          - api/estimators.md
-          - api/files.md
-          - api/teaching.md
-          - api/plot.md
-          - api/theory.md
-          - api/errors.md
-  - Develop:
+      - api.md
+      - performance.md
       - architecture.md
-      - develop/algorithms.md
+      - rounding.md
+      - proof-format.md

@@ -7,7 +7,7 @@ A sum can cancel, so its error is measured against its *size*, the sum of its te
 values. If no term passes through more than k roundings, the error is at most γₖ times the size.
 
 The file has three parts: sums, the step from an error to a bound, and the entries of a kernel.
-docs/reference/rounding.md shows how the certificate adds these up.
+docs/rounding.md shows how the certificate adds these up.
 
 Assumptions
     1. Arithmetic is IEEE 754 float64, rounded to nearest. A result that underflows has an absolute

@@ -2,7 +2,7 @@
 
 Row i has the label yᵢ = ±1 and the margin mᵢ = yᵢ(w·φ(xᵢ) + b). K is the kernel matrix, and the
 penalty Ω(w) is ‖w‖² by default. λ is ½ in the textbook convention, and 1 in the mean convention.
-docs/learn/derivations.md shows why the programs agree.
+docs/derivations.md shows why the programs agree.
 """
 
 import cvxpy as cp

@@ -5,7 +5,7 @@ the feature map, K the kernel matrix, and ξᵢ the *slack* by which a margin ma
 textbook convention has λ = ½ and cᵢ = Csᵢ. The mean convention has the user's λ, and cᵢ = sᵢ/Σsⱼ.
 
 By default the loss ℓ(m) is the hinge max(0, 1 − m), and the penalty Ω(w) is ‖w‖².
-docs/learn/derivations.md shows why the programs agree. variants.py extends them to the rest of
+docs/derivations.md shows why the programs agree. variants.py extends them to the rest of
 the family.
 """
 

@@ -44,7 +44,7 @@ Contents
     4. Inner products                   9. Limits on size and work
     5. Semidefiniteness                10. Reading a file, and the command line
 
-The page reference/proof-format.md of convexsvm's manual defines the file. The exit status is 0 if
+The page proof-format.md of convexsvm's manual defines the file. The exit status is 0 if
 all is proven, 3 if the bounds are valid but further apart than --tol, and 2 if the file is refused.
 """
 

@@ -67,7 +67,7 @@ def _formatted(value: float | None, specification: str) -> str:
 
 
 def write_csv(results: dict[str, Any], path: Path) -> None:
-    """Write a line for each problem and solver, as in docs/reference/performance.csv."""
+    """Write a line for each problem and solver, as in docs/performance.csv."""
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(

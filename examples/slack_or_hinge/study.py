@@ -22,7 +22,7 @@ from sklearn.preprocessing import scale
 import convexsvm as cs
 
 EXAMPLES = Path(__file__).resolve().parent.parent
-PAGE = EXAMPLES.parent / "docs" / "learn" / "slack-or-hinge.md"
+PAGE = EXAMPLES.parent / "docs" / "slack-or-hinge.md"
 SOLVERS = ["clarabel", "osqp", "scs", "highs"]
 METHODS = ["slack", "hinge", "alpha", "dual", "native", "subgradient"]
 LARGE_SETS = ["magic04", "a9a"]

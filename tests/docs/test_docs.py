@@ -130,10 +130,10 @@ def test_the_mathematics_is_in_the_notation_that_github_leaves_alone(page):
 
 
 def test_the_speed_ups_follow_from_the_csv():
-    rows = list(csv.DictReader(text_of(DOCS / "reference" / "performance.csv").splitlines()))
+    rows = list(csv.DictReader(text_of(DOCS / "performance.csv").splitlines()))
     case = operator.itemgetter("suite", "solver", "data", "C", "nu")
     seconds = {case(row): float(row["seconds"]) for row in rows}
-    page = text_of(DOCS / "reference" / "performance.md")
+    page = text_of(DOCS / "performance.md")
     for suite, peer in {key[:2] for key in seconds if key[1] != "convexsvm"}:
         ratios = [
             time / seconds[suite, "convexsvm", *key[2:]]
@@ -157,10 +157,8 @@ def test_links_and_paths_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     index = text_of(README).split("## Documentation")[1]
-    listed = re.findall(r"^\| \[.*\]\(docs/(.*?)\)", index, flags=re.MULTILINE)
-    pages = [page.relative_to(DOCS).as_posix() for page in DOCS.rglob("*.md")]
-    outside_the_api = [page for page in pages if not page.startswith("api/")]
-    assert sorted(listed) == sorted(["api/index.md", *outside_the_api])
+    listed = re.findall(r"\]\(docs/(.*?)\)", index)
+    assert sorted(listed) == sorted(page.name for page in DOCS.rglob("*.md"))
 
 
 def test_the_api_reference_has_every_public_name_once():
@@ -168,12 +166,7 @@ def test_the_api_reference_has_every_public_name_once():
     public += [
         f"{part}.{name}" for part in ("plot", "theory") for name in getattr(cs, part).__all__
     ]
-    documented = []
-    for page in DOCS.glob("api/*.md"):
-        names = re.findall(r"^::: convexsvm\.(.*)", text_of(page), flags=re.MULTILINE)
-        listed = ", ".join(f"`{name.split('.')[-1]}`" for name in names)
-        assert not names or f"({page.name}) | {listed} |" in text_of(DOCS / "api" / "index.md")
-        documented += names
+    documented = re.findall(r"^::: convexsvm\.(.*)", text_of(DOCS / "api.md"), flags=re.MULTILINE)
     assert sorted(documented) == sorted(public)
 
 

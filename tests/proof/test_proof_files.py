@@ -52,7 +52,7 @@ def test_the_script_and_its_exit_status(path):
 
 
 def test_the_example_on_the_format_page(path):
-    page = (ROOT / "docs" / "reference" / "proof-format.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "proof-format.md").read_text(encoding="utf-8")
     path.write_text(re.search("```text\n(convexsvm-proof.*?)```", page, re.S)[1])
     result = cs.verify(path, PROBLEM)
     assert result.lower == result.upper == F(13, 18)

@@ -1,4 +1,4 @@
-"""`save` and `load`. The format is in docs/do/saving.md."""
+"""`save` and `load`. The format is in docs/saving.md."""
 
 from __future__ import annotations
 
