@@ -9,7 +9,7 @@ import warnings
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from convexsvm.common import checks
-from convexsvm.common.progress import gap_reporter
+from convexsvm.common.parallel import gap_reporter
 from convexsvm.engines.subgradient import Subgradient
 from convexsvm.errors import ConvergenceWarning, InputError
 from convexsvm.multiclass.problem import (
@@ -25,7 +25,7 @@ from convexsvm.pipeline.restating import solve_binary
 from convexsvm.pipeline.shortcoming import shortcoming
 from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.convention import Convention, checked_convention
-from convexsvm.problem.svm import Problem, blocks_of, form_of, refuse_conditional_kernel
+from convexsvm.problem.svm import Problem, checked_problem, refuse_conditional_kernel
 from convexsvm.programs import catalogue
 
 if TYPE_CHECKING:
@@ -130,7 +130,7 @@ def solve_quietly(
     with using_threads(options.threads), gap_reporter(options.progress, run.tol) as run.report:
         if isinstance(problem, MulticlassProblem):
             return solve_multiclass(problem, options, warm_start, run)[0]
-        if blocks_of(problem):
+        if isinstance(problem, Problem) and problem._blocks:
             from convexsvm.blocks.stages import solve_on_dask
 
             return solve_on_dask(problem, options, warm_start, run)
@@ -166,7 +166,7 @@ def formulate(
     memory = 1e6 * checks.number("memory_mb", memory_mb)
     if isinstance(problem, MulticlassProblem):
         return programs.write(problem._form, form, memory, convention)
-    posed = form_of(problem)
+    posed = checked_problem(problem)._form
     refuse_conditional_kernel(posed, "formulate")
     form = catalogue.default_form(posed) if form is None else catalogue.check_form(posed, form)
     refusal = catalogue.size_refusal(posed, form, memory)

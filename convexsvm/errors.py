@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -92,3 +93,19 @@ def with_evidence(error: Infeasible, evidence: Evidence | None) -> Infeasible:
     """The same error, now holding this proof."""
     error._evidence = evidence
     return error
+
+
+class MissingExtraError(InputError, ImportError):
+    """A library is missing, and the message says how to install it."""
+
+
+def require(extra: str, module: str, purpose: str) -> Any:
+    """Import a module that the extra installs. `purpose` is what needs it, such as "Drawing"."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        package = module.partition(".")[0].replace("_", "-")
+        raise MissingExtraError(
+            f"{purpose} needs {package}. Run: pip install {package}, or in your clone of "
+            f'convexsvm: pip install ".[{extra}]"'
+        ) from None

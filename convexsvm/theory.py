@@ -20,7 +20,7 @@ from convexsvm.numerics.arrays import Floats, to_dense
 from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.inputs import as_distributions, smoothed
 from convexsvm.problem.losses import Logistic
-from convexsvm.problem.svm import HardSVM, KernelLike, SoftSVM, form_of
+from convexsvm.problem.svm import HardSVM, KernelLike, SoftSVM
 
 __all__ = [
     "Bracket",
@@ -181,7 +181,7 @@ def margin_at_temperature(
     if ball not in ("l1", "l2") or loss not in ("exponential", "logistic"):
         raise InputError('ball must be "l2" or "l1", and loss "exponential" or "logistic".')
     problem = HardSVM(X, y, penalty=ball, intercept=intercept)
-    form = form_of(problem)
+    form = problem._form
     order = int(ball[1])
     try:
         best = 1 / float(np.linalg.norm(solve(problem).w, order))

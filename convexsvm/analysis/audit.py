@@ -32,7 +32,7 @@ from convexsvm.analysis.audit_models import (
 from convexsvm.api import solve
 from convexsvm.certificate.margins import measure
 from convexsvm.common import checks, voting
-from convexsvm.common.tables import html_facts
+from convexsvm.common.display import html_facts
 from convexsvm.multiclass.solution import CrammerSingerSolution
 from convexsvm.numerics.arrays import (
     Floats,
@@ -45,7 +45,6 @@ from convexsvm.numerics.arrays import (
 )
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
-from convexsvm.problem.svm import form_of
 
 Causes = Iterator[tuple[str, str]]
 Solve = Callable[[Any], Any]
@@ -268,7 +267,7 @@ def _check_conditions(fitted: Fitted, part: Part) -> None:
 
 def _violation(part: LibsvmPart) -> tuple[float, float]:
     """How far LIBSVM's margins are from its multipliers' roles, and how far float32 allows."""
-    form, a = form_of(part.problem), part.multipliers
+    form, a = part.problem._form, part.multipliers
     beyond = measure(form, part.found).values - form.corner
     misplaced = np.where(beyond > 0, a > 0, a < form.costs * (1 - 1e-9))
     violation = float(np.where(misplaced, np.abs(beyond), 0.0).max())

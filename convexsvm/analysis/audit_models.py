@@ -32,20 +32,13 @@ from convexsvm.errors import InputError
 from convexsvm.kernels.functions import RBF, Polynomial
 from convexsvm.multiclass.problem import CrammerSinger
 from convexsvm.numerics import compensated
-from convexsvm.numerics.arrays import (
-    EPS,
-    Floats,
-    Indices,
-    Matrix,
-    column_magnitudes,
-    to_dense,
-)
+from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, column_magnitudes, to_dense
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
 from convexsvm.problem.form import Form
 from convexsvm.problem.losses import Loss, SquaredHinge
 from convexsvm.problem.penalties import ElasticNet
-from convexsvm.problem.svm import KernelLike, Problem, SoftSVM, form_of
+from convexsvm.problem.svm import KernelLike, Problem, SoftSVM
 
 _LIBSVM = (SVC, NuSVC, SVR, NuSVR, OneClassSVM)
 _MODELS = (*_LIBSVM, LinearSVC, LinearSVR, SGDClassifier)
@@ -181,14 +174,14 @@ def _targets(model: Any, y: Any, n_rows: int) -> NDArray[Any]:
 
 def _objective(problem: Problem, classifier: Classifier) -> float:
     """The problem's objective at this classifier."""
-    form = form_of(problem)
+    form = problem._form
     return gap.objective(form, classifier, measure(form, classifier))
 
 
 def linear_objective(problem: Any, W: Floats, b: Floats) -> float:
     """The problem's objective at the functions Wx + b, of which only Crammer–Singer has several."""
     if not isinstance(problem, CrammerSinger):
-        offset = compensated.dot(form_of(problem).centre, W[0], b[0])
+        offset = compensated.dot(problem._form.centre, W[0], b[0])
         return _objective(problem, Classifier(W[0], offset))
     if len(W) == 1:  # Of two classes' functions, which sum to 0, LinearSVC keeps the difference.
         W, b = np.vstack([-W, W]) / 2, np.append(-b, b) / 2
@@ -319,7 +312,7 @@ def _libsvm_part(
     model = fitted.model
     rows = np.flatnonzero(members | (used != 0))
     problem = _libsvm_problem(fitted, rows, members)
-    form = form_of(problem)
+    form = problem._form
     scale, unit = _scales(model, form, alpha[rows], fitted.weights[members].sum())
     multipliers = form.y * _by_term(form, scale * alpha[rows])
     if (multipliers > form.costs * (1 + 1e-9)).any():

@@ -22,7 +22,7 @@ from convexsvm.pipeline.solution import verdict_of
 from convexsvm.problem.form import Form
 from convexsvm.problem.inputs import shifted
 from convexsvm.problem.points import Points
-from convexsvm.problem.svm import Problem, form_of
+from convexsvm.problem.svm import Problem, checked_problem
 
 # Tuning:
 _NEARLY_FEASIBLE = 1e-3  # The share of an α that may have to move, for it to be used.
@@ -55,7 +55,7 @@ def certify(
         rho: ρ, for a `NuSVM` or a `OneClass`. For the latter it is −b.
         epsilon: ε, for a `RegressionSVM` with `nu`.
     """
-    form = form_of(problem)
+    form = checked_problem(problem)._form
     if not form.certifiable:
         raise InputError(
             "There is no certificate for a penalty of your own, a loss with no conjugate, or "
@@ -91,7 +91,7 @@ def _certificate(
     problem: Problem, w: Any, offset: float | None, level: float | None, alpha: Floats | None
 ) -> Certificate:
     """The certificate of one model, whose α is signed."""
-    form = form_of(problem)
+    form = problem._form
     options = Options()
     with using_threads(), np.errstate(all="ignore"):  # An overflow only makes a bound infinite.
         coefficients = _coefficients(form, w, alpha)

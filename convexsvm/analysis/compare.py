@@ -22,9 +22,8 @@ from convexsvm.analysis.cross_check import (
 )
 from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.margins import measure
-from convexsvm.common import checks, tables
-from convexsvm.common.latex import as_latex_text
-from convexsvm.common.text_file import Destination, written
+from convexsvm.common import checks, display
+from convexsvm.common.display import Destination, as_latex_text, written
 from convexsvm.engines import cvxpy_backend, subgradient
 from convexsvm.engines.base import BinaryAttempt, ProgramReport
 from convexsvm.engines.refinement import certify
@@ -39,7 +38,7 @@ from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.restating import solve_binary
 from convexsvm.pipeline.solution import Solution, judged_form
 from convexsvm.pipeline.status import is_success
-from convexsvm.problem.svm import Problem, form_of
+from convexsvm.problem.svm import Problem, checked_problem
 from convexsvm.programs import catalogue
 
 _LONGEST_WARM_UP = 20.0  # Seconds. Beside a longer run, loading code hardly matters.
@@ -183,12 +182,14 @@ class Comparison:
 
     def to_markdown(self, path: Destination = None) -> str:
         """The printed table and its remarks, as Markdown."""
-        table = tables.markdown_table(_ALIGNMENT, self._table())
-        return written("\n\n".join([table, *map(tables.as_markdown, self._remarks())]) + "\n", path)
+        table = display.markdown_table(_ALIGNMENT, self._table())
+        return written(
+            "\n\n".join([table, *map(display.as_markdown, self._remarks())]) + "\n", path
+        )
 
     def to_latex(self, path: Destination = None) -> str:
         """The printed table as a LaTeX `tabular` that needs no package, and then its remarks."""
-        table = tables.latex_table(_ALIGNMENT, self._table())
+        table = display.latex_table(_ALIGNMENT, self._table())
         return written("\n\n".join([table, *map(as_latex_text, self._remarks())]) + "\n", path)
 
     def _table(self) -> list[list[str]]:
@@ -214,13 +215,13 @@ class Comparison:
         return [*remarks, summary_of(self)]
 
     def __repr__(self) -> str:
-        return "\n".join([*tables.text_table(_ALIGNMENT, self._table()), "", *self._remarks()])
+        return "\n".join([*display.text_table(_ALIGNMENT, self._table()), "", *self._remarks()])
 
     def _repr_html_(self) -> str:
         header, *rows = self._table()
         *notes, summary = self._remarks()
-        table = tables.html_table(header, rows, summary)
-        return table + tables.html_table(["notes"], [[note] for note in notes]) if notes else table
+        table = display.html_table(header, rows, summary)
+        return table + display.html_table(["notes"], [[note] for note in notes]) if notes else table
 
 
 def summary_of(comparison: Comparison) -> str:
@@ -291,7 +292,7 @@ def _forms(problem: Problem | CrammerSinger, wanted: Any, options: Options) -> l
 
         forms = [*programs.forms_for(problem._form), "native"]
     else:
-        posed = form_of(problem)
+        posed = checked_problem(problem)._form
         refusal = subgradient.engine(subgradient.Subgradient()).refusal(posed, options.new_run())
         forms = catalogue.forms_for(posed)
         forms += ["native"] * posed.certifiable + ["subgradient"] * (refusal is None)
@@ -380,7 +381,7 @@ def _credited(each: _Trial, bounds: Certificate | None) -> ComparisonRow:
     if own is None or bounds is None or row.raw_gap is None:
         return replace(row, reached=False)
     problem = row.solution.problem if row.solution else None
-    if isinstance(problem, Problem) and not form_of(problem).certifiable:
+    if isinstance(problem, Problem) and not problem._form.certifiable:
         return row
     if row.raw_gap <= NEAR or own.error(bounds) <= NEAR:
         return replace(row, reached=True)

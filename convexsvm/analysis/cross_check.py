@@ -18,7 +18,7 @@ from convexsvm.certificate.free_variables import best_lifts, best_shifts
 from convexsvm.certificate.gap_terms import kernel_square
 from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.margins import measure
-from convexsvm.common.tables import html_facts
+from convexsvm.common.display import html_facts
 from convexsvm.engines.subgradient import Subgradient
 from convexsvm.errors import InputError
 from convexsvm.multiclass.solution import CrammerSingerSolution
@@ -30,7 +30,7 @@ from convexsvm.pipeline.solution import Solution, judged_form, verdict_of
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.losses import weighted
-from convexsvm.problem.svm import form_of
+from convexsvm.problem.svm import checked_problem
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +102,7 @@ def cross_check(
     if not isinstance(solver, Subgradient | None):
         raise InputError(f"solver must be a Subgradient, not {solver!r}.")
     options = Options(tol=tol, max_iter=max_iter, time_limit=time_limit)
-    form_of(solution.problem)  # Refuses rows on Dask.
+    checked_problem(solution.problem)  # Refuses rows on Dask.
     with using_threads():
         other = solve_quietly(solution.problem, subgradient_options(solver, options))
         return hold_against(solution, other, tol)
@@ -139,7 +139,7 @@ def hold_together(first: Any, second: Any, rounding: float | None = None) -> Pai
     if isinstance(first, CrammerSingerSolution):
         curvature, apart, error = first.problem.lam, float(np.linalg.norm(first.W - second.W)), 0.0
     else:
-        form = form_of(first.problem)
+        form = first.problem._form
         curvature = form.scale * form.penalty.l2 / 2
         apart, error = _distance(first, second)
     radii = [math.inf, math.inf]

@@ -21,9 +21,8 @@ from convexsvm.batch.held_out import influential_rows, left_out_scores
 from convexsvm.batch.solutions import Solutions
 from convexsvm.batch.solving import sharing
 from convexsvm.common import checks
-from convexsvm.common.parallel import threads_for
-from convexsvm.common.progress import counting
-from convexsvm.common.tables import html_facts
+from convexsvm.common.display import html_facts
+from convexsvm.common.parallel import counting, threads_for
 from convexsvm.errors import ConvergenceWarning, InputError
 from convexsvm.numerics.arrays import Floats, Indices, read_only
 from convexsvm.pipeline.options import Options
@@ -32,7 +31,7 @@ from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.family import RegressionSVM
 from convexsvm.problem.loss_properties import describe_loss, measurable_loss
 from convexsvm.problem.losses import weighted
-from convexsvm.problem.svm import HardSVM, Penalised, SoftSVM, form_of, margin_form_of
+from convexsvm.problem.svm import HardSVM, Penalised, SoftSVM, margin_form_of
 
 
 @dataclass(frozen=True)
@@ -221,7 +220,7 @@ def _check(problem: object) -> None:
             "leave_one_out takes a HardSVM, a SoftSVM or a RegressionSVM, or an estimator of "
             f"those, not {type(problem).__name__}."
         )
-    constraints = form_of(problem).constraints
+    constraints = problem._form.constraints
     if constraints and constraints.name_the_rows:
         raise InputError(
             "The constraints name the training rows, so each row's absence needs a problem of its "

@@ -17,19 +17,18 @@ from convexsvm.analysis.homotopy import FREE, FULL, RESOLUTION, ZERO, Homotopy, 
 from convexsvm.analysis.path_grid import nearly_trivial
 from convexsvm.api import solve_quietly
 from convexsvm.certificate.judge import Verdict
-from convexsvm.common.progress import Counter
+from convexsvm.common.parallel import Counter
 from convexsvm.engines.base import Candidate, Run
 from convexsvm.engines.polish import polish
 from convexsvm.errors import InputError
-from convexsvm.numerics.arrays import Floats, Mask
-from convexsvm.numerics.duplicates import DistinctRows
+from convexsvm.numerics.arrays import DistinctRows, Floats, Mask
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.losses import Hinge
-from convexsvm.problem.svm import Penalised, SoftSVM, form_of, refuse_conditional_kernel, restated
+from convexsvm.problem.svm import Penalised, SoftSVM, refuse_conditional_kernel, restated
 from convexsvm.rescue.lattice import refine_and_round
 
 PathStatus = Literal["complete", "inaccurate", "time_limit"]
@@ -103,7 +102,7 @@ class Trace:
 
     def solve(self, problem: SoftSVM, options: Options) -> Solution:
         """Solve at the problem's C, from multipliers with the optimum's roles."""
-        form = form_of(problem)
+        form = problem._form
         a = self._shares(problem.C) * form.costs
         with using_threads():
             start = Candidate(Classifier.from_alpha(form, form.y * a, 0.0), a)
@@ -130,7 +129,7 @@ class Tracer:
         self._problem = problem
         self._run = run
         self._count = count
-        self._form = form = form_of(problem)
+        self._form = form = problem._form
         self._rows = DistinctRows(form.originals, form.y, problem.sample_weight)
         solver = slope_solver(self._form, self._rows, run.memory)
         self._state = Homotopy(self._rows, solver, problem.intercept)
@@ -224,7 +223,7 @@ class Tracer:
 
     def _check(self) -> bool:
         """Have the present point certified, or else confirmed and replaced by an exact solve."""
-        form = form_of(restated(self._problem, C=self._state.C))
+        form = restated(self._problem, C=self._state.C)._form
         run = self._run
         candidate = self._candidate()
         assert candidate.multipliers is not None
@@ -257,7 +256,7 @@ class Tracer:
 
 def refuse_unless_piecewise_linear(problem: Penalised) -> None:
     """Refuse a problem other than the plain hinge, whose multipliers are piecewise linear in C."""
-    form = form_of(problem)
+    form = problem._form
     refuse_conditional_kernel(form, "exact=True")
     if not form.is_l2_hinge or type(form.loss) is not Hinge or form.constraints is not None:
         raise InputError(

@@ -48,9 +48,16 @@ from convexsvm.engines.base import Run
 from convexsvm.engines.kernel_face import KernelKKT
 from convexsvm.engines.linear_face import LinearKKT
 from convexsvm.errors import InputError
-from convexsvm.numerics.arrays import EPS, Floats, Indices, Mask, column_magnitudes, to_dense
+from convexsvm.numerics.arrays import (
+    EPS,
+    DistinctRows,
+    Floats,
+    Indices,
+    Mask,
+    column_magnitudes,
+    to_dense,
+)
 from convexsvm.numerics.compensated import two_sum
-from convexsvm.numerics.duplicates import DistinctRows
 from convexsvm.numerics.products import product, weighted_sum
 from convexsvm.problem.form import Form
 

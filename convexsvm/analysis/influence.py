@@ -25,7 +25,7 @@ from convexsvm.analysis.sensitivity import centred_rows, linearised
 from convexsvm.analysis.update import update
 from convexsvm.batch.solutions import Solutions
 from convexsvm.common import checks, voting
-from convexsvm.common.tables import html_table, text_table
+from convexsvm.common.display import html_table, text_table
 from convexsvm.errors import InputError
 from convexsvm.kernels.functions import Precomputed
 from convexsvm.numerics.arrays import (
@@ -38,7 +38,6 @@ from convexsvm.numerics.arrays import (
     with_constant,
 )
 from convexsvm.pipeline.solution import Solution
-from convexsvm.problem.svm import form_of
 
 # Tuning:
 _TRIED_PER_ROW = 3  # The estimates can misjudge the order, so more rows are tried than reported.
@@ -170,7 +169,7 @@ def _in_estimator(model: Any, solved: Solutions, row: Any, top: int, memory_mb: 
 
 
 def _score_without(solution: Solution, removed: int, row: Any, memory_mb: float) -> float:
-    form = form_of(solution.problem)
+    form = solution.problem._form
     if np.count_nonzero(form.costs[form.y == form.y[removed]]) == 1:
         return math.nan
     other = update(solution, remove=[removed], memory_mb=memory_mb)

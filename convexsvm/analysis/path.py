@@ -26,10 +26,8 @@ from convexsvm.analysis.fitted import solved_by
 from convexsvm.api import solve_quietly
 from convexsvm.batch.solving import takes_start
 from convexsvm.common import checks
-from convexsvm.common.display import counted
-from convexsvm.common.parallel import run_tasks, worker_count
-from convexsvm.common.progress import counting
-from convexsvm.common.tables import html_table, text_table
+from convexsvm.common.display import counted, html_table, text_table
+from convexsvm.common.parallel import counting, run_tasks, worker_count
 from convexsvm.errors import ConvergenceWarning, InputError
 from convexsvm.kernels.sharing import sharing_kernel
 from convexsvm.numerics.arrays import Floats, Indices, read_only
@@ -38,7 +36,7 @@ from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import OnDemand, Solution
 from convexsvm.pipeline.status import is_success
 from convexsvm.problem.penalties import NoPenalty
-from convexsvm.problem.svm import Penalised, SoftSVM, form_of, restated
+from convexsvm.problem.svm import Penalised, SoftSVM, restated
 
 _MOST_LINES = 30
 _MOST_ROWS_NAMED = 4
@@ -81,7 +79,7 @@ class Path:
     @cached_property
     def w(self) -> Floats:
         """Shape (len(path), d). Only the linear kernel has it."""
-        if not form_of(self.problem).linear:
+        if not self.problem._form.linear:
             raise AttributeError("Only the linear kernel has an explicit w. Use solutions instead.")
         known = self._known_w or [None] * len(self)
         rows = [self[i].w if w is None else w for i, w in enumerate(known)]

@@ -14,8 +14,7 @@ import numpy as np
 from convexsvm.batch.batch import Batch
 from convexsvm.batch.solutions import Solutions
 from convexsvm.batch.solving import solve_batch, takes_start
-from convexsvm.common.parallel import worker_count
-from convexsvm.common.progress import Counter
+from convexsvm.common.parallel import Counter, worker_count
 from convexsvm.numerics.arrays import Floats, is_dense
 from convexsvm.numerics.products import weighted_sum
 from convexsvm.pipeline.options import Options
@@ -25,7 +24,7 @@ from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.family import RegressionSVM
 from convexsvm.problem.form import Form
 from convexsvm.problem.losses import weighted
-from convexsvm.problem.svm import Penalised, form_of, restated
+from convexsvm.problem.svm import Penalised, restated
 
 # Tuning: these only place the ends of a grid.
 _NEARLY_TRIVIAL = 0.1  # The change in any margin, against the loss's own unit.
@@ -97,7 +96,7 @@ def _solve(
 
 def nearly_trivial(problem: Penalised) -> float:
     """A C at which w = 0, or at which it moves no score by much."""
-    form = form_of(problem)
+    form = problem._form
     weights = problem.sample_weight
     # Near w = 0 each multiplier is C times a rate: the loss's slope, with the classes balanced.
     rates = _slope(form) * weights
@@ -122,7 +121,7 @@ def nearly_trivial(problem: Penalised) -> float:
 
 def _every_feature_felt(problem: Penalised) -> float:
     """A C by which even the smallest feature has had its chance to lower the loss."""
-    form = form_of(problem)
+    form = problem._form
     weights = problem.sample_weight
     variance = float(_variances(form, weights).min())
     # A feature serves many rows at once, where a kernel may have to fit each row alone.

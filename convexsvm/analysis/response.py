@@ -38,8 +38,15 @@ from convexsvm.certificate.primal_point import room_of
 from convexsvm.engines.kernel_face import KernelKKT
 from convexsvm.engines.linear_face import LinearKKT
 from convexsvm.errors import InputError
-from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, squared_row_norms, to_dense
-from convexsvm.numerics.duplicates import first_copies
+from convexsvm.numerics.arrays import (
+    Floats,
+    Indices,
+    Mask,
+    Matrix,
+    first_copies,
+    squared_row_norms,
+    to_dense,
+)
 from convexsvm.problem.form import Form
 from convexsvm.problem.losses import is_ramp, weighted
 from convexsvm.problem.svm import refuse_conditional_kernel

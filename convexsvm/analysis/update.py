@@ -18,7 +18,7 @@ from convexsvm.pipeline.warm_start import Earlier
 from convexsvm.problem.family import OneClass
 from convexsvm.problem.form import Form
 from convexsvm.problem.inputs import rows_to_score
-from convexsvm.problem.svm import Problem, form_of, with_feature_names
+from convexsvm.problem.svm import Problem, with_feature_names
 
 # A problem's arguments that do not depend on its rows. Each is also an attribute of it.
 _SETTINGS = ("C", "nu", "epsilon", "kernel", "loss", "penalty", "intercept")
@@ -62,7 +62,7 @@ def checked_form(solution: object) -> Form:
             f"Expected the Solution of an SVM with one score, not {type(solution).__name__}. An "
             "estimator has its own in solutions_."
         )
-    form = form_of(solution.problem)
+    form = solution.problem._form
     verdict_of(solution)
     return form
 
@@ -79,7 +79,7 @@ def _kept_rows(remove: Any, n_rows: int) -> Indices:
 
 def _changed_problem(problem: Any, kept: Indices, add: tuple[Any, ...] | None) -> Problem:
     """The problem on some of its rows, followed by the added ones."""
-    form, kind = form_of(problem), type(problem)
+    form, kind = problem._form, type(problem)
     if add is not None and not (isinstance(add, tuple) and len(add) in (2, 3)):
         raise InputError("add must be a tuple: (X, y), or (X, y, sample_weight).")
     if form.constraints and form.constraints.name_the_rows:
@@ -112,9 +112,9 @@ def _changed_problem(problem: Any, kept: Indices, add: tuple[Any, ...] | None) -
 def _rows(problem: Problem, kept: Indices, added: Any) -> Matrix:
     X = problem.X
     if isinstance(problem.kernel, Precomputed):
-        if form_of(problem).n_anchors:
+        if problem._form.n_anchors:
             raise InputError("With a precomputed kernel, constraints need all the training rows.")
-        X = as_given(X, form_of(problem).defects)
+        X = as_given(X, problem._form.defects)
         return X[np.ix_(kept, kept)] if added is None else _bordered(X, kept, added)
     new = [] if added is None else [rows_to_score(added, problem.feature_names, problem.n_features)]
     if not is_dense(X):
@@ -137,7 +137,7 @@ def _bordered(K: Matrix, kept: Indices, added: Any) -> Matrix:
 
 def _targets(problem: Any, kept: Indices, added: Any, count: int) -> Any:
     """The labels or values of the kept rows, and then of the added ones."""
-    regression = form_of(problem).regression
+    regression = problem._form.regression
     old = (problem.z if regression else problem.y)[kept]
     if added is None and count == 0:
         return old

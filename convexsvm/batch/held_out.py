@@ -11,8 +11,7 @@ import numpy as np
 from convexsvm.batch.batch import Batch
 from convexsvm.batch.solutions import Solutions
 from convexsvm.batch.solving import solve_batch, takes_start
-from convexsvm.common.parallel import run_tasks, worker_count
-from convexsvm.common.progress import SILENT, Counter
+from convexsvm.common.parallel import SILENT, Counter, run_tasks, worker_count
 from convexsvm.numerics.arrays import Floats, Indices, slices, sparse_rows, to_dense
 from convexsvm.numerics.jit import fused
 from convexsvm.pipeline.options import Options

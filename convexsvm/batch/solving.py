@@ -19,8 +19,7 @@ import numpy as np
 from convexsvm.api import solve_quietly
 from convexsvm.batch.batch import Batch
 from convexsvm.batch.solutions import Detached, Solutions
-from convexsvm.common.parallel import run_tasks, stays_in_process, worker_count
-from convexsvm.common.progress import SILENT, Counter
+from convexsvm.common.parallel import SILENT, Counter, run_tasks, stays_in_process, worker_count
 from convexsvm.engines import selection
 from convexsvm.engines.base import Candidate
 from convexsvm.kernels.functions import Precomputed

@@ -24,7 +24,7 @@ from convexsvm.certificate.margins import measure
 from convexsvm.certificate.sums import Bounded, RowSums
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Mask
-from convexsvm.numerics.exact_sums import Rationals
+from convexsvm.numerics.exact import Rationals
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 

@@ -20,7 +20,7 @@ from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.kernels.functions import Kernel, Linear
 from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, slices, to_dense
-from convexsvm.numerics.exact_sums import Rationals, rationals
+from convexsvm.numerics.exact import Rationals, rationals
 from convexsvm.problem.form import Form
 from convexsvm.problem.inputs import proposed_centre, rounds_in, rows_to_score, shifted
 from convexsvm.problem.losses import Hinge, Logistic, Loss, SquaredHinge

@@ -29,12 +29,12 @@ from convexsvm.pipeline.status import award_status
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.scorer import Scorer
-from convexsvm.problem.svm import Problem, blocks_of
+from convexsvm.problem.svm import Problem
 
 
 def solve_on_dask(problem: Problem, options: Options, warm_start: object, run: Run) -> Solution:
     """Solve and certify a problem on Dask, and build the result."""
-    rows = blocks_of(problem)
+    rows = problem._blocks
     assert rows is not None
     if options.threads is not None:
         raise InputError("On Dask rows, its scheduler has the threads. Leave out threads.")

@@ -25,7 +25,7 @@ from convexsvm.certificate.dual_set import DualSet, exact_sums, repair_exactly
 from convexsvm.certificate.margins import feature_error
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats
-from convexsvm.numerics.exact_sums import Rationals, rationals
+from convexsvm.numerics.exact import Rationals, rationals
 from convexsvm.problem.form import Form
 
 # Tuning: with no penalty, a v larger than this beside its terms is not worth correcting.

@@ -18,7 +18,7 @@ from fractions import Fraction
 import numpy as np
 from scipy import linalg
 
-from convexsvm.numerics import compensated, exact_feasibility
+from convexsvm.numerics import compensated, exact
 from convexsvm.numerics.arrays import (
     EPS,
     Floats,
@@ -29,8 +29,13 @@ from convexsvm.numerics.arrays import (
     least_squares,
     to_dense,
 )
-from convexsvm.numerics.exact_feasibility import Equations
-from convexsvm.numerics.exact_sums import Rationals, exact_combination, integer_rows, rationals
+from convexsvm.numerics.exact import (
+    Equations,
+    Rationals,
+    exact_combination,
+    integer_rows,
+    rationals,
+)
 from convexsvm.problem.form import ExactCosts, Form
 
 # Tuning: the certificate makes the balance exact, whatever comes of these.
@@ -205,11 +210,11 @@ def _changes(
         return {}
     movable, freedom = np.flatnonzero(box.lower < box.upper), freedom_of(box, parts[0])
     if cancel:
-        if not exact_feasibility.fits(len(remainder), len(movable)):
+        if not exact.fits(len(remainder), len(movable)):
             movable = movable[box.interior(parts[0])[movable]]
         columns = _used_columns(form, movable)
         used = np.append(columns, np.arange(form.d, len(remainder)))
-        if np.delete(remainder, used).any() or not exact_feasibility.fits(len(used), len(movable)):
+        if np.delete(remainder, used).any() or not exact.fits(len(used), len(movable)):
             return None
         terms, remainder = terms_at(form, box, movable, columns), remainder[used]
     else:
@@ -261,7 +266,7 @@ def corrected(
         upper[terms] = costs.unit * rationals(costs.weights[positions[terms]])
     start = np.minimum(sum(rationals(part[positions]) for part in parts), upper)
     freedom = freedom_of(box, parts[0])[positions]
-    change = exact_feasibility.feasible_change(equations, lower - start, upper - start, freedom)
+    change = exact.feasible_change(equations, lower - start, upper - start, freedom)
     if change is None:
         return None
     return {int(positions[k]): start[k] + change[k] for k in np.flatnonzero(change)}

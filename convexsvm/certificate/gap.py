@@ -45,8 +45,7 @@ from convexsvm.certificate.primal_point import (
 )
 from convexsvm.certificate.sums import Bounded, RowSums, add_up
 from convexsvm.numerics import compensated
-from convexsvm.numerics.arrays import Floats
-from convexsvm.numerics.duplicates import first_copies
+from convexsvm.numerics.arrays import Floats, first_copies
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.losses import Squared

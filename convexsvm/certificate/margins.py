@@ -15,13 +15,13 @@ from convexsvm.numerics.arrays import (
     Floats,
     Indices,
     gains_as_sparse,
+    groups,
     longest_row,
     slices,
     to_dense,
     to_sparse,
 )
-from convexsvm.numerics.duplicates import groups
-from convexsvm.numerics.exact_sums import Rationals, exact_combination, rationals
+from convexsvm.numerics.exact import Rationals, exact_combination, rationals
 from convexsvm.numerics.threads import parallel_map
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form

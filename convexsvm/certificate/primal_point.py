@@ -23,20 +23,19 @@ import numpy as np
 
 from convexsvm.certificate import rounding
 from convexsvm.certificate.margins import Margins, inner_products, kernel_sums
-from convexsvm.numerics import compensated, exact_feasibility
+from convexsvm.numerics import compensated, exact
 from convexsvm.numerics.arrays import (
     EPS,
     Floats,
     Indices,
     Mask,
     Matrix,
+    first_copies,
     power_of_two,
     stack_rows,
     to_dense,
 )
-from convexsvm.numerics.duplicates import first_copies
-from convexsvm.numerics.exact_feasibility import Equations
-from convexsvm.numerics.exact_sums import Rationals, exact_combination, integer_rows
+from convexsvm.numerics.exact import Equations, Rationals, exact_combination, integer_rows
 from convexsvm.problem.affine import AffineRows
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
@@ -267,21 +266,21 @@ def change_to_meet(rows: Matrix, equality: Floats, theta: Floats, ease: Floats) 
     ease = np.where(bounded, EPS * ease, ease) + rounding.UNDERFLOW
 
     # Every other row becomes an equation, with a slack variable if it is an inequality.
-    if not exact_feasibility.fits(int(np.count_nonzero(~single)), len(theta)):
+    if not exact.fits(int(np.count_nonzero(~single)), len(theta)):
         return None
     A, room, equality = A[~single].toarray(), room[~single], equality[~single]
     units = np.abs(A) @ ease + rounding.UNDERFLOW
     if len(A) > len(theta) + _MOST_SPARE_ROWS:  # So many rows can be this near only by a tie.
         equality = equality | (room.astype(float) <= _NEARLY_ACTIVE * units * np.abs(theta).max())
     with_slack = np.flatnonzero(~equality)
-    if not exact_feasibility.fits(len(A), len(theta) + len(with_slack)):
+    if not exact.fits(len(A), len(theta) + len(with_slack)):
         return None
     slacks = np.zeros((len(A), len(with_slack)))
     slacks[with_slack, np.arange(len(with_slack))] = power_of_two(units[with_slack])
     rough = np.column_stack([A, slacks])
     integers, powers = integer_rows(rough)
     count = slacks.shape[1]
-    found = exact_feasibility.feasible_change(
+    found = exact.feasible_change(
         Equations(integers, room / powers, rough),
         np.append(lower, np.full(count, Fraction(0))),
         np.append(upper, np.full(count, math.inf)),

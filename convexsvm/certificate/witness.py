@@ -25,10 +25,10 @@ from convexsvm.certificate.dual_set import (
 )
 from convexsvm.common.display import sample
 from convexsvm.kernels.functions import Polynomial, Precomputed
-from convexsvm.numerics import compensated, exact_feasibility
+from convexsvm.numerics import compensated
+from convexsvm.numerics import exact as exact_feasibility
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, to_dense
-from convexsvm.numerics.exact_feasibility import Equations
-from convexsvm.numerics.exact_sums import exact_combination, integer_rows, rationals
+from convexsvm.numerics.exact import Equations, exact_combination, integer_rows, rationals
 from convexsvm.problem.form import Form
 from convexsvm.problem.inputs import centre_exactly
 from convexsvm.problem.points import Points

@@ -8,7 +8,7 @@ from convexsvm.analysis.compare import Comparison, compare, record_of
 from convexsvm.cli import data, output, problem, status
 from convexsvm.cli.report import reporting, show
 from convexsvm.common import checks
-from convexsvm.common.progress import stopwatch
+from convexsvm.common.parallel import stopwatch
 from convexsvm.errors import InputError
 
 _FORMATS = {".csv": Comparison.to_csv, ".md": Comparison.to_markdown, ".tex": Comparison.to_latex}

@@ -16,7 +16,7 @@ from sklearn.utils.metaestimators import _safe_split
 
 from convexsvm.cli import data, problem, quality
 from convexsvm.cli.data import Training
-from convexsvm.common.progress import Counter, counting, on_terminal
+from convexsvm.common.parallel import Counter, counting, on_terminal
 from convexsvm.errors import ConvexSVMError, InputError
 from convexsvm.estimators.search.folds import Outcome, Split, with_parameters
 from convexsvm.estimators.search.scoring import Scoring, wants_probabilities

@@ -5,7 +5,7 @@ from argparse import Namespace
 
 from convexsvm.api import solve
 from convexsvm.cli import data, output, problem, status
-from convexsvm.common.progress import on_terminal
+from convexsvm.common.parallel import on_terminal
 from convexsvm.errors import NotSeparableError
 from convexsvm.teaching.explanation.explain import explain
 from convexsvm.teaching.rational import rational

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from convexsvm.cli import problem, quality
 from convexsvm.cli.data import Training
-from convexsvm.common.tables import text_table
+from convexsvm.common.display import text_table
 from convexsvm.estimators.base import parts_of
 from convexsvm.files.data.cells import inert
 from convexsvm.files.data.dataset import Dataset

@@ -7,7 +7,7 @@ import convexsvm
 from convexsvm.analysis.path import Path, path
 from convexsvm.cli import data, output, problem, status
 from convexsvm.cli.report import reporting, show
-from convexsvm.common.progress import on_terminal
+from convexsvm.common.parallel import on_terminal
 from convexsvm.numerics.arrays import Indices
 from convexsvm.problem.svm import SoftSVM
 

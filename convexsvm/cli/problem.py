@@ -10,7 +10,7 @@ import numpy as np
 import convexsvm
 from convexsvm.cli.data import Training, split_list
 from convexsvm.common import checks
-from convexsvm.common.progress import on_terminal
+from convexsvm.common.parallel import on_terminal
 from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.estimators import settings as reading
 from convexsvm.files.data.cells import key, number

@@ -63,7 +63,7 @@ from convexsvm.numerics.arrays import (
     take_rows,
     to_dense,
 )
-from convexsvm.numerics.exact_sums import rationals
+from convexsvm.numerics.exact import rationals
 from convexsvm.numerics.products import product, weighted_sum
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form

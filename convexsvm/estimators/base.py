@@ -35,8 +35,7 @@ from convexsvm.batch.solutions import Solutions
 from convexsvm.batch.solving import is_small, sharing, solve_batch
 from convexsvm.blocks.partitions import lazily
 from convexsvm.common import checks
-from convexsvm.common.parallel import stays_in_process, threads_for
-from convexsvm.common.progress import counting
+from convexsvm.common.parallel import counting, stays_in_process, threads_for
 from convexsvm.errors import InputError
 from convexsvm.estimators import calibration, posing, prediction, settings
 from convexsvm.estimators.layout import Assignable, Machine, assigned, gather, gather_jointly
@@ -50,7 +49,7 @@ from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.shortcoming import shortcoming, summary
 from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.inputs import shifted
-from convexsvm.problem.svm import Problem, form_of
+from convexsvm.problem.svm import Problem, checked_problem
 
 USUAL_PASSES = 1000  # LIBLINEAR's max_iter.
 
@@ -454,7 +453,7 @@ def parts_of(model: BaseSVM) -> tuple[Problem, int, Iterator[Part]]:
     if model._solved is None:
         (solution, *_) = model.solutions_[:1]
         if not machine_of(model).joint:
-            form_of(solution.problem)  # Refuses a loaded model, and rows on Dask.
+            checked_problem(solution.problem)  # Refuses a loaded model, and rows on Dask.
         return (
             solution.problem,
             1,

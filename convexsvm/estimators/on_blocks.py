@@ -27,7 +27,7 @@ from convexsvm.problem.loss_properties import trainable_loss
 from convexsvm.problem.losses import Logistic
 from convexsvm.problem.penalties import as_penalty
 from convexsvm.problem.scorer import Scorer
-from convexsvm.problem.svm import SoftSVM, blocks_of
+from convexsvm.problem.svm import SoftSVM
 
 
 def fit(model: Any, X: Any, y: Any, sample_weight: Any, constraint_data: Any) -> list[str | None]:
@@ -112,7 +112,7 @@ class LazyLayout:
 
     @property
     def _rows(self) -> BlockRows:
-        rows = blocks_of(self.solutions[0].problem)
+        rows = self.solutions[0].problem._blocks
         assert rows is not None
         return rows
 

@@ -24,7 +24,7 @@ from convexsvm.problem.constraints import Variables, checked_data, rows_of
 from convexsvm.problem.family import RegressionSVM
 from convexsvm.problem.inputs import rows_to_score
 from convexsvm.problem.losses import Hinge, as_loss
-from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, form_of, with_feature_names
+from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, with_feature_names
 
 _LINEAR = Linear()
 
@@ -268,7 +268,7 @@ def _obeying(
         problem = SoftSVM(X, plain.y, sample_weight=plain.sample_weight, **given)
     else:
         problem = HardSVM(X, plain.y, **given)
-    limits = form_of(problem).constraints
+    limits = problem._form.constraints
     if by_nu and limits and (limits.affine is None or limits.affine.h.any()):
         raise InputError(
             "ConvexNuSVC divides its model by the margin ρ, which keeps only piecewise-linear "

@@ -15,8 +15,7 @@ from sklearn.utils import check_array
 
 from convexsvm.common import checks
 from convexsvm.errors import InputError
-from convexsvm.numerics.arrays import Matrix, stack_rows
-from convexsvm.numerics.duplicates import first_copies
+from convexsvm.numerics.arrays import Matrix, first_copies, stack_rows
 
 _PIPELINES = ("sklearn.pipeline", "imblearn.pipeline")
 _FEWEST_SHARED = 10  # Correctness: a grid of round numbers may share fewer rows by chance.

@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from convexsvm.analysis.fitted import with_scores
 from convexsvm.common import checks
-from convexsvm.common.progress import counting
+from convexsvm.common.parallel import counting
 from convexsvm.errors import InputError
 from convexsvm.estimators import calibration, on_blocks, settings
 from convexsvm.estimators.base import BaseSVM, copy_fit

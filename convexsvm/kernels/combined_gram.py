@@ -6,8 +6,7 @@ import numpy as np
 
 from convexsvm.kernels.gram import Gram
 from convexsvm.kernels.stored_gram import submatrix
-from convexsvm.numerics.arrays import Floats, Indices, Matrix
-from convexsvm.numerics.duplicates import groups
+from convexsvm.numerics.arrays import Floats, Indices, Matrix, groups
 
 
 def combine(gram: Gram, originals: Indices, among: slice, weights: Matrix) -> Floats:

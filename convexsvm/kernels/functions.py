@@ -29,8 +29,8 @@ from convexsvm.numerics.arrays import (
     to_dense,
     to_sparse,
 )
-from convexsvm.numerics.distances import distances, precise_measure
 from convexsvm.numerics.products import sparse_rows_times, weighted_sum
+from convexsvm.numerics.tiles import distances, precise_measure
 
 _LONGEST_UNCENTRED_REACH = 20.0  # Beyond it, centring is worth more than the zeros that it fills.
 _LONGEST_REACH = 1000.0  # Beyond this γ‖x‖², expanding ‖x − x′‖² would cost three digits.

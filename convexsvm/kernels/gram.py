@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from convexsvm.numerics import blocked_sums, compensated, exponential
+from convexsvm.numerics import compensated, exponential, tiles
 from convexsvm.numerics.arrays import (
     Floats,
     Indices,
@@ -28,7 +28,7 @@ from convexsvm.numerics.threads import parallel_map
 
 # Tuning: the sizes of tiles, and when threads pay.
 _TILE_AREA = 2**17  # Entries.
-_TILE_COLUMNS = blocked_sums.MOST_TERMS
+_TILE_COLUMNS = tiles.MOST_TERMS
 _TILES_AT_ONCE = 8  # Bounds the gathered points, and the wait for Ctrl-C.
 _GATHERED = 2**16  # Numbers in the points of one tile's rows,
 _EXTRA_ROWS = 256  # to which these rows are added, however wide they are.
@@ -76,7 +76,7 @@ class Gram(ABC):
 
     def _add_sums(self, left: Any, right: Any, weights: Floats, sums: Floats) -> None:
         tile = np.ascontiguousarray(self.tile(left, right), self.dtype)
-        blocked_sums.add_products(tile, weights, sums)
+        tiles.add_products(tile, weights, sums)
 
     def rough(self) -> Gram:
         """The same matrix in float32 where that is faster and still good to five digits."""
@@ -119,7 +119,7 @@ class Gram(ABC):
 
     def summation_depth(self, n_columns: int) -> int:
         """The most additions that one term passes through in `sums`: in its tile, and after."""
-        return min(n_columns, blocked_sums.DEPTH + 1 + n_columns // _TILE_COLUMNS)
+        return min(n_columns, tiles.DEPTH + 1 + n_columns // _TILE_COLUMNS)
 
     def apply(self, rows: Indices, weights: Floats) -> Floats:
         """K[rows] @ weights, reading only the columns whose weight is not 0."""
@@ -239,4 +239,4 @@ class ExpandedRBFGram(Gram):
 
     def _add_sums(self, left: Any, right: Any, weights: Floats, sums: Floats) -> None:
         tile = self._inner_products(left[0], right[0])
-        blocked_sums.add_exponentials(tile, left[1], right[1], weights, sums)
+        tiles.add_exponentials(tile, left[1], right[1], weights, sums)

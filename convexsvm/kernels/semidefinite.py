@@ -29,8 +29,7 @@ from convexsvm.kernels.conditional import Origin
 from convexsvm.kernels.functions import Kernel, Polynomial, Precomputed, UserKernel
 from convexsvm.kernels.stored_gram import submatrix
 from convexsvm.numerics import cholesky
-from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, slices
-from convexsvm.numerics.duplicates import first_copies
+from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, first_copies, slices
 from convexsvm.numerics.jit import compiled
 
 LARGEST_FACTORISED = 4000

@@ -12,7 +12,7 @@ from convexsvm.common import checks
 from convexsvm.kernels.sources import whole_matrix
 from convexsvm.numerics.arrays import Indices
 from convexsvm.numerics.threads import using_threads
-from convexsvm.problem.svm import AnyProblem, form_of, on_points
+from convexsvm.problem.svm import AnyProblem, on_points
 
 
 @contextmanager
@@ -28,7 +28,7 @@ def sharing_kernel(
     of the time until the deadline, which is by `time.time`. `classes` are as in `whole_matrix`.
     """
     memory = 1e6 * checks.number("memory_mb", memory_mb)
-    form = form_of(problem)
+    form = problem._form
     if form.linear or form.points.stored_gram:
         yield problem
         return

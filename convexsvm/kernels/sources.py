@@ -17,13 +17,13 @@ from convexsvm.numerics.arrays import (
     Indices,
     Matrix,
     aligned,
+    groups,
     is_dense,
     longest_row,
     slices,
     stored_entries,
     to_dense,
 )
-from convexsvm.numerics.duplicates import groups
 from convexsvm.numerics.threads import parallel_map
 from convexsvm.problem.points import Points
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.support import WIDEST_BAND, Support
 from convexsvm.common.checks import refuse_lazy
-from convexsvm.common.tables import html_facts
+from convexsvm.common.display import html_facts
 from convexsvm.multiclass.problem import (
     CrammerSinger,
     CrammerSingerForm,

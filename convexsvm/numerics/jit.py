@@ -18,7 +18,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 SHARED_FILES = (
     "numerics/compensated.py",
     "numerics/exponential.py",
-    "numerics/triangular.py",
+    "numerics/cholesky.py",
     "problem/terms.py",
     "kernels/rows.py",
     "certificate/rounding.py",

@@ -37,7 +37,7 @@ from convexsvm.pipeline.warm_start import WarmStart, on_same_rows, starting_poin
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.points import Points
-from convexsvm.problem.svm import Problem, form_of
+from convexsvm.problem.svm import Problem
 from convexsvm.rescue import monomials
 from convexsvm.rescue.no_solution import naming
 
@@ -46,7 +46,7 @@ def solve_binary(
     problem: Problem, options: Options, warm_start: WarmStart, run: Run
 ) -> tuple[Solution, BinaryAttempt]:
     """The solution of a problem in memory, and the engine's attempt that it was made from."""
-    form = form_of(problem)
+    form = problem._form
     columns = form.points.filled_columns
     if columns is None or form.constraints or not (form.certifiable and options.takes_warm_start):
         form, best = _solved(problem, form, options, warm_start, run)

@@ -75,11 +75,11 @@ def _remedy(solution: AnySolution) -> str:
         return "Raise time_limit."
     if solution.status == "iteration_limit":
         return "Raise max_iter."
-    if isinstance(problem, Problem) and problem._form.defects.indefiniteness:
+    if isinstance(problem, Problem) and problem._header.defects.indefiniteness:
         return "The kernel matrix is semidefinite only to float32. Use float64, or raise tol."
-    if isinstance(problem, HardSVM) and problem._form.defects.raised:
+    if isinstance(problem, HardSVM) and problem._header.defects.raised:
         return "The kernel matrix's rounding may hide the margin. Give it more digits."
-    constrained = isinstance(problem, Problem) and problem._form.constraints
+    constrained = isinstance(problem, Problem) and problem._header.constraints
     if constrained and math.isinf(solution.certificate.primal) and solution.raw.form is None:
         return "The constraints may conflict, or leave less room than rounding needs. Loosen them."
     if isinstance(problem, NuSVM | OneClass) and math.isfinite(solution.certificate.primal):
@@ -104,6 +104,6 @@ def _remedy(solution: AnySolution) -> str:
 
 def _far_level(problem: RegressionSVM) -> float | None:
     """The median of z, if it is large beside their spread and the intercept could absorb it."""
-    form = problem._form
+    form = problem._header
     median = float(np.median(problem.z[problem.sample_weight > 0]))
     return median if form.intercept and abs(median) > _FAR * form.margin_unit else None

@@ -20,7 +20,7 @@ from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.margins import Margins
 from convexsvm.certificate.members import measure_linear, write_excesses
 from convexsvm.certificate.sums import Bounded
-from convexsvm.common.progress import SILENT, Counter
+from convexsvm.common.parallel import SILENT, Counter
 from convexsvm.engines import coordinate, sweeps
 from convexsvm.engines.base import Attempt, BinaryAttempt, Candidate, Run
 from convexsvm.engines.newton import engine as newton

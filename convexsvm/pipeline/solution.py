@@ -15,7 +15,7 @@ from convexsvm.blocks.partitions import take
 from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.support import NOT_UNIQUE, Support, has_other_multipliers
-from convexsvm.common.tables import html_facts
+from convexsvm.common.display import html_facts
 from convexsvm.engines.subgradient import History
 from convexsvm.errors import NoTrainingDataError
 from convexsvm.kernels.monomials import Expansion
@@ -25,7 +25,7 @@ from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.family import NuSVM
 from convexsvm.problem.form import Form
 from convexsvm.problem.scorer import Scorer
-from convexsvm.problem.svm import Problem, form_of
+from convexsvm.problem.svm import Problem
 
 Value = TypeVar("Value")
 _MOST_SHOWN = 6
@@ -213,7 +213,7 @@ class Solution(HasDeferredFields):
         if self._details.scorer is not None:
             return self._details.scorer
         verdict = verdict_of(self)
-        form, classifier = form_of(self.problem), verdict.classifier
+        form, classifier = self.problem._form, verdict.classifier
         if verdict.expansion:
             classifier = Classifier(form.y * verdict.multipliers[: form.n], self.b)
         scorer = Scorer.of(form, classifier, self.problem.feature_names)
@@ -297,7 +297,7 @@ class Solution(HasDeferredFields):
 
         That corner is ρ for a ν-SVM, and 0 for regression and one-class.
         """
-        corner = self.rho if isinstance(self.problem, NuSVM) else self.problem._form.corner
+        corner = self.rho if isinstance(self.problem, NuSVM) else self.problem._header.corner
         return np.maximum(corner - self.margins, 0.0)
 
     @property
@@ -311,7 +311,7 @@ class Solution(HasDeferredFields):
         verdict = self._details.verdict
         if verdict is None or self._details.notes_are_final or self.status != "optimal":
             return False
-        form = form_of(self.problem)
+        form = self.problem._form
         return has_other_multipliers(form, verdict.multipliers, self.support.on_margin)
 
     @property
@@ -320,7 +320,7 @@ class Solution(HasDeferredFields):
 
         For regression, each is that of the nearer edge of the tube.
         """
-        header = self.problem._form
+        header = self.problem._header
         signs = np.sign(self.alpha) if header.regression else self.problem.signs
         return cast(Floats, header.scale * signs * self.alpha + 0.0)
 
@@ -383,7 +383,7 @@ def verdict_of(solution: Solution) -> Verdict:
 
 def judged_form(solution: Solution) -> Form:
     """The form that the solution's verdict is about: the problem's, or that on its monomials."""
-    form = form_of(solution.problem)
+    form = solution.problem._form
     return (form.in_monomials() if verdict_of(solution).expansion else None) or form
 
 

@@ -20,7 +20,7 @@ from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Solution
 from convexsvm.pipeline.warm_start import WarmStart
 from convexsvm.problem.form import Form
-from convexsvm.problem.svm import Problem, form_of
+from convexsvm.problem.svm import Problem, checked_problem
 
 
 def plan(form: Form, options: Options, warm_start: WarmStart, run: Run) -> list[Engine]:
@@ -71,7 +71,7 @@ class BinaryTask(Task[Candidate, Verdict]):
 
 def unstarted_solution(problem: Problem, options: Options) -> Solution:
     """w = 0 with its bounds, for a problem of a series whose time ran out before its turn."""
-    form = form_of(problem)
+    form = checked_problem(problem)._form
     run = replace(options.new_run(), stopped_by="time_limit")
     engine = selection.plan(form, options.form, options.solver, run)[0]
     candidate, verdict = _zero(form, "not started")

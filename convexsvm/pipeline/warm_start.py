@@ -19,7 +19,6 @@ from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.pipeline.solution import Solution, verdict_of
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.svm import form_of
 
 # Tuning: the free rows that make up for removed ones.
 _ROOM_TO_BALANCE = 3  # Together they have this many times the room that they need,
@@ -49,7 +48,7 @@ def with_known_sums(form: Form, warm_start: object, tol: float) -> Form:
     if not isinstance(warm_start, Earlier) or form.points.stored_gram:
         return form
     solution, kept = warm_start
-    old = form_of(solution.problem)
+    old = solution.problem._form
     before, now = _terms(old, kept), _terms(form, np.arange(len(kept)))
     if 2 * np.count_nonzero(old.costs[before] != form.costs[now]) > len(now):
         return form
@@ -79,7 +78,7 @@ def starting_point(form: Form, previous: object, engine: Engine) -> Candidate | 
 
 def on_same_rows(form: Form, previous: Solution) -> Earlier:
     """A solution as a warm start, or an error if its problem has another shape."""
-    old, monomials = form_of(previous.problem), form.points.monomials
+    old, monomials = previous.problem._form, form.points.monomials
     width = monomials.width if monomials else form.d
     if (old.n_samples, old.d) != (form.n_samples, width):
         raise InputError(
@@ -93,7 +92,7 @@ def on_same_rows(form: Form, previous: Solution) -> Earlier:
 
 def _carried_over(form: Form, solution: Solution, kept: Indices) -> Candidate:
     """The old model, with its multipliers on the kept rows. A new row's multiplier is 0."""
-    old, verdict = form_of(solution.problem), verdict_of(solution)
+    old, verdict = solution.problem._form, verdict_of(solution)
     before, now = _terms(old, kept), _terms(form, np.arange(len(kept)))
     multipliers = np.zeros(form.n + len(form.affine))
     multipliers[now] = verdict.multipliers[before]

@@ -5,9 +5,9 @@ returns the Axes. None of them shows or saves the figure.
 """
 
 # ruff: noqa: E402  The error for a missing matplotlib must come before the imports that need it.
-from convexsvm.common import extras as _extras
+from convexsvm import errors
 
-_extras.require("plot", "matplotlib", "Drawing")
+errors.require("plot", "matplotlib", "Drawing")
 
 from convexsvm.plot._analysis import comparison, influence, path
 from convexsvm.plot._boundary import boundary

@@ -20,7 +20,6 @@ from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats
 from convexsvm.pipeline.solution import Solution
 from convexsvm.plot import _points, _style
-from convexsvm.problem.svm import form_of
 
 _QUANTITIES = {
     "w": "weights w",
@@ -54,7 +53,7 @@ def path(
             its breakpoints.
         ax: The Axes to draw on. The default is a new figure.
     """
-    linear = form_of(_style.expect(path, Path, "the Path that path returns").problem).linear
+    linear = _style.expect(path, Path, "the Path that path returns").problem._form.linear
     default = "w" if linear else "n_support"
     quantity = _style.choice("show", default if show is None else show, list(_QUANTITIES))
     _style.choice("against", against, ("lam", "C"))
@@ -114,7 +113,7 @@ def _draw_multipliers(
         [each.alpha * getattr(problem, "signs", np.sign(each.alpha)) for each in solutions]
     )
     entries = _draw_columns(ax, x, a, lambda rows: [f"row {row}" for row in rows], marker)
-    bounds = np.array([form_of(each.problem).multiplier_range[1].max() for each in solutions])
+    bounds = np.array([each.problem._form.multiplier_range[1].max() for each in solutions])
     if np.isfinite(bounds).all():
         ax.set_ylim(ax.get_ylim())  # The bound may rise far above every multiplier.
         look: dict[str, Any] = {"color": _style.GREY, "lw": 5, "alpha": 0.3, "zorder": 0}

@@ -32,7 +32,6 @@ from convexsvm.plot._style import (
 )
 from convexsvm.problem.convention import Scale
 from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
-from convexsvm.problem.svm import form_of
 from convexsvm.teaching.rational import RationalSolution
 
 _FINEST_GRID = 250
@@ -98,7 +97,7 @@ def boundary(
     if test_rows:
         entries += _models.draw_test(ax, model, other, test_rows)
     if labels:
-        ratio = exact._data.scale if exact else form_of(problem).scale
+        ratio = exact._data.scale if exact else problem._form.scale
         scale = Scale("mean" if labels is True else labels, ratio)
         multipliers = scale.from_mean(np.array((exact or model).multipliers))
         _models.draw_labels(ax, multipliers, scale.multiplier, view.points, shown)
@@ -111,7 +110,7 @@ def boundary(
 def _rounded(exact: RationalSolution) -> Solution:
     """A floating-point solution to draw, whose rows have the roles that they have exactly."""
     solution, margins = solve_quietly(exact.problem, Options()), np.array(exact.margins)
-    weighted = form_of(exact.problem).costs > 0
+    weighted = exact.problem._form.costs > 0
     on_margin, violators = (np.flatnonzero(weighted & test) for test in (margins == 1, margins < 1))
     return replace(solution, support=Support(np.array(exact.support), on_margin, violators, False))
 
@@ -121,7 +120,7 @@ def _title(solution: Solution, exact: RationalSolution | None) -> str:
     facts = [counted(len(solution.support), "support vector") + doubt, _width(solution)]
     if exact:
         facts[1] = f"b = {_models.written(exact.b)}"
-        if form_of(exact.problem).linear and len(exact.w) <= 3:
+        if exact.problem._form.linear and len(exact.w) <= 3:
             w = ", ".join(map(_models.written, exact.w))
             facts.insert(1, f"w = ({w})" if len(exact.w) > 1 else f"w = {w}")
     return ", ".join(facts + [f"status: {solution.status}"] * (solution.status != "optimal"))
@@ -151,7 +150,7 @@ def _scores(solution: Solution) -> Floats:
 
 def is_constant(solution: Solution) -> bool:
     """Whether w is 0, or so near it that rounding would choose the direction of a boundary."""
-    form = form_of(solution.problem)
+    form = solution.problem._form
     reach = math.sqrt(np.abs(form.diagonal).max())
     rounding = 1e-14 * min(np.abs(solution.alpha).sum() * reach**2, 1e4)
     if form.linear:
@@ -177,7 +176,7 @@ def _in_the_plane(
 
 def field_in_the_plane(solution: Solution, limits: Limits, points: Floats, finest: int) -> Field:
     """The score f(x) within the limits, for a problem with two features."""
-    if not form_of(solution.problem).linear:
+    if not solution.problem._form.linear:
         return curved_field(solution, limits, points, finest)
     return flat_field(limits, points[0], solution.decision_function(points[:1])[0], solution.w)
 
@@ -193,7 +192,7 @@ def draw_in_the_plane(
     """The boundary, margins and slack of a model of two features."""
     if is_constant(solution):  # All the plane has the class of b's sign.
         return draw_field(ax, field._replace(scores=np.full_like(field.scores, solution.b)), 0.0)
-    form = form_of(solution.problem)
+    form = solution.problem._form
     entries = draw_field(ax, field, _points.corner_of(solution))
     rows = _points.rows_with_slack(solution, shown)
     to_scale = ax.get_aspect() == 1

@@ -23,7 +23,13 @@ from convexsvm.plot._points import View
 from convexsvm.plot._style import Limits, draw_curves, flat_field
 from convexsvm.problem.family import OneClass, RegressionSVM
 from convexsvm.problem.penalties import L2
-from convexsvm.problem.svm import HardSVM, Problem, form_of, margin_form_of, with_feature_names
+from convexsvm.problem.svm import (
+    HardSVM,
+    Problem,
+    checked_problem,
+    margin_form_of,
+    with_feature_names,
+)
 from convexsvm.rescue.infeasibility import on_few_rows
 
 
@@ -40,7 +46,7 @@ def hulls(problem: Problem | Solution, *, ax: Axes | None = None) -> Axes:
         ax: The Axes to draw on. The default is a new figure.
     """
     given = problem.problem if isinstance(problem, Solution) else problem
-    form_of(_style.expect(given, Problem, "an SVM of two classes"))  # Not on Dask.
+    checked_problem(_style.expect(given, Problem, "an SVM of two classes"))  # Not on Dask.
     if isinstance(given, OneClass | RegressionSVM):
         raise InputError(
             f"Hulls need two classes, which a {type(given).__name__} does not have. Draw its "
@@ -53,7 +59,7 @@ def hulls(problem: Problem | Solution, *, ax: Axes | None = None) -> Axes:
         solution = problem if isinstance(problem, Solution) and hard is given else solve(hard)
         weights = np.abs(solution.alpha)
     except NotSeparableError as error:
-        weights = on_few_rows(form_of(hard), error).witness
+        weights = on_few_rows(hard._form, error).witness
     view = _view(hard, solution)
     signs = hard.signs
     points = view.points if hard.intercept else view.points * signs[:, None]
@@ -79,7 +85,7 @@ def hulls(problem: Problem | Solution, *, ax: Axes | None = None) -> Axes:
 
 
 def _hard_margin(problem: Problem) -> Problem:
-    form = form_of(problem)
+    form = problem._form
     if form.hard and problem.penalty == L2() and form.constraints is None:
         return problem
     rows = np.flatnonzero(form.costs)
@@ -92,7 +98,7 @@ def _hard_margin(problem: Problem) -> Problem:
 
 
 def _view(problem: Problem, solution: Solution | None) -> View:
-    if form_of(problem).linear and _points.fits_the_page(problem):
+    if problem._form.linear and _points.fits_the_page(problem):
         return _points.as_given(problem)
     if solution is None or np.isinf(solution.geometric_margin):
         return _points.principal(problem)

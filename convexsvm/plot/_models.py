@@ -21,7 +21,7 @@ from convexsvm.numerics.arrays import Floats, Indices, to_dense
 from convexsvm.pipeline.solution import Solution
 from convexsvm.plot import _points, _style
 from convexsvm.plot._style import NOWHERE, draw_curves, flat_field
-from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, form_of
+from convexsvm.problem.svm import HardSVM, Problem, SoftSVM
 
 _GRID = 300
 _MOST_VALUES = 2e7  # In the rows that stand for the grid.
@@ -252,7 +252,7 @@ def draw_rival(
 ) -> list[Artist]:
     """Draw the rival's boundary and margins, and cross the rows whose margin it leaves below 1."""
     margins = problem.signs * rival.scores(to_dense(problem.X))
-    counted = form_of(problem).costs[: len(margins)] > 0
+    counted = problem._form.costs[: len(margins)] > 0
     wrong = np.count_nonzero(margins[counted] <= 0)
     name = f"rival, {wrong:,} misclassified"
     if not wrong:

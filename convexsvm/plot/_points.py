@@ -21,7 +21,7 @@ from convexsvm.plot._style import CLASSES, GREY, INK, Limits, draw_curves
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
 from convexsvm.problem.form import Form
-from convexsvm.problem.svm import Problem, form_of
+from convexsvm.problem.svm import Problem
 
 _LANDMARKS = 400
 
@@ -58,7 +58,7 @@ def as_given(problem: Problem) -> View:
 
 def along_w(problem: Problem, distances: Floats) -> View:
     """Signed distances from the boundary, against the widest direction that lies in it."""
-    form = form_of(problem).unconstrained()
+    form = problem._form.unconstrained()
     return View(
         np.column_stack([distances, _widest_across(form, distances)]),
         f"signed distance from the boundary{_space(form) or ', f(x)/‖w‖'}",
@@ -68,7 +68,7 @@ def along_w(problem: Problem, distances: Floats) -> View:
 
 def principal(problem: Problem) -> View:
     """The view for when there is no w to look along."""
-    form = form_of(problem).unconstrained()
+    form = problem._form.unconstrained()
     first = _widest_across(form, np.zeros(form.n))
     return View(
         np.column_stack([first, _widest_across(form, first)]),
@@ -111,7 +111,7 @@ _MOST_STRETCH = 4.0  # Beyond this, one scale for both axes would flatten the pi
 def corner_of(solution: Solution) -> float:
     """The margin from which a row has no loss: ρ for a ν-SVM, and otherwise the loss's own."""
     problem = solution.problem
-    return solution.rho if isinstance(problem, NuSVM) else form_of(problem).corner
+    return solution.rho if isinstance(problem, NuSVM) else problem._form.corner
 
 
 def groups_of(solution: Solution) -> tuple[Floats, list[object]]:
@@ -210,7 +210,7 @@ def outline(
 def draw_rows(ax: Axes, solution: Solution, points: Floats, shown: Indices) -> list[Artist]:
     """The rows by class, with an outline for each role."""
     problem = solution.problem
-    counts = form_of(problem).costs[shown] > 0
+    counts = problem._form.costs[shown] > 0
     rows = shown[counts]
     weightless = shown[~counts]
     signs, names = groups_of(solution)
@@ -259,7 +259,7 @@ def _roles(solution: Solution) -> list[tuple[str, str, Indices]]:
 
 def rows_with_slack(solution: Solution, shown: Indices) -> Indices:
     """The violators that are outlined. A loss with no corner has no margin to fall short of."""
-    if form_of(solution.problem).loss.corner is None:
+    if solution.problem._form.loss.corner is None:
         return shown[:0]
     outlined = [_singled_out(members, shown) for _, _, members in _roles(solution)]
     return np.intersect1d(solution.support.violators, np.concatenate(outlined))

@@ -17,7 +17,7 @@ from scipy.interpolate import RegularGridInterpolator
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats
 from convexsvm.pipeline.solution import Solution
-from convexsvm.problem.svm import Problem, form_of
+from convexsvm.problem.svm import Problem, checked_problem
 
 _T = TypeVar("_T")
 
@@ -69,7 +69,7 @@ def problem_of(solution: Solution) -> Problem:
             "solve(problem) for two classes, one class or a regression, or one of the solutions_ "
             "of an estimator such as ConvexSVC."
         )
-    form_of(solution.problem)  # It refuses rows on Dask.
+    checked_problem(solution.problem)  # It refuses rows on Dask.
     return solution.problem
 
 

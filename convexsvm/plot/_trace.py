@@ -24,7 +24,6 @@ from convexsvm.plot import _points, _style
 from convexsvm.plot._style import DASHED, NOWHERE, Field, draw_curves
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.convention import Scale
-from convexsvm.problem.svm import form_of
 from convexsvm.teaching.textbook.trace import Step, Trace
 
 _MOST_EARLIER = 12  # Boundaries behind the last one.
@@ -218,7 +217,7 @@ class _Pen(NamedTuple):
 
 
 def _scale(trace: Trace) -> Scale:
-    return Scale(trace.convention, form_of(trace.problem).scale)
+    return Scale(trace.convention, trace.problem._form.scale)
 
 
 def _bounds_of(trace: Trace) -> Floats:
@@ -268,7 +267,7 @@ def _residuals(pen: _Pen, trace: Trace, count: int) -> list[Artist]:
 
 
 def _boundary(pen: _Pen, trace: Trace, count: int) -> list[Artist]:
-    ax, problem, form = pen.ax, trace.problem, form_of(trace.problem)
+    ax, problem, form = pen.ax, trace.problem, trace.problem._form
     points, x_label, y_label = _points.as_given(problem)
     if form.d == 1:  # Each row stands at the score that would put it on the margin.
         points, y_label = np.column_stack([points[:, 0], problem.signs]), "score f(x)"
@@ -323,7 +322,7 @@ def _multipliers(pen: _Pen, trace: Trace, count: int, rows: Any = None) -> list[
     first = min(first, count - 1)
     path, bounds = (
         multipliers[first:, rows],
-        scale.from_textbook(form_of(trace.problem).costs[rows]),
+        scale.from_textbook(trace.problem._form.costs[rows]),
     )
     reach = np.where(path.max(axis=0) > 0, path.max(axis=0), 1.0)
     near = bounds <= 4 * reach  # A far ceiling is off the page.

@@ -11,8 +11,7 @@ import numpy as np
 
 from convexsvm.common import checks
 from convexsvm.errors import InputError
-from convexsvm.numerics.arrays import Floats, Indices, Matrix, read_only, stack_rows
-from convexsvm.numerics.duplicates import first_copies
+from convexsvm.numerics.arrays import Floats, Indices, Matrix, first_copies, read_only, stack_rows
 from convexsvm.problem.affine import AffineRows
 
 

@@ -16,7 +16,7 @@ from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats, Matrix, read_only
-from convexsvm.numerics.exact_sums import float_above, float_below
+from convexsvm.numerics.exact import float_above, float_below
 from convexsvm.numerics.threads import using_threads
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import ExactCosts, ExactGoals, FreeVariables

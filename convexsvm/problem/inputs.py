@@ -22,13 +22,13 @@ from convexsvm.numerics.arrays import (
     Indices,
     Mask,
     Matrix,
+    first_copies,
     is_dense,
     power_of_two,
     slices,
     stack_rows,
     to_dense,
 )
-from convexsvm.numerics.duplicates import first_copies
 
 # Correctness: any centre is exact, but these decide which one is used.
 _SAMPLE_ROWS = 48  # About this many rows estimate each column's median and spread.

@@ -17,12 +17,13 @@ from convexsvm.numerics.arrays import (
     Indices,
     Matrix,
     column_magnitudes,
+    first_copies,
+    groups,
     is_dense,
     squared_row_norms,
     take_rows,
     used_columns,
 )
-from convexsvm.numerics.duplicates import first_copies, groups
 from convexsvm.problem.inputs import proposed_centre, sampled_rows
 
 _UNEVEN = 1e3  # Tuning.

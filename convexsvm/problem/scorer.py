@@ -19,12 +19,12 @@ from convexsvm.numerics.arrays import (
     Floats,
     Indices,
     Matrix,
+    first_copies,
     is_dense,
     slices,
     stored_entries,
     to_dense,
 )
-from convexsvm.numerics.duplicates import first_copies
 from convexsvm.numerics.products import product
 from convexsvm.numerics.threads import using_threads
 from convexsvm.problem.classifier import Classifier

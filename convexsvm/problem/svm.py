@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
@@ -14,19 +14,11 @@ from numpy.typing import NDArray
 from convexsvm.blocks.partitions import take
 from convexsvm.blocks.rows import BlockRows, read_two_classes, refuse_unsuitable
 from convexsvm.common import checks
-from convexsvm.common.tables import html_facts
+from convexsvm.common.display import html_facts
 from convexsvm.errors import InputError
 from convexsvm.kernels.functions import Kernel, Linear, Precomputed, as_kernel
 from convexsvm.kernels.semidefinite import KernelDefects, check_kernel
-from convexsvm.numerics.arrays import (
-    Floats,
-    Indices,
-    Mask,
-    Matrix,
-    is_dense,
-    read_only,
-    to_dense,
-)
+from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, is_dense, read_only, to_dense
 from convexsvm.numerics.threads import using_threads
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.constraints import Constraints, TrainingRows, Variables, checked_data
@@ -48,6 +40,11 @@ KernelLike = Kernel | Callable[[Any, Any], Any] | str
 PenaltyLike = Penalty | Callable[[Any], Any] | str | None
 ConstraintFunction = Callable[[Variables], Any]
 
+_NOT_IN_MEMORY = (
+    "This needs the problem's rows in memory, and they are on Dask. If they fit, or on a "
+    "sample, pose it again with dask.compute(X, y)."
+)
+
 
 class Reading(NamedTuple):
     """A model in its problem's own terms. The fields are those of `Solution` and its `Details`."""
@@ -62,10 +59,19 @@ class Reading(NamedTuple):
 class Problem:
     """What every problem with one score shares. It keeps a copy of its data and never changes."""
 
-    _form: Form
     _classes: NDArray[Any] | None = None
     _blocks: BlockRows | None = None
-    """The rows, if they are on Dask. The form is then only their header."""
+    """The rows, if they are on Dask."""
+
+    @cached_property
+    def _form(self) -> Form:
+        """The problem as the engines see it. Posing assigns it, unless the rows are on Dask."""
+        raise InputError(_NOT_IN_MEMORY)
+
+    @property
+    def _header(self) -> Form:
+        """A form to read the settings from, wherever the rows are."""
+        return self._blocks.header if self._blocks else self._form
 
     def _read_rows(self, X: Any) -> Matrix:
         rows = checks.training_rows(X)
@@ -193,22 +199,22 @@ class Problem:
     @property
     def n_features(self) -> int:
         """d, the number of columns."""
-        return self._form.d
+        return self._header.d
 
     @property
     def kernel(self) -> Kernel:
         """The kernel, as an object."""
-        return self._form.kernel
+        return self._header.kernel
 
     @property
     def intercept(self) -> bool:
         """Whether b is free."""
-        return self._form.intercept
+        return self._header.intercept
 
     @property
     def penalty(self) -> Penalty:
         """Ω, as an object."""
-        return self._form.penalty
+        return self._header.penalty
 
     def _settings(self) -> list[str]:
         settings = [f"{self.n_samples} × {self.n_features}", f"kernel={self.kernel}"]
@@ -216,7 +222,7 @@ class Problem:
             settings.append(f"penalty={self.penalty}")
         if not self.intercept:
             settings.append("intercept=False")
-        if self._form.constraints is not None:
+        if self._header.constraints is not None:
             settings.append("with constraints")
         return settings
 
@@ -301,7 +307,7 @@ class Penalised(Problem):
     @property
     def lam(self) -> float:
         """λ, which is 0 with no penalty."""
-        return 0.0 if isinstance(self.penalty, NoPenalty) else self._form.lam
+        return 0.0 if isinstance(self.penalty, NoPenalty) else self._header.lam
 
     @property
     def C(self) -> float:
@@ -360,7 +366,6 @@ class SoftSVM(Penalised):
             X, y = read_two_classes(X, y, sample_weight, ell, intercept, lam, C)
         if isinstance(X, BlockRows):  # They hold every setting, and y names their two classes.
             self._blocks = X
-            self._form = X.header
             self._C = float(X.header.costs[0])
             self._classes = y
             self._feature_names = X.table.feature_names
@@ -378,7 +383,7 @@ class SoftSVM(Penalised):
     @property
     def loss(self) -> Loss:
         """ℓ, as an object."""
-        return self._form.loss
+        return self._header.loss
 
     def _settings(self) -> list[str]:
         return [*super()._settings(), f"loss={self.loss}", *self._strengths()]
@@ -400,18 +405,15 @@ AnyPenalised = TypeVar("AnyPenalised", bound=Penalised)
 # What follows is the rest of the package's way into a problem. None of it is exported.
 
 
-def form_of(problem: object) -> Form:
-    """The problem as the engines see it. Its rows must be in memory."""
+def checked_problem(problem: object) -> Problem:
+    """Check that a user's argument is a problem with one score, whose rows are in memory."""
     if not isinstance(problem, Problem):
         raise InputError(
             f"Expected a HardSVM, a SoftSVM or a problem like them, not {type(problem).__name__}."
         )
     if problem._blocks:
-        raise InputError(
-            "This needs the problem's rows in memory, and they are on Dask. If they fit, or on a "
-            "sample, pose it again with dask.compute(X, y)."
-        )
-    return problem._form
+        raise InputError(_NOT_IN_MEMORY)
+    return problem
 
 
 def margin_form_of(problem: object, what: str, *, anchors: bool = True) -> Form:
@@ -422,7 +424,7 @@ def margin_form_of(problem: object, what: str, *, anchors: bool = True) -> Form:
     """
     if not isinstance(problem, HardSVM | SoftSVM):
         raise InputError(f"{what} takes a HardSVM or a SoftSVM, not {type(problem).__name__}.")
-    form = form_of(problem)
+    form = problem._form
     if form.n_anchors and not anchors:
         raise InputError(f"{what} takes constraints on v.f only with the linear kernel.")
     return form
@@ -435,11 +437,6 @@ def refuse_conditional_kernel(form: Form, what: str) -> None:
             f"{what} needs a positive semidefinite kernel, and this one is so only where Σα = 0. "
             "Use k(a, b) − k(a, r) − k(r, b) + k(r, r) for any row r, which has the same optimum."
         )
-
-
-def blocks_of(problem: object) -> BlockRows | None:
-    """The problem's rows, if they are on Dask."""
-    return problem._blocks if isinstance(problem, Problem) else None
 
 
 class _HasColumns(Protocol):

@@ -13,14 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from convexsvm.numerics import compensated
-from convexsvm.numerics.arrays import (
-    EPS,
-    Floats,
-    Matrix,
-    column_magnitudes,
-    is_dense,
-    power_of_two,
-)
+from convexsvm.numerics.arrays import EPS, Floats, Matrix, column_magnitudes, is_dense, power_of_two
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.inputs import shifted

@@ -9,7 +9,7 @@ from typing import Any
 
 import cvxpy as cp
 
-from convexsvm.common.text_file import Destination, written
+from convexsvm.common.display import Destination, written
 from convexsvm.problem.losses import Hinge
 from convexsvm.programs import hard, readings, soft, variants
 from convexsvm.programs.mps import mps_text

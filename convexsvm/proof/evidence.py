@@ -28,11 +28,10 @@ from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.primal_point import feasible_primal
 from convexsvm.engines.weightless import with_stand_ins
 from convexsvm.multiclass.solution import CrammerSingerSolution
-from convexsvm.numerics.exact_feasibility import Equations, feasible_change, fits
-from convexsvm.numerics.exact_sums import Rationals, rationals
+from convexsvm.numerics.exact import Equations, Rationals, feasible_change, fits, rationals
 from convexsvm.pipeline.solution import Solution, verdict_of
 from convexsvm.problem.form import Form
-from convexsvm.problem.svm import Problem, form_of
+from convexsvm.problem.svm import Problem
 from convexsvm.proof import checker, statement
 from convexsvm.proof.checker import ZERO, AffineForm, Evidence, Vector, combination, dot
 
@@ -48,7 +47,7 @@ _AT_A_BOUND = 1e-30  # How readily a multiplier leaves 0, beside the largest mul
 def exact_evidence(stated: checker.Problem, result: Result) -> Evidence:
     """The result's claim, model and multipliers, with no rounding left in their feasibility."""
     if isinstance(result, errors.Evidence):  # A witness is exact already, at any scale.
-        multipliers = _on_forms(stated, form_of(result.problem), result.multipliers)
+        multipliers = _on_forms(stated, result.problem._form, result.multipliers)
         uses_constraints = any(position >= stated.first_constraint for position in multipliers)
         claim = "infeasible" if uses_constraints else "inseparable"
         return Evidence(claim, multipliers=multipliers)
@@ -62,7 +61,7 @@ def exact_evidence(stated: checker.Problem, result: Result) -> Evidence:
     if isinstance(result, CrammerSingerSolution):
         evidence = _with_crammer_singer(evidence, result)
     else:
-        verdict, form = verdict_of(result), form_of(result.problem)
+        verdict, form = verdict_of(result), result.problem._form
         evidence = replace(
             _onto_equalities(stated, _with_model(evidence, result.problem, verdict)),
             writers_tolerance=result._details.tol or 0.0,
@@ -97,7 +96,7 @@ def _unscaled_multipliers(problem: Problem, verdict: Verdict) -> Vector:
     assert verdict.dual is not None
     multipliers = rationals(verdict.multipliers)
     multipliers[list(verdict.dual.exact)] = list(verdict.dual.exact.values())
-    scale = Fraction(form_of(problem).penalty.factor) * statement.exact_lambda(problem)
+    scale = Fraction(problem._form.penalty.factor) * statement.exact_lambda(problem)
     return dict(enumerate(scale * multipliers))
 
 
@@ -126,7 +125,7 @@ def _on_forms(stated: checker.Problem, form: Form, multipliers: Vector) -> Vecto
 
 def _with_model(evidence: Evidence, problem: Problem, verdict: Verdict) -> Evidence:
     """The evidence with the model whose objective the certificate bounded, on the user's rows."""
-    form = form_of(problem)
+    form = problem._form
     monomials = []
     if polynomial := verdict.expansion:
         w, free = rationals(polynomial.coefficients), rationals(verdict.classifier.free)

@@ -26,7 +26,7 @@ from convexsvm.problem.form import Form
 from convexsvm.problem.inputs import shifted, with_anchors
 from convexsvm.problem.penalties import L1, L2, ElasticNet, NoPenalty, Penalty
 from convexsvm.problem.points import Points
-from convexsvm.problem.svm import Penalised, Problem, form_of, refuse_conditional_kernel
+from convexsvm.problem.svm import Penalised, Problem, checked_problem, refuse_conditional_kernel
 from convexsvm.proof import checker
 
 Provable = Problem | CrammerSinger
@@ -62,7 +62,7 @@ class _Kind(NamedTuple):
 
 def _provable_form(problem: object) -> Form:
     """The problem's form, or an error that says why the checker cannot take it."""
-    form = form_of(problem)
+    form = checked_problem(problem)._form
     refuse_conditional_kernel(form, "A proof")
     if type(form.loss) not in _LOSS_NAMES:
         raise InputError(f"A proof needs a built-in loss, and {form.loss!r} is your own.")
@@ -83,7 +83,7 @@ def exact_lambda(problem: Provable) -> Fraction:
         by_C, factor = problem._given.C is not None, problem.penalty.factor
         weights = problem.sample_weight
     else:
-        return Fraction(form_of(problem).lam)
+        return Fraction(problem._form.lam)
     if not by_C:
         return Fraction(problem.lam)
     values, counts = np.unique(weights, return_counts=True)
@@ -99,7 +99,7 @@ def temperature(form: Form) -> float:
 
 def anchors_of(problem: Provable) -> Matrix:
     """The rows at which a kernel's scores are constrained. In a file they follow the others."""
-    limits = None if isinstance(problem, CrammerSinger) else form_of(problem).constraints
+    limits = None if isinstance(problem, CrammerSinger) else problem._form.constraints
     return np.zeros((0, 0)) if limits is None or limits.anchors is None else limits.anchors
 
 
@@ -109,7 +109,7 @@ def free_places(problem: Problem) -> tuple[Indices, Floats]:
     A form has any level, then the auxiliary variables, and b last. A file has b, the level, and
     then the auxiliary variables.
     """
-    form = form_of(problem)
+    form = problem._form
     places = np.arange(form.n_free) + (checker.LEVEL if form.has_level else checker.LEVEL + 1)
     places[-1] = checker.LEVEL if isinstance(problem, OneClass) else checker.INTERCEPT
     signs = np.ones(form.n_free)
@@ -218,7 +218,7 @@ def classes_of(problem: Provable) -> list[Any]:
 
 
 def _constraint_lines(problem: Problem) -> Iterator[str]:
-    form = form_of(problem)
+    form = problem._form
     affine = form.affine
     places, signs = free_places(problem)
     first = 0 if form.linear else problem.n_samples  # With a kernel, G acts on the anchors.

@@ -7,8 +7,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from convexsvm.common.extras import require
-from convexsvm.errors import InputError
+from convexsvm.errors import InputError, require
 from convexsvm.files.models.atomic import PathLike, as_path, replacing
 
 _HERE = Path(__file__).parent

@@ -43,7 +43,7 @@ import numpy as np
 
 from convexsvm.api import solve_quietly
 from convexsvm.certificate.support import NOT_UNIQUE, has_other_multipliers
-from convexsvm.common.tables import html_facts
+from convexsvm.common.display import html_facts
 from convexsvm.errors import ConvexSVMError, InputError, NotSeparableError
 from convexsvm.numerics.arrays import Floats, Mask, read_only
 from convexsvm.numerics.exact import independent_columns
@@ -51,7 +51,7 @@ from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.convention import Scale
-from convexsvm.problem.svm import Problem, form_of
+from convexsvm.problem.svm import Problem
 from convexsvm.teaching.exact import (
     MOST_DIGITS,
     Exact,
@@ -266,7 +266,7 @@ class RationalSolution:
         """A statement that α is not unique, if it is not."""
         on_margin = np.flatnonzero((np.array(self.margins) == 1) & (self._data.weights > 0))
         a = np.abs(np.array(self.alpha, float))
-        others = has_other_multipliers(form_of(self.problem), a, on_margin)
+        others = has_other_multipliers(self.problem._form, a, on_margin)
         return (NOT_UNIQUE,) if others else ()
 
     def _facts(self) -> list[tuple[str, str]]:
@@ -409,5 +409,5 @@ def _starting_point(problem: Problem, data: ExactData, alpha: Floats) -> Exact:
     a = np.array([as_fraction(size) for size in np.abs(alpha)], object)
     if data.costs is None:
         return a
-    at_bound = np.abs(alpha) >= (1 - 1e-12) * form_of(problem).costs
+    at_bound = np.abs(alpha) >= (1 - 1e-12) * problem._form.costs
     return np.where(at_bound, data.costs, np.minimum(a, data.costs))

@@ -16,7 +16,6 @@ import convexsvm as cs
 from convexsvm.certificate import margins
 from convexsvm.certificate.judge import rejudged
 from convexsvm.pipeline.solution import verdict_of, with_verdict
-from convexsvm.problem.svm import form_of
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(400, 3)) + np.array([0, 0, 1000])  # The last column gets a centre.
@@ -63,7 +62,7 @@ def test_a_random_sequence_of_updates_keeps_the_optimum_and_its_error_bounds(kin
         rows = np.append(np.delete(rows, gone), new)
         assert_same_model(solution, cs.solve(POSE[kind](rows, sample_weight=WEIGHTS[rows])), X)
 
-        form, verdict = form_of(solution.problem), verdict_of(solution)
+        form, verdict = solution.problem._form, verdict_of(solution)
         carried = verdict.margins
         precise = margins.sharpen(form, verdict.classifier, carried, np.arange(form.n))
         assert (np.abs(carried.values - precise.values) <= carried.error + precise.error).all()
@@ -170,7 +169,7 @@ def test_loose_sums_serve_the_start_but_not_the_proof(entries):
     verdict = verdict_of(old)
     wrong = replace(verdict.margins, values=verdict.margins.values + 1e-5)
     wrong = replace(wrong, error=wrong.error + 1e-5)
-    old = with_verdict(old, rejudged(form_of(old.problem), verdict, verdict.classifier, wrong))
+    old = with_verdict(old, rejudged(old.problem._form, verdict, verdict.classifier, wrong))
     entries.clear()
     new = cs.update(old, remove=old.support.indices[:2])
     assert entries[0] <= 2 * len(rows) < len(new.support) * new.problem.n_samples <= max(entries)
@@ -221,4 +220,4 @@ def test_the_new_problem_has_rows_of_its_own(change):
     new = cs.update(old, **change)
     assert type(new.problem.X) is np.ndarray
     assert (old.problem.X == X).all()
-    assert not np.shares_memory(form_of(new.problem).X, form_of(old.problem).X)
+    assert not np.shares_memory(new.problem._form.X, old.problem._form.X)

@@ -8,9 +8,8 @@ from helpers import SET_A, SET_B
 
 import convexsvm as cs
 from convexsvm.certificate.dual_set import DualSet
-from convexsvm.problem.svm import form_of
 
-BOX = DualSet.of(form_of(cs.SoftSVM(*SET_B, C=1)))  # 0 ≤ a ≤ 1, and y = (−, +, −, +).
+BOX = DualSet.of(cs.SoftSVM(*SET_B, C=1)._form)  # 0 ≤ a ≤ 1, and y = (−, +, −, +).
 
 
 def test_a_feasible_point_is_left_alone():
@@ -34,7 +33,7 @@ def test_with_no_room_the_heavier_class_is_scaled_down():
 
 def test_a_constraint_on_b_joins_the_balance():
     problem = cs.HardSVM(*SET_A, constraints=lambda v: [v.b <= -3, v.w == 2])
-    box = DualSet.of(form_of(problem))
+    box = DualSet.of(problem._form)
     # Σyᵢaᵢ − ν₀ = 0, and the equality's multiplier may be negative.
     assert box.repair(np.array([0, 1, 3, 0, 2, -5.0])).tolist() == [0, 1, 3, 0, 2, -5]
     assert box.repair(np.array([0, 1, 3, 0, -2, -5.0]))[4] == 0
@@ -55,7 +54,7 @@ def test_any_point_becomes_feasible_to_rounding(seed):
 def test_a_point_is_brought_to_the_totals_of_a_nu_problem(seed):
     generator = np.random.default_rng(seed)
     y = np.tile([-1.0, 1.0], 15)
-    box = DualSet.of(form_of(cs.NuSVM(generator.normal(size=(30, 2)), y, nu=0.8)))
+    box = DualSet.of(cs.NuSVM(generator.normal(size=(30, 2)), y, nu=0.8)._form)
     a = box.repair(generator.uniform(-0.02, 0.02, 30))
     assert ((a >= 0) & (a <= box.upper)).all()
     assert [a[y < 0].sum(), a[y > 0].sum()] == pytest.approx([0.4, 0.4], rel=1e-14)

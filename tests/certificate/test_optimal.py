@@ -13,7 +13,6 @@ import convexsvm as cs
 from convexsvm.certificate.judge import rejudged
 from convexsvm.certificate.margins import Margins
 from convexsvm.pipeline.solution import verdict_of
-from convexsvm.problem.svm import form_of
 
 decimals = np.vectorize(lambda value: Decimal(float(value)), otypes=[object])
 X, Y = moons(60)
@@ -74,7 +73,7 @@ def test_kernel_bounds_hold_however_the_margins_err_within_their_bars(loss, seed
     margins = verdict.margins
     signs = [1, -1, *np.random.default_rng(seed).choice([-1, 1], (2, 60))][seed]
     wrong = Margins(margins.values + 1e-5 * signs, margins.error + 1e-5, margins.resolution)
-    bounds = rejudged(form_of(solution.problem), verdict, verdict.classifier, wrong).certificate
+    bounds = rejudged(solution.problem._form, verdict, verdict.classifier, wrong).certificate
     assert bounds.dual <= truth.primal
     assert bounds.primal >= truth.dual
     # The objective is Σcℓ/(Cn), so an error e in each score moves the dual by ½Σ|α|e/n.

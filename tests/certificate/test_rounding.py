@@ -15,7 +15,6 @@ from convexsvm.certificate.margins import inner_products, measure, sharpen
 from convexsvm.kernels.sources import whole_matrix
 from convexsvm.numerics import compensated, exponential
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.svm import form_of
 
 decimals = np.vectorize(lambda value: Decimal(float(value)), otypes=[object])
 KERNELS = [cs.RBF(0.3), cs.RBF(40.0), cs.Laplacian(0.7), cs.Polynomial(5, 0.3, 2.0)]
@@ -54,7 +53,7 @@ def cancelling(seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_kernel_margins_lie_within_their_errors(seed, kernel, store):
     X, y, beta = cancelling(seed)
-    form = form_of(cs.SoftSVM(store(X), y, C=1, kernel=kernel))
+    form = cs.SoftSVM(store(X), y, C=1, kernel=kernel)._form
     K = kernel_matrix(kernel, X)
 
     def assert_enclosed(classifier, margins):
@@ -80,7 +79,7 @@ def test_linear_margins_lie_within_their_errors(seed):
     X = random.normal(size=(30, 6)) * 10 ** random.uniform(-20, 20, 6)
     w = random.normal(size=6) * 10 ** random.uniform(-5, 20, 6)
     X[:, -1] = -(X[:, :-1] @ w[:-1]) / w[-1]  # Each score is what rounding leaves of 0.
-    form = form_of(cs.SoftSVM(X, np.tile([-1, 1], 15), C=1, intercept=False))
+    form = cs.SoftSVM(X, np.tile([-1, 1], 15), C=1, intercept=False)._form
     margins = measure(form, Classifier(w, 0.0))
     exact = fractions(form.y) * (fractions(X) @ fractions(w))
     assert exact.any()
@@ -89,7 +88,7 @@ def test_linear_margins_lie_within_their_errors(seed):
 
 def assert_margins_enclosed(problem, K, beta):
     """Both passes, on the rows that K has. They are the first of the problem's."""
-    form, classifier, rows = form_of(problem), Classifier(beta, 0.0), np.arange(len(K))
+    form, classifier, rows = problem._form, Classifier(beta, 0.0), np.arange(len(K))
     exact = decimals(form.y[rows]) * (K @ decimals(beta))
     quick = measure(form, classifier)
     for margins in quick, sharpen(form, classifier, quick, rows):
@@ -145,7 +144,7 @@ def test_precise_values_are_within_their_bound(kernel, far, bits, store):
 def test_residuals_of_values_far_from_zero_keep_their_digits(kernel, tube):
     random = np.random.default_rng(0)
     X, z, b = random.normal(size=(9, 3)), 1e9 + random.normal(size=9), 1e9 + 0.1
-    form = form_of(cs.RegressionSVM(X, z, kernel=kernel, **tube))
+    form = cs.RegressionSVM(X, z, kernel=kernel, **tube)._form
     w = random.normal(size=3 if form.linear else form.n)
     model = Classifier(w, b, np.array([0.1] * ("nu" in tube)))
     rows = X[form.sources]
@@ -177,7 +176,7 @@ def test_the_precise_exponential_is_within_the_bound_on_a_precise_value():
 def test_a_stored_kernel_matrix_is_summed_within_a_narrow_bound():
     n = 1101
     x = np.random.default_rng(0).uniform(0, 0.03, n)
-    form = form_of(cs.SoftSVM(x, np.arange(n) % 2, C=1, kernel=cs.RBF(1.0)))
+    form = cs.SoftSVM(x, np.arange(n) % 2, C=1, kernel=cs.RBF(1.0))._form
     form.points.stored_gram = whole_matrix(form.points)
     margins = measure(form, Classifier(np.full(n, 0.1), 0.0))
     exact = sum((-((Decimal(x[1]) - value) ** 2)).exp() for value in decimals(x)) * decimals(0.1)

@@ -6,7 +6,7 @@ import pytest
 import convexsvm as cs
 from convexsvm.engines.weightless import with_stand_ins
 from convexsvm.kernels.sharing import sharing_kernel
-from convexsvm.problem.svm import form_of, restated
+from convexsvm.problem.svm import restated
 
 
 def noisy(n, d):
@@ -65,7 +65,7 @@ def test_a_fold_keeps_the_shared_kernel_matrix():
     deleted = cs.solve(cs.SoftSVM(X[1:], y[1:], C=2, kernel=cs.RBF(0.5)))
     with sharing_kernel(cs.SoftSVM(X, y, C=2, kernel=cs.RBF(0.5)), 100) as shared:
         fold = restated(shared, C=2, weights=1.0 * (np.arange(30) > 0))
-        assert with_stand_ins(form_of(fold)).points.stored_gram
+        assert with_stand_ins(fold._form).points.stored_gram
         assert cs.solve(fold).objective == pytest.approx(deleted.objective, rel=2e-9)
 
 

@@ -12,7 +12,6 @@ import convexsvm as cs
 from convexsvm.engines import selection
 from convexsvm.engines.base import Candidate, Run
 from convexsvm.engines.polish import polish
-from convexsvm.problem.svm import form_of
 from convexsvm.rescue.interior_point import ENGINE
 
 
@@ -23,7 +22,7 @@ def noisy(n, d, seed=0):
 
 
 def verdict_on(problem, run=None):
-    form = form_of(problem)
+    form = problem._form
     found = ENGINE.solve(form, None, run or Run())
     return polish(form, found.classifier, found.multipliers, 1e-12, low=found.low)
 
@@ -60,7 +59,7 @@ def test_the_working_set_grows_to_take_in_every_support_vector():
 
 
 def test_inseparable_rows_give_their_witness_as_a_ray():
-    form = form_of(cs.HardSVM([[0.0], [1], [4]], [1, -1, 1]))
+    form = cs.HardSVM([[0.0], [1], [4]], [1, -1, 1])._form
     assert ENGINE.solve(form, None, Run()).ray == pytest.approx([0.75, 1, 0.25])
 
 
@@ -69,7 +68,7 @@ def test_it_keeps_to_the_limits():
     run = Run(max_iter=3)
     verdict_on(problem, run)
     assert (run.iterations, run.stopped_by) == (3, "iteration_limit")
-    assert ENGINE.refusal(form_of(problem), Run(memory=1e3))
+    assert ENGINE.refusal(problem._form, Run(memory=1e3))
 
 
 @pytest.mark.parametrize(

@@ -7,14 +7,13 @@ from scipy import sparse
 import convexsvm as cs
 from convexsvm.engines.newton.lagrangian import Hessian
 from convexsvm.engines.standard_form import Design, Standardised
-from convexsvm.problem.svm import form_of
 
 N, D = 600, 160
 
 
 def hessian_of(X, intercept):
     problem = cs.SoftSVM(X, np.arange(X.shape[0]) % 2, C=1, intercept=intercept)
-    return Hessian(X, Design(Standardised(form_of(problem)).form))
+    return Hessian(X, Design(Standardised(problem._form).form))
 
 
 def dense_step(X, free, sigma, gradient, intercept):

@@ -15,11 +15,10 @@ from convexsvm.engines.kernel_face import KernelFace, KernelKKT
 from convexsvm.engines.linear_face import LinearFace, LinearKKT
 from convexsvm.engines.pivoting import pivot
 from convexsvm.engines.standard_form import Standardised
-from convexsvm.problem.svm import form_of
 
 
 def linear_face(X, y, intercept=True):
-    form = Standardised(form_of(cs.SoftSVM(X, y, C=1, intercept=intercept))).form
+    form = Standardised(cs.SoftSVM(X, y, C=1, intercept=intercept)._form).form
     return LinearFace(form, form.zero())
 
 

@@ -12,7 +12,6 @@ from convexsvm.engines.smo.decomposition import Decomposition
 from convexsvm.engines.smo.dual import KernelDual
 from convexsvm.engines.smo.steps import pair_steps
 from convexsvm.engines.standard_form import Standardised
-from convexsvm.problem.svm import form_of
 
 
 def bounds(y, C):
@@ -21,7 +20,7 @@ def bounds(y, C):
 
 def state_at_zero(y, C, intercept):
     problem = cs.SoftSVM(np.zeros((len(y), 1)), y, C=C, intercept=intercept)
-    form = Standardised(form_of(problem)).form
+    form = Standardised(problem._form).form
     return KernelDual.at(form, np.arange(len(y)), *bounds(y, C), 0 * y, np.zeros(1)).at_zero()
 
 

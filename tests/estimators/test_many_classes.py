@@ -11,7 +11,6 @@ import convexsvm as cs
 from convexsvm.batch import solving
 from convexsvm.files.models import archive, values
 from convexsvm.kernels.sharing import sharing_kernel
-from convexsvm.problem.svm import form_of
 
 
 def words(classes, rows=5):
@@ -85,7 +84,7 @@ def test_a_shared_kernel_matrix_is_given_up_at_the_deadline():
     problem = cs.SoftSVM(*words(2), C=1, kernel=cs.RBF(1))
     for deadline, stored in [(0.0, False), (np.inf, True)]:
         with sharing_kernel(problem, 100, deadline) as shared:
-            assert (form_of(shared).points.stored_gram is not None) == stored
+            assert (shared._form.points.stored_gram is not None) == stored
 
 
 @pytest.mark.parametrize(

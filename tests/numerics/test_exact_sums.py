@@ -8,8 +8,7 @@ import pytest
 from helpers import fractions
 from scipy import sparse
 
-from convexsvm.numerics.exact_feasibility import Equations, feasible_change
-from convexsvm.numerics.exact_sums import exact_combination, integer_rows
+from convexsvm.numerics.exact import Equations, exact_combination, feasible_change, integer_rows
 
 
 def wild(seed):

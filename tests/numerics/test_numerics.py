@@ -6,7 +6,7 @@ from helpers import fractions
 from scipy import sparse
 
 from convexsvm.numerics import cholesky, compensated, exponential
-from convexsvm.numerics.duplicates import first_copies
+from convexsvm.numerics.arrays import first_copies
 from convexsvm.numerics.threads import using_threads
 from convexsvm.problem.inputs import centre_exactly
 

@@ -15,7 +15,6 @@ from convexsvm.certificate import rounding
 from convexsvm.certificate.dual_point import feasible_dual
 from convexsvm.certificate.margins import measure
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.svm import form_of
 
 IRIS, SPECIES = load_iris(return_X_y=True)
 RAW = 100 * IRIS[50::4, :2]  # Sepals, in tenths of a millimetre. The classes overlap.
@@ -119,7 +118,7 @@ def test_the_error_bounds_hold_for_the_true_features(intercept):
     X = random.normal(size=(12, 3)) * [1, 1e-4, 1] + [0, 0, 1e6]
     y = np.tile([1, -1], 6)
     problem = cs.SoftSVM(X, y, C=1, kernel=QUARTIC, intercept=intercept)
-    form = form_of(problem).in_monomials()
+    form = problem._form.in_monomials()
     monomials = form.points.monomials.by_exponents()
     for exponents, scale in monomials.items():
         assert abs(Fraction(scale) ** 2 / kappa(QUARTIC, exponents) - 1) <= rounding.gamma(2)

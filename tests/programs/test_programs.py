@@ -10,7 +10,6 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import convexsvm as cs
 from convexsvm.problem.losses import LOSSES
-from convexsvm.problem.svm import form_of
 from convexsvm.programs.catalogue import forms_for
 from convexsvm.programs.rewriting import simplified
 
@@ -95,7 +94,7 @@ TRIVIAL = re.compile(rf"[*/] {ONE}|{ONE} [*@]|[+*] {ZERO}|{ZERO} [+*]")
 
 def assert_prints_plainly(problem):
     softmax = isinstance(problem, cs.Softmax)
-    for form in ["log_sum_exp"] if softmax else forms_for(form_of(problem)):
+    for form in ["log_sum_exp"] if softmax else forms_for(problem._form):
         assert TRIVIAL.findall(str(cs.formulate(problem, form).program)) == [], form
 
 
@@ -142,7 +141,7 @@ def test_simplifying_removes_what_is_trivial_and_keeps_the_value():
 def test_the_forms_of_every_loss_have_the_value_that_a_native_engine_finds(loss, penalty):
     problem = cs.SoftSVM(*SET_B, C=1, loss=loss, penalty=penalty)
     optimum = cs.solve(problem, solver="newton").objective
-    for form in forms_for(form_of(problem)):
+    for form in forms_for(problem._form):
         value = cs.formulate(problem, form).program.solve(solver=cp.CLARABEL)
         assert value == pytest.approx(optimum, abs=1e-6), form
 

@@ -33,7 +33,6 @@ from convexsvm.engines.weightless import with_stand_ins
 from convexsvm.pipeline.solution import verdict_of
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.family import largest_nu
-from convexsvm.problem.svm import form_of
 from convexsvm.proof import checker
 from convexsvm.proof.evidence import exact_evidence, kernel_equalities
 from convexsvm.proof.writing import stated_problems
@@ -307,7 +306,7 @@ def fault_in(result, problem, path):
 
 def disturbed(solution, random):
     """The solution with its model and multipliers moved, and the certificate that they earn."""
-    form, verdict = with_stand_ins(form_of(solution.problem)), verdict_of(solution)
+    form, verdict = with_stand_ins(solution.problem._form), verdict_of(solution)
 
     def moved(values):
         size = random.choice([0, 1e-16, 1e-15, 1e-13, 1e-9, 1e-4, 0.3])
@@ -341,7 +340,7 @@ def solved(problem, options):
         with mock.patch("convexsvm.rescue.no_solution.refuse_if_too_small"):
             primal = cs.solve(problem, threads=1, max_iter=100).certificate.primal
         # The optimum is −½‖w‖², and the refusal takes a ν within 1e-9 of the least for equal.
-        if primal < -(1e-9**2) * form_of(problem).diagonal[problem.sample_weight.argmax()]:
+        if primal < -(1e-9**2) * problem._form.diagonal[problem.sample_weight.argmax()]:
             raise
         if not found[1]:
             return problem, error

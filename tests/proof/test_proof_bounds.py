@@ -18,7 +18,6 @@ from sklearn.datasets import load_breast_cancer, load_iris
 
 import convexsvm as cs
 from convexsvm.errors import Evidence, evidence_of, with_evidence
-from convexsvm.problem.svm import form_of
 from convexsvm.proof import checker
 from convexsvm.proof.statement import temperature
 
@@ -158,7 +157,7 @@ def test_no_point_however_wrong_gives_a_false_bound(loss, penalty, path):
     optimum = program.solve(solver="CLARABEL")
     solution = quietly(problem)
     u, (nu, equality) = solution.multipliers, solution.constraint_multipliers
-    of_rows = [u, -u] if loss == "squared" else [u * temperature(form_of(problem))]
+    of_rows = [u, -u] if loss == "squared" else [u * temperature(problem._form)]
     best = np.maximum(np.hstack([*of_rows, nu, equality, -equality]), 0)
     rng = np.random.default_rng(0)
     for size in np.logspace(-7, 1, 17):

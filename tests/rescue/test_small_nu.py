@@ -8,7 +8,6 @@ from scipy import optimize
 
 import convexsvm as cs
 from convexsvm.engines.base import Run
-from convexsvm.problem.svm import form_of
 from convexsvm.rescue.no_solution import refuse_if_too_small
 
 
@@ -27,5 +26,5 @@ def test_the_least_nu_is_that_of_a_linear_program(seed):
 def test_rows_far_to_one_side_do_not_surround_the_origin(kernel):
     X = np.random.default_rng(0).normal(size=(40, 2)) + 1000
     problem = cs.OneClass(X, nu=0.1, kernel=kernel)
-    refuse_if_too_small(form_of(problem), Run())
+    refuse_if_too_small(problem._form, Run())
     assert cs.solve(problem).certificate.primal < 0

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from convexsvm.numerics import triangular
+from convexsvm.numerics import cholesky
 from convexsvm.numerics.arrays import EPS, Floats, Mask
 from convexsvm.numerics.jit import for_both, vectorised
 
@@ -232,10 +232,10 @@ def descend(
                 U[j, k] = moments[j, k]
             U[j, j] = _RIDGE * (U[j, j] + (j < d) / sigma) or 1.0  # With no free row, b's is 0.
             direction[j] = -gradient[j] / sigma if j < size else 0.0
-        if not triangular.factorise(U, size):
+        if not cholesky.factorise_in_place(U, size):
             return steps, UNFINISHED
-        triangular.solve_lower(U, size, direction)
-        triangular.solve_upper(U, size, direction)
+        cholesky.solve_lower(U, size, direction)
+        cholesky.solve_upper(U, size, direction)
         steps += 1
 
         slope = squared_step = 0.0

@@ -28,8 +28,7 @@ from convexsvm.engines.smo.steps import pair_steps
 from convexsvm.engines.standard_form import StandardForm
 from convexsvm.kernels.gram import Gram
 from convexsvm.numerics import compensated
-from convexsvm.numerics.arrays import Floats, Indices, Mask
-from convexsvm.numerics.duplicates import DistinctRows, first_copies
+from convexsvm.numerics.arrays import DistinctRows, Floats, Indices, Mask, first_copies
 from convexsvm.numerics.jit import compiled
 
 # Tuning: the method of multipliers.

@@ -28,7 +28,7 @@ from typing import Any
 
 import numpy as np
 
-from convexsvm.numerics import triangular
+from convexsvm.numerics import cholesky
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.numerics.jit import borrowing, vectorised
 
@@ -69,7 +69,7 @@ def solve_free_rows(
                 column = np.uint64(free[k])
                 U[i, k] = K[row, column] + constant * (group[column] == own)
             U[i, i] *= 1 + ridge
-        if triangular.factorise(U, size):
+        if cholesky.factorise_in_place(U, size):
             break
 
     last_residual = math.inf
@@ -90,7 +90,7 @@ def solve_free_rows(
             row = free[blocked]
             alpha[row] = upper[row] if step[blocked] > 0 else lower[row]
             is_free[row] = False
-            triangular.delete(U, size, blocked, step)
+            cholesky.delete(U, size, blocked, step)
             size -= 1
             for i in range(blocked, size):
                 free[i] = free[i + 1]
@@ -113,7 +113,7 @@ def solve_free_rows(
             continue
         for i in range(size):
             step[i] = K[entering, free[i]] + constant * (group[entering] == group[free[i]])
-        triangular.solve_lower(U, size, step)
+        cholesky.solve_lower(U, size, step)
         diagonal = K[entering, entering] + constant
         pivot = (1 + ridge) * diagonal
         for i in range(size):
@@ -150,15 +150,15 @@ def _direction(
     for i in range(size):
         step[i] = gradient[free[i]] - levels[group[free[i]]]
         n_groups = max(n_groups, group[free[i]] + 1)
-    triangular.solve_lower(U, size, step)
+    cholesky.solve_lower(U, size, step)
     for own in range(n_groups):
         for i in range(size):
             normals[own, i] = group[free[i]] == own
-        triangular.solve_lower(U, size, normals[own])
+        cholesky.solve_lower(U, size, normals[own])
         if own:
             _remove_part(normals[own], normals[0, :size])
         _remove_part(step, normals[own, :size])
-    triangular.solve_upper(U, size, step)
+    cholesky.solve_upper(U, size, step)
     for own in range(n_groups):  # ΣΔ must be 0 to rounding, however ill-conditioned U is.
         total = count = 0.0
         for i in range(size):

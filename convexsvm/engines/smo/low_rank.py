@@ -33,8 +33,7 @@ from convexsvm.engines.interior import CentralPath
 from convexsvm.engines.smo.dual import KernelDual
 from convexsvm.kernels.kernel_products import LowRank
 from convexsvm.numerics import cholesky
-from convexsvm.numerics.arrays import Floats, Indices, slices
-from convexsvm.numerics.duplicates import groups
+from convexsvm.numerics.arrays import Floats, Indices, groups, slices
 from convexsvm.numerics.threads import parallel_map
 
 # Tuning: step 1.

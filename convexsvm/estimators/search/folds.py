@@ -24,8 +24,7 @@ from convexsvm.batch.batch import Batch
 from convexsvm.batch.held_out import copies_at_once, left_out_scores, scores_of
 from convexsvm.batch.solutions import Solutions
 from convexsvm.batch.solving import is_small, sharing, solve_batch, takes_start
-from convexsvm.common.parallel import worker_count
-from convexsvm.common.progress import Counter
+from convexsvm.common.parallel import Counter, worker_count
 from convexsvm.errors import ConvexSVMError
 from convexsvm.estimators import settings
 from convexsvm.estimators.base import USUAL_PASSES, BaseSVM

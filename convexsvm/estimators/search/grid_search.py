@@ -16,7 +16,7 @@ from sklearn.utils import indexable
 from sklearn.utils.validation import _check_method_params
 
 from convexsvm.common import checks
-from convexsvm.common.progress import counting
+from convexsvm.common.parallel import counting
 from convexsvm.errors import InputError
 from convexsvm.estimators import settings
 from convexsvm.estimators.search.folds import Outcome

@@ -29,8 +29,14 @@ from sklearn.utils.metaestimators import _safe_split
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import _check_method_params, _num_samples
 
-from convexsvm.common.parallel import run_tasks, stays_in_process, threads_for, worker_count
-from convexsvm.common.progress import SILENT, Counter
+from convexsvm.common.parallel import (
+    SILENT,
+    Counter,
+    run_tasks,
+    stays_in_process,
+    threads_for,
+    worker_count,
+)
 from convexsvm.errors import InputError
 from convexsvm.estimators import settings
 from convexsvm.estimators.base import BaseSVM

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from convexsvm.common.extras import require
-from convexsvm.errors import InputError
+from convexsvm.errors import InputError, require
 from convexsvm.files.data import child_process
 from convexsvm.files.data.cells import find_decimal, spelled
 from convexsvm.files.data.heading import csv_line, find_heading

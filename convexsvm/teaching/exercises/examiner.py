@@ -15,7 +15,7 @@ from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Mask
 from convexsvm.problem.convention import CONVENTIONS, Convention, Scale
 from convexsvm.problem.form import Form
-from convexsvm.problem.svm import Problem, SoftSVM, form_of
+from convexsvm.problem.svm import Problem, SoftSVM
 from convexsvm.teaching.exercises import judges
 from convexsvm.teaching.exercises.judges import JUDGES
 from convexsvm.teaching.exercises.optima import (
@@ -57,7 +57,7 @@ class Examiner:
 
     @property
     def form(self) -> Form:
-        return form_of(self.problem)
+        return self.problem._form
 
     @cached_property
     def optima(self) -> Optima | None:

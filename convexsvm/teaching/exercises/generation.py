@@ -17,7 +17,7 @@ import numpy as np
 
 from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.kernels.functions import Linear, Polynomial, parameters_as_given
-from convexsvm.problem.svm import HardSVM, SoftSVM, form_of
+from convexsvm.problem.svm import HardSVM, SoftSVM
 from convexsvm.teaching.exact import as_fraction, exact_data, over_one_denominator
 from convexsvm.teaching.exercises.examiner import Examiner
 from convexsvm.teaching.exercises.optima import Tolerance
@@ -91,7 +91,7 @@ def _solved(problem: SVM) -> tuple[Exercise, bool]:
         # The floats are those of exact weights, whose denominators are small on a sheet.
         witness = tuple(Fraction(u).limit_denominator(10**7) for u in error.witness)
         return Exercise(0, "inseparable", problem, MappingProxyType({"witness": witness})), True
-    form = form_of(problem)
+    form = problem._form
     kind = "soft" if not form.hard else "hard" if form.linear else "kernel"
     answers = {name: getattr(exact, name) for name in ASKED[kind]}
     answers["alpha"] = tuple(map(abs, exact.alpha))
@@ -164,7 +164,7 @@ def at_random(kind: str, generator: Generator, taken: set[Any]) -> Iterator[Exer
 
 def _shape_of(problem: SVM) -> tuple[Any, ...]:
     """All that the dual sees of a problem, which its mirror images share."""
-    form = form_of(problem)
+    form = problem._form
     K, signs = problem.kernel(problem.X, problem.X), np.outer(form.y, form.y)
     order = np.lexsort(np.sort(K * signs, axis=0))
     return (form.costs[0], *K[order][:, order].flat, *signs[order[0], order])
@@ -274,7 +274,7 @@ def _own_numbers(problem: object) -> dict[str, Any]:
             f"An exercise has at most {_MOST_ROWS} points of {_MOST_FEATURES} features, not "
             f"{problem.n_samples:,} of {problem.n_features:,}."
         )
-    form, kernel = form_of(problem), problem.kernel
+    form, kernel = problem._form, problem.kernel
     quadratic = (
         form.hard and isinstance(kernel, Polynomial) and (kernel.degree, kernel.gamma) == (2, 1)
     )

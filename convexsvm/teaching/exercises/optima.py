@@ -22,7 +22,7 @@ from convexsvm.numerics.arrays import Floats, Indices, to_dense
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Solution, verdict_of
 from convexsvm.problem.form import Form
-from convexsvm.problem.svm import Problem, form_of
+from convexsvm.problem.svm import Problem
 
 NOISE = 1e-10
 """What floating point may leave of a 0, relative to the numbers around it."""
@@ -98,7 +98,7 @@ class Optima:
 
     @property
     def form(self) -> Form:
-        return form_of(self.problem)
+        return self.problem._form
 
     @property
     def scores(self) -> Floats:
@@ -180,7 +180,7 @@ def has_solution(A: Floats, right: Any, lower: Floats, upper: Floats) -> bool:
 
 def find_optima(problem: Problem, tol: float = 1e-9) -> Optima | None:
     """Solve to this relative gap. Returns None if the classes are not separable."""
-    form = form_of(problem)
+    form = problem._form
     try:
         solution = solve_quietly(problem, Options(tol=tol))
     except NotSeparableError:

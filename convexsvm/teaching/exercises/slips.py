@@ -18,7 +18,7 @@ from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, to_dense
 from convexsvm.problem.losses import Hinge
 from convexsvm.problem.penalties import is_ridge
-from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, form_of
+from convexsvm.problem.svm import HardSVM, Problem, SoftSVM
 from convexsvm.teaching.exercises.optima import Optima, find_optima
 
 HALF = "the ½ before ‖w‖² is left out"
@@ -41,7 +41,7 @@ class Slip(NamedTuple):
 
 def slips_in(problem: Problem) -> Iterator[Slip]:
     """Each slip that the problem allows. Of those with the same words, the first is commonest."""
-    form = form_of(problem)
+    form = problem._form
     small = form.n <= _MOST_ROWS and (form.d <= _MOST_FEATURES or not form.linear)
     if not small or form.constraints is not None or not is_ridge(form.penalty):
         return
@@ -77,7 +77,7 @@ def slips_in(problem: Problem) -> Iterator[Slip]:
 
 def _features(problem: Problem) -> Floats:
     """Rows whose inner products are the kernel's values."""
-    form = form_of(problem)
+    form = problem._form
     if form.linear:
         return to_dense(problem.X)
     values, vectors = np.linalg.eigh(form.full_gram())
@@ -97,7 +97,7 @@ def _solved(
         optima = find_optima(kind(rows, problem.signs, **arguments | changes))
     except InputError:  # It cannot be posed, or cannot be certified.
         return None
-    return optima and replace(optima, ratios=ratios or (1.0, form_of(problem).scale))
+    return optima and replace(optima, ratios=ratios or (1.0, problem._form.scale))
 
 
 def _other_strengths(problem: SoftSVM) -> dict[tuple[float, float], str]:

@@ -17,7 +17,7 @@ from convexsvm.errors import InputError
 from convexsvm.kernels.functions import Precomputed
 from convexsvm.numerics.arrays import Floats, to_dense
 from convexsvm.problem.form import Form
-from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, form_of
+from convexsvm.problem.svm import HardSVM, Problem, SoftSVM
 from convexsvm.programs.conditioning import Coordinates
 from convexsvm.teaching.exercises.examiner import Answers, Examiner, slip_behind
 from convexsvm.teaching.exercises.optima import WrongAnswer
@@ -176,7 +176,7 @@ def _readings_of_solver(examiner: Examiner, solver: Callable[..., Any]) -> list[
 def _trial_problems(problem: Problem) -> list[Problem]:
     """Small problems with this one's features, kernel, loss and penalty, and then itself."""
     weighted = isinstance(problem, SoftSVM) and (problem.sample_weight != 1).any()
-    if weighted or form_of(problem).constraints or isinstance(problem.kernel, Precomputed):
+    if weighted or problem._form.constraints or isinstance(problem.kernel, Precomputed):
         raise InputError(
             "A solver is given only X, y and C, so the problem cannot have weights, constraints "
             "or a precomputed kernel."

@@ -12,14 +12,13 @@ import numpy as np
 from convexsvm.api import solve_quietly
 from convexsvm.common import checks
 from convexsvm.common.display import sample, short
-from convexsvm.common.extras import require
-from convexsvm.errors import ConvexSVMError, InputError, NotSeparableError
+from convexsvm.errors import ConvexSVMError, InputError, NotSeparableError, require
 from convexsvm.kernels.functions import RBF, Kernel, Laplacian, Linear, Polynomial
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, dense_on_used_columns, to_dense
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.convention import Scale
-from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, form_of
+from convexsvm.problem.svm import HardSVM, Problem, SoftSVM
 from convexsvm.rescue.infeasibility import on_few_rows
 from convexsvm.teaching.explanation.document import number, without_noise
 
@@ -118,7 +117,7 @@ class Board:
                 + (" in feature space" if self.kernel != "linear" else "")
                 + ", and no boundary has that point on both sides. Move a point, or use a soft "
                 "margin or another kernel.",
-                witness=on_few_rows(form_of(self.problem()), error).witness,
+                witness=on_few_rows(self.problem()._form, error).witness,
             )
         except ConvexSVMError as error:
             return Outcome(str(error))
@@ -131,7 +130,7 @@ class Board:
             cause = "Let go, to give it more time." if self.dragging else cause
             return f"No optimum is proven, so this picture may be wrong. {cause}"
         name = "½‖w‖²" if hard else "½‖w‖² + C·Σ losses"
-        value = Scale("textbook", form_of(solution.problem).scale).from_mean(solution.objective)
+        value = Scale("textbook", solution.problem._form.scale).from_mean(solution.objective)
         first = f"Optimal: {name} = {value:.4g}"
         scores = self.signs * solution.margins
         remedy = "Try a kernel" if linear else "Try a larger γ"

@@ -22,8 +22,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.transforms import Bbox
 from matplotlib.widgets import Button, RadioButtons, Slider
 
-from convexsvm.common.extras import require
-from convexsvm.errors import InputError
+from convexsvm.errors import InputError, require
 from convexsvm.numerics.arrays import Floats
 from convexsvm.plot import _boundary, _geometry, _points, _style
 from convexsvm.teaching.explorer.board import KERNELS, LOSSES, Board

@@ -17,8 +17,7 @@ from convexsvm.certificate.gap import Certificate, proven_gap
 from convexsvm.certificate.judge import judge
 from convexsvm.certificate.margins import measure
 from convexsvm.common import checks
-from convexsvm.common.display import counted
-from convexsvm.common.tables import html_table, text_table
+from convexsvm.common.display import counted, html_table, text_table
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import EPS, Floats, read_only, to_dense
 from convexsvm.numerics.threads import using_threads
@@ -29,7 +28,7 @@ from convexsvm.problem.convention import Convention, Scale
 from convexsvm.problem.form import Form
 from convexsvm.problem.losses import Hinge
 from convexsvm.problem.points import Points
-from convexsvm.problem.svm import Problem, form_of, margin_form_of, refuse_conditional_kernel
+from convexsvm.problem.svm import Problem, margin_form_of, refuse_conditional_kernel
 from convexsvm.teaching.textbook import (
     active_set,
     admm,
@@ -127,7 +126,7 @@ class Trace:
         numbers: dict[str, Any] = {}
         if is_on_the_dual(self.method) and len(step.alpha) <= _MOST_ENTRIES:
             numbers[Scale(self.convention, 1).multiplier] = step.multipliers
-        elif form_of(self.problem).linear and len(step.coefficients) <= _MOST_ENTRIES // 2:
+        elif self.problem._form.linear and len(step.coefficients) <= _MOST_ENTRIES // 2:
             numbers |= {"w": step.coefficients, "b": [step.b]}
         cells = {"step": str(step.number)}
         for name, values in numbers.items():
