@@ -20,9 +20,9 @@ from convexsvm.multiclass.problem import (
 from convexsvm.multiclass.solution import CrammerSingerSolution, MulticlassSolution, SoftmaxSolution
 from convexsvm.multiclass.stages import solve_multiclass
 from convexsvm.numerics.threads import using_threads
+from convexsvm.pipeline.notes import shortcoming
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.restating import solve_binary
-from convexsvm.pipeline.shortcoming import shortcoming
 from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.convention import Convention, checked_convention
 from convexsvm.problem.svm import Problem, checked_problem, refuse_conditional_kernel

@@ -18,7 +18,6 @@ from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
-from convexsvm.pipeline.solution import verdict_of
 from convexsvm.problem.form import Form
 from convexsvm.problem.inputs import shifted
 from convexsvm.problem.points import Points
@@ -102,7 +101,7 @@ def _certificate(
         classifier = completed(form, coefficients, offset, level)
         multipliers = None if alpha is None else _multipliers(form, alpha)
         if multipliers is None:
-            multipliers = verdict_of(solve_quietly(problem, options)).multipliers
+            multipliers = solve_quietly(problem, options)._verdict.multipliers
         verdict = unpolished(form, classifier, multipliers)
         precise = in_higher_precision(form, verdict, options.tol)
         return (verdict if verdict.beats(precise) else precise).certificate

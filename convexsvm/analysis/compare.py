@@ -26,18 +26,17 @@ from convexsvm.common import checks, display
 from convexsvm.common.display import Destination, as_latex_text, written
 from convexsvm.engines import cvxpy_backend, subgradient
 from convexsvm.engines.base import BinaryAttempt, ProgramReport
-from convexsvm.engines.refinement import certify
-from convexsvm.engines.weightless import with_stand_ins
 from convexsvm.errors import InputError
 from convexsvm.multiclass import stages as multiclass_stages
 from convexsvm.multiclass.problem import CrammerSinger, CrammerSingerForm
 from convexsvm.multiclass.solution import CrammerSingerSolution
 from convexsvm.numerics.threads import using_threads
+from convexsvm.pipeline.driver import is_success
 from convexsvm.pipeline.notes import NEAR, OwnAnswer
 from convexsvm.pipeline.options import Options
-from convexsvm.pipeline.restating import solve_binary
-from convexsvm.pipeline.solution import Solution, judged_form
-from convexsvm.pipeline.status import is_success
+from convexsvm.pipeline.restating import solve_binary, with_stand_ins
+from convexsvm.pipeline.solution import Solution
+from convexsvm.pipeline.stages import certify
 from convexsvm.problem.svm import Problem, checked_problem
 from convexsvm.programs import catalogue
 
@@ -484,7 +483,7 @@ def _own_answer(
     solution: Solution, attempt: BinaryAttempt, options: Options
 ) -> tuple[OwnAnswer, Certificate, float | None]:
     """The solver's answer, its certificate, and the largest difference of its ξ from the hinge."""
-    form, candidate = judged_form(solution), attempt.candidate
+    form, candidate = solution._judged_form, attempt.candidate
     unrefined = attempt.verdict
     slack_error = None
     with np.errstate(all="ignore"):  # The answer may be wild.

@@ -26,7 +26,7 @@ from convexsvm.numerics.arrays import EPS, Floats, Indices, Mask, is_dense, squa
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.notes import loss_at_zero
 from convexsvm.pipeline.options import Options
-from convexsvm.pipeline.solution import Solution, judged_form, verdict_of
+from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.losses import weighted
@@ -158,13 +158,13 @@ def hold_together(first: Any, second: Any, rounding: float | None = None) -> Pai
 
 def _distance(first: Solution, second: Solution) -> tuple[float, float]:
     """‖w₁ − w₂‖ for two solutions of one problem, and the rounding error of that."""
-    if verdict_of(second).expansion:  # Any α can be written in monomials, but not the reverse.
+    if second._verdict.expansion:  # Any α can be written in monomials, but not the reverse.
         first, second = second, first
-    form = judged_form(first)
-    other = verdict_of(second).classifier
-    if verdict_of(first).expansion and not verdict_of(second).expansion:
+    form = first._judged_form
+    other = second._verdict.classifier
+    if first._verdict.expansion and not second._verdict.expansion:
         other = Classifier.from_alpha(form, other.coefficients, 0.0)
-    difference = verdict_of(first).classifier.coefficients - other.coefficients
+    difference = first._verdict.classifier.coefficients - other.coefficients
     if form.linear:
         return float(np.linalg.norm(difference)), 0.0
     square, error = kernel_square(form, difference)
@@ -173,7 +173,7 @@ def _distance(first: Solution, second: Solution) -> tuple[float, float]:
 
 def hold_against(solution: Solution, other: Solution, tol: float) -> CrossCheck:
     """Compare a solution's objective, w and support with `other`, the subgradient method's."""
-    form = judged_form(solution)
+    form = solution._judged_form
     certificate = solution.certificate
     classifier = _as_published(form, solution)
     margins = measure(form, classifier)
@@ -202,7 +202,7 @@ def hold_against(solution: Solution, other: Solution, tol: float) -> CrossCheck:
         reasons.append(f"The subgradient run found a better model, with objective {theirs:.10g}.")
     pair = hold_together(solution, other, rounding)
     reasons += pair.contradictions
-    beyond, inside = _decided_rows(form, verdict_of(other), pair.radius)
+    beyond, inside = _decided_rows(form, other._verdict, pair.radius)
     wrong = _contradictions(form, solution, beyond, inside)
     if wrong.any():
         reasons.append(
@@ -231,7 +231,7 @@ def hold_against(solution: Solution, other: Solution, tol: float) -> CrossCheck:
 
 def _as_published(form: Form, solution: Solution) -> Classifier:
     """The solution's classifier, with the b that the solution shows."""
-    held = verdict_of(solution).classifier
+    held = solution._verdict.classifier
     return replace(held, offset=held.offset + (solution.b - held.intercept(form)))
 
 

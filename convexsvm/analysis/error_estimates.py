@@ -25,8 +25,8 @@ from convexsvm.common.display import html_facts
 from convexsvm.common.parallel import counting, threads_for
 from convexsvm.errors import ConvergenceWarning, InputError
 from convexsvm.numerics.arrays import Floats, Indices, read_only
+from convexsvm.pipeline.notes import summary
 from convexsvm.pipeline.options import Options
-from convexsvm.pipeline.shortcoming import summary
 from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.family import RegressionSVM
 from convexsvm.problem.loss_properties import describe_loss, measurable_loss

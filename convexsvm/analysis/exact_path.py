@@ -24,12 +24,12 @@ from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import DistinctRows, Floats, Mask
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
+from convexsvm.pipeline.restating import refine_and_round
 from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.losses import Hinge
 from convexsvm.problem.svm import Penalised, SoftSVM, refuse_conditional_kernel, restated
-from convexsvm.rescue.lattice import refine_and_round
 
 PathStatus = Literal["complete", "inaccurate", "time_limit"]
 

@@ -32,9 +32,9 @@ from convexsvm.errors import ConvergenceWarning, InputError
 from convexsvm.kernels.sharing import sharing_kernel
 from convexsvm.numerics.arrays import Floats, Indices, read_only
 from convexsvm.numerics.threads import using_threads
+from convexsvm.pipeline.driver import is_success
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import OnDemand, Solution
-from convexsvm.pipeline.status import is_success
 from convexsvm.problem.penalties import NoPenalty
 from convexsvm.problem.svm import Penalised, SoftSVM, restated
 

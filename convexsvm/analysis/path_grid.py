@@ -17,9 +17,9 @@ from convexsvm.batch.solving import solve_batch, takes_start
 from convexsvm.common.parallel import Counter, worker_count
 from convexsvm.numerics.arrays import Floats, is_dense
 from convexsvm.numerics.products import weighted_sum
+from convexsvm.pipeline.driver import is_success
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Solution
-from convexsvm.pipeline.status import is_success
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.family import RegressionSVM
 from convexsvm.problem.form import Form

@@ -30,7 +30,7 @@ from convexsvm.kernels.functions import RBF, Kernel, Laplacian, Polynomial, Prec
 from convexsvm.kernels.gram import FunctionGram
 from convexsvm.numerics.arrays import Floats, Mask, Matrix, read_only, stack_rows, to_dense
 from convexsvm.numerics.threads import linprog
-from convexsvm.pipeline.solution import Solution, verdict_of
+from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.inputs import rows_to_score, shifted
 from convexsvm.problem.losses import is_ramp
 from convexsvm.problem.penalties import is_ridge
@@ -265,7 +265,7 @@ def _gradients(kernel: Kernel, at: Floats, points: Matrix, weights: Floats) -> F
 
 def linearised(solution: Solution, memory_mb: float) -> Linearised:
     """The KKT system of a user's solution, if its problem is one that can be differentiated."""
-    form, verdict = checked_form(solution), verdict_of(solution)
+    form, verdict = checked_form(solution), solution._verdict
     if form.q.any():
         raise InputError("Derivatives need a HardSVM, a SoftSVM or a RegressionSVM with no nu.")
     if not is_ridge(form.penalty):

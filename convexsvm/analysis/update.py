@@ -13,7 +13,7 @@ from convexsvm.errors import InputError
 from convexsvm.kernels.functions import Precomputed
 from convexsvm.kernels.semidefinite import as_given
 from convexsvm.numerics.arrays import Indices, Matrix, is_dense, stack_rows, take_rows, to_dense
-from convexsvm.pipeline.solution import Solution, verdict_of
+from convexsvm.pipeline.solution import Solution, refuse_without_rows
 from convexsvm.pipeline.warm_start import Earlier
 from convexsvm.problem.family import OneClass
 from convexsvm.problem.form import Form
@@ -63,7 +63,8 @@ def checked_form(solution: object) -> Form:
             "estimator has its own in solutions_."
         )
     form = solution.problem._form
-    verdict_of(solution)
+    if solution._details.verdict is None:
+        refuse_without_rows()
     return form
 
 

@@ -15,7 +15,7 @@ from convexsvm.common.parallel import SILENT, Counter, run_tasks, worker_count
 from convexsvm.numerics.arrays import Floats, Indices, slices, sparse_rows, to_dense
 from convexsvm.numerics.jit import fused
 from convexsvm.pipeline.options import Options
-from convexsvm.pipeline.solution import Solution, verdict_of
+from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.inputs import shifted
 
 _MOST_KEPT = 4_000_000  # Tuning: kernel values.
@@ -53,7 +53,7 @@ def scores_of(solved: Solutions, rows: Indices, members: slice = slice(None)) ->
     scores = np.add(products, solved.offsets[members], order="C")
     for k in driven:  # Some models are more than a sum over their rows.
         each = solved.driven[k]
-        if each.anchors is not None or verdict_of(each.solution).expansion:
+        if each.anchors is not None or each.solution._verdict.expansion:
             X = shifted(form.X[rows], form.centre)
             scores[:, k - first] = solved.each[k].decision_function(X)
     return np.asarray(scores)

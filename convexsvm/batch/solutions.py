@@ -15,9 +15,9 @@ from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, read_only, sparse_rows
 from convexsvm.pipeline import small
 from convexsvm.pipeline.build import build_solution
+from convexsvm.pipeline.notes import shortcoming
 from convexsvm.pipeline.options import Options
-from convexsvm.pipeline.shortcoming import shortcoming
-from convexsvm.pipeline.solution import OnDemand, Solution, absent, verdict_of, with_verdict
+from convexsvm.pipeline.solution import OnDemand, Solution, absent
 from convexsvm.pipeline.stages import unstarted_solution
 from convexsvm.problem.form import Form
 from convexsvm.problem.inputs import shifted
@@ -48,7 +48,7 @@ class Detached:
 
     @classmethod
     def of(cls, batch: Batch, solution: Solution, columns: Indices | None, tol: float) -> Detached:
-        form, verdict = solution.problem._form, verdict_of(solution)
+        form, verdict = solution.problem._form, solution._verdict
         offset, weights, anchors = solution.b, solution.alpha, None
         if form.linear:
             shift = batch.form.centre[slice(None) if columns is None else columns]
@@ -59,7 +59,7 @@ class Detached:
         if verdict.dual is not None:  # Thousands may be kept, and a proof needs none of these.
             nothing = np.zeros(0)
             dual = replace(verdict.dual, envelope=nothing, v=nothing, v_error=nothing)
-            solution = with_verdict(solution, replace(verdict, dual=dual))
+            solution = solution._with(verdict=replace(verdict, dual=dual))
         reason = shortcoming(solution, tol)
         return cls(_final(solution, absent()), reason, columns, offset, weights, anchors)
 
@@ -79,11 +79,11 @@ class Detached:
         if "w" in variables:
             variables["w"] = spread(variables["w"])
         solution = replace(solution, raw=replace(solution.raw, variables=variables))
-        verdict = verdict_of(solution)
+        verdict = solution._verdict
         classifier = replace(
             verdict.classifier, coefficients=spread(verdict.classifier.coefficients)
         )
-        return with_verdict(solution, replace(verdict, classifier=classifier))
+        return solution._with(verdict=replace(verdict, classifier=classifier))
 
 
 def _final(solution: Solution, problem: Problem) -> Solution:
@@ -263,7 +263,7 @@ class Solutions:
     def w(self) -> Matrix:
         """Each linear model's w, as a row. It is sparse if the batch is wide."""
         count, d = len(self), self.batch.form.d
-        found = {k: verdict_of(each.solution).classifier for k, each in self.driven.items()}
+        found = {k: each.solution._verdict.classifier for k, each in self.driven.items()}
         if self.batch.is_wide:
             values, columns = [np.zeros(0)] * count, [np.zeros(0, np.intp)] * count
             for k, each in self.driven.items():

@@ -28,7 +28,7 @@ from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.numerics.jit import compiled
 from convexsvm.pipeline import small
 from convexsvm.pipeline.options import Options
-from convexsvm.pipeline.solution import Solution, verdict_of
+from convexsvm.pipeline.solution import Solution
 from convexsvm.pipeline.warm_start import Earlier, WarmStart
 from convexsvm.problem.svm import Problem
 from convexsvm.problem.terms import Iterates, carry_over
@@ -234,7 +234,7 @@ class _Driving:
         if k in so_far.driven:
             start = _solution_of(so_far, k)
         elif last and _stays_optimal(last, problem) and takes_start(problem, self.options):
-            return replace(Candidate.at(verdict_of(last)), settled=True, margins=None)
+            return replace(Candidate.at(last._verdict), settled=True, margins=None)
         elif self._near[k]:
             return small.start_of(batch.problem(k)._form, batch.terms, so_far.found, k)
         elif k % len(batch.Cs):
@@ -248,7 +248,7 @@ class _Driving:
 
 def _stays_optimal(solution: Solution, problem: Problem) -> bool:
     """Whether a problem that differs only in C has this optimum: a hinge's that feels no cost."""
-    old, form, verdict = solution.problem._form, problem._form, verdict_of(solution)
+    old, form, verdict = solution.problem._form, problem._form, solution._verdict
     is_plain = form.is_l2_hinge and form.free is None and form.constraints is None
     if not is_plain or verdict.expansion or solution.status != "optimal":
         return False

@@ -21,11 +21,10 @@ from convexsvm.engines.base import Engine, Run
 from convexsvm.errors import InputError
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Indices
-from convexsvm.pipeline.driver import Task, drive
+from convexsvm.pipeline.driver import Task, award_status, drive
 from convexsvm.pipeline.notes import added_losses, margins_in_floats, notes_on, notes_on_rise
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Details, RawResult, Solution, on_dask
-from convexsvm.pipeline.status import award_status
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.scorer import Scorer

@@ -28,7 +28,7 @@ from convexsvm.files.data.layout import class_labels, feature_places
 from convexsvm.files.data.request import listed, quoted
 from convexsvm.files.models.file_model import scaled
 from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, is_dense
-from convexsvm.pipeline.shortcoming import summary
+from convexsvm.pipeline.notes import summary
 
 
 def tune(estimator: Any, options: Namespace, training: Training) -> dict[str, Any]:

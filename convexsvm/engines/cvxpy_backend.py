@@ -1,42 +1,25 @@
-"""Running a general solver on CVXPY's matrices, so that Ctrl-C stops it.
+"""The engine that hands a form of the problem to one of CVXPY's general solvers.
 
-Clarabel and HiGHS stop only if a callback tells them to, and CVXPY has no way to pass one. So they
-are called here, and their answers are put in the shape that CVXPY expects. OSQP and SCS take the
-signal away from Python while they run, and report it in their status.
-
-
-The engine that hands a form of the problem to one of CVXPY's general solvers.
-
-Problem
-    Any of the programs in programs/hard.py and programs/soft.py. This is the only engine for a
-    problem that has no certificate, such as one with a cone constraint or a user's own penalty.
-
-Symbols
-    Those of engines/base.py. A *form* is one way to write the problem as a program.
+It takes any of the programs in programs/, and is the only engine for a problem that has no
+certificate, such as one with a cone constraint or a user's own penalty. It uses no starting point.
 
 Steps
-    1. Write the form, with centred rows and variables of a size near 1 (programs/conditioning.py).
-    2. CVXPY rewrites the program as the matrices of the solver's standard form.
-    3. The solver runs, with what is left of the limits on iterations and time (solver_calls.py).
-    4. CVXPY maps its answer back to the form's variables and multipliers.
-    5. Read a classifier and the multipliers a from those (programs/readings.py). A form with no
-       constraints has no a, and refinement recovers it from the margins. With no certificate that
-       is not possible, so the `slack` form is solved for a as well.
+    1. Write the program, with centred rows and variables of a size near 1.
+    2. CVXPY rewrites it as the matrices of the solver's standard form.
+    3. The solver runs, with what is left of the limits on iterations and time.
+    4. CVXPY maps its answer back to the program's variables and multipliers.
+    5. Read a classifier and the multipliers a from those. A program with no constraints has no a,
+       and refinement recovers it from the margins. With no certificate that is not possible, so
+       the `slack` form is solved for a as well.
+
+    `cvxpy.Problem.solve` takes steps 2 to 4 in one call. We take them singly, so that a solver's
+    failure becomes a status, CVXPY gives no warning of its own, and Ctrl-C gets through.
 
 Stopping rule
     The solver's own, on its residuals and its gap, at the tolerances in `_options`. Its status
     never earns "optimal": the certificate judges the answer, as for any other engine. Only a
     problem with no certificate relies on that status, for "uncertified". "optimal_inaccurate" will
     not do for that, so Clarabel then runs again, at its default tolerances.
-
-Source
-    Steps 2 to 4 are CVXPY's. See the abstract of Agrawal, Verschueren, Diamond and Boyd, "A
-    rewriting system for convex optimization problems", Journal of Control and Decision 5 (2018).
-
-Differs
-    `cvxpy.Problem.solve` takes steps 2 to 4 in one call. We take them singly, so that a solver's
-    failure becomes a status, CVXPY gives no warning of its own, and Ctrl-C gets through. The engine
-    makes no use of a starting point.
 """
 
 from __future__ import annotations
@@ -67,78 +50,6 @@ from convexsvm.programs.solver_data import SolverData
 _FIRST_PROCESS = os.getpid()
 # Each solver puts back the handler that it found. If two overlap, Python's can be lost for good.
 _SIGNAL_HANDLER = threading.Lock()
-
-
-def solve(
-    chain: Any,
-    program: Any,
-    data: dict[str, Any],
-    matrices: SolverData | None,
-    options: dict[str, Any],
-) -> Any:
-    """What `chain.solve_via_data` returns. `matrices` are those in CVXPY's `data`."""
-    name = chain.solver.name()
-    # CVXPY has the errors for unusable numbers, and knows how to declare whole ones.
-    if matrices is not None and matrices.usable and not program.is_mixed_integer():
-        if name == "CLARABEL":
-            return in_background(lambda: _clarabel(chain.solver, matrices, data["dims"], options))
-        if name == "HIGHS":
-            return in_background(lambda: _highs(matrices, options))
-
-    def through_cvxpy() -> Any:  # Some of its interfaces add to the dictionary.
-        return chain.solve_via_data(program, dict(data), solver_opts=options)
-
-    if name not in ("OSQP", "SCS"):
-        return in_background(through_cvxpy)
-    with _SIGNAL_HANDLER:
-        stop_if_interrupted()
-        answer = through_cvxpy()
-        if "interrupt" in (answer["info"]["status"] if name == "SCS" else answer.info.status):
-            interrupt()
-    return answer
-
-
-def _clarabel(interface: Any, matrices: SolverData, cones: Any, options: dict[str, Any]) -> Any:
-    import clarabel
-    from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import dims_to_solver_cones
-    from scipy import sparse
-
-    settings = interface.parse_solver_opts(False, options)
-    # A forked child inherits Clarabel's pool without its threads, and would wait for them for ever.
-    settings.max_threads = thread_count() if os.getpid() == _FIRST_PROCESS else 1
-    P, A = sparse.triu(matrices.P, format="csc"), sparse.csc_array(matrices.A)
-    cones = dims_to_solver_cones(cones)
-    solver = clarabel.DefaultSolver(P, matrices.c, A, matrices.b, cones, settings)
-    solver.set_termination_callback(lambda _progress: interrupted())
-    return solver.solve()
-
-
-def _highs(matrices: SolverData, options: dict[str, Any]) -> dict[str, Any]:
-    import highspy
-
-    highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
-    highs.silent()
-    for option, value in options.items():
-        highs.setOptionValue(option, value)
-    matrices.pass_to(highs)
-
-    def answer(_kind: Any, _message: str, _progress: Any, reply: Any, _own_data: Any) -> None:
-        reply.user_interrupt = interrupted()
-
-    highs.setCallback(answer, None)
-    for name, kind in highspy.cb.HighsCallbackType.__members__.items():
-        if name.endswith("Interrupt"):  # Each of its methods has one.
-            highs.startCallback(kind)
-    highs.run()
-    status = highs.getModelStatus().name
-    return {
-        "solution": highs.getSolution(),
-        "info": highs.getInfo(),
-        "model_status": status,
-        "run_time": highs.getRunTime(),
-        "dual_ray": highs.getDualRay() if status == "kInfeasible" else None,
-    }
-
 
 # What each solver calls its limits on iterations and on seconds.
 _LIMIT_NAMES = {
@@ -263,7 +174,7 @@ def run_program(formulation: Any, solver: str, run: Run, began: float) -> Progra
         )
 
     try:
-        answer = solve(chain, program, data, matrices, _options(name, run))
+        answer = _call_solver(chain, program, data, matrices, _options(name, run))
     except (cp.SolverError, ValueError, ArithmeticError) as error:
         return report(f"solver_error: {error}")
     solution = chain.invert(answer, inverse)
@@ -320,3 +231,79 @@ def _solve(form: str, solver: str, posed: Form, start: Candidate | None, run: Ru
         complementary=False,
         program=replace(report, variables=variables, constraint_multipliers=own),
     )
+
+
+def _call_solver(
+    chain: Any,
+    program: Any,
+    data: dict[str, Any],
+    matrices: SolverData | None,
+    options: dict[str, Any],
+) -> Any:
+    """What `chain.solve_via_data` returns. `matrices` are those in CVXPY's `data`.
+
+    Clarabel and HiGHS stop at Ctrl-C only if a callback tells them to, and CVXPY has no way to pass
+    one. So they are called directly. OSQP and SCS take the signal away from Python while they run,
+    and report it in their status.
+    """
+    name = chain.solver.name()
+    # CVXPY has the errors for unusable numbers, and knows how to declare whole ones.
+    if matrices is not None and matrices.usable and not program.is_mixed_integer():
+        if name == "CLARABEL":
+            return in_background(lambda: _clarabel(chain.solver, matrices, data["dims"], options))
+        if name == "HIGHS":
+            return in_background(lambda: _highs(matrices, options))
+
+    def through_cvxpy() -> Any:  # Some of its interfaces add to the dictionary.
+        return chain.solve_via_data(program, dict(data), solver_opts=options)
+
+    if name not in ("OSQP", "SCS"):
+        return in_background(through_cvxpy)
+    with _SIGNAL_HANDLER:
+        stop_if_interrupted()
+        answer = through_cvxpy()
+        if "interrupt" in (answer["info"]["status"] if name == "SCS" else answer.info.status):
+            interrupt()
+    return answer
+
+
+def _clarabel(interface: Any, matrices: SolverData, cones: Any, options: dict[str, Any]) -> Any:
+    import clarabel
+    from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import dims_to_solver_cones
+    from scipy import sparse
+
+    settings = interface.parse_solver_opts(False, options)
+    # A forked child inherits Clarabel's pool without its threads, and would wait for them for ever.
+    settings.max_threads = thread_count() if os.getpid() == _FIRST_PROCESS else 1
+    P, A = sparse.triu(matrices.P, format="csc"), sparse.csc_array(matrices.A)
+    cones = dims_to_solver_cones(cones)
+    solver = clarabel.DefaultSolver(P, matrices.c, A, matrices.b, cones, settings)
+    solver.set_termination_callback(lambda _progress: interrupted())
+    return solver.solve()
+
+
+def _highs(matrices: SolverData, options: dict[str, Any]) -> dict[str, Any]:
+    import highspy
+
+    highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
+    highs.silent()
+    for option, value in options.items():
+        highs.setOptionValue(option, value)
+    matrices.pass_to(highs)
+
+    def answer(_kind: Any, _message: str, _progress: Any, reply: Any, _own_data: Any) -> None:
+        reply.user_interrupt = interrupted()
+
+    highs.setCallback(answer, None)
+    for name, kind in highspy.cb.HighsCallbackType.__members__.items():
+        if name.endswith("Interrupt"):  # Each of its methods has one.
+            highs.startCallback(kind)
+    highs.run()
+    status = highs.getModelStatus().name
+    return {
+        "solution": highs.getSolution(),
+        "info": highs.getInfo(),
+        "model_status": status,
+        "run_time": highs.getRunTime(),
+        "dual_ray": highs.getDualRay() if status == "kInfeasible" else None,
+    }

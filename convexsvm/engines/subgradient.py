@@ -1,35 +1,21 @@
-"""Coordinates for the subgradient method.
-
-Rotating w leaves the problem as it is. Along the data's principal axes, a step length for each
-coordinate is a full preconditioner, which is what unscaled data need.
-
-
-Subgradients of the loss, on every row or on a random batch.
-
-An oracle gives one *coefficient* gᵢ for each row that it looks at, so that −Σgᵢφ(xᵢ) is a
-subgradient in w of the loss divided by `total_cost`. On a batch, the soft oracle's is unbiased.
-
-
-One step of the subgradient method, and the running sums from which its averages come.
-
-
-The subgradient method, which shares no step with the other engines and so can check them.
+"""The subgradient method, which shares no step with the other engines and so can check them.
 
 Problem
     minimise (penalty(w) + q·u + Σ cᵢ·ℓ(mᵢ))/Σc, as `Form` states it. For a hard margin,
     minimise ½‖w‖² − min mᵢ instead, whose solution is a multiple of the hard margin's.
 
 Symbols
-    mᵢ, cᵢ and aᵢ are those of `engines.base`, and t counts the steps.
+    mᵢ, cᵢ and aᵢ are those of engines/base.py, and t counts the steps.
     μ    the strong convexity that the ℓ₂ penalty gives, which is l2/Σc (or 1 for a hard margin)
     gᵢ   −yᵢcᵢℓ′(mᵢ)/Σc, so that −Σgᵢφ(xᵢ) is a subgradient of the loss term
     sⱼ   the data's mean square along coordinate j. If the memory allows, the coordinates are the
-         data's principal axes (spaces.py)
+         data's principal axes. Rotating w leaves the problem as it is, and along those axes a step
+         length for each coordinate is a full preconditioner, which unscaled data need
     δ    the damping, which grows like √t and later faster (0 for a hard margin)
 
 Steps
-    1. From w = 0, find a subgradient on every row or on a random batch (oracles.py).
-    2. Move against it, with step length 1/(μ(t + 1)/2 + δ·sⱼ) in coordinate j (iterate.py).
+    1. From w = 0, find a subgradient on every row or on a random batch (an *oracle* does that).
+    2. Move against it, with step length 1/(μ(t + 1)/2 + δ·sⱼ) in coordinate j.
        b and any level are further coordinates, with no penalty. A smooth loss adds its curvature
        to δ.
     3. At checkpoints about a fifth apart, average over the latter half of the steps so far. The
@@ -314,7 +300,7 @@ class Iterate:
         self._spread = space.spread + floor
 
     def step(self) -> None:
-        """Steps 1 and 2 of engine.py."""
+        """Steps 1 and 2."""
         form = self._form
         space = self._space
         self.steps += 1

@@ -45,8 +45,8 @@ from convexsvm.estimators.posing import Training
 from convexsvm.kernels.functions import Linear, Precomputed
 from convexsvm.multiclass.problem import CrammerSinger
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, read_only
+from convexsvm.pipeline.notes import shortcoming, summary
 from convexsvm.pipeline.options import Options
-from convexsvm.pipeline.shortcoming import shortcoming, summary
 from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.inputs import shifted
 from convexsvm.problem.svm import Problem, checked_problem

@@ -24,7 +24,6 @@ from convexsvm.numerics.arrays import (
     to_dense,
 )
 from convexsvm.numerics.jit import compiled
-from convexsvm.pipeline.solution import verdict_of
 from convexsvm.problem.inputs import shifted
 from convexsvm.problem.losses import Logistic
 from convexsvm.problem.scorer import Scorer
@@ -180,7 +179,7 @@ def gather(
             combinations = Combinations(alpha, whole.X)
     else:
         assert dual is not None
-        found = {k: verdict_of(each.solution).expansion for k, each in solved.driven.items()}
+        found = {k: each.solution._verdict.expansion for k, each in solved.driven.items()}
         expansions = {k: each.signed(sign) for k, each in found.items() if each}
         landmarks = whole.points.landmarks[support]
         scorer = Scorer(

@@ -21,7 +21,7 @@ from convexsvm.errors import InputError
 from convexsvm.estimators import calibration, settings
 from convexsvm.estimators.layout import Machine
 from convexsvm.numerics.arrays import Indices
-from convexsvm.pipeline.shortcoming import shortcoming
+from convexsvm.pipeline.notes import shortcoming
 from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.loss_properties import trainable_loss
 from convexsvm.problem.losses import Logistic

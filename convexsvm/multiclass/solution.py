@@ -22,8 +22,8 @@ from convexsvm.multiclass.problem import (
 )
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, read_only
+from convexsvm.pipeline.driver import Status
 from convexsvm.pipeline.solution import HasDeferredFields, RawResult
-from convexsvm.pipeline.status import Status
 from convexsvm.problem.inputs import shifted
 from convexsvm.problem.scorer import Scorer
 

@@ -34,11 +34,10 @@ from convexsvm.multiclass.solution import (
 )
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, read_only, stored_entries
-from convexsvm.pipeline.driver import Task, drive
+from convexsvm.pipeline.driver import Task, award_status, drive
 from convexsvm.pipeline.notes import OwnAnswer
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import RawResult, deferred
-from convexsvm.pipeline.status import award_status
 from convexsvm.problem.scorer import Scorer
 
 # Tuning: coordinate descent is for rows with at most this share stored, and no side this short.

@@ -14,6 +14,7 @@ from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.support import find_support
 from convexsvm.engines.base import BinaryAttempt, Run
 from convexsvm.numerics.arrays import Floats, Indices, read_only
+from convexsvm.pipeline.driver import award_status
 from convexsvm.pipeline.notes import (
     ON_MONOMIALS,
     OwnAnswer,
@@ -23,7 +24,6 @@ from convexsvm.pipeline.notes import (
     usefulness,
 )
 from convexsvm.pipeline.solution import Details, RawResult, Solution
-from convexsvm.pipeline.status import award_status
 from convexsvm.problem.form import Form
 from convexsvm.problem.svm import Problem
 

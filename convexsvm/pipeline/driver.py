@@ -1,18 +1,24 @@
-"""The driver, which every solve goes through: engine, refine, certify, and again if need be.
+"""The driver, which every solve goes through, and the status that it ends with.
 
-Engines propose, and the certificate decides. An engine whose answer is not certified is *resumed*
-from that answer for as long as it makes progress. Only then are the *rescues* tried, in order, and
-after them the next engine takes over, from the best point that any has reached.
+For any model, its objective P is at least the optimum. For any feasible multipliers, the dual
+objective D is at most the optimum. So a pair with P − D ≤ tol·|P| is proven optimal to `tol`,
+wherever it came from. Engines therefore only propose such pairs, and the certificate decides:
 
-Each kind of problem is a `Task`. They are in stages.py, here and in multiclass/ and blocks/.
+1. Run an engine, from the best point so far.
+2. Refine its answer, and certify it. If that proves the tolerance, the status is "optimal".
+3. If the bounds have come closer, *resume* the same engine from that answer, and go to 2.
+4. Otherwise let the task try its rescues, and then go to 1 with the next engine.
+
+A limit on time or iterations ends this early, with the best bounds so far. What the steps mean for
+each kind of problem is its `Task`: see stages.py, here and in multiclass/ and blocks/.
 """
 
 from __future__ import annotations
 
+import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, Generic, NamedTuple
+from typing import Any, Generic, Literal
 
 import numpy as np
 
@@ -25,16 +31,7 @@ _MOST_RUNS = 20
 _LEAST_GAIN = 1e-9  # A relative rise in the lower bound that still counts as progress.
 
 
-class Rescue(NamedTuple):
-    """A remedy for an engine that has stalled.
-
-    Attributes:
-        improve: From that engine's best attempt to one that may be better.
-        last_resort: Whether it waits until every engine has stalled. It then gets the best of all.
-    """
-
-    improve: Callable[[Attempt[Any, Any]], Attempt[Any, Any]]
-    last_resort: bool = False
+Status = Literal["optimal", "inaccurate", "time_limit", "iteration_limit", "uncertified", "local"]
 
 
 class Task(ABC, Generic[Answer, Judged]):
@@ -66,21 +63,21 @@ class Task(ABC, Generic[Answer, Judged]):
         """A point that has been judged, as the engines take it."""
         return verdict
 
-    def rescues(self) -> Sequence[Rescue]:
-        """Those to try, in order."""
-        return ()
+    def rescued(
+        self, stalled: Attempt[Answer, Judged], best: Attempt[Answer, Judged]
+    ) -> Attempt[Answer, Judged]:
+        """The best attempt after any remedies for an engine that has stalled at `stalled`."""
+        return best
 
 
 def drive(task: Task[Answer, Judged]) -> Attempt[Answer, Judged]:
     """Run engines until an answer is certified, a limit is reached or no engine is left."""
     best = None
-    for turn, engine in enumerate(task.engines, start=1):
+    for engine in task.engines:
         own = run_engine(task, engine, best)
-        best = _better(own, best)
-        for rescue in task.rescues():
-            is_due = turn == len(task.engines) or not rescue.last_resort
-            if is_due and not is_over(best, task.run):
-                best = _better(_rescued(rescue, best if rescue.last_resort else own), best)
+        best = better(own, best)
+        if not is_over(best, task.run):
+            best = task.rescued(own, best)
         if is_over(best, task.run):
             break
     assert best is not None
@@ -90,23 +87,53 @@ def drive(task: Task[Answer, Judged]) -> Attempt[Answer, Judged]:
 def run_engine(
     task: Task[Answer, Judged], engine: Engine, best: Attempt[Answer, Judged] | None
 ) -> Attempt[Answer, Judged]:
-    """An engine's own best attempt. It starts from `best`, and is resumed while it gains."""
+    """Steps 1 to 3: an engine's own best attempt, given the best of those before it."""
     run = task.run
     start = task.start_at(best.verdict) if best else task.start
     last = own = None
     for _ in range(task.most_runs if engine.resumable else 1):
         last = _attempt(task, engine, start, last)
         progress = best is None or _makes_progress(last.certificate, best.certificate)
-        own, best = _better(last, own), _better(last, best)
+        own, best = better(last, own), better(last, best)
         run.report(best.certificate.relative_gap)
-        cut_short = run.exhausted()
-        if progress or not cut_short:
+        if not run.exhausted() or progress:  # A run that a limit cut short shows no stall.
             run.stalled = not progress and best.certificate.relative_gap < FAR
         if is_over(best, run) or not progress or last.broke_down:
             break
         start = task.start_at(last.verdict)
     assert own is not None
     return own
+
+
+def award_status(
+    certificate: Certificate,
+    run: Run,
+    opinion: str,
+    *,
+    certifiable: bool = True,
+    convex: bool = True,
+) -> Status:
+    """The status of a finished solve. Only the certificate can make it "optimal".
+
+    Args:
+        opinion: The engine's own status. It matters only where the certificate falls short.
+        certifiable: False for a convex problem whose dual the package does not know.
+        convex: False for a problem that has only local solutions.
+    """
+    if certificate.proves(run.tol):
+        return "optimal"
+    if not convex and opinion == "converged":
+        return "local"
+    if run.stopped_by is not None and not run.stalled:
+        return run.stopped_by
+    if not certifiable and opinion == "optimal" and math.isfinite(certificate.primal):
+        return "uncertified"
+    return "iteration_limit" if opinion == "user_limit" else "inaccurate"
+
+
+def is_success(status: str) -> bool:
+    """Whether a solve ended as well as its kind of problem allows."""
+    return status in ("optimal", "uncertified", "local")
 
 
 def is_over(best: Attempt[Answer, Judged], run: Run) -> bool:
@@ -131,7 +158,7 @@ def _attempt(
             seconds += time.perf_counter() - began
             verdict, steps = task.certify(engine, candidate)
     except (ArithmeticError, ValueError) as error:
-        if not _is_numerical(error):
+        if not is_numerical(error):
             raise
         candidate, verdict = task.zero(f"numerical_error: {error}")
         steps, broke_down = 0, True
@@ -139,30 +166,20 @@ def _attempt(
     return Attempt(engine, candidate, iterations, seconds, verdict, steps, broke_down)
 
 
-def _rescued(rescue: Rescue, attempt: Attempt[Answer, Judged]) -> Attempt[Answer, Judged]:
-    """The attempt after a rescue, or as it was if the arithmetic of that breaks down."""
-    try:
-        with np.errstate(all="ignore"):
-            return rescue.improve(attempt)
-    except (ArithmeticError, ValueError) as error:
-        if not _is_numerical(error):
-            raise
-        return attempt
-
-
-def _better(
+def better(
     attempt: Attempt[Answer, Judged], best: Attempt[Answer, Judged] | None
 ) -> Attempt[Answer, Judged]:
+    """Whichever has the tighter bounds."""
     return attempt if best is None or is_tighter(attempt.certificate, best.certificate) else best
 
 
 def _makes_progress(bounds: Certificate, best: Certificate) -> bool:
-    """outer_loop.py's rule: the gap must halve, or while it is far off, the lower bound rise."""
+    """Whether the gap has halved or, while it is still far from 0, the lower bound has risen."""
     rises = bounds.dual - best.dual > bounds.rounding_error + _LEAST_GAIN * abs(bounds.dual)
     return proven_gap(bounds) < proven_gap(best) / 2 or (rises and not proven_gap(best) < FAR)
 
 
-def _is_numerical(error: Exception) -> bool:
+def is_numerical(error: Exception) -> bool:
     """Whether an error is a breakdown of arithmetic. Libraries refuse a NaN with a ValueError."""
     refuses_nan = type(error) is ValueError and "NaN" in str(error)
     return refuses_nan or isinstance(error, ArithmeticError | np.linalg.LinAlgError)

@@ -58,6 +58,11 @@ class Options:
             object.__setattr__(self, name, value)
 
     @property
+    def by_default(self) -> bool:
+        """Whether the choice of method is ours. A named form or solver is never replaced."""
+        return self.form is None and self.solver is None
+
+    @property
     def takes_warm_start(self) -> bool:
         """Whether the form and solver leave room for an engine that can use a warm start."""
         return self.form is None and (self.solver is None or takes_warm_start(self.solver))

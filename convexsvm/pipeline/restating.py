@@ -6,40 +6,51 @@ problem is *restated*:
     if it has                                      the engines get
     many empty columns                             the other columns
     a kernel that is semidefinite only at Σα = 0   a shifted kernel (kernels/conditional.py)
-    a polynomial kernel on which α will not do     its explicit features (rescue/monomials.py)
-    rows of weight 0 with wild values              stand-ins for them (engines/weightless.py)
+    a polynomial kernel on which α will not do     its explicit features, the monomials
+    rows of weight 0 with wild values              stand-ins for them
 
 A small problem first goes through small.py, and comes to the driver only if that falls short.
 """
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from convexsvm.engines.base import Attempt, BinaryAttempt, Run
+from convexsvm.certificate.judge import Verdict
+from convexsvm.certificate.margins import Margins, measure
+from convexsvm.engines import selection
+from convexsvm.engines.base import Attempt, BinaryAttempt, Candidate, Run
 from convexsvm.engines.newton import engine as newton
 from convexsvm.engines.polish import from_rows, polish
-from convexsvm.engines.weightless import on_own_rows, with_stand_ins
 from convexsvm.kernels.conditional import Origin
-from convexsvm.kernels.functions import UserKernel
+from convexsvm.kernels.functions import Polynomial, Precomputed, UserKernel
+from convexsvm.kernels.monomials import count_monomials
 from convexsvm.kernels.semidefinite import KernelDefects
-from convexsvm.numerics.arrays import Floats, Indices
+from convexsvm.numerics.arrays import EPS, Floats, Indices, column_magnitudes, take_rows
 from convexsvm.pipeline import small
 from convexsvm.pipeline.build import build_solution
-from convexsvm.pipeline.driver import drive
+from convexsvm.pipeline.driver import drive, is_over
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.rescues import RescuedTask
 from convexsvm.pipeline.solution import Solution
-from convexsvm.pipeline.stages import plan
+from convexsvm.pipeline.stages import certify, plan, refine
 from convexsvm.pipeline.warm_start import WarmStart, on_same_rows, starting_point, with_known_sums
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.points import Points
 from convexsvm.problem.svm import Problem
-from convexsvm.rescue import monomials
+from convexsvm.rescue.lattice import best_rounding
 from convexsvm.rescue.no_solution import naming
+
+# Tuning: these decide only where the effort goes, and the certificate judges each result.
+_ILL_CONDITIONED = 1e6  # The mean of cᵢ·k(xᵢ, xᵢ) from which the kernel's first try is cut short.
+_STEPS_PER_ROW = 5  # SMO needs no more on a problem that suits it.
+_HOPELESS = 1e4  # Roundings of α that move a margin by so many tolerances rule α out.
+_BYTES_PER_ENTRY = 32  # A monomial's two parts, and an engine's copies.
+_HARMLESS = 100  # A factor by which weightless rows may exceed the others' sizes.
 
 
 def solve_binary(
@@ -101,16 +112,9 @@ def _by_engines(
     form = with_known_sums(form, warm_start, run.tol)
     if form.defects.conditional:
         return form, _on_shifted_kernel(form, options, warm_start, run)
-
-    def solve(posed: Form, solver: object, limits: Run) -> BinaryAttempt:
-        settings = options if solver is None else replace(options, solver=solver)
-        return best_attempt(posed, settings, warm_start, limits, form)
-
-    if options.form is None and options.solver is None and monomials.affordable(form, run):
-        return monomials.either_way(
-            solve, form, run, options.first_engine, may_refine=options.refine is not False
-        )
-    return form, solve(form, None, run)
+    if options.by_default and _count_monomials(form, run):
+        return _as_alpha_or_monomials(form, options, warm_start, run)
+    return form, best_attempt(form, options, warm_start, run)
 
 
 def _on_shifted_kernel(
@@ -155,8 +159,148 @@ def best_attempt(
     start = starting_point(form, warm_start, engines[0])
     if start is not None and posed is not form:
         start = replace(start, margins=None)
-    task = RescuedTask(posed, engines, start, options, run, original or form)
+    original = posed if original is None else with_stand_ins(original)
+    task = RescuedTask(posed, engines, start, options, run, original)
     best = drive(task)
     with np.errstate(all="ignore"):
-        verdict = on_own_rows(form, posed, task.usable(best.verdict), run.tol)
+        verdict = _on_own_rows(form, posed, task.usable(best.verdict), run.tol)
     return replace(best, verdict=verdict)
+
+
+def refine_and_round(
+    form: Form, candidate: Candidate, run: Run, *, may_refine: bool = True
+) -> tuple[Verdict, int]:
+    """As `refine`, and then `best_rounding`, for a point that has no engine to resume."""
+    posed = with_stand_ins(form)
+    if may_refine and not run.stopped_by:
+        verdict, steps = refine(posed, candidate, run)
+        if not verdict.certificate.proves(run.tol) and not run.out_of_time():
+            verdict = best_rounding(posed, verdict, run.tol)
+    else:
+        verdict, steps = certify(posed, candidate, run), 0
+    return _on_own_rows(form, posed, verdict, run.tol), steps
+
+
+def _count_monomials(form: Form, run: Run) -> int:
+    """How many explicit features the kernel has, or 0 if this solve cannot use them."""
+    kernel = form.kernel
+    if not isinstance(kernel, Polynomial) or form.constraints or not form.certifiable:
+        return 0
+    count = count_monomials(form.X.shape, kernel.degree, kernel.coef0)
+    return count if _BYTES_PER_ENTRY * form.n * count <= run.memory else 0
+
+
+def _as_alpha_or_monomials(
+    form: Form, options: Options, warm_start: WarmStart, run: Run
+) -> tuple[Form, BinaryAttempt]:
+    """The best attempt for a polynomial kernel, and the form that it is about.
+
+    A model held as α is small, and other software reads it, so it is preferred. But where the
+    kernel's values are large, rounding α moves the margins by more than any tolerance, and the
+    kernel engines crawl. So the kernel's first engine is tried, then all the engines on the
+    monomials, then all on the kernel, until an answer is certified or a limit is reached.
+    """
+    posed, best = form, _first_try(form, options, warm_start, run)
+    for on_monomials in (True, False):
+        if best and is_over(best, run):
+            break
+        other = form.in_monomials() if on_monomials else form
+        if other is not None:
+            attempt = best_attempt(other, options, warm_start, run, form)
+            if best is None or attempt.verdict.beats(best.verdict):
+                posed, best = other, attempt
+    assert best is not None
+    if posed is not form and best.certificate.proves(run.tol):
+        as_alpha = _as_alpha(form, posed, best, run, may_refine=options.refine is not False)
+        if as_alpha is not None:
+            return form, as_alpha
+    return posed, best
+
+
+def _first_try(
+    form: Form, options: Options, warm_start: WarmStart, run: Run
+) -> BinaryAttempt | None:
+    """One engine's attempt on the kernel. It is brief, or left out, if it is likely to fail."""
+    count = _count_monomials(form, run)
+    weights = 1.0 if form.hard else form.costs / form.margin_unit
+    ill_conditioned = np.mean(weights * form.diagonal) > _ILL_CONDITIONED
+    # With so many rows a hard margin is likely to be infeasible, and SMO is slow to show that.
+    ill_conditioned |= form.hard and form.n > 2 * count
+    # With another loss, a Newton step on the kernel is the dearer one if the rows are more.
+    worth_trying = form.is_l2_hinge or not ill_conditioned or count > form.n
+    first = selection.plan(form, None, None, run)[0]
+    if not worth_trying or first.form is not None:
+        return None
+    brief = replace(run)
+    if ill_conditioned:  # The second term is about what the solve on monomials costs.
+        steps = _STEPS_PER_ROW * form.n + count * min(count, form.n)
+        brief.max_iter = run.iterations + min(steps, run.iterations_left)
+    alone = replace(options, solver=options.first_engine or first.name)
+    attempt = best_attempt(form, alone, warm_start, brief)
+    run.iterations = brief.iterations
+    return attempt
+
+
+def _as_alpha(
+    form: Form, explicit: Form, attempt: BinaryAttempt, run: Run, *, may_refine: bool
+) -> BinaryAttempt | None:
+    """An attempt on the monomials as a kernel model, if that is certified too."""
+    classifier, multipliers = attempt.verdict.classifier, attempt.verdict.multipliers
+    a, lengths = multipliers[: form.n], np.sqrt(form.diagonal)
+    resolution = EPS * lengths[form.costs > 0].max() * (lengths @ np.abs(a))
+    if resolution > _HOPELESS * run.tol * form.margin_unit:
+        return None
+    model = Classifier(form.y * a, classifier.intercept(explicit), classifier.extra)
+    candidate = Candidate(model, multipliers, attempt.candidate.status)
+    with suppress(ArithmeticError, np.linalg.LinAlgError), np.errstate(all="ignore"):
+        verdict, steps = refine_and_round(form, candidate, run.aside(), may_refine=may_refine)
+        if verdict.certificate.proves(run.tol):
+            steps += attempt.refinement_steps
+            return replace(attempt, candidate=candidate, verdict=verdict, refinement_steps=steps)
+    return None
+
+
+def with_stand_ins(form: Form) -> Form:
+    """The form with its weightless rows replaced, or itself if they are harmless.
+
+    A row of weight 0 has no part in the objective. But engines and error bounds take their scales
+    from all the rows, so a huge value in it can spoil both. With a copy of a row that counts in its
+    place, the objective is the same function, and the same certificate holds.
+
+    A stored kernel matrix is always kept. The solves that share it read only the rows that count.
+    So are the rows of a kernel problem with constraints, whose anchors have no weight either.
+    """
+    counts = form.costs > 0
+    if counts.all() or form.points.stored_gram or form.n_anchors:
+        return form
+    rows = np.flatnonzero(counts)
+    if isinstance(form.kernel, Precomputed):
+        sizes = np.abs(form.diagonal).max(keepdims=True)
+        usual = np.abs(form.diagonal[rows]).max(keepdims=True)
+    else:
+        sizes = form.column_magnitudes
+        usual = column_magnitudes(take_rows(form.X, rows))
+    if (sizes <= _HARMLESS * np.where(usual > 0, usual, usual.max())).all():
+        return form
+    sources = np.where(counts, np.arange(form.n), rows[0])
+    return replace(form, points=form.points.take(sources))
+
+
+def _on_own_rows(form: Form, stand_in: Form, verdict: Verdict, tol: float) -> Verdict:
+    """A verdict on `stand_in`, with the margins that the form's weightless rows have."""
+    if stand_in is form:
+        return verdict
+    counts = form.costs > 0
+    beta = verdict.classifier.coefficients
+    if not form.linear and beta[~counts].any():  # These belong to the row that was copied.
+        merged = np.where(counts, beta, 0.0)
+        merged[np.argmax(counts)] += beta[~counts].sum()
+        classifier = replace(verdict.classifier, coefficients=merged)
+        verdict = polish(stand_in, classifier, verdict.multipliers, tol)
+    judged, own = verdict.margins, measure(form, verdict.classifier)
+    margins = Margins(
+        np.where(counts, judged.values, own.values),
+        np.where(counts, judged.error, own.error),
+        np.where(counts, judged.resolution, own.resolution),
+    )
+    return replace(verdict, margins=margins)

@@ -25,8 +25,7 @@ from convexsvm.engines import coordinate, sweeps
 from convexsvm.engines.base import Attempt, BinaryAttempt, Candidate, Run
 from convexsvm.engines.newton import engine as newton
 from convexsvm.engines.newton import members as newton_members
-from convexsvm.engines.polish import tidied
-from convexsvm.engines.polish_members import polish_members
+from convexsvm.engines.polish import polish_members, tidied
 from convexsvm.engines.selection import is_large_and_sparse
 from convexsvm.engines.smo import engine as smo
 from convexsvm.engines.smo import members as smo_members
@@ -70,11 +69,11 @@ Solver = Callable[[Indices], int]
 
 def takes(form: Form, options: Options) -> bool:
     """Whether problems of this kind, solved with these options, can be members at all."""
-    by_default = options.form is None and options.solver is None and options.first_engine is None
     defects = form.defects
     hinge = form.is_l2_hinge and type(form.loss) in (Hinge, Shortfall)
     return (
-        by_default
+        options.by_default
+        and options.first_engine is None
         and options.as_member
         and options.refine is not False
         and (hinge or form.is_l2_squared_hinge)

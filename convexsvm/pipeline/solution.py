@@ -20,7 +20,7 @@ from convexsvm.engines.subgradient import History
 from convexsvm.errors import NoTrainingDataError
 from convexsvm.kernels.monomials import Expansion
 from convexsvm.numerics.arrays import Floats, Indices, read_only
-from convexsvm.pipeline.status import Status
+from convexsvm.pipeline.driver import Status
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.family import NuSVM
 from convexsvm.problem.form import Form
@@ -208,11 +208,26 @@ class Solution(HasDeferredFields):
     time: float
     _details: Details
 
+    @property
+    def _verdict(self) -> Verdict:
+        """The solution as the certificate saw it. Only one with its rows in memory has that."""
+        return self._details.verdict or refuse_without_rows()
+
+    @property
+    def _judged_form(self) -> Form:
+        """The form that the verdict is about: the problem's, or that on its monomials."""
+        form = self.problem._form
+        return (form.in_monomials() if self._verdict.expansion else None) or form
+
+    def _with(self, **details: Any) -> Solution:
+        """A copy in which these of the `Details` are replaced."""
+        return replace(self, _details=replace(self._details, **details))
+
     @cached_property
     def _scorer(self) -> Scorer:
         if self._details.scorer is not None:
             return self._details.scorer
-        verdict = verdict_of(self)
+        verdict = self._verdict
         form, classifier = self.problem._form, verdict.classifier
         if verdict.expansion:
             classifier = Classifier(form.y * verdict.multipliers[: form.n], self.b)
@@ -374,19 +389,3 @@ class Solution(HasDeferredFields):
 def zero_on_the_boundary(scores: Floats, rho: float) -> Floats:
     """One-class scores. Some training rows score exactly 0, and rounding must not expel them."""
     return np.where(np.abs(scores) <= ON_THE_BOUNDARY * abs(rho), 0.0, scores)
-
-
-def verdict_of(solution: Solution) -> Verdict:
-    """The solution as the certificate saw it. Only one with its rows in memory has that."""
-    return solution._details.verdict or refuse_without_rows()
-
-
-def judged_form(solution: Solution) -> Form:
-    """The form that the solution's verdict is about: the problem's, or that on its monomials."""
-    form = solution.problem._form
-    return (form.in_monomials() if verdict_of(solution).expansion else None) or form
-
-
-def with_verdict(solution: Solution, verdict: Verdict) -> Solution:
-    """The solution with another classifier behind its public fields."""
-    return replace(solution, _details=replace(solution._details, verdict=verdict))

@@ -1,30 +1,43 @@
-"""The five stages for a problem with one score, in memory.
+"""The driver's steps for a problem with one score: its engines, refinement and certificate.
 
-They are problem → engine → refine → certify → solution. driver.py repeats the middle three, which
-`BinaryTask` supplies. restating.py calls the driver, and rescues.py adds what few solves need.
+An iterative engine ends near the optimum, and by then it has nearly always found which rows lie on
+the margin. *Refinement* takes those rows and solves their optimality (KKT) equations directly,
+which gives the optimum to rounding. For the hinge that is the active-set method, started at the
+candidate. For other losses and penalties it is a few Newton steps. *Polishing* then makes the last
+small changes (engines/polish.py), and has the certificate judge the result.
+
+restating.py calls the driver with this task, after rescues.py has added what few solves need.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
 from convexsvm.certificate.judge import Verdict
-from convexsvm.engines import selection
+from convexsvm.engines import active_set, selection
 from convexsvm.engines.base import Attempt, Candidate, Engine, Run
-from convexsvm.engines.polish import unpolished
-from convexsvm.engines.refinement import certify, constant_without_loss, refine
+from convexsvm.engines.general_newton import engine as general_newton
+from convexsvm.engines.polish import polish, unpolished
+from convexsvm.engines.recovery import recover
+from convexsvm.engines.standard_form import in_standard_form
 from convexsvm.errors import InputError
+from convexsvm.numerics.arrays import is_dense
 from convexsvm.pipeline.build import build_solution
 from convexsvm.pipeline.driver import Task
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Solution
 from convexsvm.pipeline.warm_start import WarmStart
+from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.svm import Problem, checked_problem
 
+_MOST_KERNEL_PASSES = 3  # Tuning: after these, the driver resumes the engine.
+
 
 def plan(form: Form, options: Options, warm_start: WarmStart, run: Run) -> list[Engine]:
-    """The engines in order."""
+    """The engines to try, in order."""
     engines = selection.plan(form, options.form, options.solver, run)
     if options.refine and not engines[0].refinable:
         raise InputError("The subgradient method is never refined. Leave out refine=True.")
@@ -67,6 +80,91 @@ class BinaryTask(Task[Candidate, Verdict]):
         # A solver that found no point leaves nothing to refine: that would be replacing it.
         wanted = self._may_refine and engine.refinable and candidate.found
         return wanted and self.form.certifiable and not self.run.stopped_by
+
+
+def certify(form: Form, candidate: Candidate, run: Run) -> Verdict:
+    """Judge a candidate with no refinement. One that lacks multipliers is given some."""
+    if candidate.multipliers is None or not candidate.complementary:
+        return recover(form, candidate, run)
+    model, careful = candidate.classifier, run.seconds_left > 0
+    return polish(form, model, candidate.multipliers, run.tol, careful=careful, low=candidate.low)
+
+
+def refine(form: Form, candidate: Candidate, run: Run) -> tuple[Verdict, int]:
+    """Refine a candidate and judge it. Also returns how many steps the refinement took."""
+    run = run.aside()
+    # Refinement in float64 could only spoil a point that has more digits.
+    if candidate.low is not None or (candidate.settled and not form.linear):
+        return certify(form, candidate, run), 0
+    method = _refine_on_free_rows if form.is_l2_hinge else _refine_by_newton
+    return method(form, candidate, run), run.iterations
+
+
+def _refine_on_free_rows(form: Form, candidate: Candidate, run: Run) -> Verdict:
+    """The best verdict for the hinge. A refined point is kept only if its proven gap is smaller.
+
+    With a kernel, a pass solves only for the rows near the margin. The certificate measures all the
+    margins, and so shows the next pass any rows that were missed.
+    """
+    best = certify(form, candidate, run) if _is_judged_first(form, candidate) else None
+    if best and candidate.settled and best.certificate.proves(run.tol):
+        return best
+    for _ in range(1 if form.linear else _MOST_KERNEL_PASSES):
+        start = Candidate.at(best) if best else candidate
+        solved = in_standard_form(active_set.refine, form, start, run)
+        if solved is None:  # Its matrices would be too large.
+            break
+        refined = certify(form, solved, run)
+        if refined.certificate.proves(run.tol):
+            return refined
+        best = best or certify(form, candidate, run)
+        gaining = refined.proven_gap < best.proven_gap / 2
+        best = refined if refined.beats(best) else best
+        if not gaining or run.out_of_time():
+            break
+    return best or certify(form, candidate, run)
+
+
+def _refine_by_newton(form: Form, candidate: Candidate, run: Run) -> Verdict:
+    """The verdict for any other loss or penalty, after the Newton steps that it still needs."""
+    if candidate.settled and form.smooth and candidate.multipliers is not None:
+        # One more Newton step costs far less than judging in higher precision.
+        quick = polish(form, candidate.classifier, candidate.multipliers, run.tol, careful=False)
+        if quick.certificate.proves(run.tol):
+            return quick
+        candidate = Candidate.at(quick)
+    if not candidate.settled:
+        candidate = constant_without_loss(form) or general_newton.solve(form, candidate, run)
+    return certify(form, candidate, run)
+
+
+def constant_without_loss(form: Form) -> Candidate | None:
+    """An optimum with w = 0 and no loss, as for a constant target or a wide tube, if there is one.
+
+    An engine would only tend to it, and no other model is relatively near to an objective of 0.
+    """
+    if form.constraints is not None or not form.certifiable or form.least_loss:
+        return None
+    if form.least_free[form.q != 0].any():  # The objective can be negative.
+        return None
+    if form.plain_margins and form.loss.value(np.zeros(1)).any():  # Every margin would be 0.
+        return None
+    counted = form.costs > 0
+    low, high = (sign * form.goals[counted & (form.y == sign)] for sign in (1, -1))
+    offset = float(low.max() + high.min()) / 2 if form.regression and form.intercept else 0.0
+    if form.loss.value(-form.goals_from(offset)[counted]).any():
+        return None
+    constant = replace(Classifier.zero(form), offset=offset)
+    return Candidate(constant, np.zeros(form.n + len(form.affine)), settled=True)
+
+
+def _is_judged_first(form: Form, candidate: Candidate) -> bool:
+    """Whether to judge a point before it is refined, which takes a pass over the data."""
+    if not form.linear or candidate.multipliers is None or not candidate.complementary:
+        return True  # Refinement needs its margins, or its multipliers.
+    # On wide sparse rows w = Σαx is kept where it can be, since α is the smaller thing to save.
+    wide = not is_dense(form.X) and form.d > form.n
+    return candidate.settled and (wide or not active_set.is_cheap(form, candidate.multipliers))
 
 
 def unstarted_solution(problem: Problem, options: Options) -> Solution:

@@ -16,7 +16,7 @@ from convexsvm.errors import InputError
 from convexsvm.kernels.monomials import Expansion
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Indices
-from convexsvm.pipeline.solution import Solution, verdict_of
+from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 
@@ -52,7 +52,7 @@ def with_known_sums(form: Form, warm_start: object, tol: float) -> Form:
     before, now = _terms(old, kept), _terms(form, np.arange(len(kept)))
     if 2 * np.count_nonzero(old.costs[before] != form.costs[now]) > len(now):
         return form
-    sums = carried_sums(old, verdict_of(solution), before, form, now, tol)
+    sums = carried_sums(old, solution._verdict, before, form, now, tol)
     if sums is None:
         return form
     return replace(form, points=form.points.knowing(sums))
@@ -92,7 +92,7 @@ def on_same_rows(form: Form, previous: Solution) -> Earlier:
 
 def _carried_over(form: Form, solution: Solution, kept: Indices) -> Candidate:
     """The old model, with its multipliers on the kept rows. A new row's multiplier is 0."""
-    old, verdict = solution.problem._form, verdict_of(solution)
+    old, verdict = solution.problem._form, solution._verdict
     before, now = _terms(old, kept), _terms(form, np.arange(len(kept)))
     multipliers = np.zeros(form.n + len(form.affine))
     multipliers[now] = verdict.multipliers[before]

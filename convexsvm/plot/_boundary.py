@@ -18,7 +18,7 @@ from convexsvm.common.display import counted
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.pipeline.options import Options
-from convexsvm.pipeline.solution import Solution, judged_form, verdict_of
+from convexsvm.pipeline.solution import Solution
 from convexsvm.plot import _models, _points, _style
 from convexsvm.plot._points import View
 from convexsvm.plot._style import (
@@ -139,8 +139,8 @@ def _width(solution: Solution) -> str:
 
 def _norm(solution: Solution) -> float:
     """‖w‖. The geometric margin does not tell it where ρ = 0."""
-    verdict = verdict_of(solution)
-    square = squared_norm(judged_form(solution), verdict.classifier, verdict.margins)
+    verdict = solution._verdict
+    square = squared_norm(solution._judged_form, verdict.classifier, verdict.margins)
     return math.sqrt(max(square.value, 0.0))
 
 

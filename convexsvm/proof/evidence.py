@@ -26,10 +26,10 @@ from convexsvm.certificate import rounding
 from convexsvm.certificate.gap import scaled_to_feasibility
 from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.primal_point import feasible_primal
-from convexsvm.engines.weightless import with_stand_ins
 from convexsvm.multiclass.solution import CrammerSingerSolution
 from convexsvm.numerics.exact import Equations, Rationals, feasible_change, fits, rationals
-from convexsvm.pipeline.solution import Solution, verdict_of
+from convexsvm.pipeline.restating import with_stand_ins
+from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.form import Form
 from convexsvm.problem.svm import Problem
 from convexsvm.proof import checker, statement
@@ -61,7 +61,7 @@ def exact_evidence(stated: checker.Problem, result: Result) -> Evidence:
     if isinstance(result, CrammerSingerSolution):
         evidence = _with_crammer_singer(evidence, result)
     else:
-        verdict, form = verdict_of(result), result.problem._form
+        verdict, form = result._verdict, result.problem._form
         evidence = replace(
             _onto_equalities(stated, _with_model(evidence, result.problem, verdict)),
             writers_tolerance=result._details.tol or 0.0,

@@ -24,10 +24,7 @@ import numpy as np
 
 from convexsvm.certificate.judge import Verdict, rejudged
 from convexsvm.certificate.margins import Margins, measure, sharpen
-from convexsvm.engines.base import Candidate, Run
 from convexsvm.engines.polish import in_higher_precision
-from convexsvm.engines.refinement import certify, refine
-from convexsvm.engines.weightless import on_own_rows, with_stand_ins
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats, Indices, to_dense
 from convexsvm.problem.classifier import Classifier
@@ -43,20 +40,6 @@ _MOST_FLOPS = 2e9
 _MOST_KERNEL_ENTRIES = 1e6
 _MOST_MEASURED = 1e7  # Kernel entries in a pass with more digits.
 _MOST_REDUCED = 60  # Basis vectors.
-
-
-def refine_and_round(
-    form: Form, candidate: Candidate, run: Run, *, may_refine: bool = True
-) -> tuple[Verdict, int]:
-    """As `refine`, and then `best_rounding`, for a point that has no engine to resume."""
-    stand_in = with_stand_ins(form)
-    if may_refine and not run.stopped_by:
-        verdict, steps = refine(stand_in, candidate, run)
-        if not verdict.certificate.proves(run.tol) and not run.out_of_time():
-            verdict = best_rounding(stand_in, verdict, run.tol)
-    else:
-        verdict, steps = certify(stand_in, candidate, run), 0
-    return on_own_rows(form, stand_in, verdict, run.tol), steps
 
 
 @np.errstate(all="ignore")  # A multiplier of 0 gives an infinite range, which is then capped.

@@ -23,7 +23,6 @@ from convexsvm.engines import interior
 from convexsvm.engines.base import Candidate, Run
 from convexsvm.engines.general_newton import engine as general_newton
 from convexsvm.engines.smo.dual import VANISHED
-from convexsvm.engines.weightless import with_stand_ins
 from convexsvm.errors import (
     InfeasibleConstraintsError,
     InputError,
@@ -69,7 +68,7 @@ class NoSolutionCheck:
     """Each method returns nothing, or raises the error that says why there is no solution."""
 
     def __init__(self, form: Form, run: Run) -> None:
-        self._form = with_stand_ins(form)
+        self._form = form
         self._run = run
         self._feasibility_tested = self._nu_tested = self._has_bounds = False
         self._least_objective = math.inf

@@ -15,7 +15,6 @@ from sklearn.metrics.pairwise import rbf_kernel
 import convexsvm as cs
 from convexsvm.certificate import margins
 from convexsvm.certificate.judge import rejudged
-from convexsvm.pipeline.solution import verdict_of, with_verdict
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(400, 3)) + np.array([0, 0, 1000])  # The last column gets a centre.
@@ -42,11 +41,11 @@ def assert_same_model(found, expected, rows):
 
 def test_a_known_answer_and_the_order_of_the_rows():
     old = cs.solve(cs.HardSVM([0, 1, 3, 6], ["a", "a", "b", "b"]))
-    before = pickle.dumps((old.problem.X, old.alpha, old.margins, verdict_of(old)))
+    before = pickle.dumps((old.problem.X, old.alpha, old.margins, old._verdict))
     new = cs.update(old, add=([5], ["b"]), remove=[2])
     assert (new.w.item(), new.b) == pytest.approx((1 / 2, -3 / 2))
     assert (new.problem.X.ravel().tolist(), "".join(new.problem.y)) == ([0, 1, 6, 5], "aabb")
-    assert pickle.dumps((old.problem.X, old.alpha, old.margins, verdict_of(old))) == before
+    assert pickle.dumps((old.problem.X, old.alpha, old.margins, old._verdict)) == before
 
 
 @pytest.mark.parametrize("length", [8, pytest.param(150, marks=pytest.mark.slow)])
@@ -62,7 +61,7 @@ def test_a_random_sequence_of_updates_keeps_the_optimum_and_its_error_bounds(kin
         rows = np.append(np.delete(rows, gone), new)
         assert_same_model(solution, cs.solve(POSE[kind](rows, sample_weight=WEIGHTS[rows])), X)
 
-        form, verdict = solution.problem._form, verdict_of(solution)
+        form, verdict = solution.problem._form, solution._verdict
         carried = verdict.margins
         precise = margins.sharpen(form, verdict.classifier, carried, np.arange(form.n))
         assert (np.abs(carried.values - precise.values) <= carried.error + precise.error).all()
@@ -166,10 +165,10 @@ def test_the_warm_starts_of_a_search_all_read_one_stored_kernel_matrix(monkeypat
 def test_loose_sums_serve_the_start_but_not_the_proof(entries):
     rows, labels = make_blobs(1800, centers=[[0, 0], [0, 1]], random_state=0)
     old = cs.solve(cs.SoftSVM(rows, labels, C=1, kernel=cs.RBF(0.5)))
-    verdict = verdict_of(old)
+    verdict = old._verdict
     wrong = replace(verdict.margins, values=verdict.margins.values + 1e-5)
     wrong = replace(wrong, error=wrong.error + 1e-5)
-    old = with_verdict(old, rejudged(old.problem._form, verdict, verdict.classifier, wrong))
+    old = old._with(verdict=rejudged(old.problem._form, verdict, verdict.classifier, wrong))
     entries.clear()
     new = cs.update(old, remove=old.support.indices[:2])
     assert entries[0] <= 2 * len(rows) < len(new.support) * new.problem.n_samples <= max(entries)

@@ -7,7 +7,6 @@ from helpers import SET_A, SET_B, blobs, exact_bounds, moons, quietly
 import convexsvm as cs
 from convexsvm.engines import selection
 from convexsvm.engines.base import Candidate, Engine
-from convexsvm.pipeline.solution import verdict_of
 from convexsvm.problem.classifier import Classifier
 
 B = cs.SoftSVM(*SET_B, C=1)
@@ -68,7 +67,7 @@ def test_a_kernel_verdict_holds_in_fifty_digits(C):
     with localcontext(prec=50):
         points, alpha = decimals(X), decimals(solution.alpha)
         K = np.array([[(-((p - q) ** 2).sum() / 4).exp() for q in points] for p in points])
-        beta = decimals(verdict_of(solution).classifier.coefficients)
+        beta = decimals(solution._verdict.classifier.coefficients)
         losses = np.maximum(1 - decimals(y) * (K @ beta + Decimal(solution.b)), 0)
         primal = beta @ K @ beta / 2 + Decimal(C) * losses.sum()
         lighter = min(abs(alpha[y == sign].sum()) for sign in (1, -1))

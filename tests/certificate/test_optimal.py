@@ -12,7 +12,6 @@ from scipy import sparse
 import convexsvm as cs
 from convexsvm.certificate.judge import rejudged
 from convexsvm.certificate.margins import Margins
-from convexsvm.pipeline.solution import verdict_of
 
 decimals = np.vectorize(lambda value: Decimal(float(value)), otypes=[object])
 X, Y = moons(60)
@@ -69,7 +68,7 @@ def test_large_sums_of_kernel_values_leave_the_bounds_within_tol():
 def test_kernel_bounds_hold_however_the_margins_err_within_their_bars(loss, seed):
 
     solution = cs.solve(cs.SoftSVM(X, Y, C=1, kernel=RBF, loss=loss), tol=1e-12)
-    verdict, truth = verdict_of(solution), solution.certificate
+    verdict, truth = solution._verdict, solution.certificate
     margins = verdict.margins
     signs = [1, -1, *np.random.default_rng(seed).choice([-1, 1], (2, 60))][seed]
     wrong = Margins(margins.values + 1e-5 * signs, margins.error + 1e-5, margins.resolution)

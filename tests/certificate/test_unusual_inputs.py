@@ -8,7 +8,6 @@ from helpers import SET_A, blobs, quietly
 
 import convexsvm as cs
 from convexsvm.certificate.dual_point import feasible_dual
-from convexsvm.pipeline.solution import verdict_of
 
 
 class Huberised(cs.Hinge):
@@ -127,7 +126,7 @@ def test_hundreds_of_multipliers_that_are_rounded_zeros():
         penalty=None,
         loss="squared_hinge",
     )
-    form, best = problem._form, verdict_of(cs.solve(problem))
+    form, best = problem._form, cs.solve(problem)._verdict
     point = feasible_dual(form, np.where(rare, 1e-20, best.multipliers), None)
     assert not point.envelope[rare].any()
     assert point.envelope[~rare] == pytest.approx(best.multipliers[~rare], rel=1e-9)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import convexsvm as cs
-from convexsvm.engines.weightless import with_stand_ins
 from convexsvm.kernels.sharing import sharing_kernel
+from convexsvm.pipeline.restating import with_stand_ins
 from convexsvm.problem.svm import restated
 
 

@@ -9,7 +9,6 @@ from scipy import sparse
 
 import convexsvm as cs
 from convexsvm.analysis.cross_check import hold_against
-from convexsvm.pipeline.solution import verdict_of, with_verdict
 from convexsvm.problem.classifier import Classifier
 
 X, Y = blobs(60, 3)
@@ -70,8 +69,8 @@ def with_model(solution, w, b):
     """A solution that claims to be optimal, and reports its wrong model's objective truly."""
     problem = solution.problem
     objective = np.maximum(1 - problem.signs * (problem.X @ w + b), 0).mean() + problem.lam * w @ w
-    verdict = replace(verdict_of(solution), classifier=Classifier(w, b))
-    return replace(with_verdict(solution, verdict), b=b, objective=objective)
+    verdict = replace(solution._verdict, classifier=Classifier(w, b))
+    return replace(solution._with(verdict=verdict), b=b, objective=objective)
 
 
 def test_it_disagrees_with_a_wrong_w(checked):

@@ -11,7 +11,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVR, NuSVC, NuSVR, OneClassSVM
 
 import convexsvm as cs
-from convexsvm.pipeline.shortcoming import shortcoming
+from convexsvm.pipeline.notes import shortcoming
 
 ENGINES = [{}, *({"solver": name} for name in ("newton", "smo", "coordinate", "active_set"))]
 on_every_engine = pytest.mark.parametrize("method", ENGINES, ids=name_of)

@@ -29,8 +29,7 @@ import convexsvm as cs
 from convexsvm.certificate.dual_set import DualSet
 from convexsvm.certificate.judge import judge
 from convexsvm.certificate.margins import measure
-from convexsvm.engines.weightless import with_stand_ins
-from convexsvm.pipeline.solution import verdict_of
+from convexsvm.pipeline.restating import with_stand_ins
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.family import largest_nu
 from convexsvm.proof import checker
@@ -306,7 +305,7 @@ def fault_in(result, problem, path):
 
 def disturbed(solution, random):
     """The solution with its model and multipliers moved, and the certificate that they earn."""
-    form, verdict = with_stand_ins(solution.problem._form), verdict_of(solution)
+    form, verdict = with_stand_ins(solution.problem._form), solution._verdict
 
     def moved(values):
         size = random.choice([0, 1e-16, 1e-15, 1e-13, 1e-9, 1e-4, 0.3])
@@ -367,7 +366,7 @@ def audit(seed, generator=hostile_problem):
         status = type(result).__name__ if isinstance(result, Exception) else result.status
         if status not in ("NotAttainedError", "InputError"):
             fault = fault_in(result, problem, path)
-        movable = isinstance(result, cs.Solution) and not verdict_of(result).expansion
+        movable = isinstance(result, cs.Solution) and not result._verdict.expansion
         if movable and generator is family_problem and not fault:
             fault = fault_in(disturbed(result, np.random.default_rng(seed)), problem, path)
             fault = fault and f"once disturbed, {fault}"

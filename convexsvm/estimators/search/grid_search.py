@@ -22,7 +22,7 @@ from convexsvm.estimators import settings
 from convexsvm.estimators.search.folds import Outcome
 from convexsvm.estimators.search.scoring import Scoring
 from convexsvm.estimators.search.trials import Trials, are_certified, fit_with, splits_of
-from convexsvm.pipeline.shortcoming import summary
+from convexsvm.pipeline.notes import summary
 
 
 class ConvexGridSearchCV(GridSearchCV):  # type: ignore[misc]

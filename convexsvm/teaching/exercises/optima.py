@@ -20,7 +20,7 @@ from convexsvm.api import solve_quietly
 from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.numerics.arrays import Floats, Indices, to_dense
 from convexsvm.pipeline.options import Options
-from convexsvm.pipeline.solution import Solution, verdict_of
+from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.form import Form
 from convexsvm.problem.svm import Problem
 
@@ -190,7 +190,7 @@ def find_optima(problem: Problem, tol: float = 1e-9) -> Optima | None:
             "The optimum of this problem cannot be certified, so no answer can be checked against "
             "it. Scale X, or lower C."
         )
-    multipliers = verdict_of(solution).multipliers
+    multipliers = solution._verdict.multipliers
     return Optima(
         problem,
         solution.w if form.linear else np.zeros(0),
@@ -220,7 +220,7 @@ def _complementary_bounds(
         upper[rows] = np.maximum(costs * before[rows], upper[rows])
     if affine := form.affine.densified():
         w = solution.w if form.linear else np.zeros(0)
-        free = np.append(verdict_of(solution).classifier.extra, solution.b)
+        free = np.append(solution._verdict.classifier.extra, solution.b)
         terms = np.column_stack([affine.G * w, affine.H * free, -affine.h])
         size = np.abs(affine.G).sum(axis=1) * np.abs(w).max(initial=0.0)
         size += np.abs(affine.H).sum(axis=1)

@@ -19,7 +19,7 @@ from convexsvm.certificate.gap_terms import kernel_square
 from convexsvm.kernels.functions import parameters_as_given
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, to_dense
-from convexsvm.pipeline.solution import Solution, verdict_of
+from convexsvm.pipeline.solution import Solution
 from convexsvm.problem import losses
 from convexsvm.problem.affine import AffineRows
 from convexsvm.problem.convention import Convention, Scale
@@ -197,7 +197,7 @@ class Findings:
         given = [np.ravel(part, order="F") for part in solution.constraint_multipliers if s.affine]
         nu = np.concatenate([np.zeros(0), *given]) / form.scale
         if s.affine and form.certifiable:  # A bound on |·| or on a maximum is several rows.
-            nu = verdict_of(solution).multipliers[form.n :]
+            nu = solution._verdict.multipliers[form.n :]
         self.nu = s.factor * nu if len(nu) == len(s.affine) else None
         measurable = self.nu is not None and not (s.own_penalty or s.own_set)
         self.stationarity = s.factor * _stationarity(s, solution, nu) if measurable else None

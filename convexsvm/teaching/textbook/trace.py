@@ -21,8 +21,8 @@ from convexsvm.common.display import counted, html_table, text_table
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import EPS, Floats, read_only, to_dense
 from convexsvm.numerics.threads import using_threads
+from convexsvm.pipeline.driver import Status, award_status
 from convexsvm.pipeline.options import Options
-from convexsvm.pipeline.status import Status, award_status
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.convention import Convention, Scale
 from convexsvm.problem.form import Form
