@@ -91,7 +91,7 @@ def solve_members(
     for point in range(len(place_of)):
         place_of[point] = -1
     all_slots = np.empty(cache.shape[1], np.intp)
-    work, cached = 0.0, -1  # The series whose rows are in the cache.
+    work, cached = 0.0, all_slots[:0]  # The points whose rows are in the cache.
     for done in range(len(members)):
         if work > _MOST_WORK:
             return done
@@ -110,8 +110,8 @@ def solve_members(
         for own in range(terms.n_free):  # One group has Σα = q_b, and two have ±q_r/2.
             _balance(variables, own, terms.offset_cost + terms.level_cost * (0.5 - own))
         slots = all_slots[: len(points) + 1]
-        if k // terms.series != cached:  # A series has the same points throughout.
-            cached = k // terms.series
+        if not _are_equal(points, cached):  # Values of C, folds and rows left out share theirs.
+            cached = points
             gather_features(source, points, features)
             for i in range(len(slots)):  # Only the row of φ = 0 is known.
                 slots[i] = -1 if i < len(points) else 0
@@ -125,6 +125,15 @@ def solve_members(
         if found.w.shape[1] == 0:  # The caller measures an explicit w.
             measure_with_kernel(source, terms, found, k, variable_of, slots, cache, sums)
     return len(members)
+
+
+@fused
+@borrowing
+def _are_equal(first: Indices, second: Indices) -> bool:
+    equal = len(first) == len(second)
+    for i in range(len(first) if equal else 0):
+        equal &= first[i] == second[i]
+    return equal
 
 
 @fused
