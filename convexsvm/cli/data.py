@@ -22,8 +22,7 @@ from convexsvm.files.data.layout import Layout, class_labels
 from convexsvm.files.data.reader import read
 from convexsvm.files.data.request import FileFaultError, Remedy, Request, listed, printable, quoted
 from convexsvm.files.data.source import name_of
-from convexsvm.files.models.file_model import scaled
-from convexsvm.files.models.scaling import find_scaling
+from convexsvm.files.models.file_model import find_scaling, scaled
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense
 
 

@@ -14,7 +14,7 @@ from typing import Any, TextIO
 import numpy as np
 
 from convexsvm.errors import InputError
-from convexsvm.files.models.atomic import replacing
+from convexsvm.files.models.archive import replacing
 
 _PICTURES = ("png", "svg", "pdf", "eps", "jpg", "jpeg")
 

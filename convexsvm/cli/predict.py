@@ -17,7 +17,7 @@ from convexsvm.files.data.dataset import Dataset
 from convexsvm.files.data.layout import Layout, class_labels
 from convexsvm.files.data.request import printable
 from convexsvm.files.data.source import name_of
-from convexsvm.files.models.any_model import load_model
+from convexsvm.files.models.file_model import load_model
 
 
 def run(options: Namespace) -> int:

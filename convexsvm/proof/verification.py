@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 from convexsvm.common import checks
 from convexsvm.common.display import counted
 from convexsvm.errors import InputError
-from convexsvm.files.models.atomic import PathLike, as_path
+from convexsvm.files.models.archive import PathLike, as_path
 from convexsvm.proof import checker
 
 

@@ -13,7 +13,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from convexsvm.errors import InfeasibleConstraintsError, InputError, NotSeparableError, evidence_of
-from convexsvm.files.models.atomic import PathLike, as_path, replacing
+from convexsvm.files.models.archive import PathLike, as_path, replacing
 from convexsvm.kernels.functions import Precomputed
 from convexsvm.multiclass.problem import CrammerSinger
 from convexsvm.multiclass.solution import CrammerSingerSolution, SoftmaxSolution

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from convexsvm.errors import InputError, require
-from convexsvm.files.models.atomic import PathLike, as_path, replacing
+from convexsvm.files.models.archive import PathLike, as_path, replacing
 
 _HERE = Path(__file__).parent
 # The build copies the lessons into the package. A clone that is run in place has only the second.

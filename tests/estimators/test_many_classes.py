@@ -9,7 +9,7 @@ from sklearn.svm import SVC
 
 import convexsvm as cs
 from convexsvm.batch import solving
-from convexsvm.files.models import archive, values
+from convexsvm.files.models import archive, records
 from convexsvm.kernels.sharing import sharing_kernel
 
 
@@ -124,8 +124,8 @@ def test_linear_pairs_are_saved_as_their_support_vectors(model, tmp_path):
 def test_damaged_combinations_are_refused(damage, tmp_path):
     path = tmp_path / "model"
     cs.save(cs.ConvexSVC(kernel="linear").fit(*words(4)), path)
-    record, arrays = values.decode(*archive.read(path)), {}
+    record, arrays = records.decode(*archive.read(path)), {}
     record["combinations"] |= damage(record["combinations"])
-    archive.write(path, values.encode(record, arrays), arrays)
+    archive.write(path, records.encode(record, arrays), arrays)
     with pytest.raises(cs.InputError, match="is damaged"):
         cs.load(path)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -13,7 +13,18 @@ from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.files.data.dataset import Dataset
 from convexsvm.files.data.layout import Layout, Task, class_labels
-from convexsvm.numerics.arrays import Floats, Matrix, read_only, scale_columns, slices, to_dense
+from convexsvm.files.models.saving import load
+from convexsvm.kernels.functions import Precomputed
+from convexsvm.numerics.arrays import (
+    Floats,
+    Matrix,
+    is_dense,
+    read_only,
+    scale_columns,
+    slices,
+    to_dense,
+)
+from convexsvm.pipeline.solution import Solution
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -22,7 +33,45 @@ if TYPE_CHECKING:
 
     Data: TypeAlias = Dataset | DataFrame | Source
 
+# Shifting sparse rows fills them. These count the entries that they would then have.
+_FREELY_DENSE = 10**6
+_DENSE_IF_NEEDED = 10**8
 _ENTRIES_AT_A_TIME = 2**23
+_LEAST_SPREAD = 1e-100  # A column with less is constant. Its factor would overflow when squared.
+
+
+def find_scaling(
+    X: Matrix, method: str, *, shift_matters: bool
+) -> tuple[Floats | None, Floats | None, tuple[str, ...]]:
+    """The shift, the factor and any notes. A constant column gets the factor 1.
+
+    Large sparse rows are not shifted, unless the model's predictions depend on that.
+    """
+    if method == "none":
+        return None, None, ()
+    if method == "standard":
+        from sklearn.preprocessing import StandardScaler
+
+        scaler = StandardScaler(with_mean=False).fit(X)
+        shift, spread = scaler.mean_, scaler.scale_
+    else:
+        low, high = to_dense(X.min(axis=0)).ravel(), to_dense(X.max(axis=0)).ravel()
+        if method == "maxabs":
+            low, high = np.minimum(low, -high), np.maximum(high, -low)
+        shift, spread = (high + low) / 2, (high - low) / 2
+    factor = 1 / np.where(spread > _LEAST_SPREAD, spread, 1.0)
+    size = X.shape[0] * X.shape[1]
+    if is_dense(X) or size <= max(_FREELY_DENSE, 4 * X.nnz) or not shift.any():
+        return shift, factor, ()
+    if not shift_matters:
+        note = "The sparse rows are scaled but not shifted, which gives the same predictions."
+        return np.zeros_like(shift), factor, (note,)
+    if size > _DENSE_IF_NEEDED:
+        raise InputError(
+            f"--scale {method} would fill these sparse rows with {size:,} numbers, since this "
+            "model depends on the shift. Use --scale maxabs."
+        )
+    return shift, factor, ()
 
 
 def scaled(X: Matrix, shift: Floats | None, factor: Floats | None) -> Matrix:
@@ -144,3 +193,68 @@ def _apply(model: FileModel, method: Callable[[Matrix], Any], data: Dataset) -> 
     return np.concatenate(
         [method(scaled(data.X[part], model.shift, model.factor)) for part in parts]
     )
+
+
+def load_model(name: str) -> FileModel:
+    """Load any saved model as a `FileModel`."""
+    model = load(name)
+    if isinstance(model, FileModel):
+        return model
+    adapted = _FromPython(model)
+    return FileModel(adapted, adapted.layout())
+
+
+class _FromPython:
+    """A solution or an estimator that knows no file, as the estimator of a `FileModel`.
+
+    It takes rows without names, and predicts each class as its place among the classes.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        if hasattr(model, "status_"):
+            self.status_, self.n_features_in_ = model.status_, model.n_features_in_
+            names, kernel = getattr(model, "feature_names_in_", None), vars(model).get("kernel")
+            svm_type, self._labels = model._svm_type, getattr(model, "classes_", None)
+            if "decision_function_shape" in vars(model):
+                model.decision_function_shape = "ovr"  # A column for each class.
+        else:
+            scorer = model._scorer if isinstance(model, Solution) else model._model.scorer
+            self.status_, self.n_features_in_ = model.status, len(scorer.centre)
+            names, kernel = scorer.feature_names, scorer.kernel
+            svm_type = model._details.svm_type if isinstance(model, Solution) else "c_svc"
+            self._labels = model.classes if svm_type.endswith("svc") else None
+        self._precomputed = kernel in ("precomputed", Precomputed())
+        self._names = [] if names is None else list(names)
+        # `task_of` tells the task by which of these two it has.
+        if self._labels is not None:
+            self.classes_ = np.arange(len(self._labels))
+        if not svm_type.endswith("svr"):
+            self.decision_function = lambda X: model.decision_function(self._named(X))
+
+    def layout(self) -> Layout:
+        """Every column is a number, and the label, if a file has one, is the one left over."""
+        names, labels = [str(name) for name in self._names], self._labels
+        label = "label" + "_" * max((len(name) for name in names if "label" in name), default=0)
+        layout = Layout(
+            n_features=self.n_features_in_,
+            task=task_of(self),
+            columns=(*names, label) if names else (),
+            header=any(isinstance(name, str) for name in self._names),
+            label=len(names) or None,
+            merge=False,
+            serial_numbers=tuple(range(1, self.n_features_in_ + 1)) if self._precomputed else None,
+        )
+        if labels is None:
+            return layout
+        values = tuple(map(float, labels)) if labels.dtype.kind in "iuf" else None
+        return replace(layout, classes=tuple(map(str, labels)), class_values=values)
+
+    def _named(self, X: Matrix) -> Any:
+        import pandas as pd
+
+        return pd.DataFrame(to_dense(X), columns=self._names) if self._names else X
+
+    def predict(self, X: Matrix) -> Any:
+        predicted = self._model.predict(self._named(X))
+        return predicted if self._labels is None else np.searchsorted(self._labels, predicted)

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from convexsvm.errors import InputError
-from convexsvm.files.models.atomic import PathLike, replacing
+from convexsvm.files.models.archive import PathLike, replacing
 from convexsvm.files.models.file_model import FileModel
 from convexsvm.kernels.functions import RBF, Constant, Kernel, Linear, Polynomial, Precomputed
 from convexsvm.numerics.arrays import Floats, Indices, Matrix

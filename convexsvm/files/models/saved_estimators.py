@@ -1,4 +1,4 @@
-"""Estimators as a file holds them."""
+"""Estimators as a file or a pickle holds them: the `Machine`, and the solutions behind it."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
@@ -16,19 +17,89 @@ import convexsvm
 from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.estimators.base import BaseSVM, machine_of, stored_solutions
-from convexsvm.estimators.layout import Machine
+from convexsvm.estimators.layout import Combinations, Machine
 from convexsvm.estimators.linear import ConvexLinearSVC
 from convexsvm.estimators.settings import feature_names, is_function
 from convexsvm.estimators.softmax import SoftmaxClassifier
 from convexsvm.files.data.layout import layout_from_json, layout_to_json
-from convexsvm.files.models import saved_combinations
 from convexsvm.files.models import saved_solutions as saved
-from convexsvm.files.models.fields import Array, OrNone, Record, Table, checked, require, written
 from convexsvm.files.models.file_model import FileModel
-from convexsvm.files.models.values import CALLABLE_KERNEL, storable
+from convexsvm.files.models.records import (
+    CALLABLE_KERNEL,
+    Array,
+    OrNone,
+    Record,
+    Table,
+    checked,
+    require,
+    storable,
+    written,
+)
 from convexsvm.kernels.functions import Precomputed
+from convexsvm.numerics import compensated
+from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, is_dense, sparse_rows
+from convexsvm.numerics.threads import parallel_map, using_threads
 from convexsvm.pipeline.solution import OnDemand, Solution
 from convexsvm.problem.scorer import Scorer
+
+
+def split(machine: Machine) -> tuple[Scorer, Record | None]:
+    """The machine's functions with 0 for some w, and the record of the sums that give those."""
+    scorer = machine.functions
+    if machine.combinations is None:
+        return scorer, None
+    weights, rows = machine.combinations
+    w = scorer.coefficients
+
+    def is_exact(index: int) -> bool:
+        return np.array_equal(_sum(weights, rows, index), _dense_row(w, index))
+
+    with using_threads():
+        exact = np.array(parallel_map(is_exact, range(w.shape[0])))
+    weights, rest = _only(weights, exact), _only(w, ~exact)
+    used = np.unique(weights.indices)
+    weights, rows = weights[:, used], rows[used]
+    if weights.nnz + rows.nnz + rest.nnz >= w.nnz:
+        return scorer, None
+    return replace(scorer, coefficients=rest), {"weights": weights, "rows": rows}
+
+
+def joined(machine: Machine, record: Record, n_classes: int) -> Machine:
+    """Undo `split`. Compiled loops trust the shapes, so they are checked."""
+    weights, rows, rest = record["weights"], record["rows"], machine.functions.coefficients
+    for matrix in (weights, rows, rest):
+        require(not is_dense(matrix) and matrix.dtype == np.float64, "its arrays do not match")
+    count, width = rest.shape
+    require(weights.shape[0] == count, "its classes differ")
+    require(rows.shape == (weights.shape[1], width), "its support vectors differ")
+    require(np.bincount(weights.indices).max(initial=0) < n_classes, "a row is in too many pairs")
+
+    def entries(index: int) -> tuple[Floats, Indices]:
+        w = _sum(weights, rows, index) + _dense_row(rest, index)
+        require(np.isfinite(w).all(), "it holds a NaN")
+        columns = np.flatnonzero(w != 0)
+        return w[columns], columns
+
+    with using_threads(), np.errstate(all="ignore"):
+        values, columns = zip(*parallel_map(entries, range(count)), strict=True)
+    functions = replace(machine.functions, coefficients=sparse_rows([*values], [*columns], width))
+    return replace(machine, functions=functions, combinations=Combinations(weights, rows))
+
+
+def _sum(weights: Matrix, rows: Matrix, index: int) -> Floats:
+    """weights[index] @ rows, in the engines' own arithmetic, which is the same on any machine."""
+    return compensated.combine_rows(np.zeros(rows.shape[1]), (rows, _dense_row(weights, index)))
+
+
+def _dense_row(matrix: Matrix, index: int) -> Floats:
+    stored = slice(*matrix.indptr[index : index + 2])
+    return np.bincount(matrix.indices[stored], matrix.data[stored], matrix.shape[1]).astype(float)
+
+
+def _only(matrix: Matrix, kept: Mask) -> Matrix:
+    """The matrix with its other rows emptied."""
+    return (sparse.diags_array(kept.astype(float), format="csr") @ matrix).sorted_indices()
+
 
 # Each class is imported only if a model is of that kind.
 _KINDS = (
@@ -96,7 +167,7 @@ def fit_record(model: Any, *, with_alpha: bool = True) -> Record:
     if not with_alpha:
         machine = replace(machine, support=None, class_sizes=None, dual_coefficients=None)
     dual = None if _scores_by_duals(machine) else machine.dual_coefficients
-    scorer, combinations = saved_combinations.split(machine)
+    scorer, combinations = split(machine)
     solutions = list(stored_solutions(model))  # A model that was assigned has none.
     return {
         "classes": getattr(model, "classes_", None),
@@ -154,7 +225,7 @@ def _restore(model: BaseSVM, record: Record) -> None:
     was_assigned = not each and "kernel" not in vars(model)
     require(was_assigned or len(each) == len(scorer.offsets), "its classes differ")
     if record["combinations"] is not None:
-        machine = saved_combinations.joined(machine, record["combinations"], count)
+        machine = joined(machine, record["combinations"], count)
         scorer = machine.functions
     classes: Any = None
     if count > 1:

@@ -15,7 +15,7 @@ from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.support import Support
 from convexsvm.common import checks
 from convexsvm.errors import NoTrainingDataError
-from convexsvm.files.models.fields import Array, OrNone, Record, Table, checked, require, written
+from convexsvm.files.models.records import Array, OrNone, Record, Table, checked, require, written
 from convexsvm.kernels.functions import Kernel, Linear, Polynomial, Precomputed
 from convexsvm.kernels.monomials import Expansion, Monomials
 from convexsvm.multiclass.solution import (

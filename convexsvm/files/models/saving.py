@@ -1,4 +1,4 @@
-"""`save` and `load`. The format is in docs/saving.md."""
+"""`save` and `load`, which also opens the older formats. The format is in docs/saving.md."""
 
 from __future__ import annotations
 
@@ -7,11 +7,47 @@ from typing import Any
 from numpy.typing import NDArray
 
 from convexsvm.errors import InputError
-from convexsvm.files.models import archive, saved_solutions, values
-from convexsvm.files.models.atomic import PathLike, as_path
-from convexsvm.files.models.upgrade import upgrade
+from convexsvm.files.models import archive, records, saved_solutions
+from convexsvm.files.models.archive import PathLike, as_path
+from convexsvm.files.models.records import Record
 from convexsvm.multiclass.solution import CrammerSingerSolution, SoftmaxSolution
 from convexsvm.pipeline.solution import Solution
+
+# The fields that older files lack, with the values that their absence stands for.
+_MACHINE: Record = {"scales": None, "constant": None, "sigmoids": None, "combinations": None}
+_SCORER: Record = {"expansions": None}
+_MULTICLASS: Record = {"column_major": False}
+_ROWS: Record = {"departures": None}
+_PROBLEM: Record = {
+    "svm_type": "c_svc",
+    "libsvm_factor": 1.0,
+    "rho": None,
+    "epsilon": None,
+    "n_anchors": 0,
+}
+_NESTED_MODELS = ("estimator", "solution", "crammer_singer")
+
+
+def upgrade(record: Record) -> Record:
+    """A model's record with every field that `save` writes today."""
+    record = record | {name: upgrade(record[name]) for name in _NESTED_MODELS if name in record}
+    if "scorer" in record:
+        record["scorer"] = _SCORER | record["scorer"]
+    if record.get("solutions"):
+        record["solutions"] = _upgrade_solutions(record["solutions"])
+    if "by_pairs" in record:
+        record = _MACHINE | record
+        record.setdefault("calibrates_votes", record["by_pairs"] and record["sigmoids"] is not None)
+    if "certificate" in record:
+        record = _MULTICLASS | record
+    return record
+
+
+def _upgrade_solutions(record: Record) -> Record:
+    return {
+        "each": [one if "svm_type" in one else _PROBLEM | one for one in record["each"]],
+        "rows": None if record["rows"] is None else _ROWS | record["rows"],
+    }
 
 
 def save(model: Any, path: PathLike) -> None:
@@ -37,7 +73,7 @@ def save(model: Any, path: PathLike) -> None:
 
         record = saved_estimators.record_of(model)
     arrays: dict[str, NDArray[Any]] = {}
-    archive.write(path, values.encode(record, arrays), arrays)
+    archive.write(path, records.encode(record, arrays), arrays)
 
 
 def load(path: PathLike) -> Any:
@@ -51,7 +87,7 @@ def load(path: PathLike) -> Any:
     """
     path = as_path(path)
     try:
-        return _model(upgrade(values.decode(*archive.read(path))))
+        return _model(upgrade(records.decode(*archive.read(path))))
     except archive.UnreadableError as error:
         raise InputError(f"{path} {error}.") from None
     except (

@@ -21,7 +21,7 @@ from convexsvm.files.data.heading import is_remark
 from convexsvm.files.data.reader import read_lines
 from convexsvm.files.data.request import Request, printable, quoted
 from convexsvm.files.data.source import Source, name_of
-from convexsvm.files.models.atomic import PathLike, as_path, replacing
+from convexsvm.files.models.archive import PathLike, as_path, replacing
 from convexsvm.teaching.exercises.examiner import UNREADABLE, Examiner, checked_tolerance
 from convexsvm.teaching.exercises.generation import ASKED
 from convexsvm.teaching.exercises.optima import Tolerance

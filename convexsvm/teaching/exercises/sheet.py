@@ -19,7 +19,7 @@ import numpy as np
 from convexsvm.common import checks
 from convexsvm.common.display import counted
 from convexsvm.errors import InputError
-from convexsvm.files.models.atomic import PathLike, as_path
+from convexsvm.files.models.archive import PathLike, as_path
 from convexsvm.teaching.exact import as_fraction
 from convexsvm.teaching.exercises.generation import (
     ASKED,
