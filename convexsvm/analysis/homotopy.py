@@ -44,9 +44,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from convexsvm.engines.active_set_engine import LinearKKT
 from convexsvm.engines.base import Run
 from convexsvm.engines.kernel_face import KernelKKT
-from convexsvm.engines.linear_face import LinearKKT
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import (
     EPS,

@@ -35,8 +35,8 @@ from scipy import linalg, sparse
 from convexsvm.certificate.dual_set import DualSet
 from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.primal_point import room_of
+from convexsvm.engines.active_set_engine import LinearKKT
 from convexsvm.engines.kernel_face import KernelKKT
-from convexsvm.engines.linear_face import LinearKKT
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import (
     Floats,

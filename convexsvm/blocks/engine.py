@@ -6,7 +6,7 @@ Problem
 Symbols
     mᵢ, cᵢ and aᵢ are those of `engines.base`. In this folder a *block* is one Dask partition of the
     rows, and a *round* is one pass in which every block sends sums to the client (rounds.py).
-    The hinge is smoothed by the augmented Lagrangian of engines/newton/engine.py, with a penalty
+    The hinge is smoothed by the augmented Lagrangian of engines/newton/hinge.py, with a penalty
     σᵢ = cᵢ/width for each row. So every corner is rounded over the same *width* of margins.
     The *band* is the set of rows whose margins are near 1.
 
@@ -26,7 +26,7 @@ Stopping rule
     the gap stops halving.
 
 Source
-    Steps 2 and 3 are those of engines/general_newton/engine.py, which gives their sources.
+    Steps 2 and 3 are those of engines/newton/general.py, which gives their sources.
 
 Differs
     Rounds are dear, so the line search tries many lengths in each, the first minimisations are
@@ -47,15 +47,12 @@ from convexsvm.blocks.certificate import BlockVerdict, judge_on_blocks, with_mid
 from convexsvm.blocks.near_margin import Band, solve_in_memory, solve_on_band
 from convexsvm.blocks.rounds import AfterUpdates, Rounds, Update, classifier_at
 from convexsvm.certificate.gap_terms import total_loss
-from convexsvm.engines.base import Candidate
-from convexsvm.engines.general_newton.linear_geometry import LinearGeometry
-from convexsvm.engines.general_newton.smoothing import multipliers_and_curvatures
-from convexsvm.engines.general_newton.steps import SHORT, take_steps
-from convexsvm.engines.outer_loop import OuterLoop
+from convexsvm.engines.base import Candidate, OuterLoop
+from convexsvm.engines.newton.geometry import LinearGeometry
+from convexsvm.engines.newton.steps import SHORT, multipliers_and_curvatures, take_steps
 from convexsvm.engines.standard_form import Standardised
 from convexsvm.numerics.arrays import Floats
-from convexsvm.numerics.moments import Moments
-from convexsvm.numerics.products import margins_at, sum_with_ones
+from convexsvm.numerics.products import Moments, margins_at, sum_with_ones
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 

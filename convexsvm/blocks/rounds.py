@@ -18,7 +18,7 @@ import numpy as np
 from convexsvm.blocks import partitions
 from convexsvm.blocks.rows import BlockRows, Work
 from convexsvm.engines.base import Run
-from convexsvm.engines.general_newton import smoothing
+from convexsvm.engines.newton import steps
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.numerics.products import margins_at
@@ -108,10 +108,10 @@ class AfterUpdates:
         for update in self.updates:
             margins = margins_at(block.X, block.y, update.theta)
             sigmas = block.costs / update.width
-            a, curvatures = smoothing.multipliers_and_curvatures(block, margins, a, sigmas)
+            a, curvatures = steps.multipliers_and_curvatures(block, margins, a, sigmas)
             if update.last_step.any():
                 rates = margins_at(block.X, block.y, update.last_step)
-                a = smoothing.after_step(block, a, curvatures, rates)
+                a = steps.after_step(block, a, curvatures, rates)
         return a
 
 

@@ -1,17 +1,4 @@
-"""The point of the dual, and its moves. engine.py has the symbols.
-
-Step 2 puts the free rows on the margin. With K = XXᵀ on those rows, the changes solve
-
-    (K + ridge)Δα + FΔu = y·shortfall,    Fᵀ(α + Δα) = q.
-
-A few heavy columns of X make the largest eigenvalues of K. So the preconditioner has their share of
-K exactly, and only the diagonal of the rest.
-
-A multiplier that this takes past a bound is held there, and the others are solved for again.
-Of two rows that are nearly copies, both go past when only one should. So a held row can be let go.
-
-
-The engine for sparse, wide data: dual coordinate descent, finished by conjugate gradients.
+"""The engine for sparse, wide data: dual coordinate descent, finished by conjugate gradients.
 
 Problem
     The dual of the linear hinge: maximise Σaᵢ − ½‖w‖², where w = Σαᵢxᵢ, subject to 0 ≤ aᵢ ≤ cᵢ
@@ -34,7 +21,7 @@ Steps
        as the violation falls quickly.
     2. Sweeps find the free rows quickly, but their values slowly. So once the free set is steady,
        or the violations are small or have stalled, solve mᵢ = 1 on that set, with Σα = 0, by
-       conjugate gradients (dual.py).
+       conjugate gradients.
     3. Compute every row's violation, take back the rows that were skipped wrongly, and go to 1.
 
 Stopping rule
@@ -48,18 +35,27 @@ Source
 Differs
     The source has no constraint Σα = 0, so its b can only be the penalised weight of a constant
     feature. Step 2 is ours too.
+
 """
 
 from __future__ import annotations
 
 import math
 from functools import cached_property, partial
+from typing import Any
 
+import numba
 import numpy as np
+from llvmlite import ir
 
-from convexsvm.engines import sweeps
-from convexsvm.engines.base import Candidate, Engine, Run, hinge_or_its_square, linear_only
-from convexsvm.engines.outer_loop import OuterLoop
+from convexsvm.engines.base import (
+    Candidate,
+    Engine,
+    OuterLoop,
+    Run,
+    hinge_or_its_square,
+    linear_only,
+)
 from convexsvm.engines.standard_form import StandardForm, estimated_gap, in_standard_form
 from convexsvm.numerics.arrays import (
     EPS,
@@ -72,11 +68,193 @@ from convexsvm.numerics.arrays import (
     take_rows,
 )
 from convexsvm.numerics.cholesky import woodbury_solver
-from convexsvm.numerics.conjugate_gradients import Bordered
-from convexsvm.numerics.line_search import find_length
+from convexsvm.numerics.iterative import Bordered, find_length
+from convexsvm.numerics.jit import borrowing, fused, instruction, vectorised
 from convexsvm.numerics.products import product, weighted_sum
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
+from convexsvm.problem.terms import Iterates, Terms
+
+# Tuning.
+RELAXATION = 1.3  # Of a step. Columns that all rows share make the exact one too cautious.
+CLEARANCE = 0.05  # A row is skipped if it rests on its bound by this share of the violation.
+_LAST_COLUMN_RHO = (
+    0.05  # The last column's part in a member's curvature, beside that of the others.
+)
+_RECHECK = 0.04  # The factor by which a member's violation falls before all rows are taken back.
+_SLOW = 15  # A member is slow if it takes the work of so many full sweeps to halve its violation.
+
+_MULTIPLIER = np.uint64(6364136223846793005)  # Knuth's, for a linear congruential generator.
+
+
+@instruction
+def _prefetch(_context: Any, array: Any, position: Any) -> Any:
+    """Start to bring an entry into the cache. It may lie beyond the array's end."""
+
+    def generate(target: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        data = target.make_array(array)(target, builder, arguments[0]).data
+        address = builder.gep(data, [arguments[1]])
+        flags = [ir.IntType(32)(flag) for flag in (0, 3, 1)]  # To read, soon, and as data.
+        kind = ir.FunctionType(ir.VoidType(), [each.type for each in (address, *flags)])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(function, [address, *flags])
+
+    return numba.void(array, position), generate
+
+
+@vectorised
+@borrowing
+def _dot(values: Floats, columns: Any, start: Any, stop: Any, w: Floats) -> float:
+    """The product of w with the row that is stored from `start` to `stop`."""
+    total = 0.0
+    for k in range(start, stop):
+        total += values[k] * w[k - start if columns is None else np.uint64(columns[k])]
+    return total
+
+
+@fused
+@borrowing
+def sweep(
+    values: Floats,
+    columns: Any,
+    firsts: Any,
+    stops: Any,
+    curvatures: Floats,
+    y: Floats,
+    floors: Floats,
+    costs: Floats,
+    goals: Floats,
+    ridge: Floats,
+    F: Floats,
+    a: Floats,
+    w: Floats,
+    u: Floats,
+    rho: float,
+    order: Indices,
+    clearance: float,
+    seed: Any,
+) -> tuple[int, float]:
+    """Shuffle `order`, and move each of those multipliers in turn, updating a, w, u and `seed`.
+
+    Row i has the entries of `flat_rows` from firsts[i] up to stops[i]. Rows that rest on a bound by
+    more than `clearance` are dropped from `order`. Returns how many remain, and the largest
+    violation met.
+    """
+    for last in range(len(order) - 1, 0, -1):  # Fisher and Yates's shuffle.
+        seed[0] = seed[0] * _MULTIPLIER + np.uint64(1)
+        other = ((seed[0] >> np.uint64(32)) * np.uint64(last + 1)) >> np.uint64(32)
+        order[last], order[other] = order[other], order[last]
+    kept = 0
+    worst = 0.0
+    for position, row in enumerate(order):
+        ahead = np.intp(firsts[order[min(position + 2, len(order) - 1)]])
+        for entry in range(ahead, ahead + 64, 8):  # The processor cannot foresee a random order.
+            _prefetch(values, entry)
+            if columns is not None:
+                _prefetch(columns, entry)
+        start, stop = np.uint64(firsts[row]), np.uint64(stops[row])
+        score = _dot(values, columns, start, stop, w)
+        for j in range(len(u)):
+            score += F[row, j] * u[j]
+        shortfall = goals[row] - y[row] * score - ridge[row] * a[row]
+        if (a[row] == floors[row] and shortfall < -clearance) or (
+            a[row] == costs[row] and shortfall > clearance
+        ):
+            continue
+        order[kept] = row
+        kept += 1
+        step = shortfall * (RELAXATION / curvatures[row])
+        moved = min(max(a[row] + step, floors[row]), costs[row])
+        if moved != a[row]:
+            worst = max(worst, abs(shortfall))
+            change = y[row] * (moved - a[row])
+            a[row] = moved
+            for j in range(len(u)):
+                u[j] += rho * change * F[row, j]
+            for k in range(start, stop):
+                w[k - start if columns is None else np.uint64(columns[k])] += change * values[k]
+    return kept, worst
+
+
+@fused
+def solve_member(
+    values: Floats,
+    columns: Any,
+    starts: Any,
+    lengths: Floats,
+    terms: Terms,
+    found: Iterates,
+    k: int,
+    wanted: float,
+    most_sweeps: int,
+) -> None:
+    """Sweep over member k until its violation is at most `wanted`. Its w must be Σαx to begin.
+
+    A member of a batch has no intercept and gets no conjugate gradients, so it is left where it is
+    as soon as the sweeps turn out to be slow.
+
+    Its last column is often a constant, which stands for a penalised intercept and halves every
+    step. So that column's weight is treated like b: it takes only a share ρ of each change, and
+    after each sweep it moves that share of the way to its entry of Σαx.
+    """
+    part = slice(terms.starts[k], terms.starts[k + 1])
+    points, y, goals, a = terms.points[part], terms.y[part], terms.goals[part], found.a[part]
+    n, w = len(a), found.w[k]
+    real, F, u = np.zeros((4, n)), np.zeros((n, 1)), np.zeros(1)
+    curvatures, floors, costs, ridge = real[0], real[1], real[2], real[3]
+    firsts, stops = np.empty(n, starts.dtype), np.empty(n, starts.dtype)
+    rest = of_F = 0.0
+    for j in range(n):
+        firsts[j], stops[j] = starts[points[j]], starts[points[j] + 1]
+        if firsts[j] < stops[j] and columns[stops[j] - 1] == len(w) - 1:
+            stops[j] -= 1
+            F[j, 0] = values[stops[j]]
+        costs[j] = terms.costs[part.start + j]
+        if terms.squared and costs[j] > 0:
+            costs[j], ridge[j] = math.inf, 0.5 / costs[j]
+        curvatures[j] = lengths[points[j]] ** 2 + ridge[j] - F[j, 0] ** 2
+        rest, of_F = rest + curvatures[j], of_F + F[j, 0] ** 2
+    rho = min(_LAST_COLUMN_RHO * rest / of_F, 1.0) if of_F else 1.0
+    for j in range(n):
+        # Over-relaxation only slows the ridge's part, which no two rows share.
+        curvatures[j] += rho * F[j, 0] ** 2 + (RELAXATION - 1) * ridge[j]
+        curvatures[j] = max(curvatures[j], EPS * rest / n)
+
+    order, seed = np.empty(n, np.intp), np.zeros(1, np.uint64)
+    u[0] = w[-1]
+    sweeps = length = visits = 0
+    overall = clearance = math.inf
+    while overall > wanted and visits < _SLOW * n and sweeps < most_sweeps:
+        complete = length == 0
+        if complete:
+            length = n
+            for j in range(n):
+                order[j] = j
+        sweeps, visits = sweeps + 1, visits + length + n // 100  # The last is for `_last_weight`.
+        length, worst = sweep(
+            values, columns, firsts, stops, curvatures, y, floors, costs, goals, ridge, F,
+            a, w, u, rho, order[:length], clearance, seed,
+        )  # fmt: skip
+        move = rho * (_last_weight(y, a, F[:, 0]) - u[0])
+        w[-1] = u[0] = u[0] + move
+        worst = max(worst, abs(move) * math.sqrt(of_F / n))
+        clearance = CLEARANCE * worst
+        if complete:
+            overall, visits = worst, visits * (worst > overall / 2)
+        if worst <= max(_RECHECK * overall, wanted):
+            length = 0
+    found.figures[k]["steps"], found.figures[k]["pivots"] = sweeps, 0
+
+
+@vectorised
+@borrowing
+def _last_weight(y: Floats, a: Floats, column: Floats) -> float:
+    """The entry of Σαx for this column."""
+    total = 0.0
+    for j in range(len(a)):
+        total += y[j] * a[j] * column[j]
+    return total
+
 
 # Tuning: the sweeps.
 _RHO = 0.1  # ρ, over a typical ‖x‖².
@@ -159,7 +337,7 @@ class Dual:
         quick. Returns whether it got there.
         """
         form = self.form
-        curvatures = self.curvatures + (sweeps.RELAXATION - 1) * self.ridge  # No rows share that.
+        curvatures = self.curvatures + (RELAXATION - 1) * self.ridge  # No rows share that.
         of_rows = curvatures, form.y, self.floors, form.costs, form.goals, self.ridge, form.F
         values, columns, starts = flat_rows(form.X)
         data = values, columns, starts[:-1], starts[1:], *of_rows
@@ -167,9 +345,9 @@ class Dual:
         while (count > 0 or (wanted and worst < _QUICK * before)) and not self.run.exhausted():
             self.run.iterations += 1
             point, before = (self.a, self.w, self.u), worst
-            kept, worst = sweeps.sweep(*data, *point, self.rho, rows, clearance, self._seed)
+            kept, worst = sweep(*data, *point, self.rho, rows, clearance, self._seed)
             rows, count = rows[:kept], count - 1
-            clearance = min(clearance, worst * sweeps.CLEARANCE)
+            clearance = min(clearance, worst * CLEARANCE)
             move = self.rho * self.excess
             self.u += move
             if max(worst, np.abs(move).max()) < wanted:
@@ -227,7 +405,18 @@ def solve_free_rows(dual: Dual, reduction: float, floor: float) -> None:
 
 
 class _Face:
-    """The free rows, and the change to their α and the new u that are found for them."""
+    """Step 2: the change to the free rows' α, and the new u, that put those rows on the margin.
+
+    With K = XXᵀ on the free rows, the changes solve
+
+        (K + ridge)Δα + FΔu = y·shortfall,    Fᵀ(α + Δα) = q.
+
+    A few heavy columns of X make the largest eigenvalues of K. So the preconditioner has their
+    share of K exactly, and only the diagonal of the rest.
+
+    A multiplier that this takes past a bound is held there, and the others are solved for again.
+    Of two rows that are nearly copies, both go past when only one should. So one can be let go.
+    """
 
     def __init__(self, dual: Dual) -> None:
         form, rows = dual.form, dual.free

@@ -50,7 +50,7 @@ Steps
        to 0 each weight whose ℓ₁ multiplier stays inside its box.
 
 Stopping rule
-    The estimated relative gap is tiny, or has stalled (outer_loop.py).
+    The estimated relative gap is tiny, or has stalled (`OuterLoop`).
 """
 
 from __future__ import annotations
@@ -63,14 +63,12 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from convexsvm.engines.base import Candidate, Run
-from convexsvm.engines.outer_loop import OuterLoop
+from convexsvm.engines.base import Candidate, OuterLoop, Run
 from convexsvm.engines.standard_form import Standardised
 from convexsvm.numerics import cholesky
 from convexsvm.numerics.arrays import Floats, scale_columns, stack_columns, take_rows, to_dense
-from convexsvm.numerics.conjugate_gradients import Bordered
-from convexsvm.numerics.moments import Moments
-from convexsvm.numerics.products import product, weighted_sum
+from convexsvm.numerics.iterative import Bordered
+from convexsvm.numerics.products import Moments, product, weighted_sum
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.losses import SquaredHinge, SquaredShortfall, is_ramp

@@ -23,7 +23,7 @@ import numpy as np
 from convexsvm.kernels.stored_gram import submatrix
 from convexsvm.numerics.arrays import EPS, Floats, Indices, least_squares
 from convexsvm.numerics.cholesky import UpdatableCholesky
-from convexsvm.numerics.conjugate_gradients import Bordered
+from convexsvm.numerics.iterative import Bordered
 from convexsvm.numerics.products import weighted_sum
 
 # Tuning: a new factor costs about as much as updating one row in this many.

@@ -28,9 +28,9 @@ from dataclasses import replace
 import numpy as np
 
 from convexsvm.certificate.judge import Verdict
-from convexsvm.engines import active_set
+from convexsvm.engines import active_set_engine
 from convexsvm.engines.base import Candidate, Run
-from convexsvm.engines.general_newton import engine as general_newton
+from convexsvm.engines.newton import general
 from convexsvm.engines.polish import polish
 from convexsvm.engines.smo.dual import KernelDual
 from convexsvm.engines.smo.finish import Finish, capacity, rounding_of
@@ -105,7 +105,7 @@ def _first_break(distances: Floats) -> float:
 def _recover_by_newton(form: Form, candidate: Candidate, run: Run) -> Verdict:
     """The verdict with the multipliers that Newton's method reaches from the candidate."""
     stopped = run.out_of_time()
-    found = candidate if stopped else general_newton.solve(form, candidate, run.aside())
+    found = candidate if stopped else general.solve(form, candidate, run.aside())
     nothing = np.zeros(form.n + len(form.affine))
     multipliers = nothing if found.multipliers is None else found.multipliers
     return polish(form, candidate.classifier, multipliers, run.tol, careful=not stopped)
@@ -138,13 +138,13 @@ def _fit_band(form: StandardForm, start: Candidate, band: Mask, run: Run) -> Flo
     assert a is not None
     if form.linear:
         size = int(band.sum())
-        if not active_set.face_fits(form, size, run):
+        if not active_set_engine.face_fits(form, size, run):
             return a
         box = replace(
             form.dual_set, lower=np.where(band, 0.0, a), upper=np.where(band, form.costs, a)
         )
-        limit = active_set.refinement_limit(form, size)
-        multipliers = active_set.solve_linear(form, start, run, limit, box).multipliers
+        limit = active_set_engine.refinement_limit(form, size)
+        multipliers = active_set_engine.solve_linear(form, start, run, limit, box).multipliers
         assert multipliers is not None
         return multipliers
     chosen = np.flatnonzero(band & (form.costs > 0))

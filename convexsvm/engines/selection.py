@@ -6,9 +6,9 @@
     hinge, linear kernel, large and sparse   coordinate         one of the two lines above
     the same, large, dense and a small C     coordinate         likewise
     hinge, any other kernel                  smo
-    squared hinge, large and sparse          coordinate         general_newton
-    squared hinge, RBF or Laplacian          smo                general_newton
-    any other loss or penalty                general_newton     Clarabel
+    squared hinge, large and sparse          coordinate         newton/general
+    squared hinge, RBF or Laplacian          smo                newton/general
+    any other loss or penalty                newton/general     Clarabel
     no certificate                           Clarabel
 
 "Hinge" includes regression, ν and one-class, and any constraints that have a certificate.
@@ -16,15 +16,14 @@ With constraints, Clarabel follows the engines of the table.
 Data are *tall* if the features number at most 5,000, and at most 100 or no more than the rows.
 So are wider data with very uneven columns, since SMO would square the ratio of their scales.
 
-The user knows `general_newton` as solver="newton" too.
+The user knows `newton/general` as solver="newton" too.
 """
 
 from __future__ import annotations
 
-from convexsvm.engines import active_set, coordinate, cvxpy_backend, subgradient
+from convexsvm.engines import active_set_engine, coordinate, cvxpy_backend, subgradient
 from convexsvm.engines.base import Engine, Run
-from convexsvm.engines.general_newton import engine as general_newton
-from convexsvm.engines.newton import engine as newton
+from convexsvm.engines.newton import general, hinge_engine
 from convexsvm.engines.smo import engine as smo
 from convexsvm.engines.subgradient import Subgradient
 from convexsvm.errors import InputError
@@ -42,7 +41,7 @@ _SMALL_SIDE = 500  # A matrix with a side this short is quick to factorise.
 
 _HINGE_ENGINES = {
     engine.name: engine
-    for engine in (newton.ENGINE, smo.ENGINE, coordinate.ENGINE, active_set.ENGINE)
+    for engine in (hinge_engine.ENGINE, smo.ENGINE, coordinate.ENGINE, active_set_engine.ENGINE)
 }
 
 
@@ -79,7 +78,7 @@ def takes_warm_start(solver: object) -> bool:
 
 
 def _by_shape(posed: Form) -> list[Engine]:
-    native = [general_newton.ENGINE] if posed.certifiable else []
+    native = [general.ENGINE] if posed.certifiable else []
     if posed.is_l2_hinge and posed.certifiable:
         native = [_HINGE_ENGINES[name] for name in _order_for_hinge(posed)]
         if posed.constraints is None:
@@ -107,7 +106,7 @@ def _order_for_hinge(posed: Form) -> list[str]:
 
 def _has_small_costs(posed: Form) -> bool:
     """Whether, in large dense data, one step can take a multiplier across its whole range."""
-    large = is_dense(posed.X) and min(posed.n, posed.d) >= newton.MANY_FEATURES
+    large = is_dense(posed.X) and min(posed.n, posed.d) >= hinge_engine.MANY_FEATURES
     if not (large and posed.plain_margins) or posed.constraints is not None:
         return False
     reach = posed.multiplier_range[1].max() * posed.diagonal.mean()
@@ -130,7 +129,7 @@ def _named(posed: Form, form: str | None, solver: object) -> Engine:
     elif name == "subgradient":
         engine = subgradient.engine(Subgradient())
     elif name == "newton" and not posed.is_l2_hinge:
-        engine = general_newton.ENGINE
+        engine = general.ENGINE
     elif name in _HINGE_ENGINES:
         engine = _HINGE_ENGINES[name]
     elif name in cvxpy_backend.installed_solvers():

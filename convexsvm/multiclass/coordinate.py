@@ -36,8 +36,7 @@ from typing import Any
 
 import numpy as np
 
-from convexsvm.engines.base import Run
-from convexsvm.engines.outer_loop import OuterLoop
+from convexsvm.engines.base import OuterLoop, Run
 from convexsvm.multiclass.certificate import within_rows
 from convexsvm.multiclass.problem import CrammerSingerForm
 from convexsvm.numerics.arrays import (

@@ -10,7 +10,7 @@ Symbols
     σᵢ = σ/cᵢ. A *round* is one pass through steps 1 to 3.
 
 The augmented Lagrangian
-    Row i's loss is the maximum of t·vᵢ over distributions t. As in engines/newton/engine.py, charge
+    Row i's loss is the maximum of t·vᵢ over distributions t. As in engines/newton/hinge.py, charge
     t for leaving the current pᵢ:
 
         ℓᵢ = max over distributions t of [t·vᵢ − ‖t − pᵢ‖²/2σᵢ].
@@ -30,7 +30,7 @@ Stopping rule
     an early stop its Θ gives way to the one with the least objective.
 
 Source
-    That of engines/newton/engine.py, which treats two classes.
+    That of engines/newton/hinge.py, which treats two classes.
 
 Differs
     A simplex takes the place of the interval [0, cᵢ].
@@ -42,8 +42,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexsvm.engines.base import Run
-from convexsvm.engines.outer_loop import OuterLoop
+from convexsvm.engines.base import OuterLoop, Run
 from convexsvm.multiclass.certificate import within_rows
 from convexsvm.multiclass.coordinate import (
     COST_HEADROOM,

@@ -39,15 +39,13 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from convexsvm.engines.base import Run
-from convexsvm.engines.general_newton.steps import take_steps
+from convexsvm.engines.newton.steps import take_steps
 from convexsvm.multiclass.problem import MulticlassForm
 from convexsvm.numerics import cholesky
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, stored_entries, to_dense
-from convexsvm.numerics.conjugate_gradients import conjugate_gradients
+from convexsvm.numerics.iterative import conjugate_gradients, find_length
 from convexsvm.numerics.jit import fused
-from convexsvm.numerics.line_search import find_length
-from convexsvm.numerics.moments import Moments
-from convexsvm.numerics.products import times_columns, weighted_sums
+from convexsvm.numerics.products import Moments, times_columns, weighted_sums
 from convexsvm.numerics.threads import parallel_map
 
 Preconditioner = Callable[[Floats], Floats]

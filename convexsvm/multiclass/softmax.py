@@ -36,7 +36,7 @@ from convexsvm.engines.base import Run
 from convexsvm.multiclass.newton import Hessian, Jacobians, Preconditioner, centred, minimise
 from convexsvm.multiclass.problem import ALWAYS_ALLOWED, SoftmaxForm
 from convexsvm.numerics.arrays import Floats, Matrix, is_dense, squared_row_norms
-from convexsvm.numerics.conjugate_gradients import conjugate_gradients
+from convexsvm.numerics.iterative import conjugate_gradients
 from convexsvm.numerics.threads import parallel_map
 
 # Tuning: Newton's last steps are cheap, so a looser tolerance is not used.

@@ -15,8 +15,7 @@ from scipy.linalg import blas, lapack
 
 from convexsvm.numerics.arrays import EPS, Floats, Matrix, slices
 from convexsvm.numerics.jit import borrowing, compiled, vectorised
-from convexsvm.numerics.moments import Moments
-from convexsvm.numerics.products import product, weighted_sum
+from convexsvm.numerics.products import Moments, product, weighted_sum
 from convexsvm.numerics.threads import parallel_map
 
 # LAPACK's routine is called by name, since compiled code that held its address could not be cached.

@@ -24,7 +24,6 @@ SHARED_FILES = (
     "certificate/rounding.py",
     "certificate/sums.py",
     "certificate/members.py",
-    "engines/newton/loops.py",
     "engines/smo/steps.py",
     "engines/smo/free_rows.py",
 )

@@ -23,8 +23,7 @@ from typing import Any, Generic, Literal
 import numpy as np
 
 from convexsvm.certificate.gap import Certificate, is_tighter, proven_gap
-from convexsvm.engines.base import Answer, Attempt, Engine, Judged, Run
-from convexsvm.engines.outer_loop import FAR
+from convexsvm.engines.base import FAR, Answer, Attempt, Engine, Judged, Run
 
 # Tuning: these limit the effort, and never decide a status.
 _MOST_RUNS = 20

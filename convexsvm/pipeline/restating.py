@@ -23,7 +23,7 @@ from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.margins import Margins, measure
 from convexsvm.engines import selection
 from convexsvm.engines.base import Attempt, BinaryAttempt, Candidate, Run
-from convexsvm.engines.newton import engine as newton
+from convexsvm.engines.newton import hinge_engine
 from convexsvm.engines.polish import from_rows, polish
 from convexsvm.kernels.conditional import Origin
 from convexsvm.kernels.functions import Polynomial, Precomputed, UserKernel
@@ -62,7 +62,7 @@ def solve_binary(
     if columns is None or form.constraints or not (form.certifiable and options.takes_warm_start):
         form, best = _solved(problem, form, options, warm_start, run)
     else:  # An empty column has the weight 0, and adds nothing to either bound.
-        start = starting_point(form, warm_start, newton.ENGINE)
+        start = starting_point(form, warm_start, hinge_engine.ENGINE)
         if start is not None:
             w = start.classifier.coefficients[columns]
             start = replace(start, classifier=replace(start.classifier, coefficients=w))

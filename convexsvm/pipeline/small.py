@@ -21,10 +21,9 @@ from convexsvm.certificate.margins import Margins
 from convexsvm.certificate.members import measure_linear, write_excesses
 from convexsvm.certificate.sums import Bounded
 from convexsvm.common.parallel import SILENT, Counter
-from convexsvm.engines import coordinate, sweeps
+from convexsvm.engines import coordinate
 from convexsvm.engines.base import Attempt, BinaryAttempt, Candidate, Run
-from convexsvm.engines.newton import engine as newton
-from convexsvm.engines.newton import members as newton_members
+from convexsvm.engines.newton import hinge_engine, loops
 from convexsvm.engines.polish import polish_members, tidied
 from convexsvm.engines.selection import is_large_and_sparse
 from convexsvm.engines.smo import engine as smo
@@ -60,7 +59,7 @@ _ENTRIES_PER_PIECE = 20_000  # Tuning: a thread is worth waking for rows with so
 _MOST_PIECES = 16
 _NEAR = 0.1  # Tuning: the relative gap within which the next engine starts where the last ended.
 
-_ENGINES = smo.ENGINE, newton.ENGINE, coordinate.ENGINE
+_ENGINES = smo.ENGINE, hinge_engine.ENGINE, coordinate.ENGINE
 _SMO, _NEWTON, _SWEEPS = range(3)
 
 Solver = Callable[[Indices], int]
@@ -247,7 +246,7 @@ def _by_newton(form: Form, terms: Terms, found: Iterates, lengths: list[int], ru
     X, row_lengths = to_dense(form.X), form.lengths
 
     def solve(members: Indices) -> int:
-        done = newton_members.solve_members(X, terms, found, members, run.iterations_left)
+        done = loops.solve_members(X, terms, found, members, run.iterations_left)
         measure_linear(*flat_rows(form.X), row_lengths, terms, found, members[:done], False)
         return done
 
@@ -265,7 +264,7 @@ def _by_sweeps(form: Form, terms: Terms, found: Iterates, lengths: list[int], ru
             measure_linear(*problem, members[:1], True)
         else:
             found.w[k] = 0.0
-        sweeps.solve_member(*problem, k, wanted * form.margin_unit, run.iterations_left)
+        coordinate.solve_member(*problem, k, wanted * form.margin_unit, run.iterations_left)
         measure_linear(*problem, members[:1], False)
         return 1
 

@@ -16,9 +16,9 @@ from dataclasses import replace
 import numpy as np
 
 from convexsvm.certificate.judge import Verdict
-from convexsvm.engines import active_set, selection
+from convexsvm.engines import active_set_engine, selection
 from convexsvm.engines.base import Attempt, Candidate, Engine, Run
-from convexsvm.engines.general_newton import engine as general_newton
+from convexsvm.engines.newton import general
 from convexsvm.engines.polish import polish, unpolished
 from convexsvm.engines.recovery import recover
 from convexsvm.engines.standard_form import in_standard_form
@@ -111,7 +111,7 @@ def _refine_on_free_rows(form: Form, candidate: Candidate, run: Run) -> Verdict:
         return best
     for _ in range(1 if form.linear else _MOST_KERNEL_PASSES):
         start = Candidate.at(best) if best else candidate
-        solved = in_standard_form(active_set.refine, form, start, run)
+        solved = in_standard_form(active_set_engine.refine, form, start, run)
         if solved is None:  # Its matrices would be too large.
             break
         refined = certify(form, solved, run)
@@ -134,7 +134,7 @@ def _refine_by_newton(form: Form, candidate: Candidate, run: Run) -> Verdict:
             return quick
         candidate = Candidate.at(quick)
     if not candidate.settled:
-        candidate = constant_without_loss(form) or general_newton.solve(form, candidate, run)
+        candidate = constant_without_loss(form) or general.solve(form, candidate, run)
     return certify(form, candidate, run)
 
 
@@ -164,7 +164,9 @@ def _is_judged_first(form: Form, candidate: Candidate) -> bool:
         return True  # Refinement needs its margins, or its multipliers.
     # On wide sparse rows w = Σαx is kept where it can be, since α is the smaller thing to save.
     wide = not is_dense(form.X) and form.d > form.n
-    return candidate.settled and (wide or not active_set.is_cheap(form, candidate.multipliers))
+    return candidate.settled and (
+        wide or not active_set_engine.is_cheap(form, candidate.multipliers)
+    )
 
 
 def unstarted_solution(problem: Problem, options: Options) -> Solution:

@@ -16,9 +16,9 @@ from dataclasses import replace
 import numpy as np
 
 from convexsvm.certificate import witness as verifier
-from convexsvm.engines import active_set, cvxpy_backend
+from convexsvm.engines import active_set_engine, cvxpy_backend
 from convexsvm.engines.base import Candidate, Run
-from convexsvm.engines.newton import engine as newton
+from convexsvm.engines.newton import hinge_engine
 from convexsvm.errors import (
     Evidence,
     InfeasibleConstraintsError,
@@ -38,8 +38,7 @@ from convexsvm.numerics.arrays import (
     stack_rows,
     to_dense,
 )
-from convexsvm.numerics.moments import Moments
-from convexsvm.numerics.products import product
+from convexsvm.numerics.products import Moments, product
 from convexsvm.problem.affine import AffineRows
 from convexsvm.problem.form import Form
 from convexsvm.problem.penalties import L2, NoPenalty
@@ -76,8 +75,8 @@ def refuse_if_infeasible(form: Form, candidate: Candidate, run: Run) -> None:
             )
         return
     form = _linear_relaxation(form)
-    if active_set.ENGINE.refusal(form, run) is None:
-        _raise_if_conflict(form, active_set.ENGINE.solve(form, None, run.aside()).ray)
+    if active_set_engine.ENGINE.refusal(form, run) is None:
+        _raise_if_conflict(form, active_set_engine.ENGINE.solve(form, None, run.aside()).ray)
 
 
 def refuse_if_ray_proves(form: Form, ray: Floats | None, run: Run) -> None:
@@ -228,7 +227,7 @@ def _proposals(form: Form, hint: Floats | None, run: Run) -> Iterator[Floats]:
 
     if hint is not None:
         yield spread(_polish(linear, hint[rows], run))
-    for engine in (newton.ENGINE, active_set.ENGINE):
+    for engine in (hinge_engine.ENGINE, active_set_engine.ENGINE):
         if engine.refusal(linear, run) or run.out_of_time():
             continue
         candidate = engine.solve(linear, None, run.aside())

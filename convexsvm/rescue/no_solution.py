@@ -21,7 +21,7 @@ from convexsvm.certificate.margins import measure
 from convexsvm.certificate.primal_point import change_to_meet, freedom
 from convexsvm.engines import interior
 from convexsvm.engines.base import Candidate, Run
-from convexsvm.engines.general_newton import engine as general_newton
+from convexsvm.engines.newton import general
 from convexsvm.engines.smo.dual import VANISHED
 from convexsvm.errors import (
     InfeasibleConstraintsError,
@@ -321,6 +321,6 @@ def _least_losses(program: Form, run: Run) -> Iterator[Candidate]:
     """Answers to the linear program, the quickest first."""
     if interior.takes(program, run):
         yield interior.solve(program, run.aside(), snapped=False)
-    for engine in (general_newton.ENGINE, interior_point.ENGINE):
+    for engine in (general.ENGINE, interior_point.ENGINE):
         if engine.refusal(program, run) is None:
             yield engine.solve(program, None, run.aside())

@@ -9,7 +9,7 @@ from sklearn import svm
 import convexsvm as cs
 from convexsvm.numerics.arrays import squared_row_norms, with_constant
 from convexsvm.numerics.cholesky import woodbury_solver
-from convexsvm.numerics.conjugate_gradients import Bordered
+from convexsvm.numerics.iterative import Bordered
 
 
 def documents():

@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 import convexsvm as cs
-from convexsvm.engines.newton.lagrangian import Hessian
+from convexsvm.engines.newton.hinge import Hessian
 from convexsvm.engines.standard_form import Design, Standardised
 
 N, D = 600, 160

@@ -10,10 +10,10 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import convexsvm as cs
 from convexsvm.certificate.dual_set import DualSet
+from convexsvm.engines.active_set import pivot
+from convexsvm.engines.active_set_engine import LinearFace, LinearKKT
 from convexsvm.engines.base import Run
 from convexsvm.engines.kernel_face import KernelFace, KernelKKT
-from convexsvm.engines.linear_face import LinearFace, LinearKKT
-from convexsvm.engines.pivoting import pivot
 from convexsvm.engines.standard_form import Standardised
 
 

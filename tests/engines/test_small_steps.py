@@ -7,7 +7,7 @@ from sklearn.svm import SVC
 
 import convexsvm as cs
 from convexsvm.engines.newton import loops
-from convexsvm.engines.newton.lagrangian import Hessian
+from convexsvm.engines.newton.hinge import Hessian
 
 X, Y = make_classification(300, 12, random_state=0)
 X[:, 3] = 0.0

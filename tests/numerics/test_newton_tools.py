@@ -5,8 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from convexsvm.numerics.conjugate_gradients import conjugate_gradients
-from convexsvm.numerics.line_search import find_length
+from convexsvm.numerics.iterative import conjugate_gradients, find_length
 
 generator = np.random.default_rng(0)
 B = generator.normal(size=(40, 12))

@@ -1,1 +1,1 @@
-"""The semismooth Newton method, for the linear hinge. Start with engine.py."""
+"""Newton's method: hinge.py for the linear hinge, and general.py for every other problem."""

@@ -35,7 +35,7 @@ from convexsvm.kernels.gram import Gram
 from convexsvm.kernels.kernel_products import UpperTriangle
 from convexsvm.numerics import cholesky
 from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, slices, take_rows, to_dense
-from convexsvm.numerics.conjugate_gradients import Bordered
+from convexsvm.numerics.iterative import Bordered
 from convexsvm.numerics.products import weighted_sum
 from convexsvm.numerics.threads import parallel_map
 

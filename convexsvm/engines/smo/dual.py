@@ -20,9 +20,9 @@ from typing import NamedTuple
 import numpy as np
 
 from convexsvm.certificate.dual_set import DualSet
+from convexsvm.engines.active_set import pivot
 from convexsvm.engines.base import Candidate, Run
 from convexsvm.engines.kernel_face import KernelFace
-from convexsvm.engines.pivoting import pivot
 from convexsvm.engines.smo.free_rows import solve_free_rows
 from convexsvm.engines.smo.steps import pair_steps
 from convexsvm.engines.standard_form import StandardForm

@@ -31,8 +31,7 @@ from convexsvm.numerics.arrays import (
     take_rows,
     to_dense,
 )
-from convexsvm.numerics.moments import Moments
-from convexsvm.numerics.products import margins_at, sum_with_ones
+from convexsvm.numerics.products import Moments, margins_at, sum_with_ones
 
 # Tuning: later rounds make up for an inexact one.
 _MOST_STEPS = 100

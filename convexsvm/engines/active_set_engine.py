@@ -1,4 +1,8 @@
-"""The `Face` of the linear kernel, whose KKT system is solved by QR with w kept explicit.
+"""The active-set method as an engine and as the refinement, with the linear kernel's `Face`.
+
+active_set.py has the method. A kernel problem is handed to smo/, which applies it to the rows
+nearest the margin. For the linear kernel, w is kept explicit and a face is solved by QR, as
+follows.
 
 Problem
     Given the shortfalls s, the residual r and the imbalance, find Δz, Δw and Δu with
@@ -27,16 +31,32 @@ Recomputing w as Σαᵢxᵢ would lose its small entries to cancellation. So w 
 the next step cancels whatever then separates it from that sum.
 """
 
+from __future__ import annotations
+
 import math
+from functools import partial
 
 import numpy as np
 from scipy.linalg import lapack
 
-from convexsvm.engines.standard_form import StandardForm
+from convexsvm.certificate.dual_set import DualSet
+from convexsvm.engines.active_set import pivot
+from convexsvm.engines.base import Candidate, Engine, Run, hinge_only
+from convexsvm.engines.smo import engine as smo
+from convexsvm.engines.standard_form import StandardForm, in_standard_form
 from convexsvm.numerics import compensated
-from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, is_dense, to_dense
+from convexsvm.numerics.arrays import (
+    EPS,
+    Floats,
+    Indices,
+    Matrix,
+    is_dense,
+    stored_entries,
+    to_dense,
+)
 from convexsvm.numerics.products import product
 from convexsvm.problem.classifier import Classifier
+from convexsvm.problem.form import Form
 
 # Correctness: these tell a true value from rounding.
 _RANK_TOLERANCE = 64 * EPS  # For the diagonal of R, with the rows scaled to length 1.
@@ -312,3 +332,84 @@ def _solve_upper(R: Floats, right_side: Floats, *, transposed: bool = False) -> 
     if right_side.size == 0:
         return right_side
     return np.asarray(lapack.dtrtrs(R, right_side, trans=int(transposed))[0])
+
+
+# Tuning: how much work is allowed. The certificate judges whatever is reached.
+_FACE_BYTES = 64.0  # For each entry of a linear face, with its working copies.
+_FACE_FLOPS = 4e9  # The most for one factorisation.
+_CHEAP_FLOPS = 1e7  # A few milliseconds.
+_DEGENERATE = 20  # Free rows for each unknown.
+_FLOPS_PER_ENTRY = 50  # Of X, for the passes in compensated arithmetic.
+_REFINEMENT_FLOPS = 3e10  # For all the steps of one refinement.
+_STEP_OVERHEAD = 1e6  # The interpreter's share of a step, in flops.
+_FEWEST_REFINEMENT_STEPS = 12
+
+
+def face_fits(problem: Form, free: int, run: Run) -> bool:
+    """Whether a linear face of so many rows, which is dense, fits the budget with its copies."""
+    width = min(problem.d, 2 * free * stored_entries(problem.X) // problem.n + 1)
+    flops = free * width * min(free, width)
+    return _FACE_BYTES * free * width <= run.memory and flops <= _FACE_FLOPS
+
+
+def is_cheap(problem: Form, multipliers: Floats) -> bool:
+    """Whether refining a linear candidate takes only milliseconds."""
+    full = (multipliers[: problem.n] == problem.costs) & (problem.costs > 0)
+    free = int(np.count_nonzero(multipliers != 0) - np.count_nonzero(full))
+    if free > _DEGENERATE * (problem.d + 10):  # Each of the spare rows may take a pivot.
+        return False
+    passes = _FLOPS_PER_ENTRY * (stored_entries(problem.X) + 10 * problem.n)
+    return passes + free * problem.d * (min(free, problem.d) + 100) <= _CHEAP_FLOPS
+
+
+def solve_linear(
+    form: StandardForm, start: Candidate, run: Run, limit: int, box: DualSet | None = None
+) -> Candidate:
+    """Pivot on a linear problem, for at most `limit` steps. A narrower `box` holds some rows."""
+    assert start.multipliers is not None
+    face = LinearFace(form, start.classifier)
+    outcome = pivot(face, box or form.dual_set, start.multipliers, run, limit)
+    status = "converged" if outcome.converged else "stopped"
+    return Candidate(
+        face.classifier, outcome.multipliers, status, settled=outcome.converged, ray=outcome.ray
+    )
+
+
+def refinement_limit(form: StandardForm, free: int) -> int:
+    """The most steps that refining a linear candidate with so many free rows may take."""
+    step_cost = 4.0 * stored_entries(form.X) + 8.0 * free * form.d * min(free, form.d)
+    affordable = _FEWEST_REFINEMENT_STEPS + _REFINEMENT_FLOPS / (step_cost + _STEP_OVERHEAD)
+    return int(min(200 + 10 * form.n, affordable))
+
+
+def refine(form: StandardForm, start: Candidate | None, run: Run) -> Candidate | None:
+    """Solve the KKT system on the active set, and correct that set for as long as it is cheap.
+
+    Returns None if the system is too large.
+    """
+    assert start is not None
+    assert start.multipliers is not None
+    if not form.linear:
+        return smo.solve(form, start, run, steps=False)
+    free = int(form.dual_set.interior(start.multipliers).sum())
+    if not face_fits(form, free, run):
+        return None
+    return solve_linear(form, start, run, refinement_limit(form, free))
+
+
+def _solve(form: StandardForm, start: Candidate | None, run: Run) -> Candidate:
+    if not form.linear:
+        return smo.solve(form, start, run, steps=False)
+    if start is None or start.multipliers is None:
+        start = Candidate(form.zero(), form.first_multipliers())
+    return solve_linear(form, start, run, 1000 + 50 * form.n)
+
+
+def _refusal(form: Form, run: Run) -> str | None:
+    most_free = min(form.n, form.d + form.n_free + 1)
+    if form.is_l2_hinge and form.linear and not face_fits(form, most_free, run):
+        return "its dense factorisation would be too large"
+    return hinge_only(form, run)
+
+
+ENGINE = Engine("active_set", partial(in_standard_form, _solve), _refusal, resumable=True)

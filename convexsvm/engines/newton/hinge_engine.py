@@ -67,12 +67,11 @@ from functools import partial
 import numpy as np
 
 from convexsvm.engines import interior
-from convexsvm.engines.active_set import is_cheap
-from convexsvm.engines.base import Candidate, Engine, Run, hinge_only, linear_only
+from convexsvm.engines.active_set_engine import is_cheap
+from convexsvm.engines.base import Candidate, Engine, OuterLoop, Run, hinge_only, linear_only
 from convexsvm.engines.coordinate import Dual
 from convexsvm.engines.newton import loops
-from convexsvm.engines.newton.lagrangian import Lagrangian, Rows
-from convexsvm.engines.outer_loop import OuterLoop
+from convexsvm.engines.newton.hinge import Lagrangian, Rows
 from convexsvm.engines.standard_form import Design, StandardForm, in_standard_form
 from convexsvm.numerics.arrays import EPS, Floats, squared_row_norms
 from convexsvm.numerics.products import margins_at, weighted_sum

@@ -15,7 +15,7 @@ Symbols
 Smoothing
     A smooth loss is left as it is: aᵢ⁺ = −cᵢℓ′(mᵢ) and hᵢ = cᵢℓ″(mᵢ). A loss with a kink is written
     as a maximum over its multiplier, which is charged (t − aᵢ)²/2σ for moving from aᵢ to t. The
-    header of engines/newton/engine.py derives this for the hinge, and smoothing.py does any loss.
+    header of engines/newton/hinge.py derives this for the hinge, and smoothing.py does any loss.
     Each term l1·|wⱼ| and each constraint gets a multiplier too, and is smoothed in the same way.
 
 Steps
@@ -55,13 +55,16 @@ import numpy as np
 from convexsvm.certificate.dual_set import stationarity_residual
 from convexsvm.certificate.judge import Verdict
 from convexsvm.engines import interior
-from convexsvm.engines.base import Candidate, Engine, Run, certifiable_only
-from convexsvm.engines.general_newton import proximal
-from convexsvm.engines.general_newton.kernel_geometry import KernelGeometry
-from convexsvm.engines.general_newton.linear_geometry import LinearGeometry
-from convexsvm.engines.general_newton.smoothing import multiplier_range
-from convexsvm.engines.general_newton.steps import MOST_STEPS, Geometry, has_no_kink, minimise
-from convexsvm.engines.outer_loop import OuterLoop
+from convexsvm.engines.base import Candidate, Engine, OuterLoop, Run, certifiable_only
+from convexsvm.engines.newton import lasso
+from convexsvm.engines.newton.geometry import KernelGeometry, LinearGeometry
+from convexsvm.engines.newton.steps import (
+    MOST_STEPS,
+    Geometry,
+    has_no_kink,
+    minimise,
+    multiplier_range,
+)
 from convexsvm.engines.polish import polish
 from convexsvm.engines.standard_form import Standardised
 from convexsvm.numerics.arrays import Floats, Mask, is_dense
@@ -105,7 +108,7 @@ def solve(form: Form, start: Candidate | None, run: Run) -> Candidate:
         start = start or _from_a_sample(form, run)
         return _solve_all_columns(form, start, run)
     if form.smooth:
-        start = proximal.solve(form, start.classifier if start else Classifier.zero(form), run)
+        start = lasso.solve(form, start.classifier if start else Classifier.zero(form), run)
         if start.status != "stalled":
             return start
     return _solve_by_columns(form, start, run)

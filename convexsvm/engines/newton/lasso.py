@@ -39,10 +39,9 @@ import numpy as np
 from scipy.linalg import lapack
 
 from convexsvm.engines import interior
-from convexsvm.engines.base import Candidate, Run
+from convexsvm.engines.base import Candidate, OuterLoop, Run
 from convexsvm.engines.coordinate import Dual, solve_free_rows
-from convexsvm.engines.general_newton.smoothing import multipliers_and_curvatures
-from convexsvm.engines.outer_loop import OuterLoop
+from convexsvm.engines.newton.steps import multipliers_and_curvatures
 from convexsvm.engines.standard_form import StandardForm
 from convexsvm.numerics import cholesky
 from convexsvm.numerics.arrays import (
@@ -59,7 +58,7 @@ from convexsvm.numerics.arrays import (
     transposed,
     with_constant,
 )
-from convexsvm.numerics.line_search import find_length
+from convexsvm.numerics.iterative import find_length
 from convexsvm.numerics.products import weighted_sum
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import ExactGoals, Form

@@ -1,32 +1,35 @@
-"""Preconditioned conjugate gradients, for Newton systems that need not be solved exactly.
+"""The two inner solvers of a Newton method: conjugate gradients, and a line search.
 
-Problem
+Conjugate gradients
     Solve Ax = g, that is, minimise ½xᵀAx − gᵀx. A is positive definite, and known by its products.
+    The preconditioner M approximates A⁻¹, r = g − Ax is the residual, and ρ = rᵀMr.
 
-Symbols
-    r = g − Ax is the residual, and p the direction. The preconditioner M approximates A⁻¹.
-    ρ = rᵀMr is the squared norm of the residual.
-
-Steps
-    1. Start with x = 0 and p = Mg.
+    1. Start with x = 0 and the direction p = Mg.
     2. Move x by (ρ/pᵀAp)·p, to the minimum along p, and update r and ρ.
     3. Set p ← Mr + (ρ/previous ρ)·p, which is A-orthogonal to all earlier directions. Go to 2.
 
-Stopping rule
-    √ρ has shrunk by the factor `accuracy`.
+    They stop once √ρ has shrunk enough, if pᵀAp is not positive, or at the caller's request. Every
+    step lowers the quadratic, so an unfinished x is still a descent direction for the caller.
 
-Source
-    Shewchuk, "An introduction to the conjugate gradient method without the agonizing pain".
-
-Differs
-    It also stops if pᵀAp is not positive, or at the caller's request. Every step lowers the
-    quadratic, so an unfinished x is still a descent direction for the caller.
-
-With equalities
     `Bordered` solves Ax + Fu = g with Fᵀx = t. Its preconditioner moves into u whatever part of the
     residual F can explain, so that every direction has Fᵀp = 0.
+
+The line search
+    Find a *length* t > 0 with f′(t) ≈ 0, where f is convex and its *slope* f′(0) is negative.
+
+    1. Start with the *bracket* [low, high] = [0, ∞), and t = 1, which is the caller's full step.
+    2. Evaluate f′(t) and f″(t). t becomes `low` if f′(t) < 0, and otherwise `high`.
+    3. Move t by −f′(t)/f″(t). If that leaves the bracket, or is more than half the last move,
+       bisect the bracket instead, or use a factor of 4 while one end is 0 or ∞. Go to 2.
+
+    It stops once f′ has shrunk enough, the bracket has closed, or t is huge.
+
+Sources
+    Shewchuk, "An introduction to the conjugate gradient method without the agonizing pain".
+    The manual of Yorick's `nraphson`, which describes `rtsafe` of Numerical Recipes, chapter 9.
 """
 
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -128,3 +131,47 @@ class Bordered:
             if done(step, x, residual):
                 break
         return x, total
+
+
+# Tuning: a poor length only costs the caller more steps.
+_MOST_TRIALS = 100
+_NARROWEST_BRACKET = 1e-9  # Relative.
+_LONGEST = 1e6  # Beyond it, f is taken to have no minimum.
+_LARGEST_GROWTH = 8  # Of t, in one Newton move.
+
+
+def find_length(
+    derivatives: Callable[[float], tuple[float, float]], slope: float, accuracy: float
+) -> float:
+    """A length at which the derivative has shrunk from `slope` by the factor `accuracy`.
+
+    `derivatives(t)` gives f′(t) and f″(t). The last call to it is at the length returned.
+    """
+    low, high = 0.0, math.inf
+    length = 1.0
+    last_move = math.inf
+    for _ in range(_MOST_TRIALS):
+        derivative, curvature = derivatives(length)
+        if abs(derivative) <= -accuracy * slope:
+            return length
+        if derivative < 0:
+            low = length
+        else:
+            high = length
+        if high - low <= _NARROWEST_BRACKET * low or low > _LONGEST:
+            return length
+        move = -derivative / curvature if 0 < curvature < math.inf else math.nan
+        slow = high < math.inf and abs(move) > last_move / 2
+        if slow or not low < length + move < min(high, _LARGEST_GROWTH * length):
+            move = _inside(low, high) - length
+        length += move
+        last_move = abs(move)
+    derivatives(low)
+    return low
+
+
+def _inside(low: float, high: float) -> float:
+    """The length to try when Newton's move is refused."""
+    if high == math.inf:
+        return 4 * low
+    return high / 4 if low == 0 else (low + high) / 2
