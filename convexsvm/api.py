@@ -24,9 +24,9 @@ from convexsvm.pipeline.notes import shortcoming
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.restating import solve_binary
 from convexsvm.pipeline.solution import Solution
-from convexsvm.problem.convention import Convention, checked_convention
 from convexsvm.problem.svm import Problem, checked_problem, refuse_conditional_kernel
 from convexsvm.programs import catalogue
+from convexsvm.programs.catalogue import Convention, checked_convention
 
 if TYPE_CHECKING:
     from convexsvm.programs.formulation import Formulation

@@ -15,10 +15,10 @@ from scipy import optimize, special
 
 from convexsvm.api import solve
 from convexsvm.common import checks
+from convexsvm.common.checks import as_distributions, smoothed
 from convexsvm.errors import ConvergenceWarning, InputError, NotSeparableError
 from convexsvm.numerics.arrays import Floats, to_dense
 from convexsvm.pipeline.solution import Solution
-from convexsvm.problem.inputs import as_distributions, smoothed
 from convexsvm.problem.losses import Logistic
 from convexsvm.problem.svm import HardSVM, KernelLike, SoftSVM
 

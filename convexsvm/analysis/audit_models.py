@@ -25,8 +25,8 @@ from sklearn.svm import SVC, SVR, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSV
 from sklearn.utils.class_weight import compute_class_weight
 
 from convexsvm.certificate import gap
-from convexsvm.certificate.free_variables import completed
 from convexsvm.certificate.margins import measure
+from convexsvm.certificate.primal_point import completed
 from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.kernels.functions import RBF, Polynomial

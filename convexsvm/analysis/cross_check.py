@@ -14,10 +14,9 @@ import numpy as np
 
 from convexsvm.api import solve_quietly
 from convexsvm.certificate import gap
-from convexsvm.certificate.free_variables import best_lifts, best_shifts
-from convexsvm.certificate.gap_terms import kernel_square
 from convexsvm.certificate.judge import Verdict
-from convexsvm.certificate.margins import measure
+from convexsvm.certificate.margins import kernel_square, measure
+from convexsvm.certificate.primal_point import best_lifts, best_shifts
 from convexsvm.common.display import html_facts
 from convexsvm.engines.subgradient import Subgradient
 from convexsvm.errors import InputError

@@ -29,8 +29,7 @@ from convexsvm.pipeline.notes import summary
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.family import RegressionSVM
-from convexsvm.problem.loss_properties import describe_loss, measurable_loss
-from convexsvm.problem.losses import weighted
+from convexsvm.problem.losses import describe_loss, measurable_loss, weighted
 from convexsvm.problem.svm import HardSVM, Penalised, SoftSVM, margin_form_of
 
 

@@ -32,7 +32,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from convexsvm.certificate.dual_set import DualSet
+from convexsvm.certificate.dual_point import DualSet
 from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.primal_point import room_of
 from convexsvm.engines.active_set_engine import LinearKKT

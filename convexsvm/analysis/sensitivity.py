@@ -31,9 +31,9 @@ from convexsvm.kernels.gram import FunctionGram
 from convexsvm.numerics.arrays import Floats, Mask, Matrix, read_only, stack_rows, to_dense
 from convexsvm.numerics.threads import linprog
 from convexsvm.pipeline.solution import Solution
-from convexsvm.problem.inputs import rows_to_score, shifted
 from convexsvm.problem.losses import is_ramp
 from convexsvm.problem.penalties import is_ridge
+from convexsvm.problem.points import rows_to_score, shifted
 from convexsvm.problem.svm import Penalised
 
 _PROBES = 3

@@ -17,7 +17,7 @@ from convexsvm.pipeline.solution import Solution, refuse_without_rows
 from convexsvm.pipeline.warm_start import Earlier
 from convexsvm.problem.family import OneClass
 from convexsvm.problem.form import Form
-from convexsvm.problem.inputs import rows_to_score
+from convexsvm.problem.points import rows_to_score
 from convexsvm.problem.svm import Problem, with_feature_names
 
 # A problem's arguments that do not depend on its rows. Each is also an attribute of it.

@@ -16,7 +16,7 @@ from convexsvm.numerics.arrays import Floats, Indices, slices, sparse_rows, to_d
 from convexsvm.numerics.jit import fused
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Solution
-from convexsvm.problem.inputs import shifted
+from convexsvm.problem.points import shifted
 
 _MOST_KEPT = 4_000_000  # Tuning: kernel values.
 _MOST_DENSE = 200  # Tuning: up to so many pairs, BLAS is faster than skipping their zeros.

@@ -20,7 +20,7 @@ from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import OnDemand, Solution, absent
 from convexsvm.pipeline.stages import unstarted_solution
 from convexsvm.problem.form import Form
-from convexsvm.problem.inputs import shifted
+from convexsvm.problem.points import shifted
 from convexsvm.problem.svm import Problem
 from convexsvm.problem.terms import Iterates
 

@@ -18,8 +18,7 @@ import numpy as np
 
 from convexsvm.blocks.rounds import Balanced, Rounds, Rule
 from convexsvm.certificate import gap, rounding
-from convexsvm.certificate.gap import Certificate
-from convexsvm.certificate.gap_terms import linear_penalty_gap, row_sums
+from convexsvm.certificate.gap import Certificate, linear_penalty_gap, row_sums
 from convexsvm.certificate.margins import measure
 from convexsvm.certificate.sums import Bounded, RowSums
 from convexsvm.numerics import compensated

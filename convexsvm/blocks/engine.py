@@ -46,7 +46,7 @@ from convexsvm.blocks import near_margin
 from convexsvm.blocks.certificate import BlockVerdict, judge_on_blocks, with_middle_offset
 from convexsvm.blocks.near_margin import Band, solve_in_memory, solve_on_band
 from convexsvm.blocks.rounds import AfterUpdates, Rounds, Update, classifier_at
-from convexsvm.certificate.gap_terms import total_loss
+from convexsvm.certificate.gap import total_loss
 from convexsvm.engines.base import Candidate, OuterLoop
 from convexsvm.engines.newton.geometry import LinearGeometry
 from convexsvm.engines.newton.steps import SHORT, multipliers_and_curvatures, take_steps

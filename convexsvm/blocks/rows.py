@@ -22,10 +22,9 @@ from convexsvm.kernels.functions import Kernel, Linear
 from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, slices, to_dense
 from convexsvm.numerics.exact import Rationals, rationals
 from convexsvm.problem.form import Form
-from convexsvm.problem.inputs import proposed_centre, rounds_in, rows_to_score, shifted
 from convexsvm.problem.losses import Hinge, Logistic, Loss, SquaredHinge
 from convexsvm.problem.penalties import L2, Penalty
-from convexsvm.problem.points import Points
+from convexsvm.problem.points import Points, proposed_centre, rounds_in, rows_to_score, shifted
 
 Work = Callable[..., Any]
 """Takes a `Form` of some rows, and on request the number of the first."""

@@ -14,9 +14,8 @@ from convexsvm.blocks import partitions
 from convexsvm.blocks.certificate import BlockVerdict, judge_on_blocks
 from convexsvm.blocks.rounds import AfterUpdates, Rounds, Rule
 from convexsvm.blocks.rows import BlockRows
-from convexsvm.certificate.judge import Verdict
+from convexsvm.certificate.judge import Support, Verdict, find_support, nowhere_flat
 from convexsvm.certificate.margins import measure
-from convexsvm.certificate.support import Support, find_support, nowhere_flat
 from convexsvm.engines.base import Engine, Run
 from convexsvm.errors import InputError
 from convexsvm.numerics import compensated
@@ -25,9 +24,8 @@ from convexsvm.pipeline.driver import Task, award_status, drive
 from convexsvm.pipeline.notes import added_losses, margins_in_floats, notes_on, notes_on_rise
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Details, RawResult, Solution, on_dask
-from convexsvm.problem.classifier import Classifier
+from convexsvm.problem.classifier import Classifier, Scorer
 from convexsvm.problem.form import Form
-from convexsvm.problem.scorer import Scorer
 from convexsvm.problem.svm import Problem
 
 

@@ -1,15 +1,19 @@
-"""From multipliers that are feasible to rounding, to a point that is exactly feasible.
+"""From multipliers that are feasible to rounding, to a point of the dual that is exactly feasible.
 
-A lower bound holds only at an exactly feasible point of the dual, and floats seldom are one. The
-point need not be written down, though. It is enough to know that it exists, and how near it is.
+A lower bound holds only at an exactly feasible point, and floats seldom are one. The point need not
+be written down, though. It is enough to know that it exists, and how near it is. `feasible_dual`
+meets three conditions:
 
 1. *The box.* The multipliers are clipped into it, which rounds nothing.
 2. *The balance* Eᵀz = q. If that is only Σαᵢ = 0, scaling the heavier side down by a tiny fraction
    meets it exactly, and keeps the box, which always holds 0. With several equations, or with q ≠ 0,
-   no scaling can: a few multipliers are corrected in exact arithmetic.
+   no scaling can: `repair_exactly` corrects a few multipliers in exact arithmetic.
 3. *The penalty.* With v = Σαⱼφ(xⱼ) − Gᵀν, an ℓ₂ term allows any v. The ℓ₁ penalty alone needs
-   |vⱼ| ≤ 1, so all multipliers are scaled down until that is certain. With no penalty v must be 0,
-   and no scaling helps: a few multipliers are corrected in exact arithmetic.
+   |vⱼ| ≤ 1, so all multipliers are scaled down until that is certain. With no penalty v must be
+   exactly 0, since "nearly 0" times a huge w can be anything. `repair_exactly` sees to that too.
+
+A user's affine constraint Gw + Hu ≤ h is one more row, −Gw − Hu ≥ −h, with an unbounded multiplier.
+So `multipliers`, or z, everywhere means one a for each term, and then one ν for each constraint.
 """
 
 from __future__ import annotations
@@ -19,14 +23,279 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 import numpy as np
+from scipy import linalg
 
 from convexsvm.certificate import rounding
-from convexsvm.certificate.dual_set import DualSet, exact_sums, repair_exactly
 from convexsvm.certificate.margins import feature_error
-from convexsvm.numerics import compensated
-from convexsvm.numerics.arrays import EPS, Floats
-from convexsvm.numerics.exact import Rationals, rationals
-from convexsvm.problem.form import Form
+from convexsvm.numerics import compensated, exact
+from convexsvm.numerics.arrays import (
+    EPS,
+    Floats,
+    Indices,
+    Mask,
+    column_magnitudes,
+    is_dense,
+    least_squares,
+    to_dense,
+)
+from convexsvm.numerics.exact import (
+    Equations,
+    Rationals,
+    exact_combination,
+    integer_rows,
+    rationals,
+)
+from convexsvm.problem.form import ExactCosts, Form
+
+# Tuning: the certificate makes the balance exact, whatever comes of these.
+_NEGLIGIBLE = 1e-10  # An imbalance, beside its terms, that is not worth moving rows off bounds for.
+_MOST_SPREADS = 30
+
+# Tuning: how many multipliers may change, beyond one for each equation.
+_FEW_SPARE = 4  # They are tried first, since each costs some exact arithmetic.
+_SPARE = 200
+_NOISE = 1e-10  # A multiplier this small beside the largest may be a rounded 0.
+_AT_A_BOUND = 1e-12  # The freedom of a multiplier with no room, beside the largest multiplier.
+
+
+@dataclass(frozen=True, eq=False)
+class DualSet:
+    """The multipliers z with lower ≤ z ≤ upper and Eᵀz = totals.
+
+    Each free variable leaves one equation in the dual. For two classes and no constraints that is
+    Σyᵢaᵢ = 0, from b. Multipliers that meet the equations are called *balanced*.
+
+    Attributes:
+        E: A column for each free variable: its coefficient in each row. The last is b's, which is
+            all 0 if there is no intercept.
+        totals: The free variables' costs q, less the share of any multipliers that are held.
+    """
+
+    lower: Floats
+    upper: Floats
+    E: Floats
+    totals: Floats
+
+    @classmethod
+    def of(cls, form: Form) -> DualSet:
+        """The feasible set of a form's dual."""
+        affine = form.affine
+        lower, upper = form.multiplier_range
+        E, totals = form.E, form.q
+        # With no certificate the constraints have no rows here, so b's balance is unknown.
+        limits = form.constraints
+        if limits is not None and limits.involve_intercept and not form.certifiable:
+            known = np.arange(len(totals)) < len(totals) - 1
+            E, totals = E * known, totals * known
+        if len(affine) == 0:
+            return cls(lower, upper, E, totals)
+        return cls(
+            np.append(lower, np.where(affine.equality, -np.inf, 0.0)),
+            np.append(upper, np.full(len(affine), np.inf)),
+            np.vstack([E, -affine.H]),
+            totals,
+        )
+
+    @property
+    def balances_by_scaling(self) -> bool:
+        """Whether there is one equation, equal to 0. Scaling its heavier side down meets it."""
+        return len(self.totals) == 1 and self.totals[0] == 0
+
+    def interior(self, multipliers: Floats) -> Mask:
+        """Which multipliers are free: strictly between their bounds."""
+        return (multipliers > self.lower) & (multipliers < self.upper)
+
+    def clip(self, multipliers: Floats) -> Floats:
+        """The nearest point of the box. A multiplier that is not finite is first set to 0."""
+        z = np.where(np.isfinite(multipliers), multipliers, 0.0)
+        return np.asarray(np.minimum(np.maximum(z, self.lower, out=z), self.upper, out=z))
+
+    def imbalance(self, multipliers: Floats) -> tuple[Floats, Floats]:
+        """Eᵀ·multipliers − totals, and the sizes of the terms that make up each entry."""
+        if len(self.totals) == 1:  # Taken as one long row, E is read several times faster.
+            return compensated.products_and_sizes(
+                self.E.reshape(1, -1), multipliers, -self.totals[0]
+            )
+        return compensated.combination_and_sizes(-self.totals, (self.E, multipliers))
+
+    def repair(self, multipliers: Floats) -> Floats:
+        """A nearby point of the box that is balanced to rounding, if one is found."""
+        z = self.clip(multipliers)
+        excess, size = self.imbalance(z)
+        if (np.abs(excess) <= EPS * size).all():
+            return z
+        # Rows on a bound stay there if the others have the room, so that their roles are kept.
+        room = np.minimum(np.minimum(z - self.lower, self.upper - z), np.abs(z))
+        shares = self._shares(room, excess)
+        left = excess + (room * shares) @ self.E
+        if np.abs(shares[room > 0]).max(initial=0.0) < 0.5 and (np.abs(left) <= EPS * size).all():
+            return np.asarray(z + room * shares)
+        if self.balances_by_scaling:
+            terms = self.E[:, 0] * z * np.sign(excess[0])
+            z[terms > 0] *= abs(terms[terms < 0].sum()) / terms[terms > 0].sum()
+            return z
+        return z if (np.abs(excess) <= _NEGLIGIBLE * size).all() else self._spread(z)
+
+    def _shares(self, room: Floats, excess: Floats) -> Floats:
+        """The shares s of their room by which rows cancel the excess, with the least Σ room·s²."""
+        rows = np.flatnonzero(room != 0)
+        E = self.E[rows]
+        return np.asarray(self.E @ least_squares((E.T * room[rows]) @ E, -excess))
+
+    def _spread(self, z: Floats) -> Floats:
+        """Balance z by moving every row that has room in the direction in which it is wanted."""
+        largest = np.abs(np.append(z, self.totals)).max()
+        room = np.minimum(self.upper - self.lower, largest)
+        for _ in range(_MOST_SPREADS):
+            excess, size = self.imbalance(z)
+            if (np.abs(excess) <= EPS * size).all():
+                break
+            rises = self._shares(np.minimum(self.upper - self.lower, largest), excess) > 0
+            room = np.minimum(np.where(rises, self.upper - z, z - self.lower), largest)
+            z = np.clip(z + room * self._shares(room, excess), self.lower, self.upper)
+        return z
+
+
+def stationarity_residual(form: Form, w: Floats, multipliers: Floats) -> Floats:
+    """Σαⱼxⱼ − Gᵀν − w for the linear kernel, rounded once."""
+    alpha = form.y * multipliers[: form.n]
+    nu = multipliers[form.n :]
+    return compensated.combine_rows(-w, (form.X, alpha), (form.affine.G, -nu))
+
+
+def exact_sums(form: Form, box: DualSet, parts: list[Floats]) -> Rationals:
+    """v = Σαⱼxⱼ − Gᵀν and then the imbalance, exactly, for multipliers that are a sum of parts.
+
+    A kernel has no explicit v, so there it is the imbalance alone.
+    """
+    v = np.zeros(form.d if form.linear else 0, object)
+    for part in parts if form.linear else []:
+        for rows, alpha in form.points.weighted_rows(form.y * part[: form.n]):
+            v += exact_combination(rows, alpha)
+        v -= exact_combination(form.affine.G, part[form.n :])
+    return np.append(v, _exact_imbalance(box, parts))
+
+
+def _exact_imbalance(box: DualSet, parts: list[Floats]) -> Rationals:
+    return sum((exact_combination(box.E, part) for part in parts), -rationals(box.totals))
+
+
+def repair_exactly(
+    form: Form, box: DualSet, parts: list[Floats], *, cancel: bool
+) -> dict[int, Fraction] | None:
+    """New values for some multipliers, inside the box, that make the imbalance exactly 0.
+
+    Returns them by position, or None if none are found. If the true costs are not floats, a
+    multiplier on its upper bound stands for its true cost.
+
+    Args:
+        parts: The multipliers are their sum.
+        cancel: Whether v must be exactly 0 too. The kernel is then linear.
+    """
+    if cancel and form.points.remainder is not None:  # Rounded features prove nothing.
+        return None
+    changes = _changes(form, box, parts, cancel)
+    # A multiplier that should be 0 is often left at rounding level. If many are, and all of one
+    # sign in some feature, no few changes can cancel them.
+    sizes = np.abs(parts[0])
+    noise = (sizes > 0) & (sizes <= _NOISE * sizes.max()) & (box.lower == 0)
+    if changes is not None or not noise.any():
+        return changes
+    changes = _changes(form, box, [np.where(noise, 0.0, part) for part in parts], cancel)
+    zeros = dict.fromkeys(np.flatnonzero(noise).tolist(), Fraction(0))
+    return None if changes is None else zeros | changes
+
+
+def _changes(
+    form: Form, box: DualSet, parts: list[Floats], cancel: bool
+) -> dict[int, Fraction] | None:
+    """One try at `repair_exactly`."""
+    remainder = exact_sums(form, box, parts) if cancel else _exact_imbalance(box, parts)
+    if costs := form.exact_costs:
+        E, full = form.E, (parts[0] == box.upper)[: form.n]
+        remainder[-form.n_free :] += costs.unit * exact_combination(E, costs.weights * full)
+        remainder[-form.n_free :] -= exact_combination(E, form.costs * full)
+    if not remainder.any():
+        return {}
+    movable, freedom = np.flatnonzero(box.lower < box.upper), freedom_of(box, parts[0])
+    if cancel:
+        if not exact.fits(len(remainder), len(movable)):
+            movable = movable[box.interior(parts[0])[movable]]
+        columns = _used_columns(form, movable)
+        used = np.append(columns, np.arange(form.d, len(remainder)))
+        if np.delete(remainder, used).any() or not exact.fits(len(used), len(movable)):
+            return None
+        terms, remainder = terms_at(form, box, movable, columns), remainder[used]
+    else:
+        terms = box.E[movable].T
+        # Where few multipliers are free, the rest must come from both bounds, to move either way.
+        freedom[np.random.default_rng(0).random(len(freedom)) < 0.5] *= 0.5
+    for spare in (_SPARE,) if cancel else (_FEW_SPARE, _SPARE):
+        chosen = worth_moving(terms, freedom[movable], spare)
+        A, units = integer_rows(terms[:, chosen])
+        equations = Equations(A, -remainder / units, terms[:, chosen])
+        if (changes := corrected(equations, box, parts, movable[chosen], costs)) is not None:
+            break
+    return changes
+
+
+def worth_moving(terms: Floats, freedom: Floats, spare: int = _SPARE) -> Indices:
+    """Which columns of `terms` to correct: enough to span them all, and then the freest."""
+    count = len(terms) + spare
+    freest = np.argsort(-freedom, kind="stable")
+    if len(freedom) <= len(terms) + count:
+        return freest
+    # The pivots of Gaussian elimination span the columns, for far less than a pivoted QR costs.
+    places = linalg.lu((terms * freedom).T, p_indices=True, overwrite_a=True)[0]
+    return np.union1d(np.flatnonzero(places < len(terms)), freest[:count])
+
+
+def freedom_of(box: DualSet, multipliers: Floats) -> Floats:
+    """How far each multiplier can move before it meets a bound or changes by its own size."""
+    room = np.minimum(multipliers - box.lower, box.upper - multipliers)
+    least = _AT_A_BOUND * (np.abs(multipliers).max() or 1.0)
+    return np.asarray(np.where(room > 0, np.minimum(room, np.abs(multipliers) + least), least))
+
+
+def corrected(
+    equations: Equations,
+    box: DualSet,
+    parts: list[Floats],
+    positions: Indices,
+    costs: ExactCosts | None = None,
+) -> dict[int, Fraction] | None:
+    """New values for the multipliers at some positions, whose changes solve the equations."""
+
+    def exactly(bounds: Floats) -> Rationals:
+        return np.array([b if math.isinf(b) else Fraction(b) for b in bounds.tolist()], object)
+
+    lower, upper = exactly(box.lower[positions]), exactly(box.upper[positions])
+    if costs is not None:
+        terms = positions < len(costs.weights)
+        upper[terms] = costs.unit * rationals(costs.weights[positions[terms]])
+    start = np.minimum(sum(rationals(part[positions]) for part in parts), upper)
+    freedom = freedom_of(box, parts[0])[positions]
+    change = exact.feasible_change(equations, lower - start, upper - start, freedom)
+    if change is None:
+        return None
+    return {int(positions[k]): start[k] + change[k] for k in np.flatnonzero(change)}
+
+
+def _used_columns(form: Form, positions: Indices) -> Indices:
+    """The features that may be other than 0 in the terms at these positions."""
+    if is_dense(form.X):
+        return np.arange(form.d)
+    of_rows = form.X[positions[positions < form.n]].indices
+    return np.union1d(of_rows, np.flatnonzero(column_magnitudes(form.affine.G))).astype(np.intp)
+
+
+def terms_at(form: Form, box: DualSet, positions: Indices, columns: Indices) -> Floats:
+    """A column for each position: what a unit of its multiplier adds to v and to the imbalance."""
+    rows = positions[positions < form.n]
+    of_rows = form.y[rows, None] * to_dense(form.X[rows][:, columns])
+    of_constraints = -to_dense(form.affine.G[positions[len(rows) :] - form.n][:, columns])
+    return np.vstack([np.vstack([of_rows, of_constraints]).T, box.E[positions].T])
+
 
 # Tuning: with no penalty, a v larger than this beside its terms is not worth correcting.
 _NEARLY_CANCELLED = 1e-7

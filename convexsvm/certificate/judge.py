@@ -1,4 +1,4 @@
-"""Judging a classifier and its multipliers. Nothing here changes either of them."""
+"""The verdict on a classifier and its multipliers, and each row's role. Neither is changed."""
 
 from __future__ import annotations
 
@@ -9,13 +9,15 @@ import numpy as np
 
 from convexsvm.certificate import gap
 from convexsvm.certificate.dual_point import DualPoint, feasible_dual
-from convexsvm.certificate.gap import Certificate
-from convexsvm.certificate.gap_terms import row_sums
+from convexsvm.certificate.gap import Certificate, row_sums
 from convexsvm.certificate.margins import Margins, sharpen
+from convexsvm.certificate.witness import local_features
 from convexsvm.kernels.monomials import Expansion
-from convexsvm.numerics.arrays import EPS, Floats, Indices
+from convexsvm.numerics.arrays import EPS, Floats, Indices, dense_on_used_columns, read_only
+from convexsvm.numerics.threads import linprog
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
+from convexsvm.problem.losses import defines, is_ramp
 
 # Tuning: the rows that are not recomputed may take this share of the room that `tol` leaves.
 _SHARE_OF_QUICK_ROWS = 0.8
@@ -122,3 +124,118 @@ def _rows_worth_sharpening(form: Form, verdict: Verdict, tol: float) -> Indices:
         wanted[mildest_first[np.cumsum(harm[mildest_first]) > room]] = True
     already_sharp = margins.error <= EPS * np.abs(margins.values) + 1e-3 * margins.resolution
     return np.flatnonzero(wanted & ~already_sharp)
+
+
+WIDEST_BAND = 0.1  # However rough a solution is, a row further off is not on the margin.
+NOT_UNIQUE = (
+    "α is not unique: the rows on the margin are linearly dependent. Other multipliers, perhaps "
+    "with other support vectors, give the same model."
+)
+_MOST_ROWS = 200  # Tuning: with more on the margin, the test would take longer than the solve.
+
+
+@dataclass(frozen=True, eq=False)
+class Support:
+    """Row numbers of the input, in ascending order. Rows of weight 0 are in none of them.
+
+    Attributes:
+        indices: The support vectors: rows with α ≠ 0.
+        on_margin: Rows with margin 1, or at the loss's own corner, whatever their α. That is the
+            margin ρ in a ν problem, and the edge of the tube in regression.
+        violators: Rows with a margin below that, or outside the tube.
+        dense: Whether the loss is nowhere flat, so that α is dense by nature and nearly every
+            row is a support vector.
+    """
+
+    indices: Indices
+    on_margin: Indices
+    violators: Indices
+    dense: bool
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+def find_support(form: Form, verdict: Verdict) -> Support:
+    """Sort the rows by role. A margin counts as 1 within the accuracy that the solution shows."""
+    a = verdict.multipliers[: form.n]
+    margins = verdict.margins
+    excess = margins.values - form.corner
+    accuracy = 0.0
+    if is_ramp(form.loss):
+        # A row breaks complementary slackness by the lesser of two errors: its margin's distance
+        # from the corner, and its multiplier's from the bound that such a margin calls for.
+        unmet = np.where(excess > 0, a, form.multiplier_range[1] - a) / (a.max() or 1.0)
+        accuracy = float(np.minimum(np.abs(excess), unmet * form.margin_unit).max())
+    band = min(2 * accuracy, WIDEST_BAND * form.margin_unit)
+    tolerance = band + margins.error + 16 * margins.resolution
+    weighted = form.costs > 0
+
+    def rows(of_terms: Floats) -> Indices:
+        return read_only(np.flatnonzero(form.by_row(of_terms) != 0))
+
+    return Support(
+        indices=rows(form.y * a),
+        on_margin=rows(weighted & (np.abs(excess) <= tolerance)),
+        violators=rows(weighted & (excess < -tolerance)),
+        dense=nowhere_flat(form),
+    )
+
+
+def nowhere_flat(form: Form) -> bool:
+    """Whether the loss has a slope at every margin tried, so that no multiplier is 0."""
+    loss = form.loss
+    if loss.corner is not None or not defines(loss, "subgradient"):
+        return False
+    return bool(loss.subgradient(np.linspace(-3.05, 3.05, 62) * form.margin_unit).all())
+
+
+def has_other_multipliers(form: Form, a: Floats, on_margin: Indices) -> bool:
+    """Whether multipliers other than the optimal `a` are found to be optimal too.
+
+    Only the rows on the margin have any freedom. A change δ to their multipliers keeps the optimum
+    if Σδᵢyᵢφ(xᵢ) = 0, if Σδᵢyᵢ = 0 where there is an intercept, and if none leaves its bounds.
+
+    It looks only at the hinge or a hard margin, with the ℓ₂ penalty and no constraints.
+    """
+    from scipy import linalg
+
+    plain = form.is_l2_hinge and form.plain_margins and form.constraints is None
+    if not plain or not 0 < len(on_margin) <= _MOST_ROWS:
+        return False
+    effects = _effects(form, on_margin)
+    sizes = np.abs(effects).max(axis=1, keepdims=True)
+    effects = effects / np.where(sizes == 0, 1.0, sizes)
+    if effects.shape[0] > effects.shape[1]:
+        effects = np.asarray(np.linalg.qr(effects, mode="r"))
+    changes = linalg.null_space(effects, rcond=1e-13)
+    if changes.shape[1] == 0:
+        return False
+    # +1 for a multiplier that can only rise, −1 for one that can only fall, and otherwise 0.
+    at_most = a[on_margin] >= (1 - 1e-12) * form.multiplier_range[1][on_margin]
+    ways = np.where(a[on_margin] == 0, 1.0, 0.0) - at_most
+    inward = (ways[:, None] * changes)[ways != 0]
+    if len(inward) == 0 or np.linalg.matrix_rank(inward, tol=1e-9) < changes.shape[1]:
+        return True  # Some change moves only those that are strictly inside their bounds.
+    # Otherwise ask for a change that takes the rest inward by a total of 1.
+    found = linprog(
+        np.zeros(changes.shape[1]),
+        A_ub=-inward,
+        b_ub=np.zeros(len(inward)),
+        A_eq=inward.sum(axis=0, keepdims=True),
+        b_eq=[1.0],
+        bounds=(None, None),
+    )
+    return bool(found.success)
+
+
+def _effects(form: Form, rows: Indices) -> Floats:
+    """A column for each row: what its multiplier adds to w, in any basis, and to Σα."""
+    if form.kernel.separates_distinct_points:  # Then only copies of a point are dependent.
+        originals = form.originals[rows]
+        on_w = np.unique(originals)[:, None] == originals
+    elif (features := local_features(form, rows)) is None:
+        on_w = form.gram().block(rows, rows)
+    else:
+        on_w = dense_on_used_columns(features, features[:0])[0].T
+    return np.asarray(np.vstack([on_w, np.full(len(rows), form.intercept)]) * form.y[rows])

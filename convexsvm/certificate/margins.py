@@ -1,13 +1,14 @@
-"""A classifier's margins on the training rows, each with a bound on its rounding error."""
+"""A classifier's margins on the training rows, and its norm, each with a bound on its error."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from convexsvm.certificate import rounding
+from convexsvm.certificate.sums import Bounded
 from convexsvm.kernels.functions import RBF, Polynomial, UserKernel
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import (
@@ -16,8 +17,10 @@ from convexsvm.numerics.arrays import (
     Indices,
     gains_as_sparse,
     groups,
+    is_dense,
     longest_row,
     slices,
+    take_rows,
     to_dense,
     to_sparse,
 )
@@ -25,6 +28,10 @@ from convexsvm.numerics.exact import Rationals, exact_combination, rationals
 from convexsvm.numerics.threads import parallel_map
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
+from convexsvm.problem.points import shifted
+
+if TYPE_CHECKING:
+    from convexsvm.certificate.judge import Verdict
 
 # Tuning: a tile of precise kernel values stays in the processor's cache.
 _PRECISE_ROWS = 128
@@ -245,3 +252,115 @@ def sharpen(form: Form, classifier: Classifier, margins: Margins, rows: Indices)
     values, error = margins.values.copy(), margins.error.copy()
     values[rows], error[rows] = (form.y * signed)[rows], (errors + added)[rows]
     return replace(margins, values=values, error=error)
+
+
+# Tuning: the bounds widen with each change. Beyond this share of `tol`, they are measured afresh.
+_MOST_ROUNDING = 0.75
+_ENTRIES_AT_ONCE = 2**16  # Tuning: so many are compared within the cache.
+
+
+@dataclass(frozen=True, eq=False)
+class KnownSums:
+    """K @ beta on every term, as measured once and then carried over to a problem on other rows.
+
+    After a small change in the rows, most coefficients β are still at their bounds. Then Kβ is the
+    old sum plus K(β − old β), which reads only the columns that changed. The error bounds of the
+    two parts add up, so the margins are as rigorous as those of a whole pass over K.
+
+    Attributes:
+        tight: Whether the error bounds leave room for a proof. If not, the sums serve only a start.
+    """
+
+    beta: Floats
+    sums: KernelSums
+    tight: bool = True
+
+    def at(self, form: Form, beta: Floats, rows: Indices) -> KernelSums:
+        """What `kernel_sums` gives for another beta."""
+        known = KernelSums(*(part[rows] for part in self.sums))
+        return _added(known, kernel_sums(form, beta - self.beta, rows))
+
+
+def _added(known: KernelSums, change: KernelSums) -> KernelSums:
+    """The total. Its bounds include this addition, and one rounding of the change's beta."""
+    values, sizes, error = map(np.add, known, change)
+    more = rounding.gamma(2) * (np.abs(values) + change.sizes)
+    return KernelSums(values, sizes, error + more)
+
+
+def carried_sums(
+    old: Form, verdict: Verdict, before: Indices, new: Form, now: Indices, tol: float
+) -> KnownSums | None:
+    """The sums of an old verdict's model on the new terms, or None if they are of no use there.
+
+    The old terms `before` should be the new terms `now`. The model loses its other terms.
+    """
+    margins, certificate = verdict.margins, verdict.certificate
+    if not (new.kernel.translation_invariant and new.kernel == old.kernel):
+        return None
+    if not (np.isfinite(margins.error).all() and _same_points(old, before, new, now)):
+        return None
+    room = _MOST_ROUNDING * tol * abs(certificate.primal)
+    tight = certificate.primal - certificate.dual - certificate.gap <= room < np.inf
+    measured = _measured(old, verdict)
+    others = measured.beta.copy()
+    others[before] = 0.0
+    on_kept = KernelSums(*(part[before] for part in measured.sums))
+    kept = _added(on_kept, kernel_sums(old, -others, before))
+
+    beta, sums = np.zeros(new.n), np.empty((len(kept), new.n))
+    beta[now], sums[:, now] = measured.beta[before], kept
+    added = np.delete(np.arange(new.n), now)
+    sums[:, added] = kernel_sums(new, beta, added)
+    return KnownSums(beta, KernelSums(*sums), tight)
+
+
+def _measured(form: Form, verdict: Verdict) -> KnownSums:
+    """The sums that a verdict's margins hold, for a β that is the multipliers if it can be."""
+    model, margins = verdict.classifier, verdict.margins
+    values, error = inner_products(form, model, margins)
+    beta, sizes = model.coefficients, margins.resolution / EPS
+
+    # Polishing may have scaled the model up by a few roundings, which moves every β off its bound.
+    alpha = form.y * verdict.multipliers[: form.n]
+    factor = np.abs(beta).max() / (np.abs(alpha).max() or 1.0)
+    if factor > 1 and (np.abs(beta / factor - alpha) <= 2 * EPS * np.abs(alpha)).all():
+        more = rounding.gamma(8) * sizes  # For that mismatch, and for the two divisions.
+        beta, values = alpha, values / factor
+        error = error + more
+    return KnownSums(beta, KernelSums(values, sizes, error))
+
+
+def _same_points(old: Form, before: Indices, new: Form, now: Indices) -> bool:
+    """Whether the rows are equal. Putting their centres back rounds nothing."""
+    if old.d != new.d or is_dense(old.X) != is_dense(new.X):
+        return False
+    for part in slices(len(now), _ENTRIES_AT_ONCE // old.d + 1 if is_dense(old.X) else old.n):
+        A = shifted(take_rows(old.X, before[part]), old.centre)
+        B = shifted(take_rows(new.X, now[part]), new.centre)
+        if (A != B).max():
+            return False
+    return True
+
+
+def squared_norm(form: Form, classifier: Classifier, margins: Margins) -> Bounded:
+    """‖w‖². With a kernel that is βᵀKβ, where Kβ is known from the margins."""
+    coefficients = classifier.coefficients
+    if form.linear:
+        value = compensated.dot(coefficients, coefficients)
+        return Bounded(value, rounding.compensated_error(value, value, form.d))
+    scores, errors = inner_products(form, classifier, margins)
+    value = compensated.dot(coefficients, scores)
+    size = float(np.abs(coefficients) @ np.abs(scores))
+    error = float(np.abs(coefficients) @ errors)
+    return Bounded(value, error + rounding.compensated_error(value, size, form.n))
+
+
+def kernel_square(form: Form, weights: Floats) -> Bounded:
+    """‖Σ weights[j]·φ(xⱼ)‖², which is never negative."""
+    sizes = form.merge_copies(np.abs(weights))
+    rows = np.flatnonzero(sizes)
+    sums = kernel_sums(form, weights, rows)
+    value = float(form.merge_copies(weights)[rows] @ sums.values)
+    error = sizes[rows] @ (sums.error + rounding.gamma(form.n) * np.abs(sums.values))
+    return Bounded(max(value, 0.0), float(error))

@@ -16,7 +16,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from convexsvm.certificate.dual_set import (
+from convexsvm.certificate.dual_point import (
     DualSet,
     corrected,
     freedom_of,
@@ -30,8 +30,7 @@ from convexsvm.numerics import exact as exact_feasibility
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, to_dense
 from convexsvm.numerics.exact import Equations, exact_combination, integer_rows, rationals
 from convexsvm.problem.form import Form
-from convexsvm.problem.inputs import centre_exactly
-from convexsvm.problem.points import Points
+from convexsvm.problem.points import Points, centre_exactly
 
 Exact = dict[int, Fraction]
 

@@ -52,7 +52,7 @@ from typing import Protocol
 
 import numpy as np
 
-from convexsvm.certificate.dual_set import DualSet
+from convexsvm.certificate.dual_point import DualSet
 from convexsvm.engines.base import Run
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Mask
 

@@ -39,7 +39,7 @@ from functools import partial
 import numpy as np
 from scipy.linalg import lapack
 
-from convexsvm.certificate.dual_set import DualSet
+from convexsvm.certificate.dual_point import DualSet
 from convexsvm.engines.active_set import pivot
 from convexsvm.engines.base import Candidate, Engine, Run, hinge_only
 from convexsvm.engines.smo import engine as smo

@@ -192,8 +192,13 @@ def run_program(formulation: Any, solver: str, run: Run, began: float) -> Progra
 def _solve(form: str, solver: str, posed: Form, start: Candidate | None, run: Run) -> Candidate:
     """Take steps 1 to 5."""
     # These load CVXPY, which a native solve does without.
-    from convexsvm.programs import readings
-    from convexsvm.programs.formulation import read, with_affine_rows, write
+    from convexsvm.programs.formulation import (
+        read,
+        user_multipliers,
+        variable_values,
+        with_affine_rows,
+        write,
+    )
     from convexsvm.programs.workspace import Workspace
 
     began = time.perf_counter()
@@ -213,8 +218,8 @@ def _solve(form: str, solver: str, posed: Form, start: Candidate | None, run: Ru
         return nothing
     with np.errstate(all="ignore"):
         classifier, a = read(space, formulation)
-        own = readings.user_multipliers(space, formulation.constraints)
-        variables = readings.variable_values(space, classifier)
+        own = user_multipliers(space, formulation.constraints)
+        variables = variable_values(space, classifier)
     if not (np.abs(classifier.theta) < _LARGEST_VALUE).all():
         return replace(nothing, program=replace(report, variables=variables))
 

@@ -20,7 +20,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from convexsvm.certificate.dual_set import DualSet, exact_sums, terms_at
+from convexsvm.certificate.dual_point import DualSet, exact_sums, terms_at
 from convexsvm.certificate.margins import Margins
 from convexsvm.certificate.primal_point import (
     constrained_values,

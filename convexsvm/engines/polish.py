@@ -21,12 +21,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexsvm.certificate.dual_set import DualSet
-from convexsvm.certificate.free_variables import allowed_shifts, best_lifts, best_shifts
+from convexsvm.certificate.dual_point import DualSet
 from convexsvm.certificate.judge import Verdict, judge, rejudged, sharpened
 from convexsvm.certificate.margins import Margins, measure
 from convexsvm.certificate.members import certify
-from convexsvm.certificate.primal_point import feasible_primal
+from convexsvm.certificate.primal_point import (
+    allowed_shifts,
+    best_lifts,
+    best_shifts,
+    feasible_primal,
+)
 from convexsvm.engines.last_digits import cleared, low_parts
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Mask
 from convexsvm.numerics.jit import borrowing, compiled

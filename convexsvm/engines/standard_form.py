@@ -29,7 +29,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from convexsvm.certificate.dual_set import DualSet
+from convexsvm.certificate.dual_point import DualSet
 from convexsvm.certificate.primal_point import room_of
 from convexsvm.engines.base import Candidate, Run
 from convexsvm.kernels.combined_gram import CombinedGram, combine

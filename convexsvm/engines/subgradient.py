@@ -45,8 +45,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from convexsvm.certificate.free_variables import completed
 from convexsvm.certificate.judge import Verdict
+from convexsvm.certificate.primal_point import completed
 from convexsvm.common import checks
 from convexsvm.engines.base import Candidate, Engine, Run
 from convexsvm.engines.polish import unpolished

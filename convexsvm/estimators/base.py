@@ -48,7 +48,7 @@ from convexsvm.numerics.arrays import Floats, Indices, Matrix, read_only
 from convexsvm.pipeline.notes import shortcoming, summary
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Solution
-from convexsvm.problem.inputs import shifted
+from convexsvm.problem.points import shifted
 from convexsvm.problem.svm import Problem, checked_problem
 
 USUAL_PASSES = 1000  # LIBLINEAR's max_iter.

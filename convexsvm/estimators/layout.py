@@ -24,9 +24,9 @@ from convexsvm.numerics.arrays import (
     to_dense,
 )
 from convexsvm.numerics.jit import compiled
-from convexsvm.problem.inputs import shifted
+from convexsvm.problem.classifier import Scorer
 from convexsvm.problem.losses import Logistic
-from convexsvm.problem.scorer import Scorer
+from convexsvm.problem.points import shifted
 
 
 class Combinations(NamedTuple):

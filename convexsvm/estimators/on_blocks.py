@@ -23,10 +23,9 @@ from convexsvm.estimators.layout import Machine
 from convexsvm.numerics.arrays import Indices
 from convexsvm.pipeline.notes import shortcoming
 from convexsvm.pipeline.solution import Solution
-from convexsvm.problem.loss_properties import trainable_loss
-from convexsvm.problem.losses import Logistic
+from convexsvm.problem.classifier import Scorer
+from convexsvm.problem.losses import Logistic, trainable_loss
 from convexsvm.problem.penalties import as_penalty
-from convexsvm.problem.scorer import Scorer
 from convexsvm.problem.svm import SoftSVM
 
 

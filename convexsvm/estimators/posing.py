@@ -22,8 +22,8 @@ from convexsvm.kernels.functions import Kernel, Linear, Precomputed
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, with_constant
 from convexsvm.problem.constraints import Variables, checked_data, rows_of
 from convexsvm.problem.family import RegressionSVM
-from convexsvm.problem.inputs import rows_to_score
 from convexsvm.problem.losses import Hinge, as_loss
+from convexsvm.problem.points import rows_to_score
 from convexsvm.problem.svm import HardSVM, Problem, SoftSVM, with_feature_names
 
 _LINEAR = Linear()

@@ -20,7 +20,7 @@ from convexsvm.estimators.objects import Objects, require_sequence
 from convexsvm.kernels.functions import Precomputed
 from convexsvm.numerics.arrays import Floats, Indices, slices
 from convexsvm.numerics.threads import using_threads
-from convexsvm.problem.scorer import Scorer
+from convexsvm.problem.classifier import Scorer
 
 # Tuning: a block has about so many scores, but enough rows to repay reading the model once more.
 _ENTRIES = 2**20

@@ -35,8 +35,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexsvm.certificate import rounding
-from convexsvm.certificate.gap import Certificate, on_scale, without_bounds
-from convexsvm.certificate.gap_terms import linear_penalty_gap
+from convexsvm.certificate.gap import Certificate, linear_penalty_gap, on_scale, without_bounds
 from convexsvm.certificate.sums import Bounded, RowSums, add_up
 from convexsvm.multiclass.problem import CrammerSingerForm, MulticlassForm, SoftmaxForm
 from convexsvm.numerics import compensated

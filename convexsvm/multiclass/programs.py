@@ -1,6 +1,6 @@
 """The CVXPY programs: three for Crammer–Singer, which have one optimal value, and one for softmax.
 
-Row i has the cost cᵢ, and λ is the penalty's strength, as in programs/soft.py. The row's label is a
+Row i has the cost cᵢ, and λ is the penalty's strength, as for two classes. The row's label is a
 distribution qᵢ over the classes, which for Crammer–Singer is 1 at yᵢ and 0 elsewhere. Its scores
 are f(xᵢ) = Wxᵢ + b. Adding a constant to every bⱼ changes nothing, so the constraint Σbⱼ = 0 only
 picks one of the optima.
@@ -16,9 +16,8 @@ import numpy as np
 from convexsvm.errors import InputError
 from convexsvm.multiclass.problem import MulticlassForm, SoftmaxForm
 from convexsvm.numerics.arrays import Floats, Matrix, stored_entries
-from convexsvm.problem.convention import Convention, Scale
-from convexsvm.problem.inputs import shifted
-from convexsvm.programs.catalogue import BYTES_PER_ENTRY, ENTRIES_PER_ROW
+from convexsvm.problem.points import shifted
+from convexsvm.programs.catalogue import BYTES_PER_ENTRY, ENTRIES_PER_ROW, Convention, Scale
 from convexsvm.programs.formulation import Formulation, assemble, for_display
 from convexsvm.programs.workspace import Program
 

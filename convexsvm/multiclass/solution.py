@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexsvm.certificate.gap import Certificate
-from convexsvm.certificate.support import WIDEST_BAND, Support
+from convexsvm.certificate.judge import WIDEST_BAND, Support
 from convexsvm.common.checks import refuse_lazy
 from convexsvm.common.display import html_facts
 from convexsvm.multiclass.problem import (
@@ -24,8 +24,8 @@ from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, read_only
 from convexsvm.pipeline.driver import Status
 from convexsvm.pipeline.solution import HasDeferredFields, RawResult
-from convexsvm.problem.inputs import shifted
-from convexsvm.problem.scorer import Scorer
+from convexsvm.problem.classifier import Scorer
+from convexsvm.problem.points import shifted
 
 # A margin counts as 1 if this many roundings of each entry of Θ could make it so.
 _ROUNDINGS = 16

@@ -38,7 +38,7 @@ from convexsvm.pipeline.driver import Task, award_status, drive
 from convexsvm.pipeline.notes import OwnAnswer
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import RawResult, deferred
-from convexsvm.problem.scorer import Scorer
+from convexsvm.problem.classifier import Scorer
 
 # Tuning: coordinate descent is for rows with at most this share stored, and no side this short.
 _SPARSE = 0.1

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from convexsvm.certificate import gap
-from convexsvm.certificate.gap_terms import squared_norm
-from convexsvm.certificate.judge import Verdict
-from convexsvm.certificate.support import find_support
+from convexsvm.certificate.judge import Verdict, find_support
+from convexsvm.certificate.margins import squared_norm
 from convexsvm.engines.base import BinaryAttempt, Run
 from convexsvm.numerics.arrays import Floats, Indices, read_only
 from convexsvm.pipeline.driver import award_status

@@ -13,11 +13,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from convexsvm.certificate import gap
-from convexsvm.certificate.gap import Certificate, proven_gap
-from convexsvm.certificate.gap_terms import total_loss
-from convexsvm.certificate.judge import Verdict
+from convexsvm.certificate.gap import Certificate, proven_gap, total_loss
+from convexsvm.certificate.judge import Support, Verdict, nowhere_flat
 from convexsvm.certificate.margins import measure
-from convexsvm.certificate.support import Support, nowhere_flat
 from convexsvm.common.display import sample
 from convexsvm.kernels.functions import RBF, Laplacian
 from convexsvm.numerics import compensated
@@ -28,8 +26,8 @@ from convexsvm.pipeline.solution import RawResult
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
 from convexsvm.problem.form import Form
-from convexsvm.problem.inputs import shifted
 from convexsvm.problem.penalties import L2, UserPenalty
+from convexsvm.problem.points import shifted
 from convexsvm.problem.svm import HardSVM, Problem
 
 NEAR = 1e-4

@@ -13,18 +13,16 @@ from numpy.typing import NDArray
 
 from convexsvm.blocks.partitions import take
 from convexsvm.certificate.gap import Certificate
-from convexsvm.certificate.judge import Verdict
-from convexsvm.certificate.support import NOT_UNIQUE, Support, has_other_multipliers
+from convexsvm.certificate.judge import NOT_UNIQUE, Support, Verdict, has_other_multipliers
 from convexsvm.common.display import html_facts
 from convexsvm.engines.subgradient import History
 from convexsvm.errors import NoTrainingDataError
 from convexsvm.kernels.monomials import Expansion
 from convexsvm.numerics.arrays import Floats, Indices, read_only
 from convexsvm.pipeline.driver import Status
-from convexsvm.problem.classifier import Classifier
+from convexsvm.problem.classifier import Classifier, Scorer
 from convexsvm.problem.family import NuSVM
 from convexsvm.problem.form import Form
-from convexsvm.problem.scorer import Scorer
 from convexsvm.problem.svm import Problem
 
 Value = TypeVar("Value")

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexsvm.certificate.dual_set import DualSet
+from convexsvm.certificate.dual_point import DualSet
 from convexsvm.certificate.judge import Verdict
-from convexsvm.certificate.known_sums import carried_sums
-from convexsvm.certificate.margins import measure
+from convexsvm.certificate.margins import carried_sums, measure
 from convexsvm.engines.base import Candidate, Engine
 from convexsvm.errors import InputError
 from convexsvm.kernels.monomials import Expansion

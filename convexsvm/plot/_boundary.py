@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from scipy.spatial import KDTree
 
 from convexsvm.api import solve_quietly
-from convexsvm.certificate.gap_terms import squared_norm
-from convexsvm.certificate.support import NOT_UNIQUE, Support
+from convexsvm.certificate.judge import NOT_UNIQUE, Support
+from convexsvm.certificate.margins import squared_norm
 from convexsvm.common.display import counted
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Indices
@@ -30,8 +30,8 @@ from convexsvm.plot._style import (
     draw_field,
     flat_field,
 )
-from convexsvm.problem.convention import Scale
 from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
+from convexsvm.programs.catalogue import Scale
 from convexsvm.teaching.rational import RationalSolution
 
 _FINEST_GRID = 250

@@ -22,8 +22,7 @@ from convexsvm.numerics.arrays import Floats, Mask, to_dense
 from convexsvm.pipeline.solution import Solution
 from convexsvm.plot import _models, _points, _style
 from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
-from convexsvm.problem.loss_properties import describe_loss, measurable_loss
-from convexsvm.problem.losses import Hinge, Logistic
+from convexsvm.problem.losses import Hinge, Logistic, describe_loss, measurable_loss
 from convexsvm.problem.svm import SoftSVM, margin_form_of
 
 _LONG_TAIL = 12  # Beyond this many margins, a linear axis would hide the rows near the boundary.

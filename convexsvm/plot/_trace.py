@@ -23,7 +23,7 @@ from convexsvm.pipeline.solution import Solution
 from convexsvm.plot import _points, _style
 from convexsvm.plot._style import DASHED, NOWHERE, Field, draw_curves
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.convention import Scale
+from convexsvm.programs.catalogue import Scale
 from convexsvm.teaching.textbook.trace import Step, Trace
 
 _MOST_EARLIER = 12  # Boundaries behind the last one.

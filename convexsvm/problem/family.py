@@ -20,9 +20,9 @@ from convexsvm.numerics.exact import float_above, float_below
 from convexsvm.numerics.threads import using_threads
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import ExactCosts, ExactGoals, FreeVariables
-from convexsvm.problem.inputs import Given
 from convexsvm.problem.losses import Hinge, Loss, Shortfall, SquaredShortfall
 from convexsvm.problem.penalties import L2, NoPenalty
+from convexsvm.problem.points import Given
 from convexsvm.problem.svm import (
     ConstraintFunction,
     KernelLike,

@@ -28,8 +28,7 @@ from convexsvm.kernels.functions import Kernel
 from convexsvm.kernels.gram import Gram
 from convexsvm.kernels.semidefinite import KernelDefects
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix
-from convexsvm.problem.affine import AffineRows
-from convexsvm.problem.constraints import Constraints
+from convexsvm.problem.constraints import AffineRows, Constraints
 from convexsvm.problem.losses import (
     Hinge,
     Loss,

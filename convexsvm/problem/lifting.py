@@ -19,8 +19,8 @@ from scipy import sparse
 
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, stack_columns, stack_rows
-from convexsvm.problem.affine import AffineRows
-from convexsvm.problem.inputs import centre_exactly
+from convexsvm.problem.constraints import AffineRows, substitute
+from convexsvm.problem.points import centre_exactly
 
 # Tuning: every engine holds the free variables' coefficients as a dense matrix.
 _MOST_AUXILIARY = 1000
@@ -184,8 +184,6 @@ def _linearise(pieces: list[_Piece], zeros: dict[int, Any]) -> tuple[Any, Any]:
     They are each piece's gradient and minus its value at 0. `zeros` holds a stand-in for each
     variable, by id, so that no variable of the user's own is given a value.
     """
-    from convexsvm.problem.constraints import substitute
-
     for variable in zeros.values():
         variable.value = np.zeros(variable.shape)
     vectors = [cp.vec(substitute(piece.expression, zeros), order="F") for piece in pieces]

@@ -23,18 +23,17 @@ from convexsvm.numerics.threads import using_threads
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.constraints import Constraints, TrainingRows, Variables, checked_data
 from convexsvm.problem.form import Form, FreeVariables
-from convexsvm.problem.inputs import (
+from convexsvm.problem.losses import Hinge, Loss, trainable_loss
+from convexsvm.problem.penalties import L2, NoPenalty, Penalty, as_penalty, is_ridge
+from convexsvm.problem.points import (
     Given,
+    Points,
     as_written,
     centre_exactly,
     rows_to_score,
     shifted,
     with_anchors,
 )
-from convexsvm.problem.loss_properties import trainable_loss
-from convexsvm.problem.losses import Hinge, Loss
-from convexsvm.problem.penalties import L2, NoPenalty, Penalty, as_penalty, is_ridge
-from convexsvm.problem.points import Points
 
 KernelLike = Kernel | Callable[[Any, Any], Any] | str
 PenaltyLike = Penalty | Callable[[Any], Any] | str | None

@@ -1,20 +1,270 @@
-"""The table of forms, and the building of one as a `cvxpy.Problem`."""
+"""Building a program as a `cvxpy.Problem`, and reading a classifier off it once it is solved."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any
 
 import cvxpy as cp
+import numpy as np
+from cvxpy.atoms.affine.add_expr import AddExpression
+from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression
+from cvxpy.atoms.affine.unary_operators import NegExpression
 
+from convexsvm.certificate.primal_point import best_shifts
 from convexsvm.common.display import Destination, written
-from convexsvm.problem.losses import Hinge
-from convexsvm.programs import hard, readings, soft, variants
-from convexsvm.programs.mps import mps_text
-from convexsvm.programs.rewriting import simplified, unbounded
+from convexsvm.numerics.arrays import Floats
+from convexsvm.problem.classifier import Classifier
+from convexsvm.problem.losses import Hinge, SquaredHinge, SquaredShortfall, is_ramp
+from convexsvm.programs import soft_and_hard
+from convexsvm.programs.solver_data import mps_text
 from convexsvm.programs.workspace import Program, Workspace
+
+
+def simplified(node: Any) -> Any:
+    """An equal expression, objective or constraint, in the same variables."""
+    arguments = [simplified(argument) for argument in node.args]
+    if any(new is not old for new, old in zip(arguments, node.args, strict=True)):
+        node = node.copy(arguments)
+    shorter = _shortened(node)
+    # A trivial operand must stay if it broadcasts the other to a larger shape.
+    return shorter if shorter is not None and shorter.shape == node.shape else node
+
+
+def _shortened(node: Any) -> Any:
+    """The node without its outermost operation, or None if that operation is needed."""
+    if isinstance(node, AddExpression):
+        terms = [term for term in node.args if not _is_all(term, 0)]
+        if 0 < len(terms) < len(node.args):
+            return sum(terms[1:], terms[0])
+    elif isinstance(node, cp.multiply):
+        left, right = node.args
+        if _is_all(left, 0) or _is_all(right, 0):
+            return cp.Constant(np.zeros(node.shape))
+        product = _times_sign(left, right)
+        return _times_sign(right, left) if product is None else product
+    elif isinstance(node, DivExpression):
+        return _times_sign(node.args[1], node.args[0])
+    elif isinstance(node, MulExpression) and all(side.ndim == 1 for side in node.args):
+        return _times_sign(node.args[0], cp.sum(node.args[1]))
+    elif isinstance(node, NegExpression) and isinstance(node.args[0], NegExpression):
+        return node.args[0].args[0]
+    return None
+
+
+def _times_sign(factor: Any, expression: Any) -> Any:
+    """±expression if every entry of the factor is that ±1, and otherwise None."""
+    if _is_all(factor, 1):
+        return expression
+    return simplified(-expression) if _is_all(factor, -1) else None
+
+
+def _is_all(node: Any, number: float) -> bool:
+    """Whether the node is a dense constant with this number in every entry."""
+    if node.variables() or node.parameters():
+        return False
+    return isinstance(node.value, np.ndarray | float) and bool(np.all(node.value == number))
+
+
+class _Data(cp.Constant):  # type: ignore[misc]
+    """A constant that tells interval arithmetic nothing."""
+
+    def get_bounds(self) -> tuple[Floats, Floats]:
+        return np.broadcast_to(-np.inf, self.shape), np.broadcast_to(np.inf, self.shape)
+
+
+def unbounded(node: Any) -> Any:
+    """An equal objective, constraint or expression, whose matrix products have no bounds."""
+    if not node.args:
+        return node
+    is_product = type(node) is MulExpression
+    return node.copy(
+        [
+            _Data(each.value) if is_product and isinstance(each, cp.Constant) else unbounded(each)
+            for each in node.args
+        ]
+    )
+
+
+def with_prices(space: Workspace, primal: Program) -> Program:
+    """The primal program with q_r·r + q_b·b added to its objective, and with ε ≥ 0 if ε is free."""
+    posed = space.posed
+    objective, constraints = primal
+    if posed.has_level:
+        objective += cp.Minimize(space.prices[0] * space.level)
+    if posed.q[-1]:
+        objective += cp.Minimize(space.prices[-1] * space.variables["b"])
+    if posed.least_free[0] == 0:
+        constraints = constraints | {"tube": space.level / space.coordinates.margin_unit >= 0}
+    return Program(objective, constraints)
+
+
+def general_slack(space: Workspace) -> Program:
+    """minimise λΩ(w) + Σcᵢℓ(t − ξᵢ) subject to mᵢ ≥ t − ξᵢ and ξᵢ ≥ 0.
+
+    Here t is the loss's corner: the margin from which it is 0.
+    """
+    loss = space.posed.loss
+    t = space.posed.corner
+    w, b, xi = space.declare("w", "b", "xi")
+    if is_ramp(loss):  # ℓ(t − ξ) is linear for ξ ≥ 0.
+        losses = (loss.steepness * space.slack_costs) @ xi
+    elif type(loss) in (SquaredHinge, SquaredShortfall):
+        losses = space.slack_costs @ cp.square(xi)
+    else:
+        losses = space.slack_costs @ space.loss(t - xi)
+    return Program(
+        cp.Minimize(space.lam * space.penalty(w) + losses),
+        {"margin": space.margins(w, b) >= t - xi, "slack": xi >= 0},
+    )
+
+
+def general_dual(space: Workspace) -> Program:
+    """maximise h·a − Σcᵢℓ*(−aᵢ/cᵢ) − αᵀKα/(4λ) with α = y∘a, subject to Σαᵢ = q_b and Σaᵢ = q_r.
+
+    ℓ* is the loss's convex conjugate, and the box keeps each −aᵢ/cᵢ where ℓ* is finite. Only a
+    problem with a level has the second constraint.
+    """
+    posed = space.posed
+    loss = posed.loss
+    c = space.costs
+    a = space.multipliers()
+    alpha = space.signed(a)
+    if is_ramp(loss):  # ℓ* is linear, so the costs cancel.
+        gain = loss.corner * cp.sum(a)
+    elif c.all():
+        gain = -c @ loss.conjugate_expression(-a / c)
+    else:  # A row of weight 0 has no term.
+        (rows,) = c.nonzero()
+        gain = -c[rows] @ loss.conjugate_expression(-a[rows] / c[rows])
+    if posed.regression:
+        gain += space.goals @ a
+    constraints = {"balance": cp.sum(alpha) == space.prices[-1], **space.box(a)}
+    if posed.has_level:  # ε ≥ 0 makes it an inequality, but can bind only with a squared loss.
+        total = cp.sum(a)
+        price = space.prices[0]
+        constraints["total"] = total <= price if posed.smooth else total == price
+    return Program(cp.Maximize(gain - space.squared_norm(alpha) / (4 * space.lam)), constraints)
+
+
+def hulls_without_intercept(space: Workspace) -> Program:
+    """minimise ‖Σuᵢyᵢφ(xᵢ)‖² subject to u ≥ 0 and Σuᵢ = 1.
+
+    This finds the point of the hull of the yᵢφ(xᵢ) that is nearest the origin, at the distance r.
+    """
+    (u,) = space.declare("u")
+    return Program(
+        cp.Minimize(space.squared_norm(cp.multiply(space.y, u))),
+        {"lower": u >= 0, "total": cp.sum(u) == 1},
+    )
+
+
+Reading = tuple[Classifier, Floats | None]
+"""A classifier, and the rows' multipliers a where the form has them."""
+
+# Correctness: a margin or squared distance below this counts as 0. Dividing by it could overflow.
+_NO_SEPARATION = 1e-100
+
+
+def from_primal(space: Workspace, constraints: Mapping[str, Any]) -> Reading:
+    """Read a form in (w, b) or (α, b). The margin constraints' multipliers are a."""
+    posed = space.posed
+    level = [space.level.value] if posed.has_level else []
+    auxiliary = space.variables["auxiliary"].value if "auxiliary" in space.variables else []
+    classifier = replace(_classifier(space), extra=np.append(level, auxiliary))
+    if "margin" not in constraints:
+        return classifier, None
+    a = _multipliers(space, constraints["margin"]) / space.coordinates.margin_unit
+    return classifier, _with_the_rest(space, constraints, a)
+
+
+def from_dual(space: Workspace, constraints: Mapping[str, Any]) -> Reading:
+    """Read a dual: w is Σαᵢφ(xᵢ), and b and the level are the multipliers of its two sums."""
+    a = space.variables["a"]
+    b = float(_multipliers(space, constraints["balance"])) if "balance" in constraints else 0.0
+    classifier = space.coordinates.classifier_from_alpha(space.signed(a).value, b)
+    if "total" in constraints:
+        classifier = replace(classifier, extra=_multipliers(space, constraints["total"]).ravel())
+    return classifier, _with_the_rest(space, constraints, a.value)
+
+
+def from_max_margin(space: Workspace, constraints: Mapping[str, Any]) -> Reading:
+    """Read `max_margin`: dividing (w, b) by r makes the least margin 1."""
+    r = space.variables["r"].value
+    if not r > _NO_SEPARATION:
+        return Classifier.zero(space.posed), None
+    a = _multipliers(space, constraints["margin"]) / r**2
+    return _classifier(space).scaled(1 / float(r)), a
+
+
+def from_hulls(space: Workspace, constraints: Mapping[str, Any]) -> Reading:
+    """Read `hulls`: a is a multiple of u, and b puts the boundary midway between the classes."""
+    posed = space.posed
+    u = space.variables["u"]
+    squared_distance = space.squared_norm(cp.multiply(space.y, u)).value
+    if not squared_distance > _NO_SEPARATION * space.coordinates.length**2:
+        return Classifier.zero(posed), np.array(u.value)
+    distance_in_margins = 2 if posed.intercept else 1
+    a = u.value * distance_in_margins / squared_distance
+    normal = space.coordinates.classifier_from_alpha(space.y * a, 0.0)
+    low, high = best_shifts(posed, space.y * normal.scores(posed, posed.X))
+    return Classifier(normal.coefficients, normal.offset + (low + high) / 2), a
+
+
+def variable_values(space: Workspace, classifier: Classifier) -> dict[str, Any]:
+    """The solver's variables by name, with b for the user's own rows."""
+    values: dict[str, Any] = {
+        name: np.array(variable.value) for name, variable in space.variables.items()
+    }
+    values.pop("auxiliary", None)
+    if "b" in values:
+        w = values.get("w", classifier.coefficients)
+        values["b"] = space.coordinates.users_intercept(w, float(values["b"]))
+    if "xi" in values:
+        values["xi"] *= space.coordinates.margin_unit
+    return {name: float(value) if np.ndim(value) == 0 else value for name, value in values.items()}
+
+
+def user_multipliers(space: Workspace, constraints: Mapping[str, Any]) -> tuple[Floats, ...]:
+    """The multipliers of each of the user's constraints, on the scale of the user's objective."""
+    values = []
+    for name, constraint in constraints.items():
+        if name.startswith("user_"):
+            value = constraint.dual_value
+            if isinstance(value, list):  # A cone has one array for each of its arguments.
+                value = np.concatenate([np.ravel(part) for part in value])
+            unit = space.coordinates.objective_unit * space.posed.scale
+            values.append(np.asarray(unit * value, float))
+    return tuple(values)
+
+
+def _with_the_rest(space: Workspace, constraints: Mapping[str, Any], a: Floats) -> Floats:
+    """The terms' multipliers, then 0 for each anchor, and then ν for the problem's affine rows."""
+    posed = space.posed
+    equality = posed.affine.equality
+    nu = np.zeros(len(equality))
+    own = np.arange(len(nu)) < len(nu) - (posed.has_level and posed.smooth)
+    for name, rows in ("equalities", equality), ("inequalities", own & ~equality):
+        if name in constraints:
+            nu[rows] = _multipliers(space, constraints[name])
+    if not own.all():  # The last row is ε ≥ 0, and stationarity in ε gives its multiplier.
+        nu[-1] = max(posed.q[0] - a.sum(), 0.0)
+    return np.concatenate([a, np.zeros(posed.n_anchors), nu])
+
+
+def _classifier(space: Workspace) -> Classifier:
+    variables = space.variables
+    b = float(variables["b"].value) if "b" in variables else 0.0
+    if "w" in variables:
+        return space.coordinates.classifier_from_weights(variables["w"].value, b)
+    return space.coordinates.classifier_from_alpha(variables["alpha"].value, b)
+
+
+def _multipliers(space: Workspace, constraint: Any) -> Floats:
+    """A constraint's multipliers, in the textbook convention."""
+    return np.asarray(constraint.dual_value * space.coordinates.objective_unit)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,19 +294,24 @@ class Formulation:
 
 
 _HARD = {
-    "max_margin": hard.max_margin,
-    "min_norm": hard.min_norm,
-    "alpha": hard.alpha,
-    "dual": hard.dual,
-    "hulls": hard.hulls,
+    "max_margin": soft_and_hard.max_margin,
+    "min_norm": soft_and_hard.min_norm,
+    "alpha": soft_and_hard.hard_alpha,
+    "dual": soft_and_hard.hard_dual,
+    "hulls": soft_and_hard.hulls,
 }
-_HARD_WITHOUT_INTERCEPT = _HARD | {"hulls": variants.hulls_without_intercept}
-_SOFT = {"slack": soft.slack, "hinge": soft.hinge, "alpha": soft.alpha, "dual": soft.dual}
-_GENERAL = _SOFT | {"slack": variants.general_slack, "dual": variants.general_dual}
+_HARD_WITHOUT_INTERCEPT = _HARD | {"hulls": hulls_without_intercept}
+_SOFT = {
+    "slack": soft_and_hard.slack,
+    "hinge": soft_and_hard.hinge,
+    "alpha": soft_and_hard.soft_alpha,
+    "dual": soft_and_hard.soft_dual,
+}
+_GENERAL = _SOFT | {"slack": general_slack, "dual": general_dual}
 _READINGS = {  # The other forms are read as primal ones.
-    "max_margin": readings.from_max_margin,
-    "dual": readings.from_dual,
-    "hulls": readings.from_hulls,
+    "max_margin": from_max_margin,
+    "dual": from_dual,
+    "hulls": from_hulls,
 }
 
 
@@ -69,7 +324,7 @@ def write(space: Workspace) -> Formulation:
         table = _SOFT if type(posed.loss) is Hinge else _GENERAL
     program = table[space.form](space)
     if space.form != "dual":
-        program = variants.with_prices(space, program)
+        program = with_prices(space, program)
     objective, constraints = program
     if not posed.intercept:
         constraints.pop("balance", None)  # Σαᵢ = 0 comes from minimising over b.
@@ -108,9 +363,9 @@ def with_affine_rows(space: Workspace, formulation: Formulation) -> Formulation:
     return assemble(space.form, program, space.variables)
 
 
-def read(space: Workspace, formulation: Formulation) -> readings.Reading:
+def read(space: Workspace, formulation: Formulation) -> Reading:
     """The classifier and multipliers of a form that `write` has built and a solver has solved."""
-    return _READINGS.get(space.form, readings.from_primal)(space, formulation.constraints)
+    return _READINGS.get(space.form, from_primal)(space, formulation.constraints)
 
 
 def for_display(program: Program) -> Program:

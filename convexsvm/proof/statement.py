@@ -1,6 +1,6 @@
 """Our problems and their evidence as the text of a proof file.
 
-docs/reference/proof-format.md defines the lines. A file states the problem as the user gave it: the
+docs/proof-format.md defines the lines. A file states the problem as the user gave it: the
 rows are not centred, and λ is not rounded.
 """
 
@@ -23,9 +23,8 @@ from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, stored_
 from convexsvm.problem import losses
 from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
 from convexsvm.problem.form import Form
-from convexsvm.problem.inputs import shifted, with_anchors
 from convexsvm.problem.penalties import L1, L2, ElasticNet, NoPenalty, Penalty
-from convexsvm.problem.points import Points
+from convexsvm.problem.points import Points, shifted, with_anchors
 from convexsvm.problem.svm import Penalised, Problem, checked_problem, refuse_conditional_kernel
 from convexsvm.proof import checker
 

@@ -39,7 +39,7 @@ from convexsvm.numerics.arrays import (
     to_dense,
 )
 from convexsvm.numerics.products import Moments, product
-from convexsvm.problem.affine import AffineRows
+from convexsvm.problem.constraints import AffineRows
 from convexsvm.problem.form import Form
 from convexsvm.problem.penalties import L2, NoPenalty
 from convexsvm.problem.points import Points

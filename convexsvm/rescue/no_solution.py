@@ -45,8 +45,7 @@ from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.constraints import Constraints
 from convexsvm.problem.family import largest_nu
 from convexsvm.problem.form import Form
-from convexsvm.problem.loss_properties import describe_loss
-from convexsvm.problem.losses import defines
+from convexsvm.problem.losses import defines, describe_loss
 from convexsvm.problem.penalties import NoPenalty
 from convexsvm.problem.points import Points
 from convexsvm.problem.svm import Problem

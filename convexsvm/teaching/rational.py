@@ -42,7 +42,7 @@ from typing import Any
 import numpy as np
 
 from convexsvm.api import solve_quietly
-from convexsvm.certificate.support import NOT_UNIQUE, has_other_multipliers
+from convexsvm.certificate.judge import NOT_UNIQUE, has_other_multipliers
 from convexsvm.common.display import html_facts
 from convexsvm.errors import ConvexSVMError, InputError, NotSeparableError
 from convexsvm.numerics.arrays import Floats, Mask, read_only
@@ -50,8 +50,8 @@ from convexsvm.numerics.exact import independent_columns
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Solution
-from convexsvm.problem.convention import Scale
 from convexsvm.problem.svm import Problem
+from convexsvm.programs.catalogue import Scale
 from convexsvm.teaching.exact import (
     MOST_DIGITS,
     Exact,

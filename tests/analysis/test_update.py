@@ -129,7 +129,6 @@ def entries(monkeypatch, as_if_large):
         return kernel_sums(form, beta, rows)
 
     monkeypatch.setattr(margins, "kernel_sums", counted)
-    monkeypatch.setattr("convexsvm.certificate.known_sums.kernel_sums", counted)
     return counts
 
 

@@ -7,7 +7,7 @@ import pytest
 from helpers import SET_A, SET_B
 
 import convexsvm as cs
-from convexsvm.certificate.dual_set import DualSet
+from convexsvm.certificate.dual_point import DualSet
 
 BOX = DualSet.of(cs.SoftSVM(*SET_B, C=1)._form)  # 0 ≤ a ≤ 1, and y = (−, +, −, +).
 

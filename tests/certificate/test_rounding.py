@@ -10,8 +10,7 @@ from scipy import sparse
 
 import convexsvm as cs
 from convexsvm.certificate import rounding
-from convexsvm.certificate.gap_terms import kernel_square
-from convexsvm.certificate.margins import inner_products, measure, sharpen
+from convexsvm.certificate.margins import inner_products, kernel_square, measure, sharpen
 from convexsvm.kernels.sources import whole_matrix
 from convexsvm.numerics import compensated, exponential
 from convexsvm.problem.classifier import Classifier

@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.metrics.pairwise import rbf_kernel
 
 import convexsvm as cs
-from convexsvm.certificate.dual_set import DualSet
+from convexsvm.certificate.dual_point import DualSet
 from convexsvm.engines.active_set import pivot
 from convexsvm.engines.active_set_engine import LinearFace, LinearKKT
 from convexsvm.engines.base import Run

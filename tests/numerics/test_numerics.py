@@ -8,7 +8,7 @@ from scipy import sparse
 from convexsvm.numerics import cholesky, compensated, exponential
 from convexsvm.numerics.arrays import first_copies
 from convexsvm.numerics.threads import using_threads
-from convexsvm.problem.inputs import centre_exactly
+from convexsvm.problem.points import centre_exactly
 
 GENERATOR = np.random.default_rng(0)
 

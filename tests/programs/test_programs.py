@@ -11,7 +11,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 import convexsvm as cs
 from convexsvm.problem.losses import LOSSES
 from convexsvm.programs.catalogue import forms_for
-from convexsvm.programs.rewriting import simplified
+from convexsvm.programs.formulation import simplified
 
 B = cs.SoftSVM(*SET_B, C=1)
 

@@ -26,7 +26,7 @@ import numpy as np
 from scipy import sparse
 
 import convexsvm as cs
-from convexsvm.certificate.dual_set import DualSet
+from convexsvm.certificate.dual_point import DualSet
 from convexsvm.certificate.judge import judge
 from convexsvm.certificate.margins import measure
 from convexsvm.pipeline.restating import with_stand_ins

@@ -52,7 +52,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexsvm.certificate.dual_set import stationarity_residual
+from convexsvm.certificate.dual_point import stationarity_residual
 from convexsvm.certificate.judge import Verdict
 from convexsvm.engines import interior
 from convexsvm.engines.base import Candidate, Engine, OuterLoop, Run, certifiable_only

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexsvm.certificate.dual_set import DualSet
+from convexsvm.certificate.dual_point import DualSet
 from convexsvm.engines.active_set import pivot
 from convexsvm.engines.base import Candidate, Run
 from convexsvm.engines.kernel_face import KernelFace

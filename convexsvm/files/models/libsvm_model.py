@@ -16,8 +16,8 @@ from convexsvm.files.models.file_model import FileModel
 from convexsvm.kernels.functions import RBF, Constant, Kernel, Linear, Polynomial, Precomputed
 from convexsvm.numerics.arrays import Floats, Indices, Matrix
 from convexsvm.pipeline.solution import ON_THE_BOUNDARY, Solution
-from convexsvm.problem.inputs import shifted
-from convexsvm.problem.scorer import Scorer
+from convexsvm.problem.classifier import Scorer
+from convexsvm.problem.points import shifted
 
 _OTHER_KERNEL = "LIBSVM has only the linear, polynomial, RBF and precomputed kernels."
 

@@ -40,7 +40,7 @@ from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, is_dense, sparse_rows
 from convexsvm.numerics.threads import parallel_map, using_threads
 from convexsvm.pipeline.solution import OnDemand, Solution
-from convexsvm.problem.scorer import Scorer
+from convexsvm.problem.classifier import Scorer
 
 
 def split(machine: Machine) -> tuple[Scorer, Record | None]:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexsvm.certificate.gap import Certificate
-from convexsvm.certificate.support import Support
+from convexsvm.certificate.judge import Support
 from convexsvm.common import checks
 from convexsvm.errors import NoTrainingDataError
 from convexsvm.files.models.records import Array, OrNone, Record, Table, checked, require, written
@@ -27,7 +27,7 @@ from convexsvm.multiclass.solution import (
 )
 from convexsvm.numerics.arrays import Floats, Indices, is_dense, read_only
 from convexsvm.pipeline.solution import Details, RawResult, Solution, absent, deferred
-from convexsvm.problem.scorer import Scorer
+from convexsvm.problem.classifier import Scorer
 
 MOST_ROWS = 2**40
 # A file holds only the support vectors' part of α. The whole may be as long as either of these.

@@ -12,10 +12,10 @@ import numpy as np
 
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats
-from convexsvm.problem.convention import Convention, Scale, checked_convention
 from convexsvm.problem.form import Form
 from convexsvm.problem.penalties import is_ridge
 from convexsvm.problem.svm import Problem, margin_form_of, refuse_conditional_kernel
+from convexsvm.programs.catalogue import Convention, Scale, checked_convention
 from convexsvm.teaching.exercises.examiner import UNREADABLE, Examiner, checked_tolerance
 from convexsvm.teaching.exercises.judges import has_one_w
 from convexsvm.teaching.exercises.submissions import fault_of_solver, faults_of_program

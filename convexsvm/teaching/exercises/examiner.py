@@ -13,9 +13,9 @@ from convexsvm.common import checks
 from convexsvm.common.display import counted
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Mask
-from convexsvm.problem.convention import CONVENTIONS, Convention, Scale
 from convexsvm.problem.form import Form
 from convexsvm.problem.svm import Problem, SoftSVM
+from convexsvm.programs.catalogue import CONVENTIONS, Convention, Scale
 from convexsvm.teaching.exercises import judges
 from convexsvm.teaching.exercises.judges import JUDGES
 from convexsvm.teaching.exercises.optima import (

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from convexsvm.api import formulate
-from convexsvm.certificate.free_variables import completed
+from convexsvm.certificate.primal_point import completed
 from convexsvm.numerics.arrays import Floats, Mask
 from convexsvm.problem.form import Form
 from convexsvm.teaching.exercises.optima import (

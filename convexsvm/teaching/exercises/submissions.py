@@ -18,7 +18,7 @@ from convexsvm.kernels.functions import Precomputed
 from convexsvm.numerics.arrays import Floats, to_dense
 from convexsvm.problem.form import Form
 from convexsvm.problem.svm import HardSVM, Problem, SoftSVM
-from convexsvm.programs.conditioning import Coordinates
+from convexsvm.programs.workspace import Coordinates
 from convexsvm.teaching.exercises.examiner import Answers, Examiner, slip_behind
 from convexsvm.teaching.exercises.optima import WrongAnswer
 

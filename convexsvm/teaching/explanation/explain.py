@@ -15,8 +15,8 @@ from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.numerics import compensated
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.solution import Solution
-from convexsvm.problem.convention import Convention, checked_convention
 from convexsvm.problem.svm import Problem
+from convexsvm.programs.catalogue import Convention, checked_convention
 from convexsvm.rescue.infeasibility import on_few_rows
 from convexsvm.teaching.explanation import section_optimum as optimum
 from convexsvm.teaching.explanation import section_program as program

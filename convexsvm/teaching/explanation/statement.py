@@ -15,17 +15,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from convexsvm.certificate.gap_terms import kernel_square
+from convexsvm.certificate.margins import kernel_square
 from convexsvm.kernels.functions import parameters_as_given
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, to_dense
 from convexsvm.pipeline.solution import Solution
 from convexsvm.problem import losses
-from convexsvm.problem.affine import AffineRows
-from convexsvm.problem.convention import Convention, Scale
-from convexsvm.problem.inputs import shifted
+from convexsvm.problem.constraints import AffineRows
 from convexsvm.problem.penalties import L2, NoPenalty, UserPenalty
+from convexsvm.problem.points import shifted
 from convexsvm.problem.svm import Problem, SoftSVM, margin_form_of, refuse_conditional_kernel
+from convexsvm.programs.catalogue import Convention, Scale
 from convexsvm.teaching.exact import ExactData, as_fraction
 from convexsvm.teaching.explanation.document import (
     Block,

@@ -17,8 +17,8 @@ from convexsvm.kernels.functions import RBF, Kernel, Laplacian, Linear, Polynomi
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, dense_on_used_columns, to_dense
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Solution
-from convexsvm.problem.convention import Scale
 from convexsvm.problem.svm import HardSVM, Problem, SoftSVM
+from convexsvm.programs.catalogue import Scale
 from convexsvm.rescue.infeasibility import on_few_rows
 from convexsvm.teaching.explanation.document import number, without_noise
 

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from convexsvm.api import solve_quietly
-from convexsvm.certificate.dual_set import DualSet
-from convexsvm.certificate.free_variables import completed
+from convexsvm.certificate.dual_point import DualSet
 from convexsvm.certificate.gap import Certificate, proven_gap
 from convexsvm.certificate.judge import judge
 from convexsvm.certificate.margins import measure
+from convexsvm.certificate.primal_point import completed
 from convexsvm.common import checks
 from convexsvm.common.display import counted, html_table, text_table
 from convexsvm.errors import InputError
@@ -24,11 +24,11 @@ from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.driver import Status, award_status
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.convention import Convention, Scale
 from convexsvm.problem.form import Form
 from convexsvm.problem.losses import Hinge
 from convexsvm.problem.points import Points
 from convexsvm.problem.svm import Problem, margin_form_of, refuse_conditional_kernel
+from convexsvm.programs.catalogue import Convention, Scale
 from convexsvm.teaching.textbook import (
     active_set,
     admm,

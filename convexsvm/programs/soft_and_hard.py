@@ -1,13 +1,42 @@
-"""The hard-margin programs. On separable data they all give one hyperplane.
-
-Row i has the label yᵢ = ±1 and the margin mᵢ = yᵢ(w·φ(xᵢ) + b). K is the kernel matrix, and the
-penalty Ω(w) is ‖w‖² by default. λ is ½ in the textbook convention, and 1 in the mean convention.
-docs/derivations.md shows why the programs agree.
-"""
+"""The soft-margin and hard-margin problems, as CVXPY programs."""
 
 import cvxpy as cp
 
 from convexsvm.programs.workspace import Program, Workspace
+
+
+def slack(space: Workspace) -> Program:
+    """minimise λΩ(w) + Σcᵢξᵢ subject to mᵢ ≥ 1 − ξᵢ and ξᵢ ≥ 0."""
+    w, b, xi = space.declare("w", "b", "xi")
+    return Program(
+        cp.Minimize(space.lam * space.penalty(w) + space.slack_costs @ xi),
+        {"margin": space.margins(w, b) >= 1 - xi, "slack": xi >= 0},
+    )
+
+
+def hinge(space: Workspace) -> Program:
+    """minimise Σcᵢℓ(mᵢ) + λΩ(w), with no constraints. It takes any loss."""
+    w, b = space.declare("w", "b")
+    losses = space.loss(space.margins(w, b))
+    return Program(cp.Minimize(space.slack_costs @ losses + space.lam * space.penalty(w)), {})
+
+
+def soft_alpha(space: Workspace) -> Program:
+    """minimise Σcᵢℓ(yᵢ((Kα)ᵢ + b)) + λαᵀKα, with no constraints."""
+    alpha, b = space.declare("alpha", "b")
+    losses = space.loss(space.kernel_margins(alpha, b))
+    penalty = space.lam * space.quadratic_form(alpha)
+    return Program(cp.Minimize(space.slack_costs @ losses + penalty), {})
+
+
+def soft_dual(space: Workspace) -> Program:
+    """maximise Σaᵢ − αᵀKα/(4λ) with α = y∘a, subject to Σαᵢ = 0 and 0 ≤ aᵢ ≤ cᵢ."""
+    a = space.multipliers()
+    alpha = cp.multiply(space.y, a)
+    return Program(
+        cp.Maximize(cp.sum(a) - space.squared_norm(alpha) / (4 * space.lam)),
+        {"balance": cp.sum(alpha) == 0, **space.box(a)},
+    )
 
 
 def max_margin(space: Workspace) -> Program:
@@ -28,7 +57,7 @@ def min_norm(space: Workspace) -> Program:
     )
 
 
-def alpha(space: Workspace) -> Program:
+def hard_alpha(space: Workspace) -> Program:
     """minimise λαᵀKα subject to yᵢ((Kα)ᵢ + b) ≥ 1."""
     alpha, b = space.declare("alpha", "b")
     return Program(
@@ -37,7 +66,7 @@ def alpha(space: Workspace) -> Program:
     )
 
 
-def dual(space: Workspace) -> Program:
+def hard_dual(space: Workspace) -> Program:
     """maximise Σaᵢ − αᵀKα/(4λ) with α = y∘a, subject to a ≥ 0 and Σαᵢ = 0."""
     a = space.multipliers()
     alpha = cp.multiply(space.y, a)
