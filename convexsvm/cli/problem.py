@@ -12,7 +12,7 @@ from convexsvm.cli.data import Training, split_list
 from convexsvm.common import checks
 from convexsvm.common.parallel import on_terminal
 from convexsvm.errors import InputError, NotSeparableError
-from convexsvm.estimators import settings as reading
+from convexsvm.estimators import inputs
 from convexsvm.files.data.cells import key, number
 from convexsvm.files.data.layout import Layout
 from convexsvm.files.data.request import listed, printable, quoted
@@ -138,8 +138,8 @@ def strength(options: Namespace, training: Training) -> float:
 
 def unit_of_C(options: Namespace, training: Training) -> float:
     """The C that suits the rows as 1 suits a classifier on standardised features."""
-    weights = reading.row_weights(training.data.sample_weight, training.X.shape[0])
-    unit = reading.gamma_value("scale", training.X, weights) if options.kernel == "linear" else 1.0
+    weights = inputs.row_weights(training.data.sample_weight, training.X.shape[0])
+    unit = inputs.gamma_value("scale", training.X, weights) if options.kernel == "linear" else 1.0
     z = np.asarray(training.data.y)
     if options.task != "regression" or not np.ptp(z[weights > 0]):
         return unit
@@ -193,9 +193,9 @@ def class_weights(options: Namespace, training: Training) -> Floats | None:
     if options.class_weight is None:
         return None
     if options.class_weight == ["balanced"]:
-        weights = reading.row_weights(training.data.sample_weight, len(training.positions))
+        weights = inputs.row_weights(training.data.sample_weight, len(training.positions))
         classes = np.array(training.classes)
-        return reading.class_weights("balanced", classes, training.positions, weights)
+        return inputs.class_weights("balanced", classes, training.positions, weights)
     factors = dict[int, float]()
     for entry in split_list(options.class_weight):
         name, equals, text = entry.rpartition("=")  # A class may be called >=50K.

@@ -37,10 +37,10 @@ from convexsvm.blocks.partitions import lazily
 from convexsvm.common import checks
 from convexsvm.common.parallel import counting, stays_in_process, threads_for
 from convexsvm.errors import InputError
-from convexsvm.estimators import calibration, posing, prediction, settings
-from convexsvm.estimators.layout import Assignable, Machine, assigned, gather, gather_jointly
-from convexsvm.estimators.objects import Objects
-from convexsvm.estimators.pickling import PickledWithoutRows
+from convexsvm.estimators import calibration, inputs, posing
+from convexsvm.estimators import machine as prediction
+from convexsvm.estimators.inputs import Objects
+from convexsvm.estimators.machine import Assignable, Machine, assigned, gather, gather_jointly
 from convexsvm.estimators.posing import Training
 from convexsvm.kernels.functions import Linear, Precomputed
 from convexsvm.multiclass.problem import CrammerSinger
@@ -50,6 +50,74 @@ from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.points import shifted
 from convexsvm.problem.svm import Problem, checked_problem
+
+# The attributes that lead to the training rows. A fit replaces them, and nothing changes them.
+_FIT = ("_machine", "_solved", "solutions_")
+
+
+class PickledWithoutRows:
+    """A base for estimators, which must come before scikit-learn's `BaseEstimator`."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        from convexsvm.files.models.saved_estimators import fit_record
+
+        state = dict(vars(self))
+        if not state.get("solutions_"):
+            return state
+        # LinearSVC's pickle does not grow with the rows, so its counterparts leave out α too.
+        record = fit_record(self, with_alpha="kernel" in state)
+        for name in _FIT:
+            state.pop(name, None)
+        if state.get("_objects"):
+            state["_objects"] = state["_objects"].only(record["scorer"]["landmarks"])
+        return state | {"_fit_record": _without_zeros(record)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from convexsvm.files.models.saved_estimators import restore_fit
+
+        vars(self).update(state)
+        if "_fit_record" in state:
+            restore_fit(self, vars(self).pop("_fit_record"))
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = copy.copy(self)
+        for name in vars(self).keys() - _FIT:
+            vars(twin)[name] = copy.deepcopy(vars(self)[name], memo)
+        return twin
+
+
+def _without_zeros(record: dict[str, Any]) -> dict[str, Any]:
+    """The record, with no room taken by the zeros of a wide sparse model's centre and w."""
+    packed = dict(record)
+    for name, value in record.items():
+        if isinstance(value, dict):
+            packed[name] = _without_zeros(value)
+        elif name in ("centre", "coefficients") and isinstance(value, np.ndarray):
+            packed[name] = _MostlyZero(value) if 2 * np.count_nonzero(value) < value.size else value
+    return packed
+
+
+@dataclass(frozen=True, eq=False)
+class _MostlyZero:
+    """Is pickled as an array's non-zero entries, and unpickled as the array."""
+
+    array: Floats
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        places = np.flatnonzero(self.array)
+        return _array_with, (self.array.flat[places], places, self.array.shape)
+
+
+def _array_with(values: Floats, places: Indices, shape: tuple[int, ...]) -> Floats:
+    array = np.zeros(shape)
+    array.flat[places] = values
+    return array
+
 
 USUAL_PASSES = 1000  # LIBLINEAR's max_iter.
 
@@ -104,12 +172,12 @@ class BaseSVM(PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
         Warns:
             ConvergenceWarning: Some problem is not certified.
         """
-        settings.warn(self._fit_or_restore(X, y, sample_weight, constraint_data))
+        inputs.warn(self._fit_or_restore(X, y, sample_weight, constraint_data))
         return self
 
     def _fit_or_restore(self, *given: Any) -> str | None:
         """Fit, or leave the estimator as it was. Returns the warning to give, if any."""
-        with settings.all_or_nothing(self), threads_for(vars(self).get("n_jobs")):
+        with inputs.all_or_nothing(self), threads_for(vars(self).get("n_jobs")):
             return summary(self._fit(*given), "binary problems")
 
     def _fit(self, *given: Any) -> list[str | None]:
@@ -133,7 +201,7 @@ class BaseSVM(PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
             start, shape = self.solutions_[0], (len(problem.classes), problem.n_features)
             is_usable = hasattr(start, "alpha") or not isinstance(problem, CrammerSinger)
             start = start if is_usable and start.W.shape == shape else None
-        options = replace(options, progress=settings.verbosity(self.verbose))
+        options = replace(options, progress=inputs.verbosity(self.verbose))
         solution = solve_quietly(problem, options, start)
         self._adopt_jointly(solution, data.constant)
         return [shortcoming(solution, options.tol)]
@@ -154,10 +222,10 @@ class BaseSVM(PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
     def _options(self, data: Training | None) -> Options:
         """How to solve. `data` is None for rows on Dask."""
         parameters, memory = self.__dict__, Options.memory_mb
-        settings.check_inert(parameters)
+        inputs.check_inert(parameters)
         if "break_ties" in parameters:
             prediction.check_shape(self)
-        cap = settings.iteration_cap(self.max_iter)
+        cap = inputs.iteration_cap(self.max_iter)
         if "kernel" in parameters:
             cache = checks.number("cache_size", parameters["cache_size"])
             stores_no_kernel = data is None or isinstance(data.kernel, Linear)
@@ -188,7 +256,7 @@ class BaseSVM(PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
     def _solve(
         self, batch: Batch, options: Options, previous: Solutions | None = None
     ) -> Solutions:
-        verbose, n_jobs = settings.verbosity(self.verbose), vars(self).get("n_jobs")
+        verbose, n_jobs = inputs.verbosity(self.verbose), vars(self).get("n_jobs")
         if len(batch) == 1:  # Its bar counts digits.
             return solve_batch(
                 batch, replace(options, progress=True) if verbose else options, previous
@@ -384,7 +452,7 @@ class BaseSVM(PickledWithoutRows, BaseEstimator):  # type: ignore[misc]
         return parameters | {
             f"{name}__{part.name}": getattr(value, part.name)
             for name, value in parameters.items()
-            if deep and settings.has_parts(value)
+            if deep and inputs.has_parts(value)
             for part in fields(value)
         }
 

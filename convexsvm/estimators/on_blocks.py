@@ -18,8 +18,8 @@ from convexsvm.blocks import partitions
 from convexsvm.blocks.rows import BlockRows, BlockTable, refuse_unsuitable
 from convexsvm.common import checks
 from convexsvm.errors import InputError
-from convexsvm.estimators import calibration, settings
-from convexsvm.estimators.layout import Machine
+from convexsvm.estimators import calibration, inputs
+from convexsvm.estimators.machine import Machine
 from convexsvm.numerics.arrays import Indices
 from convexsvm.pipeline.notes import shortcoming
 from convexsvm.pipeline.solution import Solution
@@ -35,7 +35,7 @@ def fit(model: Any, X: Any, y: Any, sample_weight: Any, constraint_data: Any) ->
         raise InputError("On Dask there are no constraints, and so no constraint_data.")
     if calibration.is_wanted(model):
         raise InputError('On Dask there is no probability=True. Use loss="logistic".')
-    options = replace(model._options(None), progress=settings.verbosity(model.verbose))
+    options = replace(model._options(None), progress=inputs.verbosity(model.verbose))
     problems, present = _pose(model, X, y, sample_weight)
     warm = checks.flag("warm_start", model.warm_start)
     previous = list(getattr(model, "solutions_", [])) if warm else []
@@ -52,11 +52,11 @@ def fit(model: Any, X: Any, y: Any, sample_weight: Any, constraint_data: Any) ->
 def _pose(model: Any, X: Any, y: Any, sample_weight: Any) -> tuple[list[SoftSVM], Indices]:
     """Sets the attributes that describe the data. Also returns the classes that have weight."""
     loss = trainable_loss(model.loss)
-    kernel = settings.gamma_and_kernel(vars(model), np.ones((1, 1)), np.ones(1))[1]
+    kernel = inputs.gamma_and_kernel(vars(model), np.ones((1, 1)), np.ones(1))[1]
     refuse_unsuitable(kernel, loss, as_penalty(model.penalty, 1), model.constraints)
     if model.n_jobs is not None:
         raise InputError("On Dask rows, its scheduler has the workers. Leave out n_jobs.")
-    if settings.is_infinite(model.C):
+    if inputs.is_infinite(model.C):
         raise InputError("On Dask there is no hard margin. Use a large, finite C.")
     C = checks.number("C", model.C)
     intercept = checks.flag("fit_intercept", model.fit_intercept)
@@ -68,8 +68,8 @@ def _pose(model: Any, X: Any, y: Any, sample_weight: Any) -> tuple[list[SoftSVM]
     check_classification_targets(classes.repeat(3))
     labels = np.arange(len(classes))
     width = len(table.survey.lowest)
-    factors = settings.class_weights(model.class_weight, classes, labels, totals)
-    present = settings.present_classes(labels, totals * factors)
+    factors = inputs.class_weights(model.class_weight, classes, labels, totals)
+    present = inputs.present_classes(labels, totals * factors)
     validate_data(
         model, X._meta if table.feature_names else np.empty((0, width)), skip_check_array=True
     )

@@ -137,7 +137,7 @@ def _of_estimator(model: object, name_of: Namer) -> tuple[Statement, Sequence[Re
     """An estimator's file holds the rows once, and then each problem of its fit."""
     # Imported here, so that proving a solution does not load scikit-learn.
     from convexsvm.estimators.base import BaseSVM, parts_of
-    from convexsvm.estimators.softmax import SoftmaxClassifier
+    from convexsvm.estimators.classes import SoftmaxClassifier
 
     if isinstance(model, SoftmaxClassifier):
         raise InputError(_NO_SOFTMAX)

@@ -181,7 +181,9 @@ class _Worker:
 
     def __init__(self) -> None:
         self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload(["sklearn.svm", "numba", "convexsvm.estimators.svc"])
+        self._context.set_forkserver_preload(
+            ["sklearn.svm", "numba", "convexsvm.estimators.classes"]
+        )
         self._start()
 
     def _start(self) -> None:

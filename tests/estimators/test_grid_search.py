@@ -23,7 +23,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler, TargetEncoder
 
 import convexsvm as cs
-from convexsvm.estimators.search import folds, trials
+from convexsvm.estimators import folds, trials
 from convexsvm.pipeline import small
 
 X, Y = make_blobs(72, 3, centers=3, cluster_std=1.2, center_box=(-2, 2), random_state=3)

@@ -17,10 +17,9 @@ import convexsvm
 from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.estimators.base import BaseSVM, machine_of, stored_solutions
-from convexsvm.estimators.layout import Combinations, Machine
-from convexsvm.estimators.linear import ConvexLinearSVC
-from convexsvm.estimators.settings import feature_names, is_function
-from convexsvm.estimators.softmax import SoftmaxClassifier
+from convexsvm.estimators.classes import ConvexLinearSVC, SoftmaxClassifier
+from convexsvm.estimators.inputs import feature_names, is_function
+from convexsvm.estimators.machine import Combinations, Machine
 from convexsvm.files.data.layout import layout_from_json, layout_to_json
 from convexsvm.files.models import saved_solutions as saved
 from convexsvm.files.models.file_model import FileModel

@@ -24,7 +24,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from convexsvm.errors import InputError
 from convexsvm.estimators.base import BaseSVM
-from convexsvm.estimators.softmax import SoftmaxClassifier
+from convexsvm.estimators.classes import SoftmaxClassifier
 from convexsvm.files.models.libsvm_model import (
     Functions,
     functions_of,

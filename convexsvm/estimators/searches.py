@@ -1,33 +1,133 @@
-"""`ConvexSVCCV`: the search of search/trials.py, set up for a `ConvexSVC`'s C and gamma."""
+"""`ConvexGridSearchCV` and `ConvexSVCCV`, which both set up the search of trials.py."""
 
 from __future__ import annotations
 
 import numbers
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin
+from sklearn.base import ClassifierMixin, clone, is_classifier
 from sklearn.metrics import get_scorer
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
+from sklearn.model_selection._validation import (
+    _insert_error_scores,
+    _warn_or_raise_about_fit_failures,
+)
+from sklearn.utils import indexable
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import _check_method_params, check_is_fitted
 
 from convexsvm.analysis.fitted import with_scores
 from convexsvm.common import checks
 from convexsvm.common.parallel import counting
 from convexsvm.errors import InputError
-from convexsvm.estimators import calibration, on_blocks, settings
+from convexsvm.estimators import calibration, inputs, on_blocks
 from convexsvm.estimators.base import BaseSVM, copy_fit
+from convexsvm.estimators.classes import ConvexSVC
+from convexsvm.estimators.folds import (
+    Outcome,
+    Scoring,
+    Split,
+    adopt_blank,
+    wants_probabilities,
+    with_parameters,
+)
 from convexsvm.estimators.posing import Training
-from convexsvm.estimators.search.folds import Outcome, Split, adopt_blank, with_parameters
-from convexsvm.estimators.search.scoring import Scoring, wants_probabilities
-from convexsvm.estimators.search.trials import Trials, are_certified, ranks_of, splits_of
-from convexsvm.estimators.svc import ConvexSVC
+from convexsvm.estimators.trials import Trials, are_certified, fit_with, ranks_of, splits_of
 from convexsvm.kernels.functions import Linear
 from convexsvm.numerics.arrays import Floats, Indices, Matrix
+from convexsvm.pipeline.notes import summary
+
+
+class ConvexGridSearchCV(GridSearchCV):  # type: ignore[misc]
+    """scikit-learn's `GridSearchCV`, with the work that its fits have in common done once.
+
+    It has the same arguments, attributes and scores. The estimator is one of this package's, alone
+    or at the end of a `Pipeline`. The steps before it are fitted once for each split and setting.
+    Its kernel matrix is computed once for all the values of C, nu and epsilon, and each of those
+    starts from the last. Any other estimator is searched too, with only the first of these gains.
+
+    With the default `n_jobs`, the SVMs use the threads that BLAS is allowed, and all else is done
+    in turn. A `verbose` above 0 shows a bar on standard error.
+
+    Attributes:
+        cv_results_: As in `GridSearchCV`. Fits that are made together share their time equally.
+            "certified" tells whether every solve behind a candidate's scores was.
+    """
+
+    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+        """Score every candidate on every split, and then fit the best to all the rows.
+
+        Args:
+            params: For the estimator, the scorer and the splitter, as in `GridSearchCV.fit`.
+
+        Warns:
+            ConvergenceWarning: Some problem is not certified.
+        """
+        if getattr(self, "_skl_callbacks", None):  # They expect to see each fit on its own.
+            return super().fit(X, y, **params)  # type: ignore[no-any-return]
+        self._validate_params()
+        checks.refuse_lazy(X, "X")
+        scorer, metric = self._get_scorers()
+        X, y = indexable(X, y)
+        routed = self._get_routed_params_for_fit(_check_method_params(X, params))
+        splitter = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
+        splits = splits_of(splitter, X, y, **routed.splitter.split)
+        candidates = list(ParameterGrid(self.param_grid))
+        if not candidates:
+            raise InputError("No fits were performed, since param_grid has no candidates.")
+
+        scoring = Scoring(self.scoring, scorer, X, y, routed.scorer.score, self.error_score)
+        how = self.return_train_score, self.n_jobs, self.pre_dispatch
+        total = len(candidates) * len(splits)
+        with counting(self.verbose > 0, "cross-validation", total, " fits") as counter:
+            estimator, keywords = clone(self.estimator), routed.estimator.fit
+            outcomes = Trials(estimator, splits, keywords, scoring, *how, counter).run(candidates)
+            counter.catch_up(total)
+
+        with inputs.all_or_nothing(self):
+            self.scorer_ = getattr(scorer, "_scorers", scorer)
+            self._choose(candidates, outcomes, metric)
+            if self.refit:
+                self._refit(X, y, routed.estimator.fit)
+        shortcomings = [one for row in outcomes for each in row for one in each.shortcomings]
+        inputs.warn(summary(shortcomings, "problems of the search"))
+        return self
+
+    def _choose(
+        self, candidates: list[dict[str, Any]], outcomes: list[list[Outcome]], metric: str
+    ) -> None:
+        """Set `cv_results_`, and the attributes of the best candidate."""
+        records = [each._asdict() | {"shortcomings": None} for row in outcomes for each in row]
+        _warn_or_raise_about_fit_failures(records, self.error_score)
+        if callable(self.scoring):
+            _insert_error_scores(records, self.error_score)
+        self.n_splits_ = len(outcomes[0])
+        self.multimetric_ = isinstance(records[0]["test_scores"], dict)
+        if callable(self.scoring) and self.multimetric_:
+            self._check_refit_for_multimetric(records[0]["test_scores"])
+            metric = self.refit
+        results = self._format_results(candidates, self.n_splits_, records)
+        self.cv_results_ = results | {"certified": np.array(list(map(are_certified, outcomes)))}
+        if self.refit or not self.multimetric_:
+            self.best_index_ = self._select_best_index(self.refit, metric, self.cv_results_)
+            self.best_params_ = candidates[self.best_index_]
+            if not callable(self.refit):
+                self.best_score_ = results[f"mean_test_{metric}"][self.best_index_]
+
+    def _refit(self, X: Any, y: Any, params: dict[str, Any]) -> None:
+        best = clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
+        began = time.perf_counter()
+        fit_with(best, X, y, params)
+        self.best_estimator_, self.refit_time_ = best, time.perf_counter() - began
+        self.__dict__.pop("feature_names_in_", None)
+        if hasattr(best, "feature_names_in_"):
+            self.feature_names_in_ = best.feature_names_in_
+
 
 _FOLDS = 5
 _OF_AN_SVC = {each.name for each in fields(ConvexSVC) if each.init} - {"verbose"}
@@ -105,7 +205,7 @@ class ConvexSVCCV(ClassifierMixin, BaseSVM):  # type: ignore[misc]
         Warns:
             ConvergenceWarning: Some problem is not certified.
         """
-        settings.warn(self._fit_or_restore(groups, X, y, sample_weight, constraint_data))
+        inputs.warn(self._fit_or_restore(groups, X, y, sample_weight, constraint_data))
         return self
 
     def _fit(self, groups: Any, *given: Any) -> list[str | None]:
@@ -162,7 +262,7 @@ class ConvexSVCCV(ClassifierMixin, BaseSVM):  # type: ignore[misc]
         pooled = splits[0].train is None
         if pooled and wants_probabilities(how[1]) and calibration.is_wanted(model):
             raise InputError('With leave-one-out, probabilities need loss="logistic".')
-        total, verbose = len(candidates) * len(splits), settings.verbosity(self.verbose)
+        total, verbose = len(candidates) * len(splits), inputs.verbosity(self.verbose)
         with counting(verbose, "cross-validation", total, " fits") as count:
             scoring = (_Unscored if pooled else _Weighted)(*how)
             trials = Trials(model, splits, params, scoring, n_jobs=self.n_jobs, counter=count)
@@ -250,18 +350,18 @@ class ConvexSVCCV(ClassifierMixin, BaseSVM):  # type: ignore[misc]
             return np.unique([checks.number("Each of Cs", C) for C in _listed("Cs", self.Cs)])
         linear = self.kernel in ("linear", Linear())
         return _spread("Cs", self.Cs, 0.01, 1000) * (
-            settings.gamma_value("scale", X, weights) if linear else 1
+            inputs.gamma_value("scale", X, weights) if linear else 1
         )
 
     def _gamma_grid(self, X: Matrix, weights: Floats) -> list[float | None]:
-        if not settings.has_gamma(self.kernel):
+        if not inputs.has_gamma(self.kernel):
             if self.gammas is not None:
                 raise InputError(f"gammas has no meaning for the kernel {self.kernel!r}.")
             return [None]
         if self.gammas is None or isinstance(self.gammas, numbers.Integral):
             factors = _spread("gammas", 5 if self.gammas is None else self.gammas, 0.1, 10)
-            return list((factors * settings.gamma_value("scale", X, weights)).tolist())
-        values = {settings.gamma_value(each, X, weights) for each in _listed("gammas", self.gammas)}
+            return list((factors * inputs.gamma_value("scale", X, weights)).tolist())
+        values = {inputs.gamma_value(each, X, weights) for each in _listed("gammas", self.gammas)}
         return [*sorted(values)]
 
 

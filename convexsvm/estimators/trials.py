@@ -38,20 +38,21 @@ from convexsvm.common.parallel import (
     worker_count,
 )
 from convexsvm.errors import InputError
-from convexsvm.estimators import settings
+from convexsvm.estimators import inputs
 from convexsvm.estimators.base import BaseSVM
-from convexsvm.estimators.search.folds import (
+from convexsvm.estimators.folds import (
     ALONG,
     REFUSALS,
     Cell,
     Folds,
     Outcome,
     Rows,
+    Score,
+    Scoring,
     Split,
     can_share,
     with_parameters,
 )
-from convexsvm.estimators.search.scoring import Score, Scoring
 from convexsvm.numerics.arrays import Floats, Indices, slices
 from convexsvm.numerics.threads import thread_count
 
@@ -221,7 +222,7 @@ class Trials:
         work = [Folds(model, some, each, *shared) for model, some in models[::-1] for each in rows]
         kernels = [vars(model).get("kernel", "linear") for model, _ in models]
         # A user's function is called from several threads only if the user asks for workers.
-        n_jobs = self.n_jobs or (1 if any(map(settings.is_function, kernels)) else None)
+        n_jobs = self.n_jobs or (1 if any(map(inputs.is_function, kernels)) else None)
         with threads_for(n_jobs):
             here, threads = stays_in_process(n_jobs), thread_count()
             stored = 8 * _num_samples(rows[0].X) ** 2 * any(each != "linear" for each in kernels)
@@ -358,7 +359,7 @@ def _stacked(
     try:
         is_sparse = sparse.issparse(X)
         rows = sparse.vstack(blocks, format="csr") if is_sparse else np.concatenate(blocks)
-        weights = settings.row_weights(params.get("sample_weight"), n)
+        weights = inputs.row_weights(params.get("sample_weight"), n)
     except REFUSALS:
         return None
     weights = np.append(weights, np.zeros(rows.shape[0] - n))

@@ -1,1 +1,0 @@
-"""Searching a grid of parameters by cross-validation. Start at grid_search.py."""
