@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
@@ -19,7 +18,7 @@ from convexsvm.analysis.path import Path, strength
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats
 from convexsvm.pipeline.solution import Solution
-from convexsvm.plot import _points, _style
+from convexsvm.plot import _page, _rows
 
 _QUANTITIES = {
     "w": "weights w",
@@ -31,6 +30,7 @@ _QUANTITIES = {
 _MOST_NAMED = 6
 _MOST_DRAWN = 500
 _MOST_BREAKPOINTS = 80
+_LEAST_GAP = 1e-16
 
 
 def path(
@@ -53,39 +53,45 @@ def path(
             its breakpoints.
         ax: The Axes to draw on. The default is a new figure.
     """
-    linear = _style.expect(path, Path, "the Path that path returns").problem._form.linear
+    linear = _page.expect(path, Path, "the Path that path returns").problem._form.linear
     default = "w" if linear else "n_support"
-    quantity = _style.choice("show", default if show is None else show, list(_QUANTITIES))
-    _style.choice("against", against, ("lam", "C"))
-    _style.choice("scale", scale, ("log", "linear"))
+    quantity = _page.choice("show", default if show is None else show, list(_QUANTITIES))
+    _page.choice("against", against, ("lam", "C"))
+    _page.choice("scale", scale, ("log", "linear"))
     if quantity == "w" and not linear:
         raise InputError('Only the linear kernel has an explicit w. Use show="n_support".')
-    ax = _style.axes(ax)
+    ax = _page.axes(ax)
     solutions = _solutions(path, against if scale == "linear" else None)
     exact = path.breakpoints is not None
     x = np.array([getattr(each.problem, against) for each in solutions])
     marker = "" if exact and len(x) > 1 else "."
-    entries: list[Artist] = []
     if quantity == "w":
         w = np.array([each.w for each in solutions])
-        entries += _draw_columns(ax, x, w, partial(_points.feature_names, path.problem), marker)
+        _draw_columns(ax, x, w, partial(_rows.feature_name, path.problem.feature_names), marker)
     elif quantity == "alpha":
-        entries += _draw_multipliers(ax, x, solutions, marker)
+        signs = [getattr(path.problem, "signs", np.sign(each.alpha)) for each in solutions]
+        a = np.array([each.alpha for each in solutions]) * signs
+        _draw_columns(ax, x, a, "row {}".format, marker)
+        bounds = np.array([each.problem._form.multiplier_range[1].max() for each in solutions])
+        if np.isfinite(bounds).all():
+            ax.set_ylim(ax.get_ylim())  # The bound may rise far above every multiplier.
+            ax.plot(x, bounds, color=_page.GREY, lw=5, alpha=0.3, zorder=0, label="upper bound")
     else:
         counted = quantity == "n_support"
         values = [len(each.support) if counted else getattr(each, quantity) for each in solutions]
-        ax.plot(x, values, color=_style.BLUE, marker=marker)
+        ax.plot(x, values, color=_page.BLUE, marker=marker)
         ax.yaxis.set_major_locator(MaxNLocator("auto", integer=counted, steps=[1, 2, 5, 10]))
-    entries += _mark(ax, [getattr(point, against) for point in path.breakpoints or ()], x)
+    kinks = np.array([getattr(point, against) for point in path.breakpoints or ()])
+    if len(kinks := kinks[(x.min() * (1 - 1e-9) <= kinks) & (kinks <= x.max() * (1 + 1e-9))]):
+        name, foot = f"breakpoints ({len(kinks):,})", ax.get_xaxis_transform()
+        ax.plot(kinks, [0.015] * len(kinks), "|", c=_page.INK, ms=9, transform=foot, label=name)
     ax.set_xscale(scale)
     if scale == "linear":
         ax.set_xlim(left=0)
     title = "The exact path" if exact else "The path, solved at each dot"
     if path.status != "complete":
         title += f" (status: {path.status})"
-    _style.label(ax, "λ" if against == "lam" else "C", _QUANTITIES[quantity], title)
-    _style.legend(ax, entries)
-    return ax
+    return _page.finish(ax, "λ" if against == "lam" else "C", _QUANTITIES[quantity], title)
 
 
 def _solutions(path: Path, linear_in: str | None) -> Sequence[Solution]:
@@ -104,53 +110,19 @@ def _solutions(path: Path, linear_in: str | None) -> Sequence[Solution]:
     return [path.at(C=C) for C in np.union1d(grids[linear_in], inside)]
 
 
-def _draw_multipliers(
-    ax: Axes, x: Floats, solutions: Sequence[Solution], marker: str
-) -> list[Artist]:
-    """Each row's multiplier, under the bound that it follows while the row is inside the margin."""
-    problem = solutions[0].problem
-    a = np.array(
-        [each.alpha * getattr(problem, "signs", np.sign(each.alpha)) for each in solutions]
-    )
-    entries = _draw_columns(ax, x, a, lambda rows: [f"row {row}" for row in rows], marker)
-    bounds = np.array([each.problem._form.multiplier_range[1].max() for each in solutions])
-    if np.isfinite(bounds).all():
-        ax.set_ylim(ax.get_ylim())  # The bound may rise far above every multiplier.
-        look: dict[str, Any] = {"color": _style.GREY, "lw": 5, "alpha": 0.3, "zorder": 0}
-        entries += ax.plot(x, bounds, label="upper bound", **look)
-    return entries
-
-
 def _draw_columns(
-    ax: Axes, x: Floats, w: Floats, names: Callable[[list[int]], list[str]], marker: str
-) -> list[Artist]:
+    ax: Axes, x: Floats, w: Floats, name_of: Callable[[int], str], marker: str
+) -> None:
     """A line for each column of `w`, with names for those that grow largest."""
     order = np.argsort(-np.abs(w).max(axis=0), kind="stable")
-    named = sorted(order[:_MOST_NAMED].tolist())
-    others = order[_MOST_NAMED:_MOST_DRAWN]
-    entries: list[Artist] = []
-    for place, name in enumerate(names(named)):
-        style = _style.series_style(place)
-        entries += ax.plot(x, w[:, named[place]], marker=marker, label=name, **style)
-    if len(others):
-        rest = len(order) - len(named)
+    for place, column in enumerate(sorted(order[:_MOST_NAMED].tolist())):
+        name = _page.as_label(name_of(column))
+        ax.plot(x, w[:, column], marker=marker, label=name, **_page.series_style(place))
+    if len(others := order[_MOST_NAMED:_MOST_DRAWN]):
+        rest = len(order) - _MOST_NAMED
         name = f"{len(others):,} of the other {rest:,}" if len(others) < rest else f"{rest} more"
         curves = [np.column_stack([x, w[:, column]]) for column in others]
-        lines = LineCollection(curves, colors=_style.GREY, linewidths=0.5, zorder=1, label=name)
-        entries.append(ax.add_collection(lines))
-    return entries
-
-
-def _mark(ax: Axes, breakpoints: list[float], x: Floats) -> list[Artist]:
-    inside = [
-        point for point in breakpoints if x.min() * (1 - 1e-9) <= point <= x.max() * (1 + 1e-9)
-    ]
-    if not inside:
-        return []
-    heights = np.full(len(inside), 0.015)
-    name = f"breakpoints ({len(inside):,})"
-    foot = ax.get_xaxis_transform()
-    return [*ax.plot(inside, heights, "|", color=_style.INK, ms=9, transform=foot, label=name)]
+        ax.add_collection(LineCollection(curves, colors=_page.GREY, lw=0.5, zorder=1, label=name))
 
 
 def influence(ranking: Influence, *, ax: Axes | None = None) -> Axes:
@@ -160,16 +132,13 @@ def influence(ranking: Influence, *, ax: Axes | None = None) -> Axes:
         ranking: What `convexsvm.influence` returned.
         ax: The Axes to draw on. The default is a new figure.
     """
-    _style.expect(ranking, Influence, "the result of convexsvm.influence")
-    ax = _style.axes(ax)
+    _page.expect(ranking, Influence, "the result of convexsvm.influence")
+    ax = _page.axes(ax)
     places = np.arange(len(ranking.rows))
-    bars = ax.barh(places, ranking.changes, 0.6, color=_style.SKY)
-    estimates = ranking.estimates[ranking.rows]
-    entries: list[Artist] = [*ax.plot(estimates, places, "D", color=_style.INK, label="estimate")]
-    for bar in bars[:1]:
+    for bar in ax.barh(places, ranking.changes, 0.6, color=_page.SKY)[:1]:
         bar.set_label("exact change")
-        entries.insert(0, bar)
-    ax.axvline(0, color=_style.INK, lw=0.8)
+    ax.plot(ranking.estimates[ranking.rows], places, "D", color=_page.INK, label="estimate")
+    ax.axvline(0, color=_page.INK, lw=0.8)
     ax.use_sticky_edges = False
     names = [
         f"row {row}, {role}" + "\n(no optimum without it)" * bool(np.isnan(change))
@@ -177,12 +146,7 @@ def influence(ranking: Influence, *, ax: Axes | None = None) -> Axes:
     ]
     ax.set_yticks(places, names)
     ax.yaxis.set_inverted(True)
-    _style.label(ax, "change in the score", "removed", f"The score is {ranking.score:.4g}")
-    _style.legend(ax, entries)
-    return ax
-
-
-_LEAST_GAP = 1e-16
+    return _page.finish(ax, "change in the score", "removed", f"The score is {ranking.score:.4g}")
 
 
 def comparison(
@@ -197,45 +161,41 @@ def comparison(
         show: "gap" lists the methods, with their status. "time" draws the gap against seconds.
         ax: The Axes to draw on. The default is a new figure.
     """
-    rows = _style.expect(comparison, Comparison, "the Comparison that compare returns").rows
-    draw = _list_gaps if _style.choice("show", show, ("gap", "time")) == "gap" else _gaps_in_time
-    ax = _style.axes(ax)
-    entries = draw(ax, rows)
+    rows = _page.expect(comparison, Comparison, "the Comparison that compare returns").rows
+    draw = _list_gaps if _page.choice("show", show, ("gap", "time")) == "gap" else _gaps_in_time
+    ax = _page.axes(ax)
+    draw(ax, rows)
     axis = f"proven relative gap, or {_LEAST_GAP:g} if smaller"
     labels = (axis, "method") if show == "gap" else ("seconds", axis)
-    _style.label(ax, *labels, summary_of(comparison).removesuffix("."))
-    _style.legend(ax, entries)
-    return ax
+    return _page.finish(ax, *labels, summary_of(comparison).removesuffix("."))
 
 
-def _list_gaps(ax: Axes, rows: Sequence[ComparisonRow]) -> list[Artist]:
+def _list_gaps(ax: Axes, rows: Sequence[ComparisonRow]) -> None:
     places = np.arange(len(rows))
     raw, refined = np.array([_gaps(row) for row in rows]).T
     ax.set(xscale="log", xlim=(_LEAST_GAP / 5, 5 * np.nanmax([1.0, *raw, *refined])))
-    ax.hlines(places, raw, refined, color=_style.GREY, linewidth=1, zorder=1)
-    entries: list[Artist] = [
-        *ax.plot(
-            raw, places, "o", c=_style.VERMILION, mfc="w", ms=11, label="as the solver left it"
-        ),
-        *ax.plot(refined, places, "D", c=_style.BLUE, ms=5.5, label="after refinement"),
-    ]
+    ax.hlines(places, raw, refined, color=_page.GREY, linewidth=1, zorder=1)
+    ax.plot(raw, places, "o", c=_page.VERMILION, mfc="w", ms=11, label="as the solver left it")
+    ax.plot(refined, places, "D", c=_page.BLUE, ms=5.5, label="after refinement")
     for place in places[np.isnan(raw) & np.isnan(refined)]:
-        ax.text(1e-8, place, "no certificate", ha="center", va="center", color=_style.INK)
-    ax.set_yticks(places, [_describe(row) for row in rows], fontsize="small")
+        ax.text(1e-8, place, "no certificate", ha="center", va="center", color=_page.INK)
+    names = [
+        f"{_method(row)}\n{row.status}" + ("" if row.time is None else f", {row.time:.3f} s")
+        for row in rows
+    ]
+    ax.set_yticks(places, names, fontsize="small")
     ax.set_ylim(len(rows) - 0.5, -0.5)
     ax.grid(axis="x", linewidth=0.4)
     ax.set_axisbelow(True)
-    return entries
 
 
-def _gaps_in_time(ax: Axes, rows: Sequence[ComparisonRow]) -> list[Artist]:
+def _gaps_in_time(ax: Axes, rows: Sequence[ComparisonRow]) -> None:
     """A hollow marker where each solver stopped, and a line on to where refinement did."""
-    entries: list[Artist] = []
     for place, row in enumerate(rows):
-        style = _style.series_style(place)
+        style = _page.series_style(place)
         raw, refined = _gaps(row)
         if row.time is None or np.isnan([raw, refined]).all():
-            entries += ax.plot([], [], " ", label=f"{_method(row)}: {row.status}, no bound")
+            ax.plot([], [], " ", label=f"{_method(row)}: {row.status}, no bound")
             continue
         history = row.solution.raw.history if row.solution else None
         stopped = sum(filter(None, [row.build_time, row.compile_time, row.solve_time]))
@@ -248,15 +208,15 @@ def _gaps_in_time(ax: Axes, rows: Sequence[ComparisonRow]) -> list[Artist]:
         label = _method(row) + ("" if has_credit(row) else f": {row.status}")
         # The six colours repeat, so each six rows have a marker of their own.
         style |= {"marker": "os^v<>"[place // 6 % 6], "markevery": [0 if history is None else -1]}
-        entries += ax.plot(seconds, gaps, label=label, mfc="w", ms=7, **style)
+        ax.plot(seconds, gaps, label=label, mfc="w", ms=7, **style)
         ax.plot(row.time, refined, "D", c=style["color"], ms=5)
     drawn = [gap for row in rows for gap in _gaps(row) if not math.isnan(gap)]
     if not drawn:
         ax.set_xlim(1e-3, 1.0)
     ax.set(ylim=(_LEAST_GAP / 5, 5 * max([1.0, *drawn])), xscale="log", yscale="log")
     ax.grid(linewidth=0.4)
-    entries += ax.plot([], [], "o", c=_style.INK, mfc="w", ms=7, label="as the solver left it")
-    return [*entries, *ax.plot([], [], "D", c=_style.INK, ms=5, label="after refinement")]
+    ax.plot([], [], "o", c=_page.INK, mfc="w", ms=7, label="as the solver left it")
+    ax.plot([], [], "D", c=_page.INK, ms=5, label="after refinement")
 
 
 def _gaps(row: ComparisonRow) -> tuple[float, float]:
@@ -271,7 +231,3 @@ def _on_the_axis(gap: float | None) -> float:
 def _method(row: ComparisonRow) -> str:
     name = row.form if row.solver in (row.form, "-") else f"{row.form} ({row.solver})"
     return f"{name} = {row.same_program_as}" if row.same_program_as else name
-
-
-def _describe(row: ComparisonRow) -> str:
-    return f"{_method(row)}\n{row.status}" + ("" if row.time is None else f", {row.time:.3f} s")

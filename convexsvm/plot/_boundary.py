@@ -1,40 +1,41 @@
-"""The boundary and its margins, or a regression's tube, and each row's role."""
+"""`boundary`: a model over its rows, with its margins and slack, its tube, or its regions."""
 
 from __future__ import annotations
 
 import math
+import sys
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from numpy.typing import NDArray
+from scipy.interpolate import RegularGridInterpolator
 from scipy.spatial import KDTree
 
 from convexsvm.api import solve_quietly
-from convexsvm.certificate.judge import NOT_UNIQUE, Support
+from convexsvm.certificate.judge import NOT_UNIQUE
 from convexsvm.certificate.margins import squared_norm
-from convexsvm.common.display import counted
+from convexsvm.common import checks
+from convexsvm.common.display import counted, sample
 from convexsvm.errors import InputError
-from convexsvm.numerics.arrays import Floats, Indices
+from convexsvm.multiclass.solution import MulticlassSolution
+from convexsvm.numerics.arrays import Floats, Indices, to_dense
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Solution
-from convexsvm.plot import _models, _points, _style
-from convexsvm.plot._points import View
-from convexsvm.plot._style import (
-    DASHED,
-    Field,
-    Limits,
-    curved_field,
-    draw_curves,
-    draw_field,
-    flat_field,
-)
+from convexsvm.plot import _page, _rows
+from convexsvm.plot._page import DASHED, NOWHERE, VIOLET, Field, draw_curves, frame
+from convexsvm.plot._rows import View, corner_of, draw_rows, scores_of, written
 from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
+from convexsvm.problem.svm import HardSVM, Problem, SoftSVM
 from convexsvm.programs.catalogue import Scale
 from convexsvm.teaching.rational import RationalSolution
 
-_FINEST_GRID = 250
+# A grid is coarser where its scores would need more kernel values, or its rows more entries.
+_MOST_KERNEL_VALUES, _MOST_ENTRIES = 3e8, 2e7
+_MOST_CLASSES = 30
 
 
 def boundary(
@@ -67,74 +68,69 @@ def boundary(
         ax: The Axes to draw on. Limits that are set on them are kept. The default is a new figure.
     """
     if not isinstance(labels, bool):
-        _style.choice("labels", labels, ("mean", "textbook"))
+        _page.choice("labels", labels, ("mean", "textbook"))
     exact = solution if isinstance(solution, RationalSolution) else None
-    solution = _rounded(exact) if exact else solution
-    model = solution if data is not None else _models.only_solution(solution)
+    if exact:  # A floating-point solution is drawn, with the rows in their exact roles.
+        solution = replace(solve_quietly(exact.problem, Options()), support=exact._support)
+    model = solution if data is not None else only_solution(solution)
     if data is not None or not isinstance(model, Solution):
-        rows = _models.training_rows(model) if data is None else _models.labelled("data", data)
+        rows = _training_rows(model) if data is None else _labelled("data", data)
         if labels or rival is not None or test is not None:
             raise InputError("labels, rival and test need a model with one score, and no data.")
-        ax = _style.axes(ax)
-        _models.draw_regions(ax, model, rows)
-        return ax
+        return _draw_regions(ax, model, rows)
 
-    problem = _style.problem_of(model)
-    other, test_rows = _models.read_overlays(problem, rival, test)
-    ax = _style.axes(ax)
-    shown = _points.rows_to_show(_points.groups_of(model)[0], model.support.on_margin)
-    also = test_rows.X if test_rows else np.zeros((0, problem.n_features))
+    problem = _rows.problem_of(model)
+    overlaid = rival is not None or test is not None
+    if overlaid and not (isinstance(problem, HardSVM | SoftSVM) and _rows.fits_the_page(problem)):
+        raise InputError("rival and test need a HardSVM or a SoftSVM with one or two features.")
+    rival = None if rival is None else _checked_rival(problem, rival)
+    test = None if test is None else _checked_test(problem, test)
+    also = test[0] if test else np.zeros((0, problem.n_features))  # These must be in view too.
+
+    ax = _page.axes(ax)
+    shown = _rows.rows_to_show(_rows.groups_of(model)[0], model.support.on_margin)
+    view: View | None = None
     if isinstance(problem, RegressionSVM):
-        view, entries = _tube(ax, model, shown)
-    elif not _points.fits_the_page(problem):
-        view, entries = _projected(ax, model, shown)
-    elif problem.n_features == 1:
-        view, entries = _on_a_line(ax, model, shown, also)
-    else:
-        view, entries = _in_the_plane(ax, model, shown, also, must_stay=bool(other or test_rows))
-    if other:
-        entries += _models.draw_rival(ax, problem, other, view.points, shown)
-    if test_rows:
-        entries += _models.draw_test(ax, model, other, test_rows)
+        view = _draw_tube(ax, model, problem.z, shown)
+    elif _rows.fits_the_page(problem):
+        draw = _draw_on_a_line if problem.n_features == 1 else _draw_if_faithful
+        view = draw(ax, model, shown, also)
+    if view is None and overlaid:
+        raise InputError("This boundary is too fine for the plane, where rival and test are drawn.")
+    view = view or _draw_projected(ax, model, shown)
+    if rival:
+        _draw_rival(ax, problem, *rival, view.points, shown)
+    if test:
+        _draw_test(ax, model, *test, rival)
     if labels:
         ratio = exact._data.scale if exact else problem._form.scale
         scale = Scale("mean" if labels is True else labels, ratio)
         multipliers = scale.from_mean(np.array((exact or model).multipliers))
-        _models.draw_labels(ax, multipliers, scale.multiplier, view.points, shown)
-    title = _title(model, exact) + _points.sampling_note(shown, problem.n_samples)
-    _style.label(ax, view.x_label, view.y_label, title)
-    _style.legend(ax, _points.draw_rows(ax, model, view.points, shown) + entries)
-    return ax
-
-
-def _rounded(exact: RationalSolution) -> Solution:
-    """A floating-point solution to draw, whose rows have the roles that they have exactly."""
-    solution, margins = solve_quietly(exact.problem, Options()), np.array(exact.margins)
-    weighted = exact.problem._form.costs > 0
-    on_margin, violators = (np.flatnonzero(weighted & test) for test in (margins == 1, margins < 1))
-    return replace(solution, support=Support(np.array(exact.support), on_margin, violators, False))
+        _rows.draw_labels(ax, multipliers, scale.multiplier, view.points, shown)
+    title = _title(model, exact) + _rows.sampling_note(shown, problem.n_samples)
+    return _page.finish(ax, view.x_label, view.y_label, title)
 
 
 def _title(solution: Solution, exact: RationalSolution | None) -> str:
+    problem = solution.problem
     doubt = " (α is not unique)" if NOT_UNIQUE in solution.notes else ""
-    facts = [counted(len(solution.support), "support vector") + doubt, _width(solution)]
+    facts = [counted(len(solution.support), "support vector") + doubt]
     if exact:
-        facts[1] = f"b = {_models.written(exact.b)}"
-        if exact.problem._form.linear and len(exact.w) <= 3:
-            w = ", ".join(map(_models.written, exact.w))
-            facts.insert(1, f"w = ({w})" if len(exact.w) > 1 else f"w = {w}")
-    return ", ".join(facts + [f"status: {solution.status}"] * (solution.status != "optimal"))
-
-
-def _width(solution: Solution) -> str:
-    """The size of the tube or of the margin, for the title."""
-    if isinstance(solution.problem, RegressionSVM):
-        return f"ε = {solution.epsilon:.3g}"
-    if is_constant(solution):
-        return "w = 0, so there is no boundary"
-    if isinstance(solution.problem, NuSVM | OneClass):
-        return f"ρ = {solution.rho:.3g}, ρ/‖w‖ = {solution.geometric_margin:.3g}"
-    return f"1/‖w‖ = {solution.geometric_margin:.3g}"
+        if problem._form.linear and len(exact.w) <= 3:
+            w = ", ".join(map(written, exact.w))
+            facts.append(f"w = ({w})" if len(exact.w) > 1 else f"w = {w}")
+        facts.append(f"b = {written(exact.b)}")
+    elif isinstance(problem, RegressionSVM):
+        facts.append(f"ε = {solution.epsilon:.3g}")
+    elif is_constant(solution):
+        facts.append("w = 0, so there is no boundary")
+    elif isinstance(problem, NuSVM | OneClass):
+        facts.append(f"ρ = {solution.rho:.3g}, ρ/‖w‖ = {solution.geometric_margin:.3g}")
+    else:
+        facts.append(f"1/‖w‖ = {solution.geometric_margin:.3g}")
+    if solution.status != "optimal":
+        facts.append(f"status: {solution.status}")
+    return ", ".join(facts)
 
 
 def _norm(solution: Solution) -> float:
@@ -144,10 +140,6 @@ def _norm(solution: Solution) -> float:
     return math.sqrt(max(square.value, 0.0))
 
 
-def _scores(solution: Solution) -> Floats:
-    return np.asarray(solution.problem.signs * solution.margins)
-
-
 def is_constant(solution: Solution) -> bool:
     """Whether w is 0, or so near it that rounding would choose the direction of a boundary."""
     form = solution.problem._form
@@ -155,151 +147,321 @@ def is_constant(solution: Solution) -> bool:
     rounding = 1e-14 * min(np.abs(solution.alpha).sum() * reach**2, 1e4)
     if form.linear:
         return bool(reach * _norm(solution) <= rounding)
-    return bool(np.abs(_scores(solution) - solution.b).max() <= rounding + 1e-15 * abs(solution.b))
+    spread = np.abs(scores_of(solution) - solution.b).max()
+    return bool(spread <= rounding + 1e-15 * abs(solution.b))
 
 
-def _in_the_plane(
-    ax: Axes, solution: Solution, shown: Indices, also: Floats, *, must_stay: bool
-) -> tuple[View, list[Artist]]:
-    """`also` holds more points that must be in view. With `must_stay` it is never projected."""
-    view = _points.as_given(solution.problem)
-    limits = _points.frame(ax, np.vstack([view.points[shown], also]), lengths=True)
-    field = field_in_the_plane(solution, limits, view.points[shown], _FINEST_GRID)
-    if is_faithful(field, solution, view.points, shown):
-        return view, draw_in_the_plane(ax, solution, field, view.points, shown)
-    if must_stay:
-        raise InputError("This boundary is too fine for the plane, where rival and test are drawn.")
-    # The boundary is finer than the grid, so its contours would put rows on the wrong side.
-    ax.set_autoscale_on(True)
-    return _projected(ax, solution, shown)
+def _draw_field(ax: Axes, field: Field, corner: float) -> None:
+    """Tint each class's region, and draw the boundary and any margins, which are at f = ±corner."""
+    if reach := 2 * np.abs(field.scores).max():
+        colours = [_page.tint(colour, 0.08) for _, colour, _ in _page.CLASSES]
+        ax.contourf(*field, levels=[-reach, 0.0, reach], colors=colours, zorder=0)
+    draw_curves(ax, field.curves(0.0), "boundary")
+    _draw_margins(ax, field, corner)
 
 
-def field_in_the_plane(solution: Solution, limits: Limits, points: Floats, finest: int) -> Field:
-    """The score f(x) within the limits, for a problem with two features."""
-    if not solution.problem._form.linear:
-        return curved_field(solution, limits, points, finest)
-    return flat_field(limits, points[0], solution.decision_function(points[:1])[0], solution.w)
+def _draw_margins(ax: Axes, field: Field, corner: float) -> None:
+    if corner:
+        draw_curves(ax, field.curves(-corner, corner), f"margins, f = ±{corner:.3g}", **DASHED)
 
 
-def is_faithful(field: Field, solution: Solution, points: Floats, shown: Indices) -> bool:
-    """Whether the field is fine enough to put the shown points on their true sides."""
-    return is_constant(solution) or field.resolves(points[shown], _scores(solution)[shown])
+def _draw_slack(ax: Axes, starts: Floats, steps: Floats, *, to_scale: bool = True) -> None:
+    """Draw a segment from each row to its own margin."""
+    name = "slack" if to_scale else "slack, not to scale"
+    segments = list(np.stack([starts, starts + steps], axis=1))
+    draw_curves(
+        ax, segments, name, color=_page.GREY, lw=1.3 if len(starts) <= 60 else 0.5, zorder=2
+    )
+
+
+def _shortfalls(solution: Solution, rows: Indices) -> Floats:
+    """What each of these rows' scores must gain to reach its margin."""
+    return np.asarray((solution.problem.signs * solution.slack)[rows])
+
+
+def _draw_if_faithful(ax: Axes, solution: Solution, shown: Indices, also: Floats) -> View | None:
+    """Draw two features as they are, unless the contours would put rows on the wrong side."""
+    view = _rows.as_given(solution.problem.X, solution.problem.feature_names)
+    frame(ax, np.vstack([view.points[shown], also]), lengths=True)
+    field, faithful = field_in_the_plane(ax, solution, shown, finest=250)
+    if not faithful:
+        ax.set_autoscale_on(True)
+        return None
+    draw_in_the_plane(ax, solution, field, shown)
+    return view
+
+
+def field_in_the_plane(
+    ax: Axes, solution: Solution, shown: Indices, finest: int
+) -> tuple[Field, bool]:
+    """The score of two features, and whether its grid puts the shown rows on their true sides."""
+    if is_constant(solution):
+        return Field.of(ax, lambda grid: np.full(len(grid), solution.b)), True
+    if solution.problem._form.linear:
+        return Field.of(ax, solution.decision_function), True
+    points, scores = to_dense(solution.problem.X[shown]), scores_of(solution)[shown]
+    side = int(np.clip(np.sqrt(_MOST_KERNEL_VALUES / (len(solution.support) + 1)), 80, finest))
+    # The grid runs through the rows if they are few, so that it misses no peak of theirs.
+    field = Field.of(
+        ax, solution.decision_function, side, points if len(points) <= 150 else NOWHERE
+    )
+    drawn = RegularGridInterpolator(field[:2], field.scores.T, bounds_error=False)(points)
+    clear = np.abs(scores) > 0.1 * np.median(np.abs(scores))
+    return field, not (clear & (drawn * scores <= 0)).any()
 
 
 def draw_in_the_plane(
-    ax: Axes, solution: Solution, field: Field, points: Floats, shown: Indices
-) -> list[Artist]:
-    """The boundary, margins and slack of a model of two features."""
-    if is_constant(solution):  # All the plane has the class of b's sign.
-        return draw_field(ax, field._replace(scores=np.full_like(field.scores, solution.b)), 0.0)
-    form = solution.problem._form
-    entries = draw_field(ax, field, _points.corner_of(solution))
-    rows = _points.rows_with_slack(solution, shown)
+    ax: Axes, solution: Solution, field: Field, shown: Indices, names: Sequence[object] = ()
+) -> None:
+    """Draw the rows, boundary, margins and slack of a model of two features."""
+    points = to_dense(solution.problem.X)
+    rows = draw_rows(ax, solution, points, shown, names)
+    _draw_field(ax, field, corner_of(solution))
+    if is_constant(solution):
+        return
     to_scale = ax.get_aspect() == 1
     units = np.ones(2) if to_scale else np.array([np.ptp(field.xs), np.ptp(field.ys)])
-    if form.linear:
+    if solution.problem._form.linear:
         normal = solution.w * units**2  # It is at right angles to the margin on the page.
-        shortfalls = (solution.problem.signs * solution.slack)[rows]
-        steps = np.outer(shortfalls, normal / (normal @ solution.w))
-        starts, ends = points[rows], points[rows] + steps
-    else:
-        starts, ends = _ways_to_the_margin(solution, field, points, rows, units)
-    # A kernel's slack is a length in feature space, which no segment on this page has.
-    name = "slack" if form.linear and to_scale else "slack, not to scale"
-    return entries + _points.draw_slack(ax, starts, ends, name)
-
-
-def _ways_to_the_margin(
-    solution: Solution, field: Field, points: Floats, rows: Indices, units: Floats
-) -> tuple[Floats, Floats]:
-    """From rows to the nearest point of their own margin, where that way is not downhill."""
-    starts = points[rows]
-    signs = solution.problem.signs[rows]
-    ends = starts.copy()
-    kept = np.zeros(len(rows), bool)
-    for sign in np.unique(signs):
-        if curves := field.curves(sign * _points.corner_of(solution)):
+        steps = np.outer(_shortfalls(solution, rows), normal / (normal @ solution.w))
+        _draw_slack(ax, points[rows], steps, to_scale=to_scale)
+        return
+    # A kernel's slack is a length in feature space, which no segment on this page has. Go to the
+    # nearest point of the row's own margin, where that way is not downhill.
+    signs, steps = solution.problem.signs, np.zeros(points.shape)
+    for sign in (-1, 1):
+        own = rows[signs[rows] == sign]
+        if len(own) and (curves := field.curves(sign * corner_of(solution))):
             margin = np.concatenate(curves)
-            own = signs == sign
-            ends[own] = margin[KDTree(margin / units).query(starts[own] / units)[1]]
-            halfway = sign * solution.decision_function((starts[own] + ends[own]) / 2)
-            kept[own] = halfway >= solution.margins[rows[own]]
-    return starts[kept], ends[kept]
+            ways = margin[KDTree(margin / units).query(points[own] / units)[1]] - points[own]
+            halfway = sign * solution.decision_function(points[own] + ways / 2)
+            steps[own] = ways * (halfway >= solution.margins[own])[:, None]
+    rows = rows[steps[rows].any(axis=1)]
+    _draw_slack(ax, points[rows], steps[rows], to_scale=False)
 
 
-def _on_a_line(
-    ax: Axes, solution: Solution, shown: Indices, also: Floats
-) -> tuple[View, list[Artist]]:
-    given = _points.as_given(solution.problem)
-    points = np.column_stack([given.points[:, 0], _scores(solution)])
-    corner = _points.corner_of(solution)
-    x = points[shown, 0]
+def _draw_on_a_line(ax: Axes, solution: Solution, shown: Indices, also: Floats) -> View:
+    """Draw the score against the only feature. The margins are then level."""
+    given = _rows.as_given(solution.problem.X, solution.problem.feature_names)
+    points = np.column_stack([given.points[:, 0], scores_of(solution)])
+    corner, x = corner_of(solution), points[shown, 0]
     unit = 0.0 if isinstance(solution.problem, OneClass) else corner or 1.0
     extent = np.vstack([points[shown], [[x[0], -unit], [x[0], unit]]])
     if len(also):
         extent = np.vstack([extent, np.column_stack([also, solution.decision_function(also)])])
-    across, up = _points.frame(ax, extent, lengths=False)
-    xs = np.union1d(np.linspace(*across, 1000), np.clip(x, *across))
-    curve = solution.decision_function(xs)
-    entries: list[Artist] = [*ax.plot(xs, curve, color=_style.GREEN, zorder=1, label="f(x)")]
+    frame(ax, extent, lengths=False)
+    rows = draw_rows(ax, solution, points, shown)
+    xs = _page.across(ax.get_xlim(), 1000, x)
+    curve, height = solution.decision_function(xs), Field.of(ax, lambda grid: grid[:, 1])
+    ax.plot(xs, curve, color=_page.GREEN, zorder=1, label="f(x)")
     if not is_constant(solution):
-        entries += draw_field(ax, Field(xs, np.array(up), np.array([curve, curve])), 0.0)
-    ax.axhline(0.0, color=_style.GREY, linewidth=0.5, zorder=1)
-    if corner:
-        levels = [np.column_stack([across, [level, level]]) for level in (-corner, corner)]
-        entries += draw_curves(ax, levels, f"margins, f = ±{corner:.3g}", **DASHED)
-    rows = _points.rows_with_slack(solution, shown)
-    ends = np.column_stack([points[rows, 0], corner * solution.problem.signs[rows]])
-    entries += _points.draw_slack(ax, points[rows], ends)
-    return View(points, given.x_label, "score f(x)"), entries
+        _draw_field(ax, Field(xs, height.ys, np.array([curve, curve])), 0.0)
+    ax.axhline(0.0, color=_page.GREY, linewidth=0.5, zorder=1)
+    _draw_margins(ax, height, corner)
+    _draw_slack(ax, points[rows], np.outer(_shortfalls(solution, rows), [0, 1]))
+    return View(points, given.x_label, "score f(x)")
 
 
-def _projected(ax: Axes, solution: Solution, shown: Indices) -> tuple[View, list[Artist]]:
+def _draw_projected(ax: Axes, solution: Solution, shown: Indices) -> View:
+    """Look along the boundary, in feature space. The score is then ‖w‖ times the first axis."""
     if is_constant(solution):
-        view = _points.principal(solution.problem)
-        _points.frame(ax, view.points[shown], lengths=True)
-        return view, []
-    unit, corner = 1 / _norm(solution), _points.corner_of(solution)
-    view = _points.along_w(solution.problem, unit * _scores(solution))
-    rows = _points.rows_with_slack(solution, shown)
-    ends = np.column_stack([unit * corner * solution.problem.signs[rows], view.points[rows, 1]])
-    the_boundary = [[0.0, view.points[shown[0], 1]]]
-    limits = _points.frame(ax, np.vstack([view.points[shown], the_boundary]), lengths=False)
-    field = flat_field(limits, np.zeros(2), 0.0, np.array([1 / unit, 0.0]))
-    entries = draw_field(ax, field, corner)
-    return view, entries + _points.draw_slack(ax, view.points[rows], ends)
+        view = _rows.projected(solution.problem, None)
+        frame(ax, view.points[shown], lengths=True)
+        draw_rows(ax, solution, view.points, shown)
+        return view
+    norm = _norm(solution)
+    view = _rows.projected(solution.problem, scores_of(solution) / norm)
+    on_the_boundary = [0.0, view.points[shown[0], 1]]
+    frame(ax, np.vstack([view.points[shown], on_the_boundary]), lengths=False)
+    rows = draw_rows(ax, solution, view.points, shown)
+    _draw_field(ax, Field.of(ax, lambda grid: norm * grid[:, 0]), corner_of(solution))
+    _draw_slack(ax, view.points[rows], np.outer(_shortfalls(solution, rows), [1 / norm, 0]))
+    return view
 
 
-def _tube(ax: Axes, solution: Solution, shown: Indices) -> tuple[View, list[Artist]]:
+def _draw_tube(ax: Axes, solution: Solution, z: Floats, shown: Indices) -> View:
     """Draw z against the only feature, or else against f(x), where the tube is straight."""
-    problem = solution.problem
-    assert isinstance(problem, RegressionSVM)
-    z, epsilon = problem.z, solution.epsilon
+    problem, epsilon = solution.problem, solution.epsilon
     fitted = solution.decision_function(problem.X)
-    one_feature = problem.n_features == 1 and _points.fits_the_page(problem)
-    x, x_label = fitted, "prediction f(x)"
-    if one_feature:
-        given = _points.as_given(problem)
-        x, x_label = given.points[:, 0], given.x_label
+    one_feature = problem.n_features == 1 and _rows.fits_the_page(problem)
+    x = to_dense(problem.X)[:, 0] if one_feature else fitted
     points = np.column_stack([x, z])
     edges = [np.column_stack([x, fitted + side * epsilon])[shown] for side in (-1, 1)]
-    across, _ = _points.frame(ax, np.vstack([points[shown], *edges]), lengths=False)
+    frame(ax, np.vstack([points[shown], *edges]), lengths=False)
+    rows = draw_rows(ax, solution, points, shown)
     if one_feature:
-        xs = np.union1d(np.linspace(*across, 1000), np.clip(x[shown], *across))
-        entries = _band(ax, xs, solution.decision_function(xs), epsilon, "f(x)")
+        xs = _page.across(ax.get_xlim(), 1000, x[shown])
+        middle, name = solution.decision_function(xs), "f(x)"
+        x_label = _rows.feature_name(problem.feature_names, 0)
     else:
-        entries = _band(ax, np.array(across), np.array(across), epsilon, "z = f(x)")
-    rows = _points.rows_with_slack(solution, shown)
-    ends = np.column_stack([x, fitted + epsilon * np.sign(z - fitted)])
-    entries += _points.draw_slack(ax, points[rows], ends[rows])
-    return View(points, x_label, "value z"), entries
+        xs = middle = np.array(ax.get_xlim())
+        name, x_label = "z = f(x)", "prediction f(x)"
+    ax.plot(xs, middle, color=_page.INK, lw=1.6, zorder=3.5, label=name)
+    if epsilon:
+        lower, upper = middle - epsilon, middle + epsilon
+        ax.fill_between(xs, lower, upper, color=_page.tint(_page.GREEN, 0.12), lw=0, zorder=0)
+        edges = [np.column_stack([xs, edge]) for edge in (lower, upper)]
+        draw_curves(ax, edges, "edges of the tube, f ± ε", **DASHED)
+    residuals = (z - fitted)[rows]
+    _draw_slack(ax, points[rows], np.outer(epsilon * np.sign(residuals) - residuals, [0, 1]))
+    return View(points, x_label, "value z")
 
 
-def _band(ax: Axes, xs: Floats, middle: Floats, epsilon: float, name: str) -> list[Artist]:
-    entries: list[Artist] = [*ax.plot(xs, middle, color=_style.INK, lw=1.6, zorder=3.5, label=name)]
-    if not epsilon:
-        return entries
-    lower, upper = middle - epsilon, middle + epsilon
-    ax.fill_between(xs, lower, upper, color=_style.tint(_style.GREEN, 0.12), linewidth=0, zorder=0)
-    edges = [np.column_stack([xs, edge]) for edge in (lower, upper)]
-    return entries + draw_curves(ax, edges, "edges of the tube, f ± ε", **DASHED)
+def _checked_rival(problem: Problem, rival: Any) -> tuple[Floats, float]:
+    if not isinstance(rival, tuple | list) or len(rival) != 2:
+        raise InputError("rival must be the pair (w, b).")
+    b = float(checks.vector(rival[1], "The rival's b", 1, "model")[0])
+    return checks.vector(rival[0], "The rival's w", problem.n_features, "feature"), b
+
+
+def _checked_test(problem: Problem, test: Any) -> tuple[Floats, Floats]:
+    """The test rows and their signs."""
+    (X, y, names), d = _labelled("test", test), problem.n_features
+    if X.shape[1] != d or (names and problem.feature_names and names != problem.feature_names):
+        raise InputError(f"The test rows must have the problem's {d} columns, in its order.")
+    return X, 2.0 * checks.class_positions(y, problem.classes, len(X)) - 1
+
+
+def _draw_rival(
+    ax: Axes, problem: Problem, w: Floats, b: float, points: Floats, shown: Indices
+) -> None:
+    """Draw the rival's boundary and margins, and cross the rows whose margin it leaves below 1."""
+    margins = problem.signs * (problem.X @ w + b)
+    weighted = problem._form.costs[: len(margins)] > 0
+    if wrong := np.count_nonzero(margins[weighted] <= 0):
+        name = f"rival, {wrong:,} misclassified"
+    else:
+        name = f"rival, clear by {margins[weighted].min() / np.linalg.norm(w):.3g}"
+    field = Field.of(ax, lambda grid: grid[:, : len(w)] @ w + b)
+    draw_curves(ax, field.curves(0.0) or [NOWHERE], name, color=VIOLET, lw=1.8, ls="-.")
+    draw_curves(ax, field.curves(-1.0, 1.0), "its margins", color=VIOLET, lw=1, ls=":")
+    if len(violated := np.flatnonzero(weighted & (margins < 1 - 1e-6))):
+        x, y = points[np.intersect1d(violated, shown)].T
+        area, label = 4 * _rows.marker_area(len(shown)), f"its violations ({len(violated):,})"
+        ax.scatter(x, y, area, VIOLET, marker="x", zorder=5, label=label)
+
+
+def _draw_test(
+    ax: Axes, solution: Solution, X: Floats, signs: Floats, rival: tuple[Floats, float] | None
+) -> None:
+    """Draw the test rows hollow. The legend counts each model's errors on them."""
+    scores = solution.decision_function(X)
+    points = X if X.shape[1] == 2 else np.column_stack([X, scores])
+    shown = _rows.rows_to_show(signs, np.zeros(0, np.intp))
+    for sign, colour, marker in _page.CLASSES:
+        if not (own := signs == sign).any():
+            continue
+        name = f"test: {np.count_nonzero(sign * scores[own] <= 0):,} of {own.sum():,} wrong"
+        if rival:
+            name += f", rival {np.count_nonzero(sign * (X[own] @ rival[0] + rival[1]) <= 0):,}"
+        x, y = points[shown[own[shown]]].T
+        area = 0.7 * _rows.marker_area(len(shown))
+        ax.scatter(x, y, area, "none", marker=marker, ec=colour, lw=0.8, zorder=2.5, label=name)
+
+
+class _Labelled(NamedTuple):
+    """Rows, their labels, and the names of their columns if they have any."""
+
+    X: Floats
+    y: NDArray[Any]
+    names: tuple[Any, ...] | None
+
+
+def _labelled(name: str, pair: Any) -> _Labelled:
+    """Check that an argument is rows and their labels."""
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise InputError(f"{name} must be the pair (X, y).")
+    X = to_dense(checks.training_rows(pair[0]))
+    return _Labelled(X, checks.label_array(pair[1], len(X)), checks.column_names(pair[0]))
+
+
+def _parts_of(model: Any) -> Any:
+    """`parts_of` one of our SVM estimators, and otherwise None. It does not load scikit-learn."""
+    base = sys.modules.get("convexsvm.estimators.base")
+    return base.parts_of(model) if base and isinstance(model, base.BaseSVM) else None
+
+
+def only_solution(model: Any) -> Any:
+    """The solution of an estimator that solved one problem on its own features. Else the model."""
+    if hasattr(model, "solution_") or not (fit := _parts_of(model)):
+        return getattr(model, "solution_", model)
+    whole, count, parts = fit
+    # A penalised intercept is one more feature, which the user's picture should not have.
+    padded = hasattr(model, "classes_") and whole.n_features > model.n_features_in_
+    return model if count > 1 or padded else next(parts).solution
+
+
+def _training_rows(model: Any) -> _Labelled:
+    """What a classifier with any number of classes was trained on."""
+    if isinstance(model, MulticlassSolution):
+        form = model.problem._form
+        labels = model.classes[form.targets.argmax(axis=1)]
+        return _Labelled(to_dense(form.X) + form.centre, labels, model.problem.feature_names)
+    if not hasattr(model, "predict"):
+        raise InputError(
+            f"Expected a solution or a fitted estimator, not {type(model).__name__}. Solve a "
+            "problem before you draw it."
+        )
+    if not (fit := _parts_of(model)):
+        raise InputError(f"A {type(model).__name__} needs its rows too, as data=(X, y).")
+    whole, _, parts = fit
+    names = tuple(getattr(model, "feature_names_in_", ())) or None
+    labels = np.full(whole.n_samples, model.classes_[0], model.classes_.dtype)
+    for solution, rows, classes in parts:
+        if not isinstance(solution, Solution):  # It is Crammer–Singer's.
+            X, labels, _ = _training_rows(solution)
+            return _Labelled(X[:, : model.n_features_in_], labels, names)
+        for sign, label in zip((-1, 1), classes or model.classes_, strict=True):
+            if label is not None:
+                labels[rows[solution.problem.signs == sign]] = label
+    return _Labelled(to_dense(whole.X)[:, : model.n_features_in_], labels, names)
+
+
+def _draw_regions(ax: Axes | None, model: Any, data: _Labelled) -> Axes:
+    """Tint each point of the page by the class that the model predicts there, under the rows."""
+    (X, y, names), d = data, data.X.shape[1]
+    if not hasattr(model, "predict") or getattr(model, "kernel", None) == "precomputed":
+        raise InputError(
+            "Regions need a classifier that can predict at any point, so not a precomputed kernel."
+        )
+
+    def predict(rows: Any) -> NDArray[Any]:
+        if names is not None:  # A model that was fitted on named columns expects them again.
+            import pandas as pd
+
+            rows = pd.DataFrame(rows, columns=list(names))
+        return np.asarray(model.predict(rows))
+
+    predicted = predict(X)
+    classes, wrong = np.union1d(y, predicted), np.flatnonzero(predicted != y)
+    if len(classes) > _MOST_CLASSES:
+        raise InputError(f"A picture holds {_MOST_CLASSES} classes, not {len(classes):,}.")
+    shown = sample(np.arange(len(y)), _rows.MOST_ROWS)
+    title = f"{len(classes)} classes, {counted(len(wrong), 'row')} misclassified"
+    # The page's point p stands for the row origin + p·directions.
+    if d <= 2:
+        origin, directions, view = np.zeros(d), np.eye(2, d), _rows.as_given(X, names)
+    else:
+        origin = X[shown].mean(axis=0)
+        directions = np.linalg.svd(X[shown] - origin, full_matrices=False)[2][:2]
+        components = "first principal component", "second principal component"
+        view = View((X - origin) @ directions.T, *components)
+        title += "\nThe regions are those in this plane, and the rows lie off it"
+    ax = _page.axes(ax)
+    frame(ax, view.points[shown], lengths=d > 1)
+    side = int(min(300, np.sqrt(_MOST_ENTRIES / d)))
+    xs, ys, regions = Field.of(ax, lambda grid: predict(origin + grid @ directions), side)
+    places = np.searchsorted(classes, regions)
+    colours = [_page.series_style(place)["color"] for place in range(len(classes))]
+    shades = ListedColormap([_page.tint(colour, 0.18) for colour in colours])
+    look: dict[str, Any] = {"cmap": shades, "vmin": -0.5, "vmax": len(classes) - 0.5}
+    extent = xs[0], xs[-1], ys[0], ys[-1]
+    ax.imshow(places, extent=extent, origin="lower", aspect=ax.get_aspect(), **look)
+    for place in np.unique(places)[1:]:
+        ax.contour(xs, ys, places == place, [0.5], colors=_page.INK, linewidths=1)
+    for place, label in enumerate(classes.tolist()):
+        look = {"color": colours[place], "marker": "o^sDvP*"[place % 7], "lw": 0, "zorder": 3}
+        look |= {"s": _rows.marker_area(len(shown)), "label": _page.as_label(label)}
+        ax.scatter(*view.points[shown[y[shown] == label]].T, **look)
+    _rows.outline(ax, view.points, wrong, shown, "misclassified", "D")
+    return _page.finish(ax, view.x_label, view.y_label, title + _rows.sampling_note(shown, len(y)))

@@ -6,9 +6,9 @@ import itertools
 from typing import Any
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.patches import Patch, Polygon
+from matplotlib.patches import Polygon
+from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 from scipy.spatial import ConvexHull, QhullError
 
 from convexsvm.api import solve
@@ -17,10 +17,9 @@ from convexsvm.kernels.functions import Precomputed
 from convexsvm.kernels.semidefinite import as_given
 from convexsvm.numerics.arrays import Floats, to_dense
 from convexsvm.pipeline.solution import Solution
-from convexsvm.plot import _models, _points, _style
-from convexsvm.plot._boundary import is_constant
-from convexsvm.plot._points import View
-from convexsvm.plot._style import Limits, draw_curves, flat_field
+from convexsvm.plot import _page, _rows
+from convexsvm.plot._boundary import is_constant, only_solution
+from convexsvm.plot._page import GREY, INK, tint
 from convexsvm.problem.family import OneClass, RegressionSVM
 from convexsvm.problem.penalties import L2
 from convexsvm.problem.svm import (
@@ -46,45 +45,56 @@ def hulls(problem: Problem | Solution, *, ax: Axes | None = None) -> Axes:
         ax: The Axes to draw on. The default is a new figure.
     """
     given = problem.problem if isinstance(problem, Solution) else problem
-    checked_problem(_style.expect(given, Problem, "an SVM of two classes"))  # Not on Dask.
-    if isinstance(given, OneClass | RegressionSVM):
-        raise InputError(
-            f"Hulls need two classes, which a {type(given).__name__} does not have. Draw its "
-            "solution with boundary."
-        )
-    hard = _hard_margin(given)
-    ax = _style.axes(ax)
-    solution = None
+    hard = _hard_margin(checked_problem(_page.expect(given, Problem, "an SVM of two classes")))
+    ax = _page.axes(ax)
+    solution = distances = None
     try:
         solution = problem if isinstance(problem, Solution) and hard is given else solve(hard)
         weights = np.abs(solution.alpha)
+        if np.isfinite(solution.geometric_margin):
+            distances = solution.geometric_margin * _rows.scores_of(solution)
     except NotSeparableError as error:
         weights = on_few_rows(hard._form, error).witness
-    view = _view(hard, solution)
+    if hard._form.linear and _rows.fits_the_page(hard):
+        points, x_label, y_label = _rows.as_given(hard.X, hard.feature_names)
+    else:
+        points, x_label, y_label = _rows.projected(hard, distances)
     signs = hard.signs
-    points = view.points if hard.intercept else view.points * signs[:, None]
-    shown = _points.rows_to_show(signs, np.flatnonzero(weights))
-    origin = np.zeros((0 if hard.intercept else 1, 2))
-    limits = _points.frame(ax, np.vstack([points, origin]), lengths=True)
-    entries = _points.draw_classes(ax, points[shown], signs[shown], hard.classes.tolist())
+    if hard.intercept:
+        ends = np.array([_mean(points, weights * (signs == sign)) for sign in (-1, 1)])
+    else:
+        points, x_label, y_label = points * signs[:, None], f"y × {x_label}", f"y × {y_label}"
+        ends = np.array([np.zeros(2), _mean(points, weights)])
+
+    used = np.flatnonzero(weights)
+    shown = _rows.rows_to_show(signs, used)
+    _page.frame(ax, points if hard.intercept else np.vstack([points, ends]), lengths=True)
+    if not points[:, 1].any():
+        ax.set_yticks([0])
+    _rows.draw_classes(ax, points[shown], signs[shown], hard.classes.tolist())
     draw_hulls(ax, points, signs if hard.intercept else None)
     name = "rows of the witness" if solution is None else "support vectors"
-    entries += _points.outline(ax, points, np.flatnonzero(weights), shown, "o", name)
-    ends = _ends(points, signs if hard.intercept else None, weights)
+    _rows.outline(ax, points, used, shown, name, "o")
     if solution is None:
-        entries += draw_common_point(ax, ends[1])
+        draw_common_point(ax, ends[1])
     else:
-        entries += _draw_nearest(ax, ends, limits, solution)
-    title = _title(hard, solution) + _points.sampling_note(shown, hard.n_samples)
-    signed = "" if hard.intercept else "y × "
-    _style.label(ax, signed + view.x_label, signed + view.y_label, title)
-    if not view.points[:, 1].any():
-        ax.set_yticks([0])
-    _style.legend(ax, entries)
-    return ax
+        x, y = ends.T
+        ax.plot(x, y, "X-", c=_page.GREEN, mec="white", ms=9, zorder=5, label="nearest points")
+        if solution.status == "optimal":
+            through = ends.mean(axis=0) if hard.intercept else ends[0]
+            field = _page.Field.of(ax, lambda grid: (grid - through) @ (ends[1] - ends[0]))
+            _page.draw_curves(ax, field.curves(0.0), "boundary")
+    title = _title(hard, solution) + _rows.sampling_note(shown, hard.n_samples)
+    return _page.finish(ax, x_label, y_label, title)
 
 
 def _hard_margin(problem: Problem) -> Problem:
+    """The plain hard margin on a problem's rows of positive weight."""
+    if isinstance(problem, OneClass | RegressionSVM):
+        raise InputError(
+            f"Hulls need two classes, which a {type(problem).__name__} does not have. Draw its "
+            "solution with boundary."
+        )
     form = problem._form
     if form.hard and problem.penalty == L2() and form.constraints is None:
         return problem
@@ -97,13 +107,8 @@ def _hard_margin(problem: Problem) -> Problem:
     return with_feature_names(hard, problem.feature_names)
 
 
-def _view(problem: Problem, solution: Solution | None) -> View:
-    if problem._form.linear and _points.fits_the_page(problem):
-        return _points.as_given(problem)
-    if solution is None or np.isinf(solution.geometric_margin):
-        return _points.principal(problem)
-    scores = problem.signs * solution.margins
-    return _points.along_w(problem, solution.geometric_margin * scores)
+def _mean(points: Floats, weights: Floats) -> Floats:
+    return np.asarray(weights @ points / (weights.sum() or 1.0))
 
 
 def _title(problem: Problem, solution: Solution | None) -> str:
@@ -117,56 +122,26 @@ def _title(problem: Problem, solution: Solution | None) -> str:
     return f"The hull is {solution.geometric_margin:.3g} from the origin, which is the margin"
 
 
-def _ends(points: Floats, signs: Floats | None, weights: Floats) -> Floats:
-    """Each class's weighted mean. With no signs, the origin and the mean of all."""
-    if signs is None:
-        return np.array([np.zeros(2), weights @ points / (weights.sum() or 1.0)])
-    shares = [np.where(signs == sign, weights, 0.0) for sign in (-1, 1)]
-    return np.array([share @ points / (share.sum() or 1.0) for share in shares])
-
-
 def draw_hulls(ax: Axes, points: Floats, signs: Floats | None) -> None:
     """One hull for each class. With no signs, one for all the points."""
-    groups = [(points, _style.GREY)]
+    groups = [(points, GREY)]
     if signs is not None:
-        groups = [(points[signs == style.sign], style.colour) for style in _style.CLASSES]
+        groups = [(points[signs == sign], colour) for sign, colour, _ in _page.CLASSES]
     for members, colour in groups:
-        corners = _corners(members)
-        flat = len(corners) < 3
-        edge = {
-            "edgecolor": _style.tint(colour, 0.33) if flat else colour,
-            "linewidth": 7 if flat else 1,
-        }
-        hull = Polygon(corners, facecolor=_style.tint(colour, 0.13), joinstyle="round", zorder=1)
-        hull.update(edge)
-        ax.add_patch(hull)
+        spans = np.ptp(members, axis=0)
+        look: dict[str, Any] = {"fc": tint(colour, 0.13), "ec": colour, "lw": 1}
+        try:
+            corners = ConvexHull((members - members[0]) / np.where(spans == 0, 1.0, spans)).vertices
+        except QhullError:  # The points lie on one line, which is drawn as a pale band.
+            position = members[:, spans.argmax()]
+            corners = [position.argmin(), position.argmax()]
+            look |= {"ec": tint(colour, 0.33), "lw": 7}
+        ax.add_patch(Polygon(members[corners], joinstyle="round", zorder=1, **look))
 
 
-def _corners(points: Floats) -> Floats:
-    spans = np.ptp(points, axis=0)
-    try:
-        return np.asarray(
-            points[ConvexHull((points - points[0]) / np.where(spans == 0, 1.0, spans)).vertices]
-        )
-    except QhullError:  # The points lie on one line.
-        position = points[:, spans.argmax()]
-        return points[[position.argmin(), position.argmax()]]
-
-
-def draw_common_point(ax: Axes, point: Floats) -> list[Artist]:
-    """Mark the point that both hulls contain, and return its entries for the legend."""
-    name = "the witness's point"
-    return [*ax.plot(*point, "*", color=_style.INK, markersize=13, zorder=5, label=name)]
-
-
-def _draw_nearest(ax: Axes, ends: Floats, limits: Limits, solution: Solution) -> list[Artist]:
-    look: dict[str, Any] = {"color": _style.GREEN, "mec": "white", "ms": 9, "zorder": 5}
-    entries: list[Artist] = [*ax.plot(*ends.T, "X-", label="nearest points", **look)]
-    if solution.status == "optimal":
-        through = ends.mean(axis=0) if solution.problem.intercept else ends[0]
-        field = flat_field(limits, through, 0.0, ends[1] - ends[0])
-        entries += draw_curves(ax, field.curves(0.0), "boundary")
-    return entries
+def draw_common_point(ax: Axes, point: Floats) -> None:
+    """Mark the point that both hulls contain."""
+    ax.plot(*point, "*", color=INK, markersize=13, zorder=5, label="the witness's point")
 
 
 def lifted(solution: Any, *, ax: Axes | None = None) -> Axes:
@@ -179,10 +154,10 @@ def lifted(solution: Any, *, ax: Axes | None = None) -> Axes:
         solution: The solution of a `HardSVM` or a `SoftSVM`, or an estimator fitted to two classes.
         ax: The Axes to draw on, made with `projection="3d"`. The default is a new figure.
     """
-    solution = _models.only_solution(solution)
-    problem = _style.problem_of(solution)
+    solution = only_solution(solution)
+    problem = _rows.problem_of(solution)
     linear = margin_form_of(problem, "lifted").linear
-    in_the_plane = problem.n_features == 2 and _points.fits_the_page(problem)
+    in_the_plane = problem.n_features == 2 and _rows.fits_the_page(problem)
     if not (problem.n_features == 3 if linear else in_the_plane):
         raise InputError(
             "lifted takes a linear model of three features, or a kernel model of two. boundary "
@@ -190,46 +165,40 @@ def lifted(solution: Any, *, ax: Axes | None = None) -> Axes:
         )
     if is_constant(solution):
         raise InputError("This model has w = 0, so there is no plane to draw.")
-    space: Any = _style.axes(ax, projection="3d")
+    space: Any = _page.axes(ax, projection="3d")
     if space.name != "3d":
         raise InputError('lifted needs Axes that were made with projection="3d".')
-    points = to_dense(problem.X)
-    names = _points.feature_names(problem, list(range(problem.n_features)))
+    points, support = to_dense(problem.X), solution.support
+    names = [_rows.feature_name(problem.feature_names, j) for j in range(problem.n_features)]
     if linear:
         normal, offset = solution.w, solution.b
     else:
         unit = solution.geometric_margin
-        points = np.column_stack([points, unit * (problem.signs * solution.margins - solution.b)])
+        points = np.column_stack([points, unit * (_rows.scores_of(solution) - solution.b)])
         names.append("w·φ(x)/‖w‖")
         normal, offset = np.array([0.0, 0.0, 1.0]), unit * solution.b
-    shown = _points.rows_to_show(problem.signs, solution.support.on_margin)
-    limits = [_points.padded(column) for column in points[shown].T]
-    entries = _draw_rows(space, solution, points, shown)
-    entries += _draw_plane(space, _section(limits, normal, offset))
+    shown = _rows.rows_to_show(problem.signs, support.on_margin)
+    classes = problem.classes.tolist()
+    _rows.draw_classes(space, points[shown], problem.signs[shown], classes, depthshade=False)
+    if not support.dense:
+        _rows.outline(space, points, support.indices, shown, "support vectors", "o", depthshade=0)
+    limits = [_page.padded(column) for column in points[shown].T]
+    if len(polygon := _section(limits, normal, offset)):
+        plane = Poly3DCollection([polygon], fc=GREY, ec=INK, alpha=0.3, label="boundary")
+        space.add_collection3d(plane)
     space.set(xlim=limits[0], ylim=limits[1], zlim=limits[2])
     space.locator_params(nbins=4)
-    _look_along_the_plane(space, normal * np.ptp(limits, axis=1))
-    _style.verbatim(space.set_zlabel(names[2]))
-    title = "In feature space the boundary is a plane"
-    _style.label(space, names[0], names[1], title + _points.sampling_note(shown, len(points)))
-    _style.legend(space, entries)
-    return _style.axes(space)
-
-
-def _draw_rows(space: Any, solution: Solution, points: Floats, shown: Any) -> list[Artist]:
-    problem = solution.problem
-    area, names = _points.marker_area(len(shown)), problem.classes.tolist()
-    entries = _points.draw_classes(space, points[shown], problem.signs[shown], names, depthshade=0)
-    if not solution.support.dense:
-        support = points[np.intersect1d(solution.support.indices, shown)]
-        look = {"facecolors": "none", "edgecolors": _style.INK, "depthshade": False}
-        name = f"support vectors ({len(solution.support):,})"
-        entries.append(space.scatter(*support.T, s=3.2 * area, label=name, **look))
-    return entries
+    # Look almost along a level line in the plane, so that the classes fall on its two sides.
+    x, y, z = normal * np.ptp(limits, axis=1)
+    tilted = np.hypot(x, y) > 0.1 * abs(z)
+    space.view_init(elev=8, azim=np.degrees(np.arctan2(y, x)) + 80 if tilted else -60)
+    _page.verbatim(space.set_zlabel(names[2]))
+    title = "In feature space the boundary is a plane" + _rows.sampling_note(shown, len(points))
+    return _page.finish(space, names[0], names[1], title)
 
 
 def _section(limits: list[tuple[float, float]], normal: Floats, offset: float) -> Floats:
-    """The corners, in order, of the polygon in which the plane cuts the box."""
+    """The corners of the polygon in which the plane cuts the box's edges, in order of angle."""
     corners = np.array(list(itertools.product(*limits)))
     scores = corners @ normal + offset
     cuts = [
@@ -242,20 +211,3 @@ def _section(limits: list[tuple[float, float]], normal: Floats, offset: float) -
     spokes = (cuts - np.mean(cuts, axis=0)) / np.ptp(limits, axis=1)
     across, up = np.linalg.svd(spokes)[2][:2] @ spokes.T
     return np.array(cuts)[np.argsort(np.arctan2(up, across))]
-
-
-def _draw_plane(space: Any, polygon: Floats) -> list[Artist]:
-    from mpl_toolkits.mplot3d.art3d import Poly3DCollection
-
-    if len(polygon) == 0:
-        return []
-    look: dict[str, Any] = {"facecolor": _style.GREY, "edgecolor": _style.INK, "alpha": 0.3}
-    space.add_collection3d(Poly3DCollection([polygon], **look))
-    return [Patch(label="boundary", **look)]
-
-
-def _look_along_the_plane(space: Any, normal: Floats) -> None:
-    """Look almost along a level line in the plane, so that the classes fall on its two sides."""
-    tilted = np.hypot(*normal[:2]) > 0.1 * abs(normal[2])
-    azimuth = np.degrees(np.arctan2(normal[1], normal[0])) + 80 if tilted else -60
-    space.view_init(elev=8, azim=azimuth)

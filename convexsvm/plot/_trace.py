@@ -16,12 +16,11 @@ from matplotlib.ticker import MaxNLocator
 from convexsvm.analysis.cross_check import CrossCheck
 from convexsvm.api import solve
 from convexsvm.common import checks
-from convexsvm.common.display import short
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats
 from convexsvm.pipeline.solution import Solution
-from convexsvm.plot import _points, _style
-from convexsvm.plot._style import DASHED, NOWHERE, Field, draw_curves
+from convexsvm.plot import _page, _rows
+from convexsvm.plot._page import DASHED, NOWHERE, Field, draw_curves
 from convexsvm.problem.classifier import Classifier
 from convexsvm.programs.catalogue import Scale
 from convexsvm.teaching.textbook.trace import Step, Trace
@@ -30,8 +29,12 @@ _MOST_EARLIER = 12  # Boundaries behind the last one.
 _MOST_FRAMES = 40
 _LONG = 60  # Beyond so many steps there are no markers, and the bounds need a logarithmic axis.
 _GRID = 80
-# For each legend entry, the name of its run and what its axes measure. Later runs look here.
-_ENTRIES: WeakKeyDictionary[Artist, tuple[str, str]] = WeakKeyDictionary()
+# The runs on some Axes: for each name, what it measures. The key is the Axes' title, which
+# matplotlib replaces when they are cleared.
+_RUNS: WeakKeyDictionary[Artist, dict[str, str]] = WeakKeyDictionary()
+
+_Titles = tuple[str, str, str]
+"""Those of the two axes and of the picture."""
 
 
 def trace(
@@ -53,26 +56,26 @@ def trace(
     """
     given: Any = list(trace.values()) if isinstance(trace, Mapping) else trace
     traces: Sequence[Any] = given if isinstance(given, list | tuple) and given else [given]
-    _style.choice("show", show, list(_VIEWS))
+    _page.choice("show", show, list(_VIEWS))
     if rows is not None and show != "multipliers":
         raise InputError(f'rows is only for show="multipliers", and not for {show!r}.')
     for each in traces:
-        _style.expect(each, Trace, "the Trace that trace returns")
+        _page.expect(each, Trace, "the Trace that trace returns")
         if show == "residuals" and each.method != "admm":
             raise InputError(f'Only "admm" has residuals. For {each.method!r}, use show="gap".')
-        if show == "boundary" and not _points.fits_the_page(each.problem):
+        if show == "boundary" and not _rows.fits_the_page(each.problem):
             raise InputError('show="boundary" needs one or two features. Use show="multipliers".')
     options, quantity = {}, f"the {show}"
     if show == "multipliers":
         fewest = min(each.problem.n_samples for each in traces)
         options["rows"] = _two_rows(_farthest(traces[0]) if rows is None else rows, fewest)
         quantity += f" of rows={options['rows']}"
-    names = map(short, trace) if isinstance(trace, Mapping) else (each.name for each in traces)
-    ax = _style.axes(ax)
+    names = list(trace) if isinstance(trace, Mapping) else [each.name for each in traces]
+    ax = _page.axes(ax)
     for name, each in zip(names, traces, strict=True):
         scale = "" if show in ("gap", "boundary") else f" on the {each.convention} scale"
         pen = _Pen.after_others(ax, name, quantity + scale)
-        pen.enter(_VIEWS[show](pen, each, len(each.steps), **options))
+        _page.finish(ax, *_VIEWS[show](pen, each, len(each.steps), **options))
     return ax
 
 
@@ -89,11 +92,11 @@ def convergence(
         show: The "objective" itself, or its "error" on a logarithmic axis, which shows the rate.
         ax: The Axes to draw on. Runs that are there stay. The default is a new figure.
     """
-    _style.choice("show", show, ("objective", "error"))
+    _page.choice("show", show, ("objective", "error"))
     run = run.subgradient if isinstance(run, CrossCheck) else run
     if isinstance(run, Trace):
         name, scale, bounds = run.name, _scale(run), _bounds_of(run)
-    elif history := _style.expect(run, Solution, "a Trace, Solution or CrossCheck").raw.history:
+    elif history := _page.expect(run, Solution, "a Trace, Solution or CrossCheck").raw.history:
         name, scale = "subgradient", Scale("mean", 1.0)
         bounds = np.array([history.iteration, history.objective, history.lower_bound])
     else:
@@ -101,21 +104,19 @@ def convergence(
             f"This solution is from {run.raw.solver}, which keeps no history. "
             'Draw a trace, solve(problem, solver="subgradient") or cross_check(solution).'
         )
-    ax, exact = _style.axes(ax), solve(run.problem)
+    ax, exact = _page.axes(ax), solve(run.problem)
     best = scale.from_mean(exact.objective)
     target = "exact optimum" if exact.status == "optimal" else f"best objective ({exact.status})"
     quantity = f"{'bounds' if show == 'objective' else show} on the {scale.convention} scale"
     pen = _Pen.after_others(ax, name, f"the {quantity}")
     if show == "error":
         errors = {"primal": bounds[1] - best, "dual": best - bounds[2]}
-        entries = _on_a_logarithmic_axis(pen, bounds[0], errors, None)
+        pen.logarithmic_curves(bounds[0], errors)
         pen.step_axis(bounds[0, -1], logarithmic=True)
     else:
-        entries = _draw_bounds(pen, bounds, None, best)
-        entries += [ax.axhline(best, color=_style.INK, lw=1.2, label=target)][pen.position :]
-    _style.label(ax, "step", quantity, f"The {target} is {best:.6g}")
-    pen.enter(entries)
-    return ax
+        _draw_bounds(pen, bounds, None, best)
+        ax.axhline(best, color=_page.INK, lw=1.2, label="" if pen.position else target)
+    return _page.finish(ax, "step", quantity, f"The {target} is {best:.6g}")
 
 
 class _Animation(FuncAnimation):
@@ -143,16 +144,16 @@ def animation(trace: Trace) -> FuncAnimation:
     """
     from matplotlib import pyplot
 
-    _style.expect(trace, Trace, "the Trace that trace returns")
-    views = ["boundary"] * _points.fits_the_page(trace.problem) + ["multipliers", "bounds"]
+    _page.expect(trace, Trace, "the Trace that trace returns")
+    views = ["boundary"] * _rows.fits_the_page(trace.problem) + ["multipliers", "bounds"]
     figure, axes = pyplot.subplots(1, len(views), figsize=(3.8 * len(views), 3.9), dpi=80)
     figure.subplots_adjust(left=0.07, right=0.98, bottom=0.13, top=0.83, wspace=0.3)
 
     def draw(number: int) -> list[Artist]:
         for ax, view in zip(axes, views, strict=True):
             ax.clear()
-            entries = _VIEWS[view](_Pen(ax, trace.name, 0), trace, number + 1)
-        _style.fill_legend(axes[-1], entries, loc="lower right", fontsize="small")
+            _page.set_titles(ax, *_VIEWS[view](_Pen(ax, trace.name, 0), trace, number + 1))
+        _page.legend(axes[-1], loc="lower right", fontsize="small")
         figure.suptitle(f"Step {number}: {trace.steps[number].note}")
         return []
 
@@ -173,24 +174,21 @@ class _Pen(NamedTuple):
     ax: Axes
     name: str
     position: int
-    quantity: str = ""
 
     @classmethod
-    def after_others(cls, ax: Axes, name: str, quantity: str) -> _Pen:
-        others = dict(_ENTRIES[each] for each in ax.get_children() if each in _ENTRIES)
-        for shown in set(others.values()) - {quantity}:
+    def after_others(cls, ax: Axes, name: object, quantity: str) -> _Pen:
+        """The pen for one more run. One that measures something else is refused."""
+        runs, label = _RUNS.setdefault(ax.title, {}), _page.as_label(name)
+        for shown in set(runs.values()) - {quantity}:
             raise InputError(f"These Axes show {shown}, and cannot also show {quantity}.")
-        return cls(ax, name + f" ({len(others) + 1})" * (name in others), len(others), quantity)
-
-    def enter(self, entries: list[Artist]) -> None:
-        """Add to the legend."""
-        _ENTRIES.update(dict.fromkeys(entries, (self.name, self.quantity)))
-        _style.legend(self.ax, [each for each in self.ax.get_children() if each in _ENTRIES])
+        pen = cls(ax, f"{label} ({len(runs) + 1})" if label in runs else label, len(runs))
+        runs[pen.name] = quantity
+        return pen
 
     def look(self, count: int) -> dict[str, Any]:
         """The style of a line of so many points."""
         marker = "os^vDP"[self.position % 6] if count <= _LONG else ""
-        return _style.series_style(self.position) | {"marker": marker, "ms": 3.5}
+        return _page.series_style(self.position) | {"marker": marker, "ms": 3.5}
 
     def limit(self, axis: str, low: float, high: float) -> None:
         ends = [low, high, *(getattr(self.ax, f"get_{axis}lim")() if self.position else ())]
@@ -205,15 +203,20 @@ class _Pen(NamedTuple):
         else:
             self.ax.set_xlim(left=0)
 
-    def curves(self, steps: Floats, series: dict[str, Any], count: int | None) -> list[Artist]:
-        """One or two quantities against the steps. Of two, the second is dashed."""
-        first, second = {"linestyle": "-"}, {"linestyle": "--", "mfc": "white"}
-        entries: list[Artist] = []
-        for (name, values), own in zip(series.items(), (first, second), strict=False):
-            x, look = steps[:count], self.look(len(steps))
-            look.update(own if len(series) > 1 else {})
-            entries += self.ax.plot(x, values[:count], label=f"{self.name}: {name}", **look)
-        return entries
+    def curves(self, steps: Floats, series: dict[str, Any], count: int | None = None) -> None:
+        """One or two quantities against the first `count` steps. Of two, the second is dashed."""
+        dashes = [{"linestyle": "-"}, {"linestyle": "--", "mfc": "white"}]
+        for place, (name, values) in enumerate(series.items()):
+            look = self.look(len(steps)) | (dashes[place] if len(series) > 1 else {})
+            self.ax.plot(steps[:count], values[:count], label=f"{self.name}: {name}", **look)
+
+    def logarithmic_curves(self, steps: Floats, series: dict[str, Any]) -> None:
+        """The same on a logarithmic axis, where a value that is not positive leaves a gap."""
+        series = {name: np.where(np.greater(y, 0), y, np.nan) for name, y in series.items()}
+        self.step_axis(steps[-1], logarithmic=False)
+        if np.isfinite(list(series.values())).any():
+            self.ax.set_yscale("log")
+        self.curves(steps, series)
 
 
 def _scale(trace: Trace) -> Scale:
@@ -224,76 +227,66 @@ def _bounds_of(trace: Trace) -> Floats:
     return np.array([[step.number, step.primal, step.dual] for step in trace.steps]).T
 
 
-def _draw_bounds(pen: _Pen, bounds: Floats, count: int | None, best: float) -> list[Artist]:
+def _draw_bounds(pen: _Pen, bounds: Floats, count: int | None, best: float) -> None:
     """The first steps can dwarf the rest, so the limits are set by `best`, near the optimum."""
     steps, primal, dual = bounds
     pen.step_axis(steps[-1], logarithmic=True)
     finite = primal[np.isfinite(primal)]
     top = 1.08 * max(min(finite.max(initial=best), 3 * finite.min(initial=np.inf)), best) or 1.0
     pen.limit("y", *((2 * best, -best) if best < 0 else (-0.03 * top, top)))  # For a ν problem.
-    return pen.curves(steps, {"primal": primal, "dual": dual}, count)
+    pen.curves(steps, {"primal": primal, "dual": dual}, count)
 
 
-def _on_a_logarithmic_axis(
-    pen: _Pen, steps: Floats, series: dict[str, Any], count: int | None
-) -> list[Artist]:
-    series = {name: np.where(np.greater(each, 0), each, np.nan) for name, each in series.items()}
-    pen.step_axis(steps[-1], logarithmic=False)
-    if np.isfinite(list(series.values())).any():
-        pen.ax.set_yscale("log")
-    return pen.curves(steps, series, count)
+# Each view draws a trace, within limits that suit the whole of it. Those that `animation` plays
+# draw only its first `count` steps.
 
 
-# Each view draws the first `count` steps, within limits that suit the whole trace.
-
-
-def _bounds(pen: _Pen, trace: Trace, count: int) -> list[Artist]:
+def _bounds(pen: _Pen, trace: Trace, count: int) -> _Titles:
     bounds = _bounds_of(trace)
-    _style.label(pen.ax, "step", f"{trace.convention} objective", "dual ≤ optimum ≤ primal")
-    return _draw_bounds(pen, bounds, count, max(bounds[2].max(), 0.0))
+    _draw_bounds(pen, bounds, count, max(bounds[2].max(), 0.0))
+    return "step", f"{trace.convention} objective", "dual ≤ optimum ≤ primal"
 
 
-def _gap(pen: _Pen, trace: Trace, count: int) -> list[Artist]:
-    _style.label(pen.ax, "step", "(primal − dual)/primal", "The proven relative gap")
-    gaps: dict[str, Any] = {trace.status: [step.gap for step in trace.steps]}
-    return _on_a_logarithmic_axis(pen, _bounds_of(trace)[0], gaps, count)
+def _gap(pen: _Pen, trace: Trace, count: int) -> _Titles:
+    pen.logarithmic_curves(_bounds_of(trace)[0], {trace.status: [step.gap for step in trace.steps]})
+    return "step", "(primal − dual)/primal", "The proven relative gap"
 
 
-def _residuals(pen: _Pen, trace: Trace, count: int) -> list[Artist]:
+def _residuals(pen: _Pen, trace: Trace, count: int) -> _Titles:
     names = "primal residual", "dual residual"
     series = {name: [step.details.get(name, 0) for step in trace.steps] for name in names}
-    _style.label(pen.ax, "step", "length of the residual", "ADMM's residuals")
-    return _on_a_logarithmic_axis(pen, _bounds_of(trace)[0], series, count)
+    pen.logarithmic_curves(_bounds_of(trace)[0], series)
+    return "step", "length of the residual", "ADMM's residuals"
 
 
-def _boundary(pen: _Pen, trace: Trace, count: int) -> list[Artist]:
+def _boundary(pen: _Pen, trace: Trace, count: int) -> _Titles:
     ax, problem, form = pen.ax, trace.problem, trace.problem._form
-    points, x_label, y_label = _points.as_given(problem)
+    points, x_label, y_label = _rows.as_given(problem.X, problem.feature_names)
     if form.d == 1:  # Each row stands at the score that would put it on the margin.
         points, y_label = np.column_stack([points[:, 0], problem.signs]), "score f(x)"
-        ax.axhline(0.0, color=_style.GREY, linewidth=0.5)
-    extent = points if form.d == 2 else np.vstack([points, points * [1, 2]])
-    xs, ys = (np.linspace(*ends, _GRID) for ends in _points.frame(ax, extent, lengths=form.d == 2))
-    grid = np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)[:, : form.d]
+        ax.axhline(0.0, color=_page.GREY, linewidth=0.5)
+    _page.frame(
+        ax, points if form.d == 2 else np.vstack([points, points * [1, 2]]), lengths=form.d == 2
+    )
 
-    def curves(step: Step, levels: Sequence[float]) -> list[Floats]:
+    def curves(step: Step, *levels: float) -> list[Floats]:
         model = Classifier(step.coefficients, step.b)
-        scores = model.scores(form, grid if form.linear else grid - form.centre).reshape(_GRID, -1)
-        if form.d == 1:
-            return [np.column_stack([xs, scores[0]])] * (0 in levels)
-        return [curve for level in levels for curve in Field(xs, ys, scores).curves(level)]
+        centre = 0.0 if form.linear else form.centre  # A trace's w is for the rows as given.
+        field = Field.of(ax, lambda grid: model.scores(form, grid[:, : form.d] - centre), _GRID)
+        if form.d == 1:  # The score itself stands for the boundary, and there are no margins.
+            return [np.column_stack([field.xs, field.scores[0]])] if 0 in levels else []
+        return field.curves(*levels)
 
-    colour = _style.series_style(pen.position + 2)["color"]  # The classes have the first two.
+    colour = _page.series_style(pen.position + 2)["color"]  # The classes have the first two.
     numbers = _spread(count, _MOST_EARLIER + 1)
     for number, shade in zip(numbers[:-1], np.linspace(0.15, 0.6, len(numbers)), strict=False):
-        draw_curves(ax, curves(trace.steps[number], [0]), "", color=colour, alpha=shade, lw=1)
+        draw_curves(ax, curves(trace.steps[number], 0), color=colour, alpha=shade, lw=1)
     last, name = trace.steps[count - 1], f"{pen.name}: step {count - 1}"
-    draw_curves(ax, curves(last, [-1, 1]), "", color=colour, **DASHED)
-    entries = draw_curves(ax, curves(last, [0]) or [NOWHERE], name, color=colour, lw=2.2)
-    _style.label(ax, x_label, y_label, "The model, with earlier steps paler")
+    draw_curves(ax, curves(last, -1, 1), color=colour, **DASHED)
+    draw_curves(ax, curves(last, 0) or [NOWHERE], name, color=colour, lw=2.2)
     if not pen.position:
-        entries += _points.draw_classes(ax, points, problem.signs, problem.classes.tolist())
-    return entries
+        _rows.draw_classes(ax, points, problem.signs, problem.classes.tolist())
+    return x_label, y_label, "The model, with earlier steps paler"
 
 
 def _two_rows(rows: Any, n: int) -> list[int]:
@@ -316,32 +309,29 @@ def _farthest(trace: Trace) -> list[int]:
     return sorted(np.argsort(-travelled, kind="stable")[:2].tolist())
 
 
-def _multipliers(pen: _Pen, trace: Trace, count: int, rows: Any = None) -> list[Artist]:
+def _multipliers(pen: _Pen, trace: Trace, count: int, rows: Any = None) -> _Titles:
     ax, scale, rows = pen.ax, _scale(trace), rows or _farthest(trace)
     multipliers, first = _path_of(trace)
     first = min(first, count - 1)
-    path, bounds = (
-        multipliers[first:, rows],
-        scale.from_textbook(trace.problem._form.costs[rows]),
-    )
+    path = multipliers[first:, rows]
+    bounds = scale.from_textbook(trace.problem._form.costs[rows])
     reach = np.where(path.max(axis=0) > 0, path.max(axis=0), 1.0)
     near = bounds <= 4 * reach  # A far ceiling is off the page.
     for axis, end in zip("xy", np.where(near, np.maximum(bounds, reach), reach), strict=True):
         pen.limit(axis, -0.07 * end, 1.08 * end)
     x, y = path[: count - first].T
     look, name = pen.look(len(path)), "central path" if trace.method == "barrier" else "steps"
-    entries: list[Artist] = [*ax.plot(x, y, linewidth=1, label=f"{pen.name}: {name}", **look)]
+    ax.plot(x, y, linewidth=1, label=f"{pen.name}: {name}", **look)
     ax.plot(x[-1], y[-1], "*", color=look["color"], ms=13)
     if not pen.position:
-        shade: dict[str, Any] = {"fc": _style.tint(_style.SKY, 0.15), "ec": _style.GREY}
-        box = Rectangle((0, 0), *np.minimum(bounds, 1e3 * reach), label="their bounds", **shade)
-        entries.append(ax.add_patch(box))
+        shade: dict[str, Any] = {"fc": _page.tint(_page.SKY, 0.15), "ec": _page.GREY}
+        sides = np.minimum(bounds, 1e3 * reach)
+        ax.add_patch(Rectangle((0, 0), *sides, label="their bounds", **shade))
     x_label, y_label = (f"multiplier {scale.multiplier} of row {row}" for row in rows)
-    _style.label(ax, x_label, y_label, "Two multipliers, with a star at the last step")
-    return entries
+    return x_label, y_label, "Two multipliers, with a star at the last step"
 
 
-_VIEWS: dict[str, Callable[..., list[Artist]]] = {
+_VIEWS: dict[str, Callable[..., _Titles]] = {
     "bounds": _bounds,
     "gap": _gap,
     "residuals": _residuals,

@@ -42,7 +42,7 @@ from typing import Any
 import numpy as np
 
 from convexsvm.api import solve_quietly
-from convexsvm.certificate.judge import NOT_UNIQUE, has_other_multipliers
+from convexsvm.certificate.judge import NOT_UNIQUE, Support, has_other_multipliers
 from convexsvm.common.display import html_facts
 from convexsvm.errors import ConvexSVMError, InputError, NotSeparableError
 from convexsvm.numerics.arrays import Floats, Mask, read_only
@@ -262,11 +262,18 @@ class RationalSolution:
         return tuple(row for row, alpha in enumerate(self.alpha) if alpha)
 
     @property
+    def _support(self) -> Support:
+        """As `Solution.support`, but decided with no tolerance."""
+        weighted, margins = self._data.weights > 0, np.array(self.margins)
+        sets = np.array(self.alpha) != 0, weighted & (margins == 1), weighted & (margins < 1)
+        indices, on_margin, violators = map(np.flatnonzero, sets)
+        return Support(indices, on_margin, violators, dense=False)
+
+    @property
     def notes(self) -> tuple[str, ...]:
         """A statement that α is not unique, if it is not."""
-        on_margin = np.flatnonzero((np.array(self.margins) == 1) & (self._data.weights > 0))
         a = np.abs(np.array(self.alpha, float))
-        others = has_other_multipliers(self.problem._form, a, on_margin)
+        others = has_other_multipliers(self.problem._form, a, self._support.on_margin)
         return (NOT_UNIQUE,) if others else ()
 
     def _facts(self) -> list[tuple[str, str]]:

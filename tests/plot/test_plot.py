@@ -12,12 +12,12 @@ from matplotlib import pyplot
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 from scipy import sparse
 from scipy.spatial.distance import cdist, pdist
 
 import convexsvm as cs
 from convexsvm import plot
-from convexsvm.plot import _geometry
 
 FOUR = np.array([[1.0, 1], [0, 0], [3, 3], [4, 5]]), np.array([-1, -1, 1, 1])
 XOR = np.array([[0.0, 0], [1, 1], [0, 1], [1, 0]]), np.array([-1, -1, 1, 1])
@@ -488,6 +488,22 @@ def test_the_legend_counts_the_roles_as_the_explanation_does(solve, ax):
     ]
 
 
+def test_the_perceptrons_rows_of_margin_0_are_on_the_boundary_as_in_the_explanation(ax):
+    # With w = 1 the loss is max(0, b) + 2·max(0, −1 − b) + max(0, 2 + b), which is least at −1.
+    options = {"loss": "perceptron", "sample_weight": [1, 2, 1], "penalty": None}
+    solution = cs.solve(
+        cs.SoftSVM([0, 1, 2], [0, 1, 0], constraints=lambda v: [v.w == 1], **options)
+    )
+    plot.boundary(solution, ax=ax)
+    assert drawn(ax, "on the boundary (1)") == near([[1, 0]])
+    assert "1 misclassified, 1 on the boundary" in cs.explain(solution).text
+
+
+def test_the_legend_keeps_what_the_user_drew_before(ax):
+    ax.plot([0, 1], [0, 1], label="mine")
+    assert legend(plot.losses("hinge", ax=ax)) == ["mine", "0-1 loss", "hinge"]
+
+
 @pytest.mark.parametrize(
     ("problem", "size"), [(SIX, (3.5, 3)), (SIX, (8, 6)), (cs.SoftSVM(*blobs(30, 2), C=1), (6, 5))]
 )
@@ -525,8 +541,13 @@ def test_multipliers_along_the_path(ax):
 
 
 def test_the_lifted_plane_is_the_models(ax, monkeypatch):
-    polygons, draw = [], _geometry._draw_plane
-    monkeypatch.setattr(_geometry, "_draw_plane", lambda ax, p: polygons.append(p) or draw(ax, p))
+    polygons, set_verts = [], Poly3DCollection.set_verts  # Matplotlib has no way to read them.
+
+    def recorded(self, verts, *others):
+        polygons.extend(verts)
+        set_verts(self, verts, *others)
+
+    monkeypatch.setattr(Poly3DCollection, "set_verts", recorded)
     tilted = cs.solve(cs.HardSVM([[0, 0, 0], [2, 2, 2]], [-1, 1]))
     plot.lifted(tilted, ax=ax.figure.add_subplot(projection="3d"))
     assert polygons[0].sum(axis=1) == near([3] * 6)

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from convexsvm.common.display import counted
 from convexsvm.kernels.functions import Precomputed
@@ -171,22 +170,6 @@ def _of_a_curved_loss(s: Statement, found: Findings) -> list[_Condition]:
     return conditions
 
 
-def _roles(s: Statement, found: Findings) -> NDArray[np.str_]:
-    """Each row's role: the first that fits."""
-    has_margin = bool(s.form.loss.corner)
-    at_zero = found.margins == 0 if s.exact else np.abs(found.margins) <= 1e-12 * s.corner
-    at_zero = at_zero if s.corner else found.on_margin
-    tests = {
-        "weight 0": s.form.costs == 0,
-        "on the margin": found.on_margin & has_margin,
-        "misclassified": (found.margins < 0) & ~at_zero,
-        "on the boundary": at_zero,
-        "inside the margin": found.violators & has_margin,
-    }
-    others = "beyond the margin" if has_margin else "correct"
-    return np.select(list(tests.values()), list(tests), others)
-
-
 def representatives(groups: Numbers, importance: Numbers, most: int) -> list[int]:
     """The most important rows of each group in turn, up to a total of `most`."""
     ranked = np.argsort(-importance, kind="stable")
@@ -197,7 +180,7 @@ def representatives(groups: Numbers, importance: Numbers, most: int) -> list[int
 
 def _rows_to_show(s: Statement, found: Findings, most: int) -> list[int]:
     """Some rows of each role and class. That with the largest multiplier is always one."""
-    groups = np.char.add(_roles(s, found), np.where(s.form.y > 0, "+", "−"))
+    groups = np.char.add(found.roles, np.where(s.form.y > 0, "+", "−"))
     return representatives(groups, np.abs(found.multipliers), most)
 
 
@@ -227,7 +210,7 @@ def floors_table(s: Statement, found: Findings) -> list[Block]:
 
 def points_section(s: Statement, found: Findings) -> list[Block]:
     """Tabulate some rows, each with its role in the solution."""
-    rows, roles, mu = _rows_to_show(s, found, s.max_rows), _roles(s, found), found.multipliers
+    rows, roles, mu = _rows_to_show(s, found, s.max_rows), found.roles, found.multipliers
     columns = row_columns(s, rows)
     if s.weights is not None:
         columns["weight"] = cells(s.weights[rows])

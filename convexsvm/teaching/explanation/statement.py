@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from convexsvm.certificate.judge import Support
 from convexsvm.certificate.margins import kernel_square
 from convexsvm.kernels.functions import parameters_as_given
 from convexsvm.numerics import compensated
@@ -22,6 +23,7 @@ from convexsvm.numerics.arrays import Floats, to_dense
 from convexsvm.pipeline.solution import Solution
 from convexsvm.problem import losses
 from convexsvm.problem.constraints import AffineRows
+from convexsvm.problem.form import Form
 from convexsvm.problem.penalties import L2, NoPenalty, UserPenalty
 from convexsvm.problem.points import shifted
 from convexsvm.problem.svm import Problem, SoftSVM, margin_form_of, refuse_conditional_kernel
@@ -174,19 +176,20 @@ class Findings:
             self.status = "exact"
             self.gap, self.lower_bound = solution.gap, self.objective
             self.geometric_margin = _inverse_root(self.alpha @ (s.signs * self.margins))
-            self.on_margin = (s.form.costs > 0) & (self.margins == 1)
-            self.violators = (s.form.costs > 0) & (self.margins < 1)
+            support = solution._support
         else:
             self._read_floats(s, solution)
+            support = solution.support
+        self.roles = roles(s.form, self.margins, support, s.corner)
+        self.on_margin = np.isin(np.arange(s.form.n), support.on_margin)
+        self.violators = np.isin(np.arange(s.form.n), support.violators)
         self.optimal = self.status in ("optimal", "exact")
 
     def _read_floats(self, s: Statement, solution: Solution) -> None:
-        form, rows = s.form, np.arange(s.form.n)
+        form = s.form
         self.status, self.geometric_margin = solution.status, solution.geometric_margin
         self.gap = s.scale.from_mean(solution.certificate.gap)
         self.lower_bound = s.scale.from_mean(solution.certificate.dual)
-        self.on_margin = np.isin(rows, solution.support.on_margin)
-        self.violators = np.isin(rows, solution.support.violators)
         if form.linear:
             self.coefficients = without_noise(solution.w, form.column_magnitudes)
         elif scales := solution.monomials:
@@ -201,6 +204,24 @@ class Findings:
         self.nu = s.factor * nu if len(nu) == len(s.affine) else None
         measurable = self.nu is not None and not (s.own_penalty or s.own_set)
         self.stationarity = s.factor * _stationarity(s, solution, nu) if measurable else None
+
+
+def roles(form: Form, margins: Numbers, support: Support, corner: Any) -> NDArray[np.str_]:
+    """Each row's role in words: the first that fits. `corner` is the margin that is asked for."""
+    rows = np.arange(len(margins))
+    on_margin, violators = np.isin(rows, support.on_margin), np.isin(rows, support.violators)
+    has_margin = form.loss.corner is not None and corner != 0
+    rounding = 0 if margins.dtype == object else 1e-12 * abs(corner)
+    at_zero = np.abs(margins) <= rounding if corner else on_margin
+    tests = {
+        "weight 0": form.costs[rows] == 0,
+        "on the margin": on_margin & has_margin,
+        "on the boundary": at_zero,
+        "misclassified": margins < 0,
+        "inside the margin": violators & has_margin,
+    }
+    others = "beyond the margin" if has_margin else "correct"
+    return np.select(list(tests.values()), list(tests), others)
 
 
 def _stationarity(s: Statement, solution: Solution, nu: Floats) -> float:

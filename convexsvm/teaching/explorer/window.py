@@ -24,7 +24,7 @@ from matplotlib.widgets import Button, RadioButtons, Slider
 
 from convexsvm.errors import InputError, require
 from convexsvm.numerics.arrays import Floats
-from convexsvm.plot import _boundary, _geometry, _points, _style
+from convexsvm.plot import _boundary, _geometry, _page, _rows
 from convexsvm.teaching.explorer.board import KERNELS, LOSSES, Board
 
 _WITHOUT_A_WINDOW = ("agg", "cairo", "pdf", "pgf", "ps", "svg", "template")
@@ -44,9 +44,9 @@ class Window(Figure):
         self.board = board
         self.ax = self.add_axes((0.065, 0.165, 0.59, 0.72))
         self._frame()
-        self.message = _style.verbatim(self.text(0.065, 0.985, "", va="top"))
+        self.message = _page.verbatim(self.text(0.065, 0.985, "", va="top"))
         usage = textwrap.fill(" ".join([_USAGE, *board.notes]), 165)
-        _style.verbatim(self.text(0.015, 0.008, usage, va="bottom", fontsize="small"))
+        _page.verbatim(self.text(0.015, 0.008, usage, va="bottom", fontsize="small"))
         self._held: int | None = None
         self._right_click, self._last_frame = np.full(2, np.inf), 0.0
         self._backdrop = None
@@ -74,26 +74,26 @@ class Window(Figure):
     def _frame(self) -> None:
         """Fix the limits, so that the picture does not move under the mouse."""
         points, box = self.board.start[0], self.ax.bbox.size
-        limits = np.array([_points.padded(column) for column in points.T])
+        limits = np.array([_page.padded(column) for column in points.T])
         # A constant feature has no scale.
         per_pixel = np.where(np.ptp(points, axis=0) > 0, np.ptp(limits, axis=1) / box, 0.0)
         if 0 < per_pixel.max() <= 4 * per_pixel.min() or np.count_nonzero(per_pixel) == 1:
             limits = limits.mean(axis=1)[:, None] + np.outer(per_pixel.max() * box, [-0.5, 0.5])
             self.ax.set_aspect("equal")
         self.ax.set(xlim=limits[0], ylim=limits[1])
-        _style.label(self.ax, self.board.axis_names[0], self.board.axis_names[1], "")
+        _page.set_titles(self.ax, self.board.axis_names[0], self.board.axis_names[1], "")
 
     def _add_choices(self, name: str, options: Sequence[str], left: float) -> None:
         width, height = 0.05 + 0.007 * max(map(len, options)), 0.038 * (len(options) + 1)
         ax = self.add_axes((left, 0.845 - height, width, height), frameon=False)
         ax.set_title(name, loc="left", fontsize="medium", fontweight="bold", pad=2)
-        buttons = RadioButtons(ax, options, activecolor=_style.INK, useblit=False)
+        buttons = RadioButtons(ax, options, activecolor=_page.INK, useblit=False)
         buttons.on_clicked(lambda choice: self.board.change(**{name: choice}))
         self._add_control(name, buttons, 0, 1)
 
     def _add_slider(self, name: str, symbol: str, bottom: float) -> None:
         ax = self.add_axes((0.695, bottom, 0.225, 0.04))
-        slider = Slider(ax, symbol, *self.board.decades[name], initcolor="none", color=_style.GREY)
+        slider = Slider(ax, symbol, *self.board.decades[name], initcolor="none", color=_page.GREY)
         slider.on_changed(lambda decade: self.board.change(**{name: float(f"{10**decade:.2g}")}))
         self._add_control(name, slider, -0.08, 1.42)
 
@@ -168,16 +168,16 @@ class Window(Figure):
             super().draw(renderer)
             if hasattr(renderer, "copy_from_bbox"):
                 self._backdrop = renderer.copy_from_bbox(self.bbox)
-        entries, lines = _draw_board(ax, self.board)
+        lines = _draw_board(ax, self.board)
         self.message.set_text("\n".join(textwrap.fill(line, 125) for line in lines))
-        names = tuple(entry.get_label() for entry in entries)
+        names = tuple(ax.get_legend_handles_labels()[1])
         if names in self._legends:
             renderer.restore_region(self._legends[names])
         else:
             corner = Bbox.from_extents(0.67, 0, 1, 0.41)
             look = {"loc": "upper left", "frameon": False, "fontsize": "small", "markerscale": 0.8}
             look |= {"bbox_to_anchor": corner, "bbox_transform": self.transFigure}
-            _style.fill_legend(ax, entries, **look).draw(renderer)
+            _page.legend(ax, **look).draw(renderer)
             if copying:
                 self._legends[names] = renderer.copy_from_bbox(corner.transformed(self.transFigure))
         picture = [*ax.collections, *ax.patches, *ax.lines, *ax.spines.values()]
@@ -204,10 +204,9 @@ class Window(Figure):
         figure = Figure((6.8, 5.6), layout="constrained")
         ax = figure.add_subplot(xlim=self.ax.get_xlim(), ylim=self.ax.get_ylim())
         ax.set_aspect(self.ax.get_aspect())
-        entries, lines = _draw_board(ax, self.board)
+        lines = _draw_board(ax, self.board)
         title = [", ".join(_settings_in_use(self.board).values()), textwrap.fill(lines[0], 75)]
-        _style.label(ax, self.ax.get_xlabel(), self.ax.get_ylabel(), "\n".join(title))
-        _style.legend(ax, entries)
+        _page.finish(ax, self.ax.get_xlabel(), self.ax.get_ylabel(), "\n".join(title))
         figure.savefig(*arguments, **options)
 
 
@@ -256,20 +255,18 @@ def _settings_in_use(board: Board) -> dict[str, str]:
     return words
 
 
-def _draw_board(ax: Axes, board: Board) -> tuple[list[Artist], list[str]]:
-    """Solve and draw. Return the legend's entries, and the lines of the message."""
+def _draw_board(ax: Axes, board: Board) -> list[str]:
+    """Solve and draw. Returns the lines of the message."""
     message, solution, witness = board.outcome()
     points, rows, lines = board.points, np.arange(len(board.signs)), message.splitlines()
-    entries = _points.draw_classes(ax, points, board.signs, board.class_names)
     if solution is not None:
-        field = _boundary.field_in_the_plane(solution, _points.limits_of(ax), points, _GRID)
-        entries += _points.draw_roles(ax, solution, points, rows)
-        entries += _boundary.draw_in_the_plane(ax, solution, field, points, rows)
-        if not _boundary.is_faithful(field, solution, points, rows):
-            lines.append(_TOO_FINE)
+        field, faithful = _boundary.field_in_the_plane(ax, solution, rows, _GRID)
+        _boundary.draw_in_the_plane(ax, solution, field, rows, board.class_names)
+        return lines if faithful else [*lines, _TOO_FINE]
+    _rows.draw_classes(ax, points, board.signs, board.class_names)
     if witness is not None:
-        entries += _points.outline(ax, points, np.flatnonzero(witness), rows, "o", "witness")
+        _rows.outline(ax, points, np.flatnonzero(witness), rows, "witness", "o")
         if board.kernel == "linear":  # A kernel's hulls are not in this plane.
             _geometry.draw_hulls(ax, points, board.signs)
-            entries += _geometry.draw_common_point(ax, witness @ points / 2)
-    return entries, lines
+            _geometry.draw_common_point(ax, witness @ points / 2)
+    return lines
