@@ -86,19 +86,19 @@ from .problem.svm import SoftSVM as SoftSVM
 from .programs.formulation import Formulation as Formulation
 from .proof.verification import verify as verify
 from .proof.writing import prove as prove
-from .teaching.exercises.check import Feedback as Feedback
-from .teaching.exercises.check import check as check
-from .teaching.exercises.generation import Exercise as Exercise
-from .teaching.exercises.marking import mark as mark
-from .teaching.exercises.sheet import Exercises as Exercises
-from .teaching.exercises.sheet import exercises as exercises
-from .teaching.explanation.explain import Explanation as Explanation
-from .teaching.explanation.explain import explain as explain
-from .teaching.explorer.board import explore as explore
+from .teaching.check import Feedback as Feedback
+from .teaching.check import check as check
+from .teaching.explain import Explanation as Explanation
+from .teaching.explain import explain as explain
+from .teaching.explorer import explore as explore
+from .teaching.marking import mark as mark
 from .teaching.rational import RationalSolution as RationalSolution
 from .teaching.rational import rational as rational
-from .teaching.textbook.trace import Step as Step
-from .teaching.textbook.trace import Trace as Trace
-from .teaching.textbook.trace import trace as trace
+from .teaching.sheets import Exercise as Exercise
+from .teaching.sheets import Exercises as Exercises
+from .teaching.sheets import exercises as exercises
+from .teaching.trace import Step as Step
+from .teaching.trace import Trace as Trace
+from .teaching.trace import trace as trace
 
 __version__: str

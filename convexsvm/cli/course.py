@@ -18,7 +18,7 @@ def run(options: Namespace) -> int:
 
 def _explore(options: Namespace) -> None:
     from convexsvm.cli import data
-    from convexsvm.teaching.explorer.board import explore
+    from convexsvm.teaching.explorer import explore
 
     place = {"browser": options.browser, "port": options.port}
     if options.data is None:
@@ -38,7 +38,7 @@ def _lessons(options: Namespace) -> None:
 
 
 def _exercises(options: Namespace) -> None:
-    from convexsvm.teaching.exercises.sheet import exercises
+    from convexsvm.teaching.sheets import exercises
 
     kinds = None if options.kind is None else [each.strip() for each in options.kind.split(",")]
     if options.points is not None:
@@ -57,7 +57,7 @@ def _own_problems(options: Namespace, kinds: list[str] | None) -> list[Any]:
     """A problem of each kind on the points of a file."""
     from convexsvm.files.data.reader import read_data
     from convexsvm.files.data.request import listed, quoted
-    from convexsvm.teaching.exercises.generation import ASKED, posed
+    from convexsvm.teaching.sheets import ASKED, posed
 
     kinds = kinds or ["hard" if options.C is None else "soft"]
     if not set(kinds) <= set(ASKED):
@@ -83,8 +83,8 @@ def _own_problems(options: Namespace, kinds: list[str] | None) -> list[Any]:
 def _mark(options: Namespace) -> None:
     from convexsvm.cli.output import check_outputs
     from convexsvm.files.data.request import listed, printable
-    from convexsvm.teaching.exercises.marking import as_csv, mark
-    from convexsvm.teaching.exercises.sheet import questions_of, record_in
+    from convexsvm.teaching.marking import as_csv, mark
+    from convexsvm.teaching.sheets import questions_of, record_in
 
     destination = None if options.output == "-" else options.output
     if options.overwrite and destination is None:

@@ -7,7 +7,7 @@ from convexsvm.api import solve
 from convexsvm.cli import data, output, problem, status
 from convexsvm.common.parallel import on_terminal
 from convexsvm.errors import NotSeparableError
-from convexsvm.teaching.explanation.explain import explain
+from convexsvm.teaching.explain import explain
 from convexsvm.teaching.rational import rational
 
 

@@ -24,7 +24,7 @@ from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
 from convexsvm.problem.form import Form
 from convexsvm.problem.svm import Problem, checked_problem
-from convexsvm.teaching.explanation.statement import roles
+from convexsvm.teaching.statement import roles
 
 MOST_ROWS = 2000
 _MOST_OUTLINED = 100  # More would hide the rows beneath them.

@@ -23,7 +23,7 @@ from convexsvm.plot import _page, _rows
 from convexsvm.plot._page import DASHED, NOWHERE, Field, draw_curves
 from convexsvm.problem.classifier import Classifier
 from convexsvm.programs.catalogue import Scale
-from convexsvm.teaching.textbook.trace import Step, Trace
+from convexsvm.teaching.trace import Step, Trace
 
 _MOST_EARLIER = 12  # Boundaries behind the last one.
 _MOST_FRAMES = 40

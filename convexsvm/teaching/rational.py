@@ -52,6 +52,7 @@ from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.svm import Problem
 from convexsvm.programs.catalogue import Scale
+from convexsvm.teaching.document import fraction_text, shortened
 from convexsvm.teaching.exact import (
     MOST_DIGITS,
     Exact,
@@ -66,7 +67,6 @@ from convexsvm.teaching.exact import (
     over_one_denominator,
     solved,
 )
-from convexsvm.teaching.explanation.document import fraction_text, shortened
 
 
 class ActiveSet:

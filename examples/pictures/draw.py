@@ -10,8 +10,8 @@ from PIL import Image
 from sklearn.datasets import load_breast_cancer, load_iris, make_circles, make_moons
 
 import convexsvm as cs
-from convexsvm.teaching.explorer.board import Board
-from convexsvm.teaching.explorer.window import Window
+from convexsvm.teaching.explorer import Board
+from convexsvm.teaching.explorer_window import Window
 
 y = np.repeat([-1, 1], 20)
 noise = np.random.default_rng(5).normal(size=(40, 2)) * [1, 0.7]

@@ -277,7 +277,7 @@ def test_explain_in_fractions(run):
 def test_explore_passes_the_rows_on(run, monkeypatch):
     calls = []
     monkeypatch.setattr(
-        "convexsvm.teaching.explorer.board.explore", lambda *given, **place: calls.append(given)
+        "convexsvm.teaching.explorer.explore", lambda *given, **place: calls.append(given)
     )
     run("explore")
     run("explore a.csv --scale minmax")

@@ -38,7 +38,7 @@ def test_a_solve_loads_no_heavy_library():
 
 
 def test_the_explorers_board_loads_no_matplotlib():
-    code = "import sys, convexsvm.teaching.explorer.board; print('matplotlib' in sys.modules)"
+    code = "import sys, convexsvm.teaching.explorer; print('matplotlib' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 

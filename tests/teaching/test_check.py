@@ -11,7 +11,7 @@ from helpers import SET_A, SET_B
 from scipy import optimize, sparse
 
 import convexsvm as cs
-from convexsvm.teaching.exercises.typed import typed_numbers
+from convexsvm.teaching.typed import typed_numbers
 
 B = cs.SoftSVM(*SET_B, C=1)
 FOUR = cs.HardSVM([[1, 1], [0, 0], [3, 3], [4, 5]], [-1, -1, 1, 1])

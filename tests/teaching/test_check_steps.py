@@ -5,7 +5,7 @@ import pytest
 from helpers import SET_B
 
 import convexsvm as cs
-from convexsvm.teaching.textbook.trace import METHODS
+from convexsvm.teaching.trace import METHODS
 
 B = cs.SoftSVM(*SET_B, C=1)
 SMO = cs.trace(B, "smo", convention="textbook").steps

@@ -14,9 +14,9 @@ from scipy import sparse
 from scipy.spatial.distance import pdist
 
 import convexsvm as cs
-from convexsvm.teaching.explorer import board as boards
-from convexsvm.teaching.explorer.board import KERNELS, LOSSES, Board
-from convexsvm.teaching.explorer.window import Window
+from convexsvm.teaching import explorer
+from convexsvm.teaching.explorer import KERNELS, LOSSES, Board
+from convexsvm.teaching.explorer_window import Window
 
 FOUR = [[1, 1], [0, 0], [3, 3], [4, 5]], [-1, -1, 1, 1]
 LEFT, RIGHT = MouseButton.LEFT, MouseButton.RIGHT
@@ -89,20 +89,20 @@ class User:
 
 @pytest.fixture(autouse=True)
 def no_solve_depends_on_the_clock(monkeypatch):
-    monkeypatch.setattr(boards, "_SECONDS_IN_A_DRAG", 500)
-    monkeypatch.setattr(boards, "_SECONDS_AT_REST", 600)
+    monkeypatch.setattr(explorer, "_SECONDS_IN_A_DRAG", 500)
+    monkeypatch.setattr(explorer, "_SECONDS_AT_REST", 600)
 
 
 @pytest.fixture
 def limits(monkeypatch):
     """The time limit of each solve."""
-    asked, solve = [], boards.solve_quietly
+    asked, solve = [], explorer.solve_quietly
 
     def recorded(problem, options):
         asked.append(options.time_limit)
         return solve(problem, options)
 
-    monkeypatch.setattr(boards, "solve_quietly", recorded)
+    monkeypatch.setattr(explorer, "solve_quietly", recorded)
     return asked
 
 
@@ -171,7 +171,7 @@ def test_only_the_latest_position_is_solved_and_in_the_shorter_limit(user, limit
 def test_a_solve_that_a_drag_cuts_short_is_said_to_be_so_and_repeated(monkeypatch):
     user = User(*moons(60, noise=0.5))
     user.board.change(margin="hard", kernel="Laplacian")
-    monkeypatch.setattr(boards, "_SECONDS_IN_A_DRAG", 1e-9)
+    monkeypatch.setattr(explorer, "_SECONDS_IN_A_DRAG", 1e-9)
     user.send("button_press", user.at(user.board.points[0]))
     assert user.text.startswith("No optimum is proven, so this picture may be wrong. Let")
     user.send("button_release", user.at(user.board.points[0]))

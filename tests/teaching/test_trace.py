@@ -9,7 +9,7 @@ from helpers import SET_A, SET_B, blobs, moons
 from scipy import sparse
 
 import convexsvm as cs
-from convexsvm.teaching.textbook.trace import METHODS
+from convexsvm.teaching.trace import METHODS
 
 FOUR = [[1, 1], [0, 0], [3, 3], [4, 5]], [-1, -1, 1, 1]
 B = cs.SoftSVM(*SET_B, C=1)

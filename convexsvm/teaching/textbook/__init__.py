@@ -1,1 +1,1 @@
-"""Plain algorithms, written to be read, and `trace`, which records their steps."""
+"""Plain algorithms, written to be read. `trace` records their steps."""

@@ -25,7 +25,7 @@ from matplotlib.widgets import Button, RadioButtons, Slider
 from convexsvm.errors import InputError, require
 from convexsvm.numerics.arrays import Floats
 from convexsvm.plot import _boundary, _geometry, _page, _rows
-from convexsvm.teaching.explorer.board import KERNELS, LOSSES, Board
+from convexsvm.teaching.explorer import KERNELS, LOSSES, Board
 
 _WITHOUT_A_WINDOW = ("agg", "cairo", "pdf", "pgf", "ps", "svg", "template")
 _REACH = 8  # How near a click must be to a point, in typographic points.

@@ -20,7 +20,7 @@ from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.svm import HardSVM, Problem, SoftSVM
 from convexsvm.programs.catalogue import Scale
 from convexsvm.rescue.infeasibility import on_few_rows
-from convexsvm.teaching.explanation.document import number, without_noise
+from convexsvm.teaching.document import number, without_noise
 
 KERNELS: dict[str, Callable[[float], Kernel]] = {
     "linear": lambda gamma: Linear(),
@@ -205,7 +205,7 @@ def explore(
         InputError: The data are bad, there is no display, or a package is not installed.
     """
     require("plot", "matplotlib", "The explorer")
-    from convexsvm.teaching.explorer import window
+    from convexsvm.teaching import explorer_window
 
     ipython = sys.modules.get("IPython")
     in_a_notebook = hasattr(ipython and ipython.get_ipython(), "kernel")
@@ -219,10 +219,10 @@ def explore(
     board.outcome()  # The first solve loads the engines, which would leave a window blank.
     if browser:
         require("teach", "tornado", "The browser's explorer")
-        from convexsvm.teaching.explorer.server import serve
+        from convexsvm.teaching.explorer_server import serve
 
         serve(board, port)
     elif in_a_notebook:
-        window.embed(board)
+        explorer_window.embed(board)
     else:
-        window.show(board)
+        explorer_window.show(board)

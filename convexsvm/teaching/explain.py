@@ -1,26 +1,65 @@
-"""The sections on the problem, its program, the hinge form, the Lagrangian and the dual."""
+"""`explain`: a problem worked through as a lesson would, to its solution or to a witness.
+
+This file writes the sections that need only the problem: its program, the hinge form, the
+Lagrangian and the dual. Those on a solution are in `explain_solution.py`.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from convexsvm.api import solve
+from convexsvm.common import checks
 from convexsvm.common.display import counted
+from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.kernels import functions as kernels
+from convexsvm.numerics import compensated
+from convexsvm.numerics.threads import using_threads
+from convexsvm.pipeline.solution import Solution
 from convexsvm.problem import losses
 from convexsvm.problem.penalties import L1
-from convexsvm.teaching.explanation.document import (
+from convexsvm.problem.svm import Problem
+from convexsvm.programs.catalogue import Convention, checked_convention
+from convexsvm.rescue.infeasibility import on_few_rows
+from convexsvm.teaching.document import (
     Block,
+    Formulas,
     Heading,
     Paragraph,
     Quoted,
     Table,
     added,
+    as_html,
+    as_latex,
+    as_text,
     equal,
+    from_columns,
     indexed,
     listed,
     number,
+    residual,
     shortened,
+    tidy,
     times,
+    vector,
 )
-from convexsvm.teaching.explanation.statement import LOSSES, Notation, Row, Statement, both_ways
+from convexsvm.teaching.explain_solution import (
+    cells,
+    conditions_section,
+    derivation_section,
+    floors_table,
+    points_section,
+    prices_section,
+    representatives,
+    row_columns,
+    solution_section,
+)
+from convexsvm.teaching.rational import RationalSolution
+from convexsvm.teaching.statement import LOSSES, Findings, Notation, Row, Statement, both_ways
 
 Lines = list[tuple[str, str]]
 
@@ -169,27 +208,6 @@ def lagrangian_section(s: Statement) -> list[Block]:
     return [Heading("The Lagrangian"), Paragraph(text), *both_ways(s, lagrangian)]
 
 
-def stationarity(s: Statement) -> str:
-    """The condition under which w minimises the Lagrangian."""
-    if s.plain:
-        return f"{'' if s.scale.textbook else '2'}{s.lam}w = {s.v}"
-    return f"{s.v} = 0" if s.unpenalised else f"{s.v} ∈ {s.lam}∂Ω(w)"
-
-
-def multiplier_range(s: Statement, cost: str = "cᵢ", i: str = "ᵢ") -> str:
-    """The bounds on a row's multiplier, given how to write its cost. It may have none."""
-    mu = s.mu + i
-    if not s.curved:
-        return f"0 ≤ {mu} ≤ {cost}" if s.ramp else f"{mu} ≥ 0"
-    upper, lower = (
-        "" if np.isinf(slope) else times(-slope, cost) if slope else "0"
-        for slope in losses.slope_range(s.form.loss)
-    )
-    if lower and upper:
-        return f"{lower} ≤ {mu} ≤ {upper}"
-    return f"{mu} ≥ {lower}" if lower else f"{mu} ≤ {upper}" if upper else ""
-
-
 def dual_section(s: Statement) -> list[Block]:
     """Derive the dual, and state it."""
 
@@ -211,7 +229,7 @@ def dual_section(s: Statement) -> list[Block]:
     if s.own_set:
         text += " Over your set $F$, the least value in $w$ and $b$ has no general formula."
     else:
-        text += f" In $w$, it is least where ${stationarity(s)}$."
+        text += f" In $w$, it is least where ${s.stationarity}$."
         if not (s.plain or s.unpenalised):
             text += " Here $∂Ω(w)$ is the set of subgradients, or slopes, of $Ω$ at $w$."
         text += " The conjugate $Ω*(v)$ is the supremum of $v·w − Ω(w)$." * s.own_penalty
@@ -238,10 +256,10 @@ def _boxes(s: Statement, n: Notation) -> list[str]:
     if s.curved:
         weightless = np.flatnonzero(s.costs == 0).tolist()
         zeros = shortened(weightless, lambda i: f"{indexed(s.mu, i)} = 0", s.max_terms)
-        return [multiplier_range(s), *zeros]
+        return [s.multiplier_range(), *zeros]
     if s.weights is None:
-        return n.rows(lambda row: multiplier_range(s, row.cost))[:1]
-    return n.rows(lambda row: multiplier_range(s, row.cost, row.i))
+        return n.rows(lambda row: s.multiplier_range(row.cost))[:1]
+    return n.rows(lambda row: s.multiplier_range(row.cost, row.i))
 
 
 def _least_in_w(s: Statement, n: Notation) -> tuple[str, str]:
@@ -257,3 +275,143 @@ def _least_in_w(s: Statement, n: Notation) -> tuple[str, str]:
     if not penalty.l2:
         return "", "v = 0" if s.unpenalised else f"|vⱼ| ≤ {lam}"
     return n.less(f"Σⱼ max(0, |vⱼ| − {n.strength(penalty.l1)})²", 2 * penalty.l2), ""
+
+
+def witness_sections(error: NotSeparableError, max_rows: int, s: Statement | None) -> list[Block]:
+    """Show the witness and why it is a proof. Without a statement, the data are unknown."""
+    u, used = error.witness, np.flatnonzero(error.witness)
+    intercept = bool(u.sum() > 1.5)  # It then sums to 1 in each of the two classes.
+    phi = s.phi if s else "φ(xᵢ)"
+    rows = used[representatives(s.form.y[used] if s else 0 * used, u[used], max_rows)].tolist()
+    columns = row_columns(s, rows) if s else {"row": list(map(str, rows))}
+    lead = (
+        f"No model has $yᵢ(w·{phi}{' + b' * intercept}) ≥ 1$ for every row: the classes are not "
+        "separable. The witness is a weight $uᵢ ≥ 0$ for each row, with a sum of 1"
+        f"{' within each class' * intercept}. It uses {counted(len(used), 'row')}, and gives any "
+        "others a weight of 0."
+    )
+    lead += f" The table has {len(rows)} of the heaviest." * (len(rows) < len(used))
+    lead += "" if s else " Explain the problem itself to see its numbers."
+    meaning = f"These weights give $Σᵢ uᵢyᵢ{phi} = 0$. That is, " + (
+        "the weighted mean of one class equals that of the other. This point lies in both classes' "
+        "convex hulls, so a separating hyperplane would have it on both sides."
+        if intercept
+        else f"the origin lies in the convex hull of the $yᵢ{phi}$, so they cannot all be on the "
+        "positive side of a hyperplane through it."
+    )
+    if s and s.form.linear and intercept:
+        side, X = np.where(s.form.y > 0, u, 0.0), s.form.X
+        point = compensated.combine_rows(s.form.centre, (X, side))
+        entries = list(map(tidy, point, np.minimum(side @ abs(X), 1.0)))
+        meaning += f" Here that point is $x = {vector(entries, s.max_terms)}$."
+    combined = f"w·Σᵢ uᵢyᵢ{phi}{' + b Σᵢ uᵢyᵢ' * intercept} ≥ Σᵢ uᵢ"
+    rounding = (
+        "In floating point the sum is 0 only to rounding, so what is proven is that no geometric "
+        f"margin exceeds about ${residual(error.margin_bound)}$. "
+    )
+    return [
+        Heading("The witness"),
+        Paragraph(lead),
+        from_columns(columns | {"weight $u$": cells(u[rows])}),
+        Paragraph(meaning),
+        Heading("Why it is a proof"),
+        Paragraph("Multiply the constraint of each row by its weight, and add them up:"),
+        Formulas([("", combined), ("that is", f"0 ≥ {1 + intercept}")]),
+        Paragraph(
+            "That is false for every model. This is Farkas' lemma: linear constraints have no "
+            "solution exactly when such a combination of them exists. In the dual, multipliers "
+            "proportional to $u$ can grow for ever, and the lower bound grows with them."
+        ),
+        Paragraph(
+            f"{rounding if error.margin_bound > 0 else ''}A soft margin always has a solution. A "
+            "richer kernel may separate the classes, unless one point has both labels."
+        ),
+    ]
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """One explanation in three formats. It prints as text, and shows as HTML in a notebook.
+
+    Attributes:
+        text: Plain text, with Unicode mathematics.
+        latex: A whole LaTeX document, for pdflatex.
+        html: A fragment of HTML that needs no scripts or style sheets.
+    """
+
+    text: str
+    latex: str
+    html: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def _repr_html_(self) -> str:
+        return self.html
+
+
+def explain(
+    solution: Solution | RationalSolution | Problem | NotSeparableError,
+    *,
+    convention: Convention = "mean",
+    max_rows: int | None = 20,
+    max_terms: int | None = 10,
+) -> Explanation:
+    """Work from the program, by way of its hinge form and its dual, to the answer and its check.
+
+    Args:
+        solution: A solution of any status. That of `rational` is explained in fractions. A
+            `HardSVM` or a `SoftSVM` is solved first, and if its classes are not separable, the
+            witness is explained. So is the witness of a `NotSeparableError`.
+        convention: "mean" is this package's λ‖w‖² + mean loss, or ‖w‖² for a hard margin.
+            "textbook" is ½‖w‖² + CΣξ, or ½‖w‖². The model is the same, but the objective and the
+            multipliers are on different scales.
+        max_rows: The most rows of a table or a list of constraints. None shows all.
+        max_terms: The most terms of a sum, or entries of a vector. None shows all.
+
+    Raises:
+        InputError: An argument is invalid. A problem may also raise what `solve` does.
+    """
+    convention = checked_convention(convention)
+    rows = sys.maxsize if max_rows is None else checks.count("max_rows", max_rows, least=2)
+    terms = sys.maxsize if max_terms is None else checks.count("max_terms", max_terms, least=2)
+    with using_threads():
+        return rendered(blocks_of(solution, convention, rows, terms))
+
+
+def blocks_of(solution: object, convention: Convention, rows: int, terms: int) -> list[Block]:
+    """The document that `explain` renders."""
+    if isinstance(solution, NotSeparableError):
+        return witness_sections(solution, rows, None)
+    if isinstance(solution, Problem):
+        s = Statement(solution, convention, rows, terms)
+        try:
+            solution = solve(solution)
+        except NotSeparableError as error:
+            witness = witness_sections(on_few_rows(s.form, error), rows, s)
+            return [*problem_section(s), *program_section(s), *witness]
+    if not isinstance(solution, Solution | RationalSolution):
+        raise InputError(
+            "explain takes a HardSVM, a SoftSVM, their solution or a NotSeparableError, not "
+            f"{type(solution).__name__}. An estimator keeps its solutions in solutions_."
+        )
+    exact = solution._data if isinstance(solution, RationalSolution) else None
+    s = Statement(solution.problem, convention, rows, terms, exact)
+    found = Findings(s, solution)
+    return [
+        *problem_section(s),
+        *program_section(s),
+        *(hinge_section(s) + floors_table(s, found) if s.ramp else ()),
+        *lagrangian_section(s),
+        *dual_section(s),
+        *derivation_section(s, found),
+        *solution_section(s, found),
+        *conditions_section(s, found),
+        *points_section(s, found),
+        *prices_section(s, found),
+    ]
+
+
+def rendered(blocks: Sequence[Block]) -> Explanation:
+    """A document in all three formats."""
+    return Explanation(as_text(blocks), as_latex(blocks), as_html(blocks))

@@ -17,14 +17,7 @@ from convexsvm.api import formulate
 from convexsvm.certificate.primal_point import completed
 from convexsvm.numerics.arrays import Floats, Mask
 from convexsvm.problem.form import Form
-from convexsvm.teaching.exercises.optima import (
-    NOISE,
-    Optima,
-    Tolerance,
-    WrongAnswer,
-    effects,
-    has_solution,
-)
+from convexsvm.teaching.optima import NOISE, Optima, Tolerance, WrongAnswer, effects, has_solution
 
 _CLEARLY_POSITIVE = 1e3 * NOISE
 _MOST_SUPPORTS = 200  # How many sets of rows a short list of multipliers is tried on.

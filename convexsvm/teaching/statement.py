@@ -28,8 +28,7 @@ from convexsvm.problem.penalties import L2, NoPenalty, UserPenalty
 from convexsvm.problem.points import shifted
 from convexsvm.problem.svm import Problem, SoftSVM, margin_form_of, refuse_conditional_kernel
 from convexsvm.programs.catalogue import Convention, Scale
-from convexsvm.teaching.exact import ExactData, as_fraction
-from convexsvm.teaching.explanation.document import (
+from convexsvm.teaching.document import (
     Block,
     Formulas,
     Paragraph,
@@ -42,6 +41,7 @@ from convexsvm.teaching.explanation.document import (
     vector,
     without_noise,
 )
+from convexsvm.teaching.exact import ExactData, as_fraction
 from convexsvm.teaching.rational import RationalSolution
 
 Numbers = NDArray[Any]
@@ -128,6 +128,26 @@ class Statement:
         if self.target == "t":
             return f"{cost}/t" if summed else f"({cost})/t"
         return cost
+
+    @property
+    def stationarity(self) -> str:
+        """The condition under which w minimises the Lagrangian."""
+        if self.plain:
+            return f"{'' if self.scale.textbook else '2'}{self.lam}w = {self.v}"
+        return f"{self.v} = 0" if self.unpenalised else f"{self.v} ∈ {self.lam}∂Ω(w)"
+
+    def multiplier_range(self, cost: str = "cᵢ", i: str = "ᵢ") -> str:
+        """The bounds on a row's multiplier, given how to write its cost. It may have none."""
+        mu = self.mu + i
+        if not self.curved:
+            return f"0 ≤ {mu} ≤ {cost}" if self.ramp else f"{mu} ≥ 0"
+        upper, lower = (
+            "" if np.isinf(slope) else times(-slope, cost) if slope else "0"
+            for slope in losses.slope_range(self.form.loss)
+        )
+        if lower and upper:
+            return f"{lower} ≤ {mu} ≤ {upper}"
+        return f"{mu} ≥ {lower}" if lower else f"{mu} ≤ {upper}" if upper else ""
 
     def polynomial(self) -> tuple[Any, ...]:
         """A polynomial kernel's γ and constant."""

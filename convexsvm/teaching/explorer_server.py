@@ -13,8 +13,8 @@ from matplotlib.backends.backend_webagg import WebAggApplication
 from tornado.web import ErrorHandler, RequestHandler
 
 from convexsvm.errors import InputError
-from convexsvm.teaching.explorer.board import Board
-from convexsvm.teaching.explorer.window import open_window
+from convexsvm.teaching.explorer import Board
+from convexsvm.teaching.explorer_window import open_window
 
 _LOOPBACK, _USUAL_PORT = "127.0.0.1", 8988
 _PAGE = """<!DOCTYPE html>

@@ -22,12 +22,11 @@ from convexsvm.files.data.reader import read_lines
 from convexsvm.files.data.request import Request, printable, quoted
 from convexsvm.files.data.source import Source, name_of
 from convexsvm.files.models.archive import PathLike, as_path, replacing
-from convexsvm.teaching.exercises.examiner import UNREADABLE, Examiner, checked_tolerance
-from convexsvm.teaching.exercises.generation import ASKED
-from convexsvm.teaching.exercises.optima import Tolerance
-from convexsvm.teaching.exercises.sheet import Exercises, Questions, questions_of
-from convexsvm.teaching.exercises.typed import is_blank
+from convexsvm.teaching.examiner import UNREADABLE, Examiner, checked_tolerance
 from convexsvm.teaching.handouts import OR_OVERWRITE, refuse_to_replace
+from convexsvm.teaching.optima import Tolerance
+from convexsvm.teaching.sheets import ASKED, Exercises, Questions, questions_of
+from convexsvm.teaching.typed import is_blank
 
 _LARGEST_MB = 5
 _MOST_LINES = 200  # That one row can take.

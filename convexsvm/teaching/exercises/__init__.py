@@ -1,1 +1,0 @@
-"""Setting exercises, and marking answers."""

@@ -1,1 +1,0 @@
-"""`explain`: a problem and its solution, worked through as a lesson would."""

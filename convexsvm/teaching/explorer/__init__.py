@@ -1,1 +1,0 @@
-"""The explorer: a window in which the user drags the points."""
