@@ -14,11 +14,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convexsvm.analysis.fitted import solved_by, with_scores
 from convexsvm.api import solve_quietly
 from convexsvm.batch.batch import Batch
-from convexsvm.batch.held_out import influential_rows, left_out_scores
-from convexsvm.batch.solutions import Solutions
+from convexsvm.batch.held_out import influential_rows, left_out_scores, with_scores
+from convexsvm.batch.solutions import Solutions, solved_by
 from convexsvm.batch.solving import sharing
 from convexsvm.common import checks
 from convexsvm.common.display import html_facts

@@ -13,17 +13,15 @@ and with d + 1 free rows the derivative in every weight is 0. So, in the symbols
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from convexsvm.analysis.fitted import solved_by
-from convexsvm.analysis.response import Linearised
+from convexsvm.analysis.response import Linearised, Roles
 from convexsvm.analysis.sensitivity import centred_rows, linearised
-from convexsvm.analysis.update import update
-from convexsvm.batch.solutions import Solutions
+from convexsvm.batch.held_out import without_each
+from convexsvm.batch.solutions import Solutions, solved_by
 from convexsvm.common import checks, voting
 from convexsvm.common.display import html_table, text_table
 from convexsvm.errors import InputError
@@ -34,9 +32,10 @@ from convexsvm.numerics.arrays import (
     Mask,
     Matrix,
     read_only,
-    to_dense,
     with_constant,
 )
+from convexsvm.numerics.threads import using_threads
+from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Solution
 
 # Tuning:
@@ -105,7 +104,9 @@ def influence(solution: Any, row: Any, *, top: int = 5, memory_mb: float = 2000)
     """Rank the training rows by how much their removal would change one row's score.
 
     Every row gets an estimate. The problem is then solved again, at the same C, without each of the
-    3·`top` rows of largest estimate.
+    3·`top` rows of largest estimate. In an estimate, up to 300 rows near the margin may change
+    their roles. A smooth loss keeps its curvature, so at a large C its estimates are rough. Where b
+    is not unique, a change is that of the b which `solve` chooses.
 
     Args:
         solution: As for `sensitivity`, or a fitted estimator. With several classes, the score is
@@ -120,6 +121,11 @@ def influence(solution: Any, row: Any, *, top: int = 5, memory_mb: float = 2000)
         row = row.to_frame().T if hasattr(row, "to_frame") else np.reshape(row, (1, -1))
     if solved := solved_by(solution, "influence"):
         return _in_estimator(solution, solved, row, top, memory_mb)
+    with using_threads():
+        return _in_solution(solution, row, top, memory_mb)
+
+
+def _in_solution(solution: Solution, row: Any, top: int, memory_mb: float) -> Influence:
     system = linearised(solution, memory_mb)
     X = centred_rows(solution, row)
     if X.shape[0] != 1:
@@ -129,7 +135,7 @@ def influence(solution: Any, row: Any, *, top: int = 5, memory_mb: float = 2000)
     support = solution.support
     ranked = support.indices[np.argsort(-np.abs(estimates[support.indices]), kind="stable")]
     rows = ranked[: _TRIED_PER_ROW * top]
-    changes = np.array([_score_without(solution, each, row, memory_mb) - score for each in rows])
+    changes = _scores_without(solution, rows, row, memory_mb) - score
     order = np.argsort(-np.nan_to_num(np.abs(changes), nan=np.inf), kind="stable")[:top]
     rows, problem = rows[order], solution.problem
     labels = (problem.z if system.form.regression else problem.y)[rows]
@@ -157,8 +163,7 @@ def _in_estimator(model: Any, solved: Solutions, row: Any, top: int, memory_mb: 
         leaders = np.sort(batch.present[np.argsort(-merits, kind="stable")[:2]])
         k = int(np.all(batch.sides == leaders, axis=1).argmax())
     own, X = batch.rows_of(k), with_constant(checks.matrix(row), model._machine.constant)
-    X = X[:, own] if isinstance(batch.form.kernel, Precomputed) else X
-    found = influence(solved.each[k], X, top=top, memory_mb=memory_mb)
+    found = influence(solved.each[k], _for_member(X, solved, k), top=top, memory_mb=memory_mb)
     estimates, rows = np.zeros(batch.whole.n_samples), own[found.rows]
     estimates[own] = found.estimates
     found = replace(found, estimates=read_only(estimates), rows=read_only(rows))
@@ -168,14 +173,28 @@ def _in_estimator(model: Any, solved: Solutions, row: Any, top: int, memory_mb: 
     return replace(found, labels=labels, classes=batch.classes(k))
 
 
-def _score_without(solution: Solution, removed: int, row: Any, memory_mb: float) -> float:
+def _scores_without(solution: Solution, removed: Indices, row: Any, memory_mb: float) -> Floats:
+    """The row's score without each of some training rows, or NaN if no optimum is then proven."""
     form = solution.problem._form
-    if np.count_nonzero(form.costs[form.y == form.y[removed]]) == 1:
-        return math.nan
-    other = update(solution, remove=[removed], memory_mb=memory_mb)
-    if isinstance(form.kernel, Precomputed):
-        row = np.delete(to_dense(checks.matrix(row)), removed, axis=1)
-    return float(other.decision_function(row)[0]) if other.status == "optimal" else math.nan
+    if form.constraints and form.constraints.name_the_rows:
+        raise InputError("The constraints name the training rows, so none can be removed.")
+    class_sizes = np.bincount(form.y > 0, form.costs > 0)
+    able = np.flatnonzero(np.where(form.y[removed] > 0, *class_sizes[::-1]) > 1)
+    options = Options(tol=solution._details.tol or Options.tol, memory_mb=memory_mb)
+    scores = np.full(len(removed), np.nan)
+    for part, solved in without_each(removed[able], solution, options):
+        for k, other in enumerate(solved.each):
+            if other.status == "optimal":
+                scored = _for_member(row, solved, k)
+                scores[able[part][k]] = other.decision_function(scored)[0]
+    return scores
+
+
+def _for_member(row: Any, solved: Solutions, k: int) -> Any:
+    """The row as member k takes it. Of kernel values, it takes those against its own rows."""
+    if isinstance(solved.batch.form.kernel, Precomputed):
+        return checks.matrix(row)[:, solved.batch.rows_of(k)]
+    return row
 
 
 def _estimated_changes(system: Linearised, X: Matrix) -> Floats:
@@ -207,18 +226,8 @@ def _estimated_changes(system: Linearised, X: Matrix) -> Floats:
     removed = _least(-priority, (alpha != 0) & (owners >= 0), _MOST_ITERATED)
 
     gone = owners[near, None] == owners[removed]
-    lower, upper = (np.where(gone, 0.0, each[near, None]) for each in (roles.lower, roles.upper))
-    signs, a, spring = roles.signs[near, None], roles.a[near, None], springs[near, None]
-    direct, coupling = pulls[removed] * on_near[:, removed], on_near[:, near]
-    forces = np.zeros(gone.shape)
-    # In terms of the change in a, reflect about the system, and then about the loss.
-    for _ in range(_ROUNDS):
-        reflected = signs * (forces - 2 * spring * (direct + coupling @ forces))
-        allowed = np.where(
-            smooth[near, None], reflected / 2, reflected - spring * roles.excess[near, None]
-        )
-        allowed = np.clip(a + allowed, lower, upper) - a
-        forces += _RELAXATION * (signs * (2 * allowed - reflected) - forces)
+    direct = pulls[removed] * on_near[:, removed]
+    forces = _forces(roles, near, springs[near], on_near[:, near], direct, gone, typical)
     changes[removed] += on_score[near] @ forces
 
     # A force on a free row does nothing, so those that are not near are scaled like those that are.
@@ -226,6 +235,44 @@ def _estimated_changes(system: Linearised, X: Matrix) -> Floats:
     squares = leverage[known] @ leverage[known] or 1.0
     changes[others] = leverage[others] * (leverage[known] @ changes[known]) / squares
     return np.bincount(owners[owners >= 0], changes[owners >= 0]) + 0.0
+
+
+def _forces(
+    roles: Roles,
+    near: Indices,
+    springs: Floats,
+    coupling: Floats,
+    direct: Floats,
+    gone: Mask,
+    unit: float,
+) -> Floats:
+    """Step 3: the force on each near row, with a column for each removal.
+
+    The near rows' scores change by direct + coupling @ forces, and those that are `gone` must lose
+    their multipliers. The iterate z is the force on a, and not on α. It is held in this `unit` and
+    in single precision, which is twice as fast and ample for an estimate.
+    """
+    signs, smooth = roles.signs[near, None], roles.curvatures[near, None] > 0
+    springs = springs[:, None]
+    # The change in a that the system gives is z − spring·g, and its reflection is M·z + shift.
+    M = np.eye(len(near)) - 2 * signs * springs * coupling * signs.T
+    shift = -2 * signs * springs * direct / unit
+    # The change that the loss allows is clip(slope·reflection − relief, lower, upper).
+    slope = np.where(smooth, 0.5, 1.0)
+    relief = np.where(smooth, 0.0, springs * roles.excess[near, None]) / unit
+    lower, upper = (
+        (np.where(gone, 0.0, bound[near, None]) - roles.a[near, None]) / unit
+        for bound in (roles.lower, roles.upper)
+    )
+    with np.errstate(over="ignore"):  # A huge bound is as good as none.
+        M, shift, slope, relief, lower, upper, z = (
+            each.astype(np.float32) for each in (M, shift, slope, relief, lower, upper, 0 * gone)
+        )
+    for _ in range(_ROUNDS):
+        reflection = M @ z + shift
+        allowed = np.minimum(np.maximum(slope * reflection - relief, lower), upper)
+        z += _RELAXATION * (2 * allowed - reflection - z)
+    return np.asarray(unit * signs * z)
 
 
 def _least(values: Floats, among: Mask, count: int) -> Indices:

@@ -22,8 +22,8 @@ from convexsvm.analysis.exact_path import (
     Tracer,
     refuse_unless_piecewise_linear,
 )
-from convexsvm.analysis.fitted import solved_by
 from convexsvm.api import solve_quietly
+from convexsvm.batch.solutions import solved_by
 from convexsvm.batch.solving import takes_start
 from convexsvm.common import checks
 from convexsvm.common.display import counted, html_table, text_table

@@ -6,12 +6,17 @@ the certificate, which measures every row, has scored the held-out ones already.
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any
+
 import numpy as np
 
 from convexsvm.batch.batch import Batch
 from convexsvm.batch.solutions import Solutions
 from convexsvm.batch.solving import solve_batch, takes_start
 from convexsvm.common.parallel import SILENT, Counter, run_tasks, worker_count
+from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Indices, slices, sparse_rows, to_dense
 from convexsvm.numerics.jit import fused
 from convexsvm.pipeline.options import Options
@@ -104,14 +109,45 @@ def _refits(
     task: tuple[Solution, Options, int | None, Counter],
 ) -> tuple[Indices, Floats, list[str | None]]:
     """One problem's influential rows, their scores without them, and the refits' shortcomings."""
-    solution, options, n_jobs, counter = task
-    whole, rows = Batch.of(solution.problem), influential_rows(solution)
-    warm = takes_start(whole.whole, options)
-    start = Solutions.of(whole, solution, options) if warm else None
+    rows = influential_rows(task[0])
     scores, shortcomings = np.empty(len(rows)), []
-    for part in slices(len(rows), max(copies_at_once(whole, options), worker_count(n_jobs))):
-        kept = np.arange(whole.whole.n_samples) != rows[part, None]
-        solved = solve_batch(whole.reweighted(kept.astype(float)), options, start, n_jobs, counter)
+    for part, solved in without_each(rows, *task):
         scores[part] = scores_of(solved, rows[part]).diagonal()
         shortcomings += solved.shortcomings
     return rows, scores, shortcomings
+
+
+def without_each(
+    rows: Indices,
+    solution: Solution,
+    options: Options,
+    n_jobs: int | None = None,
+    counter: Counter = SILENT,
+) -> Iterator[tuple[slice, Solutions]]:
+    """Solve again without each of these rows. Yields a stretch of them, and a member for each."""
+    whole = Batch.of(solution.problem)
+    start = Solutions.of(whole, solution, options) if takes_start(whole.whole, options) else None
+    for part in slices(len(rows), max(copies_at_once(whole, options), worker_count(n_jobs))):
+        kept = np.arange(whole.whole.n_samples) != rows[part, None]
+        yield part, solve_batch(whole.reweighted(1.0 * kept), options, start, n_jobs, counter)
+
+
+def with_scores(model: Any, scores: Floats, X: Any) -> Any:
+    """A copy of a fitted estimator that predicts for this very X, and from these scores.
+
+    They have a column for each binary problem, and are those of the problems' own solutions.
+    """
+    machine, twin = model._machine, copy.copy(model)
+    scores = -scores if machine.by_pairs else scores
+    scores = scores if machine.scales is None else machine.scales * scores
+
+    def known(rows: Any, then: Callable[[Floats], Any] = np.asarray) -> Any:
+        if rows is not X:
+            raise InputError(
+                "With leave-one-out, the scorer must predict on the very X that it is given, "
+                "since each row has a model of its own. Select from the predictions instead."
+            )
+        return then(scores.copy())
+
+    twin._scores = known
+    return twin

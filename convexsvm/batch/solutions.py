@@ -10,6 +10,7 @@ import numpy as np
 
 from convexsvm.batch.batch import Batch
 from convexsvm.engines.base import Run
+from convexsvm.errors import InputError
 from convexsvm.kernels.functions import Precomputed
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, read_only, sparse_rows
@@ -279,3 +280,21 @@ class Solutions:
         """f(x) at some `entries` of each of these members, of which the driver solved none."""
         products = self._growths[members] * self.found.products[entries]
         return np.asarray(products + self.offsets[members])
+
+
+def solved_by(model: object, what: str) -> Solutions | None:
+    """A fitted estimator's solutions, for a tool (`what`). None if this is no estimator."""
+    if not hasattr(model, "get_params"):
+        return None
+    solved: Solutions | None = getattr(model, "_solved", None)
+    if solved is not None:
+        return solved
+    if hasattr(model, "steps") or hasattr(model, "param_grid"):
+        part = "pipeline[-1]" if hasattr(model, "steps") else "search.best_estimator_"
+        raise InputError(f"{what} takes the SVM itself, which is {part}.")
+    if hasattr(model, "solutions_"):
+        raise InputError(
+            f"{what} needs SVMs with one score each, and their training rows in memory. A model "
+            "that was loaded, unpickled or fitted on Dask has none, so fit it again."
+        )
+    raise InputError(f"{what} takes a fitted convexsvm estimator, and {model!r:.80} is not one.")

@@ -26,9 +26,8 @@ from sklearn.model_selection._validation import _score
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import _check_method_params, _num_samples
 
-from convexsvm.analysis.fitted import with_scores
 from convexsvm.batch.batch import Batch
-from convexsvm.batch.held_out import copies_at_once, left_out_scores, scores_of
+from convexsvm.batch.held_out import copies_at_once, left_out_scores, scores_of, with_scores
 from convexsvm.batch.solutions import Solutions
 from convexsvm.batch.solving import is_small, sharing, solve_batch, takes_start
 from convexsvm.common.parallel import Counter, worker_count

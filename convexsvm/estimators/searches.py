@@ -21,7 +21,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import _check_method_params, check_is_fitted
 
-from convexsvm.analysis.fitted import with_scores
+from convexsvm.batch.held_out import with_scores
 from convexsvm.common import checks
 from convexsvm.common.parallel import counting
 from convexsvm.errors import InputError
