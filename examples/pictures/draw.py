@@ -30,16 +30,6 @@ def boundary():
     return figure
 
 
-def family():
-    figure = Figure((10, 4.5), layout="constrained")
-    left, right = figure.subplots(1, 2)
-    x = np.linspace(0, 6, 40)
-    wave = cs.RegressionSVM(x, np.sin(x) + 0.3 * noise[:, 0], epsilon=0.3, kernel=cs.RBF(0.5))
-    cs.plot.boundary(cs.solve(wave), ax=left)
-    cs.plot.boundary(cs.solve(cs.OneClass(apart, nu=0.2, kernel=cs.RBF(0.3))), ax=right)
-    return figure
-
-
 def lecture():
     figure = Figure((11, 15), layout="constrained")
     axes = [figure.add_subplot(3, 2, place) for place in range(1, 5)]
@@ -90,13 +80,6 @@ def trace():
     return figure
 
 
-def slack():
-    figure = Figure((6, 4.5), layout="constrained")
-    solution = cs.solve(cs.SoftSVM([0, 1, 2, 3], [-1, 1, -1, 1], C=1))
-    cs.plot.slack(solution, row=1, ax=figure.add_subplot())
-    return figure
-
-
 def explorer():
     board = Board(overlapping.X, y)
     board.change(kernel="RBF")
@@ -112,11 +95,9 @@ def save(figure, file, dpi):
 
 PICTURES = {
     "boundary": (boundary, 100),
-    "family": (family, 100),
     "lecture": (lecture, 80),
     "gallery": (gallery, 80),
     "trace": (trace, 80),
-    "slack": (slack, 80),
     "explorer": (explorer, 80),
 }
 

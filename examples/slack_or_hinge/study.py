@@ -24,7 +24,7 @@ import convexsvm as cs
 EXAMPLES = Path(__file__).resolve().parent.parent
 PAGE = EXAMPLES.parent / "docs" / "slack-or-hinge.md"
 SOLVERS = ["clarabel", "osqp", "scs", "highs"]
-METHODS = ["slack", "hinge", "alpha", "dual", "native", "subgradient"]
+METHODS = ["hinge", "alpha", "dual", "native", "subgradient"]
 LARGE_SETS = ["magic04", "a9a"]
 
 Table = Iterator[list[str]]
@@ -77,37 +77,43 @@ def programs(sets: dict[str, Any]) -> Table:
 
 
 def solvers(sets: dict[str, Any], limits: dict[str, Any]) -> Table:
-    """Each solver's own time, on each form."""
+    """Each solver's iterations, on each form."""
     yield ["data", "C", "form", *SOLVERS]
-    for name in "cancer", "cancer, unscaled", "digits":
-        for C in 1, 1000:
-            problem = cs.SoftSVM(*sets[name], C=C)
-            for form in "slack", "hinge", "dual":
-                rows = cs.compare(problem, forms=[form], solvers=SOLVERS, **limits).rows
-                yield [name, str(C), form, *(cell(row, row.solve_time) for row in rows)]
+    for name, C in ("cancer", 1), ("cancer", 1000), ("cancer, unscaled", 1):
+        problem = cs.SoftSVM(*sets[name], C=C)
+        for form in "slack", "hinge", "dual":
+            table = cs.compare(problem, forms=[form], solvers=SOLVERS, **limits | {"repeats": 1})
+            yield [name, str(C), form, *(failure(row) or str(row.iterations) for row in table.rows)]
 
 
 def methods(sets: dict[str, Any], limits: dict[str, Any]) -> Table:
-    """The whole time of every form on Clarabel, and of the algorithms that need no such solver."""
-    cases = [("digits", n, "linear", 1) for n in (100, 400, None)]
-    cases += [("digits", 400, "linear", C) for C in (0.01, 1000)]
-    cases += [("digits", n, "RBF", 1) for n in (100, 400)]
+    """The whole time of each method, as a multiple of the slack form's on Clarabel."""
+    cases = [("digits", 400, "linear", 1), ("digits", 400, "linear", 1000)]
+    cases += [("digits", None, "linear", 1), ("digits", 400, "RBF", 1)]
     cases += [(name, None, "linear", 1) for name in LARGE_SETS if name in sets]
     yield ["data", "rows", "kernel", "C", *METHODS]
     for name, n, kernel, C in cases:
         X, y = (part[:n] for part in sets[name])
         problem = cs.SoftSVM(X, y, C=C, kernel=cs.RBF(0.1) if kernel == "RBF" else "linear")
-        rows = cs.compare(problem, solver="clarabel", memory_mb=500, **limits).rows
-        yield [name, str(len(y)), kernel, str(C), *(cell(row, row.time) for row in rows)]
+        slack, *others = cs.compare(problem, solver="clarabel", memory_mb=500, **limits).rows
+        cells = [failure(row) or multiple(row, slack) for row in others]
+        yield [name, str(len(y)), kernel, str(C), *cells]
 
 
-def cell(row: cs.ComparisonRow, seconds: float | None) -> str:
-    """Milliseconds if the method reached the optimum, and otherwise why it did not."""
-    if row.solution is None or seconds is None:
+def failure(row: cs.ComparisonRow) -> str | None:
+    """Why the method did not reach the optimum, or None if it did."""
+    if row.solution is None:
         return "too large" if "memory" in str(row.message) else "failed"
     if row.solution.status == "time_limit":
         return "out of time"
-    return f"{float(f'{1000 * seconds:.2g}'):g}" if row.reached else "missed"
+    return None if row.reached else "missed"
+
+
+def multiple(row: cs.ComparisonRow, unit: cs.ComparisonRow) -> str:
+    """One row's time over another's, to two digits."""
+    if failure(unit):
+        return "reached"  # There is no time to compare it with.
+    return f"{float(f'{row.time / unit.time:.2g}'):g}"
 
 
 def markdown(table: Table) -> str:

@@ -145,13 +145,19 @@ def test_the_speed_ups_follow_from_the_csv():
         assert abs(float(stated) - mean) <= 0.05 + 0.01 * mean  # Both are rounded.
 
 
+def test_the_readmes_speed_ups_are_those_of_the_performance_page():
+    headlines = re.findall(r"([\d.]+) times", text_of(README))
+    assert headlines
+    assert set(headlines) <= set(re.findall(r"\d+\.\d+", text_of(DOCS / "performance.md")))
+
+
 @every_page
 def test_links_and_paths_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
         target = page.parent / file if file else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)
-    for path in re.findall(r"\b(?:convexsvm|examples|tests)/[\w/]*(?:\.py|/)", text_of(page)):
+    for path in re.findall(r"\b(?:convexsvm|examples|tests)/[\w/]*(?:\.py|\.md|/)", text_of(page)):
         assert (ROOT / path).exists()
 
 
@@ -170,22 +176,24 @@ def test_the_api_reference_has_every_public_name_once():
     assert sorted(documented) == sorted(public)
 
 
-def repeatable(output):
-    """A comparison without the times, steps and roundings, which depend on the machine."""
-    heading, table, verdict = output.strip().split("\n\n")
+def repeatable(table):
+    """A comparison's table without the times, steps and roundings, which depend on the machine."""
     titles, *rows = (re.split(r"\s{2,}", line) for line in table.splitlines())
     rows = [dict(zip(titles, row, strict=True)) for row in rows]
     columns = ["form", "solver", "status", "vars", "constr", "SVs"]
     objectives = [row["objective"] for row in rows if row["status"] == "optimal"]
-    return heading, titles, [[row[name] for name in columns] for row in rows], objectives, verdict
+    return titles, [[row[name] for name in columns] for row in rows], objectives
 
 
 @pytest.mark.slow
-def test_the_readmes_commands_run_and_its_comparison_is_the_real_one(tmp_path, monkeypatch, capsys):
+def test_the_readmes_commands_run_and_give_the_manuals_comparison(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     comparison, *others = re.findall(r"bin/convexsvm (.*)", "".join(blocks(README, "sh")))
     assert main(shlex.split(comparison)) == 0
-    assert repeatable(capsys.readouterr().out) == repeatable(blocks(README, "text")[0])
+    _, table, _ = capsys.readouterr().out.strip().split("\n\n")
+    page = DOCS / "slack-or-hinge.md"
+    assert f"convexsvm {comparison}" in text_of(page)
+    assert repeatable(table) == repeatable(blocks(page, "text")[0])
     assert [main(shlex.split(command)) for command in others] == [0] * len(others)
 
 

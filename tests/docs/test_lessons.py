@@ -287,7 +287,7 @@ def test_the_manuals_pictures_can_be_drawn_again(tmp_path):
     script = SimpleNamespace(**runpy.run_path(str(examples / "pictures" / "draw.py")))
     figures = {name: draw() for name, (draw, _) in script.PICTURES.items()}
     assert set(figures) == {file.stem for file in (examples.parent / "docs" / "images").iterdir()}
-    drawn = "gallery", "lecture", "trace", "slack"
+    drawn = "gallery", "lecture", "trace"
     assert all(ax.has_data() for name in drawn for ax in figures[name].axes)
     script.save(figures["explorer"], tmp_path / "small.png", 20)
     assert pyplot.imread(tmp_path / "small.png").std() > 0
