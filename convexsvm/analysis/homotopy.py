@@ -46,7 +46,7 @@ import numpy as np
 
 from convexsvm.engines.active_set_engine import LinearKKT
 from convexsvm.engines.base import Run
-from convexsvm.engines.kernel_face import KernelKKT
+from convexsvm.engines.smo.free_rows import KernelKKT
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import (
     EPS,

@@ -29,7 +29,7 @@ from convexsvm.common import checks
 from convexsvm.common.display import counted, html_table, text_table
 from convexsvm.common.parallel import counting, run_tasks, worker_count
 from convexsvm.errors import ConvergenceWarning, InputError
-from convexsvm.kernels.sharing import sharing_kernel
+from convexsvm.kernels.sources import sharing_kernel
 from convexsvm.numerics.arrays import Floats, Indices, read_only
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.driver import is_success

@@ -36,7 +36,7 @@ from convexsvm.certificate.dual_point import DualSet
 from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.primal_point import room_of
 from convexsvm.engines.active_set_engine import LinearKKT
-from convexsvm.engines.kernel_face import KernelKKT
+from convexsvm.engines.smo.free_rows import KernelKKT
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import (
     Floats,

@@ -23,7 +23,7 @@ from convexsvm.common.parallel import SILENT, Counter, run_tasks, stays_in_proce
 from convexsvm.engines import selection
 from convexsvm.engines.base import Candidate
 from convexsvm.kernels.functions import Precomputed
-from convexsvm.kernels.sharing import sharing_kernel
+from convexsvm.kernels.sources import sharing_kernel
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.numerics.jit import compiled
 from convexsvm.pipeline import small

@@ -16,7 +16,7 @@ import numpy as np
 
 from convexsvm.certificate import rounding
 from convexsvm.certificate.sums import Bounded, RowSums, add_up, hinge_sums
-from convexsvm.kernels.rows import KernelSource
+from convexsvm.kernels.sources import KernelSource
 from convexsvm.numerics.arrays import EPS, Floats, Indices
 from convexsvm.numerics.compensated import add_product
 from convexsvm.numerics.jit import borrowing, compiled, vectorised

@@ -25,7 +25,7 @@ Steps
     3. Free the held row that most violates its KKT condition, and go to 1.
 
     A `Face` does the linear algebra of step 1: by QR for the linear kernel (active_set_engine.py),
-    and by an updated Cholesky factor for the others (kernel_face.py).
+    and by an updated Cholesky factor for the others (smo/free_rows.py).
 
 Stopping rule
     No held row violates its condition by more than rounding, so the answer is exact to rounding.

@@ -35,22 +35,11 @@ Source
     using low-rank kernel representations", JMLR 2 (2001), section 2. It has the hinge and the ℓ₂
     penalty.
 
-
-The interior-point method of path.py in float64, for the hinge or its square and a linear model.
-
-It takes any built-in penalty. It is for problems with no curvature to speak of, such as the ℓ₁
-hinge, which is a linear program. Its answer is near the optimum but not on it, so a Newton engine
-finishes from there.
-
-Steps
-    1. Start with each multiplier in the middle of its box.
-    2. Follow the central path. Each step factorises a matrix with a row for each column of the data
-       or for each of its rows, whichever are fewer.
-    3. Put on its bound each multiplier whose distance from it is falling faster than its slack. Set
-       to 0 each weight whose ℓ₁ multiplier stays inside its box.
-
-Stopping rule
-    The estimated relative gap is tiny, or has stalled (`OuterLoop`).
+`CentralPath` takes those steps, for any system. `solve` applies it in float64 to a linear model
+with the hinge or its square and any built-in penalty. It is for problems with no curvature to speak
+of, such as the ℓ₁ hinge, which is a linear program. Each step factorises a matrix with a row for
+each column of the data or for each of its rows, whichever are fewer. It ends when the relative gap
+is tiny or has stalled, near the optimum but not on it, so a Newton engine finishes from there.
 """
 
 from __future__ import annotations
@@ -258,7 +247,7 @@ def solve(
     """A point near the optimum.
 
     Args:
-        snapped: Whether to take step 3, which moves the objective by more than the gap.
+        snapped: Whether to end with `_on_bounds`, which moves the objective by more than the gap.
         is_futile: It is shown each step's multipliers and relative gap, and can end the steps.
     """
     standardised = Standardised(form, hinge=False)
@@ -293,7 +282,10 @@ def solve(
 
 
 def _on_bounds(path: CentralPath, before: Point, last: Point, n: int) -> tuple[Floats, Floats]:
-    """θ and z after step 3. The first n terms are rows, and any others are the weights'."""
+    """θ and z, with each z on its bound if its distance is falling faster than its slack.
+
+    The first n terms are rows. Any others are weights, and each whose z stays inside is set to 0.
+    """
     reached = last.distances / before.distances < last.slacks / before.slacks
     theta, z, inside = last.theta.copy(), last.z.copy(), np.ones(len(last.z), bool)
     z[path.owners[reached]], inside[path.owners[reached]] = path.bounds[reached], False

@@ -32,8 +32,7 @@ import numpy as np
 from convexsvm.certificate.dual_point import DualSet
 from convexsvm.certificate.primal_point import room_of
 from convexsvm.engines.base import Candidate, Run
-from convexsvm.kernels.combined_gram import CombinedGram, combine
-from convexsvm.kernels.gram import Gram
+from convexsvm.kernels.gram import CombinedGram, Gram, combine
 from convexsvm.numerics.arrays import (
     Floats,
     Indices,

@@ -1,30 +1,47 @@
-"""Kernel matrices that are computed as they are needed, and never stored whole.
+"""Kernel matrices, as the engines and the certificate read them.
 
-A *block* is whatever submatrix a solver asks for. It is computed in *tiles*, which are small enough
-to stay in the processor's cache and are shared among threads.
+A `Gram` gives any *block* of a matrix K, or a block's product with some weights. As a rule K is
+never stored. A block is computed in *tiles*, which are small enough to stay in the processor's
+cache and are shared among threads. The kinds differ only in where a tile comes from:
+
+    FunctionGram      a function of two sets of rows
+    ExpandedRBFGram   one matrix product and an exp, in float64 or in float32
+    StoredGram        the user's precomputed matrix
+    HeldRows          a symmetric matrix that we have computed once, for many solves
+    CombinedGram      another `Gram`, with its points repeated or combined
+
+For multiplying many vectors by one symmetric block, `UpperTriangle` keeps half of its entries, and
+`LowRank` keeps a factor of it.
 """
 
 from __future__ import annotations
 
+import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.linalg import blas, lapack
 
 from convexsvm.numerics import compensated, exponential, tiles
 from convexsvm.numerics.arrays import (
+    EPS,
     Floats,
     Indices,
     Matrix,
+    groups,
     is_dense,
     slices,
     squared_row_norms,
     stored_entries,
     take_rows,
 )
-from convexsvm.numerics.products import sparse_rows_times
-from convexsvm.numerics.threads import parallel_map
+from convexsvm.numerics.cholesky import woodbury_solver
+from convexsvm.numerics.jit import fused, vectorised
+from convexsvm.numerics.products import product, sparse_rows_times, weighted_sum
+from convexsvm.numerics.threads import parallel_map, stop_if_interrupted
 
 # Tuning: the sizes of tiles, and when threads pay.
 _TILE_AREA = 2**17  # Entries.
@@ -205,7 +222,9 @@ class ExpandedRBFGram(Gram):
         return -float(self._column_terms.min(initial=0.0))
 
     def rough(self) -> Gram:
-        if self.B is not self.A or np.median(self._column_terms) < -_FLOAT32_REACH:
+        if self.B is not self.A or self.dtype is np.float32:
+            return self
+        if np.median(self._column_terms) < -_FLOAT32_REACH:
             return self
         single = self.A.astype(np.float32)
         return ExpandedRBFGram(single, single)
@@ -240,3 +259,297 @@ class ExpandedRBFGram(Gram):
     def _add_sums(self, left: Any, right: Any, weights: Floats, sums: Floats) -> None:
         tile = self._inner_products(left[0], right[0])
         tiles.add_exponentials(tile, left[1], right[1], weights, sums)
+
+
+# Tuning: how the work is divided among threads.
+_TILE = 384  # The side of a square that is computed once and stored twice.
+_WORTH_SPLITTING = 1_000_000  # Entries.
+_SUMS_PER_SPLIT = 8192  # A row of sums goes in two pieces, and two more for each so many.
+
+_BLOCK = 64  # Summing so many rows apart from the total keeps the rounding small. It must be even.
+
+
+@fused
+def _gather(K: Floats, rows: Indices, columns: Indices, out: Floats) -> None:
+    for i in range(len(rows)):
+        source, target = K[rows[i]], out[i]
+        for j in range(len(columns)):
+            target[j] = source[np.uint64(columns[j])]
+
+
+@fused
+def _add_rows(K: Floats, rows: Indices, weights: Floats, start: int, sums: Floats) -> None:
+    """Add Σ weight·row to sums[0] and Σ|weight·row| to sums[1], from column `start` on."""
+    totals, sizes = sums[0], sums[1]
+    partial = np.zeros(len(totals))
+    for k in range(0, len(rows), 2):  # Two at a time halves the traffic on the sums.
+        last = min(k + 1, len(rows) - 1)
+        first_row, second_row = K[rows[k], start:], K[rows[last], start:]
+        first_weight = weights[k]
+        second_weight = weights[last] if last > k else 0.0
+        for j in range(len(totals)):
+            first, second = first_weight * first_row[j], second_weight * second_row[j]
+            partial[j] += first + second
+            sizes[j] += abs(first) + abs(second)
+        if (k + 2) % _BLOCK == 0 or k + 2 >= len(rows):
+            for j in range(len(totals)):
+                totals[j] += partial[j]
+                partial[j] = 0.0
+
+
+def submatrix(K: Floats, rows: Indices, columns: Indices) -> Floats:
+    """K[rows][:, columns], in one pass."""
+    block = np.empty((len(rows), len(columns)), K.dtype)
+    if block.size < _WORTH_SPLITTING:
+        _gather(K, rows, columns, block)
+    else:
+        parts = slices(len(rows), 1 + len(rows) // 8)
+        parallel_map(lambda part: _gather(K, rows[part], columns, block[part]), parts)
+    return block
+
+
+def symmetric_block(source: Gram, rows: Indices, deadline: float = math.inf) -> Floats:
+    """K[rows][:, rows], of which only half is computed. Raises TimeoutError at the deadline."""
+    K = np.empty((len(rows), len(rows)))
+    parts = list(slices(len(rows), _TILE))
+
+    def fill(band: slice) -> None:
+        for part in parts[band.start // _TILE :]:
+            if time.time() > deadline:
+                raise TimeoutError
+            tile = source.block(rows[band], rows[part])
+            K[band, part], K[part, band] = tile, tile.T
+
+    parallel_map(fill, parts, serial=not source.thread_safe)
+    return K
+
+
+class HeldRows(Gram):
+    """A kernel matrix stored as whole rows, which by symmetry serve as columns too."""
+
+    def __init__(self, K: Floats, place: Indices, expansion: Floats | None) -> None:
+        """`place` is each row's position in K, which copies share. K may have columns to spare."""
+        super().__init__(place[:, None], place[:, None])
+        self.K = K
+        self.place = place
+        self.expansion = expansion
+
+    def gather_rows(self, rows: Indices) -> Indices:
+        return self.place[rows]
+
+    def gather_columns(self, columns: Indices) -> Indices:
+        return self.place[columns]
+
+    def tile(self, left: Any, right: Any) -> Floats:
+        return submatrix(self.K, left, right)
+
+    def block(self, rows: Indices, columns: Indices) -> Floats:
+        return submatrix(self.K, self.place[rows], self.place[columns])
+
+    def summation_depth(self, n_columns: int) -> int:
+        return min(n_columns, _BLOCK) // 2 + n_columns // _BLOCK + 2
+
+    def sums(self, rows: Indices, columns: Indices, weights: Floats) -> tuple[Floats, Floats]:
+        slots = self.place[columns]
+
+        def add(part: slice) -> Floats:
+            sums = np.zeros((2, part.stop - part.start))
+            _add_rows(self.K, slots, weights, part.start, sums)
+            return sums
+
+        if len(self.K) * len(columns) < _WORTH_SPLITTING:
+            sums = add(slice(0, len(self.K)))
+        else:
+            pieces = 2 + len(self.K) // _SUMS_PER_SPLIT * 2
+            sums = np.hstack(parallel_map(add, slices(len(self.K), -(-len(self.K) // pieces))))
+        places = self.place[rows]
+        return sums[0][places], sums[1][places]
+
+
+def combine(gram: Gram, originals: Indices, among: slice, weights: Matrix) -> Floats:
+    """The inner products of m combinations with each point, and then with each other.
+
+    Args:
+        originals: Shape (n,): for each point, the one that stands for all its copies.
+        among: The points that are combined.
+        weights: A row for each combination.
+    """
+    distinct, position = groups(originals)
+    columns = np.arange(len(originals))[among]
+    with_points = gram.times(distinct, columns, weights.T.tocsr())[position]
+    with_each_other = weights @ with_points[among]
+    return np.vstack([with_points, (with_each_other + with_each_other.T) / 2])
+
+
+class CombinedGram(Gram):
+    """It evaluates the kernel once for all the copies of a point, and never for a combination.
+
+    Args:
+        originals, products: The argument and the result of `combine`.
+    """
+
+    def __init__(self, gram: Gram, originals: Indices, products: Floats) -> None:
+        super().__init__(gram.A, gram.B)
+        self.dtype = gram.dtype
+        self.thread_safe = False  # The other matrix shares its work among the threads.
+        self._gram = gram
+        self._originals = originals
+        self._products = products
+        self._n = len(originals)
+
+    def rough(self) -> Gram:
+        return CombinedGram(self._gram.rough(), self._originals, self._products)
+
+    def gather_rows(self, rows: Indices) -> Indices:
+        return rows
+
+    def gather_columns(self, columns: Indices) -> Indices:
+        return columns
+
+    def tile(self, left: Indices, right: Indices) -> Floats:
+        return self.block(left, right)
+
+    def block(self, rows: Indices, columns: Indices) -> Floats:
+        # Combinations are overwritten below.
+        points = [self._originals.take(side, mode="clip") for side in (rows, columns)]
+        (left, of_rows), (right, of_columns) = map(self._distinct, points)
+        if 2 * len(left) * len(right) < len(rows) * len(columns):
+            block = submatrix(self._gram.block(left, right), of_rows, of_columns)
+        else:
+            block = self._gram.block(*points)
+        for side, own, other in ((block, rows, columns), (block.T, columns, rows)):
+            combined = np.flatnonzero(own >= self._n)
+            side[combined] = self._products[np.ix_(other, own[combined] - self._n)].T
+        return block
+
+    def sums(self, rows: Indices, columns: Indices, weights: Floats) -> tuple[Floats, Floats]:
+        plain_rows, plain_columns = rows < self._n, columns < self._n
+        of_points = weights[plain_columns]
+        merged = np.bincount(self._originals[columns[plain_columns]], of_points, self._n)
+        support = np.flatnonzero(merged)
+        distinct, position = self._distinct(self._originals[rows[plain_rows]])
+        both = np.zeros((2, len(rows)))
+        both[:, plain_rows] = np.take(
+            self._gram.sums(distinct, support, merged[support]), position, 1
+        )
+        if len(self._products) > self._n:
+            across = self._products[np.ix_(columns[plain_columns], rows[~plain_rows] - self._n)]
+            both[:, ~plain_rows] = of_points @ across, np.abs(of_points) @ np.abs(across)
+            down = self._products[np.ix_(rows, columns[~plain_columns] - self._n)]
+            both += down @ weights[~plain_columns], np.abs(down) @ np.abs(weights[~plain_columns])
+        return both[0], both[1]
+
+    def _distinct(self, points: Indices) -> tuple[Indices, Indices]:
+        """What `np.unique` gives with its inverse, but with no sorting."""
+        present = np.zeros(self._n, bool)
+        present[points] = True
+        return np.flatnonzero(present), (np.cumsum(present) - 1)[points]
+
+
+_BAND = 256  # Tuning: the rows that are computed and kept together.
+_BANDS_AT_ONCE = 32  # Tuning: it bounds the partial sums that are held.
+
+# Tuning: the pivoted Cholesky factor.
+_CANDIDATES = 96  # For the pivots of one block.
+_SMALLEST_PIVOT = 1e-2  # Beside the largest that is on offer. A smaller one would magnify rounding.
+_NEGLIGIBLE = 1e-13  # Beside the largest Kᵢᵢ, a remainder that is little more than rounding.
+
+
+@vectorised
+def _add_band(band: Floats, vector: Floats, out: Floats) -> None:
+    """Add the products with a band that starts on the diagonal, and with its mirror image."""
+    for i in range(len(band)):
+        row, right, target = band[i, i + 1 :], vector[i + 1 :], out[i + 1 :]
+        own = vector[i]
+        total = band[i, i] * own
+        for j in range(len(row)):
+            total += row[j] * right[j]
+            target[j] += row[j] * own
+        out[i] += total
+
+
+class UpperTriangle:
+    """Products with K[rows][:, rows], from its upper triangle. It keeps what `memory` allows.
+
+    The entries are rounded to `dtype`, and the sums are in float64.
+    """
+
+    def __init__(self, gram: Gram, rows: Indices, memory: float, dtype: Any = np.float64) -> None:
+        self._gram, self._rows, self._dtype = gram, rows, dtype
+        self._bands = list(slices(len(rows), _BAND))
+        sizes = [(band.stop - band.start) * (len(rows) - band.start) for band in self._bands]
+        self._n_kept = int(np.count_nonzero(np.cumsum(sizes) * np.dtype(dtype).itemsize <= memory))
+        self._kept: dict[int, Floats] = {}
+
+    def band(self, index: int) -> Floats:
+        """Some rows of K, from the diagonal on."""
+        band = self._kept.get(index)
+        if band is None:
+            rows, columns = self._rows[self._bands[index]], self._rows[self._bands[index].start :]
+            band = np.empty((len(rows), len(columns)), self._dtype)
+            self._gram.write_block(rows, columns, band)
+        if index < self._n_kept:
+            self._kept[index] = band
+        return band
+
+    def times(self, vector: Floats) -> Floats:
+        """K @ vector."""
+
+        def part(index: int) -> Floats:
+            start = self._bands[index].start
+            out = np.zeros(len(vector))
+            _add_band(self.band(index), vector[start:], out[start:])
+            return out
+
+        total = np.zeros(len(vector))
+        serial = not self._gram.thread_safe and len(self._kept) < len(self._bands)
+        for batch in slices(len(self._bands) * bool(vector.any()), _BANDS_AT_ONCE):
+            total += sum(parallel_map(part, range(batch.start, batch.stop), serial=serial))
+        return total
+
+
+class LowRank:
+    """K[rows][:, rows] ≈ LLᵀ + diag(rest), by Cholesky's method with pivoting, stopped early.
+
+    Row i of L is the projection of φ(xᵢ) on the span of the pivots' points, and restᵢ is the
+    squared length of what that leaves. Candidates for a block of pivots are drawn with chances in
+    proportion to `rest`, and LAPACK chooses among them.
+
+    Attributes:
+        columns: Lᵀ, with at most `most_rank` rows.
+        complete: Whether the rest is negligible, so that LLᵀ can take the place of K.
+    """
+
+    def __init__(self, gram: Gram, rows: Indices, diagonal: Floats, most_rank: int) -> None:
+        columns, rank = np.empty((min(most_rank, len(rows)), len(rows))), 0
+        rest, random = diagonal.copy(), np.random.default_rng(0)
+        reach = 0.0 if gram.expansion is None else float(gram.expansion[:, 0].max())
+        negligible = max(_NEGLIGIBLE, 8 * EPS * reach) * float(diagonal.max())
+        while rest.max() > negligible and rank < len(columns):
+            stop_if_interrupted()
+            chances = rest / random.exponential(size=len(rest))
+            chances[rest.argmax()] = np.inf
+            drawn = np.argpartition(-chances, min(_CANDIDATES, len(rest) - 1))[:_CANDIDATES]
+            earlier = columns[:rank, drawn]
+            corner = gram.block(rows[drawn], rows[drawn]) - earlier.T @ earlier
+            least = max(_SMALLEST_PIVOT * rest.max(), negligible / 2)
+            R, order, count, _ = lapack.dpstrf(corner, tol=least)
+            order = order[: min(count, len(columns) - rank)] - 1
+            if len(order) == 0:  # The diagonal is not that of a semidefinite matrix.
+                break
+            new = gram.block(rows[drawn[order]], rows) - earlier[:, order].T @ columns[:rank]
+            new = blas.dtrsm(1.0, R[: len(order), : len(order)], new.T, side=1, overwrite_b=1).T
+            columns[rank : rank + len(order)] = new
+            rank += len(order)
+            rest = np.maximum(rest - np.einsum("ij,ij->j", new, new), 0.0)
+        self.columns, self._rest = columns[:rank], rest
+        self.complete = bool(rest.max() <= negligible)
+
+    def times(self, vector: Floats) -> Floats:
+        """The approximation of K @ vector."""
+        on_span = weighted_sum(self.columns, product(self.columns, vector))
+        return np.asarray(on_span + self._rest * vector)
+
+    def solver(self, roots: Floats) -> Callable[[Floats], Floats]:
+        """A function that solves with I + S(LLᵀ + diag(rest))S, for S = diag(roots)."""
+        return woodbury_solver(1 + roots**2 * self._rest, self.columns.T.copy(), roots)

@@ -4,15 +4,21 @@ A matrix is accepted in the first of these ways that applies.
 
 1. It is positive semidefinite, but for the rounding of float64.
 2. It is in float32, and is semidefinite but for that rounding. The certificate's bounds widen.
-3. It is *conditionally* semidefinite: zᵀKz ≥ 0 wherever Σzᵢ = 0. A free intercept makes the dual
-   ask Σαᵢ = 0, so that is enough. Minus the distances between points is such a matrix.
-4. It is precomputed, was written with few digits, and falls short by no more than those explain.
-   Its diagonal is raised, and the problem is then about the raised matrix.
+3. It is *conditionally* semidefinite: zᵀKz ≥ 0 wherever Σzᵢ = 0. Minus the distances between points
+   is such a matrix. With a free intercept and no constraints the dual asks Σαᵢ = 0, so that is
+   enough (see `Origin`). `OneClass` refuses it, and so does whatever needs K itself: `prove`,
+   `formulate`, `explain`, `trace`, `check`, exact paths and derivatives.
+4. It is precomputed, was written with 4 to 13 digits, and falls short by no more than those
+   explain. Its diagonal is raised, and so are the entries between copies of a row. The problem is
+   then about the raised matrix, and a hard margin that rests on the change is "inaccurate".
 
-A Cholesky factor shows that a matrix is semidefinite. Where that would cost too much, a sample of
-the rows is factorised, alone and with each other row in turn, and Lanczos steps search the whole
-matrix for a negative eigenvalue. That can miss one, so semidefiniteness is then *assumed*.
+A Cholesky factor shows that a matrix is semidefinite. With over 4,000 rows that would cost too
+much. A sample of 2,000 is then factorised, alone and with each other row in turn, and Lanczos steps
+search the whole matrix for a negative eigenvalue. That can miss one, so semidefiniteness is then
+*assumed*. A function has to compute its matrix about four times for these tests.
 """
+
+from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
@@ -25,12 +31,55 @@ from scipy import linalg
 from convexsvm.common.checks import LARGEST_VALUE
 from convexsvm.common.display import sample
 from convexsvm.errors import InputError
-from convexsvm.kernels.conditional import Origin
 from convexsvm.kernels.functions import Kernel, Polynomial, Precomputed, UserKernel
-from convexsvm.kernels.stored_gram import submatrix
-from convexsvm.numerics import cholesky
+from convexsvm.kernels.gram import submatrix
+from convexsvm.numerics import cholesky, compensated
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, first_copies, slices
 from convexsvm.numerics.jit import compiled
+
+_ROWS_TRIED = 128  # Tuning: any r and h > 0 are right, and central ones lose the fewest digits.
+_ROUNDING = 1e-12  # Tuning: a Σβ this small, beside its terms, is not worth a new support vector.
+
+
+class Origin(NamedTuple):
+    """The way from a conditionally semidefinite matrix to a semidefinite one.
+
+    Such a matrix fixes the distances between its points, dᵢⱼ² = Kᵢᵢ + Kⱼⱼ − 2Kᵢⱼ, but no origin.
+    With the origin at a height h above the point r, their inner products are
+
+        Kᵢⱼ − Kᵢᵣ − Kᵣⱼ + Kᵣᵣ + h²,   which is   Kᵢⱼ − uᵢ − uⱼ   for the *shifts* u.
+
+    That matrix is semidefinite. Where Σβ = 0 it gives w the same length as K does, and every score
+    less by β·u, which a free intercept makes up. So the two matrices pose one problem.
+    """
+
+    row: int
+    squared_height: float
+    shifts: Floats
+
+    @classmethod
+    def among(cls, entries: Callable[[Indices, Indices], Floats], rows: Indices, n: int) -> Origin:
+        """An origin above the middle of these rows, for a matrix with n rows in all."""
+        rows = sample(rows, _ROWS_TRIED)
+        K = entries(rows, rows)
+        distances = (K.diagonal()[:, None] + K.diagonal() - 2 * K).mean(axis=1)
+        middle = np.argmin(distances)
+        squared_height = abs(float(distances[middle])) or 1.0
+        to_middle = entries(rows[[middle]], np.arange(n))[0]
+        shifts = to_middle - (K[middle, middle] + squared_height) / 2
+        return cls(int(rows[middle]), squared_height, shifts)
+
+    def restore(self, beta: Floats, offset: float) -> tuple[Floats, float]:
+        """A model of the shifted matrix, as one of K with the same scores and Σβ = 0."""
+        excess, sizes = math.fsum(beta), np.abs(beta)
+        beta = beta.copy()
+        if abs(excess) <= _ROUNDING * sizes.sum():
+            beta[np.argmax(sizes)] -= excess
+        else:  # The point r has the same inner product with all, so it acts as an intercept.
+            beta[self.row] -= excess
+            offset += excess * self.squared_height
+        return beta, compensated.dot(-self.shifts, beta, offset)
+
 
 LARGEST_FACTORISED = 4000
 """The most rows of a matrix that is factorised whole, which takes cubic time."""
@@ -261,7 +310,7 @@ class _Symmetric:
         sizes = np.abs(self.diagonal)
         return np.asarray(1 / np.sqrt(np.maximum(sizes, eps * sizes.max())))
 
-    def scaled(self, units: Floats) -> "_Symmetric":
+    def scaled(self, units: Floats) -> _Symmetric:
         """The matrix with each row and each column times its unit."""
 
         def entries(rows: Part, columns: Part) -> Floats:
@@ -269,7 +318,7 @@ class _Symmetric:
 
         return _Symmetric(entries, self.diagonal * units**2, self.tested)
 
-    def moved(self) -> "_Symmetric":
+    def moved(self) -> _Symmetric:
         """The matrix that is semidefinite if, and only if, this one is so where Σα = 0."""
         shifts = Origin.among(self.entries, self.tested, len(self.diagonal)).shifts
 

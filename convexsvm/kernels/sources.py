@@ -1,16 +1,26 @@
-"""Where compiled code gets a kernel's values: from the points, or from a matrix computed before."""
+"""Whole rows of a kernel matrix, for small problems and for many solves on the same points.
+
+Compiled code reads a `KernelSource` through `fill_rows`, which computes a built-in kernel's values
+from the points, or looks them up in a stored matrix. `kernel_source` chooses between the two, and
+bounds the values' rounding errors for the certificate. `sharing_kernel` stores the matrix once for
+a series of solves.
+"""
 
 from __future__ import annotations
 
+import copy
+import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 import numpy as np
 
-from convexsvm.kernels import rows
+from convexsvm.common import checks
 from convexsvm.kernels.functions import RBF, Laplacian, Linear, Polynomial, Precomputed
-from convexsvm.kernels.rows import KernelSource
+from convexsvm.kernels.gram import HeldRows, symmetric_block
 from convexsvm.kernels.semidefinite import KernelDefects
-from convexsvm.kernels.stored_gram import HeldRows, symmetric_block
 from convexsvm.numerics.arrays import (
     EPS,
     Floats,
@@ -24,8 +34,115 @@ from convexsvm.numerics.arrays import (
     stored_entries,
     to_dense,
 )
-from convexsvm.numerics.threads import parallel_map
+from convexsvm.numerics.exponential import exp
+from convexsvm.numerics.jit import borrowing, fused
+from convexsvm.numerics.threads import parallel_map, using_threads
 from convexsvm.problem.points import Points
+from convexsvm.problem.svm import AnyProblem, on_points
+
+_STORED, _POLYNOMIAL, _RBF, _LAPLACIAN = range(4)
+
+
+class KernelSource(NamedTuple):
+    """Where kernel values come from, and how accurate they are.
+
+    Attributes:
+        kind: One of the four above. The linear kernel is a polynomial.
+        table: The points, one in each row. If the kind is _STORED, their kernel matrix.
+        gamma, coef0, degree: The kernel's parameters.
+        lengths: For each point a number Lᵢ such that |Kᵢⱼ| ≤ LᵢLⱼ. As a rule it is ‖φᵢ‖.
+        relative_error, absolute_error: A value as given here is within
+            relative_error·|Kᵢⱼ| + absolute_error·LᵢLⱼ of the true one.
+    """
+
+    kind: int
+    table: Floats
+    gamma: float
+    coef0: float
+    degree: int
+    lengths: Floats
+    relative_error: float
+    absolute_error: float
+
+
+def room_for_features(source: KernelSource, n_points: int) -> Floats:
+    """An array for `gather_features`. Its shape is padded, so that no loop has a remainder."""
+    d = 0 if source.kind == _STORED else source.table.shape[1]
+    return aligned(d + -d % 4, n_points + -n_points % 8)
+
+
+@fused
+@borrowing
+def gather_features(source: KernelSource, points: Indices, features: Floats) -> None:
+    """Write the points as columns, with 0 for the padding."""
+    X, n = source.table, len(points)
+    d = min(X.shape[1], len(features))
+    for j in range(n + -n % 8):
+        point, known = np.uint64(points[min(j, n - 1)]), d if j < n else 0
+        for k in range(known):
+            features[k, j] = X[point, k]
+        for k in range(known, len(features)):
+            features[k, j] = 0.0
+
+
+@fused
+@borrowing
+def fill_rows(
+    source: KernelSource, points: Indices, features: Floats, wanted: Indices, out: Floats
+) -> None:
+    """Write k(points[wanted[i]], points[j]) to out[i, j], once `gather_features` has run.
+
+    `out` must have room for an even number of rows, and for a multiple of eight columns.
+    """
+    n, kind = len(points), source.kind
+    if kind == _STORED:
+        for i in range(len(wanted)):
+            stored = source.table[points[wanted[i]]]
+            for j in range(n):
+                out[i, j] = stored[np.uint64(points[j])]
+        return
+    n += -n % 8
+    for i in range(len(wanted) + len(wanted) % 2):
+        for j in range(n):
+            out[i, j] = 0.0
+    # Two rows and four features at a time keep the arithmetic ahead of the memory.
+    for k in range(0, len(features), 4):
+        for i in range(0, len(wanted), 2):
+            first, second = wanted[i], wanted[min(i + 1, len(wanted) - 1)]
+            a0, a1 = features[k, first], features[k + 1, first]
+            a2, a3 = features[k + 2, first], features[k + 3, first]
+            b0, b1 = features[k, second], features[k + 1, second]
+            b2, b3 = features[k + 2, second], features[k + 3, second]
+            for j in range(n):
+                x = features[k, j], features[k + 1, j], features[k + 2, j], features[k + 3, j]
+                out[i, j] += _four_features(kind, (a0, a1, a2, a3), x)
+                out[i + 1, j] += _four_features(kind, (b0, b1, b2, b3), x)
+    gamma, coef0, degree = source.gamma, source.coef0, source.degree
+    for i in range(len(wanted)):
+        if kind != _POLYNOMIAL:
+            for j in range(n):
+                out[i, j] = exp(-gamma * out[i, j])
+        elif degree <= 3:  # The usual powers need no inner loop, so they vectorise.
+            for j in range(n):
+                base = gamma * out[i, j] + coef0
+                out[i, j] = base * (base if degree > 1 else 1.0) * (base if degree > 2 else 1.0)
+        else:
+            for j in range(n):
+                out[i, j] = base = gamma * out[i, j] + coef0
+                for _ in range(degree - 1):
+                    out[i, j] *= base
+
+
+@fused
+def _four_features(kind: int, a: tuple[float, ...], x: tuple[float, ...]) -> float:
+    """Four features' share of an inner product, a squared distance or a Manhattan distance."""
+    if kind == _POLYNOMIAL:
+        return a[0] * x[0] + a[1] * x[1] + a[2] * x[2] + a[3] * x[3]
+    d0, d1, d2, d3 = a[0] - x[0], a[1] - x[1], a[2] - x[2], a[3] - x[3]
+    if kind == _RBF:
+        return d0 * d0 + d1 * d1 + d2 * d2 + d3 * d3
+    return abs(d0) + abs(d1) + abs(d2) + abs(d3)
+
 
 # Tuning: sparse rows are made dense if that takes no more than so many entries, and if they are
 # narrow or if at least this share of the entries is stored.
@@ -86,22 +203,20 @@ def whole_matrix(
         gram = points.gram()
         return HeldRows(symmetric_block(gram, distinct, deadline), place, gram.expansion)
     n = len(distinct)
-    K, features = aligned(n + n % 2, n + -n % 8), rows.room_for_features(source, n)
-    rows.gather_features(source, distinct, features)
+    K, features = aligned(n + n % 2, n + -n % 8), room_for_features(source, n)
+    gather_features(source, distinct, features)
 
     def fill(part: slice) -> None:
         if time.time() > deadline:
             raise TimeoutError
-        rows.fill_rows(
-            source, distinct, features, np.arange(part.start, part.stop), K[part.start :]
-        )
+        fill_rows(source, distinct, features, np.arange(part.start, part.stop), K[part.start :])
 
     parallel_map(fill, slices(n, _ROWS_AT_ONCE), serial=n <= 4 * _ROWS_AT_ONCE)
     return HeldRows(K[:n], place, None)
 
 
 def _stored(K: Floats, lengths: Floats, relative: float, absolute: float) -> KernelSource:
-    return KernelSource(rows.STORED, K, 0.0, 0.0, 1, lengths, relative, absolute)
+    return KernelSource(_STORED, K, 0.0, 0.0, 1, lengths, relative, absolute)
 
 
 def _from_points(points: Points) -> KernelSource | None:
@@ -111,16 +226,16 @@ def _from_points(points: Points) -> KernelSource | None:
     if errors is None or not (is_dense(X) or _is_nearly_dense(X)):
         return None
     if isinstance(kernel, Polynomial):
-        formula = rows.POLYNOMIAL, kernel.gamma, kernel.coef0, kernel.degree
+        formula = _POLYNOMIAL, kernel.gamma, kernel.coef0, kernel.degree
     elif isinstance(kernel, RBF | Laplacian):
-        formula = rows.RBF if isinstance(kernel, RBF) else rows.LAPLACIAN, kernel.gamma, 0.0, 1
+        formula = _RBF if isinstance(kernel, RBF) else _LAPLACIAN, kernel.gamma, 0.0, 1
     else:
-        formula = rows.POLYNOMIAL, 1.0, 0.0, 1
+        formula = _POLYNOMIAL, 1.0, 0.0, 1
     return KernelSource(formula[0], to_dense(X), *formula[1:], points.lengths, *errors)
 
 
 def _is_narrow(points: Points) -> bool:
-    """Whether rows.py computes a built-in kernel's whole matrix. On wide rows BLAS is faster."""
+    """Whether `fill_rows` is the quickest way to a whole matrix. On wide rows BLAS is."""
     X = points.X
     return bool(X.shape[1] <= _NARROW and (is_dense(X) or _is_nearly_dense(X)))
 
@@ -138,7 +253,7 @@ def _entry_errors(
 
     In exp(−t), the error of t is at most δ·(t + 2‖a‖²), where ‖a‖² is 0 unless the distance is
     expanded. And t·exp(−t) ≤ 2·exp(−t) + exp(−3), whatever t is. Each factor has room to spare.
-    `by_fours` says that rows.py adds up the features, four at a time, which rounds less.
+    `by_fours` says that `fill_rows` adds up the features, four at a time, which rounds less.
     """
     kernel, width = points.kernel, min(points.X.shape[1], 2 * longest_row(points.X))
     if by_fours:
@@ -153,3 +268,33 @@ def _entry_errors(
     else:
         delta, square = EPS * (width + 9), float(expansion[:, 0].max())
     return 8 * EPS + delta * (3 + 2 * square), 0.05 * delta
+
+
+@contextmanager
+def sharing_kernel(
+    problem: AnyProblem,
+    memory_mb: float,
+    deadline: float = math.inf,
+    classes: Indices | None = None,
+) -> Iterator[AnyProblem]:
+    """Yield a copy of the problem. Until the block ends, it and its restatements share K.
+
+    Nothing is stored for the linear kernel, or where K would take over half of the memory, or
+    of the time until the deadline, which is by `time.time`. `classes` are as in `whole_matrix`.
+    """
+    memory = 1e6 * checks.number("memory_mb", memory_mb)
+    form = problem._form
+    if form.linear or form.points.stored_gram:
+        yield problem
+        return
+    with using_threads():
+        n_distinct = np.count_nonzero(np.bincount(form.originals))
+        points = copy.copy(form.points)
+        if 8.0 * n_distinct**2 <= memory / 2:
+            with suppress(TimeoutError):
+                halfway = (time.time() + deadline) / 2
+                points.stored_gram = whole_matrix(form.points, halfway, classes)
+    try:
+        yield on_points(problem, points)
+    finally:
+        points.stored_gram = None

@@ -20,7 +20,7 @@ SHARED_FILES = (
     "numerics/exponential.py",
     "numerics/cholesky.py",
     "problem/terms.py",
-    "kernels/rows.py",
+    "kernels/sources.py",
     "certificate/rounding.py",
     "certificate/sums.py",
     "certificate/members.py",

@@ -5,7 +5,7 @@ problem is *restated*:
 
     if it has                                      the engines get
     many empty columns                             the other columns
-    a kernel that is semidefinite only at Σα = 0   a shifted kernel (kernels/conditional.py)
+    a kernel that is semidefinite only at Σα = 0   a shifted kernel (kernels/semidefinite.py)
     a polynomial kernel on which α will not do     its explicit features, the monomials
     rows of weight 0 with wild values              stand-ins for them
 
@@ -25,10 +25,9 @@ from convexsvm.engines import selection
 from convexsvm.engines.base import Attempt, BinaryAttempt, Candidate, Run
 from convexsvm.engines.newton import hinge_engine
 from convexsvm.engines.polish import from_rows, polish
-from convexsvm.kernels.conditional import Origin
 from convexsvm.kernels.functions import Polynomial, Precomputed, UserKernel
 from convexsvm.kernels.monomials import count_monomials
-from convexsvm.kernels.semidefinite import KernelDefects
+from convexsvm.kernels.semidefinite import KernelDefects, Origin
 from convexsvm.numerics.arrays import EPS, Floats, Indices, column_magnitudes, take_rows
 from convexsvm.pipeline import small
 from convexsvm.pipeline.build import build_solution
@@ -122,7 +121,7 @@ def _on_shifted_kernel(
 ) -> BinaryAttempt:
     """Solve for a kernel that is semidefinite only where Σα = 0.
 
-    The engines get the matrix of kernels/conditional.py, and the certificate the user's own.
+    The engines get the matrix of kernels/semidefinite.py, and the certificate the user's own.
     """
     if isinstance(warm_start, Solution):
         warm_start = on_same_rows(form, warm_start)  # The shifted kernel's rows have no width.

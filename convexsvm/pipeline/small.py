@@ -28,8 +28,7 @@ from convexsvm.engines.polish import polish_members, tidied
 from convexsvm.engines.selection import is_large_and_sparse
 from convexsvm.engines.smo import engine as smo
 from convexsvm.engines.smo import members as smo_members
-from convexsvm.kernels.rows import room_for_features
-from convexsvm.kernels.sources import kernel_source
+from convexsvm.kernels.sources import kernel_source, room_for_features
 from convexsvm.numerics.arrays import (
     EPS,
     Floats,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import convexsvm as cs
-from convexsvm.kernels.sharing import sharing_kernel
+from convexsvm.kernels.sources import sharing_kernel
 from convexsvm.pipeline.restating import with_stand_ins
 from convexsvm.problem.svm import restated
 

@@ -13,7 +13,7 @@ from convexsvm.certificate.dual_point import DualSet
 from convexsvm.engines.active_set import pivot
 from convexsvm.engines.active_set_engine import LinearFace, LinearKKT
 from convexsvm.engines.base import Run
-from convexsvm.engines.kernel_face import KernelFace, KernelKKT
+from convexsvm.engines.smo.free_rows import KernelFace, KernelKKT
 from convexsvm.engines.standard_form import Standardised
 
 

@@ -8,9 +8,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 import convexsvm as cs
 from convexsvm.engines.base import Run
 from convexsvm.engines.smo.block_pivots import Iterative
-from convexsvm.engines.smo.decomposition import Decomposition
 from convexsvm.engines.smo.dual import KernelDual
-from convexsvm.engines.smo.steps import pair_steps
+from convexsvm.engines.smo.steps import decompose, pair_steps
 from convexsvm.engines.standard_form import Standardised
 
 
@@ -107,16 +106,14 @@ def test_steps_in_two_groups_keep_both_sums_and_end_at_the_optimum():
 
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize(
-    ("data", "gamma"), [(moons(1600), 1), (blobs(700, 170), 0.005)], ids=["shrinking", "cache"]
+    ("data", "gamma"), [(moons(1600), 1), (blobs(700, 170), 0.005)], ids=["shrinking", "wide"]
 )
 def test_decomposition_solves_for_every_row(data, gamma, intercept):
     X, y = data
     K, state = rbf_kernel(X, gamma=gamma), state_at_zero(y, 2, intercept)
-    method = Decomposition(
-        cs.RBF(gamma).gram(X, X), state, Run(max_iter=10**6), lambda flops: False
-    )
-    assert method.solve(1e-6, np.arange(0))
-    assert violation(K, y, 2, state.alpha, intercept) <= 4e-6
+    gram = cs.RBF(gamma).gram(X, X)
+    assert decompose(state, gram, Run(max_iter=10**6), 1e-6, np.arange(0), lambda flops: False)
+    assert violation(K, y, 2, state.alpha, intercept) <= 1e-6
     assert state.gradient == pytest.approx(y - K @ state.alpha, abs=1e-9)
 
 
@@ -124,7 +121,7 @@ def test_decomposition_solves_for_every_row(data, gamma, intercept):
 def test_conjugate_gradients_follow_rows_that_leave_and_return(gamma, dtype):
     X, y = blobs(450, 30)
     K, dual = rbf_kernel(X, gamma=gamma), state_at_zero(y, 1, True)
-    system = Iterative(dual, cs.RBF(gamma).gram(X, X), Run(), nearly_diagonal=False, precise=False)
+    system = Iterative(dual, cs.RBF(gamma).gram(X, X), Run())
     for free in (np.arange(400), np.arange(15, 420), np.arange(5, 415)):
         change, b = system.solve(free, y[free] * 1.0, np.array([0.5]), 1e-9)
         assert K[np.ix_(free, free)] @ change + b == pytest.approx(y[free], abs=1e-4)

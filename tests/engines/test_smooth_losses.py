@@ -8,7 +8,7 @@ from scipy.special import expit
 from sklearn.metrics.pairwise import rbf_kernel
 
 import convexsvm as cs
-from convexsvm.kernels.kernel_products import LowRank, UpperTriangle
+from convexsvm.kernels.gram import LowRank, UpperTriangle
 
 DESCENT = {  # −ℓ′(m)
     "logistic": lambda m: expit(-m),

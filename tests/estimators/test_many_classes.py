@@ -10,7 +10,7 @@ from sklearn.svm import SVC
 import convexsvm as cs
 from convexsvm.batch import solving
 from convexsvm.files.models import archive, records
-from convexsvm.kernels.sharing import sharing_kernel
+from convexsvm.kernels.sources import sharing_kernel
 
 
 def words(classes, rows=5):

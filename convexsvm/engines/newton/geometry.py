@@ -17,7 +17,7 @@ from convexsvm.engines.base import Candidate, Run
 from convexsvm.engines.newton.steps import clipped, has_no_kink, multiplier_range
 from convexsvm.engines.smo.finish import capacity
 from convexsvm.engines.standard_form import Design, StandardForm
-from convexsvm.kernels.kernel_products import LowRank, UpperTriangle
+from convexsvm.kernels.gram import LowRank, UpperTriangle
 from convexsvm.numerics import cholesky, compensated
 from convexsvm.numerics.arrays import (
     Floats,

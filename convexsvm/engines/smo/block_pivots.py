@@ -1,17 +1,16 @@
 """Block pivoting: a second-order finish for a dual with many free rows.
 
-The problem and the symbols are those of engine.py.
+The problem and the symbols are those of steps.py.
 
 Steps
     1. Solve the equations that put the free rows on the margin, with no regard for their bounds.
     2. Hold *all* the rows that have left their box, each on its bound.
     3. Free the held rows that violate by more than the free rows do, up to thousands. Go to 1.
 
-    Where K is stored, step 1 is solved by a Cholesky factor. Otherwise it is solved by conjugate
-    gradients, preconditioned by a float32 factor of the free rows' matrix, or of some diagonal
-    blocks of it. Each block is a box in the space of the features, so that rows which are alike are
-    together. On categorical data that is nearly as good as the whole. If K is too ill-conditioned
-    for float32, the last resort is a float64 factor.
+    Step 1 is solved by conjugate gradients, preconditioned by a float32 factor of the free rows'
+    matrix, or of some diagonal blocks of it. Each block is a box in the space of the features, so
+    that rows which are alike are together. On categorical data that is nearly as good as the whole.
+    If K is too ill-conditioned for float32, the last resort is a float64 factor.
 
 Stopping rule
     No row changes its role, and the free rows are on the margin. From a start that is too far
@@ -23,20 +22,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
 from convexsvm.engines.base import Run
-from convexsvm.engines.kernel_face import KernelKKT
 from convexsvm.engines.smo.dual import KernelDual
-from convexsvm.kernels.gram import Gram
-from convexsvm.kernels.kernel_products import UpperTriangle
+from convexsvm.kernels.gram import Gram, UpperTriangle
 from convexsvm.numerics import cholesky
 from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, slices, take_rows, to_dense
 from convexsvm.numerics.iterative import Bordered
-from convexsvm.numerics.products import weighted_sum
 from convexsvm.numerics.threads import parallel_map
 
 # Tuning: one round frees at most so many rows, and this share of those that are free.
@@ -66,19 +62,7 @@ _RIDGE = 8  # Roundings of the diagonal, so that a block can be factorised.
 _SAMPLED = 200  # Rows, to test for that, and to choose the feature on which to split.
 
 
-class System(Protocol):
-    """The kernel matrix of a dual's variables, with their ridge."""
-
-    def times(self, change: Floats) -> Floats:
-        """K @ change."""
-
-    def solve(
-        self, free: Indices, excess: Floats, imbalance: Floats, accuracy: float
-    ) -> tuple[Floats, Floats]:
-        """Δα on the free rows, and Δu, with KΔα + FΔu = excess and FᵀΔα = −imbalance."""
-
-
-def block_pivots(dual: KernelDual, system: System, tolerance: float, run: Run) -> bool:
+def block_pivots(dual: KernelDual, system: Iterative, tolerance: float, run: Run) -> bool:
     """Take the header's steps. If they succeed, move `dual` to their end and return True."""
     equalities = dual.equalities
     F, imbalance, u = equalities.F[dual.rows], equalities.imbalance, dual.survey().u
@@ -126,22 +110,7 @@ def block_pivots(dual: KernelDual, system: System, tolerance: float, run: Run) -
     return False
 
 
-class Stored:
-    """The `System` of a matrix that is stored whole."""
-
-    def __init__(self, dual: KernelDual, K: Floats) -> None:
-        self._K, self._kkt = K, KernelKKT(K, dual.equalities.F[dual.rows])
-
-    def times(self, change: Floats) -> Floats:
-        return weighted_sum(self._K, change)
-
-    def solve(
-        self, free: Indices, excess: Floats, imbalance: Floats, accuracy: float
-    ) -> tuple[Floats, Floats]:
-        return self._kkt.solve_kkt(free, excess, imbalance)
-
-
-def is_nearly_diagonal(dual: KernelDual, gram: Gram) -> bool:
+def _is_nearly_diagonal(dual: KernelDual, gram: Gram) -> bool:
     """Whether, by a sample, the rest of a row of K adds up to little beside its diagonal entry."""
     rows = np.random.default_rng(0).permutation(dual.rows)[:_SAMPLED]
     sizes = np.abs(gram.block(rows, rows))
@@ -155,29 +124,24 @@ def most_in_one_block(run: Run) -> int:
 
 
 class Iterative:
-    """The `System` of a matrix that is too large for that.
+    """The kernel matrix of a dual's variables, with their ridge, and step 1 for any of them.
 
     It tries its preconditioners from the cheapest on, and moves to the next when conjugate
     gradients are slow. All but the last work in float32, and round K's entries to that too.
-
-    Args:
-        precise: Whether to start with the last, if it fits the memory.
 
     Attributes:
         dtype: The present one's.
     """
 
-    def __init__(
-        self, dual: KernelDual, gram: Gram, run: Run, *, nearly_diagonal: bool, precise: bool
-    ) -> None:
+    def __init__(self, dual: KernelDual, gram: Gram, run: Run) -> None:
         self._dual, self._gram, self._run = dual, gram, run
         several = int(min(max(_FOR_BLOCKS * run.memory / _FACTOR_BYTES / len(dual), 16), _BLOCK))
         fits = len(dual) <= most_in_one_block(run)
-        sizes = [min(_SMALL_BLOCK, several)] * nearly_diagonal
+        sizes = [min(_SMALL_BLOCK, several)] * _is_nearly_diagonal(dual, gram)
         sizes += [several] * (not fits or len(dual) > _QUICK_BLOCK) + [len(dual)] * fits
         self._plans: list[tuple[int, Any]] = [(size, np.float32) for size in sizes]
         if 2 * _FACTOR_BYTES * len(dual) ** 2 <= _FOR_BOTH * run.memory:
-            self._plans = [*self._plans * (not precise), (len(dual), np.float64)]
+            self._plans.append((len(dual), np.float64))
         self._arrange()
 
     def _arrange(self) -> None:
@@ -192,11 +156,13 @@ class Iterative:
         self._K = UpperTriangle(self._gram, dual.rows, left, self.dtype)
 
     def times(self, change: Floats) -> Floats:
+        """K @ change."""
         return np.asarray(self._K.times(change) + self._dual.ridge * change)
 
     def solve(
         self, free: Indices, excess: Floats, imbalance: Floats, accuracy: float
     ) -> tuple[Floats, Floats]:
+        """Δα on the free rows, and Δu, with KΔα + FΔu = excess and FᵀΔα = −imbalance."""
         dual = self._dual
         is_free = np.bincount(free, minlength=len(dual)) > 0
         most, reached = _MOST_PRODUCTS, False

@@ -1,4 +1,4 @@
-"""A kernel problem's dual, and the present point in it. engine.py defines the symbols.
+"""A kernel problem's dual, and the present point in it. steps.py defines the symbols.
 
 The equalities Fᵀα = q are kept in one of two ways.
 
@@ -22,8 +22,7 @@ import numpy as np
 from convexsvm.certificate.dual_point import DualSet
 from convexsvm.engines.active_set import pivot
 from convexsvm.engines.base import Candidate, Run
-from convexsvm.engines.kernel_face import KernelFace
-from convexsvm.engines.smo.free_rows import solve_free_rows
+from convexsvm.engines.smo.free_rows import KernelFace, solve_free_rows
 from convexsvm.engines.smo.steps import pair_steps
 from convexsvm.engines.standard_form import StandardForm
 from convexsvm.kernels.gram import Gram
@@ -78,7 +77,7 @@ class Survey(NamedTuple):
         u: An estimate of the free variables.
         excess: g − Fu for each variable.
         clearances: How far each is from needing to move. It is negative for those that do.
-        violation: Twice the greatest need, which for a group is the violation of engine.py.
+        violation: Twice the greatest need, which for a group is the violation of steps.py.
     """
 
     u: Floats
@@ -174,6 +173,17 @@ class KernelDual:
         part.gradient -= gram.sums(part.rows, self.rows[moved], change[moved])[0]
         return part
 
+    def adopt(self, part: KernelDual, chosen: Indices, gram: Gram) -> float:
+        """Move the chosen variables to where a part has taken them, and correct the gradient.
+
+        Returns the flops of that and of the part's own block of K.
+        """
+        change = part.alpha - self.alpha[chosen]
+        others, moved = np.delete(np.arange(len(self)), chosen), np.flatnonzero(change)
+        self.gradient[others] -= gram.sums(self.rows[others], part.rows[moved], change[moved])[0]
+        self.alpha[chosen], self.gradient[chosen] = part.alpha, part.gradient
+        return (len(others) * len(moved) + len(part) ** 2) * gram.entry_cost
+
     @property
     def free(self) -> Mask:
         """The variables that are strictly between their bounds."""
@@ -250,7 +260,7 @@ class KernelDual:
         return padded
 
     def take_steps(self, K: Floats, tolerance: float, most: int, run: Run) -> float:
-        """Take at most so many SMO steps, and return the violation that is left."""
+        """Take at most so many pair steps, with any updates of u. Returns the violation left."""
         equalities, diagonal = self.equalities, K.diagonal().copy()
         end = run.iterations + min(most, run.iterations_left)
         extra = len(K) - len(self)
@@ -276,14 +286,16 @@ class KernelDual:
                 break
         return max(violation, equalities.drift)
 
-    def take_pivots(self, K: Floats, tolerance: float, most: int, run: Run) -> None:
-        """Solve at most so many faces, in compiled code. K is as for `take_steps`, with ρ = 0."""
+    def take_pivots(self, K: Floats, tolerance: float, most: int, run: Run) -> bool:
+        """Take at most so many pivots, and tell if they suffice. K is from `for_steps`; ρ is 0."""
         alpha, lower, upper, group = self._padded(len(K) - len(self))
         levels = np.dot(self.equalities.F[self.rows], self.survey().u)
         excess = np.append(self.gradient - levels, np.zeros(len(K) - len(self)))
         most = min(most, run.iterations_left)
-        run.iterations += solve_free_rows(K, excess, alpha, lower, upper, group, tolerance, most)
+        pivots = solve_free_rows(K, excess, alpha, lower, upper, group, tolerance, most)
         self.alpha, self.gradient = alpha[: len(self)], excess[: len(self)] + levels
+        run.iterations += pivots
+        return pivots < most
 
     def _padded(self, extra: int) -> tuple[Floats, Floats, Floats, Indices]:
         """α, its bounds and its groups, with 0 or 1 `extra` variables that have φ = 0."""

@@ -1,52 +1,26 @@
-"""Sequential minimal optimisation (SMO): the engine for kernels, and for very wide linear data.
+"""The SMO engine, which is for kernels and for very wide linear data: its stages, in order.
 
-Problem
-    The dual of the hinge, in the signed multipliers α of engines/base.py:
-
-        maximise y·α − ½αᵀKα   subject to   Σαᵢ = 0  and  αᵢ between 0 and yᵢcᵢ.
-
-    The code takes any standard form (standard_form.py): y·α is then Σyᵢtᵢαᵢ, and dual.py keeps the
-    equalities. Tolerances are in units of a typical margin, which is measured if it is not 1.
-    A squared hinge only adds its ridge to the diagonal of K.
-
-Symbols
-    K             the kernel matrix, which as a rule is too large to store
-    g             the dual's gradient, y − Kα. Each gᵢ is the b that would put row i on the margin
-    violation     the largest gᵢ whose αᵢ can rise, less the smallest gⱼ whose αⱼ can fall.
-                  α is optimal when this is not positive, and any b between the two is then optimal
-    working set   some rows whose part of K is stored, and which move while the others are held
+steps.py has the problem, the symbols and SMO itself. The engine takes any standard form
+(standard_form.py): y·α is then Σyᵢtᵢαᵢ, and a squared hinge adds its ridge to the diagonal of K.
+Tolerances are in units of a typical margin, which is measured if it is not 1.
 
 Steps
-    One SMO step raises the αᵢ with that largest gᵢ, and lowers one αⱼ by as much. The best amount
-    has a closed form (steps.py).
-
     1. Merge the copies of each row into one variable (dual.py).
-    2. Solve roughly, in float32 where that is safe, by SMO steps on one working set after another
-       (decomposition.py). This shows which rows are near the margin.
-    3. Solve for those rows in float64: by SMO steps while they converge quickly, and then by
+    2. Solve roughly by SMO, in float32 where that is safe (steps.py). This shows which rows are
+       near the margin.
+    3. Solve for those rows in float64: by pair steps while they converge quickly, and then by
        pivoting (finish.py).
     4. If steps 2 and 3 are slow and K proves to have a low rank, solve on a factor of K instead
        (low_rank.py), and take step 3 from there.
 
-    A small problem comes here only if members.py has not solved it, and then skips step 2. Where K
-    is nearly diagonal, the optimum for its diagonal takes the place of step 2. A ν-regression that
-    seems to have ε = 0 goes through no_tube.py. The active-set engine is steps 1 and 3, with no SMO
-    steps.
+    A small problem comes here only if members.py has not solved it, and then skips step 2. A
+    ν-regression that seems to have ε = 0 goes through `_with_no_tube`. The active-set engine is
+    steps 1 and 3, with no pair steps.
 
 Stopping rule
     Step 2 ends at a violation of about 0.03, and step 3 at the level of rounding, or when it stops
     gaining. If the certificate then finds that step 3 missed a row, the pipeline resumes the engine
     from there. A ν problem also ends once w has *vanished*, so that it has no margin to find.
-
-Source
-    J. Platt, "Sequential minimal optimization: a fast algorithm for training support vector
-    machines" (1998), for the step. S. Keerthi, S. Shevade, C. Bhattacharyya and
-    K. Murthy, "Improvements to Platt's SMO algorithm for SVM classifier design", Neural Computation
-    13 (2001), for keeping two bounds on b. The other files name their own sources.
-
-Differs from the source
-    Plain SMO takes each step over all rows, and stops at a tolerance on the violation. Here most
-    steps see only a working set, and the solve goes on to the last digits.
 """
 
 from __future__ import annotations
@@ -58,19 +32,15 @@ from functools import partial
 import numpy as np
 
 from convexsvm.engines.base import Candidate, Engine, Run, hinge_or_its_square
-from convexsvm.engines.smo.block_pivots import is_nearly_diagonal
-from convexsvm.engines.smo.decomposition import Decomposition
 from convexsvm.engines.smo.dual import KernelDual, MergedRows
-from convexsvm.engines.smo.finish import Finish, capacity, lowest, rounding_of
+from convexsvm.engines.smo.finish import Finish, capacity, lowest, rounding_of, solve_roughly
 from convexsvm.engines.smo.low_rank import RankWatch, solve_on_factor
-from convexsvm.engines.smo.no_tube import with_no_tube
 from convexsvm.engines.standard_form import StandardForm, in_standard_form
-from convexsvm.kernels.gram import Gram
 from convexsvm.numerics.arrays import Floats, Indices
+from convexsvm.problem.form import FreeVariables
 
 # Tuning: levels of the violation.
-_ROUGH_TOLERANCE = 0.03  # Step 2 ends here,
-_STEPS_PER_ROW = 8  # or after so many steps.
+_ROUGH_TOLERANCE = 0.03  # Step 2 ends here.
 _WORTH_A_ROUGH_PASS = 0.3  # A start below this goes straight to step 3.
 _ONLY_ROUNDING = 1e-6  # A judged start below this is nearer than step 4 would get.
 
@@ -78,6 +48,13 @@ _ONLY_ROUNDING = 1e-6  # A judged start below this is nearer than step 4 would g
 _SMALL = 1500  # Up to this many rows, all of them are.
 _NARROWEST_BAND = 0.02  # Rows within this of needing to move always count as near.
 _FEWEST_ROWS = 256  # So few cost nothing, and may save the engine from being resumed.
+
+# Tuning: signs that a ν-regression has ε = 0.
+_UNSPENT = 1e-9  # This share of its total is not needed, and its ε is as small,
+_CROWDED = 0.2  # or this share of the rows is free,
+_MANY = 300  # which is at least so many.
+
+_MANY_ROWS = 1500  # Tuning: with more, the way back from step 2 needs that start.
 
 
 def solve(
@@ -91,93 +68,101 @@ def solve(
     """Propose a solution by the steps above.
 
     Args:
-        steps: Whether to take SMO steps. Without them, this is the active-set engine.
+        steps: Whether to take pair steps. Without them, this is the active-set engine.
         most_total: The solve ends if Σ|α| exceeds it.
     """
-    merged, gram = MergedRows(form), form.gram()
-    dual, known = merged.start(start)  # Step 1.
-    large = len(dual) > min(_SMALL, capacity(run))
-    roughly = large and steps and not is_nearly_diagonal(dual, gram)
-    if large and steps and not roughly and start is None and not dual.equalities.rho:
-        start = merged.candidate(_as_if_diagonal(dual), dual.equalities.u, "stopped")
-        dual = merged.start(start)[0]
-    if steps and start and (found := with_no_tube(solve, form, start, run)):
+    if steps and start and (found := _with_no_tube(form, start, run)):
         return found
-
-    everything, measured, watch = np.arange(len(dual)), known is not None, RankWatch(dual, run)
-    first = gram.rough() if roughly and start is None else gram
-    dual = dual.part_with_gradient(everything, first, known or dual.at_zero(), or_zero=False)
-    known = dual.take(everything) if first is gram else dual.at_zero()
-
-    def has_vanished(part: KernelDual) -> bool:
-        whole = steps and len(part) == len(dual)
-        return whole and dual.has_vanished(part.alpha, -float(part.alpha @ part.gradient))
-
-    def finish(near: Indices, origin: KernelDual, watch: RankWatch | None) -> Candidate:
-        def is_futile(part: KernelDual) -> bool:
-            return has_vanished(part) or np.abs(part.alpha).sum() > most_total
-
-        part = dual.part_with_gradient(near, gram, origin, or_zero=not measured)
-        status = Finish(gram, part, run, rounding_of(dual, measured), watch).solve(is_futile)
-        dual.alpha[near] = part.alpha
-        return merged.candidate(dual, part.survey().u, "vanished" if has_vanished(part) else status)
-
-    survey = dual.survey()
-    if measured and survey.violation < _ONLY_ROUNDING * dual.typical_score():
-        watch.ended()
-    if roughly and survey.violation > _WORTH_A_ROUGH_PASS * dual.unit(survey):  # Step 2.
-        if first is not gram or not has_vanished(dual):
-            _solve_roughly(first.rough() if first is gram else first, dual, run, watch)
-        measured, point = False, merged.candidate(dual, dual.survey().u, "stopped")
-        if not start and not watch.factor and (found := with_no_tube(solve, form, point, run)):
+    stages = _Stages(form, start, run, steps, most_total)  # Step 1.
+    if stages.needs_rough_pass():  # Step 2.
+        rough = stages.rough_pass()
+        if not (start or stages.watch.factor) and (found := _with_no_tube(form, rough, run)):
             return found
     if run.exhausted():
-        return merged.candidate(dual, dual.survey().u * dual.alpha.any(), "stopped")
-    if watch.factor is None:  # Step 3.
-        near = _near_margin(dual) if large else everything
-        found = finish(near, known, watch if steps else None)
-        if watch.factor is None or found.status != "stopped" or run.exhausted():
+        return stages.candidate("stopped")
+    if not stages.watch.factor:  # Step 3.
+        found = stages.finish(_near_margin(stages.dual) if stages.large else stages.everything)
+        if not stages.watch.factor or found.status != "stopped" or run.exhausted():
             return found
-
-    u, vanished = solve_on_factor(dual, watch, run)  # Step 4.
-    found = merged.candidate(dual, u, "vanished" if vanished else "stopped")
-    if vanished or run.exhausted():
-        return found
-    ranks = np.where(dual.free & (dual.alpha != 0), -1.0, np.abs(dual.survey().excess))
-    dual, measured = merged.start(found)[0], False  # That restores the equalities.
-    near = lowest(ranks, int(np.count_nonzero(ranks < 0)) + 2 * _FEWEST_ROWS)
-    return finish(near[(ranks[near] < 0) | ~dual.free[near]], dual.at_zero(), watch.ended())
+    return stages.on_factor()  # Step 4.
 
 
-def _as_if_diagonal(dual: KernelDual) -> KernelDual:
-    """The dual at what would be its optimum if K were diagonal, with each group's Σα kept."""
-    from scipy.optimize import brentq
+class _Stages:
+    """What the steps of one solve share.
 
-    p, group = dual.at_zero().gradient, dual.equalities.group[dual.rows]
-    diagonal = np.maximum(dual.form.points.diagonal[dual.rows] + dual.ridge, 1e-300)
+    Attributes:
+        dual: The present point. Its gradient may be only roughly right.
+        watch: It counts the work, and finds the factor for step 4.
+    """
 
-    def at(level: float) -> Floats:
-        return np.asarray(np.clip((p - level) / diagonal, dual.lower, dual.upper))
+    def __init__(
+        self, form: StandardForm, start: Candidate | None, run: Run, steps: bool, most_total: float
+    ) -> None:
+        self._merged, self._gram, self._run = MergedRows(form), form.gram(), run
+        self._steps, self._most_total = steps, most_total
+        dual, measured = self._merged.start(start)
+        self.everything = np.arange(len(dual))
+        self.large = len(dual) > min(_SMALL, capacity(run))
+        self._first = self._gram.rough() if self.large and steps and not start else self._gram
+        origin = measured or dual.at_zero()
+        self.dual = dual.part_with_gradient(self.everything, self._first, origin, or_zero=False)
+        # A point whose gradient is good to float64, and whether the certificate measured that.
+        self._known = self.dual.take(self.everything) if self._first is self._gram else origin
+        self._measured = measured is not None
+        self.watch = RankWatch(self.dual, run)
+        if measured and self.dual.survey().violation < _ONLY_ROUNDING * self.dual.typical_score():
+            self.watch.ended()
 
-    def excess(level: float, own: int) -> float:
-        return float(np.sum(at(level) - dual.alpha, where=group == own))
+    def candidate(self, status: str) -> Candidate:
+        """The present point. At α = 0 the model is 0 too."""
+        dual = self.dual
+        return self._merged.candidate(dual, dual.survey().u * dual.alpha.any(), status)
 
-    alpha, far = at(0.0), 2 * float(np.abs(p).max() + np.abs(dual.alpha).sum() * diagonal.max())
-    for own in range(len(dual.equalities.q) * dual.equalities.grouped):
-        if excess(-far, own) > 0 > excess(far, own):
-            alpha[group == own] = at(brentq(excess, -far, far, (own,), disp=False))[group == own]
-        else:
-            alpha[group == own] = dual.alpha[group == own]
-    return replace(dual, alpha=alpha)
+    def needs_rough_pass(self) -> bool:
+        if not (self.large and self._steps):
+            return False
+        survey = self.dual.survey()
+        vanished = self._first is self._gram and self._has_vanished(self.dual)
+        return survey.violation > _WORTH_A_ROUGH_PASS * self.dual.unit(survey) and not vanished
 
+    def rough_pass(self) -> Candidate:
+        """Step 2."""
+        solve_roughly(self.dual, self._first.rough(), self._run, self.watch, _ROUGH_TOLERANCE)
+        self._measured = False
+        return self.candidate("stopped")
 
-def _solve_roughly(gram: Gram, dual: KernelDual, run: Run, watch: RankWatch) -> None:
-    """Step 2. If the start was a solution, its free rows can make up for a small change."""
-    free, end = np.flatnonzero(dual.free), run.iterations + _STEPS_PER_ROW * len(dual)
-    method = Decomposition(
-        gram, dual, run, lambda flops: watch.takes_over(flops) or run.iterations > end
-    )
-    method.solve(_ROUGH_TOLERANCE, free[np.argsort(-dual.survey().clearances[free])])
+    def finish(self, near: Indices) -> Candidate:
+        """Step 3, on these variables."""
+
+        def is_futile(part: KernelDual) -> bool:
+            return self._has_vanished(part) or np.abs(part.alpha).sum() > self._most_total
+
+        dual, gram, watch = self.dual, self._gram, self.watch if self._steps else None
+        part = dual.part_with_gradient(near, gram, self._known, or_zero=not self._measured)
+        noise = rounding_of(dual, self._measured)
+        status = Finish(gram, part, self._run, noise, watch).solve(is_futile)
+        dual.alpha[near] = part.alpha
+        status = "vanished" if self._has_vanished(part) else status
+        return self._merged.candidate(dual, part.survey().u, status)
+
+    def on_factor(self) -> Candidate:
+        """Step 4."""
+        dual = self.dual
+        u, vanished = solve_on_factor(dual, self.watch, self._run)
+        found = self._merged.candidate(dual, u, "vanished" if vanished else "stopped")
+        if vanished or self._run.exhausted():
+            return found
+        # With ε = 0 an α of 0 counts as free, and step 3 must not be crowded with those.
+        ranks = np.where(dual.free & (dual.alpha != 0), -1.0, np.abs(dual.survey().excess))
+        near = lowest(ranks, int(np.count_nonzero(ranks < 0)) + 2 * _FEWEST_ROWS)
+        self.dual = self._merged.start(found)[0]  # That restores the equalities.
+        self._known, self._measured = self.dual.at_zero(), False
+        self.watch.ended()
+        return self.finish(near[(ranks[near] < 0) | ~self.dual.free[near]])
+
+    def _has_vanished(self, part: KernelDual) -> bool:
+        whole = self._steps and len(part) == len(self.dual)
+        return whole and part.has_vanished(part.alpha, -float(part.alpha @ part.gradient))
 
 
 def _near_margin(dual: KernelDual) -> Indices:
@@ -186,6 +171,45 @@ def _near_margin(dual: KernelDual) -> Indices:
     ranks = np.where(dual.free, -np.inf, survey.clearances)
     band = max(2 * survey.violation, _NARROWEST_BAND * dual.unit(survey))
     return lowest(ranks, max(int(np.count_nonzero(ranks <= band)), _FEWEST_ROWS))
+
+
+def _with_no_tube(form: StandardForm, point: Candidate, run: Run) -> Candidate | None:
+    """A ν-regression's optimum, if the point suggests ε = 0 and that proves right.
+
+    Its multipliers must add up to q. What the fit does not need is put on both terms of some rows,
+    where it cancels. Which rows is arbitrary, so the dual is singular, and twice the size it needs.
+
+    1. Drop the level. That is regression with ε = 0, in which each row is one variable.
+    2. Solve that. If its Σ|α| comes to more than q, the tube has a width after all.
+    3. Put the rest of q on both terms of the first rows that have room.
+    """
+    if not (form.n_pairs and form.n == form.n_terms and form.q[0] and len(form.q) == 2):
+        return None
+    if point.multipliers is None or form.ridge is not None:
+        return None
+
+    def netted(alpha: Floats) -> Floats:
+        return np.asarray(np.maximum(form.y * np.tile(alpha.reshape(2, -1).sum(axis=0), 2), 0.0))
+
+    model, a = point.classifier, netted(form.y * point.multipliers)
+    crowded = np.count_nonzero(form.dual_set.interior(a)) > max(_CROWDED * form.n_pairs, _MANY)
+    if a.sum() >= (1 - _UNSPENT) * form.q[0] or not (crowded or model.extra[0] < _UNSPENT):
+        return None
+    margins = point.margins and replace(point.margins, values=point.margins.values - model.extra[0])
+    if margins is not None and not form.linear:  # They are those of the model's coefficients.
+        a = netted(model.coefficients)
+    flat = replace(form, free=FreeVariables(form.F[:, 1:].copy(), form.q[1:]))  # Step 1.
+    start = Candidate(flat.classifier(a, model.free[1:]), a, margins=margins)
+    found = solve(flat, start, run, most_total=float(form.q[0]))  # Step 2.
+    assert found.multipliers is not None
+    a, model = found.multipliers, found.classifier.with_free(np.append(0.0, found.classifier.free))
+    unspent = (form.q[0] - math.fsum(a)) / 2
+    if unspent < 0:  # Scaled down, it is a start in which no row has both terms.
+        start = Candidate(model, a * (form.q[0] / a.sum()))
+        return solve(form, start, run) if len(a) > 2 * _MANY_ROWS else None
+    room = (form.costs - a).reshape(2, -1).min(axis=0)  # Step 3.
+    a = a + np.tile(np.clip(unspent - (np.cumsum(room) - room), 0.0, room), 2)
+    return replace(found, classifier=model, multipliers=np.minimum(a, form.costs))
 
 
 ENGINE = Engine("smo", partial(in_standard_form, solve), hinge_or_its_square, resumable=True)

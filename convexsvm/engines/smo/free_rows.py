@@ -1,26 +1,27 @@
-"""The exact optimum of a small working set, by solving for its free rows.
+"""The exact optimum of a working set whose K is stored, by solving for its free rows.
 
 Problem
-    That of steps.py: maximise p·α − ½αᵀKα within bounds, with each group's Σα kept as it is.
-
-Symbols
-    g       the gradient, p − Kα
-    F       the free rows: those whose α may move. At the optimum, all of a group's have one g.
-    level   that common g
+    That of steps.py: maximise p·α − ½αᵀKα within bounds, subject to the equalities Fᵀα = q. For two
+    classes p is y, F is a column of 1s, and the equality's multiplier u is b.
 
 Steps
-    1. Find the Δ that makes g level on F: K_FF·Δ = g − level, with each group's ΣΔ = 0.
-    2. Move along Δ. If an α meets its bound on the way, stop there, take it out of F and go to 1.
-    3. Add to F the row whose g is furthest from its level, on the side to which its α can move.
-       Go to 1.
+    1. Find the Δ that puts the free rows on the margin: KΔ + Fu = g on those rows, with FᵀΔ = 0.
+    2. Move along Δ. If an α meets its bound on the way, stop there, hold it and go to 1.
+    3. Free the row whose g is furthest from its Fu, on the side to which its α can move. Go to 1.
+
+    Each pass is a *pivot*. It changes the free rows by one, so their Cholesky factor is updated.
+    `solve_free_rows` is compiled, and takes equalities that fix each group's Σα (dual.py). A
+    group's Fu is its *level*. `KernelFace` takes any equalities, and leaves steps 2 and 3 to
+    engines/active_set.py.
 
 Stopping rule
     No row is further than the tolerance.
 
 Differs from the textbook's active-set method
-    K_FF is often singular. Adding one constant to all the entries within a group changes nothing
-    while ΣΔ = 0, and removes the singularity that the equality removes. A tiny ridge takes care of
-    the rest: Δ is then very long in a direction with no curvature, and step 2 ends at a bound.
+    The free rows' K is often singular. So K + κFFᵀ is factorised, where κ is a typical Kᵢᵢ. That
+    changes nothing while FᵀΔ = 0, and removes the singularity that the equalities remove. A tiny
+    ridge takes care of the rest: Δ is then very long in a direction with no curvature, and step 2
+    ends at a bound.
 """
 
 import math
@@ -28,9 +29,13 @@ from typing import Any
 
 import numpy as np
 
+from convexsvm.kernels.gram import submatrix
 from convexsvm.numerics import cholesky
-from convexsvm.numerics.arrays import Floats, Indices
+from convexsvm.numerics.arrays import EPS, Floats, Indices, least_squares
+from convexsvm.numerics.cholesky import UpdatableCholesky
+from convexsvm.numerics.iterative import Bordered
 from convexsvm.numerics.jit import borrowing, vectorised
+from convexsvm.numerics.products import weighted_sum
 
 # Tuning: additions to the diagonal, relatively. The first that outweighs rounding is used.
 _RIDGES = (1e-14, 1e-12, 1e-9)
@@ -178,3 +183,108 @@ def _remove_part(vector: Floats, normal: Floats) -> None:
         square += normal[i] * normal[i]
     for i in range(len(normal)):
         vector[i] -= product / square * normal[i]
+
+
+# Tuning: a new factor costs about as much as updating one row in this many.
+_ROWS_PER_UPDATE = 40
+
+
+class KernelKKT:
+    """Step 1 for any free rows of one kernel matrix. It keeps its factor of M = K + κFFᵀ."""
+
+    def __init__(self, K: Floats, F: Floats) -> None:
+        self._K = K
+        self._F = F
+        self._kappa = float(np.median(K.diagonal())) or 1.0
+        self._factor: UpdatableCholesky | None = None
+        self._order: Indices = np.zeros(0, np.intp)  # The factor's rows.
+
+    def solve_kkt(
+        self, free: Indices, right_side: Floats, imbalance: Floats
+    ) -> tuple[Floats, Floats]:
+        """Δα and Δu with KΔα + FΔu = right_side and FᵀΔα = −imbalance. `free` must ascend."""
+        if len(free) == 0:
+            return np.zeros(0), np.zeros(len(imbalance))
+        factor = self._factorise(free)
+        position = np.searchsorted(free, self._order)
+        r, F = right_side[position], self._F[self._order]
+        imbalance = imbalance * F.any(axis=0)  # The rows can do nothing about the rest.
+        fitted = least_squares(F.T @ F, r @ F)  # u takes this part first, so that less cancels.
+        change = np.empty(len(free))
+        change[position], t = Bordered(factor.solve, F).solve(r - F @ fitted, -imbalance)
+        return change, fitted + t - self._kappa * imbalance
+
+    def _factorise(self, free: Indices) -> UpdatableCholesky:
+        """The factor of M, with its rows in the order of `_order`."""
+        is_free, in_factor = np.zeros((2, len(self._K)), bool)
+        is_free[free] = True
+        in_factor[self._order] = True
+        leaving = np.flatnonzero(~is_free[self._order])
+        joining = free[~in_factor[free]]
+        if self._factor is None or len(leaving) + len(joining) > 2 + len(free) // _ROWS_PER_UPDATE:
+            self._factor = None  # Its memory is needed for the new one.
+            matrix = submatrix(self._K, free, free)
+            F = self._F[free]
+            matrix += self._kappa * F[0] @ F[0] if (F[0] == F).all() else self._kappa * F @ F.T
+            self._order = free
+            self._factor = UpdatableCholesky(matrix)
+            return self._factor
+        for position in leaving[::-1]:
+            self._factor.delete(int(position))
+        self._order = np.delete(self._order, leaving)
+        for row in joining:
+            self._order = np.append(self._order, row)
+            column = self._K[row, self._order] + self._F[self._order] @ (self._kappa * self._F[row])
+            self._factor.append(column[:-1], column[-1])
+        return self._factor
+
+
+class KernelFace:
+    """A working set whose kernel matrix is stored, with every other multiplier fixed.
+
+    Its multipliers are the signed ones, α.
+
+    Attributes:
+        free: The present u.
+    """
+
+    def __init__(
+        self, K: Floats, F: Floats, alpha: Floats, gradient: Floats, goals: Floats
+    ) -> None:
+        """`gradient` is y·t − Kα, and `goals` is t."""
+        self._K = K
+        self._F = F
+        self._kkt = KernelKKT(K, F)
+        self._lengths = lengths = np.sqrt(np.abs(K.diagonal()))  # ‖φ(xᵢ)‖
+        self._start = self._scored_at = alpha.copy()
+        self._start_gradient = self._gradient = gradient
+        self._start_sizes = lengths * float(np.linalg.norm(lengths * alpha)) + np.abs(goals)
+        self.free: Floats = np.zeros(F.shape[1])
+
+    def shortfalls(self, multipliers: Floats, rows: Indices | None) -> tuple[Floats, Floats]:
+        """yᵢ(tᵢ − mᵢ) and its rounding error, for some rows or all."""
+        change = multipliers - self._start  # From the start, the steps' roundings do not add up.
+        if not np.array_equal(multipliers, self._scored_at):
+            self._scored_at = multipliers.copy()
+            self._gradient = self._start_gradient - weighted_sum(self._K, change)
+        levels = np.dot(self._F, self.free)
+        shortfalls = self._gradient - levels
+        moved = float(np.linalg.norm(self._lengths * change))
+        noise = EPS * (self._start_sizes + np.abs(levels) + moved * self._lengths) + 1e-300
+        return (shortfalls, noise) if rows is None else (shortfalls[rows], noise[rows])
+
+    def direction(
+        self,
+        multipliers: Floats,
+        rows: Indices,
+        shortfalls: Floats,
+        noise: Floats,
+        imbalance: Floats,
+    ) -> tuple[Floats, float]:
+        """The step to the face's optimum, and its length, which is always 1."""
+        change, self._change = self._kkt.solve_kkt(rows, shortfalls, imbalance)
+        return change, 1.0
+
+    def advance(self, length: float) -> None:
+        """Move u along the last direction."""
+        self.free = self.free + length * self._change

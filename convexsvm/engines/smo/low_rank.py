@@ -6,7 +6,7 @@ nearly on the margin. An interior-point method minds neither.
 Steps
     1. While SMO runs, count its work. Once that is a fair share of what step 3 would take at some
        rank, test a sample of the rows for that rank.
-    2. If the sample passes, factorise K ≈ LLᵀ by pivoted Cholesky (problem/kernels/).
+    2. If the sample passes, factorise K ≈ LLᵀ by pivoted Cholesky (kernels/gram.py).
     3. Solve the linear problem in L by the interior-point method of engines/interior.py. Each
        of its steps takes n·rank² flops.
     4. Put each α on the bound, if any, whose distance has been falling faster than its slack.
@@ -31,7 +31,7 @@ import numpy as np
 from convexsvm.engines.base import Run
 from convexsvm.engines.interior import CentralPath
 from convexsvm.engines.smo.dual import KernelDual
-from convexsvm.kernels.kernel_products import LowRank
+from convexsvm.kernels.gram import LowRank
 from convexsvm.numerics import cholesky
 from convexsvm.numerics.arrays import Floats, Indices, groups, slices
 from convexsvm.numerics.threads import parallel_map

@@ -31,7 +31,7 @@ import numpy as np
 from convexsvm.certificate.members import measure_with_kernel
 from convexsvm.engines.smo.free_rows import solve_free_rows
 from convexsvm.engines.smo.steps import pair_steps
-from convexsvm.kernels.rows import KernelSource, fill_rows, gather_features
+from convexsvm.kernels.sources import KernelSource, fill_rows, gather_features
 from convexsvm.numerics.arrays import EPS, Floats, Indices
 from convexsvm.numerics.jit import borrowing, fused, inlined, vectorised
 from convexsvm.problem.terms import Iterates, Terms, carry_over
@@ -40,6 +40,8 @@ from convexsvm.problem.terms import Iterates, Terms, carry_over
 _MOST_WORK = 3e9  # For one member, and also for one call, so that Ctrl-C gets through.
 _MOST_STEP_WORK = 6e8  # For one member's steps and pivots. One that needs more is crawling.
 _WORK_PER_FREE_PAIR = 1000  # It is allowed this on top, for each pair of free variables.
+_MOST_PIVOT_WORK = 1.5e8  # In one round, beyond these pivots:
+_FEWEST_PIVOTS = 16
 _MOST_FREE = 1500  # With more free variables, engine.py has the quicker methods.
 _MOST_ROUNDS = 500
 _FEWEST_PILES = 4
@@ -251,6 +253,7 @@ def _rounds(
         chosen[size], changes[size] = v, alpha[v]
         size += alpha[v] != 0
     steps = pivots = entering = 0
+    singular = False  # Whether the free rows have needed very many pivots.
     work = step_work = violation = first_violation = rounding = 0.0
     for done in range(_MOST_ROUNDS):
         count = 0  # Step 3.
@@ -279,11 +282,13 @@ def _rounds(
             steps += taken
             step_work += size * (10.0 * (size + taken) + width)
             exactly = left > tolerance or _is_last(n_free, entering, violation / first_violation)
-            limit = min(4 * size, int(_MOST_STEP_WORK / size**2), most_steps - steps - pivots)
+            affordable = _FEWEST_PIVOTS + int(_MOST_PIVOT_WORK / (3 * size**2))
+            limit = min(4 * size, affordable, most_steps - steps - pivots)
             if exactly and left > rounding:
                 taken = solve_free_rows(K, g, moved, lower, upper, group, rounding, limit)
                 pivots += taken
                 step_work += (size * size) * (3.0 * taken + size / 10)
+                singular = taken == affordable
             for i in range(size):
                 changes[i], alpha[chosen[i]] = moved[i] - alpha[chosen[i]], moved[i]
 
@@ -296,7 +301,7 @@ def _rounds(
             break
         n_free = size - entering
         crawls = step_work > _MOST_STEP_WORK + _WORK_PER_FREE_PAIR * n_free * n_free
-        if crawls or (done > 0 and n_free > _MOST_FREE):
+        if crawls or singular or (done > 0 and n_free > _MOST_FREE):
             break
     return steps, pivots, work + step_work
 

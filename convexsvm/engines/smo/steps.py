@@ -1,51 +1,267 @@
-"""The steps of SMO, on a working set whose kernel matrix K is stored.
+"""Sequential minimal optimisation (SMO): the pair step, and the loop over working sets.
 
 Problem
-    maximise y·α − ½αᵀKα   subject to   lower ≤ α ≤ upper, with Σα kept as it is.
-    A ν problem has two *groups* of rows, each with its own sum. The steps then take them in turn.
+    The dual of the hinge, in the signed multipliers αᵢ = yᵢaᵢ:
+
+        maximise y·α − ½αᵀKα   subject to   Σαᵢ = 0  and  αᵢ between 0 and yᵢcᵢ.
+
+    No single α can move and keep the sum, but two can: one rises, and the other falls by as much.
+    If αᵢ rises by δ and αⱼ falls by δ, the dual gains (gᵢ − gⱼ)δ − ½ηδ², in the symbols below.
+    That is greatest at δ = (gᵢ − gⱼ)/η, where it is (gᵢ − gⱼ)²/2η.
+
+    Regression and the ν problems have other numbers in place of y, and a ν problem has two *groups*
+    of rows, each with its own sum (dual.py). The groups then take turns.
 
 Symbols
-    g     the gradient, y − Kα
-    ηᵢⱼ   Kᵢᵢ + Kⱼⱼ − 2Kᵢⱼ, the curvature when αᵢ rises and αⱼ falls by as much
+    K             the kernel matrix, which as a rule is too large to store
+    g             the dual's gradient, y − Kα. Each gᵢ is the b that would put row i on the margin
+    η             Kᵢᵢ + Kⱼⱼ − 2Kᵢⱼ, the squared distance between the points φ(xᵢ) and φ(xⱼ)
+    violation     the largest gᵢ whose αᵢ can rise, less the smallest gⱼ whose αⱼ can fall.
+                  α is optimal when this is not positive, and any b between the two is then optimal
+    working set   some rows whose part of K is stored, and which move while the others are held
 
-Steps
+The pair step (`pair_steps`)
     1. Among the α that can rise, choose the i with the largest gᵢ.
-    2. Among those that can fall and have gⱼ < gᵢ, choose the j with the largest (gᵢ − gⱼ)²/ηᵢⱼ.
-       That is twice what the step would gain if there were no bounds.
-    3. Raise αᵢ and lower αⱼ by δ = (gᵢ − gⱼ)/ηᵢⱼ, or by less if one of them meets its bound.
+    2. Among those that can fall and have gⱼ < gᵢ, choose the j with the largest gain.
+    3. Raise αᵢ and lower αⱼ by δ, or by less if one of them meets its bound.
     4. Subtract δ(Kᵢ − Kⱼ) from g, and go to 1.
 
+The main loop (`decompose`)
+    A. Choose a working set: free rows of the last one, and the worst violators in each direction.
+    B. Compute its part of K, and take pair steps on it until its violation has fallen well.
+    C. Update the gradient of the other rows, by one product with K. Go to A.
+
+    Once many rows are far from needing to move, step A chooses all the others, and step B solves
+    for those by this same loop. That is *shrinking*: the far rows' gradient is updated only once.
+
 Stopping rule
-    The violation, which is gᵢ less the smallest gⱼ that can fall, is within the tolerance.
+    The violation is within the tolerance. SMO gains each further digit more slowly than the last,
+    so engine.py asks it for about two, and finish.py finds the rest.
 
 Source
-    R.-E. Fan, P.-H. Chen and C.-J. Lin, "Working set selection using second order information for
-    training support vector machines" (2005).
+    J. Platt, "Sequential minimal optimization: a fast algorithm for training support vector
+    machines" (1998), for step 3. S. Keerthi, S. Shevade, C. Bhattacharyya and K. Murthy,
+    "Improvements to Platt's SMO algorithm for SVM classifier design", Neural Computation 13 (2001),
+    for the violation. R.-E. Fan, P.-H. Chen and C.-J. Lin, "Working set selection using second
+    order information for training support vector machines" (2005), for step 2. Steps A to C are
+    those of ThunderSVM's `CSMOSolver::solve`, and shrinking is from LIBSVM's `Solver`.
 
 Differs from the source
     The multipliers are signed, so there are no cases for the labels. "Largest" is judged to about
-    three digits (`larger_key`), and step 4 shares its pass over the rows with the next step 1.
+    three digits (`larger_key`). No rows of K are cached, and step C reads only the columns whose α
+    has changed.
 """
 
-from typing import Any
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 
 from convexsvm.numerics.arrays import Floats, Indices
-from convexsvm.numerics.jit import fused, instruction
+from convexsvm.numerics.jit import borrowing, fused, inlined, instruction
 
-_RANKED = 2.0**-8  # Correctness: the relative precision of a key.
+if TYPE_CHECKING:
+    from convexsvm.engines.base import Run
+    from convexsvm.engines.smo.dual import KernelDual, Survey
+    from convexsvm.kernels.gram import Gram
 
 # Correctness: all three must fit in float32.
 _BARRED = 1e30  # Subtracted from the score of an α that cannot move, so that it is never chosen.
-_FLAT = 1e-12  # A curvature is at least this share of Kᵢᵢ, since equal rows have none,
+_FLAT = 1e-12  # η is at least this share of Kᵢᵢ, since it is 0 for equal rows,
 _TINY = 1e-30  # and at least this, since Kᵢᵢ may be 0.
 
+# Correctness: the keys of `larger_key`.
 MOST_POSITIONS = 2**14  # The longest array whose positions fit in a key.
-POSITION = MOST_POSITIONS - 1  # The bits of a key that hold the position.
-LOWEST_KEY: Any = np.int32(-(2**31))
+_POSITION = MOST_POSITIONS - 1  # The bits of a key that hold the position.
+_RANKED = 2.0**-8  # The relative precision of the rest.
+_LOWEST_KEY: Any = np.int32(-(2**31))
+
+# Tuning: working sets.
+_SIZE = 768  # Their rows, if the memory allows.
+_REDUCTION = 20  # A working set is solved until its violation is this many times smaller,
+_MOST_STEPS = 15_000  # or for so many steps.
+_FILLING = 0.15  # See `_working_set`.
+STEP_FLOPS = 20  # Of one pair step, for each row of its working set.
+
+# Tuning: shrinking.
+_CLEARANCE = 0.02  # How far beyond the bounds on b a row's gradient must be, to be set aside.
+_LEAST_SHRUNK = 0.1  # The share of the rows that shrinking must remove.
+_FEWEST_ROUNDS = 2  # Before it.
+
+
+@fused
+def pair_steps(
+    K: Floats,
+    diagonal: Floats,
+    g: Floats,
+    alpha: Floats,
+    lower: Floats,
+    upper: Floats,
+    group: Indices,
+    tolerance: float,
+    max_steps: int,
+) -> tuple[int, float]:
+    """Steps 1 to 4, which change α and g in place. Returns the steps and the violation left."""
+    real = g.dtype.type
+    no_rise, no_fall, n_groups = _barriers(g, alpha, lower, upper, group)
+    levels = np.zeros(2, g.dtype)  # Near each group's largest g, so that three digits can find it.
+    i = j = own = np.intp(0)  # After a literal 0, numba would compile each callee twice.
+    steps = resting = 0
+    delta, worst, relevelled = real(0), 0.0, False
+    while resting < n_groups:
+        own = own + 1 if own + 1 < n_groups else 0
+        i = _update_and_choose_i(K, g, i, j, delta, no_rise, own, levels[own])  # Steps 4 and 1.
+        least_eta = real(_FLAT) * diagonal[i] + real(_TINY)
+        j, lowest = _choose_j(K, diagonal, g, i, no_fall, own, least_eta)  # Step 2.
+        delta = real(0)
+
+        violation = g[i] - no_rise[own, i] - g[lowest] - no_fall[own, lowest]
+        if violation <= tolerance < _RANKED * abs(g[i] - levels[own]) and not relevelled:
+            # The level was so far off that i may be wrong. This group takes its turn again.
+            levels[own], own, relevelled = g[i], own - 1, True
+            continue
+        relevelled = False
+        if violation <= tolerance or steps >= max_steps:
+            worst, resting = max(worst, float(violation)), resting + 1
+            continue
+
+        # Step 3. A multiplier that meets its bound is put exactly on it.
+        eta = max(diagonal[i] + diagonal[j] - K[i, j] - K[i, j], least_eta)
+        room_i, room_j = upper[i] - alpha[i], alpha[j] - lower[j]
+        change = min(np.float64((g[i] - g[j]) / eta), room_i, room_j)
+        alpha[i] = upper[i] if change == room_i else alpha[i] + change
+        alpha[j] = lower[j] if change == room_j else alpha[j] - change
+
+        no_rise[own, i] = _BARRED if alpha[i] >= upper[i] else 0.0
+        no_fall[own, j] = _BARRED if alpha[j] <= lower[j] else 0.0
+        no_fall[own, i] = no_rise[own, j] = 0.0
+        delta = real(change)
+        levels[own] = g[i] - delta * (diagonal[i] - K[i, j])
+        steps, worst, resting = steps + 1, 0.0, 0
+    return steps, worst
+
+
+def decompose(
+    dual: KernelDual,
+    gram: Gram,
+    run: Run,
+    tolerance: float,
+    kept: Indices,
+    stops: Callable[[float], bool],
+    outer_unit: float | None = None,
+) -> bool:
+    """Steps A to C, which change the dual in place. Returns whether they reach the tolerance.
+
+    Args:
+        gram: K. The steps are taken in its precision.
+        tolerance: In typical margins, or in the `outer_unit` of the loop that has shrunk to this.
+        kept: Free rows for the first working set.
+        stops: It is told of each round's flops, and can end the loop.
+    """
+    size = min(_SIZE, max(math.isqrt(int(run.memory / 16)), 64))
+    rounds, filled = 0, 0.0
+    while not run.exhausted():
+        survey = dual.survey()
+        violation, unit = survey.violation, outer_unit or dual.unit(survey)
+        if violation <= tolerance * unit:
+            return True
+        run.report(min(violation / unit / 2, 1.0))
+
+        far = survey.clearances > violation / 2 + _CLEARANCE * unit
+        far[kept] = False
+        if rounds >= _FEWEST_ROUNDS and len(dual) > 2 * size and far.mean() > _LEAST_SHRUNK:
+            chosen = np.flatnonzero(~far)  # Shrinking.
+            part = dual.take(chosen)
+            solved = decompose(part, gram, run, tolerance, chosen.searchsorted(kept), stops, unit)
+            dual.adopt(part, chosen, gram)
+            if not solved:
+                break
+            rounds, filled = 0, 0.0
+            continue
+
+        chosen = _working_set(dual, survey, kept, size, filled, run.iterations)  # Step A.
+
+        part, before = dual.take(chosen), run.iterations  # Step B.
+        accuracy = max(violation / _REDUCTION, tolerance * unit / 2)
+        part.take_steps(part.for_steps(part.block(gram)), accuracy, _MOST_STEPS, run)
+        growth = (np.abs(part.alpha) - np.abs(dual.alpha[chosen])) / (part.upper - part.lower)
+        kept, rounds, filled = chosen[part.free], rounds + 1, growth.sum() / size
+
+        flops = dual.adopt(part, chosen, gram)  # Step C.
+        steps = run.iterations - before
+        if stops((flops + STEP_FLOPS * size * steps) / 2) or steps == 0:
+            break
+    return False
+
+
+def _working_set(
+    dual: KernelDual, survey: Survey, kept: Indices, size: int, filled: float, seed: int
+) -> Indices:
+    """Step A. Keeping some free rows stops successive working sets from undoing each other.
+
+    The worst violators lie close together, so few of them can move far. That is slow while many
+    multipliers have yet to rise to their costs, and violators are then drawn at random. `filled` is
+    the mean rise of |α|/cost in the last working set.
+    """
+    ranks = survey.clearances
+    if filled > _FILLING:
+        ranks = np.where(ranks < 0, -np.random.default_rng(seed).random(len(dual)), ranks)
+    return dual.with_lowest(ranks, survey, kept[-size // 2 :], size)
+
+
+@inlined
+def _barriers(
+    g: Floats, alpha: Floats, lower: Floats, upper: Floats, group: Indices
+) -> tuple[Floats, Floats, int]:
+    """For each group and each row, `_BARRED` or 0: one table for rising, and one for falling.
+
+    Subtracting these takes the place of a test in the loops below, which could not be vectorised.
+    Also returns the number of groups.
+    """
+    no_rise, no_fall = np.empty((2, len(g)), g.dtype), np.empty((2, len(g)), g.dtype)
+    n_groups = 1
+    for t in range(len(g)):
+        n_groups = max(n_groups, group[t] + 1)
+        for own in range(2):
+            no_rise[own, t] = _BARRED if alpha[t] == upper[t] or group[t] != own else 0.0
+            no_fall[own, t] = _BARRED if alpha[t] == lower[t] or group[t] != own else 0.0
+    return no_rise, no_fall, n_groups
+
+
+@fused
+@borrowing
+def _update_and_choose_i(
+    K: Floats, g: Floats, i: int, j: int, delta: float, no_rise: Floats, own: int, level: float
+) -> int:
+    """Step 4 for the last pair, and in the same pass over the rows step 1 for the next."""
+    best = _LOWEST_KEY
+    for t in range(len(g)):
+        g[t] -= delta * (K[i, t] - K[j, t])
+        best = larger_key(best, np.float32(g[t] - level - no_rise[own, t]), t)
+    return int(best & _POSITION)
+
+
+@fused
+@borrowing
+def _choose_j(
+    K: Floats, diagonal: Floats, g: Floats, i: int, no_fall: Floats, own: int, least_eta: float
+) -> tuple[int, int]:
+    """Step 2. Also returns the row with the smallest g among those whose α can fall."""
+    g_i, K_ii = g[i], diagonal[i]
+    best = widest = _LOWEST_KEY
+    for t in range(len(g)):
+        difference = np.float32(g_i - g[t] - no_fall[own, t])
+        eta = np.float32(max(K_ii + diagonal[t] - K[i, t] - K[i, t], least_eta))
+        best = larger_key(best, difference * abs(difference) / eta, t)
+        widest = larger_key(widest, difference, t)
+    j, lowest = best & _POSITION, widest & _POSITION
+    gains = g_i - g[j] - no_fall[own, j] > 0  # If not, every gain was too small for a key to hold.
+    return j if gains else lowest, lowest
 
 
 @instruction
@@ -54,8 +270,8 @@ def larger_key(_context: Any, key: Any, value: Any, position: Any) -> Any:
 
     A search for the position of the largest entry does not vectorise, but the maximum of integers
     does. So each value is packed with its position into one *key*, which sorts as the value does,
-    to about three digits. Start from `LOWEST_KEY`, pass each entry to this function, and read the
-    winner's position as `key & POSITION`.
+    to about three digits. Start from `_LOWEST_KEY`, pass each entry to this function, and read the
+    winner's position as `key & _POSITION`.
     """
 
     def generate(_target: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
@@ -64,94 +280,8 @@ def larger_key(_context: Any, key: Any, value: Any, position: Any) -> Any:
         # Negative floats sort backwards as integers, so their magnitude bits are flipped.
         bits = builder.xor(bits, builder.lshr(builder.ashr(bits, int32(31)), int32(1)))
         packed = builder.or_(
-            builder.and_(bits, int32(~POSITION)), builder.trunc(arguments[2], int32)
+            builder.and_(bits, int32(~_POSITION)), builder.trunc(arguments[2], int32)
         )
         return builder.select(builder.icmp_signed(">", packed, arguments[0]), packed, arguments[0])
 
     return types.int32(types.int32, types.float32, types.int64), generate
-
-
-@fused
-def pair_steps(
-    K: Floats,
-    diagonal: Floats,
-    gradient: Floats,
-    alpha: Floats,
-    lower: Floats,
-    upper: Floats,
-    group: Indices,
-    tolerance: float,
-    max_steps: int,
-) -> tuple[int, float]:
-    """Take SMO steps, changing `alpha` and `gradient` in place.
-
-    Returns the number of steps taken, and the violation left.
-    """
-    real = gradient.dtype.type
-    size = len(gradient)
-    n_groups = 1
-    no_rise, no_fall = np.empty((2, size), gradient.dtype), np.empty((2, size), gradient.dtype)
-    for t in range(size):
-        n_groups = max(n_groups, group[t] + 1)
-        for own in range(2):
-            no_rise[own, t] = _BARRED if alpha[t] == upper[t] or group[t] != own else 0.0
-            no_fall[own, t] = _BARRED if alpha[t] == lower[t] or group[t] != own else 0.0
-    i = j = steps = turn = resting = 0
-    delta = real(0)
-    worst, relevelled = 0.0, False
-    # Each level is near its group's largest g, so that three digits rank the leaders.
-    levels = np.zeros(2, gradient.dtype)
-    while True:
-        turn = turn + 1 if turn + 1 < n_groups else 0
-        level = levels[turn]
-
-        # Step 4 for the last pair, and step 1. A view of a row would cost more than a short loop.
-        best = LOWEST_KEY
-        for t in range(size):
-            gradient[t] -= delta * (K[i, t] - K[j, t])
-            best = larger_key(best, np.float32(gradient[t] - level - no_rise[turn, t]), t)
-        i = best & POSITION
-
-        # Step 2. The same pass finds the smallest g that can fall.
-        g_i = gradient[i]
-        K_ii = diagonal[i]
-        least_curvature = real(_FLAT) * K_ii + real(_TINY)
-        best = widest = LOWEST_KEY
-        for t in range(size):
-            difference = np.float32(g_i - gradient[t] - no_fall[turn, t])
-            curvature = np.float32(max(K_ii + diagonal[t] - K[i, t] - K[i, t], least_curvature))
-            best = larger_key(best, difference * abs(difference) / curvature, t)
-            widest = larger_key(widest, difference, t)
-        lowest = widest & POSITION
-        violation = g_i - no_rise[turn, i] - gradient[lowest] - no_fall[turn, lowest]
-        if violation <= tolerance and _RANKED * abs(g_i - level) > tolerance and not relevelled:
-            # The level was so far off that i may not be the true leader.
-            levels[turn], delta, turn, relevelled = g_i, real(0), turn - 1, True
-            continue
-        relevelled = False
-        if violation <= tolerance or steps >= max_steps:
-            worst = max(worst, float(violation))
-            resting += 1
-            if resting == n_groups:
-                return steps, worst
-            delta = real(0)
-            continue
-        worst = 0.0
-        resting = 0
-        j = best & POSITION
-        if g_i - gradient[j] - no_fall[turn, j] <= 0:  # Every gain was too small for a key to hold.
-            j = lowest
-
-        # Step 3. A multiplier that meets its bound is put exactly on it.
-        curvature_ij = max(K_ii + diagonal[j] - K[i, j] - K[i, j], least_curvature)
-        room_i = upper[i] - alpha[i]
-        room_j = alpha[j] - lower[j]
-        change = min(np.float64((g_i - gradient[j]) / curvature_ij), room_i, room_j)
-        alpha[i] = upper[i] if change == room_i else alpha[i] + change
-        alpha[j] = lower[j] if change == room_j else alpha[j] - change
-        no_rise[turn, i] = _BARRED if alpha[i] >= upper[i] else 0.0
-        no_fall[turn, j] = _BARRED if alpha[j] <= lower[j] else 0.0
-        no_fall[turn, i] = no_rise[turn, j] = 0.0
-        delta = real(change)
-        levels[turn] = g_i - delta * (K_ii - K[i, j])
-        steps += 1
