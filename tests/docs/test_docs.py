@@ -161,6 +161,13 @@ def test_links_and_paths_lead_somewhere(page):
         assert (ROOT / path).exists()
 
 
+def test_the_pages_that_the_code_names_exist():
+    files = [*PACKAGE.rglob("*.py"), *(ROOT / "examples").rglob("*.py")]
+    named = {page for file in files for page in re.findall(r"docs/[\w/-]+\.md", text_of(file))}
+    assert named
+    assert [page for page in named if not (ROOT / page).exists()] == []
+
+
 def test_the_readme_lists_every_page():
     index = text_of(README).split("## Documentation")[1]
     listed = re.findall(r"\]\(docs/(.*?)\)", index)
