@@ -1,31 +1,26 @@
 """The exact path: following it, certifying it at intervals, and recording its breakpoints.
 
-homotopy.py takes each step. The `Trace` keeps the rows' roles on every piece, from which the
-solution at any C takes a single KKT system.
+homotopy.py takes each step, and its rounding errors add up. So now and then the certificate judges
+the point that it has reached. A point that fails is solved afresh. The path goes on from that
+solution if their margins agree, and otherwise it ends at the last point that passed.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Literal
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from convexsvm.analysis.homotopy import FREE, FULL, RESOLUTION, ZERO, Homotopy, slope_solver
-from convexsvm.analysis.path_grid import nearly_trivial
-from convexsvm.api import solve_quietly
+from convexsvm.analysis.homotopy import RESOLUTION, ZERO, Homotopy, slope_solver
 from convexsvm.certificate.judge import Verdict
 from convexsvm.common.parallel import Counter
 from convexsvm.engines.base import Candidate, Run
 from convexsvm.engines.polish import polish
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import DistinctRows, Floats, Mask
-from convexsvm.numerics.threads import using_threads
-from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.restating import refine_and_round
-from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.losses import Hinge
@@ -40,7 +35,7 @@ _ALARM = 100.0  # or when the path's own estimate of the gap is this many times 
 
 # Correctness:
 _LONGEST_STRIDE = 3.0  # The longest step, as a multiple of C.
-_FIRST_STRIDE = 100  # Near C = 0, the longest step as a multiple of `nearly_trivial`'s C.
+_FIRST_STRIDE = 100  # Near C = 0, the longest step as a multiple of `trivial_C`.
 _ROOM_TO_CHECK = 1e-4  # The shortest step, as a multiple of C, in whose middle to check.
 _DRIFT = 1e-6  # A path whose margins are further than this from an exact solve's has gone wrong.
 _LARGEST_COST = 1e48  # The path ends before C times a weight exceeds this.
@@ -53,7 +48,12 @@ class Breakpoint:
     """A strength at which w, as a function of C, changes its slope.
 
     That happens exactly where the set of rows on the margin changes. A row is on the margin if its
-    margin is 1 for every optimal b. Rows are numbered as in the input, in ascending order.
+    margin is 1 for every optimal b. A change only in α, or in the ends of b's interval, is no
+    breakpoint. Breakpoints within one part in 10¹⁰ count as one, and those between rows that agree
+    to about six digits may be misreported.
+
+    Rows are numbered as in the input, in ascending order. Copies of a row move together, and rows
+    of weight 0 never appear.
 
     Attributes:
         lam: λ.
@@ -68,64 +68,28 @@ class Breakpoint:
     leaving: tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class Kink:
-    """A breakpoint, and the solution's figures there."""
+class Point(NamedTuple):
+    """What a `Path` lists of each solution. w is None if it is not at hand."""
 
-    breakpoint: Breakpoint
+    lam: float
+    C: float
     objective: float
     b: float
     n_support: int
-    w: Floats | None
-
-
-@dataclass(eq=False)
-class Trace:
-    """An exact path. Its `changes` give a C, a row and that row's role from there on."""
-
-    rows: DistinctRows
-    kinks: list[Kink] = field(default_factory=list)
-    changes: list[tuple[float, int, int]] = field(default_factory=list)
-    end: float = 0.0
-    """The C up to which the certificate has vouched for the path."""
-    status: PathStatus = "complete"
-
-    def cut_short(self, status: PathStatus) -> None:
-        """Drop all that lies beyond the last certified C, and record why the path ends."""
-        self.status = status
-        self.kinks = [kink for kink in self.kinks if self.end >= kink.breakpoint.C]
-        self.changes = [change for change in self.changes if change[0] <= self.end]
-
-    @cached_property
-    def _changes(self) -> Floats:
-        return np.array(self.changes, float).reshape(-1, 3)
-
-    def solve(self, problem: SoftSVM, options: Options) -> Solution:
-        """Solve at the problem's C, from multipliers with the optimum's roles."""
-        form = problem._form
-        a = self._shares(problem.C) * form.costs
-        with using_threads():
-            start = Candidate(Classifier.from_alpha(form, form.y * a, 0.0), a)
-        return solve_quietly(problem, replace(options, first_engine="active_set"), start)
-
-    def _shares(self, C: float) -> Floats:
-        """Balanced multipliers, over C·s, that hold and free the same rows as the optimum's."""
-        y, weights = self.rows.y, self.rows.weights
-        _, rows, new_roles = self._changes[self._changes[:, 0] <= C].T
-        roles = np.full(len(y), ZERO)
-        roles[rows.astype(np.intp)] = new_roles  # A row's last change is the one that stays.
-        free, shares = roles == FREE, np.where(roles == FULL, 1.0, 0.0)
-        if free.any():
-            shares[free] = 0.5
-            imbalance = (y * weights) @ shares / weights[free].sum()
-            shares[free] = np.clip(0.5 - y[free] * imbalance, 1e-12, 1 - 1e-12)
-        return self.rows.spread(shares)
+    w: Floats | None = None
 
 
 class Tracer:
-    """Steps a `Homotopy` along the path, records each piece, and certifies it at intervals."""
+    """Steps a `Homotopy` along the path, and certifies it at intervals.
 
-    def __init__(self, problem: SoftSVM, run: Run, count: Counter) -> None:
+    Attributes:
+        breakpoints: Those found so far, by rising C.
+        points: The solution's figures at each.
+        end: The C up to which the certificate has vouched for the path.
+    """
+
+    def __init__(self, problem: SoftSVM, trivial_C: float, run: Run, count: Counter) -> None:
+        """At `trivial_C` the model has hardly moved from w = 0."""
         self._problem = problem
         self._run = run
         self._count = count
@@ -136,14 +100,18 @@ class Tracer:
         self._roles = np.full(len(self._rows.y), ZERO, np.int8)
         self._on_margin: Mask | None = None
         self._unchecked_steps = 0
-        self._first_stride = _FIRST_STRIDE * nearly_trivial(problem)
-        self.trace = Trace(self._rows)
+        self._first_stride = _FIRST_STRIDE * trivial_C
+        self.breakpoints: list[Breakpoint] = []
+        self.points: list[Point] = []
+        self.end = 0.0
 
-    def follow(self, stop: float) -> Trace:
-        """The path from C = 0 to `stop`, which may be infinite."""
-        if not self._reaches(stop):
-            self.trace.cut_short("time_limit" if self._run.stopped_by else "inaccurate")
-        return self.trace
+    def follow(self, stop: float) -> PathStatus:
+        """Go from C = 0 to `stop`, which may be infinite, or as far as can be certified."""
+        if self._reaches(stop):
+            return "complete"
+        certified = sum(self.end >= point.C for point in self.points)
+        del self.breakpoints[certified:], self.points[certified:]
+        return "time_limit" if self._run.stopped_by else "inaccurate"
 
     def _reaches(self, stop: float) -> bool:
         """Step along the path, and return whether it reached `stop` or its last piece."""
@@ -158,7 +126,7 @@ class Tracer:
                 self._record(length)
             last = math.isinf(length) and not state.slopes.margins.any()
             if last and not (event or self._unchecked_steps):
-                self.trace.end = math.inf
+                self.end = math.inf
                 return True
             if stop * (1 + 2 * RESOLUTION) <= state.C:
                 return self._check()
@@ -178,32 +146,24 @@ class Tracer:
         return False
 
     def _record(self, length: float) -> None:
-        """Note the piece that starts here, and a breakpoint if its margin has other rows."""
-        state = self._state
-        before = self._on_margin
-        changed = np.flatnonzero(state.roles != self._roles)
-        self.trace.changes += [(state.C, row, state.roles[row]) for row in changed.tolist()]
-        self._roles = state.roles.copy()
-        self._on_margin = state.on_margin(length)
-        if before is not None and (before != self._on_margin).any():
-            self.trace.kinks.append(self._kink(before, self._on_margin))
-            self._count(state.C)
-
-    def _kink(self, before: Mask, after: Mask) -> Kink:
-        state = self._state
-        rows = self._rows
+        """Note a breakpoint if the piece that starts here has other rows on its margin."""
+        state, rows = self._state, self._rows
+        before, after = self._on_margin, state.on_margin(length)
+        self._roles, self._on_margin = state.roles.copy(), after
+        if before is None or (before == after).all():
+            return
         lam = 1 / (2 * state.C * float(self._problem.sample_weight.sum()))
         entering, leaving = rows.copies(after & ~before), rows.copies(before & ~after)
+        self.breakpoints.append(
+            Breakpoint(lam, state.C, tuple(entering.tolist()), tuple(leaving.tolist()))
+        )
         b = state.offset
         if self._form.linear and self._form.centre.any():
             b = self._candidate().classifier.intercept(self._form)
-        return Kink(
-            Breakpoint(lam, state.C, tuple(entering.tolist()), tuple(leaving.tolist())),
-            objective=2 * lam * state.dual_and_gap()[0],
-            b=b,
-            n_support=len(rows.copies(state.support())),
-            w=state.w,
-        )
+        objective = 2 * lam * state.dual_and_gap()[0]
+        n_support = len(rows.copies(state.support()))
+        self.points.append(Point(lam, state.C, objective, b, n_support, state.w))
+        self._count(state.C)
 
     def _candidate(self) -> Candidate:
         state = self._state
@@ -217,7 +177,7 @@ class Tracer:
         dual, gap = self._state.dual_and_gap()
         return self._unchecked_steps > 0 and (
             self._unchecked_steps >= _STEPS_BETWEEN_CHECKS
-            or self._state.C + step > _GROWTH_BETWEEN_CHECKS * self.trace.end
+            or self._state.C + step > _GROWTH_BETWEEN_CHECKS * self.end
             or gap > _ALARM * self._run.tol * dual
         )
 
@@ -233,7 +193,7 @@ class Tracer:
             if not (verdict.certificate.proves(run.tol) and self._restart(form, verdict)):
                 run.out_of_time()
                 return False
-        self.trace.end = self._state.C
+        self.end = self._state.C
         self._unchecked_steps = 0
         return True
 

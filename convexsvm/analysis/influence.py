@@ -13,6 +13,7 @@ and with d + 1 free rows the derivative in every weight is 0. So, in the symbols
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,6 +21,7 @@ import numpy as np
 
 from convexsvm.analysis.response import Linearised, Roles
 from convexsvm.analysis.sensitivity import centred_rows, linearised
+from convexsvm.analysis.update import update
 from convexsvm.batch.held_out import without_each
 from convexsvm.batch.solutions import Solutions, solved_by
 from convexsvm.common import checks, voting
@@ -37,6 +39,7 @@ from convexsvm.numerics.arrays import (
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Solution
+from convexsvm.problem.form import Form
 
 # Tuning:
 _TRIED_PER_ROW = 3  # The estimates can misjudge the order, so more rows are tried than reported.
@@ -163,7 +166,7 @@ def _in_estimator(model: Any, solved: Solutions, row: Any, top: int, memory_mb: 
         leaders = np.sort(batch.present[np.argsort(-merits, kind="stable")[:2]])
         k = int(np.all(batch.sides == leaders, axis=1).argmax())
     own, X = batch.rows_of(k), with_constant(checks.matrix(row), model._machine.constant)
-    found = influence(solved.each[k], _for_member(X, solved, k), top=top, memory_mb=memory_mb)
+    found = influence(solved.each[k], _against(own, X, batch.form), top=top, memory_mb=memory_mb)
     estimates, rows = np.zeros(batch.whole.n_samples), own[found.rows]
     estimates[own] = found.estimates
     found = replace(found, estimates=read_only(estimates), rows=read_only(rows))
@@ -180,21 +183,26 @@ def _scores_without(solution: Solution, removed: Indices, row: Any, memory_mb: f
         raise InputError("The constraints name the training rows, so none can be removed.")
     class_sizes = np.bincount(form.y > 0, form.costs > 0)
     able = np.flatnonzero(np.where(form.y[removed] > 0, *class_sizes[::-1]) > 1)
-    options = Options(tol=solution._details.tol or Options.tol, memory_mb=memory_mb)
     scores = np.full(len(removed), np.nan)
-    for part, solved in without_each(removed[able], solution, options):
-        for k, other in enumerate(solved.each):
-            if other.status == "optimal":
-                scored = _for_member(row, solved, k)
-                scores[able[part][k]] = other.decision_function(scored)[0]
+    for place, other in zip(able, _without(solution, removed[able], memory_mb), strict=True):
+        if other.status == "optimal":
+            kept = np.arange(form.n_samples) != removed[place] if form.hard else slice(None)
+            scores[place] = other.decision_function(_against(kept, row, form))[0]
     return scores
 
 
-def _for_member(row: Any, solved: Solutions, k: int) -> Any:
-    """The row as member k takes it. Of kernel values, it takes those against its own rows."""
-    if isinstance(solved.batch.form.kernel, Precomputed):
-        return checks.matrix(row)[:, solved.batch.rows_of(k)]
-    return row
+def _without(solution: Solution, removed: Indices, memory_mb: float) -> Iterator[Solution]:
+    """The solution without each row. A soft margin keeps the row, with no weight."""
+    if solution.problem._form.hard:
+        return (update(solution, remove=[each], memory_mb=memory_mb) for each in removed)
+    options = Options(tol=solution._details.tol or Options.tol, memory_mb=memory_mb)
+    batches = without_each(removed, solution, options)
+    return (other for _, solved in batches for other in solved.each)
+
+
+def _against(training_rows: Any, row: Any, form: Form) -> Any:
+    """The row for a model of only these training rows. That matters if it holds kernel values."""
+    return checks.matrix(row)[:, training_rows] if isinstance(form.kernel, Precomputed) else row
 
 
 def _estimated_changes(system: Linearised, X: Matrix) -> Floats:

@@ -15,10 +15,9 @@ from convexsvm.errors import InputError
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """The arguments of `solve`, where they are documented, and four that only the package sets.
+    """The arguments of `solve`, where they are documented, and three that only the package sets.
 
     Attributes:
-        first_engine: The name of an engine to try before the usual ones.
         from_rows: Make a linear model's w exactly Σαᵢxᵢ if that certifies too, so that a file need
             hold only α.
         as_member: Whether a small problem first goes through small.py. False once that has failed.
@@ -35,7 +34,6 @@ class Options:
     progress: bool = False
     memory_mb: float = 2000
     threads: int | None = None
-    first_engine: str | None = None
     from_rows: bool = False
     as_member: bool = True
     deadline: float = math.inf

@@ -234,7 +234,7 @@ def _first_try(
     if ill_conditioned:  # The second term is about what the solve on monomials costs.
         steps = _STEPS_PER_ROW * form.n + count * min(count, form.n)
         brief.max_iter = run.iterations + min(steps, run.iterations_left)
-    alone = replace(options, solver=options.first_engine or first.name)
+    alone = replace(options, solver=first.name)
     attempt = best_attempt(form, alone, warm_start, brief)
     run.iterations = brief.iterations
     return attempt

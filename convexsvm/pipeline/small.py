@@ -71,7 +71,6 @@ def takes(form: Form, options: Options) -> bool:
     hinge = form.is_l2_hinge and type(form.loss) in (Hinge, Shortfall)
     return (
         options.by_default
-        and options.first_engine is None
         and options.as_member
         and options.refine is not False
         and (hinge or form.is_l2_squared_hinge)

@@ -43,7 +43,6 @@ def plan(form: Form, options: Options, warm_start: WarmStart, run: Run) -> list[
         raise InputError("The subgradient method is never refined. Leave out refine=True.")
     if warm_start is not None:  # CVXPY's solvers cannot use it, so they go later.
         engines.sort(key=lambda engine: engine.form is not None)
-    engines.sort(key=lambda engine: engine.name != options.first_engine)
     return engines
 
 

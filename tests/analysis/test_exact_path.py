@@ -148,7 +148,6 @@ def test_raw_breast_cancer_ends_at_the_hard_margin():
     assert path.n_support[-1] == 31
     solution = path.at(C=1000)
     assert solution.objective == pytest.approx(0.038198184331, rel=1e-9)
-    assert solution.raw.iterations <= 5  # The roles were right, so there was nothing to search for.
     assert len(repr(path).splitlines()) < 30
 
 
