@@ -362,7 +362,7 @@ class LinearSlopes(SlopeSolver):
 
         # The probes disturb both right sides of the reduced system by their rounding errors.
         sum_sizes = weighted_sum(self._sizes, full_weights)
-        sum_sizes += np.abs(imbalance) * self._sizes[free[kkt.anchors]].sum(axis=0)
+        sum_sizes += np.abs(imbalance) * self._sizes[free[kkt.basic]].sum(axis=0)
         sum_noise = EPS * (sum_sizes + np.abs(signed[kkt.others]) @ kkt.sizes)
         margin_noise = EPS * kkt.sizes @ abs(w)
         others = self._width + free[kkt.others]

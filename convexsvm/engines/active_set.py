@@ -38,7 +38,7 @@ Source
 
 Differs from the classical method
     - Each step also cancels the imbalance, so any point in the box can be the start. If the free
-      rows cannot cancel it, or none involves b, a row that can is freed.
+      rows cannot cancel it, or none involves b, a row that can is freed (a *basic row*).
     - The KKT system may be singular. The face then gives the shortest step, or a ray.
     - A step is repeated on the same face while that halves the error (*iterative refinement*).
     - A row that is freed and at once held again is barred until z moves, which prevents cycling.
@@ -61,10 +61,7 @@ _NOISE_MARGIN = 4
 _NEGLIGIBLE = 1e-10  # A share that least squares leaves over, or a product leaves, by rounding.
 _LEVERAGE_ERROR = 1e-13
 
-# Tuning: later steps undo any harm that these do. Sizes are relative to the largest multiplier.
-_MOST_LEAPS = 4  # Steps that may pass several bounds at once.
-_LARGEST_OVERSHOOT = 1e-3  # How far such a step may pass a bound.
-_NEAR_BOUND = 1e-9  # A multiplier this near to a bound is tried on it.
+_NEAR_BOUND = 1e-9  # Tuning: a multiplier this near to a bound, beside the largest, is tried on it.
 
 
 class Face(Protocol):
@@ -101,142 +98,141 @@ class Outcome:
 
 def pivot(face: Face, box: DualSet, multipliers: Floats, run: Run, limit: int) -> Outcome:
     """Maximise the dual over the box, in at most `limit` steps. The start need not be balanced."""
-    z = np.clip(multipliers, box.lower, box.upper)
-    free = box.interior(z)
-    barred = box.lower == box.upper
-    entering: int | None = None  # The row that step 3 freed last.
-    leaps_left = _MOST_LEAPS
-    snapped = False
-    steps_on_face = 0
-    last_error = math.inf
-    # No float point need meet a total exactly, while equal and opposite terms do cancel.
-    balanced = EPS * (4 if box.totals.any() or len(box.totals) > 1 else 1 / 4)
-
+    point = _Point(face, box, multipliers)
     for _ in range(limit):
-        if run.exhausted():
+        if run.exhausted() or not point.free_basic_rows():
             break
-        imbalance, size = box.imbalance(z)
-        imbalance[~(np.abs(imbalance) > balanced * size)] = 0.0
-        n_free = np.count_nonzero(free)
-        if not _free_anchors(face, box, z, free, imbalance, balanced * size):
-            break
-        if np.count_nonzero(free) > n_free:
-            steps_on_face = 0
-        rows = np.flatnonzero(free)
-        shortfalls, noise = face.shortfalls(z, rows)
-        error = float(np.abs(shortfalls / noise).max(initial=0.0))
-        worth_repeating = error > 1 and (steps_on_face == 1 or error < last_error / 2)
-
-        if steps_on_face == 0 or worth_repeating:
-            # Step 1: solve the KKT system of the free rows.
+        rows = np.flatnonzero(point.free)
+        shortfalls, noise = face.shortfalls(point.z, rows)
+        point.errors.append(float(np.abs(shortfalls / noise).max(initial=0.0)))
+        if _is_worth_a_step(point.errors):
             run.iterations += 1
-            step, best_length = face.direction(z, rows, shortfalls, noise, imbalance)
+            # Step 1.
+            step, length = face.direction(point.z, rows, shortfalls, noise, point.imbalance)
+            if not point.move(rows, step, length):  # Step 2.
+                return Outcome(point.z, False, ray=np.bincount(rows, step, len(point.z)))
+        elif not (point.free_worst_violator() or point.snap_to_bounds()):  # Step 3.
+            return Outcome(point.z, True)
+    return Outcome(point.z, False)
 
-            # Step 2: move as far as the bounds allow, and hold the rows that meet one.
-            bounds, lengths = _ratio_test(box, z, rows, step)
-            if not (lengths.all() or imbalance.any()):  # Rounding may push a row into its bound.
-                lengths[_pinned(box.E[rows])] = np.inf
-            length = min(best_length, float(lengths.min(initial=np.inf)))
-            if math.isinf(length):
-                ray = np.zeros(len(z))
-                ray[rows] = step
-                return Outcome(z, False, ray)
-            if best_length == 1 and length < 1 and leaps_left > 0 and entering is None:
-                # Near the optimum it is quicker to pass several bounds at once and clip.
-                overshoot = np.abs((z[rows] + step - bounds)[lengths < 1]).max()
-                if overshoot <= _LARGEST_OVERSHOOT * np.abs(z[rows]).max():
-                    length = 1.0
-                    leaps_left -= 1
-            blocked = lengths <= length
-            z[rows] = np.where(blocked, bounds, z[rows] + length * step)
-            z[rows] = np.clip(z[rows], box.lower[rows], box.upper[rows])
-            face.advance(length)
-            free[rows[blocked]] = False
-            steps_on_face = 0 if blocked.any() else steps_on_face + 1
-            last_error = error
-            if entering is not None and length > 0:
-                barred = box.lower == box.upper
-            elif entering is not None and not free[entering]:
-                barred[entering] = True  # Its violation was rounding; freeing it again would cycle.
-            continue
 
-        # Step 3: the free rows are on the margin, so free the worst violator.
-        shortfalls, noise = face.shortfalls(z, None)
-        violations = np.where(z == box.lower, shortfalls, -shortfalls) - _NOISE_MARGIN * noise
-        violations[free | barred] = 0.0
-        if violations.max() > 0:
-            entering = int(np.argmax(violations))
-            free[entering] = True
-        elif not snapped and _snap_to_bounds(box, z, free):
-            snapped = True
-            entering = None
-        else:
-            return Outcome(z, True)
-        steps_on_face = 0
-    return Outcome(z, False)
+def _is_worth_a_step(errors: list[float]) -> bool:
+    """A face gets one step, a second unless its error is rounding, and more while that halves."""
+    if len(errors) == 1:
+        return True
+    return errors[-1] > 1 and (len(errors) == 2 or errors[-1] < errors[-2] / 2)
+
+
+class _Point:
+    """The multipliers `z`, which of them are `free`, and their `imbalance`.
+
+    Attributes:
+        errors: The free rows' largest shortfall, over its rounding, at each look at this face.
+    """
+
+    def __init__(self, face: Face, box: DualSet, multipliers: Floats) -> None:
+        self._face, self._box = face, box
+        self.z = np.clip(multipliers, box.lower, box.upper)
+        self.free = box.interior(self.z)
+        self.imbalance: Floats = np.zeros(len(box.totals))
+        self.errors: list[float] = []
+        self._barred = box.lower == box.upper
+        self._entering: int | None = None  # The row that step 3 freed last.
+        self._has_snapped = False
+
+    def _change_face(self, rows: Indices | Mask | int, *, free: bool) -> None:
+        self.free[rows], self.errors = free, []
+
+    def move(self, rows: Indices, step: Floats, best_length: float) -> bool:
+        """Step 2. Returns False if nothing bounds the move."""
+        box, z = self._box, self.z
+        bounds = np.where(step > 0, box.upper[rows], box.lower[rows])
+        lengths = np.full(len(rows), np.inf)  # At which each row meets its bound.
+        with np.errstate(over="ignore"):
+            np.divide(bounds - z[rows], step, out=lengths, where=step != 0)
+        if not (lengths.all() or self.imbalance.any()):  # Rounding may push a row into its bound.
+            lengths[_pinned(box.E[rows])] = np.inf
+        length = min(best_length, float(lengths.min(initial=np.inf)))
+        if math.isinf(length):
+            return False
+
+        blocked = lengths <= length
+        moved = np.clip(z[rows] + length * step, box.lower[rows], box.upper[rows])
+        z[rows] = np.where(blocked, bounds, moved)
+        self._face.advance(length)
+        if blocked.any():
+            self._change_face(rows[blocked], free=False)
+        if self._entering is not None and length > 0:
+            self._barred = box.lower == box.upper
+        elif self._entering is not None and not self.free[self._entering]:
+            self._barred[self._entering] = True  # Its violation was rounding.
+        return True
+
+    def free_worst_violator(self) -> bool:
+        """Step 3. Returns False if no held row violates its condition by more than rounding."""
+        shortfalls, noise = self._face.shortfalls(self.z, None)
+        violations = np.where(self.z == self._box.lower, shortfalls, -shortfalls)
+        violations = np.where(self.free | self._barred, 0.0, violations - _NOISE_MARGIN * noise)
+        if not violations.max() > 0:
+            return False
+        self._entering = int(np.argmax(violations))
+        self._change_face(self._entering, free=True)
+        return True
+
+    def snap_to_bounds(self) -> bool:
+        """Once, hold the multipliers that miss a bound by what may be rounding. Tells if any did.
+
+        This is no cut-off: any that the optimum needs will show as violators, and be freed again.
+        """
+        if self._has_snapped:
+            return False
+        box, z = self._box, self.z
+        near = _NEAR_BOUND * np.abs(z).max()
+        inside = box.interior(z)
+        low = inside & (z - box.lower <= near)
+        high = inside & (box.upper - z <= near) & (box.upper - z < z - box.lower)
+        z[low], z[high] = box.lower[low], box.upper[high]
+        self._change_face(low | high, free=False)
+        self._has_snapped, self._entering = True, None
+        return bool((low | high).any())
+
+    def free_basic_rows(self) -> bool:
+        """Free rows until they can cancel the imbalance and determine b. False if none can."""
+        box, E = self._box, self._box.E
+        imbalance, sizes = box.imbalance(self.z)
+        # No float point need meet a total exactly, while equal and opposite terms do cancel.
+        noise = EPS * sizes * (4 if box.totals.any() or len(box.totals) > 1 else 1 / 4)
+        self.imbalance = imbalance = np.where(np.abs(imbalance) > noise, imbalance, 0.0)
+        for _ in range(len(imbalance) if imbalance.any() else 0):
+            # What the free rows cannot cancel is a direction in which they leave u undetermined.
+            on_free = E[self.free].T
+            if len(imbalance) > 1:
+                left = imbalance - on_free @ np.linalg.lstsq(on_free, imbalance, rcond=None)[0]
+            else:
+                left = imbalance * (not on_free.any())
+            left[np.abs(left) <= _NEGLIGIBLE * np.abs(imbalance).max()] = 0.0
+            if (np.abs(left) <= noise.max()).all():
+                break
+            if not self._free_last_satisfied(-left / np.abs(left).max()):
+                return False
+        if not E[self.free, -1].any() and E[:, -1].any():
+            along_b = np.eye(E.shape[1])[-1]
+            if not self._free_last_satisfied(along_b):
+                self._free_last_satisfied(-along_b)
+        return True
+
+    def _free_last_satisfied(self, direction: Floats) -> bool:
+        """Free the last held row to be satisfied as u moves along a direction, if there is one."""
+        box, z = self._box, self.z
+        rates = box.E @ direction
+        rates[self.free | (np.abs(rates) <= _NEGLIGIBLE * (np.abs(box.E) @ np.abs(direction)))] = 0
+        able = np.flatnonzero(((rates > 0) & (z < box.upper)) | ((rates < 0) & (z > box.lower)))
+        if len(able):
+            distances = self._face.shortfalls(z, None)[0][able] / rates[able]
+            self._change_face(able[np.argmax(distances)], free=True)
+        return len(able) > 0
 
 
 def _pinned(E: Floats) -> Mask:
     """The rows that cannot move while Eᵀz stays as it is. They are those with a leverage of 1."""
     return np.asarray((E * np.linalg.pinv(E).T).sum(axis=1) > 1 - _LEVERAGE_ERROR)
-
-
-def _ratio_test(box: DualSet, z: Floats, rows: Indices, step: Floats) -> tuple[Floats, Floats]:
-    """The bound towards which each free multiplier moves, and the step length that reaches it."""
-    bounds = np.where(step > 0, box.upper[rows], box.lower[rows])
-    lengths = np.full(len(rows), np.inf)
-    with np.errstate(over="ignore"):
-        np.divide(bounds - z[rows], step, out=lengths, where=step != 0)
-    return bounds, lengths
-
-
-def _free_anchors(
-    face: Face, box: DualSet, z: Floats, free: Mask, imbalance: Floats, noise: Floats
-) -> bool:
-    """Free rows until they can cancel the imbalance and determine b. False if they never can."""
-    E = box.E
-    for _ in range(len(imbalance) if imbalance.any() else 0):
-        # What the free rows cannot cancel is also a direction in which they leave u undetermined.
-        on_free = E[free].T
-        if len(imbalance) > 1:
-            left = imbalance - on_free @ np.linalg.lstsq(on_free, imbalance, rcond=None)[0]
-        else:
-            left = imbalance * (not on_free.any())
-        left[np.abs(left) <= _NEGLIGIBLE * np.abs(imbalance).max()] = 0.0
-        if (np.abs(left) <= noise.max()).all():
-            break
-        anchor = _anchor(face, box, z, free, -left / np.abs(left).max())
-        if anchor is None:
-            return False
-        free[anchor] = True
-    if not E[free, -1].any() and E[:, -1].any():
-        for side in (1.0, -1.0):
-            anchor = _anchor(face, box, z, free, side * np.eye(1, E.shape[1], E.shape[1] - 1)[0])
-            if anchor is not None:
-                free[anchor] = True
-                break
-    return True
-
-
-def _anchor(face: Face, box: DualSet, z: Floats, free: Mask, direction: Floats) -> int | None:
-    """The held row that is the last to be satisfied as u moves along a direction."""
-    rates = box.E @ direction
-    rates[free | (np.abs(rates) <= _NEGLIGIBLE * (np.abs(box.E) @ np.abs(direction)))] = 0.0
-    able = np.flatnonzero(((rates > 0) & (z < box.upper)) | ((rates < 0) & (z > box.lower)))
-    if len(able) == 0:
-        return None
-    return int(able[np.argmax(face.shortfalls(z, None)[0][able] / rates[able])])
-
-
-def _snap_to_bounds(box: DualSet, z: Floats, free: Mask) -> bool:
-    """Hold the multipliers that miss a bound by what may be rounding, and tell if any did.
-
-    This is no cut-off: any that the optimum needs will show as violators, and be freed again.
-    """
-    near = _NEAR_BOUND * np.abs(z).max()
-    inside = box.interior(z)
-    low = inside & (z - box.lower <= near)
-    high = inside & (box.upper - z <= near) & (box.upper - z < z - box.lower)
-    z[low], z[high] = box.lower[low], box.upper[high]
-    free[low | high] = False
-    return bool((low | high).any())

@@ -17,13 +17,13 @@ Symbols
     z   their multipliers
 
 Steps
-    1. Take as *anchors* just enough rows to determine u. Subtract multiples of them from the other
-       rows, which leaves equations BΔw = s′ without u.
-    2. Factorise Bᵀ by QR with column pivoting. This splits the rows into a basis and the rows that
-       depend on it.
+    1. Take as *basic rows* just enough rows to determine u. Subtract multiples of them from the
+       other rows, which leaves equations BΔw = s′ without u.
+    2. Factorise Bᵀ by QR with column pivoting. This splits those rows into a basis and the rows
+       that depend on it.
     3. If a dependent row's equation contradicts those of the basis, the face has no optimum, and
        `ray` gives a direction of ascent. Otherwise two triangular solves give Δw and Δz.
-    4. The anchors' own equations give Δu, and the equalities give their Δz.
+    4. The basic rows' own equations give Δu, and the equalities give their Δz.
 
 Forming AAᵀ, as the kernel's system does, would square the ratio of the features' scales.
 Householder QR with the largest features first is accurate for each feature on its own scale.
@@ -63,7 +63,6 @@ _RANK_TOLERANCE = 64 * EPS  # For the diagonal of R, with the rows scaled to len
 _NEGLIGIBLE = 1e-13  # A relative coefficient below this is taken to be 0.
 _NOISE_MARGIN = 8  # A contradiction must exceed this many times the shortfalls' rounding,
 _LEAST_CONTRADICTION = 1e-9  # and this share of the largest shortfall.
-_SIMILAR_SCALES = 1e3  # Features within this ratio need no scaling to judge the rank.
 
 # Correctness: an entry of w that should be 0 carries this share of the largest entry's rounding.
 _SHARED_ROUNDING = 1e-3
@@ -168,59 +167,59 @@ class LinearKKT:
     """The factorised system of one set of free rows, which serves any number of right sides.
 
     Attributes:
-        anchors: The positions of the rows that determine u.
+        basic: The positions of the rows that determine u.
         others: The positions of the other rows.
         sizes: The magnitudes from which each entry of B was computed.
         reduced: The equations of the other rows, without u.
     """
 
     def __init__(self, A: Floats, E: Floats) -> None:
-        self.anchors, self._inverse = _anchors(E)
-        self.others: Indices = np.delete(np.arange(len(A)), self.anchors)
-        self._anchor_rows = A[self.anchors]
+        self.basic, self._inverse = _basic_rows(E)
+        self.others: Indices = np.delete(np.arange(len(A)), self.basic)
+        self._of_basic = A[self.basic]
         self._ratios = E[self.others] @ self._inverse
-        if len(self.anchors) > 1:
+        if len(self.basic) > 1:
             sizes = np.abs(E[self.others]) @ np.abs(self._inverse)
             self._ratios[np.abs(self._ratios) <= _NEGLIGIBLE * sizes] = 0.0
         rest = A[self.others]
-        self.sizes: Floats = np.abs(rest) + np.dot(np.abs(self._ratios), np.abs(self._anchor_rows))
-        self.reduced = ReducedSystem(rest - np.dot(self._ratios, self._anchor_rows), self.sizes)
+        self.sizes: Floats = np.abs(rest) + np.dot(np.abs(self._ratios), np.abs(self._of_basic))
+        self.reduced = ReducedSystem(rest - np.dot(self._ratios, self._of_basic), self.sizes)
 
     def solve_kkt(
         self, shortfalls: Floats, residual: Floats, imbalance: Floats
     ) -> tuple[Floats, Floats, Floats]:
         """Δz, Δw and Δu. Equations that contradict the basis are left unmet."""
-        anchors, others = self.anchors, self.others
+        basic, others = self.basic, self.others
         balancing = -imbalance @ self._inverse
         of_others, change_w = self.reduced.solve(
-            shortfalls[others] - self._ratios @ shortfalls[anchors],
-            residual + balancing @ self._anchor_rows,
+            shortfalls[others] - self._ratios @ shortfalls[basic],
+            residual + balancing @ self._of_basic,
         )
         step = np.empty(len(shortfalls))
         step[others] = of_others
-        step[anchors] = balancing - of_others @ self._ratios
-        return step, change_w, self._inverse @ (shortfalls[anchors] - self._anchor_rows @ change_w)
+        step[basic] = balancing - of_others @ self._ratios
+        return step, change_w, self._inverse @ (shortfalls[basic] - self._of_basic @ change_w)
 
     def ray(self, shortfalls: Floats, noise: Floats) -> Floats | None:
         """A Δz that raises the dual and keeps w and the equalities, or None if there is none.
 
         There is one when the rows cannot all reach the margin. `noise` is the shortfalls' rounding.
         """
-        anchors, others, ratios = self.anchors, self.others, self._ratios
+        basic, others, ratios = self.basic, self.others, self._ratios
         ray = self.reduced.ray(
-            shortfalls[others] - ratios @ shortfalls[anchors],
-            noise[others] + np.abs(ratios) @ noise[anchors],
+            shortfalls[others] - ratios @ shortfalls[basic],
+            noise[others] + np.abs(ratios) @ noise[basic],
         )
         if ray is None:
             return None
         step = np.zeros(len(shortfalls))
         step[others] = ray
         moves = np.abs(ray @ ratios) > _NEGLIGIBLE * (np.abs(ray) @ np.abs(ratios))
-        step[anchors] = -(ray @ ratios) * moves
+        step[basic] = -(ray @ ratios) * moves
         return step
 
 
-def _anchors(E: Floats) -> tuple[Indices, Floats]:
+def _basic_rows(E: Floats) -> tuple[Indices, Floats]:
     """As many independent rows of E as there are, and a right inverse of those rows."""
     if not E.any():
         return np.zeros(0, np.intp), np.zeros((E.shape[1], 0))
@@ -254,8 +253,6 @@ class ReducedSystem:
         B, scales = B[:, self._columns], scales[self._columns]
 
         # Dependence does not change with the features' scales, so it is judged with them equal.
-        alike = scales[0] <= _SIMILAR_SCALES * scales[-1]  # Then one factorisation is enough.
-        scales = np.ones(len(scales)) if alike else scales
         lengths = np.linalg.norm(sizes[:, self._columns] / scales, axis=1)
         lengths[lengths == 0] = 1.0
         equalised = _PivotedQR((B / scales / lengths[:, None]).T)
@@ -265,10 +262,7 @@ class ReducedSystem:
         combinations = _solve_upper(equalised.R[:rank, :rank], equalised.R[:rank, rank:])
         combinations = np.where(np.abs(combinations) > _NEGLIGIBLE, combinations, 0.0)
         self.combinations = combinations * lengths[self.dependent] / lengths[self.basis, None]
-        if alike:
-            self._qr = equalised
-            self._R = np.asfortranarray(equalised.R[:rank, :rank] * lengths[self.basis])
-        elif rank:
+        if rank:
             self._qr = _PivotedQR(B[self.basis].T)
             self._R = np.asfortranarray(self._qr.R)
             self.basis = self.basis[self._qr.order]

@@ -80,7 +80,6 @@ class Candidate:
         program: CVXPY's report, if the engine ran a program.
         history: The subgradient method's `History`.
         margins: The classifier's margins, if the certificate has measured them.
-        sigma: The Newton engine's first smoothing parameter σ, if the caller knows a good one.
     """
 
     classifier: Classifier
@@ -94,7 +93,6 @@ class Candidate:
     program: ProgramReport | None = None
     history: Any = None
     margins: Margins | None = None
-    sigma: float | None = None
 
     @classmethod
     def nothing(cls, form: Form, status: str) -> Candidate:

@@ -17,8 +17,7 @@ Steps
     1. Sweep over the rows in random order. Set aᵢ ← clip(aᵢ + ω(1 − mᵢ)/(‖xᵢ‖² + ρ), 0, cᵢ).
        ω = 1 gives the best value with the others fixed, and a little more converges sooner
        (*over-relaxation*). Add Δαᵢxᵢ to w, and ρΔαᵢ to b. Skip from now on a row that is firmly
-       on a bound (*shrinking*). After the sweep, add ρΣα to b. Repeat a few times, and for as long
-       as the violation falls quickly.
+       on a bound (*shrinking*). After the sweep, add ρΣα to b. Repeat a few times.
     2. Sweeps find the free rows quickly, but their values slowly. So once the free set is steady,
        or the violations are small or have stalled, solve mᵢ = 1 on that set, with Σα = 0, by
        conjugate gradients.
@@ -258,7 +257,6 @@ def _last_weight(y: Floats, a: Floats, column: Floats) -> float:
 
 # Tuning: the sweeps.
 _RHO = 0.1  # ρ, over a typical ‖x‖².
-_QUICK = 0.65  # A sweep that shrinks the violation by this factor beats conjugate gradients.
 
 # Tuning: the free rows.
 _HEAVY = 0.6  # A heavy column weighs at least this share of a whole row.
@@ -333,20 +331,20 @@ class Dual:
     def sweep(self, rows: Indices, count: int, clearance: float, wanted: float = 0.0) -> bool:
         """Sweep `count` times over these rows, skipping those that are so far from moving.
 
-        Given a `wanted` violation, it stops there, and goes on towards it while the sweeps are
-        quick. Returns whether it got there.
+        Returns whether it has stopped early, at the `wanted` violation.
         """
         form = self.form
         curvatures = self.curvatures + (RELAXATION - 1) * self.ridge  # No rows share that.
         of_rows = curvatures, form.y, self.floors, form.costs, form.goals, self.ridge, form.F
         values, columns, starts = flat_rows(form.X)
         data = values, columns, starts[:-1], starts[1:], *of_rows
-        before = worst = np.inf
-        while (count > 0 or (wanted and worst < _QUICK * before)) and not self.run.exhausted():
+        for _ in range(count):
+            if self.run.exhausted():
+                break
             self.run.iterations += 1
-            point, before = (self.a, self.w, self.u), worst
+            point = self.a, self.w, self.u
             kept, worst = sweep(*data, *point, self.rho, rows, clearance, self._seed)
-            rows, count = rows[:kept], count - 1
+            rows = rows[:kept]
             clearance = min(clearance, worst * CLEARANCE)
             move = self.rho * self.excess
             self.u += move

@@ -241,12 +241,7 @@ class Standardised:
                 excess = np.append(excess, -self._factors * room[self._sources])
             margins = replace(start.margins, values=form.goals + excess / self._unit)
         free = (given.free - self._origin) / self._unit
-        return Candidate(
-            Classifier(coefficients, float(free[-1]), free[:-1]),
-            a,
-            margins=margins,
-            sigma=start.sigma,
-        )
+        return Candidate(Classifier(coefficients, float(free[-1]), free[:-1]), a, margins=margins)
 
     def classifier(self, found: Classifier) -> Classifier:
         """A model of the standard form, as one of the problem."""

@@ -51,17 +51,15 @@ def conjugate_gradients(
     right_side: Floats,
     accuracy: float,
     stop: Callable[[], bool],
-    suffices: Callable[[Floats, Floats], bool] = lambda x, residual: True,
 ) -> Floats:
     """An approximate solution of Ax = right_side, which may be an array of any shape.
 
-    `multiply` applies A, and `precondition` applies M. `stop` is asked after each step. Once
-    the accuracy is reached, `suffices` may still ask for more.
+    `multiply` applies A, and `precondition` applies M. `stop` is asked after each step.
     """
     iterates = _iterates(multiply, precondition, right_side)
-    x, residual, first_rho = next(iterates)
+    x, _, first_rho = next(iterates)
     for _, _, rho in iterates:
-        if (rho <= accuracy**2 * first_rho and suffices(x, residual)) or stop():
+        if rho <= accuracy**2 * first_rho or stop():
             break
     return x
 

@@ -14,7 +14,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 import convexsvm as cs
 from convexsvm.engines import base
 from convexsvm.engines.base import OuterLoop
-from convexsvm.engines.newton import hinge_engine
+from convexsvm.engines.newton import hinge, hinge_engine
 from convexsvm.kernels.gram import Gram
 
 
@@ -100,7 +100,7 @@ def test_the_gram_matrix_is_not_held_beyond_the_budget(monkeypatch):
 
 
 def test_another_engine_takes_over_from_one_that_stalls(monkeypatch):
-    monkeypatch.setattr(hinge_engine, "OuterLoop", partial(OuterLoop, patience=0))
+    monkeypatch.setattr(hinge, "OuterLoop", partial(OuterLoop, patience=0))
     monkeypatch.setattr(hinge_engine.interior, "takes", lambda *given: False)
     problem = cs.SoftSVM(*blobs(200, 5), C=1)
     assert quietly(problem, solver="newton", refine=False).status == "inaccurate"

@@ -6,14 +6,16 @@ from scipy import sparse
 
 import convexsvm as cs
 from convexsvm.engines.newton.hinge import Hessian
+from convexsvm.engines.newton.hinge_engine import _KeptHessian
 from convexsvm.engines.standard_form import Design, Standardised
 
 N, D = 600, 160
+ALL = slice(None)
 
 
-def hessian_of(X, intercept):
+def hessian_of(X, intercept, kind=Hessian):
     problem = cs.SoftSVM(X, np.arange(X.shape[0]) % 2, C=1, intercept=intercept)
-    return Hessian(X, Design(Standardised(problem._form).form))
+    return kind(X, Design(Standardised(problem._form).form))
 
 
 def dense_step(X, free, sigma, gradient, intercept):
@@ -24,33 +26,32 @@ def dense_step(X, free, sigma, gradient, intercept):
     return np.append(np.linalg.solve(H[:D, :D], -gradient[:D]), 0.0)
 
 
+@pytest.mark.parametrize("kind", [Hessian, _KeptHessian])
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
-def test_steps_solve_the_newton_system_as_rows_join_and_leave(layout, intercept):
+def test_steps_solve_the_newton_system_as_rows_join_and_leave(layout, intercept, kind):
     generator = np.random.default_rng(0)
     X = generator.normal(size=(N, D)) * (generator.random((N, D)) < 0.1)
     X[:, 7] = 0.0
-    hessian = hessian_of(layout(X), intercept)
+    hessian = hessian_of(layout(X), intercept, kind)
     free = np.zeros(N, bool)
     for toggled, sigma, members in [
-        (slice(0, 300), 2.0, None),
-        (slice(295, 305), 2.0, None),  # Five rows leave and five join.
-        (slice(0, 0), 2.0, None),
+        (slice(0, 300), 2.0, ALL),
+        (slice(295, 305), 2.0, ALL),  # Five rows leave and five join.
+        (slice(0, 0), 2.0, ALL),
         (slice(298, 302), 2.0, np.arange(400)[::-1]),  # Some change back, in a working set.
-        (slice(10, 12), 6.0, None),  # σ has changed.
-        (slice(250, 350), 6.0, None),  # Many rows have.
-        (slice(500, 503), 6.0, None),
+        (slice(10, 12), 6.0, ALL),  # σ has changed.
+        (slice(250, 350), 6.0, ALL),  # Many rows have.
+        (slice(500, 503), 6.0, ALL),
     ]:
         free[toggled] ^= True
         gradient = generator.normal(size=D + 1)
-        step = hessian.newton_step(
-            gradient, sigma, members, free if members is None else free[members]
-        )
+        step = hessian.newton_step(gradient, sigma, members, free[members])
         assert step == pytest.approx(dense_step(X, free, sigma, gradient, intercept), abs=1e-11)
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_rows_that_the_last_rounds_leave_out_meet_the_optimality_conditions(seed):
+def test_rows_that_a_working_set_leaves_out_meet_the_optimality_conditions(seed):
     generator = np.random.default_rng(seed)
     X = generator.normal(size=(6000, 30)) * (generator.random((6000, 30)) < 0.75 ** np.arange(30))
     y = np.sign(X.sum(axis=1) + generator.normal(size=6000))
@@ -64,5 +65,5 @@ def test_rows_that_the_last_rounds_leave_out_meet_the_optimality_conditions(seed
 
 def test_with_no_free_row_the_step_follows_the_gradient():
     hessian = hessian_of(np.eye(2), True)
-    step = hessian.newton_step(np.array([1.0, -2.0, 3.0]), 4.0, None, np.zeros(2, bool))
+    step = hessian.newton_step(np.array([1.0, -2.0, 3.0]), 4.0, ALL, np.zeros(2, bool))
     assert step == pytest.approx([-1.0, 2.0, -3.0 / 4.0])  # H is singular in b, and σ stands in.

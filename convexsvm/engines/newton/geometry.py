@@ -52,13 +52,11 @@ _LARGE = 1e5  # Entries of X. With fewer it saves nothing,
 _FEWEST_FEATURES = 16  # and likewise with fewer features than this.
 _SAMPLE_WORTH = 8  # The first sample may cost as much as so many products,
 _SAMPLE_PER_FEATURE = 10  # or have so many rows for each feature.
-_STALE = 0.3  # A change that it misses, beside the row's own curvature
-_FAINT = 0.1  # or this share of the mean, if that is more.
+_STALE = 0.3  # A change that it misses, beside the row's own curvature.
 _KEEP = 0.3  # It is kept while the last step's products cost less than this share of an update.
 _COLLAPSE = 30  # If the total has fallen so many times, subtracting would lose too many digits.
 _FLOAT32_RANGE = 1e8  # Of the features and the costs, either side of 1.
 
-_SPARE = 10  # Tuning: for the error in a guess at the objective's size.
 _HEAVIEST = 1e8  # Tuning: a column's curvature over its penalty's, as the factor by rows has it.
 
 # Tuning: what is added to a zero on the Hessian's diagonal.
@@ -144,18 +142,11 @@ class LinearGeometry:
         def stop() -> bool:
             return self._products >= allowed or self._run.out_of_time()
 
-        def suffices(step: Floats, residual: Floats) -> bool:
-            """The last step's residual r stays in the duality gap, as ‖r‖²/2·l2."""
-            of_losses = float(np.abs(a).sum()) * self._original.margin_unit
-            gap = self._run.tol * (of_losses + self.penalty())
-            is_last = self._l2 and -float(gradient @ step) <= _SPARE * gap
-            return not is_last or _SPARE * float(residual @ residual) <= self._l2 * gap
-
         while self._level != _EXACT:
             solve = self._preconditioner(curvatures, diagonal)
             following, allowed = self._next_level(int(np.count_nonzero(curvatures != 0)))
             self._products = 0
-            self.step = conjugate_gradients(multiply, solve, -gradient, accuracy, stop, suffices)
+            self.step = conjugate_gradients(multiply, solve, -gradient, accuracy, stop)
             if self._products < allowed:
                 break
             self._level = following
@@ -207,15 +198,13 @@ class LinearGeometry:
             sampled = np.zeros(len(curvatures))
             sampled[::stride] = stride * curvatures[::stride]
             return self._sum_afresh(sampled, np.float32)
-        faint = _FAINT * curvatures.mean()
-        sizes = np.maximum(np.maximum(curvatures, self._summed), faint)
+        sizes = np.maximum(curvatures, self._summed)
         changed = np.flatnonzero(np.abs(curvatures - self._summed) > _STALE * sizes)
-        felt = curvatures > _STALE * faint
-        count = min(len(changed), int(np.count_nonzero(felt)))
+        count = min(len(changed), int(np.count_nonzero(curvatures != 0)))
         if self._products < _KEEP * self._worth(0, count):
             return None
         if count < len(changed) or self._peak > _COLLAPSE * curvatures.sum():
-            return self._sum_afresh(curvatures * felt, np.float32)
+            return self._sum_afresh(curvatures, np.float32)
         self._moments.add(changed, curvatures[changed] - self._summed[changed])
         self._summed[changed] = curvatures[changed]
         return None

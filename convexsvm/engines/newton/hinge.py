@@ -1,64 +1,111 @@
-"""One round of the hinge's Newton engine: minimising L at a fixed σ, and then updating a.
+"""Newton's method for the linear hinge, inside an augmented Lagrangian method.
 
-engine.py derives L and gives the symbols. Its uᵢ = aᵢ + σ(1 − mᵢ) is `unclipped` here. L is
-piecewise quadratic, so a full Newton step on which no row changes piece ends on the exact minimum.
+This file is the method. hinge_engine.py gives it a start, and makes it quicker on large data.
 
-In a large problem the steps use only a *working set*, the rows near the corner. Every other row is
-*held* at a⁺ = 0 or a⁺ = c, and so adds a constant to the gradient. Afterwards the held rows are
-checked, and the steps are repeated with a new working set if too many have left their piece.
-In the last rounds that check would be most of the work, so those run on the `near_part` alone.
+Problem
+    minimise ½‖w‖² + Σ cᵢ·max(0, 1 − mᵢ) over θ = (w, b).
+    This header is written for two classes. The code takes any standard form (standard_form.py):
+    each 1 is then the row's goal, and other unpenalised variables are more columns beside b's.
+
+Symbols
+    mᵢ, cᵢ, aᵢ and αᵢ are those of `engines.base`, and zᵢ = (xᵢ, 1), so that mᵢ = yᵢθ·zᵢ.
+    σ > 0 is the smoothing parameter, which the sources call the penalty parameter.
+
+The augmented Lagrangian
+    Row i's loss is the maximum of t·(1 − mᵢ) over 0 ≤ t ≤ cᵢ. It has a corner because the best t
+    jumps from 0 to cᵢ at mᵢ = 1. So charge t for leaving the current multiplier aᵢ:
+
+        L(θ) = ½‖w‖² + Σ max over 0 ≤ t ≤ cᵢ of [t·(1 − mᵢ) − (t − aᵢ)²/2σ].
+
+    The best t is now continuous in θ. It is aᵢ⁺ = clip(uᵢ, 0, cᵢ), where uᵢ = aᵢ + σ(1 − mᵢ) is
+    `unclipped` in the code. L is the objective with each corner replaced by a parabola of width
+    cᵢ/σ, and
+
+        ∇L = (w, 0) − Σ yᵢaᵢ⁺zᵢ,        H = diag(1, …, 1, 0) + σ·Σ zᵢzᵢᵀ over rows with 0 < uᵢ < cᵢ.
+
+    ∇L is piecewise linear (*semismooth*), and the *generalised Hessian* H is its slope on the
+    current piece. So a full Newton step on which no row changes piece ends on L's exact minimum.
+    There a⁺ is dual feasible and w = Σαᵢ⁺xᵢ. If also a⁺ = a, the KKT conditions hold. The update
+    a ← a⁺ is a proximal point step on the dual, so it converges for a fixed σ, and faster for a
+    larger one.
+
+Steps of one round
+    1. Minimise L: solve HΔ = −∇L, move to the minimum of L along Δ, and repeat.
+    2. Set a ← a⁺.
+    3. Multiply σ by 4 to 20.
+
+Stopping rule
+    Stop when the estimated relative gap and the errors in the margins are at rounding level. Give
+    up if a no longer moves, or if the gap stops halving. The best round is returned.
+
+Source
+    Yan and Li, "An efficient augmented Lagrangian method for support vector machine",
+    arXiv:1912.06800. Niu, Wang, Tang, Wang and Song, arXiv:1910.01312, apply the method to the
+    dual. For the link to proximal points see the notes on Rockafellar (1976) at
+    cvx-learning.readthedocs.io, "Augmented Lagrangian and Proximal Point Algorithm".
+    Here each row has its own cost, which may be infinite.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
 
-from convexsvm.engines.base import Run
+from convexsvm.engines.base import Candidate, OuterLoop, Run
 from convexsvm.engines.newton import loops
 from convexsvm.engines.standard_form import Design
 from convexsvm.numerics import cholesky
-from convexsvm.numerics.arrays import (
-    Floats,
-    Indices,
-    Mask,
-    Matrix,
-    stored_entries,
-    take_rows,
-    to_dense,
-)
+from convexsvm.numerics.arrays import EPS, Floats, Indices, Mask, Matrix, take_rows, to_dense
 from convexsvm.numerics.products import Moments, margins_at, sum_with_ones
 
-# Tuning: later rounds make up for an inexact one.
-_MOST_STEPS = 100
-_SMALL_PROBLEM = 60_000  # Entries of X, and 10 more for each row. Below it, no working set is used.
+# Tuning: the certificate judges wherever the rounds end.
+MOST_STEPS = 100  # In a round. Later rounds make up for an inexact one.
+_MEANINGLESS_GAP = 0.5  # Above it, a later round is preferred whatever its gap.
+_LOST = 1e-4  # Rounds that end above this gap have not found the rows on the margin.
+_DAMPING_RANGE = (1e-12, 1e-2)  # Of H, in an unpenalised variable, beside one row's share.
 
-# Tuning: what is added to H's diagonal for a free variable, beside one row's share.
-_DAMPING_RANGE = (1e-12, 1e-2)
+# Correctness: a point within both of these is `settled`, and is refined only if that is cheap.
+_SETTLED_GAP = 1e-13
+_SETTLED_ROUNDINGS = 10  # The error in a margin.
 
-# Tuning: when Woodbury's identity is quicker than a new factor.
-_LEAST_UNKNOWNS = 150
-_UNKNOWNS_PER_CHANGE = 5
+_MOST_CHURN = 30  # Correctness: changes to H's sum for each row in it, before it is made afresh.
 
-# Correctness: these limit the rounding error of a step.
-_SMALLEST_PIVOT = 1e-9  # Of Woodbury's small matrix, beside its entries.
-_MOST_CHURN = 30  # Changes to H's sum for each row in it, before it is rebuilt.
+
+def take_rounds(L: Lagrangian, run: Run, reason_to_stop: Callable[[], str | None]) -> Candidate:
+    """Repeat the header's steps. The caller may end them sooner, by giving a status."""
+    rounds = OuterLoop(run)
+    theta, a = L.theta, L.a
+    for _ in rounds:
+        steps_before = run.iterations
+        L.round()  # Steps 1 and 2.
+        run.report(L.gap)
+        if L.is_settled():
+            return Candidate(L.design.classifier(L.theta), L.a, "converged", settled=True)
+        if status := reason_to_stop():
+            return Candidate(L.design.classifier(L.theta), L.a, status)
+        if rounds.record(L.gap) or rounds.least > _MEANINGLESS_GAP:
+            theta, a = L.theta, L.a
+        if L.is_at_minimum and L.margin_error <= L.rounding():
+            break
+        L.sigma *= loops.growth(L.gap, run.iterations - steps_before)  # Step 3.
+    failure = "stalled" if rounds.least <= _LOST else "lost"
+    status = "converged" if rounds.least <= run.tol else failure
+    return Candidate(L.design.classifier(theta), a, run.stopped_by or status)
 
 
 @dataclass(eq=False)
 class Rows:
-    """Some rows of the problem, with their labels, costs and goals."""
+    """Some rows of the problem, with their labels, costs and goals. `members` says which."""
 
     X: Matrix
     y: Floats
     costs: Floats
     goals: Floats
-    members: Indices | None = None
-    """Which of the problem's rows these are, unless they are all of them."""
+    members: Indices | slice
 
     @cached_property
     def features(self) -> Floats:
@@ -72,303 +119,154 @@ class Rows:
 
 
 class Lagrangian:
-    """The augmented Lagrangian L for multipliers `a` and penalty `sigma`, at the point `theta`.
+    """The augmented Lagrangian L for multipliers `a` and smoothing `sigma`, at the point `theta`.
 
     Attributes:
-        margins: The margins at θ.
-        gradient: ∇L at θ.
-        movement: How far a typical margin moved in the last run of steps.
+        margins, gradient: The margins and ∇L, at θ.
+        gap: The last round's estimate of the relative duality gap.
+        is_at_minimum: Whether that round ended on the exact minimum of L.
+        margin_error: How far from their goals it left the free rows' margins.
     """
 
     def __init__(
         self, design: Design, rows: Rows, theta: Floats, a: Floats, sigma: float, run: Run
     ) -> None:
-        self._design = design
-        self.rows = rows
-        self.a = a
-        self._run = run
-        self.theta = theta
-        self.sigma = sigma
-        self.gradient: Floats = np.zeros(len(theta))
-        self.movement = math.inf
-        self._small = stored_entries(rows.X) + 10 * len(a) < _SMALL_PROBLEM
-        self._only_b = len(theta) == design.d + 1
-        self._hard = math.isinf(rows.costs[0])
-        # The slope in θ and the value at 0 of the objective's part that is not in `rows`.
-        self._linear_costs, self._constant = design.linear_costs, 0.0
-        self._hessian: Hessian | None = None
+        self.design, self.rows, self.run = design, rows, run
+        self.theta, self.a, self.sigma = theta, a, sigma
         self.margins = margins_at(rows.X, rows.y, theta) if theta.any() else np.zeros(len(a))
-        self._held_alpha = np.zeros(len(a))
-        self._held_sum: Floats = np.zeros(len(theta))  # The held rows' Σαz.
+        self.gradient: Floats = np.zeros(len(theta))
+        self.gap = self.margin_error = math.inf
+        self.is_at_minimum = False
 
-    def round(self) -> int:
-        """Minimise L over θ, and then set a ← a⁺. Returns the `loops.progress` of the steps."""
-        rows = self.rows
-        unclipped = self.a + self.sigma * (rows.goals - self.margins)
-        if self._small:
-            progress = self._descend(rows, unclipped, self.a, self._linear_costs, _MOST_STEPS)
-            self._move_margins_to(margins_at(rows.X, rows.y, self.theta))
-        else:
-            for _ in range(_MOST_STEPS):
-                near = self._near_corner(unclipped)
-                if np.count_nonzero(near) < len(near) / 2:
-                    progress = self._descend_on_working_set(unclipped, near)
-                else:
-                    progress = self._descend(rows, unclipped, self.a, self._linear_costs, 1)
-                    self._move_margins_to(rows.goals - (unclipped - self.a) / self.sigma)
-                if progress != loops.UNFINISHED or self._run.exhausted():
-                    break
-        self.a = np.minimum(np.maximum(unclipped, 0.0, out=unclipped), rows.costs, out=unclipped)
+    @cached_property
+    def hessian(self) -> Hessian:
+        return Hessian(self.rows.X, self.design)
+
+    def round(self) -> None:
+        """Minimise L over θ, and then set a ← a⁺."""
+        unclipped = self.a + self.sigma * (self.rows.goals - self.margins)
+        self.is_at_minimum = self.minimise(unclipped) == loops.EXACT
+        before, self.a = self.a, np.minimum(np.maximum(unclipped, 0.0), self.rows.costs)
+        # A free row's multiplier has moved by σ(1 − m).
+        self.margin_error = float(np.abs(self.a - before).max()) / self.sigma
+        self.gap = self._relative_gap()
+
+    def minimise(self, unclipped: Floats) -> int:
+        """Move θ, `unclipped` and the margins to L's minimum. Returns the `loops.progress`."""
+        progress = self.descend(self.rows, unclipped, self.design.linear_costs, MOST_STEPS)
+        self.margins = margins_at(self.rows.X, self.rows.y, self.theta)
         return progress
 
-    def near_part(self, reach: float) -> Lagrangian | None:
-        """L with every row held that is over `reach` movements from the corner, if most are."""
-        rows = self.rows
-        unclipped = self.a + self.sigma * (rows.goals - self.margins)
-        near = loops.near_corner(unclipped, rows.costs, self.a, reach * self.sigma * self.movement)
-        if self._small or not 0 < np.count_nonzero(near) < len(near) / 2:
-            return None
-        self._hold(unclipped, near)
-        self._near = near.nonzero()[0]
-        near_rows = replace(rows.take(self._near), members=None)
-        part = Lagrangian(
-            self._design, near_rows, self.theta, self.a[self._near], self.sigma, self._run
-        )
-        part._small, part._hard = True, self._hard
-        part._linear_costs = self._linear_costs - self._held_sum
-        part._constant = self._constant + float(np.abs(self._held_alpha) @ rows.goals)
-        return part
-
-    def completed(self, theta: Floats, near_a: Floats, tolerance: float) -> Floats | None:
-        """All of a, given the answer of the `near_part`, or None if a held row has crossed."""
-        rows, a = self.rows, np.abs(self._held_alpha)
-        shortfalls = rows.goals - margins_at(rows.X, rows.y, theta)
-        shortfalls[self._near], a[self._near] = 0.0, near_a
-        kept = ((shortfalls <= tolerance) | (a == rows.costs)) & (
-            (shortfalls >= -tolerance) | (a == 0)
-        )
-        return a if kept.all() else None
-
-    def _move_margins_to(self, margins: Floats) -> None:
-        self.movement = _typical(margins - self.margins)
-        self.margins = margins
-
-    def _near_corner(self, unclipped: Floats) -> Mask:
-        """The rows within one movement of the corner, and all that the Hessian holds."""
-        near = loops.near_corner(unclipped, self.rows.costs, self.a, self.sigma * self.movement)
-        return near | self._hessian.included if self._hessian else near
-
-    def _hold(self, unclipped: Floats, near: Mask) -> None:
-        """Hold the rows that are not near, and release the others."""
-        change = loops.hold(unclipped, self.rows.y, self.rows.costs, near, self._held_alpha)
-        if self._held_alpha.any():
-            self._held_sum = self._held_sum + sum_with_ones(self.rows.X, change)
-        else:
-            self._held_sum = np.zeros(len(self.theta))  # Exactly, with no rounding left over.
-
-    def _descend(
-        self, rows: Rows, unclipped: Floats, a: Floats, linear_costs: Floats, most_steps: int
-    ) -> int:
-        """Take Newton steps on some rows. `unclipped` is updated in place.
-
-        `linear_costs` is the slope in θ of the other rows' loss and the free variables' cost.
-        """
-        sigma, run = self.sigma, self._run
-        if self._only_b and loops.is_small(*rows.X.shape) and not run.exhausted():
-            self._hessian = None
-            self.theta = self.theta.copy()
-            point = (a, unclipped, self.theta, linear_costs, self.gradient, self._design.intercept)
-            limit = min(most_steps, run.iterations_left)
-            steps, progress = loops.descend(
-                rows.features, rows.y, rows.costs, *point, sigma, loops.NEAR_ENOUGH, limit
-            )
-            run.iterations += steps
-            most_steps -= steps
-            if progress or most_steps == 0:
-                return progress
-
-        self._hessian = self._hessian or Hessian(self.rows.X, self._design)
-        alpha = np.empty(len(a))
-        free = np.zeros(len(a), bool)
+    def descend(self, rows: Rows, unclipped: Floats, linear_costs: Floats, most_steps: int) -> int:
+        """Take Newton steps on some rows. `linear_costs` is the slope in θ of all that is left."""
+        a, sigma, penalised = self.a[rows.members], self.sigma, self.design.penalised
+        alpha, free = np.empty(len(a)), np.zeros(len(a), bool)
         loops.clip(unclipped, rows.y, rows.costs, a, alpha, free)
         row_sum = sum_with_ones(rows.X, alpha)
-        self.gradient = self._design.penalised * self.theta + linear_costs - row_sum
+        self.gradient = penalised * self.theta + linear_costs - row_sum
         for _ in range(most_steps):
-            if run.exhausted():
+            if self.run.exhausted():
                 break
-            run.iterations += 1
-            direction = self._hessian.newton_step(self.gradient, sigma, rows.members, free)
+            self.run.iterations += 1
+            direction = self.hessian.newton_step(self.gradient, sigma, rows.members, free)
             slope = float(self.gradient @ direction)
             if not slope < 0:
                 return loops.EXACT
+
             rates = margins_at(rows.X, rows.y, direction)
-            squared_step = self._squared_norm(direction)
+            squared_step = self.squared_norm(direction)
             length = loops.line_search(unclipped, rates, rows.costs, sigma, slope, squared_step)
             self.theta = self.theta + length * direction
+
             before = alpha.copy()
             crossed, moved = loops.clip(unclipped, rows.y, rows.costs, a, alpha, free)
             row_sum += sum_with_ones(rows.X, alpha - before)  # The change has fewer rows to read.
-            self.gradient = self._design.penalised * self.theta + linear_costs - row_sum
-            progress = loops.progress(crossed, moved, slope, length, sigma)
-            if progress:
+            self.gradient = penalised * self.theta + linear_costs - row_sum
+            if progress := loops.progress(crossed, moved, slope, length, sigma):
                 return progress
         return loops.UNFINISHED
 
-    def _descend_on_working_set(self, unclipped: Floats, near: Mask) -> int:
-        """Descend on the rows near the corner, then check that the held rows kept to their side."""
-        rows = self.rows
-        sigma = self.sigma
-        start = self.theta
-        self._hold(unclipped, near)
-        members = near.nonzero()[0]
-        near_rows = rows.take(members)
-        near_unclipped = unclipped[members]
-        near_a = self.a[members]
-        linear_costs = self._linear_costs - self._held_sum
-        progress = self._descend(near_rows, near_unclipped, near_a, linear_costs, _MOST_STEPS)
-
-        direction = self.theta - start
-        rates = margins_at(rows.X, rows.y, direction)
-        moved = np.clip(near_unclipped, 0.0, near_rows.costs) - near_a
-        slope, strayed = loops.check_held(
-            unclipped, rates, rows.y, rows.costs, near, self._held_alpha, sigma
-        )
-        slope += float((self._design.penalised * start + self._linear_costs) @ direction)
-        tolerated = 0.0 if progress == loops.EXACT else loops.INEXACT * float(moved @ moved)
-        if strayed > tolerated and slope < 0:
-            # The move is still downhill for the whole problem, part of the way.
-            squared_step = self._squared_norm(direction)
-            length = loops.line_search(unclipped, rates, rows.costs, sigma, slope, squared_step)
-            self.theta = start + length * direction
-            self.margins += length * rates
-            self.movement = 2 * _typical(rates)
-            return loops.UNFINISHED
-        self.margins += rates
-        self.movement = _typical(rates)
-        unclipped -= sigma * rates
-        unclipped[members] = near_unclipped
-        return min(progress, loops.NEAR_ENOUGH) if strayed else progress
-
-    def relative_gap(self) -> float:
-        """An estimate of (primal − dual)/|primal| at θ and a, which ignores rounding."""
-        rows = self.rows
-        half_norm = self._squared_norm(self.theta) / 2
-        gap = self._squared_norm(self.gradient) / 2
-        losses, slackness = loops.losses_and_slackness(self.margins, rows.goals, self.a, rows.costs)
-        if self._hard:  # The model must grow until it is feasible.
-            gap += slackness + 2 * half_norm * max(float((rows.goals - self.margins).max()), 0.0)
-            return min(gap / half_norm, 1.0) if half_norm else 1.0
-        primal = half_norm + losses + float(self._linear_costs @ self.theta) + self._constant
-        return (gap + slackness) / (abs(primal) or 1.0)
-
-    def relative_cost_of(self, error: float) -> float:
-        """The loss that this error in each free row's margin would bring, beside ½‖w‖²."""
-        costs = self.rows.costs[(self.a > 0) & (self.a < self.rows.costs)]
-        loss = error * float(costs[costs < np.inf].sum())
-        return 2 * loss / (self._squared_norm(self.theta) or 1.0)
-
-    def _squared_norm(self, theta: Floats) -> float:
+    def squared_norm(self, theta: Floats) -> float:
         """‖w‖²."""
-        w = theta[: self._design.d]
+        w = theta[: self.design.d]
         return float(w @ w)
+
+    def _relative_gap(self) -> float:
+        """An estimate of (primal − dual)/|primal| at θ and a, which ignores rounding."""
+        rows, half_norm = self.rows, self.squared_norm(self.theta) / 2
+        losses, slackness = loops.losses_and_slackness(self.margins, rows.goals, self.a, rows.costs)
+        gap = self.squared_norm(self.gradient) / 2 + slackness
+        if math.isinf(rows.costs[0]):  # With a hard margin, the model must grow to be feasible.
+            gap += 2 * half_norm * max(float((rows.goals - self.margins).max()), 0.0)
+            return min(gap / half_norm, 1.0) if half_norm else 1.0
+        return gap / (abs(half_norm + losses + float(self.design.linear_costs @ self.theta)) or 1.0)
+
+    def rounding(self) -> float:
+        """The rounding error in a margin."""
+        return EPS * (1 + float(self.design.magnitudes @ np.abs(self.theta[:-1])))
+
+    def is_settled(self) -> bool:
+        """Whether the margins' errors, and the gap, are no more than rounding explains."""
+        if not self.margin_error <= _SETTLED_ROUNDINGS * self.rounding():
+            return False
+        costs = self.rows.costs[(self.a > 0) & (self.a < self.rows.costs)]
+        loss = self.rounding() * float(costs[costs < np.inf].sum())  # That of the free rows.
+        return self.gap <= _SETTLED_GAP + min(
+            2 * loss / (self.squared_norm(self.theta) or 1), _LOST
+        )
 
 
 class Hessian:
     """The generalised Hessian, as H/σ = diag(1/σ, …, 1/σ, 0) + Σzzᵀ over the free rows.
 
-    From one step to the next few rows join or leave, so the sum is updated and not rebuilt.
-    With many features the factor is kept too. If the rows Z change, with signs S that are +1 for
-    joining, Woodbury's identity takes PᵀQ from the inverse, where P = Z(H/σ)⁻¹ and
-    Q = (S + PZᵀ)⁻¹P.
-
-    Attributes:
-        included: Shape (n,): the rows that were free at the last step.
+    From one step to the next few rows join or leave, so the sum is updated and not made afresh.
     """
 
     def __init__(self, X: Matrix, design: Design) -> None:
         used_columns = design.magnitudes > 0
         self._intercept = design.intercept
-        self.included: Mask = np.zeros(X.shape[0], bool)
-        self._summed = self.included.copy()  # The rows in the sum.
-        self._sigma, self._room = 0.0, 0  # The factor's σ, and the changes that it can still take.
-        self._churn = 0  # Changes to the sum since it was rebuilt.
-        self._moments = Moments(X, used_columns)
         self._unknowns = np.flatnonzero(np.append(used_columns, design.intercept))
-        self._P = self._Q = np.zeros((0, len(self._unknowns)))
-        self._free_columns = np.flatnonzero(design.penalised[self._moments.columns] == 0)
-        self._free_sizes = design.magnitudes[self._moments.columns[self._free_columns]]
+        self._moments = Moments(X, used_columns)
+        self._summed: Mask = np.zeros(X.shape[0], bool)  # The rows in the sum,
+        self._churn = 0  # and how many have come or gone since it was made afresh.
+        self._unpenalised = np.flatnonzero(design.penalised[self._moments.columns] == 0)
+        self._unpenalised_sizes = design.magnitudes[self._moments.columns[self._unpenalised]]
 
     def newton_step(
-        self, gradient: Floats, sigma: float, members: Indices | None, free: Mask
+        self, gradient: Floats, sigma: float, members: Indices | slice, free: Mask
     ) -> Floats:
-        """The step Δ that solves HΔ = −gradient. Its last entry is 0 if there is no intercept.
-
-        Args:
-            members: The rows that `free` describes, or None for all. They must include every
-                row that was free at the last step.
-            free: Which of them are free now.
-        """
-        changed = (
-            free != (self.included if members is None else self.included[members])
-        ).nonzero()[0]
-        rows = changed if members is None else members[changed]
-        self.included[rows] = free[changed]
+        """The Δ with HΔ = −gradient, if these of the `members` are the free rows."""
+        all_free = np.zeros(len(self._summed), bool)
+        all_free[members] = free
         right_side = gradient[self._unknowns] / -sigma
-        self._room -= len(rows)
-        if not (sigma == self._sigma and self._room > 0 and free.any() and self._correct(rows)):
-            self._factorise(sigma, right_side)
+        self._prepare(all_free, sigma, right_side)
         step = -gradient  # H is the identity on a column of X that is all 0.
-        step[-1] = 0.0
+        step[-1] = 0.0  # With no intercept, b stays at 0.
         step[self._unknowns] = self._solve(right_side)
         return step
 
     def _solve(self, right_side: Floats) -> Floats:
         """(H/σ)⁻¹ times a vector or a matrix."""
-        solution = cholesky.solve(self._factor, right_side)
-        return np.asarray(solution - self._P.T @ (self._Q @ right_side))
+        return cholesky.solve(self._factor, right_side)
 
-    def _correct(self, rows: Indices) -> bool:
-        """Add these rows' changes to P and Q, unless cancellation would spoil them."""
-        if len(rows):
-            Z = self._moments.gather(rows, np.ones(len(rows)))[:, : len(self._unknowns)]
-            P = self._solve(Z.T).T
-            capacitance = np.diag(np.where(self.included[rows], 1.0, -1.0)) + P @ Z.T
-            lu, _, Q, _ = lapack.dgesv(capacitance, P)
-            if not np.abs(lu.diagonal()).min() > _SMALLEST_PIVOT * np.abs(capacitance).max(
-                initial=1
-            ):
-                return False
-            self._P, self._Q = np.vstack([self._P, P]), np.vstack([self._Q, Q])
-        return True
-
-    def _factorise(self, sigma: float, right_side: Floats) -> None:
+    def _prepare(self, free: Mask, sigma: float, right_side: Floats) -> None:
         """Bring the sum up to date, and factorise H/σ."""
-        rows = (self.included != self._summed).nonzero()[0]
-        self._summed = self.included.copy()
-        self._churn += len(rows)
-        count = np.count_nonzero(self.included)
+        changed, count = np.flatnonzero(free != self._summed), np.count_nonzero(free)
+        self._summed = free
+        self._churn += len(changed)
         # Subtraction leaves behind the rounding of rows that left, so the sum is renewed at times.
-        if len(rows) >= count or self._churn > _MOST_CHURN * count:
-            rows = self.included.nonzero()[0]
-            self._churn = 0
+        if len(changed) >= count or self._churn > _MOST_CHURN * count:
+            changed, self._churn = np.flatnonzero(free), 0
             self._moments.upper.fill(0.0)
-        self._moments.add(rows, np.where(self.included[rows], 1.0, -1.0))
+        self._moments.add(changed, np.where(free[changed], 1.0, -1.0))
 
         size = len(right_side)
         diagonal = np.full(size, 1 / sigma)
         if self._intercept:
             diagonal[-1] = 0.0 if count else 1.0  # With no free row, H is singular in b.
-        if len(self._free_columns):
-            # H may be singular in u. This keeps a step within about one margin, and fades with ∇L.
-            slope = np.abs(right_side[self._free_columns] / self._free_sizes).max()
-            diagonal[self._free_columns] = np.clip(slope, *_DAMPING_RANGE) * self._free_sizes**2
+        if len(self._unpenalised):
+            # It may be in these too. This keeps a step within about one margin, and fades with ∇L.
+            sizes = self._unpenalised_sizes
+            slope = np.abs(right_side[self._unpenalised] / sizes).max()
+            diagonal[self._unpenalised] = np.clip(slope, *_DAMPING_RANGE) * sizes**2
         self._factor = cholesky.factorise(self._moments.upper[:size, :size], diagonal)[0]
-        self._P = self._Q = np.zeros((0, size))
-        self._sigma = sigma
-        self._room = size // _UNKNOWNS_PER_CHANGE if count and size >= _LEAST_UNKNOWNS else 0
-
-
-def _typical(changes: Floats) -> float:
-    """The root mean square of a few thousand evenly spaced entries."""
-    sample = changes[:: 1 + len(changes) // 4096]
-    return math.sqrt(float(sample @ sample) / len(sample))

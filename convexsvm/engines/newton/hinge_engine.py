@@ -1,80 +1,43 @@
-"""The linear hinge by an augmented Lagrangian method, with semismooth Newton steps.
+"""The engine around hinge.py: its start, its short cuts on large data, and when it gives up.
 
-solver="newton" names two engines. This one runs for the hinge or t-margin loss with the ℓ₂ penalty,
-and needs the linear kernel. For any other loss or penalty the same name runs
-`general_newton`. (On Dask rows it runs `blocks`, which is built from the two.)
+solver="newton" runs this for the hinge or t-margin loss with the ℓ₂ penalty, which needs the linear
+kernel. For any other loss or penalty the same name runs general.py.
 
-Problem
-    minimise ½‖w‖² + Σ cᵢ·max(0, 1 − mᵢ) over θ = (w, b).
-    This header is written for two classes. The code takes any standard form (standard_form.py):
-    each 1 is then the row's goal, and the free variables are more columns, with a cost in place of
-    a penalty.
+The start
+    The early rounds cost most, since most rows are then near the corner. So they are taken on a
+    sample of the rows. With many features, some sweeps of coordinate descent take their place.
 
-Symbols
-    mᵢ, cᵢ, aᵢ and αᵢ are those of `engines.base`, and zᵢ = (xᵢ, 1), so that mᵢ = yᵢθ·zᵢ.
-    σ > 0 is the smoothing parameter, which the sources call the penalty parameter.
-    A *round* is one pass through steps 2 to 4.
+Short cuts
+    - The Newton steps use only a *working set*, the rows near the corner. Every other row is *held*
+      at a⁺ = 0 or a⁺ = c, and so adds a constant to the gradient. Afterwards the held rows are
+      checked, and the steps are repeated with a new working set if too many have left their piece.
+    - On a few rows with few features, `loops.descend` takes all the steps in one compiled call.
+    - With many features, the factor of H is kept while few rows change.
+    - The rounds end as soon as refinement can finish cheaply.
 
-The augmented Lagrangian
-    Row i's loss is the maximum of t·(1 − mᵢ) over 0 ≤ t ≤ cᵢ. It has a corner because the best t
-    jumps from 0 to cᵢ at mᵢ = 1. So charge t for leaving the current multiplier aᵢ:
-
-        L(θ) = ½‖w‖² + Σ max over 0 ≤ t ≤ cᵢ of [t·(1 − mᵢ) − (t − aᵢ)²/2σ].
-
-    The best t is now continuous in θ. It is aᵢ⁺ = clip(uᵢ, 0, cᵢ), where uᵢ = aᵢ + σ(1 − mᵢ).
-    L is the objective with each corner replaced by a parabola of width cᵢ/σ, and
-
-        ∇L = (w, 0) − Σ yᵢaᵢ⁺zᵢ,        H = diag(1, …, 1, 0) + σ·Σ zᵢzᵢᵀ over rows with 0 < uᵢ < cᵢ.
-
-    ∇L is piecewise linear (*semismooth*), and the *generalised Hessian* H is its slope on the
-    current piece. Where ∇L = 0, a⁺ is dual feasible and w = Σαᵢ⁺xᵢ. If also a⁺ = a, the KKT
-    conditions hold. The update a ← a⁺ is a proximal point step on the dual, so it converges for a
-    fixed σ, and faster for a larger one.
-
-Steps
-    1. Start from the given point, from 0, or from a rough solution: on a sample of the rows, or
-       by coordinate descent.
-    2. Minimise L: solve HΔ = −∇L, move to the minimum of L along Δ, and repeat (lagrangian.py).
-       On a few rows with few features, `loops.descend` does that in one compiled call.
-    3. Set a ← a⁺.
-    4. Multiply σ by 4 to 20.
-    5. Once the gap is small, solve to the end with only the rows near the corner. Stop if the
-       others have kept to their sides. Otherwise go to 2.
-
-Stopping rule
-    Stop when the engine's estimate of the relative gap is at rounding level, or is below a quarter
-    of the tolerance and refinement can finish cheaply. Give up if a no longer moves, if the gap
-    stops halving (outer_loop.py), or if a hard margin's multipliers diverge. The best round is
-    returned. If that is still far off, the rounds start again from the interior-point method.
-
-Source
-    Yan and Li, "An efficient augmented Lagrangian method for support vector machine",
-    arXiv:1912.06800. Niu, Wang, Tang, Wang and Song, arXiv:1910.01312, apply the method to the
-    dual. For the link to proximal points see the notes on Rockafellar (1976) at
-    cvx-learning.readthedocs.io, "Augmented Lagrangian and Proximal Point Algorithm".
-
-Differs
-    The source also uses the fact that few rows enter H. Our additions are steps on a working
-    set of rows near the corner, a factor of H that is kept between steps, and the rough start.
-    Each row has its own cost, which may be infinite.
+Giving up
+    Multipliers that diverge suggest that there is no solution, which rescue/ then decides. Rounds
+    that stay far off start again from the answer of the interior-point method.
 """
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
+from scipy.linalg import lapack
 
 from convexsvm.engines import interior
 from convexsvm.engines.active_set_engine import is_cheap
-from convexsvm.engines.base import Candidate, Engine, OuterLoop, Run, hinge_only, linear_only
+from convexsvm.engines.base import Candidate, Engine, Run, hinge_only, linear_only
 from convexsvm.engines.coordinate import Dual
 from convexsvm.engines.newton import loops
-from convexsvm.engines.newton.hinge import Lagrangian, Rows
+from convexsvm.engines.newton.hinge import MOST_STEPS, Hessian, Lagrangian, Rows, take_rounds
 from convexsvm.engines.standard_form import Design, StandardForm, in_standard_form
-from convexsvm.numerics.arrays import EPS, Floats, squared_row_norms
-from convexsvm.numerics.products import margins_at, weighted_sum
+from convexsvm.numerics.arrays import Floats, Indices, Mask, squared_row_norms, stored_entries
+from convexsvm.numerics.products import margins_at, sum_with_ones, weighted_sum
 from convexsvm.problem.form import Form
 
 # Tuning: the start.
@@ -89,26 +52,23 @@ _SWEEPS = 20  # Shrinking makes all but the first few cheap.
 _SWEPT_COST = 10  # The most for c‖x‖² in those.
 _SWEPT_SIGMA = 4  # σ after them, over that c.
 
-# Tuning: step 5.
-_SMALL_GAP = 1e-4
-_REACH = 4  # In the margins' last movements. A failure multiplies it by as much again.
+# Tuning: the short cuts.
+_SMALL_PROBLEM = 60_000  # Entries of X, and 10 more for each row. Below it, no working set is used.
+_LEAST_UNKNOWNS = 150  # From so many, Woodbury's identity is quicker than a new factor,
+_UNKNOWNS_PER_CHANGE = 5  # until this many times as many rows have changed.
+_SMALLEST_PIVOT = 1e-9  # Correctness: of its small matrix, beside that matrix's entries.
 
-# Tuning: when to give up.
-_MEANINGLESS_GAP = 0.5  # Above it, a later round is preferred whatever its gap.
-_FAR = 0.03
-_LOST = 1e-4  # Rounds that end above this gap have not found the rows on the margin.
+# Tuning: giving up.
+_FAR = 0.03  # A relative gap.
 _INTERIOR_SIGMA = 100  # After that method, over a multiplier for each unit of margin.
 _DIVERGED = 1e-9  # |Σαx| over its largest possible size, for a to suggest inseparable classes.
-
-# Correctness: a point within both of these is `settled`, and is refined only if that is cheap.
-_SETTLED_GAP = 1e-13
-_SETTLED_ROUNDINGS = 10  # The error in a margin.
 
 
 def _solve(form: StandardForm, start: Candidate | None, run: Run) -> Candidate:
     design = Design(form)
     patience = run.iterations + interior.worth_in_newton_steps(form, run)
-    found = _rounds(form, design, _starting_state(form, design, start, run), run, patience)
+    L = _first_lagrangian(form, design, start, run)
+    found = take_rounds(L, run, partial(_reason_to_stop, form, L, patience))
     if found.status != "lost":
         return found
     if not interior.takes(form, run):
@@ -118,76 +78,61 @@ def _solve(form: StandardForm, start: Candidate | None, run: Run) -> Candidate:
     assert start.multipliers is not None
     if _vanishes(form, start.multipliers):
         return start
-    margins = np.abs(margins_at(design.Z, form.y, design.theta(start.classifier)))
-    sigma = _INTERIOR_SIGMA * start.multipliers.max() / (float(np.median(margins)) or 1.0)
-    state = _starting_state(form, design, replace(start, sigma=sigma), run)
-    found = _rounds(form, design, state, run)
+    L = _first_lagrangian(form, design, start, run)
+    L.sigma = _INTERIOR_SIGMA * L.a.max() / (float(np.median(np.abs(L.margins))) or 1.0)
+    found = take_rounds(L, run, partial(_reason_to_stop, form, L, math.inf))
     return replace(start, status="stalled") if found.status == "lost" else found
 
 
-def _rounds(
-    form: StandardForm, design: Design, state: Lagrangian, run: Run, patience: float = np.inf
-) -> Candidate:
-    """Steps 2 to 5, on the rows that `state` has. If far off, they end at iteration `patience`."""
-    whole, reach = len(state.a) == form.n, _REACH
-    status = "stalled"
-    best = (state.theta, state.a, False)
-    rounds = OuterLoop(run)
-    for _ in rounds:
-        steps_before, a_before = run.iterations, state.a
-        exact = state.round() == loops.EXACT  # Steps 2 and 3.
-        gap = state.relative_gap()
-        run.report(gap)
-
-        # A free row's multiplier has moved by σ(1 − m), which gives the error in its margin.
-        margin_error = float(np.abs(state.a - a_before).max()) / state.sigma
-        rounding = EPS * (1 + float(design.magnitudes @ np.abs(state.theta[:-1])))
-        settled = margin_error <= _SETTLED_ROUNDINGS * rounding
-        settled = settled and gap <= _SETTLED_GAP + min(state.relative_cost_of(rounding), _LOST)
-        if rounds.record(gap) or rounds.least > _MEANINGLESS_GAP or settled:
-            best = (state.theta, state.a, settled)
-        # Where refinement's factorisation is dear, a few more rounds do its work for less.
-        if settled or (whole and exact and gap <= run.tol / 4 and is_cheap(form, state.a)):
-            status = "converged"
-            break
-        if whole and _diverging(form, state):
-            status = "diverging"
-            break
-        if whole and _vanishes(form, state.a):
-            status, best = "stalled", (state.theta, state.a, False)
-            break
-        status = "stalled" if rounds.least <= _LOST else "lost"
-        status = "converged" if rounds.least <= run.tol else status
-        if (exact and margin_error <= rounding) or (run.iterations > patience and gap > _FAR):
-            break
-        state.sigma *= loops.growth(gap, run.iterations - steps_before)  # Step 4.
-        if gap < _SMALL_GAP and (part := state.near_part(reach)):  # Step 5.
-            found = _rounds(form, design, part, run)
-            assert found.multipliers is not None
-            theta = design.theta(found.classifier)
-            a = state.completed(theta, found.multipliers, _SETTLED_ROUNDINGS * rounding)
-            if a is not None:
-                return replace(found, multipliers=a)
-            reach *= _REACH
-    theta, a, settled = best
-    return Candidate(design.classifier(theta), a, run.stopped_by or status, settled=settled)
+def _reason_to_stop(form: StandardForm, L: Lagrangian, patience: float) -> str | None:
+    """A status with which to end the rounds. If far off, they end after `patience` steps."""
+    # Where refinement's factorisation is dear, a few more rounds do its work for less.
+    if L.is_at_minimum and L.gap <= L.run.tol / 4 and is_cheap(form, L.a):
+        return "converged"
+    if _diverging(form, L):
+        return "diverging"
+    if _vanishes(form, L.a):
+        return "stalled"
+    return "lost" if L.run.iterations > patience and L.gap > _FAR else None
 
 
-def _starting_state(
+def _diverging(form: StandardForm, L: Lagrangian) -> bool:
+    """Whether the multipliers of rows that must be met have Σαx ≈ 0, so that they conflict."""
+    hard = slice(0 if form.hard else form.n_terms, form.n)
+    shortfall = (form.goals[hard] - L.margins[hard]).max(initial=0.0)
+    if shortfall < (1 if form.hard and form.plain else _DIVERGED) or not L.a[hard].any():
+        return False
+    return _cancels(form, L.a, float(L.a[hard].sum()))
+
+
+def _vanishes(form: StandardForm, a: Floats) -> bool:
+    """Whether a ν problem's optimum seems to be w = 0, which has no relative gap to close."""
+    return not form.goals.any() and _cancels(form, a, float(a.sum()))
+
+
+def _cancels(form: StandardForm, a: Floats, total: float) -> bool:
+    """Whether each entry of Σαx is nearly 0, beside the most that this total of a could give."""
+    negligible = _DIVERGED * total * form.points.column_magnitudes
+    return bool((np.abs(weighted_sum(form.X, form.y * a)) <= negligible).all())
+
+
+def _first_lagrangian(
     form: StandardForm, design: Design, start: Candidate | None, run: Run
-) -> Lagrangian:
+) -> _QuickLagrangian:
     """The first θ, a and σ: the given ones if they include multipliers, or else a cold start."""
-    rows = Rows(design.Z, form.y, form.costs, form.goals)
+    rows = Rows(design.Z, form.y, form.costs, form.goals, slice(None))
     if start is None or start.multipliers is None or not start.multipliers.any():
         if form.plain and not form.hard and form.d >= MANY_FEATURES:
             return _start_from_sweeps(form, design, rows, run)
         return _cold_start(design, rows, form.n_terms, run)
     a = np.minimum(start.multipliers, form.costs)
-    sigma = start.sigma or loops.first_sigma(0.0, 0.0, float(a[: form.n_terms].max() or a.max()))
-    return Lagrangian(design, rows, design.theta(start.classifier), a, sigma, run)
+    sigma = loops.first_sigma(0.0, 0.0, float(a[: form.n_terms].max() or a.max()))
+    return _QuickLagrangian(design, rows, design.theta(start.classifier), a, sigma, run)
 
 
-def _start_from_sweeps(form: StandardForm, design: Design, rows: Rows, run: Run) -> Lagrangian:
+def _start_from_sweeps(
+    form: StandardForm, design: Design, rows: Rows, run: Run
+) -> _QuickLagrangian:
     """Start from some sweeps of coordinate descent, at costs that are small enough for it.
 
     With many features, those take less time than one Hessian of all the rows.
@@ -197,16 +142,12 @@ def _start_from_sweeps(form: StandardForm, design: Design, rows: Rows, run: Run)
     dual = Dual(replace(form, costs=form.costs * (cost / typical)), None, run)
     dual.sweep(form.costs.nonzero()[0], _SWEEPS, clearance=1.0)
     sigma = _SWEPT_SIGMA * cost
-    lagrangian = Lagrangian(design, rows, np.append(dual.w, dual.u), dual.a, sigma, run)
-    lagrangian.movement = _SAMPLE_ERROR
-    return lagrangian
+    theta = np.append(dual.w, dual.u)
+    return _QuickLagrangian(design, rows, theta, dual.a, sigma, run).moving_by(_SAMPLE_ERROR)
 
 
-def _cold_start(design: Design, rows: Rows, n: int, run: Run) -> Lagrangian:
-    """Start from 0, or, if the n terms are many, from a few rounds on a sample of them.
-
-    The early rounds cost most, since most rows are then near the corner.
-    """
+def _cold_start(design: Design, rows: Rows, n: int, run: Run) -> _QuickLagrangian:
+    """Start from 0, or, if the n terms are many, from a few rounds on a sample of them."""
     costs = rows.costs[:n]
     if (
         n < _THINNING * max(_LEAST_SAMPLE_PER_FEATURE * design.d, _LEAST_SAMPLE)
@@ -214,7 +155,9 @@ def _cold_start(design: Design, rows: Rows, n: int, run: Run) -> Lagrangian:
     ):
         square = float(squared_row_norms(rows.X[: n : 1 + n // 200]).mean())
         sigma = loops.first_sigma(_typical_cost(costs), square, 0.0)
-        return Lagrangian(design, rows, 0 * design.penalised, np.zeros(len(rows.y)), sigma, run)
+        return _QuickLagrangian(
+            design, rows, 0 * design.penalised, np.zeros(len(rows.y)), sigma, run
+        )
     count = n // _THINNING
     rough = _cold_start(design, _sample(rows, n, count), count, run)
     rough.round()
@@ -227,9 +170,7 @@ def _cold_start(design: Design, rows: Rows, n: int, run: Run) -> Lagrangian:
     sigma = 3 * rough.sigma / _THINNING  # Step 4, on the scale of the true costs.
     # Multipliers in the middle of their range round the corner evenly on both sides.
     a = np.append(np.minimum(costs / 2, sigma), rough.a[count:])
-    lagrangian = Lagrangian(design, rows, rough.theta, a, sigma, run)
-    lagrangian.movement = _SAMPLE_ERROR
-    return lagrangian
+    return _QuickLagrangian(design, rows, rough.theta, a, sigma, run).moving_by(_SAMPLE_ERROR)
 
 
 def _typical_cost(costs: Floats) -> float:
@@ -247,27 +188,137 @@ def _sample(rows: Rows, n: int, count: int) -> Rows:
         side = np.flatnonzero(sample.y[:count] == sign)
         shares = costs[side] if costs[side].any() else np.ones(len(side))
         costs[side] = total * shares / shares.sum()
-    return replace(sample, members=None)
+    return replace(sample, members=slice(None))
 
 
-def _diverging(form: StandardForm, state: Lagrangian) -> bool:
-    """Whether the multipliers of rows that must be met have Σαx ≈ 0, so that they conflict."""
-    hard = slice(0 if form.hard else form.n_terms, form.n)
-    shortfall = (form.goals[hard] - state.margins[hard]).max(initial=0.0)
-    if shortfall < (1 if form.hard and form.plain else _DIVERGED) or not state.a[hard].any():
-        return False
-    return _cancels(form, state.a, float(state.a[hard].sum()))
+class _QuickLagrangian(Lagrangian):
+    """The same L, minimised with the header's short cuts."""
+
+    _movement = math.inf  # How far a typical margin moved in the last run of steps.
+
+    def moving_by(self, movement: float) -> _QuickLagrangian:
+        """Note how far the margins are likely to move."""
+        self._movement = movement
+        return self
+
+    @cached_property
+    def hessian(self) -> Hessian:
+        kind = _KeptHessian if len(self.theta) >= _LEAST_UNKNOWNS else Hessian
+        return kind(self.rows.X, self.design)
+
+    @cached_property
+    def _held(self) -> tuple[Floats, Floats]:
+        """The α of the held rows, which is 0 for the others, and their Σαz."""
+        return np.zeros(len(self.a)), np.zeros(len(self.theta))
+
+    def descend(self, rows: Rows, unclipped: Floats, linear_costs: Floats, most_steps: int) -> int:
+        run, only_b = self.run, len(self.theta) == self.design.d + 1
+        if only_b and loops.is_small(*rows.X.shape) and not run.exhausted():
+            self.theta = self.theta.copy()
+            steps, progress = loops.descend(
+                rows.features, rows.y, rows.costs, self.a[rows.members], unclipped, self.theta,
+                linear_costs, self.gradient, self.design.intercept, self.sigma, loops.NEAR_ENOUGH,
+                min(most_steps, run.iterations_left),
+            )  # fmt: skip
+            run.iterations += steps
+            most_steps -= steps
+            if progress or most_steps == 0:
+                return progress
+        return super().descend(rows, unclipped, linear_costs, most_steps)
+
+    def minimise(self, unclipped: Floats) -> int:
+        rows = self.rows
+        if stored_entries(rows.X) + 10 * len(self.a) < _SMALL_PROBLEM:
+            return super().minimise(unclipped)
+        for _ in range(MOST_STEPS):
+            near = loops.near_corner(unclipped, rows.costs, self.a, self.sigma * self._movement)
+            if np.count_nonzero(near) < len(near) / 2:
+                progress = self._descend_on_working_set(unclipped, near)
+            else:
+                progress = self.descend(rows, unclipped, self.design.linear_costs, 1)
+                margins = rows.goals - (unclipped - self.a) / self.sigma
+                self.margins, self._movement = margins, _typical(margins - self.margins)
+            if progress != loops.UNFINISHED or self.run.exhausted():
+                break
+        return progress
+
+    def _descend_on_working_set(self, unclipped: Floats, near: Mask) -> int:
+        """Descend on the rows near the corner, then check that the held rows kept to their side."""
+        rows, design, sigma, start = self.rows, self.design, self.sigma, self.theta
+        held_alpha, held_sum = self._held
+        held_sum += sum_with_ones(
+            rows.X, loops.hold(unclipped, rows.y, rows.costs, near, held_alpha)
+        )
+        held_sum *= held_alpha.any()  # With no such rows, no rounding is left over.
+        members = np.flatnonzero(near)
+        near_rows, near_unclipped = rows.take(members), unclipped[members]
+        progress = self.descend(
+            near_rows, near_unclipped, design.linear_costs - held_sum, MOST_STEPS
+        )
+
+        direction = self.theta - start
+        rates = margins_at(rows.X, rows.y, direction)
+        moved = np.clip(near_unclipped, 0.0, near_rows.costs) - self.a[members]
+        slope, strayed = loops.check_held(
+            unclipped, rates, rows.y, rows.costs, near, held_alpha, sigma
+        )
+        slope += float((design.penalised * start + design.linear_costs) @ direction)
+        tolerated = 0.0 if progress == loops.EXACT else loops.INEXACT * float(moved @ moved)
+        if strayed > tolerated and slope < 0:
+            # The move is still downhill for the whole problem, part of the way.
+            squared_step = self.squared_norm(direction)
+            length = loops.line_search(unclipped, rates, rows.costs, sigma, slope, squared_step)
+            self.theta = start + length * direction
+            self.margins += length * rates
+            self._movement = 2 * _typical(rates)
+            return loops.UNFINISHED
+        self.margins += rates
+        self._movement = _typical(rates)
+        unclipped -= sigma * rates
+        unclipped[members] = near_unclipped
+        return min(progress, loops.NEAR_ENOUGH) if strayed else progress
 
 
-def _vanishes(form: StandardForm, a: Floats) -> bool:
-    """Whether a ν problem's optimum seems to be w = 0, which has no relative gap to close."""
-    return not form.goals.any() and _cancels(form, a, float(a.sum()))
+def _typical(changes: Floats) -> float:
+    """The root mean square of a few thousand evenly spaced entries."""
+    sample = changes[:: 1 + len(changes) // 4096]
+    return math.sqrt(float(sample @ sample) / len(sample))
 
 
-def _cancels(form: StandardForm, a: Floats, total: float) -> bool:
-    """Whether each entry of Σαx is nearly 0, beside the most that this total of a could give."""
-    negligible = _DIVERGED * total * form.points.column_magnitudes
-    return bool((np.abs(weighted_sum(form.X, form.y * a)) <= negligible).all())
+class _KeptHessian(Hessian):
+    """The same H, with a factor that is kept while few rows change.
+
+    If the rows Z change, with signs S that are +1 for joining, Woodbury's identity takes PᵀQ from
+    the inverse, where P = Z(H/σ)⁻¹ and Q = (S + PZᵀ)⁻¹P.
+    """
+
+    _sigma = 0.0  # That of the factor.
+
+    def _prepare(self, free: Mask, sigma: float, right_side: Floats) -> None:
+        if not (sigma == self._sigma and free.any() and self._correct(free)):
+            super()._prepare(free, sigma, right_side)
+            self._P = self._Q = np.zeros((0, len(right_side)))
+            self._sigma = sigma if free.any() else 0.0
+        self._free: Mask = free
+
+    def _solve(self, right_side: Floats) -> Floats:
+        return np.asarray(super()._solve(right_side) - self._P.T @ (self._Q @ right_side))
+
+    def _correct(self, free: Mask) -> bool:
+        """Add the changes to P and Q, unless they are too many or cancellation would spoil them."""
+        rows: Indices = np.flatnonzero(free != self._free)
+        size = len(self._unknowns)
+        if _UNKNOWNS_PER_CHANGE * (len(self._P) + len(rows)) >= size:
+            return False
+        if len(rows):
+            Z = self._moments.gather(rows, np.ones(len(rows)))[:, :size]
+            P = self._solve(Z.T).T
+            small = np.diag(np.where(free[rows], 1.0, -1.0)) + P @ Z.T
+            lu, _, Q, _ = lapack.dgesv(small, P)
+            if not np.abs(lu.diagonal()).min() > _SMALLEST_PIVOT * np.abs(small).max(initial=1):
+                return False
+            self._P, self._Q = np.vstack([self._P, P]), np.vstack([self._Q, Q])
+        return True
 
 
 def _refusal(form: Form, run: Run) -> str | None:

@@ -48,13 +48,11 @@ from convexsvm.numerics.arrays import (
     Floats,
     Indices,
     Matrix,
-    gains_as_sparse,
     is_dense,
     scale_columns,
     stored_entries,
     take_rows,
     to_dense,
-    to_sparse,
     transposed,
     with_constant,
 )
@@ -87,8 +85,7 @@ _SWEEPS = 6
 
 def solve(form: Form, start: Classifier, run: Run) -> Candidate:
     """Propose a solution by the steps above."""
-    X = to_sparse(form.X) if gains_as_sparse(form.X) else form.X
-    Z = with_constant(X, float(form.intercept))
+    Z = with_constant(form.X, float(form.intercept))
     columns = transposed(Z)
     penalised = np.append(np.ones(form.d), 0.0)
     l1, l2 = form.penalty.l1 * penalised, form.penalty.l2 * penalised

@@ -159,7 +159,7 @@ def line_search(
     """Move `unclipped` to where the derivative along a direction is 0, and return that length.
 
     The derivative is piecewise linear and rising. It starts at `slope`, and ½‖w‖² adds
-    `squared_step` = ‖Δw‖² per unit of length. This is a compiled, simpler `numerics.line_search`.
+    `squared_step` = ‖Δw‖² per unit of length. This is a compiled, simpler `find_length`.
     """
     low, high = 0.0, math.inf
     length = 1.0
@@ -209,7 +209,7 @@ def descend(
 ) -> tuple[int, int]:
     """Minimise L, updating `unclipped`, θ and `gradient`. Returns the steps and their `Progress`.
 
-    These are the Newton steps of lagrangian.py in one call. On a few rows with few features, a step
+    These are the Newton steps of hinge.py in one call. On a few rows with few features, a step
     there takes ten times longer in the interpreter than in arithmetic. H is so small that it is
     factorised afresh for each step. It ends unfinished if rounding leaves H without a factor.
 

@@ -128,7 +128,6 @@ _LOOSE_SOLVE = 0.1  # The range of the relative accuracy to which a Newton syste
 _TIGHT_SOLVE = 1e-4
 _LOOSE_SEARCH = 0.1  # The line search's accuracy, when the steps end at a tolerance
 _TIGHT_SEARCH = 1e-3  # and when they go on to rounding level.
-_MEASURED_ROWS = 5000  # So many give the objective's size well enough.
 _NEGLIGIBLE_DECREMENT = 1e-20
 _NOISY_DECREMENT = 1e-12  # Below it, a decrement that fails to halve is put down to rounding.
 
@@ -250,9 +249,8 @@ class _LineInMemory:
     def objective(self) -> float:
         form = self._form
         costs = np.full(form.n, self._sigma) if form.hard else form.costs
-        stride = 1 + form.n // _MEASURED_ROWS
-        losses = weighted(form.loss.value(self.margins[: form.n : stride]), costs[::stride])
-        return self._geometry.penalty() + stride * float(np.abs(losses).sum())
+        losses = weighted(form.loss.value(self.margins[: form.n]), costs)
+        return self._geometry.penalty() + float(np.abs(losses).sum())
 
     def choose_direction(self, accuracy: float) -> float:
         self.rates, self._slope = self._geometry.choose_direction(
