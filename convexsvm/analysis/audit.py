@@ -85,7 +85,20 @@ class Audit:
             values that differ by over 1% of the standard deviation of y.
         disagreements: Those rows.
         causes: The name of each likely cause, and the evidence for it, the likeliest first. It is
-            empty if the model is within 10⁻⁶ of the optimum.
+            empty if the model is within 10⁻⁶ of the optimum. The names are:
+
+            - "penalised_intercept": even the exact solution of a linear model's own problem is
+              above the optimum.
+            - "iteration_cap": it reached `max_iter`, or came from `partial_fit`.
+            - "loose_tolerance", "early_stopping" and "stochastic_steps": it stopped at its `tol`,
+              or on held-out rows, or is as near as so many steps of SGD get.
+            - "single_precision": in float64, its margins miss its `tol`.
+            - "unscaled_features": one exceeds 50, or their sizes differ 1,000-fold.
+            - "zero_weights": rows of weight 0 made it read the wrong columns of a precomputed or
+              callable kernel.
+            - "zero_optimum": the optimum is 0, so the ratio is infinite.
+            - "different_data": three fresh fits all come 20 times nearer. This test can miss,
+              especially for SGD.
         solution: The exact model. For a pipeline, it takes the transformed rows.
         solutions: That of every problem, in the order of the model's `intercept_`.
         suboptimalities: The model's in each of them.
@@ -138,7 +151,9 @@ def audit(
     """Solve a fitted model's problem exactly, and measure the model against the result.
 
     The problem has the model's own loss, penalty, strength, kernel and class weights. Its
-    intercept is free, even though `LinearSVC` and `LinearSVR` penalise it.
+    intercept is free, even though `LinearSVC` and `LinearSVR` penalise it. `NuSVC` ignores
+    `class_weight`, and so does its audit. An `SGDClassifier` has C = 1/(alpha·n), for n rows of any
+    weights. The sigmoid kernel and passive-aggressive learning rates are refused.
 
     Args:
         model: A fitted model from `sklearn.svm`, an `SGDClassifier`, or a `Pipeline` that ends in
@@ -153,7 +168,8 @@ def audit(
     Raises:
         InputError: The model is of another kind, is not fitted, or cannot have been fitted on
             these data. Or its ν gives w = 0, or a step of its pipeline does not reproduce the rows
-            that it gave in training.
+            that it gave in training, as with `TargetEncoder`. Then fit the model to the output of
+            `fit_transform`, and audit it alone.
         NotAttainedError: The model has no penalty, and its loss has no minimum on these data.
 
     Warns:

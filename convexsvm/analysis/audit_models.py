@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -36,7 +37,7 @@ from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, column_magni
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
 from convexsvm.problem.form import Form
-from convexsvm.problem.losses import Loss, SquaredHinge
+from convexsvm.problem.losses import Loss
 from convexsvm.problem.penalties import ElasticNet
 from convexsvm.problem.svm import KernelLike, Problem, SoftSVM
 
@@ -449,10 +450,10 @@ def _settings(model: Any, n_rows: int) -> dict[str, Any]:
     renamed: dict[str, Loss | str] = {
         "log_loss": "logistic",
         "squared_error": "squared",
-        "modified_huber": ModifiedHuber(),
-        "huber": Huber(model.epsilon),
+        "modified_huber": Huberised(0.0, 0.5, -4.0, 0.0),
+        "huber": Huberised(0.0, 1.0, -model.epsilon, model.epsilon),
         "epsilon_insensitive": EpsilonInsensitive(model.epsilon),
-        "squared_epsilon_insensitive": SquaredEpsilonInsensitive(model.epsilon),
+        "squared_epsilon_insensitive": Huberised(model.epsilon, 0.5),
     }
     loss = renamed.get(model.loss, model.loss)
     if model.penalty is None or model.alpha == 0:
@@ -468,44 +469,38 @@ def _settings(model: Any, n_rows: int) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class ModifiedHuber(Loss):
-    """The squared hinge down to m = −1, and −4m below that."""
+class Huberised(Loss):
+    """t²/(2·width), where t is how far m − 1 lies outside [−ε, ε].
 
-    @property
-    def corner(self) -> float:
-        return 1.0
-
-    def value(self, margins: Floats) -> Floats:
-        return np.where(margins < -1, -4 * margins, np.clip(1 - margins, 0, 2) ** 2)
-
-    def subgradient(self, margins: Floats) -> Floats:
-        return np.asarray(2 * np.clip(margins - 1, -2, 0))
-
-    def conjugate(self, slopes: Floats) -> Floats:
-        return SquaredHinge().conjugate(slopes)
-
-    def curvature(self, margins: Floats) -> Floats:
-        return np.where(np.abs(margins) < 1, 2.0, 0.0)
-
-
-@dataclass(frozen=True)
-class Huber(Loss):
-    """½(1 − m)² within ε of m = 1, and straight beyond."""
+    Where its slope would leave the range from `least_slope` to `greatest_slope`, it goes straight.
+    """
 
     epsilon: float
+    width: float
+    least_slope: float = -math.inf
+    greatest_slope: float = math.inf
+
+    @property
+    def corner(self) -> float | None:
+        return 1 - self.epsilon if self.greatest_slope == 0 else None
+
+    def _outside(self, margins: Floats) -> Floats:
+        return np.asarray(margins - 1 - np.clip(margins - 1, -self.epsilon, self.epsilon))
 
     def value(self, margins: Floats) -> Floats:
         slopes = self.subgradient(margins)
-        return np.asarray(slopes * (margins - 1 - slopes / 2))
+        return np.asarray(slopes * (self._outside(margins) - self.width * slopes / 2))
 
     def subgradient(self, margins: Floats) -> Floats:
-        return np.asarray(np.clip(margins - 1, -self.epsilon, self.epsilon))
+        return np.clip(self._outside(margins) / self.width, self.least_slope, self.greatest_slope)
 
     def conjugate(self, slopes: Floats) -> Floats:
-        return np.asarray(slopes + slopes**2 / 2)
+        return np.asarray(slopes + self.epsilon * np.abs(slopes) + self.width * slopes**2 / 2)
 
     def curvature(self, margins: Floats) -> Floats:
-        return np.where(np.abs(margins - 1) < self.epsilon, 1.0, 0.0)
+        slopes = self.subgradient(margins)
+        bends = (self.least_slope < slopes) & (slopes < self.greatest_slope)
+        return np.where(bends & (np.abs(margins - 1) >= self.epsilon), 1 / self.width, 0.0)
 
 
 @dataclass(frozen=True)
@@ -522,20 +517,3 @@ class EpsilonInsensitive(Loss):
 
     def conjugate(self, slopes: Floats) -> Floats:
         return np.asarray(slopes + self.epsilon * np.abs(slopes))
-
-
-@dataclass(frozen=True)
-class SquaredEpsilonInsensitive(EpsilonInsensitive):
-    """max(0, |1 − m| − ε)²."""
-
-    def value(self, margins: Floats) -> Floats:
-        return super().value(margins) ** 2
-
-    def subgradient(self, margins: Floats) -> Floats:
-        return np.asarray(2 * np.sign(margins - 1) * super().value(margins))
-
-    def conjugate(self, slopes: Floats) -> Floats:
-        return np.asarray(super().conjugate(slopes) + slopes**2 / 4)
-
-    def curvature(self, margins: Floats) -> Floats:
-        return np.where(np.abs(margins - 1) >= self.epsilon, 2.0, 0.0)

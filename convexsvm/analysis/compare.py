@@ -25,11 +25,12 @@ from convexsvm.certificate.margins import measure
 from convexsvm.common import checks, display
 from convexsvm.common.display import Destination, as_latex_text, written
 from convexsvm.engines import cvxpy_backend, subgradient
-from convexsvm.engines.base import BinaryAttempt, ProgramReport
+from convexsvm.engines.base import Attempt
 from convexsvm.errors import InputError
-from convexsvm.multiclass import stages as multiclass_stages
-from convexsvm.multiclass.problem import CrammerSinger, CrammerSingerForm
+from convexsvm.multiclass.problem import CrammerSinger
 from convexsvm.multiclass.solution import CrammerSingerSolution
+from convexsvm.multiclass.stages import certificate_of, solve_multiclass
+from convexsvm.numerics.arrays import Floats
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.driver import is_success
 from convexsvm.pipeline.notes import NEAR, OwnAnswer
@@ -250,6 +251,8 @@ def compare(
 ) -> Comparison:
     """Solve every form that applies, and run the native engine and the subgradient method.
 
+    Without an ℓ₂ term w need not be unique, and then only the objectives are compared.
+
     Args:
         problem: Any but a `Softmax`. A `CrammerSinger` has no subgradient method.
         forms: Run only these, in this order. "native" and "subgradient" count as forms here.
@@ -257,8 +260,10 @@ def compare(
             OSQP where that fails.
         solver: One solver, in place of `solvers`.
         skip: Rows to leave out. Each is a form, a solver, or both, as in "dual/highs".
-        repeats: How many times to run each row. Its times are the medians.
-        time_limit: Seconds for each run. A row that reaches it is not repeated.
+        repeats: How many times to run each row. Its times are the medians. The first rows get one
+            more run, which loads code and is not counted.
+        time_limit: Seconds for each run. A row that reaches it is not repeated, and setup cannot
+            be stopped. Only Clarabel, OSQP, SCS and HiGHS take a limit, so others need `inf`.
 
     The other arguments, and the errors for an infeasible problem, are those of `solve`.
     """
@@ -417,95 +422,75 @@ def _trial(
         message = "this solver cannot be given a time limit. Set that to inf to run it."
         return _Trial(ComparisonRow(name, solver, "failed", message=message))
     try:
-        solution, answer, program = _solve(problem, options)
+        solution, attempt = _solve(problem, options)
     except (InputError, MemoryError) as error:
         if options.form is None:  # The fault is the problem's own, and no solver's.
             raise
         message = str(error) or "Out of memory."
         return _Trial(ComparisonRow(name, options.solver or "-", "failed", message=message))
-    times = [_times(solution, program)]
+    times = [_times(solution, attempt)]
     if solution.status != "time_limit":
         warm_ups = int(first and solution.time < _LONGEST_WARM_UP)
-        times += [_times(*_solve(problem, options)[::2]) for _ in range(warm_ups + repeats - 1)]
+        times += [_times(*_solve(problem, options)) for _ in range(warm_ups + repeats - 1)]
     medians: dict[str, Any] = {
         key: statistics.median(each[key] for each in times[-repeats:]) for key in times[0]
     }
-    if isinstance(solution, Solution):
-        own, unrefined, slack_error = _own_answer(solution, answer, options)
-    else:
-        own, unrefined, slack_error = _own_multiclass_answer(solution, answer)
+    own, unrefined, losses = _own_answer(solution, attempt, options)
     failure = f"not certified; the solver's own status is {solution.raw.status!r}."
-    data = program.data if program else None
     row = ComparisonRow(
         name,
         solution.raw.solver,
         solution.status,
-        n_variables=program.n_variables if program else None,
-        n_constraints=program.n_constraints if program else None,
-        solver_variables=len(data.c) if data else None,
-        solver_constraints=len(data.b) if data else None,
         iterations=solution.raw.iterations,
         objective=solution.objective,
         raw_gap=unrefined.relative_gap,
         gap=None if name == "subgradient" else solution.certificate.relative_gap,
         n_support=len(solution.support),
-        slack_error=slack_error,
         message=None if is_success(solution.status) else failure,
         solution=solution,
         **medians,
     )
-    return _Trial(row, own, data.fingerprint() if data else None)
+    program = attempt.candidate.program
+    if program is None:
+        return _Trial(row, own)
+    row = replace(row, n_variables=program.n_variables, n_constraints=program.n_constraints)
+    if "xi" in program.variables:
+        row = replace(row, slack_error=float(np.nanmax(np.abs(program.variables["xi"] - losses))))
+    if program.data is None:
+        return _Trial(row, own)
+    row = replace(row, solver_variables=len(program.data.c), solver_constraints=len(program.data.b))
+    return _Trial(row, own, program.data.fingerprint())
 
 
-def _solve(
-    problem: Problem | CrammerSinger, options: Options
-) -> tuple[Solution | CrammerSingerSolution, Any, ProgramReport | None]:
-    """The solution, the engine's answer as it came, and CVXPY's report if it ran a program."""
-    if isinstance(problem, Problem):
-        solution, attempt = solve_binary(problem, options, None, options.new_run())
-        return solution, attempt, attempt.candidate.program
-    result, found = multiclass_stages.solve_multiclass(problem, options, None, options.new_run())
-    assert isinstance(result, CrammerSingerSolution)
-    return result, found.candidate, found.candidate.program
+def _solve(problem: Any, options: Options) -> tuple[Any, Attempt[Any, Any]]:
+    """The solution, and the engine's attempt that it was made from."""
+    solve = solve_binary if isinstance(problem, Problem) else solve_multiclass
+    return solve(problem, options, None, options.new_run())
 
 
-def _times(
-    solution: Solution | CrammerSingerSolution, program: ProgramReport | None
-) -> dict[str, float]:
+def _times(solution: Any, attempt: Attempt[Any, Any]) -> dict[str, float]:
     """The row's fields that are times."""
+    program = attempt.candidate.program
     if program is None:
         return {"time": solution.time, "solve_time": solution.raw.time}
     names = "build_time", "compile_time", "solve_time"
     return {"time": solution.time, **{name: getattr(program, name) for name in names}}
 
 
+@np.errstate(all="ignore")  # The answer may be wild.
 def _own_answer(
-    solution: Solution, attempt: BinaryAttempt, options: Options
-) -> tuple[OwnAnswer, Certificate, float | None]:
-    """The solver's answer, its certificate, and the largest difference of its ξ from the hinge."""
-    form, candidate = solution._judged_form, attempt.candidate
-    unrefined = attempt.verdict
-    slack_error = None
-    with np.errstate(all="ignore"):  # The answer may be wild.
-        if attempt.refinement_steps:
-            unrefined = certify(with_stand_ins(form), candidate, options.new_run())
-        if "xi" in solution.raw.variables:
-            margins = measure(form, candidate.classifier).values[form.training]
-            errors = np.abs(solution.raw.variables["xi"] - np.maximum(form.corner - margins, 0))
-            slack_error = float(errors[form.costs[form.training] > 0].max())
-        return OwnAnswer.of(form, candidate.classifier), unrefined.certificate, slack_error
-
-
-def _own_multiclass_answer(
-    solution: CrammerSingerSolution, candidate: multiclass_stages.Candidate
-) -> tuple[OwnAnswer, Certificate, float | None]:
-    """The same for Crammer–Singer."""
-    form = solution.problem._form
-    assert isinstance(form, CrammerSingerForm)
-    slack_error = None
-    if "xi" in solution.raw.variables:
-        losses = form.violations(form.scores(candidate.theta)).max(axis=1)
-        errors = np.abs(solution.raw.variables["xi"] - losses)
-        slack_error = float(errors[form.shares > 0].max())  # A weightless row's ξ is free.
-    unrefined = multiclass_stages.certificate_of(form, candidate)
-    return OwnAnswer(unrefined.primal), unrefined, slack_error
+    solution: Any, attempt: Attempt[Any, Any], options: Options
+) -> tuple[OwnAnswer, Certificate, Floats]:
+    """The solver's answer, its certificate, and what its ξ should be: NaN on a weightless row."""
+    point = attempt.candidate
+    if isinstance(solution, CrammerSingerSolution):
+        posed: Any = solution.problem._form
+        bounds = certificate_of(posed, point)
+        losses = posed.violations(posed.scores(point.theta)).max(axis=1)
+        return OwnAnswer(bounds.primal), bounds, np.where(posed.shares > 0, losses, np.nan)
+    form, bounds = solution._judged_form, attempt.certificate
+    if attempt.refinement_steps:
+        bounds = certify(with_stand_ins(form), point, options.new_run()).certificate
+    losses = np.maximum(form.corner - measure(form, point.classifier).values, 0)
+    losses = np.where(form.costs > 0, losses, np.nan)[form.training]
+    return OwnAnswer.of(form, point.classifier), bounds, losses

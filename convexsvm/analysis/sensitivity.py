@@ -46,8 +46,14 @@ _NEGLIGIBLE = 1e-10  # Of a score, beside the terms that make it up.
 class Sensitivity:
     """The derivatives of m scores, for n training rows of d features. `sensitivity` makes one.
 
-    Each is computed when it is first read. An entry that does not exist, as where a row is about to
-    change its role, is NaN, and a `RuntimeWarning` says why.
+    Each is computed when it is first read. An entry that does not exist is NaN, and a
+    `RuntimeWarning` says why. The test errs on the side of NaN, and there are three causes:
+
+    - A row on the margin has its multiplier at a bound, or a constraint touches with a multiplier
+      of 0. Whatever could move it off has no derivative.
+    - No multiplier is strictly inside its bounds, so b is not unique. The scores and b then have
+      none, and w has none in the weights.
+    - Rows on the margin are copies, or are nearly dependent. There is none in their own features.
     """
 
     def __init__(

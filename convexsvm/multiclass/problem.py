@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from convexsvm.certificate.gap import Certificate, without_bounds
 from convexsvm.common import checks
 from convexsvm.common.checks import as_distributions, smoothed
+from convexsvm.engines.base import ProgramReport
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, read_only, row_maxima, slices
 from convexsvm.numerics.products import times_columns, weighted_sums
@@ -19,6 +22,7 @@ from convexsvm.problem.points import centre_exactly
 _MOST_TARGETS = 2e8  # Rows times classes. With more, y is probably not a set of labels.
 
 # What each solver holds at once: copies of Θ, and arrays with a number for each row and class.
+# Softmax in the span of the rows holds 1 and up to 18.
 _COPIES = {"newton": (12, 14), "coordinate": (1, 9)}
 ALWAYS_ALLOWED = 5e6  # Bytes of workspace that no budget covers.
 
@@ -206,6 +210,25 @@ class SoftmaxForm(MulticlassForm):
         return float(self.shares @ self.divergences(self.log_probabilities(scores)))
 
 
+@dataclass(frozen=True, eq=False)
+class Point:
+    """A point on a form's centred rows. It is both an engine's start and its answer.
+
+    Attributes:
+        theta: Θ.
+        residuals: q − p, or None if there is no dual point.
+        status: The engine's own opinion. It can never make a solution "optimal".
+        program: CVXPY's report, if the engine ran a program.
+        certificate: It proves nothing until the point has been judged.
+    """
+
+    theta: Floats
+    residuals: Floats | None = None
+    status: str = "stopped"
+    program: ProgramReport | None = None
+    certificate: Certificate = field(default_factory=lambda: without_bounds(math.inf))
+
+
 class MulticlassProblem:
     """What `Softmax` and `CrammerSinger` share: the rows, their weights and the strength."""
 
@@ -280,7 +303,14 @@ class CrammerSinger(MulticlassProblem):
     """minimise (1/S)·Σ sᵢ·maxⱼ([j ≠ yᵢ] + fⱼ(xᵢ) − f_yᵢ(xᵢ)) + λ‖W‖², where f(x) = Wx + b.
 
     It is the SVM for several classes in one problem: each row's own class should score at least 1
-    more than every other.
+    more than every other. It has no kernels, constraints or other penalties. With two classes,
+    W₁ − W₀ is the w of a `SoftSVM` at twice the C. `LinearSVC` penalises its intercept, so its
+    model is the same only if neither has one.
+
+    `solve` chooses solver="coordinate" for large sparse data, and otherwise "newton". The last
+    digits come slowly on text with a hundred classes, so give that a looser `tol` or a
+    `time_limit`. If the classes overlap and C‖x‖² exceeds about 10¹³, the status may be
+    "inaccurate".
 
     Args:
         X: Shape (n, d): an array, a sparse matrix or a DataFrame.
@@ -312,6 +342,10 @@ class CrammerSinger(MulticlassProblem):
 class Softmax(MulticlassProblem):
     """minimise (1/S)·Σ sᵢ·KL(qᵢ‖F(xᵢ)) + λ‖W‖², where F(x) = softmax((Wx + b)/T).
 
+    With two classes, the model is that of the logistic loss at the strength λT²/2. The last three
+    arguments give variants that are not convex. Those have no certificate and no CVXPY program, and
+    L-BFGS starts on them from the convex solution or from `warm_start`.
+
     Args:
         X: Shape (n, d): an array, a sparse matrix or a DataFrame.
         y: Shape (n,): labels of two or more classes. Or shape (n, J): a distribution qᵢ in each
@@ -319,13 +353,13 @@ class Softmax(MulticlassProblem):
         lam: λ. Give either this or C.
         C: The C of scikit-learn's multinomial `LogisticRegression`, which is 1/(2λS).
         temperature: T.
-        smoothing: ε, the probability that each wrong class is given.
+        smoothing: ε, the probability that each wrong class is given. It is at most 1/(J − 1).
         intercept: False fixes b at 0.
         sample_weight: Shape (n,): the weights sᵢ ≥ 0.
-        entropy_weight: μ, to subtract μ·entropy(F(xᵢ)) from each row's loss. Not convex.
-        divergence: "l1" or "l2" for ‖q − F‖ in that norm, in place of "kl". Not convex.
-        power: p, for |zⱼ|ᵖ/Σₖ|zₖ|ᵖ in place of softmax. Not convex. That map ignores the scale of
-            (W, b), so the mean of b is fixed at 1 to give the penalty a meaning.
+        entropy_weight: μ, to subtract μ·entropy(F(xᵢ)) from each row's loss.
+        divergence: "l1" or "l2" for ‖q − F‖ in that norm, in place of "kl".
+        power: p, for |zⱼ|ᵖ/Σₖ|zₖ|ᵖ in place of softmax. That map ignores the scale of (W, b), so
+            the mean of b is fixed at 1 to give the penalty a meaning.
     """
 
     def __init__(

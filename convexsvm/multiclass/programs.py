@@ -8,13 +8,19 @@ picks one of the optima.
 
 from __future__ import annotations
 
+import time
+from dataclasses import replace
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
+from convexsvm.engines import cvxpy_backend
+from convexsvm.engines.base import Run
 from convexsvm.errors import InputError
-from convexsvm.multiclass.problem import MulticlassForm, SoftmaxForm
+from convexsvm.multiclass.certificate import within_rows
+from convexsvm.multiclass.newton import centred
+from convexsvm.multiclass.problem import MulticlassForm, Point, SoftmaxForm
 from convexsvm.numerics.arrays import Floats, Matrix, stored_entries
 from convexsvm.problem.points import shifted
 from convexsvm.programs.catalogue import BYTES_PER_ENTRY, ENTRIES_PER_ROW, Convention, Scale
@@ -92,11 +98,7 @@ class _Workspace:
     def declare(self, *names: str) -> list[Any]:
         """The program's variables."""
         n, classes = self.q.shape
-        shapes = {
-            "W": (classes, self.X.shape[1]),
-            "b": (classes,),
-            "xi": (n,),
-        }
+        shapes = {"W": (classes, self.X.shape[1]), "b": (classes,), "xi": (n,)}
         for name in names:
             if name != "b" or self._intercept:
                 self.variables[name] = cp.Variable(shapes[name], name=name)
@@ -152,21 +154,37 @@ def write(
     return assemble(name, program, space.variables)
 
 
-def read(posed: MulticlassForm, solved: Formulation) -> tuple[Floats, Floats | None]:
-    """Θ from a solved program, and the residuals q − p if it has multipliers."""
-    values = {name: variable.value for name, variable in solved.variables.items()}
-    theta = np.zeros(posed.shape)
-    if solved.form == "dual":
+def solve(name: str, solver: str, posed: MulticlassForm, start: Point | None, run: Run) -> Point:
+    """The engine that runs a program on one of CVXPY's solvers. Θ is 0 if that finds none."""
+    began = time.perf_counter()
+    formulation = write(posed, name, run.memory)
+    if refusal := cvxpy_backend.limit_refusal(solver, run):
+        raise InputError(
+            f'The solver {solver!r} cannot take this problem: {refusal}. solver="newton" can.'
+        )
+    report = cvxpy_backend.run_program(formulation, solver, run, began)
+    theta, residuals = np.zeros(posed.shape), None
+    if not report.solved:
+        return Point(theta, None, report.status, report)
+    values = {key: variable.value for key, variable in formulation.variables.items()}
+
+    def multipliers(constraint: str) -> Floats:
+        return np.asarray(formulation.constraints[constraint].dual_value / (2 * posed.lam))
+
+    if name == "dual":
         theta[:-1] = posed.X.T @ values["alpha"]
-        if posed.intercept:
-            theta[-1] = solved.constraints["balance"].dual_value / (2 * posed.lam)
-        return theta - theta.mean(axis=1, keepdims=True), posed.residuals_of(values["alpha"])
-    theta[:-1] = values["W"].T
-    theta[-1] = values.get("b", 0.0)
-    if solved.form != "slack":
-        return theta, None
-    p = posed.residuals_of(solved.constraints["margin"].dual_value / (2 * posed.lam))
-    return theta, posed.targets - p
+        theta[-1] = multipliers("balance") if posed.intercept else 0.0
+        theta, residuals = centred(theta), posed.residuals_of(values["alpha"])
+    else:
+        theta[:-1], theta[-1] = values["W"].T, values.get("b", 0.0)
+    if name == "slack":
+        residuals = posed.targets - posed.residuals_of(multipliers("margin"))
+    elif name == "hinge" and not run.stopped_by:
+        # The scores alone do not determine p. `slack` is the same program, and has it.
+        residuals = solve("slack", solver, posed, None, run.aside()).residuals
+    if residuals is not None:
+        residuals = within_rows(posed.targets, np.nan_to_num(residuals))
+    return Point(np.nan_to_num(theta), residuals, report.status, replace(report, variables=values))
 
 
 def _checked_form(posed: MulticlassForm, form: object, memory: float) -> str:

@@ -1,8 +1,10 @@
-"""The results of solving a `Softmax` and a `CrammerSinger`."""
+"""The results of solving a `Softmax` and a `CrammerSinger`, and how they are put together."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,18 +14,23 @@ from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.judge import WIDEST_BAND, Support
 from convexsvm.common.checks import refuse_lazy
 from convexsvm.common.display import html_facts
+from convexsvm.engines.base import Attempt, Run
+from convexsvm.kernels.functions import Linear
 from convexsvm.multiclass.problem import (
     CrammerSinger,
     CrammerSingerForm,
     MulticlassForm,
     MulticlassProblem,
+    Point,
     Softmax,
+    SoftmaxForm,
     log_probabilities,
 )
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, read_only
-from convexsvm.pipeline.driver import Status
-from convexsvm.pipeline.solution import HasDeferredFields, RawResult
+from convexsvm.pipeline.driver import Status, award_status
+from convexsvm.pipeline.notes import notes_on_rise
+from convexsvm.pipeline.solution import HasDeferredFields, RawResult, deferred
 from convexsvm.problem.classifier import Scorer
 from convexsvm.problem.points import shifted
 
@@ -147,9 +154,15 @@ class CrammerSingerSolution(MulticlassSolution):
 class SoftmaxSolution(MulticlassSolution):
     """A softmax model.
 
+    If its objective is below about 10⁻¹⁰, as when it fits soft labels almost exactly, floats cannot
+    prove a relative gap, and the status is "inaccurate". So it is if all rows have one label that
+    is not uniform.
+
     Attributes:
         problem: What was solved.
-        status: As for `Solution`. A variant that is not convex is at best "local".
+        status: As for `Solution`. A variant that is not convex is at best "local", which means a
+            gradient under 10⁻⁵ on whitened features. That is 10⁻³ where a kink is smoothed over
+            10⁻⁶: for a norm with soft labels, or p < 2. With p ≤ 1 it may be "inaccurate".
         objective: The mean divergence plus λ‖W‖².
         b: Shape (J,). It sums to 0, or has a mean of 1 for the power map.
         certificate: For a variant that is not convex, its lower bound is −∞.
@@ -169,12 +182,57 @@ class SoftmaxSolution(MulticlassSolution):
         return np.asarray(self.classes[self._model.log_probabilities(X).argmax(axis=1)])
 
 
-def plain_model_notes(
-    form: MulticlassForm, theta: Floats, b: Floats, objective: float, tol: float
-) -> tuple[str, ...]:
-    """A note if X @ W.T + b, as a user would write it, is worse than certified by over tol."""
-    if not (objective and form.centre.any()):  # With no centre, b is the certified offset.
-        return ()
+def build_solution(
+    problem: MulticlassProblem, best: Attempt[Point, Point], notes: tuple[str, ...], run: Run
+) -> MulticlassSolution:
+    """The result for the user's own rows. `notes` are given only if it is optimal."""
+    form, answer, engine = problem._form, best.candidate, best.engine
+    theta, certificate = best.verdict.theta, best.certificate
+    status = award_status(certificate, run, answer.status, convex=form.convex)
+    variables = dict(answer.program.variables) if answer.program else {}
+    variables |= {"W": answer.theta[:-1].T, "b": _intercepts(form, answer.theta)}
+    variables = {name: read_only(values) for name, values in variables.items()}
+    raw = RawResult(
+        engine.name, engine.form, answer.status, best.iterations, best.seconds, variables
+    )
+    b = _intercepts(form, theta)
+    rise = _rise_in_floats(form, theta, b) / (certificate.primal or math.inf)
+    notes = notes_on_rise(rise, run.tol, "W.T") + notes if status == "optimal" else ()
+    shared: tuple[Any, ...] = (
+        problem,
+        status,
+        certificate.primal,
+        b,
+        certificate,
+        raw,
+        run.seconds_used,
+    )
+
+    W = np.asfortranarray(theta[:-1].T)  # It can be large, and in this order it needs no copy.
+    scorer = Scorer(Linear(), form.centre, problem.feature_names, None, W, theta[-1])
+    if isinstance(form, SoftmaxForm):
+        model = SoftmaxModel(scorer, problem.classes, form.temperature, form.power)
+        return SoftmaxSolution(*shared, model, notes=notes)
+    assert isinstance(form, CrammerSingerForm)
+    residuals = best.verdict.residuals
+    residuals = np.zeros(form.targets.shape) if residuals is None else residuals
+    alpha = read_only((problem.C * problem._weights)[:, None] * residuals + 0.0)
+    support = deferred(partial(_support, form, theta, residuals))
+    plain = MulticlassModel(scorer, problem.classes)
+    return CrammerSingerSolution(*shared, plain, alpha, support, run.tol, notes=notes)
+
+
+def _intercepts(form: MulticlassForm, theta: Floats) -> Floats:
+    """b for the user's own rows."""
+    moved = np.flatnonzero(form.centre)
+    return read_only(compensated.combine_rows(theta[-1], (theta[moved], -form.centre[moved])))
+
+
+@np.errstate(all="ignore")
+def _rise_in_floats(form: MulticlassForm, theta: Floats, b: Floats) -> float:
+    """How much worse than the certified model X @ W.T + b is, as a user would write it."""
+    if not form.centre.any():  # b is then the certified offset.
+        return 0.0
     form = form.weighted_only()
     moved = np.flatnonzero(form.centre)
     error_in_b = compensated.combine_rows(
@@ -182,19 +240,12 @@ def plain_model_notes(
     )
     scores = form.scores(theta)
     in_floats = shifted(form.X, form.centre) @ theta[:-1] + b
-    with np.errstate(all="ignore"):
-        worst = max(form.mean_loss(in_floats), form.mean_loss(scores + error_in_b))
-        rise = (worst - form.mean_loss(scores)) / objective
-    if not rise > tol:
-        return ()
-    return (
-        f"Rounding in X @ W.T + b raises the objective by {rise:.0e}, relatively. The certified "
-        "model is (X - centre) @ W.T + offset, in exact arithmetic.",
-    )
+    worst = max(form.mean_loss(in_floats), form.mean_loss(scores + error_in_b))
+    return worst - form.mean_loss(scores)
 
 
 @np.errstate(all="ignore")  # A row of weight 0 may overflow.
-def find_support(form: CrammerSingerForm, theta: Floats, residuals: Floats) -> Support:
+def _support(form: CrammerSingerForm, theta: Floats, residuals: Floats) -> Support:
     """Sort the rows by role. A margin counts as 1 within the accuracy that the solution shows."""
     weighted = form.shares > 0
     v = form.violations(form.scores(theta))

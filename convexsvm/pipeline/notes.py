@@ -196,13 +196,13 @@ def added_losses(form: Form, margins: Floats, moved: Floats) -> Floats:
         return np.asarray(losses - total_loss(form, margins))
 
 
-def notes_on_rise(rise: float, tol: float) -> tuple[str, ...]:
-    """The note for a relative rise in the objective, if that is over tol."""
+def notes_on_rise(rise: float, tol: float, w: str = "w") -> tuple[str, ...]:
+    """The note for a relative rise in the objective, if that is over tol. `w` is its name."""
     if not rise > tol:
         return ()
     return (
-        f"Rounding in X @ w + b raises the objective by {rise:.0e}, relatively. The certified "
-        "model is (X - centre) @ w + offset, in exact arithmetic.",
+        f"Rounding in X @ {w} + b raises the objective by {rise:.0e}, relatively. The certified "
+        f"model is (X - centre) @ {w} + offset, in exact arithmetic.",
     )
 
 
