@@ -18,8 +18,9 @@ from convexsvm.cli import data, problem, quality
 from convexsvm.cli.data import Training
 from convexsvm.common.parallel import Counter, counting, on_terminal
 from convexsvm.errors import ConvexSVMError, InputError
+from convexsvm.estimators.base import warn
 from convexsvm.estimators.folds import Outcome, Scoring, Split, wants_probabilities, with_parameters
-from convexsvm.estimators.inputs import gamma_value, has_gamma, row_weights, warn
+from convexsvm.estimators.inputs import gamma_value, has_gamma, row_weights
 from convexsvm.estimators.trials import Trials, are_certified, ranks_of, splits_of
 from convexsvm.files.data.assembly import column_means
 from convexsvm.files.data.dataset import Dataset

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from convexsvm.cli import problem, quality
 from convexsvm.cli.data import Training
 from convexsvm.common.display import text_table
-from convexsvm.estimators.base import parts_of
 from convexsvm.files.data.cells import inert
 from convexsvm.files.data.dataset import Dataset
 from convexsvm.files.data.request import printable
@@ -31,7 +30,7 @@ def _problems(estimator: Any, training: Training) -> Iterator[tuple[list[Any], I
     """Each problem's two classes, if any, its rows and its solution. None stands for the rest."""
     labels = np.unique(training.fitted_labels()).tolist() if training.classes else []
     names = dict(zip(labels, training.classes, strict=True))
-    for solution, rows, classes in parts_of(estimator)[2]:
+    for solution, rows, classes in estimator._parts()[2]:
         yield [names.get(each) for each in classes or ()], rows, solution
 
 

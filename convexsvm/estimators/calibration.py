@@ -3,6 +3,7 @@
 A sigmoid gives P(the class that a positive score favours) = 1/(1 + exp(A·score + B)). The scores
 come from five folds, which are further members of the fit's own batch. A held-out row stays in its
 problems with no weight, so the certificate, which measures every row, has scored it already.
+Each fold has the whole fit's γ and class weights.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from convexsvm.batch.batch import Batch
 from convexsvm.batch.held_out import scores_of
 from convexsvm.batch.solutions import Solutions
 from convexsvm.errors import InputError
-from convexsvm.estimators.posing import Training
+from convexsvm.estimators.inputs import Training
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.numerics.jit import compiled
 from convexsvm.pipeline.options import Options

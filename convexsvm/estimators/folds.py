@@ -33,9 +33,9 @@ from convexsvm.batch.solving import is_small, sharing, solve_batch, takes_start
 from convexsvm.common.parallel import Counter, worker_count
 from convexsvm.errors import ConvexSVMError
 from convexsvm.estimators import calibration, inputs
-from convexsvm.estimators.base import USUAL_PASSES, BaseSVM
-from convexsvm.estimators.classes import SoftmaxClassifier
-from convexsvm.estimators.posing import Training
+from convexsvm.estimators.base import BaseSVM
+from convexsvm.estimators.inputs import Training
+from convexsvm.estimators.linear import USUAL_PASSES, SoftmaxClassifier
 from convexsvm.kernels.functions import RBF, Laplacian, Polynomial
 from convexsvm.numerics.arrays import Floats, Indices, slices
 from convexsvm.pipeline import small
@@ -176,9 +176,8 @@ _FORMULAS = _OF_LABELS | _OF_VALUES
 ALONG = ("C", "nu", "epsilon")
 """The parameters that change no kernel value, and between whose values a warm start helps."""
 
-# Tuning: a kernel matrix is stored if it has few rows, or if each value's features, times how
-# often it would be computed, are so many. Otherwise computing only the rows in use is faster.
-_FEW_ROWS = 200
+# Tuning: a kernel matrix is stored if the features, times how often each value would be computed,
+# are so many. Otherwise computing only the rows in use is faster.
 _LEAST_SAVED = 150
 
 _NUMBERS = (float, int, np.floating, np.integer)
@@ -403,7 +402,7 @@ class Folds:
         form, n_splits = batch.form, len(self.rows.splits)
         if len(self.candidates) == n_splits == 1:
             return False
-        if form.n_samples <= _FEW_ROWS or not isinstance(form.kernel, RBF | Laplacian | Polynomial):
+        if not isinstance(form.kernel, RBF | Laplacian | Polynomial):
             return True
         # Small members keep the rows that they have computed for the rest of their series.
         uses = len(self._series) if is_small(batch, options) else len(self.candidates)

@@ -1,37 +1,28 @@
-"""A fitted model in SVC's layout: gathering it from a fit's solutions, and predicting with it."""
+"""`Machine`: the solutions of a fit, gathered into one model in SVC's layout."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partialmethod
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import log_expit
-from sklearn.utils import _safe_indexing
 
 from convexsvm.batch.batch import Batch
 from convexsvm.batch.solutions import Solutions
-from convexsvm.common import checks, voting
+from convexsvm.common import voting
 from convexsvm.errors import InputError, NoTrainingDataError
-from convexsvm.estimators import inputs
-from convexsvm.estimators.inputs import Objects, require_sequence
-from convexsvm.kernels.functions import Linear, Precomputed
 from convexsvm.multiclass.solution import MulticlassSolution
 from convexsvm.numerics.arrays import (
     Floats,
     Indices,
     Matrix,
     is_dense,
-    slices,
     sparse_rows,
     stack_rows,
-    to_dense,
 )
 from convexsvm.numerics.jit import compiled
-from convexsvm.numerics.threads import using_threads
 from convexsvm.problem.classifier import Scorer
 from convexsvm.problem.losses import Logistic
 from convexsvm.problem.points import shifted
@@ -46,34 +37,40 @@ class Combinations(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Machine:
-    """A fitted SVM. Between pairs of classes, a positive score favours the first."""
+    """A fitted SVM. Between pairs of classes, a positive score favours the first.
+
+    Attributes:
+        functions: Those that the problems gave. See `scorer` for the estimator's own.
+        intercepts: The estimator's `intercept_`.
+        by_pairs: Whether the functions are those of the pairs of three classes or more.
+        joint: Whether one problem gave a function for every class, even if there are only two.
+        logistic: Whether the scores are log-odds.
+        support, class_sizes, dual_coefficients: `support_`, `n_support_` and `dual_coef_`. They
+            are None in LIBLINEAR's counterparts, and for rows on Dask.
+        lazy: For rows on Dask, what has those three as lazy arrays.
+        sparse_rows: Whether the estimator's matrices are to be sparse.
+        scales: What each function is multiplied by, to be on scikit-learn's scale. None is 1.
+        constant: The value of the problems' last feature, if its weight stands for the intercept.
+        sigmoids: If `probability` was set, each function's A and B, as in calibration.py.
+        calibrates_votes: Whether the sigmoids are instead of each class's votes, as in format 2.
+        combinations: For linear pairs on wide sparse rows, a far smaller form of their w.
+    """
 
     functions: Scorer
-    """Those that the problems gave. See `scorer` for the estimator's own."""
-    by_pairs: bool
-    logistic: bool
-    """Whether the scores are log-odds."""
-    support: Indices | None
-    class_sizes: Indices | None
-    dual_coefficients: Floats | None
-    """These three are None if the rows were on Dask, and in LIBLINEAR's counterparts."""
     intercepts: Floats
-    sparse_rows: bool
-    """Whether the estimator's matrices are to be sparse."""
-    lazy: Any = None
-    """For rows on Dask, those three as lazy arrays."""
-    scales: Floats | None = None
-    """What each function is multiplied by, to be on scikit-learn's scale. None stands for 1."""
-    constant: float | None = None
-    """The value of the problems' last feature, if its weight stands for the intercept."""
-    sigmoids: Floats | None = None
-    """If `probability` was set, each function's A and B, as in calibration.py."""
-    calibrates_votes: bool = False
-    """Whether the sigmoids are instead of each class's votes, as in a model from format 2."""
+    by_pairs: bool = False
     joint: bool = False
-    """Whether one problem gave a function for every class, even if there are only two."""
+    logistic: bool = False
+    support: Indices | None = None
+    class_sizes: Indices | None = None
+    dual_coefficients: Floats | None = None
+    lazy: Any = None
+    sparse_rows: bool = False
+    scales: Floats | None = None
+    constant: float | None = None
+    sigmoids: Floats | None = None
+    calibrates_votes: bool = False
     combinations: Combinations | None = None
-    """For linear pairs on wide sparse rows, a far smaller form of the functions' w."""
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -91,6 +88,7 @@ class Machine:
         return scorer if self.scales is None else _scaled(scorer, self.scales)
 
     def per_row(self, name: str) -> Any:
+        """One of the attributes that have an entry for each support vector."""
         value = getattr(self.lazy or self, name, None)
         if value is None:
             raise NoTrainingDataError(
@@ -99,51 +97,37 @@ class Machine:
             )
         return value
 
+    @property
+    def votes_plainly(self) -> bool:
+        """Whether the classes compete in pairs, and by votes."""
+        return self.by_pairs and not self.logistic
 
-class Assignable(np.ndarray[Any, Any]):
-    """A read-only array for which `a *= 2` means `a = a * 2`.
+    def by_class(self, n_classes: int, scores: Floats) -> Floats:
+        """A column for each class, from those of the pairs. Other scores are left as they are."""
+        if not self.by_pairs:
+            return scores
+        if self.logistic:  # So that the predicted class is the likeliest one.
+            return np.log(voting.coupled(scores, n_classes))
+        return voting.votes_with_ties_broken(scores, n_classes)
 
-    So `model.coef_ *= 2` assigns a new array, which withdraws the certificate. Writing to an entry
-    would change the model behind the certificate's back, and still raises.
-    """
-
-    def _in_place(self, operation: np.ufunc, other: Any) -> Any:
-        result = self if self.flags.writeable else np.empty(self.shape)
-        operation(self, other, out=result)
-        return result
-
-    __iadd__ = partialmethod(_in_place, np.add)
-    __isub__ = partialmethod(_in_place, np.subtract)
-    __imul__ = partialmethod(_in_place, np.multiply)
-    __itruediv__ = partialmethod(_in_place, np.divide)
-
-    # What is computed from it, printed or pickled is a plain array.
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if array.ndim == 0 else np.asarray(array)
-
-    def __repr__(self) -> str:
-        return repr(np.asarray(self))
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return np.array(self).__reduce_ex__(protocol)
-
-
-def assigned(machine: Machine | None, w: Any = None, b: Any = None) -> Machine:
-    """A linear machine with the user's w or b. An unfitted estimator takes them in either order."""
-    was_fitted = machine is not None and len(machine.scorer.centre) > 0
-    if w is None:
-        w = machine.scorer.coefficients if machine else np.zeros((np.size(b), 0))
-    else:
-        w = to_dense(checks.matrix(w, "coef_"))
-        if machine and was_fitted and w.shape != (shape := machine.scorer.coefficients.shape):
-            raise InputError(f"coef_ must keep its {shape[0]} × {shape[1]} entries, not {w.shape}.")
-    b = checks.finite(b if b is not None else machine.intercepts if machine else 0, "intercept_")
-    if b.size not in (1, len(w)):
-        raise InputError(f"intercept_ needs one entry for each row of coef_, not {b.size}.")
-    b = np.resize(b, len(w))
-    scorer = Scorer(Linear(), np.zeros(w.shape[1]), None, None, w, b)
-    logistic, sparse = (machine.logistic, machine.sparse_rows) if machine else (False, False)
-    return Machine(scorer, False, logistic, None, None, None, b, sparse)
+    def log_probabilities(self, n_classes: int, scores: Floats) -> Floats:
+        """A column for each class. Pairs are coupled, and classes against the rest normalised."""
+        log_odds = self.by_class(n_classes, scores) if self.calibrates_votes else scores
+        if self.sigmoids is not None:
+            slopes, offsets = self.sigmoids
+            log_odds = -(slopes * log_odds + offsets)
+        elif not self.logistic:
+            raise InputError(
+                "This model was not fitted with probability=True or the logistic loss. Fit it "
+                "again."
+            )
+        if self.by_pairs and not self.calibrates_votes:
+            return np.log(voting.coupled(log_odds, n_classes))
+        if log_odds.shape[1] == 1:
+            return np.asarray(log_expit(log_odds * [-1.0, 1.0]))
+        logs = log_expit(log_odds)
+        logs -= logs.max(axis=1, keepdims=True)
+        return np.asarray(logs - np.log(np.exp(logs).sum(axis=1, keepdims=True)))
 
 
 def gather_jointly(solution: MulticlassSolution, constant: float | None) -> Machine:
@@ -151,22 +135,16 @@ def gather_jointly(solution: MulticlassSolution, constant: float | None) -> Mach
     intercepts = solution.b if constant is None else constant * solution.W[:, -1]
     intercepts = np.diff(intercepts) if len(intercepts) == 2 else intercepts
     scorer = replace(solution._model.scorer, feature_names=None)
-    return Machine(
-        scorer, False, False, None, None, None, intercepts, False, constant=constant, joint=True
-    )
+    return Machine(scorer, intercepts, joint=True, constant=constant)
 
 
 def gather(
-    solved: Solutions,
-    scales: Floats | None = None,
-    constant: float | None = None,
-    *,
-    with_support: bool = True,
+    solved: Solutions, scales: Floats | None, constant: float | None, with_support: bool
 ) -> Machine:
     """Combine the solutions into a `Machine`, with support vectors class by class."""
     batch = solved.batch
     whole, by_pairs = batch.form, batch.by_pairs
-    sign = -1.0 if by_pairs else 1.0
+    sign = -1.0 if by_pairs else 1.0  # A pair's problem has its later class as the positive one.
     support = sizes = dual = paired = None
     if with_support:
         support, sizes, dual = _in_svc_layout(batch, sign * solved.coefficients)
@@ -200,13 +178,13 @@ def gather(
         intercepts, dual = scales * intercepts, _by_weight(scales, paired) * dual
     return Machine(
         scorer,
-        by_pairs,
-        type(whole.loss) is Logistic,
-        support,
-        sizes,
-        dual,
         intercepts,
-        with_support and not is_dense(whole.X),
+        by_pairs,
+        logistic=type(whole.loss) is Logistic,
+        support=support,
+        class_sizes=sizes,
+        dual_coefficients=dual,
+        sparse_rows=with_support and not is_dense(whole.X),
         scales=scales,
         constant=constant,
         combinations=combinations,
@@ -227,6 +205,7 @@ def _by_class(
     starts: Indices, rows: Indices, weights: Floats, ranks: Indices, n_classes: int, by_pairs: bool
 ) -> tuple[Indices, Indices, Floats]:
     """The same for a classifier. `ranks` has the position of each row's class in `classes_`."""
+    # Mark the support vectors, count them by class, and then give each its place among them.
     places, sizes = np.zeros(len(ranks), np.intp), np.zeros(n_classes + 1, np.intp)
     for j in range(len(rows)):
         if weights[j] and not places[rows[j]]:
@@ -291,94 +270,3 @@ def _scaled(scorer: Scorer, scales: Floats) -> Scorer:
         offsets=scales * scorer.offsets,
         expansions={k: each.signed(scales[k]) for k, each in scorer.expansions.items()},
     )
-
-
-# Tuning: a block has about so many scores, but enough rows to repay reading the model once more.
-_ENTRIES = 2**20
-_FEWEST_ROWS = 16
-
-
-def from_scores(
-    estimator: Any,
-    scorer: Scorer,
-    X: Any,
-    then: Callable[[Floats], Any],
-    objects: Objects | None = None,
-) -> NDArray[Any]:
-    """Check X as rows for a fitted estimator, and give what `then` makes of their scores."""
-    if objects:
-        require_sequence(X)
-        return _in_blocks(lambda part: then(scorer.scores(objects.kernel_values(part))), X, scorer)
-    with using_threads():
-        rows = inputs.new_rows(estimator, X)
-        return _in_blocks(lambda part: then(scorer.of_checked(part)), rows, scorer)
-
-
-def _in_blocks(predict: Callable[[Any], NDArray[Any]], X: Any, scorer: Scorer) -> NDArray[Any]:
-    """predict(X), for a function that treats each row alone, by way of the scorer's scores."""
-    n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
-    kernel_values = len(scorer.centre) if isinstance(scorer.kernel, Precomputed) else 0
-    step = max(_FEWEST_ROWS, _ENTRIES // (len(scorer.offsets) + kernel_values))
-    if n_rows <= step:
-        return predict(X)
-    for rows in slices(n_rows, step):
-        block = predict(_safe_indexing(X, rows))
-        if rows.start == 0:
-            result = np.empty((n_rows, *block.shape[1:]), block.dtype)
-        result[rows] = block
-    return result
-
-
-def check_shape(model: Any) -> str:
-    """`decision_function_shape`, once it has been checked with the parameters that bear on it."""
-    shape = inputs.choice("decision_function_shape", model.decision_function_shape, "ovr", "ovo")
-    if checks.flag("break_ties", model.break_ties) and shape == "ovo":
-        raise InputError("break_ties must be False when decision_function_shape is 'ovo'.")
-    if inputs.choice("multi_class", model.multi_class, "ovo", "ovr") == "ovr" and shape == "ovo":
-        raise InputError("multi_class='ovr' has no pairs for decision_function_shape='ovo'.")
-    return shape
-
-
-def by_class(model: Any, scores: Floats) -> Floats:
-    """A column for each class, from those of the pairs. Any other scores are left as they are."""
-    if not model._machine.by_pairs:
-        return scores
-    if model._machine.logistic:  # So that the predicted class is the likeliest one.
-        return np.log(voting.coupled(scores, len(model.classes_)))
-    return voting.votes_with_ties_broken(scores, len(model.classes_))
-
-
-def decisions(model: Any, scores: Floats) -> Floats:
-    """What `decision_function` gives."""
-    if scores.shape[1] == 1:
-        return scores[:, 0]
-    wants_pairs = "kernel" in vars(model) and check_shape(model) == "ovo"
-    return scores if wants_pairs else by_class(model, scores)
-
-
-def winners(model: Any, scores: Floats) -> Indices:
-    """Each row's class, as its position. SVC gives a score of 0 to the second, LinearSVC not."""
-    machine, like_svc = model._machine, "kernel" in vars(model)
-    if like_svc:
-        check_shape(model)
-    if scores.shape[1] == 1:
-        return (scores[:, 0] >= 0 if like_svc else scores[:, 0] > 0).astype(np.intp)
-    plain = machine.by_pairs and not (model.break_ties or machine.logistic)
-    merits = voting.votes(scores > 0, len(model.classes_)) if plain else by_class(model, scores)
-    return np.asarray(merits.argmax(axis=1))
-
-
-def log_probabilities(model: Any, scores: Floats) -> Floats:
-    """What `predict_log_proba` gives."""
-    machine = model._machine
-    log_odds = by_class(model, scores) if machine.calibrates_votes else scores
-    if machine.sigmoids is not None:
-        slopes, offsets = machine.sigmoids
-        log_odds = -(slopes * log_odds + offsets)
-    if machine.by_pairs and not machine.calibrates_votes:
-        return np.log(voting.coupled(log_odds, len(model.classes_)))
-    if log_odds.shape[1] == 1:
-        return np.asarray(log_expit(log_odds * [-1.0, 1.0]))
-    logs = log_expit(log_odds)
-    logs -= logs.max(axis=1, keepdims=True)
-    return np.asarray(logs - np.log(np.exp(logs).sum(axis=1, keepdims=True)))

@@ -44,7 +44,9 @@ def fit(model: Any, X: Any, y: Any, sample_weight: Any, constraint_data: Any) ->
         previous = [None] * len(problems)
     pairs = zip(problems, previous, strict=True)
     solutions = [solve_quietly(problem, options, start) for problem, start in pairs]
-    model._adopt_each(solutions, _gather(solutions, present, model.multi_class == "ovr"))
+    machine = _gather(solutions, present, model.multi_class == "ovr")
+    statuses = [solution.status for solution in solutions]
+    model._set_fit(machine, solutions, statuses, [each.raw.iterations for each in solutions])
     model.gamma_ = model._objects = None
     return [shortcoming(solution, options.tol) for solution in solutions]
 
@@ -98,7 +100,7 @@ def _gather(solutions: list[Solution], present: Indices, against_rest: bool) -> 
     intercepts = sign * np.array([solution.b for solution in solutions])
     lazy = LazyLayout(solutions, present, by_pairs)
     logistic = getattr(solutions[0].problem, "loss", None) == Logistic()
-    return Machine(scorer, by_pairs, logistic, None, None, None, intercepts, False, lazy)
+    return Machine(scorer, intercepts, by_pairs, logistic=logistic, lazy=lazy)
 
 
 @dataclass(frozen=True, eq=False)

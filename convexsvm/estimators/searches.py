@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import numbers
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, clone, is_classifier
-from sklearn.metrics import get_scorer
+from sklearn.base import clone, is_classifier
+from sklearn.metrics import check_scoring, get_scorer
 from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
 from sklearn.model_selection._validation import (
     _insert_error_scores,
@@ -18,28 +20,32 @@ from sklearn.model_selection._validation import (
 )
 from sklearn.utils import indexable
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
-from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import _check_method_params, check_is_fitted
 
 from convexsvm.batch.held_out import with_scores
 from convexsvm.common import checks
-from convexsvm.common.parallel import counting
 from convexsvm.errors import InputError
 from convexsvm.estimators import calibration, inputs, on_blocks
-from convexsvm.estimators.base import BaseSVM, copy_fit
-from convexsvm.estimators.classes import ConvexSVC
+from convexsvm.estimators.base import warn
 from convexsvm.estimators.folds import (
     Outcome,
     Scoring,
-    Split,
     adopt_blank,
     wants_probabilities,
     with_parameters,
 )
-from convexsvm.estimators.posing import Training
-from convexsvm.estimators.trials import Trials, are_certified, fit_with, ranks_of, splits_of
+from convexsvm.estimators.inputs import Training
+from convexsvm.estimators.trials import (
+    Trials,
+    are_certified,
+    fit_with,
+    ranks_of,
+    shortcomings_of,
+    splits_of,
+)
+from convexsvm.estimators.with_kernels import ConvexSVC, KernelClassifier
 from convexsvm.kernels.functions import Linear
-from convexsvm.numerics.arrays import Floats, Indices, Matrix
+from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.pipeline.notes import summary
 
 
@@ -50,6 +56,14 @@ class ConvexGridSearchCV(GridSearchCV):  # type: ignore[misc]
     or at the end of a `Pipeline`. The steps before it are fitted once for each split and setting.
     Its kernel matrix is computed once for all the values of C, nu and epsilon, and each of those
     starts from the last. Any other estimator is searched too, with only the first of these gains.
+
+    - The matrix is stored if that saves time and it fits in half of `cache_size`, whose default
+      here means 2,000 MB. `time_limit` is for each fit.
+    - Only the preprocessing is shared for `penalty=None`, a `max_iter` below 1,000, Crammer–Singer,
+      `SoftmaxClassifier`, a score of calibrated probabilities, or a scorer that is a plain
+      function. With constraints, the whole pipeline is fitted each time.
+    - With `LeaveOneOut` and no preprocessing only the support vectors need a solve, unless `nu`,
+      gamma="scale" or balanced weights make every row matter.
 
     With the default `n_jobs`, the SVMs use the threads that BLAS is allowed, and all else is done
     in turn. A `verbose` above 0 shows a bar on standard error.
@@ -83,19 +97,16 @@ class ConvexGridSearchCV(GridSearchCV):  # type: ignore[misc]
 
         scoring = Scoring(self.scoring, scorer, X, y, routed.scorer.score, self.error_score)
         how = self.return_train_score, self.n_jobs, self.pre_dispatch
-        total = len(candidates) * len(splits)
-        with counting(self.verbose > 0, "cross-validation", total, " fits") as counter:
-            estimator, keywords = clone(self.estimator), routed.estimator.fit
-            outcomes = Trials(estimator, splits, keywords, scoring, *how, counter).run(candidates)
-            counter.catch_up(total)
+        trials = Trials(clone(self.estimator), splits, routed.estimator.fit, scoring, *how)
+        outcomes = trials.run_showing(candidates, self.verbose > 0)
 
-        with inputs.all_or_nothing(self):
-            self.scorer_ = getattr(scorer, "_scorers", scorer)
-            self._choose(candidates, outcomes, metric)
-            if self.refit:
-                self._refit(X, y, routed.estimator.fit)
-        shortcomings = [one for row in outcomes for each in row for one in each.shortcomings]
-        inputs.warn(summary(shortcomings, "problems of the search"))
+        fitted = copy.copy(self)  # So that a failure leaves the search as it was.
+        fitted.scorer_ = getattr(scorer, "_scorers", scorer)
+        fitted._choose(candidates, outcomes, metric)
+        if self.refit:
+            fitted._refit(X, y, routed.estimator.fit)
+        self.__dict__ = fitted.__dict__
+        warn(summary(shortcomings_of(outcomes), "problems of the search"))
         return self
 
     def _choose(
@@ -129,13 +140,13 @@ class ConvexGridSearchCV(GridSearchCV):  # type: ignore[misc]
             self.feature_names_in_ = best.feature_names_in_
 
 
-_FOLDS = 5
-_OF_AN_SVC = {each.name for each in fields(ConvexSVC) if each.init} - {"verbose"}
-
-
 @dataclass(kw_only=True, eq=False, repr=False)
-class ConvexSVCCV(ClassifierMixin, BaseSVM):  # type: ignore[misc]
+class ConvexSVCCV(KernelClassifier):
     """A `ConvexSVC` whose C and gamma are chosen by cross-validation.
+
+    Unlike in `GridSearchCV`, "scale" is computed once from all the rows, a scorer receives an array
+    and must take any `sample_weight`, and `LeaveOneOut` scores all the held-out predictions
+    together, so that "roc_auc" works.
 
     Args:
         Cs: The values of C, or how many to spread from 0.01 to 1000. For the linear kernel that
@@ -174,16 +185,10 @@ class ConvexSVCCV(ClassifierMixin, BaseSVM):  # type: ignore[misc]
     loss: Any = "hinge"
     penalty: Any = "l2"
     fit_intercept: bool = True
-    kernel: Any = "rbf"
-    degree: int = 3
-    coef0: float = 0.0
-    class_weight: Any = None
-    decision_function_shape: str = "ovr"
-    break_ties: bool = False
-    multi_class: str = "ovo"
-    n_jobs: int | None = None
-    probability: bool = False
-    random_state: Any = None
+    # These are no parameters here.
+    gamma: ClassVar[None] = None  # type: ignore[assignment, misc]
+    shrinking: ClassVar[None] = None  # type: ignore[assignment, misc]
+    warm_start: ClassVar[None] = None  # type: ignore[assignment, misc]
 
     __metadata_request__fit: ClassVar = {"groups": False}  # It is the splitter that asks.
 
@@ -205,94 +210,92 @@ class ConvexSVCCV(ClassifierMixin, BaseSVM):  # type: ignore[misc]
         Warns:
             ConvergenceWarning: Some problem is not certified.
         """
-        inputs.warn(self._fit_or_restore(groups, X, y, sample_weight, constraint_data))
+        warn(self._fit_or_restore(groups, X, y, sample_weight, constraint_data))
         return self
 
     def _fit(self, groups: Any, *given: Any) -> list[str | None]:
         if self.penalty is None:
             raise InputError("penalty=None has no C to choose. Use ConvexSVC.")
+        if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
+            raise InputError(f"scoring must be one scorer or its name, not {self.scoring!r}.")
         model = self._model()
         data = model._read(*given)
         model._options(data)  # A bad parameter is no fault of any one split.
-        gammas = self._gamma_grid(data.X, data.weights)
-        self.Cs_ = self._C_grid(data.X, data.weights)
-        self.gammas_ = np.array(gammas) if gammas[0] else None
-        candidates = [
-            {"C": C} | ({"gamma": gamma} if gamma else {})
-            for C in self.Cs_.tolist()
-            for gamma in gammas
-        ]
-        # Only constraints read the rows as they were given.
-        rows = given[0] if self.constraints else data.X
-        scores, outcomes = self._search(rows, data, groups, candidates)
+        candidates = self._candidates(data)
+        if data.objects and not self.constraints:
+            model.kernel = "precomputed"
+        rows = given[0] if self.constraints else data.X  # Constraints read them as they were given.
+        try:
+            scores, outcomes = self._search(model, rows, data, groups, candidates)
+        except TypeError as error:
+            if "sample_weight" not in str(error):
+                raise
+            raise InputError("The rows have weights. The scorer must take sample_weight.") from None
         self._choose(candidates, scores, [are_certified(each) for each in outcomes])
 
         best = self._model(**self.best_params_)
         shortcomings = best._fit(*given)
-        for name in ("n_features_in_", "feature_names_in_"):
-            self.__dict__.pop(name, None)
-        copy_fit(best, self)
-        return [one for row in outcomes for each in row for one in each.shortcomings] + shortcomings
+        _share_fit(best, self)
+        return shortcomings_of(outcomes) + shortcomings
 
     def _model(self, **parameters: Any) -> ConvexSVC:
         """The `ConvexSVC` that is being tuned."""
-        shared = {name: value for name, value in vars(self).items() if name in _OF_AN_SVC}
-        if wants_probabilities(self._scorer()):
+        names = {each.name for each in fields(ConvexSVC) if each.init} - {"verbose"}
+        shared = {name: value for name, value in vars(self).items() if name in names}
+        scorer = get_scorer(self.scoring) if isinstance(self.scoring, str) else self.scoring
+        if wants_probabilities(scorer):
             shared["probability"] = True
         return ConvexSVC(**shared | parameters)
 
-    def _scorer(self) -> Any:
-        if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
-            raise InputError(f"scoring must be one scorer or its name, not {self.scoring!r}.")
-        return _accuracy if self.scoring is None else get_scorer(self.scoring)
+    def _candidates(self, data: Training) -> list[dict[str, float]]:
+        """Set `Cs_` and `gammas_`, and return their combinations."""
+        value = partial(inputs.gamma_value, X=data.X, weights=data.weights)
+        if isinstance(self.Cs, numbers.Integral):
+            unit = value("scale") if self.kernel in ("linear", Linear()) else 1.0
+            self.Cs_ = unit * _spread("Cs", self.Cs, 0.01, 1000)
+        else:
+            self.Cs_ = np.unique([checks.number("Each of Cs", C) for C in _listed("Cs", self.Cs)])
+        if not inputs.has_gamma(self.kernel):
+            if self.gammas is not None:
+                raise InputError(f"gammas has no meaning for the kernel {self.kernel!r}.")
+            self.gammas_: Any = None
+            return [{"C": C} for C in self.Cs_.tolist()]
+        gammas = 5 if self.gammas is None else self.gammas
+        if isinstance(gammas, numbers.Integral):
+            self.gammas_ = value("scale") * _spread("gammas", gammas, 0.1, 10)
+        else:
+            self.gammas_ = np.unique([value(each) for each in _listed("gammas", gammas)])
+        return [{"C": C, "gamma": g} for C in self.Cs_.tolist() for g in self.gammas_.tolist()]
 
     def _search(
-        self, X: Any, data: Training, groups: Any, candidates: list[dict[str, float]]
+        self, model: Any, X: Any, data: Training, groups: Any, candidates: list[dict[str, float]]
     ) -> tuple[Floats, list[list[Outcome]]]:
         """Each candidate's scores, of which leave-one-out gives only one, and its outcomes."""
         assert data.classes is not None
-        y, splits = data.classes[data.y], self._splits(X, data, groups)
-        by_matrix = data.objects and not self.constraints
-        model = self._model(**{"kernel": "precomputed"} if by_matrix else {})
-        weighted = {"sample_weight": data.weights}
+        y, weighted = data.classes[data.y], {"sample_weight": data.weights}
+        splits = splits_of(check_cv(self.cv, y, classifier=True), X, y, groups=groups)
+        scorer = check_scoring(model, self.scoring)
+        scoring = Scoring(self.scoring, scorer, X, y, weighted if np.ptp(data.weights) else {})
+        leaves_one_out = splits[0].train is None
+        if leaves_one_out and 1 in np.bincount(data.y, data.weights > 0):
+            raise InputError("Leave-one-out cannot leave out the only row of a class.")
+        if leaves_one_out and wants_probabilities(scorer) and calibration.is_wanted(model):
+            raise InputError('With leave-one-out, probabilities need loss="logistic".')
+        if not (leaves_one_out or all(data.weights[split.test].any() for split in splits)):
+            raise InputError("The test rows of some split all have a weight of 0.")
+
         params = weighted if (data.weights != 1).any() else {}
         if data.constraint_data is not None:
             params = params | {"constraint_data": data.constraint_data}
-        how = self.scoring, self._scorer(), X, y, weighted if np.ptp(data.weights) else {}
-        pooled = splits[0].train is None
-        if pooled and wants_probabilities(how[1]) and calibration.is_wanted(model):
-            raise InputError('With leave-one-out, probabilities need loss="logistic".')
-        total, verbose = len(candidates) * len(splits), inputs.verbosity(self.verbose)
-        with counting(verbose, "cross-validation", total, " fits") as count:
-            scoring = (_Unscored if pooled else _Weighted)(*how)
-            trials = Trials(model, splits, params, scoring, n_jobs=self.n_jobs, counter=count)
-            outcomes = trials.run(candidates)
-            count.catch_up(total)
+        of_a_split = _Unscored(**vars(scoring)) if leaves_one_out else scoring
+        trials = Trials(model, splits, params, of_a_split, n_jobs=self.n_jobs)
+        outcomes = trials.run_showing(candidates, inputs.verbosity(self.verbose))
         scores: Any = np.array([[each.test_scores for each in row] for row in outcomes])
-        if pooled:
-            model = with_parameters(model, candidates[0])
+        if leaves_one_out:
+            model, rows = with_parameters(model, candidates[0]), np.arange(len(y))
             adopt_blank(model, model._pose(data), data)
-            scoring, rows = _Weighted(*how), np.arange(len(y))
             scores = [[scoring.of_model(with_scores(model, each, X), X, rows)] for each in scores]
         return np.asarray(scores, float), outcomes
-
-    def _splits(self, X: Any, data: Training, groups: Any) -> list[Split]:
-        assert data.classes is not None
-        is_default = self.cv is None or (type(self.cv) is int and self.cv == _FOLDS)
-        if is_default and groups is None and np.bincount(data.y).min() >= _FOLDS:
-            # These are `StratifiedKFold`'s, which would take a fifth of a small search's time.
-            folds = _stratified_folds(data.y)
-            splits = [
-                Split(*(folds != k).nonzero(), *(folds == k).nonzero()) for k in range(_FOLDS)
-            ]
-        else:
-            y = data.classes[data.y]
-            splits = splits_of(check_cv(self.cv, y, classifier=True), X, y, groups=groups)
-        if splits[0].train is None and 1 in np.bincount(data.y, data.weights > 0):
-            raise InputError("Leave-one-out cannot leave out the only row of a class.")
-        if splits[0].train is not None and not all(data.weights[t].any() for _, t in splits):
-            raise InputError("The test rows of some split all have a weight of 0.")
-        return splits
 
     def _choose(
         self, candidates: list[dict[str, float]], scores: Floats, certified: list[bool]
@@ -318,7 +321,7 @@ class ConvexSVCCV(ClassifierMixin, BaseSVM):  # type: ignore[misc]
         """The fitted model as a plain `ConvexSVC`."""
         check_is_fitted(self)
         model = self._model(**self.best_params_)
-        copy_fit(self, model)
+        _share_fit(self, model)
         return model
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -327,54 +330,16 @@ class ConvexSVCCV(ClassifierMixin, BaseSVM):  # type: ignore[misc]
             return on_blocks.accuracy(self, X, y, sample_weight)
         checks.refuse_lazy(X, "X")
         weighted = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return float(self._scorer()(self.best_estimator_, X, y, **weighted))
+        return float(get_scorer(self.scoring)(self.best_estimator_, X, y, **weighted))
 
-    @available_if(lambda self: self._model().predict_proba)  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: Any) -> Any:
-        """Shape (n, classes). It needs `probability=True` or the logistic loss."""
-        return self.best_estimator_.predict_proba(X)
-
-    @available_if(lambda self: self._model().predict_proba)  # type: ignore[untyped-decorator]
-    def predict_log_proba(self, X: Any) -> Any:
-        """The logarithm of `predict_proba`."""
-        return self.best_estimator_.predict_log_proba(X)
+    def _gives_probabilities(self) -> bool:
+        return self._model()._gives_probabilities()
 
     def get_metadata_routing(self) -> Any:
         """The estimator's own requests, and those of its splitter."""
         to_split = MethodMapping().add(caller="fit", callee="split")
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
         return router.add(splitter=self.cv, method_mapping=to_split)
-
-    def _C_grid(self, X: Matrix, weights: Floats) -> Floats:
-        if not isinstance(self.Cs, numbers.Integral):
-            return np.unique([checks.number("Each of Cs", C) for C in _listed("Cs", self.Cs)])
-        linear = self.kernel in ("linear", Linear())
-        return _spread("Cs", self.Cs, 0.01, 1000) * (
-            inputs.gamma_value("scale", X, weights) if linear else 1
-        )
-
-    def _gamma_grid(self, X: Matrix, weights: Floats) -> list[float | None]:
-        if not inputs.has_gamma(self.kernel):
-            if self.gammas is not None:
-                raise InputError(f"gammas has no meaning for the kernel {self.kernel!r}.")
-            return [None]
-        if self.gammas is None or isinstance(self.gammas, numbers.Integral):
-            factors = _spread("gammas", 5 if self.gammas is None else self.gammas, 0.1, 10)
-            return list((factors * inputs.gamma_value("scale", X, weights)).tolist())
-        values = {inputs.gamma_value(each, X, weights) for each in _listed("gammas", self.gammas)}
-        return [*sorted(values)]
-
-
-class _Weighted(Scoring):
-    """Refuses a scorer that would leave the rows' weights out."""
-
-    def of_model(self, model: Any, X: Any, rows: Indices) -> Any:
-        try:
-            return super().of_model(model, X, rows)
-        except TypeError as error:
-            if "sample_weight" not in str(error):
-                raise
-        raise InputError("The rows have weights, but the scorer takes no sample_weight.")
 
 
 class _Unscored(Scoring):
@@ -390,18 +355,12 @@ class _Unscored(Scoring):
         return [list(scores[:, 0]) for scores, _ in parts]
 
 
-def _accuracy(model: Any, X: Any, y: Any, **weighted: Any) -> float:
-    return float(model.score(X, y, **weighted))
-
-
-def _stratified_folds(labels: Indices) -> Indices:
-    """Each row's fold. Dealing the rows in turn, class by class, says how many each fold gets."""
-    folds, dealt = np.empty(len(labels), np.intp), 0
-    classes = (np.flatnonzero(labels == label) for label in range(labels.max() + 1))
-    for rows in sorted(classes, key=lambda rows: rows[0]):
-        folds[rows] = np.sort(np.arange(dealt, dealt + len(rows)) % _FOLDS)
-        dealt += len(rows)
-    return folds
+def _share_fit(source: KernelClassifier, target: KernelClassifier) -> None:
+    """Give `target` the fitted attributes of a `ConvexSVC` that `source` has, and no others."""
+    for name in ["_machine", *(each.name for each in fields(ConvexSVC) if not each.init)]:
+        target.__dict__.pop(name, None)
+        if name in vars(source):
+            setattr(target, name, vars(source)[name])
 
 
 def _spread(name: str, count: object, low: float, high: float) -> Floats:
@@ -409,10 +368,9 @@ def _spread(name: str, count: object, low: float, high: float) -> Floats:
     return np.geomspace(low, high, count) if count > 1 else np.ones(1)
 
 
-def _listed(name: str, values: Any) -> list[Any]:
+def _listed(name: str, values: Any) -> Any:
     if isinstance(values, numbers.Real):  # It would be too easily mistaken for a count.
         raise InputError(f"{name} must be a count or a list. For one value, write [{values}].")
-    listed = np.ravel(np.array(values, dtype=object)).tolist()
-    if not listed:
+    if not (listed := np.ravel(np.array(values, dtype=object)).tolist()):
         raise InputError(f"{name} is empty.")
-    return list(listed)
+    return listed

@@ -32,6 +32,7 @@ from sklearn.utils.validation import _check_method_params, _num_samples
 from convexsvm.common.parallel import (
     SILENT,
     Counter,
+    counting,
     run_tasks,
     stays_in_process,
     threads_for,
@@ -133,6 +134,14 @@ class Trials:
             outcomes |= self._with_preprocessing(preprocessing, group, prefix)
         splits = range(len(self.splits))
         return [[outcomes[each, split] for split in splits] for each in range(len(candidates))]
+
+    def run_showing(self, candidates: list[dict[str, Any]], bar: bool) -> list[list[Outcome]]:
+        """The same, with a progress bar of its own if that is asked for."""
+        total = len(candidates) * len(self.splits)
+        with counting(bar, "cross-validation", total, " fits") as counter:
+            outcomes = replace(self, counter=counter).run(candidates)
+            counter.catch_up(total)
+        return outcomes
 
     @cached_property
     def _n(self) -> int:
@@ -292,6 +301,11 @@ class Trials:
 def are_certified(outcomes: Iterable[Outcome]) -> bool:
     """Whether every solve behind these outcomes is."""
     return all(each.certified and not any(each.shortcomings) for each in outcomes)
+
+
+def shortcomings_of(outcomes: Iterable[Iterable[Outcome]]) -> list[str | None]:
+    """For each solve of a search, why it is not certified, or None."""
+    return [one for row in outcomes for each in row for one in each.shortcomings]
 
 
 def ranks_of(means: Floats) -> NDArray[np.int32]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
@@ -375,17 +374,11 @@ def _labelled(name: str, pair: Any) -> _Labelled:
     return _Labelled(X, checks.label_array(pair[1], len(X)), checks.column_names(pair[0]))
 
 
-def _parts_of(model: Any) -> Any:
-    """`parts_of` one of our SVM estimators, and otherwise None. It does not load scikit-learn."""
-    base = sys.modules.get("convexsvm.estimators.base")
-    return base.parts_of(model) if base and isinstance(model, base.BaseSVM) else None
-
-
 def only_solution(model: Any) -> Any:
     """The solution of an estimator that solved one problem on its own features. Else the model."""
-    if hasattr(model, "solution_") or not (fit := _parts_of(model)):
+    if hasattr(model, "solution_") or not hasattr(model, "_parts"):
         return getattr(model, "solution_", model)
-    whole, count, parts = fit
+    whole, count, parts = model._parts()
     # A penalised intercept is one more feature, which the user's picture should not have.
     padded = hasattr(model, "classes_") and whole.n_features > model.n_features_in_
     return model if count > 1 or padded else next(parts).solution
@@ -402,9 +395,9 @@ def _training_rows(model: Any) -> _Labelled:
             f"Expected a solution or a fitted estimator, not {type(model).__name__}. Solve a "
             "problem before you draw it."
         )
-    if not (fit := _parts_of(model)):
+    if not hasattr(model, "_parts"):
         raise InputError(f"A {type(model).__name__} needs its rows too, as data=(X, y).")
-    whole, _, parts = fit
+    whole, _, parts = model._parts()
     names = tuple(getattr(model, "feature_names_in_", ())) or None
     labels = np.full(whole.n_samples, model.classes_[0], model.classes_.dtype)
     for solution, rows, classes in parts:

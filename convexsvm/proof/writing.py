@@ -136,8 +136,8 @@ def _statement_and_results(subject: object, name_of: Namer) -> tuple[Statement, 
 def _of_estimator(model: object, name_of: Namer) -> tuple[Statement, Sequence[Result]]:
     """An estimator's file holds the rows once, and then each problem of its fit."""
     # Imported here, so that proving a solution does not load scikit-learn.
-    from convexsvm.estimators.base import BaseSVM, parts_of
-    from convexsvm.estimators.classes import SoftmaxClassifier
+    from convexsvm.estimators.base import BaseSVM
+    from convexsvm.estimators.linear import SoftmaxClassifier
 
     if isinstance(model, SoftmaxClassifier):
         raise InputError(_NO_SOFTMAX)
@@ -150,7 +150,7 @@ def _of_estimator(model: object, name_of: Namer) -> tuple[Statement, Sequence[Re
         raise InputError(
             f"This {type(model).__name__} is not fitted, so there is nothing to prove."
         )
-    whole, _, fitted = parts_of(model)
+    whole, _, fitted = model._parts()
     problems, solutions = [], []
     anchor_sets: list[Any] = []  # They follow the rows. One that repeats the last is left out.
     end = whole.n_samples

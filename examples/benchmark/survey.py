@@ -181,9 +181,7 @@ class _Worker:
 
     def __init__(self) -> None:
         self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload(
-            ["sklearn.svm", "numba", "convexsvm.estimators.classes"]
-        )
+        self._context.set_forkserver_preload(["sklearn.svm", "numba", "convexsvm.estimators.base"])
         self._start()
 
     def _start(self) -> None:

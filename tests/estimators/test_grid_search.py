@@ -317,11 +317,14 @@ def test_each_split_gets_its_own_rows_of_the_constraints_data():
         (cs.ConvexNuSVC(), {"nu": [0.3, 0.5]}, Y == 0),
     ],
 )
-def test_large_problems_start_from_each_other_and_score_alike(model, grid, y, monkeypatch):
+@pytest.mark.parametrize("least_saved", [0, np.inf], ids=["stored kernel", "computed kernel"])
+def test_large_problems_start_from_each_other_and_score_alike(
+    model, grid, y, least_saved, monkeypatch
+):
     scoring = None if y is Z else SIGNED
     theirs = selection.GridSearchCV(model, grid, cv=6, scoring=scoring).fit(X, y)
     monkeypatch.setattr(small, "takes", lambda *_: False)
-    monkeypatch.setattr(folds, "_FEW_ROWS", 0)
+    monkeypatch.setattr(folds, "_LEAST_SAVED", least_saved)
     ours = cs.ConvexGridSearchCV(model, grid, cv=6, scoring=scoring).fit(X, y)
     assert_alike(ours, theirs)
     assert ours.cv_results_["certified"].all()

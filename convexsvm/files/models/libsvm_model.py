@@ -36,10 +36,15 @@ def export_libsvm(model: Any, path: PathLike) -> dict[int, Any]:
     """Write a model that LIBSVM's `svm-predict` reads. Features are numbered from 1.
 
     The scores are on LIBSVM's scale, as the estimators' are. So those of a `NuSVM`'s solution are
-    divided by ρ, and those of a `OneClass`'s are multiplied by ν times the rows' total weight.
+    divided by ρ, and those of a `OneClass`'s are multiplied by ν times the rows' total weight. A
+    one-class ρ is then made smaller by one part in 10¹², so that the boundary's rows stay inliers.
+
+    A linear model has w as its only support vector. Probabilities are written too, except those of
+    three classes or more from a file of format 2.
 
     Args:
-        model: A `Solution`, or a fitted SVM estimator.
+        model: A `Solution`, or a fitted SVM estimator. Of a `FileModel`, export its `estimator`,
+            which takes encoded and scaled rows.
         path: The file. It is replaced only once the new one is complete.
 
     Returns:
@@ -51,7 +56,7 @@ def export_libsvm(model: Any, path: PathLike) -> dict[int, Any]:
             the model is held in a polynomial kernel's monomials.
     """
     svm_type, scorer, intercepts, classes, sigmoids = functions_of(model)
-    if len(classes) > 2 and (not votes_plainly(model) or model.break_ties):
+    if len(classes) > 2 and (not model._machine.votes_plainly or model.break_ties):
         raise InputError(
             "LIBSVM chooses among classes by a plain vote of the pairs. A model with a score for "
             "each class, the logistic loss or break_ties would predict differently there."
@@ -105,11 +110,6 @@ def functions_of(model: Any) -> Functions:
     return found._replace(intercepts=found.intercepts + ON_THE_BOUNDARY * abs(found.intercepts))
 
 
-def votes_plainly(model: Any) -> bool:
-    """Whether a fitted estimator's classes compete in pairs, and by votes."""
-    return bool(model._machine.by_pairs and not model._machine.logistic)
-
-
 def _of_a_solution(solution: Solution) -> Functions:
     svm_type, factor = solution._details.svm_type, solution._details.libsvm_factor
     classes = solution.classes.tolist() if svm_type.endswith("svc") else []
@@ -119,7 +119,7 @@ def _of_a_solution(solution: Solution) -> Functions:
 
 
 def _of_an_estimator(model: Any) -> Functions:
-    from convexsvm.estimators.base import BaseSVM, machine_of
+    from convexsvm.estimators.base import BaseSVM
 
     if not isinstance(model, BaseSVM):
         hint = " Export its estimator, which takes encoded and scaled rows."
@@ -127,7 +127,7 @@ def _of_an_estimator(model: Any) -> Functions:
             f"export_libsvm takes a Solution or an SVM estimator, not {type(model).__name__}."
             + (hint if isinstance(model, FileModel) else "")
         )
-    machine = machine_of(model)
+    machine = model._machine
     classes = model.classes_.tolist() if hasattr(model, "classes_") else []
     sigmoids = None if machine.calibrates_votes else machine.sigmoids
     if machine.logistic:

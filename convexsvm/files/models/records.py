@@ -77,30 +77,29 @@ class Array:
             require(inside, "an index is out of range")
 
 
-def written(table: Table, source: Any, **given: Any) -> Record:
-    """The record whose fields are the source's attributes, but for those that are given."""
-    return {name: given[name] if name in given else getattr(source, name) for name in table}
+def written(table: Table, source: Any) -> Record:
+    """The record whose fields are the source's attributes."""
+    return {name: getattr(source, name) for name in table}
 
 
-def checked(table: Table, record: Record, **sizes: int) -> Record:
-    """The table's fields of the record, once they have passed their rules."""
+def check(table: Table, record: Record, **sizes: int) -> None:
+    """Raise unless the record's fields obey the table. The sizes are those known beforehand."""
     _check("the record", table, record, sizes)
-    return {name: record[name] for name in table}
 
 
 def _check(name: str, rule: Any, value: Any, sizes: Sizes) -> None:
-    if isinstance(rule, OrNone):
-        if value is not None:
-            _check(name, rule.rule, value, sizes)
+    if isinstance(rule, (type, UnionType)):
+        if not isinstance(value, rule):
+            raise ValueError(f"its {name} is of the wrong type")
     elif isinstance(rule, dict):
         for field, own_rule in rule.items():
             _check(field, own_rule, value[field], sizes)
     elif isinstance(rule, Array):
         rule.check(value, sizes)
-    elif isinstance(rule, type | UnionType):
-        require(isinstance(value, rule), f"its {name} is of the wrong type")
-    else:
+    elif not isinstance(rule, OrNone):
         rule(name, value)
+    elif value is not None:
+        _check(name, rule.rule, value, sizes)
 
 
 # The names belong to the format, and stay as they are if a class is renamed.
@@ -145,7 +144,7 @@ def encode(value: Any, arrays: dict[str, NDArray[Any]]) -> Any:
     """The value as JSON. Its arrays are added to `arrays`."""
     if isinstance(value, np.generic) and value.dtype.kind in "biufU":
         value = value.item()
-    if value is None or isinstance(value, bool | int | str):
+    if value is None or isinstance(value, (int, str)):
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else {"$float": str(value)}
@@ -203,7 +202,7 @@ def decode(value: Any, arrays: Arrays) -> Any:
     if not isinstance(value, dict):
         return value
     entries = {key: decode(entry, arrays) for key, entry in value.items()}
-    match list(entries.items()):
+    match list(entries.items()) if len(entries) == 1 else None:
         case [("$float", text)]:
             return float(text)
         case [("$array", name)]:

@@ -1,11 +1,19 @@
-"""Solutions as a file holds them: the scorer and the certificate, without the training rows."""
+"""Solutions as a file holds them: the model and its certificate, without the training rows.
+
+There are three parts. Each has the tables of its fields (see records.py), a function that makes
+the record, and one that rebuilds the object.
+
+1. A `Scorer`, which is all that prediction needs.
+2. The solutions with one score each. An estimator may have thousands, which share one scorer.
+3. The solutions with a score for each class.
+"""
 
 from __future__ import annotations
 
-import dataclasses
 import math
-from collections.abc import Callable, Sequence, Sized
-from functools import partial
+from collections.abc import Sequence, Sized
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +23,7 @@ from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.judge import Support
 from convexsvm.common import checks
 from convexsvm.errors import NoTrainingDataError
-from convexsvm.files.models.records import Array, OrNone, Record, Table, checked, require, written
+from convexsvm.files.models.records import Array, OrNone, Record, Table, check, require, written
 from convexsvm.kernels.functions import Kernel, Linear, Polynomial, Precomputed
 from convexsvm.kernels.monomials import Expansion, Monomials
 from convexsvm.multiclass.solution import (
@@ -26,50 +34,101 @@ from convexsvm.multiclass.solution import (
     SoftmaxSolution,
 )
 from convexsvm.numerics.arrays import Floats, Indices, is_dense, read_only
-from convexsvm.pipeline.solution import Details, RawResult, Solution, absent, deferred
+from convexsvm.pipeline.solution import Details, RawResult, Solution, absent
 from convexsvm.problem.classifier import Scorer
 
 MOST_ROWS = 2**40
-# A file holds only the support vectors' part of α. The whole may be as long as either of these.
+# A file holds only the support vectors' part of α, and must not make `load` fill the memory with
+# zeros. The whole of α may have so many entries, or else so many for each that is stored.
 _FREE_ALPHA = 2**28
 _ALPHA_PER_STORED = 1000
-_LEVEL_OF = {
-    "c_svc": None,
-    "nu_svc": "rho",
-    "one_class": "rho",
-    "epsilon_svr": "epsilon",
-    "nu_svr": "epsilon",
-}
+
 _NUMBER = float | int
 _COUNT = partial(checks.count, least=0)
+
+
+# 1. The scorer
 
 _SCORER: Table = {
     "kernel": Kernel,
     "centre": Array("features"),
     "feature_names": OrNone(Sized),
-    "landmarks": None,  # Its rule depends on the kernel.
+    "landmarks": Array("terms", "features", may_be_sparse=True),
     "coefficients": Array("lines", "terms", may_be_sparse=True),
     "offsets": Array("functions"),
     "class_sizes": OrNone(Sized),
 }
 _EXPANSIONS: Table = {
-    "functions": Sized,
     "factors": Array("monomials", "degree", below="factors"),
     "scales": Array("monomials"),
     "centres": Array("functions", "monomials"),
     "coefficients": Array("functions", "monomials"),
     "offsets": Array("functions"),
 }
+
+
+def scorer_record(scorer: Scorer) -> Record:
+    """The record of a scorer. Its expansions share a kernel, and so their monomials."""
+    record = written(_SCORER, scorer) | {"expansions": None}
+    if expansions := list(scorer.expansions.values()):
+        record["expansions"] = {
+            "functions": list(scorer.expansions),
+            "factors": expansions[0].monomials.factors,
+            "scales": expansions[0].monomials.scales,
+            "centres": np.array([each.centre for each in expansions]),
+            "coefficients": np.array([each.coefficients for each in expansions]),
+            "offsets": np.array([each.offset for each in expansions]),
+        }
+    return record
+
+
+def scorer_from(record: Record) -> Scorer:
+    """Check a scorer's record, and rebuild it."""
+    scorer = Scorer(**{name: record[name] for name in _SCORER})
+    width, functions = len(scorer.centre), len(scorer.offsets)
+    require(width > 0 and functions > 0, "it is empty")
+    table, sizes = _SCORER, {"lines": functions}
+    if scorer.class_sizes is not None:  # The coefficients are laid out as SVC's `dual_coef_`.
+        n_classes = len(scorer.class_sizes)
+        terms = sum(_COUNT("a class's size", size) for size in scorer.class_sizes)
+        sizes = {"lines": n_classes - 1, "terms": terms, "functions": math.comb(n_classes, 2)}
+    if isinstance(scorer.kernel, Linear):  # The coefficients are w.
+        require(scorer.class_sizes is None, "its classes differ")
+        table, sizes["terms"] = _SCORER | {"landmarks": type(None)}, width
+    elif isinstance(scorer.kernel, Precomputed):  # The landmarks are row numbers.
+        table = _SCORER | {"landmarks": Array("terms", below="features")}
+    check(table, record, **sizes)
+    may_be_sparse = scorer.landmarks is None and functions > 1
+    require(is_dense(scorer.coefficients) or may_be_sparse, "w is sparse")
+    require(scorer.feature_names is None or len(scorer.feature_names) == width, "its names differ")
+    if record["expansions"] is None:
+        return scorer
+    return replace(scorer, expansions=_expansions_from(record["expansions"], scorer))
+
+
+def _expansions_from(record: Record, scorer: Scorer) -> dict[int, Expansion]:
+    functions, kernel, width = record["functions"], scorer.kernel, len(scorer.centre)
+    degree = kernel.degree if isinstance(kernel, Polynomial) else -1
+    check(_EXPANSIONS, record, functions=len(functions), degree=degree, factors=width + 1)
+    require(len(record["factors"]), "it has no monomials")
+    known = all(type(index) is int and 0 <= index < len(scorer.offsets) for index in functions)
+    require(known, "a function is out of range")
+    monomials = Monomials(width, record["factors"], record["scales"])
+    models = zip(record["centres"], record["coefficients"], record["offsets"].tolist(), strict=True)
+    return {k: Expansion(monomials, *model) for k, model in zip(functions, models, strict=True)}
+
+
+# 2. Solutions with one score
+
+_BOUNDS: Table = dict.fromkeys(("primal", "dual", "gap", "relative_gap", "rounding_error"), _NUMBER)
 _RAW: Table = dict.fromkeys(("solver", "form", "status", "rounds"), object)
 _RAW |= {"iterations": _COUNT, "time": _NUMBER}
-_PROOF: Table = {
+_OF_ANY_SOLUTION: Table = {
     "status": str,
     "objective": _NUMBER,
     "b": object,
     "time": _NUMBER,
-    "certificate": dict.fromkeys(
-        ("primal", "dual", "gap", "relative_gap", "rounding_error"), _NUMBER
-    ),
+    "certificate": _BOUNDS,
     "raw": _RAW,
 }
 _OF_AN_SVM: Table = dict.fromkeys(
@@ -89,68 +148,133 @@ _SUPPORT: Table = {
     name: Array(name, below="rows") for name in ("indices", "on_margin", "violators")
 }
 _DEPARTURES: Table = {"indices": Array("entries", below="rows"), "coefficients": Array("entries")}
-_SOFTMAX: Table = {"temperature": checks.number, "power": OrNone(checks.number)}
+_ROWS: Table = _SUPPORT | {
+    "alpha": Array("indices"),
+    "dense": checks.flag,
+    "departures": OrNone(_DEPARTURES),
+}
+_LEVEL_OF = {  # Which of ρ and ε each kind of problem has.
+    "c_svc": None,
+    "nu_svc": "rho",
+    "one_class": "rho",
+    "epsilon_svr": "epsilon",
+    "nu_svr": "epsilon",
+}
 
 
-def scorer_record(scorer: Scorer) -> Record:
-    """The record of a scorer. Its expansions share a kernel, and so their monomials."""
-    models, expansions = list(scorer.expansions.values()), None
-    if models:
-        expansions = written(
-            _EXPANSIONS,
-            models[0].monomials,
-            functions=list(scorer.expansions),
-            centres=np.array([model.centre for model in models]),
-            coefficients=np.array([model.coefficients for model in models]),
-            offsets=np.array([model.offset for model in models]),
+@dataclass(frozen=True, eq=False)
+class SavedSolutions:
+    """The record of some solutions with one score. Any one can be rebuilt without the others.
+
+    Attributes:
+        each: For each solution, its numbers and text.
+        rows: Their lists of rows, or None. Each kind of list is one array, in which the solutions
+            follow one another. `lengths` has a line for each solution, with the lengths of its
+            three lists of `Support`. `departures` (see `Details`) has `lengths` of its own.
+    """
+
+    each: list[Record]
+    rows: Record | None
+
+    @classmethod
+    def of(cls, solutions: Sequence[Solution], with_alpha: bool = True) -> SavedSolutions:
+        each: list[Record] = [
+            _common_record(solution)
+            | written(_OF_AN_SVM, solution)
+            | written(_DETAILS, solution._details)
+            | {"notes": solution.notes}  # Some are found only on demand.
+            for solution in solutions
+        ]
+        if not (with_alpha and _has_alpha(solutions[0])):
+            return cls(each, None)
+        supports = [solution.support for solution in solutions]
+        lists = {name: [getattr(support, name) for support in supports] for name in _SUPPORT}
+        narrow = np.min_scalar_type(-max(one["n_samples"] for one in each))
+        rows: Record = {name: np.concatenate(lists[name]).astype(narrow) for name in _SUPPORT}
+        rows["lengths"] = np.column_stack([list(map(len, lists[name])) for name in _SUPPORT])
+        rows["alpha"] = np.concatenate([one.alpha[one.support.indices] for one in solutions])
+        rows |= {"dense": supports[0].dense, "departures": None}
+        departures: list[Any] = [solution._details.departures for solution in solutions]
+        if departures[0] is not None:
+            indices, coefficients = zip(*departures, strict=True)
+            rows["departures"] = {
+                "indices": np.concatenate(indices),
+                "coefficients": np.concatenate(coefficients),
+                "lengths": list(map(len, indices)),
+            }
+        return cls(each, rows)
+
+    def record(self, with_alpha: bool = True) -> Record:
+        return {"each": self.each, "rows": self.rows if with_alpha else None}
+
+    def check(self, has_classes: bool) -> None:
+        """Raise unless every solution can be rebuilt and used."""
+        table = _OF_ANY_SOLUTION | _OF_AN_SVM | _DETAILS
+        for one in self.each:
+            check(table, one)
+            _common_fields(one)
+            require(all(isinstance(note, str) for note in one["notes"]), "a note is not text")
+            require(one["n_samples"] < MOST_ROWS, f"it claims {one['n_samples']:,} rows")
+            require(one["n_anchors"] < _FREE_ALPHA, f"it claims {one['n_anchors']:,} rows")
+            require(one["svm_type"] in _LEVEL_OF, "its kind of problem is unknown")
+            for name in ("rho", "epsilon"):
+                is_needed = name == _LEVEL_OF[one["svm_type"]]
+                require((one[name] is not None) == is_needed, f"its {name} does not fit its kind")
+            is_right = one["svm_type"] == "one_class" or has_classes == (one["epsilon"] is None)
+            require(is_right, "its classes differ")
+        if (rows := self.rows) is None:
+            return
+        check(_ROWS, rows, rows=MOST_ROWS)
+        n_samples = np.array([one["n_samples"] for one in self.each])
+        for name, lengths in zip(_SUPPORT, rows["lengths"].T, strict=True):
+            _check_lists(rows[name], lengths, n_samples)
+        for n, stored in zip(n_samples.tolist(), rows["lengths"][:, 0].tolist(), strict=True):
+            _check_size_of_alpha(n, stored)
+        if (departures := rows["departures"]) is not None:
+            limits = n_samples + [one["n_anchors"] for one in self.each]
+            _check_lists(departures["indices"], np.array(departures["lengths"]), limits)
+
+    @cached_property
+    def _starts(self) -> dict[str, Indices]:
+        """For each kind of list, where each solution's starts, and where the last one ends."""
+        assert self.rows is not None
+        lengths = dict(zip(_SUPPORT, self.rows["lengths"].T, strict=True))
+        if self.rows["departures"] is not None:
+            lengths["departures"] = self.rows["departures"]["lengths"]
+        return {name: np.append(0, np.cumsum(each)) for name, each in lengths.items()}
+
+    def solution(self, k: int, classes: NDArray[Any] | None, scorer: Scorer) -> Solution:
+        """Solution k, given its two classes, if any, and its own function."""
+        one, rows = self.each[k], self.rows
+        of_rows, departures = _without_rows(), None
+        if rows is not None:
+            own = {name: slice(*starts[k : k + 2]) for name, starts in self._starts.items()}
+            lists = {name: rows[name][own[name]] for name in _SUPPORT}
+            alpha = rows["alpha"][own["indices"]]
+            of_rows = _with_rows(lists, alpha, one["n_samples"], rows["dense"])
+            if "departures" in own:
+                indices, coefficients = (rows["departures"][name] for name in _DEPARTURES)
+                departures = indices[own["departures"]], coefficients[own["departures"]]
+        if one["svm_type"] == "one_class":  # Its estimator has no classes to give.
+            classes = read_only(np.array([-1, 1]))
+        details = {name: one[name] for name in _DETAILS}
+        return Solution(
+            **_common_fields(one),
+            **{name: one[name] for name in _OF_AN_SVM},
+            **of_rows,
+            margins=absent("margins"),
+            _details=Details(classes, scorer=scorer, departures=departures, **details),
         )
-    return written(_SCORER, scorer) | {"expansions": expansions}
 
 
-def scorer_from(record: Record) -> Scorer:
-    """Rebuild a scorer from its record."""
-    kernel, sizes = record["kernel"], record["class_sizes"]
-    width, functions = len(record["centre"]), len(record["offsets"])
-    require(width > 0 and functions > 0, "it is empty")
-    shape = {"lines": functions}
-    if sizes is not None:
-        terms = sum(_COUNT("a class's size", size) for size in sizes)
-        require(not isinstance(kernel, Linear), "its classes differ")
-        shape = {"lines": len(sizes) - 1, "terms": terms, "functions": math.comb(len(sizes), 2)}
-    landmarks: Any = Array("terms", "features", may_be_sparse=True)
-    if isinstance(kernel, Linear):
-        landmarks, shape["terms"] = type(None), width
-    elif isinstance(kernel, Precomputed):
-        landmarks = Array("terms", below="features")
-    scorer = Scorer(**checked(_SCORER | {"landmarks": landmarks}, record, **shape))
-    may_be_sparse = scorer.landmarks is None and functions > 1
-    require(is_dense(scorer.coefficients) or may_be_sparse, "w is sparse")
-    require(scorer.feature_names is None or len(scorer.feature_names) == width, "its names differ")
-    if record["expansions"] is None:
-        return scorer
-    return dataclasses.replace(scorer, expansions=_expansions_from(record["expansions"], scorer))
+def _common_record(solution: Solution | MulticlassSolution) -> Record:
+    parts = {"certificate": dict(vars(solution.certificate)), "raw": written(_RAW, solution.raw)}
+    return written(_OF_ANY_SOLUTION, solution) | parts
 
 
-def _expansions_from(record: Record, scorer: Scorer) -> dict[int, Expansion]:
-    functions, kernel, width = record["functions"], scorer.kernel, len(scorer.centre)
-    degree = kernel.degree if isinstance(kernel, Polynomial) else -1
-    checked(_EXPANSIONS, record, functions=len(functions), degree=degree, factors=width + 1)
-    require(len(record["factors"]), "it has no monomials")
-    known = all(type(index) is int and 0 <= index < len(scorer.offsets) for index in functions)
-    require(known, "a function is out of range")
-    monomials = Monomials(width, record["factors"], record["scales"])
-    models = zip(record["centres"], record["coefficients"], record["offsets"].tolist(), strict=True)
-    return {k: Expansion(monomials, *model) for k, model in zip(functions, models, strict=True)}
-
-
-def _proof_record(solution: Solution | MulticlassSolution) -> Record:
-    certificate = dataclasses.asdict(solution.certificate)
-    return written(_PROOF, solution, certificate=certificate, raw=written(_RAW, solution.raw))
-
-
-def _proof_from(record: Record) -> Record:
+def _common_fields(record: Record) -> Record:
     """The fields that every kind of solution has."""
-    return checked(_PROOF, record) | {
+    return {name: record[name] for name in _OF_ANY_SOLUTION} | {
         "problem": absent(),
         "certificate": Certificate(**record["certificate"]),
         "raw": RawResult(**record["raw"], variables={}),
@@ -165,108 +289,28 @@ def _has_alpha(solution: Solution | CrammerSingerSolution) -> bool:
         return False
 
 
-def solutions_record(
-    solutions: Sequence[Solution], scorer: Scorer, with_alpha: bool = True
-) -> Record:
-    """Each kind of row list is one array for all the solutions, which may be thousands."""
-    each = [
-        _proof_record(solution)
-        | written(_OF_AN_SVM, solution)
-        | written(_DETAILS, solution._details, notes=solution.notes)  # Some are found on demand.
-        for solution in solutions
-    ]
-    if not (with_alpha and _has_alpha(solutions[0])):
-        return {"each": each, "rows": None}
-    lists = [written(_SUPPORT, solution.support) for solution in solutions]
-    narrow = np.min_scalar_type(-max(one["n_samples"] for one in each))
-    rows = {name: np.concatenate([one[name] for one in lists]).astype(narrow) for name in _SUPPORT}
-    more = {
-        "alpha": np.concatenate([one.alpha[one.support.indices] for one in solutions]),
-        "lengths": np.array([[len(one[name]) for name in _SUPPORT] for one in lists]),
-        "dense": solutions[0].support.dense,
-        "departures": None if scorer.landmarks is None else _departures_record(solutions),
-    }
-    return {"each": each, "rows": rows | more}
+def _check_lists(joined: Indices, lengths: Indices, limits: Indices) -> None:
+    """Check lists of row numbers. The k-th has lengths[k] entries, which are below limits[k]."""
+    Array("lists", below="most").check(lengths, {"lists": len(limits), "most": len(joined) + 1})
+    require(lengths.sum() == len(joined), "its support vectors differ")
+    require((joined < limits.repeat(lengths)).all(), "an index is out of range")
 
 
-def _departures_record(solutions: Sequence[Solution]) -> Record | None:
-    """Where kernel models' coefficients are not their α. None if they came from format 1."""
-    each = [found for solution in solutions if (found := solution._details.departures) is not None]
-    if not each:
-        return None
-    joined = map(np.concatenate, zip(*each, strict=True))
-    return dict(zip(_DEPARTURES, joined, strict=True), lengths=[len(rows) for rows, _ in each])
+def _check_size_of_alpha(n_samples: int, stored: int, columns: int = 1) -> None:
+    fits = n_samples * columns <= _FREE_ALPHA or n_samples <= _ALPHA_PER_STORED * stored
+    require(fits, f"it claims {n_samples:,} rows")
 
 
-def solutions_from(record: Record) -> list[Callable[[NDArray[Any] | None, Scorer], Solution]]:
-    """For each solution, a function that builds it from its classes, if any, and its scorer."""
-    fields = [_proof_from(one) | checked(_OF_AN_SVM, one) for one in record["each"]]
-    details = [_details_from(one) for one in record["each"]]
-    if (rows := record["rows"]) is not None:
-        lengths = dict(zip(_SUPPORT, rows["lengths"].T, strict=True))
-        lists = {name: rows[name].astype(np.intp, casting="safe") for name in _SUPPORT}
-        pieces = _split(lists | {"alpha": rows["alpha"]}, lengths | {"alpha": lengths["indices"]})
-        dense = checks.flag("dense", rows["dense"])
-        for own, more, piece in zip(fields, details, pieces, strict=True):
-            own |= _rows_from(piece, more["n_samples"], dense)
-    if rows is not None and (departures := rows["departures"]) is not None:
-        pieces = _split(departures, dict.fromkeys(_DEPARTURES, np.array(departures["lengths"])))
-        for more, piece in zip(details, pieces, strict=True):
-            checked(_DEPARTURES, piece, rows=more["n_samples"] + more["n_anchors"])
-            more["departures"] = piece["indices"], piece["coefficients"]
-    return [partial(_solution, own, more) for own, more in zip(fields, details, strict=True)]
+def _with_rows(lists: Record, stored: Floats, n_samples: int, dense: bool) -> Record:
+    """A solution's `support` and `alpha`, of which the support vectors' part is `stored`."""
+    lists = {name: read_only(lists[name].astype(np.intp)) for name in _SUPPORT}
+    alpha = np.zeros((n_samples, *stored.shape[1:]))
+    alpha[lists["indices"]] = stored
+    return {"support": Support(**lists, dense=dense), "alpha": read_only(alpha)}
 
 
-def _split(arrays: Record, lengths: dict[str, Indices]) -> list[Record]:
-    """Cut each array into pieces of its lengths. The k-th record has the k-th piece of each."""
-    pieces = []
-    for name, sizes in lengths.items():
-        Array("solutions", below="limit").check(sizes, {"limit": len(arrays[name]) + 1})
-        require(sizes.sum() == len(arrays[name]), "its support vectors differ")
-        pieces.append(np.split(read_only(arrays[name]), np.cumsum(sizes)[:-1]))
-    return [dict(zip(lengths, each, strict=True)) for each in zip(*pieces, strict=True)]
-
-
-def _details_from(record: Record) -> Record:
-    details = checked(_DETAILS, record)
-    for name, most in ("n_samples", MOST_ROWS), ("n_anchors", _FREE_ALPHA):
-        require(details[name] < most, f"it claims {details[name]:,} rows")
-    require(all(isinstance(note, str) for note in details["notes"]), "a note is not text")
-    require(details["svm_type"] in _LEVEL_OF, "its kind of problem is unknown")
-    for name in ("rho", "epsilon"):
-        is_needed = name == _LEVEL_OF[details["svm_type"]]
-        require((details[name] is not None) == is_needed, f"its {name} does not fit its problem")
-    return details
-
-
-def _rows_from(record: Record, n_samples: int, dense: bool, **columns: int) -> Record:
-    """A solution's `support` and `alpha`. The latter is filled in only when it is read."""
-    checked(_SUPPORT | {"alpha": Array("indices", *columns)}, record, rows=n_samples, **columns)
-    stored, shape = record["alpha"], (n_samples, *columns.values())
-    most = max(_FREE_ALPHA, _ALPHA_PER_STORED * stored.size)
-    require(math.prod(shape) <= most, f"it claims {n_samples:,} rows")
-    support = Support(**{name: read_only(record[name]) for name in _SUPPORT}, dense=dense)
-    return {"support": support, "alpha": deferred(partial(_spread, stored, support.indices, shape))}
-
-
-def _no_rows() -> Record:
-    return {"alpha": absent("alpha"), "support": absent("support")}
-
-
-def _spread(values: Floats, indices: Indices, shape: tuple[int, ...]) -> Floats:
-    alpha = np.zeros(shape)
-    alpha[indices] = values
-    return read_only(alpha)
-
-
-def _solution(
-    fields: Record, details: Record, classes: NDArray[Any] | None, scorer: Scorer
-) -> Solution:
-    if details["svm_type"] == "one_class":  # Its estimator has no classes to give.
-        classes = read_only(np.array([-1, 1]))
-    require((classes is None) == (details["epsilon"] is not None), "its classes differ")
-    private = Details(classes, scorer=scorer, **details)
-    return Solution(margins=absent("margins"), _details=private, **_no_rows() | fields)
+def _without_rows() -> Record:
+    return {"support": absent("support"), "alpha": absent("alpha")}
 
 
 def classes_from(classes: NDArray[Any], count: int) -> NDArray[Any]:
@@ -276,68 +320,74 @@ def classes_from(classes: NDArray[Any], count: int) -> NDArray[Any]:
 
 
 def solution_record(solution: Solution) -> Record:
-    """The record of a solution with one score."""
+    """The record of one solution, with its scorer."""
     return {
         "scorer": scorer_record(solution._scorer),
         "classes": solution._details.classes,
-        "solutions": solutions_record([solution], solution._scorer),
+        "solutions": SavedSolutions.of([solution]).record(),
     }
 
 
 def solution_from(record: Record) -> Solution:
-    """Rebuild a solution with one score from its record."""
-    (build,) = solutions_from(record["solutions"])
-    scorer = scorer_from(record["scorer"])
-    require(len(scorer.offsets) == 1, "its classes differ")
-    classes = record["classes"]
-    return build(None if classes is None else classes_from(classes, 2), scorer)
+    """Check such a record, and rebuild the solution."""
+    saved, scorer = SavedSolutions(**record["solutions"]), scorer_from(record["scorer"])
+    classes = None if record["classes"] is None else classes_from(record["classes"], 2)
+    require(len(scorer.offsets) == len(saved.each) == 1, "its classes differ")
+    saved.check(has_classes=classes is not None)
+    return saved.solution(0, classes, scorer)
 
 
-def _multiclass_record(solution: MulticlassSolution) -> Record:
-    model = solution._model
-    return _proof_record(solution) | {
-        "scorer": scorer_record(model.scorer),
-        "classes": model.classes,
-        "column_major": model.scorer.coefficients.flags.f_contiguous,
+# 3. Solutions with a score for each class
+
+_SOFTMAX: Table = {"temperature": checks.number, "power": OrNone(checks.number)}
+_CRAMMER_SINGER: Table = {
+    "n_samples": checks.count,
+    "support": _SUPPORT,
+    "alpha": Array("indices", "classes"),
+}
+
+
+def multiclass_record(solution: Any, with_alpha: bool = True) -> Record:
+    """The record of a softmax or Crammer–Singer solution."""
+    scorer = solution._model.scorer
+    record = _common_record(solution) | {
+        "scorer": scorer_record(scorer),
+        "classes": solution.classes,
+        "column_major": scorer.coefficients.flags.f_contiguous,
     }
-
-
-def _multiclass_from(record: Record) -> tuple[Scorer, NDArray[Any]]:
-    """The scorer and the classes. W gets its old layout, which decides how its products round."""
-    scorer = scorer_from(record["scorer"])
-    require(is_dense(scorer.coefficients), "w is sparse")
-    if record["column_major"]:
-        scorer = dataclasses.replace(scorer, coefficients=np.asfortranarray(scorer.coefficients))
-    return scorer, classes_from(record["classes"], len(scorer.offsets))
-
-
-def crammer_singer_record(solution: CrammerSingerSolution, with_alpha: bool = True) -> Record:
-    """The record of a Crammer–Singer solution, with the support vectors' rows of α."""
+    if isinstance(solution, SoftmaxSolution):
+        return record | written(_SOFTMAX, solution._model)
     if not (with_alpha and _has_alpha(solution)):
-        return _multiclass_record(solution) | {"n_samples": None, "support": None, "alpha": None}
-    return _multiclass_record(solution) | {
+        return record | dict.fromkeys(_CRAMMER_SINGER)
+    return record | {
         "n_samples": len(solution.alpha),
         "support": written(_SUPPORT, solution.support),
         "alpha": solution.alpha[solution.support.indices],
     }
 
 
-def crammer_singer_from(record: Record) -> CrammerSingerSolution:
-    """Rebuild a Crammer–Singer solution from its record."""
-    model, rows = MulticlassModel(*_multiclass_from(record)), _no_rows()
-    if record["support"] is not None:
-        n_samples = checks.count("n_samples", record["n_samples"])
-        stored = record["support"] | {"alpha": record["alpha"]}
-        rows = _rows_from(stored, n_samples, dense=False, classes=len(model.classes))
-    return CrammerSingerSolution(_model=model, **rows, **_proof_from(record))
-
-
-def softmax_record(solution: SoftmaxSolution) -> Record:
-    """The record of a softmax solution."""
-    return _multiclass_record(solution) | written(_SOFTMAX, solution._model)
+def _scorer_and_classes(record: Record) -> tuple[Scorer, NDArray[Any]]:
+    check(_OF_ANY_SOLUTION, record)
+    scorer = scorer_from(record["scorer"])
+    require(is_dense(scorer.coefficients), "w is sparse")
+    if record["column_major"]:  # The order of W in memory decides how its products round.
+        scorer = replace(scorer, coefficients=np.asfortranarray(scorer.coefficients))
+    return scorer, classes_from(record["classes"], len(scorer.offsets))
 
 
 def softmax_from(record: Record) -> SoftmaxSolution:
-    """Rebuild a softmax solution from its record."""
-    model = SoftmaxModel(*_multiclass_from(record), **checked(_SOFTMAX, record))
-    return SoftmaxSolution(_model=model, **_proof_from(record))
+    """Check a softmax solution's record, and rebuild it."""
+    check(_SOFTMAX, record)
+    model = SoftmaxModel(*_scorer_and_classes(record), record["temperature"], record["power"])
+    return SoftmaxSolution(_model=model, **_common_fields(record))
+
+
+def crammer_singer_from(record: Record) -> CrammerSingerSolution:
+    """Check a Crammer–Singer solution's record, and rebuild it."""
+    model, of_rows = MulticlassModel(*_scorer_and_classes(record)), _without_rows()
+    if record["support"] is not None:
+        n_samples, n_classes = record["n_samples"], len(model.classes)
+        check(_CRAMMER_SINGER, record, rows=n_samples, classes=n_classes)
+        _check_size_of_alpha(n_samples, len(record["alpha"]), n_classes)
+        of_rows = _with_rows(record["support"], record["alpha"], n_samples, dense=False)
+    return CrammerSingerSolution(_model=model, **of_rows, **_common_fields(record))

@@ -24,12 +24,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from convexsvm.errors import InputError
 from convexsvm.estimators.base import BaseSVM
-from convexsvm.estimators.classes import SoftmaxClassifier
+from convexsvm.estimators.linear import SoftmaxClassifier
 from convexsvm.files.models.libsvm_model import (
     Functions,
     functions_of,
     support_vectors,
-    votes_plainly,
 )
 from convexsvm.kernels.functions import (
     RBF,
@@ -68,12 +67,22 @@ def as_sklearn(model: Any) -> Any:
     It predicts as the model does, to rounding error. It has no certificate, and fitting it again
     runs scikit-learn's solver, without any constraints.
 
+    - Each estimator becomes its namesake, and `multi_class="ovr"` a `OneVsRestClassifier`. Softmax
+      or a linear logistic model becomes a `LogisticRegression`, whose scores are ours over the
+      temperature.
+    - SVC stops its coupling of probabilities early, so those agree to about 0.01.
+    - With the linear kernel each w is the one support vector, and `support_` numbers the copy's own
+      vectors. A one-class ρ is as in `export_libsvm`.
+    - A Laplacian kernel or a function becomes a callable kernel, which ONNX cannot hold.
+
     Args:
         model: An estimator of this package, or one of scikit-learn's that holds some, such as a
             `Pipeline`. One of our searches becomes its best estimator.
 
     Raises:
-        InputError: scikit-learn cannot express the model. The message says why.
+        InputError: scikit-learn cannot express the model: the logistic loss between pairs of three
+            classes or more, their probabilities from a file of format 2, this package's feature
+            maps, or a model that is held in monomials.
     """
     if not hasattr(model, "get_params") or isinstance(model, type):
         raise InputError(
@@ -135,7 +144,7 @@ def _converted(model: Any) -> Any:
             "This model's probabilities come from a sigmoid of each class's votes, which "
             "scikit-learn lacks. Fit it again."
         )
-    if len(functions.classes) <= 2 or votes_plainly(model):
+    if len(functions.classes) <= 2 or model._machine.votes_plainly:
         return _described(_one_model(model, functions), model)
     if model._machine.by_pairs:
         raise InputError(
