@@ -70,18 +70,24 @@ def solve(
     Args:
         problem: A `HardSVM`, `SoftSVM`, `RegressionSVM`, `NuSVM`, `OneClass`, `CrammerSinger` or
             `Softmax`.
-        form: Solve this very program, through CVXPY. See `formulate`.
+        form: Solve this very program, through CVXPY. See `formulate`. With no `solver` it runs on
+            Clarabel, and for the hinge on OSQP if Clarabel fails.
         solver: "newton", "smo", "coordinate", "active_set", "lbfgs", "subgradient" or a
             `Subgradient`, or one of CVXPY's, such as "osqp". A named solver is never replaced. By
             default the problem's shape decides, and another engine takes over if one stalls.
+            With no `form`, one of CVXPY's runs the default form of `formulate`.
         tol: A solution is "optimal" once its bounds `primal` and `dual` are this near, relatively.
-        time_limit: Seconds after which the best point so far is returned, with its bounds.
-        max_iter: Likewise, in the solver's own iterations.
+        time_limit: Seconds after which the best point so far is returned, with its bounds. That
+            may be w = 0, if there is no time to certify another.
+        max_iter: Likewise, in the solver's own iterations. The compiled first try at a small
+            problem has this many to itself, and `raw.iterations` counts only the last try.
         refine: Whether to solve the KKT system on the active set afterwards. The default is to do
-            so, except for the subgradient method, which is never refined.
+            so, except for the subgradient method, which is never refined. Refinement is skipped if
+            a limit stopped the solve, or the solver's answer is missing or already exact.
         warm_start: A solution for the same rows, from which a native engine starts.
         progress: Show a bar on standard error.
-        memory_mb: The most memory to use for kernel matrices, factors and CVXPY programs.
+        memory_mb: The most memory to use for kernel matrices, factors and CVXPY programs. The
+            problem's copy of X, a kernel's two scaled copies and a few megabytes are extra.
         threads: The most threads to use. The default is as many as BLAS is allowed.
 
     Raises:

@@ -359,6 +359,9 @@ _BISECTIONS = 50
 class Subgradient:
     """The subgradient method, for `solve(problem, solver=Subgradient(...))`.
 
+    It takes regression, ν and one-class problems too, but no constraints, and a hard margin only
+    with the ℓ₂ penalty. It is never refined, so it seldom reaches a gap of 10⁻⁹.
+
     Args:
         batch_size: Rows drawn at random for each step. None uses every row.
         seed: Seeds those draws.

@@ -26,7 +26,7 @@ from convexsvm.certificate.gap import Certificate, is_tighter, proven_gap
 from convexsvm.engines.base import FAR, Answer, Attempt, Engine, Judged, Run
 
 # Tuning: these limit the effort, and never decide a status.
-_MOST_RUNS = 20
+_MOST_RUNS = 20  # Of one engine.
 _LEAST_GAIN = 1e-9  # A relative rise in the lower bound that still counts as progress.
 
 
@@ -41,14 +41,12 @@ class Task(ABC, Generic[Answer, Judged]):
         engines: Those to try, in order.
         start: Where the first begins, or None to leave that to it.
         run: The limits of the solve.
-        most_runs: How often one engine may run.
     """
 
     form: Any
     engines: list[Engine]
     start: Any
     run: Run
-    most_runs = _MOST_RUNS
 
     @abstractmethod
     def certify(self, engine: Engine, candidate: Answer) -> tuple[Judged, int]:
@@ -90,7 +88,7 @@ def run_engine(
     run = task.run
     start = task.start_at(best.verdict) if best else task.start
     last = own = None
-    for _ in range(task.most_runs if engine.resumable else 1):
+    for _ in range(_MOST_RUNS if engine.resumable else 1):
         last = _attempt(task, engine, start, last)
         progress = best is None or _makes_progress(last.certificate, best.certificate)
         own, best = better(last, own), better(last, best)

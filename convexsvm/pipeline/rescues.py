@@ -32,7 +32,6 @@ from convexsvm.rescue import interior_point
 from convexsvm.rescue.lattice import best_rounding
 from convexsvm.rescue.no_solution import NoSolutionCheck
 
-_MOST_RUNS_IF_SMALL = 2  # Tuning: higher precision is then quicker than more of the same.
 _ROWS_PER_CLASS = 32  # Tuning: the time has run out, so a class's mean comes from a sample.
 
 
@@ -52,8 +51,6 @@ class RescuedTask(BinaryTask):
         self._may_use_more_bits = options.by_default and not interior_point.ENGINE.refusal(
             form, run
         )
-        if self._may_use_more_bits and interior_point.is_quick(form):
-            self.most_runs = _MOST_RUNS_IF_SMALL
         self._fewest_errors: Verdict | None = None
         self._no_solution = NoSolutionCheck(original, run)
         self._no_solution.before_any_engine()

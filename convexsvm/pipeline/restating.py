@@ -181,7 +181,10 @@ def refine_and_round(
 
 
 def _count_monomials(form: Form, run: Run) -> int:
-    """How many explicit features the kernel has, or 0 if this solve cannot use them."""
+    """How many explicit features the kernel has, or 0 if this solve cannot use them.
+
+    It needs coef0 ≥ 0 and no constraints. kernels/monomials.py limits their number.
+    """
     kernel = form.kernel
     if not isinstance(kernel, Polynomial) or form.constraints or not form.certifiable:
         return 0

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from convexsvm.certificate.dual_point import DualSet
-from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.margins import carried_sums, measure
 from convexsvm.engines.base import Candidate, Engine
 from convexsvm.errors import InputError
@@ -96,7 +95,7 @@ def _carried_over(form: Form, solution: Solution, kept: Indices) -> Candidate:
     multipliers = np.zeros(form.n + len(form.affine))
     multipliers[now] = verdict.multipliers[before]
     if not old.hard and not form.hard:
-        multipliers[now] = _at_new_costs(old, verdict, before, form, now)
+        multipliers[now] = _at_new_costs(old, multipliers[now], before, form, now)
     if form.constraints is old.constraints:
         multipliers[form.n :] = verdict.multipliers[old.n :]
     multipliers = _balanced(form, multipliers)
@@ -147,19 +146,11 @@ def _from_multipliers(form: Form, multipliers: Floats) -> Candidate:
     return Candidate(model, multipliers, margins=margins)
 
 
-def _at_new_costs(old: Form, verdict: Verdict, before: Indices, new: Form, now: Indices) -> Floats:
-    """The multipliers of the terms `before` of one problem, at the costs of the terms `now`.
+def _at_new_costs(old: Form, a: Floats, before: Indices, new: Form, now: Indices) -> Floats:
+    """The multipliers a of the terms `before` of one problem, at the costs of the terms `now`.
 
-    They grow in proportion to the costs, and a row at its upper bound stays there. That is wrong
-    once a kernel all but separates the classes, where the multipliers stop growing with C.
+    They grow in proportion to the costs, and a row at its upper bound stays there.
     """
-    a = verdict.multipliers[before]
     growth = float(new.costs[now].sum() / (old.costs[before].sum() or 1.0))
-    if growth > 1 and new.is_l2_hinge and new.free is None and not new.linear:
-        # The dual rises along the ray through α only as far as t·a/‖w‖².
-        gain = float(a @ (new.corner + new.goals[now]))
-        square = float(a @ (verdict.margins.values + old.goals)[before])
-        if gain < growth * square:
-            return a * max(gain / square, 1.0)
     violators = (a == old.multiplier_range[1][before]) & (a > 0)
     return np.where(violators, new.multiplier_range[1][now], a * growth)

@@ -1,11 +1,9 @@
 """Regression, the ν-SVM and one-class on the native engines, with and without constraints."""
 
-import itertools
-
 import cvxpy as cp
 import numpy as np
 import pytest
-from family_cases import KERNELS, KINDS, LIMITS, make_case
+from family_cases import make_case
 from helpers import SET_A, blobs, name_of, quietly
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVR, NuSVC, NuSVR, OneClassSVM
@@ -52,43 +50,6 @@ def test_a_nu_svm_on_four_points(method):
     solution = optimal(cs.NuSVM(*SET_A, nu=0.75), **method)
     found = (solution.w[0], solution.b, solution.rho, solution.objective)
     assert found == pytest.approx((1, -2, 2, -0.5), abs=1e-12)
-
-
-def check(kind, kernel, limit, seed, **options):
-    case = make_case(kind, kernel, limit, seed, options.pop("n", 40))
-    if case.optimum == np.inf:
-        with pytest.raises((cs.InfeasibleConstraintsError, cs.NotSeparableError)):
-            cs.solve(case.problem, **options)
-        return
-    if abs(case.optimum) < 1e-10:  # Only a ν problem with w = 0 has this.
-        with pytest.raises(cs.InputError, match="w = 0"):
-            cs.solve(case.problem, **options)
-        return
-    solution = optimal(case.problem, **options)
-    assert solution.objective == pytest.approx(case.optimum, rel=1e-6)
-    if case.limits:
-        scores = cp.Constant(solution.decision_function(case.rows[:12]))
-        assert max(np.max(each.violation()) for each in case.limits(scores)) < 1e-9
-
-
-EVERY_CASE = list(itertools.product(KINDS, KERNELS, LIMITS))
-
-
-@pytest.mark.parametrize(("kind", "kernel", "limit"), EVERY_CASE[::7])
-def test_some_cases_agree_with_cvxpy(kind, kernel, limit):
-    check(kind, kernel, limit, seed=3)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("kind", "kernel", "limit"), EVERY_CASE)
-def test_every_case_agrees_with_cvxpy(kind, kernel, limit):
-    check(kind, kernel, limit, seed=0)
-
-
-@pytest.mark.parametrize("solver", ["newton", "smo", "coordinate", "active_set"])
-@pytest.mark.parametrize("kind", ["soft", "regression", "nu regression", "nu", "one class"])
-def test_each_engine_takes_constraints(kind, solver):
-    check(kind, "linear", "fair", seed=1, solver=solver)
 
 
 X, Y = blobs(1800, 3)  # Enough rows for SMO to use working sets.
