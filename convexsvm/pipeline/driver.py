@@ -61,7 +61,7 @@ class Task(ABC, Generic[Answer, Judged]):
         return verdict
 
     def rescued(
-        self, stalled: Attempt[Answer, Judged], best: Attempt[Answer, Judged]
+        self, stalled: Attempt[Answer, Judged], best: Attempt[Answer, Judged], engines_left: int
     ) -> Attempt[Answer, Judged]:
         """The best attempt after any remedies for an engine that has stalled at `stalled`."""
         return best
@@ -70,11 +70,11 @@ class Task(ABC, Generic[Answer, Judged]):
 def drive(task: Task[Answer, Judged]) -> Attempt[Answer, Judged]:
     """Run engines until an answer is certified, a limit is reached or no engine is left."""
     best = None
-    for engine in task.engines:
+    for turn, engine in enumerate(task.engines, start=1):
         own = run_engine(task, engine, best)
         best = better(own, best)
         if not is_over(best, task.run):
-            best = task.rescued(own, best)
+            best = task.rescued(own, best, len(task.engines) - turn)
         if is_over(best, task.run):
             break
     assert best is not None

@@ -55,9 +55,11 @@ class RescuedTask(BinaryTask):
         self._no_solution = NoSolutionCheck(original, run)
         self._no_solution.before_any_engine()
 
-    def rescued(self, stalled: BinaryAttempt, best: BinaryAttempt) -> BinaryAttempt:
+    def rescued(
+        self, stalled: BinaryAttempt, best: BinaryAttempt, engines_left: int
+    ) -> BinaryAttempt:
         best = better(_tried(self._round_better, stalled), best)
-        if stalled.engine is self.engines[-1] and not is_over(best, self.run):
+        if engines_left == 0 and not is_over(best, self.run):
             best = better(_tried(self._use_more_bits, best), best)
         return best
 
