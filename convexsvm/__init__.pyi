@@ -88,7 +88,7 @@ from .proof.verification import verify as verify
 from .proof.writing import prove as prove
 from .teaching.check import Feedback as Feedback
 from .teaching.check import check as check
-from .teaching.explain import Explanation as Explanation
+from .teaching.document import Explanation as Explanation
 from .teaching.explain import explain as explain
 from .teaching.explorer import explore as explore
 from .teaching.marking import mark as mark

@@ -173,6 +173,10 @@ def margin_at_temperature(
 ) -> TemperedMargin:
     """Minimise Σℓ(mᵢ/T) over the unit ball, and hold its margin against the largest possible.
 
+    The largest margin is certified, but the minimiser is not. Clarabel, or SLSQP for the logistic
+    loss, finds it from the loss's logarithm, and a `ConvergenceWarning` says if that missed its
+    tolerance or the claim fails. The more rows lie near the boundary, the smaller T must be.
+
     Args:
         ball: "l2" or "l1".
         loss: "exponential" or "logistic". For the latter the bound follows from ℓ(γ/T) ≤ n·ℓ(γ̄/T).
@@ -189,6 +193,7 @@ def margin_at_temperature(
         best = 0.0
     rows = to_dense(form.X)
     mean = rows.mean(axis=0) * intercept
+    # The margins are Zθ, with θ = (w, b) for the centred rows.
     Z = form.y[:, None] * np.column_stack([rows - mean, np.full(form.n, 1.0 * intercept)])
     theta, converged = _minimise_log_sum_exp(Z, T, order)
     lower = best - T * math.log(form.n)

@@ -50,15 +50,19 @@ def boundary(
 
     Two features are drawn as they are, and one against the score f(x). More, or a precomputed
     kernel, are projected in feature space, with one axis along w. Every row then lies at its true
-    distance from the boundary.
+    distance from the boundary. Two are projected too if a narrow kernel's contours would misplace
+    rows. A slack segment is ξ/‖w‖ long, or ξ with one feature, unless it is called "not to scale".
+    At most 100 rows of each role are outlined, and beyond 2,000 rows a sample is shown.
 
     A regression has a tube in place of a boundary. Its values are drawn against its only feature,
     or else against its predictions. A model with a score for each class has a region for each.
+    With more than two features those are the regions in the plane of two principal components, so
+    a row may seem to lie in the wrong one.
 
     Args:
         solution: Any solution, or a fitted estimator. A `RationalSolution` is written in fractions.
         labels: Write each row's number and multiplier, in this convention of `explain`. True is
-            "mean", which is its default.
+            "mean", which is its default. Of over 30 rows, the 30 largest support vectors get one.
         rival: (w, b): a linear model to draw beside the optimum, with the rows whose margin it
             leaves below 1. It needs one or two features.
         test: (X, y): more rows to draw, with each model's errors on them. Likewise.
@@ -227,7 +231,7 @@ def draw_in_the_plane(
         return
     # A kernel's slack is a length in feature space, which no segment on this page has. Go to the
     # nearest point of the row's own margin, where that way is not downhill.
-    signs, steps = solution.problem.signs, np.zeros(points.shape)
+    signs, steps = solution.problem.signs, np.zeros((len(points), 2))
     for sign in (-1, 1):
         own = rows[signs[rows] == sign]
         if len(own) and (curves := field.curves(sign * corner_of(solution))):

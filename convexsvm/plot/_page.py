@@ -33,7 +33,7 @@ INK, GREY = "#1A1A1A", "#8C8C8C"
 
 CLASSES = ((-1, BLUE, "o"), (1, VERMILION, "^"))
 """Each class's sign, colour and marker."""
-DASHED = {"lw": 0.9, "ls": "--"}  # For the curves at which a loss begins.
+DASHED: dict[str, Any] = {"lw": 0.9, "ls": "--"}  # For the curves at which a loss begins.
 NOWHERE = np.zeros((0, 2))  # No points, or a curve that is out of view but belongs in the legend.
 _MOST_STRETCH = 4.0  # Beyond this, one scale for both axes would flatten the picture.
 _INVISIBLE = "\N{ZERO WIDTH SPACE}"
@@ -153,7 +153,7 @@ def finish(ax: Axes, x: str, y: str, title: str) -> Axes:
 
 def across(limits: tuple[float, float], count: int, also: Floats) -> Floats:
     """Evenly spaced places within an axis's limits, and these others, in rising order."""
-    return np.union1d(np.linspace(*limits, count), np.clip(also, *sorted(limits)))
+    return np.union1d(np.linspace(*limits, count), np.clip(also, min(limits), max(limits)))
 
 
 class Field(NamedTuple):

@@ -205,7 +205,7 @@ class _Pen(NamedTuple):
 
     def curves(self, steps: Floats, series: dict[str, Any], count: int | None = None) -> None:
         """One or two quantities against the first `count` steps. Of two, the second is dashed."""
-        dashes = [{"linestyle": "-"}, {"linestyle": "--", "mfc": "white"}]
+        dashes: list[dict[str, Any]] = [{"linestyle": "-"}, {"linestyle": "--", "mfc": "white"}]
         for place, (name, values) in enumerate(series.items()):
             look = self.look(len(steps)) | (dashes[place] if len(series) > 1 else {})
             self.ax.plot(steps[:count], values[:count], label=f"{self.name}: {name}", **look)

@@ -10,6 +10,7 @@ import re
 import textwrap
 import unicodedata
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from decimal import Context, Decimal
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -131,7 +132,7 @@ _PREAMBLE = r"""\documentclass{article}
 \renewcommand{\arraystretch}{1.25}
 \sloppy
 \begin{document}"""
-_ROWS_AT_ONCE = 20
+_ROWS_AT_ONCE = 20  # A LaTeX table that could break across pages would need two passes.
 
 
 class Quoted(str):
@@ -155,11 +156,14 @@ class Paragraph(NamedTuple):
     text: str
 
 
+Lines = list[tuple[str, str]]
+"""Each has words such as "subject to", and a formula with no dollar signs."""
+
+
 class Formulas(NamedTuple):
     """Displayed formulas, one to a line."""
 
-    lines: Sequence[tuple[str, str]]
-    """Words such as "subject to", and a formula with no dollar signs."""
+    lines: Lines
 
 
 class Table(NamedTuple):
@@ -179,7 +183,7 @@ class PageBreak(NamedTuple):
 Block = Heading | Paragraph | Formulas | Table | PageBreak
 
 
-def listed(words: str, formulas: list[str]) -> list[tuple[str, str]]:
+def listed(words: str, formulas: list[str]) -> Lines:
     """Lines of formulas, with the words before the first. Empty ones are left out."""
     return [("" if at else words, formula) for at, formula in enumerate(filter(None, formulas))]
 
@@ -188,6 +192,37 @@ def from_columns(columns: dict[str, list[str]], *, last: str = "r") -> Table:
     """A table of numbers, whose last column may have another alignment."""
     rows = list(zip(*columns.values(), strict=True))
     return Table("r" * (len(columns) - 1) + last, list(columns), rows)
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """One explanation in three formats. It prints as text, and shows as HTML in a notebook.
+
+    Attributes:
+        text: Plain text, with Unicode mathematics.
+        latex: A whole LaTeX document in ASCII, for one pass of pdflatex with geometry, amsmath and
+            array. A character that the basic fonts lack appears as its code.
+        html: A fragment of HTML that needs no scripts or style sheets.
+    """
+
+    text: str
+    latex: str
+    html: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def _repr_html_(self) -> str:
+        return self.html
+
+
+def rendered(blocks: Sequence[Block]) -> Explanation:
+    """A document in all three formats."""
+    return Explanation(
+        text="\n\n".join(map(_block_text, blocks)),
+        latex="\n\n".join([_PREAMBLE, *map(_block_latex, blocks), "\\end{document}\n"]),
+        html="\n".join([f"<div {NO_MATHJAX}>", *map(_block_html, blocks), "</div>"]),
+    )
 
 
 def _inline(text: str, words: Callable[[str], str], formula: Callable[[str], str]) -> str:
@@ -199,11 +234,6 @@ def _inline(text: str, words: Callable[[str], str], formula: Callable[[str], str
 def _lowered(run: re.Match[str]) -> str:
     """Subscripts as ordinary characters."""
     return unicodedata.normalize("NFKC", run[0])
-
-
-def as_text(blocks: Sequence[Block]) -> str:
-    """Render a document as plain text."""
-    return "\n\n".join(map(_block_text, blocks))
 
 
 def _wrapped(text: str, first: str = "", rest: str = "") -> str:
@@ -228,7 +258,7 @@ def _block_text(block: Block) -> str:
         return _wrapped(_inline(block.text, str, lambda formula: formula.replace(" ", "\xa0")))
     if isinstance(block, Formulas):
         width = max(10, *(len(words) for words, _ in block.lines))
-        return "\n".join(
+        return "\n".join(  # A formula breaks only before a sign.
             _wrapped(
                 re.sub(" (?![+−≥≤=] )", "\xa0", formula),
                 f"  {words.replace('$', ''):{width}}  ",
@@ -238,12 +268,6 @@ def _block_text(block: Block) -> str:
         )
     rows = [[_inline(cell, str, str) for cell in row] for row in [block.header, *block.rows] if row]
     return textwrap.indent("\n".join(text_table(block.alignment, rows)), "  ")
-
-
-def as_html(blocks: Sequence[Block]) -> str:
-    """Render a document as HTML."""
-    body = "\n".join(map(_block_html, blocks))
-    return f"<div {NO_MATHJAX}>\n{body}\n</div>"
 
 
 def _formula_html(formula: str) -> str:
@@ -273,15 +297,8 @@ def _block_html(block: Block) -> str:
     )
 
 
-def as_latex(blocks: Sequence[Block]) -> str:
-    """Render a document as a LaTeX file in pure ASCII, which one pass of pdflatex compiles.
-
-    A table that could break across pages would need two, so a long one is several short ones.
-    """
-    return "\n\n".join([_PREAMBLE, *map(_block_latex, blocks), "\\end{document}\n"])
-
-
 def _formula_latex(text: str) -> str:
+    """Respell, in turn: 1e−5, powers, functions, subscripts, spaces, long lists, and symbols."""
     text = re.sub(r"(?<=\d)e\+?(−?\d+)", r"{×}10^{\1}", text)
     text = re.sub(r"\^(\d+)", r"^{\1}", text)
     text = re.sub(r"(?<![a-z])(max|min|exp|log)(?![a-z])", r"\\\1", text)

@@ -1,6 +1,7 @@
 """A problem's numbers as fractions, and exact algebra on them. FLINT is imported on first use.
 
-The fractions are what the user wrote, and not what float64 made of it.
+The fractions are what the user wrote, and not what float64 made of it. A vector is a NumPy array of
+Python objects, so that the usual operators work on it, and FLINT multiplies and inverts matrices.
 """
 
 import math
@@ -25,6 +26,8 @@ from convexsvm.problem.svm import Problem, SoftSVM, margin_form_of
 Exact = NDArray[np.object_]
 """An array of Python integers, of Fractions, or of FLINT's fractions."""
 
+_MOST_ROWS, _MOST_FEATURES = 500, 100
+_MOST_DIGITS_EACH = 1_000
 # Tuning: the costs at which a rank and a characteristic polynomial take tens of seconds.
 _MOST_FOR_RANK = 3 * 10**15
 _MOST_FOR_POLYNOMIAL = 2 * 10**12
@@ -46,21 +49,16 @@ def in_flint(values: Any) -> Exact:
 
 
 def as_fractions(values: Any) -> tuple[Fraction, ...]:
-    """The way back."""
+    """FLINT's fractions as Python's."""
     return tuple(Fraction(int(value.numerator), int(value.denominator)) for value in values)
 
 
 def multiplier_by(integers: Exact, denominator: int) -> Callable[[Exact], Exact]:
     """The function that multiplies a vector of FLINT's fractions by integers/denominator."""
-    from flint import fmpq_mat, fmpz_mat
+    from flint import fmpq_mat
 
-    matrix = fmpz_mat(integers.tolist())
-
-    def times(vector: Exact) -> Exact:
-        numerators, unit = fmpq_mat(vector[:, None].tolist()).numer_denom()
-        return np.array((fmpq_mat(matrix * numerators) / (unit * denominator)).entries(), object)
-
-    return times
+    matrix = fmpq_mat(integers.tolist()) / denominator
+    return lambda vector: np.array((matrix * fmpq_mat(vector[:, None].tolist())).entries(), object)
 
 
 def solved(matrix: Exact, right: Exact) -> Exact:
@@ -71,45 +69,28 @@ def solved(matrix: Exact, right: Exact) -> Exact:
     return np.array(solution.entries(), object)
 
 
-def bit_length(integers: Exact) -> int:
-    """The number of bits in the entry of the largest magnitude."""
+def _bits_in(integers: Exact) -> int:
     return int(np.abs(integers).max(initial=0)).bit_length()
 
 
-def is_semidefinite(matrix: Exact) -> bool | None:
-    """Whether a symmetric matrix is positive semidefinite. None if the proof would take minutes."""
-    from flint import fmpz_mat
-
-    # It is semidefinite exactly when its block on a basis of its columns is.
-    basis = independent_columns(matrix)
-    if len(basis) < len(matrix):
-        if (len(matrix) * bit_length(matrix)) ** 2 * len(basis) ** 3 > _MOST_FOR_RANK:
-            return None
-        if fmpz_mat(matrix.tolist()).rank() == len(basis):
-            matrix = matrix[np.ix_(basis, basis)]
-    if not matrix.any():
-        return True
-    # With K's rounded eigenvectors as V, the matrix VᵀKV is nearly diagonal. If its diagonal
-    # dominates then it is definite, by Gershgorin's theorem, and so is K.
-    vectors = np.linalg.eigh((matrix / np.abs(matrix).max()).astype(float))[1]
-    K, V = fmpz_mat(matrix.tolist()), fmpz_mat((vectors * 2**60).astype(np.int64).tolist())
-    rows = (V.transpose() * K * V).tolist()
-    if any(row[i] < 0 for i, row in enumerate(rows)):
-        return False
-    if all(2 * row[i] > sum(map(abs, row)) for i, row in enumerate(rows)):
-        return True
-    if len(matrix) ** 4 * bit_length(matrix) > _MOST_FOR_POLYNOMIAL:
-        return None
-    # det(tI + K) has the roots −λᵢ, so a coefficient is negative exactly when some λᵢ is.
-    return all(coefficient >= 0 for coefficient in (-K).charpoly().coeffs())
+def digits_in(integers: Exact) -> int:
+    """About how many decimal digits the longest of the integers has."""
+    return math.ceil(_bits_in(integers) * math.log10(2))
 
 
-_MOST_ROWS = 500
-_MOST_FEATURES = 100
-MOST_DIGITS = 25_000
-"""For the rows on the margin times the digits of a kernel value: about the answer's length."""
-
-_MOST_DIGITS_EACH = 1_000
+def as_fraction(value: Any) -> Fraction:
+    """A float counts as the shortest decimal that rounds to it, so 0.1 is 1/10."""
+    if isinstance(value, np.ndarray):
+        value = value[()]
+    if isinstance(value, numbers.Rational):
+        return Fraction(int(value.numerator), int(value.denominator))
+    if not isinstance(value, Decimal | str):
+        value = np.format_float_scientific(
+            value if isinstance(value, np.floating) else float(value)
+        )
+    decimal = Decimal(value)
+    _limit_digits(abs(decimal.adjusted()) if decimal else 0)
+    return Fraction(decimal)
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,22 +107,6 @@ class ExactData:
     weights: Exact
     scale: Fraction
     intercept: bool
-    linear: bool
-
-
-def as_fraction(value: Any) -> Fraction:
-    """A float counts as the shortest decimal that rounds to it, so 0.1 is 1/10."""
-    if isinstance(value, np.ndarray):
-        value = value[()]
-    if isinstance(value, numbers.Rational):
-        return Fraction(int(value.numerator), int(value.denominator))
-    if not isinstance(value, Decimal | str):
-        value = np.format_float_scientific(
-            value if isinstance(value, np.floating) else float(value)
-        )
-    decimal = Decimal(value)
-    _limit_digits(abs(decimal.adjusted()) if decimal else 0)
-    return Fraction(decimal)
 
 
 def exact_data(problem: Problem) -> ExactData:
@@ -162,21 +127,19 @@ def exact_data(problem: Problem) -> ExactData:
         scale = 1 / costs.sum()
         _limit_digits(digits_in(over_one_denominator(costs)[0]))
     K, denominator = _kernel_matrix(problem, X)
-    linear = isinstance(problem.kernel, Linear)
-    return ExactData(X, y, K, denominator, costs, weights, scale, problem.intercept, linear)
-
-
-def digits_in(integers: Exact) -> int:
-    """About how many decimal digits the longest of the integers has."""
-    return math.ceil(bit_length(integers) * math.log10(2))
+    if not problem.kernel.known_semidefinite:
+        _refuse_indefinite(K[np.ix_(weights > 0, weights > 0)])
+    return ExactData(X, y, K, denominator, costs, weights, scale, problem.intercept)
 
 
 def _fractions(written: Any, floats: Any) -> Exact:
+    """The numbers as the user wrote them, where the problem has kept those, or else its floats."""
     values = floats if written is None else written
     return np.array([as_fraction(value) for value in values.flat], object).reshape(values.shape)
 
 
 def _kernel_matrix(problem: Problem, X: Exact) -> tuple[Exact, int]:
+    """K, as integers and their common denominator."""
     from flint import fmpz_mat
 
     kernel = problem.kernel
@@ -231,4 +194,48 @@ def _refuse_other_problems(problem: Problem) -> None:
             f"rational takes at most {_MOST_ROWS} rows and {_MOST_FEATURES} features, not "
             f"{problem.n_samples:,} × {problem.n_features:,}. Use a part of the data, or solve "
             "and its certificate."
+        )
+
+
+def _is_semidefinite(matrix: Exact) -> bool | None:
+    """Whether a symmetric matrix is positive semidefinite. None if the proof would take minutes."""
+    from flint import fmpz_mat
+
+    # A matrix is semidefinite exactly when its block on a basis of its columns is.
+    basis = independent_columns(matrix)
+    if len(basis) < len(matrix):
+        if (len(matrix) * _bits_in(matrix)) ** 2 * len(basis) ** 3 > _MOST_FOR_RANK:
+            return None
+        if fmpz_mat(matrix.tolist()).rank() == len(basis):
+            matrix = matrix[np.ix_(basis, basis)]
+    if not matrix.any():
+        return True
+    # With K's rounded eigenvectors as V, the matrix VᵀKV is nearly diagonal. If its diagonal
+    # dominates then it is definite, by Gershgorin's theorem, and so is K.
+    vectors = np.linalg.eigh((matrix / np.abs(matrix).max()).astype(float))[1]
+    K, V = fmpz_mat(matrix.tolist()), fmpz_mat((vectors * 2**60).astype(np.int64).tolist())
+    rows = (V.transpose() * K * V).tolist()
+    if any(row[i] < 0 for i, row in enumerate(rows)):
+        return False
+    if all(2 * row[i] > sum(map(abs, row)) for i, row in enumerate(rows)):
+        return True
+    if len(matrix) ** 4 * _bits_in(matrix) > _MOST_FOR_POLYNOMIAL:
+        return None
+    # det(tI + K) has the roots −λᵢ, so a coefficient is negative exactly when some λᵢ is.
+    return all(coefficient >= 0 for coefficient in (-K).charpoly().coeffs())
+
+
+def _refuse_indefinite(K: Exact) -> None:
+    semidefinite = _is_semidefinite(K)
+    if semidefinite is None:
+        raise InputError(
+            "The kernel matrix is singular or nearly so, and too large to prove semidefinite. "
+            "Use the linear or polynomial kernel itself, or fewer rows."
+        )
+    if not semidefinite:
+        raise InputError(
+            "Read exactly, the kernel matrix is not positive semidefinite, so the KKT conditions "
+            "would prove nothing. Rounding does this to a matrix that is singular or nearly so. "
+            "Use the linear or polynomial kernel itself, compute the matrix in Fractions, or add "
+            "a little to its diagonal."
         )

@@ -8,7 +8,7 @@ A kernel is first written out as features, so that each of those problems is a l
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -25,6 +25,7 @@ from convexsvm.problem.losses import Hinge
 from convexsvm.problem.penalties import is_ridge
 from convexsvm.problem.svm import HardSVM, Problem, SoftSVM
 from convexsvm.programs.catalogue import CONVENTIONS, Convention, Scale
+from convexsvm.programs.workspace import Coordinates
 from convexsvm.teaching import judges
 from convexsvm.teaching.judges import JUDGES
 from convexsvm.teaching.optima import ROUGH, ROUNDED, Optima, Tolerance, WrongAnswer, find_optima
@@ -38,6 +39,13 @@ RARE = (_PLAIN_NORM, _LABELS)
 """The slips that are made in code, and seldom on paper. The others are *typical*."""
 _CONFUSED = "C and λ are confused"
 _MOST_ROWS = _MOST_FEATURES = 1000  # Each slip costs a solve.
+
+UNREADABLE = "It cannot be read."
+_FINEST_TOL = 1e-8  # The optimum that answers are held against is itself only so accurate.
+_ONE_NUMBER = ("b", "threshold", "geometric_margin", "objective")
+
+Answers = dict[str, Any]
+"""By name, as `Examiner.read` gives them."""
 
 
 class Slip(NamedTuple):
@@ -54,7 +62,7 @@ def slips_in(problem: Problem) -> Iterator[Slip]:
     small = form.n <= _MOST_ROWS and (form.d <= _MOST_FEATURES or not form.linear)
     if not small or form.constraints is not None or not is_ridge(form.penalty):
         return
-    rows = _features(problem)
+    rows = to_dense(Coordinates(form, "slack", conditioned=False).X)
     solved = partial(_solved, problem, rows)
     hinge = type(form.loss) is Hinge
     if isinstance(problem, SoftSVM):
@@ -73,31 +81,26 @@ def slips_in(problem: Problem) -> Iterator[Slip]:
     else:
         yield Slip("there is an intercept b", solved(intercept=True))
     if not isinstance(problem, SoftSVM):
-        yield from [Slip(_LABELS, None)] * problem.intercept
+        if problem.intercept:  # A row with the label 0 cannot have a margin of 1.
+            yield Slip(_LABELS, None)
         return
     if hinge and (optima := solved()):
         for C in (problem.C, problem.C / 2):
             yield Slip("the slacks are squared", solved(loss="squared_hinge", C=C))
         yield Slip("the constraint ξ ≥ 0 is forgotten", _with_free_slack(optima))
-        yield from [Slip(_LABELS, _with_label_0(optima))] * problem.intercept
+        if problem.intercept:
+            yield Slip(_LABELS, _with_label_0(optima))
     for factor in (0.5, 1.0):
         yield Slip(_PLAIN_NORM, _with_plain_norm(problem, rows, factor))
-
-
-def _features(problem: Problem) -> Floats:
-    """Rows whose inner products are the kernel's values."""
-    form = problem._form
-    if form.linear:
-        return to_dense(problem.X)
-    values, vectors = np.linalg.eigh(form.full_gram())
-    kept = values >= 1e-12 * values[-1]
-    return np.asarray(vectors[:, kept] * np.sqrt(values[kept]))
 
 
 def _solved(
     problem: Problem, rows: Floats, ratios: tuple[float, ...] = (), **changes: Any
 ) -> Optima | None:
-    """The optima of the problem on these rows, with some of its arguments changed."""
+    """The optima of the problem on these rows, with some of its arguments changed.
+
+    `ratios` are the scales of the student's objective, where they are not the usual two.
+    """
     arguments: dict[str, Any] = {"intercept": problem.intercept}
     if isinstance(problem, SoftSVM):
         arguments |= {"C": problem.C, "loss": problem.loss, "sample_weight": problem.sample_weight}
@@ -198,15 +201,6 @@ def _known(optima: Optima, w: Floats, a: Floats, objective: float, **model: Any)
     return replace(optima, w=w, norm=float(np.linalg.norm(w)), **model)
 
 
-UNREADABLE = "It cannot be read."
-SLIPPED = "That is what comes out if"
-_FINEST_TOL = 1e-8  # The optimum that answers are held against is itself only so accurate.
-_ONE_NUMBER = ("b", "threshold", "geometric_margin", "objective")
-
-Answers = dict[str, Any]
-"""By name, as `Examiner.read` gives them."""
-
-
 def checked_tolerance(tol: object) -> Tolerance:
     """The tolerance that a user's `tol` asks for."""
     if tol is None:
@@ -242,7 +236,7 @@ class Examiner:
         return tuple(Scale(each, self.form.scale).from_textbook(1.0) for each in allowed)
 
     @cached_property
-    def _slips(self) -> list[Slip]:
+    def slips(self) -> list[Slip]:
         return list(slips_in(self.problem))
 
     def read(self, name: str, answer: Any) -> Any:
@@ -264,19 +258,30 @@ class Examiner:
             )
         return float(values[0]) if name in _ONE_NUMBER else values
 
-    def faults(self, given: dict[str, Any], *, name_slips: bool = True) -> dict[str, str]:
-        """What is wrong with each of the answers that are wrong."""
-        answers, faults = {}, {}
+    def read_all(self, given: dict[str, Any]) -> tuple[Answers, dict[str, str]]:
+        """The answers that can be read, and why each of the others cannot."""
+        answers, unreadable = {}, {}
         for name, answer in given.items():
             try:
                 answers[name] = self.read(name, answer)
             except InputError as error:
-                faults[name] = f"{UNREADABLE} {error}"
-        failed = self._failed_conditions(answers)
+                unreadable[name] = f"{UNREADABLE} {error}"
+        return answers, unreadable
+
+    def faults(self, given: dict[str, Any], *, name_slips: bool = True) -> dict[str, str]:
+        """What is wrong with each of the answers that are wrong, in the order given."""
+        answers, faults = self.read_all(given)
+        left, failed = self.optima, {}
+        for name in (name for name in [*JUDGES, "witness"] if name in answers):
+            try:
+                left = self._narrowed(left, name, answers[name], self.tolerance)
+            except WrongAnswer as fault:
+                failed[name] = self._with_advice(str(fault), left, name, answers)
         if failed and name_slips and (slip := slip_behind([(self, answers)])):
             first = next(iter(failed))
             failed[first] = f"{slip} {failed[first]}"
-        return {name: (faults | failed)[name] for name in given if name in faults | failed}
+        faults |= failed
+        return {name: faults[name] for name in given if name in faults}
 
     def is_right(self, name: str, answer: Any) -> bool:
         """Whether one answer, which has been read, is right by itself."""
@@ -288,16 +293,6 @@ class Examiner:
         except WrongAnswer:
             return False
         return True
-
-    def _failed_conditions(self, answers: Answers) -> dict[str, str]:
-        failed = {}
-        left = self.optima
-        for name in filter(answers.__contains__, [*JUDGES, "witness"]):
-            try:
-                left = self._narrowed(left, name, answers[name], self.tolerance)
-            except WrongAnswer as fault:
-                failed[name] = self._with_advice(str(fault), left, name, answers)
-        return failed
 
     def _narrowed(
         self, left: Optima | None, name: str, answer: Any, tolerance: Tolerance
@@ -332,21 +327,6 @@ class Examiner:
             return "½‖w‖²" if self.form.hard else "½‖w‖² + CΣξ"
         return "‖w‖², not halved" if self.form.hard else "the mean loss plus λ times the penalty"
 
-    def slips_matching(self, answers: Answers) -> list[str]:
-        """The slips that lead to all of these answers. No answers stand for no solution."""
-        return [
-            words
-            for words, optima, needs in self._slips
-            if needs in (None, *answers)
-            and (bool(answers) and _describes(optima, answers) if optima else not answers)
-        ]
-
-    def may_be_rounded(self, answers: Answers) -> bool:
-        """Whether the answers are all right, or would be but for a rough rounding."""
-        if self.optima is None or not answers:
-            return self.optima is None and not answers
-        return _describes(self.optima, answers, _rounding_of)
-
 
 def slip_behind(attempts: Sequence[tuple[Examiner, Answers]]) -> str:
     """A sentence on each slip that gives every answer of every attempt. It may be empty.
@@ -354,23 +334,30 @@ def slip_behind(attempts: Sequence[tuple[Examiner, Answers]]) -> str:
     Answers that may be only rounded are put down to no slip, and so neither is one that leaves the
     optimum as it is. Nor is a b or an objective alone, which could match by chance.
     """
-    if all(examiner.may_be_rounded(answers) for examiner, answers in attempts):
+    if all(_give(examiner.optima, answers, roughly=True) for examiner, answers in attempts):
         return ""
     if any(answers and not {"w", "scores", "alpha"} & set(answers) for _, answers in attempts):
         return ""
-    first, *others = (examiner.slips_matching(answers) for examiner, answers in attempts)
-    slips = [words for words in dict.fromkeys(first) if all(words in each for each in others)]
-    return f"{SLIPPED} {', or if '.join(slips)}." if slips else ""
+    named = [
+        [
+            words
+            for words, optima, needs in examiner.slips
+            if needs in (None, *answers) and _give(optima, answers)
+        ]
+        for examiner, answers in attempts
+    ]
+    slips = [words for words in dict.fromkeys(named[0]) if all(words in each for each in named)]
+    return f"That is what comes out if {', or if '.join(slips)}." if slips else ""
 
 
-def _describes(
-    optima: Optima, answers: Answers, tolerance_of: Callable[[Any], Tolerance] = lambda _: ROUNDED
-) -> bool:
-    """Whether all the answers are those of one of the optima."""
+def _give(optima: Optima | None, answers: Answers, *, roughly: bool = False) -> bool:
+    """Whether one of the optima gives all the answers. No answers stand for no solution."""
+    if optima is None or not answers:
+        return optima is None and not answers
     try:
-        for name in filter(answers.__contains__, JUDGES):
-            optima = replace(optima, tolerance=tolerance_of(answers[name]))
-            optima = JUDGES[name](optima, answers[name])
+        for name in (name for name in JUDGES if name in answers):
+            tolerance = _rounding_of(answers[name]) if roughly else ROUNDED
+            optima = JUDGES[name](replace(optima, tolerance=tolerance), answers[name])
     except WrongAnswer:
         return False
     return True

@@ -2,13 +2,13 @@
 
 This file writes the sections that need only the problem: its program, the hinge form, the
 Lagrangian and the dual. Those on a solution are in `explain_solution.py`.
+
+In both files, a phrase multiplied by a condition is that phrase if it holds, and otherwise empty.
 """
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -27,20 +27,20 @@ from convexsvm.programs.catalogue import Convention, checked_convention
 from convexsvm.rescue.infeasibility import on_few_rows
 from convexsvm.teaching.document import (
     Block,
+    Explanation,
     Formulas,
     Heading,
+    Lines,
     Paragraph,
     Quoted,
     Table,
     added,
-    as_html,
-    as_latex,
-    as_text,
     equal,
     from_columns,
     indexed,
     listed,
     number,
+    rendered,
     residual,
     shortened,
     tidy,
@@ -61,10 +61,74 @@ from convexsvm.teaching.explain_solution import (
 from convexsvm.teaching.rational import RationalSolution
 from convexsvm.teaching.statement import LOSSES, Findings, Notation, Row, Statement, both_ways
 
-Lines = list[tuple[str, str]]
+
+def explain(
+    solution: Solution | RationalSolution | Problem | NotSeparableError,
+    *,
+    convention: Convention = "mean",
+    max_rows: int | None = 20,
+    max_terms: int | None = 10,
+) -> Explanation:
+    """Work from the program, by way of its hinge form and its dual, to the answer and its check.
+
+    The answer is derived from its active set only at an optimum, for the hinge or a hard margin,
+    with the ℓ₂ penalty and no constraints. A polynomial of up to 300 monomials is multiplied out.
+    Names are cut to 40 characters, and long numbers to six digits.
+
+    Args:
+        solution: A solution of any status. That of `rational` is explained in fractions. A
+            `HardSVM` or a `SoftSVM` is solved first, and if its classes are not separable, the
+            witness is explained. So is the witness of a `NotSeparableError`.
+        convention: "mean" is this package's λ‖w‖² + mean loss, or ‖w‖² for a hard margin.
+            "textbook" is ½‖w‖² + CΣξ, or ½‖w‖². The model is the same, but the objective and the
+            multipliers are on different scales.
+        max_rows: The most rows of a table or a list of constraints. None shows all.
+        max_terms: The most terms of a sum, or entries of a vector. None shows all.
+
+    Raises:
+        InputError: An argument is invalid. A problem may also raise what `solve` does.
+    """
+    convention = checked_convention(convention)
+    rows = sys.maxsize if max_rows is None else checks.count("max_rows", max_rows, least=2)
+    terms = sys.maxsize if max_terms is None else checks.count("max_terms", max_terms, least=2)
+    with using_threads():
+        return rendered(blocks_of(solution, convention, rows, terms))
 
 
-def problem_section(s: Statement) -> list[Block]:
+def blocks_of(solution: object, convention: Convention, rows: int, terms: int) -> list[Block]:
+    """The document that `explain` renders."""
+    if isinstance(solution, NotSeparableError):
+        return _witness_sections(solution, rows, None)
+    if isinstance(solution, Problem):
+        s = Statement(solution, convention, rows, terms)
+        try:
+            solution = solve(solution)
+        except NotSeparableError as error:
+            witness = _witness_sections(on_few_rows(s.form, error), rows, s)
+            return [*_problem_section(s), *_program_section(s), *witness]
+    if not isinstance(solution, Solution | RationalSolution):
+        raise InputError(
+            "explain takes a HardSVM, a SoftSVM, their solution or a NotSeparableError, not "
+            f"{type(solution).__name__}. An estimator keeps its solutions in solutions_."
+        )
+    exact = solution._data if isinstance(solution, RationalSolution) else None
+    s = Statement(solution.problem, convention, rows, terms, exact)
+    found = Findings(s, solution)
+    return [
+        *_problem_section(s),
+        *_program_section(s),
+        *(_hinge_section(s) + floors_table(s, found) if s.ramp else ()),
+        *_lagrangian_section(s),
+        *_dual_section(s),
+        *derivation_section(s, found),
+        *solution_section(s, found),
+        *conditions_section(s, found),
+        *points_section(s, found),
+        *prices_section(s, found),
+    ]
+
+
+def _problem_section(s: Statement) -> list[Block]:
     """Describe the data and the problem that is posed on them."""
     form = s.form
     shape = counted(form.n, "row")
@@ -132,7 +196,7 @@ def _objective(s: Statement, n: Notation) -> str:
     return added(n.penalty, *terms)
 
 
-def program_section(s: Statement) -> list[Block]:
+def _program_section(s: Statement) -> list[Block]:
     """State the primal program."""
 
     def program(n: Notation) -> Lines:
@@ -168,7 +232,7 @@ def program_section(s: Statement) -> list[Block]:
     return [Heading("The program"), Paragraph(text), *formulas]
 
 
-def hinge_section(s: Statement) -> list[Block]:
+def _hinge_section(s: Statement) -> list[Block]:
     """Remove the slacks."""
 
     def program(n: Notation) -> Lines:
@@ -184,7 +248,7 @@ def hinge_section(s: Statement) -> list[Block]:
     return [Heading("From slack to hinge"), Paragraph(text), *both_ways(s, program)]
 
 
-def lagrangian_section(s: Statement) -> list[Block]:
+def _lagrangian_section(s: Statement) -> list[Block]:
     """State the Lagrangian."""
 
     def lagrangian(n: Notation) -> Lines:
@@ -208,7 +272,7 @@ def lagrangian_section(s: Statement) -> list[Block]:
     return [Heading("The Lagrangian"), Paragraph(text), *both_ways(s, lagrangian)]
 
 
-def dual_section(s: Statement) -> list[Block]:
+def _dual_section(s: Statement) -> list[Block]:
     """Derive the dual, and state it."""
 
     def dual(n: Notation) -> Lines:
@@ -277,7 +341,7 @@ def _least_in_w(s: Statement, n: Notation) -> tuple[str, str]:
     return n.less(f"Σⱼ max(0, |vⱼ| − {n.strength(penalty.l1)})²", 2 * penalty.l2), ""
 
 
-def witness_sections(error: NotSeparableError, max_rows: int, s: Statement | None) -> list[Block]:
+def _witness_sections(error: NotSeparableError, max_rows: int, s: Statement | None) -> list[Block]:
     """Show the witness and why it is a proof. Without a statement, the data are unknown."""
     u, used = error.witness, np.flatnonzero(error.witness)
     intercept = bool(u.sum() > 1.5)  # It then sums to 1 in each of the two classes.
@@ -327,91 +391,3 @@ def witness_sections(error: NotSeparableError, max_rows: int, s: Statement | Non
             "richer kernel may separate the classes, unless one point has both labels."
         ),
     ]
-
-
-@dataclass(frozen=True, repr=False)
-class Explanation:
-    """One explanation in three formats. It prints as text, and shows as HTML in a notebook.
-
-    Attributes:
-        text: Plain text, with Unicode mathematics.
-        latex: A whole LaTeX document, for pdflatex.
-        html: A fragment of HTML that needs no scripts or style sheets.
-    """
-
-    text: str
-    latex: str
-    html: str
-
-    def __repr__(self) -> str:
-        return self.text
-
-    def _repr_html_(self) -> str:
-        return self.html
-
-
-def explain(
-    solution: Solution | RationalSolution | Problem | NotSeparableError,
-    *,
-    convention: Convention = "mean",
-    max_rows: int | None = 20,
-    max_terms: int | None = 10,
-) -> Explanation:
-    """Work from the program, by way of its hinge form and its dual, to the answer and its check.
-
-    Args:
-        solution: A solution of any status. That of `rational` is explained in fractions. A
-            `HardSVM` or a `SoftSVM` is solved first, and if its classes are not separable, the
-            witness is explained. So is the witness of a `NotSeparableError`.
-        convention: "mean" is this package's λ‖w‖² + mean loss, or ‖w‖² for a hard margin.
-            "textbook" is ½‖w‖² + CΣξ, or ½‖w‖². The model is the same, but the objective and the
-            multipliers are on different scales.
-        max_rows: The most rows of a table or a list of constraints. None shows all.
-        max_terms: The most terms of a sum, or entries of a vector. None shows all.
-
-    Raises:
-        InputError: An argument is invalid. A problem may also raise what `solve` does.
-    """
-    convention = checked_convention(convention)
-    rows = sys.maxsize if max_rows is None else checks.count("max_rows", max_rows, least=2)
-    terms = sys.maxsize if max_terms is None else checks.count("max_terms", max_terms, least=2)
-    with using_threads():
-        return rendered(blocks_of(solution, convention, rows, terms))
-
-
-def blocks_of(solution: object, convention: Convention, rows: int, terms: int) -> list[Block]:
-    """The document that `explain` renders."""
-    if isinstance(solution, NotSeparableError):
-        return witness_sections(solution, rows, None)
-    if isinstance(solution, Problem):
-        s = Statement(solution, convention, rows, terms)
-        try:
-            solution = solve(solution)
-        except NotSeparableError as error:
-            witness = witness_sections(on_few_rows(s.form, error), rows, s)
-            return [*problem_section(s), *program_section(s), *witness]
-    if not isinstance(solution, Solution | RationalSolution):
-        raise InputError(
-            "explain takes a HardSVM, a SoftSVM, their solution or a NotSeparableError, not "
-            f"{type(solution).__name__}. An estimator keeps its solutions in solutions_."
-        )
-    exact = solution._data if isinstance(solution, RationalSolution) else None
-    s = Statement(solution.problem, convention, rows, terms, exact)
-    found = Findings(s, solution)
-    return [
-        *problem_section(s),
-        *program_section(s),
-        *(hinge_section(s) + floors_table(s, found) if s.ramp else ()),
-        *lagrangian_section(s),
-        *dual_section(s),
-        *derivation_section(s, found),
-        *solution_section(s, found),
-        *conditions_section(s, found),
-        *points_section(s, found),
-        *prices_section(s, found),
-    ]
-
-
-def rendered(blocks: Sequence[Block]) -> Explanation:
-    """A document in all three formats."""
-    return Explanation(as_text(blocks), as_latex(blocks), as_html(blocks))

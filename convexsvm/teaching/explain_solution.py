@@ -40,6 +40,17 @@ from convexsvm.teaching.document import (
 from convexsvm.teaching.statement import Findings, InNumbers, Numbers, Statement
 
 _MOST_MONOMIALS = 300
+_WIDEST_POINT = 20  # Longer coordinates would push the table off the page.
+_VERDICTS = {
+    "exact": "This is the optimum, in exact arithmetic: the objective equals the dual's bound.",
+    "optimal": "The status is optimal: the duality gap is within the tolerance.",
+    "uncertified": "The status is uncertified: the solver finished, but no dual bound can be "
+    "computed for this problem, so nothing here is proven.",
+}
+_PRIMAL, _DUAL, _SLACKNESS = "primal feasibility", "dual feasibility", "complementary slackness"
+
+_Condition = tuple[str, str, Any]
+"""A name, what it says, and its violations, which are None if they cannot be measured."""
 
 
 def derivation_section(s: Statement, found: Findings) -> list[Block]:
@@ -51,6 +62,7 @@ def derivation_section(s: Statement, found: Findings) -> list[Block]:
     if not (found.optimal and s.plain and s.corner) or s.curved or s.form.constraints:
         return []
     mu = found.multipliers
+    # The sets O, F and B hold the rows whose multiplier is 0, free, or held at its ceiling.
     at_ceiling = (mu != 0) & (s.ramp and (found.violators | (s.costs - mu <= 1e-12 * mu)))
     free, held = np.flatnonzero((mu != 0) & ~at_ceiling), np.flatnonzero(at_ceiling)
     return [
@@ -199,19 +211,6 @@ def _expanded(s: Statement, found: Findings, degree: int) -> str:
     return combination(np.array(coefficients), names.__getitem__, s.max_terms) or "0"
 
 
-_WIDEST_POINT = 20  # Longer coordinates would push the table off the page.
-_VERDICTS = {
-    "exact": "This is the optimum, in exact arithmetic: the objective equals the dual's bound.",
-    "optimal": "The status is optimal: the duality gap is within the tolerance.",
-    "uncertified": "The status is uncertified: the solver finished, but no dual bound can be "
-    "computed for this problem, so nothing here is proven.",
-}
-_PRIMAL, _DUAL, _SLACKNESS = "primal feasibility", "dual feasibility", "complementary slackness"
-
-_Condition = tuple[str, str, Any]
-"""A name, what it says, and its violations, which are None if they cannot be measured."""
-
-
 def cells(values: Any, unit: Any = 0) -> list[str]:
     """A column of numbers. Those that are rounding beside the unit are shown as 0."""
     return [f"${number(tidy(value, unit))}$" for value in values]
@@ -290,10 +289,11 @@ def _of_the_model(s: Statement, found: Findings) -> list[_Condition]:
     nu, equality = found.nu, s.affine.equality
     conditions = [("stationarity in $w$", f"${s.stationarity}$", found.stationarity)]
     if s.form.intercept:
-        excess: Any = s.signs @ found.multipliers
+        total = s.signs @ found.multipliers
+        imbalance = abs(total)
         if s.affine.g.any():
-            excess = None if nu is None else excess - s.affine.g @ nu
-        conditions.append(("stationarity in $b$", f"${s.balance} = 0$", excess and abs(excess)))
+            imbalance = None if nu is None else abs(total - s.affine.g @ nu)
+        conditions.append(("stationarity in $b$", f"${s.balance} = 0$", imbalance))
     if s.affine:
         room = _own_room(s, found)
         conditions.append((_PRIMAL, "your constraints hold", np.where(equality, abs(room), -room)))
@@ -346,8 +346,8 @@ def representatives(groups: Numbers, importance: Numbers, most: int) -> list[int
     """The most important rows of each group in turn, up to a total of `most`."""
     ranked = np.argsort(-importance, kind="stable")
     members = [ranked[groups[ranked] == group][:most] for group in dict.fromkeys(groups[ranked])]
-    turns = [(turn, int(row)) for rows in members for turn, row in enumerate(rows)]
-    return sorted(row for _, row in sorted(turns, key=lambda each: each[0])[:most])
+    in_turns = itertools.chain(*itertools.zip_longest(*members))
+    return sorted([int(row) for row in in_turns if row is not None][:most])
 
 
 def _rows_to_show(s: Statement, found: Findings, most: int) -> list[int]:

@@ -193,9 +193,14 @@ def explore(
     In Jupyter the explorer appears under the cell, and the call returns at once. Elsewhere it opens
     a window, and returns when that is closed.
 
+    The objective is the textbook's, with C fixed as points come and go. A frame solves for up to
+    about 0.1 s in a drag and 2 s at rest, and says "Optimal" only with a certified gap of 10⁻⁶ or
+    10⁻⁹ respectively.
+
     Args:
-        X: Shape (n, d). More than two features are replaced by two principal components, and many
-            rows by a sample. The explorer says so. The default is a small example.
+        X: Shape (n, d). One feature gets a second, equal to 0. More than two are replaced by two
+            principal components, and over 300 rows by a sample. The explorer says so. The default
+            is a small example.
         y: Shape (n,): one label or two.
         feature_names: One for each column. The default is a DataFrame's own.
         browser: Serve it to a browser on this machine until Ctrl-C, and print its address.

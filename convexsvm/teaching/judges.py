@@ -48,7 +48,11 @@ def w(optima: Optima, answer: Floats) -> Optima:
 
 
 def _room_in_w(optima: Optima) -> Floats:
-    """A weight is measured beside the largest, unless its feature is far larger than that one's."""
+    """The room in each weight, which is measured beside the largest weight.
+
+    The weight of a far larger feature gets less: its size is at most that at which it would add
+    ten times as much to a score as any weight does. Otherwise 0 would pass for it.
+    """
     form = optima.form
     features = np.where(form.column_magnitudes > 0, form.column_magnitudes, 1.0)
     # If w is 0, then its terms aᵢyᵢxᵢ have cancelled, and they give it a size.
@@ -225,6 +229,7 @@ def _is_near(optima: Optima, answer: float, truth: float) -> bool:
 
 
 def support(optima: Optima, listed: Mask) -> Optima:
+    """The other rows' multipliers must be able to be 0, and then those listed to be positive."""
     n, size = optima.form.n, optima.sizes[0]
     ours = optima.multipliers[:n]
     zero = NOISE * size if optima.form.loss.corner is not None else 0.0
@@ -344,10 +349,15 @@ def witness(form: Form, u: Floats, tolerance: Tolerance, *, separable: bool) -> 
 
 
 JUDGES: dict[str, Callable[[Optima, Any], Optima]] = {
-    judge.__name__: judge
-    for judge in (
-        *(w, scores, b, threshold, slack, geometric_margin, objective),
-        *(support, alpha, constraint_multipliers),
-    )
+    "w": w,
+    "scores": scores,
+    "b": b,
+    "threshold": threshold,
+    "slack": slack,
+    "geometric_margin": geometric_margin,
+    "objective": objective,
+    "support": support,
+    "alpha": alpha,
+    "constraint_multipliers": constraint_multipliers,
 }
 """By the name of the answer, in the order in which they judge."""

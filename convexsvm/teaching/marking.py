@@ -58,12 +58,20 @@ def mark(
     """Mark a class's answers to `exercises`. Every exercise is out of the same total.
 
     Each answer is worth one mark. Where kinds are mixed, the total is the least that all can share.
+    A dash or N/A is no answer, and a list in brackets needs no quotes.
+
+    A row is to be reviewed if nothing is answered, if an answer cannot be read or was not asked
+    for, if a wrong one looks like a date or an accountant's negative, or if another row has the
+    same exercise, when both are marked. A row with no such exercise, an unclosed quote or too many
+    cells gets no mark.
 
     Args:
         exercises: What `exercises` returned, or the folder that it was saved in.
         answers: A CSV file or a workbook of up to 5 MB, by name or open. It has a column
-            "exercise", and one for each answer that is asked for. Other columns are copied.
-        output: Where to write the result as CSV, with no cell that a spreadsheet would run.
+            "exercise", and one for each answer that is asked for, in any order and case. Other
+            columns are copied.
+        output: Where to write the result as CSV, with no cell that a spreadsheet would run. It is
+            UTF-8 with a byte-order mark, without which Excel garbles the feedback's symbols.
         tol: As in `check`.
         encoding: That of the file, if it is not a Unicode one or Windows-1252.
         overwrite: Replace `output` even if it differs, as it does once you have corrected it.
@@ -89,7 +97,6 @@ def mark(
         message = str(error).partition(" If there is memory")[0]  # This limit cannot be raised.
         raise InputError(f"{printable(name)}: {message}") from None
     if output is not None:
-        # Without the byte-order mark, Excel garbles the feedback's symbols.
         content = as_csv(marks).encode("utf-8-sig", "backslashreplace")
         if not overwrite:
             refuse_to_replace(as_path(output), content, OR_OVERWRITE)
@@ -149,25 +156,21 @@ def _rows(lines: list[str], at: int, delimiter: str, roles: list[str]) -> Iterat
         if any(cells[len(roles) :]):
             fault = f"it has too many cells; an answer with {delimiter!r} needs brackets or quotes"
         if any(cells) and not is_remark(lines[at]):
-            yield _Row(at + 1, (cells + [""] * len(roles))[: len(roles)], fault)
+            yield _Row(at + 1, cells[: len(roles)], fault)
         at += length
 
 
 def _rejoined(cells: list[str], delimiter: str, roles: list[str]) -> list[str]:
-    """The cells, with each answer such as [1, 2] that had no quotes put together again."""
+    """A cell for each column and any more, with an unquoted answer such as [1, 2] put together."""
     whole: list[str] = []
-    rest = list(cells)
-    while rest:
-        length = 1
-        if len(whole) < len(roles) and roles[len(whole)] in _ANSWERS:
-            opened = (sum(map(cell.count, "[({")) - sum(map(cell.count, "])}")) for cell in rest)
-            depths = enumerate(itertools.accumulate(opened), 1)
-            length = next((length for length, depth in depths if depth <= 0), 1)
-        elif len(whole) >= len(roles):
-            length = len(rest)
-        whole.append(delimiter.join(rest[:length]) if any(rest[:length]) else "")
-        rest = rest[length:]
-    return whole
+    for role in roles:
+        # An answer runs on to the first cell by whose end its brackets are closed.
+        opened = (sum(map(cell.count, "[({")) - sum(map(cell.count, "])}")) for cell in cells)
+        closed = (at for at, depth in enumerate(itertools.accumulate(opened), 1) if depth <= 0)
+        length = next(closed, 1) if role in _ANSWERS else 1
+        whole.append(delimiter.join(cells[:length]))
+        cells = cells[length:]
+    return whole + cells
 
 
 def _marks(

@@ -5,7 +5,9 @@ So one model marks out all optimal multipliers: those that rebuild its w, and th
 slackness allows. They form a polytope. With a strictly convex penalty w is unique, and the optimal
 b form an interval.
 
-Objectives and multipliers here are all on the textbook scale.
+An answer is right if some optimum lies within a box around it, whose half-width is its *room*. For
+b that is a test of two intervals, and for multipliers a linear program. Objectives and multipliers
+here are all on the textbook scale.
 """
 
 from __future__ import annotations
@@ -47,7 +49,7 @@ class Tolerance(NamedTuple):
 
     def room(self, size: Any) -> Any:
         """The error allowed in an answer whose largest entry has this size."""
-        if self.decimals:
+        if self.decimals:  # 0.67 is known to 0.005, and so counts as 1. And 0.067 counts as 0.1.
             with np.errstate(divide="ignore"):
                 power = 10 ** (np.floor(np.log10(size) + 1e-6) + 1)
             size = np.maximum(size, np.minimum(power, 1.0))
@@ -76,7 +78,7 @@ class Optima:
         multipliers: Optimal ones: a for each row, and then ν for each of the user's constraints.
         lower: The least that each multiplier can be.
         upper: The most.
-        ratios: An answer may give the objective and the multipliers times any one of these.
+        ratios: The scales that an answer may be on, as multiples of the textbook's.
         tolerance: How near an answer must come.
         given_w: The answer for w, where the optimal one may not be unique.
     """
@@ -113,7 +115,8 @@ class Optima:
     def sizes(self) -> Floats:
         """For each multiplier, the size beside which its error is measured.
 
-        The rows share one. A constraint's is that at which it adds as much to w as a row does.
+        The rows share the size of their largest. A constraint's multiplier is its own size. Where
+        it is about 0, its size is that at which it would add as much to w as a row does.
         """
         form = self.form
         sizes = np.abs(self.multipliers)
@@ -145,6 +148,7 @@ class Optima:
         lower, upper = np.maximum(lower, self.lower), np.minimum(upper, self.upper)
         if (lower > upper).any():
             return None
+        # Any other optimal multipliers are ours plus a change that has no effect on w or on Σαᵢ.
         below, above = lower - self.multipliers, upper - self.multipliers
         if (below > 0).any() or (above < 0).any():  # Ours will not do, but others may.
             moving = np.flatnonzero((below != 0) | (above != 0))
@@ -208,7 +212,11 @@ def find_optima(problem: Problem, tol: float = 1e-9) -> Optima | None:
 def _complementary_bounds(
     form: Form, solution: Solution, multipliers: Floats
 ) -> tuple[Floats, Floats]:
-    """A multiplier is free only at a kink of the loss, or on a constraint that holds exactly."""
+    """The least and the most that complementary slackness allows each multiplier.
+
+    A row's multiplier is its cost times the loss's fall at its margin, so it has a range only at a
+    kink. A constraint's is 0, unless the constraint is tight.
+    """
     lower, upper = multipliers.copy(), multipliers.copy()
     if not form.smooth:
         margins = solution.margins.copy()
@@ -216,11 +224,13 @@ def _complementary_bounds(
         after, before = (-form.loss.subgradient(margins + step) for step in (NOISE, -NOISE))
         rows = np.flatnonzero(after < before)
         costs = form.costs[rows]
-        lower[rows] = np.minimum(np.where(after[rows], costs, 0.0) * after[rows], lower[rows])
+        least = np.where(after[rows], costs, 0.0) * after[rows]  # A hard margin's ∞·0 is 0.
+        lower[rows] = np.minimum(least, lower[rows])
         upper[rows] = np.maximum(costs * before[rows], upper[rows])
     if affine := form.affine.densified():
         w = solution.w if form.linear else np.zeros(0)
         free = np.append(solution._verdict.classifier.extra, solution.b)
+        # Gw + Hu − h counts as 0 if it is noise beside its terms, or beside what they could be.
         terms = np.column_stack([affine.G * w, affine.H * free, -affine.h])
         size = np.abs(affine.G).sum(axis=1) * np.abs(w).max(initial=0.0)
         size += np.abs(affine.H).sum(axis=1)

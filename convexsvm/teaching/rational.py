@@ -45,7 +45,7 @@ from convexsvm.api import solve_quietly
 from convexsvm.certificate.judge import NOT_UNIQUE, Support, has_other_multipliers
 from convexsvm.common.display import html_facts
 from convexsvm.errors import ConvexSVMError, InputError, NotSeparableError
-from convexsvm.numerics.arrays import Floats, Mask, read_only
+from convexsvm.numerics.arrays import Mask, read_only
 from convexsvm.numerics.exact import independent_columns
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
@@ -54,7 +54,6 @@ from convexsvm.problem.svm import Problem
 from convexsvm.programs.catalogue import Scale
 from convexsvm.teaching.document import fraction_text, shortened
 from convexsvm.teaching.exact import (
-    MOST_DIGITS,
     Exact,
     ExactData,
     as_fraction,
@@ -62,11 +61,12 @@ from convexsvm.teaching.exact import (
     digits_in,
     exact_data,
     in_flint,
-    is_semidefinite,
     multiplier_by,
     over_one_denominator,
     solved,
 )
+
+_MOST_DIGITS = 25_000  # For the rows on the margin times the digits of a kernel value.
 
 
 class ActiveSet:
@@ -140,11 +140,11 @@ class ActiveSet:
     def _completed(self, alpha: Exact, target: Exact) -> Exact:
         """This α, with the basis's entries solved for: Kα + b = target there, and Σα = 0."""
         basis, size = self.basis, len(self.basis)
-        if size * self.digits > MOST_DIGITS:
+        if size * self.digits > _MOST_DIGITS:
             raise InputError(
                 f"With {size} rows on the margin and kernel values of {self.digits} digits, the "
                 f"fractions would have about {size * self.digits:,} digits, and rational takes "
-                f"{MOST_DIGITS:,}. Round the data to fewer decimals, or use fewer rows."
+                f"{_MOST_DIGITS:,}. Round the data to fewer decimals, or use fewer rows."
             )
         alpha = alpha.copy()
         alpha[basis] = 0
@@ -309,10 +309,13 @@ class RationalSolution:
 def rational(solution: Solution | Problem) -> RationalSolution:
     """Find the optimum in fractions, and verify every KKT condition with no rounding.
 
-    It takes the hinge or a hard margin, with the ℓ₂ penalty and a linear, polynomial or
-    precomputed kernel. A float counts as the decimal that it prints as, so 0.1 is 1/10.
+    It takes the hinge or a hard margin, with the ℓ₂ penalty, no constraints, and a linear,
+    polynomial or precomputed kernel. A float counts as the decimal that it prints as, so 0.1 is
+    1/10. Whichever of C and λ was given is the exact one.
 
-    The limits are 500 rows, 100 features, and fractions of about 25,000 digits.
+    The limits are 500 rows, 100 features, kernel values of 1,000 digits, and answers of about
+    25,000. Long fractions print as ≈ and a decimal. Python refuses to print an integer of over
+    4,300 digits, so use `float` on such a field.
 
     Args:
         solution: Its active set is only the starting point, so it may have any status. A
@@ -320,16 +323,16 @@ def rational(solution: Solution | Problem) -> RationalSolution:
 
     Raises:
         InputError: The problem is of another kind or too large, or its kernel matrix is not
-            exactly positive semidefinite.
+            exactly positive semidefinite, as `X @ X.T` in floats seldom is, or is so nearly
+            singular that the test would take minutes.
         NotSeparableError: The margin is hard, and the data as written are not separable.
     """
     if not isinstance(solution, Solution | Problem):
         raise InputError(f"Expected an SVM or its Solution, not {type(solution).__name__}.")
     problem = solution.problem if isinstance(solution, Solution) else solution
-    data = exact_data(problem)
     with using_threads():
-        _refuse_indefinite(problem, data)
-        start = _starting_point(problem, data, _best_alpha(problem, solution))
+        data = exact_data(problem)
+        start = _starting_point(problem, data, solution)
     method = ActiveSet(data, start)
     low, high = method.run()
     alpha, b = method.alpha, (low + high) / 2
@@ -350,7 +353,7 @@ def rational(solution: Solution | Problem) -> RationalSolution:
         raise ConvexSVMError(f"The exact answer fails {failures or 'P = D'}. This is a bug.")
     (scale,) = in_flint([data.scale])
     objective, gap, b, low, high = as_fractions([scale * primal, gap, b, low, high])
-    w = multiplier_by(*over_one_denominator(data.X.T))(alpha) if data.linear else None
+    w = multiplier_by(*over_one_denominator(data.X.T))(alpha) if problem._form.linear else None
     return RationalSolution(
         problem=problem,
         objective=objective,
@@ -383,38 +386,16 @@ def failed_conditions(data: ExactData, alpha: Exact, scores: Exact, b: Any) -> l
     return [name for name, holds in conditions.items() if not np.all(holds)]
 
 
-def _refuse_indefinite(problem: Problem, data: ExactData) -> None:
-    if problem.kernel.known_semidefinite:
-        return
-    counted = np.flatnonzero(data.weights)
-    semidefinite = is_semidefinite(data.K[np.ix_(counted, counted)])
-    if semidefinite is None:
-        raise InputError(
-            "The kernel matrix is singular or nearly so, and too large to prove semidefinite. "
-            "Use the linear or polynomial kernel itself, or fewer rows."
-        )
-    if not semidefinite:
-        raise InputError(
-            "Read exactly, the kernel matrix is not positive semidefinite, so the KKT conditions "
-            "would prove nothing. Rounding does this to a matrix that is singular or nearly so. "
-            "Use the linear or polynomial kernel itself, compute the matrix in Fractions, or add "
-            "a little to its diagonal."
-        )
-
-
-def _best_alpha(problem: Problem, given: Solution | Problem) -> Floats:
-    """Pivots cost far less in floating point, so an unfinished solve is finished there first."""
-    if isinstance(given, Solution) and given.status == "optimal":
-        return given.alpha
+def _starting_point(problem: Problem, data: ExactData, given: Solution | Problem) -> Exact:
+    """Multipliers within their bounds, from floating point, where pivots cost far less."""
+    solved_already = isinstance(given, Solution) and given.status == "optimal"
     try:
-        return solve_quietly(problem, Options()).alpha
+        solution: Any = given if solved_already else solve_quietly(problem, Options())
+        floats = np.abs(solution.alpha)
     except NotSeparableError:  # That holds only to rounding.
-        return np.zeros(problem.n_samples)
-
-
-def _starting_point(problem: Problem, data: ExactData, alpha: Floats) -> Exact:
-    a = np.array([as_fraction(size) for size in np.abs(alpha)], object)
+        floats = np.zeros(problem.n_samples)
+    a = np.array(list(map(as_fraction, floats)), object)
     if data.costs is None:
         return a
-    at_bound = np.abs(alpha) >= (1 - 1e-12) * problem._form.costs
+    at_bound = floats >= (1 - 1e-12) * problem._form.costs
     return np.where(at_bound, data.costs, np.minimum(a, data.costs))

@@ -30,6 +30,7 @@ from convexsvm.kernels.functions import Linear, Polynomial, parameters_as_given
 from convexsvm.problem.svm import HardSVM, SoftSVM
 from convexsvm.teaching.document import (
     Block,
+    Explanation,
     Formulas,
     Heading,
     PageBreak,
@@ -38,12 +39,13 @@ from convexsvm.teaching.document import (
     added,
     from_columns,
     number,
+    rendered,
     shortened,
     vector,
 )
 from convexsvm.teaching.exact import as_fraction, exact_data, over_one_denominator
 from convexsvm.teaching.examiner import DUAL_HALF, HALF, RARE, Examiner, slips_in
-from convexsvm.teaching.explain import Explanation, blocks_of, rendered
+from convexsvm.teaching.explain import blocks_of
 from convexsvm.teaching.handouts import OR_OVERWRITE, write_files
 from convexsvm.teaching.optima import Tolerance
 from convexsvm.teaching.rational import rational
@@ -69,10 +71,28 @@ _SOFT = {
 }
 _CLEARLY = Tolerance(0.012, decimals=True)  # An answer further off is wrong even when rounded.
 _MOST_ROWS, _MOST_FEATURES = 20, 5
-_TRIES = 40
+_TRIES = 40  # How many moved copies of a lecturer's points are drawn, to choose one from.
+_MOST_EXERCISES = 1000  # There are only a few thousand small problems of some kinds.
+_RECORD = "exercises.json"
+_LARGEST_RECORD = 5_000_000  # Bytes: several times what the most exercises take.
+_ALL = 100  # More rows or terms than any exercise has.
+_MEANINGS = {
+    "w": "the weights $w$",
+    "b": "the intercept $b$",
+    "alpha": "the multiplier $aᵢ ≥ 0$ of each row's margin constraint, in the table's order",
+    "slack": "each row's slack $ξᵢ$, in the table's order",
+    "witness": "each row's weight $uᵢ$, in the table's order",
+}
+_HOW_TO_ANSWER = (
+    "Hand in the exercise's number with your answers. Write each answer in square brackets, as in "
+    "[2/3] or [1/2, 0, -1], so that no spreadsheet takes it for a date. Use fractions, or decimals "
+    "with three significant digits."
+)
 
 SVM = HardSVM | SoftSVM
 Generator = np.random.Generator
+Questions = dict[int, tuple[str, SVM]]
+"""The kind and the problem of each exercise, by its number."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +119,7 @@ def posed(X: Any, y: Any, C: Any = None, coef0: Any = None) -> SVM:
     return HardSVM(X, y, kernel=kernel) if C is None else SoftSVM(X, y, C=C, kernel=kernel)
 
 
-def numbers_of(problem: SVM) -> dict[str, Any]:
+def _numbers_of(problem: SVM) -> dict[str, Any]:
     """The arguments of `posed` that give this problem, as Fractions."""
     data, kernel = exact_data(problem), problem.kernel
     coef0 = as_fraction(parameters_as_given(kernel)[1]) if isinstance(kernel, Polynomial) else None
@@ -124,7 +144,10 @@ def _solved(problem: SVM) -> tuple[Exercise, bool]:
 
 
 def _spared(exercise: Exercise) -> Iterator[tuple[str, frozenset[str], bool]]:
-    """Each slip, the answers that may be right in spite of it, and whether it is typical."""
+    """Each slip, the answers that it *spares*, or leaves right, and whether it is typical.
+
+    Of the slips that have the same words only the first is typical, and none of the rare ones is.
+    """
     if exercise.kind == "inseparable":
         return
     examiner = Examiner(exercise.problem, "textbook", _CLEARLY)
@@ -146,17 +169,15 @@ def _spared(exercise: Exercise) -> Iterator[tuple[str, frozenset[str], bool]]:
         seen.add(words)
 
 
-def harmless_slips(exercise: Exercise) -> list[str]:
-    """The typical slips that change no answer."""
-    every = set(exercise.answers)
-    return [words for words, spared, typical in _spared(exercise) if typical and spared == every]
+def _spared_by_typical_slips(exercise: Exercise) -> list[tuple[str, frozenset[str]]]:
+    return [(words, spared) for words, spared, typical in _spared(exercise) if typical]
 
 
 def _is_even(exercise: Exercise) -> bool:
     for words, spared, typical in _spared(exercise):
-        if words == HALF and exercise.kind != "soft":  # It can only double the multipliers.
-            typical = "alpha" in spared
-        if (typical and spared) or spared == set(exercise.answers):
+        # In a hard margin, leaving out the ½ can only double the multipliers.
+        can_change = {"alpha"} if words == HALF and exercise.kind != "soft" else spared
+        if (typical and spared & can_change) or spared == set(exercise.answers):
             return False
     return True
 
@@ -172,9 +193,9 @@ def _points_of(problem: SVM) -> frozenset[Any]:
     return frozenset(zip(map(tuple, problem.X.tolist()), problem.signs.tolist(), strict=True))
 
 
-def at_random(kind: str, generator: Generator, taken: set[Any]) -> Iterator[Exercise]:
+def _at_random(kind: str, generator: Generator, taken: set[Any]) -> Iterator[Exercise]:
     """Even exercises, whose points are not among those `taken`, to which it adds them."""
-    verdicts: dict[Any, bool] = {}
+    verdicts: dict[Any, bool] = {}  # By shape, which nearly halves the time for the kind "kernel".
     while True:
         problem = _DRAW[kind](generator)
         if problem is None or (points := _points_of(problem)) in taken:
@@ -226,8 +247,10 @@ def _soft(generator: Generator) -> SVM | None:
     gap, C, total = map(Fraction, [written, *generator.choice(_SOFT[written])])
 
     def length(most: Fraction | int) -> Fraction:
+        """A positive one up to this, in whole units, or in halves if the gap has them."""
         return Fraction(int(generator.integers(int(most * gap.denominator))) + 1, gap.denominator)
 
+    # The margins are at 0 and g. The two rows with slack lie so that Σyᵢxᵢ is the total.
     short, side = length(2 * gap - total), int(generator.choice([-1, 1]))
     x = np.array([0, short, short + total - gap, gap, (side > 0) * gap + side * length(5)])
     y = np.array([-1, -1, 1, 1, side])
@@ -258,15 +281,15 @@ _DRAW: dict[str, Callable[[Generator], SVM | None]] = {
 }
 
 
-def on_own_points(problem: object, generator: Generator, taken: set[Any]) -> Iterator[Exercise]:
+def _on_own_points(problem: object, generator: Generator, taken: set[Any]) -> Iterator[Exercise]:
     """The lecturer's problem itself, and then moved copies of it.
 
     A move shifts and mirrors the points, and may swap the classes, so it keeps the difficulty. Of
     several moves, the first is taken that gives new points on which each slip costs the same.
     """
     numbers = _own_numbers(problem)
-    first, _ = _solved(posed(**numbers))
-    costs = [spared for _, spared, typical in _spared(first) if typical]
+    exercise, _ = _solved(posed(**numbers))
+    as_on_hers = _spared_by_typical_slips(exercise)
 
     def moved(reach: int) -> SVM:
         d = numbers["X"].shape[1]
@@ -276,10 +299,8 @@ def on_own_points(problem: object, generator: Generator, taken: set[Any]) -> Ite
         return posed(**numbers | {"X": X, "y": numbers["y"] * generator.choice([-1, 1])})
 
     def is_alike(copy: SVM) -> bool:
-        slips = (spared for _, spared, typical in _spared(_solved(copy)[0]) if typical)
-        return all(own == theirs for own, theirs in zip(costs, slips, strict=False))
+        return _spared_by_typical_slips(_solved(copy)[0]) == as_on_hers
 
-    exercise = first
     for made in itertools.count():
         taken.add(_points_of(exercise.problem))
         yield exercise
@@ -308,28 +329,7 @@ def _own_numbers(problem: object) -> dict[str, Any]:
             "An exercise has an intercept and no weights. Its kernel is linear, or for a hard "
             f"margin Polynomial(2) with gamma=1. That does not fit {problem!r}."
         )
-    return numbers_of(problem)
-
-
-_MOST_EXERCISES = 1000  # There are only a few thousand small problems of some kinds.
-_RECORD = "exercises.json"
-_LARGEST_RECORD = 5_000_000  # Bytes: several times what the most exercises take.
-_ALL = 100  # More rows or terms than any exercise has.
-_MEANINGS = {
-    "w": "the weights $w$",
-    "b": "the intercept $b$",
-    "alpha": "the multiplier $aᵢ ≥ 0$ of each row's margin constraint, in the table's order",
-    "slack": "each row's slack $ξᵢ$, in the table's order",
-    "witness": "each row's weight $uᵢ$, in the table's order",
-}
-_HOW_TO_ANSWER = (
-    "Hand in the exercise's number with your answers. Write each answer in square brackets, as in "
-    "[2/3] or [1/2, 0, -1], so that no spreadsheet takes it for a date. Use fractions, or decimals "
-    "with three significant digits."
-)
-
-Questions = dict[int, tuple[str, SVM]]
-"""The kind and the problem of each exercise, by its number."""
+    return _numbers_of(problem)
 
 
 class Exercises(Sequence[Exercise]):
@@ -360,7 +360,7 @@ class Exercises(Sequence[Exercise]):
 
     @cached_property
     def key(self) -> Explanation:
-        """The seed, the answers, and each exercise worked through, in the same three formats."""
+        """The seed, the answers, and each exercise worked through. A slice's has no seed."""
         return rendered(_worked_key(self, self._seed))
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> list[Path]:
@@ -399,8 +399,10 @@ def exercises(
 ) -> Exercises:
     """Set pencil-and-paper problems, no two of which have the same points.
 
-    Each has four or five points at whole or half numbers, and just one answer, in small fractions.
-    Every typical slip changes that answer, and costs the same on all exercises of one kind.
+    Each has four or five points at whole or half numbers, and just one answer, in fractions whose
+    numerators and common denominator are at most 36. Every slip that `check` names changes that
+    answer. All but the unsquared norm and the labels 0 and 1 are *typical*, and cost the same on
+    all exercises of one kind.
 
     Args:
         count: How many, up to 1,000. A larger count keeps the earlier ones.
@@ -409,7 +411,8 @@ def exercises(
         kind: "soft", which is the default, "hard", "kernel" or "inseparable", or a list of them to
             take in turn.
         points: In place of a kind, your own `HardSVM` or `SoftSVM`, or a list of them to take in
-            turn. Each is set as it is, and after that as shifted and mirrored copies.
+            turn, of up to 20 points and 5 features. Each is set as it is, and after that as shifted
+            and mirrored copies. A kernel's points are not shifted, so their copies soon repeat.
 
     Warns:
         UserWarning: On some of your own points, a typical slip changes no answer.
@@ -423,11 +426,11 @@ def exercises(
         kinds = _as_list("soft" if kind is None else kind)
         if not kinds or not all(isinstance(each, str) and each in ASKED for each in kinds):
             raise InputError(f"kind must be one or more of {', '.join(ASKED)}, not {kind!r}.")
-        sources = [at_random(each, generator, taken) for each in kinds]
+        sources = [_at_random(each, generator, taken) for each in kinds]
     elif kind is not None or not _as_list(points):
         raise InputError("Give either kind or points, which must hold at least one problem.")
     else:
-        sources = [on_own_points(each, generator, taken) for each in _as_list(points)]
+        sources = [_on_own_points(each, generator, taken) for each in _as_list(points)]
     turns = zip(range(1, count + 1), itertools.cycle(sources))
     sheet = Exercises([replace(next(source), number=at) for at, source in turns], seed)
     if points is not None:
@@ -442,8 +445,9 @@ def _as_list(given: Any) -> list[Any]:
 def _warn_of_harmless_slips(sheet: Exercises) -> None:
     numbers = defaultdict(list)
     for exercise in sheet:
-        for words in harmless_slips(exercise):
-            numbers[words].append(exercise.number)
+        for words, spared in _spared_by_typical_slips(exercise):
+            if spared == set(exercise.answers):
+                numbers[words].append(exercise.number)
     for words, each in numbers.items():
         some = ", ".join(shortened(each, str, 10))
         where = "every exercise" if len(each) == len(sheet) else f"exercise {some}"
@@ -454,7 +458,7 @@ def _record_of(exercise: Exercise) -> dict[str, Any]:
     """The problem without its answers. A seed would not do, since a later version may differ."""
     numbers = {
         name: None if value is None else np.array(value, object).astype(str).tolist()
-        for name, value in numbers_of(exercise.problem).items()
+        for name, value in _numbers_of(exercise.problem).items()
     }
     return {"number": exercise.number, "kind": exercise.kind} | numbers
 
@@ -532,7 +536,7 @@ def _written(values: Any) -> str:
 
 
 def _question(exercise: Exercise) -> list[Block]:
-    given = numbers_of(exercise.problem)
+    given = _numbers_of(exercise.problem)
     points = {
         "row $i$": [str(row) for row in range(len(given["y"]))],
         "$xᵢ$": [f"${_written(row)}$" for row in given["X"]],

@@ -25,12 +25,12 @@ from convexsvm.problem import losses
 from convexsvm.problem.constraints import AffineRows
 from convexsvm.problem.form import Form
 from convexsvm.problem.penalties import L2, NoPenalty, UserPenalty
-from convexsvm.problem.points import shifted
 from convexsvm.problem.svm import Problem, SoftSVM, margin_form_of, refuse_conditional_kernel
 from convexsvm.programs.catalogue import Convention, Scale
 from convexsvm.teaching.document import (
     Block,
     Formulas,
+    Lines,
     Paragraph,
     added,
     combination,
@@ -62,6 +62,7 @@ class Statement:
     """A problem's kind, its numbers, and the symbols that stand for them.
 
     Attributes:
+        exact: The data as fractions, for a `RationalSolution`.
         ramp: Whether the program has slack variables with a fixed price.
         curved: Whether the loss is any other, and so is written with its conjugate.
         plain: Whether the penalty is ‖w‖².
@@ -71,6 +72,7 @@ class Statement:
         weights: The rows' weights, or None if all are 1.
         costs: The objective's coefficient of each row's slack, or of its loss if that is curved.
         corner: The margin that is asked for. Its symbol is `target`.
+        mu, lam, phi, cost: How a row's multiplier, λ, its features and its cost are written.
         v: What multiplies −w in the Lagrangian.
         balance: What multiplies −b.
     """
@@ -100,6 +102,7 @@ class Statement:
 
         self.scale = Scale(convention, exact.scale if exact else form.scale)
         self.factor: Any = self.scale.from_textbook(Fraction(1) if exact else 1.0)
+        self.X: Any = exact.X if exact else problem.X
         self.signs: Numbers = exact.y if exact else form.y
         self.weights: Numbers | None = None
         if isinstance(problem, SoftSVM) and (problem.sample_weight != 1).any():
@@ -155,20 +158,13 @@ class Statement:
         return tuple(map(as_fraction if self.exact else float, parameters_as_given(kernel)))
 
     def row(self, i: int) -> Numbers:
-        if self.exact:
-            return np.asarray(self.exact.X[i])
-        return to_dense(shifted(self.form.X[[i]], self.form.centre)).ravel()
-
-    def column(self, j: int) -> Numbers:
-        if self.exact:
-            return self.exact.X[:, j]
-        return np.asarray(to_dense(self.form.X[:, [j]]).ravel() + self.form.centre[j])
+        return to_dense(self.X[[i]]).ravel()
 
     def kernel_rows(self, rows: list[int]) -> Numbers:
         if self.exact:
             return np.asarray(self.exact.K[rows] * Fraction(1, self.exact.K_denominator))
         if self.form.linear:  # The form's own rows may be centred.
-            return to_dense(self.problem.X[rows] @ self.problem.X.T)
+            return to_dense(self.X[rows] @ self.X.T)
         return self.form.gram().block(np.array(rows), np.arange(self.form.n))
 
 
@@ -245,7 +241,10 @@ def roles(form: Form, margins: Numbers, support: Support, corner: Any) -> NDArra
 
 
 def _stationarity(s: Statement, solution: Solution, nu: Floats) -> float:
-    """The certificate's own is missing where nothing is certified, and may be of a scaled model."""
+    """The distance from v = Σαᵢφ(xᵢ) − Gᵀν to the nearest slope of the penalty at w.
+
+    The certificate's own is missing where nothing is certified, and may be of a scaled model.
+    """
     form, w = s.form, solution.coefficients
     if solution.monomials:
         return solution.certificate.stationarity
@@ -284,8 +283,18 @@ class Limit(NamedTuple):
     negated_right: str
 
 
-class InSymbols:
-    """One row, called i, stands for all. Sums and lists have a single term."""
+class Notation:
+    """The parts of a formula, in symbols. One row, called i, stands for all.
+
+    Attributes:
+        target: The margin that is asked for.
+        penalty: The objective's term in w.
+        lam: "λ", where the strength is written as that symbol.
+        sum: What stands before a sum over the rows.
+        gain: The dual's linear term in the rows' multipliers.
+        price: Its term in the multipliers of the user's constraints.
+        balance: What multiplies −b in the Lagrangian.
+    """
 
     def __init__(self, s: Statement) -> None:
         self.s = s
@@ -294,9 +303,11 @@ class InSymbols:
         self.price, self.balance = "−h·ν" if s.affine else "", s.balance
 
     def rows(self, write: Callable[[Row], str], most: int | None = None) -> list[str]:
+        """What `write` makes of each row."""
         return [write(Row("ᵢ", self.s.margin, "−mᵢ", self.s.cost))]
 
     def limits(self, write: Callable[[Limit], str]) -> list[str]:
+        """What `write` makes of each of the user's constraints."""
         left = "Gw + gb" if self.s.affine.g.any() else "Gw"
         return [write(Limit("ν·", left, "≤", "h", "−h"))] if self.s.affine else []
 
@@ -309,7 +320,7 @@ class InSymbols:
         return [f"Σᵢ {cost} {loss}" if "ᵢ" in cost else f"{cost} Σᵢ {loss}"]
 
     def lines(self, terms: list[str]) -> list[str]:
-        """A long sum."""
+        """A long sum, on as many lines as suit it."""
         return [added(*terms)]
 
     def strength(self, multiple: Any) -> str:
@@ -333,8 +344,8 @@ class InSymbols:
         return [f"v = {self.s.v}", *(curved if self.s.curved else ())]
 
 
-class InNumbers(InSymbols):
-    """Sums and lists are written out, with dots for what exceeds the statement's limits."""
+class InNumbers(Notation):
+    """The same parts in numbers. Dots stand for what exceeds the statement's limits."""
 
     def __init__(self, s: Statement) -> None:
         self.s = s
@@ -389,7 +400,7 @@ class InNumbers(InSymbols):
 
     def lines(self, terms: list[str]) -> list[str]:
         first, *others = filter(None, terms)
-        return [first, *(added(" ", term).strip() for term in others)]
+        return [first, *(f"+ {term}".replace("+ −", "− ") for term in others if term != "0")]
 
     def meanings(self) -> list[str]:
         """v in terms of the multipliers, of which a kernel gives only the norm, and the costs."""
@@ -412,18 +423,11 @@ class InNumbers(InSymbols):
         return [square, *costs]
 
     def _entry_of_v(self, j: int) -> str:
-        s = self.s
-        return (
-            f"{indexed('v', j)} = {self._in_multipliers(s.signs * s.column(j), -s.affine.G[:, j])}"
-        )
+        of_rows = self.s.signs * to_dense(self.s.X[:, [j]]).ravel()
+        return f"{indexed('v', j)} = {self._in_multipliers(of_rows, -self.s.affine.G[:, j])}"
 
 
-Notation = InSymbols
-
-
-def both_ways(
-    s: Statement, write: Callable[[Notation], list[tuple[str, str]]], between: str = ""
-) -> list[Block]:
+def both_ways(s: Statement, write: Callable[[Notation], Lines], between: str = "") -> list[Block]:
     """Formulas in symbols, and then with the data's numbers."""
     lead = Paragraph(f"{between} With this data's numbers:".strip())
-    return [Formulas(write(InSymbols(s))), lead, Formulas(write(InNumbers(s)))]
+    return [Formulas(write(Notation(s))), lead, Formulas(write(InNumbers(s)))]

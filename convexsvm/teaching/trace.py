@@ -57,10 +57,12 @@ class Step:
         b: The intercept. A method for the dual has none of its own, so it is the best one for w.
         alpha: yᵢaᵢ, as in `Solution.alpha`, in either convention.
         multipliers: aᵢ on the textbook scale, and μᵢ on the mean one.
-        primal: The objective, with the barrier's own slacks or else the least.
+        primal: The objective, with the barrier's own slacks or else the least. For a hard margin it
+            is that of the model scaled to fit, and infinite until that separates the classes.
         dual: The dual objective, once the multipliers have been moved into its feasible set.
         gap: The relative gap, (primal − dual)/primal.
-        details: The method's own measures, such as the barrier's "t".
+        details: The method's own measures: the barrier's "t", "m/t" and "Newton steps", ADMM's
+            "primal residual" and "dual residual", and SMO's "violation" before the move.
     """
 
     number: int
@@ -151,9 +153,14 @@ def trace(
 ) -> Trace:
     """Run a plain textbook algorithm, and record every step with its bounds on the optimum.
 
+    Of rows that tie to within 10⁻¹², a method chooses the first. Rounding stops the barrier near a
+    gap of 10⁻⁷. For a hard margin the barrier begins with a phase I unless every margin of `start`
+    exceeds 1, and the subgradient method takes no `start`.
+
     Args:
         problem: A `HardSVM`, or a `SoftSVM` with the hinge. It may have any kernel and up to 500
-            rows, and needs the ℓ₂ penalty and no constraints of your own.
+            rows, and needs the ℓ₂ penalty, positive weights and no constraints of your own. SMO
+            also needs the intercept.
         method: "barrier" or "admm", on the slack form; "subgradient", on the hinge form; or
             "active_set", "smo" or "projected_gradient", on the dual.
         convention: The scale of `start`, `step` and the record, as in `explain`.
@@ -283,6 +290,7 @@ def _starting_model(form: Form, svm: SVM, to_coefficients: Floats, start: Any) -
 def _judged(
     form: Form, scale: Scale, to_coefficients: Floats, iterate: Iterate, number: int
 ) -> tuple[Step, Certificate]:
+    """An iterate as a step on the user's scale, and the certificate of its model."""
     a = iterate.a[: form.n]
     alpha = form.y * a + 0.0
     with np.errstate(all="ignore"):  # An overflow only makes a bound infinite.

@@ -11,7 +11,6 @@ from helpers import SET_A, SET_B
 from scipy import optimize, sparse
 
 import convexsvm as cs
-from convexsvm.teaching.typed import typed_numbers
 
 B = cs.SoftSVM(*SET_B, C=1)
 FOUR = cs.HardSVM([[1, 1], [0, 0], [3, 3], [4, 5]], [-1, -1, 1, 1])
@@ -319,11 +318,16 @@ def test_a_correct_solvers_output_is_right(seed):
         ("array([[-0.5,  1. ]], dtype=float32)", 2, [-0.5, 1]),
         ("[[ 5.5e-01]\n [-0.0e+00]]", 2, [0.55, 0]),
         ("(Fraction(-2, 3),)", 1, [-2 / 3]),
-        ("[]", 0, []),
     ],
 )
 def test_numbers_are_read_as_students_type_them(text, count, numbers):
-    assert typed_numbers(text, count, {"c": 3.0}) == pytest.approx(numbers)
+    """A constraint makes these numbers the only right w."""
+    problem = cs.SoftSVM(np.ones((2, count)), [0, 1], C=3, constraints=lambda v: [v.w == numbers])
+    assert cs.check(problem, w=text, tol=1e-6)
+
+
+def test_an_empty_list_is_read():
+    assert "A row is missing" in cs.check(B, support="[]").wrong["support"]
 
 
 @pytest.mark.parametrize(

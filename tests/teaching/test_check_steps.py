@@ -5,8 +5,8 @@ import pytest
 from helpers import SET_B
 
 import convexsvm as cs
-from convexsvm.teaching.trace import METHODS
 
+METHODS = ["barrier", "admm", "subgradient", "active_set", "smo", "projected_gradient"]
 B = cs.SoftSVM(*SET_B, C=1)
 SMO = cs.trace(B, "smo", convention="textbook").steps
 

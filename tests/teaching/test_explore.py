@@ -15,14 +15,22 @@ from scipy.spatial.distance import pdist
 
 import convexsvm as cs
 from convexsvm.teaching import explorer
-from convexsvm.teaching.explorer import KERNELS, LOSSES, Board
-from convexsvm.teaching.explorer_window import Window
+from convexsvm.teaching.explorer import KERNELS, LOSSES
+from convexsvm.teaching.explorer_window import open_window
 
 FOUR = [[1, 1], [0, 0], [3, 3], [4, 5]], [-1, -1, 1, 1]
 LEFT, RIGHT = MouseButton.LEFT, MouseButton.RIGHT
 
 
-class Canvas(FigureCanvasAgg):
+class Manager(FigureManagerBase):
+    def show(self):
+        """There is no screen to show it on."""
+
+
+class FigureCanvas(FigureCanvasAgg):
+    """With this class, the module is a backend that `explore` takes for a desktop's."""
+
+    manager_class = Manager
     waiting = True
 
     def draw_idle(self):
@@ -30,13 +38,24 @@ class Canvas(FigureCanvasAgg):
         self.waiting = True
 
 
+@pytest.fixture(autouse=True)
+def desktop():
+    pyplot.switch_backend(f"module://{__name__}")
+    yield
+    pyplot.close("all")
+    pyplot.switch_backend("agg")
+
+
 class User:
-    def __init__(self, X=None, y=None, names=None, board=None):
-        self.board = board or Board(X, y, names)
-        self.window = Window(self.board)
-        self.canvas = Canvas(self.window)
+    def __init__(self, *data, board=None):
+        """With a board, it is a second window on those points, as a browser's pages are."""
+        if board is None:
+            cs.explore(*data)
+        else:
+            open_window(board)
+        self.window = pyplot.gcf()
+        self.board, self.canvas = self.window.board, self.window.canvas
         self.window.set_dpi(50)
-        self.window.attach(FigureManagerBase(self.canvas, 0))
 
     def look(self):
         if self.canvas.waiting:
@@ -339,7 +358,7 @@ def test_what_is_not_proven_or_cannot_be_drawn_is_said():
     user = User(*moons(200, noise=0.5))
     user.board.change(kernel="RBF", gamma=1e7)
     assert "too fine to draw" in user.text
-    board = Board(np.arange(12), np.arange(12) % 2)
+    board = User(np.arange(12), np.arange(12) % 2).board
     board.change(margin="hard", kernel="RBF", gamma=1e-3)
     assert "may be wrong. The margin is too narrow" in board.outcome().message
 
@@ -363,7 +382,7 @@ def test_many_features_and_rows_are_cut_down_and_the_window_says_so():
 def test_the_components_are_those_of_the_standardised_features(convert):
     flat, y = blobs(20, 2)
     X = np.column_stack([flat, flat * [1e6, -3], np.full(20, 0.1)])
-    start = Board(convert(X), y)
+    start = User(convert(X), y).board
     assert pdist(start.points) == pytest.approx(np.sqrt(2) * pdist(flat / flat.std(axis=0)))
     assert "100%" in start.notes[0]
 
@@ -385,6 +404,7 @@ def test_data_of_one_class_and_no_spread_open(X):
     ],
 )
 def test_what_cannot_open_says_why(arguments, message):
+    pyplot.close("all")
     pyplot.switch_backend("agg")
     with pytest.raises(cs.InputError, match=message):
         cs.explore(*arguments)

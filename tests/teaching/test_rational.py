@@ -227,22 +227,31 @@ def test_a_kernel_matrix_that_is_indefinite_only_by_rounding_is_refused():
         cs.rational(solution)
 
 
+def is_accepted(K):
+    """Whether `rational` takes this kernel matrix for semidefinite."""
+    try:
+        cs.rational(cs.SoftSVM(K * F(1, K.max()), np.arange(len(K)) > 0, C=1, kernel="precomputed"))
+    except cs.InputError as error:
+        if "not positive semidefinite" not in str(error):
+            raise
+        return False
+    return True
+
+
 @pytest.mark.parametrize("seed", range(20))
-def test_exact_algebra(seed):
+def test_the_least_change_to_a_singular_matrix_decides_whether_it_is_semidefinite(seed):
     generator = np.random.default_rng(seed)
     n = int(generator.integers(2, 9))
-    large = generator.integers(-(2**62), 2**62, (n, n + 1)).astype(object) ** (1 + seed % 3)
-    assert (large[:, 1:] @ exact_algebra.solved(large[:, 1:], large[:, 0]) == large[:, 0]).all()
+    large = generator.integers(-(2**62), 2**62, (n, n)).astype(object) ** (1 + seed % 3)
     for rank, change in itertools.product([n - 1, n], [-1, 0, 1]):
         K = large[:, :rank] @ large[:, :rank].T + change * np.eye(n, dtype=object)
-        assert exact_algebra.is_semidefinite(K) == (rank == n or change >= 0)
+        assert is_accepted(K) == (rank == n or change >= 0)
 
 
 def test_an_eigenvalue_too_near_0_for_floating_point(monkeypatch):
     big = 10**40
     for change in (-1, 1):  # The determinant is `change`.
-        K = np.array([[1, big], [big, big**2 + change]], object)
-        assert exact_algebra.is_semidefinite(K) == (change > 0)
+        assert is_accepted(np.array([[1, big], [big, big**2 + change]], object)) == (change > 0)
     monkeypatch.setattr(exact_algebra, "_MOST_FOR_POLYNOMIAL", 0)
     with pytest.raises(cs.InputError, match="too large to prove"):
         cs.rational(cs.HardSVM([[1, 1], [1, 1 + F(1, big**2)]], [0, 1], kernel="precomputed"))

@@ -9,8 +9,8 @@ from helpers import SET_A, SET_B, blobs, moons
 from scipy import sparse
 
 import convexsvm as cs
-from convexsvm.teaching.trace import METHODS
 
+METHODS = ["barrier", "admm", "subgradient", "active_set", "smo", "projected_gradient"]
 FOUR = [[1, 1], [0, 0], [3, 3], [4, 5]], [-1, -1, 1, 1]
 B = cs.SoftSVM(*SET_B, C=1)
 TWO = cs.HardSVM([-1, 1], [0, 1], intercept=False)
