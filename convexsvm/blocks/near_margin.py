@@ -180,8 +180,7 @@ def solve_on_band(rounds: Rounds, band: Band, most_rows: int, width: float) -> B
 def _warm_start(form: Form, theta: Floats, width: float) -> Candidate:
     """A start at θ with the current smoothing. The heavy mean rows would spoil a cold one."""
     fractions = np.clip(0.5 + (1 - margins_at(form.X, form.y, theta)) / width, 0.0, 1.0)
-    sigma = float(np.median(form.costs)) / width
-    return Candidate(classifier_at(theta), form.costs * fractions, sigma=sigma)
+    return Candidate(classifier_at(theta), form.costs * fractions)
 
 
 def _judged_on_all_rows(

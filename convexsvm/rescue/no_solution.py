@@ -32,6 +32,7 @@ from convexsvm.errors import (
     with_evidence,
 )
 from convexsvm.kernels.functions import Polynomial
+from convexsvm.kernels.monomials import count_monomials
 from convexsvm.numerics.arrays import (
     Floats,
     Indices,
@@ -114,7 +115,11 @@ class NoSolutionCheck:
         """A ν problem's margin is lost in rounding. Raise, unless more digits might find it."""
         self._test_nu()
         form = self._form
-        if form.linear or isinstance(form.kernel, Polynomial) or interior_point.is_quick(form):
+        kernel = form.kernel
+        explicit = isinstance(kernel, Polynomial) and count_monomials(
+            form.X.shape, kernel.degree, kernel.coef0
+        )
+        if form.linear or explicit or interior_point.is_quick(form):
             return
         cause = "the classes overlap" if form.has_level else "the rows surround the origin"
         raise InputError(
