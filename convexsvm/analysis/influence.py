@@ -47,7 +47,7 @@ _MOST_NEAR = 150  # Of the free or smooth rows, and again of the held ones.
 _MOST_ITERATED = 1000  # The other removals keep the estimate that the springs alone give.
 _STIFFNESS = 2.0  # The typical multipliers that a spring takes up over one margin.
 _REACH = 0.2  # In margins. At this distance from the margin, a spring is half as stiff.
-_ROUNDS = 100
+_ROUNDS = 50
 _RELAXATION = 0.8
 
 

@@ -18,8 +18,9 @@ Source
 
 Differs
     Every row has curvature in every class, so H is never formed. The preconditioner is its
-    diagonal block for each class, from a sample of the rows. Where copies of a wide W would not
-    fit in memory, the steps are taken in the span of the rows (`_InSpan`).
+    diagonal block for each class, from a sample of the rows. With many more features than rows,
+    the steps are taken in the span of the rows (`_InSpan`), which saves time and memory. That has
+    no preconditioner, so an ill-conditioned problem goes there only if it must, to fit.
 
 `solve_variant` describes the other method.
 """
@@ -34,7 +35,7 @@ from scipy import sparse
 
 from convexsvm.engines.base import Run
 from convexsvm.multiclass.newton import Hessian, Jacobians, Preconditioner, centred, minimise
-from convexsvm.multiclass.problem import ALWAYS_ALLOWED, SoftmaxForm
+from convexsvm.multiclass.problem import ALWAYS_ALLOWED, Point, SoftmaxForm
 from convexsvm.numerics.arrays import Floats, Matrix, is_dense, squared_row_norms
 from convexsvm.numerics.iterative import conjugate_gradients
 from convexsvm.numerics.threads import parallel_map
@@ -54,6 +55,9 @@ _WORTH_SINGLE = 200_000  # Entries of X.
 _SINGLE_CONDITION = 1e8  # The most for ‖x‖²/2λT², which bounds H's condition in W.
 _SINGLE_RANGE = 1e30  # Of ‖x‖² and its inverse.
 
+# Tuning: of one row's c‖x‖²/T². Beyond it, steps in the span can be slow and lose digits.
+_MOST_CURVATURE_IN_SPAN = 200
+
 # Tuning: the variants.
 _MOST_STEPS = 20_000
 _CHANGES_KEPT = (3, 20)  # The least and the most. Each takes two copies of Θ from the budget,
@@ -67,24 +71,35 @@ _VISIBLE_GRADIENT = 1e-5
 _VISIBLE_GRADIENT_AT_KINK = 1e-3
 
 
-def solve(form: SoftmaxForm, theta: Floats, run: Run) -> tuple[Floats, Floats | None]:
-    """Minimise from this Θ. Returns the last Θ, and the residuals q − F if the steps converged."""
+def solve(form: SoftmaxForm, start: Point | None, run: Run) -> Point:
+    """Take Newton steps on Θ. The answer has the residuals q − F only if they converged."""
+    return _minimise(form, start.theta if start else np.zeros(form.shape), run)
+
+
+def solve_in_span(form: SoftmaxForm, start: Point | None, run: Run) -> Point:
+    """The same, with steps in the span of the rows."""
+    span = _InSpan(**vars(form))
+    found = _minimise(span, span.point_near(start), run)
+    return replace(found, theta=span.expanded(found.theta))
+
+
+def suits_span(form: SoftmaxForm, run: Run) -> bool:
+    """Whether a point in the span is smaller than Θ, and is accurate enough or all that fits."""
+    if 2 * len(form.shares) >= form.shape[0]:
+        return False
+    curvature = (form.costs * squared_row_norms(form.X)).max() / form.temperature**2
+    return curvature <= _MOST_CURVATURE_IN_SPAN or not form.fits("newton", run.memory)
+
+
+def _minimise(form: SoftmaxForm, theta: Floats, run: Run) -> Point:
     if form.uniform:  # Steps would only add rounding to an optimum that is exact.
-        return np.zeros(form.shape), np.zeros(form.targets.shape)
-    if not form.fits("newton", run.memory) and 2 * len(form.shares) < form.shape[0]:
-        span = _InSpan(**vars(form))
-        point, residuals = _minimise(span, span.start_near(theta), run)
-        return span.expanded(point), residuals
-    return _minimise(form, theta, run)
-
-
-def _minimise(form: SoftmaxForm, theta: Floats, run: Run) -> tuple[Floats, Floats | None]:
+        return Point(np.zeros(theta.shape), np.zeros(form.targets.shape), "converged")
     loss = _Divergence(form, _single_precision(form, run))
     tol = min(run.tol, _LOOSEST_TOL)
     theta, residuals, converged = minimise(form, loss, theta, run, _SPARE * tol)
     if converged and form.gap_at(theta, residuals) > tol**2 / _SPARE * form.penalty(theta):
         theta, residuals, converged = minimise(form, loss, theta, run, tol**2)
-    return theta, form.temperature * residuals if converged else None
+    return Point(theta, form.temperature * residuals, "converged") if converged else Point(theta)
 
 
 def _single_precision(form: SoftmaxForm, run: Run) -> Matrix | None:
@@ -162,10 +177,11 @@ class _InSpan(SoftmaxForm):
         parallel_map(multiply, self.class_groups())
         return point
 
-    def start_near(self, theta: Floats) -> Floats:
+    def point_near(self, start: Point | None) -> Floats:
         """The point that Θ's residuals imply, scaled to be nearest to Θ. An optimum is kept."""
-        if not theta.any():
-            return np.broadcast_to(0.0, (2 * len(self.shares) + 1, theta.shape[1]))
+        if start is None or not start.theta.any():
+            return np.broadcast_to(0.0, (2 * len(self.shares) + 1, self.shape[1]))
+        theta = start.theta
         scores = super().scores(theta)
         coefficients = self.shares[:, None] * self.residuals(self.log_probabilities(scores))
         point = self._point(coefficients, theta[-1])
@@ -250,8 +266,8 @@ def variant_objective(form: SoftmaxForm, theta: Floats, width: float = 0.0) -> t
     return float(form.shares @ losses) + form.penalty(theta), gradient
 
 
-def solve_variant(form: SoftmaxForm, theta: Floats | None, run: Run) -> tuple[Floats, bool]:
-    """Find a local minimum of a variant. Returns Θ, and whether it is stationary to rounding.
+def solve_variant(form: SoftmaxForm, start: Point | None, run: Run) -> Point:
+    """Find a local minimum of a variant. It has "converged" if it is stationary to rounding.
 
     The objective is Σπᵢ·(D(qᵢ, Fᵢ) − μ·entropy(Fᵢ)) + λ‖W‖². D is the KL divergence or a norm of
     q − F, and Fᵢ is the softmax of row i's scores z, or the power map |zⱼ|ᵖ/Σₖ|zₖ|ᵖ. There is no
@@ -264,9 +280,11 @@ def solve_variant(form: SoftmaxForm, theta: Floats | None, run: Run) -> tuple[Fl
     4. Run SciPy's L-BFGS, until no entry of the gradient exceeds the tolerance or the objective no
        longer falls. Go to 3 with a smaller ε, until the last width is done.
     """
-    if theta is None:
+    if start:
+        theta = start.theta
+    else:
         convex = replace(form, entropy_weight=0.0, divergence="kl", power=None)
-        theta = solve(convex, np.zeros(form.shape), run.aside())[0]
+        theta = (solve_in_span if suits_span(form, run) else solve)(convex, None, run.aside()).theta
         if form.power is not None:  # (1 + z/p)ᵖ is near exp(z), while 1 + z/p stays positive.
             theta = theta / max(form.power, 2 * float(np.abs(form.scores(theta)).max()))
             theta[-1] += 1.0
@@ -276,7 +294,7 @@ def solve_variant(form: SoftmaxForm, theta: Floats | None, run: Run) -> tuple[Fl
     stationary = False
     for width in _WIDTHS if kinked else (0.0,):
         theta, stationary = _descend(form, theta, basis, width, run)
-    return theta, stationary
+    return Point(theta, None, "converged" if stationary else "stopped")
 
 
 def _whitening(form: SoftmaxForm) -> Any:

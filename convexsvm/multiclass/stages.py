@@ -80,7 +80,7 @@ class _MulticlassTask(Task[Point, Point]):
     def certify(self, engine: Engine, candidate: Point) -> tuple[Point, int]:
         point, aside = candidate, self.run.aside()
         if self._may_refine and engine.form and not self.run.stopped_by and point.theta.any():
-            point = _solve_natively("newton", self.form, point, aside)
+            point = _native_engines(self.form, "newton", aside)[0].solve(self.form, point, aside)
         return replace(point, certificate=certificate_of(self.form, point)), aside.iterations
 
     def zero(self, status: str) -> tuple[Point, Point]:
@@ -115,12 +115,7 @@ def _plan(posed: MulticlassForm, form: str | None, solver: object, run: Run) -> 
     natives = _native_solvers(posed)
     name = ("clarabel" if form else natives[0]) if solver is None else str(solver).lower()
     if name in natives and form is None:
-        names = natives if solver is None else (name,)
-        if isinstance(posed, CrammerSingerForm):
-            names = _those_that_fit(posed, names, run)
-        if names[0] == "newton":  # Where it stalls, coordinate descent does no better.
-            names = names[:1]
-        return [Engine(n, partial(_solve_natively, n), refinable=posed.convex) for n in names]
+        return _native_engines(posed, None if solver is None else name, run)
     if name not in cvxpy_backend.installed_solvers():
         what = "this problem in a form" if form else "this problem"
         raise InputError(
@@ -132,18 +127,31 @@ def _plan(posed: MulticlassForm, form: str | None, solver: object, run: Run) -> 
     return [Engine(name, partial(programs.solve, form, name), form=form)]
 
 
-def _those_that_fit(posed: MulticlassForm, solvers: tuple[str, ...], run: Run) -> tuple[str, ...]:
-    """Those of these solvers that can keep to the memory budget."""
-    able = tuple(name for name in solvers if posed.fits(name, run.memory))
-    if able:
-        return able
-    size, classes = posed.shape
-    least = math.ceil(min(map(posed.memory, solvers)) / 1e6)
-    raise InputError(
-        f"The weights and scores of {classes:,} classes, on {size - 1:,} features and "
-        f"{len(posed.shares):,} rows, need {least:,} MB, but memory_mb is {run.memory / 1e6:g}. "
-        f"Use solve(CrammerSinger(X, y), memory_mb={least}), or one class against the rest."
-    )
+def _native_engines(posed: MulticlassForm, solver: str | None, run: Run) -> list[Engine]:
+    """Our own engines, or those of this name, in the order in which to try them."""
+    if not posed.convex:
+        return [Engine("lbfgs", softmax.solve_variant, refinable=False)]
+    if isinstance(posed, SoftmaxForm):
+        if not softmax.suits_span(posed, run):
+            return [Engine("newton", softmax.solve)]
+        # Where the span has lost digits, its point is a worse start than 0.
+        afresh = Engine("newton", lambda form, _, run: softmax.solve(form, None, run))
+        in_span = Engine("newton", softmax.solve_in_span)
+        return [in_span, afresh] if posed.fits("newton", run.memory) else [in_span]
+    wanted = (solver,) if solver else _native_solvers(posed)
+    names = [name for name in wanted if posed.fits(name, run.memory)]
+    if not names:
+        size, classes = posed.shape
+        least = math.ceil(min(map(posed.memory, wanted)) / 1e6)
+        raise InputError(
+            f"The weights and scores of {classes:,} classes, on {size - 1:,} features and "
+            f"{len(posed.shares):,} rows, need {least:,} MB, but memory_mb is "
+            f"{run.memory / 1e6:g}. Use solve(CrammerSinger(X, y), memory_mb={least}), or one "
+            "class against the rest."
+        )
+    if names[0] == "newton":  # Where it stalls, coordinate descent does no better.
+        names = names[:1]
+    return [Engine(name, partial(_solve_crammer_singer, name)) for name in names]
 
 
 def _starting_point(posed: MulticlassForm, previous: object, engine: Engine) -> Point | None:
@@ -171,25 +179,19 @@ def _starting_point(posed: MulticlassForm, previous: object, engine: Engine) -> 
     return Point(theta)
 
 
-def _solve_natively(name: str, posed: MulticlassForm, start: Point | None, run: Run) -> Point:
-    """Run the native engine of this name."""
+def _solve_crammer_singer(
+    name: str, posed: CrammerSingerForm, start: Point | None, run: Run
+) -> Point:
+    """Run the native engine of this name, on the rows that have weight."""
+    form, rows = posed.weighted_only(), posed.weighted_rows
     theta = start.theta if start else np.broadcast_to(0.0, posed.shape)  # It takes no memory.
-    residuals = None
-    if isinstance(posed, CrammerSingerForm):
-        form, rows = posed.weighted_only(), posed.weighted_rows
-        residuals = np.zeros(posed.targets.shape)
-        if start and start.residuals is not None:
-            residuals[rows] = within_rows(form.targets, start.residuals[rows])
-        solve = crammer_singer.solve if name == "newton" else coordinate.solve
-        theta, residuals[rows], converged = solve(form, theta, residuals[rows], run)
-        if run.stopped_by != "time_limit":
-            theta = crammer_singer.clear_margins(form, theta, residuals[rows], run.tol)
-    elif isinstance(posed, SoftmaxForm) and name == "newton":
-        theta, residuals = softmax.solve(posed, theta, run)
-        converged = residuals is not None
-    else:
-        assert isinstance(posed, SoftmaxForm)
-        theta, converged = softmax.solve_variant(posed, theta if start else None, run)
+    residuals = np.zeros(posed.targets.shape)
+    if start and start.residuals is not None:
+        residuals[rows] = within_rows(form.targets, start.residuals[rows])
+    solve = crammer_singer.solve if name == "newton" else coordinate.solve
+    theta, residuals[rows], converged = solve(form, theta, residuals[rows], run)
+    if run.stopped_by != "time_limit":
+        theta = crammer_singer.clear_margins(form, theta, residuals[rows], run.tol)
     return Point(theta, residuals, "converged" if converged else "stopped")
 
 

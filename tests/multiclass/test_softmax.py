@@ -172,13 +172,23 @@ def wide_rows(classes=20):
     ],
 )
 def test_a_small_budget_finds_the_same_optimum_in_the_span_of_the_rows(settings):
-    problem = cs.Softmax(*wide_rows(4), **settings)
-    usual, small = cs.solve(problem), cs.solve(problem, memory_mb=1)
+    X, y = wide_rows(4)
+    problem = cs.Softmax(X, y, **settings)
+    values, vectors = np.linalg.eigh((X[:60] @ X[:60].T).toarray())
+    basis = X[:60].T @ (vectors / np.sqrt(values))  # In these features the problem is tall.
+    usual, small = cs.solve(cs.Softmax(X @ basis, y, **settings)), cs.solve(problem, memory_mb=1)
     assert usual.status == small.status == "optimal"
-    np.testing.assert_allclose(small.W, usual.W, atol=1e-6 * np.abs(usual.W).max())
+    np.testing.assert_allclose(small.W, usual.W @ basis.T, atol=1e-6 * np.abs(small.W).max())
     again = cs.solve(problem, memory_mb=1, warm_start=small)
     assert again.status == "optimal"
     assert again.raw.iterations < small.raw.iterations
+
+
+@pytest.mark.parametrize("C", [1e-3, 1, 1e4])
+def test_wide_rows_whose_copies_have_other_labels(C):
+    X = np.random.default_rng(5).normal(size=(14, 90))[np.arange(30) % 14]
+    solution = cs.solve(cs.Softmax(X, np.arange(30) % 3, C=C))
+    assert solution.status == "optimal"
 
 
 def test_a_small_budget_holds_no_working_copies_of_a_wide_model(monkeypatch):
