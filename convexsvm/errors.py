@@ -44,7 +44,11 @@ class InfeasibleConstraintsError(_InfeasibleError):
 
 
 class NotAttainedError(ConvexSVMError):
-    """The objective keeps falling as w grows, so no model is optimal."""
+    """The objective keeps falling as w grows, so no model is optimal.
+
+    It rests on an exact test, which is not made under your own penalty or under constraints that
+    are not affine.
+    """
 
 
 class NoTrainingDataError(ConvexSVMError, AttributeError):
@@ -53,6 +57,15 @@ class NoTrainingDataError(ConvexSVMError, AttributeError):
 
 class NotSeparableError(_InfeasibleError):
     """A hard margin was asked of classes that no hyperplane separates.
+
+    It is raised only after an exact test in fractions:
+
+    - For the linear kernel, or a polynomial with up to 2,000 monomials, the classes' weighted means
+      must be equal in every feature.
+    - For an RBF or Laplacian kernel, one point must have both labels.
+    - For a precomputed or callable one, the squared distance between the means must not be
+      positive. Each eigenvalue of the witness rows' matrix must be rounding error or else above
+      10⁻⁶ of the largest. `margin_bound` must be below 10⁻⁴, and below 10⁻⁴ of the points' spread.
 
     Attributes:
         witness: One weight u ≥ 0 per row, with Σuᵢyᵢφ(xᵢ) = 0 to rounding. The weights sum to 1

@@ -27,7 +27,7 @@ from scipy import linalg
 
 from convexsvm.certificate import rounding
 from convexsvm.certificate.margins import feature_error
-from convexsvm.numerics import compensated, exact
+from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import (
     EPS,
     Floats,
@@ -42,6 +42,8 @@ from convexsvm.numerics.exact import (
     Equations,
     Rationals,
     exact_combination,
+    feasible_change,
+    fits,
     integer_rows,
     rationals,
 )
@@ -57,18 +59,23 @@ _SPARE = 200
 _NOISE = 1e-10  # A multiplier this small beside the largest may be a rounded 0.
 _AT_A_BOUND = 1e-12  # The freedom of a multiplier with no room, beside the largest multiplier.
 
+# Tuning: with no penalty, a v larger than this beside its terms is not worth correcting.
+_NEARLY_CANCELLED = 1e-7
+# Correctness: how far, relatively, a cost that was rounded up may exceed the true one.
+_COST_EXCESS = 4 * EPS
+
 
 @dataclass(frozen=True, eq=False)
 class DualSet:
     """The multipliers z with lower ≤ z ≤ upper and Eᵀz = totals.
 
-    Each free variable leaves one equation in the dual. For two classes and no constraints that is
+    Each entry of u leaves one equation in the dual. For two classes and no constraints that is
     Σyᵢaᵢ = 0, from b. Multipliers that meet the equations are called *balanced*.
 
     Attributes:
-        E: A column for each free variable: its coefficient in each row. The last is b's, which is
+        E: A column for each entry of u: its coefficient in each row. The last is b's, which is
             all 0 if there is no intercept.
-        totals: The free variables' costs q, less the share of any multipliers that are held.
+        totals: The costs q of u, less the share of any multipliers that are held.
     """
 
     lower: Floats
@@ -163,6 +170,178 @@ def stationarity_residual(form: Form, w: Floats, multipliers: Floats) -> Floats:
     return compensated.combine_rows(-w, (form.X, alpha), (form.affine.G, -nu))
 
 
+@dataclass(frozen=True, eq=False)
+class DualPoint:
+    """What is known of an exactly feasible point z*.
+
+    Attributes:
+        envelope: Each entry of z* is (1 − θ) times the envelope's, for some θ in [0, shrinkage].
+        shrinkage: As above. It is a few roundings, or infinity if no feasible point is known.
+        v: Σαⱼxⱼ − Gᵀν at z*, for the linear kernel. Otherwise −Gᵀν, on the anchors.
+        v_error: A bound on the error of each entry of v.
+        imbalance: The largest entry of |Eᵀz − q|, for the multipliers as they were given.
+        exact: By position, the entries of z* before any scaling, where those are not floats.
+    """
+
+    envelope: Floats
+    shrinkage: float
+    v: Floats
+    v_error: Floats
+    imbalance: float
+    exact: dict[int, Fraction] = field(default_factory=dict)
+
+    def coefficients(self, form: Form) -> Floats:
+        """With a kernel, the coefficients of v on the points."""
+        alpha = form.y * self.envelope[: form.n]
+        alpha[form.anchors] = self.v
+        return np.asarray(alpha)
+
+    def radius(self, form: Form) -> float:
+        """With a kernel, a bound on the distance from the v of those coefficients to that of z*."""
+        of_shrinking = self.shrinkage * float(np.abs(self.coefficients(form)) @ form.lengths)
+        return of_shrinking + float(self.v_error @ form.lengths[form.anchors])
+
+
+def feasible_dual(form: Form, multipliers: Floats, low: Floats | None) -> DualPoint:
+    """An exactly feasible point near multipliers + low. If none is found it is 0, if that is one.
+
+    Args:
+        low: Each multiplier's digits beyond float64, if they are known.
+    """
+    box = DualSet.of(form)
+    parts = _in_the_box(form, box, multipliers, low)
+    point, sizes = _balanced(form, box, parts)
+    if form.penalty.l2 or math.isinf(point.shrinkage):
+        return point
+    if form.penalty.l1:
+        return _inside_the_ball(point, form.penalty.l1)
+    return _cancelled(form, box, parts, point, sizes)
+
+
+def _in_the_box(form: Form, box: DualSet, multipliers: Floats, low: Floats | None) -> list[Floats]:
+    """Condition 1. The multipliers are returned as one or two *parts*, whose sum is in the box."""
+    multipliers = box.clip(multipliers)
+    if form.exact_costs is not None:  # Any other multiplier is then inside the true box.
+        return [np.where(multipliers >= box.upper * (1 - _COST_EXCESS), box.upper, multipliers)]
+    if low is None or not np.isfinite(low).all():
+        return [multipliers]
+    high, low = compensated.two_sum(multipliers, low)
+    high = np.clip(high, box.lower, box.upper)
+    points_inward = np.where(low > 0, high < box.upper, high > box.lower)
+    return [high, np.where(points_inward, low, 0.0)]
+
+
+def _balanced(form: Form, box: DualSet, parts: list[Floats]) -> tuple[DualPoint, Floats]:
+    """Condition 2. Also returns the sizes of the terms that make up each entry of v."""
+    excesses, sizes_of_excesses = box.imbalance(parts[0])
+    excess, size = float(np.abs(excesses).max()), float(sizes_of_excesses[0])
+    excess_error = rounding.compensated_error(excess, size, len(parts[0]))
+    exact = _with_low_parts(parts)
+    shrinkage = 0.0
+    if not box.balances_by_scaling:
+        changes = repair_exactly(form, box, parts, cancel=False)
+        if changes is None:  # Fall back on 0, which is feasible only if q = 0.
+            parts, exact, changes = [0 * parts[0]], {}, {}
+            shrinkage = math.inf if box.totals.any() else 0.0
+        exact |= changes
+        shrinkage += 0.0 if form.exact_costs is None else _COST_EXCESS
+    envelope = _envelope(box, parts[0], exact)
+
+    v, sizes, v_error = _combination(form, envelope)
+    if len(parts) > 1:  # Compensated sums would lose what the low parts add.
+        sums = exact_sums(form, box, parts)
+        excess = abs(float(sums[-1]))
+        excess_error = EPS * excess + rounding.UNDERFLOW
+    if len(parts) > 1 and form.linear:
+        v = _exact_combination(form, parts, exact, sums[: form.d])
+        v_error = EPS * np.abs(v) + rounding.UNDERFLOW
+    elif exact:  # v is that of the envelope, which is rounded.
+        v_error += 2 * EPS * sizes
+    if box.balances_by_scaling and size:
+        # The heavier side is at least half of the size, so this fraction of it covers the excess.
+        shrinkage = min(rounding.widened(2 * (excess + excess_error) / size), 1.0)
+    v_error += min(shrinkage, 1.0) * sizes
+    if form.points.remainder is not None:  # The features are monomials, held in two floats.
+        total = np.abs(envelope[: form.n]).sum()
+        v_error += feature_error(form) * (sizes + np.abs(form.centre) * total)
+    shrinkage += 2 * EPS if exact else 0.0
+    return DualPoint(envelope, shrinkage, v, v_error, excess, exact), sizes
+
+
+def _with_low_parts(parts: list[Floats]) -> dict[int, Fraction]:
+    """By position, the multipliers that have a second part."""
+    rows = np.flatnonzero(parts[-1]) if len(parts) > 1 else np.zeros(0, np.intp)
+    totals = rationals(parts[0][rows]) + rationals(parts[-1][rows])
+    return dict(zip(rows.tolist(), totals, strict=True))
+
+
+def _combination(form: Form, multipliers: Floats) -> tuple[Floats, Floats, Floats]:
+    """The `v` of these multipliers, the sizes of its terms, and a bound on its error."""
+    terms = [(form.affine.G, -multipliers[form.n :])]
+    if form.linear:
+        terms[:0] = form.points.weighted_rows(form.y * multipliers[: form.n])
+    v, sizes = compensated.combination_and_sizes(np.zeros(form.affine.G.shape[1]), *terms)
+    return v, sizes, rounding.compensated_error(v, sizes, sum(len(z) for _, z in terms))
+
+
+def _exact_combination(
+    form: Form, parts: list[Floats], exact: dict[int, Fraction], of_parts: Rationals
+) -> Floats:
+    """v at the exact multipliers, rounded once, given its exact value at the sum of the parts."""
+    for position, value in exact.items():
+        change = value - sum(Fraction(part[position]) for part in parts)
+        if change:
+            unit = [np.eye(1, len(parts[0]), position)[0]]
+            of_parts += change * exact_sums(form, DualSet.of(form), unit)[: form.d]
+    return of_parts.astype(float)
+
+
+def _envelope(box: DualSet, multipliers: Floats, exact: dict[int, Fraction]) -> Floats:
+    """The multipliers, with each exact one rounded away from 0, but not out of the box."""
+    envelope = multipliers.copy()
+    for position, value in exact.items():
+        nearest = float(value)
+        outward = math.nextafter(nearest, math.copysign(math.inf, nearest))
+        envelope[position] = nearest if abs(nearest) >= abs(value) else outward
+    return np.asarray(np.clip(envelope, box.lower, box.upper))
+
+
+def _inside_the_ball(point: DualPoint, radius: float) -> DualPoint:
+    """Condition 3 for the ℓ₁ penalty: the point scaled until no |vⱼ| can exceed the radius."""
+    largest = rounding.above(float((np.abs(point.v) + point.v_error).max()))
+    if largest <= radius:
+        return point
+    factor = rounding.below(radius / largest) if math.isfinite(largest) else 0.0
+    factor = max(factor, 0.0)
+    v = factor * point.v
+    return replace(
+        point,
+        envelope=point.envelope * min(rounding.above(factor), 1.0),
+        shrinkage=point.shrinkage + 4 * EPS,
+        v=v,
+        v_error=factor * point.v_error + EPS * np.abs(v),
+    )
+
+
+def _cancelled(
+    form: Form, box: DualSet, parts: list[Floats], point: DualPoint, sizes: Floats
+) -> DualPoint:
+    """Condition 3 with no penalty: a point near the balanced one with v = 0, or else 0 itself."""
+    zeros = np.zeros(form.d)
+    # In a rare feature every term can be rounding, so the largest multiplier counts as one too.
+    sizes = sizes + np.abs(parts[0]).max() * form.column_magnitudes
+    nearly = (np.abs(point.v) <= _NEARLY_CANCELLED * sizes).all()
+    changes = repair_exactly(form, box, parts, cancel=True) if nearly else None
+    if changes is None:
+        return DualPoint(np.zeros(len(parts[0])), 0.0, zeros, zeros, point.imbalance)
+    entries = _with_low_parts(parts) | changes
+    envelope = _envelope(box, parts[0], entries)
+    return DualPoint(envelope, 2 * EPS, zeros, zeros, point.imbalance, entries)
+
+
+# Sums and corrections with no rounding, which witness.py uses too
+
+
 def exact_sums(form: Form, box: DualSet, parts: list[Floats]) -> Rationals:
     """v = Σαⱼxⱼ − Gᵀν and then the imbalance, exactly, for multipliers that are a sum of parts.
 
@@ -219,17 +398,17 @@ def _changes(
         return {}
     movable, freedom = np.flatnonzero(box.lower < box.upper), freedom_of(box, parts[0])
     if cancel:
-        if not exact.fits(len(remainder), len(movable)):
+        if not fits(len(remainder), len(movable)):
             movable = movable[box.interior(parts[0])[movable]]
         columns = _used_columns(form, movable)
         used = np.append(columns, np.arange(form.d, len(remainder)))
-        if np.delete(remainder, used).any() or not exact.fits(len(used), len(movable)):
+        if np.delete(remainder, used).any() or not fits(len(used), len(movable)):
             return None
         terms, remainder = terms_at(form, box, movable, columns), remainder[used]
     else:
         terms = box.E[movable].T
-        # Where few multipliers are free, the rest must come from both bounds, to move either way.
-        freedom[np.random.default_rng(0).random(len(freedom)) < 0.5] *= 0.5
+        # Those on bounds tie. A random choice has both bounds and both signs, to move either way.
+        freedom *= np.random.default_rng(0).uniform(0.5, 1.0, len(freedom))
     for spare in (_SPARE,) if cancel else (_FEW_SPARE, _SPARE):
         chosen = worth_moving(terms, freedom[movable], spare)
         A, units = integer_rows(terms[:, chosen])
@@ -275,7 +454,7 @@ def corrected(
         upper[terms] = costs.unit * rationals(costs.weights[positions[terms]])
     start = np.minimum(sum(rationals(part[positions]) for part in parts), upper)
     freedom = freedom_of(box, parts[0])[positions]
-    change = exact.feasible_change(equations, lower - start, upper - start, freedom)
+    change = feasible_change(equations, lower - start, upper - start, freedom)
     if change is None:
         return None
     return {int(positions[k]): start[k] + change[k] for k in np.flatnonzero(change)}
@@ -295,154 +474,3 @@ def terms_at(form: Form, box: DualSet, positions: Indices, columns: Indices) -> 
     of_rows = form.y[rows, None] * to_dense(form.X[rows][:, columns])
     of_constraints = -to_dense(form.affine.G[positions[len(rows) :] - form.n][:, columns])
     return np.vstack([np.vstack([of_rows, of_constraints]).T, box.E[positions].T])
-
-
-# Tuning: with no penalty, a v larger than this beside its terms is not worth correcting.
-_NEARLY_CANCELLED = 1e-7
-# Correctness: how far, relatively, a cost that was rounded up may exceed the true one.
-_COST_EXCESS = 4 * EPS
-
-
-@dataclass(frozen=True, eq=False)
-class DualPoint:
-    """What is known of an exactly feasible point z*.
-
-    Attributes:
-        envelope: Each entry of z* is (1 − θ) times the envelope's, for some θ in [0, shrinkage].
-        shrinkage: As above. It is a few roundings, or infinity if no feasible point is known.
-        v: Σαⱼxⱼ − Gᵀν at z*, for the linear kernel. Otherwise −Gᵀν, on the anchors.
-        v_error: A bound on the error of each entry of v.
-        imbalance: The largest entry of |Eᵀz − q|, for the multipliers as they were given.
-        exact: By position, the entries of z* before any scaling, where those are not floats.
-    """
-
-    envelope: Floats
-    shrinkage: float
-    v: Floats
-    v_error: Floats
-    imbalance: float
-    exact: dict[int, Fraction] = field(default_factory=dict)
-
-
-def feasible_dual(form: Form, multipliers: Floats, low: Floats | None) -> DualPoint:
-    """An exactly feasible point near multipliers + low. If none is found it is 0, if that is one.
-
-    Args:
-        low: Each multiplier's digits beyond float64, if they are known.
-    """
-    box = DualSet.of(form)
-    multipliers = box.clip(multipliers)
-    parts = [multipliers]
-    if form.exact_costs is not None:  # Any other multiplier is then inside the true box.
-        parts = [np.where(multipliers >= box.upper * (1 - _COST_EXCESS), box.upper, multipliers)]
-    elif low is not None and np.isfinite(low).all():
-        high, low = compensated.two_sum(multipliers, low)
-        high = np.clip(high, box.lower, box.upper)
-        parts = [high, np.where(np.where(low > 0, high < box.upper, high > box.lower), low, 0.0)]
-    point, sizes = _balanced(form, box, parts)
-    if form.penalty.l2 or math.isinf(point.shrinkage):
-        return point
-    if form.penalty.l1:
-        return _inside_the_ball(point, form.penalty.l1)
-    zeros = np.zeros(form.d)
-    exact = None
-    # In a rare feature every term can be rounding, so the largest multiplier counts as one too.
-    sizes = sizes + np.abs(parts[0]).max() * form.column_magnitudes
-    if (np.abs(point.v) <= _NEARLY_CANCELLED * sizes).all():
-        exact = repair_exactly(form, box, parts, cancel=True)
-    if exact is None:
-        return DualPoint(np.zeros(len(multipliers)), 0.0, zeros, zeros, point.imbalance)
-    exact = _with_low_parts(parts) | exact
-    return DualPoint(_envelope(box, parts[0], exact), 2 * EPS, zeros, zeros, point.imbalance, exact)
-
-
-def _balanced(form: Form, box: DualSet, parts: list[Floats]) -> tuple[DualPoint, Floats]:
-    """Steps 1 and 2. Also returns the sizes of the terms that make up each entry of v."""
-    excesses, sizes_of_excesses = box.imbalance(parts[0])
-    excess, size = float(np.abs(excesses).max()), float(sizes_of_excesses[0])
-    excess_error = rounding.compensated_error(excess, size, len(parts[0]))
-    exact = _with_low_parts(parts)
-    shrinkage = 0.0
-    if not box.balances_by_scaling:
-        changes = repair_exactly(form, box, parts, cancel=False)
-        if changes is None:
-            parts, exact, changes = [0 * parts[0]], {}, {}
-            shrinkage = math.inf if box.totals.any() else 0.0
-        exact |= changes
-        shrinkage += 0.0 if form.exact_costs is None else _COST_EXCESS
-    envelope = _envelope(box, parts[0], exact)
-
-    v, sizes, v_error = _combination(form, envelope)
-    if len(parts) > 1:  # Compensated sums would lose what the low parts add.
-        sums = exact_sums(form, box, parts)
-        excess = abs(float(sums[-1]))
-        excess_error = EPS * excess + rounding.UNDERFLOW
-    if len(parts) > 1 and form.linear:
-        v = _exact_combination(form, parts, exact, sums[: form.d])
-        v_error = EPS * np.abs(v) + rounding.UNDERFLOW
-    elif exact:
-        v_error += 2 * EPS * sizes
-    if box.balances_by_scaling and size:
-        # The heavier side is at least half of the size, so this fraction of it covers the excess.
-        shrinkage = min(rounding.widened(2 * (excess + excess_error) / size), 1.0)
-    v_error += min(shrinkage, 1.0) * sizes
-    if form.points.remainder is not None:
-        total = np.abs(envelope[: form.n]).sum()
-        v_error += feature_error(form) * (sizes + np.abs(form.centre) * total)
-    shrinkage += 2 * EPS if exact else 0.0
-    return DualPoint(envelope, shrinkage, v, v_error, excess, exact), sizes
-
-
-def _with_low_parts(parts: list[Floats]) -> dict[int, Fraction]:
-    """By position, the multipliers that have a second part."""
-    rows = np.flatnonzero(parts[-1]) if len(parts) > 1 else np.zeros(0, np.intp)
-    totals = rationals(parts[0][rows]) + rationals(parts[-1][rows])
-    return dict(zip(rows.tolist(), totals, strict=True))
-
-
-def _combination(form: Form, multipliers: Floats) -> tuple[Floats, Floats, Floats]:
-    """The `v` of these multipliers, the sizes of its terms, and a bound on its error."""
-    terms = [(form.affine.G, -multipliers[form.n :])]
-    if form.linear:
-        terms[:0] = form.points.weighted_rows(form.y * multipliers[: form.n])
-    v, sizes = compensated.combination_and_sizes(np.zeros(form.affine.G.shape[1]), *terms)
-    return v, sizes, rounding.compensated_error(v, sizes, sum(len(z) for _, z in terms))
-
-
-def _exact_combination(
-    form: Form, parts: list[Floats], exact: dict[int, Fraction], of_parts: Rationals
-) -> Floats:
-    """v at the exact multipliers, rounded once, given its exact value at the sum of the parts."""
-    for position, value in exact.items():
-        change = value - sum(Fraction(part[position]) for part in parts)
-        if change:
-            unit = [np.eye(1, len(parts[0]), position)[0]]
-            of_parts += change * exact_sums(form, DualSet.of(form), unit)[: form.d]
-    return of_parts.astype(float)
-
-
-def _envelope(box: DualSet, multipliers: Floats, exact: dict[int, Fraction]) -> Floats:
-    """The multipliers, with each exact one rounded away from 0, but not out of the box."""
-    envelope = multipliers.copy()
-    for position, value in exact.items():
-        nearest = float(value)
-        outward = math.nextafter(nearest, math.copysign(math.inf, nearest))
-        envelope[position] = nearest if abs(nearest) >= abs(value) else outward
-    return np.asarray(np.clip(envelope, box.lower, box.upper))
-
-
-def _inside_the_ball(point: DualPoint, radius: float) -> DualPoint:
-    """The point scaled until no entry of v can exceed the radius."""
-    largest = rounding.above(float((np.abs(point.v) + point.v_error).max()))
-    if largest <= radius:
-        return point
-    factor = rounding.below(radius / largest) if math.isfinite(largest) else 0.0
-    factor = max(factor, 0.0)
-    v = factor * point.v
-    return replace(
-        point,
-        envelope=point.envelope * min(rounding.above(factor), 1.0),
-        shrinkage=point.shrinkage + 4 * EPS,
-        v=v,
-        v_error=factor * point.v_error + EPS * np.abs(v),
-    )

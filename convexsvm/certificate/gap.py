@@ -1,269 +1,58 @@
-"""The duality gap of a classifier and a dual-feasible point."""
+"""The duality gap: how far a model can be from the optimum, with every rounding counted.
+
+Row j has a point φⱼ, a sign yⱼ, a cost cⱼ and a multiplier aⱼ, as in problem/form.py. The penalty
+is R(w) = l1·‖w‖₁ + ½·l2·‖w‖², and a star marks a convex conjugate. The two objectives are
+
+    primal   P = R(w) + Σ cⱼℓ(mⱼ),              where mⱼ = yⱼ(w·φⱼ + b),
+    dual     D = −R*(v) − Σ cⱼℓ*(−aⱼ/cⱼ),       where v = Σ aⱼyⱼφⱼ, and Σ aⱼyⱼ = 0.
+
+By weak duality, D ≤ optimum ≤ P. Near the optimum P − D would cancel, so it is rearranged. The last
+equation makes Σ aⱼmⱼ = v·w. Add that and take it away again:
+
+    P − D = [R(w) + R*(v) − v·w] + Σ [cⱼℓ(mⱼ) + cⱼℓ*(−aⱼ/cⱼ) + aⱼmⱼ].
+             the penalty's term        row j's term
+
+By the Fenchel–Young inequality no term is negative. In the usual SVM, the penalty's is ½‖w − v‖²,
+and a row's is aⱼ(mⱼ − 1) outside the margin and (cⱼ − aⱼ)(1 − mⱼ) inside it. So the gap is 0
+exactly where the KKT conditions hold. The penalty's term measures stationarity, and the rows'
+measure complementary slackness.
+
+All this holds only at exactly feasible points, which floats seldom are. So `evaluate` is given a
+`PrimalPoint` and a `DualPoint`: the floats, and how near to them such points are known to lie.
+Every number that it computes is `Bounded`, a value and its greatest error. The steps are:
+
+1. The rows: their losses, and their terms of the gap (`row_sums`, which leads to sums.py).
+2. The penalty R(w) (`penalty_value`).
+3. The penalty's term of the gap (`penalty_gap`).
+4. Add these up, and round outward: P upward, and D = P − gap downward (`assemble`).
+
+rounding.py derives the error of each operation. There, gamma(k) is the relative error of k
+roundings, and EPS is that of two. special_cases.py adds what other problems need.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from fractions import Fraction
 
 import numpy as np
 
-from convexsvm.certificate import rounding
+from convexsvm.certificate import rounding, special_cases
 from convexsvm.certificate.dual_point import DualPoint
-from convexsvm.certificate.margins import (
-    Margins,
-    exact_margins,
-    inner_products,
-    kernel_square,
-    squared_norm,
-)
-from convexsvm.certificate.primal_point import (
-    PrimalPoint,
-    constrained_values,
-    feasible_primal,
-    violation,
-)
-from convexsvm.certificate.sums import Bounded, RowSums, add_up, hinge_sums
+from convexsvm.certificate.margins import Margins, kernel_distance, squared_norm
+from convexsvm.certificate.primal_point import PrimalPoint
+from convexsvm.certificate.sums import Bounded, RowSums, add_up, hinge_sums, loss_sums
 from convexsvm.numerics import compensated
-from convexsvm.numerics.arrays import EPS, Floats, first_copies
+from convexsvm.numerics.arrays import EPS, Floats
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.losses import (
-    Squared,
-    SquaredHinge,
-    SquaredShortfall,
-    dual_terms,
-    is_ramp,
-    weighted,
-)
+from convexsvm.problem.losses import SquaredHinge, SquaredShortfall, is_ramp, weighted
 
-# Tuning: a term that the triangle inequality puts below this fraction of the objective is not
-# worth a pass over the kernel matrix.
+# Tuning: if the triangle inequality puts ‖w − v‖² below this share of the penalty, it is not worth
+# a pass over the kernel matrix.
 _NEGLIGIBLE = 1e-13
-
-
-def row_sums(form: Form, margins: Margins, a: Floats) -> tuple[RowSums, Floats]:
-    """The sums for multipliers inside their box, and what each margin's error adds to the gap."""
-    squared = type(form.loss) in (SquaredHinge, SquaredShortfall)
-    if not (squared or is_ramp(form.loss)):
-        ends = rounding.enclosure(margins.values, margins.error)
-        return _general_sums(form, margins.values, ends, a)
-    costs = form.costs if squared else form.multiplier_range[1]
-    costs = np.zeros(form.n) if form.hard else costs
-    effects, corner = np.empty(form.n), float(form.corner)
-    return hinge_sums(margins.values, margins.error, a, costs, corner, squared, effects), effects
-
-
-def _general_sums(
-    form: Form, margins: Floats, ends: tuple[Floats, Floats], a: Floats
-) -> tuple[RowSums, Floats]:
-    """The sums for any loss, from its value and its conjugate."""
-    underflow = rounding.UNDERFLOW * (1 + float(form.costs.max()))
-    floor = abs(form.least_loss) * float(form.costs.sum())
-    losses = [_losses(form, at) for at in (margins, *ends)]
-    loss = _total(losses[0])
-    size = float(np.abs(losses[0]).sum())
-    # A convex function falls towards one end by no more than it rises towards the other.
-    rises = np.maximum(np.abs(losses[1] - losses[0]), np.abs(losses[2] - losses[0]))
-    loss_error = float(rises.sum()) + 2 * rounding.LOSS_ERROR * size + underflow
-    loss_error += rounding.compensated_error(loss, size, form.n)
-
-    # Rounded away from 0, the slope −a/c is an envelope of the true one, as in `DualPoint`.
-    duals = dual_terms(form.loss, a * (1 + 2 * EPS), form.costs)
-    dual = _total(duals)
-    dual_size = float(np.abs(duals).sum())
-    # A conjugate's own terms can cancel, and those are the size of the slope.
-    of_slopes = form.margin_unit * float(np.abs(a).sum())
-    dual_error = rounding.LOSS_ERROR * (dual_size + of_slopes + floor) + underflow
-
-    gaps = [each - duals + a * at for each, at in zip(losses, (margins, *ends), strict=True)]
-    terms = np.maximum(gaps[0], 0.0)
-    effects = np.maximum(np.maximum(gaps[1], gaps[2]) - terms, 0.0)
-    gap = float(terms.sum())
-    gap_error = dual_error + rounding.LOSS_ERROR * size + underflow
-    gap_error += 2 * EPS * float(np.abs(a) @ np.abs(margins))
-    gap_error += float(effects.sum()) + rounding.gamma(form.n + 4) * gap
-    dual_error += rounding.compensated_error(dual, dual_size, form.n)
-    return RowSums(loss, loss_error, gap, gap_error, dual, dual_error, dual_size, floor), effects
-
-
-def total_loss(form: Form, margins: Floats) -> float:
-    """Σcᵢℓ(mᵢ), for a soft margin."""
-    with np.errstate(over="ignore"):
-        return float(_losses(form, margins).sum())
-
-
-def _losses(form: Form, margins: Floats) -> Floats:
-    return weighted(form.loss.value(margins), form.costs)
-
-
-def _total(terms: Floats) -> float:
-    return compensated.dot(terms, np.ones(len(terms)))
-
-
-def penalty_value(
-    form: Form, classifier: Classifier, margins: Margins, primal: PrimalPoint
-) -> Bounded:
-    """R(w), with an error that covers the feasible model's too."""
-    l1, l2 = form.penalty.l1, form.penalty.l2
-    value = error = 0.0
-    if l1:
-        sizes = np.abs(classifier.coefficients)
-        value = l1 * compensated.dot(sizes, np.ones(len(sizes)))
-        error = primal.growth * value + l1 * float(np.sum(primal.drift))
-    if l2:
-        # Only with a conditional kernel do the feasible model's margins account for its norm.
-        covering = primal.margins if form.defects.conditional else margins
-        square = squared_norm(form, classifier, covering)
-        norm = math.sqrt(max(square.value, 0.0) + square.error)
-        radius = _radius(primal, norm)
-        value += l2 * max(square.value, 0.0) / 2
-        error += l2 * (square.error / 2 + radius * (norm + radius / 2))
-    return Bounded(value, error + rounding.gamma(4) * value)
-
-
-def _radius(primal: PrimalPoint, norm: float) -> float:
-    """A bound on the distance from w to the feasible model's, where `norm` is at least ‖w‖."""
-    return primal.growth * norm + float(np.linalg.norm(primal.drift))
-
-
-def linear_penalty_gap(
-    l1: float, l2: float, w: Floats, drift: Floats | float, v: Floats, v_error: Floats
-) -> tuple[Bounded, float]:
-    """The penalty's term of the gap, and the distance from v to R's subgradients at w.
-
-    The term is Σ(l1·|wⱼ| − insideⱼ·wⱼ) + ‖l2·w − (v − inside)‖²/(2·l2), where `inside` is v clipped
-    to ±l1. The bound holds for any w within `drift` of the given one, and any v within `v_error`.
-    """
-    inside = np.clip(v, -l1, l1)
-    nearest = np.where(w == 0, inside, l1 * np.sign(w) + l2 * w)
-    stationarity = float(np.linalg.norm(v - nearest))
-    sizes = np.abs(w)
-    value = float((l1 * sizes - inside * w).sum())
-    error = l1 * float((EPS * sizes + 2 * drift).sum())
-    if l2:
-        rest = np.abs(l2 * w - (v - inside))
-        reach = v_error + l2 * drift + EPS * (l2 * sizes + np.abs(v))
-        value += float(rest @ rest) / (2 * l2)
-        error += float(reach @ (rest + reach / 2)) / l2
-    else:
-        error += float(v_error @ sizes)
-    return Bounded(value, error + rounding.gamma(len(w) + 4) * value), stationarity
-
-
-def penalty_gap(
-    form: Form, w: Floats, primal: PrimalPoint, dual: DualPoint, penalty: Bounded
-) -> tuple[Bounded, float]:
-    """The penalty's term of the gap, and the distance from v to R's subgradients at w.
-
-    At w = 0 the term is R*(v), which the dual objective needs.
-
-    Args:
-        w: A classifier's coefficients.
-        penalty: R(w).
-    """
-    if form.linear:
-        drift = primal.drift + primal.growth * np.abs(w)
-        l1, l2 = form.penalty.l1, form.penalty.l2
-        return linear_penalty_gap(l1, l2, w, drift, dual.v, dual.v_error)
-    lengths = form.lengths
-    v = dual_coefficients(form, dual)
-    difference = w - v
-    rounded = EPS * float(np.abs(difference) @ lengths)  # By that subtraction, and the next sum.
-    if form.regression:  # A row's two terms may both be at their cost, and cancel.
-        first, second = np.split(difference[form.training], 2)
-        first[:], second[:] = first + second, 0.0
-    bound = float(np.abs(difference) @ lengths) + 2 * rounded
-    length, reach = 0.0, bound
-    if not bound * bound <= _NEGLIGIBLE * penalty.value < math.inf and bound > 2 * rounded:
-        square, error = kernel_square(form, difference)
-        length = math.sqrt(square)
-        reach = error / (length + math.sqrt(square + error)) + 2 * rounded
-    reach += dual.shrinkage * float(np.abs(v) @ lengths) + dual.v_error @ lengths[form.anchors]
-    reach += _radius(primal, math.sqrt(2 * (penalty.value + penalty.error)))
-    value = length * length / 2
-    if form.defects.conditional:  # Without Cauchy-Schwarz, only |k| ≤ LL′ bounds a cross term.
-        reach += primal.growth * float(np.abs(w) @ lengths)
-        return Bounded(
-            value, reach * (length + bound + reach / 2) + rounding.gamma(4) * value
-        ), length
-    if form.defects.indefiniteness:  # The bound is that of a semidefinite matrix nearby.
-        value += form.defects.indefiniteness * float(lengths**2 @ (w**2 + v**2))
-    return Bounded(value, reach * (length + reach / 2) + rounding.gamma(4) * value), length
-
-
-def dual_coefficients(form: Form, dual: DualPoint) -> Floats:
-    """With a kernel, the coefficients of v on the points."""
-    v = form.y * dual.envelope[: form.n]
-    v[form.anchors] = dual.v
-    return np.asarray(v)
-
-
-def kernel_objective(
-    form: Form, classifier: Classifier, margins: Margins, free_cost: Bounded, floor: float
-) -> float:
-    """At least the user's objective, for a soft margin with no constraints.
-
-    Row i adds ½βᵢsᵢ + cᵢℓ(mᵢ). That is convex in the margin, so it is largest at an end of the
-    margin's error bar.
-
-    Args:
-        free_cost: q·u.
-        floor: As in `RowSums`.
-    """
-    halves = classifier.coefficients / 2
-    as_if_exact = Margins(margins.values, np.zeros(form.n), margins.resolution)
-    penalty = _combined(halves, *inner_products(form, classifier, as_if_exact))
-    ends = np.array(rounding.enclosure(margins.values, margins.error))
-    losses = np.array([weighted(form.loss.value(end), form.costs) for end in ends])
-    changes = form.y * halves * (ends - margins.values)  # In ½βs.
-    rows = _combined((losses + changes).max(axis=0), np.ones(form.n), np.zeros(form.n))
-    of_rows = float((np.abs(losses) + np.abs(changes)).max(axis=0).sum())
-
-    size = abs(penalty.value) + penalty.error + of_rows + abs(free_cost.value) + 2 * floor
-    error = penalty.error + rows.error + free_cost.error
-    error += (rounding.LOSS_ERROR + rounding.COST_ERROR + rounding.gamma(6)) * size
-    error += rounding.UNDERFLOW * (1 + float(form.costs.max()))
-    value = penalty.value + rows.value + free_cost.value
-    return rounding.above(form.scale * value, form.scale * error)
-
-
-def kernel_conjugate(
-    form: Form, classifier: Classifier, margins: Margins, dual: DualPoint, gap: Bounded
-) -> Bounded:
-    """R*(v) = ½‖v‖² from the model's scores, as (v − ½w)·w + ½‖w − v‖².
-
-    Args:
-        gap: The last term, which is the penalty's term of the duality gap.
-    """
-    scores, errors = inner_products(form, classifier, margins)
-    v = dual_coefficients(form, dual)
-    product = _combined(v - classifier.coefficients / 2, scores, errors)
-    sizes = np.abs(scores) + errors
-    of_feasibility = dual.shrinkage * float(np.abs(v) @ sizes)
-    of_feasibility += float(dual.v_error @ sizes[form.anchors])
-    error = product.error + gap.error + of_feasibility + EPS * (abs(product.value) + gap.value)
-    return Bounded(product.value + gap.value, error)
-
-
-def _combined(weights: Floats, values: Floats, errors: Floats) -> Bounded:
-    """weights·values, where each weight may carry one rounding."""
-    value = compensated.dot(weights, values)
-    size = float(np.abs(weights) @ np.abs(values))
-    error = float(np.abs(weights) @ errors) + rounding.gamma(1) * size
-    return Bounded(value, error + rounding.compensated_error(value, size, len(values)))
-
-
-# Correctness: the violation that is allowed of a model with no certificate, which is not refined.
-_SOLVER_FEASIBILITY = 1e-6
-# Tuning: a hard-margin model that needs more scaling than this is scaled before it is judged.
-_SMALL_GROWTH = 1e-12
-# Tuning: step 5 is worth its time if the errors are over these shares of the objective
-# and of the gap.
-_WIDE = 1e-11
-_SLIGHT = 0.1
-_NOTHING = Bounded(0.0, 0.0)
+_ZERO = Bounded(0.0, 0.0)
 
 
 @dataclass(frozen=True)
@@ -339,126 +128,123 @@ def without_bounds(primal: float) -> Certificate:
     )
 
 
-def objective(form: Form, classifier: Classifier, margins: Margins) -> float:
-    """The user's objective as computed, whether or not the classifier is feasible."""
-    if form.linear:
-        penalty = form.penalty.value(classifier.coefficients)
-    else:
-        square = max(squared_norm(form, classifier, margins).value, 0.0)
-        penalty = form.penalty.factor * square / 2
-    losses = 0.0 if form.hard else total_loss(form, margins.values)
-    return form.lam * penalty + form.scale * (losses + _free_cost(form, classifier).value)
+def evaluate(form: Form, primal: PrimalPoint, dual: DualPoint) -> Certificate:
+    """The bounds on the optimum that these two points prove, by the steps of the header."""
+    rows = row_sums(form, primal.margins, dual.envelope[: form.n])[0]  # Step 1.
+    rows = special_cases.with_goals(form, rows, primal, dual)
+    cost_of_u = special_cases.cost_of_u(form, primal)
 
-
-def uncertified(form: Form, classifier: Classifier, margins: Margins) -> Certificate:
-    """What can be said of a model whose problem has no known dual: its objective."""
-    infeasibility = _shortfall(form, margins)
-    if form.constraints is not None:
-        w = constrained_values(form, classifier, margins)[0]
-        broken = form.constraints.violation(w, classifier.offset)
-        infeasibility = max(infeasibility, broken)
-    feasible = infeasibility <= _SOLVER_FEASIBILITY
-    return replace(
-        without_bounds(objective(form, classifier, margins) if feasible else math.inf),
-        primal_infeasibility=infeasibility,
-        assumes_psd=form.defects.sampled,
-    )
-
-
-def evaluate(form: Form, classifier: Classifier, margins: Margins, dual: DualPoint) -> Certificate:
-    """The certificate of a classifier, given the dual point of step 1."""
-    facts = _facts(form, classifier, margins, dual)
-
-    classifier, margins = scaled_to_feasibility(form, classifier, margins)  # Step 2.
-    primal = feasible_primal(form, classifier, margins)
-    if _has_negative_norm(form, classifier, margins):
-        return replace(facts, primal=objective(form, classifier, margins))
-
-    near = primal or PrimalPoint(margins)  # Step 3.
-    rows = _with_goals(form, near, dual)
-    penalty = penalty_value(form, classifier, margins, near)
-    of_penalty, stationarity = penalty_gap(form, classifier.coefficients, near, dual, penalty)
-    free_cost = _free_cost(form, classifier, near.free_drift)
-    facts = replace(facts, stationarity=stationarity)
-    if primal is None:
-        penalty = Bounded(math.inf, 0.0)
-    elif _has_no_cost(form, classifier, primal):
-        return replace(facts, primal=0.0, dual=0.0, gap=0.0, relative_gap=0.0, complementarity=0.0)
+    penalty = penalty_value(form, primal)  # Step 2.
+    of_penalty, stationarity = penalty_gap(form, primal, dual, penalty)  # Step 3.
 
     def conjugate() -> Bounded:
-        zero = Classifier.zero(form).coefficients
-        return penalty_gap(form, zero, PrimalPoint(margins), dual, _NOTHING)[0]
+        """R*(v), which is the penalty's term at w = 0."""
+        origin = PrimalPoint(Classifier.zero(form), primal.measured, primal.measured)
+        return penalty_gap(form, origin, dual, _ZERO)[0]
 
-    bounds = assemble(  # Step 4.
-        facts, form.scale, rows, penalty, of_penalty, dual.shrinkage, conjugate, free_cost
-    )
-
-    if _is_worth_narrowing(form, bounds):  # Step 5.
-        at_zero = kernel_conjugate(form, classifier, margins, dual, of_penalty)
-        lower = _scaled_down(form.scale, _dual_objective(rows, at_zero, dual.shrinkage))
-        bounds = replace(bounds, dual=max(bounds.dual, lower))
-        if primal is not None and not form.hard and not len(form.affine):
-            upper = kernel_objective(form, classifier, margins, free_cost, rows.floor)
-            bounds = replace(bounds, primal=min(bounds.primal, upper))
-    # At α = 0 the dual of a loss whose least value is 0 has no terms, and so no rounding.
-    has_terms = dual.envelope.any() or rows.floor or form.q.any()
-    return bounds if has_terms else replace(bounds, dual=0.0)
-
-
-def _facts(form: Form, classifier: Classifier, margins: Margins, dual: DualPoint) -> Certificate:
-    """A certificate that says how far the given points are from feasible, and has no bounds yet."""
-    broken = max(_shortfall(form, margins), violation(form, classifier, margins))
-    return replace(
-        without_bounds(math.inf),
-        primal_infeasibility=broken,
-        dual_infeasibility=dual.imbalance,
-        assumes_psd=form.defects.sampled,
+    if not primal.feasible:  # Such a model gives no upper bound.
+        penalty = Bounded(math.inf, 0.0)
+    facts = replace(without_bounds(math.inf), stationarity=stationarity)
+    return assemble(  # Step 4.
+        facts, form.scale, rows, penalty, of_penalty, dual.shrinkage, conjugate, cost_of_u
     )
 
 
-def _has_negative_norm(form: Form, classifier: Classifier, margins: Margins) -> bool:
-    """Whether βᵀKβ < 0 for certain, which disproves what the bounds assume of the kernel."""
-    if form.kernel.known_semidefinite:
-        return False
-    square = squared_norm(form, classifier, margins)
-    return square.value < -square.error
+# Step 1: the rows
 
 
-def _with_goals(form: Form, primal: PrimalPoint, dual: DualPoint) -> RowSums:
-    """The sums over the terms and the constraints. Each adds z·t to the dual.
+def row_sums(form: Form, margins: Margins, a: Floats) -> tuple[RowSums, Floats]:
+    """The sums over the rows, and what each margin's error adds to the gap. `a` is in its box."""
+    squared = type(form.loss) in (SquaredHinge, SquaredShortfall)
+    if not (squared or is_ramp(form.loss)):
+        return loss_sums(form, margins.values, margins.error, a)
+    if form.hard:  # It has no loss. Its term is a(m − 1), like that of a row outside the margin.
+        costs = np.zeros(form.n)
+    elif squared:
+        costs = form.costs
+    else:  # A ramp is a hinge whose cost, which is the bound on a, includes its steepness.
+        costs = form.multiplier_range[1]
+    effects, corner = np.empty(form.n), float(form.corner)
+    return hinge_sums(margins.values, margins.error, a, costs, corner, squared, effects), effects
 
-    A constraint is a row with the goal −h and no loss. It adds ν·(h − Gw − Hu) to the gap.
+
+# Steps 2 and 3: the penalty
+
+
+def penalty_value(form: Form, primal: PrimalPoint) -> Bounded:
+    """R(w), with an error that covers the feasible model's too."""
+    l1, l2 = form.penalty.l1, form.penalty.l2
+    value = error = 0.0
+    if l1:
+        sizes = np.abs(primal.classifier.coefficients)
+        value = l1 * compensated.dot(sizes, np.ones(len(sizes)))
+        error = primal.growth * value + l1 * float(np.sum(primal.drift))
+    if l2:
+        square = squared_norm(form, primal.classifier, primal.measured)
+        norm = math.sqrt(max(square.value, 0.0) + square.error)
+        value += l2 * max(square.value, 0.0) / 2
+        error += l2 * (square.error / 2 + _half_square_error(norm, primal.radius(norm)))
+    return Bounded(value, error + rounding.gamma(4) * value)
+
+
+def _half_square_error(length: float, reach: float) -> float:
+    """The most that ½‖x‖² changes by, if x has this length and moves by `reach`."""
+    return reach * (length + reach / 2)
+
+
+def penalty_gap(
+    form: Form, primal: PrimalPoint, dual: DualPoint, penalty: Bounded
+) -> tuple[Bounded, float]:
+    """R(w) + R*(v) − v·w, and the distance from v to R's subgradients at w. `penalty` is R(w)."""
+    if not form.linear:
+        return _kernel_penalty_gap(form, primal, dual, penalty)
+    w = primal.classifier.coefficients
+    drift = primal.drift + primal.growth * np.abs(w)
+    return linear_penalty_gap(form.penalty.l1, form.penalty.l2, w, drift, dual.v, dual.v_error)
+
+
+def linear_penalty_gap(
+    l1: float, l2: float, w: Floats, drift: Floats | float, v: Floats, v_error: Floats
+) -> tuple[Bounded, float]:
+    """`penalty_gap` for any w within `drift` of the given one, and any v within `v_error`.
+
+    Split v into `inside`, which is v clipped to ±l1, and the rest. Then R*(v) is ‖rest‖²/(2·l2),
+    and the term is a sum of two that are not negative:
+
+        Σ (l1·|wⱼ| − insideⱼ·wⱼ) + ‖l2·w − rest‖²/(2·l2).
+
+    With no ℓ₂ penalty, a feasible v has no rest, and only the first is left.
     """
-    z = dual.envelope
-    rows = row_sums(form, primal.margins, z[: form.n])[0]
-    if form.plain:
-        return rows
-    goals = np.append(form.goals, -form.affine.h)
-    value, size = compensated.dot(z, goals), float(np.abs(z) @ np.abs(goals))
-    # Each goal is rounded once, and so is the sum of the dual's two parts.
-    error = rounding.compensated_error(value, size, len(z))
-    error += rounding.gamma(1) * (2 * size + rows.dual_size)
-    return rows._replace(
-        gap=rows.gap + rounding.widened(float(np.sum(np.abs(z[form.n :]) * primal.room))),
-        dual=rows.dual + value,
-        dual_error=rows.dual_error + error,
-        dual_size=rows.dual_size + size,
-    )
+    inside, sizes = np.clip(v, -l1, l1), np.abs(w)
+    value = float((l1 * sizes - inside * w).sum())
+    error = l1 * float((EPS * sizes + 2 * drift).sum())
+    if l2:
+        miss = np.abs(l2 * w - (v - inside))
+        reach = v_error + l2 * drift + EPS * (l2 * sizes + np.abs(v))  # The error of each miss.
+        value += float(miss @ miss) / (2 * l2)
+        error += float(reach @ (miss + reach / 2)) / l2
+    else:
+        error += float(v_error @ sizes)
+    nearest_subgradient = np.where(w == 0, inside, l1 * np.sign(w) + l2 * w)
+    stationarity = float(np.linalg.norm(v - nearest_subgradient))
+    return Bounded(value, error + rounding.gamma(len(w) + 4) * value), stationarity
 
 
-def _is_worth_narrowing(form: Form, bounds: Certificate) -> bool:
-    """Whether step 5 can help. It needs a matrix that is semidefinite off Σα = 0 too."""
-    if form.linear or form.defects.conditional:
-        return False
-    of_errors = bounds.primal - bounds.dual - bounds.gap
-    return of_errors > max(_WIDE * abs(bounds.primal), _SLIGHT * bounds.gap)
+def _kernel_penalty_gap(
+    form: Form, primal: PrimalPoint, dual: DualPoint, penalty: Bounded
+) -> tuple[Bounded, float]:
+    """`penalty_gap` with a kernel: ½‖w − v‖², where w = Σβⱼφⱼ and v = Σαⱼφⱼ."""
+    beta, alpha = primal.classifier.coefficients, dual.coefficients(form)
+    distance = kernel_distance(form, beta, alpha, _NEGLIGIBLE * penalty.value)
+    norm = math.sqrt(2 * (penalty.value + penalty.error))  # At least ‖w‖.
+    # The distance between the feasible points differs from the computed one by at most this.
+    reach = distance.error + primal.radius(norm) + dual.radius(form)
+    term = Bounded(distance.value * distance.value / 2, _half_square_error(distance.value, reach))
+    value, error = special_cases.with_kernel_defects(form, term, primal, alpha, distance, reach)
+    return Bounded(value, error + rounding.gamma(4) * value), distance.value
 
 
-def _free_cost(form: Form, classifier: Classifier, drift: Floats | float = 0.0) -> Bounded:
-    """q·u, for any u within `drift` of the classifier's. At most one entry of q is not 0."""
-    q = form.q
-    value = float(q @ classifier.free) if q.any() else 0.0
-    return Bounded(value, rounding.gamma(1) * abs(value) + float(np.sum(q * drift)))
+# Step 4: the bounds
 
 
 def assemble(
@@ -469,7 +255,7 @@ def assemble(
     of_penalty: Bounded,
     shrinkage: float,
     conjugate: Callable[[], Bounded],
-    free_cost: Bounded = _NOTHING,
+    cost_of_u: Bounded = _ZERO,
 ) -> Certificate:
     """Add up the terms, and round the bounds outward.
 
@@ -478,21 +264,28 @@ def assemble(
         scale: The user's objective over the form's.
         penalty: R(w), or infinity if no feasible model is known.
         of_penalty: The penalty's term of the gap.
-        shrinkage: How much smaller the feasible multipliers may be than those in `rows`.
+        shrinkage: How much smaller, relatively, the feasible multipliers may be than the rows'.
         conjugate: Computes R*(v). It is needed only if the gap is large.
-        free_cost: q·u.
+        cost_of_u: q·u, which only the ν problems have.
     """
-    objective, gap, dual = add_up(rows, penalty, of_penalty, shrinkage, free_cost)
+    objective, gap, dual = add_up(rows, penalty, of_penalty, shrinkage, cost_of_u)
     if not gap.value + gap.error + objective.error <= abs(objective.value) / 2 < math.inf:
-        dual = _dual_objective(rows, conjugate(), shrinkage)  # The difference would cancel.
+        dual = _dual_objective(rows, conjugate(), shrinkage)  # Here P − gap is what would cancel.
     return on_scale(facts, scale, objective, gap, dual, rows.gap)
+
+
+def _dual_objective(rows: RowSums, conjugate: Bounded, shrinkage: float) -> float:
+    """D from its own terms, rounded down. `conjugate` is R*(v)."""
+    sizes = rows.dual_size + 2 * rows.floor + abs(conjugate.value)
+    reach = rows.dual_error + conjugate.error + (shrinkage + rounding.COST_ERROR) * sizes
+    return rounding.below(rows.dual - conjugate.value, reach)
 
 
 def on_scale(
     facts: Certificate, scale: float, objective: Bounded, gap: Bounded, dual: float, of_rows: float
 ) -> Certificate:
     """The certificate with these bounds, times `scale`. `of_rows` is the rows' share of the gap."""
-    dual = _scaled_down(scale, dual)
+    dual = -math.inf if math.isnan(dual) else rounding.below(scale * dual)
     primal = rounding.above(scale * objective.value, scale * objective.error)
     if not math.isfinite(primal):
         return replace(facts, dual=dual)
@@ -509,58 +302,21 @@ def on_scale(
     )
 
 
-def _dual_objective(rows: RowSums, conjugate: Bounded, shrinkage: float) -> float:
-    """The dual objective from its own terms, rounded down. `conjugate` is R*(v)."""
-    sizes = rows.dual_size + 2 * rows.floor + abs(conjugate.value)
-    reach = rows.dual_error + conjugate.error + (shrinkage + rounding.COST_ERROR) * sizes
-    return rounding.below(rows.dual - conjugate.value, reach)
+# P alone, as it is reported
 
 
-def _scaled_down(scale: float, dual: float) -> float:
-    """A lower bound on the user's scale."""
-    return -math.inf if math.isnan(dual) else rounding.below(scale * dual)
+def objective(form: Form, classifier: Classifier, margins: Margins) -> float:
+    """The user's objective with no bound on its error, whether or not the model is feasible."""
+    if form.linear:
+        penalty = form.penalty.value(classifier.coefficients)
+    else:
+        square = max(squared_norm(form, classifier, margins).value, 0.0)
+        penalty = form.penalty.factor * square / 2
+    losses = 0.0 if form.hard else total_loss(form, margins.values)
+    return form.lam * penalty + form.scale * (losses + classifier.cost_of_u(form))
 
 
-def scaled_to_feasibility(
-    form: Form, classifier: Classifier, margins: Margins
-) -> tuple[Classifier, Margins]:
-    """A hard-margin classifier scaled so that its smallest margin is about 1, if it can be."""
-    least = float(margins.values[form.training].min())
-    if not (form.hard and 0 < least < 1 - _SMALL_GROWTH):
-        return classifier, margins
-    return classifier.scaled(1 / least), margins.scaled(1 / least)
-
-
-def _shortfall(form: Form, margins: Margins) -> float:
-    """By how much the smallest margin is below 1, for a hard margin."""
-    return max(1 - float(margins.values[form.training].min()), 0.0) if form.hard else 0.0
-
-
-def _has_no_cost(form: Form, classifier: Classifier, primal: PrimalPoint) -> bool:
-    """Whether the objective is exactly 0, which is optimal for a loss that is never negative."""
-    loss = form.loss
-    if form.hard or not (loss.corner is not None or loss == Squared()) or form.least_loss:
-        return False
-    priced = form.q != 0
-    drift = np.broadcast_to(primal.free_drift, form.n_free)
-    if np.any([form.least_free, classifier.free, drift], where=priced):
-        return False  # q·u may be negative, or is positive.
-    moves = classifier.coefficients.any() or np.any(primal.drift)
-    if moves and (form.penalty.l1 or form.penalty.l2):
-        return False
-    margins = primal.margins
-    counted = form.costs > 0
-    if loss.value(margins.values[counted]).any():
-        return False
-    lowest = rounding.enclosure(margins.values, margins.error)[0]
-    rows = np.flatnonzero(counted & ((lowest < form.corner) | (loss.corner is None)))
-    if len(rows) == 0 or (moves and not form.linear):
-        return len(rows) == 0
-    # These rows lie at the corner to within rounding, so only exact arithmetic can tell.
-    if np.any(primal.drift) or drift.any():
-        return False
-    if not moves and (goals := form.exact_goals):  # Terms that agree in these have one margin.
-        alike = np.column_stack([form.E[rows], goals.high[rows], goals.low[rows]])
-        rows = rows[np.unique(first_copies(alike))]
-    exact = exact_margins(form, classifier, rows)
-    return bool(np.all(exact == 1 if loss.corner is None else exact >= Fraction(loss.corner)))
+def total_loss(form: Form, margins: Floats) -> float:
+    """Σcⱼℓ(mⱼ), for a soft margin."""
+    with np.errstate(over="ignore"):
+        return float(weighted(form.loss.value(margins), form.costs).sum())

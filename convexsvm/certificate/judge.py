@@ -7,10 +7,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from convexsvm.certificate import gap
+from convexsvm.certificate import gap, special_cases
 from convexsvm.certificate.dual_point import DualPoint, feasible_dual
-from convexsvm.certificate.gap import Certificate, row_sums
+from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.margins import Margins, sharpen
+from convexsvm.certificate.primal_point import (
+    PrimalPoint,
+    feasible_primal,
+    relative_violation,
+    scaled_to_feasibility,
+    violation,
+)
 from convexsvm.certificate.witness import local_features
 from convexsvm.kernels.monomials import Expansion
 from convexsvm.numerics.arrays import EPS, Floats, Indices, dense_on_used_columns, read_only
@@ -19,8 +26,8 @@ from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.losses import defines, is_ramp
 
-# Tuning: the rows that are not recomputed may take this share of the room that `tol` leaves.
-_SHARE_OF_QUICK_ROWS = 0.8
+# Correctness: the violation that is allowed of a model with no certificate, which is not refined.
+_SOLVER_FEASIBILITY = 1e-6
 # Tuning: a margin with a larger error is recomputed, since it would spoil the reported objective.
 _LARGEST_MARGIN_ERROR = 1e-5
 
@@ -70,23 +77,49 @@ def judge(
     Args:
         low: Each multiplier's digits beyond float64, if they are known.
     """
-    if not form.certifiable:
-        certificate = gap.uncertified(form, classifier, margins)
-        return Verdict(classifier, margins, multipliers, None, certificate)
     with np.errstate(all="ignore"):  # An overflow only makes a bound infinite.
-        dual = feasible_dual(form, multipliers, low)
-        certificate = gap.evaluate(form, classifier, margins, dual)
+        dual = feasible_dual(form, multipliers, low) if form.certifiable else None
+    certificate = _certificate(form, classifier, margins, dual)
     return Verdict(classifier, margins, multipliers, dual, certificate)
 
 
 def rejudged(form: Form, verdict: Verdict, classifier: Classifier, margins: Margins) -> Verdict:
     """The verdict on another classifier, or on better margins, with the same multipliers."""
-    if verdict.dual is None:
-        certificate = gap.uncertified(form, classifier, margins)
-    else:
-        with np.errstate(all="ignore"):
-            certificate = gap.evaluate(form, classifier, margins, verdict.dual)
+    certificate = _certificate(form, classifier, margins, verdict.dual)
     return replace(verdict, classifier=classifier, margins=margins, certificate=certificate)
+
+
+@np.errstate(all="ignore")
+def _certificate(
+    form: Form, classifier: Classifier, margins: Margins, dual: DualPoint | None
+) -> Certificate:
+    """The bounds, and how far the two points were from feasible. With no dual, there is only P."""
+    broken = (violation if dual else relative_violation)(form, classifier, margins)
+    if dual is not None:
+        bounds = _bounds(form, *scaled_to_feasibility(form, classifier, margins), dual)
+    elif broken <= _SOLVER_FEASIBILITY:
+        bounds = gap.without_bounds(gap.objective(form, classifier, margins))
+    else:
+        bounds = gap.without_bounds(math.inf)
+    return replace(
+        bounds,
+        primal_infeasibility=broken,
+        dual_infeasibility=dual.imbalance if dual else 0.0,
+        assumes_psd=form.defects.sampled,
+    )
+
+
+def _bounds(form: Form, classifier: Classifier, margins: Margins, dual: DualPoint) -> Certificate:
+    """Those of the duality gap, unless its premise fails, or a bound is known to be exactly 0."""
+    if special_cases.has_negative_norm(form, classifier, margins):
+        return gap.without_bounds(gap.objective(form, classifier, margins))
+    primal = feasible_primal(form, classifier, margins)
+    primal = primal or PrimalPoint(classifier, margins, margins, feasible=False)
+    bounds = gap.evaluate(form, primal, dual)
+    if primal.feasible and special_cases.has_no_cost(form, primal):
+        no_gap = replace(bounds, gap=0.0, relative_gap=0.0, rounding_error=0.0, complementarity=0.0)
+        return replace(no_gap, primal=0.0, dual=0.0)
+    return replace(bounds, dual=0.0) if special_cases.dual_is_zero(form, dual) else bounds
 
 
 def sharpened(form: Form, verdict: Verdict, tol: float) -> Verdict:
@@ -100,28 +133,19 @@ def sharpened(form: Form, verdict: Verdict, tol: float) -> Verdict:
 
 def _rows_worth_sharpening(form: Form, verdict: Verdict, tol: float) -> Indices:
     """The rows whose errors keep the two bounds from coming within `tol` of each other."""
-    certificate = verdict.certificate
-    margins = verdict.margins
+    certificate, margins = verdict.certificate, verdict.margins
     if verdict.dual is None or certificate.proves(tol):
         return np.zeros(0, np.intp)
     a = verdict.dual.envelope[: form.n]
     allowed = tol * abs(certificate.primal)
-    wanted = (a != 0) & (margins.error > _LARGEST_MARGIN_ERROR)
     if certificate.gap - certificate.rounding_error <= allowed < math.inf:
         with np.errstate(all="ignore"):
-            effects = row_sums(form, margins, a)[1]
+            effects = gap.row_sums(form, margins, a)[1]
         at_corner = np.abs(margins.values - form.corner) <= margins.error
-        wanted |= (effects > allowed / form.scale / (100 * form.n)) | at_corner
+        wanted = (a != 0) | at_corner | (effects > allowed / form.scale / (100 * form.n))
         wanted[form.anchors] = True
-        # Each row keeps the bounds apart by about its multiplier times its error, or a few times
-        # that. The rows that do least harm stay as they are.
-        harm = np.abs(a) * margins.error
-        apart = (certificate.primal - certificate.dual - certificate.gap) / form.scale
-        with np.errstate(all="ignore"):
-            harm *= np.fmax((apart - effects.sum()) / harm.sum(), 1.0) * ~wanted
-        room = _SHARE_OF_QUICK_ROWS * max(allowed - certificate.gap, 0.0) / form.scale
-        mildest_first = np.argsort(harm)
-        wanted[mildest_first[np.cumsum(harm[mildest_first]) > room]] = True
+    else:  # The gap itself is too large, and no precision would help.
+        wanted = (a != 0) & (margins.error > _LARGEST_MARGIN_ERROR)
     already_sharp = margins.error <= EPS * np.abs(margins.values) + 1e-3 * margins.resolution
     return np.flatnonzero(wanted & ~already_sharp)
 
@@ -137,6 +161,10 @@ _MOST_ROWS = 200  # Tuning: with more on the margin, the test would take longer 
 @dataclass(frozen=True, eq=False)
 class Support:
     """Row numbers of the input, in ascending order. Rows of weight 0 are in none of them.
+
+    No threshold decides which α are 0: refinement puts them exactly on their bounds. Whether α is
+    unique is tested, for `Solution.notes`, with the hinge or a hard margin, no constraints and up
+    to 200 rows on the margin.
 
     Attributes:
         indices: The support vectors: rows with α ≠ 0.

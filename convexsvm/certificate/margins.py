@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -60,7 +61,7 @@ class Margins:
         return self._moved(factor * self.values, factor)
 
     def shifted(self, y: Floats | float, change: float) -> Margins:
-        """The margins once a free variable with the coefficients y has changed, and rounded."""
+        """The margins once an entry of u with the coefficients y has changed, and rounded."""
         wider = replace(self, resolution=self.resolution + EPS * abs(change))
         return wider._moved(self.values + y * change, 1.0)
 
@@ -364,3 +365,27 @@ def kernel_square(form: Form, weights: Floats) -> Bounded:
     value = float(form.merge_copies(weights)[rows] @ sums.values)
     error = sizes[rows] @ (sums.error + rounding.gamma(form.n) * np.abs(sums.values))
     return Bounded(max(value, 0.0), float(error))
+
+
+class Distance(NamedTuple):
+    """A distance, a bound on its error, and the bound on it that the triangle inequality gives."""
+
+    value: float
+    error: float
+    by_triangle: float
+
+
+def kernel_distance(form: Form, beta: Floats, alpha: Floats, negligible: float) -> Distance:
+    """‖Σβⱼφⱼ − Σαⱼφⱼ‖. If its square is surely `negligible`, it is given as 0 with that error."""
+    difference = beta - alpha
+    # Rounding moves the difference by this much at most: here, and in the next sum.
+    rounded = 2 * EPS * float(np.abs(difference) @ form.lengths)
+    if form.regression:  # A row's two terms may both be at their cost, and cancel.
+        first, second = np.split(difference[form.training], 2)
+        first[:], second[:] = first + second, 0.0
+    by_triangle = float(np.abs(difference) @ form.lengths) + rounded
+    if by_triangle * by_triangle <= negligible < math.inf or not by_triangle > rounded:
+        return Distance(0.0, by_triangle, by_triangle)
+    square, error = kernel_square(form, difference)
+    length = math.sqrt(square)
+    return Distance(length, error / (length + math.sqrt(square + error)) + rounded, by_triangle)

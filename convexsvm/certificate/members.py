@@ -163,16 +163,16 @@ def certify(terms: Terms, found: Iterates, k: int, tol: float, measured: Floats)
     `measured` is three rows of workspace, and is left as `write_excesses` leaves it.
     """
     first, end, figures = terms.starts[k], terms.starts[k + 1], found.figures[k]
-    write_excesses(terms, found, k, measured)  # Step 1.
+    write_excesses(terms, found, k, measured)  # Step 2.
     excess, errors = measured[0], measured[1]
     a, costs = found.a[first:end], terms.costs[first:end]
 
-    imbalance, moved = _distance_to_feasibility(terms, found.a, k)  # Step 2.
+    imbalance, moved = _distance_to_feasibility(terms, found.a, k)  # Step 3.
     steepest = 0.0  # A row's term of the gap rises no faster than this as its a moves.
     for i in range(len(a)):
         steepest = max(steepest, abs(excess[i]) + errors[i] if costs[i] else 0.0)
 
-    rows = hinge_sums(excess, errors, a, costs, 0.0, terms.squared, measured[2])  # Step 3.
+    rows = hinge_sums(excess, errors, a, costs, 0.0, terms.squared, measured[2])  # Step 4.
     gap_error = rows.gap_error + moved * steepest
     rows = RowSums(rows.loss, rows.loss_error, rows.gap, gap_error, 0.0, 0.0, 0.0, 0.0)
     growth = figures["growth"]
@@ -184,9 +184,9 @@ def certify(terms: Terms, found: Iterates, k: int, tol: float, measured: Floats)
     distance = figures["distance"] + (growth - 1) * norm + drift + moved * figures["longest"]
     of_penalty = Bounded(0.0, rounding.widened(distance * distance / 2))
 
-    cost = terms.offset_cost * figures["offset"] + terms.level_cost * figures["level"]  # Step 4.
-    free_cost = Bounded(cost, rounding.gamma(1) * abs(cost))  # At most one of the two is not 0.
-    objective, gap, lower = add_up(rows, penalty, of_penalty, 0.0, free_cost)
+    cost = terms.offset_cost * figures["offset"] + terms.level_cost * figures["level"]  # Step 5.
+    cost_of_u = Bounded(cost, rounding.gamma(1) * abs(cost))  # At most one of the two is not 0.
+    objective, gap, lower = add_up(rows, penalty, of_penalty, 0.0, cost_of_u)
     upper = rounding.above(objective.value, objective.error)
     figures["primal"], figures["dual"] = upper, lower
     figures["gap"], figures["gap_error"], figures["imbalance"] = gap.value, gap.error, imbalance

@@ -48,6 +48,8 @@ from convexsvm.problem.losses import is_ramp, weighted
 # more if its scores are large, up to the limit. Beyond that no nearby model stands in for it.
 _ROUNDINGS = 64
 _LARGEST_VIOLATION = 1e-11
+# Tuning: a hard-margin model that needs more scaling than this is scaled before it is judged.
+_SMALL_GROWTH = 1e-12
 # Tuning: a constraint this near to its boundary, beside those sizes, is treated exactly.
 _NEARLY_ACTIVE = 1e-9
 _MOST_SPARE_ROWS = 200  # Inequalities beyond one for each variable, before ties are sought.
@@ -55,23 +57,43 @@ _MOST_SPARE_ROWS = 200  # Inequalities beyond one for each variable, before ties
 
 @dataclass(frozen=True, eq=False)
 class PrimalPoint:
-    """What is known of an exactly feasible model (w*, b*) near a given one.
+    """A model, and what is known of an exactly feasible one (w*, u*) near it.
 
     Attributes:
-        margins: The given model's, with errors that enclose those of both models.
+        classifier: The given model.
+        measured: Its margins, from which a kernel model's norm is found.
+        margins: The same, with errors that enclose those of both models.
         growth: w* is (1 + growth)·w, plus the change.
         change: The exact change to (w, u) that the constraints need, if it is known.
         drift: A bound on each entry of that change in w or, with a kernel, on its length.
-        free_drift: A bound on each entry of the change in u.
+        u_drift: A bound on each entry of the change in u.
         room: A bound on |h − Gw − Hu| for each constraint, at both models.
+        feasible: False if no feasible model was found. The rest then describes the given one.
     """
 
+    classifier: Classifier
+    measured: Margins
     margins: Margins
     growth: float = 0.0
     change: Rationals | None = None
     drift: Floats | float = 0.0
-    free_drift: Floats | float = 0.0
+    u_drift: Floats | float = 0.0
     room: Floats | float = 0.0
+    feasible: bool = True
+
+    def radius(self, norm: float) -> float:
+        """A bound on ‖w* − w‖, given one on ‖w‖."""
+        return self.growth * norm + float(np.linalg.norm(self.drift))
+
+
+def scaled_to_feasibility(
+    form: Form, classifier: Classifier, margins: Margins
+) -> tuple[Classifier, Margins]:
+    """A hard-margin classifier scaled so that its smallest margin is about 1, if it can be."""
+    least = float(margins.values[form.training].min())
+    if not (form.hard and 0 < least < 1 - _SMALL_GROWTH):
+        return classifier, margins
+    return classifier.scaled(1 / least), margins.scaled(1 / least)
 
 
 def feasible_primal(form: Form, classifier: Classifier, margins: Margins) -> PrimalPoint | None:
@@ -80,19 +102,22 @@ def feasible_primal(form: Form, classifier: Classifier, margins: Margins) -> Pri
         return None
     if form.hard and form.defects.raised and not _separates_as_given(form, classifier):
         return None
+    if form.defects.conditional:
+        margins = replace(margins, error=margins.error + _imbalance_error(form, classifier))
     if len(form.affine):
         within = _within_constraints if form.linear else _within_kernel_constraints
         return within(form, classifier, margins)
-    if form.defects.conditional:
-        margins = replace(margins, error=margins.error + _imbalance_error(form, classifier))
     if not form.hard:
-        return PrimalPoint(margins)
+        return PrimalPoint(classifier, margins, margins)
     least = float(rounding.enclosure(margins.values, margins.error)[0][form.training].min())
     if not least > 0:
         return None
     growth = max(rounding.above(1 / least) - 1, 0.0) if least < 1 else 0.0
     error = margins.error + growth * (np.abs(margins.values) + margins.error)
-    return PrimalPoint(replace(margins, error=error), growth)
+    enclosing = replace(margins, error=error)
+    # With a conditional kernel, the growth must be in the margins from which the norm is found.
+    measured = enclosing if form.defects.conditional else margins
+    return PrimalPoint(classifier, measured, enclosing, growth)
 
 
 def _imbalance_error(form: Form, classifier: Classifier) -> float:
@@ -115,11 +140,26 @@ def _separates_as_given(form: Form, classifier: Classifier) -> bool:
 
 
 def violation(form: Form, classifier: Classifier, margins: Margins) -> float:
-    """The most by which the classifier breaks an affine constraint, or 0."""
+    """The most by which the classifier breaks a hard margin or an affine constraint, or 0."""
+    worst = _shortfall(form, margins)
     if len(form.affine) == 0:
-        return 0.0
+        return worst
     room = room_of(form, classifier, margins)[0]
-    return max(float(np.where(form.affine.equality, np.abs(room), -room).max()), 0.0)
+    return max(worst, float(np.where(form.affine.equality, np.abs(room), -room).max()))
+
+
+def relative_violation(form: Form, classifier: Classifier, margins: Margins) -> float:
+    """The same for constraints of any kind, each beside the size of its two sides."""
+    worst = _shortfall(form, margins)
+    if form.constraints is None:
+        return worst
+    w = constrained_values(form, classifier, margins)[0]
+    return max(worst, form.constraints.violation(w, classifier.offset))
+
+
+def _shortfall(form: Form, margins: Margins) -> float:
+    """By how much the smallest margin is below 1, for a hard margin."""
+    return max(1 - float(margins.values[form.training].min()), 0.0) if form.hard else 0.0
 
 
 def constrained_values(
@@ -195,8 +235,9 @@ def _within_constraints(form: Form, classifier: Classifier, margins: Margins) ->
     if not still_met or (form.hard and lowest < 1):
         return None
     room = np.abs(room) + room_error + moved
-    of_w, of_free = np.split(drift, [form.d])
-    return PrimalPoint(replace(margins, error=error), 0.0, change, of_w, of_free, room)
+    of_w, of_u = np.split(drift, [form.d])
+    enclosing = replace(margins, error=error)
+    return PrimalPoint(classifier, margins, enclosing, 0.0, change, of_w, of_u, room)
 
 
 def _within_kernel_constraints(
@@ -218,13 +259,12 @@ def _within_kernel_constraints(
         return None
     if form.hard and not lowest >= 1:
         return None
-    free_drift = distance * moving
-    room = np.abs(room) + moved
-    return PrimalPoint(replace(margins, error=error), 0.0, None, distance, free_drift, room)
+    enclosing, room = replace(margins, error=error), np.abs(room) + moved
+    return PrimalPoint(classifier, margins, enclosing, 0.0, None, distance, distance * moving, room)
 
 
 def _reaches(form: Form) -> Floats:
-    """For each weight and then each free variable, the most that it moves a margin by per unit."""
+    """For each weight and then each entry of u, the most that it moves a margin by per unit."""
     return np.append(form.column_magnitudes, np.abs(form.E).max(axis=0))
 
 
@@ -331,7 +371,7 @@ def _distance_to_equalities(form: Form, rows: Indices, misses: Floats) -> float:
 
 
 def _constraint_lengths(form: Form, moving: Mask) -> Floats:
-    """A bound on the length of each constraint's (ψ, H), in w and the free variables that move."""
+    """A bound on the length of each constraint's (ψ, H), in w and the entries of u that move."""
     affine = form.affine
     of_anchors = abs(affine.G) @ form.lengths[form.anchors]
     return np.asarray(of_anchors + np.abs(affine.H[:, moving]).sum(axis=1))

@@ -1,22 +1,31 @@
-"""The sums that every certificate of the hinge is made of, and how any certificate's are added up.
+"""The rows' terms of the duality gap of gap.py, and how all of its terms are added up.
 
-They are compiled, so that one problem (gap.py) and a batch of thousands (members.py) share them.
-Row j has the cost c, the multiplier a, and a margin that falls short of the loss's corner by s. Its
-term of the duality gap is
+A row with the cost c, the multiplier a and the margin m adds cℓ(m) to the primal, −cℓ*(−a/c) to the
+dual, and to the gap
+
+    g = cℓ(m) + cℓ*(−a/c) + am.
+
+For the hinge and its square, let m fall short of the loss's corner by s. Then g cannot cancel:
 
     hinge           g = (c − a)·s          if s > 0, and otherwise a·|s|
     squared hinge   g = (2cs − a)²/4c      if s > 0, and otherwise a·|s| + a²/4c.
 
-Neither can cancel. The loss and g are convex in s, so over an error bar each is largest at an end.
+A margin is known only to within an *error bar*. The loss and g are convex in m, so over that bar
+each is largest at an end. The hinge's sums are compiled, so that a batch (members.py) shares them.
 """
 
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from convexsvm.certificate import rounding
+from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats
 from convexsvm.numerics.compensated import add_product
 from convexsvm.numerics.jit import borrowing, compiled, for_both
+from convexsvm.problem.form import Form
+from convexsvm.problem.losses import dual_terms, weighted
 
 
 class Bounded(NamedTuple):
@@ -63,7 +72,9 @@ def hinge_sums(
 ) -> RowSums:
     """The rows' sums for the hinge or its square. What each error bar adds to g goes to `effects`.
 
-    A hard margin is given the cost 0. It has no loss, and no g below the corner.
+    A hard margin is given the cost 0. It has no loss, and no g below the corner. The loss and
+    Σ corner·a are compensated sums, each with a second float named `_low`. The dual's terms add up
+    to the latter less `ridge`, which is Σa²/4c for the square.
     """
     loss = loss_low = total = total_low = rise = gap = gap_error = ridge = 0.0
     for j in range(len(a)):
@@ -71,7 +82,7 @@ def hinge_sums(
         if costs[j] == 0 and a[j] == 0:  # It may hold anything, even an overflow.
             continue
         reach = rounding.widened(errors[j] + EPS * abs(margins[j]))
-        shortfall = corner - margins[j]
+        shortfall = corner - margins[j]  # s, which lies between `least` and `most`.
         most, least = corner - (margins[j] - reach), corner - (margins[j] + reach)
         if squared:  # Room for the rounding of 2cs, which a then cancels.
             most, least = most + 2 * EPS * abs(most), least - 2 * EPS * abs(least)
@@ -82,7 +93,7 @@ def hinge_sums(
         effects[j] = max(at_ends - g, 0.0)
         gap += g if math.isfinite(reach) else math.nan
         gap_error += effects[j]
-        if most > 0:
+        if most > 0:  # The row may have a loss, which its error bar can raise by `rise`.
             positive = max(shortfall, 0.0)
             weight = costs[j] * positive if squared else costs[j]
             loss, loss_low = add_product(loss, loss_low, weight, positive)
@@ -108,9 +119,47 @@ def _row_gap(shortfall: float, a: float, cost: float, squared: bool) -> float:
     return unmet * (unmet / (4 * cost)) - a * min(shortfall, 0.0)
 
 
+def loss_sums(form: Form, margins: Floats, errors: Floats, a: Floats) -> tuple[RowSums, Floats]:
+    """The rows' sums for any loss, from ℓ and ℓ*, and what each error bar adds to g.
+
+    Here g does cancel, so the error of each of its three parts counts in full.
+    """
+    underflow = rounding.UNDERFLOW * (1 + float(form.costs.max()))
+    floor = abs(form.least_loss) * float(form.costs.sum())
+    ones = np.ones(form.n)
+
+    # The losses, at each margin and at the two ends of its error bar. A convex function falls
+    # towards one end by no more than it rises towards the other.
+    low, high = rounding.enclosure(margins, errors)
+    losses, at_low, at_high = (
+        weighted(form.loss.value(at), form.costs) for at in (margins, low, high)
+    )
+    loss, loss_size = compensated.dot(losses, ones), float(np.abs(losses).sum())
+    rises = np.maximum(np.abs(at_low - losses), np.abs(at_high - losses))
+    loss_error = float(rises.sum()) + 2 * rounding.LOSS_ERROR * loss_size + underflow
+    loss_error += rounding.compensated_error(loss, loss_size, form.n)
+
+    # The dual's terms. The slope −a/c is rounded away from 0, as a `DualPoint`'s envelope is.
+    duals = dual_terms(form.loss, a * (1 + 2 * EPS), form.costs)
+    dual, dual_size = compensated.dot(duals, ones), float(np.abs(duals).sum())
+    # A conjugate's own terms can cancel, and those are the size of the slope.
+    of_slopes = form.margin_unit * float(np.abs(a).sum())
+    duals_error = rounding.LOSS_ERROR * (dual_size + of_slopes + floor) + underflow
+    dual_error = duals_error + rounding.compensated_error(dual, dual_size, form.n)
+
+    # The gap's terms. Their error is that of ℓ*, of ℓ, of am, of the margins and of their sum.
+    g = np.maximum(losses - duals + a * margins, 0.0)
+    at_ends = np.maximum(at_low - duals + a * low, at_high - duals + a * high)
+    effects, gap = np.maximum(at_ends - g, 0.0), float(g.sum())
+    gap_error = duals_error + rounding.LOSS_ERROR * loss_size + underflow
+    gap_error += 2 * EPS * float(np.abs(a) @ np.abs(margins))
+    gap_error += float(effects.sum()) + rounding.gamma(form.n + 4) * gap
+    return RowSums(loss, loss_error, gap, gap_error, dual, dual_error, dual_size, floor), effects
+
+
 @for_both
 def add_up(
-    rows: RowSums, penalty: Bounded, of_penalty: Bounded, shrinkage: float, free_cost: Bounded
+    rows: RowSums, penalty: Bounded, of_penalty: Bounded, shrinkage: float, cost_of_u: Bounded
 ) -> tuple[Bounded, Bounded, float]:
     """The objective, the gap, and the objective less the gap, rounded down.
 
@@ -118,12 +167,13 @@ def add_up(
         penalty: R(w), or infinity if no feasible model is known.
         of_penalty: The penalty's term of the gap.
         shrinkage: How much smaller the feasible multipliers may be than those in `rows`.
-        free_cost: q·u.
+        cost_of_u: q·u.
     """
-    value = penalty.value + rows.loss + free_cost.value
-    size = abs(penalty.value) + abs(rows.loss) + abs(free_cost.value) + 2 * rows.floor
-    error = penalty.error + rows.loss_error + free_cost.error + rounding.COST_ERROR * size
-    error += rounding.gamma(1) * size if free_cost.value else 0.0  # The sum may cancel.
+    value = penalty.value + rows.loss + cost_of_u.value
+    size = abs(penalty.value) + abs(rows.loss) + abs(cost_of_u.value) + 2 * rows.floor
+    # The form's costs are the user's only to rounding, which counts in P and twice in the gap.
+    error = penalty.error + rows.loss_error + cost_of_u.error + rounding.COST_ERROR * size
+    error += rounding.gamma(1) * size if cost_of_u.value else 0.0  # The sum may cancel.
     gap = of_penalty.value + rows.gap
     # g is convex in a, so shrinking a by θ adds at most θ·g(m, 0), which is θ·c(ℓ(m) − inf ℓ).
     of_shrinking = shrinkage * (abs(rows.loss) + rows.loss_error + rows.floor)

@@ -26,9 +26,8 @@ from convexsvm.certificate.dual_point import (
 from convexsvm.common.display import sample
 from convexsvm.kernels.functions import Polynomial, Precomputed
 from convexsvm.numerics import compensated
-from convexsvm.numerics import exact as exact_feasibility
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, to_dense
-from convexsvm.numerics.exact import Equations, exact_combination, integer_rows, rationals
+from convexsvm.numerics.exact import Equations, exact_combination, fits, integer_rows, rationals
 from convexsvm.problem.form import Form
 from convexsvm.problem.points import Points, centre_exactly
 
@@ -121,7 +120,7 @@ def _cancel_monomials(form: Form, box: DualSet, weights: Floats) -> Exact | None
     assert isinstance(kernel, Polynomial)
     movable = np.flatnonzero(box.lower < box.upper)
     rough = local_features(form, movable)
-    if rough is None or not exact_feasibility.fits(rough.shape[1], len(movable)):
+    if rough is None or not fits(rough.shape[1], len(movable)):
         return None
     rough = np.vstack([rough.T, np.ones(len(movable))]) * form.y[movable]
     chosen = worth_moving(rough, freedom_of(box, weights)[movable])

@@ -21,6 +21,8 @@ from scipy import linalg
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, flat_rows, slices
 from convexsvm.numerics.jit import compiled
 
+Integers = NDArray[np.object_]
+"""An array of Python integers, of any length."""
 Rationals = NDArray[np.object_]
 """An array of `Fraction`s."""
 
@@ -92,7 +94,7 @@ def float_below(value: Fraction) -> float:
     return -float_above(-value)
 
 
-def integer_rows(A: Floats) -> tuple[NDArray[np.object_], Rationals]:
+def integer_rows(A: Floats) -> tuple[Integers, Rationals]:
     """Python integers, and a power of two for each row, whose products are the floats of A."""
     fractions, exponents = np.frexp(A)
     wholes = np.ldexp(fractions, 53).astype(np.int64)
@@ -105,9 +107,6 @@ def integer_rows(A: Floats) -> tuple[NDArray[np.object_], Rationals]:
     integers = (wholes >> trailing).astype(object) << shifts.astype(object)
     return integers, np.array([Fraction(2) ** power for power in least.ravel().tolist()], object)
 
-
-Integers = NDArray[np.object_]
-"""An array of Python integers, of any length."""
 
 # Tuning: a prime that fits in a machine word. A larger one hides fewer independent columns.
 _PRIME = 2**62 - 57
@@ -134,7 +133,7 @@ def _as_flint(matrix: Integers) -> Any:
     from flint import fmpz_mat
 
     n_rows, n_columns = matrix.shape
-    return fmpz_mat(n_rows, n_columns, [int(entry) for entry in matrix.flat])
+    return fmpz_mat(n_rows, n_columns, list(map(int, matrix.flat)))
 
 
 # Tuning: limits on the work. Past them a claim stays unproven.
@@ -153,7 +152,7 @@ class Equations:
         rough: A in floats, with each row in any unit.
     """
 
-    A: NDArray[np.object_]
+    A: Integers
     r: Rationals
     rough: Floats
 
@@ -194,20 +193,18 @@ def feasible_change(
     The first pass nearly always succeeds. The answer is checked against every equation, so nothing
     rests on the floats of step 1.
     """
-    import flint
-
     start = np.clip(np.full(len(lower), Fraction(0)), lower, upper)
     if (lower > upper).any():
         return None
     if len(equations.r) == 0 or len(start) == 0:
         return None if equations.r.any() else start
     order = _preference(equations.rough, freedom)
-    A = flint.fmpz_mat(equations.A[:, order].tolist())
-    basis = independent_columns(equations.A[:, order])
-    kept = independent_columns(equations.A[:, order[basis]].T)
-    solver = _Simplex(equations.A[kept][:, order], equations.r[kept], basis, start[order])
-    found = solver.run(lower[order], upper[order], freedom[order])
-    if found is None or _column(equations.r) != A * _column(found):
+    A, r = equations.A[:, order], equations.r
+    basis = independent_columns(A)
+    kept = independent_columns(A[:, basis].T)
+    bounds = lower[order], upper[order]
+    found = _pivot(A[kept], r[kept], basis, start[order], bounds, freedom[order])
+    if found is None or _column(r) != _as_flint(A) * _column(found):
         return None
     change = np.empty(len(order), object)
     change[order] = found
@@ -222,54 +219,45 @@ def _column(values: Any) -> Any:
     return flint.fmpq_mat(len(entries), 1, entries)
 
 
-def _fractions(vector: Any) -> Rationals:
-    return np.array([Fraction(int(entry.p), int(entry.q)) for entry in vector.entries()], object)
-
-
-class _Simplex:
-    """Steps 2 and 3, on independent equations."""
-
-    def __init__(
-        self, A: NDArray[np.object_], r: Rationals, basis: list[int], start: Rationals
-    ) -> None:
-        self._A = A
-        self._r = r
-        self._basis = basis
-        self._change = start
-
-    def run(self, lower: Rationals, upper: Rationals, freedom: Floats) -> Rationals | None:
-        import flint
-
-        change, basis = self._change, self._basis
-        if not basis:
+def _pivot(
+    A: Integers,
+    r: Rationals,
+    basis: list[int],
+    change: Rationals,
+    bounds: tuple[Rationals, Rationals],
+    freedom: Floats,
+) -> Rationals | None:
+    """Steps 2 and 3 of `feasible_change`, on independent equations. `change` is the start."""
+    if not basis:
+        return change
+    lower, upper = bounds
+    whole = _as_flint(A)
+    bits = max(abs(entry).bit_length() for entry in A[:, basis].ravel())
+    for _ in range(int(min(_MOST_PIVOTS, _WORK / (len(basis) ** 3 * bits / 64 + 1e4) / 4))):
+        square = _as_flint(A[:, basis])
+        change[basis] = Fraction(0)
+        missing, denominator = (_column(r) - whole * _column(change)).numer_denom()
+        solved = square.solve(missing) / denominator
+        change[basis] = [Fraction(int(entry.p), int(entry.q)) for entry in solved.entries()]
+        broken = [j for j in basis if not lower[j] <= change[j] <= upper[j]]
+        if not broken:
             return change
-        A = flint.fmpz_mat(self._A.tolist())
-        bits = max(abs(entry).bit_length() for entry in self._A[:, basis].ravel())
-        for _ in range(int(min(_MOST_PIVOTS, _WORK / (len(basis) ** 3 * bits / 64 + 1e4) / 4))):
-            square = flint.fmpz_mat(self._A[:, basis].tolist())
-            change[basis] = Fraction(0)
-            missing, denominator = (_column(self._r) - A * _column(change)).numer_denom()
-            change[basis] = _fractions(square.solve(missing) / denominator)
-            broken = [j for j in basis if not lower[j] <= change[j] <= upper[j]]
-            if not broken:
-                return change
 
-            leaving = min(broken)
-            too_low = change[leaving] < lower[leaving]
-            unit = flint.fmpz_mat([[int(j == leaving)] for j in basis])
-            # The leaving variable falls by effects[j] for each unit that variable j rises.
-            inverse_row: Any = square.transpose().solve(unit)
-            inverse_row = inverse_row.numer_denom()[0].transpose()
-            effects = [int(entry) for entry in (inverse_row * A).entries()]
-            able = [
-                j
-                for j, effect in enumerate(effects)
-                if effect and j != leaving
-                if (change[j] > lower[j] if (effect > 0) == too_low else change[j] < upper[j])
-            ]
-            if not able:
-                return None
-            strengths = [abs(effects[j]).bit_length() + np.log2(freedom[j]) for j in able]
-            change[leaving] = lower[leaving] if too_low else upper[leaving]
-            basis[basis.index(leaving)] = able[int(np.argmax(strengths))]
-        return None
+        leaving = min(broken)
+        too_low = change[leaving] < lower[leaving]
+        # The leaving variable falls by a multiple of effects[j] for each unit that j rises.
+        unit = _as_flint(np.equal(basis, leaving)[:, None])
+        inverse_row = square.transpose().solve(unit).numer_denom()[0].transpose()
+        effects = [int(entry) for entry in (inverse_row * whole).entries()]
+        able = [
+            j
+            for j, effect in enumerate(effects)
+            if effect and j != leaving
+            if (change[j] > lower[j] if (effect > 0) == too_low else change[j] < upper[j])
+        ]
+        if not able:
+            return None
+        strengths = [abs(effects[j]).bit_length() + np.log2(freedom[j]) for j in able]
+        change[leaving] = lower[leaving] if too_low else upper[leaving]
+        basis[basis.index(leaving)] = able[int(np.argmax(strengths))]
+    return None

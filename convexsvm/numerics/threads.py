@@ -2,7 +2,9 @@
 
 NumPy and SciPy each bring a BLAS whose idle threads spin, and the two slow each other down. The
 package splits its own work instead, into pieces that do not depend on the number of threads, so
-results do not depend on it either.
+results do not depend on it either. The last solve to end restores BLAS's setting. With MKL, or
+OpenBLAS on OpenMP, a user's thread whose solve ends during another's keeps the limit. Apple's
+Accelerate cannot be limited, and there the default number of threads is VECLIB_MAXIMUM_THREADS.
 
 Python raises KeyboardInterrupt in the main thread only. So the threads that work on one call form a
 `Team` with one flag, and every long loop calls `stop_if_interrupted`. Most do so through

@@ -16,6 +16,7 @@ from convexsvm.certificate import gap
 from convexsvm.certificate.gap import Certificate, proven_gap, total_loss
 from convexsvm.certificate.judge import Support, Verdict, nowhere_flat
 from convexsvm.certificate.margins import measure
+from convexsvm.certificate.primal_point import relative_violation
 from convexsvm.common.display import sample
 from convexsvm.kernels.functions import RBF, Laplacian
 from convexsvm.numerics import compensated
@@ -230,7 +231,7 @@ class OwnAnswer(NamedTuple):
         margins = measure(form, classifier)
         return cls(
             gap.objective(form, classifier, margins),
-            gap.uncertified(form, classifier, margins).primal_infeasibility,
+            relative_violation(form, classifier, margins),
             loss_at_zero(form),
         )
 

@@ -41,8 +41,8 @@ class Classifier:
     """w and b, where b applies to the centred rows.
 
     For the linear kernel `coefficients` is w itself, since rebuilding w from α loses digits. For
-    other kernels it holds one β per term, and w = Σβⱼφ(xⱼ). `extra` holds the free variables
-    other than b, of which most problems have none.
+    other kernels it holds one β per term, and w = Σβⱼφ(xⱼ). `extra` holds the unpenalised
+    variables other than b, of which most problems have none.
     """
 
     coefficients: Floats
@@ -67,21 +67,25 @@ class Classifier:
 
     @property
     def free(self) -> Floats:
-        """The free variables u, with b last."""
+        """The unpenalised variables u, with b last."""
         return np.append(self.extra, self.offset)
 
     @property
     def theta(self) -> Floats:
-        """The coefficients, and then the free variables."""
+        """The coefficients, and then u."""
         return np.concatenate([self.coefficients, self.extra, [self.offset]])
 
     def with_free(self, free: Floats) -> Classifier:
-        """The same w with other free variables."""
+        """The same w with another u."""
         return Classifier(self.coefficients, float(free[-1]), free[:-1])
 
     def level(self, form: Form) -> float:
         """r, or 0 if the problem has none."""
         return float(self.extra[0]) if form.has_level else 0.0
+
+    def cost_of_u(self, form: Form) -> float:
+        """q·u."""
+        return float(form.q @ self.free) if form.q.any() else 0.0
 
     def margins_from(self, form: Form, scores: Floats) -> Floats:
         """Each term's margin, given f on its row."""

@@ -34,7 +34,7 @@ from convexsvm.numerics.arrays import (
 
 @dataclass(frozen=True, eq=False)
 class AffineRows:
-    """Gw + Hu ≤ h, with equality in the rows so marked. u holds the free variables, with b last.
+    """Gw + Hu ≤ h, with equality in the rows so marked. u is as in form.py, with b last.
 
     Attributes:
         G: Sparse, unless it has no rows. With a kernel it acts on w·φ(x) at the anchors.
@@ -47,7 +47,7 @@ class AffineRows:
 
     @classmethod
     def none(cls, width: int, n_free: int = 1) -> AffineRows:
-        """No constraints, on so many weights and free variables."""
+        """No constraints, on so many weights and entries of u."""
         return cls(np.zeros((0, width)), np.zeros((0, n_free)), np.zeros(0), np.zeros(0, bool))
 
     def __len__(self) -> int:
@@ -115,7 +115,7 @@ class AffineRows:
         return replace(self, G=to_dense(self.G))
 
     def with_more_free(self, count: int, *, nonnegative: bool) -> AffineRows:
-        """The rows with more free variables before the others, and then maybe −u₀ ≤ 0."""
+        """The rows with more entries of u before the others, and then maybe −u₀ ≤ 0."""
         H = np.column_stack([np.zeros((len(self), count)), self.H])
         if not nonnegative:
             return replace(self, H=H)

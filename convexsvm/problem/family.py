@@ -1,6 +1,6 @@
 """The problems beyond two-class margins: regression, the ν-SVM and the one-class SVM.
 
-Each sets up the goals and the free variables of a `Form`, and reads its own ε or ρ off the model.
+Each sets up the goals t and the variables u of a `Form`, and reads its own ε or ρ off the model.
 """
 
 from __future__ import annotations
@@ -224,6 +224,11 @@ class NuSVM(_NuProblem):
 
     At most a share ν of the rows has a margin below ρ, and at least that share are support
     vectors. scikit-learn's `NuSVC` reports w and b divided by ρ.
+
+    A ν within rounding of its upper limit is taken to be the limit. The range of ν that an error
+    gives is computed, and not proven. If ‖w‖ is under a millionth of the most that it could be, the
+    margin is lost in rounding, and the problem is refused with no range. If constraints on a
+    kernel's scores are what force w = 0, the status is "inaccurate" instead.
 
     Args:
         nu: ν. It can be at most twice the smaller class's share of the weight. If the classes

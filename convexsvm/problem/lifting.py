@@ -22,7 +22,7 @@ from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, stack_column
 from convexsvm.problem.constraints import AffineRows, substitute
 from convexsvm.problem.points import centre_exactly
 
-# Tuning: every engine holds the free variables' coefficients as a dense matrix.
+# Tuning: every engine holds the auxiliary variables' coefficients as a dense matrix.
 _MOST_AUXILIARY = 1000
 _MOST_FREE_ENTRIES = 25_000_000
 

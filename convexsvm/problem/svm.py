@@ -133,9 +133,9 @@ class Problem:
             defects = check_kernel(
                 kernel, X, single_precision=self._single_precision, balanced=balanced
             )
-        b_is_free = centred and intercept and not (limits and limits.involve_intercept)
+        b_can_move = centred and intercept and not (limits and limits.involve_intercept)
         centre: Floats = np.zeros(X.shape[1])
-        if kernel.translation_invariant or (linear and b_is_free):
+        if kernel.translation_invariant or (linear and b_can_move):
             X, centre = centre_exactly(X)
         points = Points(X, centre, kernel)
         if len(rows) > X.shape[0]:
@@ -207,7 +207,7 @@ class Problem:
 
     @property
     def intercept(self) -> bool:
-        """Whether b is free."""
+        """Whether there is a b. Otherwise it is 0."""
         return self._header.intercept
 
     @property

@@ -30,7 +30,7 @@ class Terms(NamedTuple):
         points: Each term's row of the data. Copies of a row may have the same number.
         y, costs, goals: Each term's y, c and t.
         squared: Whether the loss is the hinge's square.
-        n_free: 0 if b and r are both 0, 1 if only b is free, and 2 if both are.
+        n_free: How many unpenalised variables there are: none, b alone, or b and r.
         offset_cost, level_cost: q_b and q_r.
         least_level: 0 if r is the half-width of a tube, and otherwise −∞.
         series: So many members in a row differ only in their costs. Each starts from the last.

@@ -71,70 +71,70 @@ class Scale:
         return value if self.textbook else value / self.ratio
 
 
-HARD_FORMS = ("max_margin", "min_norm", "alpha", "dual", "hulls")
-SOFT_FORMS = ("slack", "hinge", "alpha", "dual")
-FORMS_WITH_ANY_PENALTY = ("slack", "hinge", "min_norm")
-"""The forms in w, which take any penalty. The rest are derived for ‖w‖²."""
+HARD_PROGRAMS = ("max_margin", "min_norm", "alpha", "dual", "hulls")
+SOFT_PROGRAMS = ("slack", "hinge", "alpha", "dual")
+WITH_ANY_PENALTY = ("slack", "hinge", "min_norm")
+"""The programs in w, which take any penalty. The rest are derived for ‖w‖²."""
 
 # Tuning: these estimate a program's memory, and so decide only whether it is refused.
 BYTES_PER_ENTRY = 200  # CVXPY and a solver together hold this much per entry of the data.
 ENTRIES_PER_ROW = 10  # A row's own variables and constraints take as much as so many entries.
 
 
-def _refusal(posed: Form, form: str) -> str | None:
-    """Why the form cannot express the problem, or None if it can."""
-    loss = posed.loss
-    if form not in (HARD_FORMS if posed.hard else SOFT_FORMS):
-        return f"is for a {'soft' if posed.hard else 'hard'} margin"
-    has_scores = form in FORMS_WITH_ANY_PENALTY or (form == "alpha" and not posed.linear)
-    if posed.constraints is not None and not has_scores:
+def _refusal(form: Form, name: str) -> str | None:
+    """Why the program cannot express the problem, or None if it can."""
+    loss = form.loss
+    if name not in (HARD_PROGRAMS if form.hard else SOFT_PROGRAMS):
+        return f"is for a {'soft' if form.hard else 'hard'} margin"
+    has_scores = name in WITH_ANY_PENALTY or (name == "alpha" and not form.linear)
+    if form.constraints is not None and not has_scores:
         return "cannot take constraints"
-    if form not in FORMS_WITH_ANY_PENALTY and not is_ridge(posed.penalty):
+    if name not in WITH_ANY_PENALTY and not is_ridge(form.penalty):
         return 'needs the "l2" penalty'
-    if form == "slack" and loss.corner is None:
+    if name == "slack" and loss.corner is None:
         return f"needs a loss that is 0 beyond a corner, unlike {loss}"
-    needs = ("subgradient", "conjugate_expression") if form == "dual" else ("expression",)
+    needs = ("subgradient", "conjugate_expression") if name == "dual" else ("expression",)
     return None if defines(loss, *needs) else f"needs {loss} to define `{needs[-1]}`"
 
 
-def forms_for(posed: Form) -> list[str]:
-    """The names of the forms that can express the problem."""
-    forms = HARD_FORMS if posed.hard else SOFT_FORMS
-    return [form for form in forms if _refusal(posed, form) is None]
+def forms_for(form: Form) -> list[str]:
+    """The names of the programs that can express the problem."""
+    names = HARD_PROGRAMS if form.hard else SOFT_PROGRAMS
+    return [name for name in names if _refusal(form, name) is None]
 
 
-def default_form(posed: Form) -> str:
-    """The form to use when none is named: one in α for a kernel with no constraints."""
-    in_w = posed.linear or posed.constraints is not None
+def default_form(form: Form) -> str:
+    """The program to use when none is named: one in α for a kernel with no constraints."""
+    in_w = form.linear or form.constraints is not None
     preferred = ["min_norm", "slack", "hinge"] if in_w else ["dual", "alpha"]
-    able = [form for form in preferred if _refusal(posed, form) is None]
-    return able[0] if able else check_form(posed, preferred[-1])
+    able = [name for name in preferred if _refusal(form, name) is None]
+    return able[0] if able else check_form(form, preferred[-1])
 
 
-def check_form(posed: Form, form: object) -> str:
-    """Return the form's name, or raise `InputError` with the forms that the problem can use."""
-    forms = forms_for(posed)
-    if isinstance(form, str) and form in forms:
-        return form
-    reason = f"Unknown form {form!r}"
-    if form in HARD_FORMS + SOFT_FORMS:
-        reason = f"The {form!r} form {_refusal(posed, str(form))}"
-    choices = ", ".join(map(repr, forms)) or 'solver="newton", with no form'
+def check_form(form: Form, name: object) -> str:
+    """Check a user's `form=`, which is the name of a program, and return it."""
+    names = forms_for(form)
+    if isinstance(name, str) and name in names:
+        return name
+    reason = f"Unknown form {name!r}"
+    if name in HARD_PROGRAMS + SOFT_PROGRAMS:
+        reason = f"The {name!r} form {_refusal(form, str(name))}"
+    choices = ", ".join(map(repr, names)) or 'solver="newton", with no form'
     raise InputError(f"{reason}. This problem can use: {choices}.")
 
 
-def size_refusal(posed: Form, form: str, memory: float) -> str | None:
-    """Why the form is too large to build, or None if it fits."""
-    rows = posed.n_samples + posed.n_anchors
-    if form == "alpha":
-        entries = posed.n * rows + rows**2
-    elif posed.linear:
-        entries = stored_entries(posed.X) + ENTRIES_PER_ROW * posed.n
+def size_refusal(form: Form, name: str, memory: float) -> str | None:
+    """Why the program is too large to build, or None if it fits."""
+    rows = form.n_samples + form.n_anchors
+    if name == "alpha":
+        entries = form.n * rows + rows**2
+    elif form.linear:
+        entries = stored_entries(form.X) + ENTRIES_PER_ROW * form.n
     else:
-        entries = (rows if form == "dual" else posed.n) * rows
+        entries = (rows if name == "dual" else form.n) * rows
     if entries * BYTES_PER_ENTRY <= memory:
         return None
     return (
-        f"the {form!r} form needs about {entries * BYTES_PER_ENTRY / 1e6:,.3g} MB of memory, and "
+        f"the {name!r} form needs about {entries * BYTES_PER_ENTRY / 1e6:,.3g} MB of memory, and "
         f"memory_mb is {memory / 1e6:,g}"
     )

@@ -28,7 +28,7 @@ from convexsvm.numerics.arrays import Floats, Matrix
 
 _ROUNDS = 3  # Tuning: with too few, equal programs might be called different.
 _ODD = np.uint64(0x9E3779B97F4A7C15)  # Multiplying by it spreads a number's bits.
-_KEPT_BITS = 32  # Of a float's 52. Two forms may round the same product differently.
+_KEPT_BITS = 32  # Of a float's 52. Two programs may round the same product differently.
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +150,7 @@ _SMALLEST_ENTRY = 1e-12  # HiGHS cannot be made to keep a smaller one.
 _NEGLIGIBLE = 1e-8  # Beside the largest entry of a column.
 
 
-def mps_text(form: str, program: Any, constraints: Mapping[str, Any]) -> str:
+def mps_text(name: str, program: Any, constraints: Mapping[str, Any]) -> str:
     """The program as CVXPY rewrites it for a QP solver. `constraints` gives its rows names."""
     import cvxpy as cp
     import highspy
@@ -159,7 +159,7 @@ def mps_text(form: str, program: Any, constraints: Mapping[str, Any]) -> str:
         raw, _, inverse = program.get_problem_data(cp.OSQP, canon_backend=cp.SCIPY_CANON_BACKEND)
     except cp.SolverError:
         raise InputError(
-            f"MPS holds only linear and quadratic programs, and the {form!r} form of this problem "
+            f"MPS holds only linear and quadratic programs, and the {name!r} form of this problem "
             "is neither."
         ) from None
     data = SolverData.of(raw)
@@ -178,12 +178,12 @@ def mps_text(form: str, program: Any, constraints: Mapping[str, Any]) -> str:
     if sense < 0:
         highs.changeObjectiveSense(highspy.ObjSense.kMaximize)
     rewritten = raw[cp.settings.PARAM_PROB]
-    for column, name in enumerate(_column_names(program, rewritten)):
-        highs.passColName(column, name)
-    for row, name in enumerate(_row_names(constraints, rewritten, inverse)):
-        highs.passRowName(row, name)
+    for column, label in enumerate(_column_names(program, rewritten)):
+        highs.passColName(column, label)
+    for row, label in enumerate(_row_names(constraints, rewritten, inverse)):
+        highs.passRowName(row, label)
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, f"{form}.mps")
+        path = Path(folder, f"{name}.mps")
         highs.writeModel(str(path))
         return path.read_text(encoding="utf-8")
 

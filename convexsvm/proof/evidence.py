@@ -23,9 +23,8 @@ import numpy as np
 
 from convexsvm import errors
 from convexsvm.certificate import rounding
-from convexsvm.certificate.gap import scaled_to_feasibility
 from convexsvm.certificate.judge import Verdict
-from convexsvm.certificate.primal_point import feasible_primal
+from convexsvm.certificate.primal_point import feasible_primal, scaled_to_feasibility
 from convexsvm.multiclass.solution import CrammerSingerSolution
 from convexsvm.numerics.exact import Equations, Rationals, feasible_change, fits, rationals
 from convexsvm.pipeline.restating import with_stand_ins

@@ -58,3 +58,11 @@ def test_a_point_is_brought_to_the_totals_of_a_nu_problem(seed):
     a = box.repair(generator.uniform(-0.02, 0.02, 30))
     assert ((a >= 0) & (a <= box.upper)).all()
     assert [a[y < 0].sum(), a[y > 0].sum()] == pytest.approx([0.4, 0.4], rel=1e-14)
+
+
+def test_multipliers_that_are_all_on_bounds_can_be_balanced_exactly():
+    """With so small a C, w is nearly 0 and each row is at a bound. Both signs must then move."""
+    generator = np.random.default_rng(0)
+    X, z = generator.normal(size=(1500, 2)), generator.normal(size=1500)
+    for nu, C in (0.2, 1e-3), (0.4, 3e-3), (0.6, 1e-2 / 7):
+        assert cs.solve(cs.RegressionSVM(X, z, nu=nu, C=C)).status == "optimal"
