@@ -68,6 +68,7 @@ _WITH_ROWS = ("_machine", "_solved", "solutions_")
 # Tuning: a block of new rows has about so many scores, but enough rows to repay reading the model.
 _SCORES_AT_ONCE = 2**20
 _FEWEST_ROWS = 16
+_MANY_FEATURES = 100  # Tuning: with fewer, small members are quicker to compute the rows they use.
 
 
 class ConvergenceWarning(errors.ConvergenceWarning, exceptions.ConvergenceWarning):  # type: ignore[misc]
@@ -440,10 +441,11 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
 
 
 def _shares_kernel(batch: Batch, options: Options) -> bool:
-    """Whether the whole kernel matrix pays: if all members have all rows, or for large folds."""
-    if batch.form.linear or not batch.by_pairs:
-        return not batch.form.linear
-    return len(batch) > math.comb(len(batch.present), 2) and not is_small(batch, options)
+    """Whether it pays to store the whole kernel matrix for members that have the same rows."""
+    only_pairs = batch.by_pairs and len(batch) == math.comb(len(batch.present), 2)
+    if batch.form.linear or only_pairs:
+        return False
+    return not is_small(batch, options) or (not batch.by_pairs and batch.form.d > _MANY_FEATURES)
 
 
 def _in_blocks(predict: Callable[[Any], Any], X: Any, n_rows: int, scorer: Scorer) -> Any:

@@ -55,9 +55,9 @@ def fit(
     model: Any, batch: Batch, data: Training, options: Options, previous: Solutions | None
 ) -> list[str | None]:
     """Fit a classifier with its sigmoids, and return each problem's shortcoming."""
+    # 1. Solve a copy of the members for each fold. Copy 0 has every row, and is the fit itself.
     weights = data.weights * (data.costs > 0)
     folds = _folds(data.y, weights, model.random_state)
-    # Copy 0 of the members is the fit itself, and copy f lacks the rows of fold f.
     trains = folds != np.arange(folds.max() + 1)[:, None]
     trains[0] = True
     copies = batch.reweighted(trains)
@@ -73,15 +73,17 @@ def fit(
         solved = model._solve(replace(batch, nu=None, weights=costs).reweighted(trains), options)
     model._adopt(own, data)
 
+    # 2. Score each entry of the batch by the copy of its member that held its row out.
     members = np.arange(len(batch)).repeat(batch.lengths) + len(batch) * folds[batch.rows]
     scores = _scores(solved, members, batch.rows, folds[batch.rows] * len(batch.rows))
     scores *= 1.0 if scales is None else scales[members]
-    signs = -1.0 if batch.by_pairs else 1.0  # As in `Machine`.
-    doubt = 1 / (len(batch.present) - 1) if batch.by_pairs else 1.0
+
+    # 3. Fit the sigmoids, to scores that have the signs of the `Machine`'s.
+    sign = -1.0 if batch.by_pairs else 1.0
+    doubt = 1 / (len(batch.present) - 1) if batch.by_pairs else 1.0  # See `_fit_sigmoids`.
     doubt *= min(1.0, weights.sum() / np.count_nonzero(weights))  # Weights may be shares of 1.
-    sigmoids = _fit_sigmoids(
-        batch.starts, signs * scores, signs * batch.y, weights[batch.rows], doubt
-    )
+    labels, weights = sign * batch.y, weights[batch.rows]
+    sigmoids = _fit_sigmoids(batch.starts, sign * scores, labels, weights, doubt)
     model._machine = replace(model._machine, sigmoids=sigmoids)
     return [*own.shortcomings, *solved.shortcomings[len(batch) :]]
 
@@ -109,16 +111,16 @@ def _generator(random_state: Any) -> Any:
 
 def _scores(solved: Solutions, members: Indices, rows: Indices, shifts: Indices) -> Floats:
     """Each of these members' f(x) at its row, which is its `shifts` further on in the batch."""
-    if solved.batch.form.hard:  # Its members lack their held-out rows.
+    if solved.batch.form.hard:  # Its members lack their held-out rows, and the driver solves all.
         scores = np.zeros(len(rows))
     else:
         scores = solved.measured_scores(np.arange(len(rows)) + shifts, members)
-    order = members.argsort(kind="stable") if solved.driven else members
-    ordered = members[order] if solved.driven else members
-    for k in solved.driven:
-        own = order[slice(*ordered.searchsorted([k, k + 1]))]
-        if len(own):
-            scores[own] = scores_of(solved, rows[own], slice(k, k + 1))[:, 0]
+    if solved.driven:  # The driver's solutions have not kept their rows' scores.
+        order = members.argsort(kind="stable")
+        starts = members[order].searchsorted(np.arange(len(solved) + 1))
+        for k in solved.driven:
+            if len(own := order[starts[k] : starts[k + 1]]):
+                scores[own] = scores_of(solved, rows[own], slice(k, k + 1))[:, 0]
     return scores
 
 
@@ -129,24 +131,25 @@ def _fit_sigmoids(
     """Shape (2, problems): each problem's A and B.
 
     The targets stop short of 0 and 1, as if each class had `doubt` more rows on each side, so that
-    separated scores have a finite slope. Platt's doubt is one row. Between pairs, a class shares
-    that row among its rivals, or else the coupled probabilities grow timid as classes are added.
+    separated scores have a finite slope. Platt's doubt is one row. LIBSVM has that in every pair,
+    and its probabilities grow timid as classes are added. Here a class shares it among its pairs.
     """
-    fitted, table = np.empty((2, len(starts) - 1)), np.empty((3, len(scores)))
+    fitted = np.empty((2, len(starts) - 1))
+    scaled, targets, shares = np.empty(len(scores)), np.empty(len(scores)), np.empty(len(scores))
     for k in range(len(starts) - 1):
-        positive = negative = unit = 0.0
+        positive = negative = unit = 0.0  # Each side's weight, and the largest score.
         for j in range(starts[k], starts[k + 1]):
             positive += weights[j] * (signs[j] > 0)
             negative += weights[j] * (signs[j] < 0)
             unit = max(unit, abs(scores[j])) if weights[j] else unit
         unit = unit or 1.0
         for j in range(starts[k], starts[k + 1]):
-            table[0, j] = scores[j] / unit if weights[j] else 0.0
+            scaled[j] = scores[j] / unit if weights[j] else 0.0
             wrong = doubt / ((positive if signs[j] > 0 else negative) + 2 * doubt)
-            table[1, j] = 1 - wrong if signs[j] > 0 else wrong
-            table[2, j] = weights[j] / (positive + negative)
+            targets[j] = 1 - wrong if signs[j] > 0 else wrong
+            shares[j] = weights[j] / (positive + negative)
         part, prior = slice(starts[k], starts[k + 1]), math.log((negative + 1) / (positive + 1))
-        A, B = _fit_sigmoid(table[0, part], table[1, part], table[2, part], prior)
+        A, B = _fit_sigmoid(scaled[part], targets[part], shares[part], prior)
         fitted[0, k], fitted[1, k] = A / unit, B
     return fitted
 

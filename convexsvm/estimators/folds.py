@@ -4,6 +4,8 @@ The estimator poses its problems on all the rows, and a split gives no weight to
 holds out. So no model is built for a split: its held-out scores are read from the solutions, as in
 batch/held_out.py. Where only the weights and C differ, the splits and the values of C are one
 batch. Each batch starts from the last, and all read one kernel matrix.
+
+`Folds` does that, and `Scoring` turns the held-out scores into the search's metric.
 """
 
 from __future__ import annotations
@@ -12,7 +14,7 @@ import copy
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -117,15 +119,13 @@ class Scoring:
         given = self.given or ("accuracy" if is_classifier else "r2")
         is_several = isinstance(given, dict | list | tuple | set)
         names = given if is_several else {None: given}
-        names = names if isinstance(names, dict) else dict(zip(names, names, strict=True))
-        # With metadata routing, each of several scorers has its own request.
+        names = names if isinstance(names, dict) else {name: name for name in names}
+        # With metadata routing, each of several scorers has its own request for the weights.
         is_routed = is_several and self._config["enable_metadata_routing"]
+        knows_params = self.params.keys() <= (set() if is_routed else {"sample_weight"})
         known = _OF_LABELS if is_classifier else _OF_VALUES
-        if not self.params.keys() <= (set() if is_routed else {"sample_weight"}):
-            return None
-        return (
-            names if all(type(name) is str and name in known for name in names.values()) else None
-        )
+        knows_names = all(type(name) is str and name in known for name in names.values())
+        return names if knows_params and knows_names else None
 
     @cached_property
     def _truth(self) -> NDArray[Any]:
@@ -289,18 +289,21 @@ class Folds:
         with ExitStack() as self._stored_kernel, suppress(*REFUSALS):
             model, self._began = copy.copy(self.model), time.perf_counter()
             data = model._read(self.rows.X, self.rows.y, self.rows.sample_weight)
-            numbers = list(self.rows.splits)
             if self._splits_are_alike(data):
-                self._on_splits(model, data, numbers)
-                numbers = []
-            for number in numbers:
-                with suppress(*REFUSALS):
-                    own = data.reweighted(model, data.weights * self._counts(number, data))
-                    if own.classes is not None:  # A linear fit takes one class only beside others.
-                        inputs.present_classes(own.y, own.costs)
-                    self._on_splits(model, own, [number])
-        outcomes, self._outcomes, self._previous, self._shared = self._outcomes, {}, None, None
-        return outcomes
+                self._on_splits(model, data, list(self.rows.splits))
+            else:
+                for number in self.rows.splits:
+                    self._on_one_split(model, data, number)
+        self._previous = self._shared = None  # They are large, and the search keeps this object.
+        return self._outcomes
+
+    def _on_one_split(self, model: Any, data: Training, number: int) -> None:
+        """The split has its own gamma, class weights or classes."""
+        with suppress(*REFUSALS):
+            own = data.reweighted(model, data.weights * self._counts(number, data))
+            if own.classes is not None:  # A linear fit takes one class only beside others.
+                inputs.present_classes(own.y, own.costs)
+            self._on_splits(model, own, [number])
 
     @cached_property
     def _proportional(self) -> set[int]:
@@ -315,7 +318,7 @@ class Folds:
             number: (-values.get("epsilon", 0), values.get("nu", 0), values.get("C", 0))
             for number, values in self.candidates.items()
         }
-        joining = self._proportional if self.model.time_limit is None else ()
+        joining = self._proportional if self.model.time_limit is None else ()  # It is per fit.
         series: dict[Any, list[int]] = {}
         for number in sorted(orders, key=orders.__getitem__):
             key = orders[number][:2] if number in joining else number
@@ -368,6 +371,7 @@ class Folds:
             for candidate, C in zip(candidates, Cs, strict=True):
                 self._leaving_one_out(model, whole.at([C]), options, candidate)
             return
+        # One batch has some splits at a stretch of the Cs. It has a split for each worker.
         longest = copies_at_once(batch, options)
         workers = worker_count(self.n_jobs) if options.time_limit is None else 1
         for part in slices(len(numbers), max(longest // len(Cs), workers)):
@@ -425,30 +429,35 @@ class Folds:
         self, model: Any, solved: Solutions, numbers: list[int], candidates: list[int]
     ) -> None:
         """Score a batch, whose members go by split, then by binary problem and then by C."""
-        n_Cs, size = len(candidates), len(solved) // len(numbers)
-        members = list(slices(len(solved), size))
-        fit_time, shortcomings = self._lap(len(numbers) * n_Cs), solved.shortcomings
+        n_Cs, n_fits = len(candidates), len(numbers) * len(candidates)
+        members = list(slices(len(solved), len(solved) // len(numbers)))
 
-        def scored(own: Iterable[Indices], originals: Iterable[Indices]) -> list[list[Score]]:
-            scores = (
-                scores_of(solved, rows, part).reshape(len(rows), -1, n_Cs).transpose(2, 0, 1)
-                for rows, part in zip(own, members, strict=True)
-            )
-            return self.scoring.of_scores(model, list(zip(scores, originals, strict=True)))
+        def scored(rows_of: Callable[[int], tuple[Indices, Indices]]) -> list[list[Score]]:
+            """By split and then by C. `rows_of` numbers a split's rows here, and in the search."""
+            parts = []
+            for number, part in zip(numbers, members, strict=True):
+                rows, originals = rows_of(number)
+                scores = scores_of(solved, rows, part).reshape(len(rows), -1, n_Cs)
+                parts.append((scores.transpose(2, 0, 1), originals))
+            return self.scoring.of_scores(model, parts)
 
-        own, originals = ([each[k] for k in numbers] for each in (self.rows.splits, self.splits))
-        tests = scored((split.test for split in own), (split.test for split in originals))
-        score_time, trains = self._lap(len(numbers) * n_Cs), [[None] * n_Cs] * len(numbers)
+        fit_time = self._lap(n_fits)
+        tests = scored(lambda number: (self.rows.splits[number].test, self.splits[number].test))
+        score_time, trains = self._lap(n_fits), [[None] * n_Cs] * len(numbers)
         if self.scores_training:
-            n, apart = _num_samples(self.scoring.X), self.rows.scored
-            rows = (split.training(n) if apart is None else apart for split in own)
-            trains = scored(rows, (split.training(n) for split in originals))
-            self._lap(1)
+            trains = scored(self._training_rows)
+            self._lap(1)  # As in scikit-learn, this time counts for nothing.
+        shortcomings = solved.shortcomings
         for number, part, test, train in zip(numbers, members, tests, trains, strict=True):
-            some = shortcomings[part]
             for c, candidate in enumerate(candidates):
-                outcome = Outcome(test[c], train[c], fit_time, score_time, None, some[c::n_Cs])
+                own = shortcomings[part][c::n_Cs]
+                outcome = Outcome(test[c], train[c], fit_time, score_time, None, own)
                 self._outcomes[candidate, number] = outcome
+
+    def _training_rows(self, number: int) -> tuple[Indices, Indices]:
+        n, apart = _num_samples(self.scoring.X), self.rows.scored
+        rows = self.rows.splits[number].training(n) if apart is None else apart
+        return rows, self.splits[number].training(n)
 
     def _leaving_one_out(self, model: Any, batch: Batch, options: Options, candidate: int) -> None:
         """Only the rows that the model depends on need a solve."""

@@ -150,32 +150,38 @@ class Trials:
     def _with_preprocessing(
         self, preprocessing: dict[str, Any], candidates: Candidates, prefix: str
     ) -> dict[Cell, Outcome]:
-        """The outcomes of candidates that share these parameters, and have more for a last step."""
+        """The outcomes of candidates that share these parameters, and have more for a last step.
+
+        The names of those start with `prefix`, which is empty if the estimator is no pipeline.
+        """
         estimator = last = self.estimator
-        numbers = list(range(len(self.splits)))
         if prefix:
             estimator = _configured(estimator, preprocessing)
             name, last = estimator.steps[-1]
-            if f"{name}__" != prefix or not hasattr(last, "fit"):
-                return self._apart(estimator, candidates, dict.fromkeys(numbers), {})
+            if f"{name}__" != prefix or not hasattr(last, "fit"):  # The grid has replaced it.
+                return self._apart(estimator, candidates, {})
         models = list(self._sharing(last, candidates, prefix))
-
-        sizes = (self._n if split.train is None else len(split.train) for split in self.splits)
-        if not prefix and (not models or min(sizes) >= _LEAST_TRAINED * self._n):
+        fewest = min(self._n if train is None else len(train) for train, _ in self.splits)
+        if prefix or (models and fewest < _LEAST_TRAINED * self._n):
+            return self._split_by_split(estimator, candidates, models)
+        outcomes = {}
+        if self.params.keys() <= {"sample_weight"}:  # Every split is a weighting of the same rows.
             X, y, weights = self.scoring.X, self.scoring.y, self.params.get("sample_weight")
-            is_plain = self.params.keys() <= {"sample_weight"}
-            rows = [Rows(X, y, weights, dict(enumerate(self.splits)))] * is_plain
-            outcomes = self._together(models, rows)
-            return self._apart(estimator, candidates, dict.fromkeys(numbers), outcomes)
+            outcomes = self._together(models, [Rows(X, y, weights, dict(enumerate(self.splits)))])
+        return self._apart(estimator, candidates, outcomes)
 
-        outcomes, prepare = {}, delayed(partial(self._fold, estimator, bool(prefix), bool(models)))
-        for part in slices(len(numbers), max(_SPLITS_AT_ONCE, worker_count(self.n_jobs))):
-            found = Parallel(self.n_jobs, prefer="threads")(map(prepare, numbers[part]))
-            folds = dict(zip(numbers[part], found, strict=True))
-            some = self._together(models, [fold.rows for fold in found if fold and fold.rows])
-            for (candidate, number), each in self._apart(
-                estimator, candidates, folds, some
-            ).items():
+    def _split_by_split(
+        self, estimator: Any, candidates: Candidates, models: list[tuple[BaseSVM, Candidates]]
+    ) -> dict[Cell, Outcome]:
+        """The outcomes where each split has rows of its own, which step 1 prepares."""
+        outcomes, prepare = {}, delayed(partial(self._fold, estimator, bool(models)))
+        for part in slices(len(self.splits), max(_SPLITS_AT_ONCE, worker_count(self.n_jobs))):
+            numbers = range(part.start, part.stop)
+            prepared = Parallel(self.n_jobs, prefer="threads")(map(prepare, numbers))
+            folds = dict(zip(numbers, prepared, strict=True))
+            found = self._together(models, [fold.rows for fold in prepared if fold and fold.rows])
+            found = self._apart(estimator, candidates, found, folds)
+            for (candidate, number), each in found.items():
                 seconds = folds[number].seconds / len(candidates) if folds[number] else 0.0
                 outcomes[candidate, number] = each._replace(fit_time=each.fit_time + seconds)
         return outcomes
@@ -183,7 +189,7 @@ class Trials:
     def _sharing(
         self, last: Any, candidates: Candidates, prefix: str
     ) -> Iterator[tuple[BaseSVM, Candidates]]:
-        """The SVMs that can be solved along `ALONG`, each with its candidates' values of those."""
+        """The SVMs that step 2 can take, each with its candidates' values of C, ν and ε."""
         if not isinstance(last, BaseSVM):
             return
         along = {name: vars(last)[name] for name in ALONG if name in vars(last)}
@@ -198,24 +204,23 @@ class Trials:
             if can_share(model) and not self.scoring.needs_model(model):
                 yield model, group
 
-    def _fold(self, estimator: Any, has_steps: bool, for_svm: bool, number: int) -> _Fold | None:
-        """Fit the preprocessing to a split's training rows. None if that fails."""
-        began, train = time.perf_counter(), self.splits[number].training(self._n)
+    def _fold(self, estimator: Any, for_svm: bool, number: int) -> _Fold | None:
+        """Step 1: fit any preprocessing to a split's training rows. None if that fails."""
+        began, split = time.perf_counter(), self.splits[number]
+        train = split.training(self._n)
         X, y = _safe_split(estimator, self.scoring.X, self.scoring.y, train)
         params = _check_method_params(self.scoring.X, self.params, train)
-        steps, given, pipeline = [], (X, y, params), _Recorder(None)
+        steps, given, transform, rows = [], (X, y, params), lambda X: X, None
         try:
-            if has_steps:
-                pipeline, (*first, (name, last)) = copy.copy(estimator), estimator.steps
-                pipeline.steps = [*clone(first, safe=False), (name, _Recorder(last))]
+            if type(estimator) is Pipeline:
+                pipeline, (name, last) = copy.copy(estimator), estimator.steps[-1]
+                pipeline.steps = [*clone(estimator.steps[:-1], safe=False), (name, _Recorder(last))]
                 fit_with(pipeline, X, y, params)
-                steps, given = pipeline.steps[:-1], pipeline.steps[-1][1].given_
-            rows = None
+                steps, given, transform = pipeline.steps[:-1], pipeline[-1].given_, pipeline.predict
             if for_svm and given[2].keys() <= {"sample_weight"}:
-                test = self.splits[number].test
-                X_test, y_test = _safe_split(estimator, self.scoring.X, self.scoring.y, test, train)
-                scored = pipeline.predict(X) if self.scores_training else None
-                rows = _stacked(number, given, (pipeline.predict(X_test), y_test), scored)
+                test = _safe_split(estimator, self.scoring.X, self.scoring.y, split.test, train)
+                scored = transform(X) if self.scores_training else None
+                rows = _stacked(number, given, (transform(test[0]), test[1]), scored)
         except Exception:  # Each candidate's own fit will report it.
             return None
         return _Fold(steps, *given, time.perf_counter() - began, rows)
@@ -233,12 +238,13 @@ class Trials:
         # A user's function is called from several threads only if the user asks for workers.
         n_jobs = self.n_jobs or (1 if any(map(inputs.is_function, kernels)) else None)
         with threads_for(n_jobs):
-            here, threads = stays_in_process(n_jobs), thread_count()
+            in_process, threads = stays_in_process(n_jobs), thread_count()
             stored = 8 * _num_samples(rows[0].X) ** 2 * any(each != "linear" for each in kernels)
-            count = len(work) - (here and len(work) % threads == 1)
-            if count < 2 * threads or (here and stored * threads > _KERNEL_BYTES > 2 * stored):
-                count = 0
-            n_fits = 0 if here else len(work[0].candidates) * len(rows[0].splits)
+            only_one_fits = in_process and stored * threads > _KERNEL_BYTES > 2 * stored
+            # So many go to the workers. A last one on its own would leave the others idle.
+            count = len(work) - (in_process and len(work) % threads == 1)
+            count = 0 if count < 2 * threads or only_one_fits else count
+            n_fits = 0 if in_process else len(work[0].candidates) * len(rows[0].splits)
             done = partial(self.counter.add, n_fits)  # Other processes cannot count.
             results = run_tasks(Folds.run, work[:count], n_jobs=n_jobs, each_done=done)
             results += [replace(each, n_jobs=n_jobs).run() for each in work[count:]]
@@ -248,10 +254,11 @@ class Trials:
         self,
         estimator: Any,
         candidates: Candidates,
-        folds: dict[int, _Fold | None],
         outcomes: dict[Cell, Outcome],
+        folds: dict[int, _Fold | None] | None = None,
     ) -> dict[Cell, Outcome]:
         """Step 3. Returns the outcomes, with all that they lack for these candidates and folds."""
+        folds = folds or dict.fromkeys(range(len(self.splits)))
         cells = [cell for cell in itertools.product(candidates, folds) if cell not in outcomes]
         if cells:
             fit = delayed(self._fit_and_score)

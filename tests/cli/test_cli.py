@@ -458,13 +458,3 @@ def test_files_are_told_apart_on_a_drive_that_does_not_number_them(run, monkeypa
     monkeypatch.setattr(os, "stat", unnumbered)
     run("fit a.csv -o model")
     assert "also an input" in run("fit a.csv -o ./a.csv", 2).err
-
-
-def test_saving_removes_the_drafts_of_killed_saves_and_no_other_file(run):
-    old = [".m[1].0123456789ab.tmp", ".m[1].notes.tmp", ".m1.0123456789ab.tmp"]
-    for name in [*old, ".m[1].ba9876543210.tmp"]:
-        write(name, "half")
-    for name in old:
-        os.utime(name, (0, 0))
-    run("fit a.csv -o m[1]")
-    assert {path.name for path in Path().glob(".*")} == {*old[1:], ".m[1].ba9876543210.tmp"}

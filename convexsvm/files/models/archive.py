@@ -5,17 +5,15 @@ Like every file that the package writes, it goes through `replacing`, and is who
 
 from __future__ import annotations
 
-import glob
 import json
 import math
 import os
 import secrets
 import shutil
-import time
 import tokenize
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, BinaryIO
 
@@ -28,7 +26,20 @@ from convexsvm.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
-_ABANDONED = 600  # Seconds since a draft was last written to.
+VERSION = 3
+_FORMAT = "convexsvm"
+_HEADER = "model.json"
+# NumPy parses an array's header as Python text, before the zip's checksum has been seen.
+_SIGNS_OF_DAMAGE = (
+    zipfile.BadZipFile,
+    EOFError,
+    OSError,
+    RuntimeError,
+    OverflowError,
+    SyntaxError,
+    tokenize.TokenError,
+)
+Arrays = dict[str, NDArray[Any]]
 
 
 def as_path(path: object) -> Path:
@@ -47,9 +58,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             yield file
         return
     target = given.resolve()  # A link stays a link.
-    prefix = f".{target.name[:50]}."
-    _remove_abandoned(target.parent, prefix)
-    draft = target.with_name(f"{prefix}{secrets.token_hex(6)}.tmp")
+    draft = target.with_name(f".{target.name[:50]}.{secrets.token_hex(6)}.tmp")
     try:
         file = draft.open("xb")
     except OSError as error:
@@ -64,30 +73,6 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
-
-
-def _remove_abandoned(folder: Path, prefix: str) -> None:
-    """Remove the drafts that killed processes have left. A recent one may still be in use."""
-    with suppress(OSError):
-        for draft in folder.glob(f"{glob.escape(prefix)}{'[0-9a-f]' * 12}.tmp"):
-            if time.time() - draft.stat().st_mtime > _ABANDONED:
-                draft.unlink()
-
-
-VERSION = 3
-_FORMAT = "convexsvm"
-_HEADER = "model.json"
-# NumPy parses an array's header as Python text, before the zip's checksum has been seen.
-_SIGNS_OF_DAMAGE = (
-    zipfile.BadZipFile,
-    EOFError,
-    OSError,
-    RuntimeError,
-    OverflowError,
-    SyntaxError,
-    tokenize.TokenError,
-)
-Arrays = dict[str, NDArray[Any]]
 
 
 class UnreadableError(InputError):

@@ -6,6 +6,7 @@ import math
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
@@ -66,6 +67,10 @@ _ATTRIBUTES = (
     "_time_units",
     *("C_", "Cs_", "gammas_", "best_index_", "best_params_", "best_score_", "cv_results_"),
 )
+
+_RECORDS: WeakKeyDictionary[OnDemand[Solution], saved.SavedSolutions] = WeakKeyDictionary()
+"""The record of each `solutions_` that has been loaded or saved. Making one takes a third of a
+millisecond for each pair of classes, and joblib may pickle one model for every task."""
 
 
 def record_of(model: Any) -> Record:
@@ -156,11 +161,21 @@ def _fit_record(model: BaseSVM, with_alpha: bool) -> Record:
         record |= dict.fromkeys(_SUPPORT_VECTORS)
     elif scorer.landmarks is not None and scorer.landmarks.shape[0] == len(record["support"]):
         record["dual_coefficients"] = None  # They are the scorer's own.
-    if isinstance(solutions, _Restored):
-        record["solutions"] = solutions.saved.record(with_alpha)
-    elif solutions:
-        each = list(solutions if model._solved is None else model._solved.as_stored)
-        record["solutions"] = saved.SavedSolutions.of(each, with_alpha).record()
+    if solutions:
+        record["solutions"] = _saved_solutions(model, with_alpha).record(with_alpha)
+    return record
+
+
+def _saved_solutions(model: BaseSVM, with_alpha: bool) -> saved.SavedSolutions:
+    solutions = model.solutions_
+    if not isinstance(solutions, OnDemand):  # They are on Dask.
+        return saved.SavedSolutions.of(solutions)
+    if solutions in _RECORDS:
+        return _RECORDS[solutions]
+    each = list(solutions if model._solved is None else model._solved.as_stored)
+    record = saved.SavedSolutions.of(each, with_alpha)
+    if with_alpha:
+        _RECORDS[solutions] = record
     return record
 
 
@@ -194,11 +209,17 @@ def _restore_fit(model: BaseSVM, record: Record, is_trusted: bool) -> None:
         solutions.check(has_classes=classes is not None)
     statuses = [one["status"] for one in solutions.each]
     iterations = [float(one["raw"]["iterations"]) for one in solutions.each]
-    restored = _Restored(solutions, machine, classes, feature_names(model))
+    scorer = machine.functions
+    if not isinstance(scorer.kernel, Precomputed) and machine.constant is None:
+        scorer = replace(scorer, feature_names=feature_names(model))  # It has the model's columns.
+    solution = partial(_solution, solutions, scorer, machine.by_pairs, classes)
+    restored = OnDemand(solution, range(len(statuses)))
+    _RECORDS[restored] = solutions
     return model._set_fit(machine, restored, statuses, iterations)
 
 
 def _machine_from(record: Record, scorer: Scorer, n_classes: int) -> Machine:
+    """Check that the machine's fields agree with one another and with the classes."""
     functions = math.comb(n_classes, 2) if record["by_pairs"] or n_classes == 2 else n_classes
     columns = n_classes if record["calibrates_votes"] else functions
     require(len(scorer.offsets) == functions, "its classes differ")
@@ -216,24 +237,10 @@ def _machine_from(record: Record, scorer: Scorer, n_classes: int) -> Machine:
     return machine
 
 
-class _Restored(OnDemand[Solution]):
-    """A loaded estimator's `solutions_`. Each takes its own function from the machine."""
-
-    def __init__(
-        self, solutions: saved.SavedSolutions, machine: Machine, classes: Any, names: Any
-    ) -> None:
-        scorer, count = machine.functions, len(solutions.each)
-        if not isinstance(scorer.kernel, Precomputed) and machine.constant is None:
-            scorer = replace(scorer, feature_names=names)  # Its columns are the estimator's.
-        super().__init__(
-            partial(_solution, solutions, scorer, machine.by_pairs, classes), range(count)
-        )
-        self.saved = solutions
-
-
 def _solution(
     solutions: saved.SavedSolutions, scorer: Scorer, by_pairs: bool, classes: Any, k: int
 ) -> Solution:
+    """Solution k of a loaded estimator, with its own classes and function."""
     if by_pairs:
         classes = classes[[side[k] for side in np.triu_indices(len(classes), 1)]]
     elif len(solutions.each) > 1:
