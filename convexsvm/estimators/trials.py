@@ -210,7 +210,8 @@ class Trials:
         train = split.training(self._n)
         X, y = _safe_split(estimator, self.scoring.X, self.scoring.y, train)
         params = _check_method_params(self.scoring.X, self.params, train)
-        steps, given, transform, rows = [], (X, y, params), lambda X: X, None
+        steps, given, rows = [], (X, y, params), None
+        transform = _Recorder(None).predict  # With no steps, the rows stay as they are.
         try:
             if type(estimator) is Pipeline:
                 pipeline, (name, last) = copy.copy(estimator), estimator.steps[-1]

@@ -212,8 +212,8 @@ def _restore_fit(model: BaseSVM, record: Record, is_trusted: bool) -> None:
     scorer = machine.functions
     if not isinstance(scorer.kernel, Precomputed) and machine.constant is None:
         scorer = replace(scorer, feature_names=feature_names(model))  # It has the model's columns.
-    solution = partial(_solution, solutions, scorer, machine.by_pairs, classes)
-    restored = OnDemand(solution, range(len(statuses)))
+    build = partial(_solution, solutions, scorer, machine.by_pairs, classes)
+    restored = OnDemand(build, range(len(statuses)))
     _RECORDS[restored] = solutions
     return model._set_fit(machine, restored, statuses, iterations)
 
