@@ -9,7 +9,7 @@ better `Candidate`. The certificate's `Verdict` on that gives the bounds. The sy
     αᵢ   yᵢaᵢ, the signed multiplier, so that w = Σαᵢφ(xᵢ) at the optimum
 
 The fast engines work on standard_form.py, where 1 − mᵢ becomes a *shortfall* tᵢ − mᵢ, and b becomes
-any *free variables* u. An array named `multipliers` holds each row's a, and then one ν for
+any *unpenalised variables* u. An array named `multipliers` holds each row's a, and then one ν for
 each of the user's constraints.
 """
 

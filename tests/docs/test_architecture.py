@@ -53,6 +53,18 @@ def test_imports_point_up_the_table():
     assert downward == []
 
 
+def test_every_file_that_the_manual_or_a_docstring_names_exists():
+    files = [*PACKAGE.rglob("*.py"), *ROOT.glob("examples/**/*.py"), *ROOT.glob("tests/**/*.py")]
+    paths = [file.as_posix() for file in files]
+    missing = {
+        (source.name, name)
+        for source in [ROOT / "docs" / "architecture.md", *MODULES]
+        for name in re.findall(r"[\w/]+\.py\b", source.read_text(encoding="utf-8"))
+        if not any(path.endswith(f"/{name}") for path in paths)
+    }
+    assert missing == set()
+
+
 def test_the_library_leaves_the_warning_filters_alone():
     """The filters belong to the whole process, so `catch_warnings` is not thread-safe."""
     catching = {
