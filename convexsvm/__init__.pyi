@@ -48,7 +48,7 @@ from .estimators.with_kernels import ConvexSVR as ConvexSVR
 from .features import ReLUFeatures as ReLUFeatures
 from .features import SinusoidFeatures as SinusoidFeatures
 from .features import feature_kernel as feature_kernel
-from .files.data.dataset import Dataset as Dataset
+from .files.data.layout import Dataset as Dataset
 from .files.data.layout import Layout as Layout
 from .files.data.reader import read_data as read_data
 from .files.models.file_model import FileModel as FileModel

@@ -23,8 +23,7 @@ from convexsvm.estimators.folds import Outcome, Scoring, Split, wants_probabilit
 from convexsvm.estimators.inputs import gamma_value, has_gamma, row_weights
 from convexsvm.estimators.trials import Trials, are_certified, ranks_of, splits_of
 from convexsvm.files.data.assembly import column_means
-from convexsvm.files.data.dataset import Dataset
-from convexsvm.files.data.layout import class_labels, feature_places
+from convexsvm.files.data.layout import Dataset, class_labels, feature_places
 from convexsvm.files.data.request import listed, quoted
 from convexsvm.files.models.file_model import scaled
 from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, is_dense

@@ -16,12 +16,10 @@ from numpy.typing import NDArray
 from convexsvm.cli import bundled, flags
 from convexsvm.common.display import counted
 from convexsvm.errors import InputError
-from convexsvm.files.data.dataset import Dataset
-from convexsvm.files.data.heading import csv_line
-from convexsvm.files.data.layout import Layout, class_labels
-from convexsvm.files.data.reader import read
+from convexsvm.files.data.layout import Dataset, Layout, class_labels
+from convexsvm.files.data.reader import name_of, read
 from convexsvm.files.data.request import FileFaultError, Remedy, Request, listed, printable, quoted
-from convexsvm.files.data.source import name_of
+from convexsvm.files.data.text_table import csv_line
 from convexsvm.files.models.file_model import find_scaling, scaled
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense
 

@@ -11,8 +11,7 @@ from convexsvm.cli import data, fit_results, output, problem, status
 from convexsvm.cli.data import Training
 from convexsvm.cli.report import reporting, show
 from convexsvm.errors import InputError, NotSeparableError, evidence_of
-from convexsvm.files.data.dataset import Dataset
-from convexsvm.files.data.layout import class_labels
+from convexsvm.files.data.layout import Dataset, class_labels
 from convexsvm.files.models.file_model import FileModel
 
 _IN_THE_LAYOUT = (

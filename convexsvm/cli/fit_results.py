@@ -12,7 +12,7 @@ from convexsvm.cli import problem, quality
 from convexsvm.cli.data import Training
 from convexsvm.common.display import text_table
 from convexsvm.files.data.cells import inert
-from convexsvm.files.data.dataset import Dataset
+from convexsvm.files.data.layout import Dataset
 from convexsvm.files.data.request import printable
 from convexsvm.files.models.file_model import FileModel
 from convexsvm.numerics.arrays import Floats, Indices

@@ -13,10 +13,9 @@ from convexsvm.cli import data, output, quality, status
 from convexsvm.common.display import counted
 from convexsvm.errors import InputError
 from convexsvm.files.data.cells import inert
-from convexsvm.files.data.dataset import Dataset
-from convexsvm.files.data.layout import Layout, class_labels
+from convexsvm.files.data.layout import Dataset, Layout, class_labels
+from convexsvm.files.data.reader import name_of
 from convexsvm.files.data.request import printable
-from convexsvm.files.data.source import name_of
 from convexsvm.files.models.file_model import load_model
 
 

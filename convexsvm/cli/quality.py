@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convexsvm.files.data.dataset import Dataset
-from convexsvm.files.data.layout import Layout, class_labels
+from convexsvm.files.data.layout import Dataset, Layout, class_labels
 from convexsvm.files.data.request import listed, printable
 from convexsvm.files.models.file_model import r_squared
 

@@ -17,10 +17,9 @@ from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.files.data.cells import inert, name_key, tidy
 from convexsvm.files.data.cells import number as read_number
-from convexsvm.files.data.heading import is_remark
-from convexsvm.files.data.reader import read_lines
+from convexsvm.files.data.reader import Source, name_of, read_lines
 from convexsvm.files.data.request import Request, printable, quoted
-from convexsvm.files.data.source import Source, name_of
+from convexsvm.files.data.text_table import is_remark
 from convexsvm.files.models.archive import PathLike, as_path, replacing
 from convexsvm.teaching.examiner import UNREADABLE, Examiner, checked_tolerance
 from convexsvm.teaching.handouts import OR_OVERWRITE, refuse_to_replace

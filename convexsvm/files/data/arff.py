@@ -14,12 +14,10 @@ from scipy import sparse
 from convexsvm.common.checks import LARGEST_VALUE
 from convexsvm.errors import InputError
 from convexsvm.files.data.cells import DAYS, marked_missing, number
-from convexsvm.files.data.frames import from_columns
-from convexsvm.files.data.heading import csv_line
+from convexsvm.files.data.columns import Declared, Role, Text
 from convexsvm.files.data.request import Request, quoted
-from convexsvm.files.data.source import check_size
-from convexsvm.files.data.table import Declared, Roles, Rows, Table
-from convexsvm.files.data.text_table import read_columns
+from convexsvm.files.data.table import Rows, Table
+from convexsvm.files.data.text_table import csv_line, read_columns
 from convexsvm.numerics.arrays import Indices
 
 _RELATION = re.compile(r"@relation(\s|$)", re.IGNORECASE)
@@ -28,6 +26,7 @@ _PLAIN_ROW = re.compile(r"""[^'"%{\s]+""")
 _DATE_CODES = {"yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "dd": "%d"}
 _DATE_CODES |= {"M": "%m", "d": "%d", "HH": "%H", "H": "%H", "hh": "%I", "mm": "%M", "ss": "%S"}
 _DATE_CODES |= {"SSS": "%f", "a": "%p", "Z": "%z", "z": "%Z", "EEE": "%a", "EEEE": "%A"}
+_DECLARED: dict[str, Declared] = {"nominal": "categories", "string": "text"}
 
 
 class _Attribute(NamedTuple):
@@ -36,10 +35,6 @@ class _Attribute(NamedTuple):
     name: str
     type: str
     values: list[str]
-
-    @property
-    def declared(self) -> Declared | None:
-        return {"nominal": "categories", "string": "text"}.get(self.type)  # type: ignore[return-value]
 
 
 def looks_like_arff(lines: Iterable[str]) -> bool:
@@ -52,25 +47,13 @@ def from_arff(text: list[str], request: Request) -> Table:
     """The table of an ARFF file. It is sparse if any row is."""
     request.refuse("an ARFF file", "header")
     attributes, start = _declarations(text, request)
-    names, width = [each.name for each in attributes], len(attributes)
     rows = {n: row for n, row in enumerate(text[start:], start + 1) if row.lstrip()[:1] not in "%"}
     if not rows:
         raise InputError("It has a header, but no rows.")
-    lines = np.array(list(rows))
-    declared = {place: each.declared for place, each in enumerate(attributes)}
-    if any(row.lstrip().startswith("{") for row in rows.values()):
-        parse = partial(_sparse_rows, rows, lines, attributes, request)
-        return Table(names, width, parse, declared=declared)
-    as_csv = (
-        row
-        if _PLAIN_ROW.fullmatch(row) and row.count(",") + 1 == width
-        else csv_line(_dense_row(row, line, width))
-        for line, row in rows.items()
-    )
-    as_text = {place for place, each in enumerate(attributes) if each.type != "numeric"}
-    frame = read_columns(as_text, ["", "?"], ",", ".", "\n".join(as_csv).encode())
-    columns = [_typed(frame[at], each, lines) for at, each in enumerate(attributes)]
-    return from_columns(columns, names, request, lines=lines, declared=declared)
+    is_sparse = any(row.lstrip().startswith("{") for row in rows.values())
+    parse = partial(_sparse_rows if is_sparse else _dense_rows, rows, attributes, request)
+    declared = {place: _DECLARED.get(each.type) for place, each in enumerate(attributes)}
+    return Table([each.name for each in attributes], len(attributes), parse, declared)
 
 
 def _words(text: str, line: int) -> list[str]:
@@ -127,8 +110,32 @@ def _dense_row(text: str, line: int, width: int) -> list[str]:
     return cells
 
 
-def _typed(cells: pd.Series, attribute: _Attribute, lines: Indices) -> pd.Series:
+def _dense_rows(
+    rows: dict[int, str],
+    attributes: list[_Attribute],
+    request: Request,
+    roles: dict[int, Role],
+    as_text: set[int],
+) -> Rows:
+    """The columns, which pandas reads once each row is CSV."""
+    width, lines = len(attributes), np.array(list(rows))
+    as_csv = (
+        row
+        if _PLAIN_ROW.fullmatch(row) and row.count(",") + 1 == width
+        else csv_line(_dense_row(row, line, width))
+        for line, row in rows.items()
+    )
+    spelled = {place for place, each in enumerate(attributes) if each.type != "numeric"}
+    columns = read_columns(spelled, ["", "?"], ",", ".", False, "\n".join(as_csv).encode())[0]
+    return Rows(
+        {at: _typed(columns[at], attributes[at], lines) for at in roles}, lines, request.decimal
+    )
+
+
+def _typed(cells: Any, attribute: _Attribute, lines: Indices) -> pd.Series:
     """The column as its attribute declares it."""
+    if isinstance(cells, Text):
+        cells = pd.Series(cells.per_row(cells.values, None), dtype=object)
     cells = cells.mask(cells.isin(["?", ""]))
     if attribute.type == "present":
         return cells.notna().astype(float)
@@ -172,21 +179,20 @@ def _entries(text: str, line: int, width: int) -> Iterable[tuple[int, str]]:
 
 def _sparse_rows(
     rows: dict[int, str],
-    lines: Indices,
     attributes: list[_Attribute],
     request: Request,
-    roles: Roles,
+    roles: dict[int, Role],
+    as_text: set[int],
 ) -> Rows:
     """Each run of plainly numeric features as a sparse matrix, and any other column in full."""
-    n, width = len(rows), len(attributes)
+    n, width, lines = len(rows), len(attributes), np.array(list(rows))
     entries = [
         (row, at, word)
         for row, line in enumerate(rows)
         for at, word in _entries(rows[line], line, width)
     ]
-    table = pd.DataFrame(entries, columns=["row", "place", "word"]).astype(
-        {"row": int, "place": int}
-    )
+    table = pd.DataFrame(entries, columns=["row", "place", "word"])
+    table = table.astype({"row": int, "place": int})
     codes, words = pd.factorize(table["word"])
     values = np.array([number(word, ".") for word in words], float)
     is_odd = ~(np.abs(values) <= LARGEST_VALUE) | marked_missing(values, request)
@@ -196,16 +202,13 @@ def _sparse_rows(
         each.values[0] if each.type in ("nominal", "binary", "present") else "0"
         for each in attributes
     ]
-    plain = {
-        at
-        for at in roles.features
-        if attributes[at].type in ("numeric", "binary") and omitted[at] == "0"
-    }
-    plain -= roles.categorical | set(table["place"][is_odd[codes]])
-    check_size(8 * n * (len(roles.used) - len(plain)), request)
+    plain = {at for at, each in enumerate(attributes) if each.type in ("numeric", "binary")}
+    plain &= {at for at in roles if roles[at] == "feature" and omitted[at] == "0"}
+    plain -= as_text | set(table["place"][is_odd[codes]])
+    request.check_size(8 * n * (len(roles) - len(plain)))
     columns: dict[int, Any] = {}
     members = table.groupby("place").indices
-    for is_plain, group in itertools.groupby(roles.used, plain.__contains__):
+    for is_plain, group in itertools.groupby(roles, plain.__contains__):
         run = list(group)
         if is_plain:
             columns[run[0]] = X[:, run].tocsr()

@@ -2,10 +2,10 @@
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,8 +37,8 @@ _AMOUNT = re.compile(
 )
 _SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
 _UNIT = re.compile(r"%|‰|°|(?!st|nd|rd|th)°?[^\W\d_]{1,6}(/\w+)?")
-
 _CURRENCY_WORDS = ("kr", "Fr", "Rs", "Rp", "zł", "Kč")  # Those that have no sign of their own.
+_CODE = re.compile(r"\d+([A-Za-z]|[A-Z]{2})")  # As 1A and 4G are, and 7kg is not.
 
 _YEAR = r"(?:1[6-9]|2[01])\d\d"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -90,11 +90,9 @@ def inert(text: str) -> str:
 
 def spelled(value: object, decimal: str = ".") -> str:
     """A typed value as a text file would have it, with no ".0" on a whole number."""
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
     if isinstance(value, float | np.floating):
         return str(value).removesuffix(".0").replace(".", decimal)
-    return str(value)
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
 def number(cell: str, decimal: str) -> float | None:
@@ -124,10 +122,11 @@ def unit_of(cell: str) -> str | None:
     return found.unit if found else None
 
 
-def is_value(cell: str) -> bool:
-    """Whether the cell holds a number, an amount of money, a percentage or a date."""
-    unit = unit_of(cell)
-    return unit is not None and (unit in ("", "%", DAYS, TIME) or is_currency(unit))
+def is_quantity(cell: str) -> bool:
+    """Whether the cell holds a quantity, and is no name such as 1A or the season 2001-02."""
+    season = re.fullmatch(r"(\d{4})[-/](\d\d)", cell)
+    is_season = season and (int(season[1]) + 1) % 100 == int(season[2])
+    return not (is_season or _CODE.fullmatch(cell)) and unit_of(cell) is not None
 
 
 def _amount(cell: str, decimal: str) -> Quantity | None:
@@ -166,10 +165,9 @@ def is_currency(unit: str) -> bool:
         from babel import numbers
 
         return numbers.is_currency(unit)
-    is_sign = len(unit) <= 4 and "Sc" in map(unicodedata.category, unit[-1:])
-    return (is_sign and (len(unit) == 1 or unit[:-1].isalpha())) or unit.removesuffix(
-        "."
-    ) in _CURRENCY_WORDS
+    has_sign = "Sc" in map(unicodedata.category, unit[-1:])
+    is_sign = has_sign and re.fullmatch(r"[^\W\d]{0,3}", unit[:-1]) is not None
+    return is_sign or unit.removesuffix(".") in _CURRENCY_WORDS
 
 
 def _moment(cell: str, order: str) -> Quantity | None:
@@ -192,11 +190,9 @@ def doubt_in_dates(cells: list[str], days: list[float]) -> tuple[str, str] | Non
             return cell, f"could be in {year - 100} or in {year}. Write years with four digits"
         if (parts := _MOMENT.fullmatch(cell)) and parts["time"]:
             zoned[bool(parts["zone"])] = cell
-    if len(zoned) == 2:
-        return zoned[
-            False
-        ], f"has no time zone, unlike {quoted(zoned[True])}. Give all one, or none"
-    return None
+    if len(zoned) < 2:
+        return None
+    return zoned[False], f"has no time zone, unlike {quoted(zoned[True])}. Give all one, or none"
 
 
 class _FixedCentury(parser.parserinfo):  # type: ignore[misc]
@@ -233,62 +229,38 @@ def find_date_order(cells: Iterable[str], request: Request) -> str | None:
         return None
     readings = {order: [_since_origin(date, order) for date in dates] for order in DATE_ORDERS}
     fewest = min(days.count(None) for days in readings.values())
-    fitting = {order: days for order, days in readings.items() if days.count(None) == fewest}
-    for date, *days in zip(dates, *fitting.values(), strict=True):
-        if len(set(days) - {None}) > 1:
-            choices = [
-                f"{(ORIGIN + day).date()} with {request.option('dates', order)}"
-                for order, day in zip(fitting, days, strict=True)
-                if day is not None
-            ]
-            spans = {
-                o: np.ptp([day.days for day in fitting[o] if day is not None]) for o in fitting
-            }
+    fitting = [order for order in DATE_ORDERS if readings[order].count(None) == fewest]
+    for date in dates:
+        days = {order: day for order in fitting if (day := _since_origin(date, order)) is not None}
+        if len(set(days.values())) > 1:
+            choices = (
+                f"{(ORIGIN + days[o]).date()} with {request.option('dates', o)}" for o in days
+            )
+            # The likeliest order is that in which the dates lie closest together.
+            spans = {o: np.ptp([d.days for d in readings[o] if d is not None]) for o in days}
             raise FileFaultError(
                 f"Day and month cannot be told apart: {quoted(date)} is {', or '.join(choices)}.",
                 dates=min(spans, key=spans.__getitem__),
             )
-    return next(iter(fitting))
+    return fitting[0]
 
 
-def find_decimal(
-    cells: Iterable[tuple[int, str]], delimiter: str | None, request: Request
-) -> str | None:
-    """The decimal mark that these cells show, each with its line, or else training's."""
+def find_decimal(cells: Iterable[str], delimiter: str | None, request: Request) -> str | None:
+    """The user's decimal mark, that which these cells show, or training's under this delimiter."""
     if request.decimal is not None:
         return request.decimal
-    # Spreadsheets that write 1.234 for a thousand and more do not put commas between cells.
-    may_group = delimiter == ";" or (
-        delimiter in ("\t", "|") and (request.like is None or request.like.decimal == ",")
-    )
-    votes = Counter[str]()
-    doubt = None
-    for line, cell in cells:
-        if "," in cell or "." in cell:
-            point, comma = _amount(cell, "."), _amount(cell, ",")
-            if (point is None) != (comma is None):
-                votes["." if point else ","] += 1
-            elif point and comma and ("," in cell or may_group or is_currency(point.unit)):
-                doubt = doubt if doubt or point == comma else (line, cell, point, comma)
-            if votes.total() >= 50:
-                break
+    readings = ((_amount(c, "."), _amount(c, ",")) for c in cells if "," in c or "." in c)
+    shown = ("." if point else "," for point, comma in readings if bool(point) != bool(comma))
+    if votes := list(islice(shown, 50)):
+        return max(".,", key=votes.count)
     is_alike = (request.remembered("delimiter") or ",") == (delimiter or ",")
-    usual = request.remembered("decimal") if is_alike else None
-    decimal = max(".,", key=votes.__getitem__) if votes else usual
-    if doubt and not decimal:
-        line, cell, point, comma = doubt
-        likelier = "," if "," in cell and delimiter != "," else "."
-        if is_currency(point.unit):  # Money seldom has three decimals.
-            likelier = "." if "," in cell or point.unit in "$£¥" else ","
-        raise FileFaultError(
-            f"Line {line} has {quoted(cell)}, which is {point.value:.15g} with "
-            f"{request.option('decimal', '.')} and {comma.value:.15g} with "
-            f"{request.option('decimal', ',')}. No other cell settles it, so give one of the two.",
-            decimal=likelier,
-        )
-    if decimal == ",":
-        request.note("Read the comma as the decimal mark.")
-    return decimal
+    return request.remembered("decimal") if is_alike else None
+
+
+def may_group(delimiter: str | None, request: Request) -> bool:
+    """Whether 1.234 could be over a thousand. Spreadsheets that write it so split at no comma."""
+    is_unknown = request.like is None or request.like.decimal == ","
+    return delimiter == ";" or (delimiter in ("\t", "|") and is_unknown)
 
 
 def marker_test(request: Request, decimal: str = ".") -> Callable[[str], bool]:
@@ -296,7 +268,7 @@ def marker_test(request: Request, decimal: str = ".") -> Callable[[str], bool]:
     words = {tidy(marker).casefold() for marker in request.markers}
     numbers = _marker_numbers(request)
     return lambda cell: (
-        cell.casefold() in words or bool(numbers and _float(cell, decimal) in numbers)
+        cell.casefold() in words or bool(numbers and number(cell, decimal) in numbers)
     )
 
 
@@ -308,12 +280,7 @@ def marked_missing(values: NDArray[Any], request: Request) -> Mask:
 
 
 def _marker_numbers(request: Request) -> list[float]:
-    values = (
-        _float(each, "," if number(each, ".") is None else ".") for each in request.na_values or ()
-    )
-    return [value for value in values if value is not None]
-
-
-def _float(cell: str, decimal: str) -> float | None:
-    is_infinite = cell.casefold().lstrip("+-") in ("inf", "infinity")
-    return (-np.inf if cell[0] == "-" else np.inf) if is_infinite else number(cell, decimal)
+    markers = request.na_values or ()
+    numbers = (number(each, "," if number(each, ".") is None else ".") for each in markers)
+    infinite = [float(each) for each in markers if re.fullmatch("(?i)[-+]?inf(inity)?", each)]
+    return [value for value in numbers if value is not None] + infinite

@@ -3,7 +3,7 @@
 calamine sets aside room for every cell between a sheet's corners before anyone can ask its size,
 and SciPy's compiled reader trusts each type code and count. So a damaged file of a few kilobytes
 could take gigabytes, or end the process. The script's input and output are pickles, which only
-`frames.in_child_process` writes and reads.
+`binary._in_child_process` writes and reads.
 """
 
 import importlib
@@ -14,8 +14,11 @@ import sys
 from typing import Any
 
 
-def read_sheet(content: bytes, name: str | None) -> dict[str, Any]:
-    """The rows of the named sheet, or if there is none of that name, of the largest visible one."""
+def read_sheet(content: bytes, name: str | None) -> tuple[list[str], list[str], list[list[Any]]]:
+    """Read the named sheet, or if there is none of that name, the largest visible one.
+
+    Returns the names of all the sheets, those of this one and of its rivals, and its rows.
+    """
     calamine = importlib.import_module("python_calamine")
     book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
     sheets = [each for each in book.sheets_metadata if each.typ == calamine.SheetTypeEnum.WorkSheet]
@@ -30,12 +33,8 @@ def read_sheet(content: bytes, name: str | None) -> dict[str, Any]:
             chosen = sheet
     if chosen is None:
         raise ValueError("it has no visible worksheet")
-    return {
-        "names": names,
-        "name": chosen.name,
-        "others": [each for each in filled if each != chosen.name],
-        "rows": chosen.to_python(skip_empty_area=False),
-    }
+    others = [each for each in filled if each != chosen.name]
+    return names, [chosen.name, *others], chosen.to_python(skip_empty_area=False)
 
 
 def read_matlab(content: bytes, most_bytes: int) -> tuple[int, dict[str, Any]]:
@@ -56,14 +55,13 @@ def read_matlab(content: bytes, most_bytes: int) -> tuple[int, dict[str, Any]]:
         if getattr(array, "dtype", np.dtype("V")).kind == "V":
             arrays[name] = None
         elif array.dtype == object:
-            are_single = all(
+            arrays[name] = None
+            if all(
                 type(c) is np.ndarray and c.size <= 1 and c.dtype.kind not in "OV"
                 for c in array.flat
-            )
-            cells = (
-                [cell.item() if cell.size else None for cell in array.flat] if are_single else None
-            )
-            arrays[name] = np.array(cells, object).reshape(array.shape) if are_single else None
+            ):
+                cells = [cell.item() if cell.size else None for cell in array.flat]
+                arrays[name] = np.array(cells, object).reshape(array.shape)
     return size, arrays
 
 

@@ -9,6 +9,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,11 @@ from scipy.sparse import csr_array
 from convexsvm.common.checks import LARGEST_VALUE
 from convexsvm.common.display import counted
 from convexsvm.errors import InputError
-from convexsvm.files.data import assembly
+from convexsvm.files.data.assembly import assemble
 from convexsvm.files.data.cells import DAYS, is_number, marked_missing, marker_test, number, unit_of
-from convexsvm.files.data.column_types import convert_labels, make_numbers
-from convexsvm.files.data.columns import Column
-from convexsvm.files.data.dataset import Dataset
-from convexsvm.files.data.layout import LARGEST_INDEX, Layout
+from convexsvm.files.data.columns import Column, settle_types
+from convexsvm.files.data.layout import LARGEST_INDEX, Dataset
 from convexsvm.files.data.request import DEFAULT_MAX_MB, FileFaultError, Request, on_lines, quoted
-from convexsvm.files.data.source import check_size
 from convexsvm.numerics.arrays import Indices, Matrix
 
 _FREE_INDEX = 5_000_000  # A fit takes about 40 bytes for each feature, used or not.
@@ -60,16 +58,9 @@ def _is_bare(tokens: list[str]) -> bool:
 
 
 def read_libsvm(text: Iterable[str], request: Request) -> Dataset:
-    """Read the lines of a LIBSVM file into a `Dataset`."""
-    lines, labels, rows = _split(text, request.remembered("skip") or 0)
-    return read_sparse_rows(
-        _features(rows, lines, request), np.array(labels, object), lines, request
-    )
-
-
-def _split(text: Iterable[str], skipped: int) -> tuple[Indices, list[str], list[str]]:
-    """Each row's line number, its label, and the rest of it. Training `skipped` some lines."""
+    """Read the lines of a LIBSVM file. Only if scikit-learn fails are they taken one by one."""
     lines, labels, rows = [], [], []
+    skipped = request.remembered("skip") or 0
     for line, content in enumerate(text, 1):
         parts = content.partition("#")[0].split(None, 1)
         is_title = line <= skipped and len(parts) > 1 and not _PAIR.match(parts[1])
@@ -79,21 +70,14 @@ def _split(text: Iterable[str], skipped: int) -> tuple[Indices, list[str], list[
             rows.append(" ".join(parts))
     if not lines:
         raise InputError("It has no rows.")
-    return np.array(lines), labels, rows
-
-
-def _features(rows: list[str], lines: Indices, request: Request) -> Matrix:
-    """The rows, with each index as its own column."""
     largest = largest_index(sum(map(len, rows)), request)
-    X = _parse(rows) if not any(row.translate(_NOT_PLAIN) for row in rows) else None
+    X = None if any(row.translate(_NOT_PLAIN) for row in rows) else _parse(rows)
     if X is None or X.shape[1] > largest + 1 or (np.abs(X.data) > LARGEST_VALUE).any():
-        is_marker = marker_test(request)
-        X = _parse(
-            [_mended(*each, largest, is_marker, request) for each in zip(rows, lines, strict=True)]
-        )
-        if any("qid:" in row for row in rows):
-            request.note("The qid fields were not used.")
-    return X
+        mended = partial(_mended, largest=largest, is_marker=marker_test(request), request=request)
+        X = _parse(list(map(mended, rows, lines)))
+    if request.merge is None:
+        request.merge = True
+    return read_sparse_rows(X, np.array(labels, object), np.array(lines), request)
 
 
 def largest_index(size: int, request: Request) -> int:
@@ -122,6 +106,8 @@ def _mended(
     values: dict[int, float] = {}
     for token in _SPACE_AFTER_COLON.sub(":", row).split():
         index, colon, cell = token.partition(":")
+        if index == "qid":
+            request.note("The qid fields were not used.")
         if index == "qid" or (index == "0" and request.precomputed and request.like):
             continue
         if not (colon and index.isdecimal()):
@@ -158,7 +144,6 @@ def read_sparse_rows(
     for name in ("ignore", "categorical"):
         if getattr(request, name) != ("label",):
             request.refuse("the features of sparse rows", name)
-    like = request.like
     X.data[marked_missing(X.data, request)] = np.nan
     serial_numbers = _serial_numbers(X, lines, request)
     if request.precomputed:
@@ -166,49 +151,36 @@ def read_sparse_rows(
     else:
         base = _index_base(X, lines, request.index_base if base is None else base, request)
         X = _from(base, X, lines, request)
-    labels = _labels(cells, lines, request)
-    gaps = np.zeros(len(lines), bool)
-    gaps[_rows_of(X, np.isnan(X.data))] = True
-
-    def places(row: int) -> list[str]:
-        entries = slice(*X.indptr[row : row + 2])
-        return [f"index {j + base}" for j in X.indices[entries][np.isnan(X.data[entries])]]
-
-    keep = assembly.kept_rows(lines, gaps, places, labels, request)
-    X = X if keep.all() else X[keep]
-    y, of_labels = assembly.read_labels(
-        labels and replace(labels, cells=labels.cells[keep], lines=lines[keep])
+    columns = [Column(base, X, lines, request), *_labels(cells, lines, request)]
+    data = assemble(dict(enumerate(columns)), request, index_base=base, units=())
+    if serial_numbers is None:
+        return replace(data, X=data.X.toarray()) if request.precomputed else data
+    used = serial_numbers[np.isin(lines, data.lines)]  # A row that is left out loses its column.
+    means = data.layout.means and tuple(data.layout.means[each - 1] for each in used)
+    layout = replace(
+        data.layout, n_features=len(used), serial_numbers=tuple(used.tolist()), means=means
     )
-    layout = like or Layout(
-        n_features=X.shape[1], index_base=base, **of_labels, **assembly.stored_options(request)
-    )
-    if serial_numbers is not None:
-        used = serial_numbers[keep]
-        X = X[:, used - 1]
-        layout = replace(layout, n_features=len(used), serial_numbers=tuple(used.tolist()))
-    if like is None and layout.fill_missing:
-        layout = replace(layout, means=tuple(assembly.column_means(X).tolist()))
-    X = X.toarray() if request.precomputed else X
-    return assembly.filled_dataset(X, y, layout, lines, keep, gaps, request)
+    return replace(data, X=data.X[:, used - 1].toarray(), layout=layout, _filled=None)
 
 
-def _labels(cells: Any, lines: Indices, request: Request) -> Column | None:
-    labels = Column("label", cells, lines, ".", request)
-    if not request.ignore:
-        convert_labels(labels, vouched=bool(request.categorical))
-    if request.ignore or labels.gaps.all():
-        if request.like is None and request.task != "one_class":
-            raise InputError("Training needs a label at the start of each row.")
-        return None
-    if labels.is_text and any(several := ["," in cell for cell in labels.cells.values]):
-        cell, lines = labels.first(several)
-        raise InputError(
-            f"Line {lines[0]} has several labels, {quoted(cell)}. Give each row one, with a "
-            "decimal point if it is a fraction."
-        )
-    if request.task == "regression":
-        make_numbers(labels, "dmy")
-    return labels
+def _labels(cells: Any, lines: Indices, request: Request) -> list[Column]:
+    """The label column, if there is one."""
+    labels = Column("label", cells, lines, request, "label", as_text=request.task != "regression")
+    labels.categories = request.remembered("classes") or ()
+    if request.categorical:
+        labels.as_text, labels.declared = True, "categories"
+    for line, cell in zip(lines, cells, strict=True) if not request.ignore else ():
+        if isinstance(cell, str) and "," in cell:
+            raise InputError(
+                f"Line {line} has several labels, {quoted(cell)}. Give each row one, with a "
+                "decimal point if it is a fraction."
+            )
+    settle_types([] if request.ignore else [labels], request, None, ".")
+    if not (request.ignore or labels.gaps.all()):
+        return [labels]
+    if request.like is None and request.task != "one_class":
+        raise InputError("Training needs a label at the start of each row.")
+    return []
 
 
 def _from(base: int, X: Matrix, lines: Indices, request: Request) -> Matrix:
@@ -300,5 +272,5 @@ def _kernel_values(X: Matrix, request: Request) -> Matrix:
             f"The model needs each row's kernel values at the indices up to {used.max()}, but "
             f"the largest here is {X.shape[1] - 1}."
         )
-    check_size(8 * X.shape[0] * (len(used) if like else X.shape[0]), request)
+    request.check_size(8 * X.shape[0] * (len(used) if like else X.shape[0]))
     return csr_array(X[:, used])

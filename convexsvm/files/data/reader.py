@@ -1,19 +1,23 @@
-"""`read_data`: one way in for every kind of data file, which reports all its faults at once."""
+"""`read_data`: from a path or a stream to bytes or lines, and on to the reader of their format."""
 
+import bz2
+import codecs
+import gzip
 import io
-import zipfile
-from collections.abc import Callable, Sequence
+import lzma
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
+import chardet
 import pandas as pd
 
 from convexsvm.errors import InputError
-from convexsvm.files.data import arff, arrays, frames, libsvm, text_table
-from convexsvm.files.data.assembly import read_table
-from convexsvm.files.data.dataset import Dataset
-from convexsvm.files.data.layout import Layout, Task
+from convexsvm.files.data import arff, binary, libsvm, text_table
+from convexsvm.files.data.layout import Dataset, Layout, Task
 from convexsvm.files.data.request import (
     USUAL,
     ColumnName,
@@ -21,41 +25,24 @@ from convexsvm.files.data.request import (
     Remedy,
     Request,
     joined,
+    parsing,
     printable,
 )
-from convexsvm.files.data.source import (
-    Source,
-    check_size,
-    content_of,
-    lines_in,
-    name_of,
-    parsing,
-    path_of,
-    text_of,
-    unpacked,
-)
+from convexsvm.files.data.table import read_table
 
-_MOST_ROUNDS = 10
-_MOST_FINDINGS = 20
-_SIGNATURES: dict[bytes | tuple[bytes, ...], str] = {
-    b"\xd0\xcf\x11\xe0": "a workbook",
-    b"PAR1\x15": "a Parquet file",
-    b"\x93NUMPY": "a NumPy file",
-    (b"MATLAB 5.0 MAT-file", b"MATLAB 7.3 MAT-file"): "a MAT file",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"\x89HDF": "an HDF5 file",
-    b"%PDF-": "a PDF",
+Source = str | os.PathLike[str] | IO[Any]
+Content = str | bytes
+"""The path of an ordinary file, or else all that a source holds."""
+
+_CHUNK = 2**22  # Bytes read at a time from a stream, and the most that chardet is shown.
+_COMPRESSED: dict[bytes | tuple[bytes, ...], Callable[[Any], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    tuple(b"BZh%d1AY" % level for level in range(1, 10)): bz2.open,
+    b"\xfd7zXZ\0": lzma.open,
 }
-_WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
-# For each format, the options about how a file was saved that mean something.
-_SAVING_OPTIONS = {
-    "a text file": {"format", "encoding", "delimiter", "header", "skip", "index_base"},
-    "a workbook": {"sheet", "header", "skip"},
-    "a NumPy file": {"arrays"},
-    "a MAT file": {"arrays"},
-    "a Parquet file": set(),
-    "a DataFrame": set(),
-}
+# Those that chardet may name. A table has too few words to tell one 8-bit code page from another.
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_OF_TEXT = ("format", "encoding", "delimiter", "index_base")
 
 
 def read_data(
@@ -87,49 +74,82 @@ def read_data(
 ) -> Dataset:
     """Read a table in text, a workbook, or a LIBSVM, ARFF, Parquet, NumPy or MATLAB file.
 
-    The options from `format` to `arrays` are found from the file. Where it is ambiguous, the
-    error names the one to give. A column is given by its name, or by its number from 1.
+    The format, any gz, bz2 or xz compression, and the options from `format` to `arrays` are found
+    from the content. Where it is ambiguous, the error names the option to give.
+
+    **Tables in text** may have a title, Excel's `sep=` line, empty rows, `#` comments, row numbers
+    from pandas or R, and a last row of totals. A first row of 0, 1, 2, … is pandas's header. If the
+    header is one name short, the first or the last column is called `label`.
+
+    | cells | examples | read as |
+    | --- | --- | --- |
+    | numbers | `1,234.5`, `1.234,5`, `1 234,5`, `1'234.5`, and `(1)` or `1-` for −1 | Their value, correctly rounded |
+    | amounts | `$1,500.00`, `1.400,00 €`, `3 kg`, and `2.5%` for 0.025 | Numbers. A column has one unit. |
+    | dates, times | `2024-03-01T06:00Z`, `1 Mar 2024`, `13/03/24`, `6:00 PM` | Days since 1970-01-01, in UTC |
+    | other text | `red`, the code `1A`, the season `2001-02` | A feature of 0 or 1 for each category |
+
+    These are errors, unless another cell or an option settles them: `1,234`, `01/03/2024`, `1.3.24`
+    (a version?), a year from `40` to `68`, and times of which only some have a zone. So are, unless
+    `categorical` names them: numbers with a few cells of text, free text, text that differs in
+    nearly every row, and classes that look continuous.
+
+    **Formats with types**, and DataFrames, keep the types and missing values that they declare: the
+    text `NA` is a value, and `1.1` is not `1.10`. Only text that is all dates is converted. In ARFF,
+    sparse rows stay sparse, and an attribute `{0,1}` is one feature, as is one with a single value,
+    where `?` is 0. A workbook's formula gives its stored value. Nothing is unpickled.
+
+    **LIBSVM files** may have comments, unsorted indices, `qid` and text labels. Their label column
+    is called `label`. An index may be up to 5,000,000, or the features' length in characters.
+
+    **Test files**, read with `like`, may have any format. Columns are matched by name if both files
+    have names, and otherwise by order. Units and the order of dates must be training's. An unseen
+    category is 0 in all its column's features, and LIBSVM indices beyond training's are dropped. A
+    label is unknown if it is missing, the only word among numbers, or an unseen class that all the
+    rows have. Then `y` is None, unless `missing="drop"` leaves those rows out.
 
     Args:
         path: A file's name, "-" for standard input, an open file, or a DataFrame.
         task: "classification", whose labels are classes; "regression", whose labels are numbers;
             or "one_class", which needs none. The default is that of `like`, or else the first.
-        label: The label column. The default is the last one that is not ignored. For "one_class"
-            it is none, unless `classes` is given.
-        ignore: Columns to leave out.
+        label: The label column, by name or by number from 1. The default is the last one that is
+            not ignored. For "one_class" it is none, unless `classes` is given.
+        ignore: Columns to leave out. A second column called "a" is "a (2)".
         sample_weight: The column that holds the training rows' weights.
         groups: The column that says which rows belong together, for cross-validation.
         missing: Whether a missing value is an error, drops its row, or becomes the training mean.
-            None treats it as `like` did.
+            None treats it as `like` did. A label is never filled in.
         like: The training data or their layout. This file then gets the same features, and need
             have no labels.
         classes: Keep only the rows of these classes.
         categorical: Columns whose cells are categories, or classes, whatever they look like.
         na_values: The cells that count as missing besides an empty one, in place of NA, N/A, #N/A,
-            <NA>, NaN, null and ?. The word "usual" stands for those.
-        merge: Whether to merge labels and categories that differ only in case or spacing. The
-            default is to do so in a table in text and in a workbook.
+            `<NA>`, NaN, null and ?. "usual" stands for those. -999 covers -999.00 too.
+        merge: Whether to merge labels and categories that differ only in case, spacing or a final
+            full stop. The default is to do so in a table in text and in a workbook.
         format: "table" or "libsvm".
-        encoding: Any that Python knows.
-        delimiter: One character, "tab", or "space" for any run of white space.
+        encoding: Any that Python knows. UTF-8, UTF-16, UTF-32 and Windows-1252 are found.
+        delimiter: One character, "tab", or "space" for any run of white space. Commas, semicolons,
+            tabs, bars and spaces are found.
         decimal: The decimal mark. The other mark may then separate thousands.
         dates: The order of day, month and year in a date such as 01/02/03.
         header: Whether the table's first row holds the columns' names.
         skip: The number of lines to pass over at the top.
-        index_base: The index of a LIBSVM file's first feature.
+        index_base: The index of a LIBSVM file's first feature: by default 0 if it is used, else 1.
         sheet: The name of a workbook's sheet. The default is the largest that is visible.
-        arrays: The arrays of a NumPy or MATLAB file to set side by side, with the labels last.
-        precomputed: Whether the file holds kernel values. X has a column for each training row.
-        max_mb: The most to read, in megabytes after decompression. Raising it also raises
-            the limit on a LIBSVM index, in proportion.
+        arrays: The arrays of a NumPy or MATLAB file to set side by side, with the labels last. An
+            image becomes a row, and one-hot labels become the classes 0, 1, 2, ….
+        precomputed: Whether the file holds kernel values. X has a column for each training row. A
+            LIBSVM row is `label 0:s 1:K(x,x₁) 2:K(x,x₂) …`, where in training x is xₛ.
+        max_mb: The most to read, in megabytes after decompression, which may expand a file 250
+            times beyond the first 50 MB. The limit on a LIBSVM index rises in proportion.
 
     Returns:
         The rows and labels, with notes on all that was skipped, merged, encoded or filled in.
 
     Raises:
-        InputError: The file cannot be read, is malformed or ambiguous, or is past a limit. It
-            lists the faults of all the columns.
-    """
+        InputError: The file cannot be read, is malformed or ambiguous, or is past a limit. It lists
+            the faults of all the columns, and any arguments with which the file was seen to be read.
+    """  # noqa: E501
     options = dict(locals())
     options["like"] = like.layout if isinstance(like, Dataset) else like
     if not isinstance(options["like"], Layout | None):
@@ -141,77 +161,151 @@ def read(
     source: Source | pd.DataFrame, request: Request, most_classes: int | None = None
 ) -> Dataset:
     """Read a file of any format. Any error starts with the file's name."""
-    is_frame = isinstance(source, pd.DataFrame)
-    name = "the DataFrame" if is_frame else name_of(source)
+    name = name_of(source)
     try:
-        stored = source if is_frame else content_of(source, request)
-        content = unpacked(stored, request)
-        path = path_of(source) if content is stored else None
-        return _with_every_fault(partial(_read_any, content, path), request, most_classes)
-    except InputError as error:
-        error.args = (f"{printable(name)}: {error}",)
-        raise error.with_traceback(None) from None
+        content = source if isinstance(source, pd.DataFrame) else _content(source, request)
+        return _with_every_fault(partial(_read_any, content), request, most_classes)
+    except (InputError, OSError) as error:
+        fault = (
+            error if isinstance(error, InputError) else InputError(f"{error.strerror or error}.")
+        )
+        fault.args = (f"{printable(name)}: {fault}",)
+        raise fault.with_traceback(None) from None
 
 
 def read_lines(source: Source, request: Request) -> list[str]:
     """Every line of a text file, or of a workbook's sheet as CSV."""
-    content = unpacked(content_of(source, request), request)
-    if isinstance(content, bytes) and _format_of(content, request) == "a workbook":
-        return frames.as_lines(frames.sheet_rows(content, request))
-    return list(lines_in(text_of(content, request)))
+    content = _content(source, request)
+    if binary.format_of(_start(content)) is None:
+        return list(_lines(content, _encoding(content, request), request))
+    with _opened(content) as file:
+        return binary.as_lines(binary.sheet_rows(file.read(), request))
 
 
-def _read_any(content: Any, path: str | None, request: Request) -> Dataset:
-    """`path` names a file that holds just this content, if one does."""
-    match _format_of(content, request):
-        case "a DataFrame":
-            return read_table(frames.from_frame(content, request), request)
-        case "a Parquet file":
-            return read_table(frames.from_parquet(content, request), request)
-        case "a workbook":
-            return read_table(frames.from_workbook(content, request), request)
-        case "a NumPy file":
-            return arrays.read_arrays(arrays.numpy_arrays(content), request)
-        case "a MAT file":
-            return arrays.read_arrays(arrays.matlab_arrays(content, request), request)
-    text = text_of(content, request)
-    is_open = request.format is None and request.delimiter is None
-    if is_open and arff.looks_like_arff(lines_in(text)):
-        return read_table(arff.from_arff(list(lines_in(text)), request), request)
-    if request.format == "libsvm" or (
-        is_open and libsvm.looks_like_libsvm(lines_in(text), request)
-    ):
-        return libsvm.read_libsvm(lines_in(text), request)
-    return read_table(
-        text_table.from_text(text, path if text is content else None, request), request
-    )
-
-
-def _format_of(content: bytes | str | pd.DataFrame, request: Request) -> str:
-    """The format, by the first bytes. Options that have no meaning for it are refused."""
-    kind = "a DataFrame" if isinstance(content, pd.DataFrame) else "a text file"
-    if isinstance(content, bytes):
-        kind = next(
-            (each for start, each in _SIGNATURES.items() if content.startswith(start)), kind
+def name_of(source: object) -> str:
+    """What messages call the source."""
+    if isinstance(source, str | os.PathLike):
+        return "standard input" if source == "-" else os.fspath(source)
+    if isinstance(source, pd.DataFrame):
+        return "the DataFrame"
+    if not hasattr(source, "read"):
+        raise InputError(
+            f"path must be a file's name or an open file, not {type(source).__name__}."
         )
-        if content.startswith(b"PK\x03\x04"):
-            kind = _format_of_zip(content, request)
-    if kind not in _SAVING_OPTIONS:
-        raise InputError(f"It is {kind}, not a data file. Unpack the data, or save them as CSV.")
-    request.refuse(kind, *sorted(set().union(*_SAVING_OPTIONS.values()) - _SAVING_OPTIONS[kind]))
-    return kind
+    return str(getattr(source, "name", "the data"))
 
 
-def _format_of_zip(content: bytes, request: Request) -> str:
-    with parsing("a workbook or an npz file"), zipfile.ZipFile(io.BytesIO(content)) as archive:
-        members = archive.infolist()
-    check_size(sum(member.file_size for member in members), request, len(content))
-    if any(member.filename in _WORKBOOK_PARTS for member in members):
-        return "a workbook"
-    # NumPy writes no other method, and Python unpacks the others with no limit on their size.
-    methods = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED
-    is_npz = all(m.compress_type in methods and m.filename.endswith(".npy") for m in members)
-    return "a NumPy file" if is_npz else "a zip archive or a saved model"
+def _read_any(content: Content | pd.DataFrame, request: Request) -> Dataset:
+    if isinstance(content, pd.DataFrame):
+        request.refuse("a DataFrame", *_OF_TEXT, "header", "skip", "sheet", "arrays")
+        return read_table(binary.from_frame(content, request), request)
+    if kind := binary.format_of(_start(content)):
+        request.refuse(kind, *_OF_TEXT)
+        with _opened(content) as file:
+            return binary.read_binary(file.read(), request)
+    request.refuse("a text file", "sheet", "arrays")
+    encoding = _encoding(content, request)
+    lines = partial(_lines, content, encoding, request)
+    is_open = request.format is None and request.delimiter is None
+    if is_open and arff.looks_like_arff(lines()):
+        return read_table(arff.from_arff(list(lines()), request), request)
+    if request.format == "libsvm" or (is_open and libsvm.looks_like_libsvm(lines(), request)):
+        return libsvm.read_libsvm(lines(), request)
+    utf8 = content if encoding in ("utf-8", "utf-8-sig") and not request.skip else None
+    return read_table(text_table.from_text(lines, utf8, request), request)
+
+
+def _content(source: Source, request: Request) -> Content:
+    """The source, unpacked and within the limit on size. An ordinary file is left on disk."""
+    content: Content
+    try:
+        if not isinstance(source, str | os.PathLike):
+            content = _read_all(source, request)
+        elif source == "-":
+            content = _read_all(getattr(sys.stdin, "buffer", sys.stdin or io.BytesIO()), request)
+        elif os.path.isfile(path := os.path.expanduser(source)):
+            content = os.path.realpath(path)
+            request.check_size(os.path.getsize(path))
+        else:  # A pipe can be read only once.
+            with open(path, "rb") as file:
+                content = _read_all(file, request)
+        size = os.path.getsize(content) if isinstance(content, str) else len(content)
+        for signature, opener in _COMPRESSED.items():
+            if _start(content).startswith(signature):
+                with (
+                    parsing("compressed data, so it is damaged or cut short"),
+                    _opened(content) as file,
+                ):
+                    return _read_all(opener(file), request, size)
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"{getattr(error, 'strerror', None) or error}.") from None
+    return content
+
+
+def _read_all(file: IO[Any], request: Request, packed_size: float = float("inf")) -> bytes:
+    """Read to the end, in chunks so that too large a file is refused before it fills memory."""
+    content = io.BytesIO()
+    while chunk := file.read(_CHUNK):
+        if isinstance(chunk, str):
+            request.refuse("a file that is open as text", "encoding")
+            mark = codecs.BOM_UTF8 * (content.tell() == 0)  # So that no other encoding is found.
+            chunk = mark + chunk.encode(errors="replace")
+        content.write(chunk)
+        request.check_size(content.tell(), packed_size)
+    return content.getvalue()
+
+
+def _opened(content: Content) -> IO[bytes]:
+    return open(content, "rb") if isinstance(content, str) else io.BytesIO(content)
+
+
+def _start(content: Content, size: int = 64) -> bytes:
+    with _opened(content) as file:
+        return file.read(size)
+
+
+def _encoding(content: Content, request: Request) -> str:
+    """The user's encoding, or the one that chardet names. For ASCII or none, it is UTF-8."""
+    if request.encoding:
+        return request.encoding
+    found = chardet.detect(
+        _start(content, _CHUNK), max_bytes=_CHUNK, include_encodings=_ENCODINGS, compat_names=False
+    )["encoding"]
+    # A table cannot show which 8-bit code page it is in, but training was told.
+    trained = request.remembered("encoding")
+    if trained and found in (None, "cp1252") and "utf" not in trained.lower():
+        request.note(f"Read it as {printable(trained)}, like the training file.")
+        return str(trained)
+    if found == "cp1252":
+        request.note(
+            f"Line {_first_bad_line(content, 'utf-8')} is not UTF-8, so the file was read as "
+            f"Windows-1252. If that is wrong, name the encoding with {request.option('encoding')}."
+        )
+    return "utf-8" if found in (None, "ascii") else str(found)
+
+
+def _lines(content: Content, encoding: str, request: Request) -> Iterator[str]:
+    """The lines, without their ends. Those that the user skips are empty."""
+    advice = f"name the encoding with {request.option('encoding')}"
+    try:
+        with _opened(content) as file, io.TextIOWrapper(file, encoding) as text:
+            for number, line in enumerate(text, 1):
+                if "\0" in line:
+                    raise InputError(
+                        f"Line {number} holds a NUL character. Save it as CSV, or {advice}."
+                    )
+                yield line.lstrip("\ufeff").rstrip("\n\x1a") if number > request.skip else ""
+    except (LookupError, TypeError):
+        raise InputError(f"Python knows no text encoding {encoding!r}.") from None
+    except UnicodeError:
+        number = _first_bad_line(content, encoding)
+        raise InputError(
+            f"Line {number} is not {encoding} text: {advice}. Windows often uses cp1252."
+        ) from None
+
+
+def _first_bad_line(content: Content, encoding: str) -> int:
+    return _start(content, -1).decode(encoding, "replace").partition("\ufffd")[0].count("\n") + 1
 
 
 def _with_every_fault(
@@ -220,7 +314,7 @@ def _with_every_fault(
     """Read. After a fault, read again with its remedy, to find the faults that it hid."""
     findings = list[str]()
     options: Remedy = {}
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(10):
         try:
             data = read(replace(request, **options))
         except FileFaultError as fault:
@@ -246,11 +340,9 @@ def _with_every_fault(
 
 def _report(findings: list[str], options: Remedy, request: Request) -> FileFaultError:
     lines = findings
-    if len(findings) > 1:
-        lines = [f"It has {len(findings):,} faults."]
-        lines += [f"- {finding}" for finding in findings[:_MOST_FINDINGS]]
-        if len(findings) > _MOST_FINDINGS:
-            lines.append(f"- And {len(findings) - _MOST_FINDINGS:,} more.")
+    if (n := len(findings)) > 1:
+        lines = [f"It has {n:,} faults.", *(f"- {finding}" for finding in findings[:20])]
+        lines += [f"- And {n - 20:,} more."] * (n > 20)
     if options and not request.flags:  # The command line shows a whole command instead.
         arguments = ", ".join(f"{name}={value!r}" for name, value in options.items())
         lines = [*lines, f"It can be read with {arguments}."]

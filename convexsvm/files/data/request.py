@@ -1,9 +1,11 @@
-"""The options of one reading, and what it tells the user: its notes and its faults."""
+"""The options of one reading, its limits on size, and what it tells the user: notes and faults."""
 
 from __future__ import annotations
 
+import math
 import shlex
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, TypeVar
@@ -32,6 +34,9 @@ _CHOICES: dict[str, tuple[object, ...]] = {
     "precomputed": (True, False),
 }
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+# A compressed file is refused once it has expanded beyond both of these.
+_FREE_EXPANSION = 50_000_000  # Bytes.
+_LARGEST_RATIO = 250  # Times its compressed size.
 
 
 @dataclass
@@ -108,17 +113,11 @@ class Request:
         return getattr(self.like, name, None)
 
     @property
-    def merges(self) -> bool:
-        return self.merge is not False
-
-    @property
     def policy(self) -> str:
         """What becomes of a missing value: as the user says, or else as in training."""
-        if self.missing is None and self.like is not None:
-            return (
-                "mean" if self.like.fill_missing else "drop" if self.like.drop_missing else "error"
-            )
-        return self.missing or "error"
+        if self.missing is None and self.remembered("fill_missing"):
+            return "mean"
+        return self.missing or ("drop" if self.remembered("drop_missing") else "error")
 
     @property
     def markers(self) -> tuple[str, ...]:
@@ -167,6 +166,23 @@ class Request:
             if getattr(self, name) != getattr(Request, name):
                 raise InputError(f"Leave out {self.option(name)}: it has no meaning for {kind}.")
 
+    def largest_size(self, packed_size: float = math.inf) -> float:
+        """The most bytes that a file of this size may expand to."""
+        return min(max(_FREE_EXPANSION, _LARGEST_RATIO * packed_size), 1e6 * self.max_mb)
+
+    def check_size(self, size: int, packed_size: float = math.inf) -> None:
+        """Refuse content of this many bytes, if that is past a limit."""
+        if size > max(_FREE_EXPANSION, _LARGEST_RATIO * packed_size):
+            raise InputError(
+                f"It expands to more than {_LARGEST_RATIO} times its size. If that is meant, "
+                "decompress it first, or save it as CSV."
+            )
+        if size > 1e6 * self.max_mb:
+            raise InputError(
+                f"It holds more than {self.max_mb:g} MB. If there is memory for about ten times "
+                f"its size, raise {self.option('max_mb')}."
+            )
+
 
 def _several(values: Any) -> tuple[Any, ...]:
     if values is None:
@@ -206,6 +222,18 @@ def in_each(columns: Iterable[_T], step: Callable[[_T], object]) -> None:
             remedy = joined(remedy, fault.remedy)
     if findings:
         raise FileFaultError(*findings, **remedy)
+
+
+@contextmanager
+def parsing(kind: str) -> Iterator[None]:
+    """Turn a library's failure into an `InputError`. Damaged bytes can raise nearly any type."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        reason = printable(str(error)[:200]).rstrip(".") or type(error).__name__
+        raise InputError(f"It cannot be read as {kind}: {reason}.") from None
 
 
 def printable(text: str) -> str:

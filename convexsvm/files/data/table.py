@@ -1,140 +1,98 @@
-"""The table that every format becomes, and which of its columns are features and label."""
+"""The table that every format becomes, and the role of each of its columns."""
 
 from __future__ import annotations
 
 import numbers
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from convexsvm.common.display import counted
 from convexsvm.errors import InputError
-from convexsvm.files.data.cells import name_key, tidy
-from convexsvm.files.data.layout import Layout, feature_places
-from convexsvm.files.data.request import ColumnName, Request, all_quoted, listed, quoted
+from convexsvm.files.data.assembly import assemble
+from convexsvm.files.data.cells import is_currency, name_key, tidy
+from convexsvm.files.data.columns import Column, Declared, Role, described, settle_types
+from convexsvm.files.data.layout import Dataset, Layout, feature_places
+from convexsvm.files.data.request import FileFaultError, Request, all_quoted, in_each, quoted
 from convexsvm.numerics.arrays import Indices
 
 _MOST_COLUMNS = 1_000_000
-Declared = Literal["categories", "text"]
 
 
 class Rows(NamedTuple):
-    """A table's cells.
-
-    Attributes:
-        columns: By place, an array or a Series of numbers, dates or text, with pandas's missing
-            values. A sparse matrix stands for a run of features, at the place of the first.
-        lines: The line on which each row starts.
-        decimal: The decimal mark of the numbers that are still text, if anything shows it.
-    """
+    """A table's cells, as `Column` takes them, by place. A sparse matrix is at its first place."""
 
     columns: dict[int, Any]
     lines: Indices
-    decimal: str | None
+    decimal: str | None = None
 
 
 @dataclass
-class Roles:
-    """Places of columns, from 0. `trained` gives each one's place in the training file."""
-
-    features: list[int]
-    label: int | None
-    categorical: set[int]
-    trained: dict[int, int]
-    weight: int | None = None
-    group: int | None = None
-
-    @property
-    def used(self) -> list[int]:
-        places = *self.features, self.label, self.weight, self.group
-        return [place for place in places if place is not None]
-
-    def as_text(self, request: Request) -> set[int]:
-        """The columns whose spelling matters, whatever they look like."""
-        others = self.group, None if request.task == "regression" else self.label
-        return self.categorical | {place for place in others if place is not None}
-
-
 class Table:
     """What a file says of its columns, and the way to its rows.
 
     Attributes:
-        names: The header's, made distinct. A column that has none goes by its number, from 1.
-        parse: Gives the cells of the columns that have a role.
+        header: The columns' names as they were written, if they were.
+        parse: Gives the rows, from each used column's role and the places of those that are text.
         declared: The columns that the file declares to hold categories or text.
         label: The label's place, if the file shows it.
         delimiter: None unless the file is a table in text, which declares nothing.
     """
 
-    def __init__(
-        self,
-        header: list[str] | None,
-        width: int,
-        parse: Callable[[Roles], Rows],
-        *,
-        declared: dict[int, Declared | None] | None = None,
-        label: int | None = None,
-        delimiter: str | None = None,
-    ) -> None:
-        check_width(width)
-        self.parse, self.label, self.delimiter = parse, label, delimiter
-        self.declared = declared or {}
-        self.header = header is not None
-        given = [" ".join(tidy(name).split()) for name in header or [""] * width]
-        self.unnamed = {place for place, name in enumerate(given) if not name}
+    header: list[str] | None
+    width: int
+    parse: Callable[[dict[int, Role], set[int]], Rows]
+    declared: dict[int, Declared | None] = field(default_factory=dict)
+    label: int | None = None
+    delimiter: str | None = None
+
+    def __post_init__(self) -> None:
+        """Make the names distinct. A column that has none goes by its number, from 1."""
+        check_width(self.width)
+        self.written = [" ".join(tidy(name).split()) for name in self.header or [""] * self.width]
         self.places: dict[str, int] = {}
-        self.renamed: list[str] = []
         copies = Counter[str]()
-        for place, name in enumerate(given):
+        for place, name in enumerate(self.written):
             name = stem = name or (f"column {place + 1}" if self.header else str(place + 1))
             while name in self.places:  # Counting copies gives the same name wherever they stand.
                 copies[stem] += 1
                 name = f"{stem} ({copies[stem] + 1})"
-            if name != stem:
-                self.renamed.append(name)
             self.places[name] = place
         self.names = list(self.places)
         keys = list(map(name_key, self.names)) if self.header else []
         counts = Counter(keys)
         self._similar = {each: place for place, each in enumerate(keys) if counts[each] == 1}
 
-    def name(self, place: int) -> ColumnName:
-        """What the user would call the column in an option."""
-        return self.names[place] if self.header else place + 1
-
     def named(self, name: str) -> int | None:
+        """The place of the column of this name, or else of the only one with a similar name."""
         return self.places.get(name, self._similar.get(name_key(name)))
 
-    def find(self, option: str, request: Request) -> int | None:
-        """The place of the column that an option gives, if it gives one."""
-        name = getattr(request, option)
-        return None if name is None else self._place(name, option, request)
-
-    def find_all(self, option: str, request: Request) -> set[int]:
-        names = getattr(request, option)
-        if request.flags:  # On the command line, commas separate names unless they are in one.
-            names = [
-                part.strip()
-                for name in map(str, names)
-                for part in ([name] if self.named(name) is not None else name.split(","))
-            ]
-        return {self._place(name, option, request) for name in names}
+    def find(self, option: str, request: Request) -> list[int]:
+        """The places of the columns that an option gives."""
+        given, places = getattr(request, option), []
+        for name in given if isinstance(given, tuple) else [given] * (given is not None):
+            # On the command line, commas separate names unless they are in one.
+            is_list = request.flags and isinstance(given, tuple) and self.named(str(name)) is None
+            for part in map(str.strip, str(name).split(",")) if is_list else [name]:
+                places.append(self._place(part, option, request))
+        return places
 
     def _place(self, name: object, option: str, request: Request) -> int:
-        width = len(self.names)
         if isinstance(name, str):
             is_whole = name.removeprefix("-").isdecimal() and len(name) < 10
             place = self.places.get(name) if is_whole else self.named(name)
             if place is not None:
                 return place
             name = int(name) if is_whole else name
-        if isinstance(name, numbers.Integral) and 0 < abs(int(name)) <= width:
-            return int(name) - 1 if int(name) > 0 else width + int(name)
+        if isinstance(name, numbers.Integral) and 0 < abs(int(name)) <= self.width:
+            return int(name) - 1 if int(name) > 0 else self.width + int(name)
         others = f", or one of: {all_quoted(self.names)}" if self.header else ": it has no header"
         raise InputError(
             f"It has no column {name!r} for {request.option(option)}. Give a number from 1 to "
-            f"{width}{others}."
+            f"{self.width}{others}."
         )
 
 
@@ -144,121 +102,200 @@ def check_width(width: int) -> None:
         raise InputError(f"It has {width:,} columns, past the limit of {_MOST_COLUMNS:,}.")
 
 
-def title(name: ColumnName) -> str:
-    """What messages call a column."""
-    return f"column {quoted(name) if isinstance(name, str) else name}"
+def read_table(table: Table, request: Request) -> Dataset:
+    """Give each column its role and its type, and assemble them."""
+    request.refuse("a table", "index_base")
+    if request.like is not None:
+        return _read_like(table, request.like, request)
+    if request.merge is None:
+        request.merge = table.delimiter is not None
+    roles = _training_roles(table, request)
+    categorical = set(table.find("categorical", request))
+    table.declared |= dict.fromkeys(categorical, "categories")
+    columns, decimal = _columns(table, roles, categorical, request)
+    features = [place for place in columns if roles[place] == "feature"]
+    for place in features:
+        columns[place].can_go = len(features) > 1
+    conventions = settle_types(list(columns.values()), request, table.delimiter, decimal)
+    for place in features:
+        if not table.written[place] and _is_padding(
+            columns[place], bool(table.header) and not place
+        ):
+            del columns[place], roles[place]
+    if "feature" not in roles.values():
+        raise InputError("It has no column to use as a feature.")
+    data = assemble(
+        columns,
+        request,
+        is_label_sure=request.label is not None or table.label is not None,
+        columns=tuple(table.names),
+        header=bool(table.header),
+        label=next((place for place in roles if roles[place] == "label"), None),
+        ignored=tuple(at for at in range(table.width) if roles.get(at) not in ("feature", "label")),
+        delimiter=table.delimiter,
+        **conventions,
+    )
+    if not request.precomputed:
+        return data
+    n, d = data.X.shape
+    if n != d:
+        raise InputError(
+            f"With {request.option('precomputed', True)}, a table needs a column of kernel values "
+            f"for each row that is used, but it has {d:,} for {counted(n, 'row')}."
+        )
+    return replace(data, layout=replace(data.layout, serial_numbers=tuple(range(1, n + 1))))
 
 
-def training_roles(table: Table, request: Request) -> Roles:
-    """Decide which columns of a training table are features, and which is the label."""
-    weight, group = table.find("sample_weight", request), table.find("groups", request)
-    ignored = table.find_all("ignore", request) | {weight, group}
-    used = [place for place in range(len(table.names)) if place not in ignored]
-    label = table.find("label", request)
-    if label is None and table.label in used:
-        label = table.label
-    labelled = request.task != "one_class" or label is not None or bool(request.classes)
+def _columns(
+    table: Table, roles: dict[int, Role], categorical: set[int], request: Request
+) -> tuple[dict[int, Column], str | None]:
+    """The columns that have a role, by place, and the decimal mark if parsing has found it."""
+    spelled = ("groups",) if request.task == "regression" else ("groups", "label")
+    as_text = {place for place in roles if place in categorical or roles[place] in spelled}
+    rows, columns = table.parse(roles, as_text), {}
+    for place in filter(rows.columns.__contains__, roles):
+        name = table.names[place] if table.header else place + 1
+        column = Column(name, rows.columns[place], rows.lines, request, roles[place])
+        column.as_text = place in as_text
+        column.declared = table.declared.get(place) if column.as_text or column.is_open else None
+        columns[place] = column
+    return columns, rows.decimal
+
+
+def _is_padding(column: Column, may_name_rows: bool) -> bool:
+    """Whether a feature that has no name is empty, or only names the rows."""
+    if column.gaps.all():
+        column.request.note("Left out what has no name and is empty: ", column.title, ".")
+    elif may_name_rows and column.declared != "categories" and column.names_the_rows:
+        column.request.note("Left out column 1, which has no name and holds row identifiers.")
+    else:
+        return False
+    return True
+
+
+def _training_roles(table: Table, request: Request) -> dict[int, Role]:
+    """The role of each column that is used. The features come first, in their order."""
+    others: tuple[Role, ...] = ("sample_weight", "groups")
+    roles = {place: role for role in others for place in table.find(role, request)}
+    ignored = {*table.find("ignore", request), *roles}
+    used = [place for place in range(table.width) if place not in ignored]
+    named = table.find("label", request) or [place for place in used if place == table.label]
+    labelled = request.task != "one_class" or bool(named or request.classes)
     if len(used) < 1 + labelled:
         options = f"{request.option('delimiter')} or {request.option('format', 'libsvm')}"
-        is_unsplit = len(table.names) == 1 and table.delimiter is not None
+        advice = f" If the cells were not split, use {options}."
         raise InputError(
             f"Training needs {'a label and ' * labelled}a feature, but it has "
             f"{counted(len(used), 'column')} to use."
-            + f" If the cells were not split, use {options}."
-            * is_unsplit
+            + advice
+            * (table.width == 1 and table.delimiter is not None)
         )
-    if labelled:
-        label = used[-1] if label is None else label
+    for label in (named or used[-1:]) if labelled else ():
         if label in ignored:
-            role = {weight: "the weights", group: "the groups"}.get(label, "ignored")
-            raise InputError(f"The label, {title(table.name(label))}, cannot be {role} as well.")
-        used.remove(label)
-    for name in table.renamed:
-        request.note("The header repeats a name, so the later columns go by ", quoted(name), ".")
-    categorical = table.find_all("categorical", request) - ignored
-    return Roles(used, label, categorical, {}, weight, group)
+            role = f"the {roles[label]}" if label in roles else "ignored"
+            raise InputError(f"The label, {quoted(table.names[label])}, cannot be {role} as well.")
+        roles[label] = "label"
+    for name, written in zip(table.names, table.written, strict=True):
+        if written and name != written:
+            request.note("The header repeats a name, so later columns go by ", quoted(name), ".")
+    features: dict[int, Role] = {place: "feature" for place in used if place not in roles}
+    return features | roles
 
 
-def matching_roles(table: Table, layout: Layout, request: Request) -> Roles:
-    """The places of the training file's features, in its order, and of the label if it is there."""
-    match = _by_name if table.header and layout.header else _by_place
-    ignored = table.find_all("ignore", request)
-    features, label = match(table, layout, table.find("label", request), ignored, request)
-    trained = dict(zip(features, feature_places(layout), strict=False))
-    encoded = dict(layout.categories)
-    categorical = {here for here, there in trained.items() if there in encoded}
-    if label is not None and layout.label is not None:
-        trained[label] = layout.label
-    return Roles(features, label, categorical, trained)
+def _read_like(table: Table, like: Layout, request: Request) -> Dataset:
+    """Read a test file. Each column must have the type and the unit that it had in training."""
+    match = _by_name if table.header and like.header else _by_place
+    named = next(iter(table.find("label", request)), None)
+    features, label = match(table, like, named, set(table.find("ignore", request)), request)
+    trained: dict[Any, Any] = dict(zip(features, feature_places(like), strict=False))
+    roles: dict[int, Role] = dict.fromkeys(features, "feature")
+    if label is not None:
+        roles[label], trained[label] = "label", like.label
+    categories, units = dict(like.categories), dict(like.units)
+    categorical = {here for here, there in trained.items() if there in categories}
+    columns, decimal = _columns(table, roles, categorical, request)
+    for place, column in columns.items():
+        column.categories = (
+            like.classes if place == label else categories.get(trained.get(place, -1), ())
+        )
+    settle_types(list(columns.values()), request, table.delimiter, decimal)
+    in_each(columns, lambda at: _check_unit(columns[at], units.get(trained.get(at, -1), "")))
+    return assemble(columns, request)
+
+
+def _check_unit(column: Column, trained: str) -> None:
+    """Refuse a test file's column whose numbers would not mean what training's did."""
+    units = {column.unit, trained}
+    is_same = len(units) == 1 or ("" in units and is_currency(max(units)))
+    if not (is_same or column.is_sparse) and np.nansum(np.abs(column.cells)) > 0:
+        raise FileFaultError(
+            f"The {column.title} holds {described(column.unit)}, but in training it held "
+            f"{described(trained)}. Write it as the training file does."
+        )
 
 
 def _by_name(
-    table: Table, layout: Layout, label: int | None, ignored: set[int], request: Request
+    table: Table, like: Layout, label: int | None, ignored: set[int], request: Request
 ) -> tuple[list[int], int | None]:
-    exact = {table.places.get(name) for name in layout.columns}
+    """The places of training's features, in its order, and of the label if it is there."""
+    exact = {table.places.get(name) for name in like.columns}
     found = [
         place if name in table.places or place not in exact else None
-        for name, place in zip(layout.columns, map(table.named, layout.columns), strict=True)
+        for name, place in zip(like.columns, map(table.named, like.columns), strict=True)
     ]
-    features = []
-    taken = {label, *ignored}
-    for there in feature_places(layout):
+    features, taken = [], {label, *ignored}
+    for there in feature_places(like):
         here = found[there]
         if here is None or here in taken:
-            by_order = f"use {request.option('skip', 1)} to pass over the header"
+            advice = f" To match columns by their order, use {request.option('skip', 1)}."
             raise InputError(
-                f"The model needs a column {quoted(layout.columns[there])}, which is not among the "
-                f"features here: {all_quoted(table.names)}."
-                + f" To match columns by their order, {by_order}."
-                * (table.delimiter is not None)
+                f"The model needs a column {quoted(like.columns[there])}, which is not among the "
+                f"features here: {all_quoted(table.names)}.{advice * bool(table.delimiter)}"
             )
         features.append(here)
         taken.add(here)
-    if label is None and layout.label is not None and found[layout.label] not in taken:
-        label = found[layout.label]
-    if extra := set(range(len(table.names))) - {label, *found, *ignored} - table.unnamed:
-        hint = f" If one is the label, name it with {request.option('label')}." * (label is None)
-        titles = listed([title(table.name(place)) for place in sorted(extra)])
-        request.note(f"Left out {titles}, which the model does not use.{hint}")
+    if label is None and like.label is not None and found[like.label] not in taken:
+        label = found[like.label]
+    hint = f" If one is the label, name it with {request.option('label')}." * (label is None)
+    for place in sorted(set(range(table.width)) - {label, *found, *ignored}):
+        if table.written[place]:
+            title = f"column {quoted(table.names[place])}"
+            request.note("Left out ", title, f", which the model does not use.{hint}")
     return features, label
 
 
 def _by_place(
-    table: Table, layout: Layout, label: int | None, ignored: set[int], request: Request
+    table: Table, like: Layout, label: int | None, ignored: set[int], request: Request
 ) -> tuple[list[int], int | None]:
-    """Match a file that has all the training columns, or lacks the label or the ignored ones."""
+    """The same by order. The file may lack training's label, its ignored columns, or both."""
     # Where training had no label column, one is imagined after the others.
-    width = (len(layout.columns) or layout.n_features) + (layout.label is None)
-    unlabelled = bool(layout.columns) and layout.label is None
-    label_there = width - 1 if layout.label is None else layout.label
-    unused = {label_there, *layout.ignored}
-    here = [place for place in range(len(table.names)) if place != label and place not in ignored]
-    fitting = {
-        frozenset(omitted)
-        for omitted in (set[int](), {label_there}, set(layout.ignored), unused)
-        if width - len(omitted) == len(here)
-        and (label_there in omitted or (label is None and not unlabelled))
-    }
-    if len(fitting) > 1 and ignored:
-        fitting = {omitted for omitted in fitting if label_there in omitted}
+    width = (len(like.columns) or like.n_features) + (like.label is None)
+    unlabelled = bool(like.columns) and like.label is None
+    label_there = width - 1 if like.label is None else like.label
+    unused = {label_there, *like.ignored}
+    here = [place for place in range(table.width) if place != label and place not in ignored]
+    choices = [{label_there}, unused]
+    if label is None and not unlabelled:
+        choices += [set(), set(like.ignored)]
+    fitting = [omitted for omitted in choices if width - len(omitted) == len(here)]
     if not fitting:
-        needed = width - len(unused)
-        with_label = f", or {needed + 1} with the label."
-        if unlabelled:
-            with_label = f". Name a label column with {request.option('label')}."
+        needed, labels = (
+            width - len(unused),
+            f". Name a label column with {request.option('label')}",
+        )
         raise InputError(
             f"It has {counted(len(here), 'column')} to match by their order, but the model needs "
-            f"{needed}{with_label} Leave out others with {request.option('ignore')}."
+            f"{needed}{labels if unlabelled else f', or {needed + 1} with the label'}. Leave out "
+            f"others with {request.option('ignore')}."
         )
-    if len(fitting) > 1:
+    if fitting[0] != fitting[-1] and not ignored:
         raise InputError(
             "It has one column fewer than the training file, and no names to tell whether that is "
             f"the label or the ignored one. Name the label with {request.option('label')}, or the "
             f"column to leave out with {request.option('ignore')}."
         )
-    omitted = fitting.pop()
-    there = [place for place in range(width) if place not in omitted]
+    there = [place for place in range(width) if place not in fitting[0]]
     places = dict(zip(there, here, strict=True))
-    if layout.header or table.header:
+    if like.header or table.header:
         request.note("Columns were matched by their order, since one side has no names.")
     return [places[at] for at in there if at not in unused], places.get(label_there, label)

@@ -1,13 +1,14 @@
-"""A table in text: its delimiter, and the rows below its heading."""
+"""A table in text: its delimiter, its title and header, and the rows below them."""
 
 import csv
 import io
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,42 +19,94 @@ from convexsvm.errors import InputError
 from convexsvm.files.data.cells import (
     TIME,
     find_decimal,
-    is_value,
+    is_number,
+    is_quantity,
     key,
     marker_test,
+    may_group,
     name_key,
     number,
+    tidy,
     unit_of,
 )
-from convexsvm.files.data.heading import Heading, find_heading, is_remark, records, without_remarks
+from convexsvm.files.data.columns import Role, Text
 from convexsvm.files.data.layout import feature_places
-from convexsvm.files.data.request import Request, quoted
-from convexsvm.files.data.source import lines_in, start_of_line
-from convexsvm.files.data.table import Roles, Rows, Table
+from convexsvm.files.data.request import FileFaultError, Request, on_lines, quoted
+from convexsvm.files.data.table import Rows, Table, check_width
 from convexsvm.numerics.arrays import Indices
 
-_DELIMITERS = ",;\t| "
-_NO_DIGITS = str.maketrans("", "", "0123456789.")  # They would only slow the sniffer.
 _QUOTED = re.compile(r'(?<![^\s,;|])"(?:[^"]|"")*+"')
-_TOTAL = re.compile(r"\W*(grand total|totals?|sum)\b\W*?(?=[,;|\t ])", re.IGNORECASE)
+_TOTAL = re.compile(r"\W*(grand total|totals?|sum)\b\W*?(?=[,;|\t ]|$)", re.IGNORECASE)
 _ISO_DATE = re.compile(r"\d{4}-(0\d|1[0-2])-\d\d([T ][-+:.\dZ]+)?$")
-_REMARK = re.compile(rb"(?:^|[\r\n])[#`]")
 # Before 3.1, pandas rounds correctly only on request. Since then the request is deprecated.
 _IS_OLD_PANDAS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
 _FOR_OLD_PANDAS = {"float_precision": "round_trip", "low_memory": False} if _IS_OLD_PANDAS else {}
 
 
-def from_text(text: bytes, path: str | None, request: Request) -> Table:
-    """The table in a CSV, TSV or whitespace-separated file. Any `path` holds just this text."""
-    if declaration := re.match(rb'(?i)"?sep=([^\r\n])[^\r\n]*', text):  # Excel's.
-        text, path = text[declaration.end() :], None
-    delimiter = request.delimiter or (declaration and declaration[1].decode(errors="ignore"))
-    delimiter = delimiter or _find_delimiter(first_lines(lines_in(text)), request)
-    if delimiter == " " or (delimiter == "\t" and b"\t\t" in text):
-        text = "\n".join(_closed_up(list(lines_in(text)), delimiter, request)).encode()
-        path = None
-    heading = find_heading(first_lines(lines_in(text)), delimiter, request)
-    parse = partial(_rows, text, path, heading, delimiter, request)
+class Record(NamedTuple):
+    """A row's cells, which are on lines[start:stop]."""
+
+    start: int
+    stop: int
+    cells: list[str]
+
+    @property
+    def extent(self) -> int:
+        """The number of cells, less the empty ones at the end."""
+        return next((n for n in range(len(self.cells), 0, -1) if tidy(self.cells[n - 1])), 0)
+
+
+class Heading(NamedTuple):
+    """The rows start at lines[start]. `label` is the label's place, if the header shows it."""
+
+    start: int
+    width: int
+    names: list[str] | None
+    label: int | None = None
+
+
+def from_text(
+    lines: Callable[[], Iterable[str]], utf8: str | bytes | None, request: Request
+) -> Table:
+    """The table in these lines. If they are UTF-8, `utf8` is their file's path or its content."""
+    head = first_lines(lines())
+    declaration = re.match(r'(?i)"?sep=(.)', head[0]) if head else None  # Excel's.
+    head[: bool(declaration)] = [""] * bool(declaration)
+    delimiter = request.delimiter or (declaration[1] if declaration else _sniff(head, request))
+    is_aligned = delimiter == " " or (delimiter == "\t" and _has_runs_of_tabs(head, request))
+
+    def closed_up(rows: Iterable[str]) -> list[str]:
+        split_at = delimiter.strip(" ") or None
+        closed = (delimiter.join(filter(str.strip, row.split(split_at))) for row in rows)
+        return list(closed if is_aligned else rows)
+
+    head = closed_up(head)
+    heading = find_heading(head, delimiter, request)
+
+    def parse(roles: dict[int, Role], as_text: set[int]) -> Rows:
+        rows = _records(_without_remarks(head[heading.start :]), delimiter)
+        places = [at for at in roles if at not in as_text or roles[at] == "label"]
+        cells = (row.cells[at] for row in rows for at in places if at < len(row.cells))
+        decimal = find_decimal(cells, delimiter, request)
+        # With a mark that no cell has, pandas leaves each fraction as text, to be settled later.
+        mark = decimal or (None if may_group(delimiter, request) else ".")
+        mark = "\x7f" if mark in (None, delimiter) else mark
+        # If training declared its types, it may have had NA for a category.
+        markers = [""] if request.like and request.like.delimiter is None else request.markers
+        is_spaced = any(f"{delimiter} " in line or '"' in line for line in head)
+        read = partial(read_columns, as_text, markers, delimiter, str(mark), is_spaced)
+        # pandas would count a quoted line break in the heading as no line.
+        if utf8 and not is_aligned and not any(s.count('"') % 2 for s in head[: heading.start]):
+            with suppress(pd.errors.ParserError, pd.errors.EmptyDataError, UnicodeError):
+                columns, n = read(utf8, heading.start)
+                if _is_tidy(columns, heading.width):
+                    return Rows(
+                        columns, np.arange(heading.start + 1, heading.start + 1 + n), decimal
+                    )
+        tidied, starts = body_rows(closed_up(lines()), heading, delimiter, request)
+        read = partial(read_columns, as_text, markers, delimiter, str(mark), True)
+        return Rows(read("\n".join(tidied).encode())[0], starts, decimal)
+
     return Table(heading.names, heading.width, parse, label=heading.label, delimiter=delimiter)
 
 
@@ -63,80 +116,97 @@ def first_lines(lines: Iterable[str]) -> list[str]:
     n_rows = size = 0
     for line in lines:
         head.append(line)
-        n_rows += bool(line.strip(_DELIMITERS)) and not is_remark(line)
+        n_rows += bool(line.strip(",;\t| ")) and not is_remark(line)
         size += len(line)
         if n_rows >= (200 if size < 300_000 else 12):
             break
     return head
 
 
-def _find_delimiter(head: list[str], request: Request) -> str:
-    """The delimiter that `csv.Sniffer` finds, from as high a row as it can."""
-    rows = [line for line in head if line.strip() and not is_remark(line)]
-    is_one_column = _is_one_column(rows, request)
-    # Quotes, what they hold, and spaces that only pad the cells would spoil its counts.
-    text = re.sub("[\"']", "", _QUOTED.sub("q", "\n".join(rows)))
-    rows = [" ".join(filter(None, row.split(" "))) for row in text.split("\n")]
+def is_remark(line: str) -> bool:
+    """Whether the line is a comment or a code fence, whatever it holds."""
+    return line.startswith(("# ", "##", "```")) or line == "#"
+
+
+def _without_remarks(lines: Iterable[str]) -> Iterator[str]:
+    return ("" if is_remark(line) else line for line in lines)
+
+
+def csv_line(cells: Iterable[str]) -> str:
+    """The cells as one line of CSV. A line break within a cell becomes a space."""
+    line = io.StringIO()
+    csv.writer(line).writerow(cells)
+    return " ".join(line.getvalue().splitlines())
+
+
+def _records(lines: Iterable[str], delimiter: str, start: int = 0) -> Iterator[Record]:
+    """The rows that have any cells. The first of the lines is number `start`, from 0."""
+    reader, offset = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), start
+    try:
+        for cells in reader:
+            if cells:
+                yield Record(start, offset + reader.line_num, cells)
+            start = offset + reader.line_num
+    except csv.Error:
+        raise InputError(
+            f"Line {start + 1} has a cell of more than {csv.field_size_limit():,} characters, or a "
+            "quote that is never closed."
+        ) from None
+
+
+# The delimiter
+
+
+def _sniff(head: list[str], request: Request) -> str:
+    """Of the marks that most rows have between cells, the one that `csv.Sniffer` picks."""
+    rows = [line for line in _without_remarks(head) if line.strip()]
     trained = request.remembered("delimiter") or ""
-    if is_one_column:  # Training's mark brings its decimal mark with it.
+    is_one_column = _is_one_column([row.strip('" ') for row in rows], request)
+    rows = [row.strip(" ")[:5000] for row in _QUOTED.sub("q", "\n".join(rows)).split("\n")]
+    if is_one_column:  # Any mark that it lacks will do. Training's brings its decimal mark along.
         unused = (trained if request.remembered("decimal") else "") + ",;\t|"
-        return next((mark for mark in unused if mark not in text), ";")
-    for top in [*range(10), len(rows) // 2, -1]:  # It cannot see past a title or a ragged row.
-        marks = _possible_delimiters("\n".join(rows[top:]), request) + trained.strip(",")
-        sample = "\n".join(f"x{row.translate(_NO_DIGITS)}" for row in rows[top:][:10])
-        with suppress(csv.Error):
-            # If two marks would do, it takes the one that it is told to prefer.
-            first, second = (_sniff(sample, marks, f"{trained}\t{s}") for s in (";|, ", " ,|;"))
-            if first == second:
-                return first
-            either = (
-                request.option("delimiter", mark.strip() or "space") for mark in (first, second)
-            )
-            raise InputError(
-                f"Its rows could be split at {first!r} or at {second!r}. Use {' or '.join(either)}."
-            )
-    return ","
-
-
-def _possible_delimiters(text: str, request: Request) -> str:
-    """The marks that stand between cells, and not only within numbers or prose."""
-    marks = "".join(mark for mark in "\t;|" if mark in text)
-    text = re.sub(r"(?<=[^\W\d]), (?=[^\W\d])", " ", text) if marks else text
-    words = (word[0] for word in re.finditer(r"[^\s;|]+", text))
-    if any("," in word and unit_of(word) in (None, TIME) for word in words):
-        return f"{marks},"
-    return marks or (" " if request.decimal == "," or re.search(r"\d [-+]?\d", text) else ", ")
-
-
-def _sniff(sample: str, marks: str, preferred: str) -> str:
+        return next((mark for mark in unused if mark not in "".join(rows)), ";")
+    marks = [
+        m for m in dict.fromkeys(f"\t,;|{trained} ") if 2 * sum(m in r for r in rows) >= len(rows)
+    ]
+    words = re.split(r"[\s;|]+", "\n".join(rows[len(rows) // 2 :][:10]))
+    with_commas = [word for word in words if "," in word]
+    are_numbers = all(unit_of(word) not in (None, TIME) for word in with_commas)
+    are_prose = all(word.find(",") == len(word) - 1 for word in with_commas)
+    if marks == [",", " "] and are_numbers and trained != ",":
+        if all(row.count(",") == row.split(" ")[-1].count(",") == 1 for row in rows):
+            either = f"{request.option('delimiter', ',')} or {request.option('delimiter', 'space')}"
+            raise InputError(f"Its rows could be split at commas or at spaces. Use {either}.")
+        return "," if any(" " not in row for row in rows) else " "
+    if set(marks) - {",", " "} and (are_numbers or are_prose):
+        marks = [mark for mark in marks if mark != ","]
     sniffer = csv.Sniffer()
-    sniffer.preferred = list(preferred)
-    return sniffer.sniff(sample, marks).delimiter
+    sniffer.preferred = [mark for mark in marks if mark != " "] or marks or [","]
+    sample = re.sub(r"[\w.'\"]+", "x", "\n".join(rows[:10]))  # Cells would only slow or mislead it.
+    with suppress(csv.Error):  # The rows differ in width, and a later message will say where.
+        return sniffer.sniff(sample, "".join(sniffer.preferred)).delimiter
+    return sniffer.preferred[0]
 
 
-def _is_one_column(rows: list[str], request: Request) -> bool:
-    """Whether each row is a cell such as 2,5 or 1 Mar 2024, where one feature alone would do."""
-    like, cells = request.like, [row.strip('" ') for row in rows]
+def _is_one_column(cells: list[str], request: Request) -> bool:
+    """Whether each line is a cell such as 2,5 or 1 Mar 2024, where one feature alone would do."""
+    like = request.like
     places = feature_places(like) if like else []
     could_be = (len(places) or like.n_features) == 1 if like else request.task == "one_class"
-    if not rows or not could_be:
+    if not cells or not could_be:
         return False
+    named = "," not in cells[0] and not is_quantity(cells[0])
+    unit = unit_of(cells[-1]) or ""
     if like and places:
         named = like.header and name_key(cells[0]) == name_key(like.columns[places[0]])
         unit = dict(like.units).get(places[0], "")
         if categories := dict(like.categories).get(places[0]):
             return named or set(map(key, cells)) <= set(map(key, categories))
-    else:
-        named = "," not in cells[0] and not is_value(cells[0])
-        unit = (unit_of(cells[-1]) or "") if is_value(cells[-1]) else ""
-    is_marker = marker_test(request)
-    cells = [cell for cell in cells[named:] if not is_marker(cell)]
+    cells = list(itertools.filterfalse(marker_test(request), cells[named:]))
     if any(unit_of(cell) != unit for cell in cells):
         return False
-    if (named and places) or '"' in rows[-1]:
-        return True
-    if unit:
-        return not (like and like.delimiter == "," and "," in rows[-1])
+    if unit or (named and places):
+        return named or not (like and like.delimiter == "," and "," in cells[-1])
     if any(" " in cell for cell in cells):  # 5 100 is more likely two cells.
         return False
     had_one = like and len(like.columns) == 1
@@ -148,57 +218,205 @@ def _is_one_column(rows: list[str], request: Request) -> bool:
     if not cells or request.decimal == "." or (are_labels and not named):
         return False
     raise InputError(
-        f"{quoted(cells[0])} could be one number, or two cells. Use "
-        f"{request.option('decimal', ',')} for the first, and {request.option('delimiter', ',')} "
-        "for the second."
+        f"{quoted(cells[0])} could be one number or two cells. Use {request.option('decimal', ',')}"
+        f" for the first, and {request.option('delimiter', ',')} for the second."
     )
 
 
-def _closed_up(lines: list[str], delimiter: str, request: Request) -> Iterable[str]:
-    """Where runs of spaces or tabs only align the columns, the lines with each reduced to one."""
-    if delimiter == " ":
-        return (" ".join(line.split()) for line in lines)
-    # Two tabs usually hold an empty cell. They do not if the rows agree only without those.
-    rows = [line.split("\t") for line in lines if "\t" in line.strip() and not is_remark(line)]
+def _has_runs_of_tabs(head: list[str], request: Request) -> bool:
+    """Two tabs usually hold an empty cell. They do not if the rows agree only without those."""
+    rows = [line.split("\t") for line in _without_remarks(head) if "\t" in line.strip()]
     filled = {sum(bool(cell.strip()) for cell in row) for row in rows}
-    if len(filled) != 1 or len(set(map(len, rows))) == 1:
-        return lines
-    request.note("Took each run of tabs as one, since the rows then agree in width.")
-    return ("\t".join(filter(str.strip, line.split("\t"))) for line in lines)
+    has_runs = len(filled) == 1 < len(set(map(len, rows))) and any("\t\t" in s for s in head)
+    if has_runs:
+        request.note("Took each run of tabs as one, since the rows then agree in width.")
+    return has_runs
 
 
-def _rows(
-    text: bytes, path: str | None, heading: Heading, delimiter: str, request: Request, roles: Roles
-) -> Rows:
-    """The cells below the heading. pandas gets the file as it is, unless that proves untidy."""
-    below: Iterable[str] = itertools.islice(lines_in(text), heading.start, None)
-    if not _may_have_decimal_commas(text, delimiter, request):
-        below = first_lines(below)
-    rows = records(without_remarks(below), delimiter, heading.start)
-    places = set(roles.used) - roles.categorical
-    cells = (
-        (row.start + 1, cell) for row in rows for at, cell in enumerate(row.cells) if at in places
+# The heading
+
+
+def find_heading(lines: list[str], delimiter: str, request: Request) -> Heading:
+    """From a table's first lines, find where it starts, how wide it is, and its header."""
+    rows = [row for row in _records(_without_remarks(lines), delimiter) if row.extent]
+    if not rows:
+        raise InputError("It has no rows.")
+    lengths = Counter(len(row.cells) for row in rows)
+    usual = max(lengths, key=lambda length: (lengths[length], length))
+    width = max(row.extent for row in rows if len(row.cells) == usual)
+    check_width(width)
+    skipped = _known_preamble(rows, width, request)
+    top = next(at for at in range(skipped, len(rows)) if rows[at].extent == width)
+    if (delimiter == " " or width == 2) and request.header is not False:
+        top += _is_title_over_header([row.cells for row in rows[top:]], width, request)
+    body = [row.cells[:width] for row in rows[top + 1 :] if len(row.cells) >= width]
+    if _is_header(rows[top], rows[top].cells[:width], body, request):
+        heading = Heading(rows[top].stop, width, rows[top].cells[:width])
+    elif top > skipped and (short := _short_header(rows[top - 1 :], lines, delimiter, request)):
+        heading, top = short, top - 1
+    else:  # Above a table with no header, what could be a damaged row is a row.
+        top = next(
+            at
+            for at in range(skipped, top + 1)
+            if at == top or not _is_title(rows[at], width, delimiter)
+        )
+        heading = Heading(rows[top].start, width, None)
+        above = lines[: heading.start][-1:] if request.header is not False else []
+        for row in _records([line[2:] for line in above if line.startswith("# ")], delimiter):
+            if row.extent == width and not any(map(is_number, row.cells)):  # NumPy's header.
+                heading = heading._replace(names=row.cells[:width])
+    if top:
+        titles = on_lines([row.start + 1 for row in rows[:top]])
+        request.note(f"Skipped {titles} above the table: {quoted(lines[rows[0].start])}.")
+    return heading
+
+
+def _known_preamble(rows: list[Record], width: int, request: Request) -> int:
+    """How many rows to pass over, where training skipped lines and this file has them too."""
+    like = request.like
+    if like is None or request.skip or not like.skip:
+        return 0
+    n_above = sum(row.start < like.skip for row in rows[:-1])
+    names = {name_key(like.columns[place]) for place in feature_places(like)}
+    has_header = like.header and any(set(map(name_key, r.cells)) >= names for r in rows[n_above:])
+    may_be_rows = any(width in (row.extent, len(row.cells)) for row in rows[:n_above])
+    is_whole = any(row.extent == width for row in rows[n_above:])
+    return n_above if is_whole and (has_header or not may_be_rows) else 0
+
+
+def _is_title_over_header(rows: list[list[str]], width: int, request: Request) -> bool:
+    """Whether the second row is a header, so that the first is a title of the same width."""
+    if len(rows) < 4 or len(rows[1]) != width or any(map(is_quantity, [rows[0][0], *rows[1]])):
+        return False
+    full = [list(map(key, row)) for row in rows[1:] if len(row) == width]
+    columns, is_marker = list(zip(*full, strict=True)), marker_test(request)
+    has_numbers = any(all(map(is_number, rest)) for _, *rest in columns)
+    return has_numbers and not any(is_marker(name) or name in rest for name, *rest in columns)
+
+
+def _is_title(row: Record, width: int, delimiter: str) -> bool:
+    filled = [cell for cell in row.cells if cell.strip()]
+    numbers = sum(map(is_number, filled))
+    if delimiter == " ":
+        return not is_number(filled[0]) and 2 * numbers < len(filled)
+    return not numbers and (len(filled) == 1 or len(row.cells) < width - 1)
+
+
+def _short_header(
+    records: list[Record], lines: list[str], delimiter: str, request: Request
+) -> Heading | None:
+    """The heading, if the first record names all the columns but the rows' names or the labels."""
+    header, *rows = records
+    start, width, names = rows[0].start, rows[0].extent, header.cells[: header.extent]
+    last = width - 1
+    if request.header is False or not len(names) == last > 1 or any(map(is_quantity, names)):
+        return None
+    if len(header.cells) > last:  # Its last name is empty.
+        return Heading(start, width, [*names, ""]) if all(map(str.strip, names)) else None
+    ends = {0: [row.cells[0] for row in rows], last: [row.cells[:width][-1] for row in rows]}
+    numbers = [int(cell) if cell.isdecimal() and len(cell) < 20 else -1 for cell in ends[0]]
+    rise = len(rows) >= 10 and all(0 <= a < b for a, b in itertools.pairwise(numbers))
+    are_quoted = all(lines[row.start].startswith('"') for row in records)
+    if (
+        rise
+        or numbers == [*range(1, len(rows) + 1)]
+        or (are_quoted and len(set(ends[0])) == len(rows))
+    ):
+        return Heading(start, width, ["", *names])  # As R writes the names of rows.
+    worded = [place for place, cells in ends.items() if not any(map(is_number, cells))]
+    if delimiter == " " and len(worded) != 1:  # It is as likely to be a title.
+        return None
+    given = {"1": [0], "-1": [last], str(width): [last]}.get(str(request.label), [])
+    trained = {None: [], 0: [0]}.get(request.remembered("label"), [last])
+    few = [place for place, cells in ends.items() if len(set(cells)) <= min(10, len(cells) / 2)]
+    for label, *others in filter(None, (given, trained, worded, few)):
+        if not others:
+            request.note(f"The header lacks one name, so column {label + 1} is called 'label'.")
+            return Heading(start, width, [*names[:label], "label", *names[label:]], label)
+    raise InputError(
+        f"Line {header.start + 1} names {last} of the {width} columns. If the other is the label, "
+        f"use {request.option('label', 1)} or {request.option('label', width)}. If the line is a "
+        f"title, use {request.option('skip', header.stop)}."
     )
-    decimal = find_decimal(cells, delimiter, request)
-    # If training declared its types, it may have had NA for a category.
-    markers = [""] if request.like and request.like.delimiter is None else request.markers
-    read = partial(read_columns, roles.as_text(request), markers, delimiter, decimal or ".")
-    frame = _if_tidy(read, text, path, heading, delimiter)
-    if frame is None:
-        tidied, lines = body_rows(list(lines_in(text)), heading, delimiter, request)
-        frame = read("\n".join(tidied).encode())
-    else:
-        lines = np.arange(len(frame)) + heading.start + 1
-    return Rows(dict(frame.items()), lines, decimal)
 
 
-def _may_have_decimal_commas(text: bytes, delimiter: str, request: Request) -> bool:
-    """Whether a cell holds a comma, or could have a point that separates thousands."""
-    if request.remembered("decimal") == ",":
+def _is_header(first: Record, cells: list[str], body: list[list[str]], request: Request) -> bool:
+    """Whether the first row's cells are unlike those below them, as names are."""
+    if request.header is not None:
+        return request.header
+
+    def in_doubt() -> bool:
+        remedy = request.option("header", False)
+        request.note(f"Took line {first.start + 1} as the header. If it is a row, use {remedy}.")
         return True
-    if delimiter == ",":
-        return b'"' in text and re.search(rb'"[^",\n]*+,\d', text[: 2**22]) is not None
-    return b"," in text or (delimiter != " " and b"." in text)
+
+    like, width, is_marker = request.like, len(cells), marker_test(request)
+    if like is not None and like.header:
+        known = set(map(name_key, like.columns))
+        matches = [cell for cell in cells if name_key(tidy(cell)) in known]
+        words = [cell for cell in matches if not is_number(cell)]
+        if len(set(matches)) == width or 2 * len(words) > width:
+            return bool(words) or in_doubt()
+    if body and _is_numbering(cells, body, request):
+        return in_doubt()
+    # A cell over quantities is a value like them, or a word. One over text recurs in it, or is a
+    # stranger. Such a cell is lone if the text below it is so regular that it should have recurred.
+    values, words, recurring, strangers, lone = (list[str]() for _ in range(5))
+    for place in sorted({*range(min(width, 100)), *range(max(width - 100, 0), width)}):
+        if is_marker(cell := tidy(cells[place])):
+            continue
+        below = itertools.filterfalse(is_marker, (tidy(row[place]) for row in body))
+        first_few = list(itertools.islice(below, 30))
+        units = [unit for unit in map(unit_of, first_few) if unit is not None]
+        if 2 * len(units) > len(first_few) or (not first_few and is_quantity(cell)):
+            (values if not units or unit_of(cell) in ("", *units) else words).append(cell)
+        elif counts := Counter(map(key, [*first_few, *below])):
+            (recurring if key(cell) in counts else strangers).append(cell)
+            all_recur = place == width - 1 and len(counts) > 1 and min(counts.values()) > 1
+            if all_recur or len(body) >= 4 * max(len(counts), 2):
+                lone.append(cell)
+    if words and not values:
+        return not recurring or in_doubt()
+    if like is not None or not body:
+        # A few rows say little, but training has shown whether a row holds numbers.
+        has_numbers = like is None or len(like.categories) < len(feature_places(like) or [0])
+        return has_numbers and not values and not any(is_marker(tidy(s)) for s in cells[1:])
+    if not values:
+        return len(strangers) > len(recurring) and in_doubt()
+    if recurring or not (words or lone):
+        return False
+    if len(words) > len(values):
+        return in_doubt()
+    raise FileFaultError(
+        f"Line {first.start + 1} could be a header or a row: it has "
+        f"{counted(len(values), 'number')}, but {quoted([*words, *lone][0])} is unlike the cells "
+        f"below it. Use {request.option('header', True)}, or {request.option('header', False)}.",
+        header=bool(words),
+    )
+
+
+def _is_numbering(cells: list[str], body: list[list[str]], request: Request) -> bool:
+    """Whether these are 0, 1, 2, ..., as pandas writes the columns that have no names."""
+    has_index = cells[0] == ""
+    names = [cell for cell in cells[has_index:] if is_number(cell)] if "0" in cells else []
+    if len(names) < 2 or names != [str(n) for n in range(len(names))]:
+        return False
+    only_numbers = len(names) == len(cells) - has_index
+    if only_numbers and (has_index or len(names) > 3):
+        return True
+    if request.like is not None:
+        return False
+    # A short run may well be a row, unless only fractions are below it, or its label is unique.
+    if only_numbers and request.task != "classification":
+        return all(any(re.search("[.,]", c) for c in column) for column in zip(*body, strict=True))
+    others = [at for at, cell in enumerate(cells) if cell and not is_number(cell)] or [-1]
+    recurs = any(key(row[at]).removesuffix(".0") == key(cells[at]) for row in body for at in others)
+    is_word_over_number = not only_numbers and is_number(body[0][others[0]])
+    enough = 2 if only_numbers and len(names) == 3 else 4
+    return not recurs and (is_word_over_number or len(body) >= enough)
+
+
+# The rows
 
 
 def read_columns(
@@ -206,26 +424,22 @@ def read_columns(
     markers: Sequence[str],
     delimiter: str,
     decimal: str,
-    text: bytes,
+    is_spaced: bool,
+    utf8: str | bytes,
     skip: int = 0,
-    path: str | None = None,
-) -> pd.DataFrame:
-    """The rows below `skip` lines. What pandas does not read as numbers or dates stays text.
+) -> tuple[dict[int, Any], int]:
+    """The columns below `skip` lines, as numbers, dates or `Text`, and their length.
 
-    Only from a `path` does pandas read on several threads. It is a file that holds the text.
+    Only from a path does pandas read on several threads, and only if it need skip no spaces.
     """
-    # Skipping spaces slows pandas, and in a file with no quotes they can be removed later.
-    is_spaced = f"{delimiter} ".encode() in text[: 2**16] or b'"' in text
 
     def read(**options: Any) -> pd.DataFrame:
-        file = io.BytesIO(text)
-        file.seek(start_of_line(text, skip))
         return pd.read_csv(
-            path or file,
-            skiprows=skip if path else 0,
+            utf8 if isinstance(utf8, str) else io.BytesIO(utf8),
+            skiprows=skip,
             compression=None,
             sep=delimiter,
-            decimal="\x7f" if decimal == delimiter == "," else decimal,  # So 1.234 stays text.
+            decimal=decimal,
             header=None,
             skipinitialspace=is_spaced,
             skip_blank_lines=False,
@@ -235,82 +449,64 @@ def read_columns(
         )
 
     head = read(nrows=100, low_memory=False)
-    numeric = {place for place, kind in head.dtypes.items() if kind.kind in "iuf"} - as_text
-    numeric -= {place for place in head.columns[head.iloc[0].isna()] if head[place].isna().all()}
-    firsts = {place: next(iter(head[place].dropna()), None) for place in set(head) - numeric}
-    worded = {place for place, cell in firsts.items() if isinstance(cell, str)}
-    dated = {
-        place: form
-        for place in worded - as_text
-        if _ISO_DATE.match(cell := str(firsts[place])) and (form := guess_datetime_format(cell))
-    }
+    numeric = {at for at, kind in head.dtypes.items() if kind.kind in "iuf"} - as_text
+    numeric -= {at for at in head.columns[head.iloc[0].isna()] if head[at].isna().all()}
+    firsts = {at: next(iter(head[at].dropna()), None) for at in set(head) - numeric}
+    worded = {at for at, cell in firsts.items() if isinstance(cell, str)}
+    dated = {at for at in worded - as_text if _ISO_DATE.match(str(firsts[at]))}
     # Categories are quicker, but unless one is a word, pandas respells them: 07 as 7, TRUE as True.
-    types = dict.fromkeys(firsts, np.dtype(object)) | dict.fromkeys(worded - set(dated), "category")
+    types = dict.fromkeys(firsts, np.dtype(object)) | dict.fromkeys(worded - dated, "category")
     try:
         frame = read(dtype=types | dict.fromkeys(numeric, np.dtype(float)))
     except ValueError:  # There is text among numbers, so the whole column must decide its type.
         frame = read(dtype=types, low_memory=False)
-    for place, form in dated.items():
+    columns = dict(frame.items())
+    for at in dated:
         with suppress(ValueError):  # It is then read cell by cell, which will name the line.
-            frame[place] = pd.to_datetime(frame[place], format=form, utc=True)
-    return frame
+            if form := guess_datetime_format(str(firsts[at])):
+                columns[at] = pd.to_datetime(columns[at], format=form, utc=True)
+    for at, cells in columns.items():
+        if cells.dtype.kind == "O":
+            parts = (
+                (cells.array.codes, cells.array.categories)
+                if at in worded - dated
+                else pd.factorize(cells)
+            )
+            columns[at] = Text(parts[1].tolist(), parts[0])
+    return columns, len(frame)
 
 
-def _if_tidy(
-    read: Any, text: bytes, path: str | None, heading: Heading, delimiter: str
-) -> pd.DataFrame | None:
-    """The rows, if each line below the heading is one whole row: no remark, padding or total."""
-    if text.endswith((b"\n\n", b"\n\r\n")):
-        text, path = text.rstrip(b"\r\n"), None
-    start, width = start_of_line(text, heading.start), heading.width
-    last = text[-(2**16) :].rstrip().splitlines()[-1:]
-    has_marks = b"#" in text or b"`" in text
-    if has_marks and _REMARK.search(text, max(start - 1, 0)):
-        return None
-    if any(_TOTAL.match(line.decode(errors="ignore")) for line in last):
-        return None
-    try:
-        frame = read(text, heading.start, path)
-    except (pd.errors.ParserError, pd.errors.EmptyDataError):
-        return None
-
-    def count(mark: str) -> int:
-        return int(np.count_nonzero(np.frombuffer(text, np.uint8, offset=start) == ord(mark)))
-
-    if frame.shape[1] != width:
-        return None
-    no_first, no_last = (_are_blank(frame[place]) for place in (0, width - 1))
-    if (no_first & no_last).any():
-        return None
-    # pandas fills out a short row with empty cells.
-    if b'"' in text:
-        is_tidy = not no_last.any() and len(frame) == count("\n") + (not text.endswith(b"\n"))
-    else:
-        is_tidy = not no_last.any() or count(delimiter) == len(frame) * (width - 1)
-    return frame if is_tidy else None
-
-
-def _are_blank(cells: pd.Series) -> pd.Series:
-    distinct = (
-        cells.cat.categories
-        if cells.dtype == "category"
-        else cells.unique()
-        if cells.dtype.kind == "O"
-        else ()
-    )
-    spaces = [cell for cell in distinct if not str(cell).strip()]
-    return cells.isna() | cells.isin(spaces) if spaces else cells.isna()
+def _is_tidy(columns: dict[int, Any], width: int) -> bool:
+    """Whether each line was one whole row, and no remark or total. pandas pads a short row."""
+    if len(columns) != width:
+        return False
+    for place, column in columns.items():
+        if not isinstance(column, Text):
+            if place == width - 1 and column.hasnans:
+                return False
+            continue
+        cells = list(map(str, column.values))
+        if re.search("[\0\r\n\x1a]", "".join(cells)) or any(
+            c.lstrip().startswith('"') for c in cells
+        ):
+            return False
+        if place == 0 and any(cell.startswith(("#", "```")) for cell in cells):
+            return False
+        if column.codes[-1] >= 0 and _TOTAL.match(cells[column.codes[-1]]):
+            return False
+        if place == width - 1 and (column.codes.min() < 0 or not all(map(str.strip, cells))):
+            return False
+    return True
 
 
 def body_rows(
     lines: list[str], heading: Heading, delimiter: str, request: Request
 ) -> tuple[list[str], Indices]:
     """The rows below the heading, each of the table's width, and the lines that they start on."""
-    width = heading.width
+    width, stop = heading.width, heading.start
     # In a single column, "" is how pandas writes a missing value, and so is not an empty row.
     filler = f"{delimiter} \t\u00a0" + '"' * (width > 1)
     rows, starts = [], []
-    stop = heading.start
     for start, row in enumerate(lines):
         if start < stop or not row.strip(filler):
             continue
@@ -319,15 +515,14 @@ def body_rows(
             request.note("Skipped the comments on ", f"line {start + 1}", ".")
             continue
         if n_cells != width or '"' in row:
-            record = next(records(_from(lines, start), delimiter, start))
+            record = next(_records(_from(lines, start), delimiter, start))
             stop, n_cells = record.stop, len(record.cells)
             if n_cells < width or (n_cells > width and record.extent > width):
                 found = counted(n_cells if n_cells < width else record.extent, "cell")
                 raise InputError(
-                    f"Line {start + 1} has {found}, but "
-                    f"the table has {width}: {quoted(row)}. Correct that line, and quote any cell "
-                    "that holds the delimiter. If the table was misjudged, use "
-                    f"{request.option('delimiter')} or {request.option('skip')}."
+                    f"Line {start + 1} has {found}, but the table has {width}: {quoted(row)}. "
+                    "Correct it, and quote any cell that holds the delimiter. If the table was "
+                    f"misjudged, use {request.option('delimiter')} or {request.option('skip')}."
                 )
             if stop > start + 1:
                 request.note("A quoted cell runs on past the end of ", f"line {start + 1}", ".")
@@ -337,7 +532,7 @@ def body_rows(
     if not rows:
         raise InputError("It has a header, but no rows.")
     total = _TOTAL.match(rows[-1])
-    if total and len(rows) > 1 and not any(total[1] in row for row in rows[:-1]):
+    if total and len(rows) > 1 and width > 1 and not any(total[1] in row for row in rows[:-1]):
         request.note(f"Left out line {starts[-1]}, a row of totals.")
         del rows[-1], starts[-1]
     return rows, np.array(starts)

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from convexsvm.common import checks
 from convexsvm.errors import InputError
-from convexsvm.files.data.dataset import Dataset
-from convexsvm.files.data.layout import Layout, Task, class_labels
+from convexsvm.files.data.layout import Dataset, Layout, Task, class_labels
 from convexsvm.files.models.saving import load
 from convexsvm.kernels.functions import Precomputed
 from convexsvm.numerics.arrays import (
@@ -29,7 +28,7 @@ from convexsvm.pipeline.solution import Solution
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from convexsvm.files.data.source import Source
+    from convexsvm.files.data.reader import Source
 
     Data: TypeAlias = Dataset | DataFrame | Source
 
