@@ -117,6 +117,8 @@ def test_no_header(form, title):
         ("Survey, 2024\n\nx|y\nDoe, K|0\nDoe, K|1\nRoe, L|0\n", "|"),
         ("a|b\t-1\na|b\t+1\na|b\t-1\n", "\t"),
         ("x,y\na|b,0\na|c,1\na|b,1\n", ","),
+        ("1,a|b,0\n2,a|c,1\n3,a|b,1\n", ","),
+        ("1, 2, a\n3, 4, b\n5, 6, a\n", ","),
         ("x,y\nRoom 1,0\nRoom 2,1\nRoom 1,1\n", ","),
         ("1,5;2,5;a\n3,5;4,5;b;;\n5,5;6,5;a\n", ";"),
         ('"it\'s; so",1,a\n"no; \'tis",2,b\n"it\'s; so",3,a\n', ","),
@@ -127,9 +129,9 @@ def test_the_delimiter_is_told_from_marks_within_cells(text, delimiter):
     assert (data.layout.delimiter, len(data.y)) == (delimiter, 3)
 
 
-@pytest.mark.parametrize("text", ["1,a|b,0\n2,a|c,1\n", "Room 1,0\nRoom 1,1\n"])
-def test_rows_that_two_marks_would_split_are_questioned_once(text):
-    with pytest.raises(cs.InputError, match=r"could be split at .* delimiter=','"):
+def test_rows_that_two_marks_would_split_are_questioned_once():
+    text = "Room 1,0\nRoom 1,1\n"
+    with pytest.raises(cs.InputError, match=r"could be split .* delimiter=','"):
         read(text)
     assert read(text, like=read(text, delimiter=",")).y.tolist() == [0, 1]
 

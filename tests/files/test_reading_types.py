@@ -62,8 +62,8 @@ def test_a_sheets_text_stays_text_but_its_spellings_are_merged_as_typed_words_ar
     assert read(content, merge=False).X.shape == (4, 5)
 
 
-def test_declared_text_can_be_merged_or_marked_missing_and_the_notes_say_how():
-    assert all(s in notes(cs.read_data(GENE_FRAME)) for s in ("merge=True", "na_values='NA'"))
+def test_declared_text_can_be_merged_or_marked_missing():
+    assert "na_values='NA'" in notes(cs.read_data(GENE_FRAME))
     data = cs.read_data(GENE_FRAME, merge=True, na_values="NA", missing="drop")
     assert (data.X.shape, data.lines.tolist()) == ((2, 2), [2, 4])
     assert len(cs.read_data(GENE_FRAME, na_values=["usual", "inf"]).y) == 4
@@ -149,6 +149,7 @@ def test_a_hidden_sheet_is_read_only_when_named():
         (["3/1/24 6:00 PM", "3/13/24 12:00 AM"], [0.75, 12]),
         (["01.03.2024", "31.03.2024"], [0, 30]),
         (["2024-03-01 06:00Z", "2024-03-01T18:00:00+06:00", "2024-03-02"], [0.25, 0.5, 1]),
+        (["2024-01", "2024-02", "2024-03"], [-60, -29, 0]),
         (["06:00", "18:00:00"], [0.25, 0.75]),
         (["2024-03-01T06:00:00-06:00", "2024-03-02T06:00:00+06:00"], [0.5, 1]),
         (["$ 5.00", "$ -", "$ (2.00)"], [5, 0, -2]),
@@ -170,6 +171,10 @@ def test_amounts_and_dates_are_numbers(cells, values):
     [
         ["1st", "2nd", "3rd"],
         ["3G", "4G"],
+        ["1A", "2A", "3A"],
+        ["1A", "1B", "2a", "12C"],
+        ["2001-02", "2002-03", "2003-04"],
+        ["1999/00", "2011/12", "2012/13"],
         ["A1", "A2", "A3"],
         ["1-5", "6-9", "10-19"],
         ["May", "June"],

@@ -59,7 +59,6 @@ def assemble(
     layout = like or Layout(
         n_features=X.shape[1],
         categories=tuple((at, each.categories) for at, each in by_place.items() if each.categories),
-        units=tuple((at, each.unit) for at, each in by_place.items() if each.unit),
         means=tuple(column_means(X).tolist()) if has_means else None,
         fill_missing=request.policy == "mean",
         drop_missing=request.policy == "drop",

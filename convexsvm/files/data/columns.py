@@ -160,7 +160,7 @@ def settle_types(
     columns = [column for column in columns if not column.is_sparse]
     in_each(columns, _convert)
     texts = [column for column in columns if column.is_text]
-    written = [each for each in texts if not (each.as_text or (each.is_open and each.declared))]
+    written = [c for c in texts if not c.declared and (c.role == "label" or not c.as_text)]
     strings = (cell for each in written for cell in each.cells.values if isinstance(cell, str))
     decimal = decimal or cells.find_decimal(strings, delimiter, request)
     for column in written if decimal is None else ():

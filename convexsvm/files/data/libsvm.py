@@ -152,7 +152,7 @@ def read_sparse_rows(
         base = _index_base(X, lines, request.index_base if base is None else base, request)
         X = _from(base, X, lines, request)
     columns = [Column(base, X, lines, request), *_labels(cells, lines, request)]
-    data = assemble(dict(enumerate(columns)), request, index_base=base, units=())
+    data = assemble(dict(enumerate(columns)), request, index_base=base)
     if serial_numbers is None:
         return replace(data, X=data.X.toarray()) if request.precomputed else data
     used = serial_numbers[np.isin(lines, data.lines)]  # A row that is left out loses its column.

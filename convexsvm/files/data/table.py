@@ -132,6 +132,7 @@ def read_table(table: Table, request: Request) -> Dataset:
         header=bool(table.header),
         label=next((place for place in roles if roles[place] == "label"), None),
         ignored=tuple(at for at in range(table.width) if roles.get(at) not in ("feature", "label")),
+        units=tuple((place, each.unit) for place, each in columns.items() if each.unit),
         delimiter=table.delimiter,
         **conventions,
     )

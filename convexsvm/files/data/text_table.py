@@ -169,17 +169,19 @@ def _sniff(head: list[str], request: Request) -> str:
     marks = [
         m for m in dict.fromkeys(f"\t,;|{trained} ") if 2 * sum(m in r for r in rows) >= len(rows)
     ]
-    words = re.split(r"[\s;|]+", "\n".join(rows[len(rows) // 2 :][:10]))
-    with_commas = [word for word in words if "," in word]
-    are_numbers = all(unit_of(word) not in (None, TIME) for word in with_commas)
-    are_prose = all(word.find(",") == len(word) - 1 for word in with_commas)
-    if marks == [",", " "] and are_numbers and trained != ",":
-        if all(row.count(",") == row.split(" ")[-1].count(",") == 1 for row in rows):
-            either = f"{request.option('delimiter', ',')} or {request.option('delimiter', 'space')}"
-            raise InputError(f"Its rows could be split at commas or at spaces. Use {either}.")
-        return "," if any(" " not in row for row in rows) else " "
-    if set(marks) - {",", " "} and (are_numbers or are_prose):
-        marks = [mark for mark in marks if mark != ","]
+    # Commas do not count if they may all be within numbers, or beside another mark within prose.
+    words = [word for word in re.split(r"[\s;|]+", "\n".join(rows[-10:])) if "," in word]
+    are_numbers = all(word[-1] != "," and unit_of(word) not in (None, TIME) for word in words)
+    if set(marks) - {",", " "}:
+        are_within = are_numbers or all(word.find(",") == len(word) - 1 for word in words)
+    else:
+        are_within = are_numbers and all(" " in row for row in rows)
+        if are_within and all(row.count(",") == row.split(" ")[-1].count(",") == 1 for row in rows):
+            if not trained:
+                either = (request.option("delimiter", mark) for mark in (",", "space"))
+                raise InputError(f"Its rows could be split two ways. Use {' or '.join(either)}.")
+            are_within = trained == " "
+    marks = [mark for mark in marks if mark != "," or not are_within]
     sniffer = csv.Sniffer()
     sniffer.preferred = [mark for mark in marks if mark != " "] or marks or [","]
     sample = re.sub(r"[\w.'\"]+", "x", "\n".join(rows[:10]))  # Cells would only slow or mislead it.
