@@ -517,6 +517,7 @@ class LowRank:
 
     Attributes:
         columns: Lᵀ, with at most `most_rank` rows.
+        rest: Shape (len(rows),).
         complete: Whether the rest is negligible, so that LLᵀ can take the place of K.
     """
 
@@ -542,14 +543,14 @@ class LowRank:
             columns[rank : rank + len(order)] = new
             rank += len(order)
             rest = np.maximum(rest - np.einsum("ij,ij->j", new, new), 0.0)
-        self.columns, self._rest = columns[:rank], rest
+        self.columns, self.rest = columns[:rank], rest
         self.complete = bool(rest.max() <= negligible)
 
     def times(self, vector: Floats) -> Floats:
         """The approximation of K @ vector."""
         on_span = weighted_sum(self.columns, product(self.columns, vector))
-        return np.asarray(on_span + self._rest * vector)
+        return np.asarray(on_span + self.rest * vector)
 
     def solver(self, roots: Floats) -> Callable[[Floats], Floats]:
         """A function that solves with I + S(LLᵀ + diag(rest))S, for S = diag(roots)."""
-        return woodbury_solver(1 + roots**2 * self._rest, self.columns.T.copy(), roots)
+        return woodbury_solver(1 + roots**2 * self.rest, self.columns.T.copy(), roots)

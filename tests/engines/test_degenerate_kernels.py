@@ -73,6 +73,11 @@ def ordinal():
     return np.random.default_rng(0).integers(1, 6, (2000, 5)).astype(float)
 
 
+def repeated_rows():
+    X = np.repeat(normal(800, 2), 4, axis=0)
+    return X, X[:, 0] + np.sin(2 * X[:, 1])
+
+
 def case(name, estimator, data, *, slow=False, **arguments):
     return pytest.param(estimator, data, arguments, id=name, marks=[pytest.mark.slow] * slow)
 
@@ -91,6 +96,22 @@ CASES = [
         C=10,
         cache_size=10,
     ),
+    case(
+        "nearly diagonal, one class",
+        "OneClassSVM",
+        lambda: (normal(1600, 6), None),
+        gamma=4,
+        cache_size=20,
+    ),
+    case(
+        "many features, no whole factor",
+        "SVR",
+        lambda: (normal(1800, 40), noise(1800) / 20),
+        epsilon=0,
+        cache_size=9,
+    ),
+    case("a narrow tube", "NuSVR", lambda: (normal(1600, 30), noise(1600)), cache_size=20, nu=0.6),
+    case("repeated rows", "NuSVR", repeated_rows, C=100, nu=0.01),
     case("weak signal", "SVC", lambda: weak_signal(5000), slow=True),
     case("rare on one feature", "SVC", lambda: rare(normal(2000, 1))),
     case("rare on one feature, large", "SVC", lambda: rare(normal(3200, 1))),

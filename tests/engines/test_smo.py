@@ -112,7 +112,7 @@ def test_decomposition_solves_for_every_row(data, gamma, intercept):
     X, y = data
     K, state = rbf_kernel(X, gamma=gamma), state_at_zero(y, 2, intercept)
     gram = cs.RBF(gamma).gram(X, X)
-    assert decompose(state, gram, Run(max_iter=10**6), 1e-6, np.arange(0), lambda flops: False)
+    assert decompose(state, gram, Run(max_iter=10**6), 1e-6, np.arange(0), lambda *_: False)
     assert violation(K, y, 2, state.alpha, intercept) <= 1e-6
     assert state.gradient == pytest.approx(y - K @ state.alpha, abs=1e-9)
 

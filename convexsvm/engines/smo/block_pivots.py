@@ -7,10 +7,14 @@ Steps
     2. Hold *all* the rows that have left their box, each on its bound.
     3. Free the held rows that violate by more than the free rows do, up to thousands. Go to 1.
 
-    Step 1 is solved by conjugate gradients, preconditioned by a float32 factor of the free rows'
-    matrix, or of some diagonal blocks of it. Each block is a box in the space of the features, so
-    that rows which are alike are together. On categorical data that is nearly as good as the whole.
-    If K is too ill-conditioned for float32, the last resort is a float64 factor.
+    Step 1 is solved by conjugate gradients. They are preconditioned by the first of these that
+    suits the data, fits the memory and proves good enough:
+
+    - Factors of small diagonal blocks, if K is nearly diagonal.
+    - A factor of low rank plus a diagonal, which suits continuous features in many dimensions.
+    - Factors of a few large blocks. Each is a box in the space of the features, so that rows which
+      are alike are together. On categorical data that is nearly as good as the whole.
+    - A factor of the whole, in float32 like the blocks, and as a last resort in float64.
 
 Stopping rule
     No row changes its role, and the free rows are on the margin. From a start that is too far
@@ -21,7 +25,7 @@ Stopping rule
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,9 +33,9 @@ from scipy.linalg import lapack
 
 from convexsvm.engines.base import Run
 from convexsvm.engines.smo.dual import KernelDual
-from convexsvm.kernels.gram import Gram, UpperTriangle
+from convexsvm.kernels.gram import Gram, LowRank, UpperTriangle
 from convexsvm.numerics import cholesky
-from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, slices, take_rows, to_dense
+from convexsvm.numerics.arrays import Floats, Indices, Mask, slices, take_rows, to_dense
 from convexsvm.numerics.iterative import Bordered
 from convexsvm.numerics.threads import parallel_map
 
@@ -53,11 +57,15 @@ _QUICK_BLOCK = 4500  # With more rows, several blocks are tried first.
 _BLOCK = 3500  # If there are several.
 _SMALL_BLOCK = 384  # For a K that is nearly diagonal:
 _DOMINANCE = 3  # one in which the rest of a row adds up to less than so many diagonal entries.
+_NO_BLOCKS = 0  # In place of their size, it stands for the factor of low rank.
+_RANK_PER_ROW = 0.08
+_LEAST_REST = 0.3  # The diagonal that is added to that factor, beside its mean.
 _PANEL = 384
 _GROWTH = 1.15  # A factor with more rows than this for each of its variables is made anew.
 _FACTOR_BYTES = 2.1 * _GROWTH**2  # For each entry of its block.
 _FOR_BOTH = 0.9  # The share of the memory for the factors and for K,
-_FOR_BLOCKS = 0.35  # and for the factors if there are several.
+_FOR_BLOCKS = 0.35  # and for the factors if there are several,
+_FOR_NYSTROM = 0.18  # or one of low rank.
 _RIDGE = 8  # Roundings of the diagonal, so that a block can be factorised.
 _SAMPLED = 200  # Rows, to test for that, and to choose the feature on which to split.
 
@@ -110,7 +118,7 @@ def block_pivots(dual: KernelDual, system: Iterative, tolerance: float, run: Run
     return False
 
 
-def _is_nearly_diagonal(dual: KernelDual, gram: Gram) -> bool:
+def is_nearly_diagonal(dual: KernelDual, gram: Gram) -> bool:
     """Whether, by a sample, the rest of a row of K adds up to little beside its diagonal entry."""
     rows = np.random.default_rng(0).permutation(dual.rows)[:_SAMPLED]
     sizes = np.abs(gram.block(rows, rows))
@@ -137,23 +145,31 @@ class Iterative:
         self._dual, self._gram, self._run = dual, gram, run
         several = int(min(max(_FOR_BLOCKS * run.memory / _FACTOR_BYTES / len(dual), 16), _BLOCK))
         fits = len(dual) <= most_in_one_block(run)
-        sizes = [min(_SMALL_BLOCK, several)] * _is_nearly_diagonal(dual, gram)
-        sizes += [several] * (not fits or len(dual) > _QUICK_BLOCK) + [len(dual)] * fits
+        sizes = [min(_SMALL_BLOCK, several)] * is_nearly_diagonal(dual, gram)
+        if not fits or len(dual) > _QUICK_BLOCK:
+            continuous = len(np.unique(_most_varied(dual, np.arange(len(dual))))) > 2
+            sizes += [_NO_BLOCKS] * (continuous and not fits) + [several]
+        sizes += [len(dual)] * fits
         self._plans: list[tuple[int, Any]] = [(size, np.float32) for size in sizes]
         if 2 * _FACTOR_BYTES * len(dual) ** 2 <= _FOR_BOTH * run.memory:
             self._plans.append((len(dual), np.float64))
         self._arrange()
 
     def _arrange(self) -> None:
-        """Make blocks of the next size, and give the rest of the memory to K."""
-        dual, run = self._dual, self._run
-        most, self.dtype = self._plans.pop(0)
-        points = np.minimum(dual.rows, dual.form.n_terms - 1)  # A constraint may go anywhere.
-        boxes = list(_boxes(dual.form.X, points, np.arange(len(dual)), most))
-        self._blocks = [_Block(dual, self._gram, members, run, self.dtype) for members in boxes]
-        entries = sum(len(box) ** 2 for box in boxes) * np.dtype(self.dtype).itemsize / 4
-        left = _FOR_BOTH * run.memory - _FACTOR_BYTES * entries
-        self._K = UpperTriangle(self._gram, dual.rows, left, self.dtype)
+        """Make the next preconditioner, and give the rest of the memory to K."""
+        dual, gram, run = self._dual, self._gram, self._run
+        self._most, self.dtype = self._plans.pop(0)
+        self._K = UpperTriangle(gram, dual.rows, 0.0)  # The last one's memory is needed.
+        self._blocks: Sequence[_Block | _Nystrom] = []
+        if self._most == _NO_BLOCKS:
+            rank = int(min(_FOR_NYSTROM * run.memory / 8 / len(dual), _RANK_PER_ROW * len(dual)))
+            self._blocks, used = [_Nystrom(dual, gram, rank)], 8.0 * rank * len(dual)
+        else:
+            boxes = list(_boxes(dual, np.arange(len(dual)), self._most))
+            self._blocks = [_Block(dual, gram, members, run, self.dtype) for members in boxes]
+            entries = sum(len(box) ** 2 for box in boxes)
+            used = _FACTOR_BYTES * entries * np.dtype(self.dtype).itemsize / 4
+        self._K = UpperTriangle(gram, dual.rows, _FOR_BOTH * run.memory - used, self.dtype)
 
     def times(self, change: Floats) -> Floats:
         """K @ change."""
@@ -167,7 +183,7 @@ class Iterative:
         is_free = np.bincount(free, minlength=len(dual)) > 0
         most, reached = _MOST_PRODUCTS, False
         if self._plans:
-            most //= 2 if len(self._blocks) > 1 else 5
+            most //= 2 if self._most < len(dual) else 5
         serial = not self._gram.thread_safe
         parallel_map(lambda block: block.follow(is_free), self._blocks, serial=serial)
 
@@ -189,9 +205,28 @@ class Iterative:
         more, more_u = system.refine(lambda x: self.times(x) * is_free, right_side, done)
         if self._plans and not reached and not self._run.out_of_time():
             self._arrange()
-            if len(self._blocks) == 1:  # It is worth waiting for a better step.
+            if self._most == len(dual):  # It is worth waiting for a better step.
                 return self.solve(free, excess, imbalance, accuracy)
         return (first + more)[free], u + more_u
+
+
+class _Nystrom:
+    """The inverse of LLᵀ + a diagonal on the free variables, for a factor L of low rank."""
+
+    def __init__(self, dual: KernelDual, gram: Gram, rank: int) -> None:
+        diagonal = dual.form.points.diagonal.take(dual.rows, mode="clip")
+        factor = LowRank(gram, dual.rows, diagonal, rank)
+        least = _LEAST_REST * factor.rest.mean() + np.finfo(np.float32).eps * diagonal.max()
+        self._L, self._rest = factor.columns.T.copy(), np.maximum(factor.rest, least) + dual.ridge
+        self._is_free = np.zeros(0, bool)
+
+    def follow(self, is_free: Mask) -> None:
+        if not np.array_equal(is_free, self._is_free):
+            self._is_free = is_free
+            self._solver = cholesky.woodbury_solver(self._rest, self._L, is_free * 1.0)
+
+    def solve(self, residual: Floats, out: Floats) -> None:
+        out[:] = self._solver(residual) * self._is_free
 
 
 class _Block:
@@ -266,16 +301,22 @@ class _Block:
         out[free] = x[self._live]
 
 
-def _boxes(X: Matrix, points: Indices, members: Indices, most: int) -> Iterator[Indices]:
+def _most_varied(dual: KernelDual, members: Indices) -> Floats:
+    """Some variables' values of the feature that varies most among them."""
+    X = dual.form.X
+    points = np.minimum(dual.rows[members], dual.form.n_terms - 1)  # A constraint may go anywhere.
+    sample = to_dense(take_rows(X, points[:: 1 + len(points) // _SAMPLED]))
+    return np.asarray(to_dense(X[:, [int(sample.var(axis=0).argmax())]])[points, 0])
+
+
+def _boxes(dual: KernelDual, members: Indices, most: int) -> Iterator[Indices]:
     """Split the members on the feature that varies most, until no part has more than `most`."""
     if len(members) <= most:
         yield members
         return
-    sample = to_dense(take_rows(X, points[members[:: 1 + len(members) // _SAMPLED]]))
-    feature = int(sample.var(axis=0).argmax())
-    values = to_dense(X[:, [feature]])[points[members], 0]
+    values = _most_varied(dual, members)
     cut = int(np.count_nonzero(values <= values.mean()))
     if not len(members) / 8 < cut < 7 * len(members) / 8:
         cut = len(members) // 2
     for part in np.split(members[np.argsort(values, kind="stable")], [cut]):
-        yield from _boxes(X, points, part, most)
+        yield from _boxes(dual, part, most)

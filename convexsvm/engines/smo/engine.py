@@ -32,6 +32,7 @@ from functools import partial
 import numpy as np
 
 from convexsvm.engines.base import Candidate, Engine, Run, hinge_or_its_square
+from convexsvm.engines.smo.block_pivots import is_nearly_diagonal
 from convexsvm.engines.smo.dual import KernelDual, MergedRows
 from convexsvm.engines.smo.finish import Finish, capacity, lowest, rounding_of, solve_roughly
 from convexsvm.engines.smo.low_rank import RankWatch, solve_on_factor
@@ -54,7 +55,7 @@ _UNSPENT = 1e-9  # This share of its total is not needed, and its ε is as small
 _CROWDED = 0.2  # or this share of the rows is free,
 _MANY = 300  # which is at least so many.
 
-_MANY_ROWS = 1500  # Tuning: with more, the way back from step 2 needs that start.
+_ROUGH = "rough"  # The status of a point that is only a start for step 2.
 
 
 def solve(
@@ -71,13 +72,19 @@ def solve(
         steps: Whether to take pair steps. Without them, this is the active-set engine.
         most_total: The solve ends if Σ|α| exceeds it.
     """
-    if steps and start and (found := _with_no_tube(form, start, run)):
-        return found
+    if steps and _may_have_no_tube(form, start):
+        start = _with_no_tube(form, start, run)
+        if start.status != _ROUGH:
+            return start
     stages = _Stages(form, start, run, steps, most_total)  # Step 1.
     if stages.needs_rough_pass():  # Step 2.
         rough = stages.rough_pass()
-        if not (start or stages.watch.factor) and (found := _with_no_tube(form, rough, run)):
-            return found
+        if np.abs(stages.dual.alpha).sum() > most_total:
+            return rough
+        if not stages.watch.factor and _may_have_no_tube(form, rough):
+            found = _with_no_tube(form, rough, run)
+            if found.status != _ROUGH:
+                return found
     if run.exhausted():
         return stages.candidate("stopped")
     if not stages.watch.factor:  # Step 3.
@@ -103,7 +110,10 @@ class _Stages:
         dual, measured = self._merged.start(start)
         self.everything = np.arange(len(dual))
         self.large = len(dual) > min(_SMALL, capacity(run))
-        self._first = self._gram.rough() if self.large and steps and not start else self._gram
+        from_afar = self.large and steps and (start is None or start.status == _ROUGH)
+        self._first = self._gram.rough() if from_afar else self._gram
+        if from_afar and not start and form.q.any() and is_nearly_diagonal(dual, self._gram):
+            dual = self._merged.start(Candidate(form.zero(), _evenly_spread(form)))[0]
         origin = measured or dual.at_zero()
         self.dual = dual.part_with_gradient(self.everything, self._first, origin, or_zero=False)
         # A point whose gradient is good to float64, and whether the certificate measured that.
@@ -127,9 +137,16 @@ class _Stages:
 
     def rough_pass(self) -> Candidate:
         """Step 2."""
-        solve_roughly(self.dual, self._first.rough(), self._run, self.watch, _ROUGH_TOLERANCE)
+        solve_roughly(
+            self.dual,
+            self._first.rough(),
+            self._run,
+            self.watch,
+            _ROUGH_TOLERANCE,
+            self._most_total,
+        )
         self._measured = False
-        return self.candidate("stopped")
+        return self.candidate(_ROUGH)
 
     def finish(self, near: Indices) -> Candidate:
         """Step 3, on these variables."""
@@ -173,40 +190,61 @@ def _near_margin(dual: KernelDual) -> Indices:
     return lowest(ranks, max(int(np.count_nonzero(ranks <= band)), _FEWEST_ROWS))
 
 
-def _with_no_tube(form: StandardForm, point: Candidate, run: Run) -> Candidate | None:
-    """A ν-regression's optimum, if the point suggests ε = 0 and that proves right.
+def _evenly_spread(form: StandardForm) -> Floats:
+    """Multipliers that share each sign's total evenly, which is about optimal if K is diagonal."""
+    a = form.first_multipliers()
+    for own in (form.y > 0) & (form.costs < np.inf), (form.y < 0) & (form.costs < np.inf):
+        a[own] = a[own].sum() / max(np.count_nonzero(own), 1)
+    return a
+
+
+def _netted(form: StandardForm, alpha: Floats) -> Floats:
+    """A regression's multipliers, less what cancels between the two terms of each row."""
+    return np.asarray(np.maximum(form.y * np.tile(alpha.reshape(2, -1).sum(axis=0), 2), 0.0))
+
+
+def _may_have_no_tube(form: StandardForm, point: Candidate | None) -> bool:
+    """Whether this is a ν-regression, and the point, if there is one, suggests that ε = 0."""
+    has_tube = form.n_pairs and form.n == form.n_terms and form.q[0] and len(form.q) == 2
+    if not has_tube or form.ridge is not None:
+        return False
+    if point is None or point.multipliers is None:
+        return True
+    a = _netted(form, form.y * point.multipliers)
+    crowded = np.count_nonzero(form.dual_set.interior(a)) > max(_CROWDED * form.n_pairs, _MANY)
+    unspent = a.sum() < (1 - _UNSPENT) * form.q[0]
+    return bool(unspent and (crowded or point.classifier.extra[0] < _UNSPENT))
+
+
+def _with_no_tube(form: StandardForm, point: Candidate | None, run: Run) -> Candidate:
+    """A ν-regression's optimum if it has ε = 0, and otherwise a rough start.
 
     Its multipliers must add up to q. What the fit does not need is put on both terms of some rows,
     where it cancels. Which rows is arbitrary, so the dual is singular, and twice the size it needs.
 
     1. Drop the level. That is regression with ε = 0, in which each row is one variable.
-    2. Solve that. If its Σ|α| comes to more than q, the tube has a width after all.
+    2. Solve that. As soon as its Σ|α| comes to more than q, the tube has a width after all.
     3. Put the rest of q on both terms of the first rows that have room.
     """
-    if not (form.n_pairs and form.n == form.n_terms and form.q[0] and len(form.q) == 2):
-        return None
-    if point.multipliers is None or form.ridge is not None:
-        return None
+    only_b = FreeVariables(form.F[:, 1:].copy(), form.q[1:])
+    flat, start = replace(form, free=only_b, combined=None), None  # Step 1.
+    if point is not None and point.multipliers is not None:
+        model, margins = point.classifier, point.margins
+        margins = margins and replace(margins, values=margins.values - model.extra[0])
+        measured = margins is not None and not form.linear  # They go with the model's coefficients.
+        a = _netted(form, model.coefficients if measured else form.y * point.multipliers)
+        start = Candidate(flat.classifier(a, model.free[1:]), a, point.status, margins=margins)
 
-    def netted(alpha: Floats) -> Floats:
-        return np.asarray(np.maximum(form.y * np.tile(alpha.reshape(2, -1).sum(axis=0), 2), 0.0))
-
-    model, a = point.classifier, netted(form.y * point.multipliers)
-    crowded = np.count_nonzero(form.dual_set.interior(a)) > max(_CROWDED * form.n_pairs, _MANY)
-    if a.sum() >= (1 - _UNSPENT) * form.q[0] or not (crowded or model.extra[0] < _UNSPENT):
-        return None
-    margins = point.margins and replace(point.margins, values=point.margins.values - model.extra[0])
-    if margins is not None and not form.linear:  # They are those of the model's coefficients.
-        a = netted(model.coefficients)
-    flat = replace(form, free=FreeVariables(form.F[:, 1:].copy(), form.q[1:]))  # Step 1.
-    start = Candidate(flat.classifier(a, model.free[1:]), a, margins=margins)
     found = solve(flat, start, run, most_total=float(form.q[0]))  # Step 2.
     assert found.multipliers is not None
     a, model = found.multipliers, found.classifier.with_free(np.append(0.0, found.classifier.free))
     unspent = (form.q[0] - math.fsum(a)) / 2
-    if unspent < 0:  # Scaled down, it is a start in which no row has both terms.
-        start = Candidate(model, a * (form.q[0] / a.sum()))
-        return solve(form, start, run) if len(a) > 2 * _MANY_ROWS else None
+    if unspent < 0:
+        for side in a.reshape(2, -1):  # Each sign gives up its smallest multipliers.
+            order = np.argsort(side)
+            side[order] = np.clip(np.cumsum(side[order]) + unspent, 0.0, side[order])
+        return Candidate(model, a, _ROUGH)
+
     room = (form.costs - a).reshape(2, -1).min(axis=0)  # Step 3.
     a = a + np.tile(np.clip(unspent - (np.cumsum(room) - room), 0.0, room), 2)
     return replace(found, classifier=model, multipliers=np.minimum(a, form.costs))

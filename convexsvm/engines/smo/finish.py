@@ -86,19 +86,25 @@ def rounding_of(dual: KernelDual, measured: bool) -> float:
 
 
 def solve_roughly(
-    dual: KernelDual, gram: Gram, run: Run, watch: RankWatch, tolerance: float
+    dual: KernelDual,
+    gram: Gram,
+    run: Run,
+    watch: RankWatch,
+    tolerance: float,
+    most_total: float = math.inf,
 ) -> bool:
-    """SMO's main loop, for as long as it is quick. Returns whether it reaches the tolerance."""
+    """SMO's main loop, while it is quick and Σ|α| ≤ most_total. True if it gets to the end."""
     end, least_reserve = run.iterations + _STEPS_PER_ROW * len(dual), run.reserve
     began, spent = time.perf_counter(), 0.0
+    sizes = np.bincount(dual.rows, np.abs(dual.alpha))
 
-    def stops(flops: float) -> bool:
+    def stops(part: KernelDual, flops: float) -> bool:
         nonlocal spent
-        spent += flops
+        spent, sizes[part.rows] = spent + flops, np.abs(part.alpha)
         # Keep time back for the certificate, which reads n × (support vectors) entries.
-        needed = (dual.form.n_pairs or dual.form.n) * np.count_nonzero(dual.alpha) * gram.entry_cost
+        needed = (dual.form.n_pairs or dual.form.n) * np.count_nonzero(sizes) * gram.entry_cost
         run.reserve = max(least_reserve, needed / spent * (time.perf_counter() - began))
-        return watch.takes_over(flops) or run.iterations > end
+        return sizes.sum() > most_total or watch.takes_over(flops) or run.iterations > end
 
     free = np.flatnonzero(dual.free)  # If the start was a solution, they can make up for a change.
     kept = free[np.argsort(-dual.survey().clearances[free])]
@@ -170,6 +176,8 @@ class Finish:
         dual = self._dual
         objective = abs(dual.alpha @ (dual.gradient + dual.at_zero().gradient)) / 2
         widths = np.where(np.isfinite(dual.upper - dual.lower), dual.upper - dual.lower, dual.alpha)
+        if dual.form.plain:  # A slightly longer w then puts every free row beyond the margin.
+            widths = np.minimum(widths, 4 * np.abs(dual.alpha))
         return float(self._run.tol * objective / np.abs(widths[dual.free]).sum())
 
     def _working_set(self, survey: Survey, n_free: int) -> Indices:
@@ -196,16 +204,16 @@ class Finish:
             return False
         if part.equalities.rho or not self._steps:
             return part.pivot(K, run)
-        return self._pivot(part, padded)
+        return self._pivot(part, padded, tolerance) and tolerance == self._noise
 
-    def _pivot(self, part: KernelDual, K: Floats) -> bool:
+    def _pivot(self, part: KernelDual, K: Floats, tolerance: float) -> bool:
         """Step 3, in ever longer calls. Many pivots mean that the free rows' K is singular."""
         run, n_free = self._run, int(np.count_nonzero(part.free))
         flops = _PIVOT_FLOPS * (n_free + 16) * (len(part) + 3 * n_free)
         longest = max(int(_FLOPS_AT_ONCE / flops), n_free // 10)
         most, end = min(_FIRST_PIVOTS, longest), run.iterations + 4 * len(part)
         while not run.exhausted() and run.iterations < end:
-            if part.take_pivots(K, self._noise, most, run):
+            if part.take_pivots(K, tolerance, most, run):
                 return True
             most = min(3 * most, longest)
             if self._watch.takes_over(flops * most):

@@ -152,7 +152,7 @@ def decompose(
     run: Run,
     tolerance: float,
     kept: Indices,
-    stops: Callable[[float], bool],
+    stops: Callable[[KernelDual, float], bool],
     outer_unit: float | None = None,
 ) -> bool:
     """Steps A to C, which change the dual in place. Returns whether they reach the tolerance.
@@ -161,7 +161,7 @@ def decompose(
         gram: K. The steps are taken in its precision.
         tolerance: In typical margins, or in the `outer_unit` of the loop that has shrunk to this.
         kept: Free rows for the first working set.
-        stops: It is told of each round's flops, and can end the loop.
+        stops: After each round it is shown the dual and the flops, and can end the loop.
     """
     size = min(_SIZE, max(math.isqrt(int(run.memory / 16)), 64))
     rounds, filled = 0, 0.0
@@ -194,7 +194,7 @@ def decompose(
 
         flops = dual.adopt(part, chosen, gram)  # Step C.
         steps = run.iterations - before
-        if stops((flops + STEP_FLOPS * size * steps) / 2) or steps == 0:
+        if stops(dual, (flops + STEP_FLOPS * size * steps) / 2) or steps == 0:
             break
     return False
 
