@@ -1,5 +1,6 @@
 """Numbers and sums written for people, and a document of them as plain text, HTML or LaTeX.
 
+A document is a list of *blocks*, such as paragraphs and tables, each held in all three formats.
 Mathematics is Unicode, and stands between dollar signs in prose and in cells. What a user wrote is
 `Quoted`, and is never read as markup.
 """
@@ -21,6 +22,19 @@ from convexsvm.common.display import NO_MATHJAX, SYMBOLS, as_latex_text, html_ta
 from convexsvm.numerics.arrays import Floats
 
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+_SUBSCRIPT_RUN = re.compile("[₀-₉ᵢⱼₖ]+")
+_WIDTH = 96
+_LONGEST_QUOTATION = 40
+_FORMULA_FONT = "font-family:'STIX Two Math','Cambria Math',serif;font-size:1.1em"
+_PREAMBLE = r"""\documentclass{article}
+\usepackage[margin=2cm]{geometry}
+\usepackage{amsmath,array}
+\setlength{\parindent}{0pt}
+\setlength{\parskip}{1ex}
+\renewcommand{\arraystretch}{1.25}
+\sloppy
+\begin{document}"""
+_ROWS_AT_ONCE = 20  # A LaTeX table that could break across pages would need two passes.
 
 
 def fraction_text(value: Fraction, most_digits: int) -> str:
@@ -120,21 +134,6 @@ def without_noise(w: Floats, magnitudes: Floats) -> Floats:
     return np.where((sizes < 1e-14 * sizes.max()) & (sizes * magnitudes < 1e-14), 0.0, w)
 
 
-_SUBSCRIPT_RUN = re.compile("[₀-₉ᵢⱼₖ]+")
-_WIDTH = 96
-_LONGEST_QUOTATION = 40
-_FORMULA_FONT = "font-family:'STIX Two Math','Cambria Math',serif;font-size:1.1em"
-_PREAMBLE = r"""\documentclass{article}
-\usepackage[margin=2cm]{geometry}
-\usepackage{amsmath,array}
-\setlength{\parindent}{0pt}
-\setlength{\parskip}{1ex}
-\renewcommand{\arraystretch}{1.25}
-\sloppy
-\begin{document}"""
-_ROWS_AT_ONCE = 20  # A LaTeX table that could break across pages would need two passes.
-
-
 class Quoted(str):
     """A label or a name, on one line, with control characters spelt out."""
 
@@ -144,54 +143,18 @@ class Quoted(str):
         return super().__new__(cls, text[: _LONGEST_QUOTATION - 3] + "..." if long else text)
 
 
-class Heading(NamedTuple):
-    """The title of a section."""
+class Block(NamedTuple):
+    """A part of a document, in each format."""
 
     text: str
-
-
-class Paragraph(NamedTuple):
-    """Prose, with formulas between dollar signs."""
-
-    text: str
+    latex: str
+    html: str
 
 
 Lines = list[tuple[str, str]]
 """Each has words such as "subject to", and a formula with no dollar signs."""
 
-
-class Formulas(NamedTuple):
-    """Displayed formulas, one to a line."""
-
-    lines: Lines
-
-
-class Table(NamedTuple):
-    """Rows of cells under an optional header."""
-
-    alignment: str
-    """"l" or "r" for each column."""
-    header: Sequence[str]
-    """Empty for a list of names and their values."""
-    rows: Sequence[Sequence[str]]
-
-
-class PageBreak(NamedTuple):
-    """What follows starts on a new page."""
-
-
-Block = Heading | Paragraph | Formulas | Table | PageBreak
-
-
-def listed(words: str, formulas: list[str]) -> Lines:
-    """Lines of formulas, with the words before the first. Empty ones are left out."""
-    return [("" if at else words, formula) for at, formula in enumerate(filter(None, formulas))]
-
-
-def from_columns(columns: dict[str, list[str]], *, last: str = "r") -> Table:
-    """A table of numbers, whose last column may have another alignment."""
-    rows = list(zip(*columns.values(), strict=True))
-    return Table("r" * (len(columns) - 1) + last, list(columns), rows)
+PAGE_BREAK = Block("-" * _WIDTH, r"\clearpage", '<hr style="break-after:page">')
 
 
 @dataclass(frozen=True, repr=False)
@@ -217,12 +180,64 @@ class Explanation:
 
 
 def rendered(blocks: Sequence[Block]) -> Explanation:
-    """A document in all three formats."""
+    """The document that these blocks make."""
     return Explanation(
-        text="\n\n".join(map(_block_text, blocks)),
-        latex="\n\n".join([_PREAMBLE, *map(_block_latex, blocks), "\\end{document}\n"]),
-        html="\n".join([f"<div {NO_MATHJAX}>", *map(_block_html, blocks), "</div>"]),
+        text="\n\n".join(block.text for block in blocks),
+        latex="\n\n".join([_PREAMBLE, *(block.latex for block in blocks), "\\end{document}\n"]),
+        html="\n".join([f"<div {NO_MATHJAX}>", *(block.html for block in blocks), "</div>"]),
     )
+
+
+def heading(title: str) -> Block:
+    """The title of a section."""
+    latex = rf"\subsection*{{{as_latex_text(title)}}}"
+    return Block(f"{title}\n{'=' * len(title)}", latex, f"<h4>{html.escape(title)}</h4>")
+
+
+def paragraph(prose: str) -> Block:
+    """Prose. One that ends in a colon stays on the page of what it introduces."""
+    text = _wrapped(_inline(prose, str, lambda formula: formula.replace(" ", "\xa0")))
+    latex = _latex(prose) + (r"\par\nopagebreak" if prose.endswith(":") else "")
+    return Block(text, latex, f"<p>{_html(prose)}</p>")
+
+
+def formulas(lines: Lines) -> Block:
+    """Displayed formulas, one to a line. As text, a long one breaks only before a sign."""
+    width = max(10, *(len(words) for words, _ in lines))
+    text = "\n".join(
+        _wrapped(
+            re.sub(" (?![+−≥≤=] )", "\xa0", formula),
+            first=f"  {words.replace('$', ''):{width}}  ",
+            rest=" " * (width + 8),
+        )
+        for words, formula in lines
+    )
+    rows = [(words, f"${formula}$") for words, formula in lines]
+    return Block(text, _two_columns(0.12, rows), _table_html("ll", (), rows))
+
+
+def listed(words: str, items: list[str]) -> Lines:
+    """Lines of formulas, with the words before the first. Empty ones are left out."""
+    return [("" if at else words, formula) for at, formula in enumerate(filter(None, items))]
+
+
+def table(alignment: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> Block:
+    """A table, with "l" or "r" for each column. With no header it lists names and their values."""
+    plain = [[_inline(cell, str, str) for cell in row] for row in [header, *rows] if row]
+    text = textwrap.indent("\n".join(text_table(alignment, plain)), "  ")
+    markup = _table_html(alignment, header, rows)
+    if not header:
+        return Block(text, _two_columns(0.26, rows), markup)
+    top, body = _row_latex(header) + r" \hline", list(map(_row_latex, rows))
+    starts = range(0, max(len(rows), 1), _ROWS_AT_ONCE)
+    latex = "\n\n".join(_tabular(alignment, [top, *body[at : at + _ROWS_AT_ONCE]]) for at in starts)
+    return Block(text, f"{{\\footnotesize\n{latex}}}" if len(header) > 6 else latex, markup)
+
+
+def from_columns(columns: dict[str, list[str]], *, last: str = "r") -> Block:
+    """A table of numbers, whose last column may have another alignment."""
+    rows = list(zip(*columns.values(), strict=True))
+    return table("r" * (len(columns) - 1) + last, list(columns), rows)
 
 
 def _inline(text: str, words: Callable[[str], str], formula: Callable[[str], str]) -> str:
@@ -231,43 +246,21 @@ def _inline(text: str, words: Callable[[str], str], formula: Callable[[str], str
     return "".join(formula(part) if at % 2 else words(part) for at, part in enumerate(parts))
 
 
+def _wrapped(text: str, first: str = "", rest: str = "") -> str:
+    """Lines break at ordinary spaces, and never at no-break ones."""
+    wrapper = textwrap.TextWrapper(
+        _WIDTH, first, rest, break_long_words=False, break_on_hyphens=False
+    )
+    return wrapper.fill(text).replace("\xa0", " ")
+
+
 def _lowered(run: re.Match[str]) -> str:
     """Subscripts as ordinary characters."""
     return unicodedata.normalize("NFKC", run[0])
 
 
-def _wrapped(text: str, first: str = "", rest: str = "") -> str:
-    """Lines break at ordinary spaces, and never at no-break ones."""
-    lines = textwrap.fill(
-        text,
-        _WIDTH,
-        initial_indent=first,
-        subsequent_indent=rest,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-    return lines.replace("\xa0", " ")
-
-
-def _block_text(block: Block) -> str:
-    if isinstance(block, PageBreak):
-        return "-" * _WIDTH
-    if isinstance(block, Heading):
-        return f"{block.text}\n{'=' * len(block.text)}"
-    if isinstance(block, Paragraph):
-        return _wrapped(_inline(block.text, str, lambda formula: formula.replace(" ", "\xa0")))
-    if isinstance(block, Formulas):
-        width = max(10, *(len(words) for words, _ in block.lines))
-        return "\n".join(  # A formula breaks only before a sign.
-            _wrapped(
-                re.sub(" (?![+−≥≤=] )", "\xa0", formula),
-                f"  {words.replace('$', ''):{width}}  ",
-                " " * (width + 8),
-            )
-            for words, formula in block.lines
-        )
-    rows = [[_inline(cell, str, str) for cell in row] for row in [block.header, *block.rows] if row]
-    return textwrap.indent("\n".join(text_table(block.alignment, rows)), "  ")
+def _html(text: str) -> str:
+    return _inline(text, html.escape, _formula_html)
 
 
 def _formula_html(formula: str) -> str:
@@ -275,26 +268,13 @@ def _formula_html(formula: str) -> str:
     return f'<span style="{_FORMULA_FONT}">{marked}</span>'
 
 
-def _inline_html(text: str) -> str:
-    return _inline(text, html.escape, _formula_html)
+def _table_html(alignment: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    style = 'style="margin:0.8em 1.5em"'
+    return html_table(header, rows, alignment=alignment, attributes=style, render=_html)
 
 
-def _block_html(block: Block) -> str:
-    if isinstance(block, PageBreak):
-        return '<hr style="break-after:page">'
-    if isinstance(block, Heading):
-        return f"<h4>{html.escape(block.text)}</h4>"
-    if isinstance(block, Paragraph):
-        return f"<p>{_inline_html(block.text)}</p>"
-    if isinstance(block, Formulas):
-        block = Table("ll", (), [(words, f"${formula}$") for words, formula in block.lines])
-    return html_table(
-        block.header,
-        block.rows,
-        alignment=block.alignment,
-        attributes='style="margin:0.8em 1.5em"',
-        render=_inline_html,
-    )
+def _latex(text: str) -> str:
+    return _inline(text, as_latex_text, _formula_latex)
 
 
 def _formula_latex(text: str) -> str:
@@ -308,34 +288,15 @@ def _formula_latex(text: str) -> str:
     return f"${''.join(SYMBOLS.get(char, char) for char in text)}$"
 
 
-def _block_latex(block: Block) -> str:
-    if isinstance(block, PageBreak):
-        return r"\clearpage"
-    if isinstance(block, Heading):
-        return f"\\subsection*{{{as_latex_text(block.text)}}}"
-    if isinstance(block, Paragraph):
-        leads_on = block.text.endswith(":")  # It stays on the page of what it introduces.
-        return _inline(block.text, as_latex_text, _formula_latex) + r"\par\nopagebreak" * leads_on
-    if isinstance(block, Formulas):
-        return _two_columns(0.12, [(words, f"${formula}$") for words, formula in block.lines])
-    if not block.header:
-        return _two_columns(0.26, block.rows)
-    header, rows = _row_latex(block.header) + r" \hline", list(map(_row_latex, block.rows))
-    starts = range(0, max(len(rows), 1), _ROWS_AT_ONCE)
-    parts = [_tabular(block.alignment, [header, *rows[at : at + _ROWS_AT_ONCE]]) for at in starts]
-    tables = "\n\n".join(parts)
-    return f"{{\\footnotesize\n{tables}}}" if len(block.alignment) > 6 else tables
-
-
 def _two_columns(first: float, rows: Sequence[Sequence[str]]) -> str:
-    """A table for each row. Its columns are paragraphs, so a long formula can break."""
+    """A LaTeX table for each row. Its columns are paragraphs, so a long formula can break."""
     column = r">{{\raggedright\arraybackslash}}p{{{:.2f}\linewidth}}"
     columns = column.format(first) + column.format(0.90 - first)
     return "\\\\\n".join(_tabular(columns, [_row_latex(row)]) for row in rows)
 
 
 def _row_latex(cells: Sequence[str]) -> str:
-    return " & ".join(_inline(cell, as_latex_text, _formula_latex) for cell in cells) + r" \\"
+    return " & ".join(map(_latex, cells)) + r" \\"
 
 
 def _tabular(columns: str, lines: Sequence[str]) -> str:

@@ -28,21 +28,21 @@ from convexsvm.rescue.infeasibility import on_few_rows
 from convexsvm.teaching.document import (
     Block,
     Explanation,
-    Formulas,
-    Heading,
     Lines,
-    Paragraph,
     Quoted,
-    Table,
     added,
     equal,
+    formulas,
     from_columns,
+    heading,
     indexed,
     listed,
     number,
+    paragraph,
     rendered,
     residual,
     shortened,
+    table,
     tidy,
     times,
     vector,
@@ -146,8 +146,12 @@ def _problem_section(s: Statement) -> list[Block]:
     facts += [] if form.hard else [("loss", _loss(form.loss))]
     facts += [] if s.plain else [("penalty", _penalty(s))]
     facts += [] if form.hard else [("constants", _constants(s))]
-    tables = [Table("rlr", ("$y$", "label", "rows"), classes), Table("ll", (), facts)]
-    return [Heading("The problem"), Paragraph(text), *(table for table in tables if table.rows)]
+    blocks = [
+        heading("The problem"),
+        paragraph(text),
+        table("rlr", ("$y$", "label", "rows"), classes),
+    ]
+    return [*blocks, table("ll", (), facts)] if facts else blocks
 
 
 def _kernel(s: Statement) -> str:
@@ -228,8 +232,8 @@ def _program_section(s: Statement) -> list[Block]:
     by_kernel = (
         "By the representer theorem $w = Σⱼ αⱼφ(xⱼ)$, so $w·φ(xᵢ) = Σⱼ Kᵢⱼαⱼ$ and $‖w‖² = αᵀKα$."
     )
-    formulas = both_ways(s, program, "" if s.form.linear else by_kernel)
-    return [Heading("The program"), Paragraph(text), *formulas]
+    both = both_ways(s, program, "" if s.form.linear else by_kernel)
+    return [heading("The program"), paragraph(text), *both]
 
 
 def _hinge_section(s: Statement) -> list[Block]:
@@ -245,7 +249,7 @@ def _hinge_section(s: Statement) -> list[Block]:
         f"floors, $max(0, {s.shortfall})$, which is the hinge. Put that in, and the slacks are "
         f"gone with their constraints{', though your own stay' if s.form.constraints else ''}:"
     )
-    return [Heading("From slack to hinge"), Paragraph(text), *both_ways(s, program)]
+    return [heading("From slack to hinge"), paragraph(text), *both_ways(s, program)]
 
 
 def _lagrangian_section(s: Statement) -> list[Block]:
@@ -269,7 +273,7 @@ def _lagrangian_section(s: Statement) -> list[Block]:
     text += ". The set $F$ stays as a constraint." if s.own_set else "."
     if s.scale.textbook:
         text += " Many books write $αᵢ$ for $aᵢ$. Here, as in LIBSVM, $αᵢ = yᵢaᵢ$ has a sign."
-    return [Heading("The Lagrangian"), Paragraph(text), *both_ways(s, lagrangian)]
+    return [heading("The Lagrangian"), paragraph(text), *both_ways(s, lagrangian)]
 
 
 def _dual_section(s: Statement) -> list[Block]:
@@ -312,7 +316,7 @@ def _dual_section(s: Statement) -> list[Block]:
         "that some feasible point meets every inequality strictly, except those that are affine."
     )
     text += "" if s.own_set else " Here all are affine."
-    return [Heading("The dual"), Paragraph(text), *both_ways(s, dual)]
+    return [heading("The dual"), paragraph(text), *both_ways(s, dual)]
 
 
 def _boxes(s: Statement, n: Notation) -> list[str]:
@@ -374,19 +378,19 @@ def _witness_sections(error: NotSeparableError, max_rows: int, s: Statement | No
         f"margin exceeds about ${residual(error.margin_bound)}$. "
     )
     return [
-        Heading("The witness"),
-        Paragraph(lead),
+        heading("The witness"),
+        paragraph(lead),
         from_columns(columns | {"weight $u$": cells(u[rows])}),
-        Paragraph(meaning),
-        Heading("Why it is a proof"),
-        Paragraph("Multiply the constraint of each row by its weight, and add them up:"),
-        Formulas([("", combined), ("that is", f"0 ≥ {1 + intercept}")]),
-        Paragraph(
+        paragraph(meaning),
+        heading("Why it is a proof"),
+        paragraph("Multiply the constraint of each row by its weight, and add them up:"),
+        formulas([("", combined), ("that is", f"0 ≥ {1 + intercept}")]),
+        paragraph(
             "That is false for every model. This is Farkas' lemma: linear constraints have no "
             "solution exactly when such a combination of them exists. In the dual, multipliers "
             "proportional to $u$ can grow for ever, and the lower bound grows with them."
         ),
-        Paragraph(
+        paragraph(
             f"{rounding if error.margin_bound > 0 else ''}A soft margin always has a solution. A "
             "richer kernel may separate the classes, unless one point has both labels."
         ),

@@ -16,23 +16,23 @@ from convexsvm.numerics.arrays import Indices
 from convexsvm.problem.losses import defines, gap_terms, weighted
 from convexsvm.teaching.document import (
     Block,
-    Formulas,
-    Heading,
-    Paragraph,
     Quoted,
-    Table,
     added,
     bracketed,
     combination,
     equal,
+    formulas,
     from_columns,
+    heading,
     indexed,
     largest,
     listed,
     number,
+    paragraph,
     raised,
     residual,
     shortened,
+    table,
     tidy,
     times,
     vector,
@@ -66,7 +66,7 @@ def derivation_section(s: Statement, found: Findings) -> list[Block]:
     at_ceiling = (mu != 0) & (s.ramp and (found.violators | (s.costs - mu <= 1e-12 * mu)))
     free, held = np.flatnonzero((mu != 0) & ~at_ceiling), np.flatnonzero(at_ceiling)
     return [
-        Heading("Deriving the answer"),
+        heading("Deriving the answer"),
         *_active_set(s, free, held),
         *_equations(s, found.alpha, free, held),
         *_model(s, found, free),
@@ -87,7 +87,7 @@ def _active_set(s: Statement, free: Indices, held: Indices) -> list[Block]:
         "The KKT conditions sort the rows into sets. Finding those is the hard part, which an "
         "active-set method does by correcting one guess after another. Here they are:"
     )
-    return [Paragraph(text), Table("llll", ("set", "multiplier", "margin", "rows"), sets)]
+    return [paragraph(text), table("llll", ("set", "multiplier", "margin", "rows"), sets)]
 
 
 def _values(s: Statement, alpha: Numbers, rows: Indices) -> list[str]:
@@ -106,15 +106,15 @@ def _equations(s: Statement, alpha: Numbers, free: Indices, held: Indices) -> li
         values = ", ".join(f"${value}$" for value in _values(s, alpha, held))
         text += f" The rows of $B$ are on their ceiling: {values}."
     if len(free) == 0:
-        return [Paragraph(f"{text} No row is in $F$, so all of $α$ is known.")]
+        return [paragraph(f"{text} No row is in $F$, so all of $α$ is known.")]
     product = "(xᵢ·xⱼ)" if form.linear else "Kᵢⱼ"
     score = added(f"Σⱼ {product}αⱼ", "b" * form.intercept)
     text += f" Each row of $F$ is on the margin, so ${score} = {'t' * (s.target == 't')}yᵢ$."
     text += " Stationarity in $b$ adds $Σⱼ αⱼ = 0$." * form.intercept
     count = counted(len(free) + form.intercept, "linear equation")
-    solution = Formulas(listed("", _values(s, alpha, free)))
+    solution = formulas(listed("", _values(s, alpha, free)))
     if len(free) > s.max_rows:
-        return [Paragraph(f"{text} That makes {count} in as many unknowns, solved by:"), solution]
+        return [paragraph(f"{text} That makes {count} in as many unknowns, solved by:"), solution]
 
     K, unknowns = s.kernel_rows(free.tolist()), [indexed("α", j) for j in free]
     left, right = K[:, free], s.corner * s.signs[free] - K[:, held] @ alpha[held]
@@ -130,9 +130,9 @@ def _equations(s: Statement, alpha: Numbers, free: Indices, held: Indices) -> li
         for name, row, side in zip(names, left, right, strict=False)
     ]
     return [
-        Paragraph(f"{text} With what is known on the right, that makes {count}:"),
-        Formulas(lines),
-        Paragraph("They are solved by these values, which lie within their bounds:"),
+        paragraph(f"{text} With what is known on the right, that makes {count}:"),
+        formulas(lines),
+        paragraph("They are solved by these values, which lie within their bounds:"),
         solution,
     ]
 
@@ -166,7 +166,7 @@ def _model(s: Statement, found: Findings, free: Indices) -> list[Block]:
         text += " Here $k(xⱼ, u) = φ(xⱼ)·φ(u)$."
         lines += _score(s, found)
     check = "The sets were right if the other rows' margins suit them, which is checked below."
-    return [Paragraph(text), Formulas(listed("", lines)), Paragraph(check)]
+    return [paragraph(text), formulas(listed("", lines)), paragraph(check)]
 
 
 def _score(s: Statement, found: Findings) -> list[str]:
@@ -226,15 +226,15 @@ def solution_section(s: Statement, found: Findings) -> list[Block]:
         text += " It has margins below 1, so its objective is not an upper bound."
     if s.form.defects.sampled:
         text += " The bound assumes a semidefinite kernel, which was too large to check."
-    blocks: list[Block] = [Heading("The solution"), Paragraph(" ".join([text, *found.notes]))]
+    blocks = [heading("The solution"), paragraph(" ".join([text, *found.notes]))]
 
     facts, w = [], found.coefficients
     if s.form.linear and (names := s.problem.feature_names) is not None:
         shown = largest(w, s.max_rows)
         if len(shown) < len(w):
-            blocks += [Paragraph(f"Of the {len(w):,} weights, these are largest in size:")]
+            blocks += [paragraph(f"Of the {len(w):,} weights, these are largest in size:")]
         rows = [(f"${indexed('w', j)}$", Quoted(names[j]), f"${number(w[j])}$") for j in shown]
-        blocks.append(Table("llr", ("", "feature", "weight"), rows))
+        blocks.append(table("llr", ("", "feature", "weight"), rows))
     else:
         facts.append(("$w$" if s.form.linear else "$α$", f"${vector(w, s.max_terms)}$"))
     if s.form.intercept:
@@ -247,7 +247,7 @@ def solution_section(s: Statement, found: Findings) -> list[Block]:
     if found.lower_bound != -math.inf:
         facts.append(("lower bound from the dual", f"${number(found.lower_bound)}$"))
         facts.append(("duality gap", f"${residual(found.gap)}$"))
-    return [*blocks, Table("ll", (), facts)]
+    return [*blocks, table("ll", (), facts)]
 
 
 def conditions_section(s: Statement, found: Findings) -> list[Block]:
@@ -269,8 +269,8 @@ def conditions_section(s: Statement, found: Findings) -> list[Block]:
         )
     elif s.curved:
         text += " Here $zᵢ = mᵢ$. The rows' constraints are equalities, so they are always tight."
-    table = Table("llr", ("condition", "statement", "residual"), rows)
-    return [Heading("The KKT conditions"), Paragraph(text), table]
+    header = "condition", "statement", "residual"
+    return [heading("The KKT conditions"), paragraph(text), table("llr", header, rows)]
 
 
 def _own_room(s: Statement, found: Findings) -> Numbers:
@@ -377,7 +377,7 @@ def floors_table(s: Statement, found: Findings) -> list[Block]:
         "tight": np.where(found.on_margin[rows], "both", floors).tolist(),
     }
     text = "The two forms therefore have one optimum. At the model found below:"
-    return [Paragraph(text), from_columns(columns, last="l")]
+    return [paragraph(text), from_columns(columns, last="l")]
 
 
 def points_section(s: Statement, found: Findings) -> list[Block]:
@@ -407,7 +407,7 @@ def points_section(s: Statement, found: Findings) -> list[Block]:
         text += f", and one with $mᵢ < {s.target}$ has ${s.mu}ᵢ = {s.cost}$." if s.ramp else "."
     if len(rows) < s.form.n:
         text += f" The table has {len(rows)} of the {s.form.n:,} rows, from each role in turn."
-    return [Heading("The points"), Paragraph(text), from_columns(columns, last="l")]
+    return [heading("The points"), paragraph(text), from_columns(columns, last="l")]
 
 
 def prices_section(s: Statement, found: Findings) -> list[Block]:
@@ -433,7 +433,7 @@ def prices_section(s: Statement, found: Findings) -> list[Block]:
     text += f" No price exceeds ${s.cost}$, since slack can be bought at that price." * s.ramp
     if s.own_set:
         text += " Yours have prices too: solution.constraint_multipliers, in the mean convention."
-    blocks: list[Block] = [Heading("Multipliers as shadow prices"), Paragraph(text)]
+    blocks = [heading("Multipliers as shadow prices"), paragraph(text)]
     if not s.affine or found.nu is None:
         return blocks
     shown = largest(found.nu, s.max_rows)
@@ -450,4 +450,4 @@ def prices_section(s: Statement, found: Findings) -> list[Block]:
         "about that much if the multipliers are unique."
     )
     text += f" These are the largest of {len(sizes):,} prices." * (len(shown) < len(sizes))
-    return [*blocks, Paragraph(text), from_columns(columns)]
+    return [*blocks, paragraph(text), from_columns(columns)]

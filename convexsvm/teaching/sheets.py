@@ -29,18 +29,18 @@ from convexsvm.files.models.archive import PathLike, as_path
 from convexsvm.kernels.functions import Linear, Polynomial, parameters_as_given
 from convexsvm.problem.svm import HardSVM, SoftSVM
 from convexsvm.teaching.document import (
+    PAGE_BREAK,
     Block,
     Explanation,
-    Formulas,
-    Heading,
-    PageBreak,
-    Paragraph,
-    Table,
     added,
+    formulas,
     from_columns,
+    heading,
     number,
+    paragraph,
     rendered,
     shortened,
+    table,
     vector,
 )
 from convexsvm.teaching.exact import as_fraction, exact_data, over_one_denominator
@@ -502,23 +502,23 @@ def _question_sheet(exercises: Sequence[Exercise]) -> list[Block]:
     blocks: list[Block] = []
     for exercise in exercises:
         wanted = [(name, _MEANINGS[name]) for name in ASKED[exercise.kind]]
-        blocks += [PageBreak(), *_question(exercise)]
-        blocks += [Table("ll", ("answer", "meaning"), wanted), Paragraph(_HOW_TO_ANSWER)]
+        blocks += [PAGE_BREAK, *_question(exercise)]
+        blocks += [table("ll", ("answer", "meaning"), wanted), paragraph(_HOW_TO_ANSWER)]
     return blocks[1:]
 
 
 def _worked_key(exercises: Sequence[Exercise], seed: int | None) -> list[Block]:
     """A list of all the answers, and then each exercise with its working."""
     rows = [(f"{each.number}, {each.kind}", ",  ".join(_answers(each))) for each in exercises]
-    blocks: list[Block] = [Heading("Answers"), Formulas(rows)]
+    blocks = [heading("Answers"), formulas(rows)]
     if seed is not None:
-        blocks.insert(1, Paragraph(f"The seed is {seed}. Whoever knows it can print this key."))
+        blocks.insert(1, paragraph(f"The seed is {seed}. Whoever knows it can print this key."))
     for exercise in exercises:
-        answers = Paragraph(f"The answers: ${'$; $'.join(_answers(exercise))}$.")
+        answers = paragraph(f"The answers: ${'$; $'.join(_answers(exercise))}$.")
         problem = exercise.problem
         solved = problem if exercise.kind == "inseparable" else rational(problem)
         working = blocks_of(solved, "textbook", rows=_ALL, terms=_ALL)
-        blocks += [PageBreak(), *_question(exercise), answers, *working]
+        blocks += [PAGE_BREAK, *_question(exercise), answers, *working]
     return blocks
 
 
@@ -531,8 +531,7 @@ def _answers(exercise: Exercise) -> list[str]:
 
 
 def _written(values: Any) -> str:
-    fractions = list(map(as_fraction, np.atleast_1d(np.array(values, object))))
-    return vector(fractions, len(fractions))
+    return vector(np.atleast_1d(np.array(values, object)), _ALL)
 
 
 def _question(exercise: Exercise) -> list[Block]:
@@ -543,7 +542,7 @@ def _question(exercise: Exercise) -> list[Block]:
         "$yᵢ$": ["$+1$" if sign > 0 else "$−1$" for sign in given["y"]],
     }
     task = _task(exercise.kind, given["C"], given["coef0"])
-    return [Heading(f"Exercise {exercise.number}"), *task, from_columns(points)]
+    return [heading(f"Exercise {exercise.number}"), *task, from_columns(points)]
 
 
 def _task(kind: str, C: Fraction | None, coef0: Fraction | None) -> list[Block]:
@@ -555,7 +554,7 @@ def _task(kind: str, C: Fraction | None, coef0: Fraction | None) -> list[Block]:
             f"{kernel}Prove that no hyperplane separates these classes. Find weights $uᵢ ≥ 0$ that "
             f"sum to 1 within each class, and give both the same weighted mean of the ${point}$."
         )
-        return [Paragraph(lead)]
+        return [paragraph(lead)]
     objective, constraints = "½‖w‖²", f"yᵢ(w·{point} + b) ≥ 1"
     lead = "Find the boundary with the widest margin, and the multipliers of this program."
     if kind == "soft":
@@ -563,4 +562,4 @@ def _task(kind: str, C: Fraction | None, coef0: Fraction | None) -> list[Block]:
         objective, constraints = f"{objective} + C Σᵢ ξᵢ", f"{constraints} − ξᵢ,  ξᵢ ≥ 0"
     elif kind == "kernel":
         lead = f"{kernel}Write down the kernel matrix, solve this program's dual, and find $b$."
-    return [Paragraph(lead), Formulas([("minimise", objective), ("subject to", constraints)])]
+    return [paragraph(lead), formulas([("minimise", objective), ("subject to", constraints)])]

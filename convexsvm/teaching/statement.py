@@ -29,13 +29,13 @@ from convexsvm.problem.svm import Problem, SoftSVM, margin_form_of, refuse_condi
 from convexsvm.programs.catalogue import Convention, Scale
 from convexsvm.teaching.document import (
     Block,
-    Formulas,
     Lines,
-    Paragraph,
     added,
     combination,
+    formulas,
     indexed,
     number,
+    paragraph,
     shortened,
     times,
     vector,
@@ -429,5 +429,5 @@ class InNumbers(Notation):
 
 def both_ways(s: Statement, write: Callable[[Notation], Lines], between: str = "") -> list[Block]:
     """Formulas in symbols, and then with the data's numbers."""
-    lead = Paragraph(f"{between} With this data's numbers:".strip())
-    return [Formulas(write(Notation(s))), lead, Formulas(write(InNumbers(s)))]
+    lead = paragraph(f"{between} With this data's numbers:".strip())
+    return [formulas(write(Notation(s))), lead, formulas(write(InNumbers(s)))]
