@@ -533,6 +533,26 @@ def test_a_rival_with_its_violations_and_test_rows(ax):
     assert not any("0 of 0" in entry.get_text() for entry in ax.get_legend().get_texts())
 
 
+def test_of_many_weights_the_six_largest_are_named(ax):
+    # Two opposite rows make w a multiple of one of them.
+    x = np.array([1.0, 9, 2, 8, 7, 6, 5, 4])
+    plot.path(cs.path(cs.SoftSVM([-x, x], [-1, 1], C=1), Cs=[1, 2]), ax=ax)
+    assert legend(ax) == [*(f"feature {j}" for j in (1, 3, 4, 5, 6, 7)), "2 more"]
+    assert [curve[0, 1] for curve in drawn(ax, "2 more")] == near(x[[2, 0]] / (x @ x))
+
+
+@pytest.mark.parametrize(
+    ("problem", "title"),
+    [
+        (SIX, "2 incorrect, 0 marginal, 4 confident"),  # The margins are 2, 1, −½, 0, 1 and 1.
+        (cs.SoftSVM([0, 2], [-1, 1], C=0.1), "0 incorrect, 2 marginal, 0 confident"),
+        (cs.NuSVM(*FOUR, nu=0.25), "0 incorrect, 0 marginal, 4 confident"),
+    ],
+)
+def test_the_histogram_counts_the_rows_on_each_side_of_its_lines(problem, title, ax):
+    assert plot.margins(cs.solve(problem), ax=ax).get_title() == title
+
+
 def test_multipliers_along_the_path(ax):
     plot.path(cs.path(cs.SoftSVM(*SET_B, C=1), exact=True), show="alpha", against="C", ax=ax)
     C, a = drawn(ax, "row 0").T
