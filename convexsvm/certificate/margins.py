@@ -203,12 +203,16 @@ def kernel_sums(form: Form, beta: Floats, rows: Indices) -> KernelSums:
         sizes = lengths[rows] * (lengths @ unmerged)
         error = rounding.polynomial_kernel_error(sizes, form.kernel.degree, _width(form))
     elif form.kernel.translation_invariant:
-        expansion = None if gram.expansion is None else gram.expansion[rows]
-        total = float(unmerged.sum())
-        error = rounding.distance_kernel_error(sizes, total, expansion, _width(form))
+        error = _distance_kernel_error(form, rows, sizes, float(unmerged.sum()))
     else:  # The user's kernel is defined by its floats, made symmetric.
         error = form.defects.asymmetry * lengths[rows] * (lengths @ unmerged)
     return KernelSums(sums, sizes, error + rounding.summation_error(sizes, depth))
+
+
+def _distance_kernel_error(form: Form, rows: Indices, sizes: Floats, total: float) -> Floats:
+    expansion = form.gram().expansion
+    of_rows = None if expansion is None else expansion[rows]
+    return rounding.distance_kernel_error(sizes, total, of_rows, _width(form))
 
 
 def _width(form: Form) -> int:
@@ -220,39 +224,60 @@ def sharpen(form: Form, classifier: Classifier, margins: Margins, rows: Indices)
     """The margins with the given rows recomputed in compensated arithmetic, kernel values too."""
     if form.linear:
         return _linear_margins(form, classifier)
-    support = np.flatnonzero(classifier.coefficients)
-    if len(rows) == 0 or len(support) == 0:
+    beta = classifier.coefficients
+    if len(rows) == 0 or not beta.any():
         return margins
-    beta = classifier.coefficients[support]
-    points, landmarks = form.X[rows], form.points.landmarks[support]
-    if isinstance(form.kernel, RBF | Polynomial) and gains_as_sparse(landmarks):
-        points, landmarks = to_sparse(points), to_sparse(landmarks)
-    tiles = [(landmarks[part], beta[part]) for part in slices(len(support), _PRECISE_COLUMNS)]
     constants = _Constants.of(form, classifier)
-    high = np.broadcast_to(constants.high, form.n)
-
-    def residuals_of(part: slice) -> Floats:
-        left, sums = points[part], np.zeros((2, part.stop - part.start))
-        sums[0] = high[rows[part]]
-        for right, weights in tiles:
-            compensated.add_pair_products(form.kernel.precise(left, right), weights, sums)
-        return np.asarray(sums[0])
-
-    serial = isinstance(form.kernel, UserKernel)
-    parts = slices(len(rows), _PRECISE_ROWS)
-    residuals = np.concatenate(parallel_map(residuals_of, parts, serial=serial))
+    high = np.broadcast_to(constants.high, form.n)[rows]
     sizes = 2 * margins.resolution[rows] / EPS  # Doubled, since the quick pass found them.
+    sums, left_out = _precise_sums(form, beta, rows, high, sizes)
     degree = form.kernel.degree if isinstance(form.kernel, Polynomial) else 1
-    error = rounding.compensated_error(residuals, sizes + np.abs(high[rows]), 2 * len(beta))
-    error += rounding.precise_entry_error(_width(form), degree) * sizes
+    error = rounding.compensated_error(sums, sizes + np.abs(high), 2 * np.count_nonzero(beta))
+    error += rounding.precise_entry_error(_width(form), degree) * sizes + left_out
     error += rounding.UNDERFLOW * 2 * np.abs(beta).sum()
 
     signed, errors = np.zeros((2, form.n))
-    signed[rows], errors[rows] = residuals, error
+    signed[rows], errors[rows] = sums, error
     signed, added = constants.add_low(signed, 1.0)
     values, error = margins.values.copy(), margins.error.copy()
     values[rows], error[rows] = (form.y * signed)[rows], (errors + added)[rows]
     return replace(margins, values=values, error=error)
+
+
+def _precise_sums(
+    form: Form, beta: Floats, rows: Indices, offsets: Floats, sizes: Floats
+) -> tuple[Floats, Floats]:
+    """K[rows] @ beta + offsets, rounded once, and a bound on the terms that were left out.
+
+    Where points are far apart, most of K is like exp(−100). A column is then left out of a tile if
+    plain float64 shows it to be lost beside the rows' `sizes`, even in two floats.
+    """
+    kernel, gram, support = form.kernel, form.gram(), np.flatnonzero(beta)
+    points, landmarks = form.X[rows], form.points.landmarks[support]
+    if isinstance(kernel, RBF | Polynomial) and gains_as_sparse(landmarks):
+        points, landmarks = to_sparse(points), to_sparse(landmarks)
+    tiles = [(support[part], landmarks[part]) for part in slices(len(support), _PRECISE_COLUMNS)]
+    far_apart = kernel.translation_invariant and np.median(gram.block(rows[:8], support)) < EPS**2
+
+    def of_rows(part: slice) -> Floats:
+        left, height = points[part], part.stop - part.start
+        sums, lost = np.zeros((2, height)), np.zeros(height)
+        sums[0] = offsets[part]
+        for columns, right in tiles:
+            if far_apart:
+                terms = gram.block(rows[part], columns) * np.abs(beta[columns])
+                felt = (terms > EPS**2 * sizes[part, None]).any(axis=0)
+                lost += terms[:, ~felt].sum(axis=1)
+                columns, right = columns[felt], right[felt]
+            if len(columns):
+                compensated.add_pair_products(kernel.precise(left, right), beta[columns], sums)
+        return np.vstack([sums[0], lost])
+
+    parts, serial = slices(len(rows), _PRECISE_ROWS), isinstance(kernel, UserKernel)
+    sums, lost = np.hstack(parallel_map(of_rows, parts, serial=serial))
+    if far_apart:  # Those terms have errors of their own, and so has their sum.
+        lost = 2 * (lost + _distance_kernel_error(form, rows, lost, float(np.abs(beta).sum())))
+    return sums, lost
 
 
 # Tuning: the bounds widen with each change. Beyond this share of `tol`, they are measured afresh.

@@ -7,7 +7,7 @@ import pytest
 from helpers import SET_A, SET_B
 
 import convexsvm as cs
-from convexsvm.certificate.dual_point import DualSet
+from convexsvm.certificate.dual_point import DualSet, feasible_dual
 
 BOX = DualSet.of(cs.SoftSVM(*SET_B, C=1)._form)  # 0 ≤ a ≤ 1, and y = (−, +, −, +).
 
@@ -60,9 +60,13 @@ def test_a_point_is_brought_to_the_totals_of_a_nu_problem(seed):
     assert [a[y < 0].sum(), a[y > 0].sum()] == pytest.approx([0.4, 0.4], rel=1e-14)
 
 
-def test_multipliers_that_are_all_on_bounds_can_be_balanced_exactly():
-    """With so small a C, w is nearly 0 and each row is at a bound. Both signs must then move."""
-    generator = np.random.default_rng(0)
-    X, z = generator.normal(size=(1500, 2)), generator.normal(size=1500)
-    for nu, C in (0.2, 1e-3), (0.4, 3e-3), (0.6, 1e-2 / 7):
-        assert cs.solve(cs.RegressionSVM(X, z, nu=nu, C=C)).status == "optimal"
+@pytest.mark.parametrize("C", [0.1, 0.03, 0.07])
+def test_multipliers_that_are_all_on_bounds_can_be_balanced_exactly(C):
+    """K is I, and no multiplier is free. The correction then needs terms of both signs."""
+    n = 1200
+    z = np.random.default_rng(0).normal(size=n) * 1000
+    problem = cs.RegressionSVM(np.arange(n) * 100.0, z, nu=0.5, C=C, kernel=cs.RBF(1.0))
+    order = np.argsort(z)
+    a = np.zeros(2 * n)
+    a[order[-n // 4 :]] = a[n + order[: n // 4]] = C
+    assert feasible_dual(problem._form, a, None).shrinkage < 1e-14

@@ -65,6 +65,8 @@ def test_kernel_margins_lie_within_their_errors(seed, kernel, store):
     precise = sharpen(form, classifier, quick, np.arange(24))
     assert_enclosed(classifier, quick)
     assert_enclosed(classifier, precise)
+    for row in range(0, 24, 5):  # A row alone needs only the columns that are near it.
+        assert_enclosed(classifier, sharpen(form, classifier, quick, np.array([row])))
     assert_enclosed(classifier.scaled(1.1), precise.scaled(1.1))
     assert_enclosed(Classifier(beta, 0.3 + 1e12), precise.shifted(form.y, 1e12))
     assert (precise.error <= 1e-15 * np.abs(precise.values) + 1e-6 * quick.resolution).all()
