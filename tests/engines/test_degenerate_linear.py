@@ -10,6 +10,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 import convexsvm as cs
+from convexsvm.engines.base import Run
+from convexsvm.engines.newton import lasso
 
 
 def normal(n, d, seed=0):
@@ -50,6 +52,22 @@ def test_the_l1_hinge_reaches_the_linear_programs_optimum_in_few_steps(n, d, C, 
     assert objective == pytest.approx(least_l1_hinge(X, y, C * weights), rel=1e-8)
     assert np.count_nonzero(solution.w) <= np.count_nonzero(weights)
     assert solution.raw.iterations < 100
+
+
+@pytest.mark.parametrize("C", [0.5, 10])
+def test_rough_rounds_find_the_columns_of_the_l1_hinge(C, monkeypatch):
+    monkeypatch.setattr(lasso, "_DEAR_COLUMNS", 200)
+    X = sparse.random_array((600, 3000), density=0.01, rng=0, format="csr")
+    y = np.where(np.arange(600) % 2, 1.0, -1.0)
+    problem = cs.SoftSVM(X, y, C=C, penalty="l1")
+    solution = cs.solve(problem)
+    assert solution.status == "optimal"
+    losses = np.maximum(1 - y * (X @ solution.w + solution.b), 0)
+    least = least_l1_hinge(X.toarray(), y, np.full(600, C))
+    assert np.abs(solution.w).sum() + C * losses.sum() == pytest.approx(least, rel=1e-8)
+    probable = lasso._probable_columns(problem._form, Run())
+    assert probable[solution.w != 0].mean() > 0.98
+    assert probable.sum() < 2 * np.count_nonzero(solution.w)
 
 
 def test_the_l1_squared_hinge_on_wide_rows_at_a_large_C_meets_its_conditions():

@@ -1,4 +1,4 @@
-"""The proximal Newton method, for a smooth loss with an ℓ₁ penalty.
+"""The ℓ₁ penalty, whose optimum has few nonzero weights, so that few columns need be in play.
 
 Problem
     minimise l1·‖w‖₁ + ½·l2·‖w‖² + Σ cᵢ·ℓ(mᵢ) over θ = (w, b).
@@ -8,48 +8,59 @@ Symbols
     zⱼ          the data's column for θⱼ. That of b is all 1
     sⱼ          the sign of wⱼ or, if that is 0, the sign that it would take, which is that of −gⱼ
     violation   |gⱼ + l1·sⱼ|, or 0 if wⱼ = 0 and |gⱼ| ≤ l1. At the optimum every one is 0
+    pull        |Σαᵢxᵢⱼ|/l1. If it is over 1, wⱼ = 0 is not optimal
 
-Steps
+The proximal Newton method
     1. Choose a working set: the nonzero weights, b, and the zeros that violate most.
     2. While no weight changes its sign, the ℓ₁ term is linear. So minimise the quadratic model
 
            (g + l1·s)·Δ + ½‖Σ Δⱼ·√D·zⱼ‖² + ½·l2·‖Δ‖²   subject to   sⱼ(wⱼ + Δⱼ) ≥ 0.
 
        For a few weights, SciPy solves that as non-negative least squares. For many, it is the
-       dual of a squared hinge whose rows are the √D·zⱼ, which coordinate/ solves.
+       dual of a squared hinge whose rows are the √D·zⱼ, which coordinate.py solves.
     3. Move along Δ by a line search, at most the whole way, and go to 1.
 
-Stopping rule
-    The largest violation is well below l1 times the tolerance, which bounds the relative gap. If
-    it stops falling first, or falls too slowly, engine.py takes over.
+    A smooth loss is solved once the largest violation is well below l1 times the tolerance, which
+    bounds the relative gap. The hinge is smoothed as in hinge.py, and some rough rounds show which
+    columns it needs.
+
+The finish
+    What those steps leave goes to the interior-point method (interior.py) and then to the rounds of
+    general.py. Both get only some of the columns. Any other that pulls too hard joins them, and
+    they go again. At the end, weights that only tend to 0 are set to 0, if the certificate allows.
 
 Source
     Yuan, Ho and Lin, "An improved GLMNET for L1-regularized logistic regression", JMLR 13 (2012).
-
-Differs
-    Signs are fixed within a step, so that conjugate gradients can finish what the sweeps begin.
+    Here signs are fixed within a step, so that conjugate gradients can finish what sweeps begin.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from scipy.linalg import lapack
 
+from convexsvm.certificate.dual_point import stationarity_residual
+from convexsvm.certificate.judge import Verdict
 from convexsvm.engines import interior
 from convexsvm.engines.base import Candidate, OuterLoop, Run
 from convexsvm.engines.coordinate import Dual, solve_free_rows
 from convexsvm.engines.newton.steps import multipliers_and_curvatures
+from convexsvm.engines.polish import polish
 from convexsvm.engines.standard_form import StandardForm
 from convexsvm.numerics import cholesky
 from convexsvm.numerics.arrays import (
     Floats,
     Indices,
+    Mask,
     Matrix,
     is_dense,
     scale_columns,
+    squared_row_norms,
     stored_entries,
     take_rows,
     to_dense,
@@ -63,9 +74,9 @@ from convexsvm.problem.form import ExactGoals, Form
 from convexsvm.problem.losses import Shortfall
 from convexsvm.problem.points import Points
 
-# Tuning: the steps.
+# Tuning: the proximal steps.
 _PATIENCE = 25  # Steps in which the violation fails to halve.
-_NEAR = 1e-5  # Below this violation, an exact step that fails to halve it has met rounding.
+_ROUNDING = 1e-5  # Below this violation, an exact step that fails to halve it has met rounding.
 _FAR = 0.01  # Above it, the interior-point method takes over if the passes have cost too much.
 _PASS_COST = 40  # For each entry, in its multiplications.
 _JOINING = 100  # Weights at one time, on top of as many as are nonzero.
@@ -73,7 +84,7 @@ _OVERSHOOT = 0.5  # A full step is taken if the slope after it is at most this s
 _SEARCH_ACCURACY = 0.01
 
 # Tuning: the quadratic model.
-_DAMPING = 1e-3  # A column's curvature is raised by this share, times the violation up to 1.
+_DAMPING = 1e-3  # Of a column's typical curvature, times the violation up to 1.
 _DAMPING_IF_FEW = 1e-5
 _FEW_WEIGHTS = 300
 _MOST_PIVOTS = 1000  # For each weight. The method is finite, and usually takes about one.
@@ -83,71 +94,131 @@ _MOST_ROUNDS = 3
 _SWEEPS = 6
 
 
-def solve(form: Form, start: Classifier, run: Run) -> Candidate:
-    """Propose a solution by the steps above."""
-    Z = with_constant(form.X, float(form.intercept))
-    columns = transposed(Z)
-    penalised = np.append(np.ones(form.d), 0.0)
-    l1, l2 = form.penalty.l1 * penalised, form.penalty.l2 * penalised
-    theta, margins = start.theta, start.margins(form)
-    status, few = "stalled", False
-    inner, work = run.aside(), 0.0  # The passes of step 2, and the entries that they have read.
+# Tuning: the hinge's rounds.
+_DEAR_COLUMNS = 1000  # From so many, they cost less than trials by the interior-point method.
+_ROUGH_ROUNDS = 8
+_ROUGH_VIOLATION = 0.03
+_GROWTH = 2  # Of σ.
+_PROBABLE = 0.96  # A column with this pull after them is chosen.
 
-    steps = OuterLoop(run, _PATIENCE, far=math.inf)
-    for _ in steps:
-        a, curvatures = multipliers_and_curvatures(form, margins, margins, 0.0)
-        gradient = l2 * theta - weighted_sum(Z, form.y * a)
-        signs = np.where(theta == 0, -np.sign(gradient), np.sign(theta))
-        pull = -(signs * gradient + l1)  # The objective's fall for each unit that |θⱼ| grows.
-        violations = np.where(theta == 0, pull, np.abs(pull)) / form.penalty.l1
-        violation = float(violations.max())
-        run.report(min(violation, 1.0))
-        steps.record(violation)
-        if violation <= run.tol / 10:
-            status = "converged"
-        only_rounding = few and steps.idle > 1 and violation < _NEAR
-        if status == "converged" or only_rounding or run.exhausted():
-            break
-        run.iterations += 1
+# Tuning: the working set of columns.
+_MANY_COLUMNS = 300  # With no more, all are used at once.
+_COLUMNS_JOINING = 150  # At one time, or as many as there are already.
+_NEAR = 1e-3  # The relative gap of a start that needs no interior-point method.
+_TELLING = 0.03  # The relative gap from which that method's multipliers show the missing columns.
+_LIKELY = 0.8  # A column with this pull joins too, to spare a later solve.
+_TIED = 0.999  # A column with this pull stays, though its weight is 0.
+_CLEARLY_NONZERO = 1e-7  # A start's weight, over its largest.
 
-        working = _working_set(theta, violations)  # Step 1.
-        chosen = take_rows(columns, working)
-        sizes = np.abs(theta[working])
-        sizes[working == form.d] += _REACH_OF_B * form.margin_unit
-        rows = _scaled_by_curvature(chosen, curvatures)
+# Correctness: these decide which weights are reported as exactly 0.
+_TINY_EFFECTS = (1e-6, 1e-9, 1e-12)  # A weight's largest effect on a margin. Tried in turn.
+_HARMLESS_GAP = 1e-12  # Zeroing may raise the gap to this, or tenfold, within the tolerance.
+
+
+Solver = Callable[[Form, Candidate | None, Run], Candidate]
+
+
+def solve(form: Form, start: Candidate | None, run: Run, on_columns: Solver) -> Candidate:
+    """Propose a solution. `on_columns` solves the problem that is left with some of the columns."""
+    if form.smooth:
+        first = start.classifier if start else Classifier.zero(form)
+        start = _ProximalNewton(form, first, run).minimise(np.zeros(form.n), 0.0, run.tol / 10)
+        if start.status != "stalled":
+            return start
+    return _finish(form, start, run, on_columns)
+
+
+class _ProximalNewton:
+    """The header's steps, from a given model."""
+
+    def __init__(self, form: Form, start: Classifier, run: Run) -> None:
+        self._form, self._run = form, run
+        self._Z = with_constant(form.X, float(form.intercept))
+        self._columns = transposed(self._Z)
+        self._squares = squared_row_norms(self._columns)
+        penalised = np.append(np.ones(form.d), 0.0)
+        self._l1, self._l2 = form.penalty.l1 * penalised, form.penalty.l2 * penalised
+        self._theta, self._margins = start.theta, start.margins(form)
+        self._work = 0.0  # The entries that the sweeps and conjugate gradients have read.
+
+    def minimise(self, centre: Floats, sigma: float, wanted: float) -> Candidate:
+        """Bring the violation down to `wanted`. A kink is smoothed around these multipliers."""
+        form, run = self._form, self._run
+        smoothed = partial(multipliers_and_curvatures, form, a=centre, sigma=sigma)
+        status, count = "stalled", form.d
+        steps = OuterLoop(run, _PATIENCE, far=math.inf)
+        for _ in steps:
+            theta = self._theta
+            a, curvatures = smoothed(self._margins)
+            gradient = self._l2 * theta - weighted_sum(self._Z, form.y * a)
+            signs = np.where(theta == 0, -np.sign(gradient), np.sign(theta))
+            gains = -(signs * gradient + self._l1)  # The objective's fall, as |θⱼ| grows.
+            violations = np.where(theta == 0, gains, np.abs(gains)) / form.penalty.l1
+            violation = float(violations.max())
+            run.report(min(violation, 1.0))
+            steps.record(violation)
+            status = "converged" if violation <= wanted else status
+            only_rounding = count <= _FEW_WEIGHTS and steps.idle > 1 and violation < _ROUNDING
+            too_dear = violation > _FAR and _PASS_COST * self._work > interior.work(form.n, count)
+            gives_way = too_dear and interior.takes(form, run, count)
+            if status == "converged" or only_rounding or gives_way or run.exhausted():
+                break
+            run.iterations += 1
+            working = _working_set(theta, violations)  # Step 1.
+            count = len(working)
+            chosen = take_rows(self._columns, working)
+            growth = self._growth(chosen, working, signs, gains, curvatures, violation)  # Step 2.
+            step = np.bincount(working, signs[working] * growth, len(theta))
+            rates = form.y * weighted_sum(chosen, step[working])
+            self._advance(smoothed, a, step, rates, -float(gains[working] @ growth))  # Step 3.
+        status = run.stopped_by or status
+        settled = status != "stalled" or violation < _ROUNDING
+        return Candidate(Classifier.from_theta(self._theta), a, status, settled=settled)
+
+    def _growth(
+        self,
+        chosen: Matrix,
+        working: Indices,
+        signs: Floats,
+        gains: Floats,
+        curvatures: Floats,
+        violation: float,
+    ) -> Floats:
+        """How much each working |θⱼ| grows at the model's minimum. It can shrink by its size."""
+        sizes = np.abs(self._theta[working])
+        sizes[working == self._form.d] += _REACH_OF_B * self._form.margin_unit
         few = len(working) <= _FEW_WEIGHTS
-        minimum = _by_least_squares if few else partial(_by_sweeps, run=inner)  # Step 2.
-        passes = inner.iterations
-        growth = minimum(rows, signs[working], sizes, pull[working], l2[working], violation)
-        work += (inner.iterations - passes) * stored_entries(rows)
+        # A column that meets no curved row would otherwise leap without bound.
+        damping = (_DAMPING_IF_FEW if few else _DAMPING) * min(violation, 1.0) * curvatures.mean()
+        ridge = self._l2[working] + damping * self._squares[working]
+        rows = _scaled_by_curvature(chosen, curvatures)
+        if few:
+            return _by_least_squares(rows, signs[working], sizes, gains[working], ridge)
+        passes = self._run.aside()
+        growth = _by_sweeps(rows, signs[working], sizes, gains[working], ridge, violation, passes)
+        self._work += passes.iterations * stored_entries(rows)
+        return growth
 
-        step = np.bincount(working, signs[working] * growth, len(theta))
-        rates = form.y * weighted_sum(chosen, step[working])
-        slope = -float(pull[working] @ growth)
-        length = _length(form, margins, a, rates, slope, float(l2 @ step**2))  # Step 3.
-        theta, margins = theta + length * step, margins + length * rates
-        too_dear = _PASS_COST * work > interior.work(form.n, len(working))
-        if too_dear and violation > _FAR and interior.takes(form, run, len(working)):
-            break
-    status = run.stopped_by or status
-    settled = status != "stalled" or violation < _NEAR
-    return Candidate(Classifier.from_theta(theta), a, status, settled=settled)
+    def _advance(
+        self,
+        smoothed: Callable[[Floats], tuple[Floats, Floats]],
+        a: Floats,
+        step: Floats,
+        rates: Floats,
+        slope: float,
+    ) -> None:
+        """Move by the best length up to 1. Until then no weight changes sign, so all is smooth."""
+        of_penalty = float(self._l2 @ step**2)
 
+        def derivatives(length: float) -> tuple[float, float]:
+            next_a, curvatures = smoothed(self._margins + length * rates)
+            derivative = slope + length * of_penalty + float(rates @ (a - next_a))
+            if length == 1 and derivative <= -_OVERSHOOT * slope:
+                derivative = 0.0
+            return derivative, of_penalty + float(curvatures @ rates**2)
 
-def _length(
-    form: Form, margins: Floats, a: Floats, rates: Floats, slope: float, of_penalty: float
-) -> float:
-    """The best length up to 1. Until then no weight changes sign, so the objective is smooth."""
-
-    def derivatives(length: float) -> tuple[float, float]:
-        moved = margins + length * rates
-        next_a, curvatures = multipliers_and_curvatures(form, moved, moved, 0.0)
-        derivative = slope + length * of_penalty + float(rates @ (a - next_a))
-        if length == 1 and derivative <= -_OVERSHOOT * slope:
-            derivative = 0.0
-        return derivative, of_penalty + float(curvatures @ rates**2)
-
-    return find_length(derivatives, slope, _SEARCH_ACCURACY) if slope < 0 else 0.0
+        length = find_length(derivatives, slope, _SEARCH_ACCURACY) if slope < 0 else 0.0
+        self._theta, self._margins = self._theta + length * step, self._margins + length * rates
 
 
 def _working_set(theta: Floats, violations: Floats) -> Indices:
@@ -168,31 +239,32 @@ def _scaled_by_curvature(columns: Matrix, curvatures: Floats) -> Matrix:
 
 
 def _by_least_squares(
-    rows: Matrix, signs: Floats, sizes: Floats, pull: Floats, l2: Floats, violation: float
+    rows: Matrix, signs: Floats, sizes: Floats, gains: Floats, ridge: Floats
 ) -> Floats:
-    """How much each |θⱼ| grows at the model's minimum. It can shrink by at most its size.
-
-    With the Hessian RᵀR, the model is ½‖R·growth − R⁻ᵀ·pull‖² less a constant.
-    """
+    """The growth, exactly. With the Hessian RᵀR, it minimises ‖R·growth − R⁻ᵀ·gains‖."""
     from scipy import optimize  # It is slow to import, and most fits never need it.
 
     H = to_dense(rows @ rows.T) * signs * signs[:, None]
-    ridge = l2 + _DAMPING_IF_FEW * min(violation, 1.0) * H.diagonal()
     R = np.triu(cholesky.factorise(H, ridge)[0])
-    growth = cholesky.solve(R, pull)
+    growth = cholesky.solve(R, gains)
     if (growth >= -sizes).all():
         return growth
-    target = R @ sizes + lapack.dtrtrs(R.T, pull, lower=True)[0]
+    target = R @ sizes + lapack.dtrtrs(R.T, gains, lower=True)[0]
     return np.asarray(optimize.nnls(R, target, maxiter=_MOST_PIVOTS * len(R))[0] - sizes)
 
 
 def _by_sweeps(
-    rows: Matrix, signs: Floats, sizes: Floats, pull: Floats, l2: Floats, violation: float, run: Run
+    rows: Matrix,
+    signs: Floats,
+    sizes: Floats,
+    gains: Floats,
+    ridge: Floats,
+    violation: float,
+    run: Run,
 ) -> Floats:
-    """The same growth, roughly."""
+    """The growth, roughly."""
     count, points = len(signs), Points(rows, np.zeros(rows.shape[1]))
-    ridge = l2 + _DAMPING * min(violation, 1.0) * points.diagonal
-    costs, goals = np.full(count, np.inf), ExactGoals(pull, np.zeros(count))
+    costs, goals = np.full(count, np.inf), ExactGoals(gains, np.zeros(count))
     form = StandardForm(
         points,
         signs,
@@ -217,3 +289,124 @@ def _by_sweeps(
             break
         solve_free_rows(dual, 0.0, wanted / 2)
     return dual.a
+
+
+def _finish(form: Form, start: Candidate | None, run: Run, on_columns: Solver) -> Candidate:
+    """Solve an ℓ₁ problem on a growing working set of columns, with the other weights at 0."""
+    w = start.classifier.coefficients if start else np.zeros(form.d)
+    chosen = (np.abs(w) > _CLEARLY_NONZERO * np.abs(w).max()) | (form.d <= _MANY_COLUMNS)
+    if not (start and _is_near(form, start, run)):
+        a = start.multipliers if start else None
+        pulls = _pulls(form, a if a is not None and a.any() else _first_ranking(form))
+        start, chosen = _from_interior(form, start, _joined(chosen, pulls, 0.0), run)
+    chosen[0] |= not chosen.any()
+    while True:
+        if start is not None:
+            w = start.classifier.coefficients[chosen]
+            start = Candidate(replace(start.classifier, coefficients=w), start.multipliers)
+        found = _widened(on_columns(_narrowed(form, chosen), start, run), chosen)
+        pulls = _pulls(form, found.multipliers)
+        if not (pulls[~chosen] > 1).any() or run.exhausted():
+            return found
+        chosen = _joined(chosen, pulls, 1.0)
+        # Too few columns may not separate a hard margin, and that leaves no point to go on from.
+        start = found if found.status == "converged" else None
+
+
+def _from_interior(
+    form: Form, start: Candidate | None, chosen: Mask, run: Run
+) -> tuple[Candidate | None, Mask]:
+    """A better start and its columns, as far as the interior-point method takes the problem."""
+
+    def misses_columns(a: Floats, gap: float) -> bool:
+        return is_trial and gap < _TELLING and bool((_pulls(form, a)[~chosen] > 1).any())
+
+    is_trial, may_smooth = True, not form.smooth and form.n_free == 1 and not form.q.any()
+    while interior.takes(form, run, int(chosen.sum())) and not run.exhausted():
+        found = interior.solve(_narrowed(form, chosen), run, is_futile=misses_columns)
+        start = _widened(found, chosen)
+        pulls = _pulls(form, start.multipliers)
+        if not (pulls[~chosen] > 1).any():
+            return start, (start.classifier.coefficients != 0) | (pulls >= _TIED)
+        chosen = _joined(chosen, pulls, _LIKELY if is_trial else _PROBABLE)
+        if may_smooth and min(form.n, int(chosen.sum())) > _DEAR_COLUMNS:
+            may_smooth = False
+            if (probable := _probable_columns(form, run)) is not None:
+                chosen, is_trial = probable, False
+    return start, chosen
+
+
+def _probable_columns(form: Form, run: Run) -> Mask | None:
+    """The columns that rough rounds on the smoothed hinge point to, if enough of those succeed."""
+    steps, a = _ProximalNewton(form, Classifier.zero(form), run), np.zeros(form.n)
+    multiplier = min(form.costs.max() / 2, _GROWTH * form.penalty.l1 / form.column_magnitudes.max())
+    for count in range(_ROUGH_ROUNDS):
+        sigma = _GROWTH**count * float(multiplier) / form.margin_unit
+        found = steps.minimise(a, sigma, _ROUGH_VIOLATION)
+        if found.status != "converged":
+            break
+        assert found.multipliers is not None
+        a = found.multipliers
+    return _pulls(form, a) >= _PROBABLE if count > 1 else None
+
+
+def _joined(chosen: Mask, pulls: Floats, least_pull: float) -> Mask:
+    """The chosen columns, and those of the others that pull hardest."""
+    count = max(_COLUMNS_JOINING, int(chosen.sum()))
+    joining = np.argsort(np.where(chosen, 1.0, -pulls))[:count]
+    joined = chosen.copy()
+    joined[joining[pulls[joining] >= least_pull]] = True
+    return joined
+
+
+def _is_near(form: Form, start: Candidate, run: Run) -> bool:
+    """Whether a start is so good that the rounds will soon finish from it."""
+    if start.multipliers is None:
+        return False
+    verdict = polish(form, start.classifier, start.multipliers, run.tol, careful=False)
+    return verdict.proven_gap < _NEAR
+
+
+def _pulls(form: Form, a: Floats | None) -> Floats:
+    """|Σαᵢxᵢⱼ|/l1 for each column. At the optimum none is above 1."""
+    assert a is not None
+    return np.asarray(np.abs(stationarity_residual(form, np.zeros(form.d), a)) / form.penalty.l1)
+
+
+def _first_ranking(form: Form) -> Floats:
+    """Multipliers whose pulls compare the classes' means, or are covariances with the values."""
+    positive = form.y > 0
+    if form.regression:
+        return np.asarray(positive * (form.goals - form.goals[positive].mean()))
+    return np.asarray(np.where(positive, 1 / positive.sum(), 1 / (~positive).sum()))
+
+
+def _narrowed(form: Form, chosen: Mask) -> Form:
+    if chosen.all():
+        return form
+    columns = chosen.nonzero()[0]
+    X = form.X.take(columns, axis=1) if is_dense(form.X) else form.X[:, columns]
+    return replace(form, points=Points(X, form.centre[columns]))
+
+
+def _widened(found: Candidate, chosen: Mask) -> Candidate:
+    w = np.zeros(len(chosen))
+    w[chosen] = found.classifier.coefficients
+    return replace(found, classifier=replace(found.classifier, coefficients=w))
+
+
+def with_exact_zeros(form: Form, verdict: Verdict, run: Run) -> Verdict:
+    """Set tiny weights to 0, if the gap stays as good.
+
+    Where |Σαᵢxᵢⱼ| equals l1 exactly, the rounds take wⱼ towards 0 but never reach it.
+    """
+    w = verdict.classifier.coefficients
+    effects = np.abs(w) * form.column_magnitudes / form.margin_unit
+    for size in _TINY_EFFECTS:
+        tiny = (w != 0) & (effects <= size)
+        if tiny.any():
+            cleared = replace(verdict.classifier, coefficients=np.where(tiny, 0.0, w))
+            other = polish(form, cleared, verdict.multipliers, run.tol / 100, careful=False)
+            if other.proven_gap <= min(max(10 * verdict.proven_gap, _HARMLESS_GAP), run.tol):
+                return other
+    return verdict
