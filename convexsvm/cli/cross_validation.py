@@ -14,8 +14,9 @@ from sklearn import model_selection
 from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils.metaestimators import _safe_split
 
-from convexsvm.cli import data, problem, quality
+from convexsvm.cli import data, problem
 from convexsvm.cli.data import Training
+from convexsvm.cli.fit import by_class
 from convexsvm.common.parallel import Counter, counting, on_terminal
 from convexsvm.errors import ConvexSVMError, InputError
 from convexsvm.estimators.base import warn
@@ -151,7 +152,7 @@ def _held_out_classes(
         predicted.append(own.predict(_safe_split(own, fold.X, y, split.test, train)[0]))
     layout, tested = training.data.layout, np.concatenate([split.test for split in splits])
     labels = class_labels(layout)
-    return quality.by_class(layout, labels[y[tested]], labels[np.concatenate(predicted)])
+    return by_class(layout, labels[y[tested]], labels[np.concatenate(predicted)])
 
 
 def _fold(options: Namespace, training: Training, rows: Indices) -> Training:

@@ -1,27 +1,58 @@
 """Reading the DATA of a command, and saying what was read."""
 
 import csv
+import io
 import os
 import shlex
 from argparse import Namespace
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from importlib import resources
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from convexsvm.cli import bundled, flags
+from convexsvm.cli.arguments import DATASETS, READING
+from convexsvm.cli.output import as_json, show
 from convexsvm.common.display import counted
-from convexsvm.errors import InputError
+from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.files.data.layout import Dataset, Layout, class_labels
 from convexsvm.files.data.reader import name_of, read
-from convexsvm.files.data.request import FileFaultError, Remedy, Request, listed, printable, quoted
+from convexsvm.files.data.request import (
+    FileFaultError,
+    Remedy,
+    Request,
+    listed,
+    on_lines,
+    printable,
+    quoted,
+)
 from convexsvm.files.data.text_table import csv_line
 from convexsvm.files.models.file_model import find_scaling, scaled
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense
+
+_OF_A_NUCLEUS = (
+    *("radius", "texture", "perimeter", "area", "smoothness", "compactness", "concavity"),
+    *("concave points", "symmetry", "fractal dimension"),
+)
+_FEATURES = {
+    "iris": [f"{part} {size} (cm)" for part in ("sepal", "petal") for size in ("length", "width")],
+    "breast-cancer": [
+        form.format(name) for form in ("mean {}", "{} error", "worst {}") for name in _OF_A_NUCLEUS
+    ],
+    "wine": [
+        *("alcohol", "malic_acid", "ash", "alcalinity_of_ash", "magnesium", "total_phenols"),
+        *("flavanoids", "nonflavanoid_phenols", "proanthocyanins", "color_intensity", "hue"),
+        *("od280/od315_of_diluted_wines", "proline"),
+    ],
+    "digits": [f"pixel_{row}_{column}" for row in range(8) for column in range(8)],
+    "diabetes": ["age", "sex", "bmi", "bp", "s1", "s2", "s3", "s4", "s5", "s6"],
+}
+_FILES = {"iris": "iris.csv", "breast-cancer": "breast_cancer.csv", "wine": "wine_data.csv"}
 
 
 def split_list(values: list[str]) -> list[str]:
@@ -31,7 +62,7 @@ def split_list(values: list[str]) -> list[str]:
 
 def reading_options(options: Namespace) -> dict[str, Any]:
     """The options of `read_data` that the flags give."""
-    given: dict[str, Any] = {name: getattr(options, name, None) for name in flags.READING}
+    given: dict[str, Any] = {name: getattr(options, name, None) for name in READING}
     for name in ("classes", "na_values", "arrays"):
         if given[name] is not None:
             given[name] = split_list(given[name])
@@ -48,14 +79,12 @@ def load(
     No remedy is proposed that would leave one class, or more than `most`.
     """
     request = Request(**given, like=like, flags=True)
-    if name in flags.DATASETS and not os.path.isfile(name):
+    if name in DATASETS and not os.path.isfile(name):
         if request.task == "one_class" and like is None and not (request.label or request.ignore):
             request.label = -1
-        return read(bundled.as_file(name), request, most)
+        return read(bundled_file(name), request, most)
     if name != "-" and not os.path.exists(os.path.expanduser(name)):
-        raise InputError(
-            f"There is no file {name!r}. The bundled data are: {', '.join(flags.DATASETS)}."
-        )
+        raise InputError(f"There is no file {name!r}. The bundled data are: {', '.join(DATASETS)}.")
     return read(name, request, most)
 
 
@@ -93,7 +122,7 @@ def _flags_for(remedy: Remedy, given: dict[str, Any]) -> Iterator[str]:
 
 
 def _suits(remedy: Remedy, options: Namespace) -> bool:
-    """Whether a remedy that changes the problem goes with the command and its other flags."""
+    """Whether a remedy that changes the problem goes with the command and its other"""
     typed = {argument.partition("=")[0] for argument in options.arguments}
     if "task" in remedy:
         of_classes = {"--hard", "--loss", "--penalty", "--multi-class", "--class-weight"}
@@ -202,3 +231,51 @@ def training(options: Namespace, *, least: int = 2, most: int | None = 2) -> Tra
     shift, factor, notes = scaling(data.X, options)
     data = replace(data, notes=data.notes + notes)
     return Training(name_of(options.data), data, scaled(data.X, shift, factor), shift, factor)
+
+
+def bundled_file(name: str) -> io.StringIO:
+    """One of scikit-learn's data sets as an open CSV file, so that every option applies to it.
+
+    Importing `sklearn.datasets` for it would take longer than reading and fitting it.
+    """
+    folder = resources.files("sklearn") / "datasets" / "data"
+    if name == "diabetes":
+        X = np.loadtxt(str(folder / "diabetes_data_raw.csv.gz"))
+        label = {"target": np.loadtxt(str(folder / "diabetes_target.csv.gz"))}
+    elif name == "digits":
+        table = np.loadtxt(str(folder / "digits.csv.gz"), delimiter=",")
+        X, label = table[:, :-1], {"class": table[:, -1].astype(int)}
+    else:
+        heading, *lines = (folder / _FILES[name]).read_text().splitlines()
+        table, classes = np.loadtxt(lines, delimiter=","), np.array(heading.split(",")[2:])
+        X, label = table[:, :-1], {"class": classes[table[:, -1].astype(int)]}
+    file = io.StringIO(pd.DataFrame(X, columns=_FEATURES[name]).assign(**label).to_csv(index=False))
+    file.name = name
+    return file
+
+
+@contextmanager
+def reporting(options: Namespace, training: Training) -> Iterator[dict[str, Any]]:
+    """Say what was read. Yield the facts that --json prints at the end, for a command to add to."""
+    facts = training.facts()
+    show(options, *training.summary())
+    try:
+        yield facts
+    except NotSeparableError as error:
+        facts |= witness_facts(error, training)
+        if options.json:
+            print(as_json(facts))
+        elif "witness" in facts:
+            print(f"The classes' convex hulls meet: see {on_lines(facts['witness']['lines'])}.")
+        raise
+    if options.json:
+        print(as_json(facts))
+
+
+def witness_facts(error: NotSeparableError, training: Training) -> dict[str, Any]:
+    """Gather what is reported of inseparable data: the margin's bound and the witness."""
+    facts: dict[str, Any] = {"status": "inseparable", "margin_bound": error.margin_bound}
+    if len(error.witness) == training.X.shape[0]:
+        rows = np.flatnonzero(error.witness)
+        facts["witness"] = {"lines": training.data.lines[rows], "weights": error.witness[rows]}
+    return facts

@@ -9,31 +9,34 @@ import warnings
 from argparse import Namespace
 from collections.abc import Sequence
 
-from convexsvm.cli import status
 from convexsvm.cli.arguments import parse
 from convexsvm.errors import ConvergenceWarning, ConvexSVMError, NotAttainedError, NotSeparableError
 
+# The exit statuses.
+SUCCESS = 0
+BAD_INPUT = 2
+INSEPARABLE = 3
+NOT_CERTIFIED = 4
+INTERRUPTED = 130
+CLOSED_PIPE = 141
+
+# The library's messages name Python's arguments, which are flags here.
 _AS_FLAGS = {
-    r"\b(Raise|raise) (time_limit|tol)\b": lambda found: (
-        f"{found[1]} --{found[2].replace('_', '-')}"
-    ),
+    r"(?<=aise )(time_limit|tol)\b": r"--\1",
     r"^(time_limit|tol|lam|C|gamma|degree|coef0|l1_ratio|cv|Cs|lams|nu|epsilon) (?=must|is a)": (
-        lambda found: f"--{found[1].replace('_', '-')} "
+        r"--\1 "
     ),
-    r"""\b(penalty|loss|kernel|form|solver)=["']?(\w+)["']?""": (
-        lambda found: f"--{found[1]} {found[2].lower()}"
-    ),
-    r"\b([Ss])cale X( down)?\b": (
-        lambda found: f"{'Use' if found[1] == 'S' else 'use'} --scale standard"
-    ),
+    r"""\b(penalty|loss|kernel|form|solver)=["']?(\w+)["']?""": r"--\1 \2",
+    r"\bScale X( down)?\b": "Use --scale standard",
+    r"\bscale X( down)?\b": "use --scale standard",
     r"Try solve\(problem\), with refinement and with no form or solver": (
-        lambda found: "Leave out --form and --solver"
+        "Leave out --form and --solver"
     ),
-    r"\bnu = (?=\S+ is too)": lambda found: "--nu ",
-    r"browser=True": lambda found: "--browser",
-    r"the encoding argument": lambda found: "--encoding",
-    r"\bmax_work\b": lambda found: "--max-work",
-    r"exact=True": lambda found: "--exact",
+    r"\bnu = (?=\S+ is too)": "--nu ",
+    r"\b(browser|exact)=True": r"--\1",
+    r"the encoding argument": "--encoding",
+    r"\bmax_work\b": "--max-work",
+    r"--(time|l1)_": r"--\1-",
 }
 
 
@@ -50,15 +53,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         finally:
             sys.stdout.flush()
     except KeyboardInterrupt:
-        return status.INTERRUPTED
+        return INTERRUPTED
     except BrokenPipeError:
         _abandon_output()
-        return status.CLOSED_PIPE
+        return CLOSED_PIPE
     except OSError as error:
         _tell(f"{error.filename or 'The output'}: {error.strerror or error}.")
         if error.filename is None:
             _abandon_output()
-        return status.BAD_INPUT
+        return BAD_INPUT
 
 
 def _run(options: Namespace) -> int:
@@ -66,22 +69,22 @@ def _run(options: Namespace) -> int:
         warnings.simplefilter("always", ConvergenceWarning)
         warnings.showwarning = lambda message, *details: _tell(f"warning: {message}")
         try:
-            command = importlib.import_module(f"convexsvm.cli.{options.module}")
-            return int(command.run(options))
+            module = "fit" if options.command in ("fit", "predict") else "commands"
+            command = getattr(importlib.import_module(f"convexsvm.cli.{module}"), options.command)
+            return int(command(options) or SUCCESS)
         except ConvexSVMError as error:
             _tell(str(error))
             for note in getattr(error, "__notes__", ()):
                 print(note, file=sys.stderr)
             if isinstance(error, NotSeparableError):
-                return status.INSEPARABLE
-            return status.NOT_CERTIFIED if isinstance(error, NotAttainedError) else status.BAD_INPUT
+                return INSEPARABLE
+            return NOT_CERTIFIED if isinstance(error, NotAttainedError) else BAD_INPUT
         except MemoryError:
             _tell("There is not enough memory. Use fewer rows or columns.")
-            return status.BAD_INPUT
+            return BAD_INPUT
 
 
 def _tell(message: str) -> None:
-    """The library's messages name Python's arguments, which are flags here."""
     for pattern, as_flag in _AS_FLAGS.items():
         message = re.sub(pattern, as_flag, message)
     print(f"convexsvm: {message}", file=sys.stderr)

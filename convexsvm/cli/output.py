@@ -1,4 +1,4 @@
-"""Writing results: JSON, CSV and pictures, to files that are safe to replace."""
+"""Writing results: text, JSON, CSV and pictures, to files that are safe to replace."""
 
 import csv
 import io
@@ -6,6 +6,7 @@ import json
 import math
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +18,12 @@ from convexsvm.errors import InputError
 from convexsvm.files.models.archive import replacing
 
 _PICTURES = ("png", "svg", "pdf", "eps", "jpg", "jpeg")
+
+
+def show(options: Namespace, *lines: str) -> None:
+    """Print the lines, unless the result is to be JSON."""
+    if not options.json:
+        print(*lines, sep="\n", flush=True)
 
 
 def check_outputs(outputs: Sequence[str | None], inputs: Sequence[str | None]) -> None:

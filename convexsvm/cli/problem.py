@@ -11,7 +11,7 @@ import convexsvm
 from convexsvm.cli.data import Training, split_list
 from convexsvm.common import checks
 from convexsvm.common.parallel import on_terminal
-from convexsvm.errors import InputError, NotSeparableError
+from convexsvm.errors import InputError
 from convexsvm.estimators import inputs
 from convexsvm.files.data.cells import key, number
 from convexsvm.files.data.layout import Layout
@@ -277,12 +277,3 @@ def describe(facts: dict[str, Any]) -> str:
     if "sample_weight" in facts:
         parts.append(f"weights from column {quoted(facts['sample_weight'])}")
     return ", ".join([*parts, f"scaling: {facts['scale']}"])
-
-
-def witness_facts(error: NotSeparableError, training: Training) -> dict[str, Any]:
-    """Gather what is reported of inseparable data: the margin's bound and the witness."""
-    facts: dict[str, Any] = {"status": "inseparable", "margin_bound": error.margin_bound}
-    if len(error.witness) == training.X.shape[0]:
-        rows = np.flatnonzero(error.witness)
-        facts["witness"] = {"lines": training.data.lines[rows], "weights": error.witness[rows]}
-    return facts

@@ -341,7 +341,7 @@ def test_an_interrupted_output_leaves_the_old_file(run, monkeypatch):
         raise KeyboardInterrupt
 
     write("s.csv", "old")
-    monkeypatch.setattr("convexsvm.cli.fit_results.support_rows", rows)
+    monkeypatch.setattr("convexsvm.cli.fit.support_rows", rows)
     assert run("fit a.csv --support s.csv", 130).err == ""
     assert (Path("s.csv").read_text(), len(os.listdir())) == ("old", 3)
 

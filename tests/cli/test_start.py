@@ -6,17 +6,18 @@ import sys
 import pytest
 from sklearn import datasets
 
-from convexsvm.cli import bundled, flags
+from convexsvm.cli.arguments import DATASETS
+from convexsvm.cli.data import bundled_file
 
 
-@pytest.mark.parametrize("name", flags.DATASETS)
+@pytest.mark.parametrize("name", DATASETS)
 def test_the_bundled_data_are_those_of_scikit_learn(name):
     if name == "diabetes":
         frame = datasets.load_diabetes(as_frame=True, scaled=False).frame
     else:
         data = getattr(datasets, f"load_{name.replace('-', '_')}")(as_frame=True)
         frame = data.data.assign(**{"class": data.target_names[data.target]})
-    assert bundled.as_file(name).read() == frame.to_csv(index=False)
+    assert bundled_file(name).read() == frame.to_csv(index=False)
 
 
 @pytest.mark.slow
