@@ -24,7 +24,7 @@ def read_sheet(content: bytes, name: str | None) -> tuple[list[str], list[str], 
     sheets = [each for each in book.sheets_metadata if each.typ == calamine.SheetTypeEnum.WorkSheet]
     names = [each.name for each in sheets]
     visible = [each.name for each in sheets if each.visible == calamine.SheetVisibleEnum.Visible]
-    chosen, filled = None, []
+    chosen, filled = None, list[Any]()
     for candidate in [name] if name in names else visible:
         sheet = book.get_sheet_by_name(candidate, load_merged_cells=False)
         if sheet.height:

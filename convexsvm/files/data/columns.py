@@ -61,7 +61,8 @@ class Text:
 
     def __getitem__(self, rows: Any) -> Text:
         some = Text(self.values, self.codes[rows])
-        return some.respelled(np.where(some.counts, np.array(self.values, object), None))
+        pairs = zip(self.values, some.counts.tolist(), strict=True)
+        return some.respelled([value if count else None for value, count in pairs])
 
 
 @dataclass(eq=False)
@@ -113,7 +114,7 @@ class Column:
     @property
     def gaps(self) -> Mask:
         if self.is_sparse:
-            return np.isnan(self.cells @ np.zeros(self.cells.shape[1]))  # NaN·0 is NaN.
+            return np.asarray(np.isnan(self.cells.sum(axis=1)))
         return np.asarray(self.cells.codes < 0 if self.is_text else np.isnan(self.cells))
 
     @property
