@@ -126,7 +126,10 @@ def _first_lagrangian(
             return _start_from_sweeps(form, design, rows, run)
         return _cold_start(design, rows, form.n_terms, run)
     a = np.minimum(start.multipliers, form.costs)
-    sigma = loops.first_sigma(0.0, 0.0, float(a[: form.n_terms].max() or a.max()))
+    # A few heavy violators say nothing of how far the free multipliers have to move.
+    free = np.where(a < form.costs, a, 0.0)
+    largest = free[: form.n_terms].max() or a[: form.n_terms].max() or a.max()
+    sigma = loops.first_sigma(0.0, 0.0, float(largest))
     return _QuickLagrangian(design, rows, design.theta(start.classifier), a, sigma, run)
 
 
