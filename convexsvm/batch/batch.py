@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexsvm.errors import InputError, NotSeparableError, evidence_of, with_evidence
-from convexsvm.numerics.arrays import Floats, Indices, is_dense
+from convexsvm.numerics.arrays import Floats, Indices, is_dense, used_columns
 from convexsvm.numerics.compensated import add_product
 from convexsvm.numerics.jit import compiled
 from convexsvm.pipeline import small
@@ -142,7 +143,7 @@ class Batch:
     @property
     def size(self) -> int:
         """How many numbers its answers have: one for each entry, and each linear member's w."""
-        return len(self.rows) + len(self) * self.form.d * self.form.linear
+        return len(self.rows) + len(self) * self.narrow.form.d * self.form.linear
 
     def part(self, k: int) -> slice:
         """Member k's entries."""
@@ -193,13 +194,32 @@ class Batch:
         usual = not (self.constrain or isinstance(form.penalty, UserPenalty))
         return wide and usual and self.by_pairs and self.lengths[0] < form.n_samples
 
-    def used_columns(self, k: int) -> Indices | None:
-        """In a wide batch, the columns that member k's rows fill. It is solved on those alone."""
-        if not self.is_wide:
+    @cached_property
+    def columns(self) -> Indices | None:
+        """The columns that the members share, if so many are empty that they are left out."""
+        form = self.form
+        if self.is_wide or self.constrain or form.constraints or form.hard or not form.certifiable:
             return None
-        used = np.zeros(self.form.d, bool)
-        used[0] = used[self.form.X[self.rows_of(k)].indices] = True
-        return np.flatnonzero(used)
+        return form.points.filled_columns
+
+    @property
+    def narrow(self) -> Batch:
+        """The batch on those columns."""
+        return self if self.columns is None else self._on_columns
+
+    @cached_property
+    def _on_columns(self) -> Batch:
+        whole = copy.copy(self.whole)
+        whole._form = self.form.take(np.arange(self.form.n), self.columns)
+        whole._feature_names, whole._given = None, replace(whole._given, X=None)
+        return replace(self, whole=whole)
+
+    def as_solved(self, k: int) -> tuple[Problem, Indices | None]:
+        """Member k without its empty columns, and the columns that it has, unless that is all."""
+        if not self.is_wide:
+            return self.narrow.problem(k), self.columns
+        columns = used_columns(self.form.X[self.rows_of(k)])
+        return self.problem(k, columns), columns
 
     def problem(self, k: int, columns: Indices | None = None) -> Problem:
         """Member k, on all the columns or on these."""

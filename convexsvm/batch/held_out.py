@@ -39,7 +39,7 @@ def scores_of(solved: Solutions, rows: Indices, members: slice = slice(None)) ->
     if not driven and (batch.lengths[members] == form.training.stop).all():
         return solved.measured_scores(rows[:, None] + batch.starts[first:end], members)
     if form.linear:
-        products = to_dense(form.X[rows] @ solved.w[members].T)
+        products = to_dense(batch.narrow.form.X[rows] @ solved.narrow_w[members].T)
     else:
         parts = [batch.part(k) for k in range(first, end)]
         values, places = [solved.coefficients[p] for p in parts], [batch.rows[p] for p in parts]

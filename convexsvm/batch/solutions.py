@@ -13,7 +13,7 @@ from convexsvm.engines.base import Run
 from convexsvm.errors import InputError
 from convexsvm.kernels.functions import Precomputed
 from convexsvm.numerics import compensated
-from convexsvm.numerics.arrays import Floats, Indices, Matrix, read_only, sparse_rows
+from convexsvm.numerics.arrays import Floats, Indices, Matrix, scattered, sparse_rows
 from convexsvm.pipeline import small
 from convexsvm.pipeline.build import build_solution
 from convexsvm.pipeline.notes import shortcoming
@@ -64,28 +64,6 @@ class Detached:
         reason = shortcoming(solution, tol)
         return cls(_final(solution, absent()), reason, columns, offset, weights, anchors)
 
-    def on_all_columns(self, problem: Problem) -> Solution:
-        """The solution of the member's problem, which has every column."""
-        solution = replace(self.solution, problem=problem)
-        columns = self.columns
-        if columns is None:
-            return solution
-
-        def spread(values: Floats) -> Floats:
-            w = np.zeros(problem.n_features)
-            w[columns] = values
-            return read_only(w)
-
-        variables = dict(solution.raw.variables)
-        if "w" in variables:
-            variables["w"] = spread(variables["w"])
-        solution = replace(solution, raw=replace(solution.raw, variables=variables))
-        verdict = solution._verdict
-        classifier = replace(
-            verdict.classifier, coefficients=spread(verdict.classifier.coefficients)
-        )
-        return solution._with(verdict=replace(verdict, classifier=classifier))
-
 
 def _final(solution: Solution, problem: Problem) -> Solution:
     """The solution with this problem, and with no note left to add on demand."""
@@ -128,8 +106,16 @@ class Solutions:
     @classmethod
     def of(cls, batch: Batch, solution: Solution, options: Options) -> Solutions:
         """A solution, as that of the batch of its one problem."""
+        problem, columns = batch.as_solved(0)
+        if columns is not None:
+            model = solution._verdict.classifier
+            model = replace(model, coefficients=model.coefficients[columns])
+            solution = solution._with(verdict=replace(solution._verdict, classifier=model))
+            solution = replace(solution, problem=problem, raw=replace(solution.raw, variables={}))
         found = small.zeros(batch.form, batch.terms, with_w=False)
-        return cls(batch, options, found, {0: Detached.of(batch, solution, None, options.tol)}, 0.0)
+        return cls(
+            batch, options, found, {0: Detached.of(batch, solution, columns, options.tol)}, 0
+        )
 
     def __len__(self) -> int:
         return len(self.batch)
@@ -155,23 +141,30 @@ class Solutions:
 
     @property
     def as_stored(self) -> Sequence[Solution]:
-        """The same, but perhaps without their problems, and with w on the used columns alone."""
+        """The same, but perhaps without their problems, and a wide batch's on their own columns."""
         return OnDemand(self._stored, range(len(self)))
 
     def _solution(self, k: int) -> Solution:
         problem = self.batch.problem(k)
         if k in self.driven:
-            return self.driven[k].on_all_columns(problem)
-        if not self._certified[k]:
-            return _final(unstarted_solution(problem, self.options), problem)
+            solution, columns = self.driven[k].solution, self.driven[k].columns
+        elif self._certified[k]:
+            columns = self.batch.columns
+            solution = self.certified(k, problem if columns is None else self.batch.as_solved(k)[0])
+        else:
+            solution, columns = unstarted_solution(problem, self.options), None
+        solution = _final(solution, problem)
+        return solution if columns is None else solution._widened(columns, problem.n_features)
+
+    def certified(self, k: int, problem: Problem) -> Solution:
+        """The solution of a member that is certified in `found`, given it `as_solved`."""
         form, run = problem._form, Run(self.options.tol)
-        run.began -= self.seconds
         attempt = small.attempt_of(form, self.batch.terms, self.found, k, self.seconds)
-        solution = build_solution(problem, form, attempt, run)
-        return _final(replace(solution, time=self.seconds), problem)
+        return replace(build_solution(problem, form, attempt, run), time=self.seconds)
 
     def _stored(self, k: int) -> Solution:
-        return self.driven[k].solution if k in self.driven else self._solution(k)
+        on_own_columns = k in self.driven and self.batch.columns is None
+        return self.driven[k].solution if on_own_columns else self._solution(k)
 
     @cached_property
     def _certified(self) -> Floats:
@@ -234,7 +227,7 @@ class Solutions:
     @property
     def intercepts(self) -> Floats:
         """Each model's b."""
-        intercepts, form = self.offsets.copy(), self.batch.form
+        intercepts, form = self.offsets.copy(), self.batch.narrow.form
         if form.linear and form.centre.any():
             for k in self._certified.nonzero()[0].tolist():
                 w = self._growths[k] * self.found.w[k]
@@ -263,7 +256,14 @@ class Solutions:
     @cached_property
     def w(self) -> Matrix:
         """Each linear model's w, as a row. It is sparse if the batch is wide."""
-        count, d = len(self), self.batch.form.d
+        columns = self.batch.columns
+        w = self.narrow_w
+        return w if columns is None else scattered(w, columns, self.batch.form.d)
+
+    @cached_property
+    def narrow_w(self) -> Matrix:
+        """The same, for the batch without its empty columns."""
+        count, d = len(self), self.batch.narrow.form.d
         found = {k: each.solution._verdict.classifier for k, each in self.driven.items()}
         if self.batch.is_wide:
             values, columns = [np.zeros(0)] * count, [np.zeros(0, np.intp)] * count

@@ -55,7 +55,7 @@ def solve_batch(
     """
     options = options.started()
     run = options.new_run()
-    form, count = batch.form, len(batch)
+    form, count = batch.narrow.form, len(batch)
     parents = _parents(batch, previous)
     together = _can_go_together(batch, options)
     together = together and (count == 1 or stays_in_process(n_jobs))  # Or else each is a task.
@@ -79,12 +79,13 @@ def _can_go_together(batch: Batch, options: Options) -> bool:
     # Members share the cost of their level, and in a ν-regression that follows the other costs.
     own_levels = batch.form.has_level and batch.weights is not None
     alone = batch.constrain or batch.is_wide or own_levels or options.progress
-    return small.takes(batch.form, options) and not alone
+    return small.takes(batch.narrow.form, options) and not alone
 
 
 def is_small(batch: Batch, options: Options) -> bool:
     """Whether the members do go through pipeline/small.py together."""
-    return _can_go_together(batch, options) and small.is_small(batch.form, int(batch.lengths.max()))
+    longest = int(batch.lengths.max())
+    return _can_go_together(batch, options) and small.is_small(batch.narrow.form, longest)
 
 
 def takes_start(problem: Problem, options: Options) -> bool:
@@ -140,8 +141,9 @@ def _carry_over(previous: Solutions, parents: Indices, batch: Batch, found: Iter
         a = np.maximum(old.y * alpha, 0.0)
     costs = old.terms.costs, batch.terms.costs
     _at_new_costs(old.starts, batch.starts, parents, halves, a, *costs, found.a)
-    if found.w.size and old.form.linear and old.form.d == batch.form.d and not old.is_wide:
-        found.w[:] = previous.w[parents]
+    same_width = old.form.linear and old.narrow.form.d == batch.narrow.form.d
+    if found.w.size and same_width and not old.is_wide:
+        found.w[:] = previous.narrow_w[parents]
         found.figures["offset"] = previous.offsets[parents]
 
 
@@ -181,7 +183,7 @@ class _Driving:
 
     def solve(self, members: list[int], n_jobs: int | None, counter: Counter) -> Solutions:
         batch, chains = self.so_far.batch, self._chains(members, n_jobs)
-        tiny = batch.form.linear and batch.form.d * batch.lengths.max() < _TINY
+        tiny = batch.form.linear and batch.narrow.form.d * batch.lengths.max() < _TINY
         turns = [(chain, len(chains) - place, counter) for place, chain in enumerate(chains)]
         results = run_tasks(self._turn, turns, n_jobs=n_jobs, each_done=counter, interpreted=tiny)
         driven = self.so_far.driven | {k: each for some in results for k, each in some.items()}
@@ -213,9 +215,8 @@ class _Driving:
         for k in chain:
             if k > 0 and is_too_late(self.options):  # The first checks the options.
                 break
-            columns = batch.used_columns(k)
-            problem = batch.problem(k, columns)
-            own = replace(options, from_rows=columns is not None)
+            problem, columns = batch.as_solved(k)
+            own = replace(options, from_rows=batch.is_wide)
             with batch.naming(k):
                 last = solve_quietly(problem, own, self._start(k, problem, last))
             before = self.so_far.driven.get(k)
@@ -236,7 +237,7 @@ class _Driving:
         elif last and _stays_optimal(last, problem) and takes_start(problem, self.options):
             return replace(Candidate.at(last._verdict), settled=True, margins=None)
         elif self._near[k]:
-            return small.start_of(batch.problem(k)._form, batch.terms, so_far.found, k)
+            return small.start_of(problem._form, batch.terms, so_far.found, k)
         elif k % len(batch.Cs):
             start = last or _solution_of(so_far, k - 1)
         elif self.previous is not None and self.parents is not None:
@@ -263,9 +264,10 @@ def _gap(solution: Solution) -> float:
 def _solution_of(solved: Solutions, k: int) -> Solution | None:
     """Member k's solution, on the columns that it was solved on, if it has been."""
     if k in solved.driven:
-        each = solved.driven[k]
-        return replace(each.solution, problem=solved.batch.problem(k, each.columns))
-    return solved.each[k] if solved.found.figures["certified"][k] else None
+        return replace(solved.driven[k].solution, problem=solved.batch.as_solved(k)[0])
+    if solved.found.figures["certified"][k]:
+        return solved.certified(k, solved.batch.as_solved(k)[0])
+    return None
 
 
 def _as_earlier(solution: Solution | None, problem: Problem) -> Earlier | None:

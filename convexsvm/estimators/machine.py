@@ -153,7 +153,7 @@ def gather(
 
     combinations = None
     if whole.linear:
-        w = sign * solved.w
+        w = -solved.w if by_pairs else solved.w
         scorer = Scorer(whole.kernel, whole.centre, None, None, w, sign * solved.offsets)
         if not is_dense(w):
             entries = solved.coefficients.nonzero()[0]

@@ -188,6 +188,13 @@ def used_columns(X: Matrix) -> Indices:
     return np.flatnonzero(used)
 
 
+def scattered(values: Floats, columns: Indices, d: int) -> Floats:
+    """A vector or a matrix with d columns: the values in these, and 0 in the others."""
+    wide = np.zeros((*values.shape[:-1], d))
+    wide[..., columns] = values
+    return wide
+
+
 def dense_on_used_columns(A: Matrix, B: Matrix) -> tuple[Floats, Floats]:
     """Both matrices as dense arrays, without the columns that are empty in both."""
     if is_dense(A) or is_dense(B):

@@ -28,7 +28,7 @@ from convexsvm.engines.polish import from_rows, polish
 from convexsvm.kernels.functions import Polynomial, Precomputed, UserKernel
 from convexsvm.kernels.monomials import count_monomials
 from convexsvm.kernels.semidefinite import KernelDefects, Origin
-from convexsvm.numerics.arrays import EPS, Floats, Indices, column_magnitudes, take_rows
+from convexsvm.numerics.arrays import EPS, Floats, column_magnitudes, take_rows
 from convexsvm.pipeline import small
 from convexsvm.pipeline.build import build_solution
 from convexsvm.pipeline.driver import drive, is_over
@@ -60,14 +60,17 @@ def solve_binary(
     columns = form.points.filled_columns
     if columns is None or form.constraints or not (form.certifiable and options.takes_warm_start):
         form, best = _solved(problem, form, options, warm_start, run)
-    else:  # An empty column has the weight 0, and adds nothing to either bound.
-        start = starting_point(form, warm_start, hinge_engine.ENGINE)
-        if start is not None:
-            w = start.classifier.coefficients[columns]
-            start = replace(start, classifier=replace(start.classifier, coefficients=w))
-        narrow = form.take(np.arange(form.n), columns)
-        best = _widened(_solved(problem, narrow, options, start, run)[1], columns, form.d)
-    return build_solution(problem, form, best, run), best
+        return build_solution(problem, form, best, run), best
+
+    # An empty column has the weight 0, and adds nothing to either bound.
+    start = starting_point(form, warm_start, hinge_engine.ENGINE)
+    if start is not None:
+        w = start.classifier.coefficients[columns]
+        start = replace(start, classifier=replace(start.classifier, coefficients=w))
+    narrow, best = _solved(problem, form.take(np.arange(form.n), columns), options, start, run)
+    solution = build_solution(problem, narrow, best, run)._widened(columns, form.d)
+    own = replace(best.candidate, classifier=best.candidate.classifier.widened(columns, form.d))
+    return solution, replace(best, candidate=own, verdict=solution._verdict)
 
 
 def _solved(
@@ -81,26 +84,6 @@ def _solved(
     if options.from_rows:
         best = replace(best, verdict=from_rows(form, best.verdict, run.tol))
     return form, best
-
-
-def _widened(attempt: BinaryAttempt, columns: Indices, d: int) -> BinaryAttempt:
-    """An attempt on some columns, as one on all d."""
-
-    def spread(values: Floats) -> Floats:
-        wide = np.zeros(d)
-        wide[columns] = values
-        return wide
-
-    def model(narrow: Classifier) -> Classifier:
-        return replace(narrow, coefficients=spread(narrow.coefficients))
-
-    verdict, dual = attempt.verdict, attempt.verdict.dual
-    dual = dual and replace(dual, v=spread(dual.v), v_error=spread(dual.v_error))
-    return replace(
-        attempt,
-        candidate=replace(attempt.candidate, classifier=model(attempt.candidate.classifier)),
-        verdict=replace(verdict, classifier=model(verdict.classifier), dual=dual),
-    )
 
 
 def _by_engines(

@@ -18,7 +18,7 @@ from convexsvm.common.display import html_facts
 from convexsvm.engines.subgradient import History
 from convexsvm.errors import NoTrainingDataError
 from convexsvm.kernels.monomials import Expansion
-from convexsvm.numerics.arrays import Floats, Indices, read_only
+from convexsvm.numerics.arrays import Floats, Indices, read_only, scattered
 from convexsvm.pipeline.driver import Status
 from convexsvm.problem.classifier import Classifier, Scorer
 from convexsvm.problem.family import NuSVM
@@ -220,6 +220,14 @@ class Solution(HasDeferredFields):
     def _with(self, **details: Any) -> Solution:
         """A copy in which these of the `Details` are replaced."""
         return replace(self, _details=replace(self._details, **details))
+
+    def _widened(self, columns: Indices, d: int) -> Solution:
+        """A linear solution that was found on these columns, with its w on all d."""
+        variables = dict(self.raw.variables)
+        if "w" in variables:
+            variables["w"] = read_only(scattered(variables["w"], columns, d))
+        verdict = replace(self._verdict, classifier=self._verdict.classifier.widened(columns, d))
+        return replace(self._with(verdict=verdict), raw=replace(self.raw, variables=variables))
 
     @cached_property
     def _scorer(self) -> Scorer:

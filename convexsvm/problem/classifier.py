@@ -26,6 +26,7 @@ from convexsvm.numerics.arrays import (
     Matrix,
     first_copies,
     is_dense,
+    scattered,
     slices,
     stored_entries,
     to_dense,
@@ -96,6 +97,10 @@ class Classifier:
     def margins(self, form: Form) -> Floats:
         """Each term's margin, in plain float64."""
         return self.margins_from(form, self.scores(form, form.X))
+
+    def widened(self, columns: Indices, d: int) -> Classifier:
+        """A linear model on these columns, as one on all d."""
+        return replace(self, coefficients=scattered(self.coefficients, columns, d))
 
     def scaled(self, factor: float) -> Classifier:
         return Classifier(self.coefficients * factor, self.offset * factor, self.extra * factor)

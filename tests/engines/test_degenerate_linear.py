@@ -111,6 +111,42 @@ def test_empty_hashed_columns_change_nothing(loss):
     assert model.decision_function(wide) == pytest.approx(expected.decision_function(X), abs=1e-6)
 
 
+HASHED_FITS = {
+    "classes against the rest": lambda X, y: cs.ConvexLinearSVC().fit(X, y),
+    "the hinge": lambda X, y: cs.ConvexLinearSVC(loss="hinge").fit(X, y),
+    "a free intercept": lambda X, y: cs.ConvexSVC(kernel="linear").fit(X, y > 0),
+    "logistic": lambda X, y: cs.ConvexSVC(kernel="linear", loss="logistic").fit(X, y > 0),
+    "probabilities": lambda X, y: cs.ConvexSVC(kernel="linear", probability=True).fit(X, y > 0),
+    "regression": lambda X, y: cs.ConvexLinearSVR().fit(X, y),
+    "a search": lambda X, y: cs.ConvexSVCCV(kernel="linear", Cs=[0.1, 1, 10]).fit(X, y > 0),
+}
+
+
+@pytest.mark.parametrize("small", [True, False])
+@pytest.mark.parametrize("name", HASHED_FITS)
+def test_every_kind_of_fit_leaves_empty_columns_out(name, small, request, tmp_path):
+    if not small:
+        request.getfixturevalue("as_if_large")
+    X, wide, columns, y = hashed(2**16)
+    y = y * (1 + np.arange(300) % 2)
+    expected, model = (HASHED_FITS[name](rows, y) for rows in (X, wide))
+    scores = "predict" if name == "regression" else "decision_function"
+    cs.save(model, tmp_path / "model")
+    for each in (model, cs.load(tmp_path / "model")):
+        assert each.status_ == "optimal"
+        assert getattr(each, scores)(wide) == pytest.approx(getattr(expected, scores)(X), abs=1e-4)
+    solution = model.solutions_[0]
+    assert solution.w[columns] == pytest.approx(expected.solutions_[0].w[:500], abs=1e-4)
+    cs.prove(solution, tmp_path / "proof")
+    assert cs.verify(tmp_path / "proof", solution.problem).holds
+
+
+def test_rows_are_left_out_of_hashed_data_as_of_any_other():
+    X, wide, _, y = hashed(2**16)
+    expected, found = (cs.leave_one_out(cs.SoftSVM(rows[:60], y[:60], C=1)) for rows in (X, wide))
+    assert found.scores == pytest.approx(expected.scores, abs=1e-6)
+
+
 def test_a_hashed_solution_is_a_warm_start_and_has_a_proof(tmp_path):
     _, wide, _, y = hashed(2**16)
     first = cs.solve(cs.SoftSVM(wide, y, C=1))
