@@ -184,7 +184,7 @@ def batches(monkeypatch):
 
 @pytest.mark.parametrize("cv", [2, LeaveOneOut()], ids=repr)
 def test_a_search_on_very_wide_rows_holds_few_models_at_once(cv, batches):
-    X = sparse.eye_array(6, 400_000, format="csr")
+    X = sparse.csr_array(np.eye(6).repeat(70_000, axis=1))
     cs.ConvexSVCCV(kernel="linear", Cs=[1, 2], cv=cv).fit(X, [0, 1] * 3)
     assert {length for length, _ in batches} == {1}
 

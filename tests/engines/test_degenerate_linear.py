@@ -144,7 +144,7 @@ def test_every_kind_of_fit_leaves_empty_columns_out(name, small, request, tmp_pa
 def test_rows_are_left_out_of_hashed_data_as_of_any_other():
     X, wide, _, y = hashed(2**16)
     expected, found = (cs.leave_one_out(cs.SoftSVM(rows[:60], y[:60], C=1)) for rows in (X, wide))
-    assert found.scores == pytest.approx(expected.scores, abs=1e-6)
+    assert found.margins == pytest.approx(expected.margins, abs=1e-6)
 
 
 def test_a_hashed_solution_is_a_warm_start_and_has_a_proof(tmp_path):
