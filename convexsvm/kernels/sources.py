@@ -34,6 +34,7 @@ from convexsvm.numerics.arrays import (
     stored_entries,
     to_dense,
 )
+from convexsvm.numerics.compensated import two_sum
 from convexsvm.numerics.exponential import exp
 from convexsvm.numerics.jit import borrowing, fused
 from convexsvm.numerics.threads import parallel_map, using_threads
@@ -41,6 +42,18 @@ from convexsvm.problem.points import Points
 from convexsvm.problem.svm import AnyProblem, on_points
 
 _STORED, _POLYNOMIAL, _RBF, _LAPLACIAN = range(4)
+
+# Tuning: sparse rows are made dense if that takes no more than so many entries, and if they are
+# narrow or if at least this share of the entries is stored.
+_MOST_DENSE_ENTRIES = 8_000_000
+_NARROW = 300
+_WELL_FILLED = 0.02
+_MOST_PRODUCTS = 7.5e9  # Tuning: in one member's matrix. Beyond that, BLAS is needed.
+_ROWS_AT_ONCE = 64  # It must be even.
+
+# Tuning: features. `_entry_errors` allows for both numbers.
+_MOST_AT_ONCE = 256  # More are added up in stages,
+_STAGE = 32  # of so many each.
 
 
 class KernelSource(NamedTuple):
@@ -86,7 +99,6 @@ def gather_features(source: KernelSource, points: Indices, features: Floats) -> 
 
 
 @fused
-@borrowing
 def fill_rows(
     source: KernelSource, points: Indices, features: Floats, wanted: Indices, out: Floats
 ) -> None:
@@ -105,18 +117,10 @@ def fill_rows(
     for i in range(len(wanted) + len(wanted) % 2):
         for j in range(n):
             out[i, j] = 0.0
-    # Two rows and four features at a time keep the arithmetic ahead of the memory.
-    for k in range(0, len(features), 4):
-        for i in range(0, len(wanted), 2):
-            first, second = wanted[i], wanted[min(i + 1, len(wanted) - 1)]
-            a0, a1 = features[k, first], features[k + 1, first]
-            a2, a3 = features[k + 2, first], features[k + 3, first]
-            b0, b1 = features[k, second], features[k + 1, second]
-            b2, b3 = features[k + 2, second], features[k + 3, second]
-            for j in range(n):
-                x = features[k, j], features[k + 1, j], features[k + 2, j], features[k + 3, j]
-                out[i, j] += _four_features(kind, (a0, a1, a2, a3), x)
-                out[i + 1, j] += _four_features(kind, (b0, b1, b2, b3), x)
+    if len(features) > _MOST_AT_ONCE:
+        _add_in_stages(kind, features, wanted, n, out)
+    else:
+        _add_features(kind, features, wanted, n, out)
     gamma, coef0, degree = source.gamma, source.coef0, source.degree
     for i in range(len(wanted)):
         if kind != _POLYNOMIAL:
@@ -134,6 +138,44 @@ def fill_rows(
 
 
 @fused
+@borrowing
+def _add_features(kind: int, features: Floats, wanted: Indices, n: int, out: Floats) -> None:
+    """Add these features' share of each inner product or distance to the first n columns."""
+    # Two rows and four features at a time keep the arithmetic ahead of the memory.
+    for k in range(0, len(features), 4):
+        for i in range(0, len(wanted), 2):
+            first, second = wanted[i], wanted[min(i + 1, len(wanted) - 1)]
+            a0, a1 = features[k, first], features[k + 1, first]
+            a2, a3 = features[k + 2, first], features[k + 3, first]
+            b0, b1 = features[k, second], features[k + 1, second]
+            b2, b3 = features[k + 2, second], features[k + 3, second]
+            for j in range(n):
+                x = features[k, j], features[k + 1, j], features[k + 2, j], features[k + 3, j]
+                out[i, j] += _four_features(kind, (a0, a1, a2, a3), x)
+                out[i + 1, j] += _four_features(kind, (b0, b1, b2, b3), x)
+
+
+@fused
+def _add_in_stages(kind: int, features: Floats, wanted: Indices, n: int, out: Floats) -> None:
+    """`_add_features`, with an error that does not grow with their number.
+
+    What is lost when a stage joins the total is carried into the next stage, as in Kahan's sum.
+    """
+    stage = np.empty((_ROWS_AT_ONCE, n))
+    for first in range(0, len(wanted), _ROWS_AT_ONCE):
+        some = wanted[first : first + _ROWS_AT_ONCE]
+        for i in range(len(some) + len(some) % 2):
+            for j in range(n):
+                stage[i, j] = 0.0
+        for k in range(0, len(features), _STAGE):
+            _add_features(kind, features[k : k + _STAGE], some, n, stage)
+            for i in range(len(some)):
+                total, part = out[first + i], stage[i]
+                for j in range(n):
+                    total[j], part[j] = two_sum(total[j], part[j])
+
+
+@fused
 def _four_features(kind: int, a: tuple[float, ...], x: tuple[float, ...]) -> float:
     """Four features' share of an inner product, a squared distance or a Manhattan distance."""
     if kind == _POLYNOMIAL:
@@ -142,15 +184,6 @@ def _four_features(kind: int, a: tuple[float, ...], x: tuple[float, ...]) -> flo
     if kind == _RBF:
         return d0 * d0 + d1 * d1 + d2 * d2 + d3 * d3
     return abs(d0) + abs(d1) + abs(d2) + abs(d3)
-
-
-# Tuning: sparse rows are made dense if that takes no more than so many entries, and if they are
-# narrow or if at least this share of the entries is stored.
-_MOST_DENSE_ENTRIES = 8_000_000
-_NARROW = 300
-_WELL_FILLED = 0.02
-_MOST_PRODUCTS = 7.5e9  # Tuning: in one member's matrix. Beyond that, BLAS is needed.
-_ROWS_AT_ONCE = 64  # It must be even.
 
 
 def kernel_source(
@@ -256,8 +289,9 @@ def _entry_errors(
     `by_fours` says that `fill_rows` adds up the features, four at a time, which rounds less.
     """
     kernel, width = points.kernel, min(points.X.shape[1], 2 * longest_row(points.X))
-    if by_fours:
-        width = min(width, points.X.shape[1] // 4 + 4)
+    if by_fours:  # Joining the stages counts as two more additions.
+        d = points.X.shape[1]
+        width = min(width + 2, _STAGE // 4 + 6) if d > _MOST_AT_ONCE else min(width, d // 4 + 4)
     if isinstance(kernel, Polynomial | Linear):
         degree = kernel.degree if isinstance(kernel, Polynomial) else 1
         return 0.0, 0.51 * EPS * degree * (width + 3)

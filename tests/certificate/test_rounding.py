@@ -11,7 +11,13 @@ from scipy import sparse
 import convexsvm as cs
 from convexsvm.certificate import rounding
 from convexsvm.certificate.margins import inner_products, kernel_square, measure, sharpen
-from convexsvm.kernels.sources import whole_matrix
+from convexsvm.kernels.sources import (
+    fill_rows,
+    gather_features,
+    kernel_source,
+    room_for_features,
+    whole_matrix,
+)
 from convexsvm.numerics import compensated, exponential
 from convexsvm.problem.classifier import Classifier
 
@@ -182,6 +188,21 @@ def test_a_stored_kernel_matrix_is_summed_within_a_narrow_bound():
     margins = measure(form, Classifier(np.full(n, 0.1), 0.0))
     exact = sum((-((Decimal(x[1]) - value) ** 2)).exp() for value in decimals(x)) * decimals(0.1)
     assert abs(exact - Decimal(margins.values[1])) <= margins.error[1] <= 40 * margins.resolution[1]
+
+
+@pytest.mark.parametrize("kernel", [cs.RBF(0.002), cs.Laplacian(0.002), cs.Polynomial(3, 0.01, 0)])
+def test_wide_rows_have_kernel_values_within_a_narrow_bound(kernel):
+    X = np.random.default_rng(0).choice([0.1, 0.7], (5, 4001))  # Their roundings do not cancel.
+    form = cs.SoftSVM(X, np.arange(5) % 2, C=1, kernel=kernel)._form
+    source, every = kernel_source(form.points, form.defects, [5], 1e9, np.inf)[0], np.arange(5)
+    features, K = room_for_features(source, 5), np.empty((6, 8))
+    gather_features(source, every, features)
+    fill_rows(source, every, features, every, K)
+    errors = np.abs(decimals(K[:5, :5]) - kernel_matrix(kernel, X)).astype(float)
+    sizes = np.outer(source.lengths, source.lengths)
+    allowed = source.relative_error * K[:5, :5] + source.absolute_error * sizes
+    assert (errors <= allowed).all()
+    assert (allowed <= 40 * 2.0**-52 * sizes).all()
 
 
 def test_our_exponential_is_within_the_eight_epsilons_that_the_bounds_allow():

@@ -59,126 +59,115 @@ _ROUGH = "rough"  # The status of a point that is only a start for step 2.
 
 
 def solve(
-    form: StandardForm,
-    start: Candidate | None,
-    run: Run,
-    *,
-    steps: bool = True,
-    most_total: float = math.inf,
+    form: StandardForm, start: Candidate | None, run: Run, *, steps: bool = True
 ) -> Candidate:
-    """Propose a solution by the steps above.
-
-    Args:
-        steps: Whether to take pair steps. Without them, this is the active-set engine.
-        most_total: The solve ends if Σ|α| exceeds it.
-    """
-    if steps and _may_have_no_tube(form, start):
-        start = _with_no_tube(form, start, run)
+    """Propose a solution by the steps above. With no pair `steps`, it is the active-set engine."""
+    watch = RankWatch(form, run) if steps else None
+    if watch and _may_have_no_tube(form, start):
+        start = _with_no_tube(form, start, run, watch)
         if start.status != _ROUGH:
             return start
-    stages = _Stages(form, start, run, steps, most_total)  # Step 1.
-    if stages.needs_rough_pass():  # Step 2.
-        rough = stages.rough_pass()
-        if np.abs(stages.dual.alpha).sum() > most_total:
-            return rough
-        if not stages.watch.factor and _may_have_no_tube(form, rough):
-            found = _with_no_tube(form, rough, run)
-            if found.status != _ROUGH:
-                return found
-    if run.exhausted():
-        return stages.candidate("stopped")
-    if not stages.watch.factor:  # Step 3.
-        found = stages.finish(_near_margin(stages.dual) if stages.large else stages.everything)
-        if not stages.watch.factor or found.status != "stopped" or run.exhausted():
+    stages = _Stages(form, start, run, watch)  # Step 1.
+    rough = stages.rough_pass()  # Step 2.
+    if watch and rough and not watch.factor and _may_have_no_tube(form, rough):
+        found = _with_no_tube(form, rough, run, watch)
+        if found.status != _ROUGH:
             return found
-    return stages.on_factor()  # Step 4.
+    return stages.finish() or stages.on_factor()  # Steps 3 and 4.
 
 
 class _Stages:
-    """What the steps of one solve share.
+    """The steps of one solve.
 
-    Attributes:
-        dual: The present point. Its gradient may be only roughly right.
-        watch: It counts the work, and finds the factor for step 4.
+    Args:
+        watch: It counts the work, and finds the factor for step 4. None rules out pair steps.
+        most_total: The solve ends if Σ|α| exceeds it.
     """
 
     def __init__(
-        self, form: StandardForm, start: Candidate | None, run: Run, steps: bool, most_total: float
+        self,
+        form: StandardForm,
+        start: Candidate | None,
+        run: Run,
+        watch: RankWatch | None,
+        most_total: float = math.inf,
     ) -> None:
         self._merged, self._gram, self._run = MergedRows(form), form.gram(), run
-        self._steps, self._most_total = steps, most_total
+        self._watch, self._most_total = watch, most_total
         dual, measured = self._merged.start(start)
-        self.everything = np.arange(len(dual))
-        self.large = len(dual) > min(_SMALL, capacity(run))
-        from_afar = self.large and steps and (start is None or start.status == _ROUGH)
+        self._all, self._large = np.arange(len(dual)), len(dual) > min(_SMALL, capacity(run))
+        from_afar = self._large and watch and (start is None or start.status == _ROUGH)
         self._first = self._gram.rough() if from_afar else self._gram
         if from_afar and not start and form.q.any() and is_nearly_diagonal(dual, self._gram):
             dual = self._merged.start(Candidate(form.zero(), _evenly_spread(form)))[0]
         origin = measured or dual.at_zero()
-        self.dual = dual.part_with_gradient(self.everything, self._first, origin, or_zero=False)
+        self._dual = dual = dual.part_with_gradient(self._all, self._first, origin, or_zero=False)
         # A point whose gradient is good to float64, and whether the certificate measured that.
-        self._known = self.dual.take(self.everything) if self._first is self._gram else origin
+        self._known = dual.take(self._all) if self._first is self._gram else origin
         self._measured = measured is not None
-        self.watch = RankWatch(self.dual, run)
-        if measured and self.dual.survey().violation < _ONLY_ROUNDING * self.dual.typical_score():
-            self.watch.ended()
+        if watch and measured and dual.survey().violation < _ONLY_ROUNDING * dual.typical_score():
+            watch.ended()
 
-    def candidate(self, status: str) -> Candidate:
-        """The present point. At α = 0 the model is 0 too."""
-        dual = self.dual
-        return self._merged.candidate(dual, dual.survey().u * dual.alpha.any(), status)
-
-    def needs_rough_pass(self) -> bool:
-        if not (self.large and self._steps):
-            return False
-        survey = self.dual.survey()
-        vanished = self._first is self._gram and self._has_vanished(self.dual)
-        return survey.violation > _WORTH_A_ROUGH_PASS * self.dual.unit(survey) and not vanished
-
-    def rough_pass(self) -> Candidate:
-        """Step 2."""
+    def rough_pass(self) -> Candidate | None:
+        """Step 2. Returns its point, or None if it is not needed."""
+        dual, watch = self._dual, self._watch
+        if not (self._large and watch) or watch.factor:
+            return None
+        survey, vanished = dual.survey(), self._first is self._gram and self._has_vanished(dual)
+        if vanished or survey.violation <= _WORTH_A_ROUGH_PASS * dual.unit(survey):
+            return None
         solve_roughly(
-            self.dual,
-            self._first.rough(),
-            self._run,
-            self.watch,
-            _ROUGH_TOLERANCE,
-            self._most_total,
+            dual, self._first.rough(), self._run, watch, _ROUGH_TOLERANCE, self._most_total
         )
         self._measured = False
         return self.candidate(_ROUGH)
 
-    def finish(self, near: Indices) -> Candidate:
-        """Step 3, on these variables."""
-
-        def is_futile(part: KernelDual) -> bool:
-            return self._has_vanished(part) or np.abs(part.alpha).sum() > self._most_total
-
-        dual, gram, watch = self.dual, self._gram, self.watch if self._steps else None
-        part = dual.part_with_gradient(near, gram, self._known, or_zero=not self._measured)
-        noise = rounding_of(dual, self._measured)
-        status = Finish(gram, part, self._run, noise, watch).solve(is_futile)
-        dual.alpha[near] = part.alpha
-        status = "vanished" if self._has_vanished(part) else status
-        return self._merged.candidate(dual, part.survey().u, status)
+    def finish(self) -> Candidate | None:
+        """Step 3. Returns None if step 4 should take over."""
+        dual, watch = self._dual, self._watch
+        if self._run.exhausted() or np.abs(dual.alpha).sum() > self._most_total:
+            return self.candidate("stopped")
+        if watch and watch.factor:
+            return None
+        found = self._finish_on(_near_margin(dual) if self._large else self._all)
+        gives_way = watch and watch.factor and found.status == "stopped"
+        return None if gives_way and not self._run.exhausted() else found
 
     def on_factor(self) -> Candidate:
         """Step 4."""
-        dual = self.dual
-        u, vanished = solve_on_factor(dual, self.watch, self._run)
+        dual, watch = self._dual, self._watch
+        assert watch is not None
+        u, vanished = solve_on_factor(dual, watch, self._run)
         found = self._merged.candidate(dual, u, "vanished" if vanished else "stopped")
         if vanished or self._run.exhausted():
             return found
         # With ε = 0 an α of 0 counts as free, and step 3 must not be crowded with those.
         ranks = np.where(dual.free & (dual.alpha != 0), -1.0, np.abs(dual.survey().excess))
         near = lowest(ranks, int(np.count_nonzero(ranks < 0)) + 2 * _FEWEST_ROWS)
-        self.dual = self._merged.start(found)[0]  # That restores the equalities.
-        self._known, self._measured = self.dual.at_zero(), False
-        self.watch.ended()
-        return self.finish(near[(ranks[near] < 0) | ~self.dual.free[near]])
+        self._dual = dual = self._merged.start(found)[0]  # That restores the equalities.
+        self._known, self._measured = dual.at_zero(), False
+        watch.ended()
+        return self._finish_on(near[(ranks[near] < 0) | ~dual.free[near]])
+
+    def candidate(self, status: str) -> Candidate:
+        """The present point. At α = 0 the model is 0 too."""
+        dual = self._dual
+        return self._merged.candidate(dual, dual.survey().u * dual.alpha.any(), status)
+
+    def _finish_on(self, near: Indices) -> Candidate:
+        def is_futile(part: KernelDual) -> bool:
+            return self._has_vanished(part) or np.abs(part.alpha).sum() > self._most_total
+
+        dual, gram = self._dual, self._gram
+        part = dual.part_with_gradient(near, gram, self._known, or_zero=not self._measured)
+        noise = rounding_of(dual, self._measured)
+        status = Finish(gram, part, self._run, noise, self._watch).solve(is_futile)
+        dual.alpha[near] = part.alpha
+        status = "vanished" if self._has_vanished(part) else status
+        return self._merged.candidate(dual, part.survey().u, status)
 
     def _has_vanished(self, part: KernelDual) -> bool:
-        whole = self._steps and len(part) == len(self.dual)
+        whole = self._watch is not None and len(part) == len(self._dual)
         return whole and part.has_vanished(part.alpha, -float(part.alpha @ part.gradient))
 
 
@@ -216,7 +205,9 @@ def _may_have_no_tube(form: StandardForm, point: Candidate | None) -> bool:
     return bool(unspent and (crowded or point.classifier.extra[0] < _UNSPENT))
 
 
-def _with_no_tube(form: StandardForm, point: Candidate | None, run: Run) -> Candidate:
+def _with_no_tube(
+    form: StandardForm, point: Candidate | None, run: Run, watch: RankWatch
+) -> Candidate:
     """A ν-regression's optimum if it has ε = 0, and otherwise a rough start.
 
     Its multipliers must add up to q. What the fit does not need is put on both terms of some rows,
@@ -235,7 +226,9 @@ def _with_no_tube(form: StandardForm, point: Candidate | None, run: Run) -> Cand
         a = _netted(form, model.coefficients if measured else form.y * point.multipliers)
         start = Candidate(flat.classifier(a, model.free[1:]), a, point.status, margins=margins)
 
-    found = solve(flat, start, run, most_total=float(form.q[0]))  # Step 2.
+    stages = _Stages(flat, start, run, watch, most_total=float(form.q[0]))  # Step 2.
+    stages.rough_pass()
+    found = stages.finish() or stages.candidate(_ROUGH)  # On a factor, no tube does no harm.
     assert found.multipliers is not None
     a, model = found.multipliers, found.classifier.with_free(np.append(0.0, found.classifier.free))
     unspent = (form.q[0] - math.fsum(a)) / 2

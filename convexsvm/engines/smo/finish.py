@@ -125,7 +125,7 @@ class Finish:
     ) -> None:
         self._gram, self._dual, self._run, self._steps = gram, dual, run, watch is not None
         self._noise = noise + 8 * EPS * float(np.abs(dual.gradient).max())
-        self._watch = watch or RankWatch(dual, run).ended()
+        self._watch = watch or RankWatch(dual.form, run).ended()
         self._random = np.random.default_rng(0)
         self._iterative: tuple[Indices, Iterative] | None = None  # Its rows, and their system.
         self._iterate_from = _NEAR_ENOUGH * dual.typical_score()
@@ -254,7 +254,6 @@ class Finish:
         elif not self._pivot_in_blocks(part, survey, tolerance):
             self._iterative, self._iterate_from = None, survey.violation / 30
             self._may_iterate, self._failures = False, self._failures + 1
-            self._watch.takes_over(_ITERATIVE_FLOPS * np.count_nonzero(part.free) ** 2)
         fresh = part.part_with_gradient(np.arange(len(part)), gram, self._dual, or_zero=False)
         part.gradient = fresh.gradient
 
@@ -263,13 +262,16 @@ class Finish:
         ranks = np.where(part.free, -np.inf, survey.clearances)
         needed = np.flatnonzero(ranks < 0)
         if self._iterative is None or not np.isin(needed, self._iterative[0]).all():
+            self._iterative = None  # Its memory is needed.
+            if self._watch.takes_over(_ITERATIVE_FLOPS * len(needed) ** 2):
+                return False
             if n_pairs := part.form.n_pairs:  # Both sides of one tube would make K singular.
                 has_twin = np.isin(part.rows % n_pairs, part.rows[part.alpha != 0] % n_pairs)
                 ranks[has_twin & (ranks >= 0) & (part.alpha == 0)] = np.inf
             count = int(np.count_nonzero(ranks < survey.violation))
             if len(needed) <= most_in_one_block(self._run) * 2 // 3:
                 count = min(count, most_in_one_block(self._run))
-            self._iterative, near = None, lowest(ranks, count)  # The last one's memory is needed.
+            near = lowest(ranks, count)
             self._iterative = near, Iterative(part.take(near), self._gram, self._run)
         near, system = self._iterative
         moved, target = part.take(near), max(tolerance, _FLOAT32_DIGITS * survey.violation)

@@ -31,6 +31,7 @@ import numpy as np
 from convexsvm.engines.base import Run
 from convexsvm.engines.interior import CentralPath
 from convexsvm.engines.smo.dual import KernelDual
+from convexsvm.engines.standard_form import StandardForm
 from convexsvm.kernels.gram import LowRank
 from convexsvm.numerics import cholesky
 from convexsvm.numerics.arrays import Floats, Indices, groups, slices
@@ -54,20 +55,21 @@ _PIECES_AT_ONCE = 4
 
 
 class RankWatch:
-    """Steps 1 and 2, for one dual.
+    """Steps 1 and 2, for one problem.
 
     Attributes:
-        factor: Of the dual's distinct points, once one is found.
-        place: Each variable's position among those points.
+        rows: The distinct points that have a cost, in ascending order.
+        factor: Of those points, once one is found.
     """
 
-    def __init__(self, dual: KernelDual, run: Run) -> None:
-        self._dual, self._memory = dual, run.memory
+    def __init__(self, form: StandardForm, run: Run) -> None:
+        self._form, self._memory = form, run.memory
         self._spent, self._next_rank = 0.0, float(_LEAST_RANK)
         self.factor: LowRank | None = None
-        bounded = np.isfinite(dual.upper - dual.lower) | (dual.ridge > 0)
+        counted = form.costs[: form.n_terms] > 0
+        self.rows = np.flatnonzero(np.bincount(form.points.originals[: form.n_terms], counted))
         # With constraints or a hard margin, there may be no optimum to approach.
-        if dual.equalities.rho or not bounded.all():
+        if form.n > form.n_terms or (form.ridge is None and form.costs.max() == math.inf):
             self._next_rank = math.inf
 
     def ended(self) -> RankWatch:
@@ -77,13 +79,10 @@ class RankWatch:
 
     def takes_over(self, flops: float) -> bool:
         """Add to the work that has been spent, and tell whether SMO should stop."""
-        dual = self._dual
-        self._spent += flops / max(1, dual.form.d / _WIDE)
-        rank = math.sqrt(self._spent / _SHARE_SPENT / _FLOPS_PER_ENTRY / len(dual)) - _OVERHEAD
+        points, rows = self._form.points, self.rows
+        self._spent += flops / max(1, self._form.d / _WIDE)
+        rank = math.sqrt(self._spent / _SHARE_SPENT / _FLOPS_PER_ENTRY / len(rows)) - _OVERHEAD
         if self.factor is None and rank >= self._next_rank:
-            points = dual.form.points
-            first, self.place = groups(points.originals[dual.rows])
-            rows, gram = dual.rows[first], points.gram()
             most = int(min(self._memory / 16 / len(rows), len(rows) / 2))
             self._next_rank = _RANK_GROWTH * rank if rank < most else math.inf
             rank = min(int(rank), most)
@@ -92,7 +91,7 @@ class RankWatch:
                 (rows[:: len(rows) // (2 * rank or 1)], rank),
                 (rows, rank * 4 // 3),
             ):
-                factor = LowRank(gram, some, points.diagonal[some], min(allowed, most))
+                factor = LowRank(points.gram(), some, points.diagonal[some], min(allowed, most))
                 if not factor.complete:
                     return False
             self.factor = factor
@@ -106,12 +105,13 @@ def solve_on_factor(dual: KernelDual, watch: RankWatch, run: Run) -> tuple[Float
     """
     assert watch.factor is not None
     columns, F, p = watch.factor.columns, dual.equalities.F[dual.rows], dual.at_zero().gradient
+    places = watch.rows.searchsorted(dual.form.points.originals[dual.rows])
     rank, ridge = len(columns), dual.ridge
     # A squared hinge has no bound on one side. No optimum is as far as the one that it gets here.
     far = 2 * np.sqrt((p * p) @ (1 / ridge) / ridge) if ridge.all() else np.inf
     box = np.maximum(dual.lower, -far), np.minimum(dual.upper, far)
     totals = np.append(np.zeros(rank), dual.equalities.q)
-    program = _Program(columns, watch.place, F, p, ridge, *box, totals, penalty=1.0)
+    program = _Program(columns, places, F, p, ridge, *box, totals, penalty=1.0)
 
     def vanished(alpha: Floats) -> bool:
         w, imbalance = np.split(program.combine(alpha) - totals, [rank])
@@ -120,18 +120,18 @@ def solve_on_factor(dual: KernelDual, watch: RankWatch, run: Run) -> tuple[Float
         )
 
     alpha, theta = program.solve(_FINAL_SLACK, run, vanished)
-    dual.alpha, dual.gradient = alpha, p - ridge * alpha - (theta[:rank] @ columns)[watch.place]
+    dual.alpha, dual.gradient = alpha, p - ridge * alpha - (theta[:rank] @ columns)[places]
     if vanished(alpha):
         return theta[rank:], True
     free = np.flatnonzero(dual.free & (alpha != 0))
     if len(free) > len(totals) and not ridge.any():
-        first, place = groups(watch.place[free])
+        first, place = groups(places[free])
         signs = np.where(alpha[free] > 0, 1.0, -1.0)  # Each keeps its sign, and is drawn to 0.
         lower, upper = np.sort(
             [0 * signs, np.where(signs > 0, dual.upper[free], dual.lower[free])], 0
         )
         prices = np.random.default_rng(0).uniform(-0.5, 0.5, len(free)) - signs
-        on_free = columns[:, watch.place[free[first]]], place, F[free]
+        on_free = columns[:, places[free[first]]], place, F[free]
         program = _Program(*on_free, prices, ridge[free], lower, upper, totals, penalty=0.0)
         program.totals = program.combine(alpha[free])
         alpha[free] = program.solve(_FINAL_PRICE, run, lambda alpha: False)[0]
