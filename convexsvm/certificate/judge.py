@@ -150,6 +150,9 @@ def _rows_worth_sharpening(form: Form, verdict: Verdict, tol: float) -> Indices:
     return np.flatnonzero(wanted & ~already_sharp)
 
 
+# Each row's role, and whether other multipliers would give it another
+
+
 WIDEST_BAND = 0.1  # However rough a solution is, a row further off is not on the margin.
 NOT_UNIQUE = (
     "α is not unique: the rows on the margin are linearly dependent. Other multipliers, perhaps "

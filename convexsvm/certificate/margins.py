@@ -174,6 +174,9 @@ def feature_error(form: Form) -> float:
     return rounding.monomial_error(monomials.degree) if monomials else 0.0
 
 
+# Sums of kernel values, in plain float64 and in two floats
+
+
 class KernelSums(NamedTuple):
     """Σⱼ βⱼ·k(xᵢ, xⱼ) for some rows i, the sizes of their terms, and their error bounds."""
 
@@ -280,6 +283,59 @@ def _precise_sums(
     return sums, lost
 
 
+# Norms and distances
+
+
+def squared_norm(form: Form, classifier: Classifier, margins: Margins) -> Bounded:
+    """‖w‖². With a kernel that is βᵀKβ, where Kβ is known from the margins."""
+    coefficients = classifier.coefficients
+    if form.linear:
+        value = compensated.dot(coefficients, coefficients)
+        return Bounded(value, rounding.compensated_error(value, value, form.d))
+    scores, errors = inner_products(form, classifier, margins)
+    value = compensated.dot(coefficients, scores)
+    size = float(np.abs(coefficients) @ np.abs(scores))
+    error = float(np.abs(coefficients) @ errors)
+    return Bounded(value, error + rounding.compensated_error(value, size, form.n))
+
+
+def kernel_square(form: Form, weights: Floats) -> Bounded:
+    """‖Σ weights[j]·φ(xⱼ)‖², which is never negative."""
+    sizes = form.merge_copies(np.abs(weights))
+    rows = np.flatnonzero(sizes)
+    sums = kernel_sums(form, weights, rows)
+    value = float(form.merge_copies(weights)[rows] @ sums.values)
+    error = sizes[rows] @ (sums.error + rounding.gamma(form.n) * np.abs(sums.values))
+    return Bounded(max(value, 0.0), float(error))
+
+
+class Distance(NamedTuple):
+    """A distance, a bound on its error, and the bound on it that the triangle inequality gives."""
+
+    value: float
+    error: float
+    by_triangle: float
+
+
+def kernel_distance(form: Form, beta: Floats, alpha: Floats, negligible: float) -> Distance:
+    """‖Σβⱼφⱼ − Σαⱼφⱼ‖. If its square is surely `negligible`, it is given as 0 with that error."""
+    difference = beta - alpha
+    # Rounding moves the difference by this much at most: here, and in the next sum.
+    rounded = 2 * EPS * float(np.abs(difference) @ form.lengths)
+    if form.regression:  # A row's two terms may both be at their cost, and cancel.
+        first, second = np.split(difference[form.training], 2)
+        first[:], second[:] = first + second, 0.0
+    by_triangle = float(np.abs(difference) @ form.lengths) + rounded
+    if by_triangle * by_triangle <= negligible < math.inf or not by_triangle > rounded:
+        return Distance(0.0, by_triangle, by_triangle)
+    square, error = kernel_square(form, difference)
+    length = math.sqrt(square)
+    return Distance(length, error / (length + math.sqrt(square + error)) + rounded, by_triangle)
+
+
+# Sums that are known from a problem on nearly the same rows
+
+
 # Tuning: the bounds widen with each change. Beyond this share of `tol`, they are measured afresh.
 _MOST_ROUNDING = 0.75
 _ENTRIES_AT_ONCE = 2**16  # Tuning: so many are compared within the cache.
@@ -367,50 +423,3 @@ def _same_points(old: Form, before: Indices, new: Form, now: Indices) -> bool:
         if (A != B).max():
             return False
     return True
-
-
-def squared_norm(form: Form, classifier: Classifier, margins: Margins) -> Bounded:
-    """‖w‖². With a kernel that is βᵀKβ, where Kβ is known from the margins."""
-    coefficients = classifier.coefficients
-    if form.linear:
-        value = compensated.dot(coefficients, coefficients)
-        return Bounded(value, rounding.compensated_error(value, value, form.d))
-    scores, errors = inner_products(form, classifier, margins)
-    value = compensated.dot(coefficients, scores)
-    size = float(np.abs(coefficients) @ np.abs(scores))
-    error = float(np.abs(coefficients) @ errors)
-    return Bounded(value, error + rounding.compensated_error(value, size, form.n))
-
-
-def kernel_square(form: Form, weights: Floats) -> Bounded:
-    """‖Σ weights[j]·φ(xⱼ)‖², which is never negative."""
-    sizes = form.merge_copies(np.abs(weights))
-    rows = np.flatnonzero(sizes)
-    sums = kernel_sums(form, weights, rows)
-    value = float(form.merge_copies(weights)[rows] @ sums.values)
-    error = sizes[rows] @ (sums.error + rounding.gamma(form.n) * np.abs(sums.values))
-    return Bounded(max(value, 0.0), float(error))
-
-
-class Distance(NamedTuple):
-    """A distance, a bound on its error, and the bound on it that the triangle inequality gives."""
-
-    value: float
-    error: float
-    by_triangle: float
-
-
-def kernel_distance(form: Form, beta: Floats, alpha: Floats, negligible: float) -> Distance:
-    """‖Σβⱼφⱼ − Σαⱼφⱼ‖. If its square is surely `negligible`, it is given as 0 with that error."""
-    difference = beta - alpha
-    # Rounding moves the difference by this much at most: here, and in the next sum.
-    rounded = 2 * EPS * float(np.abs(difference) @ form.lengths)
-    if form.regression:  # A row's two terms may both be at their cost, and cancel.
-        first, second = np.split(difference[form.training], 2)
-        first[:], second[:] = first + second, 0.0
-    by_triangle = float(np.abs(difference) @ form.lengths) + rounded
-    if by_triangle * by_triangle <= negligible < math.inf or not by_triangle > rounded:
-        return Distance(0.0, by_triangle, by_triangle)
-    square, error = kernel_square(form, difference)
-    length = math.sqrt(square)
-    return Distance(length, error / (length + math.sqrt(square + error)) + rounded, by_triangle)

@@ -8,7 +8,7 @@ given one, and the certificate's bounds then hold for both.
 - The user's constraints: floats can seldom meet an equality, or sit exactly on a boundary. The
   constraints that are nearly active, and hard margins near 1, are met in exact arithmetic.
 - The same with a kernel, whose values are not floats, so that no arithmetic is exact. An inequality
-  must hold by more than its rounding error, which engines/polish.py sees to. An equality cannot,
+  must hold by more than its rounding error, which polishing sees to. An equality cannot,
   so a model that meets it is only shown to exist nearby.
 - A kernel that is semidefinite only where Σβ = 0: one coefficient moves until that holds.
 
@@ -139,6 +139,9 @@ def _separates_as_given(form: Form, classifier: Classifier) -> bool:
     return form.defects.raised * largest < 0.5
 
 
+# How far a model is from feasible
+
+
 def violation(form: Form, classifier: Classifier, margins: Margins) -> float:
     """The most by which the classifier breaks a hard margin or an affine constraint, or 0."""
     worst = _shortfall(form, margins)
@@ -182,6 +185,9 @@ def room_of(form: Form, classifier: Classifier, margins: Margins) -> tuple[Float
     room, sizes = compensated.products_and_sizes(affine.augmented, vector, 0.0)
     error = rounding.compensated_error(room, sizes, len(vector)) * (sizes > 0)
     return room, error if form.linear else error + abs(affine.G) @ errors
+
+
+# Meeting the constraints exactly
 
 
 def _score_size(form: Form, classifier: Classifier) -> float:
@@ -388,6 +394,9 @@ def _products_of_constraints(form: Form, rows: Indices) -> tuple[Floats, Floats]
         sizes[k] += np.abs(G) @ np.abs(sums.values)
         error[k] = np.abs(G) @ sums.error
     return M, error + rounding.gamma(G.shape[1] + H.shape[1] + 1) * sizes
+
+
+# The best b and level for a given w
 
 
 _BISECTIONS = 70  # Enough to narrow the first bracket to a rounding of the largest margin.

@@ -17,6 +17,9 @@ LARGEST_VALUE = 1e100
 """Squares of larger numbers, times C and summed, could overflow."""
 
 
+# Options
+
+
 def number(name: str, value: object, *, positive: bool = True) -> float:
     """Check that an option is a finite number, positive by default, and return it as a float."""
     if type(value) is float and 0 < value < math.inf:
@@ -75,6 +78,9 @@ def flag(name: str, value: object) -> bool:
     return bool(value)
 
 
+# Arrays of numbers
+
+
 def column_names(X: object) -> tuple[Any, ...] | None:
     """A DataFrame's column names."""
     return tuple(getattr(X, "columns", ())) or None
@@ -125,6 +131,26 @@ def finite(values: Any, name: str) -> Floats:
     copy = _floats(values, name, None)
     _refuse_non_finite(copy, name, None)
     return copy
+
+
+def values(given: Any, name: str, n_rows: int, largest: float) -> Floats:
+    """Check for one number in each row, of a size up to `largest`, and return a copy."""
+    checked: Floats = _one_per_row(finite(given, name), name, n_rows)
+    if np.abs(checked).max(initial=0.0) > largest:
+        raise InputError(f"{name} has a value beyond ±{largest:g}. Scale it down.")
+    return checked
+
+
+def vector(values: Any, name: str, length: int, unit: str) -> Floats:
+    """Check for `length` finite numbers, one for each `unit`, and return a flat copy."""
+    copy = _floats(values, name, None)
+    if copy.size != length or max(copy.shape, default=1) != length:
+        raise InputError(f"{name} needs {length} entries, one per {unit}, not shape {copy.shape}.")
+    _refuse_non_finite(copy.reshape(-1), name, None)
+    return copy.reshape(-1)
+
+
+# Labels
 
 
 def label_array(y: Any, n_rows: int) -> NDArray[Any]:
@@ -185,6 +211,9 @@ def require_two(classes: NDArray[Any]) -> None:
         raise InputError(f"y must have exactly two classes, but it has {found}: {shown}.")
 
 
+# The rows' weights, and the costs that follow from them
+
+
 def nonnegative_weights(sample_weight: Any, n_rows: int) -> Floats:
     """Check that each row has a finite weight of at least 0, and return the weights."""
     name = "sample_weight"
@@ -204,14 +233,6 @@ def row_weights(sample_weight: Any, n_rows: int) -> Floats:
     checked = nonnegative_weights(sample_weight, n_rows)
     if not checked.any():
         raise InputError("sample_weight is zero in every row.")
-    return checked
-
-
-def values(given: Any, name: str, n_rows: int, largest: float) -> Floats:
-    """Check for one number in each row, of a size up to `largest`, and return a copy."""
-    checked: Floats = _one_per_row(finite(given, name), name, n_rows)
-    if np.abs(checked).max(initial=0.0) > largest:
-        raise InputError(f"{name} has a value beyond ±{largest:g}. Scale it down.")
     return checked
 
 
@@ -269,13 +290,36 @@ def strengths(
     return product / cost if lam is None else number("lam", lam), cost
 
 
-def vector(values: Any, name: str, length: int, unit: str) -> Floats:
-    """Check for `length` finite numbers, one for each `unit`, and return a flat copy."""
-    copy = _floats(values, name, None)
-    if copy.size != length or max(copy.shape, default=1) != length:
-        raise InputError(f"{name} needs {length} entries, one per {unit}, not shape {copy.shape}.")
-    _refuse_non_finite(copy.reshape(-1), name, None)
-    return copy.reshape(-1)
+# Distributions over classes
+
+
+def as_distributions(values: Any, name: str) -> Floats:
+    """Check for distributions along the last axis, and rescale sums that miss 1 by rounding."""
+    q = finite(values, name)
+    if q.ndim == 0 or q.size == 0:
+        raise InputError(f"{name} must hold at least one distribution.")
+    rows = q.reshape(-1, q.shape[-1])
+    bad = (rows < 0).any(axis=1) | (np.abs(rows.sum(axis=1) - 1) > 1e-6)
+    if bad.any():
+        row = int(np.argmax(bad))
+        fault = "has a negative entry" if rows[row].min() < 0 else f"sums to {rows[row].sum():.9g}"
+        raise InputError(f"Row {row} of {name} is not a distribution: it {fault}.")
+    return np.asarray(q / q.sum(axis=-1, keepdims=True))
+
+
+def smoothed(q: Floats, epsilon: float) -> Floats:
+    """Smooth distributions: each class gives ε of its probability to each of the others."""
+    epsilon = number("smoothing", epsilon, positive=False)
+    others = q.shape[-1] - 1
+    if epsilon < 0 or epsilon * others > 1:
+        raise InputError(
+            f"A smoothing of {epsilon:g} does not give a distribution. With {others + 1} classes, "
+            f"it must be between 0 and 1/{others}."
+        )
+    return np.asarray((1 - others * epsilon) * q + epsilon * (1 - q))
+
+
+# What those checks share
 
 
 def is_lazy(values: object) -> bool:
@@ -388,29 +432,3 @@ def _refuse_missing_labels(values: NDArray[Any]) -> None:
     if missing.any():
         row = int(np.argmax(missing))
         raise InputError(f"y has a missing, NaN or infinite label in row {row}: {values[row]}.")
-
-
-def as_distributions(values: Any, name: str) -> Floats:
-    """Check for distributions along the last axis, and rescale sums that miss 1 by rounding."""
-    q = finite(values, name)
-    if q.ndim == 0 or q.size == 0:
-        raise InputError(f"{name} must hold at least one distribution.")
-    rows = q.reshape(-1, q.shape[-1])
-    bad = (rows < 0).any(axis=1) | (np.abs(rows.sum(axis=1) - 1) > 1e-6)
-    if bad.any():
-        row = int(np.argmax(bad))
-        fault = "has a negative entry" if rows[row].min() < 0 else f"sums to {rows[row].sum():.9g}"
-        raise InputError(f"Row {row} of {name} is not a distribution: it {fault}.")
-    return np.asarray(q / q.sum(axis=-1, keepdims=True))
-
-
-def smoothed(q: Floats, epsilon: float) -> Floats:
-    """Smooth distributions: each class gives ε of its probability to each of the others."""
-    epsilon = number("smoothing", epsilon, positive=False)
-    others = q.shape[-1] - 1
-    if epsilon < 0 or epsilon * others > 1:
-        raise InputError(
-            f"A smoothing of {epsilon:g} does not give a distribution. With {others + 1} classes, "
-            f"it must be between 0 and 1/{others}."
-        )
-    return np.asarray((1 - others * epsilon) * q + epsilon * (1 - q))

@@ -37,6 +37,9 @@ def sample(rows: Indices, most: int) -> Indices:
     return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
 
 
+# Any text as LaTeX in pure ASCII, with none of it taken for a command
+
+
 _GREEK = (
     "αalpha βbeta γgamma δdelta εvarepsilon ζzeta ηeta θtheta ιiota κkappa λlambda μmu µmu νnu ξxi "
     "πpi ρrho σsigma τtau υupsilon φvarphi χchi ψpsi ωomega ΓGamma ΔDelta ΘTheta ΛLambda ΠPi "
@@ -85,6 +88,9 @@ def _character(char: str) -> str:
 def as_latex_text(text: str) -> str:
     """What LaTeX typesets as this very text."""
     return re.sub(r"-\{\}(?!-)", "-", "".join(map(_character, text)))
+
+
+# Tables
 
 
 # Without this class, Jupyter and Sphinx would typeset what stands between dollar signs.

@@ -114,6 +114,9 @@ def stopwatch(activity: str) -> Iterator[None]:
             ticker.join()
 
 
+# Tasks side by side
+
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 

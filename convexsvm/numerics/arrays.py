@@ -245,6 +245,9 @@ def with_constant(X: Matrix, constant: float | None) -> Matrix:
     return type(X)((*entries, X.indptr + np.arange(n + 1, dtype=ends.dtype)), (n, d + 1))
 
 
+# Finding and merging equal rows
+
+
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio, as in Fibonacci hashing.
 
 

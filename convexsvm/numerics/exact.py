@@ -108,6 +108,9 @@ def integer_rows(A: Floats) -> tuple[Integers, Rationals]:
     return integers, np.array([Fraction(2) ** power for power in least.ravel().tolist()], object)
 
 
+# Linear algebra in integers
+
+
 # Tuning: a prime that fits in a machine word. A larger one hides fewer independent columns.
 _PRIME = 2**62 - 57
 

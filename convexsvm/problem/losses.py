@@ -170,9 +170,7 @@ class Ramp(Loss):
 class Hinge(Ramp):
     """max(0, 1 − m)."""
 
-    @property
-    def corner(self) -> float:
-        return 1.0
+    corner = 1.0
 
 
 @dataclass(frozen=True)
@@ -197,27 +195,21 @@ class TMargin(Ramp):
 class Perceptron(Ramp):
     """max(0, −m). It bounds no error, and its penalised minimiser is w = 0."""
 
-    @property
-    def corner(self) -> float:
-        return 0.0
+    corner = 0.0
 
 
 @dataclass(frozen=True)
 class Shortfall(Ramp):
     """max(0, −m): the hinge, in a problem whose margins are measured from their own goals."""
 
-    @property
-    def corner(self) -> float:
-        return 0.0
+    corner = 0.0
 
 
 @dataclass(frozen=True)
 class SquaredShortfall(Loss):
     """max(0, −m)²: likewise the squared hinge."""
 
-    @property
-    def corner(self) -> float:
-        return 0.0
+    corner = 0.0
 
     def value(self, margins: Floats) -> Floats:
         return np.square(np.minimum(margins, 0.0))
@@ -265,9 +257,7 @@ class Squared(Loss):
 class SquaredHinge(Squared):
     """max(0, 1 − m)²."""
 
-    @property
-    def corner(self) -> float:
-        return 1.0
+    corner = 1.0
 
     def value(self, margins: Floats) -> Floats:
         return super().value(np.minimum(margins, 1.0))
@@ -371,6 +361,8 @@ def as_loss(loss: object) -> Loss:
         return LOSSES[loss]
     raise InputError(f"Unknown loss {loss!r}. Give a Loss object, or one of: {', '.join(LOSSES)}.")
 
+
+# What a loss's own values say about it, found on a grid of margins from −10⁶ to 10⁶
 
 # Eight margins to each doubling, and also every 1/128 up to 8.
 _SIDE = np.union1d(2.0 ** np.arange(-20, 20.01, 0.125), np.arange(1, 1025) / 128)

@@ -1,4 +1,8 @@
-"""The problems that a user states."""
+"""The problems that a user states: hard and soft margins, and what all problems share.
+
+A problem checks its input, and keeps it as the `Form` of form.py. It never changes. The functions
+at the end make the related problems that paths, folds and pairs of classes need.
+"""
 
 from __future__ import annotations
 
@@ -117,22 +121,23 @@ class Problem:
         if isinstance(kernel, Precomputed):
             X = to_dense(X)
             self._feature_names = None
-        limits = constraints if isinstance(constraints, Constraints) else None  # Another problem's.
         data = checked_data(constraint_data, X.shape[0], constraints)
+        limits = constraints if isinstance(constraints, Constraints) else None  # Another problem's.
         if constraints is not None and limits is None:
             read = partial(rows_to_score, expected=self._feature_names, width=X.shape[1])
-            kept = np.flatnonzero(costs[: X.shape[0]])
-            training = TrainingRows(
-                X, kept, getattr(self, "z", y), data, partial(self._shortfalls, loss)
-            )
+            kept, shortfalls = np.flatnonzero(costs[: X.shape[0]]), partial(self._shortfalls, loss)
+            training = TrainingRows(X, kept, getattr(self, "z", y), data, shortfalls)
             limits = Constraints(constraints, training, read, linear=linear, intercept=intercept)
         X, rows = with_anchors(X, limits.anchors if limits else None, kernel, len(y))
+
         defects = KernelDefects()
         if not linear:
-            balanced = centred and intercept and limits is None
+            balanced = centred and intercept and limits is None  # The dual then has Σα = 0.
             defects = check_kernel(
                 kernel, X, single_precision=self._single_precision, balanced=balanced
             )
+
+        # The rows are centred where that changes nothing, or nothing but b.
         b_can_move = centred and intercept and not (limits and limits.involve_intercept)
         centre: Floats = np.zeros(X.shape[1])
         if kernel.translation_invariant or (linear and b_can_move):
@@ -140,7 +145,8 @@ class Problem:
         points = Points(X, centre, kernel)
         if len(rows) > X.shape[0]:
             points = points.repeated(rows)
-        if anchors := len(rows) - len(y):
+
+        if anchors := len(rows) - len(y):  # They are terms of no cost.
             y, costs = np.append(y, np.ones(anchors)), np.append(costs, np.zeros(anchors))
         self._form = Form(points, y, costs, lam, intercept, loss, penalty, limits, defects)
 

@@ -71,6 +71,9 @@ class Scale:
         return value if self.textbook else value / self.ratio
 
 
+# The programs, which a user names with `form=`
+
+
 HARD_PROGRAMS = ("max_margin", "min_norm", "alpha", "dual", "hulls")
 SOFT_PROGRAMS = ("slack", "hinge", "alpha", "dual")
 WITH_ANY_PENALTY = ("slack", "hinge", "min_norm")

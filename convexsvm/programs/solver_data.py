@@ -146,6 +146,9 @@ def _mixed(numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return numbers ^ (numbers >> np.uint64(32))
 
 
+# MPS files, which HiGHS writes
+
+
 _SMALLEST_ENTRY = 1e-12  # HiGHS cannot be made to keep a smaller one.
 _NEGLIGIBLE = 1e-8  # Beside the largest entry of a column.
 

@@ -46,7 +46,7 @@ _AT_A_BOUND = 1e-30  # How readily a multiplier leaves 0, beside the largest mul
 def exact_evidence(stated: checker.Problem, result: Result) -> Evidence:
     """The result's claim, model and multipliers, with no rounding left in their feasibility."""
     if isinstance(result, errors.Evidence):  # A witness is exact already, at any scale.
-        multipliers = _on_forms(stated, result.problem._form, result.multipliers)
+        multipliers = _by_position(stated, result.problem._form, result.multipliers)
         uses_constraints = any(position >= stated.first_constraint for position in multipliers)
         claim = "infeasible" if uses_constraints else "inseparable"
         return Evidence(claim, multipliers=multipliers)
@@ -64,7 +64,7 @@ def exact_evidence(stated: checker.Problem, result: Result) -> Evidence:
         evidence = replace(
             _onto_equalities(stated, _with_model(evidence, result.problem, verdict)),
             writers_tolerance=result._details.tol or 0.0,
-            multipliers=_on_forms(stated, form, _unscaled_multipliers(result.problem, verdict)),
+            multipliers=_by_position(stated, form, _unscaled_multipliers(result.problem, verdict)),
         )
         distances = dict(enumerate(np.abs(verdict.margins.values[form.training]).tolist()))
     zero_does_as_well = _is_scalable(stated) and evidence.claimed_lower <= 0
@@ -99,7 +99,7 @@ def _unscaled_multipliers(problem: Problem, verdict: Verdict) -> Vector:
     return dict(enumerate(scale * multipliers))
 
 
-def _on_forms(stated: checker.Problem, form: Form, multipliers: Vector) -> Vector:
+def _by_position(stated: checker.Problem, form: Form, multipliers: Vector) -> Vector:
     """The multipliers of the form's terms and constraints, by their positions in the file.
 
     In a file, a two-sided loss has two affine forms for each row, as an equality has. The sign of
@@ -170,18 +170,18 @@ def _nonzero(values: Rationals) -> Vector:
 
 
 def kernel_equalities(stated: checker.Problem) -> list[AffineForm]:
-    """One form for each pair of opposite constraints on a kernel model."""
+    """One affine form for each pair of opposite constraints on a kernel model."""
     if stated.data.is_linear:
         return []
 
-    def numbers(form: AffineForm, sign: int) -> tuple[object, ...]:
-        scores = tuple((i, sign * x) for i, x in form.scores.items())
-        free = tuple((k, sign * x) for k, x in form.free.items())
-        return sign * form.constant, scores, free
+    def numbers(row: AffineForm, sign: int) -> tuple[object, ...]:
+        scores = tuple((i, sign * x) for i, x in row.scores.items())
+        free = tuple((k, sign * x) for k, x in row.free.items())
+        return sign * row.constant, scores, free
 
-    forms = {numbers(form, 1): form for form in stated.constraints}
-    pairs = [(own, numbers(form, -1)) for own, form in forms.items()]
-    return [forms[own] for own, opposite in pairs if opposite in forms and own < opposite]
+    rows = {numbers(row, 1): row for row in stated.constraints}
+    pairs = [(own, numbers(row, -1)) for own, row in rows.items()]
+    return [rows[own] for own, opposite in pairs if opposite in rows and own < opposite]
 
 
 def _onto_equalities(stated: checker.Problem, evidence: Evidence) -> Evidence:
@@ -191,12 +191,12 @@ def _onto_equalities(stated: checker.Problem, evidence: Evidence) -> Evidence:
     is ψₖ·w + Hₖ·u = hₖ, where ψₖ is a sum of the anchors' φ. The least change that meets them all
     is Σγₖ(ψₖ, Hₖ), and γ solves a linear system in the kernel's values. It is exact if they are.
     """
-    forms = kernel_equalities(stated)
-    if not forms:
+    rows = kernel_equalities(stated)
+    if not rows:
         return evidence
     beta = checker.beta_of(stated, evidence)
     kernel = checker.kernel_of(stated, checker.rows_in_use(stated, beta))
-    anchors = {i for form in forms for i in form.scores}
+    anchors = {i for row in rows for i in row.scores}
 
     def left_sides(beta: Vector, free: Vector) -> Vector:
         """ψₖ·w + Hₖ·u for each k."""
@@ -205,19 +205,19 @@ def _onto_equalities(stated: checker.Problem, evidence: Evidence) -> Evidence:
         for i in anchors:
             score = sum(x * kernel.entry(i, j) for j, x in numerators.items())
             scores[i] = Fraction(score, kernel.denominator * denominator)
-        sums = (dot(form.scores, scores) + dot(form.free, free) for form in forms)
+        sums = (dot(row.scores, scores) + dot(row.free, free) for row in rows)
         return dict(enumerate(map(Fraction, sums)))
 
-    misses = {k: x + forms[k].constant for k, x in left_sides(beta, evidence.free).items()}
-    columns = [left_sides(form.scores, form.free) for form in forms]
+    misses = {k: x + rows[k].constant for k, x in left_sides(beta, evidence.free).items()}
+    columns = [left_sides(row.scores, row.free) for row in rows]
     gamma = _solve_exactly([_Unknown(column) for column in columns], misses)
     if gamma is None:
         return evidence
-    steps = list(zip(gamma, forms, strict=True))
+    steps = list(zip(gamma, rows, strict=True))
     return replace(
         evidence,
-        coefficients=combination([(1, beta), *((size, form.scores) for size, form in steps)]),
-        free=combination([(1, evidence.free), *((size, form.free) for size, form in steps)]),
+        coefficients=combination([(1, beta), *((size, row.scores) for size, row in steps)]),
+        free=combination([(1, evidence.free), *((size, row.free) for size, row in steps)]),
     )
 
 
@@ -233,8 +233,8 @@ def feasible_multipliers(
     be scaled, they are balanced first and then scaled down. Otherwise they are capped first.
 
     Args:
-        distances: How far the model is from each form's corner. Of the multipliers at 0, those of
-            the nearest forms are raised first.
+        distances: How far the model is from each affine form's corner. Of the multipliers at 0,
+            those of the nearest are raised first.
     """
     a = {k: value for k, value in proposed.items() if value > 0 and k in stated.forms}
     if not _is_scalable(stated):
@@ -264,7 +264,7 @@ def _total(a: Vector, positions: Iterable[int]) -> Fraction:
 
 
 def _balanced(stated: checker.Problem, a: Vector, distances: Mapping[int, float]) -> Vector:
-    """Multipliers near `a` that meet the equation of each free variable.
+    """Multipliers near `a` that meet the equation of each unpenalised variable.
 
     Multipliers that enter the equations alike form a group, and change by one factor. So each
     changes by a few of its own roundings, however wild its row. Scalable multipliers only shrink.

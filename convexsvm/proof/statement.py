@@ -103,7 +103,7 @@ def anchors_of(problem: Provable) -> Matrix:
 
 
 def free_places(problem: Problem) -> tuple[Indices, Floats]:
-    """For each of the form's free variables, its position in the file, and its sign there.
+    """For each entry of the form's u, its position in the file, and its sign there.
 
     A form has any level, then the auxiliary variables, and b last. A file has b, the level, and
     then the auxiliary variables.

@@ -130,3 +130,16 @@ def test_hundreds_of_multipliers_that_are_rounded_zeros():
     point = feasible_dual(form, np.where(rare, 1e-20, best.multipliers), None)
     assert not point.envelope[rare].any()
     assert point.envelope[~rare] == pytest.approx(best.multipliers[~rare], rel=1e-9)
+
+
+def test_a_conditional_kernel_cannot_lower_the_upper_bound_of_a_tube_that_is_solved_for():
+    """Where Σα = 0, −½‖a − b‖² is the linear kernel. Elsewhere the objective can be far lower."""
+    X = np.random.default_rng(0).normal(size=(30, 2))
+    z, K = X[:, 0] + np.sin(3 * X[:, 1]), -0.5 * ((X[:, None] - X) ** 2).sum(axis=2)
+    optimum = cs.solve(cs.RegressionSVM(X, z, C=1e-3, nu=0.5, loss="squared")).objective
+    problem = cs.RegressionSVM(K, z, C=1e-3, nu=0.5, loss="squared", kernel="precomputed")
+    best = cs.solve(problem)
+    assert best.status == "optimal"
+    for shift in 1e-4, -1e-4, 1e-6, -1e-6:
+        bounds = cs.certify(problem, alpha=best.alpha + shift, b=best.b, epsilon=best.epsilon)
+        assert bounds.primal >= optimum * (1 - 1e-9)
