@@ -17,8 +17,8 @@ Steps
        that is all.
     3. Update the multipliers. They are never stored: a block recomputes them from the list of
        updates so far (rounds.py).
-    4. If the band fits on the client, solve the hinge exactly on it, with the other rows replaced
-       by four means (near_margin.py).
+    4. If the band fits on the client, solve the hinge exactly on it. The hinge is linear on either
+       side of the margin, so the other rows count only by four means.
     5. Divide the width by 4, and go to 2.
 
 Stopping rule
@@ -31,30 +31,48 @@ Source
 Differs
     Rounds are dear, so the line search tries many lengths in each, the first minimisations are
     rough, and step 4 usually spares the later ones.
+
+Costs
+    With d features the client holds at most 10⁶·memory_mb/(40(d + 10)) rows, and never over
+    200,000. With B blocks a Newton round sends about 8Bd² bytes, which the workers add up in a
+    tree. With refine=False, or too many distinct rows exactly on the margin, there is no step 4,
+    and the solve takes 50 to 200 rounds.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexsvm.blocks import near_margin
 from convexsvm.blocks.certificate import BlockVerdict, judge_on_blocks, with_middle_offset
-from convexsvm.blocks.near_margin import Band, solve_in_memory, solve_on_band
-from convexsvm.blocks.rounds import AfterUpdates, Rounds, Update, classifier_at
+from convexsvm.blocks.rounds import (
+    ON_MARGIN,
+    AfterUpdates,
+    ByRole,
+    Rounds,
+    Update,
+    classifier_at,
+    fingerprints,
+)
+from convexsvm.blocks.rows import with_rows
 from convexsvm.certificate.gap import total_loss
-from convexsvm.engines.base import Candidate, OuterLoop
+from convexsvm.certificate.judge import Verdict
+from convexsvm.engines.base import Candidate, OuterLoop, Run
 from convexsvm.engines.newton.geometry import LinearGeometry
 from convexsvm.engines.newton.steps import SHORT, multipliers_and_curvatures, take_steps
 from convexsvm.engines.standard_form import Standardised
-from convexsvm.numerics.arrays import Floats
+from convexsvm.numerics.arrays import Floats, Indices, to_dense
 from convexsvm.numerics.products import Moments, margins_at, sum_with_ones
+from convexsvm.pipeline.options import Options
+from convexsvm.pipeline.restating import best_attempt
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
+from convexsvm.problem.points import Points
 
 _REACHES = 2.0 ** (np.arange(-64, 32) / 2)
 """The distances from the margin within which rows are counted."""
@@ -67,6 +85,9 @@ _MOST_SEARCH_ROUNDS = 4
 _FULL_STEP_ACCURACY = 0.3  # A full step is taken if it leaves at most this much of the slope.
 
 # Tuning: the start.
+_ALWAYS_ALLOWED = 1000  # Rows on the client, however large a share of all that is.
+_SAMPLE_SHARE = 1 / 16
+_LEAST_PER_CLASS = 40  # In the sample, or an eighth of it if that is more.
 _SAMPLE_TOL = 1e-4
 _WARM_ERROR = 0.1  # The error to expect in a warm start's margins.
 _FIRST_WIDTH = 4  # Over the error in the start's margins.
@@ -82,6 +103,8 @@ _LAST_UPDATE_WITH_BAND = 10
 _BAND_SHARE = 1 / 4  # The most of the rows that it may hold.
 _BAND_FILL = 0.8  # Of what it may hold, so that there is room for rows that join later.
 _QUICK_TO_SEND = 50_000  # Rows.
+_MOST_ATTEMPTS = 10  # On one band.
+_LARGEST_CORRECTION = 1e-3  # Of a multiplier, over its distance from its bounds.
 
 
 def solve(rounds: Rounds, start: Classifier | None, *, finish_in_memory: bool) -> BlockVerdict:
@@ -93,9 +116,9 @@ def solve(rounds: Rounds, start: Classifier | None, *, finish_in_memory: bool) -
     header = rounds.header
     margin_error = _WARM_ERROR
     if start is None:  # Step 1.
-        sample = near_margin.sample(rounds)
+        sample = _sample(rounds)
         roughly = replace(rounds.run.aside(), tol=_SAMPLE_TOL)
-        start = solve_in_memory(sample, None, roughly, refine=False).classifier
+        start = _solve_in_memory(sample, None, roughly, refine=False).classifier
         margin_error = min(math.sqrt((header.d + 1) / sample.n), 0.5)
     geometry = LinearGeometry(
         header, Standardised(header, hinge=False).form, Candidate(start, None), 1.0, rounds.run
@@ -125,7 +148,7 @@ def _solve_hinge(
 ) -> BlockVerdict:
     """Steps 2 to 5. If too many distinct rows lie on the margin, the updates alone converge."""
     run = rounds.run
-    most_rows = near_margin.most_rows(rounds, _BAND_SHARE)
+    most_rows = _row_limit(rounds, _BAND_SHARE)
     rule = AfterUpdates()
     best: BlockVerdict | None = None
     updates = OuterLoop(run, _PATIENCE, far=math.inf)
@@ -141,12 +164,12 @@ def _solve_hinge(
             take_last = take_steps(line, run, 0.0)
         # A band that seems too full is still tried, since its rows may be copies of a few.
         reach = float(np.clip(_widest_reach(line, most_rows), width / 2, 2 * width))
-        band = Band(geometry.theta, reach)
+        band = _Band(geometry.theta, reach)
         rule = AfterUpdates((*rule.updates, _end_steps(geometry, width, take_last)))  # Step 3.
 
         verdict = None
         if use_band and count <= _LAST_UPDATE_WITH_BAND:
-            verdict = solve_on_band(rounds, band, most_rows, width)  # Step 4.
+            verdict = _solve_on_band(rounds, band, most_rows, width)  # Step 4.
         if not rough and not (verdict and verdict.proven_gap <= run.tol):
             classifier = classifier_at(geometry.theta)
             verdict = judge_on_blocks(rounds, classifier, rule).or_better(verdict)
@@ -271,3 +294,182 @@ class _BlockLine:
                 break
             lengths = np.linspace(low, high, len(_LENGTHS) + 2)[1:-1]
         return float(low + (high - low) * known[low] / (known[low] - known[high]))
+
+
+# Steps 1 and 4, on the rows that come to the client.
+
+
+def _row_limit(rounds: Rounds, share: float) -> int:
+    """The most rows to bring to the client: this share of them, within its capacity."""
+    return int(min(rounds.capacity, max(share * rounds.rows.counts.sum(), _ALWAYS_ALLOWED)))
+
+
+class _Rows(NamedTuple):
+    """Rows on their way to the client. `keys` holds their fingerprints."""
+
+    X: Floats
+    y: Floats
+    costs: Floats
+    keys: Floats
+
+    @classmethod
+    def of(cls, block: Form, rows: Indices) -> _Rows:
+        X = to_dense(block.X[rows])
+        return cls(X, block.y[rows], block.costs[rows], fingerprints(block, rows))
+
+    @classmethod
+    def joined(cls, parts: Iterable[_Rows]) -> _Rows:
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def merged(self) -> _Rows:
+        """The distinct rows, with their copies' costs added. Discrete data have many copies."""
+        keys, first, group = np.unique(self.keys, return_index=True, return_inverse=True)
+        if len(keys) == len(self.keys):
+            return self
+        return _Rows(self.X[first], self.y[first], np.bincount(group, self.costs), keys)
+
+
+def _block_sample(rates: Floats, block: Form, start: int) -> _Rows:
+    """Rows drawn with probability rates[0] from the negative class, and rates[1] from the other."""
+    chances = np.where(block.y > 0, rates[1], rates[0])
+    drawn = np.random.default_rng(start).random(block.n) < chances
+    return _Rows.of(block, np.flatnonzero(drawn & (block.costs > 0)))
+
+
+def _sample(rounds: Rounds) -> Form:
+    """The problem on random rows, with more of a rare class. Each class keeps its total cost."""
+    size = min(_row_limit(rounds, _SAMPLE_SHARE), rounds.capacity // 2)
+    counts = rounds.rows.counts
+    rates = np.maximum(size / counts.sum(), max(size / 8, _LEAST_PER_CLASS) / counts)
+    rows = rounds.total(partial(_block_sample, rates), _Rows.joined, numbered=True)
+    sides = (rows.y > 0).astype(np.intp)
+    costs = rows.costs * (rounds.rows.costs / np.bincount(sides, rows.costs))[sides]
+    return with_rows(rounds.header, rows.X, rows.y, costs)
+
+
+@dataclass(frozen=True, eq=False)
+class _Band:
+    """The rows with |m − 1| ≤ reach at θ, and those on another side of 1 at any θ in `probes`."""
+
+    theta: Floats
+    reach: float
+    probes: tuple[Floats, ...] = ()
+
+
+class _Gathered(NamedTuple):
+    near: _Rows
+    far: Floats
+    """Σc(x, 1) over the other rows, in four groups: each class, below and above the margin."""
+
+
+def _block_band(band: _Band, block: Form) -> _Gathered | None:
+    excess = margins_at(block.X, block.y, band.theta) - 1
+    near = np.abs(excess) <= band.reach
+    for probe in band.probes:
+        near |= np.sign(excess) * (margins_at(block.X, block.y, probe) - 1) <= ON_MARGIN
+    rows = np.flatnonzero(near & (block.costs > 0))
+    above = excess > 0
+    groups = [(block.y == label) & side & ~near for label in (-1, 1) for side in (~above, above)]
+    far = [sum_with_ones(block.X, np.where(group, block.costs, 0.0)) for group in groups]
+    return _Gathered(_Rows.of(block, rows), np.array(far))
+
+
+def _together(most: int, parts: Iterable[_Gathered | None]) -> _Gathered | None:
+    """The parts joined, or None as soon as there are too many rows, so that none pile up."""
+    near: list[_Rows] = []
+    far: Any = 0.0
+    for part in parts:
+        if part is None:
+            return None
+        near.append(part.near)
+        far = far + part.far
+        if sum(len(rows.y) for rows in near) > most:
+            near = [_Rows.joined(near).merged()]
+            if len(near[0].y) > most:
+                return None
+    return _Gathered(_Rows.joined(near).merged(), far)
+
+
+def _reduced(rounds: Rounds, band: _Band, most: int) -> tuple[Form, Floats] | None:
+    """The problem on the band's rows, and their fingerprints. None if there are more than `most`.
+
+    Four rows follow them, each the mean of a class's other rows on one side of the margin. The
+    hinge is linear on either side, so this problem has the same optimum if none changes sides.
+    """
+    found = rounds.total(partial(_block_band, band), partial(_together, most))
+    if found is None:
+        return None
+    near = found.near
+    filled = found.far[:, -1] > 0
+    costs = found.far[filled, -1]
+    X = np.vstack([near.X, found.far[filled, :-1] / costs[:, None]])
+    y = np.append(near.y, np.array([-1.0, -1.0, 1.0, 1.0])[filled])
+    points = Points(X, rounds.header.centre)
+    return replace(rounds.header, points=points, y=y, costs=np.append(near.costs, costs)), near.keys
+
+
+def _solve_in_memory(form: Form, start: Candidate | None, run: Run, *, refine: bool) -> Verdict:
+    """Solve a problem on gathered rows with solver="newton", and return the verdict."""
+    return best_attempt(form, Options(solver="newton", refine=refine), start, run).verdict
+
+
+def _solve_on_band(
+    rounds: Rounds, band: _Band, most_rows: int, width: float
+) -> BlockVerdict | None:
+    """Solve on the band's rows, and judge the result on all. None means that they were too many.
+
+    Any other row that the result puts across the margin joins the band, which is solved again.
+    """
+    run = rounds.run
+    verdict = None
+    far_costs_before = np.zeros(0)
+    for _ in range(_MOST_ATTEMPTS):
+        found = None if run.exhausted() else _reduced(rounds, band, most_rows)
+        if found is None:
+            break
+        form, keys = found
+        far_costs = form.costs[len(keys) :]
+        if verdict and np.array_equal(far_costs, far_costs_before):
+            break  # No row has joined.
+        run.iterations += 1
+        start = _warm_start(form, band.theta, width)
+        near = _solve_in_memory(form, start, run.aside(), refine=True)
+        theta = np.append(near.classifier.coefficients, near.classifier.offset)
+        verdict = _judged_on_all_rows(rounds, form, keys, near, theta).or_better(verdict)
+        if verdict.certificate.proves(run.tol):
+            break
+        band = replace(band, probes=(*band.probes, theta))
+        far_costs_before = far_costs
+    return verdict
+
+
+def _warm_start(form: Form, theta: Floats, width: float) -> Candidate:
+    """A start at θ with the current smoothing. The heavy mean rows would spoil a cold one."""
+    fractions = np.clip(0.5 + (1 - margins_at(form.X, form.y, theta)) / width, 0.0, 1.0)
+    return Candidate(classifier_at(theta), form.costs * fractions)
+
+
+def _judged_on_all_rows(
+    rounds: Rounds, form: Form, keys: Floats, near: Verdict, theta: Floats
+) -> BlockVerdict:
+    """The verdict on the band's solution `near`, with its multipliers extended to every row."""
+    rows = np.flatnonzero(np.abs(near.margins.values[: len(keys)] - 1) <= 2 * ON_MARGIN)
+    rows = rows[np.argsort(keys[rows])]
+    rule = ByRole(theta, keys[rows], near.multipliers[rows] / form.costs[rows])
+    verdict = judge_on_blocks(rounds, near.classifier, rule)
+    room = np.minimum(rule.fractions, 1 - rule.fractions)
+    rebalanced = verdict.multipliers is not rule
+    if verdict.certificate.proves(rounds.run.tol) or rebalanced or not room.any():
+        return verdict
+
+    # In a large feature, the rounding of the mean rows is enough to spoil w = Σαx. A least-squares
+    # change in the free rows' multipliers can make up for it, if that is all that is wrong.
+    columns = np.arange(form.d + 1 if form.intercept else form.d)
+    units = np.append(np.maximum(rounds.header.column_magnitudes, 1e-300), 1.0)[columns]
+    effects = np.column_stack([form.X[rows], np.ones(len(rows))])[:, columns] / units
+    effects *= (form.y * form.costs)[rows, None] * room[:, None]
+    changes = np.linalg.lstsq(effects.T, -verdict.residual[columns] / units)[0]
+    if np.abs(changes).max() > _LARGEST_CORRECTION:
+        return verdict
+    corrected = replace(rule, fractions=rule.fractions + changes * room)
+    return judge_on_blocks(rounds, near.classifier, corrected).or_better(verdict)

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,28 +31,51 @@ Work = Callable[..., Any]
 Add = Callable[[Iterable[Any]], Any]
 
 _SLICE = 8000  # Rows.
+_CHECKSUM_ROUNDING = 1e-10  # Over the most that a checksum could be.
 _IN_MEMORY = "or solve in memory, on dask.compute(X, y) or on a sample"
 _MOST_FEATURES = 2000
 _MOST_CLASSES = 1000
 
 
+class _Block(NamedTuple):
+    """A block's number, counting from 0, and what must never change in it."""
+
+    place: int
+    length: int
+    checksum: Floats
+
+    def changed(self) -> InputError:
+        return InputError(
+            f"Block {self.place}, counting from 0, has changed since it was first read. "
+            + partitions.ONE_TABLE
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """What one pass over some blocks finds: their sizes, classes and ranges of columns."""
+    """What one pass finds in some blocks.
 
-    lengths: list[int]
-    checksums: list[Floats]
-    """These two have an entry for each block."""
+    Attributes:
+        blocks: Those that are not empty.
+        counts, exact_totals, heaviest: For each of the `classes`, how many of its rows have weight,
+            their total weight and their largest.
+        lowest, highest: The range of each column.
+        centre: What the longest block proposes.
+    """
+
+    blocks: list[_Block]
     classes: NDArray[Any]
     counts: Floats
-    """For each class, its rows of positive weight."""
     exact_totals: Rationals
     heaviest: Floats
     lowest: Floats
-    """Of each column."""
     highest: Floats
     centre: Floats
-    """What the longest block proposes."""
+
+    @property
+    def lengths(self) -> list[int]:
+        """The number of rows in each block."""
+        return [block.length for block in self.blocks]
 
     @property
     def totals(self) -> Floats:
@@ -60,8 +83,8 @@ class Survey:
         return self.exact_totals.astype(float)
 
 
-Finding = Survey | InputError
-"""An error travels as a value, so that the first block's is the one reported."""
+Finding = Survey | InputError | None
+"""None if there are no rows. An error travels as a value, so that the first is the one reported."""
 
 
 def _by_class(labels: NDArray[Any], counts: Any, totals: Any, heaviest: Any) -> dict[str, Any]:
@@ -73,7 +96,7 @@ def _by_class(labels: NDArray[Any], counts: Any, totals: Any, heaviest: Any) -> 
     largest = np.zeros(len(classes))
     np.maximum.at(largest, positions, heaviest)
     exact = np.zeros(len(classes), object)
-    if totals.dtype == object:  # The fractions of two surveys.
+    if totals.dtype == object:  # The fractions of smaller surveys.
         np.add.at(exact, positions, totals)
     else:
         for part in checks.summable_parts(totals):
@@ -98,40 +121,38 @@ def _survey(names: Any, width: int, X: Any, y: Any, sample_weight: Any, place: i
             np.ones(n) if sample_weight is None else checks.nonnegative_weights(sample_weight, n)
         )
         if n == 0:
-            nothing: Any = np.zeros(0)
-            return Survey([0], [weights], labels, *[nothing] * 6)
+            return None
         partitions.refuse_other_order(X, y, sample_weight)
         rows = rows_to_score(X, names, width, copy=False)
         by_class = _by_class(labels, weights > 0, weights, weights)
         lowest, highest = (to_dense(ends).ravel() for ends in (rows.min(axis=0), rows.max(axis=0)))
-        sums = _checksum(rows, by_class["classes"].searchsorted(labels), weights)
-        return Survey(
-            [n], [sums], lowest=lowest, highest=highest, centre=proposed_centre(rows), **by_class
-        )
+        block = _Block(place, n, _checksum(rows, by_class["classes"].searchsorted(labels), weights))
+        centre = proposed_centre(rows)
+        return Survey([block], lowest=lowest, highest=highest, centre=centre, **by_class)
     except InputError as error:
         return InputError(partitions.in_block(place, error))
 
 
-def _both(first: Finding, second: Finding) -> Finding:
-    """The survey of two runs of blocks together."""
-    if isinstance(first, InputError) or isinstance(second, InputError):
-        return first if isinstance(first, InputError) else second
-    longest = max(first, second, key=lambda survey: max(survey.lengths))
-    both = replace(
-        longest,
-        lengths=first.lengths + second.lengths,
-        checksums=first.checksums + second.checksums,
-    )
-    if not (any(first.lengths) and any(second.lengths)):
-        return both
-    names = ("classes", "counts", "exact_totals", "heaviest")
+def _joined(findings: Iterable[Finding]) -> Finding:
+    """The survey of several runs of blocks together."""
+    surveys = []
+    for finding in findings:
+        if isinstance(finding, InputError):
+            return finding
+        surveys += [finding] if finding else []
+    if not surveys:
+        return None
+    by_class = [(each.classes, each.counts, each.exact_totals, each.heaviest) for each in surveys]
     try:
-        by_class = _by_class(*(np.append(getattr(first, n), getattr(second, n)) for n in names))
+        return Survey(
+            [block for each in surveys for block in each.blocks],
+            lowest=np.min([each.lowest for each in surveys], axis=0),
+            highest=np.max([each.highest for each in surveys], axis=0),
+            centre=max(surveys, key=lambda each: max(each.lengths)).centre,
+            **_by_class(*map(np.concatenate, zip(*by_class, strict=True))),
+        )
     except InputError as error:
         return error
-    lowest = np.minimum(first.lowest, second.lowest)
-    highest = np.maximum(first.highest, second.highest)
-    return replace(both, lowest=lowest, highest=highest, **by_class)
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,8 +161,6 @@ class BlockTable:
 
     blocks: list[tuple[Delayed, Delayed, Delayed]]
     """The rows, labels and weights of each block that is not empty."""
-    places: list[int]
-    """Their numbers among all the blocks."""
     survey: Survey
     feature_names: tuple[Any, ...] | None
 
@@ -159,18 +178,13 @@ class BlockTable:
         blocks = partitions.aligned(X, y, sample_weight)
         numbered = [(*block, place) for place, block in enumerate(blocks)]
         survey = partitions.total(
-            partitions.tasks(partial(_survey, names, width), numbered), partial(reduce, _both)
+            partitions.tasks(partial(_survey, names, width), numbered), _joined
         )
         if isinstance(survey, InputError):
             raise survey
-        if not any(survey.lengths):
+        if survey is None:
             raise InputError("X is empty: it has 0 rows.")
-        places = np.flatnonzero(survey.lengths).tolist()
-        lengths, sums = (
-            [each[place] for place in places] for each in (survey.lengths, survey.checksums)
-        )
-        survey = replace(survey, lengths=lengths, checksums=sums)
-        return cls([blocks[place] for place in places], places, survey, names)
+        return cls([blocks[block.place] for block in survey.blocks], survey, names)
 
     @cached_property
     def exact_centre(self) -> Floats:
@@ -208,22 +222,6 @@ def refuse_unsuitable(kernel: Kernel, loss: Loss, penalty: Penalty, constraints:
 
 
 @dataclass(frozen=True, eq=False)
-class _Surveyed:
-    """One block's number, that of its first row, and what must never change."""
-
-    place: int
-    start: int
-    length: int
-    checksum: Floats
-
-    def changed(self) -> InputError:
-        return InputError(
-            f"Block {self.place}, counting from 0, has changed since it was first read. "
-            + partitions.ONE_TABLE
-        )
-
-
-@dataclass(frozen=True, eq=False)
 class _Reading:
     """What a worker needs in order to read its block."""
 
@@ -245,40 +243,35 @@ class _Reading:
         return np.asarray(self.factors[positions] * _given_weights(sample_weight, len(positions)))
 
     def apply(
-        self, work: Work, add: Add, numbered: bool, surveyed: _Surveyed, X: Any, y: Any, s: Any
+        self, work: Work, add: Add, start: int | None, surveyed: _Block, X: Any, y: Any, s: Any
     ) -> Any:
-        """Work on a slice of the block at a time, which stays in cache with its temporaries."""
+        """Work on a slice of the block at a time, which stays in cache with its temporaries.
+
+        If the number of the block's first row is given as `start`, `work` gets the slice's.
+        """
         header = self.header
         positions = self.positions(y)
+        given = _given_weights(s, len(positions))
         try:
             rows = rows_to_score(X, self.names, header.d, copy=False)
         except InputError as error:  # The survey found nothing wrong with it.
             raise surveyed.changed() from error
-        given = _given_weights(s, len(positions))
-        self._refuse_if_changed(rows, positions, given, surveyed)
+
+        # A proof about rows that differ from pass to pass would be about no data at all.
+        if not rows.shape[0] == len(positions) == len(given) == surveyed.length:
+            raise surveyed.changed()
+        sizes = np.append(header.points.column_magnitudes + np.abs(header.centre), 1.0)
+        change = np.abs(_checksum(rows, positions, given) - surveyed.checksum)
+        if not (change <= _CHECKSUM_ROUNDING * surveyed.checksum[-1] * sizes).all():
+            raise surveyed.changed()
 
         def on_slice(part: slice) -> Any:
             costs = header.costs[0] * (self.factors[positions[part]] * given[part])
             X = shifted(rows[part], -header.centre)
             block = with_rows(header, X, self.signs[positions[part]], costs)
-            return work(block, surveyed.start + part.start) if numbered else work(block)
+            return work(block) if start is None else work(block, start + part.start)
 
         return add(map(on_slice, slices(rows.shape[0], _SLICE)))
-
-    def _refuse_if_changed(
-        self, rows: Matrix, positions: Indices, weights: Floats, surveyed: _Surveyed
-    ) -> None:
-        """A proof about rows that differ from pass to pass would be about no data at all."""
-        expected = surveyed.checksum
-        header = self.header
-        rounding = (
-            1e-10 * expected[-1] * np.append(header.column_magnitudes + np.abs(header.centre), 1.0)
-        )
-        same = rows.shape[0] == len(positions) == len(weights) == surveyed.length
-        if not (
-            same and (np.abs(_checksum(rows, positions, weights) - expected) <= rounding).all()
-        ):
-            raise surveyed.changed()
 
 
 def _end_to_end(parts: Iterable[NDArray[Any]]) -> NDArray[Any]:
@@ -331,11 +324,13 @@ class BlockRows:
 
     def tasks(self, work: Work, add: Add = _end_to_end, numbered: bool = False) -> list[Delayed]:
         """A task for each block, whose slices' results are joined by `add`."""
-        table, survey = self.table, self.table.survey
+        survey = self.table.survey
         starts = np.cumsum([0, *survey.lengths[:-1]]).tolist()
-        facts = map(_Surveyed, table.places, starts, survey.lengths, survey.checksums)
-        arguments = [(each, *block) for block, each in zip(table.blocks, facts, strict=True)]
-        return partitions.tasks(partial(self._reading.apply, work, add, numbered), arguments)
+        arguments = [
+            (start if numbered else None, surveyed, *block)
+            for start, surveyed, block in zip(starts, survey.blocks, self.table.blocks, strict=True)
+        ]
+        return partitions.tasks(partial(self._reading.apply, work, add), arguments)
 
     def per_row(self, work: Callable[[Form], Floats]) -> Any:
         """A lazy array, from work that gives a number for each row of a block."""
