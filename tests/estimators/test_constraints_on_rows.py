@@ -10,6 +10,7 @@ import sklearn
 from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import ShuffleSplit, cross_validate
@@ -275,3 +276,23 @@ def test_constraints_on_the_rows_are_not_carried_to_other_rows():
     solution = cs.solve(PROBLEMS["soft"](constraints=fair, constraint_data=GROUP))
     with pytest.raises(cs.InputError, match="name the training rows"):
         cs.update(solution, remove=[0])
+
+
+def test_a_pipeline_of_text_may_score_rows_of_its_features():
+    texts = [f"{'ab'[k % 2] * 2} {'cdef'[k % 4] * 2}" for k in range(20)]
+    model = cs.ConvexLinearSVR(constraints=lambda v: [v.f(np.eye(6)) <= 0.25])
+    make_pipeline(CountVectorizer(), model).fit(texts, np.arange(20) % 2)
+    assert model.predict(np.eye(6)).max() == pytest.approx(0.25)
+
+
+def test_a_hard_margin_obeys_its_constraints():
+    # The rows need w ≥ 1, and the least w allowed is 2.
+    model = cs.ConvexSVC(C=np.inf, kernel="linear", constraints=lambda v: [v.w >= 2])
+    assert model.fit([[-1], [1]], [0, 1]).coef_[0, 0] == pytest.approx(2)
+
+
+def test_a_pair_cannot_score_rows_of_the_whole_kernel_matrix():
+    K = rbf_kernel(X)
+    model = cs.ConvexSVC(kernel="precomputed", constraints=lambda v: [v.f(K[:2]) <= 1])
+    with pytest.raises(cs.InputError, match="its own part of a kernel matrix"):
+        model.fit(K, THIRDS)

@@ -233,3 +233,24 @@ def test_groups_reach_the_splitter_through_metadata_routing():
             for search in searches
         )
     assert [each.best_score_ for each in ours] == [each.best_score_ for each in theirs]
+
+
+@pytest.mark.parametrize("y", [Y[:18] % 2, Y[:18]], ids=["two", "three"])
+def test_leave_one_out_with_fits_that_are_made_apart_equals_brute_force(y):
+    shared = {"cv": selection.LeaveOneOut(), "scoring": mean_signed_score}
+    ours = cs.ConvexSVCCV(Cs=[5], gammas=[0.5], max_iter=999, **shared).fit(X[:18], y)
+    brute = selection.cross_val_score(SVC(C=5, gamma=0.5, tol=1e-10), X[:18], y, **shared)
+    assert ours.best_score_ == pytest.approx(brute.mean(), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "y", "weights", "message"),
+    [
+        ({"cv": selection.LeaveOneOut()}, np.arange(90) == 0, None, "only row of a class"),
+        ({"cv": selection.LeaveOneOut(), "scoring": "neg_log_loss"}, Y, None, 'loss="logistic"'),
+        ({"cv": selection.KFold(3)}, Y, np.arange(90) >= 30, "weight of 0"),
+    ],
+)
+def test_splits_that_cannot_be_scored_are_refused(options, y, weights, message):
+    with pytest.raises(cs.InputError, match=message):
+        cs.ConvexSVCCV(**options).fit(X, y, sample_weight=weights)

@@ -328,3 +328,21 @@ def test_large_problems_start_from_each_other_and_score_alike(
     ours = cs.ConvexGridSearchCV(model, grid, cv=6, scoring=scoring).fit(X, y)
     assert_alike(ours, theirs)
     assert ours.cv_results_["certified"].all()
+
+
+def several(model, rows, y):
+    return {"right": model.score(rows, y), "signed": SIGNED(model, rows, y)}
+
+
+def test_a_function_may_give_several_metrics():
+    both(cs.ConvexSVC(), {"C": CS}, X, Y, options={"scoring": several, "refit": "signed"})
+
+
+def test_the_grid_may_rename_the_last_step():
+    pipeline = make_pipeline(StandardScaler(), cs.ConvexSVC())
+    both(pipeline, {"steps": [[("a", cs.ConvexSVC())], [("b", cs.ConvexLinearSVC())]]}, X, Y)
+
+
+def test_r2_of_a_constant_test_set_follows_scikit_learns_rule():
+    z, cv = np.where(np.arange(72) < 12, 1.0, Z), [(np.arange(12, 72), np.arange(12))]
+    both(cs.ConvexSVR(), {"C": CS}, X, z, options={"cv": cv})

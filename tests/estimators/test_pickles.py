@@ -145,3 +145,16 @@ def test_of_objects_only_the_support_vectors_are_kept(container):
     encoding = "utf-32-le" if container is np.array else "ascii"
     held = {index for index, word in enumerate(words) if word.encode(encoding) in content}
     assert held == set(model.support_) != set(range(60))
+
+
+@pytest.mark.parametrize("name", ["rbf", "linear svc"])
+def test_each_file_has_the_whole_of_the_latest_fit_whatever_was_pickled_before(name, tmp_path):
+    model = clone(CASES[name][0])
+    for rows in (slice(None), slice(None, None, 2)):
+        model.fit(X[rows], Y[rows])
+        size = len(pickle.dumps(model))
+        cs.save(model, tmp_path / "model")
+        loaded = cs.load(tmp_path / "model")
+        assert_same_model(loaded, model, X)
+        assert np.array_equal(loaded.solutions_[1].alpha, model.solutions_[1].alpha)
+        assert len(pickle.dumps(model)) == size
