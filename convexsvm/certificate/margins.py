@@ -235,7 +235,8 @@ def sharpen(form: Form, classifier: Classifier, margins: Margins, rows: Indices)
     sizes = 2 * margins.resolution[rows] / EPS  # Doubled, since the quick pass found them.
     sums, left_out = _precise_sums(form, beta, rows, high, sizes)
     degree = form.kernel.degree if isinstance(form.kernel, Polynomial) else 1
-    error = rounding.compensated_error(sums, sizes + np.abs(high), 2 * np.count_nonzero(beta))
+    n_terms = 2 * int(np.count_nonzero(beta))  # Each kernel value has two floats.
+    error = rounding.compensated_error(sums, sizes + np.abs(high), n_terms)
     error += rounding.precise_entry_error(_width(form), degree) * sizes + left_out
     error += rounding.UNDERFLOW * 2 * np.abs(beta).sum()
 

@@ -154,9 +154,10 @@ class Form:
 
     @cached_property
     def F(self) -> Floats:
-        """Shape (n, n_free). Its last column is b's, which is all 0 if there is no intercept."""
-        own = self.free.F if self.free else np.full((self.n, 1), float(self.intercept))
-        return self._with_auxiliaries(own)
+        """A column for each entry of u. The last is b's, and is all 0 if there is no intercept."""
+        if self.free is None:
+            return self._with_auxiliaries(np.full((self.n, 1), float(self.intercept)))
+        return self._with_auxiliaries(self.free.F)
 
     @cached_property
     def E(self) -> Floats:

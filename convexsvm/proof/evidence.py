@@ -152,7 +152,7 @@ def _with_model(evidence: Evidence, problem: Problem, verdict: Verdict) -> Evide
 
 
 def _within_constraints(form: Form, verdict: Verdict) -> Rationals:
-    """The coefficients and the free variables of the feasible model that the certificate found."""
+    """The coefficients and u of the feasible model that the certificate found."""
     if not len(form.affine):
         return rationals(verdict.classifier.theta)
     form = with_stand_ins(form)  # The certificate found its feasible model there.
