@@ -119,6 +119,8 @@ def test_no_header(form, title):
         ("x,y\na|b,0\na|c,1\na|b,1\n", ","),
         ("1,a|b,0\n2,a|c,1\n3,a|b,1\n", ","),
         ("1, 2, a\n3, 4, b\n5, 6, a\n", ","),
+        ("Survey, 2024\nx;t;y\n1,5;Rio, BR;0\n2,5;Rio, BR;1\n3,5;Oslo;0\n", ";"),
+        ("Results\n-6,41 2,5 -1\n4,13 1,5 +1\n3,07 0,5 -1\n", " "),
         ("x,y\nRoom 1,0\nRoom 2,1\nRoom 1,1\n", ","),
         ("1,5;2,5;a\n3,5;4,5;b;;\n5,5;6,5;a\n", ";"),
         ('"it\'s; so",1,a\n"no; \'tis",2,b\n"it\'s; so",3,a\n', ","),
@@ -425,7 +427,7 @@ def test_a_test_file_of_one_column():
         ("New York", 1),
     ],
 )
-@pytest.mark.parametrize("header", ["", "x\n"])
+@pytest.mark.parametrize("header", ["", "x\n", "New rows\nx\n"])
 def test_a_lone_cell_is_not_split_at_its_spaces_or_commas(cell, value, header):
     data = read(f"{header}{cell}\n{cell}\n", like=read(f"x\ty\n{cell}\ta\n{cell}\tb\n"))
     assert (data.X.tolist(), data.y) == ([[value], [value]], None)

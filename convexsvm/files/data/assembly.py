@@ -1,7 +1,9 @@
 """From typed columns to a `Dataset`: which rows stay, their classes, and their features."""
 
 import math
+import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -33,7 +35,6 @@ _LABEL_NAMES = ("label", "labels", "class", "classes", "target", "outcome", "dia
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|index|row|key|no|nr))\W*$|[a-z]I[dD]$|^Unnamed: \d")
 # The start of a date, a time, an amount or a measurement such as 120/80 or 170g.
 _MEASURE = re.compile(r"\d{4}-\d\d-\d\d|\d\d? \w+ \d{4}\b|\d+([/:°.']|[a-z]$)|[$€£¥]")
-_COMMON_MARKERS = (-99, -999, -9999, -99999, 999, 9999, 99999)
 
 
 def assemble(
@@ -211,7 +212,6 @@ def _labels(labels: Column, rival: ColumnName | None) -> tuple[NDArray[Any] | No
                 f"Regression needs numbers in the label column, {labels.name!r}. Take it out of "
                 f"{request.option('categorical')}."
             )
-        _note_any_marker(labels)
         return np.array(labels.cells), {}
     if request.like is not None and request.task == "classification":
         return label_array(_as_trained(labels, request.like)).take(labels.cells.codes), {}
@@ -319,8 +319,6 @@ def _learn(column: Column) -> None:
         column.categories = tuple(name for _, name in sorted(_spellings(column, keys).items()))
         size = counted(len(column.categories), "value")
         request.note("One-hot encoded ", f"{column.title} ({size})", ".")
-    else:
-        _note_any_marker(column)
     if column.can_go and _seems_to_name_the_rows(column):
         advice = f". To leave a column out, use {request.option('ignore')}."
         request.note("These features look like row identifiers: ", column.title, advice)
@@ -366,24 +364,6 @@ def _seems_to_name_the_rows(column: Column) -> bool:
     return bool(counts or _IDENTIFIER.search(str(column.name))) and column.names_the_rows
 
 
-def _note_any_marker(column: Column) -> None:
-    """Point out a whole number that lies far beyond the others, as markers such as −200 do."""
-    request, values = column.request, column.cells
-    for extreme in np.fmin.reduce(values), np.fmax.reduce(values):
-        is_common = extreme in _COMMON_MARKERS
-        if not (is_common or (extreme <= -9 and extreme.is_integer())):
-            continue
-        others = values[np.abs(values - extreme) > 0]
-        recurs = np.count_nonzero(values == extreme) > 1
-        if (is_common or recurs) and len(others) > 1 and (others / extreme < 0.4).all():
-            marker = f"{extreme:.15g}"
-            options = (
-                f"{request.option_for_marker(marker)} with {request.option('missing', 'mean')}"
-            )
-            start = f"{marker} lies far beyond the other values in "
-            request.note(start, column.title, f". If it marks a missing value, use {options}.")
-
-
 def _encoding(column: Column) -> sparse.csr_array:
     """A row of features for each distinct cell, and last one for a gap, which is all NaN."""
     request, width, merge = column.request, len(column.categories), bool(column.request.merge)
@@ -413,14 +393,17 @@ def _stacked(features: list[Column]) -> Matrix:
         return sparse.hstack(list(map(sparse.csr_array, blocks)), format="csr")
     by_feature = {column: encoding.T.toarray() for column, encoding in encodings.items()}
     X = np.empty((n, width))
-    for rows in slices(n, max(_ENTRIES_AT_A_TIME // width, 1000)):
-        blocks = [
-            by_feature[each].take(each.cells.codes[rows], 1)
-            if each in by_feature
-            else each.cells[None, rows]
-            for each in features
-        ]
-        X[rows] = np.concatenate(blocks).T
+
+    def block(column: Column, rows: slice) -> Any:
+        if column.is_text:
+            return by_feature[column].take(column.cells.codes[rows], axis=1)
+        return column.cells[None, rows]
+
+    def fill(rows: slice) -> None:
+        X[rows] = np.concatenate([block(column, rows) for column in features]).T
+
+    with ThreadPoolExecutor(os.cpu_count()) as threads:  # pandas, too, reads on them all.
+        list(threads.map(fill, slices(n, max(_ENTRIES_AT_A_TIME // width, 1000))))
     return X
 
 

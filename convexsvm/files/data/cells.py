@@ -251,7 +251,7 @@ def find_decimal(cells: Iterable[str], delimiter: str | None, request: Request) 
         return request.decimal
     readings = ((_amount(c, "."), _amount(c, ",")) for c in cells if "," in c or "." in c)
     shown = ("." if point else "," for point, comma in readings if bool(point) != bool(comma))
-    if votes := list(islice(shown, 50)):
+    if votes := list(islice(shown, 15)):
         return max(".,", key=votes.count)
     is_alike = (request.remembered("delimiter") or ",") == (delimiter or ",")
     return request.remembered("decimal") if is_alike else None

@@ -35,6 +35,7 @@ Role = Literal["feature", "label", "sample_weight", "groups"]
 Declared = Literal["categories", "text"]
 
 _MOST_MARKERS = 3  # More kinds of stray cell than this are not spellings of "no value".
+_COMMON_MARKERS = (-99, -999, -9999, -99999, 999, 9999, 99999)
 _VERSION = re.compile(r"\d+(\.(0|[1-9]\d?)){2}")  # Dates have 01 for 1, or end in 2024.
 
 
@@ -302,7 +303,8 @@ def _make_numbers(column: Column, order: str) -> None:
     if request.na_values and column.unit not in (DAYS, TIME):
         values = np.where(cells.marked_missing(values, request), np.nan, values)
     values = column.cells = np.asarray(values, float)
-    if max(np.fmax.reduce(values), -np.fmin.reduce(values)) > LARGEST_VALUE:
+    least, most = np.fmin.reduce(values), np.fmax.reduce(values)
+    if max(most, -least) > LARGEST_VALUE:
         huge = np.abs(values) > LARGEST_VALUE
         markers = tuple(map(repr, pd.unique(values[huge]).tolist()))
         raise FileFaultError(
@@ -311,6 +313,22 @@ def _make_numbers(column: Column, order: str) -> None:
             f"{request.option_for_marker(markers[0])} to count it as missing.",
             **({"na_values": markers} if len(markers) <= _MOST_MARKERS else {}),
         )
+    for extreme in (least, most) if request.like is None else ():
+        _note_any_marker(column, extreme)
+
+
+def _note_any_marker(column: Column, extreme: float) -> None:
+    """Point out a whole number that lies far beyond the others, as markers such as −200 do."""
+    request, values, is_common = column.request, column.cells, extreme in _COMMON_MARKERS
+    if not (is_common or (extreme <= -9 and extreme.is_integer())):
+        return
+    others = values[np.abs(values - extreme) > 0]
+    recurs = np.count_nonzero(values == extreme) > 1
+    if (is_common or recurs) and len(others) > 1 and (others / extreme < 0.4).all():
+        marker = f"{extreme:.15g}"
+        options = f"{request.option_for_marker(marker)} with {request.option('missing', 'mean')}"
+        start = f"{marker} lies far beyond the other values in "
+        request.note(start, column.title, f". If it marks a missing value, use {options}.")
 
 
 def _quantities(column: Column, order: str) -> Any:

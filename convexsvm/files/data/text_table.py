@@ -158,36 +158,40 @@ def _records(lines: Iterable[str], delimiter: str, start: int = 0) -> Iterator[R
 
 
 def _sniff(head: list[str], request: Request) -> str:
-    """Of the marks that most rows have between cells, the one that `csv.Sniffer` picks."""
-    rows = [line for line in _without_remarks(head) if line.strip()]
+    """The delimiter that `csv.Sniffer` picks from the marks that can be one."""
+    lines = [line.strip(" ") for line in _without_remarks(head) if line.strip()]
+    rows = [row[:5000] for row in _QUOTED.sub("q", "\n".join(lines)).split("\n")]
     trained = request.remembered("delimiter") or ""
-    is_one_column = _is_one_column([row.strip('" ') for row in rows], request)
-    rows = [row.strip(" ")[:5000] for row in _QUOTED.sub("q", "\n".join(rows)).split("\n")]
-    if is_one_column:  # Any mark that it lacks will do. Training's brings its decimal mark along.
+    if _is_one_column([line.strip('"') for line in lines], request):
+        # Any mark that its cells lack will do. Training's brings its decimal mark along.
         unused = (trained if request.remembered("decimal") else "") + ",;\t|"
         return next((mark for mark in unused if mark not in "".join(rows)), ";")
-    marks = [
-        m for m in dict.fromkeys(f"\t,;|{trained} ") if 2 * sum(m in r for r in rows) >= len(rows)
-    ]
-    # Commas do not count if they may all be within numbers, or beside another mark within prose.
-    words = [word for word in re.split(r"[\s;|]+", "\n".join(rows[-10:])) if "," in word]
-    are_numbers = all(word[-1] != "," and unit_of(word) not in (None, TIME) for word in words)
-    if set(marks) - {",", " "}:
-        are_within = are_numbers or all(word.find(",") == len(word) - 1 for word in words)
-    else:
-        are_within = are_numbers and all(" " in row for row in rows)
-        if are_within and all(row.count(",") == row.split(" ")[-1].count(",") == 1 for row in rows):
-            if not trained:
-                either = (request.option("delimiter", mark) for mark in (",", "space"))
-                raise InputError(f"Its rows could be split two ways. Use {' or '.join(either)}.")
-            are_within = trained == " "
-    marks = [mark for mark in marks if mark != "," or not are_within]
     sniffer = csv.Sniffer()
-    sniffer.preferred = [mark for mark in marks if mark != " "] or marks or [","]
+    sniffer.preferred = _candidates(rows, trained, request)
     sample = re.sub(r"[\w.'\"]+", "x", "\n".join(rows[:10]))  # Cells would only slow or mislead it.
-    with suppress(csv.Error):  # The rows differ in width, and a later message will say where.
+    with suppress(csv.Error):  # There is a title, or a ragged row that a later message will name.
         return sniffer.sniff(sample, "".join(sniffer.preferred)).delimiter
     return sniffer.preferred[0]
+
+
+def _candidates(rows: list[str], trained: str, request: Request) -> list[str]:
+    """The marks that most rows have, less a comma that stands only within numbers or prose."""
+    lower = rows[len(rows) // 2 :][:10]  # These are below any title.
+    marks = [m for m in f"\t,;|{trained.strip()}" if 2 * sum(m in r for r in lower) >= len(lower)]
+    words = [word for word in re.split(r"[\s;|]+", "\n".join(lower)) if "," in word]
+    others = [word for word in words if word[-1] == "," or unit_of(word) in (None, TIME)]
+    if set(marks) - {","}:
+        is_within = all(word.find(",") == len(word) - 1 for word in others)
+        return [mark for mark in marks if mark != "," or not is_within]
+    splits_names = any(re.search(r"[^\W\d]\w*,\S", row) for row in rows[:10])
+    if others or splits_names or not all(" " in row for row in lower):
+        return [","]
+    if not all(row.count(",") == row.split(" ")[-1].count(",") == 1 for row in lower):
+        return [" "]
+    if trained in (",", " "):
+        return [trained]
+    either = f"{request.option('delimiter', ',')} or {request.option('delimiter', 'space')}"
+    raise InputError(f"Its rows could be split at commas or at spaces. Use {either}.")
 
 
 def _is_one_column(cells: list[str], request: Request) -> bool:
@@ -200,7 +204,9 @@ def _is_one_column(cells: list[str], request: Request) -> bool:
     named = "," not in cells[0] and not is_quantity(cells[0])
     unit = unit_of(cells[-1]) or ""
     if like and places:
-        named = like.header and name_key(cells[0]) == name_key(like.columns[places[0]])
+        top, name = list(map(name_key, cells[:10])), name_key(like.columns[places[0]])
+        named = like.header and name in top[: 1 if is_number(name) else 10]
+        cells = cells[top.index(name) :] if named else cells
         unit = dict(like.units).get(places[0], "")
         if categories := dict(like.categories).get(places[0]):
             return named or set(map(key, cells)) <= set(map(key, categories))
@@ -274,16 +280,18 @@ def find_heading(lines: list[str], delimiter: str, request: Request) -> Heading:
 
 
 def _known_preamble(rows: list[Record], width: int, request: Request) -> int:
-    """How many rows to pass over, where training skipped lines and this file has them too."""
+    """How many rows are above training's header, or else in the lines that training skipped."""
     like = request.like
-    if like is None or request.skip or not like.skip:
+    if like is None or request.skip:
         return 0
-    n_above = sum(row.start < like.skip for row in rows[:-1])
     names = {name_key(like.columns[place]) for place in feature_places(like)}
-    has_header = like.header and any(set(map(name_key, r.cells)) >= names for r in rows[n_above:])
+    could_be_cells = not like.header or all(map(is_number, names))
+    for place, row in enumerate(() if could_be_cells else rows[: like.skip + 10]):
+        if row.extent == width and names <= set(map(name_key, row.cells)):
+            return place
+    n_above = sum(row.start < like.skip for row in rows[:-1])
     may_be_rows = any(width in (row.extent, len(row.cells)) for row in rows[:n_above])
-    is_whole = any(row.extent == width for row in rows[n_above:])
-    return n_above if is_whole and (has_header or not may_be_rows) else 0
+    return 0 if may_be_rows else n_above
 
 
 def _is_title_over_header(rows: list[list[str]], width: int, request: Request) -> bool:
@@ -368,7 +376,7 @@ def _is_header(first: Record, cells: list[str], body: list[list[str]], request: 
         if is_marker(cell := tidy(cells[place])):
             continue
         below = itertools.filterfalse(is_marker, (tidy(row[place]) for row in body))
-        first_few = list(itertools.islice(below, 30))
+        first_few = list(itertools.islice(below, 15))
         units = [unit for unit in map(unit_of, first_few) if unit is not None]
         if 2 * len(units) > len(first_few) or (not first_few and is_quantity(cell)):
             (values if not units or unit_of(cell) in ("", *units) else words).append(cell)
