@@ -145,19 +145,20 @@ class Solutions:
         return OnDemand(self._stored, range(len(self)))
 
     def _solution(self, k: int) -> Solution:
-        problem = self.batch.problem(k)
         if k in self.driven:
             solution, columns = self.driven[k].solution, self.driven[k].columns
         elif self._certified[k]:
-            columns = self.batch.columns
-            solution = self.certified(k, problem if columns is None else self.batch.as_solved(k)[0])
+            solution, columns = self.certified(k), self.batch.columns
         else:
-            solution, columns = unstarted_solution(problem, self.options), None
+            solution, columns = unstarted_solution(self.batch.problem(k), self.options), None
+        has_problem = k not in self.driven and columns is None
+        problem = solution.problem if has_problem else self.batch.problem(k)
         solution = _final(solution, problem)
         return solution if columns is None else solution._widened(columns, problem.n_features)
 
-    def certified(self, k: int, problem: Problem) -> Solution:
-        """The solution of a member that is certified in `found`, given it `as_solved`."""
+    def certified(self, k: int) -> Solution:
+        """The solution of a member that is certified in `found`, on the batch's `columns`."""
+        problem = self.batch.narrow.problem(k)
         form, run = problem._form, Run(self.options.tol)
         attempt = small.attempt_of(form, self.batch.terms, self.found, k, self.seconds)
         return replace(build_solution(problem, form, attempt, run), time=self.seconds)
@@ -267,6 +268,9 @@ class Solutions:
         found = {k: each.solution._verdict.classifier for k, each in self.driven.items()}
         if self.batch.is_wide:
             values, columns = [np.zeros(0)] * count, [np.zeros(0, np.intp)] * count
+            for k in self._certified.nonzero()[0]:
+                columns[k] = np.flatnonzero(self.found.w[k] != 0)
+                values[k] = self._growths[k] * self.found.w[k, columns[k]]
             for k, each in self.driven.items():
                 assert each.columns is not None
                 values[k], columns[k] = found[k].coefficients, each.columns

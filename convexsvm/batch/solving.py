@@ -78,7 +78,8 @@ def _can_go_together(batch: Batch, options: Options) -> bool:
     """Whether the batch's members can go through pipeline/small.py together, if they are small."""
     # Members share the cost of their level, and in a ν-regression that follows the other costs.
     own_levels = batch.form.has_level and batch.weights is not None
-    alone = batch.constrain or batch.is_wide or own_levels or options.progress
+    too_wide = batch.is_wide and not small.holds_weights(batch.form, len(batch))
+    alone = batch.constrain or too_wide or own_levels or options.progress
     return small.takes(batch.narrow.form, options) and not alone
 
 
@@ -236,7 +237,7 @@ class _Driving:
             start = _solution_of(so_far, k)
         elif last and _stays_optimal(last, problem) and takes_start(problem, self.options):
             return replace(Candidate.at(last._verdict), settled=True, margins=None)
-        elif self._near[k]:
+        elif self._near[k] and not batch.is_wide:
             return small.start_of(problem._form, batch.terms, so_far.found, k)
         elif k % len(batch.Cs):
             start = last or _solution_of(so_far, k - 1)
@@ -265,9 +266,7 @@ def _solution_of(solved: Solutions, k: int) -> Solution | None:
     """Member k's solution, on the columns that it was solved on, if it has been."""
     if k in solved.driven:
         return replace(solved.driven[k].solution, problem=solved.batch.as_solved(k)[0])
-    if solved.found.figures["certified"][k]:
-        return solved.certified(k, solved.batch.as_solved(k)[0])
-    return None
+    return solved.certified(k) if solved.found.figures["certified"][k] else None
 
 
 def _as_earlier(solution: Solution | None, problem: Problem) -> Earlier | None:

@@ -35,6 +35,7 @@ from convexsvm.numerics.arrays import (
     Indices,
     aligned,
     flat_rows,
+    is_dense,
     stored_entries,
     to_dense,
 )
@@ -145,10 +146,15 @@ def terms_of(
     )
 
 
+def holds_weights(form: Form, count: int) -> bool:
+    """Whether there is room for the w of so many linear members."""
+    return count * form.d <= _MOST_WEIGHTS
+
+
 def zeros(form: Form, terms: Terms, *, with_w: bool = True) -> Iterates:
     """The point 0 of each member. Their w are left out if they would take too much memory."""
     count = len(terms.starts) - 1
-    width = form.d if with_w and form.linear and count * form.d <= _MOST_WEIGHTS else 0
+    width = form.d if with_w and form.linear and holds_weights(form, count) else 0
     a, products, errors, sizes = np.zeros((4, len(terms.y)))
     return Iterates(a, np.zeros((count, width)), products, errors, sizes, np.zeros(count, FIGURES))
 
@@ -233,10 +239,23 @@ def _by_smo(
         memory = aligned(width + 2, width + 8 - width % 8), room_for_features(source, width)
         done = smo_members.solve_members(source, merged, found, members, steps, *memory)
         if form.linear:
-            measure_linear(*flat_rows(form.X), form.lengths, terms, found, members[:done], True)
+            _weights_from_multipliers(form, terms, found, members[:done])
         return done
 
     return solve
+
+
+def _weights_from_multipliers(form: Form, terms: Terms, found: Iterates, members: Indices) -> None:
+    """Make each w Σαⱼxⱼ, and measure it.
+
+    On wide sparse rows the sum is rounded only once, so that a saved model need hold only α.
+    """
+    wide = not is_dense(form.X) and form.d > form.n
+    for k in members if wide else ():
+        part = slice(terms.starts[k], terms.starts[k + 1])
+        alpha = np.bincount(terms.points[part], terms.y[part] * found.a[part], form.n)
+        found.w[k] = Classifier.from_alpha(form, alpha, 0.0).coefficients
+    measure_linear(*flat_rows(form.X), form.lengths, terms, found, members, not wide)
 
 
 def _by_newton(form: Form, terms: Terms, found: Iterates, lengths: list[int], run: Run) -> Solver:
