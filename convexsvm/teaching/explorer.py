@@ -167,6 +167,7 @@ def _in_two_features(rows: Matrix, names: list[str]) -> tuple[Floats, list[str],
     varying = X[:, np.ptp(X, axis=0) > 0]
     varying = (varying - varying.mean(axis=0)) / np.ptp(varying, axis=0)
     standard = varying / varying.std(axis=0)
+    # The rows are few, so on wide data this is far faster than a singular value decomposition.
     values, vectors = np.linalg.eigh(standard @ standard.T)
     points = np.zeros((len(X), 2))
     for column, value in enumerate(values[:-3:-1]):

@@ -89,7 +89,7 @@ def explorer():
 def save(figure, file, dpi):
     Figure.savefig(figure, file, dpi=dpi)  # The explorer's own method would leave its controls out.
     with Image.open(file) as image:  # A palette makes the file smaller.
-        small = image.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
+        small = image.convert("RGB").quantize(256)
     small.save(file, optimize=True)
 
 
