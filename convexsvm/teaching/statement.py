@@ -227,8 +227,10 @@ def roles(form: Form, margins: Numbers, support: Support, corner: Any) -> NDArra
     rows = np.arange(len(margins))
     on_margin, violators = np.isin(rows, support.on_margin), np.isin(rows, support.violators)
     has_margin = form.loss.corner is not None and corner != 0
-    rounding = 0 if margins.dtype == object else 1e-12 * abs(corner)
-    at_zero = np.abs(margins) <= rounding if corner else on_margin
+    noise = 0.0
+    if margins.dtype != object:  # Rounding's, and the solver's own where the margins are not tiny.
+        noise = 1e-12 * abs(corner) + 1e-9 * min(abs(corner), np.abs(margins).max())
+    at_zero = np.abs(margins) <= noise if corner else on_margin
     tests = {
         "weight 0": form.costs[rows] == 0,
         "on the margin": on_margin & has_margin,

@@ -406,6 +406,14 @@ def test_roles():
         ]
 
 
+def test_a_margin_is_0_to_the_solvers_accuracy_unless_all_are_tiny():
+    # The middle row lies 1e-11 from the boundary, which the outer two put at 0.
+    near = cs.SoftSVM([-1, -1e-11, 1], [0, 1, 1], C=10, sample_weight=[1, 0.01, 1])
+    assert column(section(cs.explain(near), "The points"), "role")[1] == "on the boundary, support"
+    tiny = cs.SoftSVM([-1, 1], [0, 1], C=1e-10)  # Both margins are 2C.
+    assert "The rows: 2 inside the margin." in cs.explain(tiny).text
+
+
 def test_large_problems_are_shortened_but_keep_every_role():
     solution = cs.solve(cs.SoftSVM(*blobs(2000, 40), C=1))
     explanation = cs.explain(solution)
