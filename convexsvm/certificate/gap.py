@@ -27,7 +27,8 @@ Every number that it computes is `Bounded`, a value and its greatest error. The 
 4. Add these up, and round outward: P upward, and D = P − gap downward (`assemble`).
 
 rounding.py derives the error of each operation. There, gamma(k) is the relative error of k
-roundings, and EPS is that of two. special_cases.py adds what other problems need.
+roundings, and EPS is that of two. special_cases.py adds what other problems need, and may narrow
+the bounds further.
 """
 
 from __future__ import annotations
@@ -42,7 +43,14 @@ from convexsvm.certificate import rounding, special_cases
 from convexsvm.certificate.dual_point import DualPoint
 from convexsvm.certificate.margins import Margins, kernel_distance, squared_norm
 from convexsvm.certificate.primal_point import PrimalPoint
-from convexsvm.certificate.sums import Bounded, RowSums, add_up, hinge_sums, loss_sums
+from convexsvm.certificate.sums import (
+    Bounded,
+    RowSums,
+    add_up,
+    dual_objective,
+    hinge_sums,
+    loss_sums,
+)
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats
 from convexsvm.problem.classifier import Classifier
@@ -145,9 +153,10 @@ def evaluate(form: Form, primal: PrimalPoint, dual: DualPoint) -> Certificate:
     if not primal.feasible:  # Such a model gives no upper bound.
         penalty = Bounded(math.inf, 0.0)
     facts = replace(without_bounds(math.inf), stationarity=stationarity)
-    return assemble(  # Step 4.
+    bounds = assemble(  # Step 4.
         facts, form.scale, rows, penalty, of_penalty, dual.shrinkage, conjugate, cost_of_u
     )
+    return special_cases.narrowed(form, bounds, primal, dual, rows, of_penalty)
 
 
 # Step 1: the rows
@@ -270,15 +279,8 @@ def assemble(
     """
     objective, gap, dual = add_up(rows, penalty, of_penalty, shrinkage, cost_of_u)
     if not gap.value + gap.error + objective.error <= abs(objective.value) / 2 < math.inf:
-        dual = _dual_objective(rows, conjugate(), shrinkage)  # Here P − gap is what would cancel.
+        dual = dual_objective(rows, conjugate(), shrinkage)  # Here P − gap is what would cancel.
     return on_scale(facts, scale, objective, gap, dual, rows.gap)
-
-
-def _dual_objective(rows: RowSums, conjugate: Bounded, shrinkage: float) -> float:
-    """D from its own terms, rounded down. `conjugate` is R*(v)."""
-    sizes = rows.dual_size + 2 * rows.floor + abs(conjugate.value)
-    reach = rows.dual_error + conjugate.error + (shrinkage + rounding.COST_ERROR) * sizes
-    return rounding.below(rows.dual - conjugate.value, reach)
 
 
 def on_scale(

@@ -180,3 +180,10 @@ def add_up(
     gap_error = of_penalty.error + rows.gap_error + of_shrinking + 2 * rounding.COST_ERROR * size
     lower = rounding.below(value - gap, error + gap_error + rounding.gamma(2) * (size + gap))
     return Bounded(value, error), Bounded(gap, gap_error), lower
+
+
+def dual_objective(rows: RowSums, conjugate: Bounded, shrinkage: float) -> float:
+    """The dual objective from its own terms, rounded down. `conjugate` is R*(v)."""
+    sizes = rows.dual_size + 2 * rows.floor + abs(conjugate.value)
+    reach = rows.dual_error + conjugate.error + (shrinkage + rounding.COST_ERROR) * sizes
+    return rounding.below(rows.dual - conjugate.value, reach)

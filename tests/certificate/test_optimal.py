@@ -75,10 +75,8 @@ def test_kernel_bounds_hold_however_the_margins_err_within_their_bars(loss, seed
     bounds = rejudged(solution.problem._form, verdict, verdict.classifier, wrong).certificate
     assert bounds.dual <= truth.primal
     assert bounds.primal >= truth.dual
-    # Each bar reaches 2e from the true margin. Over that, ½βs falls by at most |α|e. The loss can
-    # fall, and the row's term rise, by 2e times their slopes. Those are at most max(C, |α|).
-    slopes = np.maximum(np.abs(solution.alpha[solution.support.indices]), 1.0)
-    assert truth.dual - bounds.dual <= 5e-5 * slopes.sum() / 60
+    # The objective is Σcℓ/(Cn), so an error e in each score moves the dual by ½Σ|α|e/n.
+    assert truth.dual - bounds.dual <= 1.01e-5 * np.abs(solution.alpha).sum() / 60
 
 
 def biased(ones, n, weight):
