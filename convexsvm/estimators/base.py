@@ -261,9 +261,8 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
         self._machine, self._solved, self.solutions_ = machine, None, solutions
         others = [status for status in statuses if status != "optimal"]
         self.status_, self.fit_status_ = (others[0], 1) if others else ("optimal", 0)
-        counts = np.minimum(iterations, 2**31 - 1).astype(np.int32)
         like_svc = isinstance(self, ClassifierMixin) and "kernel" in vars(self)
-        self.n_iter_ = counts if like_svc else int(counts.max())
+        self.n_iter_ = np.array(iterations, np.int32) if like_svc else int(max(iterations))
 
     def _parts(self) -> tuple[Problem, int, Iterator[Part]]:
         """A problem with all the training rows and their kernel, and the parts of the fit.

@@ -165,13 +165,12 @@ def gather(
             combinations = Combinations(alpha, whole.X)
     else:
         assert dual is not None
-        found = {k: each.solution._verdict.expansion for k, each in solved.driven.items()}
-        expansions = {k: each.signed(sign) for k, each in found.items() if each}
         landmarks = whole.points.landmarks[support]
-        scorer = Scorer(
-            whole.kernel, whole.centre, None, landmarks, dual, intercepts, paired, expansions
-        )
-        scorer = _with_anchors(scorer, solved, sign)
+        scorer = Scorer(whole.kernel, whole.centre, None, landmarks, dual, intercepts, paired)
+        if solved.driven:  # Only the driver finds models that are more than a sum over the rows.
+            found = {k: each.solution._verdict.expansion for k, each in solved.driven.items()}
+            expansions = {k: each.signed(sign) for k, each in found.items() if each}
+            scorer = _with_anchors(replace(scorer, expansions=expansions), solved, sign)
     if constant is not None:
         intercepts = constant * scorer.coefficients[:, -1]
     if scales is not None and dual is not None:

@@ -208,7 +208,7 @@ def _restore_fit(model: BaseSVM, record: Record, is_trusted: bool) -> None:
     if not is_trusted:
         solutions.check(has_classes=classes is not None)
     statuses = [one["status"] for one in solutions.each]
-    iterations = [float(one["raw"]["iterations"]) for one in solutions.each]
+    iterations = [min(one["raw"]["iterations"], 2**31 - 1) for one in solutions.each]
     scorer = machine.functions
     if not isinstance(scorer.kernel, Precomputed) and machine.constant is None:
         scorer = replace(scorer, feature_names=feature_names(model))  # It has the model's columns.
