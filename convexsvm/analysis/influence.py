@@ -39,6 +39,7 @@ from convexsvm.numerics.arrays import (
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Solution
+from convexsvm.problem.family import RegressionSVM
 from convexsvm.problem.form import Form
 
 # Tuning:
@@ -141,7 +142,7 @@ def _in_solution(solution: Solution, row: Any, top: int, memory_mb: float) -> In
     changes = _scores_without(solution, rows, row, memory_mb) - score
     order = np.argsort(-np.nan_to_num(np.abs(changes), nan=np.inf), kind="stable")[:top]
     rows, problem = rows[order], solution.problem
-    labels = (problem.z if system.form.regression else problem.y)[rows]
+    labels = (problem.z if isinstance(problem, RegressionSVM) else problem.y)[rows]
     roles = np.select(
         [np.isin(rows, support.on_margin), np.isin(rows, support.violators)],
         ["on the margin", "violator"],
@@ -181,8 +182,8 @@ def _scores_without(solution: Solution, removed: Indices, row: Any, memory_mb: f
     form = solution.problem._form
     if form.constraints and form.constraints.name_the_rows:
         raise InputError("The constraints name the training rows, so none can be removed.")
-    class_sizes = np.bincount(form.y > 0, form.costs > 0)
-    able = np.flatnonzero(np.where(form.y[removed] > 0, *class_sizes[::-1]) > 1)
+    sides = (form.y > 0).astype(np.intp)
+    able = np.flatnonzero(np.bincount(sides, form.costs > 0)[sides[removed]] > 1)  # Not alone.
     scores = np.full(len(removed), np.nan)
     for place, other in zip(able, _without(solution, removed[able], memory_mb), strict=True):
         if other.status == "optimal":
@@ -273,9 +274,9 @@ def _forces(
         for bound in (roles.lower, roles.upper)
     )
     with np.errstate(over="ignore"):  # A huge bound is as good as none.
-        M, shift, slope, relief, lower, upper, z = (
-            each.astype(np.float32) for each in (M, shift, slope, relief, lower, upper, 0 * gone)
-        )
+        single: list[Any] = [x.astype(np.float32) for x in (M, shift, slope, relief, lower, upper)]
+    M, shift, slope, relief, lower, upper = single
+    z = np.zeros_like(shift)
     for _ in range(_ROUNDS):
         reflection = M @ z + shift
         allowed = np.minimum(np.maximum(slope * reflection - relief, lower), upper)

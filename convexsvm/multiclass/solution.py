@@ -198,28 +198,22 @@ def build_solution(
     b = _intercepts(form, theta)
     rise = _rise_in_floats(form, theta, b) / (certificate.primal or math.inf)
     notes = notes_on_rise(rise, run.tol, "W.T") + notes if status == "optimal" else ()
-    shared: tuple[Any, ...] = (
-        problem,
-        status,
-        certificate.primal,
-        b,
-        certificate,
-        raw,
-        run.seconds_used,
-    )
+    shared: dict[str, Any] = {"problem": problem, "status": status, "notes": notes, "raw": raw}
+    shared |= {"objective": certificate.primal, "b": b, "certificate": certificate}
+    shared |= {"time": run.seconds_used}
 
     W = np.asfortranarray(theta[:-1].T)  # It can be large, and in this order it needs no copy.
     scorer = Scorer(Linear(), form.centre, problem.feature_names, None, W, theta[-1])
     if isinstance(form, SoftmaxForm):
         model = SoftmaxModel(scorer, problem.classes, form.temperature, form.power)
-        return SoftmaxSolution(*shared, model, notes=notes)
+        return SoftmaxSolution(_model=model, **shared)
     assert isinstance(form, CrammerSingerForm)
     residuals = best.verdict.residuals
     residuals = np.zeros(form.targets.shape) if residuals is None else residuals
     alpha = read_only((problem.C * problem._weights)[:, None] * residuals + 0.0)
     support = deferred(partial(_support, form, theta, residuals))
     plain = MulticlassModel(scorer, problem.classes)
-    return CrammerSingerSolution(*shared, plain, alpha, support, run.tol, notes=notes)
+    return CrammerSingerSolution(_model=plain, alpha=alpha, support=support, _tol=run.tol, **shared)
 
 
 def _intercepts(form: MulticlassForm, theta: Floats) -> Floats:

@@ -62,6 +62,25 @@ def test_a_kernel_matrix_and_a_series_give_the_same_ranking():
         np.testing.assert_allclose(found.changes, expected.changes, atol=1e-9)
 
 
+def test_a_hard_margin_on_a_kernel_matrix_drops_the_removed_rows_column():
+    expected = cs.influence(cs.solve(cs.HardSVM(X, Y, kernel=cs.RBF(2))), NEW, top=2)
+    solution = cs.solve(cs.HardSVM(rbf_kernel(X, gamma=2), Y, kernel="precomputed"))
+    found = cs.influence(solution, rbf_kernel(NEW, X, gamma=2), top=2)
+    np.testing.assert_allclose(found.changes, expected.changes, rtol=1e-6)
+
+
+def test_constraints_hold_without_each_row_unless_they_name_the_rows():
+    def posed(rows, constraints=lambda v: [v.w[0] >= -0.2]):
+        return cs.SoftSVM(X[rows], Y[rows], C=1, constraints=constraints)
+
+    found = cs.influence(cs.solve(posed(np.arange(24))), NEW, top=2)
+    scores = [cs.solve(posed(np.arange(24) != row)).decision_function(NEW)[0] for row in found.rows]
+    np.testing.assert_allclose(found.score + found.changes, scores, atol=1e-7)
+    naming = cs.solve(posed(np.arange(24), lambda v: [v.scores[0] >= 0.5]))
+    with pytest.raises(cs.InputError, match="name the training rows"):
+        cs.influence(naming, NEW)
+
+
 def test_the_table_and_the_plot_of_a_known_answer():
     # f(4) = 2. Without the row at 3 it is 1/5, and the row at 1 is all that its class has.
     solution = cs.solve(cs.HardSVM([1, 3, 6], ["<b>", "yes", "yes"]))

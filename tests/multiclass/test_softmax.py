@@ -8,6 +8,7 @@ from helpers import blobs, name_of, quietly
 from scipy import sparse, special
 from sklearn.datasets import load_digits, load_iris, load_wine, make_classification
 from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
 
 import convexsvm as cs
 
@@ -203,12 +204,16 @@ def test_a_small_budget_holds_no_working_copies_of_a_wide_model(monkeypatch):
     assert peak < solution.W.nbytes + 4e6
 
 
+def peers_weights(X, y):
+    with threadpool_limits(1):  # On a busy machine its threads make it far slower.
+        return LogisticRegression(solver="newton-cg", tol=1e-10).fit(X, y).coef_
+
+
 def test_blocks_from_a_sample_of_the_rows_reach_the_optimum():
     X, y = make_classification(4000, 110, n_informative=30, n_classes=3, random_state=0)
     solution = cs.solve(cs.Softmax(X, y, C=1))
-    peer = LogisticRegression(solver="newton-cg", tol=1e-10).fit(X, y)
     assert solution.status == "optimal"
-    np.testing.assert_allclose(solution.W, peer.coef_, atol=1e-7)
+    np.testing.assert_allclose(solution.W, peers_weights(X, y), atol=1e-7)
     assert np.array_equal(cs.solve(solution.problem, threads=1).W, solution.W)
 
 
@@ -216,9 +221,8 @@ def test_blocks_from_a_sample_of_the_rows_reach_the_optimum():
 def test_products_in_single_precision_reach_the_optimum_in_any_units(unit):
     X, y = make_classification(2100, 100, n_informative=30, n_classes=3, random_state=0)
     solution = cs.solve(cs.Softmax(unit * X, y, C=1 / unit**2))
-    peer = LogisticRegression(solver="newton-cg", tol=1e-10).fit(X, y)
     assert solution.status == "optimal"
-    np.testing.assert_allclose(unit * solution.W, peer.coef_, atol=1e-7)
+    np.testing.assert_allclose(unit * solution.W, peers_weights(X, y), atol=1e-7)
 
 
 def test_a_variant_keeps_fewer_gradients_under_a_small_budget():
