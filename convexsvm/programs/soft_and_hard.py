@@ -16,6 +16,7 @@ and cᵢ = sᵢ/Σsⱼ. Four programs have its optimal value:
             penalty. So w = Σαⱼφ(xⱼ), which makes w·φ(xᵢ) = (Kα)ᵢ and ‖w‖² = αᵀKα.
     dual    Give the constraint mᵢ ≥ 1 − ξᵢ the multiplier aᵢ ≥ 0, and let αᵢ = yᵢaᵢ. The Lagrangian
             is least at w = Σαᵢφ(xᵢ)/(2λ), and is bounded in b and ξ only if Σαᵢ = 0 and aᵢ ≤ cᵢ.
+            So this α is 2λ times that of `alpha`. In the textbook convention the two agree.
 
 A hard margin allows no slack, so its multipliers have no upper bound. Its λ is ½ in the textbook
 convention and 1 in the mean one. On separable data its five programs all give one hyperplane.
@@ -87,7 +88,7 @@ def max_margin(space: Workspace) -> Program:
 
 
 def min_norm(space: Workspace) -> Program:
-    """minimise λΩ(w) subject to mᵢ ≥ 1. It is `max_margin` with w and b divided by the margin."""
+    """minimise λΩ(w) subject to mᵢ ≥ 1. It is `max_margin` with w and b divided by r."""
     w, b = space.declare("w", "b")
     return Program(
         cp.Minimize(space.lam * space.penalty(w)),
