@@ -1,16 +1,18 @@
 """What every engine is given, and what it returns.
 
 An `Engine` takes a `Form`, a `Candidate` to start from and the limits in a `Run`, and proposes a
-better `Candidate`. The certificate's `Verdict` on that gives the bounds. The symbols are:
+better `Candidate`. The certificate *judges* that: its `Verdict` holds the point, and the bounds on
+the optimum that the point proves. The symbols are:
 
     mᵢ   row i's margin, yᵢ(w·φ(xᵢ) + b)
     cᵢ   its cost: C times its weight, or infinity for a hard margin
     aᵢ   its multiplier. For the hinge, 0 ≤ aᵢ ≤ cᵢ. A row strictly between the two is *free*
     αᵢ   yᵢaᵢ, the signed multiplier, so that w = Σαᵢφ(xᵢ) at the optimum
 
-The fast engines work on standard_form.py, where 1 − mᵢ becomes a *shortfall* tᵢ − mᵢ, and b becomes
-any *unpenalised variables* u. An array named `multipliers` holds each row's a, and then one ν for
-each of the user's constraints.
+The fast engines work on standard_form.py, where b becomes any *unpenalised variables* u, and 1 − mᵢ
+becomes a *shortfall* tᵢ − mᵢ. Unlike a `Form`'s, that goal tᵢ includes the hinge's 1, and is not
+part of mᵢ. An array named `multipliers` holds each row's a, and then one for each of the user's
+constraints.
 """
 
 from __future__ import annotations
@@ -190,7 +192,7 @@ class Engine:
         solve: Runs the algorithm. It takes a `Form` and a `Candidate` or None, and returns a
             `Candidate`. The engines in multiclass/ and blocks/ have their own problems and points.
         refusal: Gives the reason why the engine cannot take a problem, or None if it can.
-        form: The CVXPY form that it runs. None for a *native* engine, which is one of our own.
+        form: The name of the CVXPY program that it runs. None for a *native* engine, our own.
         resumable: Whether starting again from its own judged result can take it further.
         refinable: Whether its result may be refined.
     """
@@ -251,7 +253,7 @@ def hinge_only(form: Form, run: Run) -> str | None:
 
 
 def hinge_or_its_square(form: Form, run: Run) -> str | None:
-    """The `refusal` of an engine for the hinge that takes a ridge too."""
+    """The `refusal` of an engine for the hinge that takes its square too."""
     return (certifiable_only if form.is_l2_squared_hinge else hinge_only)(form, run)
 
 
@@ -272,24 +274,25 @@ def linear_only(form: Form) -> str | None:
 
 # Tuning: the certificate judges wherever the rounds end.
 _PATIENCE = 5  # Idle rounds in a row.
-FAR = 1e-3  # While the relative gap is above it, σ may just be too small.
+FAR = 1e-3  # Above this relative gap, the σ of `OuterLoop` may just be too small.
 _PATIENCE_IF_FAR = 60  # Ample for σ to grow to any size that helps.
 
 
 class OuterLoop:
     """The loop of an engine that works in rounds, and the one rule for stalling.
 
-    A *round* of an augmented Lagrangian method minimises the smoothed objective and then updates
-    the multipliers. One of coordinate descent is some sweeps. Either converges at least linearly
-    until rounding stops it, so a round that fails to halve the error is *idle*, and several in a
-    row mean that the engine has stalled. The driver applies this to whole runs of an engine too.
+    A *round* of an augmented Lagrangian method minimises a smoothed objective, updates the
+    multipliers, and raises a parameter σ so as to smooth less (newton/hinge.py). A round of
+    coordinate descent is some sweeps. Either converges at least linearly until rounding stops it,
+    so a round that fails to halve the error is *idle*, and several in a row mean that the engine
+    has stalled.
 
     Iterate over it for the rounds, and `record` the error of each. There is always one round. They
     end when they stall, or at a limit of the run.
 
     Args:
         patience: How many idle rounds make a stall. Cheap rounds deserve more.
-        far: While the least error is above this, a stall takes many more.
+        far: While the least error is above this, a stall takes `_PATIENCE_IF_FAR` rounds.
 
     Attributes:
         least: The least error so far.
