@@ -17,9 +17,16 @@ and a row's is aⱼ(mⱼ − 1) outside the margin and (cⱼ − aⱼ)(1 − m�
 exactly where the KKT conditions hold. The penalty's term measures stationarity, and the rows'
 measure complementary slackness.
 
-All this holds only at exactly feasible points, which floats seldom are. So `evaluate` is given a
-`PrimalPoint` and a `DualPoint`: the floats, and how near to them such points are known to lie.
-Every number that it computes is `Bounded`, a value and its greatest error. The steps are:
+All this holds only at exactly feasible points, which floats seldom are. So `evaluate` is given the
+floats, and how near to them such points are known to lie:
+
+    `PrimalPoint`   a feasible w is (1 + `growth`) times the given one, plus at most `drift`.
+                    The errors of its `margins` cover both models. `measured` is the given one's
+    `DualPoint`     each feasible aⱼ is the `envelope`'s, less a share of at most `shrinkage`
+
+The `radius` of each bounds how far that moves w or v.
+
+Every number that `evaluate` computes is `Bounded`, a value and its greatest error. The steps are:
 
 1. The rows: their losses, and their terms of the gap (`row_sums`, which leads to sums.py).
 2. The penalty R(w) (`penalty_value`).
@@ -171,7 +178,7 @@ def row_sums(form: Form, margins: Margins, a: Floats) -> tuple[RowSums, Floats]:
         costs = np.zeros(form.n)
     elif squared:
         costs = form.costs
-    else:  # A ramp is a hinge whose cost, which is the bound on a, includes its steepness.
+    else:  # A `Ramp` is a hinge of any slope. The bound on a is the cost times that slope.
         costs = form.multiplier_range[1]
     effects, corner = np.empty(form.n), float(form.corner)
     return hinge_sums(margins.values, margins.error, a, costs, corner, squared, effects), effects
