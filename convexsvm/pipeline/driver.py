@@ -1,16 +1,18 @@
-"""The driver, which every solve goes through, and the status that it ends with.
+"""The driver, which is the loop over engines, and the status that a solve ends with.
 
-For any model, its objective P is at least the optimum. For any feasible multipliers, the dual
-objective D is at most the optimum. So a pair with P − D ≤ tol·|P| is proven optimal to `tol`,
+For any feasible model, the objective P is at least the optimum. For any feasible multipliers, the
+dual objective D is at most that. So a pair with P − D ≤ tol·|P| is proven optimal to `tol`,
 wherever it came from. Engines therefore only propose such pairs, and the certificate decides:
 
 1. Run an engine, from the best point so far.
 2. Refine its answer, and certify it. If that proves the tolerance, the status is "optimal".
-3. If the bounds have come closer, *resume* the same engine from that answer, and go to 2.
-4. Otherwise let the task try its rescues, and then go to 1 with the next engine.
+3. If the gap has halved, or D has risen while the gap is large, *resume* the same engine from that
+   answer, and go to 2. Only some engines can be resumed.
+4. Otherwise try the remedies for a stall (rescues.py), and then go to 1 with the next engine.
 
 A limit on time or iterations ends this early, with the best bounds so far. What the steps mean for
-each kind of problem is its `Task`: see stages.py, here and in multiclass/ and blocks/.
+each kind of problem is its `Task`: see stages.py, here and in multiclass/ and blocks/. A small
+problem comes here only if small.py leaves it uncertified.
 """
 
 from __future__ import annotations
@@ -113,7 +115,8 @@ def award_status(
     """The status of a finished solve. Only the certificate can make it "optimal".
 
     Args:
-        opinion: The engine's own status. It matters only where the certificate falls short.
+        opinion: The engine's own status, of which "optimal" and "user_limit" are CVXPY's. It
+            matters only where the certificate falls short.
         certifiable: False for a convex problem whose dual the package does not know.
         convex: False for a problem that has only local solutions.
     """
