@@ -33,6 +33,14 @@ The lower bound
 
         D = g − Σᵢ cᵢ·ℓᵢ*(Aᵢ/cᵢ) − Σⱼ max(0, |vⱼ| − l1)² / (4·l2).
 
+    If l2 = 0, the last sum must be 0. A proof may instead be a *witness* that no model is feasible:
+    multipliers on constraints alone, with v = 0, r = 0 and g > 0.
+
+What is not proven
+    That the file's points and labels are the ones you meant. And for a stored kernel matrix, or a
+    polynomial with coef0 < 0, that φ exists. Section 5 tests this. Unless that settles it, the
+    findings have a line "Assumed", and hold only if that is true, even with the exit status 0.
+
 Rounding
     Sums and products are exact, in integers and fractions. Exponentials, logarithms and the terms
     cᵢ·ℓᵢ* are rounded, always in the direction that raises P or lowers D.
@@ -44,8 +52,11 @@ Contents
     4. Inner products                   9. Limits on size and work
     5. Semidefiniteness                10. Reading a file, and the command line
 
-The page proof-format.md of convexsvm's manual defines the file. The exit status is 0 if
-all is proven, 3 if the bounds are valid but further apart than --tol, and 2 if the file is refused.
+    Begin at `check`, in section 2. No bound depends on sections 8 and 9.
+
+The page proof-format.md of convexsvm's manual defines the file. The exit status is 0 if every
+problem is proven solved or infeasible, 3 if the bounds are valid but further apart than --tol, and
+2 if the file is refused.
 """
 
 from __future__ import annotations
