@@ -1,4 +1,5 @@
-"""The one form in which the engines and the certificate see every problem with one score:
+"""The one form in which the engines and the certificate see every problem whose model gives a
+point one score, which is all but softmax and Crammer–Singer:
 
     minimise R(w) + Σ cⱼ·ℓ(mⱼ) + q·u,   where mⱼ = yⱼ(w·φⱼ + Fⱼ·u) − tⱼ,
 
@@ -12,7 +13,9 @@ are 0. With R(w) = ½‖w‖², cⱼ = C and the hinge, that leaves
     minimise ½‖w‖² + C·Σ max(0, 1 − yⱼ(w·φⱼ + b)).
 
 A hard margin has infinite costs. The other problems only fill in the arrays differently. Some have
-a *level* r, which comes first in u and adds to every margin. S is the total weight of the rows.
+a *level* r, which comes first in u and adds to every margin. Below, z is a row's target, ε is the
+half-width of the *tube* of errors that cost nothing, and S is the total weight of the rows. The
+user gives ν, and ρ is the margin that a ν-SVM or one-class model solves for.
 
     problem        terms                    ℓ(m)         t          level    q
     two classes    one a row                any          0          none     0
@@ -132,7 +135,7 @@ class Form:
 
     @property
     def n(self) -> int:
-        """The number of terms, which are the rows of X."""
+        """The number of terms. `X` has a row for each."""
         return len(self.y)
 
     @property
@@ -201,7 +204,7 @@ class Form:
             rows = AffineRows.none(self.d if self.linear else self.n_anchors)
         if self.free is None or not self.has_level:
             return rows
-        # With the plain loss, no r < 0 is better than 0, so that constraint needs no row.
+        # Unless the loss is squared, no r < 0 is better than 0, so that constraint needs no row.
         bounded = self.free.least_level == 0 and self.smooth
         return rows.with_more_free(len(self.free.q) - 1, nonnegative=bounded)
 
