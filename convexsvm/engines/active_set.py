@@ -15,8 +15,10 @@ Symbols
     face        the part of the feasible set on which the held multipliers keep their values
     shortfall   1 − mᵢ. At the optimum it is 0 on a free row, at most 0 on a row held at 0, and at
                 least 0 on a row held at cᵢ. These are the KKT conditions
-    z           all the multipliers, in the code. Their equalities are Eᵀz = q
+    z           all the multipliers, in the code. Their equalities are Eᵀz = q. The `box` holds
+                their bounds, E, and q as its `totals`
     imbalance   Eᵀz − q
+    noise       the size below which a shortfall or an imbalance is only rounding
 
 Steps
     1. Solve the face's KKT system: the linear equations for the changes to the free multipliers
@@ -42,6 +44,7 @@ Differs from the classical method
     - The KKT system may be singular. The face then gives the shortest step, or a ray.
     - A step is repeated on the same face while that halves the error (*iterative refinement*).
     - A row that is freed and at once held again is barred until z moves, which prevents cycling.
+    - Before the end, multipliers that nearly touch a bound are tried on it (`snap_to_bounds`).
 """
 
 from __future__ import annotations
@@ -222,7 +225,11 @@ class _Point:
         return True
 
     def _free_last_satisfied(self, direction: Floats) -> bool:
-        """Free the last held row to be satisfied as u moves along a direction, if there is one."""
+        """Free a held row whose multiplier can move so as to push Eᵀz along a direction, if any.
+
+        As the unpenalised variables u move that way, each such row's shortfall passes 0, and from
+        there on it meets its KKT condition. The row that is freed is the last to do so.
+        """
         box, z = self._box, self.z
         rates = box.E @ direction
         rates[self.free | (np.abs(rates) <= _NEGLIGIBLE * (np.abs(box.E) @ np.abs(direction)))] = 0
@@ -234,5 +241,8 @@ class _Point:
 
 
 def _pinned(E: Floats) -> Mask:
-    """The rows that cannot move while Eᵀz stays as it is. They are those with a leverage of 1."""
+    """The rows that cannot move while Eᵀz stays as it is.
+
+    They are those whose *leverage*, the diagonal entry of the projection EE⁺, is 1.
+    """
     return np.asarray((E * np.linalg.pinv(E).T).sum(axis=1) > 1 - _LEVERAGE_ERROR)
