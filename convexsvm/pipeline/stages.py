@@ -6,7 +6,10 @@ which gives the optimum to rounding. For the hinge that is the active-set method
 candidate. For other losses and penalties it is a few Newton steps. *Polishing* then makes the last
 small changes (engines/polish.py), and has the certificate judge the result.
 
-restating.py calls the driver with this task, after rescues.py has added what few solves need.
+A candidate that comes with no multipliers, or with none exactly on their bounds, is first given
+some (engines/recovery.py). `certify` polishes and judges, and `refine` refines before that.
+
+`BinaryTask` hands these steps to the loop in driver.py. rescues.py adds what few solves need.
 """
 
 from __future__ import annotations
