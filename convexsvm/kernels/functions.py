@@ -19,9 +19,7 @@ from convexsvm.kernels.monomials import monomial_factors, orderings
 from convexsvm.numerics import compensated, exponential
 from convexsvm.numerics.arrays import (
     Floats,
-    Indices,
     Matrix,
-    column_magnitudes,
     gains_as_sparse,
     is_dense,
     slices,
@@ -207,25 +205,16 @@ class RBF(_DistanceKernel):
         dense = is_dense(A) and is_dense(B) and len(B)
         centre = weighted_sum(B, np.ones(len(B))) / len(B) if dense else None
 
-        # A column that is 0 throughout adds nothing to a distance.
-        used = None if centre is None else _used_columns(A, B, centre)
-
         def standardise(X: Matrix) -> Matrix:
-            if centre is None or used is None:
+            if centre is None:
                 return X * scale
-            moved = (X if len(used) == len(centre) else X.take(used, axis=1)) - centre[used]
+            moved = X - centre
             moved *= scale
             return moved
 
         right = standardise(B)
         expanded = ExpandedRBFGram(right if A is B else standardise(A), right)
         return expanded if expanded.reach <= _LONGEST_REACH else super().gram(A, B)
-
-
-def _used_columns(A: Floats, B: Floats, mean_of_B: Floats) -> Indices:
-    if np.count_nonzero(mean_of_B) > 0.95 * len(mean_of_B):
-        return np.arange(len(mean_of_B))
-    return np.flatnonzero(column_magnitudes(A) + (0.0 if A is B else column_magnitudes(B)))
 
 
 class Laplacian(_DistanceKernel):

@@ -115,6 +115,7 @@ CASES = [
     case("weak signal", "SVC", lambda: weak_signal(5000), slow=True),
     case("rare on one feature", "SVC", lambda: rare(normal(2000, 1))),
     case("rare on one feature, large", "SVC", lambda: rare(normal(3200, 1))),
+    case("rare with a small gamma", "SVC", lambda: rare(normal(3200, 6)), C=10, gamma=0.001),
     case("rare on two features", "SVC", lambda: rare(normal(2000, 2))),
     case("rare on age and income", "SVC", lambda: rare(age_and_income())),
     case("rare on ordinal columns", "SVC", lambda: rare(ordinal()), kernel="poly"),

@@ -13,9 +13,9 @@ Steps
     4. If steps 2 and 3 are slow and K proves to have a low rank, solve on a factor of K instead
        (low_rank.py), and take step 3 from there.
 
-    A small problem comes here only if members.py has not solved it, and then skips step 2. A
-    ν-regression that seems to have ε = 0 goes through `_with_no_tube`. The active-set engine is
-    steps 1 and 3, with no pair steps.
+    A small problem comes here only if members.py has not solved it, and then skips step 2. Where K
+    is nearly diagonal, step 2 starts from the optimum for its diagonal. A ν-regression is first
+    tried with ε = 0 (`_with_no_tube`). The active-set engine is steps 1 and 3, with no pair steps.
 
 Stopping rule
     Step 2 ends at a violation of about 0.03, and step 3 at the level of rounding, or when it stops
@@ -43,6 +43,7 @@ from convexsvm.problem.form import FreeVariables
 # Tuning: levels of the violation.
 _ROUGH_TOLERANCE = 0.03  # Step 2 ends here.
 _WORTH_A_ROUGH_PASS = 0.3  # A start below this goes straight to step 3.
+_BISECTIONS = 60  # For the start from a diagonal K.
 _ONLY_ROUNDING = 1e-6  # A judged start below this is nearer than step 4 would get.
 
 # Tuning: the rows that are near the margin.
@@ -98,8 +99,9 @@ class _Stages:
         self._all, self._large = np.arange(len(dual)), len(dual) > min(_SMALL, capacity(run))
         from_afar = self._large and watch and (start is None or start.status == _ROUGH)
         self._first = self._gram.rough() if from_afar else self._gram
-        if from_afar and not start and form.q.any() and is_nearly_diagonal(dual, self._gram):
-            dual = self._merged.start(Candidate(form.zero(), _evenly_spread(form)))[0]
+        if from_afar and dual.equalities.grouped and is_nearly_diagonal(dual, self._gram):
+            start = self._merged.candidate(_as_if_diagonal(dual), dual.equalities.u, _ROUGH)
+            dual = self._merged.start(start)[0]
         origin = measured or dual.at_zero()
         self._dual = dual = dual.part_with_gradient(self._all, self._first, origin, or_zero=False)
         # A point whose gradient is good to float64, and whether the certificate measured that.
@@ -179,12 +181,20 @@ def _near_margin(dual: KernelDual) -> Indices:
     return lowest(ranks, max(int(np.count_nonzero(ranks <= band)), _FEWEST_ROWS))
 
 
-def _evenly_spread(form: StandardForm) -> Floats:
-    """Multipliers that share each sign's total evenly, which is about optimal if K is diagonal."""
-    a = form.first_multipliers()
-    for own in (form.y > 0) & (form.costs < np.inf), (form.y < 0) & (form.costs < np.inf):
-        a[own] = a[own].sum() / max(np.count_nonzero(own), 1)
-    return a
+def _as_if_diagonal(dual: KernelDual) -> KernelDual:
+    """The dual at what would be its optimum if K were diagonal, with each group's Σα kept.
+
+    Each α is then (y·t − level)/Kᵢᵢ, clipped to its bounds, and bisection finds the levels.
+    """
+    targets, group = dual.at_zero().gradient, dual.equalities.group[dual.rows]
+    diagonal = dual.form.points.diagonal.take(dual.rows, mode="clip") + dual.ridge + 1e-300
+    stride = float(np.abs(targets).max() + np.abs(dual.alpha).sum() * diagonal.max())
+    levels = np.zeros(group.max() + 1)
+    for _ in range(_BISECTIONS):
+        alpha = np.clip((targets - levels[group]) / diagonal, dual.lower, dual.upper)
+        levels += stride * np.sign(np.bincount(group, alpha - dual.alpha))
+        stride /= 2
+    return replace(dual, alpha=alpha)
 
 
 def _netted(form: StandardForm, alpha: Floats) -> Floats:

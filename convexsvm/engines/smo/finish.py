@@ -12,10 +12,11 @@ Steps
     main loop on all the rows, and step 3 is block pivoting (block_pivots.py).
 
 Stopping rule
-    The violation is as small as the rounding in the gradient. Or the solve has *stalled*: several
-    rounds have neither lowered the violation, nor raised the dual by more than rounding could. It
-    also counts as stalled if the dual keeps rising while the violation stays, as it does when there
-    is no optimum. The pipeline then tests for that, and resumes it if the bounds have improved.
+    The violation is as small as the rounding in the gradient. Where that would be slow, a duality
+    gap well within `tol` is enough. Or the solve has *stalled*: several rounds have neither lowered
+    the violation, nor raised the dual by more than rounding could. It also counts as stalled if the
+    dual keeps rising while the violation stays, as it does when there is no optimum. The pipeline
+    then tests for that, and resumes it if the bounds have improved.
 """
 
 from __future__ import annotations
@@ -41,13 +42,12 @@ _LEAST_CAPACITY = 64  # No budget is so small as to refuse these rows.
 _MOST_FREE = 0.9  # The share of the capacity that free rows may fill.
 _ENTERING = 128  # So many held rows join the free ones, and one more for every two of those.
 _REDUCTION = 20  # Of the violation, on a working set that leaves violators out.
+_QUICK_ROUNDS = 6  # After these, the solve no longer aims at the level of rounding.
 _PATIENCE = 4  # Rounds that gain nothing, or in which conjugate gradients fail.
 _MOST_SLOW_ROUNDS = 100  # Rounds that gain, but do not halve the violation.
 
-# Tuning: pair steps come in bursts, for as long as each burst does one of two things.
-_GAIN = 30  # It divides the violation by this,
-_ROLES_CHANGED = 4  # or moves more rows than this onto or off a bound,
-_STEPS_PER_FREE_PAIR = 0.006  # until the steps have cost as much as a factorisation.
+# Tuning: steps 2 and 3.
+_GAIN = 30  # Pair steps come in bursts, for as long as each divides the violation by this.
 _FIRST_PIVOTS = 30  # In the first call.
 _PIVOT_FLOPS = 5  # For each entry that a pivot reads.
 _FLOPS_AT_ONCE = 3e9  # In one compiled call. It bounds the wait for Ctrl-C.
@@ -135,13 +135,14 @@ class Finish:
         """Take the header's steps, unless they prove futile. Returns a candidate's status."""
         dual, run = self._dual, self._run
         least, goal = math.inf, dual.survey().violation / _LEAST_GAIN
-        idle = slow = 0
+        rounds = idle = slow = 0
         while not (run.exhausted() or is_futile(dual) or self._watch.factor):
             survey, n_free = dual.survey(), int(np.count_nonzero(dual.free))
             run.report(min(survey.violation, 1.0))
             crowd = n_free > _MOST_FREE * capacity(run) or (self._may_iterate and n_free >= _CROWD)
-            tolerance = max(self._noise, min(self._enough(), goal)) if crowd else self._noise
-            if survey.violation <= 2 * tolerance and (self._steps or least < math.inf):
+            enough = min(self._enough(survey), goal) if crowd or rounds >= _QUICK_ROUNDS else 0.0
+            tolerance = max(self._noise, enough)
+            if survey.violation <= 2 * tolerance and (self._steps or rounds):
                 return "converged"
 
             chosen = np.arange(len(dual)) if crowd else self._working_set(survey, n_free)  # Step 1.
@@ -156,7 +157,7 @@ class Finish:
             if not crowd:
                 self._watch.takes_over(flops + _ROUND_FLOPS)
 
-            idle, slow = 0 if gained else idle + 1, slow + 1
+            rounds, idle, slow = rounds + 1, 0 if gained else idle + 1, slow + 1
             if survey.violation < least / 2:
                 least, idle, slow, self._failures = survey.violation, 0, 0, 0
             if max(idle, self._failures) >= _PATIENCE or slow >= _MOST_SLOW_ROUNDS:
@@ -171,14 +172,15 @@ class Finish:
         gain -= (change @ dual.equalities.F[part.rows]) @ u
         return bool(gain > noise * np.abs(change).sum())
 
-    def _enough(self) -> float:
-        """A violation at which the free rows add less than `tol` to the relative gap."""
+    def _enough(self, survey: Survey) -> float:
+        """A violation at which the rows at risk add less than `tol` to the relative gap."""
         dual = self._dual
         objective = abs(dual.alpha @ (dual.gradient + dual.at_zero().gradient)) / 2
         widths = np.where(np.isfinite(dual.upper - dual.lower), dual.upper - dual.lower, dual.alpha)
         if dual.form.plain:  # A slightly longer w then puts every free row beyond the margin.
-            widths = np.minimum(widths, 4 * np.abs(dual.alpha))
-        return float(self._run.tol * objective / np.abs(widths[dual.free]).sum())
+            widths = np.where(dual.free, np.minimum(widths, 4 * np.abs(dual.alpha)), widths)
+        at_risk = dual.free | (survey.clearances < 0)
+        return float(self._run.tol * objective / (np.abs(widths[at_risk]).sum() or math.inf))
 
     def _working_set(self, survey: Survey, n_free: int) -> Indices:
         """Step 1. The worst violators lie close together, so chance has a say among them."""
@@ -224,20 +226,13 @@ class Finish:
         """Take pair steps while they gain more than pivoting would. True if they finish."""
         run, violation = self._run, part.survey().violation
         burst = int(max(min(2 * len(part), _FLOPS_AT_ONCE / STEP_FLOPS / len(part)), 1000))
-        taken = 0
         while True:
-            was_free, before = part.free, violation
-            violation = part.take_steps(K, tolerance, burst, run)
+            before, violation = violation, part.take_steps(K, tolerance, burst, run)
             if violation <= tolerance or run.exhausted():
                 return violation <= tolerance
-            if self._watch.takes_over(STEP_FLOPS * len(part) * burst):
-                return False
-            taken += burst
-            n_free = int(np.count_nonzero(part.free))
-            sorting = int(np.count_nonzero(part.free != was_free)) > _ROLES_CHANGED
-            sorting = sorting and taken < _STEPS_PER_FREE_PAIR * n_free**2
-            in_time = n_free**3 / 3 / _FLOPS_PER_SECOND < max(run.seconds_left, 0.5)
-            if in_time and not (_GAIN * violation < before or sorting):
+            seconds = np.count_nonzero(part.free) ** 3 / 3 / _FLOPS_PER_SECOND
+            slow = _GAIN * violation > before and seconds < max(run.seconds_left, 0.5)
+            if self._watch.takes_over(STEP_FLOPS * len(part) * burst) or slow:
                 return False
 
     def _solve_crowd(self, part: KernelDual, survey: Survey, tolerance: float) -> None:
