@@ -56,6 +56,21 @@ _WIDE = 100  # Points of so many numbers are worth gathering in threads.
 _WIDEST_MADE_DENSE = 2000  # Features. The sparse points of a tile's columns are dense up to here.
 _FLOAT32_REACH = 30  # The largest typical ½‖b‖² at which float32 still gives five digits.
 
+# Tuning: how work on a stored matrix is divided among threads.
+_TILE = 384  # The side of a square that is computed once and stored twice.
+_WORTH_SPLITTING = 1_000_000  # Entries.
+_SUMS_PER_SPLIT = 8192  # A row of sums goes in two pieces, and two more for each so many.
+
+_BLOCK = 64  # Summing so many rows apart from the total keeps the rounding small. It must be even.
+
+_BAND = 256  # Tuning: the rows that are computed and kept together.
+_BANDS_AT_ONCE = 32  # Tuning: it bounds the partial sums that are held.
+
+# Tuning: the pivoted Cholesky factor.
+_CANDIDATES = 96  # For the pivots of one block.
+_SMALLEST_PIVOT = 1e-2  # Beside the largest that is on offer. A smaller one would magnify rounding.
+_NEGLIGIBLE = 1e-13  # Beside the largest Kᵢᵢ, a remainder that is little more than rounding.
+
 
 class Gram(ABC):
     """K[i, j] = k(A[i], B[j]) for two sets of points.
@@ -261,14 +276,6 @@ class ExpandedRBFGram(Gram):
         tiles.add_exponentials(tile, left[1], right[1], weights, sums)
 
 
-# Tuning: how the work is divided among threads.
-_TILE = 384  # The side of a square that is computed once and stored twice.
-_WORTH_SPLITTING = 1_000_000  # Entries.
-_SUMS_PER_SPLIT = 8192  # A row of sums goes in two pieces, and two more for each so many.
-
-_BLOCK = 64  # Summing so many rows apart from the total keeps the rounding small. It must be even.
-
-
 @fused
 def _gather(K: Floats, rows: Indices, columns: Indices, out: Floats) -> None:
     for i in range(len(rows)):
@@ -444,15 +451,6 @@ class CombinedGram(Gram):
         present = np.zeros(self._n, bool)
         present[points] = True
         return np.flatnonzero(present), (np.cumsum(present) - 1)[points]
-
-
-_BAND = 256  # Tuning: the rows that are computed and kept together.
-_BANDS_AT_ONCE = 32  # Tuning: it bounds the partial sums that are held.
-
-# Tuning: the pivoted Cholesky factor.
-_CANDIDATES = 96  # For the pivots of one block.
-_SMALLEST_PIVOT = 1e-2  # Beside the largest that is on offer. A smaller one would magnify rounding.
-_NEGLIGIBLE = 1e-13  # Beside the largest Kᵢᵢ, a remainder that is little more than rounding.
 
 
 @vectorised

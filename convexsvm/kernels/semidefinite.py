@@ -37,50 +37,6 @@ from convexsvm.numerics import cholesky, compensated
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, first_copies, slices
 from convexsvm.numerics.jit import compiled
 
-_ROWS_TRIED = 128  # Tuning: any r and h > 0 are right, and central ones lose the fewest digits.
-_ROUNDING = 1e-12  # Tuning: a Σβ this small, beside its terms, is not worth a new support vector.
-
-
-class Origin(NamedTuple):
-    """The way from a conditionally semidefinite matrix to a semidefinite one.
-
-    Such a matrix fixes the distances between its points, dᵢⱼ² = Kᵢᵢ + Kⱼⱼ − 2Kᵢⱼ, but no origin.
-    With the origin at a height h above the point r, their inner products are
-
-        Kᵢⱼ − Kᵢᵣ − Kᵣⱼ + Kᵣᵣ + h²,   which is   Kᵢⱼ − uᵢ − uⱼ   for the *shifts* u.
-
-    That matrix is semidefinite. Where Σβ = 0 it gives w the same length as K does, and every score
-    less by β·u, which a free intercept makes up. So the two matrices pose one problem.
-    """
-
-    row: int
-    squared_height: float
-    shifts: Floats
-
-    @classmethod
-    def among(cls, entries: Callable[[Indices, Indices], Floats], rows: Indices, n: int) -> Origin:
-        """An origin above the middle of these rows, for a matrix with n rows in all."""
-        rows = sample(rows, _ROWS_TRIED)
-        K = entries(rows, rows)
-        distances = (K.diagonal()[:, None] + K.diagonal() - 2 * K).mean(axis=1)
-        middle = np.argmin(distances)
-        squared_height = abs(float(distances[middle])) or 1.0
-        to_middle = entries(rows[[middle]], np.arange(n))[0]
-        shifts = to_middle - (K[middle, middle] + squared_height) / 2
-        return cls(int(rows[middle]), squared_height, shifts)
-
-    def restore(self, beta: Floats, offset: float) -> tuple[Floats, float]:
-        """A model of the shifted matrix, as one of K with the same scores and Σβ = 0."""
-        excess, sizes = math.fsum(beta), np.abs(beta)
-        beta = beta.copy()
-        if abs(excess) <= _ROUNDING * sizes.sum():
-            beta[np.argmax(sizes)] -= excess
-        else:  # The point r has the same inner product with all, so it acts as an intercept.
-            beta[self.row] -= excess
-            offset += excess * self.squared_height
-        return beta, compensated.dot(-self.shifts, beta, offset)
-
-
 LARGEST_FACTORISED = 4000
 """The most rows of a matrix that is factorised whole, which takes cubic time."""
 
@@ -89,6 +45,9 @@ _LANCZOS_STEPS = 5
 _LANCZOS_VECTORS = 32
 _TILE = 512  # Rows and columns.
 _STRIP = 32  # So many rows stay in the cache while they are read by columns.
+
+_ROWS_TRIED = 128  # Tuning: any `Origin` is right, and a central one loses the fewest digits.
+_ROUNDING = 1e-12  # Tuning: a Σβ this small, beside its terms, is not worth a new support vector.
 
 _FEWEST_DIGITS = 4  # Correctness: shorter numbers are taken to be meant exactly.
 _SINGLE_EPS = float(np.finfo(np.float32).eps)
@@ -433,3 +392,43 @@ def _last_digit(values: Floats, largest: float) -> float:
             return 10.0**place if digits >= _FEWEST_DIGITS else 0.0
     is_single = largest < 1e38 and (values.astype(np.float32) == values).all()
     return _SINGLE_EPS * largest if is_single else 0.0
+
+
+class Origin(NamedTuple):
+    """The way from a conditionally semidefinite matrix to a semidefinite one.
+
+    Such a matrix fixes the distances between its points, dᵢⱼ² = Kᵢᵢ + Kⱼⱼ − 2Kᵢⱼ, but no origin.
+    With the origin at a height h above the point r, their inner products are
+
+        Kᵢⱼ − Kᵢᵣ − Kᵣⱼ + Kᵣᵣ + h²,   which is   Kᵢⱼ − uᵢ − uⱼ   for the *shifts* u.
+
+    That matrix is semidefinite. Where Σβ = 0 it gives w the same length as K does, and every score
+    less by β·u, which a free intercept makes up. So the two matrices pose one problem.
+    """
+
+    row: int
+    squared_height: float
+    shifts: Floats
+
+    @classmethod
+    def among(cls, entries: Callable[[Indices, Indices], Floats], rows: Indices, n: int) -> Origin:
+        """An origin above the middle of these rows, for a matrix with n rows in all."""
+        rows = sample(rows, _ROWS_TRIED)
+        K = entries(rows, rows)
+        distances = (K.diagonal()[:, None] + K.diagonal() - 2 * K).mean(axis=1)
+        middle = np.argmin(distances)
+        squared_height = abs(float(distances[middle])) or 1.0
+        to_middle = entries(rows[[middle]], np.arange(n))[0]
+        shifts = to_middle - (K[middle, middle] + squared_height) / 2
+        return cls(int(rows[middle]), squared_height, shifts)
+
+    def restore(self, beta: Floats, offset: float) -> tuple[Floats, float]:
+        """A model of the shifted matrix, as one of K with the same scores and Σβ = 0."""
+        excess, sizes = math.fsum(beta), np.abs(beta)
+        beta = beta.copy()
+        if abs(excess) <= _ROUNDING * sizes.sum():
+            beta[np.argmax(sizes)] -= excess
+        else:  # The point r has the same inner product with all, so it acts as an intercept.
+            beta[self.row] -= excess
+            offset += excess * self.squared_height
+        return beta, compensated.dot(-self.shifts, beta, offset)

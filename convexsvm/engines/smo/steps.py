@@ -95,6 +95,17 @@ _FEWEST_ROUNDS = 2  # Before it.
 
 
 @fused
+@borrowing
+def _move(alpha: Floats, lower: Floats, upper: Floats, i: int, j: int, best: float) -> float:
+    """Step 3, where `best` is (gᵢ − gⱼ)/η. An α that meets its bound is put exactly on it."""
+    room_i, room_j = upper[i] - alpha[i], alpha[j] - lower[j]
+    delta = min(best, room_i, room_j)
+    alpha[i] = upper[i] if delta == room_i else alpha[i] + delta
+    alpha[j] = lower[j] if delta == room_j else alpha[j] - delta
+    return delta
+
+
+@fused
 def pair_steps(
     K: Floats,
     diagonal: Floats,
@@ -106,12 +117,15 @@ def pair_steps(
     tolerance: float,
     max_steps: int,
 ) -> tuple[int, float]:
-    """Steps 1 to 4, which change α and g in place. Returns the steps and the violation left."""
+    """Steps 1 to 4, which change α and g in place. Returns the steps and the violation left.
+
+    `own` is the group whose turn it is, and `resting` counts the groups in a row with no step left.
+    """
     real = g.dtype.type
     no_rise, no_fall, n_groups = _barriers(g, alpha, lower, upper, group)
     levels = np.zeros(2, g.dtype)  # Near each group's largest g, so that three digits can find it.
-    i = j = own = np.intp(0)  # After a literal 0, numba would compile each callee twice.
-    steps = resting = 0
+    zero: Any = np.intp(0)  # After a literal 0, numba would compile each callee twice.
+    i = j = own = steps = resting = zero
     delta, worst, relevelled = real(0), 0.0, False
     while resting < n_groups:
         own = own + 1 if own + 1 < n_groups else 0
@@ -130,17 +144,11 @@ def pair_steps(
             worst, resting = max(worst, float(violation)), resting + 1
             continue
 
-        # Step 3. A multiplier that meets its bound is put exactly on it.
         eta = max(diagonal[i] + diagonal[j] - K[i, j] - K[i, j], least_eta)
-        room_i, room_j = upper[i] - alpha[i], alpha[j] - lower[j]
-        change = min(np.float64((g[i] - g[j]) / eta), room_i, room_j)
-        alpha[i] = upper[i] if change == room_i else alpha[i] + change
-        alpha[j] = lower[j] if change == room_j else alpha[j] - change
-
+        delta = real(_move(alpha, lower, upper, i, j, np.float64((g[i] - g[j]) / eta)))  # Step 3.
         no_rise[own, i] = _BARRED if alpha[i] >= upper[i] else 0.0
         no_fall[own, j] = _BARRED if alpha[j] <= lower[j] else 0.0
         no_fall[own, i] = no_rise[own, j] = 0.0
-        delta = real(change)
         levels[own] = g[i] - delta * (diagonal[i] - K[i, j])
         steps, worst, resting = steps + 1, 0.0, 0
     return steps, worst
@@ -172,6 +180,7 @@ def decompose(
             return True
         run.report(min(violation / unit / 2, 1.0))
 
+        # A row's clearance is how far its g is from the value at which it would need to move.
         far = survey.clearances > violation / 2 + _CLEARANCE * unit
         far[kept] = False
         if rounds >= _FEWEST_ROUNDS and len(dual) > 2 * size and far.mean() > _LEAST_SHRUNK:
@@ -186,7 +195,7 @@ def decompose(
 
         chosen = _working_set(dual, survey, kept, size, filled, run.iterations)  # Step A.
 
-        part, before = dual.take(chosen), run.iterations  # Step B.
+        part, before = dual.take(chosen), run.iterations  # Step B. `take_steps` calls `pair_steps`.
         accuracy = max(violation / _REDUCTION, tolerance * unit / 2)
         part.take_steps(part.for_steps(part.block(gram)), accuracy, _MOST_STEPS, run)
         growth = (np.abs(part.alpha) - np.abs(dual.alpha[chosen])) / (part.upper - part.lower)
@@ -194,7 +203,8 @@ def decompose(
 
         flops = dual.adopt(part, chosen, gram)  # Step C.
         steps = run.iterations - before
-        if stops(dual, (flops + STEP_FLOPS * size * steps) / 2) or steps == 0:
+        flops = (flops + STEP_FLOPS * size * steps) / 2  # One in float32 counts as half.
+        if stops(dual, flops) or steps == 0:
             break
     return False
 
