@@ -18,10 +18,12 @@ from convexsvm.batch.solving import solve_batch, takes_start
 from convexsvm.common.parallel import SILENT, Counter, run_tasks, worker_count
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Indices, slices, sparse_rows, to_dense
+from convexsvm.numerics.jit import fused
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.points import shifted
 
+_MOST_KEPT = 4_000_000  # Tuning: kernel values.
 _MOST_DENSE = 200  # Tuning: up to so many pairs, BLAS is faster than skipping their zeros.
 _LARGEST_BATCH = 600_000  # Tuning: the size of a batch of several splits.
 
@@ -40,6 +42,9 @@ def scores_of(solved: Solutions, rows: Indices, members: slice = slice(None)) ->
         return solved.measured_scores(rows[:, None] + batch.starts[first:end], members)
     if form.linear:
         products = to_dense(batch.narrow.form.X[rows] @ solved.narrow_w[members].T)
+    elif batch.by_pairs and form.n * len(rows) <= _MOST_KEPT:  # SciPy's overhead would dominate.
+        columns, starts = form.gram().block(np.arange(form.n), rows), batch.starts[first : end + 1]
+        products = _weighted_rows(columns, starts, batch.rows, solved.coefficients).T
     else:
         parts = [batch.part(k) for k in range(first, end)]
         values, places = [solved.coefficients[p] for p in parts], [batch.rows[p] for p in parts]
@@ -56,6 +61,18 @@ def scores_of(solved: Solutions, rows: Indices, members: slice = slice(None)) ->
             X = shifted(form.X[rows], form.centre)
             scores[:, k - first] = solved.each[k].decision_function(X)
     return np.asarray(scores)
+
+
+@fused
+def _weighted_rows(K: Floats, starts: Indices, rows: Indices, weights: Floats) -> Floats:
+    """For each member, Σ weights[j]·K[rows[j]] over its entries j."""
+    sums = np.zeros((len(starts) - 1, K.shape[1]))
+    for k in range(len(sums)):
+        for j in range(starts[k], starts[k + 1]):
+            weight, row = weights[j], rows[j]
+            for column in range(K.shape[1] if weight else 0):
+                sums[k, column] += weight * K[row, column]
+    return sums
 
 
 def influential_rows(solution: Solution) -> Indices:

@@ -176,8 +176,9 @@ _FORMULAS = _OF_LABELS | _OF_VALUES
 ALONG = ("C", "nu", "epsilon")
 """The parameters that change no kernel value, and between whose values a warm start helps."""
 
-# Tuning: a kernel matrix is stored if the features, times how often each value would be computed,
-# are so many. Otherwise computing only the rows in use is faster.
+# Tuning: a kernel matrix is stored if it has few rows, or if the features, times how often each
+# value would be computed, are so many. Otherwise computing only the rows in use is faster.
+_FEW_ROWS = 200
 _LEAST_SAVED = 150
 
 _NUMBERS = (float, int, np.floating, np.integer)
@@ -406,7 +407,7 @@ class Folds:
         form, n_splits = batch.form, len(self.rows.splits)
         if len(self.candidates) == n_splits == 1:
             return False
-        if not isinstance(form.kernel, RBF | Laplacian | Polynomial):
+        if form.n_samples <= _FEW_ROWS or not isinstance(form.kernel, RBF | Laplacian | Polynomial):
             return True
         # Small members keep the rows that they have computed for the rest of their series.
         uses = len(self._series) if is_small(batch, options) else len(self.candidates)

@@ -324,6 +324,7 @@ def test_large_problems_start_from_each_other_and_score_alike(
     scoring = None if y is Z else SIGNED
     theirs = selection.GridSearchCV(model, grid, cv=6, scoring=scoring).fit(X, y)
     monkeypatch.setattr(small, "takes", lambda *_: False)
+    monkeypatch.setattr(folds, "_FEW_ROWS", 0)
     monkeypatch.setattr(folds, "_LEAST_SAVED", least_saved)
     ours = cs.ConvexGridSearchCV(model, grid, cv=6, scoring=scoring).fit(X, y)
     assert_alike(ours, theirs)
