@@ -8,6 +8,7 @@
     hinge, any other kernel                  smo
     squared hinge, large and sparse          coordinate         newton/general
     squared hinge, RBF or Laplacian          smo                newton/general
+    squared hinge, linear kernel, very tall  newton             newton/general
     any other loss or penalty                newton/general     Clarabel
     no certificate                           Clarabel
 
@@ -34,6 +35,7 @@ from convexsvm.programs import catalogue
 # Tuning: these decide only which engine goes first.
 _FEW_FEATURES = 100  # With no more, Newton's d × d systems are cheap however few the rows are.
 _MOST_NEWTON_FEATURES = 5000
+_TALL = 4  # Rows for each feature, from which the squared hinge goes to the hinge's engine.
 _SPARSE = 0.1  # The share of entries that are stored.
 _PASSES_PER_FACTORISATION = 2000  # About what coordinate descent needs, in passes over X.
 _SMALL_COST = 2  # c‖x‖².
@@ -88,6 +90,8 @@ def _by_shape(posed: Form) -> list[Engine]:
             native.insert(0, smo.ENGINE)
         elif posed.linear and is_large_and_sparse(posed):
             native.insert(0, coordinate.ENGINE)
+        elif posed.linear and posed.constraints is None and posed.n_samples >= _TALL * posed.d:
+            native.insert(0, hinge_engine.ENGINE)
     programs = []
     if catalogue.forms_for(posed) or not posed.certifiable:
         programs = [cvxpy_backend.engine(catalogue.default_form(posed), "clarabel")]

@@ -132,6 +132,11 @@ def slices(length: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, length)) for start in range(0, length, step))
 
 
+def one_in_each(size: int, count: int) -> Indices:
+    """A random position in each of `count` runs of this size. It is the same at every call."""
+    return size * np.arange(count) + np.random.default_rng(0).integers(size, size=count)
+
+
 def squared_row_norms(X: Matrix) -> Floats:
     if is_dense(X):
         return np.asarray(np.einsum("ij,ij->i", X, X))

@@ -221,7 +221,7 @@ class SquaredShortfall(Loss):
         return np.asarray(slopes**2 / 4)
 
     def curvature(self, margins: Floats) -> Floats:
-        return np.where(margins < 0.0, 2.0, 0.0)
+        return 2.0 * (margins < 0.0)
 
     def expression(self, margins: Any) -> Any:
         return _cp().square(_cp().pos(-margins))
@@ -266,7 +266,7 @@ class SquaredHinge(Squared):
         return super().subgradient(np.minimum(margins, 1.0))
 
     def curvature(self, margins: Floats) -> Floats:
-        return np.where(margins < 1.0, 2.0, 0.0)
+        return 2.0 * (margins < 1.0)
 
     def expression(self, margins: Any) -> Any:
         return _cp().square(_cp().pos(1 - margins))

@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 import convexsvm as cs
-from convexsvm.engines.newton.hinge import Hessian
+from convexsvm.engines.newton.hinge import Hessian, Rows
 from convexsvm.engines.newton.hinge_engine import _KeptHessian
 from convexsvm.engines.standard_form import Design, Standardised
 
@@ -15,7 +15,8 @@ ALL = slice(None)
 
 def hessian_of(X, intercept, kind=Hessian):
     problem = cs.SoftSVM(X, np.arange(X.shape[0]) % 2, C=1, intercept=intercept)
-    return kind(X, Design(Standardised(problem._form).form))
+    form = Standardised(problem._form).form
+    return kind(Rows(X, form.y, form.costs, form.goals, ALL), Design(form))
 
 
 def dense_step(X, free, sigma, gradient, intercept):

@@ -8,6 +8,7 @@ from scipy.special import expit
 from sklearn.metrics.pairwise import rbf_kernel
 
 import convexsvm as cs
+from convexsvm.engines.newton import general
 from convexsvm.kernels.gram import LowRank, UpperTriangle
 
 DESCENT = {  # −ℓ′(m)
@@ -81,3 +82,25 @@ def test_a_tall_linear_model_is_stationary(loss):
     alpha = y * DESCENT[loss](y * (X @ solution.w + solution.b))
     assert solution.status == "optimal"
     assert np.append(alpha @ X, alpha.sum()) == pytest.approx(np.append(solution.w, 0), abs=1e-4)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
+@pytest.mark.parametrize("regression", [False, True])
+@pytest.mark.parametrize(("n", "d"), [(40_000, 30), (3500, 210)], ids=["sampled", "swept"])
+def test_the_hinges_engine_alone_solves_a_tall_squared_hinge(n, d, regression, layout, monkeypatch):
+    monkeypatch.delattr(general, "minimise")
+    generator = np.random.default_rng(0)
+    X = generator.normal(size=(n, d)) * (generator.random((n, d)) < 0.1)
+    z, weights = X[:, :20].sum(axis=1) + generator.normal(size=n), generator.integers(4, size=n)
+    if regression:
+        kind = {"loss": "squared_epsilon_insensitive", "epsilon": 0.5}
+        solution = cs.solve(cs.RegressionSVM(layout(X), z, C=3, sample_weight=weights, **kind))
+        errors = z - X @ solution.w - solution.b
+        alpha = 6 * weights * (errors - np.clip(errors, -0.5, 0.5))
+    else:
+        y, kind = np.sign(z), {"loss": "squared_hinge"}
+        solution = cs.solve(cs.SoftSVM(layout(X), y, C=3, sample_weight=weights, **kind))
+        alpha = 6 * weights * y * np.maximum(1 - y * (X @ solution.w + solution.b), 0)
+    assert solution.status == "optimal"
+    assert solution.w == pytest.approx(alpha @ X, abs=1e-7)
+    assert alpha.sum() == pytest.approx(0, abs=1e-7)

@@ -62,7 +62,7 @@ from convexsvm.engines.newton.steps import (
 )
 from convexsvm.engines.polish import polish
 from convexsvm.engines.standard_form import Standardised
-from convexsvm.numerics.arrays import Floats
+from convexsvm.numerics.arrays import Floats, one_in_each
 from convexsvm.problem.form import Form
 
 # Tuning: the start.
@@ -95,7 +95,7 @@ def _from_a_sample(form: Form, run: Run) -> Candidate | None:
     tall = form.linear and count >= max(_LEAST_SAMPLE_PER_FEATURE * form.d, _LEAST_SAMPLE)
     if not (tall and has_no_kink(form) and form.penalty.l2):
         return None
-    rows = _THINNING * np.arange(count) + np.random.default_rng(0).integers(_THINNING, size=count)
+    rows = one_in_each(_THINNING, count)
     sample = form.take(np.append(rows, rows + form.n_samples) if form.regression else rows)
     if not all(sample.costs[sample.y == sign].any() for sign in (-1, 1)):
         return None

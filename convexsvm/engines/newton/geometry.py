@@ -30,7 +30,13 @@ from convexsvm.numerics.arrays import (
     with_constant,
 )
 from convexsvm.numerics.iterative import Bordered, Operator, conjugate_gradients
-from convexsvm.numerics.products import Moments, margins_at, product, sum_with_ones, weighted_sum
+from convexsvm.numerics.products import (
+    Moments,
+    margins_at,
+    product,
+    sum_with_ones,
+    weighted_sum,
+)
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 
@@ -52,9 +58,7 @@ _LARGE = 1e5  # Entries of X. With fewer it saves nothing,
 _FEWEST_FEATURES = 16  # and likewise with fewer features than this.
 _SAMPLE_WORTH = 8  # The first sample may cost as much as so many products,
 _SAMPLE_PER_FEATURE = 10  # or have so many rows for each feature.
-_STALE = 0.3  # A change that it misses, beside the row's own curvature.
-_KEEP = 0.3  # It is kept while the last step's products cost less than this share of an update.
-_COLLAPSE = 30  # If the total has fallen so many times, subtracting would lose too many digits.
+_KEEP = 0.3  # It is kept while the last step's products cost less than this share of a new one.
 _FLOAT32_RANGE = 1e8  # Of the features and the costs, either side of 1.
 
 _HEAVIEST = 1e8  # Tuning: a column's curvature over its penalty's, as the factor by rows has it.
@@ -86,8 +90,7 @@ class LinearGeometry:
     1. The Hessian's diagonal.
     2. The whole Hessian, through a factor on the side of the rows, if those are the fewer.
     3. A factor of a *rough* Hessian. That is summed in float32, at first over a sample of the rows.
-       It takes in the large changes of h, and only when the products have come to cost more than
-       that.
+       It is renewed only when the products have come to cost nearly as much as that.
     4. A factor of the Hessian itself, which needs no conjugate gradients.
 
     Attributes:
@@ -107,8 +110,7 @@ class LinearGeometry:
         self._level = _first_level(original, run)
         self._movable = np.append(np.ones(design.Z.shape[1]), float(design.intercept))
         self._products = 0  # Those of the last run of conjugate gradients.
-        self._summed = np.zeros(form.n)  # The curvatures that are in the moments,
-        self._peak = 0.0  # and their total when those were last made afresh.
+        self._has_sum = False
 
         self._l1, self._l2 = original.penalty.l1, original.penalty.l2
         self._nu = np.zeros(form.d)
@@ -173,9 +175,9 @@ class LinearGeometry:
 
     def _preconditioner(self, curvatures: Floats, diagonal: Floats) -> Operator:
         if self._level == _EXACT:
-            self._sum_afresh(curvatures, np.float64)
+            self._sum(curvatures, np.float64)
         elif self._level == _ROUGH:
-            self._update_roughly(curvatures)
+            self._sum_roughly(curvatures)
         elif self._level == _BY_ROWS and self._run.holds_newton_matrices((curvatures > 0).sum()):
             return self._solver_by_rows(curvatures, diagonal)
         else:
@@ -183,31 +185,23 @@ class LinearGeometry:
             return lambda right_side: self._movable * right_side / scales
         return self._direct_solver(self._moments.upper, diagonal)
 
-    def _sum_afresh(self, curvatures: Floats, precision: type) -> None:
+    def _sum(self, curvatures: Floats, precision: type) -> None:
         moments, rows = self._moments, np.flatnonzero(curvatures != 0)
         moments.precision = precision
         moments.upper.fill(0.0)
         moments.add(rows, curvatures if len(rows) == len(curvatures) else curvatures[rows])
-        self._summed, self._peak = curvatures, float(curvatures.sum())
 
-    def _update_roughly(self, curvatures: Floats) -> None:
-        if not self._peak:
-            count = int(np.count_nonzero(curvatures != 0))
+    def _sum_roughly(self, curvatures: Floats) -> None:
+        count = int(np.count_nonzero(curvatures != 0))
+        if not self._has_sum:
             affordable = _SAMPLE_WORTH / self._worth(0, 1)
             stride = int(count / max(affordable, _SAMPLE_PER_FEATURE * len(self.theta))) or 1
             sampled = np.zeros(len(curvatures))
             sampled[::stride] = stride * curvatures[::stride]
-            return self._sum_afresh(sampled, np.float32)
-        sizes = np.maximum(curvatures, self._summed)
-        changed = np.flatnonzero(np.abs(curvatures - self._summed) > _STALE * sizes)
-        count = min(len(changed), int(np.count_nonzero(curvatures != 0)))
-        if self._products < _KEEP * self._worth(0, count):
-            return None
-        if count < len(changed) or self._peak > _COLLAPSE * curvatures.sum():
-            return self._sum_afresh(curvatures, np.float32)
-        self._moments.add(changed, curvatures[changed] - self._summed[changed])
-        self._summed[changed] = curvatures[changed]
-        return None
+            self._sum(sampled, np.float32)
+        elif self._products >= _KEEP * self._worth(0, count):
+            self._sum(curvatures, np.float32)
+        self._has_sum = True
 
     @cached_property
     def _moments(self) -> Moments:

@@ -99,7 +99,10 @@ def take_rounds(L: Lagrangian, run: Run, reason_to_stop: Callable[[], str | None
 
 @dataclass(eq=False)
 class Rows:
-    """Some rows of the problem, with their labels, costs and goals. `members` says which."""
+    """Some rows of the problem, with their labels, costs and goals. `members` says which.
+
+    A label may be any multiple of ±1, which scales the row.
+    """
 
     X: Matrix
     y: Floats
@@ -140,7 +143,7 @@ class Lagrangian:
 
     @cached_property
     def hessian(self) -> Hessian:
-        return Hessian(self.rows.X, self.design)
+        return Hessian(self.rows, self.design)
 
     def round(self) -> None:
         """Minimise L over θ, and then set a ← a⁺."""
@@ -217,17 +220,17 @@ class Lagrangian:
 
 
 class Hessian:
-    """The generalised Hessian, as H/σ = diag(1/σ, …, 1/σ, 0) + Σzzᵀ over the free rows.
+    """The generalised Hessian, as H/σ = diag(1/σ, …, 1/σ, 0) + Σy²zzᵀ over the free rows.
 
     From one step to the next few rows join or leave, so the sum is updated and not made afresh.
     """
 
-    def __init__(self, X: Matrix, design: Design) -> None:
+    def __init__(self, rows: Rows, design: Design) -> None:
         used_columns = design.magnitudes > 0
-        self._intercept = design.intercept
+        self._y, self._intercept = rows.y, design.intercept
         self._unknowns = np.flatnonzero(np.append(used_columns, design.intercept))
-        self._moments = Moments(X, used_columns)
-        self._summed: Mask = np.zeros(X.shape[0], bool)  # The rows in the sum,
+        self._moments = Moments(rows.X, used_columns)
+        self._summed: Mask = np.zeros(len(rows.y), bool)  # The rows in the sum,
         self._churn = 0  # and how many have come or gone since it was made afresh.
         self._unpenalised = np.flatnonzero(design.penalised[self._moments.columns] == 0)
         self._unpenalised_sizes = design.magnitudes[self._moments.columns[self._unpenalised]]
@@ -258,7 +261,7 @@ class Hessian:
         if len(changed) >= count or self._churn > _MOST_CHURN * count:
             changed, self._churn = np.flatnonzero(free), 0
             self._moments.upper.fill(0.0)
-        self._moments.add(changed, np.where(free[changed], 1.0, -1.0))
+        self._moments.add(changed, np.where(free[changed], 1.0, -1.0) * self._y[changed] ** 2)
 
         size = len(right_side)
         diagonal = np.full(size, 1 / sigma)

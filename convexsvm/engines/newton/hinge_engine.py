@@ -15,6 +15,11 @@ Short cuts
     - With many features, the factor of H is kept while few rows change.
     - The rounds end as soon as refinement can finish cheaply.
 
+The squared hinge
+    c̄·max(0, s)² is already of the form of L, with a = 0, σ = 2c̄ and no upper bound on a⁺. So one
+    minimisation solves it, once row i is scaled by √(cᵢ/c̄). Tall data with no constraints come
+    here before they go to general.py, since H then changes only by the rows that cross the corner.
+
 Giving up
     Multipliers that diverge suggest that there is no solution, which rescue/ then decides. Rounds
     that stay far off start again from the answer of the interior-point method.
@@ -31,26 +36,38 @@ from scipy.linalg import lapack
 
 from convexsvm.engines import interior
 from convexsvm.engines.active_set_engine import is_cheap
-from convexsvm.engines.base import Candidate, Engine, Run, hinge_only, linear_only
+from convexsvm.engines.base import Candidate, Engine, Run, hinge_or_its_square, linear_only
 from convexsvm.engines.coordinate import Dual
 from convexsvm.engines.newton import loops
 from convexsvm.engines.newton.hinge import MOST_STEPS, Hessian, Lagrangian, Rows, take_rounds
 from convexsvm.engines.standard_form import Design, StandardForm, in_standard_form
-from convexsvm.numerics.arrays import Floats, Indices, Mask, squared_row_norms, stored_entries
+from convexsvm.numerics.arrays import (
+    Floats,
+    Indices,
+    Mask,
+    one_in_each,
+    squared_row_norms,
+    stored_entries,
+)
 from convexsvm.numerics.products import margins_at, sum_with_ones, weighted_sum
 from convexsvm.problem.form import Form
 
 # Tuning: the start.
+_ROUGH_ERROR = 0.2  # The typical error in a margin, at a rough solution.
 _THINNING = 12  # The sample has one row in this many.
 _LEAST_SAMPLE = 200  # Rows.
 _LEAST_SAMPLE_PER_FEATURE = 10
-_SAMPLE_ERROR = 0.2  # The typical error in a margin, at a sample's solution.
 _SAMPLE_GROWTH = 8  # Of σ.
 _SPARE_COST = 1e-9  # The sample gets this much more, to outweigh rounding.
 MANY_FEATURES = 200  # From so many, sweeps of coordinate descent take the sample's place.
 _SWEEPS = 20  # Shrinking makes all but the first few cheap.
 _SWEPT_COST = 10  # The most for c‖x‖² in those.
 _SWEPT_SIGMA = 4  # σ after them, over that c.
+
+# Tuning: the same, for the squared hinge.
+_SWEEPS_IF_SQUARED = 6
+_SWEPT_COST_IF_SQUARED = 2
+_MOST_STEPS_IF_SQUARED = 30  # Then general.py takes over.
 
 # Tuning: the short cuts.
 _SMALL_PROBLEM = 60_000  # Entries of X, and 10 more for each row. Below it, no working set is used.
@@ -65,6 +82,8 @@ _DIVERGED = 1e-9  # |Σαx| over its largest possible size, for a to suggest ins
 
 
 def _solve(form: StandardForm, start: Candidate | None, run: Run) -> Candidate:
+    if form.ridge is not None:
+        return _solve_squared(form, start, run)
     design = Design(form)
     patience = run.iterations + interior.worth_in_newton_steps(form, run)
     L = _first_lagrangian(form, design, start, run)
@@ -123,7 +142,10 @@ def _first_lagrangian(
     rows = Rows(design.Z, form.y, form.costs, form.goals, slice(None))
     if start is None or start.multipliers is None or not start.multipliers.any():
         if form.plain and not form.hard and form.d >= MANY_FEATURES:
-            return _start_from_sweeps(form, design, rows, run)
+            typical = _typical_cost(form.costs)
+            cost = min(typical, _SWEPT_COST / (float(form.points.diagonal.mean()) or 1.0))
+            theta, a = _swept(replace(form, costs=form.costs * (cost / typical)), _SWEEPS, run)
+            return _QuickLagrangian(design, rows, theta, a, _SWEPT_SIGMA * cost, run).near_optimum()
         return _cold_start(design, rows, form.n_terms, run)
     a = np.minimum(start.multipliers, form.costs)
     # A few heavy violators say nothing of how far the free multipliers have to move.
@@ -133,35 +155,22 @@ def _first_lagrangian(
     return _QuickLagrangian(design, rows, design.theta(start.classifier), a, sigma, run)
 
 
-def _start_from_sweeps(
-    form: StandardForm, design: Design, rows: Rows, run: Run
-) -> _QuickLagrangian:
-    """Start from some sweeps of coordinate descent, at costs that are small enough for it.
-
-    With many features, those take less time than one Hessian of all the rows.
-    """
-    typical = _typical_cost(form.costs)
-    cost = min(typical, _SWEPT_COST / (float(form.points.diagonal.mean()) or 1.0))
-    dual = Dual(replace(form, costs=form.costs * (cost / typical)), None, run)
-    dual.sweep(form.costs.nonzero()[0], _SWEEPS, clearance=1.0)
-    sigma = _SWEPT_SIGMA * cost
-    theta = np.append(dual.w, dual.u)
-    return _QuickLagrangian(design, rows, theta, dual.a, sigma, run).moving_by(_SAMPLE_ERROR)
+def _swept(form: StandardForm, count: int, run: Run) -> tuple[Floats, Floats]:
+    """θ and a after some sweeps of coordinate descent, which are quicker than a large Hessian."""
+    dual = Dual(form, None, run)
+    dual.sweep(form.costs.nonzero()[0], count, clearance=1.0)
+    return np.append(dual.w, dual.u), dual.a
 
 
 def _cold_start(design: Design, rows: Rows, n: int, run: Run) -> _QuickLagrangian:
     """Start from 0, or, if the n terms are many, from a few rounds on a sample of them."""
-    costs = rows.costs[:n]
-    if (
-        n < _THINNING * max(_LEAST_SAMPLE_PER_FEATURE * design.d, _LEAST_SAMPLE)
-        or costs[0] == np.inf
-    ):
+    costs, count = rows.costs[:n], _sample_size(n, design)
+    if count == 0 or costs[0] == np.inf:
         square = float(squared_row_norms(rows.X[: n : 1 + n // 200]).mean())
         sigma = loops.first_sigma(_typical_cost(costs), square, 0.0)
         return _QuickLagrangian(
             design, rows, 0 * design.penalised, np.zeros(len(rows.y)), sigma, run
         )
-    count = n // _THINNING
     rough = _cold_start(design, _sample(rows, n, count), count, run)
     rough.round()
     usual = _typical_cost(rough.rows.costs[:count]) / 2
@@ -170,10 +179,10 @@ def _cold_start(design: Design, rows: Rows, n: int, run: Run) -> _QuickLagrangia
         rough.round()
     rough.sigma *= 2
     rough.round()
-    sigma = 3 * rough.sigma / _THINNING  # Step 4, on the scale of the true costs.
+    sigma = 3 * rough.sigma / _THINNING  # Step 3, on the scale of the true costs.
     # Multipliers in the middle of their range round the corner evenly on both sides.
     a = np.append(np.minimum(costs / 2, sigma), rough.a[count:])
-    return _QuickLagrangian(design, rows, rough.theta, a, sigma, run).moving_by(_SAMPLE_ERROR)
+    return _QuickLagrangian(design, rows, rough.theta, a, sigma, run).near_optimum()
 
 
 def _typical_cost(costs: Floats) -> float:
@@ -181,9 +190,15 @@ def _typical_cost(costs: Floats) -> float:
     return float(costs.sum() / np.count_nonzero(costs > 0))
 
 
+def _sample_size(n: int, design: Design) -> int:
+    """How many of n rows make a sample, or 0 if they would be too few."""
+    count = n // _THINNING
+    return count if count >= max(_LEAST_SAMPLE_PER_FEATURE * design.d, _LEAST_SAMPLE) else 0
+
+
 def _sample(rows: Rows, n: int, count: int) -> Rows:
     """So many of the n terms, which carry the costs of all, and every constraint."""
-    terms = _THINNING * np.arange(count) + np.random.default_rng(0).integers(_THINNING, size=count)
+    terms = one_in_each(_THINNING, count)
     sample = rows.take(np.append(terms, np.arange(n, len(rows.y))))
     costs = sample.costs[:count]
     for sign in (-1, 1):  # With less than its whole cost on one side, a ν problem can be unbounded.
@@ -194,20 +209,56 @@ def _sample(rows: Rows, n: int, count: int) -> Rows:
     return replace(sample, members=slice(None))
 
 
+def _solve_squared(form: StandardForm, start: Candidate | None, run: Run) -> Candidate:
+    """Minimise L once, with the rows scaled so that it is the squared hinge's objective."""
+    assert form.ridge is not None
+    design = Design(form)
+    costs = np.divide(0.5, form.ridge, out=np.zeros(form.n), where=form.ridge > 0)
+    cost = _typical_cost(costs)
+    scales = np.sqrt(costs / cost)
+    rows = Rows(design.Z, scales * form.y, form.costs, scales * form.goals, slice(None))
+    theta = start and design.theta(start.classifier)
+    if theta is None and form.d >= MANY_FEATURES:
+        reduction = max(cost * float(form.points.diagonal.mean()) / _SWEPT_COST_IF_SQUARED, 1.0)
+        theta = _swept(replace(form, ridge=form.ridge * reduction), _SWEEPS_IF_SQUARED, run)[0]
+    L, unclipped = _roughly_squared(design, rows, theta, 2 * cost, run)
+    last_step = run.iterations + _MOST_STEPS_IF_SQUARED
+    while run.iterations < last_step and not run.exhausted():
+        if L.minimise(unclipped) == loops.EXACT:
+            break
+    a = scales * np.maximum(unclipped, 0.0)
+    return Candidate(design.classifier(L.theta), a, run.stopped_by or "converged", settled=True)
+
+
+def _roughly_squared(
+    design: Design, rows: Rows, theta: Floats | None, sigma: float, run: Run
+) -> tuple[_QuickLagrangian, Floats]:
+    """L and its u at a = 0, and at this θ, or else at a rough solution on a sample."""
+    if theta is None and (count := _sample_size(len(rows.y), design)):
+        sample = replace(rows.take(one_in_each(_THINNING, count)), members=slice(None))
+        # The full share of the costs would overfit the rare features.
+        rough, unclipped = _roughly_squared(design, sample, None, 2 * sigma, run)
+        rough.minimise(unclipped)
+        theta = rough.theta
+    first = 0 * design.penalised if theta is None else theta
+    L = _QuickLagrangian(design, rows, first, np.zeros(len(rows.y)), sigma, run)
+    return L if theta is None else L.near_optimum(), sigma * (rows.goals - L.margins)
+
+
 class _QuickLagrangian(Lagrangian):
     """The same L, minimised with the header's short cuts."""
 
     _movement = math.inf  # How far a typical margin moved in the last run of steps.
 
-    def moving_by(self, movement: float) -> _QuickLagrangian:
-        """Note how far the margins are likely to move."""
-        self._movement = movement
+    def near_optimum(self) -> _QuickLagrangian:
+        """Note that θ is a rough solution, so that the first steps can use a working set."""
+        self._movement = _ROUGH_ERROR
         return self
 
     @cached_property
     def hessian(self) -> Hessian:
         kind = _KeptHessian if len(self.theta) >= _LEAST_UNKNOWNS else Hessian
-        return kind(self.rows.X, self.design)
+        return kind(self.rows, self.design)
 
     @cached_property
     def _held(self) -> tuple[Floats, Floats]:
@@ -314,7 +365,7 @@ class _KeptHessian(Hessian):
         if _UNKNOWNS_PER_CHANGE * (len(self._P) + len(rows)) >= size:
             return False
         if len(rows):
-            Z = self._moments.gather(rows, np.ones(len(rows)))[:, :size]
+            Z = self._moments.gather(rows, self._y[rows])[:, :size]
             P = self._solve(Z.T).T
             small = np.diag(np.where(free[rows], 1.0, -1.0)) + P @ Z.T
             lu, _, Q, _ = lapack.dgesv(small, P)
@@ -327,7 +378,7 @@ class _KeptHessian(Hessian):
 def _refusal(form: Form, run: Run) -> str | None:
     if form.linear and not run.holds_newton_matrices(form.d + form.n_free - 1):
         return f"its {form.d} × {form.d} matrices do not fit the memory budget"
-    return linear_only(form) or hinge_only(form, run)
+    return linear_only(form) or hinge_or_its_square(form, run)
 
 
 ENGINE = Engine("newton", partial(in_standard_form, _solve), _refusal)

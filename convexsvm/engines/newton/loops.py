@@ -9,8 +9,7 @@ things differ.
 
 - Row i is scaled by ρᵢ = √(cᵢ/c̄), where c̄ is the mean cost. Its smoothing parameter is then in
   proportion to its cost, so a weight of 2 acts just as two copies do.
-- The squared hinge c̄·max(0, s)² is already of the form of the augmented Lagrangian, with a = 0,
-  σ = 2c̄ and no upper bound on a⁺. So minimising that once solves it.
+- The squared hinge takes one minimisation, as in hinge_engine.py, repeated to remove rounding.
 """
 
 import math
