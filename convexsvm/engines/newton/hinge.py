@@ -12,12 +12,12 @@ Symbols
     σ > 0 is the smoothing parameter, which the sources call the penalty parameter.
 
 The augmented Lagrangian
-    Row i's loss is the maximum of t·(1 − mᵢ) over 0 ≤ t ≤ cᵢ. It has a corner because the best t
-    jumps from 0 to cᵢ at mᵢ = 1. So charge t for leaving the current multiplier aᵢ:
+    Row i's loss is the maximum of p·(1 − mᵢ) over 0 ≤ p ≤ cᵢ. It has a corner because the best p
+    jumps from 0 to cᵢ at mᵢ = 1. So charge p for leaving the current multiplier aᵢ:
 
-        L(θ) = ½‖w‖² + Σ max over 0 ≤ t ≤ cᵢ of [t·(1 − mᵢ) − (t − aᵢ)²/2σ].
+        L(θ) = ½‖w‖² + Σ max over 0 ≤ p ≤ cᵢ of [p·(1 − mᵢ) − (p − aᵢ)²/2σ].
 
-    The best t is now continuous in θ. It is aᵢ⁺ = clip(uᵢ, 0, cᵢ), where uᵢ = aᵢ + σ(1 − mᵢ) is
+    The best p is now continuous in θ. It is aᵢ⁺ = clip(uᵢ, 0, cᵢ), where uᵢ = aᵢ + σ(1 − mᵢ) is
     `unclipped` in the code. L is the objective with each corner replaced by a parabola of width
     cᵢ/σ, and
 
@@ -30,7 +30,8 @@ The augmented Lagrangian
     larger one.
 
 Steps of one round
-    1. Minimise L: solve HΔ = −∇L, move to the minimum of L along Δ, and repeat.
+    1. Minimise L: solve HΔ = −∇L, move to the minimum of L along Δ, and repeat. Where H may be
+       singular, in b or another unpenalised variable, its diagonal is raised.
     2. Set a ← a⁺.
     3. Multiply σ by 4 to 20.
 
@@ -161,10 +162,14 @@ class Lagrangian:
         return progress
 
     def descend(self, rows: Rows, unclipped: Floats, linear_costs: Floats, most_steps: int) -> int:
-        """Take Newton steps on some rows. `linear_costs` is the slope in θ of all that is left."""
+        """Step 1 on some rows. It moves θ and `unclipped`, and returns the `loops.progress`.
+
+        `linear_costs` is the gradient of L's linear part: the unpenalised variables' own costs, and
+        the losses of any rows that are left out.
+        """
         a, sigma, penalised = self.a[rows.members], self.sigma, self.design.penalised
         alpha, free = np.empty(len(a)), np.zeros(len(a), bool)
-        loops.clip(unclipped, rows.y, rows.costs, a, alpha, free)
+        loops.clip(unclipped, rows.y, rows.costs, a, alpha, free)  # It fills the last two.
         row_sum = sum_with_ones(rows.X, alpha)
         self.gradient = penalised * self.theta + linear_costs - row_sum
         for _ in range(most_steps):
@@ -178,6 +183,7 @@ class Lagrangian:
 
             rates = margins_at(rows.X, rows.y, direction)
             squared_step = self.squared_norm(direction)
+            # The search moves `unclipped` to the minimum too.
             length = loops.line_search(unclipped, rates, rows.costs, sigma, slope, squared_step)
             self.theta = self.theta + length * direction
 
@@ -268,7 +274,8 @@ class Hessian:
         if self._intercept:
             diagonal[-1] = 0.0 if count else 1.0  # With no free row, H is singular in b.
         if len(self._unpenalised):
-            # It may be in these too. This keeps a step within about one margin, and fades with ∇L.
+            # H may be singular in the other unpenalised variables too. This damping keeps a step
+            # within about one margin, and fades with ∇L.
             sizes = self._unpenalised_sizes
             slope = np.abs(right_side[self._unpenalised] / sizes).max()
             diagonal[self._unpenalised] = np.clip(slope, *_DAMPING_RANGE) * sizes**2
