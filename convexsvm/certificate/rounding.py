@@ -49,8 +49,9 @@ COST_ERROR = 4 * EPS
 λ and each cost come from the user's numbers by at most eight roundings. If every weight changes by
 a factor within 1 ± δ, then the objective of every model changes by at most δ times its size.
 
-For a polynomial kernel that is solved in its monomials, two of the eight are in the penalty. Each
-monomial's scale p is √κ rounded once, so Σw² stands for the kernel's own Σ(p²/κ)·w².
+For a polynomial kernel that is solved in its monomials, two of the eight are in the penalty. A
+monomial that has the factor κ in the kernel is scaled by s, which is √κ rounded once. So Σw² stands
+for the kernel's own Σ(s²/κ)·w².
 """
 
 _SLACK = 1 + 2.0**-16
@@ -204,9 +205,9 @@ def _expansion_roundings(t: Floats, lengths: Floats, products: Floats, width: in
 
 
 def precise_entry_error(width: int, degree: int) -> float:
-    """The error of a value from `Kernel.precise`, which carries two floats, beside the value.
+    """The relative error of a value from `Kernel.precise`, which carries two floats.
 
-    For a polynomial it is beside LᵢLⱼ, as in `polynomial_kernel_error`.
+    For a polynomial it is relative to LᵢLⱼ, as in `polynomial_kernel_error`.
     """
     # The series is cut off at 2⁻⁸⁵, its small terms are summed to within 2⁻⁸⁷, and the other
     # operations add under 2⁻⁹⁰.
@@ -218,7 +219,7 @@ def precise_entry_error(width: int, degree: int) -> float:
 
 
 def monomial_error(degree: int) -> float:
-    """The error of a centred feature from `Monomials.features`, beside |feature| + |centre|.
+    """The error of a centred feature from `Monomials.features`, over |feature| + |centre|.
 
     A feature is held in two floats. Each of its multiplications rounds twice in the second float,
     by u² and 2u² of the product. Taking away the centre rounds once more there, by at most 2u² of

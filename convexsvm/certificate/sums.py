@@ -5,7 +5,8 @@ dual, and to the gap
 
     g = cℓ(m) + cℓ*(−a/c) + am.
 
-For the hinge and its square, let m fall short of the loss's corner by s. Then g cannot cancel:
+The hinge and its square are 0 from a *corner* on, which for two classes is m = 1. With the
+shortfall s = corner − m, their g can be written so that it cannot cancel:
 
     hinge           g = (c − a)·s          if s > 0, and otherwise a·|s|
     squared hinge   g = (2cs − a)²/4c      if s > 0, and otherwise a·|s| + a²/4c.
@@ -72,9 +73,10 @@ def hinge_sums(
 ) -> RowSums:
     """The rows' sums for the hinge or its square. What each error bar adds to g goes to `effects`.
 
-    A hard margin is given the cost 0. It has no loss, and no g below the corner. The loss and
-    Σ corner·a are compensated sums, each with a second float named `_low`. The dual's terms add up
-    to the latter less `ridge`, which is Σa²/4c for the square.
+    A hard margin is given the cost 0. It has no loss, and no g below the corner.
+
+    The dual's terms add up to `total` − `ridge`, where `total` is Σ corner·a, and `ridge` is Σa²/4c
+    for the square. `loss` and `total` are compensated sums, each with a second float named `_low`.
     """
     loss = loss_low = total = total_low = rise = gap = gap_error = ridge = 0.0
     for j in range(len(a)):
