@@ -28,6 +28,7 @@ The pair step (`pair_steps`)
 
 The main loop (`decompose`)
     A. Choose a working set: free rows of the last one, and the worst violators in each direction.
+       While many α are still rising to their costs, the violators are drawn at random.
     B. Compute its part of K, and take pair steps on it until its violation has fallen well.
     C. Update the gradient of the other rows, by one product with K. Go to A.
 
@@ -120,6 +121,7 @@ def pair_steps(
     """Steps 1 to 4, which change α and g in place. Returns the steps and the violation left.
 
     `own` is the group whose turn it is, and `resting` counts the groups in a row with no step left.
+    Step 4 is put off until the next turn, where it shares a pass over the rows with step 1.
     """
     real = g.dtype.type
     no_rise, no_fall, n_groups = _barriers(g, alpha, lower, upper, group)
@@ -167,9 +169,10 @@ def decompose(
 
     Args:
         gram: K. The steps are taken in its precision.
-        tolerance: In typical margins, or in the `outer_unit` of the loop that has shrunk to this.
+        tolerance: For the violation, as a multiple of `dual.unit`, which is 1 for two classes.
         kept: Free rows for the first working set.
         stops: After each round it is shown the dual and the flops, and can end the loop.
+        outer_unit: After shrinking, the unit of the loop that has called this one.
     """
     size = min(_SIZE, max(math.isqrt(int(run.memory / 16)), 64))
     rounds, filled = 0, 0.0
