@@ -59,7 +59,7 @@ def certify(
             "There is no certificate for a penalty of your own, a loss with no conjugate, or "
             "constraints that are neither affine nor piecewise linear."
         )
-    offset, level = _free_variables(form, b, rho, epsilon)
+    offset, level = _unpenalised(form, b, rho, epsilon)
     if alpha is None:
         return _certificate(problem, w, offset, level, None)
     alpha = _by_term(form, alpha)
@@ -106,9 +106,7 @@ def _certificate(
         return (verdict if verdict.beats(precise) else precise).certificate
 
 
-def _free_variables(
-    form: Form, b: Any, rho: Any, epsilon: Any
-) -> tuple[float | None, float | None]:
+def _unpenalised(form: Form, b: Any, rho: Any, epsilon: Any) -> tuple[float | None, float | None]:
     """b and the level r, as far as the user's numbers give them."""
     b, rho, epsilon = (
         None if value is None else float(checks.vector(value, name, 1, "model")[0])

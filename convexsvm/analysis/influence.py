@@ -209,7 +209,7 @@ def _against(training_rows: Any, row: Any, form: Form) -> Any:
 def _estimated_changes(system: Linearised, X: Matrix) -> Floats:
     """For each training row, about how much the score at the one row of X changes without it."""
     form, roles = system.form, system.roles
-    point = system.points_at(X), np.eye(form.n_free)[-1:] * form.intercept
+    point = system.points_at(X), np.eye(form.n_unpenalised)[-1:] * form.intercept
     alpha, smooth = roles.signs * roles.a, roles.curvatures > 0
     rows = np.arange(len(alpha))
     owners = np.where(rows < form.training.stop, rows % form.n_samples, -1)

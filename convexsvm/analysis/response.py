@@ -2,12 +2,12 @@
 
 Symbols
     A *row* here is a term of the form, or one of the user's constraints. Each has a point φ, the
-    coefficients F of the free variables u, a *score* w·φ + F·u and a signed multiplier α. Then
+    coefficients F of u, a *score* w·φ + F·u and a signed multiplier α. Then
     w = Σαφ and Fᵀα = 0. A constraint Gw + Hu ≤ h has φ = G, F = H and α = −ν. Its `Roles` tell
     whether a row's multiplier follows a small change in the problem, or stays.
 
 Problem
-    Let w be pulled along a point p, with a pull e on the free variables, as a new row of signed
+    Let w be pulled along a point p, with a pull e on the entries of u, as a new row of signed
     multiplier 1 would pull them. While no row changes its role, the changes v in w, μ in u and λ in
     the multipliers solve
 

@@ -62,7 +62,7 @@ class Sensitivity:
         """The scores are w·φ(rows) + on_b·b for centred rows, and have this shape."""
         self._solution, self._system, self._form = solution, system, system.form
         self._rows, self._shape = rows, shape
-        self._pulls = np.zeros((rows.shape[0], self._form.n_free))
+        self._pulls = np.zeros((rows.shape[0], self._form.n_unpenalised))
         self._pulls[:, -1] = on_b * self._form.intercept
 
     def __repr__(self) -> str:

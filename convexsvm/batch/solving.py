@@ -251,7 +251,7 @@ class _Driving:
 def _stays_optimal(solution: Solution, problem: Problem) -> bool:
     """Whether a problem that differs only in C has this optimum: a hinge's that feels no cost."""
     old, form, verdict = solution.problem._form, problem._form, solution._verdict
-    is_plain = form.is_l2_hinge and form.free is None and form.constraints is None
+    is_plain = form.is_l2_hinge and form.unpenalised is None and form.constraints is None
     if not is_plain or verdict.expansion or solution.status != "optimal":
         return False
     a = verdict.multipliers

@@ -392,8 +392,8 @@ def _changes(
     remainder = exact_sums(form, box, parts) if cancel else _exact_imbalance(box, parts)
     if costs := form.exact_costs:
         E, full = form.E, (parts[0] == box.upper)[: form.n]
-        remainder[-form.n_free :] += costs.unit * exact_combination(E, costs.weights * full)
-        remainder[-form.n_free :] -= exact_combination(E, form.costs * full)
+        remainder[-form.n_unpenalised :] += costs.unit * exact_combination(E, costs.weights * full)
+        remainder[-form.n_unpenalised :] -= exact_combination(E, form.costs * full)
     if not remainder.any():
         return {}
     movable, freedom = np.flatnonzero(box.lower < box.upper), freedom_of(box, parts[0])

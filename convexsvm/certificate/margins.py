@@ -159,7 +159,7 @@ def _linear_margins(form: Form, classifier: Classifier) -> Margins:
 
 def exact_margins(form: Form, classifier: Classifier, rows: Indices) -> Rationals:
     """Some terms' margins with no rounding at all. The kernel is linear, or else w = 0."""
-    margins = exact_combination(form.E[rows].T.copy(), classifier.free)
+    margins = exact_combination(form.E[rows].T.copy(), classifier.u)
     if classifier.coefficients.any():
         signed = form.y[rows, None] * to_dense(form.X[rows])
         margins += exact_combination(signed.T.copy(), classifier.coefficients)

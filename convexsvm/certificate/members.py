@@ -215,17 +215,17 @@ def _distance_to_feasibility(terms: Terms, a: Floats, k: int) -> tuple[float, fl
         else:
             minus, minus_low = add_product(minus, minus_low, a[j], 1.0)
             room_minus += cost * (1 - 2 * rounding.COST_ERROR) - a[j]
-    if terms.n_free == 0:
+    if terms.n_unpenalised == 0:
         return 0.0, 0.0
     plus, minus = plus + plus_low, minus + minus_low
     imbalance = abs(plus - minus - terms.offset_cost)
-    if terms.n_free == 2:
+    if terms.n_unpenalised == 2:
         imbalance = max(imbalance, abs(plus + minus - terms.level_cost))
     moved = rounding.widened(imbalance + rounding.gamma(4) * (plus + minus))
-    if terms.offset_cost == 0 and terms.n_free == 1:
+    if terms.offset_cost == 0 and terms.n_unpenalised == 1:
         return imbalance, moved
     moved += 4 * rounding.COST_ERROR * (plus + minus + terms.offset_cost + terms.level_cost)
-    room = min(plus, room_plus, min(minus, room_minus) if terms.n_free == 2 else math.inf)
+    room = min(plus, room_plus, min(minus, room_minus) if terms.n_unpenalised == 2 else math.inf)
     needed = 2 * moved + rounding.gamma(terms.starts[k + 1] - terms.starts[k] + 0.0) * (
         plus + minus
     )

@@ -98,7 +98,7 @@ def scaled_to_feasibility(
 
 def feasible_primal(form: Form, classifier: Classifier, margins: Margins) -> PrimalPoint | None:
     """An exactly feasible model at or near the classifier, or None if none is found."""
-    if (classifier.free < form.least_free).any():
+    if (classifier.u < form.least_u).any():
         return None
     if form.hard and form.defects.raised and not _separates_as_given(form, classifier):
         return None
@@ -181,7 +181,7 @@ def room_of(form: Form, classifier: Classifier, margins: Margins) -> tuple[Float
     """h − Gw − Hu, and a bound on its error."""
     affine = form.affine
     values, errors = constrained_values(form, classifier, margins)
-    vector = np.concatenate([-values, -classifier.free, [1.0]])
+    vector = np.concatenate([-values, -classifier.u, [1.0]])
     room, sizes = compensated.products_and_sizes(affine.augmented, vector, 0.0)
     error = rounding.compensated_error(room, sizes, len(vector)) * (sizes > 0)
     return room, error if form.linear else error + abs(affine.G) @ errors
@@ -253,7 +253,7 @@ def _within_kernel_constraints(
     room, room_error = room_of(form, classifier, margins)
     tight, equations = equalities_of(affine)
     sizes = abs(affine.G) @ margins.resolution[form.anchors] / EPS + np.abs(affine.h)
-    sizes += np.abs(affine.H) @ np.abs(classifier.free)
+    sizes += np.abs(affine.H) @ np.abs(classifier.u)
     if not (np.abs(room) <= _LARGEST_VIOLATION * sizes)[tight].all():
         return None
     distance = _distance_to_equalities(form, equations, (np.abs(room) + room_error)[equations])
@@ -496,27 +496,27 @@ def completed(
     still convex in b, so the best b that the constraints allow is the allowed one nearest to the
     best of all. The constraints' auxiliary variables cost nothing, and only have to be feasible.
     """
-    free = np.zeros(form.n_free)
-    free[0] = level or 0.0
-    free[-1] = offset or 0.0
+    u = np.zeros(form.n_unpenalised)
+    u[0] = level or 0.0
+    u[-1] = offset or 0.0
     model = Classifier(coefficients, 0.0)
     finds_level = form.has_level and level is None
-    movable = np.arange(form.n_free) >= form.has_level
+    movable = np.arange(form.n_unpenalised) >= form.has_level
     movable[-1] = offset is None and form.intercept
 
     if movable[-1]:
-        margins = measure(form, model.with_free(free)).values
+        margins = measure(form, model.with_u(u)).values
         if finds_level:  # The margins of the two signs move independently, by r + b and by r − b.
             lifts = [sum(best_lifts(form, margins, sign)) / 2 for sign in (1, -1)]
-            margins = margins + max(sum(lifts) / 2, form.least_free[0])
-        free[-1] = sum(best_shifts(form, margins)) / 2
+            margins = margins + max(sum(lifts) / 2, form.least_u[0])
+        u[-1] = sum(best_shifts(form, margins)) / 2
     if form.affine.H[:, movable].any():
         for fine in (False, True):
-            free[movable] += _step_inside(form, model.with_free(free), movable, fine=fine)
+            u[movable] += _step_inside(form, model.with_u(u), movable, fine=fine)
     if finds_level:
-        margins = measure(form, model.with_free(free)).values
-        free[0] = max(sum(best_lifts(form, margins, 0)) / 2, form.least_free[0])
-    return model.with_free(free)
+        margins = measure(form, model.with_u(u)).values
+        u[0] = max(sum(best_lifts(form, margins, 0)) / 2, form.least_u[0])
+    return model.with_u(u)
 
 
 def _boundaries(form: Form, model: Classifier) -> tuple[Floats, Floats, Floats, Mask]:
@@ -539,7 +539,7 @@ def _step_inside(form: Form, model: Classifier, movable: Mask, *, fine: bool) ->
     A solver's tolerance is far above rounding, so a second, `fine` step has rounding as its unit.
     """
     H, room, errors, equality = _boundaries(form, model)
-    sizes = np.abs(H) @ np.abs(model.free) + np.abs(room)
+    sizes = np.abs(H) @ np.abs(model.u) + np.abs(room)
     errors = errors + EPS * sizes
     rows = H[:, movable].any(axis=1) & ((room <= _FAR * errors.max()) | (not fine))
     H, room, equality = H[rows][:, movable], room[rows], equality[rows]
@@ -553,7 +553,7 @@ def _step_inside(form: Form, model: Classifier, movable: Mask, *, fine: bool) ->
     leeway = most * units * equality
     H, units = np.vstack([H, -H[equality]]), np.append(units, units[equality])
     limits = np.append(leeway + room / scale, (leeway - room / scale)[equality])
-    prices = ((np.arange(form.n_free) == form.n_free - 1) | fine)[movable]
+    prices = ((np.arange(form.n_unpenalised) == form.n_unpenalised - 1) | fine)[movable]
     result = linprog(
         np.concatenate([prices, prices, [-_PRICE_OF_ROOM]]),
         np.column_stack([H, -H, units]),

@@ -178,8 +178,8 @@ def has_no_cost(form: Form, primal: PrimalPoint) -> bool:
     loss, model, margins = form.loss, primal.classifier, primal.margins
     if form.hard or not (loss.corner is not None or loss == Squared()) or form.least_loss:
         return False
-    u_drift = np.broadcast_to(primal.u_drift, form.n_free)
-    if np.any([form.least_free, model.free, u_drift], where=form.q != 0):
+    u_drift = np.broadcast_to(primal.u_drift, form.n_unpenalised)
+    if np.any([form.least_u, model.u, u_drift], where=form.q != 0):
         return False  # q·u may be negative, or is positive.
     has_w = model.coefficients.any() or np.any(primal.drift)
     if has_w and (form.penalty.l1 or form.penalty.l2):

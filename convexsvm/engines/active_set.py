@@ -8,7 +8,7 @@ Problem
         maximise Σaᵢ − ½‖Σaᵢyᵢφ(xᵢ)‖²   subject to   0 ≤ aᵢ ≤ cᵢ  and  Σyᵢaᵢ = 0.
 
     The equality is absent if there is no intercept. The code takes any standard form
-    (standard_form.py), where each 1 is a goal, and each free variable has an equality.
+    (standard_form.py), where each 1 is a goal, and each unpenalised variable has an equality.
 
 Symbols
     held row    one whose multiplier is fixed at 0 or at cᵢ. The others are free

@@ -13,7 +13,7 @@ Problem
 
 Symbols
     A   the free rows, each times its label
-    E   their coefficients of the free variables u, which as a rule are b alone
+    E   their coefficients of the unpenalised variables u, which as a rule are b alone
     z   their multipliers
 
 Steps
@@ -77,7 +77,7 @@ class LinearFace:
     def __init__(self, form: StandardForm, start: Classifier) -> None:
         self._form = form
         self._E = form.dual_set.E
-        self._w, self._u = start.coefficients.copy(), start.free
+        self._w, self._u = start.coefficients.copy(), start.u
         self._rows: Indices | None = None
         self._kkt: LinearKKT | None = None
 
@@ -400,7 +400,7 @@ def _solve(form: StandardForm, start: Candidate | None, run: Run) -> Candidate:
 
 
 def _refusal(form: Form, run: Run) -> str | None:
-    most_free = min(form.n, form.d + form.n_free + 1)
+    most_free = min(form.n, form.d + form.n_unpenalised + 1)
     if form.is_l2_hinge and form.linear and not face_fits(form, most_free, run):
         return "its dense factorisation would be too large"
     return hinge_only(form, run)

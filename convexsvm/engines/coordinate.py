@@ -289,7 +289,7 @@ class Dual:
         if start is not None and start.multipliers is not None:
             self.a = start.multipliers.copy()
             self.w = weighted_sum(form.X, form.y * self.a)
-            self.u = start.classifier.free
+            self.u = start.classifier.u
         squares = form.points.diagonal + self.ridge
         typical = float(squares[: form.n_terms].mean()) or 1.0
         self.rho = _RHO * (float(form.points.diagonal[: form.n_terms].mean()) or typical)

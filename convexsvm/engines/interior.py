@@ -213,7 +213,7 @@ def takes(form: Form, run: Run, n_columns: int | None = None) -> bool:
     """Whether the problem is of the header's kind, and fits the memory with so many columns."""
     piecewise = is_ramp(form.loss) or type(form.loss) in (SquaredHinge, SquaredShortfall)
     d = form.d if n_columns is None else n_columns
-    side = form.n + 2 * len(form.affine) if _is_wide(form, d) else d + form.n_free
+    side = form.n + 2 * len(form.affine) if _is_wide(form, d) else d + form.n_unpenalised
     return form.linear and piecewise and not form.hard and run.holds_newton_matrices(side)
 
 
@@ -253,7 +253,7 @@ def solve(
     standardised = Standardised(form, hinge=False)
     system = _System(form, standardised.form)
     z = np.where(system.upper < np.inf, (system.lower + system.upper) / 2, system.typical)
-    path = CentralPath(system, system, form.d + form.n_free, z, form.margin_unit)
+    path = CentralPath(system, system, form.d + form.n_unpenalised, z, form.margin_unit)
 
     def multipliers(z: Floats) -> Floats:
         a = np.bincount(system.rows, z[: len(system.rows)], standardised.form.n)
@@ -276,7 +276,7 @@ def solve(
         if not error > _ACCURACY or is_futile(multipliers(path.point.z), error):
             break
     theta, z = _on_bounds(path, *best, len(system.rows)) if snapped else best[1][:2]
-    classifier = standardised.classifier(Classifier.from_theta(theta, form.n_free))
+    classifier = standardised.classifier(Classifier.from_theta(theta, form.n_unpenalised))
     status = run.stopped_by or ("converged" if steps.least <= _ACCURACY else "stalled")
     return Candidate(classifier, multipliers(z), status)
 

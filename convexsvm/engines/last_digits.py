@@ -84,7 +84,7 @@ def cleared(
         ease[: form.d] *= _off_bounds(form, classifier.coefficients)
         if len(constraints) == 0 and len(terms) > _MANY_TERMS:
             theta = classifier.theta + _iterated_change(form, terms, wanted, np.sqrt(ease))
-            return Classifier.from_theta(theta, form.n_free)
+            return Classifier.from_theta(theta, form.n_unpenalised)
     if not 0 < len(wanted) <= _MOST_BOUNDARIES:
         return None
 
@@ -113,7 +113,7 @@ def cleared(
     gamma = cholesky.solve(factor, wanted)
     w = classifier.coefficients - gamma @ directions
     w = affine.clip(w) if form.linear else w
-    return Classifier(w, 0.0).with_free(classifier.free - gamma @ on_free)
+    return Classifier(w, 0.0).with_u(classifier.u - gamma @ on_free)
 
 
 def _iterated_change(form: Form, terms: Indices, rises: Floats, scales: Floats) -> Floats:
@@ -150,7 +150,7 @@ def _near_constraints(
     if not form.linear:
         values = margins.resolution[form.anchors] / EPS
     sizes = abs(affine.G).sum(axis=1) * values.max(initial=0.0) + np.abs(affine.h)
-    sizes += np.abs(affine.H).sum(axis=1) * np.abs(classifier.free).max()
+    sizes += np.abs(affine.H).sum(axis=1) * np.abs(classifier.u).max()
     wanted = np.zeros(len(affine))
     if not form.linear:
         wanted = np.where(tight, 0.0, clearance * (error + EPS * sizes))
@@ -205,7 +205,7 @@ def low_parts(form: Form, w: Floats, multipliers: Floats, allowed: float) -> Flo
     low = np.zeros(len(multipliers))
     for _ in range(_ROUNDS):
         sums = exact_sums(form, box, [multipliers, low])[
-            np.append(columns, form.d + np.arange(form.n_free))
+            np.append(columns, form.d + np.arange(form.n_unpenalised))
         ]
         low[rows] += room[rows] * (inverse @ ((wanted - sums).astype(float) / units))
     return low if (np.abs(low) <= _LARGEST_CHANGE * room).all() else None

@@ -70,7 +70,7 @@ def polish(
     shifts, offset_range = _to_the_middle(form, classifier, margins, multipliers)
     for index in np.flatnonzero(shifts):
         margins = margins.shifted(form.E[:, index], shifts[index])
-    classifier = classifier.with_free(classifier.free + shifts)
+    classifier = classifier.with_u(classifier.u + shifts)
 
     if len(form.affine) and feasible_primal(form, classifier, margins) is None:
         moved = _cleared(form, classifier, margins, form.costs == np.inf)
@@ -96,7 +96,7 @@ def tidied(form: Form, classifier: Classifier) -> Classifier:
     elif form.terms_per_row > 1:  # The solution keeps their sum, which must not be rounded.
         net = form.by_row(w)[form.sources]
         w = np.where((form.y * net > 0) | (form.sources >= form.n_samples), net, 0.0)
-    return Classifier(w, 0.0).with_free(np.maximum(classifier.free, form.least_free))
+    return Classifier(w, 0.0).with_u(np.maximum(classifier.u, form.least_u))
 
 
 def unpolished(form: Form, classifier: Classifier, multipliers: Floats) -> Verdict:
@@ -153,7 +153,7 @@ def _to_the_middle(
 ) -> tuple[Floats, float]:
     """The change that takes u to the middle of its optimal range, and b's half-width there."""
     a = multipliers[: form.n]
-    shifts = np.zeros(form.n_free)
+    shifts = np.zeros(form.n_unpenalised)
     if not form.intercept or not is_ramp(form.loss):
         return shifts, 0.0
     # A free row lies on the margin, which determines b, or with a level, one of r + b and r − b.
@@ -175,7 +175,7 @@ def _to_the_middle(
     )
     shifts[[0, -1]] = (sum(plus) + sum(minus)) / 4, (sum(plus) - sum(minus)) / 4
     half_width = (plus[1] - plus[0] + minus[1] - minus[0]) / 4
-    shifts[0] = max(shifts[0], form.least_free[0] - classifier.level(form))
+    shifts[0] = max(shifts[0], form.least_u[0] - classifier.level(form))
     if not allowed[0] <= shifts[-1] - half_width <= shifts[-1] + half_width <= allowed[1]:
         return 0 * shifts, 0.0
     return shifts, half_width * (2 * half_width > narrowest)
@@ -250,9 +250,9 @@ def polish_members(
         figures = found.figures[k]
         figures["growth"] = 1.0
         # The margins of the two signs move by b + r and by r − b.
-        plus, plus_range = _best_shift(terms, found, k, 1.0 if terms.n_free == 2 else 0.0)
+        plus, plus_range = _best_shift(terms, found, k, 1.0 if terms.n_unpenalised == 2 else 0.0)
         minus, minus_range = plus, plus_range
-        if terms.n_free == 2:
+        if terms.n_unpenalised == 2:
             minus, minus_range = _best_shift(terms, found, k, -1.0)
         figures["offset"] = (plus + minus) / 2
         figures["offset_range"] = (plus_range + minus_range) / 2
@@ -281,7 +281,7 @@ def _best_shift(terms: Terms, found: Iterates, k: int, sign: float) -> tuple[flo
     The sign 0 stands for both. Each term asks for the constant that would put it on the margin.
     A free term must have that one, and a term on a bound allows all on one side of it.
     """
-    if terms.n_free == 0:
+    if terms.n_unpenalised == 0:
         return 0.0, 0.0
     first, end = terms.starts[k], terms.starts[k + 1]
     largest = 0.0

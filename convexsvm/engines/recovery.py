@@ -151,7 +151,7 @@ def _fit_band(form: StandardForm, start: Candidate, band: Mask, run: Run) -> Flo
     if not 0 < len(chosen) <= capacity(run):
         return a
     bounds = np.minimum(form.y * form.costs, 0.0), np.maximum(form.y * form.costs, 0.0)
-    dual = KernelDual.at(form, np.arange(form.n), *bounds, form.y * a, start.classifier.free)
+    dual = KernelDual.at(form, np.arange(form.n), *bounds, form.y * a, start.classifier.u)
     part = dual.part_with_gradient(chosen, form.gram(), dual.at_zero())
     Finish(form.gram(), part, run, rounding_of(dual, measured=False)).solve()
     dual.alpha[chosen] = part.alpha

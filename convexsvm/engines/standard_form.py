@@ -46,7 +46,7 @@ from convexsvm.numerics.arrays import (
     to_dense,
 )
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.form import ExactGoals, Form, FreeVariables
+from convexsvm.problem.form import ExactGoals, Form, Unpenalised
 from convexsvm.problem.losses import Shortfall
 from convexsvm.problem.points import Points
 
@@ -111,8 +111,8 @@ class StandardForm(Form):
         return self.dual_set.repair(a)
 
     def classifier(self, a: Floats, free: Floats) -> Classifier:
-        """The model with w = Σαⱼφⱼ and these free variables."""
-        return Classifier.from_alpha(self, self.y * a, 0.0).with_free(free)
+        """The model with w = Σαⱼφⱼ and these unpenalised variables."""
+        return Classifier.from_alpha(self, self.y * a, 0.0).with_u(free)
 
 
 class Design:
@@ -160,7 +160,9 @@ class Standardised:
         self._original = original
         affine = original.affine
         self._unit = float(power_of_two(np.array(original.margin_unit))) / 2 if hinge else 1.0
-        self._origin = np.zeros(original.n_free)  # Of u. Values far from 0 would cost digits.
+        self._origin = np.zeros(
+            original.n_unpenalised
+        )  # Of u. Values far from 0 would cost digits.
         self._origin[-1] = original.typical_offset
         y, points, F = original.y, original.points, original.F
         costs = original.multiplier_range[1] if hinge else original.costs
@@ -192,7 +194,7 @@ class Standardised:
             original.intercept,
             Shortfall() if hinge else original.loss,
             original.penalty,
-            free=FreeVariables(F, original.q / self._unit),
+            unpenalised=Unpenalised(F, original.q / self._unit),
             exact_goals=ExactGoals(goals / self._unit, np.zeros(len(y))),
             n_terms=original.n,
             was_plain=original.plain,
@@ -240,7 +242,7 @@ class Standardised:
                 room = room_of(original, given, start.margins)[0]
                 excess = np.append(excess, -self._factors * room[self._sources])
             margins = replace(start.margins, values=form.goals + excess / self._unit)
-        free = (given.free - self._origin) / self._unit
+        free = (given.u - self._origin) / self._unit
         return Candidate(Classifier(coefficients, float(free[-1]), free[:-1]), a, margins=margins)
 
     def classifier(self, found: Classifier) -> Classifier:
@@ -248,7 +250,7 @@ class Standardised:
         found = found.scaled(self._unit)
         if not self._original.linear:
             found = replace(found, coefficients=self._on_terms(found.coefficients))
-        return found.with_free(found.free + self._origin)
+        return found.with_u(found.u + self._origin)
 
     def multipliers(self, a: Floats) -> Floats:
         """Multipliers of the standard form, as those of the problem's terms and constraints."""

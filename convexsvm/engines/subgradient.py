@@ -318,7 +318,7 @@ class Iterate:
             self._offset += free_length * (float(g.sum()) - self._offset_cost)
         if form.has_level:  # Each yᵢgᵢ is at least 0.
             self._level += free_length * (float(np.abs(g).sum()) - self._level_cost)
-            self._level = max(self._level, form.least_free[0])
+            self._level = max(self._level, form.least_u[0])
         self._theta_sum += self._theta
         if rows is None:
             self._g_sum += g
@@ -454,7 +454,7 @@ def _best_scale(form: Form, classifier: Classifier) -> float:
         return 1 / float(margins.min()) if margins.min() > 1e-100 else 1.0
     w = classifier.coefficients
     squared_norm = w @ (w if form.linear else scores - classifier.offset)
-    linear_part = form.penalty.l1 * np.abs(w).sum() + form.q @ classifier.free
+    linear_part = form.penalty.l1 * np.abs(w).sum() + form.q @ classifier.u
     low, high = _SCALE_RANGE
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2

@@ -103,7 +103,7 @@ def _engines_for(form: Form, terms: Terms, lengths: Indices) -> list[int]:
         # SMO's matrix pays for itself only if members share it. The hinge's sweeps are slower.
         shared = len(lengths) > 1
         quick = terms.squared or not (shared or form.regression)
-        able = _suits_sweeps(form) and terms.n_free == 0 and terms.series == 1
+        able = _suits_sweeps(form) and terms.n_unpenalised == 0 and terms.series == 1
         return [_SWEEPS] * (able and quick) + [_SMO] * shared
     is_tall = terms.squared or lengths[0] > _ROWS_PER_FEATURE * form.d
     # Where Newton's method fails, the rounding is to blame, and SMO would crawl.
@@ -122,7 +122,7 @@ def terms_of(
     costs: Floats,
     level_cost: float | None = None,
 ) -> Terms:
-    """Members on a form's points, which otherwise have its loss and its free variables.
+    """Members on a form's points, which otherwise have its loss and its unpenalised variables.
 
     Each member of a regression has all of its terms. A row's two must have the same number in
     `rows`, since SMO keeps room for one point a row. `level_cost` makes the members ν-SVMs.
@@ -139,10 +139,10 @@ def terms_of(
         costs,
         goals,
         squared=not form.is_l2_hinge,
-        n_free=2 if level_cost else int(form.intercept),
+        n_unpenalised=2 if level_cost else int(form.intercept),
         offset_cost=float(form.q[-1]),
         level_cost=level_cost,
-        least_level=float(form.least_free[0]),
+        least_level=float(form.least_u[0]),
     )
 
 
@@ -324,7 +324,7 @@ def attempt_of(form: Form, terms: Terms, found: Iterates, k: int, seconds: float
     excess, errors = measured = np.empty((2, len(a)))
     write_excesses(terms, found, k, measured)
     values = excess + form.corner
-    sizes = found.sizes[terms.starts[k] : terms.starts[k + 1]] + np.abs(classifier.free).sum()
+    sizes = found.sizes[terms.starts[k] : terms.starts[k + 1]] + np.abs(classifier.u).sum()
     margins = Margins(values, errors + EPS * np.abs(values), EPS * sizes)
     facts = replace(
         gap.without_bounds(math.inf),

@@ -147,7 +147,7 @@ def constant_without_loss(form: Form) -> Candidate | None:
     """
     if form.constraints is not None or not form.certifiable or form.least_loss:
         return None
-    if form.least_free[form.q != 0].any():  # The objective can be negative.
+    if form.least_u[form.q != 0].any():  # The objective can be negative.
         return None
     if form.plain_margins and form.loss.value(np.zeros(1)).any():  # Every margin would be 0.
         return None

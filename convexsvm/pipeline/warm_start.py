@@ -103,7 +103,7 @@ def _carried_over(form: Form, solution: Solution, kept: Indices) -> Candidate:
         w = verdict.classifier.coefficients
         shift = form.centre - (verdict.expansion or old).centre
         offset = compensated.dot(shift, w, verdict.classifier.offset)
-        extra = np.zeros(form.n_free - 1)
+        extra = np.zeros(form.n_unpenalised - 1)
         extra[:1] = verdict.classifier.level(old) * form.has_level
         return Candidate(Classifier(w, offset if form.intercept else 0.0, extra), multipliers)
     return _from_multipliers(form, multipliers)

@@ -53,21 +53,21 @@ class Classifier:
     @classmethod
     def zero(cls, form: Form) -> Classifier:
         coefficients = np.zeros(form.d if form.linear else form.n)
-        return cls(coefficients, 0.0, np.zeros(form.n_free - 1))
+        return cls(coefficients, 0.0, np.zeros(form.n_unpenalised - 1))
 
     @classmethod
-    def from_theta(cls, theta: Floats, n_free: int = 1) -> Classifier:
+    def from_theta(cls, theta: Floats, n_unpenalised: int = 1) -> Classifier:
         """The classifier whose `theta` this is."""
-        return cls(theta[:-n_free].copy(), float(theta[-1]), theta[-n_free:-1].copy())
+        return cls(theta[:-n_unpenalised].copy(), float(theta[-1]), theta[-n_unpenalised:-1].copy())
 
     @classmethod
     def from_alpha(cls, form: Form, alpha: Floats, offset: float) -> Classifier:
         if form.linear:
             alpha = compensated.combine_rows(np.zeros(form.d), *form.points.weighted_rows(alpha))
-        return cls(alpha, offset, np.zeros(form.n_free - 1))
+        return cls(alpha, offset, np.zeros(form.n_unpenalised - 1))
 
     @property
-    def free(self) -> Floats:
+    def u(self) -> Floats:
         """The unpenalised variables u, with b last."""
         return np.append(self.extra, self.offset)
 
@@ -76,9 +76,9 @@ class Classifier:
         """The coefficients, and then u."""
         return np.concatenate([self.coefficients, self.extra, [self.offset]])
 
-    def with_free(self, free: Floats) -> Classifier:
+    def with_u(self, u: Floats) -> Classifier:
         """The same w with another u."""
-        return Classifier(self.coefficients, float(free[-1]), free[:-1])
+        return Classifier(self.coefficients, float(u[-1]), u[:-1])
 
     def level(self, form: Form) -> float:
         """r, or 0 if the problem has none."""
@@ -86,7 +86,7 @@ class Classifier:
 
     def cost_of_u(self, form: Form) -> float:
         """q·u."""
-        return float(form.q @ self.free) if form.q.any() else 0.0
+        return float(form.q @ self.u) if form.q.any() else 0.0
 
     def margins_from(self, form: Form, scores: Floats) -> Floats:
         """Each term's margin, given f on its row."""

@@ -46,9 +46,11 @@ class AffineRows:
     equality: Mask
 
     @classmethod
-    def none(cls, width: int, n_free: int = 1) -> AffineRows:
+    def none(cls, width: int, n_unpenalised: int = 1) -> AffineRows:
         """No constraints, on so many weights and entries of u."""
-        return cls(np.zeros((0, width)), np.zeros((0, n_free)), np.zeros(0), np.zeros(0, bool))
+        return cls(
+            np.zeros((0, width)), np.zeros((0, n_unpenalised)), np.zeros(0), np.zeros(0, bool)
+        )
 
     def __len__(self) -> int:
         return len(self.h)
@@ -114,7 +116,7 @@ class AffineRows:
         """The same rows with a dense G, for showing a small problem."""
         return replace(self, G=to_dense(self.G))
 
-    def with_more_free(self, count: int, *, nonnegative: bool) -> AffineRows:
+    def with_longer_u(self, count: int, *, nonnegative: bool) -> AffineRows:
         """The rows with more entries of u before the others, and then maybe −u₀ ≤ 0."""
         H = np.column_stack([np.zeros((len(self), count)), self.H])
         if not nonnegative:

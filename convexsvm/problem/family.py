@@ -19,7 +19,7 @@ from convexsvm.numerics.arrays import EPS, Floats, Matrix, read_only
 from convexsvm.numerics.exact import float_above, float_below
 from convexsvm.numerics.threads import using_threads
 from convexsvm.problem.classifier import Classifier
-from convexsvm.problem.form import ExactCosts, ExactGoals, FreeVariables
+from convexsvm.problem.form import ExactCosts, ExactGoals, Unpenalised
 from convexsvm.problem.losses import Hinge, Loss, Shortfall, SquaredShortfall
 from convexsvm.problem.penalties import L2, NoPenalty
 from convexsvm.problem.points import Given
@@ -101,14 +101,16 @@ class RegressionSVM(Penalised):
             costs = self._C * np.concatenate([self._weights, self._weights])
             terms = lam, kernel, _LOSSES[loss], omega, intercept
             self._pose(X, signs, costs, *terms, constraints, constraint_data)
-            free, goals = self._free_variables(), self._goals()
-            self._form = replace(self._form, free=free, exact_goals=goals, terms_per_row=2)
+            unpenalised, goals = self._unpenalised(), self._goals()
+            self._form = replace(
+                self._form, unpenalised=unpenalised, exact_goals=goals, terms_per_row=2
+            )
 
-    def _free_variables(self) -> FreeVariables | None:
+    def _unpenalised(self) -> Unpenalised | None:
         if not self._nu:
             return None
         cost = self._nu * self._C * checks.total_weight(self._weights)
-        return FreeVariables.with_level(self._form.y, cost, least=0.0)
+        return Unpenalised.with_level(self._form.y, cost, least=0.0)
 
     def _shortfalls(self, loss: Loss, scores: Any, y: Floats) -> list[Any]:
         if self._nu:
@@ -194,7 +196,7 @@ class _NuProblem(Problem):
             raise InputError(_NO_SLACK.format("ρ"))
         return [-scores]
 
-    def _set_costs(self, unit: Fraction, free: FreeVariables) -> None:
+    def _set_costs(self, unit: Fraction, unpenalised: Unpenalised) -> None:
         weights = np.concatenate([self._weights, np.zeros(self._form.n_anchors)])
         # The box must hold the true one, or the largest ν would leave the dual with no point.
         costs = float_above(unit) * weights
@@ -202,7 +204,12 @@ class _NuProblem(Problem):
         costs = np.where(product_is_exact, costs, np.nextafter(costs, np.inf))
         exact = ExactCosts(weights, unit)
         self._form = replace(
-            self._form, costs=costs, lam=0.5, loss=Shortfall(), free=free, exact_costs=exact
+            self._form,
+            costs=costs,
+            lam=0.5,
+            loss=Shortfall(),
+            unpenalised=unpenalised,
+            exact_costs=exact,
         )
 
     @property
@@ -259,8 +266,8 @@ class NuSVM(_NuProblem):
     def _set_level(self) -> None:
         # The float 0.2 is above 1/5, and beyond the limit the objective has no lower bound.
         self._nu = min(self._nu, float_below(largest_nu(self.signs, self._weights)))
-        free = FreeVariables.with_level(self._form.y, self._nu)  # r = −ρ.
-        self._set_costs(1 / _exact_total(self._weights), free)
+        unpenalised = Unpenalised.with_level(self._form.y, self._nu)  # r = −ρ.
+        self._set_costs(1 / _exact_total(self._weights), unpenalised)
 
     def _reading(self, model: Classifier, margins: Floats) -> Reading:
         rho = 0.0 - model.level(self._form)
@@ -310,7 +317,7 @@ class OneClass(_NuProblem):
             self._weights = checks.row_weights(sample_weight, X.shape[0])
             unit = 1 / (Fraction(self._nu) * _exact_total(self._weights))
             self._pose_rows(X, np.ones(X.shape[0]), kernel, constraints, constraint_data)
-            self._set_costs(unit, FreeVariables(np.ones((self._form.n, 1)), np.ones(1)))
+            self._set_costs(unit, Unpenalised(np.ones((self._form.n, 1)), np.ones(1)))
 
     def _reading(self, model: Classifier, margins: Floats) -> Reading:
         costs = self._form.exact_costs

@@ -84,7 +84,7 @@ class ExactGoals(NamedTuple):
     spread: float = 1.0
 
 
-class FreeVariables(NamedTuple):
+class Unpenalised(NamedTuple):
     """A problem's own part of u, with b last: their columns of F, and their entries of q."""
 
     F: Floats
@@ -92,7 +92,7 @@ class FreeVariables(NamedTuple):
     least_level: float = -math.inf
 
     @classmethod
-    def with_level(cls, y: Floats, cost: float, least: float = -math.inf) -> FreeVariables:
+    def with_level(cls, y: Floats, cost: float, least: float = -math.inf) -> Unpenalised:
         """A level r, which adds to every margin at this cost, and b."""
         return cls(np.column_stack([y, np.ones(len(y))]), np.array([cost, 0.0]), least)
 
@@ -111,7 +111,7 @@ class Form:
         penalty: It holds l1 and l2.
         constraints: The user's own constraints.
         defects: What the test of a user's kernel found.
-        free: The unpenalised variables, or None if there is only b, at no cost.
+        unpenalised: The unpenalised variables, or None if there is only b, at no cost.
         exact_goals: The goals, or None if all are 0.
         exact_costs: The true costs, where the certificate needs them. `costs` is then rounded up.
         terms_per_row: How many times the terms go through the user's rows.
@@ -126,7 +126,7 @@ class Form:
     penalty: Penalty = field(default_factory=L2)
     constraints: Constraints | None = None
     defects: KernelDefects = field(default_factory=KernelDefects)
-    free: FreeVariables | None = None
+    unpenalised: Unpenalised | None = None
     exact_goals: ExactGoals | None = None
     exact_costs: ExactCosts | None = None
     terms_per_row: int = 1
@@ -149,18 +149,18 @@ class Form:
         return self.exact_goals.high if self.exact_goals else np.zeros(self.n)
 
     @property
-    def n_free(self) -> int:
+    def n_unpenalised(self) -> int:
         """The length of u, counting b even if it is fixed at 0."""
         if self.constraints is None:
-            return len(self.free.q) if self.free else 1
+            return len(self.unpenalised.q) if self.unpenalised else 1
         return int(self.affine.H.shape[1])
 
     @cached_property
     def F(self) -> Floats:
         """A column for each entry of u. The last is b's, and is all 0 if there is no intercept."""
-        if self.free is None:
+        if self.unpenalised is None:
             return self._with_auxiliaries(np.full((self.n, 1), float(self.intercept)))
-        return self._with_auxiliaries(self.free.F)
+        return self._with_auxiliaries(self.unpenalised.F)
 
     @cached_property
     def E(self) -> Floats:
@@ -169,19 +169,19 @@ class Form:
 
     @cached_property
     def q(self) -> Floats:
-        """Shape (n_free,). At most one entry is not 0, and none is negative."""
-        return self._with_auxiliaries(self.free.q if self.free else np.zeros(1))
+        """Shape (n_unpenalised,). At most one entry is not 0, and none is negative."""
+        return self._with_auxiliaries(self.unpenalised.q if self.unpenalised else np.zeros(1))
 
     @cached_property
-    def least_free(self) -> Floats:
-        """Shape (n_free,): each entry's lower bound in u, which is −∞ or 0."""
-        least = np.full(self.n_free, -math.inf)
-        least[0] = self.free.least_level if self.free else -math.inf
+    def least_u(self) -> Floats:
+        """Shape (n_unpenalised,): each entry's lower bound in u, which is −∞ or 0."""
+        least = np.full(self.n_unpenalised, -math.inf)
+        least[0] = self.unpenalised.least_level if self.unpenalised else -math.inf
         return least
 
     def _with_auxiliaries(self, own: Floats) -> Floats:
         """Entries for the problem's own part of u, and 0 for those of the constraints."""
-        count = self.n_free - own.shape[-1]
+        count = self.n_unpenalised - own.shape[-1]
         return np.insert(own, [-1] * count, 0.0, axis=-1) if count else own
 
     @cached_property
@@ -202,11 +202,11 @@ class Form:
         rows = self.constraints.affine if self.constraints and self.certifiable else None
         if rows is None:
             rows = AffineRows.none(self.d if self.linear else self.n_anchors)
-        if self.free is None or not self.has_level:
+        if self.unpenalised is None or not self.has_level:
             return rows
         # Unless the loss is squared, no r < 0 is better than 0, so that constraint needs no row.
-        bounded = self.free.least_level == 0 and self.smooth
-        return rows.with_more_free(len(self.free.q) - 1, nonnegative=bounded)
+        bounded = self.unpenalised.least_level == 0 and self.smooth
+        return rows.with_longer_u(len(self.unpenalised.q) - 1, nonnegative=bounded)
 
     @property
     def scale(self) -> float:
@@ -233,12 +233,12 @@ class Form:
     @property
     def has_level(self) -> bool:
         """Whether u begins with a level r."""
-        return self.free is not None and len(self.free.q) > 1
+        return self.unpenalised is not None and len(self.unpenalised.q) > 1
 
     @property
     def plain_margins(self) -> bool:
         """Whether t, r and q are all 0, as they are for a hard or a soft margin."""
-        return self.free is None and self.exact_goals is None
+        return self.unpenalised is None and self.exact_goals is None
 
     @property
     def plain(self) -> bool:
@@ -395,13 +395,13 @@ class Form:
 
     def take(self, terms: Indices, columns: Indices | None = None) -> Form:
         """The problem with only these terms, on all features or on the given columns."""
-        free, goals, costs = self.free, self.exact_goals, self.exact_costs
+        unpenalised, goals, costs = self.unpenalised, self.exact_goals, self.exact_costs
         return replace(
             self,
             points=self.points.take(terms, columns),
             y=self.y[terms],
             costs=self.costs[terms],
-            free=free and free._replace(F=free.F[terms]),
+            unpenalised=unpenalised and unpenalised._replace(F=unpenalised.F[terms]),
             exact_goals=goals and goals._replace(high=goals.high[terms], low=goals.low[terms]),
             exact_costs=costs and costs._replace(weights=costs.weights[terms]),
         )

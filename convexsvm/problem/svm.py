@@ -26,7 +26,7 @@ from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, is_dense, r
 from convexsvm.numerics.threads import using_threads
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.constraints import Constraints, TrainingRows, Variables, checked_data
-from convexsvm.problem.form import Form, FreeVariables
+from convexsvm.problem.form import Form, Unpenalised
 from convexsvm.problem.losses import Hinge, Loss, trainable_loss
 from convexsvm.problem.penalties import L2, NoPenalty, Penalty, as_penalty, is_ridge
 from convexsvm.problem.points import (
@@ -324,7 +324,7 @@ class Penalised(Problem):
         """The weights sᵢ, which are 1 unless they were given."""
         return self._blocks.sample_weight() if self._blocks else read_only(self._weights)
 
-    def _free_variables(self) -> FreeVariables | None:
+    def _unpenalised(self) -> Unpenalised | None:
         """Those of the form, if it has any whose costs depend on C and on the weights."""
         return None
 
@@ -485,7 +485,7 @@ def restated(
     form = problem._form
     costs = np.tile(other._C * other._weights, form.terms_per_row)
     costs = np.append(costs, np.zeros(form.n_anchors))
-    other._form = replace(form, costs=costs, lam=lam, free=other._free_variables())
+    other._form = replace(form, costs=costs, lam=lam, unpenalised=other._unpenalised())
     return other
 
 

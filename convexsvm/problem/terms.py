@@ -30,7 +30,7 @@ class Terms(NamedTuple):
         points: Each term's row of the data. Copies of a row may have the same number.
         y, costs, goals: Each term's y, c and t.
         squared: Whether the loss is the hinge's square.
-        n_free: How many unpenalised variables there are: none, b alone, or b and r.
+        n_unpenalised: How many unpenalised variables there are: none, b alone, or b and r.
         offset_cost, level_cost: q_b and q_r.
         least_level: 0 if r is the half-width of a tube, and otherwise −∞.
         series: So many members in a row differ only in their costs. Each starts from the last.
@@ -42,7 +42,7 @@ class Terms(NamedTuple):
     costs: Floats
     goals: Floats
     squared: bool
-    n_free: int
+    n_unpenalised: int
     offset_cost: float
     level_cost: float
     least_level: float

@@ -153,7 +153,7 @@ def with_prices(space: Workspace, primal: Program) -> Program:
         objective += cp.Minimize(space.prices[0] * space.level)
     if form.q[-1]:
         objective += cp.Minimize(space.prices[-1] * space.variables["b"])
-    if form.least_free[0] == 0:
+    if form.least_u[0] == 0:
         constraints = constraints | {"tube": space.level / space.coordinates.margin_unit >= 0}
     return Program(objective, constraints)
 

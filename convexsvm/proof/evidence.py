@@ -127,13 +127,13 @@ def _with_model(evidence: Evidence, problem: Problem, verdict: Verdict) -> Evide
     form = problem._form
     monomials = []
     if polynomial := verdict.expansion:
-        w, free = rationals(polynomial.coefficients), rationals(verdict.classifier.free)
+        w, free = rationals(polynomial.coefficients), rationals(verdict.classifier.u)
         free[-1] = Fraction(polynomial.offset) - w @ rationals(polynomial.centre)
         w = w * rationals(polynomial.monomials.scales)
         for exponents in polynomial.monomials.by_exponents():
             monomials.append({j: exponent for j, exponent in enumerate(exponents) if exponent})
     else:
-        w, free = np.split(_within_constraints(form, verdict), [-form.n_free])
+        w, free = np.split(_within_constraints(form, verdict), [-form.n_unpenalised])
         if form.linear:  # The solver's rows are centred, and the file's are not.
             centred = np.flatnonzero(form.centre)
             free[-1] -= rationals(form.centre[centred]) @ w[centred]

@@ -109,9 +109,11 @@ def free_places(problem: Problem) -> tuple[Indices, Floats]:
     then the auxiliary variables.
     """
     form = problem._form
-    places = np.arange(form.n_free) + (checker.LEVEL if form.has_level else checker.LEVEL + 1)
+    places = np.arange(form.n_unpenalised) + (
+        checker.LEVEL if form.has_level else checker.LEVEL + 1
+    )
     places[-1] = checker.LEVEL if isinstance(problem, OneClass) else checker.INTERCEPT
-    signs = np.ones(form.n_free)
+    signs = np.ones(form.n_unpenalised)
     if isinstance(problem, NuSVM | OneClass):  # ρ is minus the level in one, and −b in the other.
         signs[places == checker.LEVEL] = -1.0
     return places, signs

@@ -131,7 +131,7 @@ def _linear_relaxation(form: Form) -> Form:
     constraints.anchors = None
     constraints.affine = AffineRows(
         stack_rows([affine.G @ own, ties]),
-        np.vstack([affine.H, np.zeros((count, form.n_free))]),
+        np.vstack([affine.H, np.zeros((count, form.n_unpenalised))]),
         np.append(affine.h, np.zeros(count)),
         np.append(affine.equality, np.ones(count, bool)),
     )

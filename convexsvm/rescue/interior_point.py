@@ -91,7 +91,7 @@ class Terms:
         lower, upper = form.multiplier_range
         self.lower = np.concatenate([lower[rows], np.where(affine.equality, -np.inf, 0), -radii])
         self.upper = np.concatenate([upper[rows], np.full(len(affine), np.inf), radii])
-        of_penalty = np.zeros((len(radii), form.n_free))
+        of_penalty = np.zeros((len(radii), form.n_unpenalised))
         self.of_free = mp.reals(np.vstack([form.E[rows], -affine.H, of_penalty]))
         self.free_costs = mp.reals(form.q)
         self._costs = mp.reals(form.costs[rows])
@@ -160,7 +160,7 @@ class InWeights:
 
     def __init__(self, terms: Terms) -> None:
         form = terms.form
-        self.size = form.d + form.n_free
+        self.size = form.d + form.n_unpenalised
         self._entries = np.column_stack([terms.of_weights(), terms.of_free])
         self._A = mp.matrix(self._entries)
         self._transposed = self._A.transpose()
@@ -328,7 +328,7 @@ def _candidate(
         before = np.abs(system.model(earlier.theta, earlier.z).astype(float))
         after = np.abs(model.astype(float))
         reach = form.column_magnitudes if form.linear else np.abs(form.diagonal)
-        reach = np.append(reach, np.ones(form.n_free))
+        reach = np.append(reach, np.ones(form.n_unpenalised))
         model[(after < _FALLING * before) & (after * reach < _UNFELT * form.margin_unit)] = 0
 
     def spread(values: Floats) -> Floats:
@@ -336,7 +336,7 @@ def _candidate(
         return np.bincount(positions, values[: len(positions)], form.n + len(form.affine))
 
     high, low = map(spread, mp.two_floats(z))
-    classifier = Classifier.from_theta(model.astype(float), form.n_free)
+    classifier = Classifier.from_theta(model.astype(float), form.n_unpenalised)
     if status == "diverging":
         ray = high / np.abs(high).max()
         ray[np.abs(ray) < 1 / np.sqrt(_DIVERGED)] = 0.0
@@ -355,7 +355,7 @@ def _in_weights(form: Form, n_rows: int) -> bool:
 
 def _width(form: Form, n_rows: int) -> int:
     """The number of unknowns in the Newton equations."""
-    return form.n_free + (form.d if _in_weights(form, n_rows) else _n_terms(form, n_rows))
+    return form.n_unpenalised + (form.d if _in_weights(form, n_rows) else _n_terms(form, n_rows))
 
 
 def _step_work(form: Form, n_rows: int) -> float:

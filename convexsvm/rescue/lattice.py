@@ -48,7 +48,7 @@ def best_rounding(form: Form, verdict: Verdict, tol: float) -> Verdict:
     support = np.flatnonzero(verdict.classifier.coefficients)
     if not form.linear and _MOST_KERNEL_ENTRIES < form.n * len(support) <= _MOST_MEASURED:
         support = support[verdict.multipliers[support] < form.costs[support]]  # Only these move.
-    entries = form.n * (len(support) + form.n_free) + len(form.affine) * form.d
+    entries = form.n * (len(support) + form.n_unpenalised) + len(form.affine) * form.d
     small = entries * (len(support) + 1) <= _MOST_FLOPS
     small = small and (form.linear or entries <= _MOST_KERNEL_ENTRIES)
     known = is_ramp(form.loss) or form.smooth
@@ -107,8 +107,8 @@ def _nearest_model(
     if not np.linalg.norm(weights * changes) <= _ROUNDINGS * (roundings + 1) < np.inf:
         return None
     theta = verdict.classifier.theta
-    free = np.flatnonzero(verdict.classifier.free)
-    columns = np.append(support, len(theta) - form.n_free + free)
+    free = np.flatnonzero(verdict.classifier.u)
+    columns = np.append(support, len(theta) - form.n_unpenalised + free)
     if len(columns) == 0:
         return None
     if form.linear:
@@ -136,7 +136,7 @@ def _nearest_model(
         return None
     steps = np.spacing(sizes)
     theta[columns] += steps * _whole_least_squares(system[:, :-1] * steps, system[:, -1])
-    return Classifier.from_theta(theta, form.n_free)
+    return Classifier.from_theta(theta, form.n_unpenalised)
 
 
 def _constraint_rows(form: Form, theta: Floats, nu: Floats) -> Floats:

@@ -198,7 +198,7 @@ def refuse_if_not_attained(form: Form, verdict: Verdict | None, run: Run) -> Non
     Z = stack_columns([sparse.diags_array(form.y[rows]) @ X, form.E[rows]])
     limits = stack_columns([scale_columns(affine.G, units), affine.H])
     cone = stack_rows([-Z, limits, -limits[affine.equality]])
-    units = np.append(units, np.ones(form.n_free))
+    units = np.append(units, np.ones(form.n_unpenalised))
     options = {"time_limit": min(max(run.seconds_left, 0.1), 1e9)}
     best = linprog(-Z.sum(axis=0), cone, np.zeros(cone.shape[0]), bounds=(-1, 1), options=options)
     if best.x is None:
@@ -223,9 +223,9 @@ def _holds_exactly(form: Form, rows: Indices, direction: Floats) -> bool:
     row the minimum is attained.
     """
     affine = form.affine
-    margins = measure(form, Classifier.from_theta(direction, form.n_free))
+    margins = measure(form, Classifier.from_theta(direction, form.n_unpenalised))
     highest = rows[np.argmax(margins.values[rows])]
-    magnitudes = np.append(form.column_magnitudes, np.ones(form.n_free))
+    magnitudes = np.append(form.column_magnitudes, np.ones(form.n_unpenalised))
     reach = float(magnitudes @ np.abs(direction))
     near = np.append(rows[margins.values[rows] <= _NEARLY_LEVEL * reach], highest)
     signed = form.y[near, None] * to_dense(form.X[near])

@@ -85,7 +85,9 @@ def infeasibility(form: Form, w: Floats, room: Floats) -> str:
     """Why no b makes a w within this room feasible. It is empty if no such reason is found."""
     affine = form.affine.densified()
     limits = affine.h
-    if form.n_free > 1:  # The constraints have auxiliary variables, so take their best values.
+    if (
+        form.n_unpenalised > 1
+    ):  # The constraints have auxiliary variables, so take their best values.
         limits = limits - affine.H[:, :-1] @ completed(form, w, None, None).extra
     excess, allowed, equal = affine.G @ w - limits, np.abs(affine.G) @ room, affine.equality
     # Each condition is slope·b ≥ need. An equality gives two.

@@ -97,7 +97,7 @@ class Statement:
         self.unpenalised = isinstance(form.penalty, NoPenalty)
         self.own_penalty = isinstance(form.penalty, UserPenalty)
         rows = form.constraints and form.constraints.affine
-        self.own_set = form.constraints is not None and (rows is None or form.n_free > 1)
+        self.own_set = form.constraints is not None and (rows is None or form.n_unpenalised > 1)
         self.affine = rows.densified() if rows and not self.own_set else AffineRows.none(form.d)
 
         self.scale = Scale(convention, exact.scale if exact else form.scale)

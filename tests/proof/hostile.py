@@ -311,7 +311,7 @@ def disturbed(solution, random):
         size = random.choice([0, 1e-16, 1e-15, 1e-13, 1e-9, 1e-4, 0.3])
         return values * (1 + size * random.normal(size=len(values)))
 
-    classifier = Classifier.from_theta(moved(verdict.classifier.theta), form.n_free)
+    classifier = Classifier.from_theta(moved(verdict.classifier.theta), form.n_unpenalised)
     box, multipliers = DualSet.of(form), verdict.multipliers.copy()
     if form.regression and not form.has_level:  # A file has only a row's net multiplier.
         sides = multipliers[form.training].reshape(2, -1)

@@ -5,7 +5,7 @@ hinge and t-margin losses with the ℓ₂ penalty. Those go to hinge_engine.py.
 
 Problem
     minimise l1·‖w‖₁ + ½·l2·‖w‖² + Σ cᵢ·ℓ(mᵢ), subject to the user's affine constraints.
-    The code takes any standard form (standard_form.py), with its goals and free variables.
+    The code takes any standard form (standard_form.py), with its goals and unpenalised variables.
 
 Symbols
     mᵢ, cᵢ, aᵢ and αᵢ are those of `engines.base`. σ > 0 is the smoothing parameter.

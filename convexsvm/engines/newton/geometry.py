@@ -81,7 +81,7 @@ class LinearGeometry:
         gradient = l2·(w, 0) − Σαᵢ⁺zᵢ + (ν⁺, 0),
         Hessian  = diag(l2 + curvature, 0) + Σhᵢzᵢzᵢᵀ.
 
-    In a standard form with other free variables, θ and zᵢ are those of its `Design`.
+    In a standard form with other unpenalised variables, θ and zᵢ are those of its `Design`.
 
     The system is solved by conjugate gradients, with the cheapest of these preconditioners that
     serves. One is given up for the next as soon as its products have cost as much as the next one
@@ -315,7 +315,7 @@ def _is_well_conditioned(original: Form) -> bool:
 
 def _first_level(original: Form, run: Run) -> int:
     """The first preconditioner."""
-    size = original.d + original.n_free
+    size = original.d + original.n_unpenalised
     if not run.holds_newton_matrices(size - 1):
         return _DIAGONAL
     if not _is_well_conditioned(original):
@@ -358,7 +358,7 @@ class KernelGeometry:
         (I + √D·K·√D)s + √D·Δb = −√D·K(α⁺ − β).
 
     s is linear in Δb, which is chosen so that the new α⁺ sums to 0. In a standard form with other
-    free variables, Δb is FΔu, and Δu is chosen so that Fᵀα⁺ = q.
+    unpenalised variables, Δb is FΔu, and Δu is chosen so that Fᵀα⁺ = q.
 
     A small system is factorised. A large one is first solved with a low-rank stand-in for K, which
     then preconditions conjugate gradients. The length of the system's residual bounds the step's
@@ -375,7 +375,7 @@ class KernelGeometry:
         self._run = run
         self._gram = form.gram()
         self._beta = start.coefficients.copy()
-        self._u = start.free
+        self._u = start.u
         self._products = 0  # With K, in the last step that used conjugate gradients.
         from_afar = not self._beta.any() and form.n == form.n_terms
         self._K: UpperTriangle | LowRank

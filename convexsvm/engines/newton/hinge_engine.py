@@ -376,7 +376,7 @@ class _KeptHessian(Hessian):
 
 
 def _refusal(form: Form, run: Run) -> str | None:
-    if form.linear and not run.holds_newton_matrices(form.d + form.n_free - 1):
+    if form.linear and not run.holds_newton_matrices(form.d + form.n_unpenalised - 1):
         return f"its {form.d} × {form.d} matrices do not fit the memory budget"
     return linear_only(form) or hinge_or_its_square(form, run)
 

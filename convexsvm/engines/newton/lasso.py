@@ -321,7 +321,7 @@ def _from_interior(
     def misses_columns(a: Floats, gap: float) -> bool:
         return is_trial and gap < _TELLING and bool((_pulls(form, a)[~chosen] > 1).any())
 
-    is_trial, may_smooth = True, not form.smooth and form.n_free == 1 and not form.q.any()
+    is_trial, may_smooth = True, not form.smooth and form.n_unpenalised == 1 and not form.q.any()
     while interior.takes(form, run, int(chosen.sum())) and not run.exhausted():
         found = interior.solve(_narrowed(form, chosen), run, is_futile=misses_columns)
         start = _widened(found, chosen)

@@ -411,7 +411,7 @@ def _rounds(
         wanted = EXACT if terms.squared or movement < _DRIFTING * unit else NEAR_ENOUGH
         taken, progress = descend(
             features, y, costs, centre, unclipped, theta, no_costs, gradient,
-            terms.n_free > 0, sigma, wanted, most_steps - steps,
+            terms.n_unpenalised > 0, sigma, wanted, most_steps - steps,
         )  # fmt: skip
         steps += taken
 
@@ -423,7 +423,7 @@ def _rounds(
             total += moved
         residual = norm = 0.0
         for j in range(d + 1):
-            residual += gradient[j] * gradient[j] * (j < d or terms.n_free > 0)
+            residual += gradient[j] * gradient[j] * (j < d or terms.n_unpenalised > 0)
             norm += theta[j] * theta[j] * (j < d)
         if terms.squared:
             settled = residual <= _SETTLED * (norm + total * unit)

@@ -142,7 +142,7 @@ class Geometry(Protocol):
         """Each row's margin at the current point, less its goal."""
 
     def penalty(self) -> float:
-        """The penalty at the current point, with the size of the free variables' cost."""
+        """The penalty at the current point, with the size of the unpenalised variables' cost."""
 
     def choose_direction(
         self, a: Floats, curvatures: Floats, sigma: float, accuracy: float

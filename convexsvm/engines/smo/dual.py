@@ -50,7 +50,7 @@ class Equalities:
         F: For all of the form's rows.
         grouped: Whether the rows fall into groups.
         group: If so, each row's group, and otherwise 0.
-        u, imbalance, rho: If not, the present free variables, Fᵀα − q, and ρ.
+        u, imbalance, rho: If not, the present unpenalised variables, Fᵀα − q, and ρ.
     """
 
     def __init__(self, form: StandardForm, u: Floats, alpha: Floats) -> None:
@@ -74,7 +74,7 @@ class Survey(NamedTuple):
     """How a point meets the optimality conditions.
 
     Attributes:
-        u: An estimate of the free variables.
+        u: An estimate of the unpenalised variables.
         excess: g − Fu for each variable.
         clearances: How far each is from needing to move. It is negative for those that do.
         violation: Twice the greatest need, which for a group is the violation of steps.py.
@@ -358,7 +358,7 @@ class MergedRows:
         form, rows = self._form, self._distinct.rows
         if start is None or start.multipliers is None:
             start = Candidate(form.zero(), form.first_multipliers())
-        given, u = start.multipliers, start.classifier.free
+        given, u = start.multipliers, start.classifier.u
         assert given is not None
         if given.any() or form.q.any():
             given = form.dual_set.repair(given)

@@ -38,7 +38,7 @@ from convexsvm.engines.smo.finish import Finish, capacity, lowest, rounding_of, 
 from convexsvm.engines.smo.low_rank import RankWatch, solve_on_factor
 from convexsvm.engines.standard_form import StandardForm, in_standard_form
 from convexsvm.numerics.arrays import Floats, Indices
-from convexsvm.problem.form import FreeVariables
+from convexsvm.problem.form import Unpenalised
 
 # Tuning: levels of the violation.
 _ROUGH_TOLERANCE = 0.03  # Step 2 ends here.
@@ -227,20 +227,20 @@ def _with_no_tube(
     2. Solve that. As soon as its Σ|α| comes to more than q, the tube has a width after all.
     3. Put the rest of q on both terms of the first rows that have room.
     """
-    only_b = FreeVariables(form.F[:, 1:].copy(), form.q[1:])
-    flat, start = replace(form, free=only_b, combined=None), None  # Step 1.
+    only_b = Unpenalised(form.F[:, 1:].copy(), form.q[1:])
+    flat, start = replace(form, unpenalised=only_b, combined=None), None  # Step 1.
     if point is not None and point.multipliers is not None:
         model, margins = point.classifier, point.margins
         margins = margins and replace(margins, values=margins.values - model.extra[0])
         measured = margins is not None and not form.linear  # They go with the model's coefficients.
         a = _netted(form, model.coefficients if measured else form.y * point.multipliers)
-        start = Candidate(flat.classifier(a, model.free[1:]), a, point.status, margins=margins)
+        start = Candidate(flat.classifier(a, model.u[1:]), a, point.status, margins=margins)
 
     stages = _Stages(flat, start, run, watch, most_total=float(form.q[0]))  # Step 2.
     stages.rough_pass()
     found = stages.finish() or stages.candidate(_ROUGH)  # On a factor, no tube does no harm.
     assert found.multipliers is not None
-    a, model = found.multipliers, found.classifier.with_free(np.append(0.0, found.classifier.free))
+    a, model = found.multipliers, found.classifier.with_u(np.append(0.0, found.classifier.u))
     unspent = (form.q[0] - math.fsum(a)) / 2
     if unspent < 0:
         for side in a.reshape(2, -1):  # Each sign gives up its smallest multipliers.

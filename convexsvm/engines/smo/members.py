@@ -107,9 +107,9 @@ def solve_members(
                 continue
         points, variables, variable_of, totals = _merged(  # Step 1.
             terms.points[part], terms.y[part], costs, terms.goals[part], a,
-            terms.squared, terms.n_free, place_of,
+            terms.squared, terms.n_unpenalised, place_of,
         )  # fmt: skip
-        for own in range(terms.n_free):  # One group has Σα = q_b, and two have ±q_r/2.
+        for own in range(terms.n_unpenalised):  # One group has Σα = q_b, and two have ±q_r/2.
             _balance(variables, own, terms.offset_cost + terms.level_cost * (0.5 - own))
         slots = all_slots[: len(points) + 1]
         if not _are_equal(points, cached):  # Values of C, folds and rows left out share theirs.
