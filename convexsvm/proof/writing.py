@@ -3,6 +3,10 @@
 1. State the problems as text (statement.py), and have the checker read them back.
 2. Make each result's evidence exact for the problem as it was read (evidence.py).
 3. Write both, once the checker has found the whole file to be within its limits.
+
+*Evidence* is a model and its multipliers, or a witness that there is no solution. *Anchors* are the
+rows at which constraints score a kernel model. A file lists them after the training rows, and each
+problem names its `members`: the numbers of its own rows and anchors in that list.
 """
 
 from __future__ import annotations
@@ -84,7 +88,7 @@ def prove(result: Any, path: PathLike) -> None:
 def write_proof(
     result: Any, path: PathLike, name_of: Namer = str, comments: Iterable[str] = ()
 ) -> None:
-    """Write the file of `prove`, with these comments, and with each class called `name_of` it."""
+    """Write the file of `prove`, with these comments. `name_of` gives each class its name."""
     path = as_path(path)
     text, results = _statement_and_results(result, name_of)
     try:
@@ -152,8 +156,8 @@ def _of_estimator(model: object, name_of: Namer) -> tuple[Statement, Sequence[Re
         )
     whole, _, fitted = model._parts()
     problems, solutions = [], []
-    anchor_sets: list[Any] = []  # They follow the rows. One that repeats the last is left out.
-    end = whole.n_samples
+    anchor_sets: list[Any] = []  # A problem with the same anchors as the one before shares them.
+    end = whole.n_samples  # How many rows and anchors the file has so far.
     for solution, rows, classes in fitted:
         anchors = _anchors_among(whole, solution.problem, rows)
         last = anchor_sets[-1] if anchor_sets else None
@@ -174,5 +178,6 @@ def _anchors_among(whole: Problem, part: Problem, rows: Indices) -> Any:
     anchors = statement.anchors_of(part)
     if not (anchors.shape[0] and isinstance(whole.kernel, Precomputed)):
         return anchors
-    form = part._form  # Its anchors have only its own rows' columns of the matrix.
+    # The part's anchors are rows of its own submatrix of K. The file needs those rows of all of K.
+    form = part._form
     return whole.X[rows[form.points.landmarks[form.anchors]]]
