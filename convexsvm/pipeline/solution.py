@@ -107,7 +107,7 @@ ON_THE_BOUNDARY = 1e-12  # Relative to ρ: what rounding can leave of a score th
 
 @dataclass(frozen=True, eq=False)
 class RawResult:
-    """What the engine returned, before extraction and refinement.
+    """What the engine returned, before it was made into a model and refined.
 
     Attributes:
         solver: The engine, or CVXPY's solver.
@@ -177,7 +177,8 @@ class Solution(HasDeferredFields):
         status: "optimal" only if the certificate's bounds are within `tol`, relatively.
         objective: The value of the objective that the problem states.
         b: The intercept: the middle of `b_interval`.
-        b_interval: Every b in it is optimal. It is one point unless no α is inside its box.
+        b_interval: Every b in it is optimal. It is one point if any multiplier lies strictly
+            between its bounds.
         geometric_margin: 1/‖w‖, or ρ/‖w‖ if the problem has a ρ. It is infinite if the model is
             constant.
         alpha: Shape (n,). Signed, dual-feasible, and exactly 0 off the support.
@@ -213,7 +214,7 @@ class Solution(HasDeferredFields):
 
     @property
     def _judged_form(self) -> Form:
-        """The form that the verdict is about: the problem's, or that on its monomials."""
+        """The problem's form, in explicit features if a polynomial kernel was solved that way."""
         form = self.problem._form
         return (form.in_monomials() if self._verdict.expansion else None) or form
 
@@ -274,10 +275,10 @@ class Solution(HasDeferredFields):
 
     @property
     def coefficients(self) -> Floats:
-        """Those of the certified model f, whose objective the certificate bounds.
+        """The coefficients of the certified model f, whose objective the certificate bounds.
 
         - For the linear kernel they are w, and f(x) = coefficients·(x − centre) + offset.
-        - If `monomials` is not None, f(x) = coefficients·(φ(x) − centre) + offset.
+        - If `monomials` is not None, they give φ, and f(x) = coefficients·(φ(x) − centre) + offset.
         - Otherwise there is one for each training row, and f(x) = Σ coefficients[j]·k(x, xⱼ) +
           offset. They are near `alpha`, but need not equal it. Any rows that the constraints gave
           to `v.f` follow the training rows, in the order of the calls.
@@ -295,12 +296,16 @@ class Solution(HasDeferredFields):
 
     @property
     def centre(self) -> Floats:
-        """What the certified model takes from the features. It is 0 but in those far from 0."""
+        """What the model subtracts from each feature: 0, unless its values lie far from 0."""
         return read_only((self._expansion or self._scorer).centre)
 
     @property
     def offset(self) -> float:
-        """The certified model's score at `centre`, from which `b` is rounded. With α it is `b`."""
+        """The constant in the model of `coefficients`.
+
+        For the linear kernel, `b` is offset − w·centre, rounded. For a model with a coefficient for
+        each row, `b` is the offset itself.
+        """
         return float(self._expansion.offset if self._expansion else self._scorer.offsets[0])
 
     @property
@@ -337,7 +342,7 @@ class Solution(HasDeferredFields):
 
     @property
     def multipliers(self) -> Floats:
-        """Shape (n,). Those of the margin constraints in the `slack` or `min_norm` form.
+        """Shape (n,). The multipliers of the margin constraints in the `slack` or `min_norm` form.
 
         For regression, each is that of the nearer edge of the tube.
         """
@@ -351,7 +356,7 @@ class Solution(HasDeferredFields):
         Rows on Dask give a lazy result. A row on a one-class model's boundary scores exactly 0.
         """
         scores = self._scorer.scores(X)[:, 0]
-        is_one_class = self._details.svm_type == "one_class"
+        is_one_class = self._details.svm_type == "one_class"  # Its ρ is −b.
         return zero_on_the_boundary(scores, self.b) if is_one_class else scores
 
     def predict(self, X: Any) -> Any:
@@ -393,5 +398,5 @@ class Solution(HasDeferredFields):
 
 
 def zero_on_the_boundary(scores: Floats, rho: float) -> Floats:
-    """One-class scores. Some training rows score exactly 0, and rounding must not expel them."""
+    """Set one-class scores near 0 to 0, so that rounding makes no boundary row an outlier."""
     return np.where(np.abs(scores) <= ON_THE_BOUNDARY * abs(rho), 0.0, scores)
