@@ -8,6 +8,7 @@ Symbols
     cᵢ          the row's cost. A hard margin has no upper bounds
     basis       free rows whose KKT matrix is non-singular. Their *face* is the set of feasible α in
                 which the other rows keep their values
+    spare       a free row outside the basis. Only the start can have any
     rᵢ          the residual yᵢ − (Kα)ᵢ, which is the b that would put row i on the margin
 
 Steps
@@ -70,7 +71,10 @@ _MOST_DIGITS = 25_000  # For the rows on the margin times the digits of a kernel
 
 
 class ActiveSet:
-    """The state of the method: α, the basis, and the number of steps so far."""
+    """The state of the method: α, the basis, and the number of steps so far.
+
+    Numbers are FLINT's fractions, and `0 * x` makes a zero of that type.
+    """
 
     def __init__(self, data: ExactData, start: Exact) -> None:
         """Start from any multipliers a within their bounds."""
@@ -96,10 +100,10 @@ class ActiveSet:
             return tuple(in_flint([0, 0]))
         return residuals[self._can_move(1)].max(), residuals[self._can_move(-1)].min()
 
-    def on_same_rows(self) -> Iterator[Exact]:
+    def with_same_support(self) -> Iterator[Exact]:
         """Vectors α with the support of a nearly optimal start, the simplest first.
 
-        The free rows outside the basis are rounded to short decimals, and those of the basis are
+        The multipliers of the spare rows are rounded to short decimals, and those of the basis are
         then solved for. Any of the results may fail to be optimal, so the caller must check.
         """
         self._choose_basis()
@@ -110,7 +114,7 @@ class ActiveSet:
         for step in (size / 10**digits for digits in (1, 2, 4, 8, 16)):
             rounded = self.alpha.copy()
             rounded[spare] = in_flint([round(Fraction(value) / step) * step for value in values])
-            yield self._completed(rounded, self.y)
+            yield self._with_basis_solved(rounded, self.y)
 
     def _can_move(self, sign: int) -> Mask:
         """The rows whose α has room to move in the direction of this sign."""
@@ -137,7 +141,7 @@ class ActiveSet:
         gram = self.data.K[np.ix_(free, free)] + int(self.data.intercept)  # Of the (φ(x), 1).
         self.basis = free[independent_columns(gram)].tolist()
 
-    def _completed(self, alpha: Exact, target: Exact) -> Exact:
+    def _with_basis_solved(self, alpha: Exact, target: Exact) -> Exact:
         """This α, with the basis's entries solved for: Kα + b = target there, and Σα = 0."""
         basis, size = self.basis, len(self.basis)
         if size * self.digits > _MOST_DIGITS:
@@ -159,7 +163,10 @@ class ActiveSet:
 
     def _minimise_on_face(self) -> None:
         """Step 2: move to the minimiser of the face, dropping rows that reach a bound."""
-        while self.basis and self._step(self._completed(self.alpha, self.y) - self.alpha, 1) < 1:
+        while (
+            self.basis
+            and self._step(self._with_basis_solved(self.alpha, self.y) - self.alpha, 1) < 1
+        ):
             self.pivots += 1
 
     def _entering(self, residuals: Exact) -> tuple[int, int] | None:
@@ -175,8 +182,8 @@ class ActiveSet:
                 return (int(down), -1) if residuals[up] > residuals[down] else None
         # rᵢ − b is the rate at which the objective falls as αᵢ rises.
         slopes = residuals - residuals[self.basis[0]] if self.data.intercept else residuals
-        # A start may leave free rows outside the basis. Each enters once, even if it is on the
-        # margin, so that no floating-point digits stay in the answer.
+        # Each spare row enters once, even if it is on the margin, so that no floating-point digits
+        # stay in the answer.
         violating = spare or [*rising[slopes[rising] > 0], *falling[slopes[falling] < 0]]
         if not violating:
             return None
@@ -189,7 +196,7 @@ class ActiveSet:
         """Step 4: move one row's α, with the basis following so as to stay on the margin."""
         direction = 0 * self.alpha
         direction[row] += sign
-        direction = self._completed(direction, 0 * direction)
+        direction = self._with_basis_solved(direction, 0 * direction)
         self.basis.append(row)
         moving = direction[self.basis]
         curvature = moving @ self.times_K(direction)[self.basis]
@@ -197,7 +204,10 @@ class ActiveSet:
         self.pivots += 1
 
     def _step(self, direction: Exact, length: Any) -> Any:
-        """Move α so far, or to the first bound, where a row leaves the basis. Returns how far."""
+        """Move α by `length`, or to the first bound, where a row leaves the basis.
+
+        A length of None has no limit. Returns the length that was taken.
+        """
         lengths = [] if length is None else [length]
         for row in self.basis:
             a, rate = self.y[row] * self.alpha[row], self.y[row] * direction[row]
@@ -224,16 +234,16 @@ class RationalSolution:
 
     Attributes:
         problem: What was solved.
-        objective: P for a soft margin, and ‖w‖² for a hard one.
+        objective: The mean hinge loss plus λ‖w‖² for a soft margin, and ‖w‖² for a hard one.
         gap: The objective less the dual's value at `alpha`, which is exactly 0.
         b: The intercept: the middle of `b_interval`.
         b_interval: All the optimal b.
-        alpha: One for each row, with its label's sign. Where α is not unique, this is one with
-            the support vectors of the floating-point solution.
+        alpha: One for each row, with its label's sign. Where α is not unique, this keeps the
+            support vectors of the floating-point solution if it can.
         multipliers: Those of the margin constraints in the `slack` or `min_norm` form.
         margins: yᵢf(xᵢ) for each row.
         slack: max(0, 1 − margin) for each row.
-        pivots: How many exact steps changed the floating-point active set.
+        pivots: How many exact steps added a row to the basis of free rows, or dropped one.
     """
 
     problem: Problem
@@ -314,8 +324,8 @@ def rational(solution: Solution | Problem) -> RationalSolution:
     1/10. Whichever of C and λ was given is the exact one.
 
     The limits are 500 rows, 100 features, kernel values of 1,000 digits, and answers of about
-    25,000. Long fractions print as ≈ and a decimal. Python refuses to print an integer of over
-    4,300 digits, so use `float` on such a field.
+    25,000 digits. Long fractions print as ≈ and a decimal. Python refuses to print an integer of
+    over 4,300 digits, so use `float` on such a field.
 
     Args:
         solution: Its active set is only the starting point, so it may have any status. A
@@ -337,7 +347,7 @@ def rational(solution: Solution | Problem) -> RationalSolution:
     low, high = method.run()
     alpha, b = method.alpha, (low + high) / 2
     if ((alpha != 0) != (start != 0)).any():  # Pivoting drops dependent rows, which `solve` keeps.
-        for other in ActiveSet(data, start).on_same_rows():
+        for other in ActiveSet(data, start).with_same_support():
             same_rows = ((other != 0) == (start != 0)).all()
             if same_rows and not failed_conditions(data, other, method.times_K(other), b):
                 alpha = other
@@ -371,7 +381,10 @@ def rational(solution: Solution | Problem) -> RationalSolution:
 
 
 def failed_conditions(data: ExactData, alpha: Exact, scores: Exact, b: Any) -> list[str]:
-    """The KKT conditions that fail at α and b, whatever found them. The scores are Kα."""
+    """The KKT conditions that fail at α and b, whatever found them.
+
+    The scores are Kα. In the conditions' names, m is a row's margin, ξ its slack and Cs its cost.
+    """
     a, margins = data.y * alpha, data.y * (scores + b)
     conditions = {
         "stationarity in b": alpha.sum() == 0 if data.intercept else b == 0,
@@ -392,7 +405,7 @@ def _starting_point(problem: Problem, data: ExactData, given: Solution | Problem
     try:
         solution: Any = given if solved_already else solve_quietly(problem, Options())
         floats = np.abs(solution.alpha)
-    except NotSeparableError:  # That holds only to rounding.
+    except NotSeparableError:  # The floats are inseparable, but the decimals may not be.
         floats = np.zeros(problem.n_samples)
     a = np.array(list(map(as_fraction, floats)), object)
     if data.costs is None:
