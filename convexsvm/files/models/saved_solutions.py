@@ -39,9 +39,9 @@ from convexsvm.problem.classifier import Scorer
 
 MOST_ROWS = 2**40
 # A file holds only the support vectors' part of α, and must not make `load` fill the memory with
-# zeros. The whole of α may have so many entries, or else so many for each that is stored.
-_FREE_ALPHA = 2**28
-_ALPHA_PER_STORED = 1000
+# zeros. So the whole of α must be within one of these limits.
+_ALPHA_ALWAYS_ALLOWED = 2**28  # Entries.
+_ALPHA_PER_STORED = 1000  # Rows for each support vector.
 
 _NUMBER = float | int
 _COUNT = partial(checks.count, least=0)
@@ -49,6 +49,10 @@ _COUNT = partial(checks.count, least=0)
 
 # 1. The scorer
 
+# The names of the sizes:
+#   functions   the scores that it computes, such as one for each pair of classes
+#   terms       the landmarks (support vectors), or the features if the kernel is linear
+#   lines       the rows of `coefficients`: one for each function, unless there are `class_sizes`
 _SCORER: Table = {
     "kernel": Kernel,
     "centre": Array("features"),
@@ -58,6 +62,8 @@ _SCORER: Table = {
     "offsets": Array("functions"),
     "class_sizes": OrNone(Sized),
 }
+# An *expansion* holds a function as weights on a polynomial kernel's monomials. Each monomial is a
+# product of `degree` factors, and each factor is a feature or the constant.
 _EXPANSIONS: Table = {
     "factors": Array("monomials", "degree", below="factors"),
     "scales": Array("monomials"),
@@ -108,7 +114,7 @@ def scorer_from(record: Record) -> Scorer:
 
 def _expansions_from(record: Record, scorer: Scorer) -> dict[int, Expansion]:
     functions, kernel, width = record["functions"], scorer.kernel, len(scorer.centre)
-    degree = kernel.degree if isinstance(kernel, Polynomial) else -1
+    degree = kernel.degree if isinstance(kernel, Polynomial) else -1  # No array has that size.
     check(_EXPANSIONS, record, functions=len(functions), degree=degree, factors=width + 1)
     require(len(record["factors"]), "it has no monomials")
     known = all(type(index) is int and 0 <= index < len(scorer.offsets) for index in functions)
@@ -168,9 +174,10 @@ class SavedSolutions:
 
     Attributes:
         each: For each solution, its numbers and text.
-        rows: Their lists of rows, or None. Each kind of list is one array, in which the solutions
-            follow one another. `lengths` has a line for each solution, with the lengths of its
-            three lists of `Support`. `departures` (see `Details`) has `lengths` of its own.
+        rows: Their row numbers and α, or None if those are not saved. Each of the three lists of
+            `Support` is joined end to end over the solutions, and `lengths[k]` has the three
+            lengths for solution k. `alpha` goes with `indices`. `departures` (see `Details`) is
+            joined likewise, with `lengths` of its own.
     """
 
     each: list[Record]
@@ -189,8 +196,8 @@ class SavedSolutions:
             return cls(each, None)
         supports = [solution.support for solution in solutions]
         lists = {name: [getattr(support, name) for support in supports] for name in _SUPPORT}
-        narrow = np.min_scalar_type(-max(one["n_samples"] for one in each))
-        rows: Record = {name: np.concatenate(lists[name]).astype(narrow) for name in _SUPPORT}
+        smallest_int = np.min_scalar_type(-max(one["n_samples"] for one in each))
+        rows: Record = {name: np.concatenate(lists[name]).astype(smallest_int) for name in _SUPPORT}
         rows["lengths"] = np.column_stack([list(map(len, lists[name])) for name in _SUPPORT])
         rows["alpha"] = np.concatenate([one.alpha[one.support.indices] for one in solutions])
         rows |= {"dense": supports[0].dense, "departures": None}
@@ -215,13 +222,17 @@ class SavedSolutions:
             _common_fields(one)
             require(all(isinstance(note, str) for note in one["notes"]), "a note is not text")
             require(one["n_samples"] < MOST_ROWS, f"it claims {one['n_samples']:,} rows")
-            require(one["n_anchors"] < _FREE_ALPHA, f"it claims {one['n_anchors']:,} rows")
+            require(
+                one["n_anchors"] < _ALPHA_ALWAYS_ALLOWED, f"it claims {one['n_anchors']:,} rows"
+            )
             require(one["svm_type"] in _LEVEL_OF, "its kind of problem is unknown")
             for name in ("rho", "epsilon"):
                 is_needed = name == _LEVEL_OF[one["svm_type"]]
                 require((one[name] is not None) == is_needed, f"its {name} does not fit its kind")
-            is_right = one["svm_type"] == "one_class" or has_classes == (one["epsilon"] is None)
-            require(is_right, "its classes differ")
+            classifies = one["epsilon"] is None
+            require(
+                one["svm_type"] == "one_class" or has_classes == classifies, "its classes differ"
+            )
         if (rows := self.rows) is None:
             return
         check(_ROWS, rows, rows=MOST_ROWS)
@@ -282,7 +293,7 @@ def _common_fields(record: Record) -> Record:
 
 
 def _has_alpha(solution: Solution | CrammerSingerSolution) -> bool:
-    """α stays on Dask with its rows, and is not in the pickle of a linear estimator."""
+    """Whether α is in memory. A solve on Dask leaves it there, and a pickle may omit it."""
     try:
         return solution.raw.rounds is None and solution.support is not None
     except NoTrainingDataError:
@@ -297,7 +308,7 @@ def _check_lists(joined: Indices, lengths: Indices, limits: Indices) -> None:
 
 
 def _check_size_of_alpha(n_samples: int, stored: int, columns: int = 1) -> None:
-    fits = n_samples * columns <= _FREE_ALPHA or n_samples <= _ALPHA_PER_STORED * stored
+    fits = n_samples * columns <= _ALPHA_ALWAYS_ALLOWED or n_samples <= _ALPHA_PER_STORED * stored
     require(fits, f"it claims {n_samples:,} rows")
 
 
