@@ -50,26 +50,26 @@ _TILES_AT_ONCE = 8  # Bounds the gathered points, and the wait for Ctrl-C.
 _GATHERED = 2**16  # Numbers in the points of one tile's rows,
 _EXTRA_ROWS = 256  # to which these rows are added, however wide they are.
 _ENTRY_OVERHEAD = 30  # The flops of an entry, beyond those of its inner product.
-_SPARSE_COST = 3  # Of a stored number, beside a dense one.
+_SPARSE_COST = 3  # Of a stored number, relative to a dense one.
 _WORTH_THREADS = 4e6  # Flops.
 _WIDE = 100  # Points of so many numbers are worth gathering in threads.
 _WIDEST_MADE_DENSE = 2000  # Features. The sparse points of a tile's columns are dense up to here.
 _FLOAT32_REACH = 30  # The largest typical ½‖b‖² at which float32 still gives five digits.
 
 # Tuning: how work on a stored matrix is divided among threads.
-_TILE = 384  # The side of a square that is computed once and stored twice.
+_MIRRORED_SIDE = 384  # The side of a square that is computed once and stored twice.
 _WORTH_SPLITTING = 1_000_000  # Entries.
 _SUMS_PER_SPLIT = 8192  # A row of sums goes in two pieces, and two more for each so many.
 
-_BLOCK = 64  # Summing so many rows apart from the total keeps the rounding small. It must be even.
+_ROWS_PER_PARTIAL_SUM = 64  # Partial sums keep the rounding small. It must be even.
 
 _BAND = 256  # Tuning: the rows that are computed and kept together.
 _BANDS_AT_ONCE = 32  # Tuning: it bounds the partial sums that are held.
 
 # Tuning: the pivoted Cholesky factor.
 _CANDIDATES = 96  # For the pivots of one block.
-_SMALLEST_PIVOT = 1e-2  # Beside the largest that is on offer. A smaller one would magnify rounding.
-_NEGLIGIBLE = 1e-13  # Beside the largest Kᵢᵢ, a remainder that is little more than rounding.
+_SMALLEST_PIVOT = 1e-2  # Relative to the largest on offer. A smaller one magnifies rounding.
+_NEGLIGIBLE = 1e-13  # A remainder this small, relative to the largest Kᵢᵢ, is taken for rounding.
 
 
 class Gram(ABC):
@@ -84,7 +84,8 @@ class Gram(ABC):
     expansion: Floats | None = None
     """None, unless entries come from expanding ‖a − b‖², which loses digits.
 
-    It then has a row for each point a of A: ‖a‖², and the most products in one of its a·b.
+    It then has two numbers for each point a of A, from which the rounding is bounded: ‖a‖², and how
+    many products are summed in a·b.
     """
 
     def __init__(self, A: Matrix, B: Matrix) -> None:
@@ -219,7 +220,10 @@ class StoredGram(Gram):
 
 
 class ExpandedRBFGram(Gram):
-    """exp(−½‖a − b‖²) as exp(a·b − ½‖a‖² − ½‖b‖²), so that BLAS does most of the work."""
+    """exp(−½‖a − b‖²) as exp(a·b − ½‖a‖² − ½‖b‖²), so that BLAS does most of the work.
+
+    The caller has multiplied the points by √(2γ).
+    """
 
     def __init__(self, A: Matrix, B: Matrix) -> None:
         super().__init__(A, B)
@@ -233,7 +237,7 @@ class ExpandedRBFGram(Gram):
 
     @property
     def reach(self) -> float:
-        """The largest ½‖b‖². The expansion loses that many ε to cancellation."""
+        """The largest ½‖b‖². Cancellation gives an entry a relative error of about reach·EPS."""
         return -float(self._column_terms.min(initial=0.0))
 
     def rough(self) -> Gram:
@@ -298,7 +302,7 @@ def _add_rows(K: Floats, rows: Indices, weights: Floats, start: int, sums: Float
             first, second = first_weight * first_row[j], second_weight * second_row[j]
             partial[j] += first + second
             sizes[j] += abs(first) + abs(second)
-        if (k + 2) % _BLOCK == 0 or k + 2 >= len(rows):
+        if (k + 2) % _ROWS_PER_PARTIAL_SUM == 0 or k + 2 >= len(rows):
             for j in range(len(totals)):
                 totals[j] += partial[j]
                 partial[j] = 0.0
@@ -318,10 +322,10 @@ def submatrix(K: Floats, rows: Indices, columns: Indices) -> Floats:
 def symmetric_block(source: Gram, rows: Indices, deadline: float = math.inf) -> Floats:
     """K[rows][:, rows], of which only half is computed. Raises TimeoutError at the deadline."""
     K = np.empty((len(rows), len(rows)))
-    parts = list(slices(len(rows), _TILE))
+    parts = list(slices(len(rows), _MIRRORED_SIDE))
 
     def fill(band: slice) -> None:
-        for part in parts[band.start // _TILE :]:
+        for part in parts[band.start // _MIRRORED_SIDE :]:
             if time.time() > deadline:
                 raise TimeoutError
             tile = source.block(rows[band], rows[part])
@@ -336,7 +340,7 @@ class HeldRows(Gram):
 
     def __init__(self, K: Floats, place: Indices, expansion: Floats | None) -> None:
         """`place` is each row's position in K, which copies share. K may have columns to spare."""
-        super().__init__(place[:, None], place[:, None])
+        super().__init__(place[:, None], place[:, None])  # A point is known only by its position.
         self.K = K
         self.place = place
         self.expansion = expansion
@@ -354,7 +358,7 @@ class HeldRows(Gram):
         return submatrix(self.K, self.place[rows], self.place[columns])
 
     def summation_depth(self, n_columns: int) -> int:
-        return min(n_columns, _BLOCK) // 2 + n_columns // _BLOCK + 2
+        return min(n_columns, _ROWS_PER_PARTIAL_SUM) // 2 + n_columns // _ROWS_PER_PARTIAL_SUM + 2
 
     def sums(self, rows: Indices, columns: Indices, weights: Floats) -> tuple[Floats, Floats]:
         slots = self.place[columns]
@@ -376,6 +380,9 @@ class HeldRows(Gram):
 def combine(gram: Gram, originals: Indices, among: slice, weights: Matrix) -> Floats:
     """The inner products of m combinations with each point, and then with each other.
 
+    A *combination* is a weighted sum Σ gⱼφ(xⱼ), such as a constraint on a kernel model's scores
+    gives. The result has shape (n + m, m).
+
     Args:
         originals: Shape (n,): for each point, the one that stands for all its copies.
         among: The points that are combined.
@@ -389,7 +396,10 @@ def combine(gram: Gram, originals: Indices, among: slice, weights: Matrix) -> Fl
 
 
 class CombinedGram(Gram):
-    """It evaluates the kernel once for all the copies of a point, and never for a combination.
+    """The matrix of n points, numbered from 0, and of m combinations of them, numbered from n.
+
+    It evaluates the kernel once for all the copies of a point. A combination's entries are looked
+    up in `products`.
 
     Args:
         originals, products: The argument and the result of `combine`.
@@ -417,7 +427,7 @@ class CombinedGram(Gram):
         return self.block(left, right)
 
     def block(self, rows: Indices, columns: Indices) -> Floats:
-        # Combinations are overwritten below.
+        # The last point stands in for each combination, whose entries are overwritten below.
         points = [self._originals.take(side, mode="clip") for side in (rows, columns)]
         (left, of_rows), (right, of_columns) = map(self._distinct, points)
         if 2 * len(left) * len(right) < len(rows) * len(columns):
@@ -500,8 +510,10 @@ class UpperTriangle:
             return out
 
         total = np.zeros(len(vector))
+        if not vector.any():
+            return total
         serial = not self._gram.thread_safe and len(self._kept) < len(self._bands)
-        for batch in slices(len(self._bands) * bool(vector.any()), _BANDS_AT_ONCE):
+        for batch in slices(len(self._bands), _BANDS_AT_ONCE):
             total += sum(parallel_map(part, range(batch.start, batch.stop), serial=serial))
         return total
 
@@ -526,6 +538,7 @@ class LowRank:
         negligible = max(_NEGLIGIBLE, 8 * EPS * reach) * float(diagonal.max())
         while rest.max() > negligible and rank < len(columns):
             stop_if_interrupted()
+            # The largest of these are a sample without replacement, in proportion to `rest`.
             chances = rest / random.exponential(size=len(rest))
             chances[rest.argmax()] = np.inf
             drawn = np.argpartition(-chances, min(_CANDIDATES, len(rest) - 1))[:_CANDIDATES]
@@ -533,7 +546,7 @@ class LowRank:
             corner = gram.block(rows[drawn], rows[drawn]) - earlier.T @ earlier
             least = max(_SMALLEST_PIVOT * rest.max(), negligible / 2)
             R, order, count, _ = lapack.dpstrf(corner, tol=least)
-            order = order[: min(count, len(columns) - rank)] - 1
+            order = order[: min(count, len(columns) - rank)] - 1  # LAPACK counts from 1.
             if len(order) == 0:  # The diagonal is not that of a semidefinite matrix.
                 break
             new = gram.block(rows[drawn[order]], rows) - earlier[:, order].T @ columns[:rank]
