@@ -1,6 +1,7 @@
-"""Losses, as functions of the margin m, and the tests of a user's own.
+"""Losses, as functions of the margin m, and the checks of a loss that a user has written.
 
-A row with cost c and multiplier a adds c·ℓ(m) to the primal and −c·ℓ*(−a/c) to the dual.
+A row with cost c and multiplier a adds c·ℓ(m) to the primal and −c·ℓ*(−a/c) to the dual, where
+ℓ*(u) = sup(um − ℓ(m)) is the conjugate.
 """
 
 from __future__ import annotations
@@ -200,14 +201,17 @@ class Perceptron(Ramp):
 
 @dataclass(frozen=True)
 class Shortfall(Ramp):
-    """max(0, −m): the hinge, in a problem whose margins are measured from their own goals."""
+    """max(0, −m), for regression, ν and one-class, whose m is measured from a goal (form.py).
+
+    It is apart from `Perceptron` because the engines treat it as a hinge.
+    """
 
     corner = 0.0
 
 
 @dataclass(frozen=True)
 class SquaredShortfall(Loss):
-    """max(0, −m)²: likewise the squared hinge."""
+    """max(0, −m)², which is to the squared hinge what `Shortfall` is to the hinge."""
 
     corner = 0.0
 
@@ -320,6 +324,7 @@ class Logistic(Loss):
         return -exponential.sigmoid(-margins)
 
     def conjugate(self, slopes: Floats) -> Floats:
+        # (−u)·log(−u) + (1 + u)·log(1 + u). The clamp makes the second term 0 at u = −1.
         rest = (1.0 + slopes) * np.log1p(np.maximum(slopes, EPS / 2 - 1.0))
         return np.asarray(_x_log_x(-slopes) + rest)
 
@@ -463,19 +468,22 @@ def describe_loss(loss: Loss | str | Callable[[Floats], Any]) -> LossProperties:
     monotone = (np.diff(v) <= noise).all() and values[-1] < _OVERFLOW
 
     constant, margin = _lowest(loss, _GRID[_GRID <= 0])
-    least, where = _lowest(loss, _GRID)
+    least, least_at = _lowest(loss, _GRID)
     nearby = _values(loss, margin + np.array([-_NEIGHBOURHOOD, _NEIGHBOURHOOD]))
-    nothing = _RELATIVE_NOISE * np.abs(nearby).min()
-    vanishes = margin <= _GRID[1] and constant < _STILL_FALLING * values[_ONE_DOUBLING]
-    if constant <= nothing or vanishes:
+    rounded_zero = _RELATIVE_NOISE * np.abs(nearby).min()
+    tends_to_zero = margin <= _GRID[1] and constant < _STILL_FALLING * values[_ONE_DOUBLING]
+    if constant <= rounded_zero or tends_to_zero:
         return LossProperties(bool(convex), bool(monotone), 0.0, margin)
     if least < -_RELATIVE_NOISE * constant:
-        return LossProperties(bool(convex), bool(monotone), 0.0, where)
+        return LossProperties(bool(convex), bool(monotone), 0.0, least_at)
     return LossProperties(bool(convex), bool(monotone), constant, None)
 
 
 def trainable_loss(loss: object) -> Loss:
-    """The `Loss` for a name or an object, checked to be convex and to have methods that agree."""
+    """The `Loss` for a name or an object, checked to be convex and to agree with its `value`.
+
+    `curvature` and `conjugate_expression` are not checked, since only engines rely on them.
+    """
     loss = as_loss(loss)
     if type(loss) in map(type, LOSSES.values()) and not isinstance(loss, ZeroOne):
         return loss
@@ -501,7 +509,7 @@ def trainable_loss(loss: object) -> Loss:
 
 def _mismatch(loss: Loss, margins: Floats, values: Floats) -> str | None:
     """The first method that contradicts the values. A wrong conjugate would forge a certificate."""
-    slack = _AGREEMENT * (1 + np.abs(values))
+    allowed = _AGREEMENT * (1 + np.abs(values))
     if loss.corner is not None:
         beyond, before = _values(loss, loss.corner + np.array([[0, 1, 99], [-1e-3, -1, -9]]))
         if beyond.any() or not before.all():
@@ -511,23 +519,25 @@ def _mismatch(loss: Loss, margins: Floats, values: Floats) -> str | None:
 
         if not loss.expression(cp.Variable(2)).is_convex():
             raise InputError(f"The `expression` of {loss} is not convex by the DCP rules.")
-        if not (np.abs(loss.expression(cp.Constant(margins)).value - values) <= slack).all():
+        if not (np.abs(loss.expression(cp.Constant(margins)).value - values) <= allowed).all():
             return "expression"
     if not defines(loss, "subgradient"):
         return "conjugate" if defines(loss, "conjugate") else None
     slopes = loss.subgradient(margins)
-    wide_slack = _SLOPE_ALLOWANCE * slack
+    allowed_with_slope = _SLOPE_ALLOWANCE * allowed
     tangents = values[:, None] + slopes[:, None] * (margins - margins[:, None])
-    if not (tangents <= values + slack + wide_slack[:, None]).all():
+    if not (tangents <= values + allowed + allowed_with_slope[:, None]).all():
         return "subgradient"
     if defines(loss, "conjugate"):
-        if not (np.abs(values + loss.conjugate(slopes) - slopes * margins) <= wide_slack).all():
+        if not (
+            np.abs(values + loss.conjugate(slopes) - slopes * margins) <= allowed_with_slope
+        ).all():
             return "conjugate"
         # ℓ*(u) must also be at least um − ℓ(m) for a slope u that no margin on the grid has.
         least = max(slopes.min(), -_STEEPEST_SLOPE)
         greatest = min(slopes.max(), _STEEPEST_SLOPE)
         between = np.linspace(least, greatest, 101)
-        lower_bounds = between[:, None] * margins - values - wide_slack
+        lower_bounds = between[:, None] * margins - values - allowed_with_slope
         if not (lower_bounds <= loss.conjugate(between)[:, None]).all():
             return "conjugate"
     return None
