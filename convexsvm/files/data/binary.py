@@ -1,6 +1,7 @@
 """The formats that are not text: DataFrames, Parquet, workbooks, and NumPy's and MATLAB's arrays.
 
-Each is checked against the limits on size before it is unpacked.
+Each is checked against the limits on size before it is unpacked. The checksums of npz files,
+compressed MAT files and Parquet pages are tested.
 """
 
 import io

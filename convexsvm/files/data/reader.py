@@ -102,7 +102,8 @@ def read_data(
     is called `label`. An index may be up to 5,000,000, or the features' length in characters.
 
     **Test files**, read with `like`, may have any format. Columns are matched by name if both files
-    have names, and otherwise by order. Units and the order of dates must be training's. An unseen
+    have names, and otherwise by order. How training was saved settles only what the file leaves in
+    doubt. Units must be training's, though a currency's sign may be left off or added. An unseen
     category is 0 in all its column's features, and LIBSVM indices beyond training's are dropped. A
     label is unknown if it is missing, the only word among numbers, or an unseen class that all the
     rows have. Then `y` is None, unless `missing="drop"` leaves those rows out.
@@ -117,7 +118,7 @@ def read_data(
         sample_weight: The column that holds the training rows' weights.
         groups: The column that says which rows belong together, for cross-validation.
         missing: Whether a missing value is an error, drops its row, or becomes the training mean.
-            None treats it as `like` did. A label is never filled in.
+            None treats it as `like` did. With "mean", a row that has no label is left out.
         like: The training data or their layout. This file then gets the same features, and need
             have no labels.
         classes: Keep only the rows of these classes.
@@ -211,8 +212,11 @@ def _read_any(content: Content | pd.DataFrame, request: Request) -> Dataset:
         return read_table(arff.from_arff(list(lines()), request), request)
     if request.format == "libsvm" or (is_open and libsvm.looks_like_libsvm(lines(), request)):
         return libsvm.read_libsvm(lines(), request)
-    utf8 = content if encoding in ("utf-8", "utf-8-sig") and not request.skip else None
-    return read_table(text_table.from_text(lines, utf8, request), request)
+    with _opened(content) as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - 3, 0))
+        ends_blank = file.read().endswith((b"\n\n", b"\n\r\n"))
+    is_plain = encoding in ("utf-8", "utf-8-sig") and not (request.skip or ends_blank)
+    return read_table(text_table.from_text(lines, content if is_plain else None, request), request)
 
 
 def _content(source: Source, request: Request) -> Content:

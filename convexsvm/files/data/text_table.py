@@ -68,44 +68,40 @@ class Heading(NamedTuple):
 def from_text(
     lines: Callable[[], Iterable[str]], utf8: str | bytes | None, request: Request
 ) -> Table:
-    """The table in these lines. If they are UTF-8, `utf8` is their file's path or its content."""
+    """The table in these lines. `utf8` is any path or content that holds just those."""
     head = first_lines(lines())
-    declaration = re.match(r'(?i)"?sep=(.)', head[0]) if head else None  # Excel's.
-    head[: bool(declaration)] = [""] * bool(declaration)
-    delimiter = request.delimiter or (declaration[1] if declaration else _sniff(head, request))
-    is_aligned = delimiter == " " or (delimiter == "\t" and _has_runs_of_tabs(head, request))
-
-    def closed_up(rows: Iterable[str]) -> list[str]:
-        split_at = delimiter.strip(" ") or None
-        closed = (delimiter.join(filter(str.strip, row.split(split_at))) for row in rows)
-        return list(closed if is_aligned else rows)
-
-    head = closed_up(head)
+    delimiter = request.delimiter
+    if head and (declaration := re.match(r'(?i)"?sep=(.)', head[0])):  # Excel's.
+        head[0], delimiter = "", delimiter or declaration[1]
+    delimiter = delimiter or _sniff(head, request)
+    if delimiter == " " or (delimiter == "\t" and _has_runs_of_tabs(head, request)):
+        head = _closed_up(head, delimiter)
+        lines, utf8 = _closed_up(lines(), delimiter).copy, None
     heading = find_heading(head, delimiter, request)
 
     def parse(roles: dict[int, Role], as_text: set[int]) -> Rows:
+        """pandas gets the text as it is. Only if that proves untidy is it taken line by line."""
         rows = _records(_without_remarks(head[heading.start :]), delimiter)
         places = [at for at in roles if at not in as_text or roles[at] == "label"]
         cells = (row.cells[at] for row in rows for at in places if at < len(row.cells))
         decimal = find_decimal(cells, delimiter, request)
         # With a mark that no cell has, pandas leaves each fraction as text, to be settled later.
-        mark = decimal or (None if may_group(delimiter, request) else ".")
-        mark = "\x7f" if mark in (None, delimiter) else mark
+        is_unsure = decimal == delimiter or (decimal is None and may_group(delimiter, request))
         # If training declared its types, it may have had NA for a category.
         markers = [""] if request.like and request.like.delimiter is None else request.markers
+        read = partial(
+            read_columns, as_text, markers, delimiter, "\x7f" if is_unsure else decimal or "."
+        )
         is_spaced = any(f"{delimiter} " in line or '"' in line for line in head)
-        read = partial(read_columns, as_text, markers, delimiter, str(mark), is_spaced)
         # pandas would count a quoted line break in the heading as no line.
-        if utf8 and not is_aligned and not any(s.count('"') % 2 for s in head[: heading.start]):
+        if not any(line.count('"') % 2 for line in head[: heading.start]):
             with suppress(pd.errors.ParserError, pd.errors.EmptyDataError, UnicodeError):
-                columns, n = read(utf8, heading.start)
+                whole = utf8 or "\n".join(lines()).rstrip("\n").encode()
+                columns, n = read(is_spaced, whole, heading.start)
                 if _is_tidy(columns, heading.width):
-                    return Rows(
-                        columns, np.arange(heading.start + 1, heading.start + 1 + n), decimal
-                    )
-        tidied, starts = body_rows(closed_up(lines()), heading, delimiter, request)
-        read = partial(read_columns, as_text, markers, delimiter, str(mark), True)
-        return Rows(read("\n".join(tidied).encode())[0], starts, decimal)
+                    return Rows(columns, np.arange(n) + heading.start + 1, decimal)
+        tidied, starts = body_rows(list(lines()), heading, delimiter, request)
+        return Rows(read(True, "\n".join(tidied).encode())[0], starts, decimal)
 
     return Table(heading.names, heading.width, parse, label=heading.label, delimiter=delimiter)
 
@@ -229,6 +225,13 @@ def _is_one_column(cells: list[str], request: Request) -> bool:
         f"{quoted(cells[0])} could be one number or two cells. Use {request.option('decimal', ',')}"
         f" for the first, and {request.option('delimiter', ',')} for the second."
     )
+
+
+def _closed_up(lines: Iterable[str], delimiter: str) -> list[str]:
+    """The lines with each run of spaces or tabs, which only aligns the columns, reduced to one."""
+    if delimiter == " ":
+        return [" ".join(line.split()) for line in lines]
+    return ["\t".join(filter(str.strip, line.split("\t"))) for line in lines]
 
 
 def _has_runs_of_tabs(head: list[str], request: Request) -> bool:
