@@ -482,7 +482,7 @@ def describe_loss(loss: Loss | str | Callable[[Floats], Any]) -> LossProperties:
 def trainable_loss(loss: object) -> Loss:
     """The `Loss` for a name or an object, checked to be convex and to agree with its `value`.
 
-    `curvature` and `conjugate_expression` are not checked, since only engines rely on them.
+    `curvature` and `conjugate_expression` are not checked, and the certificate uses neither.
     """
     loss = as_loss(loss)
     if type(loss) in map(type, LOSSES.values()) and not isinstance(loss, ZeroOne):
