@@ -37,7 +37,7 @@ from convexsvm.pipeline.notes import NEAR, OwnAnswer
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.restating import solve_binary, with_stand_ins
 from convexsvm.pipeline.solution import Solution
-from convexsvm.pipeline.stages import certify
+from convexsvm.pipeline.stages import polish_and_judge
 from convexsvm.problem.svm import Problem, checked_problem
 from convexsvm.programs import catalogue
 
@@ -490,7 +490,7 @@ def _own_answer(
         return OwnAnswer(bounds.primal), bounds, np.where(posed.shares > 0, losses, np.nan)
     form, bounds = solution._judged_form, attempt.certificate
     if attempt.refinement_steps:
-        bounds = certify(with_stand_ins(form), point, options.new_run()).certificate
+        bounds = polish_and_judge(with_stand_ins(form), point, options.new_run()).certificate
     losses = np.maximum(form.corner - measure(form, point.classifier).values, 0)
     losses = np.where(form.costs > 0, losses, np.nan)[form.training]
     return OwnAnswer.of(form, point.classifier), bounds, losses

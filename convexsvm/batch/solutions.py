@@ -268,7 +268,7 @@ class Solutions:
         found = {k: each.solution._verdict.classifier for k, each in self.driven.items()}
         if self.batch.is_wide:
             values, columns = [np.zeros(0)] * count, [np.zeros(0, np.intp)] * count
-            for k in self._certified.nonzero()[0]:
+            for k in self._certified.nonzero()[0].tolist():
                 columns[k] = np.flatnonzero(self.found.w[k] != 0)
                 values[k] = self._growths[k] * self.found.w[k, columns[k]]
             for k, each in self.driven.items():

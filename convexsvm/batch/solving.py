@@ -93,7 +93,7 @@ def takes_start(problem: Problem, options: Options) -> bool:
     """Whether the problem's first engine can start from another solution."""
     if not options.takes_warm_start:
         return False
-    return selection.plan(problem._form, None, None, options.new_run())[0].form is None
+    return selection.plan(problem._form, None, None, options.new_run())[0].program is None
 
 
 def is_too_late(options: Options) -> bool:

@@ -192,7 +192,7 @@ class Engine:
         solve: Runs the algorithm. It takes a `Form` and a `Candidate` or None, and returns a
             `Candidate`. The engines in multiclass/ and blocks/ have their own problems and points.
         refusal: Gives the reason why the engine cannot take a problem, or None if it can.
-        form: The name of the CVXPY program that it runs. None for a *native* engine, our own.
+        program: The name of the CVXPY program that it runs. None for a *native* engine, our own.
         resumable: Whether starting again from its own judged result can take it further.
         refinable: Whether its result may be refined.
     """
@@ -200,7 +200,7 @@ class Engine:
     name: str
     solve: Callable[[Any, Any, Run], Any]
     refusal: Callable[[Form, Run], str | None] = lambda form, run: None
-    form: str | None = None
+    program: str | None = None
     resumable: bool = False
     refinable: bool = True
 

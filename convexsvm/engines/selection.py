@@ -22,13 +22,18 @@ The user knows `newton/general` as solver="newton" too.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+import numpy as np
+
 from convexsvm.engines import active_set_engine, coordinate, cvxpy_backend, subgradient
-from convexsvm.engines.base import Engine, Run
+from convexsvm.engines.base import Candidate, Engine, Run
 from convexsvm.engines.newton import general, hinge_engine
 from convexsvm.engines.smo import engine as smo
 from convexsvm.engines.subgradient import Subgradient
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import is_dense, stored_entries
+from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.programs import catalogue
 
@@ -72,6 +77,26 @@ def plan(posed: Form, form: str | None, solver: object, run: Run) -> list[Engine
         remedy = f'solver="{others[0].name}" can' + (", with no form." if form else ".")
     reason = wanted[0].refusal(posed, run)
     raise InputError(f"The solver {wanted[0].name!r} cannot take this problem: {reason}. {remedy}")
+
+
+def constant_without_loss(form: Form) -> Candidate | None:
+    """An optimum with w = 0 and no loss, as for a constant target or a wide tube, if there is one.
+
+    An engine would only tend to it, and no other model is relatively near to an objective of 0.
+    """
+    if form.constraints is not None or not form.certifiable or form.least_loss:
+        return None
+    if form.least_u[form.q != 0].any():  # The objective can be negative.
+        return None
+    if form.plain_margins and form.loss.value(np.zeros(1)).any():  # Every margin would be 0.
+        return None
+    counted = form.costs > 0
+    low, high = (sign * form.goals[counted & (form.y == sign)] for sign in (1, -1))
+    offset = float(low.max() + high.min()) / 2 if form.regression and form.intercept else 0.0
+    if form.loss.value(-form.goals_from(offset)[counted]).any():
+        return None
+    constant = replace(Classifier.zero(form), offset=offset)
+    return Candidate(constant, np.zeros(form.n + len(form.affine)), settled=True)
 
 
 def takes_warm_start(solver: object) -> bool:

@@ -193,7 +193,7 @@ def build_solution(
     variables |= {"W": answer.theta[:-1].T, "b": _intercepts(form, answer.theta)}
     variables = {name: read_only(values) for name, values in variables.items()}
     raw = RawResult(
-        engine.name, engine.form, answer.status, best.iterations, best.seconds, variables
+        engine.name, engine.program, answer.status, best.iterations, best.seconds, variables
     )
     b = _intercepts(form, theta)
     rise = _rise_in_floats(form, theta, b) / (certificate.primal or math.inf)

@@ -79,7 +79,7 @@ class _MulticlassTask(Task[Point, Point]):
 
     def certify(self, engine: Engine, candidate: Point) -> tuple[Point, int]:
         point, aside = candidate, self.run.aside()
-        if self._may_refine and engine.form and not self.run.stopped_by and point.theta.any():
+        if self._may_refine and engine.program and not self.run.stopped_by and point.theta.any():
             point = _native_engines(self.form, "newton", aside)[0].solve(self.form, point, aside)
         return replace(point, certificate=certificate_of(self.form, point)), aside.iterations
 
@@ -124,7 +124,7 @@ def _plan(posed: MulticlassForm, form: str | None, solver: object, run: Run) -> 
     from convexsvm.multiclass import programs
 
     form = programs.forms_for(posed)[0] if form is None else form
-    return [Engine(name, partial(programs.solve, form, name), form=form)]
+    return [Engine(name, partial(programs.solve, form, name), program=form)]
 
 
 def _native_engines(posed: MulticlassForm, solver: str | None, run: Run) -> list[Engine]:
@@ -158,7 +158,7 @@ def _starting_point(posed: MulticlassForm, previous: object, engine: Engine) -> 
     """A previous solution as a point for this problem's centred rows."""
     if previous is None:
         return None
-    if engine.form is not None:
+    if engine.program is not None:
         raise InputError(
             f"The solver {engine.name!r} cannot use warm_start. The native engines can."
         )

@@ -46,7 +46,7 @@ def build_solution(problem: Problem, form: Form, attempt: BinaryAttempt, run: Ru
         notes += (ON_MONOMIALS,)
     elif form.linear and status == "optimal":
         notes += plain_model_notes(form, verdict, objective, run.tol)
-    if status == "optimal" and attempt.engine.form and attempt.refinement_steps:
+    if status == "optimal" and attempt.engine.program and attempt.refinement_steps:
         with np.errstate(all="ignore"):  # A solver's answer may be wild.
             own = OwnAnswer.of(form, attempt.candidate.classifier)
         notes += own.notes(attempt.engine.name, verdict.certificate)
@@ -119,7 +119,7 @@ def _raw_result(form: Form, attempt: BinaryAttempt) -> RawResult:
         }
     return RawResult(
         attempt.engine.name,
-        attempt.engine.form,
+        attempt.engine.program,
         candidate.status,
         attempt.iterations,
         attempt.seconds,

@@ -23,6 +23,7 @@ import numpy as np
 from convexsvm.certificate.judge import Verdict, rejudged
 from convexsvm.certificate.margins import measure
 from convexsvm.engines.base import BinaryAttempt, Candidate, Engine, Run
+from convexsvm.engines.selection import constant_without_loss
 from convexsvm.pipeline.driver import better, is_numerical, is_over, run_engine
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.stages import BinaryTask
@@ -48,6 +49,12 @@ class RescuedTask(BinaryTask):
         original: Form,
     ) -> None:
         super().__init__(form, engines, start, options, run)
+        first = engines[0]
+        if first.refinable and first.program is None:
+            # A point that needs no more than polishing is judged before any engine runs.
+            point = constant_without_loss(form) or start
+            if point is not None and point.settled:
+                self.engines = [Engine(first.name, lambda *_: point, refinable=False), *engines]
         self._may_use_more_bits = options.by_default and not interior_point.ENGINE.refusal(
             form, run
         )

@@ -35,7 +35,7 @@ from convexsvm.pipeline.driver import drive, is_over
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.rescues import RescuedTask
 from convexsvm.pipeline.solution import Solution
-from convexsvm.pipeline.stages import certify, plan, refine
+from convexsvm.pipeline.stages import plan, polish_and_judge, refine
 from convexsvm.pipeline.warm_start import WarmStart, on_same_rows, starting_point, with_known_sums
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
@@ -159,7 +159,7 @@ def refine_and_round(
         if not verdict.certificate.proves(run.tol) and not run.out_of_time():
             verdict = best_rounding(posed, verdict, run.tol)
     else:
-        verdict, steps = certify(posed, candidate, run), 0
+        verdict, steps = polish_and_judge(posed, candidate, run), 0
     return _on_own_rows(form, posed, verdict, run.tol), steps
 
 
@@ -214,7 +214,7 @@ def _first_try(
     # With another loss, a Newton step on the kernel is the dearer one if the rows are more.
     worth_trying = form.is_l2_hinge or not ill_conditioned or count > form.n
     first = selection.plan(form, None, None, run)[0]
-    if not worth_trying or first.form is not None:
+    if not worth_trying or first.program is not None:
         return None
     brief = replace(run)
     if ill_conditioned:  # The second term is about what the solve on monomials costs.

@@ -7,7 +7,8 @@ candidate. For other losses and penalties it is a few Newton steps. *Polishing* 
 small changes (engines/polish.py), and has the certificate judge the result.
 
 A candidate that comes with no multipliers, or with none exactly on their bounds, is first given
-some (engines/recovery.py). `certify` polishes and judges, and `refine` refines before that.
+some (engines/recovery.py).
+`refine` does all of this, and `polish_and_judge` all but the refinement.
 
 `BinaryTask` hands these steps to the loop in driver.py. rescues.py adds what few solves need.
 """
@@ -15,8 +16,6 @@ some (engines/recovery.py). `certify` polishes and judges, and `refine` refines 
 from __future__ import annotations
 
 from dataclasses import replace
-
-import numpy as np
 
 from convexsvm.certificate.judge import Verdict
 from convexsvm.engines import active_set_engine, selection
@@ -32,7 +31,6 @@ from convexsvm.pipeline.driver import Task
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Solution
 from convexsvm.pipeline.warm_start import WarmStart
-from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.svm import Problem, checked_problem
 
@@ -45,7 +43,7 @@ def plan(form: Form, options: Options, warm_start: WarmStart, run: Run) -> list[
     if options.refine and not engines[0].refinable:
         raise InputError("The subgradient method is never refined. Leave out refine=True.")
     if warm_start is not None:  # CVXPY's solvers cannot use it, so they go later.
-        engines.sort(key=lambda engine: engine.form is not None)
+        engines.sort(key=lambda engine: engine.program is not None)
     return engines
 
 
@@ -59,12 +57,6 @@ class BinaryTask(Task[Candidate, Verdict]):
     ) -> None:
         self.form, self.engines, self.start, self.run = form, engines, start, run
         self._may_refine = options.refine is not False
-        first = engines[0]
-        if first.refinable and first.form is None:
-            # A point that needs no more than polishing is judged before any engine runs.
-            point = constant_without_loss(form) or start
-            if point is not None and point.settled:
-                self.engines = [Engine(first.name, lambda *_: point, refinable=False), *engines]
 
     def start_at(self, verdict: Verdict) -> Candidate:
         return Candidate.at(verdict)
@@ -72,7 +64,7 @@ class BinaryTask(Task[Candidate, Verdict]):
     def certify(self, engine: Engine, candidate: Candidate) -> tuple[Verdict, int]:
         if self.refines(engine, candidate):
             return refine(self.form, candidate, self.run)
-        return certify(self.form, candidate, self.run), 0
+        return polish_and_judge(self.form, candidate, self.run), 0
 
     def zero(self, status: str) -> tuple[Candidate, Verdict]:
         return _zero(self.form, status)
@@ -84,7 +76,7 @@ class BinaryTask(Task[Candidate, Verdict]):
         return wanted and self.form.certifiable and not self.run.stopped_by
 
 
-def certify(form: Form, candidate: Candidate, run: Run) -> Verdict:
+def polish_and_judge(form: Form, candidate: Candidate, run: Run) -> Verdict:
     """Judge a candidate with no refinement. One that lacks multipliers is given some."""
     if candidate.multipliers is None or not candidate.complementary:
         return recover(form, candidate, run)
@@ -97,7 +89,7 @@ def refine(form: Form, candidate: Candidate, run: Run) -> tuple[Verdict, int]:
     run = run.aside()
     # Refinement in float64 could only spoil a point that has more digits.
     if candidate.low is not None or (candidate.settled and not form.linear):
-        return certify(form, candidate, run), 0
+        return polish_and_judge(form, candidate, run), 0
     method = _refine_on_free_rows if form.is_l2_hinge else _refine_by_newton
     return method(form, candidate, run), run.iterations
 
@@ -108,7 +100,7 @@ def _refine_on_free_rows(form: Form, candidate: Candidate, run: Run) -> Verdict:
     With a kernel, a pass solves only for the rows near the margin. The certificate measures all the
     margins, and so shows the next pass any rows that were missed.
     """
-    best = certify(form, candidate, run) if _is_judged_first(form, candidate) else None
+    best = polish_and_judge(form, candidate, run) if _is_judged_first(form, candidate) else None
     if best and candidate.settled and best.certificate.proves(run.tol):
         return best
     for _ in range(1 if form.linear else _MOST_KERNEL_PASSES):
@@ -116,15 +108,15 @@ def _refine_on_free_rows(form: Form, candidate: Candidate, run: Run) -> Verdict:
         solved = in_standard_form(active_set_engine.refine, form, start, run)
         if solved is None:  # Its matrices would be too large.
             break
-        refined = certify(form, solved, run)
+        refined = polish_and_judge(form, solved, run)
         if refined.certificate.proves(run.tol):
             return refined
-        best = best or certify(form, candidate, run)
+        best = best or polish_and_judge(form, candidate, run)
         gaining = refined.proven_gap < best.proven_gap / 2
         best = refined if refined.beats(best) else best
         if not gaining or run.out_of_time():
             break
-    return best or certify(form, candidate, run)
+    return best or polish_and_judge(form, candidate, run)
 
 
 def _refine_by_newton(form: Form, candidate: Candidate, run: Run) -> Verdict:
@@ -136,28 +128,8 @@ def _refine_by_newton(form: Form, candidate: Candidate, run: Run) -> Verdict:
             return quick
         candidate = Candidate.at(quick)
     if not candidate.settled:
-        candidate = constant_without_loss(form) or general.solve(form, candidate, run)
-    return certify(form, candidate, run)
-
-
-def constant_without_loss(form: Form) -> Candidate | None:
-    """An optimum with w = 0 and no loss, as for a constant target or a wide tube, if there is one.
-
-    An engine would only tend to it, and no other model is relatively near to an objective of 0.
-    """
-    if form.constraints is not None or not form.certifiable or form.least_loss:
-        return None
-    if form.least_u[form.q != 0].any():  # The objective can be negative.
-        return None
-    if form.plain_margins and form.loss.value(np.zeros(1)).any():  # Every margin would be 0.
-        return None
-    counted = form.costs > 0
-    low, high = (sign * form.goals[counted & (form.y == sign)] for sign in (1, -1))
-    offset = float(low.max() + high.min()) / 2 if form.regression and form.intercept else 0.0
-    if form.loss.value(-form.goals_from(offset)[counted]).any():
-        return None
-    constant = replace(Classifier.zero(form), offset=offset)
-    return Candidate(constant, np.zeros(form.n + len(form.affine)), settled=True)
+        candidate = selection.constant_without_loss(form) or general.solve(form, candidate, run)
+    return polish_and_judge(form, candidate, run)
 
 
 def _is_judged_first(form: Form, candidate: Candidate) -> bool:

@@ -66,7 +66,7 @@ def starting_point(form: Form, previous: object, engine: Engine) -> Candidate | 
         return previous
     if not isinstance(previous, Solution | Earlier):
         raise InputError(f"warm_start must be a Solution, not {type(previous).__name__}.")
-    if engine.form is not None or not engine.refinable:
+    if engine.program is not None or not engine.refinable:
         raise InputError(
             f"The solver {engine.name!r} cannot use warm_start. The native engines can."
         )

@@ -240,7 +240,9 @@ def test_a_row_with_other_bounds_breaks_the_agreement(monkeypatch):
     def corrupt(problem, form, attempt, run):
         solution = build(problem, form, attempt, run)
         wrong = replace(solution.certificate, primal=0.5, dual=0.5)
-        return replace(solution, certificate=wrong) if attempt.engine.form == "dual" else solution
+        return (
+            replace(solution, certificate=wrong) if attempt.engine.program == "dual" else solution
+        )
 
     monkeypatch.setattr(module, "build_solution", corrupt)
     assert not cs.compare(cs.SoftSVM(*SET_A, C=1)).agree
