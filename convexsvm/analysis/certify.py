@@ -1,4 +1,9 @@
-"""A certificate for a model from anywhere."""
+"""`certify`: a certificate for a model from any source.
+
+The model's objective is the upper bound. The lower bound comes from the user's α, once it has been
+moved into the dual's feasible set, or else from solving the problem. *Terms*, *anchors* and the
+*level* are defined in problem/form.py.
+"""
 
 from __future__ import annotations
 
@@ -23,8 +28,8 @@ from convexsvm.problem.points import Points, shifted
 from convexsvm.problem.svm import Problem, checked_problem
 
 # Tuning:
-_NEARLY_FEASIBLE = 1e-3  # The share of an α that may have to move, for it to be used.
-_NEARLY_OPTIMAL = 1e-4  # The relative gap at which another reading of α is surely the one meant.
+_NEARLY_FEASIBLE = 1e-3  # α is used if making it feasible changes it by at most this share.
+_NEARLY_OPTIMAL = 1e-4  # A relative gap that shows an ambiguous α to have been unsigned.
 
 
 def certify(
@@ -47,9 +52,10 @@ def certify(
         alpha: Shape (n,), signed. Without `w`, the model is w = Σαⱼφ(xⱼ). With a kernel, entries
             for the rows that the constraints gave to `v.f` may follow, as in
             `Solution.coefficients`. An α that is dual-feasible, or nearly, gives the lower bound.
-            Otherwise the problem is solved for one, and the gap is then the model's true distance
-            from the optimal objective. For two classes, multipliers without their labels' signs
-            are read as such, on the scale of `Solution.alpha` or of `Solution.multipliers`.
+            Otherwise the problem is solved for one, and the gap is then the model's distance
+            from the optimal objective, to the solve's accuracy. For two classes, multipliers
+            without their labels' signs are recognised too, on the scale of `Solution.alpha` or of
+            `Solution.multipliers`.
         rho: ρ, for a `NuSVM` or a `OneClass`. For the latter it is −b.
         epsilon: ε, for a `RegressionSVM` with `nu`.
     """
@@ -63,20 +69,23 @@ def certify(
     if alpha is None:
         return _certificate(problem, w, offset, level, None)
     alpha = _by_term(form, alpha)
-    if form.regression or form.q[-1]:  # There are no labels to take signs from.
+    is_one_class = form.q[-1] != 0  # Only there does b have a cost.
+    if form.regression or is_one_class:  # There are no labels to take signs from.
         return _certificate(problem, w, offset, level, alpha)
 
     # The vector may be α = ya, as in `Solution.alpha`; or a itself; or the multipliers of the
     # objective that the problem states, as in `Solution.multipliers`.
-    others = [
+    if_unsigned = [
         _certificate(problem, w, offset, level, form.y * a)
         for a in (alpha, alpha / form.scale)
         if _has_allowed_signs(form, a)
     ]
-    if not others or _has_allowed_signs(form, form.y * alpha):
-        others = [other for other in others if other.relative_gap <= _NEARLY_OPTIMAL]
-        others.insert(0, _certificate(problem, w, offset, level, alpha))
-    return min(others, key=lambda certificate: certificate.gap)
+    if if_unsigned and not _has_allowed_signs(form, form.y * alpha):  # It cannot be ya.
+        readings = if_unsigned
+    else:  # Take it as ya, unless another reading is nearly optimal, and better.
+        readings = [_certificate(problem, w, offset, level, alpha)]
+        readings += [each for each in if_unsigned if each.relative_gap <= _NEARLY_OPTIMAL]
+    return min(readings, key=lambda certificate: certificate.gap)
 
 
 def _has_allowed_signs(form: Form, a: Floats) -> bool:
@@ -94,7 +103,7 @@ def _certificate(
     with using_threads(), np.errstate(all="ignore"):  # An overflow only makes a bound infinite.
         coefficients = _coefficients(form, w, alpha)
         if offset is not None and form.linear and form.centre.any():
-            # Moving b to the centred rows would round it.
+            # Go back to the user's rows, since converting b for the centred ones would round it.
             rows = Points(shifted(form.X, form.centre), np.zeros(form.d))
             form = replace(form, points=rows)
         classifier = completed(form, coefficients, offset, level)
@@ -157,8 +166,8 @@ def _coefficients(form: Form, w: Any, alpha: Floats | None) -> Floats:
 
 
 def _multipliers(form: Form, alpha: Floats) -> Floats | None:
-    """The multipliers that α stands for, if nearly feasible. It has none for constraints."""
-    if form.constraints is not None:
+    """The multipliers a = yα, or None if they are not nearly feasible."""
+    if form.constraints is not None:  # The constraints' own multipliers are missing.
         return None
     a = np.append(form.y * alpha, np.zeros(len(form.affine)))
     moved = np.abs(DualSet.of(form).repair(a) - a).sum()
