@@ -5,8 +5,11 @@ if there is an intercept, Σuᵢyᵢ = 0. Then Σuᵢmᵢ = 0 for every model, s
 Farkas' lemma says the same of the user's constraints.
 
 The engines propose weights that cancel to rounding. That proves nothing, since a tiny margin can
-hide in the remainder, so each function here finds weights nearby that cancel exactly. It returns
-them as fractions by position, or None if it finds none.
+hide in the remainder, so `exact_witness` and `exact_conflict` find weights nearby that cancel
+exactly. They return the nonzero ones as fractions, by position, or None if they find none.
+
+A *given* kernel is precomputed or a user's function. Only its matrix of floats is known, and not
+its features, so its witness shows only that no margin exceeds `margin_bound`.
 """
 
 import itertools
@@ -35,8 +38,9 @@ Exact = dict[int, Fraction]
 
 # Tuning: these decide only which proposals are worth the exact arithmetic.
 LARGEST_KERNEL_WITNESS = 3000  # Rows.
-_NEARLY_CANCELLED = 1e-6  # A feature's sum, beside its terms.
-_ROUNDINGS = 16  # An eigenvalue within so many of 0 is taken for 0.
+_NEARLY_CANCELLED = 1e-6  # A feature's sum, relative to the sizes of its terms.
+_ROUNDINGS = 16  # An eigenvalue below so many EPS of the largest is taken for 0.
+_CLEARLY_POSITIVE = 1e-6  # An eigenvalue above this share of the largest is not rounding.
 
 # Correctness: the largest margin that a given matrix's rounding may hide, if it is to be a witness.
 _SLIGHT = 1e-4
@@ -70,7 +74,7 @@ def exact_witness(form: Form, weights: Floats) -> Exact | None:
     signed = form.y[rows] * weights[rows]
     if len(rows) == 2 and signed.sum() == 0 and np.ptp(form.originals[rows]) == 0:
         # One point with both labels, unless only rounding made two rows of a matrix equal.
-        in_doubt = isinstance(form.kernel, Precomputed) and _hidden(form, rows) > _SLIGHT
+        in_doubt = isinstance(form.kernel, Precomputed) and _hidden_distance(form, rows) > _SLIGHT
         return None if in_doubt else _with_changes(weights, {})
     if form.kernel.separates_distinct_points:
         return None
@@ -89,14 +93,18 @@ def exact_witness(form: Form, weights: Floats) -> Exact | None:
 
 
 def exact_conflict(form: Form, ray: Floats) -> Exact | None:
-    """Multipliers near a ray that add up the constraints and hard margins to a contradiction."""
+    """Multipliers that add up the constraints and hard margins to the contradiction 0 ≥ t > 0.
+
+    They are sought near `ray`, a direction in which an engine found the dual to be unbounded.
+    """
     box = DualSet.of(form)
-    if not form.hard:  # A soft margin constrains nothing.
-        box = replace(box, upper=np.where(np.isfinite(box.upper), 0.0, box.upper))
+    # A soft margin constrains nothing, so its multipliers must be 0.
+    soft = np.append(np.isfinite(form.costs), np.zeros(len(form.affine), bool))
+    box = replace(box, lower=np.where(soft, 0.0, box.lower), upper=np.where(soft, 0.0, box.upper))
     ray = np.clip(ray, box.lower, box.upper)
     box = _with_largest_held(box, ray)
     exact = _with_changes(ray, repair_exactly(form, box, [ray], cancel=True))
-    targets = rationals(np.append(np.ones(form.n), -form.affine.h))
+    targets = rationals(np.append(np.ones(form.n), -form.affine.h))  # The right sides of each ≥.
     return exact if exact and sum(targets[j] * z for j, z in exact.items()) > 0 else None
 
 
@@ -108,6 +116,7 @@ def _with_largest_held(box: DualSet, multipliers: Floats) -> DualSet:
 
 
 def _with_changes(weights: Floats, changes: Exact | None) -> Exact | None:
+    """The nonzero weights as fractions, with `changes` in place of some. None if that is None."""
     if changes is None:
         return None
     exact = {int(j): Fraction(weights[j]) for j in np.flatnonzero(weights)} | changes
@@ -148,25 +157,26 @@ def clear_rank(K: Floats) -> tuple[Floats, Floats] | None:
     """
     values, vectors = np.linalg.eigh(K)
     noise = _ROUNDINGS * EPS * max(values[-1], 0.0)
-    if ((values > noise) & (values < 1e-6 * values[-1])).any():
+    if ((values > noise) & (values < _CLEARLY_POSITIVE * values[-1])).any():
         return None
     return values[values > noise], vectors[:, values > noise]
 
 
 def rounding_hides_margins(form: Form) -> bool:
-    """Whether a given matrix's rounding could hide a margin that is not slight.
+    """Whether a given matrix's rounding could hide a margin above `_SLIGHT`·min(spread, 1).
 
-    Slight is beside the spread of the points, and beside 1 too: one huge feature makes the spread
-    huge, and leaves no trace in the matrix of those that may separate the classes.
+    The spread is the points' root-mean-square distance from their mean, or from 0 if there is no
+    intercept. It is capped because one huge feature makes it huge, and rounds away the small
+    features that may separate the classes.
     """
     rows = np.flatnonzero(form.costs)
     tried = sample(rows, 256)
     K = form.gram().block(tried, tried)
     spread = math.sqrt(max(K.diagonal().mean() - K.mean() * form.intercept, 0.0))
-    return _hidden(form, rows) > _SLIGHT * min(spread, 1.0)
+    return _hidden_distance(form, rows) > _SLIGHT * min(spread, 1.0)
 
 
-def _hidden(form: Form, rows: Indices) -> float:
+def _hidden_distance(form: Form, rows: Indices) -> float:
     """The distance between these points that rounding their inner products can hide."""
     return math.sqrt(2 * EPS * np.abs(form.diagonal[rows]).max())
 
