@@ -39,11 +39,11 @@ Exact = dict[int, Fraction]
 # Tuning: these decide only which proposals are worth the exact arithmetic.
 LARGEST_KERNEL_WITNESS = 3000  # Rows.
 _NEARLY_CANCELLED = 1e-6  # A feature's sum, relative to the sizes of its terms.
+
+# Correctness: these decide whether a given kernel can have a witness.
 _ROUNDINGS = 16  # An eigenvalue below so many EPS of the largest is taken for 0.
 _CLEARLY_POSITIVE = 1e-6  # An eigenvalue above this share of the largest is not rounding.
-
-# Correctness: the largest margin that a given matrix's rounding may hide, if it is to be a witness.
-_SLIGHT = 1e-4
+_SLIGHT = 1e-4  # The largest margin that the matrix's rounding may hide.
 
 
 def normalise(form: Form, weights: Floats) -> Floats | None:
@@ -93,7 +93,7 @@ def exact_witness(form: Form, weights: Floats) -> Exact | None:
 
 
 def exact_conflict(form: Form, ray: Floats) -> Exact | None:
-    """Multipliers that add up the constraints and hard margins to the contradiction 0 ≥ t > 0.
+    """Multipliers that add up the constraints and hard margins to a contradiction, such as 0 ≥ 1.
 
     They are sought near `ray`, a direction in which an engine found the dual to be unbounded.
     """
