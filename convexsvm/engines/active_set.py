@@ -43,7 +43,8 @@ Differs from the classical method
       rows cannot cancel it, or none involves b, a row that can is freed (a *basic row*).
     - The KKT system may be singular. The face then gives the shortest step, or a ray.
     - A step is repeated on the same face while that halves the error (*iterative refinement*).
-    - A row that is freed and at once held again is barred until z moves, which prevents cycling.
+    - A row that is freed and at once held again is barred until another that is freed moves, which
+      prevents cycling.
     - Before the end, multipliers that nearly touch a bound are tried on it (`snap_to_bounds`).
 """
 
@@ -159,16 +160,17 @@ class _Point:
         if math.isinf(length):
             return False
 
-        blocked = lengths <= length
+        blocked, before = lengths <= length, z.copy()
         moved = np.clip(z[rows] + length * step, box.lower[rows], box.upper[rows])
         z[rows] = np.where(blocked, bounds, moved)
         self._face.advance(length)
         if blocked.any():
             self._change_face(rows[blocked], free=False)
-        if self._entering is not None and length > 0:
+        if self._entering is not None and z[self._entering] != before[self._entering]:
             self._barred = box.lower == box.upper
         elif self._entering is not None and not self.free[self._entering]:
-            self._barred[self._entering] = True  # Its violation was rounding.
+            # Its violation was rounding. The steps that repeat the old face must not lift the bar.
+            self._barred[self._entering], self._entering = True, None
         return True
 
     def free_worst_violator(self) -> bool:

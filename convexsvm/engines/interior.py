@@ -321,6 +321,10 @@ class _System:
             only_b = bool((self._F == 1).all()) or not self._F.any()  # Moments adds b's column.
             Z = self._X if only_b else stack_columns([self._X, self._F])
             self._moments = Moments(Z, np.ones(Z.shape[1], bool))
+            # The two sides of a regression's tube have the same row, which is summed once.
+            self._twins = np.arange(len(rows))
+            if original.regression and only_b:
+                self._twins[is_term] = rows.searchsorted(rows[is_term] % original.n_samples)
 
     def derivatives(self, z: Floats) -> tuple[Floats, Floats]:
         return self._goals - self._ridge * z, self._ridge
@@ -349,7 +353,8 @@ class _System:
         moments, H = self._moments, self._H[: len(self.rows)]
         assert moments is not None
         moments.upper.fill(0.0)
-        moments.add(np.arange(len(H)), 1 / H)
+        weights = np.bincount(self._twins, 1 / H)
+        moments.add(np.flatnonzero(weights), weights[weights != 0])
         size = self._d + len(self._q)
         extra = np.append(diagonal + self._damping, np.zeros(len(self._q)))
         factor = cholesky.factorise(moments.upper[:size, :size], extra)[0]

@@ -140,10 +140,18 @@ def one_in_each(size: int, count: int) -> Indices:
 def squared_row_norms(X: Matrix) -> Floats:
     if is_dense(X):
         return np.asarray(np.einsum("ij,ij->i", X, X))
-    squares = np.zeros(X.shape[0], X.dtype)
-    filled = X.indptr[:-1] < X.indptr[1:]
-    squares[filled] = np.add.reduceat(X.data[: X.indptr[-1]] ** 2, X.indptr[:-1][filled])
+    squares = np.empty(X.shape[0], X.dtype)
+    _write_squared_norms(X.data, X.indptr, squares)
     return squares
+
+
+@vectorised
+def _write_squared_norms(values: Floats, starts: Any, squares: Floats) -> None:
+    for row in range(len(squares)):
+        total = 0.0
+        for k in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            total += values[k] * values[k]
+        squares[row] = total
 
 
 @compiled

@@ -162,3 +162,23 @@ def test_the_kernel_system_follows_rows_that_join_and_leave(name):
         step, u = kkt.solve_kkt(rows, X[rows, 0], imbalance)
         assert K[np.ix_(rows, rows)] @ step + F[rows] @ u == pytest.approx(X[rows, 0], abs=1e-11)
         assert step @ F[rows] == pytest.approx(-imbalance, abs=1e-11)
+
+
+def test_a_row_whose_violation_is_rounding_is_not_freed_for_ever():
+    class Misleading:
+        """Row 1 seems to violate its condition, yet a step pushes it into its bound."""
+
+        def shortfalls(self, multipliers, rows):
+            values = np.array([0.0, 1.0])[slice(None) if rows is None else rows]
+            return values, np.full(len(values), 1e-16)
+
+        def direction(self, multipliers, rows, *_):
+            return np.array([0.0, -1e-20])[rows], 1.0
+
+        def advance(self, length):
+            pass
+
+    box = box_of(np.ones(2), 1, intercept=False)
+    outcome = pivot(Misleading(), box, np.array([0.5, 0.0]), Run(), 50)
+    assert outcome.converged
+    assert outcome.multipliers.tolist() == [0.5, 0.0]

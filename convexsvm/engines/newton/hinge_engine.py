@@ -217,7 +217,7 @@ def _solve_squared(form: StandardForm, start: Candidate | None, run: Run) -> Can
     cost = _typical_cost(costs)
     scales = np.sqrt(costs / cost)
     rows = Rows(design.Z, scales * form.y, form.costs, scales * form.goals, slice(None))
-    theta = start and design.theta(start.classifier)
+    theta = design.theta(start.classifier) if start else None
     if theta is None and form.d >= MANY_FEATURES:
         reduction = max(cost * float(form.points.diagonal.mean()) / _SWEPT_COST_IF_SQUARED, 1.0)
         theta = _swept(replace(form, ridge=form.ridge * reduction), _SWEEPS_IF_SQUARED, run)[0]
