@@ -1,4 +1,8 @@
-"""`trace`: run a textbook method, have the certificate judge every step, and print the record."""
+"""`trace`: run a textbook method, have the certificate judge every step, and print the record.
+
+The methods, in textbook/, work on explicit features and on the textbook scale (½‖w‖² + CΣξ). This
+file converts the user's start and step size for them, and converts each iterate back.
+"""
 
 from __future__ import annotations
 
@@ -42,7 +46,11 @@ from convexsvm.teaching.textbook.svm import SVM, TIE, Iterate
 _ON_THE_PRIMAL = barrier.barrier, admm.admm, subgradient.subgradient
 _ON_THE_DUAL = active_set.active_set, smo.smo, projected_gradient.projected_gradient
 METHODS: dict[str, Any] = {method.__name__: method for method in _ON_THE_PRIMAL + _ON_THE_DUAL}
-_OWNERS = {"mu": ["barrier"], "rho": ["admm"], "step": ["subgradient", "projected_gradient"]}
+_METHODS_WITH_OPTION = {
+    "mu": ["barrier"],
+    "rho": ["admm"],
+    "step": ["subgradient", "projected_gradient"],
+}
 _MOST_ROWS, _FEW_FEATURES = 500, 50
 _MOST_ENTRIES = 6  # A longer iterate would push the table's notes off the screen.
 
@@ -56,13 +64,15 @@ class Step:
         coefficients: w for the linear kernel. Otherwise the βⱼ of w = Σβⱼφ(xⱼ).
         b: The intercept. A method for the dual has none of its own, so it is the best one for w.
         alpha: yᵢaᵢ, as in `Solution.alpha`, in either convention.
-        multipliers: aᵢ on the textbook scale, and μᵢ on the mean one.
-        primal: The objective, with the barrier's own slacks or else the least. For a hard margin it
-            is that of the model scaled to fit, and infinite until that separates the classes.
+        multipliers: aᵢ on the textbook scale, and μᵢ = 2λaᵢ on the mean one.
+        primal: The objective. The barrier method has slacks of its own, and for the others they are
+            the hinge losses. For a hard margin the model is first scaled to a least margin of 1,
+            so the objective is infinite until the model separates the classes.
         dual: The dual objective, once the multipliers have been moved into its feasible set.
         gap: The relative gap, (primal − dual)/primal.
         details: The method's own measures: the barrier's "t", "m/t" and "Newton steps", ADMM's
-            "primal residual" and "dual residual", and SMO's "violation" before the move.
+            "primal residual" and "dual residual", and SMO's "violation" before the move. Here t
+            is the objective's weight against the barrier, and m counts the constraints.
     """
 
     number: int
@@ -122,7 +132,8 @@ class Trace:
         rows = [[record.get(name, "") for name in header] for record in records]
         ending = f"{self.status} after {counted(count - 1, 'step')}"
         caption = f"{self.name}: {ending}, on the {self.convention} scale"
-        return caption, "l".rjust(len(header), "r"), [header, *rows]
+        alignment = "r" * (len(header) - 1) + "l"
+        return caption, alignment, [header, *rows]
 
     def _cells(self, step: Step) -> dict[str, str]:
         numbers: dict[str, Any] = {}
@@ -154,8 +165,8 @@ def trace(
     """Run a plain textbook algorithm, and record every step with its bounds on the optimum.
 
     Of rows that tie to within 10⁻¹², a method chooses the first. Rounding stops the barrier near a
-    gap of 10⁻⁷. For a hard margin the barrier begins with a phase I unless every margin of `start`
-    exceeds 1, and the subgradient method takes no `start`.
+    gap of 10⁻⁷. For a hard margin, the barrier first looks for a model whose margins all exceed 1
+    (phase I), unless `start` is one. The subgradient method takes no `start` for a hard margin.
 
     Args:
         problem: A `HardSVM`, or a `SoftSVM` with the hinge. It may have any kernel and up to 500
@@ -167,11 +178,14 @@ def trace(
         start: Feasible multipliers for a method on the dual, and otherwise (w, b), where a kernel's
             w is a step's `coefficients`. The default is 0.
         step: What a gradient is multiplied by: a number, or a function of k = 1, 2, … On the
-            textbook scale "subgradient" has 1/k by default, and "projected_gradient" 1/L.
+            textbook scale "subgradient" has 1/k by default, and "projected_gradient" 1/L, where L
+            is the largest eigenvalue of the kernel matrix.
         tol: Stop at this relative gap.
         max_iter: Stop after this many steps.
-        mu: For "barrier", the factor by which t grows in each step. The default is 10.
-        rho: For "admm", the weight of the augmented Lagrangian's square beside ½‖w‖². Default 1.
+        mu: For "barrier", the factor by which the objective's weight t grows in each step. The
+            default is 10.
+        rho: For "admm", the penalty in the augmented Lagrangian, on the textbook scale. The
+            default is 1.
 
     Raises:
         InputError: The problem is of another kind or too large, or an option is invalid.
@@ -183,7 +197,8 @@ def trace(
     form = _checked_form(problem, method)
     scale, on_the_dual = Scale(convention, form.scale), is_on_the_dual(method)
     if step is not None:
-        # On the mean scale a gradient in w is larger by the ratio, and so is a multiplier.
+        # On the mean scale a gradient in w is 2λ times as large, so its step size is divided by 2λ.
+        # On the dual it is the multipliers that grow, so the step size is multiplied.
         convert = scale.to_textbook if on_the_dual else scale.from_textbook
         size = step if callable(step) else lambda k: step
         options["step"] = lambda k: convert(checks.number("step", size(k)))
@@ -220,8 +235,8 @@ def _options(method: str, **given: Any) -> dict[str, Any]:
         raise InputError(f"method must be one of {', '.join(map(repr, METHODS))}, not {method!r}.")
     options = {name: value for name, value in given.items() if value is not None}
     for name, value in options.items():
-        if method not in _OWNERS[name]:
-            owners = '" and "'.join(_OWNERS[name])
+        if method not in _METHODS_WITH_OPTION[name]:
+            owners = '" and "'.join(_METHODS_WITH_OPTION[name])
             raise InputError(f'{name} is an option of "{owners}", and not of "{method}".')
         options[name] = value if name == "step" and callable(value) else checks.scale(name, value)
     if options.get("mu", 2) <= 1:
@@ -281,10 +296,10 @@ def _starting_model(form: Form, svm: SVM, to_coefficients: Floats, start: Any) -
     b = checks.vector(start[1], "start's b", 1, "model")
     if b.any() and not form.intercept:
         raise InputError("With intercept=False, start's b must be 0.")
-    own = w @ (to_coefficients if form.linear else svm.X)
+    own = w @ (to_coefficients if form.linear else svm.X)  # The same w, on the method's features.
     if form.linear and not np.allclose(to_coefficients @ own, w, atol=1e-9 * np.abs(w).max()):
         raise InputError("With so many features, start's w must be a combination of the rows.")
-    return np.append(own, b[: form.intercept])
+    return np.append(own, b) if form.intercept else own
 
 
 def _judged(
@@ -301,6 +316,7 @@ def _judged(
             w, rest = np.split(iterate.theta, [to_coefficients.shape[1]])
             model = Classifier(to_coefficients @ w, float(rest[0]) if form.intercept else 0.0)
         proven = judge(form, model, measure(form, model), DualSet.of(form).repair(a)).certificate
+        # The barrier's slacks exceed the hinge losses, and the record shows its own objective.
         shown = replace(proven, primal=max(proven.primal, float(form.scale * iterate.primal)))
         unit = scale.from_textbook(1.0)
         units = {"t": 1 / unit, "m/t": unit, "dual residual": unit}
