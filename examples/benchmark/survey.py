@@ -130,18 +130,23 @@ def _has_no_model(problem: Drawn, X: Any, y: Any, weights: Any) -> bool:
             return True
         gamma = problem.arguments.get("gamma", "scale")
         gamma = 1 / (X.shape[1] * X.var()) if gamma == "scale" else gamma
-        if kernel == "rbf" and _nearly_cancels(X[rows], signs, shares, gamma, nu):
+        if kernel == "rbf":
+            K = np.exp(-gamma * distance.cdist(X[rows], X[rows], "sqeuclidean"))
+        elif kernel == "poly" and math.comb(X.shape[1] + 2, 3) > _MOST_MONOMIALS:
+            K = (gamma * X[rows] @ X[rows].T) ** 3
+        else:
+            continue
+        if _nearly_cancels(K / K.diagonal().min(), signs, shares, nu):
             return True
     return False
 
 
-def _nearly_cancels(X: Any, signs: Any, shares: Any, gamma: float, nu: float) -> bool:
-    """Whether Clarabel finds a ν-SVM's ‖w‖ to be under 2·10⁻⁶·ν, on an RBF kernel's factor."""
+def _nearly_cancels(K: Any, signs: Any, shares: Any, nu: float) -> bool:
+    """Whether Clarabel finds a ν-SVM's ‖w‖ to be under 2·10⁻⁶·ν, on a factor of K."""
     import cvxpy as cp
 
-    K = np.exp(-gamma * distance.cdist(X, X, "sqeuclidean"))
     R, order, rank, _ = linalg.lapack.dpstrf(K.T, tol=_UNRESOLVED**2, overwrite_a=True)
-    signs, n = signs[order - 1], len(X)
+    signs, n = signs[order - 1], len(K)
     a = cp.Variable(n, nonneg=True)  # In units of ν/n.
     square = cp.sum_squares((np.triu(R[:rank]) * signs) @ a)
     limits = [a <= shares[order - 1] * n / nu, signs @ a == 0, cp.sum(a) == n]

@@ -5,7 +5,7 @@ The problem and the symbols are those of steps.py.
 Steps
     1. Solve the equations that put the free rows on the margin, with no regard for their bounds.
     2. Hold *all* the rows that have left their box, each on its bound.
-    3. Free the held rows that violate by more than the free rows do, up to thousands. Go to 1.
+    3. Free the held rows that violate by more than the free rows do. Go to 1.
 
     Step 1 is solved by conjugate gradients. They are preconditioned by the first of these that
     suits the data, fits the memory and proves good enough:
@@ -38,9 +38,6 @@ from convexsvm.numerics import cholesky
 from convexsvm.numerics.arrays import Floats, Indices, Mask, slices, take_rows, to_dense
 from convexsvm.numerics.iterative import Bordered
 from convexsvm.numerics.threads import parallel_map
-
-# Tuning: one round frees at most so many rows, and this share of those that are free.
-_MANY, _MOST_ENTERING = 200, 0.2
 
 # Tuning: when to give up.
 _MOST_LEAVING = 0.3  # The share of the free rows that may leave their box in one round.
@@ -108,9 +105,6 @@ def block_pivots(dual: KernelDual, system: Iterative, tolerance: float, run: Run
         wild = leaving.sum() > _MOST_LEAVING * len(rows)
         if wild or done - last_progress >= _PATIENCE:
             break
-        most = _MANY + int(_MOST_ENTERING * len(rows))
-        if np.count_nonzero(entering) > most:  # Each that enters meets some of the others' needs.
-            entering &= needs >= np.partition(needs[entering], -most)[-most]
         excess -= system.times(inside - alpha)
         alpha, imbalance = inside, imbalance + (inside - alpha) @ F
         free = (free & ~leaving) | entering
