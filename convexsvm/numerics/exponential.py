@@ -1,10 +1,11 @@
-"""exp, the logistic function and its integral, for a tile of numbers in vector instructions.
+"""exp, sigmoid and softplus, written so that a loop over them compiles to vector instructions.
 
 The C library's exp takes one number at a time. Here exp(x) = 2ᵏ·exp(r) with |r| ≤ ½ log 2, a
-polynomial gives exp(r), and 2ᵏ is written straight into the exponent bits. The result is within
-an ulp or two in float64, and within 4e-6 in float32.
+polynomial gives exp(r), and 2ᵏ is written straight into the exponent bits. It is for x ≤ 0. The
+error is about 2 units in the last place in float64, and at most 4e-6, relatively, in float32.
+The result is 0 below −700 (−40 in float32), and for a NaN.
 
-The logistic functions start from t = exp(−|x|), which cannot overflow. Their results are within
+Sigmoid and softplus start from t = exp(−|x|), which cannot overflow. Their results are within
 6 ε, relatively, or else below exp(−700) and given as 0.
 """
 
@@ -83,7 +84,7 @@ def exponentiate(tile: Floats, row_terms: Floats, column_terms: Floats, out: Flo
 
 # log(1 + t) = 2(s + s³/3 + s⁵/5 + …), where s = t/(2 + t) is at most 1/3. The first term is
 # taken as t − st, which has less rounding.
-_SERIES = 2 / np.arange(35.0, 2.0, -2.0)
+_LOG_SERIES = 2 / np.arange(35.0, 2.0, -2.0)
 
 
 @fused
@@ -92,8 +93,8 @@ def _softplus(x: Floats, out: Floats) -> None:
         t = exp(-abs(x[i]))
         s = t / (2.0 + t)
         series = 0.0
-        for k in range(len(_SERIES)):
-            series = series * (s * s) + _SERIES[k]
+        for k in range(len(_LOG_SERIES)):
+            series = series * (s * s) + _LOG_SERIES[k]
         out[i] = (t - s * (t - s * s * series)) + (0.0 if x[i] < 0 else x[i])
 
 
@@ -102,6 +103,7 @@ def _sigmoid(x: Floats, derivative: bool, out: Floats) -> None:
     for i in range(len(x)):
         t = exp(-abs(x[i]))
         larger = 1.0 / (1.0 + t) if x[i] == x[i] else x[i]  # A NaN stays one.
+        # sigmoid(|x|) is `larger`, sigmoid(−|x|) is t·larger, and the derivative is their product.
         out[i] = larger * (t * larger if derivative else t if x[i] < 0 else 1.0)
 
 
