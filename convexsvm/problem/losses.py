@@ -390,6 +390,9 @@ _LARGEST_VALUE = 1e12  # where the loss is below this,
 _STEEPEST_SLOPE = 20  # and for slopes up to this.
 _AGREEMENT = 1e-10  # How far two values may differ, over 1 + their size.
 _SLOPE_ALLOWANCE = 20  # How many times that, if a slope is multiplied by a margin.
+_STEP = 1e-6  # For the difference of two slopes,
+_DIFFERENCE_ERROR = 1e-4  # which is this near to the curvature,
+_MOST_BREAKS = 4  # except at so many margins, where the curvature may jump.
 
 
 @dataclass(frozen=True)
@@ -482,7 +485,7 @@ def describe_loss(loss: Loss | str | Callable[[Floats], Any]) -> LossProperties:
 def trainable_loss(loss: object) -> Loss:
     """The `Loss` for a name or an object, checked to be convex and to agree with its `value`.
 
-    `curvature` and `conjugate_expression` are not checked, and the certificate uses neither.
+    `conjugate_expression` is not checked, since the certificate judges whatever comes of it.
     """
     loss = as_loss(loss)
     if type(loss) in map(type, LOSSES.values()) and not isinstance(loss, ZeroOne):
@@ -528,6 +531,8 @@ def _mismatch(loss: Loss, margins: Floats, values: Floats) -> str | None:
     tangents = values[:, None] + slopes[:, None] * (margins - margins[:, None])
     if not (tangents <= values + allowed + allowed_with_slope[:, None]).all():
         return "subgradient"
+    if defines(loss, "curvature") and not _is_the_second_derivative(loss, margins):
+        return "curvature"
     if defines(loss, "conjugate"):
         if not (
             np.abs(values + loss.conjugate(slopes) - slopes * margins) <= allowed_with_slope
@@ -541,3 +546,12 @@ def _mismatch(loss: Loss, margins: Floats, values: Floats) -> str | None:
         if not (lower_bounds <= loss.conjugate(between)[:, None]).all():
             return "conjugate"
     return None
+
+
+def _is_the_second_derivative(loss: Loss, margins: Floats) -> bool:
+    """Whether `curvature` matches the change in slope. `sensitivity` is only as right as that."""
+    above, below = loss.subgradient(margins + _STEP), loss.subgradient(margins - _STEP)
+    curvatures = loss.curvature(margins)
+    errors = np.abs((above - below) / (2 * _STEP) - curvatures)
+    allowed = _DIFFERENCE_ERROR * (np.abs(curvatures) + np.abs(above) + _STEP)
+    return int(np.count_nonzero(~(errors <= allowed))) <= _MOST_BREAKS

@@ -178,3 +178,17 @@ def test_the_threshold_model_can_differ_from_the_majority_rule():
 )
 def test_the_constant_does_not_depend_on_steepness(loss):
     assert cs.describe_loss(loss).constant == 1
+
+
+@pytest.mark.parametrize("base", [cs.Logistic, cs.SquaredHinge, cs.Squared, cs.Exponential])
+def test_a_curvature_that_is_not_the_second_derivative_is_refused(base):
+    class Right(base):
+        pass
+
+    class Doubled(base):
+        def curvature(self, margins):
+            return 2 * super().curvature(margins)
+
+    assert cs.solve(cs.SoftSVM([0, 1, 2, 3], [0, 1, 0, 1], C=1, loss=Right())).status == "optimal"
+    with pytest.raises(cs.InputError, match="`curvature`"):
+        cs.SoftSVM([0, 1, 2, 3], [0, 1, 0, 1], C=1, loss=Doubled())
