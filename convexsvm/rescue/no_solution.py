@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -36,6 +36,7 @@ from convexsvm.kernels.monomials import count_monomials
 from convexsvm.numerics.arrays import (
     Floats,
     Indices,
+    Matrix,
     scale_columns,
     stack_columns,
     stack_rows,
@@ -62,6 +63,8 @@ _FADED = 1e-100  # Correctness: a slope that is this small before it is 0 has on
 _NEARLY_LEVEL = 1e-7  # Tuning: a margin that rises by less, relatively, is checked exactly.
 
 _ACCURACY = 1e-9  # Correctness: of the least loss. A ν this near to it counts as equal.
+_INDEPENDENT = 1e-11  # Correctness: a smaller singular value's direction has under five digits.
+_BYTES_PER_ENTRY = 40  # Tuning: of a singular value decomposition, with its copies.
 
 
 class NoSolutionCheck:
@@ -307,11 +310,14 @@ def _least_mean_loss(form: Form, shares: Floats, cone: Constraints | None, run: 
     rows, features = explicit_features(replace(form, intercept=form.has_level), None)
     if features is None or len(rows) < form.n:
         return of_copies
-    points = Points(features, np.zeros(features.shape[1]))
-    program = Form(
-        points, form.y, shares, 1.0, form.has_level, penalty=NoPenalty(), constraints=cone
-    )
-    for found in _least_losses(program, run):
+
+    def program_on(columns: Matrix) -> Form:
+        points = Points(columns, np.zeros(columns.shape[1]))
+        return Form(
+            points, form.y, shares, 1.0, form.has_level, penalty=NoPenalty(), constraints=cone
+        )
+
+    for program, found in _least_losses(program_on, features, run):
         loss = float(shares @ program.loss.value(found.classifier.margins(program)))
         assert found.multipliers is not None
         if loss <= _ACCURACY * shares[shares > 0].min():  # The rows can be separated.
@@ -321,10 +327,29 @@ def _least_mean_loss(form: Form, shares: Floats, cone: Constraints | None, run: 
     return of_copies
 
 
-def _least_losses(program: Form, run: Run) -> Iterator[Candidate]:
-    """Answers to the linear program, the quickest first."""
+def _least_losses(
+    program_on: Callable[[Matrix], Form], features: Matrix, run: Run
+) -> Iterator[tuple[Form, Candidate]]:
+    """Ways to pose the linear program, each with an answer, the quickest first."""
+    program = program_on(features)
     if interior.takes(program, run):
-        yield interior.solve(program, run.aside(), snapped=False)
+        yield program, interior.solve(program, run.aside(), snapped=False)
+        # With no penalty only the span of the columns matters, so correlated ones can be replaced.
+        if program.constraints is None and (basis := _orthonormal(features, run)) is not None:
+            better = program_on(basis)
+            yield better, interior.solve(better, run.aside(), snapped=False)
     for engine in (general.ENGINE, interior_point.ENGINE):
         if engine.refusal(program, run) is None:
-            yield engine.solve(program, None, run.aside())
+            yield program, engine.solve(program, None, run.aside())
+
+
+def _orthonormal(features: Matrix, run: Run) -> Floats | None:
+    """A basis of the columns' span, or None if it would not fit or rounding blurs the span."""
+    if _BYTES_PER_ENTRY * math.prod(features.shape) > run.memory or run.out_of_time():
+        return None
+    columns = to_dense(features)
+    lengths = np.linalg.norm(columns, axis=0)
+    if not lengths.any():
+        return None
+    basis, values, _ = np.linalg.svd(columns[:, lengths > 0] / lengths[lengths > 0], False)
+    return np.ascontiguousarray(basis) if values[-1] > _INDEPENDENT * values[0] else None

@@ -1,5 +1,6 @@
 """The range of ν that is named when the optimum is w = 0."""
 
+import itertools
 import re
 
 import numpy as np
@@ -28,3 +29,17 @@ def test_rows_far_to_one_side_do_not_surround_the_origin(kernel):
     problem = cs.OneClass(X, nu=0.1, kernel=kernel)
     refuse_if_too_small(problem._form, Run())
     assert cs.solve(problem).certificate.primal < 0
+
+
+def test_correlated_features_have_the_least_nu_of_their_independent_parts():
+    random = np.random.default_rng(0)
+    Z = random.normal(size=(300, 5))
+    y = np.sign(Z[:, 0] + 2 * random.normal(size=300))
+    X = Z[:, :1] + Z / 300  # An invertible map, so the cubics in X are the cubics in Z.
+    triples = itertools.combinations_with_replacement(range(5), 3)
+    signed = y * np.array([np.ones(300), *(Z[:, triple].prod(axis=1) for triple in triples)])
+    best = optimize.linprog(-np.ones(300), A_eq=signed, b_eq=np.zeros(36), bounds=(0, 1 / 300))
+    with pytest.raises(cs.InputError, match="too small") as raised:
+        cs.ConvexNuSVC(kernel="poly", nu=0.2).fit(X, y)
+    named = re.search("above (.*) and", str(raised.value))[1]
+    assert float(named) == pytest.approx(-best.fun, rel=1e-5)
