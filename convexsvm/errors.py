@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from convexsvm.numerics.arrays import Floats
@@ -92,20 +92,6 @@ class NotSeparableError(_InfeasibleError):
 
 class ConvergenceWarning(UserWarning):
     """A solve ended without a proof of optimality."""
-
-
-Infeasible = TypeVar("Infeasible", bound=_InfeasibleError)
-
-
-def evidence_of(error: Exception) -> Evidence | None:
-    """The exact proof behind an error, if it has one."""
-    return error._evidence if isinstance(error, _InfeasibleError) else None
-
-
-def with_evidence(error: Infeasible, evidence: Evidence | None) -> Infeasible:
-    """The same error, now holding this proof."""
-    error._evidence = evidence
-    return error
 
 
 class MissingExtraError(InputError, ImportError):

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convexsvm.errors import InputError, NotSeparableError, evidence_of, with_evidence
+from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.numerics.arrays import Floats, Indices, is_dense, used_columns
 from convexsvm.numerics.compensated import add_product
 from convexsvm.numerics.jit import compiled
@@ -261,7 +261,8 @@ class Batch:
             witness = np.zeros(self.whole.n_samples)
             witness[self.rows_of(k)] = error.witness
             named = NotSeparableError(witness, error.margin_bound, self._name(k))
-            raise with_evidence(named, evidence_of(error)) from None
+            named._evidence = error._evidence
+            raise named from None
         except InputError as error:
             if len(self) > 1 and str(error).startswith("nu "):  # Its range is each member's own.
                 raise InputError(f"{self._name(k)}: {error}") from None

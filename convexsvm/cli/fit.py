@@ -17,7 +17,7 @@ from convexsvm.cli.data import Training, reporting
 from convexsvm.cli.main import NOT_CERTIFIED, SUCCESS
 from convexsvm.cli.output import show
 from convexsvm.common.display import counted, text_table
-from convexsvm.errors import InputError, NotSeparableError, evidence_of
+from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.files.data.cells import inert
 from convexsvm.files.data.layout import Dataset, Layout, class_labels
 from convexsvm.files.data.reader import name_of
@@ -111,7 +111,7 @@ def _prove(result: Any, options: Namespace, training: Training) -> dict[str, Any
 def _names(result: Any, training: Training) -> dict[Any, Any]:
     """Each class's label in the data, by the label that it has in the result's problem."""
     labels = class_labels(training.data.layout).tolist()
-    evidence = evidence_of(result)
+    evidence = result._evidence if isinstance(result, NotSeparableError) else None
     if evidence is not None and evidence.problem.classes.dtype == bool:  # One against the rest.
         return {
             False: "the rest",

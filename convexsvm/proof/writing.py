@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
-from convexsvm.errors import InfeasibleConstraintsError, InputError, NotSeparableError, evidence_of
+from convexsvm.errors import InfeasibleConstraintsError, InputError, NotSeparableError
 from convexsvm.files.models.archive import PathLike, as_path, replacing
 from convexsvm.kernels.functions import Precomputed
 from convexsvm.multiclass.problem import CrammerSinger
@@ -126,7 +126,7 @@ def _statement_and_results(subject: object, name_of: Namer) -> tuple[Statement, 
     if isinstance(subject, Solution | CrammerSingerSolution):
         return Statement.of(subject.problem, name_of), [subject]
     if isinstance(subject, NotSeparableError | InfeasibleConstraintsError):
-        witness = evidence_of(subject)
+        witness = subject._evidence
         if witness is None:
             raise InputError(
                 f"This {type(subject).__name__} holds no exact witness to make a proof of."

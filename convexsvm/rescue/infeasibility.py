@@ -24,7 +24,6 @@ from convexsvm.errors import (
     InfeasibleConstraintsError,
     NotAttainedError,
     NotSeparableError,
-    with_evidence,
 )
 from convexsvm.numerics import cholesky, compensated
 from convexsvm.numerics.arrays import (
@@ -154,7 +153,8 @@ def _raise_if_conflict(form: Form, ray: Floats | None) -> None:
         f"The constraints cannot be met{_WITH_MARGIN if positions.min() < 0 else ''}. The "
         f"conflict is in those at positions {np.unique(owners).tolist()} of the list."
     )
-    raise with_evidence(error, Evidence(exact))
+    error._evidence = Evidence(exact)
+    raise error
 
 
 def _least_total_slack(form: Form, run: Run) -> float:
@@ -204,7 +204,8 @@ def proven_inseparable(form: Form, weights: Floats) -> NotSeparableError | None:
     witness = verifier.normalise(form, rounded)
     assert witness is not None
     error = NotSeparableError(witness, verifier.margin_bound(form, witness))
-    return with_evidence(error, Evidence(exact))
+    error._evidence = Evidence(exact)
+    return error
 
 
 def _raise_if_witness(form: Form, weights: Floats) -> None:

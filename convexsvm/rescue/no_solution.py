@@ -28,8 +28,6 @@ from convexsvm.errors import (
     InputError,
     NotAttainedError,
     NotSeparableError,
-    evidence_of,
-    with_evidence,
 )
 from convexsvm.kernels.functions import Polynomial
 from convexsvm.kernels.monomials import count_monomials
@@ -150,8 +148,7 @@ def naming(problem: Problem) -> Iterator[None]:
     try:
         yield
     except (NotSeparableError, InfeasibleConstraintsError) as error:
-        evidence = evidence_of(error)
-        with_evidence(error, evidence and replace(evidence, problem=problem))
+        error._evidence = error._evidence and replace(error._evidence, problem=problem)
         raise
 
 

@@ -17,7 +17,7 @@ from scipy import sparse
 from sklearn.datasets import load_breast_cancer, load_iris
 
 import convexsvm as cs
-from convexsvm.errors import Evidence, evidence_of, with_evidence
+from convexsvm.errors import Evidence
 from convexsvm.proof import checker
 from convexsvm.proof.statement import temperature
 
@@ -218,8 +218,9 @@ def test_a_model_of_monomials(path):
 
 
 def failure(problem, multipliers):
-    evidence = Evidence(dict(enumerate(map(F, multipliers))), problem)
-    return with_evidence(cs.InfeasibleConstraintsError(), evidence)
+    error = cs.InfeasibleConstraintsError()
+    error._evidence = Evidence(dict(enumerate(map(F, multipliers))), problem)
+    return error
 
 
 ROW = [[0], [1], [4]], [1, 0, 1]
@@ -249,7 +250,7 @@ def test_a_witness_must_cancel_exactly(problem, witness, word, path):
     assert f"proven {word}" in str(result)
     with pytest.raises((cs.NotSeparableError, cs.InfeasibleConstraintsError)) as raised:
         cs.solve(problem)
-    assert evidence_of(raised.value).problem is problem
+    assert raised.value._evidence.problem is problem
     assert f"proven {word}" in str(proven(raised.value, path, problem))
     nearly = [*witness[:-1], witness[-1] + F(1, 10**60)]
     for false in (nearly, [0], [-value for value in witness]):
