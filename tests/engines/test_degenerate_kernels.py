@@ -32,6 +32,12 @@ def factorial(k, share=1.0):
     return np.eye(3)[levels].reshape(len(levels), -1), levels[:, 0] == 0
 
 
+def bits(k):
+    """Each combination of k bits. The label is the parity of three of them."""
+    X = np.array([*itertools.product((0.0, 1.0), repeat=k)])
+    return X, X[:, :3].sum(axis=1) % 2 == 0
+
+
 def spheres(n):
     X, y = normal(n, 20), chances(n) < 0.5
     return X * ((1 + y) / np.linalg.norm(X, axis=1))[:, None], y
@@ -84,6 +90,7 @@ def case(name, estimator, data, *, slow=False, **arguments):
 
 CASES = [
     case("factorial", "SVC", lambda: factorial(8), slow=True),
+    case("bits", "SVC", lambda: bits(12), slow=True),
     case("factorial in blocks", "SVC", lambda: factorial(7, 0.8), cache_size=5),
     case("spheres in one block", "SVC", lambda: spheres(1600), cache_size=12),
     case("nearly diagonal", "SVC", lambda: noisy(normal(1600, 6)), gamma=4, cache_size=20),

@@ -67,11 +67,13 @@ _RIDGE = 8  # Roundings of the diagonal, so that a block can be factorised.
 _SAMPLED = 200  # Rows, to test for that, and to choose the feature on which to split.
 
 
-def block_pivots(dual: KernelDual, system: Iterative, tolerance: float, run: Run) -> bool:
-    """Take the header's steps. If they succeed, move `dual` to their end and return True."""
+def block_pivots(
+    dual: KernelDual, free: Mask, system: Iterative, tolerance: float, run: Run
+) -> bool:
+    """Take the header's steps, with these rows free at first. Move `dual` only if they succeed."""
     equalities = dual.equalities
     F, imbalance, u = equalities.F[dual.rows], equalities.imbalance, dual.survey().u
-    alpha, excess, free = dual.alpha.copy(), dual.gradient - np.dot(F, u), dual.free
+    alpha, excess = dual.alpha.copy(), dual.gradient - np.dot(F, u)
     fewest, last_progress, accuracy, residual = math.inf, 0, math.inf, math.inf
     for done in range(_MOST_ROUNDS):
         rows = np.flatnonzero(free)

@@ -270,8 +270,10 @@ class Finish:
             self._iterative = near, Iterative(part.take(near), self._gram, self._run)
         near, system = self._iterative
         moved, target = part.take(near), max(tolerance, _FLOAT32_DIGITS * survey.violation)
+        # In a full factorial every row can be on the margin, though SMO leaves many at α = 0.
+        guesses = [moved.free, np.ones(len(near), bool)][: 1 + (len(near) == len(part))]
         with suppress(FloatingPointError, np.linalg.LinAlgError):  # A singular K breaks the factor.
-            if block_pivots(moved, system, target, self._run):
+            if any(block_pivots(moved, free, system, target, self._run) for free in guesses):
                 part.alpha[near] = moved.alpha
                 return True
         return False
