@@ -79,6 +79,9 @@ FORMS = {
     "trailing empty columns": saved(end=",,\n"),
     "some trailing empty columns": CSV.replace("no\n", "no,,\n"),
     "quotes": saved(cell='"{}"'),
+    "comma and tab": saved(",\t"),
+    "two files joined": CSV.replace("3,red", "größe,colour,mass,label\n3,red"),
+    "markdown": saved(" | ").replace("\n", "\n|---|---|---|---|\n", 1),
     "spaces around cells": saved(cell=" {} "),
     "spaces around quotes": saved(" , ", '"{}"'),
     "label case": CSV.replace("1000000,yes", "1000000,Y es"),
@@ -454,3 +457,55 @@ def test_a_column_keeps_its_kind_in_a_test_file():
     assert read("x,t\n1,07\n", like=training).X.tolist() == [[1, 1, 0, 0]]
     with pytest.raises(cs.InputError, match="Line 2 has 'one'"):
         read("x,t\none,a\n", like=training)
+
+
+@pytest.mark.parametrize(
+    ("last", "n_rows"),
+    [("Total,3.5,a", 2), ("Sum,9,", 2), ("total,7,a", 3), ("Total loss,2,b", 3)],
+)
+def test_a_last_row_is_left_out_only_if_it_holds_totals(last, n_rows):
+    data = read(f"kind,x,y\npart,1.25,a\npart,2.26,b\n{last}\n")
+    assert (len(data.y), "line 4" in notes(data)) == (n_rows, True)
+
+
+def test_a_test_file_loses_no_row_unremarked():
+    training = read("red,1,p\nblue,3,q\n")
+    data = read("red,\nblue,4\n,\nred,7\n,\n", like=training, missing="mean")
+    assert data.X.tolist() == [[0, 1, 2], [1, 0, 4], [0, 1, 7]]
+    assert "what is empty: line 3." in notes(data)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("n_blank", [1, 2, 70])
+def test_blank_lines_at_the_end_take_no_row_with_them(tmp_path, end, n_blank):
+    path = tmp_path / "t.csv"
+    path.write_bytes(end.join(["x,y", "1,2", "3,4", *[""] * (n_blank + 1)]).encode())
+    assert cs.read_data(path, task="regression").y.tolist() == [2, 4]
+    path.write_bytes(end.join(["x,y", "1,2", "NA,NA", *[""] * (n_blank + 1)]).encode())
+    with pytest.raises(cs.InputError, match="missing in 1 row: line 3"):
+        cs.read_data(path, task="regression")
+
+
+def test_years_are_a_header_unless_years_are_below_them():
+    data = read("2021,2020,2019\n1,2,3\n4,5,6\n", task="regression")
+    assert (data.feature_names, data.y.tolist()) == (("2021", "2020"), [3, 6])
+    assert read("2019,2020,2021\n1990,1995,2000\n", task="regression").y.tolist() == [2021, 2000]
+
+
+def test_a_title_over_one_column():
+    training = read("x,y\n1.5,p\n3.5,q\n")
+    assert read("Survey, 2024\nx\n1.500\n2.250\n", like=training).X.tolist() == [[1.5], [2.25]]
+    assert read("Survey\nx\n1.5\n2\n", task="one_class").X.tolist() == [[1.5], [2]]
+    for text, like in ("Survey\n1,5\n2,5\n", training), ("Survey\nx\n1,5\n2,5\n", None):
+        with pytest.raises(cs.InputError, match="could be one number"):
+            read(text, like=like, task=None if like else "one_class")
+
+
+def test_no_date_is_read_from_the_clock():
+    with pytest.raises(cs.InputError, match="Line 3 has 'today'"):
+        read("d,y\n2024-01-01,p\ntoday,q\n2024-01-02,p\n")
+
+
+def test_rows_that_no_mark_splits_evenly_are_questioned():
+    with pytest.raises(cs.InputError, match=r"whether split at ';' or at '\|'.* delimiter"):
+        read("a;b|c\na;b;c|d\na;b|c|d\na;b|c\na;b|c\n")

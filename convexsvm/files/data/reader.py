@@ -213,10 +213,11 @@ def _read_any(content: Content | pd.DataFrame, request: Request) -> Dataset:
     if request.format == "libsvm" or (is_open and libsvm.looks_like_libsvm(lines(), request)):
         return libsvm.read_libsvm(lines(), request)
     with _opened(content) as file:
-        file.seek(max(file.seek(0, os.SEEK_END) - 3, 0))
-        ends_blank = file.read().endswith((b"\n\n", b"\n\r\n"))
-    is_plain = encoding in ("utf-8", "utf-8-sig") and not (request.skip or ends_blank)
-    return read_table(text_table.from_text(lines, content if is_plain else None, request), request)
+        file.seek(max(file.seek(0, os.SEEK_END) - 64, 0))
+        tail = file.read()
+    n_blank = max(tail[len(tail.rstrip(b"\r\n")) :].count(b"\n") - 1, 0)
+    utf8 = content if encoding in ("utf-8", "utf-8-sig") and not request.skip else None
+    return read_table(text_table.from_text(lines, utf8, n_blank, request), request)
 
 
 def _content(source: Source, request: Request) -> Content:

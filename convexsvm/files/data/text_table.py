@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from statistics import multimode
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ from convexsvm.files.data.cells import (
     may_group,
     name_key,
     number,
+    quantity,
     tidy,
     unit_of,
 )
@@ -37,6 +39,7 @@ from convexsvm.numerics.arrays import Indices
 
 _QUOTED = re.compile(r'(?<![^\s,;|])"(?:[^"]|"")*+"')
 _TOTAL = re.compile(r"\W*(grand total|totals?|sum)\b\W*?(?=[,;|\t ]|$)", re.IGNORECASE)
+_YEAR = re.compile(r"(19|20)\d\d")
 _ISO_DATE = re.compile(r"\d{4}-(0\d|1[0-2])-\d\d([T ][-+:.\dZ]+)?$")
 # Before 3.1, pandas rounds correctly only on request. Since then the request is deprecated.
 _IS_OLD_PANDAS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
@@ -66,9 +69,12 @@ class Heading(NamedTuple):
 
 
 def from_text(
-    lines: Callable[[], Iterable[str]], utf8: str | bytes | None, request: Request
+    lines: Callable[[], Iterable[str]], utf8: str | bytes | None, n_blank: int, request: Request
 ) -> Table:
-    """The table in these lines. `utf8` is any path or content that holds just those."""
+    """The table in these lines, of which the last `n_blank` are empty.
+
+    `utf8` is any path or content that holds just those lines.
+    """
     head = first_lines(lines())
     delimiter = request.delimiter
     if head and (declaration := re.match(r'(?i)"?sep=(.)', head[0])):  # Excel's.
@@ -97,8 +103,8 @@ def from_text(
         if not any(line.count('"') % 2 for line in head[: heading.start]):
             with suppress(pd.errors.ParserError, pd.errors.EmptyDataError, UnicodeError):
                 whole = utf8 or "\n".join(lines()).rstrip("\n").encode()
-                columns, n = read(is_spaced, whole, heading.start)
-                if _is_tidy(columns, heading.width):
+                columns, n = read(is_spaced, whole, heading.start, n_blank if utf8 else 0)
+                if n and _is_tidy(columns, heading):
                     return Rows(columns, np.arange(n) + heading.start + 1, decimal)
         tidied, starts = body_rows(list(lines()), heading, delimiter, request)
         return Rows(read(True, "\n".join(tidied).encode())[0], starts, decimal)
@@ -120,8 +126,8 @@ def first_lines(lines: Iterable[str]) -> list[str]:
 
 
 def is_remark(line: str) -> bool:
-    """Whether the line is a comment or a code fence, whatever it holds."""
-    return line.startswith(("# ", "##", "```")) or line == "#"
+    """Whether the line is a comment, or Markdown's fence or rule, whatever it holds."""
+    return line.startswith(("# ", "##", "```", "|---", "|:--", "| ---", "| :--")) or line == "#"
 
 
 def _without_remarks(lines: Iterable[str]) -> Iterator[str]:
@@ -156,21 +162,33 @@ def _records(lines: Iterable[str], delimiter: str, start: int = 0) -> Iterator[R
 def _sniff(head: list[str], request: Request) -> str:
     """The delimiter that `csv.Sniffer` picks from the marks that can be one."""
     lines = [line.strip(" ") for line in _without_remarks(head) if line.strip()]
-    rows = [row[:5000] for row in _QUOTED.sub("q", "\n".join(lines)).split("\n")]
+    rows = _QUOTED.sub("q", "\n".join(lines)).replace(" ,", ",").replace(",\t", ",").split("\n")
     trained = request.remembered("delimiter") or ""
     if _is_one_column([line.strip('"') for line in lines], request):
         # Any mark that its cells lack will do. Training's brings its decimal mark along.
-        unused = (trained if request.remembered("decimal") else "") + ",;\t|"
+        unused = (trained if request.remembered("decimal") else "") + ",\t|"
         return next((mark for mark in unused if mark not in "".join(rows)), ";")
+    marks = _candidates([row[:5000] for row in rows], trained, request)
+    # A title or a ragged row would make the Sniffer fail, and cells would only slow or mislead it.
+    usual = {
+        m: max(multimode(row.count(m) for row in rows[len(rows) // 2 :]), default=0) for m in marks
+    }
+    regular = [row for row in rows if any(row.count(m) == usual[m] > 0 for m in marks)]
+    if not regular:  # Nothing splits the rows.
+        return ","
     sniffer = csv.Sniffer()
-    sniffer.preferred = _candidates(rows, trained, request)
-    sample = re.sub(r"[\w.'\"]+", "x", "\n".join(rows[:10]))  # Cells would only slow or mislead it.
-    with suppress(csv.Error):  # There is a title, or a ragged row that a later message will name.
-        return sniffer.sniff(sample, "".join(sniffer.preferred)).delimiter
-    return sniffer.preferred[0]
+    sniffer.preferred = list(marks)
+    sample = re.sub(f"[^\n{re.escape(marks)}]+", "x", "\n".join(regular[:10]))
+    try:
+        return sniffer.sniff(sample, marks).delimiter
+    except csv.Error:
+        raise InputError(
+            f"Its rows differ in length, whether split at {' or at '.join(map(repr, marks))}. "
+            f"Name the delimiter with {request.option('delimiter')}."
+        ) from None
 
 
-def _candidates(rows: list[str], trained: str, request: Request) -> list[str]:
+def _candidates(rows: list[str], trained: str, request: Request) -> str:
     """The marks that most rows have, less a comma that stands only within numbers or prose."""
     lower = rows[len(rows) // 2 :][:10]  # These are below any title.
     marks = [m for m in f"\t,;|{trained.strip()}" if 2 * sum(m in r for r in lower) >= len(lower)]
@@ -178,14 +196,14 @@ def _candidates(rows: list[str], trained: str, request: Request) -> list[str]:
     others = [word for word in words if word[-1] == "," or unit_of(word) in (None, TIME)]
     if set(marks) - {","}:
         is_within = all(word.find(",") == len(word) - 1 for word in others)
-        return [mark for mark in marks if mark != "," or not is_within]
+        return "".join(mark for mark in marks if mark != "," or not is_within)
     splits_names = any(re.search(r"[^\W\d]\w*,\S", row) for row in rows[:10])
     if others or splits_names or not all(" " in row for row in lower):
-        return [","]
+        return ","
     if not all(row.count(",") == row.split(" ")[-1].count(",") == 1 for row in lower):
-        return [" "]
+        return " "
     if trained in (",", " "):
-        return [trained]
+        return trained
     either = f"{request.option('delimiter', ',')} or {request.option('delimiter', 'space')}"
     raise InputError(f"Its rows could be split at commas or at spaces. Use {either}.")
 
@@ -197,16 +215,17 @@ def _is_one_column(cells: list[str], request: Request) -> bool:
     could_be = (len(places) or like.n_features) == 1 if like else request.task == "one_class"
     if not cells or not could_be:
         return False
-    named = "," not in cells[0] and not is_quantity(cells[0])
+    n_above = next((n for n, cell in enumerate(cells) if "," in cell or is_quantity(cell)), 1)
+    named = n_above > 0
     unit = unit_of(cells[-1]) or ""
     if like and places:
         top, name = list(map(name_key, cells[:10])), name_key(like.columns[places[0]])
         named = like.header and name in top[: 1 if is_number(name) else 10]
-        cells = cells[top.index(name) :] if named else cells
+        n_above = top.index(name) + 1 if named else n_above
         unit = dict(like.units).get(places[0], "")
         if categories := dict(like.categories).get(places[0]):
             return named or set(map(key, cells)) <= set(map(key, categories))
-    cells = list(itertools.filterfalse(marker_test(request), cells[named:]))
+    cells = list(itertools.filterfalse(marker_test(request), cells[n_above:]))
     if any(unit_of(cell) != unit for cell in cells):
         return False
     if unit or (named and places):
@@ -258,7 +277,7 @@ def find_heading(lines: list[str], delimiter: str, request: Request) -> Heading:
     check_width(width)
     skipped = _known_preamble(rows, width, request)
     top = next(at for at in range(skipped, len(rows)) if rows[at].extent == width)
-    if (delimiter == " " or width == 2) and request.header is not False:
+    if (delimiter == " " or width <= 2) and request.header is not False:
         top += _is_title_over_header([row.cells for row in rows[top:]], width, request)
     body = [row.cells[:width] for row in rows[top + 1 :] if len(row.cells) >= width]
     if _is_header(rows[top], rows[top].cells[:width], body, request):
@@ -269,7 +288,7 @@ def find_heading(lines: list[str], delimiter: str, request: Request) -> Heading:
         top = next(
             at
             for at in range(skipped, top + 1)
-            if at == top or not _is_title(rows[at], width, delimiter)
+            if at == top or not _is_title(rows[at], body, width, delimiter)
         )
         heading = Heading(rows[top].start, width, None)
         above = lines[: heading.start][-1:] if request.header is not False else []
@@ -307,7 +326,9 @@ def _is_title_over_header(rows: list[list[str]], width: int, request: Request) -
     return has_numbers and not any(is_marker(name) or name in rest for name, *rest in columns)
 
 
-def _is_title(row: Record, width: int, delimiter: str) -> bool:
+def _is_title(row: Record, body: list[list[str]], width: int, delimiter: str) -> bool:
+    if len(row.cells) == width and any(row.cells[0] == cells[0] != "" for cells in body):
+        return False  # A category, and then empty cells.
     filled = [cell for cell in row.cells if cell.strip()]
     numbers = sum(map(is_number, filled))
     if delimiter == " ":
@@ -370,7 +391,7 @@ def _is_header(first: Record, cells: list[str], body: list[list[str]], request: 
         words = [cell for cell in matches if not is_number(cell)]
         if len(set(matches)) == width or 2 * len(words) > width:
             return bool(words) or in_doubt()
-    if body and _is_numbering(cells, body, request):
+    if body and (_is_numbering(cells, body, request) or _are_years(cells, body[0])):
         return in_doubt()
     # A cell over quantities is a value like them, or a word. One over text recurs in it, or is a
     # stranger. Such a cell is lone if the text below it is so regular that it should have recurred.
@@ -408,6 +429,15 @@ def _is_header(first: Record, cells: list[str], body: list[list[str]], request: 
     )
 
 
+def _are_years(cells: list[str], below: list[str]) -> bool:
+    """Whether the row's numbers are three or more years in a run, over numbers that are not."""
+    numbers = [cell for cell in cells if is_number(cell)]
+    if len(numbers) < 3 or not all(map(_YEAR.fullmatch, numbers)):
+        return False
+    steps = set(np.diff(list(map(int, numbers))))
+    return steps in ({1}, {-1}) and not all(map(_YEAR.fullmatch, filter(is_number, below)))
+
+
 def _is_numbering(cells: list[str], body: list[list[str]], request: Request) -> bool:
     """Whether these are 0, 1, 2, ..., as pandas writes the columns that have no names."""
     has_index = cells[0] == ""
@@ -440,10 +470,12 @@ def read_columns(
     is_spaced: bool,
     utf8: str | bytes,
     skip: int = 0,
+    n_blank: int = 0,
 ) -> tuple[dict[int, Any], int]:
-    """The columns below `skip` lines, as numbers, dates or `Text`, and their length.
+    """The columns, as numbers, dates or `Text`, and their length.
 
-    Only from a path does pandas read on several threads, and only if it need skip no spaces.
+    The first `skip` lines and the last `n_blank` are left out. Only from a path does pandas read on
+    several threads, and only if it need skip no spaces.
     """
 
     def read(**options: Any) -> pd.DataFrame:
@@ -473,10 +505,14 @@ def read_columns(
         frame = read(dtype=types | dict.fromkeys(numeric, np.dtype(float)))
     except ValueError:  # There is text among numbers, so the whole column must decide its type.
         frame = read(dtype=types, low_memory=False)
+    frame = frame.iloc[: len(frame) - n_blank]
     columns = dict(frame.items())
     for at in dated:
         with suppress(ValueError):  # It is then read cell by cell, which will name the line.
-            if form := guess_datetime_format(str(firsts[at])):
+            form = guess_datetime_format(str(firsts[at]))
+            if (
+                form and not columns[at].isin(["now", "today"]).any()
+            ):  # pandas would read the clock.
                 columns[at] = pd.to_datetime(columns[at], format=form, utc=True)
     for at, cells in columns.items():
         if cells.dtype.kind == "O":
@@ -489,8 +525,9 @@ def read_columns(
     return columns, len(frame)
 
 
-def _is_tidy(columns: dict[int, Any], width: int) -> bool:
-    """Whether each line was one whole row, and no remark or total. pandas pads a short row."""
+def _is_tidy(columns: dict[int, Any], heading: Heading) -> bool:
+    """Whether each line was a row, and no remark, header or total. pandas pads a short row."""
+    width = heading.width
     if len(columns) != width:
         return False
     for place, column in columns.items():
@@ -502,6 +539,8 @@ def _is_tidy(columns: dict[int, Any], width: int) -> bool:
         if re.search("[\0\r\n\x1a]", "".join(cells)) or any(
             c.lstrip().startswith('"') for c in cells
         ):
+            return False
+        if heading.names and place == width - 1 and heading.names[place] in cells:
             return False
         if place == 0 and any(cell.startswith(("#", "```")) for cell in cells):
             return False
@@ -519,9 +558,16 @@ def body_rows(
     width, stop = heading.width, heading.start
     # In a single column, "" is how pandas writes a missing value, and so is not an empty row.
     filler = f"{delimiter} \t\u00a0" + '"' * (width > 1)
-    rows, starts = [], []
+    header = lines[stop - 1] if heading.names and not all(map(is_number, heading.names)) else None
+    rows, starts, empty = [], [], []
     for start, row in enumerate(lines):
-        if start < stop or not row.strip(filler):
+        if start < stop:
+            continue
+        if not row.strip(filler):
+            empty += [start + 1] * (row.count(delimiter) == width - 1 and bool(rows))
+            continue
+        if row == header and width > 1:  # As where files were joined end to end.
+            request.note("Skipped the header where it recurs, on ", f"line {start + 1}", ".")
             continue
         n_cells = row.count(delimiter) + 1
         if is_remark(row) or (row[0] == "#" and n_cells < width):
@@ -544,11 +590,29 @@ def body_rows(
         starts.append(start + 1)
     if not rows:
         raise InputError("It has a header, but no rows.")
+    if request.like and (within := [line for line in empty if line < starts[-1]]):
+        request.note(f"There is no prediction for what is empty: {on_lines(within)}.")
     total = _TOTAL.match(rows[-1])
     if total and len(rows) > 1 and width > 1 and not any(total[1] in row for row in rows[:-1]):
-        request.note(f"Left out line {starts[-1]}, a row of totals.")
-        del rows[-1], starts[-1]
+        if _ends_with_totals([record.cells for record in _records(rows, delimiter)]):
+            request.note(f"Left out line {starts[-1]}, a row of totals.")
+            del rows[-1], starts[-1]
+        else:
+            request.note(f"Kept line {starts[-1]} as a row, since it holds no column's total.")
     return rows, np.array(starts)
+
+
+def _ends_with_totals(rows: list[list[str]]) -> bool:
+    """Whether a last cell is roughly the sum of its column, or is the only empty one there."""
+    for (*cells, last), decimal in itertools.product(zip(*rows, strict=False), ".,"):
+        if total := quantity(last, decimal, "dmy"):
+            amounts = ((quantity(cell, decimal, "dmy"), n) for cell, n in Counter(cells).items())
+            terms = [amount.value * n for amount, n in amounts if amount]
+            if abs(sum(terms) - total.value) < 0.01 * sum(map(abs, terms)):
+                return True
+        elif not last.strip() and all(map(str.strip, cells)):
+            return True
+    return False
 
 
 def _from(lines: list[str], start: int) -> Iterator[str]:
