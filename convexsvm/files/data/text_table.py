@@ -559,7 +559,7 @@ def body_rows(
     # In a single column, "" is how pandas writes a missing value, and so is not an empty row.
     filler = f"{delimiter} \t\u00a0" + '"' * (width > 1)
     header = lines[stop - 1] if heading.names and not all(map(is_number, heading.names)) else None
-    rows, starts, empty = [], [], []
+    rows, starts, empty = list[str](), list[int](), list[int]()
     for start, row in enumerate(lines):
         if start < stop:
             continue
