@@ -91,8 +91,9 @@ def run_engine(
     start = task.start_at(best.verdict) if best else task.start
     last = own = None
     for _ in range(_MOST_RUNS if engine.resumable else 1):
+        earlier = [each.certificate for each in (best, last) if each]
         last = _attempt(task, engine, start, last)
-        progress = best is None or _makes_progress(last.certificate, best.certificate)
+        progress = all(_makes_progress(last.certificate, bounds) for bounds in earlier)
         own, best = better(last, own), better(last, best)
         run.report(best.certificate.relative_gap)
         if not run.exhausted() or progress:  # A run that a limit cut short shows no stall.
@@ -173,10 +174,11 @@ def better(
     return attempt if best is None or is_tighter(attempt.certificate, best.certificate) else best
 
 
-def _makes_progress(bounds: Certificate, best: Certificate) -> bool:
+def _makes_progress(bounds: Certificate, earlier: Certificate) -> bool:
     """Whether the gap has halved or, while it is still far from 0, the lower bound has risen."""
-    rises = bounds.dual - best.dual > bounds.rounding_error + _LEAST_GAIN * abs(bounds.dual)
-    return proven_gap(bounds) < proven_gap(best) / 2 or (rises and not proven_gap(best) < FAR)
+    rises = bounds.dual - earlier.dual > bounds.rounding_error + _LEAST_GAIN * abs(bounds.dual)
+    gap = proven_gap(earlier)
+    return proven_gap(bounds) < gap / 2 or (rises and not gap < FAR)
 
 
 def is_numerical(error: Exception) -> bool:

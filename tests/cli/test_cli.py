@@ -276,9 +276,7 @@ def test_explain_in_fractions(run):
 
 def test_explore_passes_the_rows_on(run, monkeypatch):
     calls = []
-    monkeypatch.setattr(
-        "convexsvm.teaching.explorer.explore", lambda *given, **place: calls.append(given)
-    )
+    monkeypatch.setattr("convexsvm.explore", lambda *given, **place: calls.append(given))
     run("explore")
     run("explore a.csv --scale minmax")
     (), (X, y, names) = calls

@@ -72,6 +72,18 @@ def test_an_engine_is_resumed_before_any_rescue(monkeypatch):
     assert (solution.status, len(starts), rescued) == ("optimal", 2, [])
 
 
+def test_an_engine_that_repeats_itself_is_not_resumed_again(as_if_large, monkeypatch):
+    # The optimum has w = 1 and a = ½. The second point has the better dual, and the wider gap.
+    near = Candidate(Classifier(np.array([1.0]), -2.0), np.array([0, 0.3, 0.3, 0]))
+    far = Candidate(Classifier(np.array([9.0]), -18.0), np.array([0, 0.4, 0.4, 0]))
+    runs = []
+    first = Engine("first", lambda *given: near, refinable=False)
+    stuck = Engine("stuck", lambda *given: runs.append(1) or far, resumable=True, refinable=False)
+    monkeypatch.setattr(selection, "plan", lambda *given: [first, stuck])
+    quietly(cs.SoftSVM(X, Y, C=1))
+    assert len(runs) == 2
+
+
 @pytest.mark.parametrize(
     ("idle_runs", "status", "advice"),
     [(0, "time_limit", "Raise time_limit"), (1, "inaccurate", "limit of float64")],
