@@ -509,3 +509,28 @@ def test_no_date_is_read_from_the_clock():
 def test_rows_that_no_mark_splits_evenly_are_questioned():
     with pytest.raises(cs.InputError, match=r"whether split at ';' or at '\|'.* delimiter"):
         read("a;b|c\na;b;c|d\na;b|c|d\na;b|c\na;b|c\n")
+
+
+@pytest.mark.parametrize("mark", "|;")
+@pytest.mark.parametrize(("separator", "delimiter"), [(" ", "space"), (", ", ",")])
+def test_a_mark_inside_a_cell_of_every_row_is_not_taken_for_the_delimiter(
+    mark, separator, delimiter
+):
+    rows = [[f"{'ab'[k % 2]}{mark}c", f"{k}.5", "yes" if k % 3 else "no"] for k in range(12)]
+    text = saved(separator, rows=[["tags", "size", "label"], *rows])
+    with pytest.raises(cs.InputError, match="two ways"):
+        read(text)
+    assert read(text, delimiter=delimiter).X[:, -1].tolist() == [k + 0.5 for k in range(12)]
+
+
+def test_the_order_of_one_style_of_date_does_not_settle_another():
+    text = "us,de,label\n1/13/2024,02.03.2024,yes\n1/14/2024,04.03.2024,no\n"
+    with pytest.raises(cs.InputError, match=r"cannot be told apart.*02\.03\.2024"):
+        read(text)
+
+
+@pytest.mark.parametrize("cell", ["{} 234 567", "{} March 2024 10:00"])
+def test_spaces_within_a_number_or_a_date_raise_no_doubt(cell):
+    rows = [[cell.format(k), "yes" if k % 3 else "no"] for k in range(1, 13)]
+    X = read(saved(";", rows=[["size", "label"], *rows])).X
+    assert np.diff(X[:, 0]) == pytest.approx([1e6 if "567" in cell else 1] * 11)

@@ -227,6 +227,15 @@ def find_date_order(cells: Iterable[str], request: Request) -> str | None:
     dates = list(dict.fromkeys(found[0] for found in map(_IN_ANY_ORDER.match, cells) if found))
     if not dates:
         return None
+    # 1/13/2024 says nothing of 02.03.2024, which may have come from another country.
+    for mark in "-/.":
+        if alike := [date for date in dates if mark in date]:
+            _only_order(alike, request)
+    return _only_order(dates, request)
+
+
+def _only_order(dates: list[str], request: Request) -> str:
+    """The order that fits most of these dates, or an error if another would read one otherwise."""
     readings = {order: [_since_origin(date, order) for date in dates] for order in DATE_ORDERS}
     fewest = min(days.count(None) for days in readings.values())
     fitting = [order for order in DATE_ORDERS if readings[order].count(None) == fewest]

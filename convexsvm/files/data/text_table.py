@@ -196,7 +196,9 @@ def _candidates(rows: list[str], trained: str, request: Request) -> str:
     others = [word for word in words if word[-1] == "," or unit_of(word) in (None, TIME)]
     if set(marks) - {","}:
         is_within = all(word.find(",") == len(word) - 1 for word in others)
-        return "".join(mark for mark in marks if mark != "," or not is_within)
+        kept = "".join(mark for mark in marks if mark != "," or not is_within)
+        _question_marks_in_cells(lower, kept, trained, request)
+        return kept
     splits_names = any(re.search(r"[^\W\d]\w*,\S", row) for row in rows[:10])
     if others or splits_names or not all(" " in row for row in lower):
         return ","
@@ -206,6 +208,19 @@ def _candidates(rows: list[str], trained: str, request: Request) -> str:
         return trained
     either = f"{request.option('delimiter', ',')} or {request.option('delimiter', 'space')}"
     raise InputError(f"Its rows could be split at commas or at spaces. Use {either}.")
+
+
+def _question_marks_in_cells(rows: list[str], marks: str, trained: str, request: Request) -> None:
+    """Refuse rows such as `a|b 1.5 yes`, where the marks leave most numbers inside text."""
+    if "\t" in marks or (trained and trained in marks) or len({len(r.split()) for r in rows}) > 1:
+        return
+    cells = [tidy(cell) for cell in re.split(f"[\n{re.escape(marks)}]", "\n".join(rows))]
+    texts = [cell for cell in cells if not is_quantity(cell)]
+    within_text = sum(is_number(word.rstrip(",")) for word in " ".join(texts).split())
+    if within_text >= len(rows) and within_text > len(cells) - len(texts):
+        other = "," if ", " in rows[0] else "space"
+        either = f"{request.option('delimiter', marks[0])} or {request.option('delimiter', other)}"
+        raise InputError(f"Its rows could be split in two ways. Use {either}.")
 
 
 def _is_one_column(cells: list[str], request: Request) -> bool:
