@@ -63,7 +63,7 @@ def solve_batch(
     if together:
         if previous is not None and parents is not None:
             _carry_over(previous, parents, batch, found)
-        small.solve_members(form, batch.terms, found, run, counter)
+        small.solve_members(form, batch.terms, found, run, counter, from_rows=batch.is_wide)
     solved = Solutions(batch, options, found, {}, run.seconds_used / count)
     left = (~found.figures["certified"]).nonzero()[0].tolist()
     if not left:

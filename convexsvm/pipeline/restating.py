@@ -25,8 +25,7 @@ from convexsvm.engines import selection
 from convexsvm.engines.base import Attempt, BinaryAttempt, Candidate, Run
 from convexsvm.engines.newton import hinge_engine
 from convexsvm.engines.polish import from_rows, polish
-from convexsvm.kernels.functions import Polynomial, Precomputed, UserKernel
-from convexsvm.kernels.monomials import count_monomials
+from convexsvm.kernels.functions import Precomputed, UserKernel
 from convexsvm.kernels.semidefinite import KernelDefects, Origin
 from convexsvm.numerics.arrays import EPS, Floats, column_magnitudes, take_rows
 from convexsvm.pipeline import small
@@ -141,7 +140,7 @@ def best_attempt(
     start = starting_point(form, warm_start, engines[0])
     if start is not None and posed is not form:
         start = replace(start, margins=None)
-    original = posed if original is None else with_stand_ins(original)
+    original = posed if original is None or original is form else with_stand_ins(original)
     task = RescuedTask(posed, engines, start, options, run, original)
     best = drive(task)
     with np.errstate(all="ignore"):
@@ -168,10 +167,7 @@ def _count_monomials(form: Form, run: Run) -> int:
 
     It needs coef0 ≥ 0 and no constraints. kernels/monomials.py limits their number.
     """
-    kernel = form.kernel
-    if not isinstance(kernel, Polynomial) or form.constraints or not form.certifiable:
-        return 0
-    count = count_monomials(form.X.shape, kernel.degree, kernel.coef0)
+    count = form.n_monomials if form.certifiable and not form.constraints else 0
     return count if _BYTES_PER_ENTRY * form.n * count <= run.memory else 0
 
 

@@ -35,7 +35,6 @@ from convexsvm.numerics.arrays import (
     Indices,
     aligned,
     flat_rows,
-    is_dense,
     stored_entries,
     to_dense,
 )
@@ -160,9 +159,18 @@ def zeros(form: Form, terms: Terms, *, with_w: bool = True) -> Iterates:
 
 
 def solve_members(
-    form: Form, terms: Terms, found: Iterates, run: Run, counter: Counter = SILENT
+    form: Form,
+    terms: Terms,
+    found: Iterates,
+    run: Run,
+    counter: Counter = SILENT,
+    *,
+    from_rows: bool = False,
 ) -> None:
-    """Solve and certify, from `found` and into it, each member that is small enough."""
+    """Solve and certify, from `found` and into it, each member that is small enough.
+
+    `from_rows` is as in `Options`.
+    """
     if form.linear and not found.w.size:
         return
     lengths = terms.starts[1:] - terms.starts[:-1]
@@ -172,7 +180,8 @@ def solve_members(
         if len(members) == 0:
             continue
         own_lengths = lengths[members].tolist()  # On a few numbers, Python is the quicker.
-        solve = (_by_smo, _by_newton, _by_sweeps)[engine](form, terms, found, own_lengths, run)
+        solvers = partial(_by_smo, from_rows=from_rows), _by_newton, _by_sweeps
+        solve = solvers[engine](form, terms, found, own_lengths, run)
         if solve is None:
             continue
         if turn:
@@ -222,7 +231,7 @@ def _most_terms(engine: int, form: Form, terms: Terms, run: Run) -> int:
 
 
 def _by_smo(
-    form: Form, terms: Terms, found: Iterates, lengths: list[int], run: Run
+    form: Form, terms: Terms, found: Iterates, lengths: list[int], run: Run, *, from_rows: bool
 ) -> Solver | None:
     """SMO for members of these lengths, unless their kernel values take too much room or time."""
     halves = form.terms_per_row
@@ -238,24 +247,16 @@ def _by_smo(
     def solve(members: Indices) -> int:
         memory = aligned(width + 2, width + 8 - width % 8), room_for_features(source, width)
         done = smo_members.solve_members(source, merged, found, members, steps, *memory)
+        for k in members[:done] if from_rows else ():  # Each sum is rounded only once.
+            part = slice(terms.starts[k], terms.starts[k + 1])
+            alpha = np.bincount(terms.points[part], terms.y[part] * found.a[part], form.n)
+            found.w[k] = Classifier.from_alpha(form, alpha, 0.0).coefficients
         if form.linear:
-            _weights_from_multipliers(form, terms, found, members[:done])
+            rows = flat_rows(form.X)
+            measure_linear(*rows, form.lengths, terms, found, members[:done], not from_rows)
         return done
 
     return solve
-
-
-def _weights_from_multipliers(form: Form, terms: Terms, found: Iterates, members: Indices) -> None:
-    """Make each w Σαⱼxⱼ, and measure it.
-
-    On wide sparse rows the sum is rounded only once, so that a saved model need hold only α.
-    """
-    wide = not is_dense(form.X) and form.d > form.n
-    for k in members if wide else ():
-        part = slice(terms.starts[k], terms.starts[k + 1])
-        alpha = np.bincount(terms.points[part], terms.y[part] * found.a[part], form.n)
-        found.w[k] = Classifier.from_alpha(form, alpha, 0.0).coefficients
-    measure_linear(*flat_rows(form.X), form.lengths, terms, found, members, not wide)
 
 
 def _by_newton(form: Form, terms: Terms, found: Iterates, lengths: list[int], run: Run) -> Solver:

@@ -43,8 +43,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexsvm.kernels.functions import Kernel
+from convexsvm.kernels.functions import Kernel, Polynomial
 from convexsvm.kernels.gram import Gram
+from convexsvm.kernels.monomials import count_monomials
 from convexsvm.kernels.semidefinite import KernelDefects
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix
 from convexsvm.problem.constraints import AffineRows, Constraints
@@ -410,6 +411,14 @@ class Form:
         """The problem without the user's constraints, and so without their anchors."""
         form = self.take(np.arange(self.training.stop)) if self.n_anchors else self
         return replace(form, constraints=None) if self.constraints else self
+
+    @property
+    def n_monomials(self) -> int:
+        """How many explicit features a polynomial kernel has, or 0 if they cannot be written."""
+        kernel = self.kernel
+        if not isinstance(kernel, Polynomial):
+            return 0
+        return count_monomials(self.X.shape, kernel.degree, kernel.coef0)
 
     def in_monomials(self) -> Form | None:
         """The same problem as a linear one on its kernel's explicit features, if it can be."""

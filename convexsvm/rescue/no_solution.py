@@ -29,8 +29,6 @@ from convexsvm.errors import (
     NotAttainedError,
     NotSeparableError,
 )
-from convexsvm.kernels.functions import Polynomial
-from convexsvm.kernels.monomials import count_monomials
 from convexsvm.numerics.arrays import (
     Floats,
     Indices,
@@ -116,11 +114,7 @@ class NoSolutionCheck:
         """A ν problem's margin is lost in rounding. Raise, unless more digits might find it."""
         self._test_nu()
         form = self._form
-        kernel = form.kernel
-        explicit = isinstance(kernel, Polynomial) and count_monomials(
-            form.X.shape, kernel.degree, kernel.coef0
-        )
-        if form.linear or explicit or interior_point.is_quick(form):
+        if form.linear or form.n_monomials or interior_point.is_quick(form):
             return
         cause = "the classes overlap" if form.has_level else "the rows surround the origin"
         raise InputError(
