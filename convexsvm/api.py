@@ -8,8 +8,6 @@ from __future__ import annotations
 import warnings
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
-from convexsvm.common import checks
-from convexsvm.common.parallel import gap_reporter
 from convexsvm.engines.subgradient import Subgradient
 from convexsvm.errors import ConvergenceWarning, InputError
 from convexsvm.multiclass.problem import (
@@ -24,6 +22,7 @@ from convexsvm.pipeline.notes import shortcoming
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.restating import solve_binary
 from convexsvm.pipeline.solution import Solution
+from convexsvm.problem import checks
 from convexsvm.problem.svm import Problem, checked_problem, refuse_conditional_kernel
 from convexsvm.programs import catalogue
 from convexsvm.programs.catalogue import Convention, checked_convention
@@ -132,8 +131,7 @@ def solve_quietly(
     problem: Problem | MulticlassProblem, options: Options, warm_start: Any = None
 ) -> Solution | MulticlassSolution:
     """`solve` with no warning. It is how the rest of the package solves a problem."""
-    run = options.new_run()
-    with using_threads(options.threads), gap_reporter(options.progress, run.tol) as run.report:
+    with options.running() as run:
         if isinstance(problem, MulticlassProblem):
             return solve_multiclass(problem, options, warm_start, run)[0]
         if isinstance(problem, Problem) and problem._blocks:

@@ -11,11 +11,11 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.kernels.functions import UserKernel
 from convexsvm.kernels.gram import FunctionGram, Gram
 from convexsvm.numerics.arrays import Floats, Matrix, to_dense
+from convexsvm.problem import checks
 
 
 class _FixedMap(TransformerMixin, BaseEstimator):  # type: ignore[misc]

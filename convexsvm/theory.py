@@ -14,11 +14,11 @@ import numpy as np
 from scipy import optimize, special
 
 from convexsvm.api import solve
-from convexsvm.common import checks
-from convexsvm.common.checks import as_distributions, smoothed
 from convexsvm.errors import ConvergenceWarning, InputError, NotSeparableError
 from convexsvm.numerics.arrays import Floats, to_dense
 from convexsvm.pipeline.solution import Solution
+from convexsvm.problem import checks
+from convexsvm.problem.checks import as_distributions, smoothed
 from convexsvm.problem.losses import Logistic
 from convexsvm.problem.svm import HardSVM, KernelLike, SoftSVM
 

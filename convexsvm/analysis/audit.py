@@ -31,8 +31,8 @@ from convexsvm.analysis.audit_models import (
 )
 from convexsvm.api import solve
 from convexsvm.certificate.margins import measure
-from convexsvm.common import checks, voting
-from convexsvm.common.display import html_facts
+from convexsvm.display import html_facts
+from convexsvm.multiclass import voting
 from convexsvm.multiclass.solution import CrammerSingerSolution
 from convexsvm.numerics.arrays import (
     Floats,
@@ -45,6 +45,7 @@ from convexsvm.numerics.arrays import (
 )
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
+from convexsvm.problem import checks
 
 Causes = Iterator[tuple[str, str]]
 Solve = Callable[[Any], Any]

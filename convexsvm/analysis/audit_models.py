@@ -28,12 +28,12 @@ from sklearn.utils.class_weight import compute_class_weight
 from convexsvm.certificate import gap
 from convexsvm.certificate.margins import measure
 from convexsvm.certificate.primal_point import completed
-from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.kernels.functions import RBF, Polynomial
 from convexsvm.multiclass.problem import CrammerSinger
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, column_magnitudes, to_dense
+from convexsvm.problem import checks
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
 from convexsvm.problem.form import Form

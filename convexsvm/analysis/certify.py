@@ -16,13 +16,13 @@ from convexsvm.api import solve_quietly
 from convexsvm.certificate.dual_point import DualSet
 from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.primal_point import completed
-from convexsvm.common import checks
 from convexsvm.engines.polish import in_higher_precision, unpolished
 from convexsvm.errors import InputError
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.options import Options
+from convexsvm.problem import checks
 from convexsvm.problem.form import Form
 from convexsvm.problem.points import Points, shifted
 from convexsvm.problem.svm import Problem, checked_problem

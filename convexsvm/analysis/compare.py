@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from convexsvm import display
 from convexsvm.analysis.cross_check import (
     CrossCheck,
     hold_against,
@@ -22,8 +23,7 @@ from convexsvm.analysis.cross_check import (
 )
 from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.margins import measure
-from convexsvm.common import checks, display
-from convexsvm.common.display import Destination, as_latex_text, written
+from convexsvm.display import Destination, as_latex_text, written
 from convexsvm.engines import cvxpy_backend, subgradient
 from convexsvm.engines.base import Attempt
 from convexsvm.errors import InputError
@@ -38,6 +38,7 @@ from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.restating import solve_binary, with_stand_ins
 from convexsvm.pipeline.solution import Solution
 from convexsvm.pipeline.stages import polish_and_judge
+from convexsvm.problem import checks
 from convexsvm.problem.svm import Problem, checked_problem
 from convexsvm.programs import catalogue
 

@@ -17,7 +17,7 @@ from convexsvm.certificate import gap
 from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.margins import kernel_square, measure
 from convexsvm.certificate.primal_point import best_lifts, best_shifts
-from convexsvm.common.display import html_facts
+from convexsvm.display import html_facts
 from convexsvm.engines.subgradient import Subgradient
 from convexsvm.errors import InputError
 from convexsvm.multiclass.solution import CrammerSingerSolution

@@ -15,18 +15,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexsvm.api import solve_quietly
-from convexsvm.batch.batch import Batch
-from convexsvm.batch.held_out import influential_rows, left_out_scores, with_scores
-from convexsvm.batch.solutions import Solutions, solved_by
-from convexsvm.batch.solving import sharing
-from convexsvm.common import checks
-from convexsvm.common.display import html_facts
-from convexsvm.common.parallel import counting, threads_for
+from convexsvm.display import html_facts
 from convexsvm.errors import ConvergenceWarning, InputError
 from convexsvm.numerics.arrays import Floats, Indices, read_only
+from convexsvm.numerics.parallel import counting, threads_for
+from convexsvm.pipeline.batch import Batch
+from convexsvm.pipeline.batch_solutions import Solutions, solved_by
+from convexsvm.pipeline.batch_solving import sharing
+from convexsvm.pipeline.held_out import influential_rows, left_out_scores, with_scores
 from convexsvm.pipeline.notes import summary
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Solution
+from convexsvm.problem import checks
 from convexsvm.problem.family import RegressionSVM
 from convexsvm.problem.losses import describe_loss, measurable_loss, weighted
 from convexsvm.problem.svm import HardSVM, Penalised, SoftSVM, margin_form_of

@@ -15,11 +15,11 @@ import numpy as np
 
 from convexsvm.analysis.homotopy import RESOLUTION, ZERO, Homotopy, slope_solver
 from convexsvm.certificate.judge import Verdict
-from convexsvm.common.parallel import Counter
 from convexsvm.engines.base import Candidate, Run
 from convexsvm.engines.polish import polish
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import DistinctRows, Floats, Mask
+from convexsvm.numerics.parallel import Counter
 from convexsvm.pipeline.restating import refine_and_round
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form

@@ -22,12 +22,10 @@ import numpy as np
 from convexsvm.analysis.response import Linearised, Roles
 from convexsvm.analysis.sensitivity import centred_rows, linearised
 from convexsvm.analysis.update import update
-from convexsvm.batch.held_out import without_each
-from convexsvm.batch.solutions import Solutions, solved_by
-from convexsvm.common import checks, voting
-from convexsvm.common.display import html_table, text_table
+from convexsvm.display import html_table, text_table
 from convexsvm.errors import InputError
 from convexsvm.kernels.functions import Precomputed
+from convexsvm.multiclass import voting
 from convexsvm.numerics.arrays import (
     Floats,
     Indices,
@@ -37,8 +35,11 @@ from convexsvm.numerics.arrays import (
     with_constant,
 )
 from convexsvm.numerics.threads import using_threads
+from convexsvm.pipeline.batch_solutions import Solutions, solved_by
+from convexsvm.pipeline.held_out import without_each
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Solution
+from convexsvm.problem import checks
 from convexsvm.problem.family import RegressionSVM
 from convexsvm.problem.form import Form
 

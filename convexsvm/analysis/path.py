@@ -24,20 +24,20 @@ from convexsvm.analysis.exact_path import (
     refuse_unless_piecewise_linear,
 )
 from convexsvm.api import solve_quietly
-from convexsvm.batch.batch import Batch
-from convexsvm.batch.solutions import Solutions, solved_by
-from convexsvm.batch.solving import solve_batch, takes_start
-from convexsvm.common import checks
-from convexsvm.common.display import counted, html_table, text_table
-from convexsvm.common.parallel import Counter, counting, worker_count
+from convexsvm.display import counted, html_table, text_table
 from convexsvm.errors import ConvergenceWarning, InputError
 from convexsvm.kernels.sources import sharing_kernel
 from convexsvm.numerics.arrays import Floats, Indices, is_dense, read_only
+from convexsvm.numerics.parallel import Counter, counting, worker_count
 from convexsvm.numerics.products import weighted_sum
 from convexsvm.numerics.threads import using_threads
+from convexsvm.pipeline.batch import Batch
+from convexsvm.pipeline.batch_solutions import Solutions, solved_by
+from convexsvm.pipeline.batch_solving import solve_batch, takes_start
 from convexsvm.pipeline.driver import is_success
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import OnDemand, Solution
+from convexsvm.problem import checks
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.family import RegressionSVM
 from convexsvm.problem.form import Form

@@ -24,13 +24,13 @@ from scipy import sparse, special
 
 from convexsvm.analysis.response import Linearised, Response
 from convexsvm.analysis.update import checked_form
-from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.kernels.functions import RBF, Kernel, Laplacian, Polynomial, Precomputed
 from convexsvm.kernels.gram import FunctionGram
 from convexsvm.numerics.arrays import Floats, Mask, Matrix, read_only, stack_rows, to_dense
 from convexsvm.numerics.threads import linprog
 from convexsvm.pipeline.solution import Solution
+from convexsvm.problem import checks
 from convexsvm.problem.losses import is_ramp
 from convexsvm.problem.penalties import is_ridge
 from convexsvm.problem.points import rows_to_score, shifted

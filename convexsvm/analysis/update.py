@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from convexsvm.api import solve
-from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.kernels.functions import Precomputed
 from convexsvm.kernels.semidefinite import as_given
 from convexsvm.numerics.arrays import Indices, Matrix, is_dense, stack_rows, take_rows, to_dense
 from convexsvm.pipeline.solution import Solution, refuse_without_rows
 from convexsvm.pipeline.warm_start import Earlier
+from convexsvm.problem import checks
 from convexsvm.problem.family import OneClass
 from convexsvm.problem.form import Form
 from convexsvm.problem.points import rows_to_score

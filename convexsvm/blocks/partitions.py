@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.numerics.threads import using_threads
+from convexsvm.problem import checks
 
 Delayed = Any
 Total = TypeVar("Total")

@@ -16,11 +16,11 @@ from numpy.typing import NDArray
 
 from convexsvm.blocks import partitions
 from convexsvm.blocks.partitions import Delayed
-from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.kernels.functions import Kernel, Linear
 from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, slices, to_dense
 from convexsvm.numerics.exact import Rationals, rationals
+from convexsvm.problem import checks
 from convexsvm.problem.form import Form
 from convexsvm.problem.losses import Hinge, Logistic, Loss, SquaredHinge
 from convexsvm.problem.penalties import L2, Penalty

@@ -26,7 +26,7 @@ from convexsvm.certificate.dual_point import (
     repair_exactly,
     worth_moving,
 )
-from convexsvm.common.display import sample
+from convexsvm.display import sample
 from convexsvm.kernels.functions import Polynomial, Precomputed
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, to_dense

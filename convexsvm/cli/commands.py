@@ -14,11 +14,11 @@ import convexsvm
 from convexsvm.cli import output
 from convexsvm.cli.main import INSEPARABLE, NOT_CERTIFIED, SUCCESS
 from convexsvm.cli.output import as_json, show
-from convexsvm.common import checks
-from convexsvm.common.display import counted
-from convexsvm.common.parallel import on_terminal, stopwatch
+from convexsvm.display import counted
 from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.files.data.request import listed, printable, quoted
+from convexsvm.numerics.parallel import on_terminal, stopwatch
+from convexsvm.problem import checks
 
 _TABLE_WRITERS = {".csv": "to_csv", ".md": "to_markdown", ".tex": "to_latex"}
 _EXIT_STATUSES = {

@@ -17,7 +17,6 @@ from sklearn.utils.metaestimators import _safe_split
 from convexsvm.cli import data, problem
 from convexsvm.cli.data import Training
 from convexsvm.cli.fit import by_class
-from convexsvm.common.parallel import Counter, counting, on_terminal
 from convexsvm.errors import ConvexSVMError, InputError
 from convexsvm.estimators.base import warn
 from convexsvm.estimators.folds import Outcome, Scoring, Split, wants_probabilities, with_parameters
@@ -28,6 +27,7 @@ from convexsvm.files.data.layout import Dataset, class_labels, feature_places
 from convexsvm.files.data.request import listed, quoted
 from convexsvm.files.models.file_model import scaled
 from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, is_dense
+from convexsvm.numerics.parallel import Counter, counting, on_terminal
 from convexsvm.pipeline.notes import summary
 
 

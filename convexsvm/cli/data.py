@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from convexsvm.cli.arguments import DATASETS, READING
 from convexsvm.cli.output import as_json, show
-from convexsvm.common.display import counted
+from convexsvm.display import counted
 from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.files.data.layout import Dataset, Layout, class_labels
 from convexsvm.files.data.reader import name_of, read

@@ -16,7 +16,7 @@ from convexsvm.cli import data, output, problem
 from convexsvm.cli.data import Training, reporting
 from convexsvm.cli.main import NOT_CERTIFIED, SUCCESS
 from convexsvm.cli.output import show
-from convexsvm.common.display import counted, text_table
+from convexsvm.display import counted, text_table
 from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.files.data.cells import inert
 from convexsvm.files.data.layout import Dataset, Layout, class_labels

@@ -9,14 +9,14 @@ import numpy as np
 
 import convexsvm
 from convexsvm.cli.data import Training, split_list
-from convexsvm.common import checks
-from convexsvm.common.parallel import on_terminal
 from convexsvm.errors import InputError
 from convexsvm.estimators import inputs
 from convexsvm.files.data.cells import key, number
 from convexsvm.files.data.layout import Layout
 from convexsvm.files.data.request import listed, printable, quoted
 from convexsvm.numerics.arrays import Floats
+from convexsvm.numerics.parallel import on_terminal
+from convexsvm.problem import checks
 from convexsvm.problem.penalties import ElasticNet, as_penalty
 from convexsvm.problem.svm import Problem, restated
 

@@ -47,10 +47,10 @@ import numpy as np
 
 from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.primal_point import completed
-from convexsvm.common import checks
 from convexsvm.engines.base import Candidate, Engine, Run
 from convexsvm.engines.polish import unpolished
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, is_dense, read_only
+from convexsvm.problem import checks
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.losses import slope_range

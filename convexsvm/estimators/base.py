@@ -5,7 +5,7 @@ Every fit takes the same four steps:
 
     data = self._read(X, y, ...)                      check the input (inputs.py)
     batch = self._pose(data)                          a problem for each pair or class (posing.py)
-    solved = self._solve(batch, self._options(data))  solve and certify (batch/solving.py)
+    solved = self._solve(batch, self._options(data))  solve and certify (pipeline/batch_solving.py)
     self._adopt(solved, data)                         gather the fitted model (machine.py)
 """
 
@@ -31,12 +31,7 @@ from sklearn.utils.metaestimators import available_if
 
 from convexsvm import errors
 from convexsvm.api import solve_quietly
-from convexsvm.batch.batch import Batch
-from convexsvm.batch.solutions import Solutions
-from convexsvm.batch.solving import is_small, sharing, solve_batch
 from convexsvm.blocks.partitions import lazily
-from convexsvm.common import checks
-from convexsvm.common.parallel import counting, stays_in_process, threads_for
 from convexsvm.errors import InputError
 from convexsvm.estimators import calibration, inputs
 from convexsvm.estimators.inputs import Objects, Training
@@ -53,10 +48,15 @@ from convexsvm.numerics.arrays import (
     read_only,
     slices,
 )
+from convexsvm.numerics.parallel import counting, stays_in_process, threads_for
 from convexsvm.numerics.threads import using_threads
+from convexsvm.pipeline.batch import Batch
+from convexsvm.pipeline.batch_solutions import Solutions
+from convexsvm.pipeline.batch_solving import is_small, sharing, solve_batch
 from convexsvm.pipeline.notes import shortcoming, summary
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Solution
+from convexsvm.problem import checks
 from convexsvm.problem.classifier import Scorer
 from convexsvm.problem.losses import Loss
 from convexsvm.problem.penalties import Penalty

@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from convexsvm.batch.batch import Batch
-from convexsvm.batch.held_out import scores_of
-from convexsvm.batch.solutions import Solutions
 from convexsvm.errors import InputError
 from convexsvm.estimators.inputs import Training
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.numerics.jit import compiled
+from convexsvm.pipeline.batch import Batch
+from convexsvm.pipeline.batch_solutions import Solutions
+from convexsvm.pipeline.held_out import scores_of
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.losses import Logistic
 

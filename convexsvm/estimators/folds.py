@@ -2,7 +2,7 @@
 
 The estimator poses its problems on all the rows, and a split gives no weight to those that it
 holds out. So no model is built for a split: its held-out scores are read from the solutions, as in
-batch/held_out.py. Where only the weights and C differ, the splits and the values of C are one
+pipeline/held_out.py. Where only the weights and C differ, the splits and the values of C are one
 batch. Each batch starts from the last, and all read one kernel matrix.
 
 `Folds` does that, and `Scoring` turns the held-out scores into the search's metric.
@@ -28,11 +28,6 @@ from sklearn.model_selection._validation import _score
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import _check_method_params, _num_samples
 
-from convexsvm.batch.batch import Batch
-from convexsvm.batch.held_out import copies_at_once, left_out_scores, scores_of, with_scores
-from convexsvm.batch.solutions import Solutions
-from convexsvm.batch.solving import is_small, sharing, solve_batch, takes_start
-from convexsvm.common.parallel import Counter, worker_count
 from convexsvm.errors import ConvexSVMError
 from convexsvm.estimators import calibration, inputs
 from convexsvm.estimators.base import BaseSVM
@@ -40,7 +35,12 @@ from convexsvm.estimators.inputs import Training
 from convexsvm.estimators.linear import USUAL_PASSES, SoftmaxClassifier
 from convexsvm.kernels.functions import RBF, Laplacian, Polynomial
 from convexsvm.numerics.arrays import Floats, Indices, slices
+from convexsvm.numerics.parallel import Counter, worker_count
 from convexsvm.pipeline import small
+from convexsvm.pipeline.batch import Batch
+from convexsvm.pipeline.batch_solutions import Solutions
+from convexsvm.pipeline.batch_solving import is_small, sharing, solve_batch, takes_start
+from convexsvm.pipeline.held_out import copies_at_once, left_out_scores, scores_of, with_scores
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.svm import Problem, on_points
 

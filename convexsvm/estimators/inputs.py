@@ -24,7 +24,6 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.kernels.functions import (
     RBF,
@@ -46,6 +45,7 @@ from convexsvm.numerics.arrays import (
     with_constant,
 )
 from convexsvm.numerics.jit import vectorised
+from convexsvm.problem import checks
 from convexsvm.problem.constraints import checked_data
 
 _WITH_GAMMA = ("rbf", "poly", "laplacian")

@@ -9,8 +9,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from convexsvm.batch.batch import Batch
-from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.estimators import inputs, posing
 from convexsvm.estimators.base import BaseSVM
@@ -28,6 +26,8 @@ from convexsvm.numerics.arrays import (
     read_only,
     to_dense,
 )
+from convexsvm.pipeline.batch import Batch
+from convexsvm.problem import checks
 from convexsvm.problem.classifier import Scorer
 
 USUAL_PASSES = 1000  # LIBLINEAR's max_iter.

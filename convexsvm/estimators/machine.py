@@ -9,10 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import log_expit
 
-from convexsvm.batch.batch import Batch
-from convexsvm.batch.solutions import Solutions
-from convexsvm.common import voting
 from convexsvm.errors import InputError, NoTrainingDataError
+from convexsvm.multiclass import voting
 from convexsvm.multiclass.solution import MulticlassSolution
 from convexsvm.numerics.arrays import (
     Floats,
@@ -23,6 +21,8 @@ from convexsvm.numerics.arrays import (
     stack_rows,
 )
 from convexsvm.numerics.jit import compiled
+from convexsvm.pipeline.batch import Batch
+from convexsvm.pipeline.batch_solutions import Solutions
 from convexsvm.problem.classifier import Scorer
 from convexsvm.problem.losses import Logistic
 from convexsvm.problem.points import shifted

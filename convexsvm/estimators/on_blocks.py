@@ -13,16 +13,16 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from convexsvm.api import solve_quietly
-from convexsvm.batch.batch import THE_REST, sides_of
 from convexsvm.blocks import partitions
 from convexsvm.blocks.rows import BlockRows, BlockTable, refuse_unsuitable
-from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.estimators import calibration, inputs
 from convexsvm.estimators.machine import Machine
 from convexsvm.numerics.arrays import Indices
+from convexsvm.pipeline.batch import THE_REST, sides_of
 from convexsvm.pipeline.notes import shortcoming
 from convexsvm.pipeline.solution import Solution
+from convexsvm.problem import checks
 from convexsvm.problem.classifier import Scorer
 from convexsvm.problem.losses import Logistic, trainable_loss
 from convexsvm.problem.penalties import as_penalty

@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
-from convexsvm.batch.batch import Batch, sides_of
-from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.estimators import inputs
 from convexsvm.estimators.inputs import Training
@@ -27,6 +25,8 @@ from convexsvm.numerics.arrays import (
     stack_rows,
     with_constant,
 )
+from convexsvm.pipeline.batch import Batch, sides_of
+from convexsvm.problem import checks
 from convexsvm.problem.constraints import Variables, rows_of
 from convexsvm.problem.family import RegressionSVM
 from convexsvm.problem.losses import Hinge, as_loss

@@ -22,8 +22,6 @@ from sklearn.utils import indexable
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.validation import _check_method_params, check_is_fitted
 
-from convexsvm.batch.held_out import with_scores
-from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.estimators import calibration, inputs, on_blocks
 from convexsvm.estimators.base import warn
@@ -46,7 +44,9 @@ from convexsvm.estimators.trials import (
 from convexsvm.estimators.with_kernels import ConvexSVC, KernelClassifier
 from convexsvm.kernels.functions import Linear
 from convexsvm.numerics.arrays import Floats, Indices
+from convexsvm.pipeline.held_out import with_scores
 from convexsvm.pipeline.notes import summary
+from convexsvm.problem import checks
 
 
 class ConvexGridSearchCV(GridSearchCV):  # type: ignore[misc]

@@ -29,15 +29,6 @@ from sklearn.utils.metaestimators import _safe_split
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import _check_method_params, _num_samples
 
-from convexsvm.common.parallel import (
-    SILENT,
-    Counter,
-    counting,
-    run_tasks,
-    stays_in_process,
-    threads_for,
-    worker_count,
-)
 from convexsvm.errors import InputError
 from convexsvm.estimators import inputs
 from convexsvm.estimators.base import BaseSVM
@@ -55,6 +46,15 @@ from convexsvm.estimators.folds import (
     with_parameters,
 )
 from convexsvm.numerics.arrays import Floats, Indices, slices
+from convexsvm.numerics.parallel import (
+    SILENT,
+    Counter,
+    counting,
+    run_tasks,
+    stays_in_process,
+    threads_for,
+    worker_count,
+)
 from convexsvm.numerics.threads import thread_count
 
 Candidates = dict[int, dict[str, Any]]

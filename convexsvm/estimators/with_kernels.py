@@ -8,9 +8,6 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin, OutlierMixin, RegressorMixin
 
-from convexsvm.batch.batch import THE_REST, Batch, sides_of
-from convexsvm.batch.solutions import Solutions
-from convexsvm.common import checks, voting
 from convexsvm.errors import InputError
 from convexsvm.estimators import inputs, on_blocks, posing
 from convexsvm.estimators.base import BaseSVM
@@ -19,13 +16,17 @@ from convexsvm.kernels.functions import (
     Linear,
     Precomputed,
 )
+from convexsvm.multiclass import voting
 from convexsvm.numerics.arrays import (
     Floats,
     Indices,
     Matrix,
     read_only,
 )
+from convexsvm.pipeline.batch import THE_REST, Batch, sides_of
+from convexsvm.pipeline.batch_solutions import Solutions
 from convexsvm.pipeline.solution import zero_on_the_boundary
+from convexsvm.problem import checks
 from convexsvm.problem.family import OneClass
 from convexsvm.problem.points import shifted
 from convexsvm.problem.svm import SoftSVM

@@ -12,7 +12,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.kernels.gram import ExpandedRBFGram, FunctionGram, Gram, StoredGram
 from convexsvm.kernels.monomials import monomial_factors, orderings
@@ -29,6 +28,7 @@ from convexsvm.numerics.arrays import (
 )
 from convexsvm.numerics.products import sparse_rows_times, weighted_sum
 from convexsvm.numerics.tiles import distances, precise_measure
+from convexsvm.problem import checks
 
 _LONGEST_UNCENTRED_REACH = 20.0  # Beyond it, centring is worth more than the zeros that it fills.
 _LONGEST_REACH = 1000.0  # Beyond this γ‖x‖², expanding ‖x − x′‖² would cost three digits.

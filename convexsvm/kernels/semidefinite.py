@@ -28,14 +28,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from convexsvm.common.checks import LARGEST_VALUE
-from convexsvm.common.display import sample
+from convexsvm.display import sample
 from convexsvm.errors import InputError
 from convexsvm.kernels.functions import Kernel, Polynomial, Precomputed, UserKernel
 from convexsvm.kernels.gram import submatrix
 from convexsvm.numerics import cholesky, compensated
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, first_copies, slices
 from convexsvm.numerics.jit import compiled
+from convexsvm.problem.checks import LARGEST_VALUE
 
 LARGEST_FACTORISED = 4000
 """The most rows of a matrix that is factorised whole, which takes cubic time."""

@@ -17,7 +17,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexsvm.common import checks
 from convexsvm.kernels.functions import RBF, Laplacian, Linear, Polynomial, Precomputed
 from convexsvm.kernels.gram import HeldRows, symmetric_block
 from convexsvm.kernels.semidefinite import KernelDefects
@@ -38,6 +37,7 @@ from convexsvm.numerics.compensated import two_sum
 from convexsvm.numerics.exponential import exp
 from convexsvm.numerics.jit import borrowing, fused
 from convexsvm.numerics.threads import parallel_map, using_threads
+from convexsvm.problem import checks
 from convexsvm.problem.points import Points
 from convexsvm.problem.svm import AnyProblem, on_points
 

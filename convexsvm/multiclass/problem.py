@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexsvm.certificate.gap import Certificate, without_bounds
-from convexsvm.common import checks
-from convexsvm.common.checks import as_distributions, smoothed
 from convexsvm.engines.base import ProgramReport
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, read_only, row_maxima, slices
 from convexsvm.numerics.products import times_columns, weighted_sums
+from convexsvm.problem import checks
+from convexsvm.problem.checks import as_distributions, smoothed
 from convexsvm.problem.points import centre_exactly
 
 _MOST_TARGETS = 2e8  # Rows times classes. With more, y is probably not a set of labels.

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.judge import WIDEST_BAND, Support
-from convexsvm.common.checks import refuse_lazy
-from convexsvm.common.display import html_facts
+from convexsvm.display import html_facts
 from convexsvm.engines.base import Attempt, Run
 from convexsvm.kernels.functions import Linear
 from convexsvm.multiclass.problem import (
@@ -31,6 +30,7 @@ from convexsvm.numerics.arrays import Floats, read_only
 from convexsvm.pipeline.driver import Status, award_status
 from convexsvm.pipeline.notes import notes_on_rise
 from convexsvm.pipeline.solution import HasDeferredFields, RawResult, deferred
+from convexsvm.problem.checks import refuse_lazy
 from convexsvm.problem.classifier import Scorer
 from convexsvm.problem.points import shifted
 

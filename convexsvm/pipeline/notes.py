@@ -17,7 +17,7 @@ from convexsvm.certificate.gap import Certificate, proven_gap, total_loss
 from convexsvm.certificate.judge import Support, Verdict, nowhere_flat
 from convexsvm.certificate.margins import measure
 from convexsvm.certificate.primal_point import relative_violation
-from convexsvm.common.display import sample
+from convexsvm.display import sample
 from convexsvm.kernels.functions import RBF, Laplacian
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from convexsvm.common import checks
 from convexsvm.engines.base import Run
 from convexsvm.engines.selection import takes_warm_start
 from convexsvm.errors import InputError
+from convexsvm.numerics.parallel import gap_reporter
+from convexsvm.numerics.threads import using_threads
+from convexsvm.problem import checks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,3 +80,10 @@ class Options:
         """The limits of one solve that begins now."""
         seconds = min(self.time_limit or math.inf, self.deadline - time.time())
         return Run(self.tol, 1e6 * self.memory_mb, time.perf_counter() + seconds, self.max_iter)
+
+    @contextmanager
+    def running(self) -> Iterator[Run]:
+        """A new `Run`, with its threads and its progress bar."""
+        run = self.new_run()
+        with using_threads(self.threads), gap_reporter(self.progress, run.tol) as run.report:
+            yield run

@@ -20,7 +20,6 @@ from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.margins import Margins
 from convexsvm.certificate.members import measure_linear, write_excesses
 from convexsvm.certificate.sums import Bounded
-from convexsvm.common.parallel import SILENT, Counter
 from convexsvm.engines import coordinate
 from convexsvm.engines.base import Attempt, BinaryAttempt, Candidate, Run
 from convexsvm.engines.newton import hinge_engine, loops
@@ -38,6 +37,7 @@ from convexsvm.numerics.arrays import (
     stored_entries,
     to_dense,
 )
+from convexsvm.numerics.parallel import SILENT, Counter
 from convexsvm.numerics.threads import parallel_map, thread_count
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.warm_start import WarmStart, starting_point

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from convexsvm.blocks.partitions import take
 from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.judge import NOT_UNIQUE, Support, Verdict, has_other_multipliers
-from convexsvm.common.display import html_facts
+from convexsvm.display import html_facts
 from convexsvm.engines.subgradient import History
 from convexsvm.errors import NoTrainingDataError
 from convexsvm.kernels.monomials import Expansion

@@ -17,8 +17,7 @@ from scipy.spatial import KDTree
 from convexsvm.api import solve_quietly
 from convexsvm.certificate.judge import NOT_UNIQUE
 from convexsvm.certificate.margins import squared_norm
-from convexsvm.common import checks
-from convexsvm.common.display import counted, sample
+from convexsvm.display import counted, sample
 from convexsvm.errors import InputError
 from convexsvm.multiclass.solution import MulticlassSolution
 from convexsvm.numerics.arrays import Floats, Indices, to_dense
@@ -27,6 +26,7 @@ from convexsvm.pipeline.solution import Solution
 from convexsvm.plot import _page, _rows
 from convexsvm.plot._page import DASHED, NOWHERE, VIOLET, Field, draw_curves, frame
 from convexsvm.plot._rows import View, corner_of, draw_rows, scores_of, written
+from convexsvm.problem import checks
 from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
 from convexsvm.problem.svm import HardSVM, Problem, SoftSVM
 from convexsvm.programs.catalogue import Scale

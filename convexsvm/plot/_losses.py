@@ -12,13 +12,13 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from scipy.special import expit
 
 from convexsvm import theory
-from convexsvm.common import checks
-from convexsvm.common.display import short
+from convexsvm.display import short
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, to_dense
 from convexsvm.pipeline.solution import Solution
 from convexsvm.plot import _page, _rows
 from convexsvm.plot._boundary import only_solution
+from convexsvm.problem import checks
 from convexsvm.problem.family import OneClass, RegressionSVM
 from convexsvm.problem.losses import Hinge, Logistic, describe_loss, measurable_loss
 from convexsvm.problem.svm import SoftSVM, margin_form_of

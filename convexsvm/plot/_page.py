@@ -16,7 +16,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgb
 from matplotlib.text import Text
 
-from convexsvm.common.display import short
+from convexsvm.display import short
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats
 

@@ -13,7 +13,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.text import Annotation, Text
 
-from convexsvm.common.display import sample, short
+from convexsvm.display import sample, short
 from convexsvm.errors import InputError
 from convexsvm.kernels.functions import Precomputed
 from convexsvm.numerics.arrays import EPS, Floats, Indices, to_dense

@@ -15,12 +15,12 @@ from matplotlib.ticker import MaxNLocator
 
 from convexsvm.analysis.cross_check import CrossCheck
 from convexsvm.api import solve
-from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats
 from convexsvm.pipeline.solution import Solution
 from convexsvm.plot import _page, _rows
 from convexsvm.plot._page import DASHED, NOWHERE, Field, draw_curves
+from convexsvm.problem import checks
 from convexsvm.problem.classifier import Classifier
 from convexsvm.programs.catalogue import Scale
 from convexsvm.teaching.trace import Step, Trace

@@ -16,7 +16,6 @@ from typing import Any, cast
 import numpy as np
 
 from convexsvm.blocks.partitions import lazily
-from convexsvm.common.checks import is_lazy, matrix
 from convexsvm.kernels.functions import Kernel, Precomputed, UserKernel
 from convexsvm.kernels.monomials import Expansion
 from convexsvm.numerics import compensated
@@ -33,6 +32,7 @@ from convexsvm.numerics.arrays import (
 )
 from convexsvm.numerics.products import product
 from convexsvm.numerics.threads import using_threads
+from convexsvm.problem.checks import is_lazy, matrix
 from convexsvm.problem.form import Form
 from convexsvm.problem.points import centred_parts, rows_to_score
 

@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import (
     Floats,
@@ -30,6 +29,7 @@ from convexsvm.numerics.arrays import (
     stack_rows,
     to_dense,
 )
+from convexsvm.problem import checks
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats, Matrix, read_only
 from convexsvm.numerics.exact import float_above, float_below
 from convexsvm.numerics.threads import using_threads
+from convexsvm.problem import checks
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import ExactCosts, ExactGoals, Unpenalised
 from convexsvm.problem.losses import Hinge, Loss, Shortfall, SquaredShortfall

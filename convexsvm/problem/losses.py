@@ -15,10 +15,10 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.numerics import exponential
 from convexsvm.numerics.arrays import EPS, Floats
+from convexsvm.problem import checks
 
 # Correctness:
 _TERM_ROUNDINGS = 8  # The error of a row's term of the gap, in roundings of its parts.

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats
+from convexsvm.problem import checks
 from convexsvm.problem.constraints import substitute
 
 

@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.kernels.functions import Kernel, Linear, Polynomial, Precomputed
 from convexsvm.kernels.gram import Gram
@@ -38,6 +37,7 @@ from convexsvm.numerics.arrays import (
     to_dense,
     used_columns,
 )
+from convexsvm.problem import checks
 
 # Correctness: any centre is exact, but these decide which one is used.
 _SAMPLE_ROWS = 48  # About this many rows estimate each column's median and spread.

@@ -17,13 +17,13 @@ from numpy.typing import NDArray
 
 from convexsvm.blocks.partitions import take
 from convexsvm.blocks.rows import BlockRows, read_two_classes, refuse_unsuitable
-from convexsvm.common import checks
-from convexsvm.common.display import html_facts
+from convexsvm.display import html_facts
 from convexsvm.errors import InputError
 from convexsvm.kernels.functions import Kernel, Linear, Precomputed, as_kernel
 from convexsvm.kernels.semidefinite import KernelDefects, check_kernel
 from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, is_dense, read_only, to_dense
 from convexsvm.numerics.threads import using_threads
+from convexsvm.problem import checks
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.constraints import Constraints, TrainingRows, Variables, checked_data
 from convexsvm.problem.form import Form, Unpenalised

@@ -14,7 +14,7 @@ from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression
 from cvxpy.atoms.affine.unary_operators import NegExpression
 
 from convexsvm.certificate.primal_point import best_shifts
-from convexsvm.common.display import Destination, written
+from convexsvm.display import Destination, written
 from convexsvm.numerics.arrays import Floats
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form

@@ -9,10 +9,10 @@ from fractions import Fraction
 from importlib import resources
 from typing import Any, BinaryIO
 
-from convexsvm.common import checks
-from convexsvm.common.display import counted
+from convexsvm.display import counted
 from convexsvm.errors import InputError
 from convexsvm.files.models.archive import PathLike, as_path
+from convexsvm.problem import checks
 from convexsvm.proof import checker
 
 

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexsvm.common.display import NO_MATHJAX, SYMBOLS, as_latex_text, html_table, text_table
+from convexsvm.display import NO_MATHJAX, SYMBOLS, as_latex_text, html_table, text_table
 from convexsvm.numerics.arrays import Floats
 
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")

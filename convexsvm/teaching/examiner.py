@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize
 
-from convexsvm.common import checks
-from convexsvm.common.display import counted
+from convexsvm.display import counted
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Mask, to_dense
+from convexsvm.problem import checks
 from convexsvm.problem.form import Form
 from convexsvm.problem.losses import Hinge
 from convexsvm.problem.penalties import is_ridge

@@ -13,14 +13,13 @@ import sys
 import numpy as np
 
 from convexsvm.api import solve
-from convexsvm.common import checks
-from convexsvm.common.display import counted
+from convexsvm.display import counted
 from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.kernels import functions as kernels
 from convexsvm.numerics import compensated
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.solution import Solution
-from convexsvm.problem import losses
+from convexsvm.problem import checks, losses
 from convexsvm.problem.penalties import L1
 from convexsvm.problem.svm import Problem
 from convexsvm.programs.catalogue import Convention, checked_convention

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from convexsvm.common.display import counted
+from convexsvm.display import counted
 from convexsvm.kernels.functions import Polynomial, Precomputed
 from convexsvm.numerics.arrays import Indices
 from convexsvm.problem.losses import defines, gap_terms, weighted

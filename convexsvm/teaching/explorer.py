@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexsvm.api import solve_quietly
-from convexsvm.common import checks
-from convexsvm.common.display import sample, short
+from convexsvm.display import sample, short
 from convexsvm.errors import ConvexSVMError, InputError, NotSeparableError, require
 from convexsvm.kernels.functions import RBF, Kernel, Laplacian, Linear, Polynomial
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, dense_on_used_columns, to_dense
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Solution
+from convexsvm.problem import checks
 from convexsvm.problem.svm import HardSVM, Problem, SoftSVM
 from convexsvm.programs.catalogue import Scale
 from convexsvm.rescue.infeasibility import on_few_rows

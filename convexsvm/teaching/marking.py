@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.files.data.cells import inert, name_key, tidy
 from convexsvm.files.data.cells import number as read_number
@@ -21,6 +20,7 @@ from convexsvm.files.data.reader import Source, name_of, read_lines
 from convexsvm.files.data.request import Request, printable, quoted
 from convexsvm.files.data.text_table import is_remark
 from convexsvm.files.models.archive import PathLike, as_path, replacing
+from convexsvm.problem import checks
 from convexsvm.teaching.examiner import UNREADABLE, Examiner, checked_tolerance
 from convexsvm.teaching.handouts import OR_OVERWRITE, refuse_to_replace
 from convexsvm.teaching.optima import Tolerance

@@ -44,7 +44,7 @@ import numpy as np
 
 from convexsvm.api import solve_quietly
 from convexsvm.certificate.judge import NOT_UNIQUE, Support, has_other_multipliers
-from convexsvm.common.display import html_facts
+from convexsvm.display import html_facts
 from convexsvm.errors import ConvexSVMError, InputError, NotSeparableError
 from convexsvm.numerics.arrays import Mask, read_only
 from convexsvm.numerics.exact import independent_columns

@@ -22,11 +22,11 @@ from typing import Any, overload
 
 import numpy as np
 
-from convexsvm.common import checks
-from convexsvm.common.display import counted
+from convexsvm.display import counted
 from convexsvm.errors import InputError, NotSeparableError
 from convexsvm.files.models.archive import PathLike, as_path
 from convexsvm.kernels.functions import Linear, Polynomial, parameters_as_given
+from convexsvm.problem import checks
 from convexsvm.problem.svm import HardSVM, SoftSVM
 from convexsvm.teaching.document import (
     PAGE_BREAK,

@@ -20,13 +20,13 @@ from convexsvm.certificate.gap import Certificate, proven_gap
 from convexsvm.certificate.judge import judge
 from convexsvm.certificate.margins import measure
 from convexsvm.certificate.primal_point import completed
-from convexsvm.common import checks
-from convexsvm.common.display import counted, html_table, text_table
+from convexsvm.display import counted, html_table, text_table
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import EPS, Floats, read_only, to_dense
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.driver import Status, award_status
 from convexsvm.pipeline.options import Options
+from convexsvm.problem import checks
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.losses import Hinge

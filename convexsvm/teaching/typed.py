@@ -15,10 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.files.data.request import quoted
 from convexsvm.numerics.arrays import Floats
+from convexsvm.problem import checks
 
 Symbols = Mapping[str, float]
 """The constants that an answer may name, in lower case."""

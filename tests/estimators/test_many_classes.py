@@ -8,9 +8,9 @@ from scipy import sparse
 from sklearn.svm import SVC
 
 import convexsvm as cs
-from convexsvm.batch import solving
 from convexsvm.files.models import archive, records
 from convexsvm.kernels.sources import sharing_kernel
+from convexsvm.pipeline import batch_solving
 
 
 def words(classes, rows=5):
@@ -42,9 +42,11 @@ def test_problems_left_at_the_time_limit_are_not_posed_and_have_valid_bounds(
     model = MODELS[name].set_params(time_limit=None)
     optima = [each.objective for each in model.fit(X, y).solutions_]
     calls = []
-    solve = solving.solve_quietly
-    monkeypatch.setattr(solving, "solve_quietly", lambda *given: calls.append(1) or solve(*given))
-    monkeypatch.setattr(solving, "_GRACE", -1.0)
+    solve = batch_solving.solve_binary
+    monkeypatch.setattr(
+        batch_solving, "solve_binary", lambda *given: calls.append(1) or solve(*given)
+    )
+    monkeypatch.setattr(batch_solving, "_GRACE", -1.0)
     with pytest.warns(cs.ConvergenceWarning, match="time_limit"):
         model.set_params(time_limit=1e-9).fit(X, y)
     assert len(calls) == 1
@@ -60,7 +62,7 @@ def test_problems_left_at_the_time_limit_are_not_posed_and_have_valid_bounds(
 
 def test_a_warm_start_finishes_what_a_time_limit_left(monkeypatch):
     X, y = words(4)
-    monkeypatch.setattr(solving, "_GRACE", -1.0)
+    monkeypatch.setattr(batch_solving, "_GRACE", -1.0)
     with pytest.warns(cs.ConvergenceWarning):
         model = cs.ConvexSVC(kernel="linear", time_limit=1e-9, warm_start=True).fit(X, y)
     assert model.set_params(time_limit=None).fit(X, y).status_ == "optimal"
@@ -71,9 +73,11 @@ def test_a_warm_start_finishes_what_a_time_limit_left(monkeypatch):
 def test_no_fold_of_the_calibration_begins_after_the_time_limit(monkeypatch):
     X, y = words(4)
     calls = []
-    solve = solving.solve_quietly
-    monkeypatch.setattr(solving, "solve_quietly", lambda *given: calls.append(1) or solve(*given))
-    monkeypatch.setattr(solving, "_GRACE", -1.0)
+    solve = batch_solving.solve_binary
+    monkeypatch.setattr(
+        batch_solving, "solve_binary", lambda *given: calls.append(1) or solve(*given)
+    )
+    monkeypatch.setattr(batch_solving, "_GRACE", -1.0)
     with pytest.warns(cs.ConvergenceWarning):
         model = cs.ConvexSVC(probability=True, time_limit=1e-9).fit(X, y)
     assert len(calls) == 1

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from convexsvm.common.checks import LARGEST_VALUE
 from convexsvm.errors import InputError
 from convexsvm.files.data.cells import DAYS, marked_missing, number
 from convexsvm.files.data.columns import Declared, Role, Text
@@ -19,6 +18,7 @@ from convexsvm.files.data.request import Request, quoted
 from convexsvm.files.data.table import Rows, Table
 from convexsvm.files.data.text_table import csv_line, read_columns
 from convexsvm.numerics.arrays import Indices
+from convexsvm.problem.checks import LARGEST_VALUE
 
 _RELATION = re.compile(r"@relation(\s|$)", re.IGNORECASE)
 _PLAIN_ROW = re.compile(r"""[^'"%{\s]+""")

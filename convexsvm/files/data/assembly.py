@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from convexsvm.common.display import counted
+from convexsvm.display import counted
 from convexsvm.errors import InputError
 from convexsvm.files.data.cells import DAYS, TIME, key, number, unit_of
 from convexsvm.files.data.columns import Column

@@ -17,7 +17,6 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from convexsvm.common.checks import LARGEST_VALUE
 from convexsvm.files.data import cells
 from convexsvm.files.data.cells import DAYS, TIME, Quantity, is_currency, quantity, unit_of
 from convexsvm.files.data.layout import Layout
@@ -30,6 +29,7 @@ from convexsvm.files.data.request import (
     quoted,
 )
 from convexsvm.numerics.arrays import Indices, Mask
+from convexsvm.problem.checks import LARGEST_VALUE
 
 Role = Literal["feature", "label", "sample_weight", "groups"]
 Declared = Literal["categories", "text"]

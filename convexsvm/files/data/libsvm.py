@@ -15,8 +15,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from convexsvm.common.checks import LARGEST_VALUE
-from convexsvm.common.display import counted
+from convexsvm.display import counted
 from convexsvm.errors import InputError
 from convexsvm.files.data.assembly import assemble
 from convexsvm.files.data.cells import DAYS, is_number, marked_missing, marker_test, number, unit_of
@@ -24,6 +23,7 @@ from convexsvm.files.data.columns import Column, settle_types
 from convexsvm.files.data.layout import LARGEST_INDEX, Dataset
 from convexsvm.files.data.request import DEFAULT_MAX_MB, FileFaultError, Request, on_lines, quoted
 from convexsvm.numerics.arrays import Indices, Matrix
+from convexsvm.problem.checks import LARGEST_VALUE
 
 _FREE_INDEX = 5_000_000  # A fit takes about 40 bytes for each feature, used or not.
 _PAIR = re.compile(r"(?:-?\d+(?:\.\d+)?|qid):[^\s:;]*")

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, TypeVar
 
-from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.files.data.layout import DATE_ORDERS, TASKS, Layout, Task
+from convexsvm.problem import checks
 
 _T = TypeVar("_T")
 ColumnName = str | int

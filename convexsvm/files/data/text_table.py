@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from convexsvm.common.display import counted
+from convexsvm.display import counted
 from convexsvm.errors import InputError
 from convexsvm.files.data.cells import (
     TIME,

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.files.data.layout import Dataset, Layout, Task, class_labels
 from convexsvm.files.models.saving import load
@@ -24,6 +23,7 @@ from convexsvm.numerics.arrays import (
     to_dense,
 )
 from convexsvm.pipeline.solution import Solution
+from convexsvm.problem import checks
 
 if TYPE_CHECKING:
     from pandas import DataFrame

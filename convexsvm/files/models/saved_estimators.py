@@ -14,7 +14,6 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 import convexsvm
-from convexsvm.common import checks
 from convexsvm.errors import InputError
 from convexsvm.estimators.base import BaseSVM
 from convexsvm.estimators.inputs import feature_names, is_function
@@ -39,6 +38,7 @@ from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, is_dense, sparse_rows
 from convexsvm.numerics.threads import parallel_map, using_threads
 from convexsvm.pipeline.solution import OnDemand, Solution
+from convexsvm.problem import checks
 from convexsvm.problem.classifier import Scorer
 
 # Each class is imported only if a model is of that kind.

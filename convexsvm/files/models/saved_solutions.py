@@ -21,7 +21,6 @@ from numpy.typing import NDArray
 
 from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.judge import Support
-from convexsvm.common import checks
 from convexsvm.errors import NoTrainingDataError
 from convexsvm.files.models.records import Array, OrNone, Record, Table, check, require, written
 from convexsvm.kernels.functions import Kernel, Linear, Polynomial, Precomputed
@@ -35,6 +34,7 @@ from convexsvm.multiclass.solution import (
 )
 from convexsvm.numerics.arrays import Floats, Indices, is_dense, read_only
 from convexsvm.pipeline.solution import Details, RawResult, Solution, absent
+from convexsvm.problem import checks
 from convexsvm.problem.classifier import Scorer
 
 MOST_ROWS = 2**40

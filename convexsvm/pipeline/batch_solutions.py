@@ -8,13 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
-from convexsvm.batch.batch import Batch
 from convexsvm.engines.base import Run
 from convexsvm.errors import InputError
 from convexsvm.kernels.functions import Precomputed
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, scattered, sparse_rows
 from convexsvm.pipeline import small
+from convexsvm.pipeline.batch import Batch
 from convexsvm.pipeline.build import build_solution
 from convexsvm.pipeline.notes import shortcoming
 from convexsvm.pipeline.options import Options

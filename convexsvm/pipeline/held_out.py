@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from convexsvm.batch.batch import Batch
-from convexsvm.batch.solutions import Solutions
-from convexsvm.batch.solving import solve_batch, takes_start
-from convexsvm.common.parallel import SILENT, Counter, run_tasks, worker_count
 from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Indices, slices, sparse_rows, to_dense
 from convexsvm.numerics.jit import fused
+from convexsvm.numerics.parallel import SILENT, Counter, run_tasks, worker_count
+from convexsvm.pipeline.batch import Batch
+from convexsvm.pipeline.batch_solutions import Solutions
+from convexsvm.pipeline.batch_solving import solve_batch, takes_start
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.points import shifted

@@ -16,18 +16,18 @@ from functools import cached_property
 
 import numpy as np
 
-from convexsvm.api import solve_quietly
-from convexsvm.batch.batch import Batch
-from convexsvm.batch.solutions import Detached, Solutions
-from convexsvm.common.parallel import SILENT, Counter, run_tasks, stays_in_process, worker_count
 from convexsvm.engines import selection
 from convexsvm.engines.base import Candidate
 from convexsvm.kernels.functions import Precomputed
 from convexsvm.kernels.sources import sharing_kernel
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.numerics.jit import compiled
+from convexsvm.numerics.parallel import SILENT, Counter, run_tasks, stays_in_process, worker_count
 from convexsvm.pipeline import small
+from convexsvm.pipeline.batch import Batch
+from convexsvm.pipeline.batch_solutions import Detached, Solutions
 from convexsvm.pipeline.options import Options
+from convexsvm.pipeline.restating import solve_binary
 from convexsvm.pipeline.solution import Solution
 from convexsvm.pipeline.warm_start import Earlier, WarmStart
 from convexsvm.problem.svm import Problem
@@ -218,8 +218,9 @@ class _Driving:
                 break
             problem, columns = batch.as_solved(k)
             own = replace(options, from_rows=batch.is_wide)
-            with batch.naming(k):
-                last = solve_quietly(problem, own, self._start(k, problem, last))
+            start = self._start(k, problem, last)
+            with batch.naming(k), own.running() as run:
+                last, _ = solve_binary(problem, own, start, run)
             before = self.so_far.driven.get(k)
             if not before or _gap(last) <= _gap(before.solution):
                 driven[k] = Detached.of(batch, last, columns, options.tol)

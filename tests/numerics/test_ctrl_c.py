@@ -15,9 +15,9 @@ from helpers import blobs
 from threadpoolctl import threadpool_info
 
 import convexsvm as cs
-from convexsvm.common.parallel import run_tasks
 from convexsvm.engines.base import Run
 from convexsvm.numerics.jit import compiled
+from convexsvm.numerics.parallel import run_tasks
 from convexsvm.numerics.threads import interrupt, parallel_map, thread_count, using_threads
 
 

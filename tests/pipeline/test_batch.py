@@ -10,11 +10,11 @@ from sklearn.model_selection import GridSearchCV, LeaveOneOut
 from sklearn.svm import SVC
 
 import convexsvm as cs
-from convexsvm.batch import solving
 from convexsvm.certificate.members import certify, measure_linear
 from convexsvm.kernels import sources
 from convexsvm.numerics.arrays import flat_rows
 from convexsvm.numerics.threads import using_threads
+from convexsvm.pipeline import batch_solving
 
 
 def awkward(seed, n=36):
@@ -32,7 +32,7 @@ def awkward(seed, n=36):
 @pytest.fixture
 def no_driver(monkeypatch):
     """Every member must be certified by the compiled pipeline."""
-    monkeypatch.delattr(solving, "_Driving")
+    monkeypatch.delattr(batch_solving, "_Driving")
 
 
 MODELS = [
@@ -172,13 +172,13 @@ def test_rows_with_no_weight_need_no_finite_C():
 @pytest.fixture
 def batches(monkeypatch):
     """The length and the deadline of each batch that is solved."""
-    seen, solutions = [], solving.Solutions
+    seen, solutions = [], batch_solving.Solutions
 
     def record(batch, options, *rest):
         seen.append((len(batch), options.deadline))
         return solutions(batch, options, *rest)
 
-    monkeypatch.setattr(solving, "Solutions", record)
+    monkeypatch.setattr(batch_solving, "Solutions", record)
     return seen
 
 
@@ -231,16 +231,16 @@ def test_a_given_matrix_of_copies_with_both_labels_allows_no_nu():
 
 
 def test_a_member_that_uses_up_its_turn_leaves_time_for_the_others(monkeypatch):
-    clock, solved, solve = [time.time()], [], solving.solve_quietly
+    clock, solved, solve = [time.time()], [], batch_solving.solve_binary
     monkeypatch.setattr(time, "time", lambda: clock[0])
 
-    def first_pair_is_endless(problem, options, start):
+    def first_pair_is_endless(problem, options, *rest):
         solved.append(problem.classes.tolist())
         if solved[-1] == [0, 1]:
             clock[0] = options.deadline
-        return solve(problem, options, start)
+        return solve(problem, options, *rest)
 
-    monkeypatch.setattr(solving, "solve_quietly", first_pair_is_endless)
+    monkeypatch.setattr(batch_solving, "solve_binary", first_pair_is_endless)
     X, labels, _, _ = awkward(1)
     with pytest.warns(cs.ConvergenceWarning, match="time"):
         model = cs.ConvexSVC(loss="logistic", time_limit=3000, n_jobs=1).fit(X, labels)

@@ -1,1 +1,0 @@
-"""What every stage uses: checks of options, progress bars, tables and parallel tasks."""
