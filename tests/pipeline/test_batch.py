@@ -234,11 +234,12 @@ def test_a_member_that_uses_up_its_turn_leaves_time_for_the_others(monkeypatch):
     clock, solved, solve = [time.time()], [], batch_solving.solve_binary
     monkeypatch.setattr(time, "time", lambda: clock[0])
 
-    def first_pair_is_endless(problem, options, *rest):
+    def first_pair_is_endless(problem, options, start, run):
         solved.append(problem.classes.tolist())
         if solved[-1] == [0, 1]:
             clock[0] = options.deadline
-        return solve(problem, options, *rest)
+            run = options.new_run()
+        return solve(problem, options, start, run)
 
     monkeypatch.setattr(batch_solving, "solve_binary", first_pair_is_endless)
     X, labels, _, _ = awkward(1)
