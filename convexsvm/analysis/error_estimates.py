@@ -22,7 +22,7 @@ from convexsvm.numerics.parallel import counting, threads_for
 from convexsvm.pipeline.batch import Batch
 from convexsvm.pipeline.batch_solutions import Solutions, solved_by
 from convexsvm.pipeline.batch_solving import sharing
-from convexsvm.pipeline.held_out import influential_rows, left_out_scores, with_scores
+from convexsvm.pipeline.held_out import influential_rows, left_out_scores
 from convexsvm.pipeline.notes import summary
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Solution
@@ -196,7 +196,7 @@ def leave_one_out(
         members = np.arange(len(batch)).repeat(batch.lengths)
         np.minimum.at(margins, batch.rows, batch.y * scores[batch.rows, members])
         if fitted and batch.labels is not None:
-            predictions = with_scores(problem, scores, scores).predict(scores)
+            predictions = problem._with_scores(scores, scores).predict(scores)
             truth = batch.labels[batch.row_classes]
         else:
             predictions, truth = whole.classes[(scores[:, 0] > 0).astype(np.intp)], whole.y

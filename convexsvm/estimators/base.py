@@ -333,6 +333,26 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
                 lambda part: then(scorer.of_checked(part)), rows, rows.shape[0], scorer
             )
 
+    def _with_scores(self, scores: Floats, X: Any) -> Self:
+        """A copy of this fitted model that predicts for this very X, and from these scores.
+
+        They have a column for each binary problem, and are those of the problems' own solutions.
+        """
+        machine, twin = self._machine, copy.copy(self)
+        scores = -scores if machine.by_pairs else scores
+        scores = scores if machine.scales is None else machine.scales * scores
+
+        def known(rows: Any, then: Callable[[Floats], Any] = np.asarray) -> Any:
+            if rows is not X:
+                raise InputError(
+                    "With leave-one-out, the scorer must predict on the very X that it is given, "
+                    "since each row has a model of its own. Select from the predictions instead."
+                )
+            return then(scores.copy())
+
+        vars(twin)["_scores"] = known
+        return twin
+
     @property
     def _scorer(self) -> Scorer:
         return self._machine.scorer

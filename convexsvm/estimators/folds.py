@@ -40,7 +40,7 @@ from convexsvm.pipeline import small
 from convexsvm.pipeline.batch import Batch
 from convexsvm.pipeline.batch_solutions import Solutions
 from convexsvm.pipeline.batch_solving import is_small, sharing, solve_batch, takes_start
-from convexsvm.pipeline.held_out import copies_at_once, left_out_scores, scores_of, with_scores
+from convexsvm.pipeline.held_out import copies_at_once, left_out_scores, scores_of
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.svm import Problem, on_points
 
@@ -95,7 +95,7 @@ class Scoring:
             return [self._by_scorer(model, *part) for part in parts]
         stacked = np.concatenate([scores for scores, _ in parts], axis=1)
         flat = stacked.reshape(-1, stacked.shape[2])
-        predicted = with_scores(model, flat, flat).predict(flat).reshape(len(stacked), -1)
+        predicted = model._with_scores(flat, flat).predict(flat).reshape(len(stacked), -1)
         found, end = [], 0
         for scores, rows in parts:
             start, end = end, end + len(rows)
@@ -111,7 +111,7 @@ class Scoring:
 
     def _by_scorer(self, model: Any, scores: Floats, rows: Indices) -> list[Score]:
         with _ONE_AT_A_TIME, config_context(**self._config):
-            return [self.of_model(with_scores(model, each, each), each, rows) for each in scores]
+            return [self.of_model(model._with_scores(each, each), each, rows) for each in scores]
 
     def _formulas(self, model: Any) -> dict[str | None, str] | None:
         """Each metric's name, if all are in `_FORMULAS`. One alone has the key None."""

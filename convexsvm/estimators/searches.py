@@ -44,7 +44,6 @@ from convexsvm.estimators.trials import (
 from convexsvm.estimators.with_kernels import ConvexSVC, KernelClassifier
 from convexsvm.kernels.functions import Linear
 from convexsvm.numerics.arrays import Floats, Indices
-from convexsvm.pipeline.held_out import with_scores
 from convexsvm.pipeline.notes import summary
 from convexsvm.problem import checks
 
@@ -294,7 +293,7 @@ class ConvexSVCCV(KernelClassifier):
         if leaves_one_out:
             model, rows = with_parameters(model, candidates[0]), np.arange(len(y))
             adopt_blank(model, model._pose(data), data)
-            scores = [[scoring.of_model(with_scores(model, each, X), X, rows)] for each in scores]
+            scores = [[scoring.of_model(model._with_scores(each, X), X, rows)] for each in scores]
         return np.asarray(scores, float), outcomes
 
     def _choose(

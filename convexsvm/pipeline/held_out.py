@@ -6,13 +6,10 @@ the certificate, which measures every row, has scored the held-out ones already.
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
-from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats, Indices, slices, sparse_rows, to_dense
 from convexsvm.numerics.jit import fused
 from convexsvm.numerics.parallel import SILENT, Counter, run_tasks, worker_count
@@ -129,24 +126,3 @@ def without_each(
     for part in slices(len(rows), max(copies_at_once(whole, options), worker_count(n_jobs))):
         kept = np.arange(whole.whole.n_samples) != rows[part, None]
         yield part, solve_batch(whole.reweighted(1.0 * kept), options, start, n_jobs, counter)
-
-
-def with_scores(model: Any, scores: Floats, X: Any) -> Any:
-    """A copy of a fitted estimator that predicts for this very X, and from these scores.
-
-    They have a column for each binary problem, and are those of the problems' own solutions.
-    """
-    machine, twin = model._machine, copy.copy(model)
-    scores = -scores if machine.by_pairs else scores
-    scores = scores if machine.scales is None else machine.scales * scores
-
-    def known(rows: Any, then: Callable[[Floats], Any] = np.asarray) -> Any:
-        if rows is not X:
-            raise InputError(
-                "With leave-one-out, the scorer must predict on the very X that it is given, "
-                "since each row has a model of its own. Select from the predictions instead."
-            )
-        return then(scores.copy())
-
-    twin._scores = known
-    return twin
