@@ -350,7 +350,7 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
                 )
             return then(scores.copy())
 
-        vars(twin)["_scores"] = known
+        twin.__dict__["_scores"] = known
         return twin
 
     @property
