@@ -237,7 +237,7 @@ class SoftmaxClassifier(ClassifierMixin, BaseSVM):  # type: ignore[misc]
 
     def predict_log_proba(self, X: Any) -> Any:
         """The logarithm of `predict_proba`."""
-        return self._scores(X, lambda scores: self.solution_._model.from_scores(scores))
+        return self._scores(X, lambda scores: self.solution_._log_probabilities(scores))
 
 
 class _Assignable(np.ndarray[Any, Any]):

@@ -134,7 +134,7 @@ def gather_jointly(solution: MulticlassSolution, constant: float | None) -> Mach
     """The `Machine` of a solution with a function for every class."""
     intercepts = solution.b if constant is None else constant * solution.W[:, -1]
     intercepts = np.diff(intercepts) if len(intercepts) == 2 else intercepts
-    scorer = replace(solution._model.scorer, feature_names=None)
+    scorer = replace(solution._scorer, feature_names=None)
     return Machine(scorer, intercepts, joint=True, constant=constant)
 
 

@@ -38,31 +38,6 @@ from convexsvm.problem.points import shifted
 _ROUNDINGS = 16
 
 
-@dataclass(frozen=True, eq=False)
-class MulticlassModel:
-    """All that prediction needs: the scores Wx + b, and the class of each."""
-
-    scorer: Scorer
-    classes: NDArray[Any]
-
-
-@dataclass(frozen=True, eq=False)
-class SoftmaxModel(MulticlassModel):
-    """The scores, and the map from them to probabilities."""
-
-    temperature: float
-    power: float | None
-
-    def log_probabilities(self, X: Any) -> Floats:
-        """Shape (n, J): log F(x)."""
-        refuse_lazy(X, "X")
-        return self.from_scores(self.scorer.scores(X))
-
-    def from_scores(self, scores: Floats) -> Floats:
-        """log F(x), given Wx + b."""
-        return log_probabilities(scores, self.temperature, self.power)
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class MulticlassSolution(HasDeferredFields):
     """What the two results share."""
@@ -74,14 +49,16 @@ class MulticlassSolution(HasDeferredFields):
     certificate: Certificate
     raw: RawResult
     time: float
-    _model: MulticlassModel
+    classes: NDArray[Any]
+    """The labels, in the order of the columns."""
+    _scorer: Scorer
     notes: tuple[str, ...] = field(default=(), kw_only=True)
     """Plain statements of what is unusual about this solution."""
 
     @property
     def W(self) -> Floats:
         """Shape (J, d), with a row for each of `problem.classes`."""
-        return read_only(self._model.scorer.coefficients)
+        return read_only(self._scorer.coefficients)
 
     @property
     def centre(self) -> Floats:
@@ -89,21 +66,16 @@ class MulticlassSolution(HasDeferredFields):
 
         The certified model, whose objective the certificate bounds, is W(x − centre) + offset.
         """
-        return read_only(self._model.scorer.centre)
+        return read_only(self._scorer.centre)
 
     @property
     def offset(self) -> Floats:
         """Shape (J,): the certified model's scores at `centre`, from which `b` is rounded."""
-        return read_only(self._model.scorer.offsets)
-
-    @property
-    def classes(self) -> NDArray[Any]:
-        """The labels, in the order of the columns."""
-        return self._model.classes
+        return read_only(self._scorer.offsets)
 
     def decision_function(self, X: Any) -> Floats:
         """Shape (n, J): Wx + b. Softmax's temperature has not yet divided it."""
-        return self._model.scorer.scores(X)
+        return self._scorer.scores(X)
 
     def _repr_html_(self) -> str:
         facts = [
@@ -171,15 +143,22 @@ class SoftmaxSolution(MulticlassSolution):
     """
 
     problem: Softmax
-    _model: SoftmaxModel
+    _temperature: float
+    _power: float | None
 
     def predict_proba(self, X: Any) -> Floats:
         """Shape (n, J): F(x)."""
-        return np.exp(self._model.log_probabilities(X))
+        refuse_lazy(X, "X")
+        return np.exp(self._log_probabilities(self.decision_function(X)))
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest label."""
-        return np.asarray(self.classes[self._model.log_probabilities(X).argmax(axis=1)])
+        refuse_lazy(X, "X")
+        logs = self._log_probabilities(self.decision_function(X))
+        return np.asarray(self.classes[logs.argmax(axis=1)])
+
+    def _log_probabilities(self, scores: Floats) -> Floats:
+        return log_probabilities(scores, self._temperature, self._power)
 
 
 def build_solution(
@@ -198,22 +177,19 @@ def build_solution(
     b = _intercepts(form, theta)
     rise = _rise_in_floats(form, theta, b) / (certificate.primal or math.inf)
     notes = notes_on_rise(rise, run.tol, "W.T") + notes if status == "optimal" else ()
-    shared: dict[str, Any] = {"problem": problem, "status": status, "notes": notes, "raw": raw}
-    shared |= {"objective": certificate.primal, "b": b, "certificate": certificate}
-    shared |= {"time": run.seconds_used}
-
     W = np.asfortranarray(theta[:-1].T)  # It can be large, and in this order it needs no copy.
     scorer = Scorer(Linear(), form.centre, problem.feature_names, None, W, theta[-1])
+    shared: dict[str, Any] = {"problem": problem, "status": status, "notes": notes, "raw": raw}
+    shared |= {"objective": certificate.primal, "b": b, "certificate": certificate}
+    shared |= {"time": run.seconds_used, "classes": problem.classes, "_scorer": scorer}
     if isinstance(form, SoftmaxForm):
-        model = SoftmaxModel(scorer, problem.classes, form.temperature, form.power)
-        return SoftmaxSolution(_model=model, **shared)
+        return SoftmaxSolution(_temperature=form.temperature, _power=form.power, **shared)
     assert isinstance(form, CrammerSingerForm)
     residuals = best.verdict.residuals
     residuals = np.zeros(form.targets.shape) if residuals is None else residuals
     alpha = read_only((problem.C * problem._weights)[:, None] * residuals + 0.0)
     support = deferred(partial(_support, form, theta, residuals))
-    plain = MulticlassModel(scorer, problem.classes)
-    return CrammerSingerSolution(_model=plain, alpha=alpha, support=support, _tol=run.tol, **shared)
+    return CrammerSingerSolution(alpha=alpha, support=support, _tol=run.tol, **shared)
 
 
 def _intercepts(form: MulticlassForm, theta: Floats) -> Floats:

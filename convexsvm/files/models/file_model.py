@@ -218,7 +218,7 @@ class _FromPython:
             if "decision_function_shape" in vars(model):
                 model.decision_function_shape = "ovr"  # A column for each class.
         else:
-            scorer = model._scorer if isinstance(model, Solution) else model._model.scorer
+            scorer = model._scorer
             self.status_, self.n_features_in_ = model.status, len(scorer.centre)
             names, kernel = scorer.feature_names, scorer.kernel
             svm_type = model._details.svm_type if isinstance(model, Solution) else "c_svc"

@@ -27,9 +27,7 @@ from convexsvm.kernels.functions import Kernel, Linear, Polynomial, Precomputed
 from convexsvm.kernels.monomials import Expansion, Monomials
 from convexsvm.multiclass.solution import (
     CrammerSingerSolution,
-    MulticlassModel,
     MulticlassSolution,
-    SoftmaxModel,
     SoftmaxSolution,
 )
 from convexsvm.numerics.arrays import Floats, Indices, is_dense, read_only
@@ -360,14 +358,14 @@ _CRAMMER_SINGER: Table = {
 
 def multiclass_record(solution: Any, with_alpha: bool = True) -> Record:
     """The record of a softmax or Crammer–Singer solution."""
-    scorer = solution._model.scorer
+    scorer = solution._scorer
     record = _common_record(solution) | {
         "scorer": scorer_record(scorer),
         "classes": solution.classes,
         "column_major": scorer.coefficients.flags.f_contiguous,
     }
     if isinstance(solution, SoftmaxSolution):
-        return record | written(_SOFTMAX, solution._model)
+        return record | {"temperature": solution._temperature, "power": solution._power}
     if not (with_alpha and _has_alpha(solution)):
         return record | dict.fromkeys(_CRAMMER_SINGER)
     return record | {
@@ -377,28 +375,29 @@ def multiclass_record(solution: Any, with_alpha: bool = True) -> Record:
     }
 
 
-def _scorer_and_classes(record: Record) -> tuple[Scorer, NDArray[Any]]:
+def _multiclass_fields(record: Record) -> dict[str, Any]:
     check(_OF_ANY_SOLUTION, record)
     scorer = scorer_from(record["scorer"])
     require(is_dense(scorer.coefficients), "w is sparse")
     if record["column_major"]:  # The order of W in memory decides how its products round.
         scorer = replace(scorer, coefficients=np.asfortranarray(scorer.coefficients))
-    return scorer, classes_from(record["classes"], len(scorer.offsets))
+    classes = classes_from(record["classes"], len(scorer.offsets))
+    return _common_fields(record) | {"_scorer": scorer, "classes": classes}
 
 
 def softmax_from(record: Record) -> SoftmaxSolution:
     """Check a softmax solution's record, and rebuild it."""
     check(_SOFTMAX, record)
-    model = SoftmaxModel(*_scorer_and_classes(record), record["temperature"], record["power"])
-    return SoftmaxSolution(_model=model, **_common_fields(record))
+    fields = _multiclass_fields(record)
+    return SoftmaxSolution(_temperature=record["temperature"], _power=record["power"], **fields)
 
 
 def crammer_singer_from(record: Record) -> CrammerSingerSolution:
     """Check a Crammer–Singer solution's record, and rebuild it."""
-    model, of_rows = MulticlassModel(*_scorer_and_classes(record)), _without_rows()
+    fields, of_rows = _multiclass_fields(record), _without_rows()
     if record["support"] is not None:
-        n_samples, n_classes = record["n_samples"], len(model.classes)
+        n_samples, n_classes = record["n_samples"], len(fields["classes"])
         check(_CRAMMER_SINGER, record, rows=n_samples, classes=n_classes)
         _check_size_of_alpha(n_samples, len(record["alpha"]), n_classes)
         of_rows = _with_rows(record["support"], record["alpha"], n_samples, dense=False)
-    return CrammerSingerSolution(_model=model, **of_rows, **_common_fields(record))
+    return CrammerSingerSolution(**of_rows, **fields)

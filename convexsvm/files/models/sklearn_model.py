@@ -133,8 +133,8 @@ def _converted(model: Any) -> Any:
     if not hasattr(model, "status_"):  # Such as the pattern that a search or a bagging clones.
         return _unfitted(model)
     if isinstance(model, SoftmaxClassifier):
-        W, b = model.coef_ / model.solution_._model.temperature, model.intercept_
-        b = b / model.solution_._model.temperature
+        W, b = model.coef_ / model.solution_._temperature, model.intercept_
+        b = b / model.solution_._temperature
         if len(W) == 2:
             W, b = np.diff(W, axis=0), np.diff(b)
         return _described(_linear(_unfitted(model), W, b), model)
