@@ -7,13 +7,16 @@ meets three conditions:
 1. *The box.* The multipliers are clipped into it, which rounds nothing.
 2. *The balance* Eᵀz = q. If that is only Σαᵢ = 0, scaling the heavier side down by a tiny fraction
    meets it exactly, and keeps the box, which always holds 0. With several equations, or with q ≠ 0,
-   no scaling can: `repair_exactly` corrects a few multipliers in exact arithmetic.
+   no scaling can: `repair_exactly` corrects a few multipliers in exact arithmetic. It also serves
+   multipliers that come in two floats.
 3. *The penalty.* With v = Σαⱼφ(xⱼ) − Gᵀν, an ℓ₂ term allows any v. The ℓ₁ penalty alone needs
    |vⱼ| ≤ 1, so all multipliers are scaled down until that is certain. With no penalty v must be
    exactly 0, since "nearly 0" times a huge w can be anything. `repair_exactly` sees to that too.
 
 A user's affine constraint Gw + Hu ≤ h is one more row, −Gw − Hu ≥ −h, with an unbounded multiplier.
 So `multipliers`, or z, everywhere means one a for each term, and then one ν for each constraint.
+
+`DualSet.repair` is no part of the proof. It is how the engines bring any z near to that point.
 """
 
 from __future__ import annotations
@@ -33,36 +36,39 @@ from convexsvm.numerics.arrays import (
     Floats,
     Indices,
     Mask,
+    Matrix,
     column_magnitudes,
     is_dense,
     least_squares,
     to_dense,
 )
 from convexsvm.numerics.exact import (
-    Equations,
+    Integers,
     Rationals,
     exact_combination,
     feasible_change,
     fits,
-    integer_rows,
+    float_above,
+    float_below,
     rationals,
 )
-from convexsvm.problem.form import ExactCosts, Form
+from convexsvm.problem.form import Form
 
 # Tuning: the certificate makes the balance exact, whatever comes of these.
 _NEGLIGIBLE = 1e-10  # An imbalance, beside its terms, that is not worth moving rows off bounds for.
 _MOST_SPREADS = 30
 
-# Tuning: how many multipliers may change, beyond one for each equation.
-_FEW_SPARE = 4  # They are tried first, since each costs some exact arithmetic.
-_SPARE = 200
+# Tuning: of the exact repair.
+_SPARE = 200  # How many multipliers may change, beyond one for each equation.
 _NOISE = 1e-10  # A multiplier this small beside the largest may be a rounded 0.
 _AT_A_BOUND = 1e-12  # The freedom of a multiplier with no room, beside the largest multiplier.
+NEARLY_CANCELLED = 1e-6  # A v that is larger, beside its terms, is not worth correcting to 0.
 
-# Tuning: with no penalty, a v larger than this beside its terms is not worth correcting.
-_NEARLY_CANCELLED = 1e-7
 # Correctness: how far, relatively, a cost that was rounded up may exceed the true one.
 _COST_EXCESS = 4 * EPS
+
+Exact = dict[int, Fraction]
+"""Some multipliers, by position, as fractions."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,12 +158,12 @@ class DualSet:
     def _spread(self, z: Floats) -> Floats:
         """Balance z by moving every row that has room in the direction in which it is wanted."""
         largest = np.abs(np.append(z, self.totals)).max()
-        room = np.minimum(self.upper - self.lower, largest)
+        widths = np.minimum(self.upper - self.lower, largest)
         for _ in range(_MOST_SPREADS):
             excess, size = self.imbalance(z)
             if (np.abs(excess) <= EPS * size).all():
                 break
-            rises = self._shares(np.minimum(self.upper - self.lower, largest), excess) > 0
+            rises = self._shares(widths, excess) > 0
             room = np.minimum(np.where(rises, self.upper - z, z - self.lower), largest)
             z = np.clip(z + room * self._shares(room, excess), self.lower, self.upper)
         return z
@@ -165,9 +171,7 @@ class DualSet:
 
 def stationarity_residual(form: Form, w: Floats, multipliers: Floats) -> Floats:
     """Σαⱼxⱼ − Gᵀν − w for the linear kernel, rounded once."""
-    alpha = form.y * multipliers[: form.n]
-    nu = multipliers[form.n :]
-    return compensated.combine_rows(-w, (form.X, alpha), (form.affine.G, -nu))
+    return compensated.combine_rows(-w, *_terms_of_v(form, multipliers))
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,7 +192,7 @@ class DualPoint:
     v: Floats
     v_error: Floats
     imbalance: float
-    exact: dict[int, Fraction] = field(default_factory=dict)
+    exact: Exact = field(default_factory=dict)
 
     def coefficients(self, form: Form) -> Floats:
         """With a kernel, the coefficients of v on the points."""
@@ -210,12 +214,13 @@ def feasible_dual(form: Form, multipliers: Floats, low: Floats | None) -> DualPo
     """
     box = DualSet.of(form)
     parts = _in_the_box(form, box, multipliers, low)
-    point, sizes = _balanced(form, box, parts)
-    if form.penalty.l2 or math.isinf(point.shrinkage):
-        return point
-    if form.penalty.l1:
-        return _inside_the_ball(point, form.penalty.l1)
-    return _cancelled(form, box, parts, point, sizes)
+    if not (form.penalty.l1 or form.penalty.l2):
+        return _cancelled(form, box, parts)
+    if box.balances_by_scaling and len(parts) == 1:
+        point = _scaled_down(form, box, parts[0])
+    else:
+        point = _corrected(form, box, parts)
+    return point if form.penalty.l2 else _inside_the_ball(point, form.penalty.l1)
 
 
 def _in_the_box(form: Form, box: DualSet, multipliers: Floats, low: Floats | None) -> list[Floats]:
@@ -231,79 +236,71 @@ def _in_the_box(form: Form, box: DualSet, multipliers: Floats, low: Floats | Non
     return [high, np.where(points_inward, low, 0.0)]
 
 
-def _balanced(form: Form, box: DualSet, parts: list[Floats]) -> tuple[DualPoint, Floats]:
-    """Condition 2. Also returns the sizes of the terms that make up each entry of v."""
-    excesses, sizes_of_excesses = box.imbalance(parts[0])
-    excess, size = float(np.abs(excesses).max()), float(sizes_of_excesses[0])
-    excess_error = rounding.compensated_error(excess, size, len(parts[0]))
-    exact = _with_low_parts(parts)
-    shrinkage = 0.0
-    if not box.balances_by_scaling:
-        changes = repair_exactly(form, box, parts, cancel=False)
-        if changes is None:  # Fall back on 0, which is feasible only if q = 0.
-            parts, exact, changes = [0 * parts[0]], {}, {}
-            shrinkage = math.inf if box.totals.any() else 0.0
-        exact |= changes
-        shrinkage += 0.0 if form.exact_costs is None else _COST_EXCESS
-    envelope = _envelope(box, parts[0], exact)
-
-    v, sizes, v_error = _combination(form, envelope)
-    if len(parts) > 1:  # Compensated sums would lose what the low parts add.
-        sums = exact_sums(form, box, parts)
-        excess = abs(float(sums[-1]))
-        excess_error = EPS * excess + rounding.UNDERFLOW
-    if len(parts) > 1 and form.linear:
-        v = _exact_combination(form, parts, exact, sums[: form.d])
-        v_error = EPS * np.abs(v) + rounding.UNDERFLOW
-    elif exact:  # v is that of the envelope, which is rounded.
-        v_error += 2 * EPS * sizes
-    if box.balances_by_scaling and size:
-        # The heavier side is at least half of the size, so this fraction of it covers the excess.
-        shrinkage = min(rounding.widened(2 * (excess + excess_error) / size), 1.0)
-    v_error += min(shrinkage, 1.0) * sizes
-    if form.points.remainder is not None:  # The features are monomials, held in two floats.
-        total = np.abs(envelope[: form.n]).sum()
-        v_error += feature_error(form) * (sizes + np.abs(form.centre) * total)
-    shrinkage += 2 * EPS if exact else 0.0
-    return DualPoint(envelope, shrinkage, v, v_error, excess, exact), sizes
+def _scaled_down(form: Form, box: DualSet, z: Floats) -> DualPoint:
+    """Condition 2, by scaling the heavier side down."""
+    excess, size = (abs(float(each[0])) for each in box.imbalance(z))
+    # That side is at least half of the size, so this fraction of it covers the excess.
+    most = excess + rounding.compensated_error(excess, size, len(z))
+    shrinkage = min(rounding.widened(2 * most / size), 1.0) if size else 0.0
+    v, sizes, error = _combination(form, [z])
+    return DualPoint(z, shrinkage, v, error + shrinkage * sizes, excess)
 
 
-def _with_low_parts(parts: list[Floats]) -> dict[int, Fraction]:
-    """By position, the multipliers that have a second part."""
-    rows = np.flatnonzero(parts[-1]) if len(parts) > 1 else np.zeros(0, np.intp)
-    totals = rationals(parts[0][rows]) + rationals(parts[-1][rows])
-    return dict(zip(rows.tolist(), totals, strict=True))
+def _corrected(form: Form, box: DualSet, parts: list[Floats]) -> DualPoint:
+    """Condition 2, by correcting a few multipliers in fractions."""
+    z = parts[0]
+    exact = repair_exactly(form, box, parts, cancel=False)
+    point = _with_entries(box, z, exact, form.affine.G.shape[1])
+    if exact is None:
+        return point
+    corrections, of_rounding = np.zeros((2, len(z)))
+    for j, value in exact.items():
+        corrections[j] = float(value - Fraction(z[j]))
+        of_rounding[j] = EPS * abs(corrections[j]) + rounding.UNDERFLOW
+    v, sizes, error = _combination(form, [z, corrections])
+    of_costs = 0.0 if form.exact_costs is None else _COST_EXCESS
+    error += _combination(form, [of_rounding])[1] + of_costs * sizes
+    return replace(point, shrinkage=point.shrinkage + of_costs, v=v, v_error=error)
 
 
-def _combination(form: Form, multipliers: Floats) -> tuple[Floats, Floats, Floats]:
-    """The `v` of these multipliers, the sizes of its terms, and a bound on its error."""
-    terms = [(form.affine.G, -multipliers[form.n :])]
-    if form.linear:
-        terms[:0] = form.points.weighted_rows(form.y * multipliers[: form.n])
+def _cancelled(form: Form, box: DualSet, parts: list[Floats]) -> DualPoint:
+    """Conditions 2 and 3 with no penalty, by a correction that also makes v = 0."""
+    z = parts[0]
+    v, sizes, _ = _combination(form, [z])
+    # In a rare feature every term can be rounding, so the largest multiplier counts as one too.
+    sizes += np.abs(z).max() * form.column_magnitudes
+    nearly = (np.abs(v) <= NEARLY_CANCELLED * sizes).all()
+    exact = repair_exactly(form, box, parts, cancel=True) if nearly else None
+    return _with_entries(box, z, exact, form.d)
+
+
+def _with_entries(box: DualSet, z: Floats, exact: Exact | None, width: int) -> DualPoint:
+    """The point that is z but for these entries, with v = 0. With None it is 0 itself."""
+    zeros, imbalance = np.zeros(width), float(np.abs(box.imbalance(z)[0]).max())
+    if exact is None:  # 0 is feasible only if q = 0.
+        shrinkage = math.inf if box.totals.any() else 0.0
+        return DualPoint(np.zeros(len(z)), shrinkage, zeros, zeros, imbalance)
+    envelope = z.copy()
+    for position, value in exact.items():  # Each is rounded away from 0.
+        envelope[position] = float_above(value) if value > 0 else float_below(value)
+    return DualPoint(box.clip(envelope), 2 * EPS if exact else 0.0, zeros, zeros, imbalance, exact)
+
+
+def _combination(form: Form, parts: list[Floats]) -> tuple[Floats, Floats, Floats]:
+    """The `v` of the parts' sum, the sizes of its terms, and a bound on its error."""
+    terms = [term for part in parts for term in _terms_of_v(form, part)]
     v, sizes = compensated.combination_and_sizes(np.zeros(form.affine.G.shape[1]), *terms)
-    return v, sizes, rounding.compensated_error(v, sizes, sum(len(z) for _, z in terms))
+    error = rounding.compensated_error(v, sizes, sum(len(weights) for _, weights in terms))
+    if form.points.remainder is not None:  # The features are monomials, held in two floats.
+        total = sum(np.abs(part[: form.n]).sum() for part in parts)
+        error += feature_error(form) * (sizes + np.abs(form.centre) * total)
+    return v, sizes, error
 
 
-def _exact_combination(
-    form: Form, parts: list[Floats], exact: dict[int, Fraction], of_parts: Rationals
-) -> Floats:
-    """v at the exact multipliers, rounded once, given its exact value at the sum of the parts."""
-    for position, value in exact.items():
-        change = value - sum(Fraction(part[position]) for part in parts)
-        if change:
-            unit = [np.eye(1, len(parts[0]), position)[0]]
-            of_parts += change * exact_sums(form, DualSet.of(form), unit)[: form.d]
-    return of_parts.astype(float)
-
-
-def _envelope(box: DualSet, multipliers: Floats, exact: dict[int, Fraction]) -> Floats:
-    """The multipliers, with each exact one rounded away from 0, but not out of the box."""
-    envelope = multipliers.copy()
-    for position, value in exact.items():
-        nearest = float(value)
-        outward = math.nextafter(nearest, math.copysign(math.inf, nearest))
-        envelope[position] = nearest if abs(nearest) >= abs(value) else outward
-    return np.asarray(np.clip(envelope, box.lower, box.upper))
+def _terms_of_v(form: Form, z: Floats) -> list[tuple[Matrix, Floats]]:
+    """Pairs (A, weights) such that v is the sum of weights @ A."""
+    of_rows = form.points.weighted_rows(form.y * z[: form.n]) if form.linear else []
+    return [*of_rows, (form.affine.G, -z[form.n :])]
 
 
 def _inside_the_ball(point: DualPoint, radius: float) -> DualPoint:
@@ -323,80 +320,57 @@ def _inside_the_ball(point: DualPoint, radius: float) -> DualPoint:
     )
 
 
-def _cancelled(
-    form: Form, box: DualSet, parts: list[Floats], point: DualPoint, sizes: Floats
-) -> DualPoint:
-    """Condition 3 with no penalty: a point near the balanced one with v = 0, or else 0 itself."""
-    zeros = np.zeros(form.d)
-    # In a rare feature every term can be rounding, so the largest multiplier counts as one too.
-    sizes = sizes + np.abs(parts[0]).max() * form.column_magnitudes
-    nearly = (np.abs(point.v) <= _NEARLY_CANCELLED * sizes).all()
-    changes = repair_exactly(form, box, parts, cancel=True) if nearly else None
-    if changes is None:
-        return DualPoint(np.zeros(len(parts[0])), 0.0, zeros, zeros, point.imbalance)
-    entries = _with_low_parts(parts) | changes
-    envelope = _envelope(box, parts[0], entries)
-    return DualPoint(envelope, 2 * EPS, zeros, zeros, point.imbalance, entries)
-
-
 # Sums and corrections with no rounding, which witness.py uses too
 
 
 def exact_sums(form: Form, box: DualSet, parts: list[Floats]) -> Rationals:
-    """v = Σαⱼxⱼ − Gᵀν and then the imbalance, exactly, for multipliers that are a sum of parts.
-
-    A kernel has no explicit v, so there it is the imbalance alone.
-    """
-    v = np.zeros(form.d if form.linear else 0, object)
-    for part in parts if form.linear else []:
-        for rows, alpha in form.points.weighted_rows(form.y * part[: form.n]):
-            v += exact_combination(rows, alpha)
-        v -= exact_combination(form.affine.G, part[form.n :])
-    return np.append(v, _exact_imbalance(box, parts))
+    """v = Σαⱼxⱼ − Gᵀν and then the imbalance, exactly, for multipliers that are a sum of parts."""
+    v = sum(exact_combination(*term) for part in parts for term in _terms_of_v(form, part))
+    return np.append(v, _exact_imbalance(form, box, parts))
 
 
-def _exact_imbalance(box: DualSet, parts: list[Floats]) -> Rationals:
-    return sum((exact_combination(box.E, part) for part in parts), -rationals(box.totals))
+def _exact_imbalance(form: Form, box: DualSet, parts: list[Floats]) -> Rationals:
+    """Eᵀz − q. If the true costs are not floats, a multiplier on its bound stands for its cost."""
+    imbalance = sum((exact_combination(box.E, part) for part in parts), -rationals(box.totals))
+    if costs := form.exact_costs:
+        full = (parts[0] == box.upper)[: form.n]
+        imbalance += costs.unit * exact_combination(form.E, costs.weights * full)
+        imbalance -= exact_combination(form.E, form.costs * full)
+    return imbalance
 
 
-def repair_exactly(
-    form: Form, box: DualSet, parts: list[Floats], *, cancel: bool
-) -> dict[int, Fraction] | None:
-    """New values for some multipliers, inside the box, that make the imbalance exactly 0.
+def repair_exactly(form: Form, box: DualSet, parts: list[Floats], *, cancel: bool) -> Exact | None:
+    """A point of the box near the sum of the parts, whose imbalance is exactly 0, or None.
 
-    Returns them by position, or None if none are found. If the true costs are not floats, a
-    multiplier on its upper bound stands for its true cost.
+    It is returned as the entries in which it differs from the first part.
 
     Args:
-        parts: The multipliers are their sum.
         cancel: Whether v must be exactly 0 too. The kernel is then linear.
     """
     if cancel and form.points.remainder is not None:  # Rounded features prove nothing.
         return None
-    changes = _changes(form, box, parts, cancel)
+    exact = _repaired(form, box, parts, cancel)
     # A multiplier that should be 0 is often left at rounding level. If many are, and all of one
     # sign in some feature, no few changes can cancel them.
     sizes = np.abs(parts[0])
     noise = (sizes > 0) & (sizes <= _NOISE * sizes.max()) & (box.lower == 0)
-    if changes is not None or not noise.any():
-        return changes
-    changes = _changes(form, box, [np.where(noise, 0.0, part) for part in parts], cancel)
+    if exact is not None or not noise.any():
+        return exact
+    exact = _repaired(form, box, [np.where(noise, 0.0, part) for part in parts], cancel)
     zeros = dict.fromkeys(np.flatnonzero(noise).tolist(), Fraction(0))
-    return None if changes is None else zeros | changes
+    return None if exact is None else zeros | exact
 
 
-def _changes(
-    form: Form, box: DualSet, parts: list[Floats], cancel: bool
-) -> dict[int, Fraction] | None:
+def _repaired(form: Form, box: DualSet, parts: list[Floats], cancel: bool) -> Exact | None:
     """One try at `repair_exactly`."""
-    remainder = exact_sums(form, box, parts) if cancel else _exact_imbalance(box, parts)
-    if costs := form.exact_costs:
-        E, full = form.E, (parts[0] == box.upper)[: form.n]
-        remainder[-form.n_unpenalised :] += costs.unit * exact_combination(E, costs.weights * full)
-        remainder[-form.n_unpenalised :] -= exact_combination(E, form.costs * full)
+    remainder = (exact_sums if cancel else _exact_imbalance)(form, box, parts)
+    exact = {}
+    if len(parts) > 1:
+        rows = np.flatnonzero(parts[1])
+        exact = dict(zip(rows.tolist(), _totals(parts, rows), strict=True))
     if not remainder.any():
-        return {}
-    movable, freedom = np.flatnonzero(box.lower < box.upper), freedom_of(box, parts[0])
+        return exact
+    movable = np.flatnonzero(box.lower < box.upper)
     if cancel:
         if not fits(len(remainder), len(movable)):
             movable = movable[box.interior(parts[0])[movable]]
@@ -407,20 +381,20 @@ def _changes(
         terms, remainder = terms_at(form, box, movable, columns), remainder[used]
     else:
         terms = box.E[movable].T
-        # Those on bounds tie. A random choice has both bounds and both signs, to move either way.
-        freedom *= np.random.default_rng(0).uniform(0.5, 1.0, len(freedom))
-    for spare in (_SPARE,) if cancel else (_FEW_SPARE, _SPARE):
-        chosen = worth_moving(terms, freedom[movable], spare)
-        A, units = integer_rows(terms[:, chosen])
-        equations = Equations(A, -remainder / units, terms[:, chosen])
-        if (changes := corrected(equations, box, parts, movable[chosen], costs)) is not None:
-            break
-    return changes
+    chosen = worth_moving(terms, freedom_of(box, parts[0])[movable])
+    changes = moved_to_cancel(form, box, parts, movable[chosen], terms[:, chosen], remainder)
+    return None if changes is None else exact | changes
 
 
-def worth_moving(terms: Floats, freedom: Floats, spare: int = _SPARE) -> Indices:
+def _totals(parts: list[Floats], positions: Indices) -> Rationals:
+    return np.asarray(sum(rationals(part[positions]) for part in parts))
+
+
+def worth_moving(terms: Floats, freedom: Floats) -> Indices:
     """Which columns of `terms` to correct: enough to span them all, and then the freest."""
-    count = len(terms) + spare
+    count = len(terms) + _SPARE
+    # Those on bounds tie. A random choice has both bounds and both signs, to move either way.
+    freedom = freedom * np.random.default_rng(0).uniform(0.5, 1.0, len(freedom))
     freest = np.argsort(-freedom, kind="stable")
     if len(freedom) <= len(terms) + count:
         return freest
@@ -436,25 +410,29 @@ def freedom_of(box: DualSet, multipliers: Floats) -> Floats:
     return np.asarray(np.where(room > 0, np.minimum(room, np.abs(multipliers) + least), least))
 
 
-def corrected(
-    equations: Equations,
+def moved_to_cancel(
+    form: Form,
     box: DualSet,
     parts: list[Floats],
     positions: Indices,
-    costs: ExactCosts | None = None,
-) -> dict[int, Fraction] | None:
-    """New values for the multipliers at some positions, whose changes solve the equations."""
+    terms: Floats | Integers,
+    remainder: Rationals,
+) -> Exact | None:
+    """New values for the multipliers at some positions, whose changes δ make terms·δ = −remainder.
+
+    They are inside the true box. Those that need no change are left out.
+    """
 
     def exactly(bounds: Floats) -> Rationals:
         return np.array([b if math.isinf(b) else Fraction(b) for b in bounds.tolist()], object)
 
     lower, upper = exactly(box.lower[positions]), exactly(box.upper[positions])
-    if costs is not None:
-        terms = positions < len(costs.weights)
-        upper[terms] = costs.unit * rationals(costs.weights[positions[terms]])
-    start = np.minimum(sum(rationals(part[positions]) for part in parts), upper)
+    if costs := form.exact_costs:
+        of_rows = positions < form.n
+        upper[of_rows] = costs.unit * rationals(costs.weights[positions[of_rows]])
+    start = np.minimum(_totals(parts, positions), upper)
     freedom = freedom_of(box, parts[0])[positions]
-    change = feasible_change(equations, lower - start, upper - start, freedom)
+    change = feasible_change(terms, -remainder, lower - start, upper - start, freedom)
     if change is None:
         return None
     return {int(positions[k]): start[k] + change[k] for k in np.flatnonzero(change)}

@@ -37,7 +37,7 @@ from convexsvm.numerics.arrays import (
     stack_rows,
     to_dense,
 )
-from convexsvm.numerics.exact import Equations, Rationals, exact_combination, integer_rows
+from convexsvm.numerics.exact import Rationals, exact_combination
 from convexsvm.numerics.threads import linprog
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.constraints import AffineRows
@@ -327,11 +327,10 @@ def change_to_meet(rows: Matrix, equality: Floats, theta: Floats, ease: Floats) 
         return None
     slacks = np.zeros((len(A), len(with_slack)))
     slacks[with_slack, np.arange(len(with_slack))] = power_of_two(units[with_slack])
-    rough = np.column_stack([A, slacks])
-    integers, powers = integer_rows(rough)
     count = slacks.shape[1]
     found = exact.feasible_change(
-        Equations(integers, room / powers, rough),
+        np.column_stack([A, slacks]),
+        room,
         np.append(lower, np.full(count, Fraction(0))),
         np.append(upper, np.full(count, math.inf)),
         np.append(ease, np.full(count, 4.0)),

@@ -20,9 +20,11 @@ from fractions import Fraction
 import numpy as np
 
 from convexsvm.certificate.dual_point import (
+    NEARLY_CANCELLED,
     DualSet,
-    corrected,
+    Exact,
     freedom_of,
+    moved_to_cancel,
     repair_exactly,
     worth_moving,
 )
@@ -30,15 +32,11 @@ from convexsvm.display import sample
 from convexsvm.kernels.functions import Polynomial, Precomputed
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Matrix, to_dense
-from convexsvm.numerics.exact import Equations, exact_combination, fits, integer_rows, rationals
+from convexsvm.numerics.exact import Integers, exact_combination, fits, integer_rows, rationals
 from convexsvm.problem.form import Form
 from convexsvm.problem.points import Points, centre_exactly
 
-Exact = dict[int, Fraction]
-
-# Tuning: these decide only which proposals are worth the exact arithmetic.
-LARGEST_KERNEL_WITNESS = 3000  # Rows.
-_NEARLY_CANCELLED = 1e-6  # A feature's sum, relative to the sizes of its terms.
+LARGEST_KERNEL_WITNESS = 3000  # Tuning: more rows of a given kernel are not worth the arithmetic.
 
 # Correctness: these decide whether a given kernel can have a witness.
 _ROUNDINGS = 16  # An eigenvalue below so many EPS of the largest is taken for 0.
@@ -60,12 +58,17 @@ def normalise(form: Form, weights: Floats) -> Floats | None:
 
 def local_features(form: Form, rows: Indices) -> Matrix | None:
     """Features that span what φ does on some rows, and are centred on those rows."""
-    X = form.X[rows]
-    kernel = form.kernel
-    # Monomials far from the origin round away the differences between rows.
-    shiftable = isinstance(kernel, Polynomial) and kernel.coef0 > 0
-    features = kernel.features(centre_exactly(X)[0] if shiftable else X)
+    features = form.kernel.features(_near_the_origin(form, rows))
     return centre_exactly(features)[0] if features is not None and form.intercept else features
+
+
+def _near_the_origin(form: Form, rows: Indices) -> Matrix:
+    """The rows, shifted if that leaves the span of their monomials as it is.
+
+    Monomials far from the origin round away the differences between rows.
+    """
+    has_every_degree = isinstance(form.kernel, Polynomial) and form.kernel.coef0 > 0
+    return centre_exactly(form.X[rows])[0] if has_every_degree else form.X[rows]
 
 
 def exact_witness(form: Form, weights: Floats) -> Exact | None:
@@ -84,7 +87,7 @@ def exact_witness(form: Form, weights: Floats) -> Exact | None:
     if features is None:
         return None
     sums, sizes = compensated.combination_and_sizes(np.zeros(features.shape[1]), (features, signed))
-    if (np.abs(sums) > _NEARLY_CANCELLED * sizes).any():
+    if (np.abs(sums) > NEARLY_CANCELLED * sizes).any():
         return None
     box = _with_largest_held(DualSet.of(form), weights)
     if form.linear:
@@ -124,29 +127,39 @@ def _with_changes(weights: Floats, changes: Exact | None) -> Exact | None:
 
 
 def _cancel_monomials(form: Form, box: DualSet, weights: Floats) -> Exact | None:
-    """As `repair_exactly`, for the monomials that are a polynomial kernel's features."""
+    """As `repair_exactly`, for a polynomial kernel.
+
+    Its features are monomials, which floats cannot hold. So their rounded values only choose the
+    rows whose weights may change, and the equations are then written in integers.
+    """
+    movable = np.flatnonzero(box.lower < box.upper)
+    features = local_features(form, movable)
+    if features is None or not fits(features.shape[1], len(movable)):
+        return None
+    rounded = np.vstack([features.T, np.ones(len(movable))]) * form.y[movable]
+    chosen = movable[worth_moving(rounded, freedom_of(box, weights)[movable])]
+
+    rows = np.union1d(chosen, np.flatnonzero(weights))
+    terms = _whole_monomials(form, rows) * form.y[rows].astype(int)
+    (whole_weights,), (unit,) = integer_rows(weights[None, rows])
+    remainder = (terms @ whole_weights) * unit
+    of_chosen = terms[:, rows.searchsorted(chosen)]
+    return moved_to_cancel(form, box, [weights], chosen, of_chosen, remainder)
+
+
+def _whole_monomials(form: Form, rows: Indices) -> Integers:
+    """A column for each row, with its monomials and a 1 for any intercept.
+
+    Each monomial is scaled to integers, which does not affect whether its sum is 0.
+    """
     kernel = form.kernel
     assert isinstance(kernel, Polynomial)
-    movable = np.flatnonzero(box.lower < box.upper)
-    rough = local_features(form, movable)
-    if rough is None or not fits(rough.shape[1], len(movable)):
-        return None
-    rough = np.vstack([rough.T, np.ones(len(movable))]) * form.y[movable]
-    chosen = worth_moving(rough, freedom_of(box, weights)[movable])
-    rows = np.union1d(movable[chosen], np.flatnonzero(weights))
-
-    # A feature's own power of two, and its weight in the kernel, do not affect whether it cancels.
-    factors = list(integer_rows(to_dense(form.X[rows]).T)[0])
+    features = list(integer_rows(to_dense(_near_the_origin(form, rows)).T)[0])
     ones = np.ones(len(rows), object)
-    products = itertools.combinations_with_replacement(
-        [*factors, ones] if kernel.coef0 else factors, kernel.degree
-    )
+    factors = [*features, ones] if kernel.coef0 else features
+    products = itertools.combinations_with_replacement(factors, kernel.degree)
     monomials = [math.prod(product) for product in products]
-    A = np.array([*monomials, ones] if form.intercept else monomials) * form.y[rows].astype(int)
-    integers, unit = integer_rows(weights[None, rows])
-    remainder = (A @ integers[0]) * unit[0]
-    equations = Equations(A[:, rows.searchsorted(movable[chosen])], -remainder, rough[:, chosen])
-    return corrected(equations, box, [weights], movable[chosen])
+    return np.array([*monomials, ones] if form.intercept else monomials)
 
 
 def clear_rank(K: Floats) -> tuple[Floats, Floats] | None:

@@ -10,7 +10,6 @@ Ranks and equations go to the FLINT library, which is imported on first use.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
@@ -145,33 +144,13 @@ _WORK = 3e9  # In units of rank³ times the bits of an entry.
 _MOST_PIVOTS = 300
 
 
-@dataclass(frozen=True, eq=False)
-class Equations:
-    """A·δ = r.
-
-    Attributes:
-        A: Python integers.
-        r: Fractions.
-        rough: A in floats, with each row in any unit.
-    """
-
-    A: Integers
-    r: Rationals
-    rough: Floats
-
-
-def _preference(rough: Floats, freedom: Floats) -> Indices:
-    """The variables in the order in which they should join a basis.
-
-    `freedom` is the size of a change that each variable would hardly feel.
-    """
-    if rough.size == 0:
-        return np.arange(len(freedom))
-    scaled = rough * (freedom / (freedom.max() or 1.0))
+def _preference(A: Floats, freedom: Floats) -> Indices:
+    """The variables in the order in which they should join a basis."""
+    scaled = A * (freedom / (freedom.max() or 1.0))
     sizes = np.abs(scaled).max(axis=1, keepdims=True)
     order = linalg.qr(scaled / np.where(sizes > 0, sizes, 1.0), mode="r", pivoting=True)[1]
-    rest = order[len(rough) :]
-    return np.concatenate([order[: len(rough)], rest[np.argsort(-freedom[rest], kind="stable")]])
+    rest = order[len(A) :]
+    return np.concatenate([order[: len(A)], rest[np.argsort(-freedom[rest], kind="stable")]])
 
 
 def fits(n_equations: int, n_variables: int) -> bool:
@@ -180,12 +159,13 @@ def fits(n_equations: int, n_variables: int) -> bool:
 
 
 def feasible_change(
-    equations: Equations, lower: Rationals, upper: Rationals, freedom: Floats
+    A: Floats | Integers, r: Rationals, lower: Rationals, upper: Rationals, freedom: Floats
 ) -> Rationals | None:
     """A small change δ, in fractions, with A·δ = r and lower ≤ δ ≤ upper, or None if none is found.
 
     It repairs a point that is feasible only to rounding: r is what the point misses its equations
-    by, and the bounds, which are Fractions or infinite floats, say how much room it has.
+    by, and the bounds, which are Fractions or infinite floats, say how much room it has. `freedom`
+    is the size of a change that each variable would hardly feel.
 
     1. Order the variables by a pivoted QR factorisation in floats, with each column scaled by how
        freely its variable can move. The first independent ones are the *basis*.
@@ -199,10 +179,16 @@ def feasible_change(
     start = np.clip(np.full(len(lower), Fraction(0)), lower, upper)
     if (lower > upper).any():
         return None
-    if len(equations.r) == 0 or len(start) == 0:
-        return None if equations.r.any() else start
-    order = _preference(equations.rough, freedom)
-    A, r = equations.A[:, order], equations.r
+    if A.size == 0:
+        return None if r.any() else start
+    if A.dtype == object:  # These integers may be too long for floats.
+        rough = (A / np.abs(A).max(axis=1, keepdims=True, initial=1)).astype(float)
+    else:
+        rough = A
+        A, units = integer_rows(rough)
+        r = r / units
+    order = _preference(rough, freedom)
+    A = A[:, order]
     basis = independent_columns(A)
     kept = independent_columns(A[:, basis].T)
     bounds = lower[order], upper[order]

@@ -26,7 +26,7 @@ from convexsvm.certificate import rounding
 from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.primal_point import feasible_primal, scaled_to_feasibility
 from convexsvm.multiclass.solution import CrammerSingerSolution
-from convexsvm.numerics.exact import Equations, Rationals, feasible_change, fits, rationals
+from convexsvm.numerics.exact import Rationals, feasible_change, fits, rationals
 from convexsvm.pipeline.restating import with_stand_ins
 from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.form import Form
@@ -350,12 +350,11 @@ def _solve_exactly(unknowns: Sequence[_Unknown], miss: Vector) -> list[Fraction]
     if not fits(len(rows), len(columns)):
         return None
     numerators, denominator = checker.as_integer_rows(columns)
-    shape = len(rows), len(columns)
     A = np.array([[column.get(j, 0) for column in numerators] for j in rows], object)
-    rough = np.array([[float(column.get(j, 0)) for column in columns] for j in rows])
     right = np.array([Fraction(-denominator * miss.get(j, 0)) for j in rows], object)
     change = feasible_change(
-        Equations(A.reshape(shape), right, rough.reshape(shape)),
+        A,
+        right,
         np.array([unknown.lower for unknown in unknowns], object),
         np.array([unknown.upper for unknown in unknowns], object),
         np.maximum([unknown.freedom for unknown in unknowns], np.finfo(float).tiny),

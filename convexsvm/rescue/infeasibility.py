@@ -25,7 +25,7 @@ from convexsvm.errors import (
     NotAttainedError,
     NotSeparableError,
 )
-from convexsvm.numerics import cholesky, compensated
+from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import (
     EPS,
     Floats,
@@ -34,10 +34,12 @@ from convexsvm.numerics.arrays import (
     column_magnitudes,
     power_of_two,
     scale_columns,
+    squared_row_norms,
     stack_rows,
     to_dense,
+    transposed,
+    with_constant,
 )
-from convexsvm.numerics.products import Moments, product
 from convexsvm.problem.constraints import AffineRows
 from convexsvm.problem.form import Form
 from convexsvm.problem.penalties import L2, NoPenalty
@@ -45,66 +47,47 @@ from convexsvm.problem.points import Points
 
 _WITH_MARGIN = " together with a hard margin"
 
-_TRIES_FOR_A_GIVEN_KERNEL = 12  # Tuning.
-_WIDEST_DIRECT = 2500  # Tuning: with more features, least squares is solved by iteration.
+# Tuning: the certificate checks whatever comes of these.
+_TRIES_FOR_A_GIVEN_KERNEL = 12
+_MOST_ROUNDS = 30  # Of least squares, on one proposal.
+_ROUNDED_ZERO = 1e-14  # A weight that is smaller, beside the largest, is dropped.
+_LEAST_FACTOR = 1e-2  # So is one that a round would shrink by more.
 
 _MOST_FEATURES = 100  # With more, even the smallest witness is too long to read.
 
 
 def refuse_if_infeasible(form: Form, candidate: Candidate, run: Run) -> None:
     """No feasible point has turned up. Raise if it can be shown that there is none."""
-    if run.cut_short:
-        return
     if not form.certifiable and candidate.status == "unbounded":
         raise NotAttainedError("The solver finds that the objective has no lower bound.")
     if not form.certifiable and "infeasible" not in candidate.status:
         return
     form = _without_objective(form)
-    if form.hard:
+    if form.hard and not form.kernel.separates_distinct_points:
         hint = candidate.multipliers if candidate.ray is None else candidate.ray
         usable = hint is not None and form.constraints is None and np.any(hint > 0)
-        refuse_if_inseparable(form, hint if usable else None, run)
+        alone = form.unconstrained()
+        for weights in _proposals(alone, hint if usable else None, run):
+            refuse_if_witness(alone, weights)
     if form.constraints is None:
         return
-    if not form.certifiable:
-        if _least_total_slack(form, run) > (1e-3 if form.hard else 1e100):
-            ending = _WITH_MARGIN if form.hard else ""
-            raise InfeasibleConstraintsError(
-                f"Clarabel finds that the constraints cannot be met{ending}."
-            )
-        return
-    form = _linear_relaxation(form)
-    if active_set_engine.ENGINE.refusal(form, run) is None:
-        _raise_if_conflict(form, active_set_engine.ENGINE.solve(form, None, run.aside()).ray)
-
-
-def refuse_if_ray_proves(form: Form, ray: Floats | None, run: Run) -> None:
-    """Raise if an engine's ray is near to an exact proof that there is no feasible point."""
-    if ray is None or run.cut_short:
-        return
-    form = _without_objective(form)
-    error = proven_inseparable(form, ray[: form.n]) if form.hard else None
-    if error is not None:
-        raise error
-    if form.constraints is not None:
-        relaxed, count = _linear_relaxation(form), len(form.affine)
-        ray = np.append(ray[: form.n + count], np.zeros(len(relaxed.affine) - count))
-        _raise_if_conflict(relaxed, ray)
+    if form.certifiable:
+        _refuse_conflict(_linear_relaxation(form), form.constraints.origins, run)
+    elif _least_total_slack(form, run) > (1e-3 if form.hard else 1e100):
+        ending = _WITH_MARGIN if form.hard else ""
+        raise InfeasibleConstraintsError(
+            f"Clarabel finds that the constraints cannot be met{ending}."
+        )
 
 
 def _without_objective(form: Form) -> Form:
     """A form with the same rows and the same feasible models, and no loss."""
     costs = form.costs if form.hard else np.zeros(form.n)
-    constraints = form.constraints
-    return Form(
-        form.points,
-        form.y,
-        costs,
-        1.0,
-        form.intercept,
-        constraints=constraints,
-        defects=form.defects,
-    )
+    plain = Form(form.points, form.y, costs, 1.0, form.intercept)
+    return replace(plain, constraints=form.constraints, defects=form.defects)
+
+
+# Constraints that conflict
 
 
 def _linear_relaxation(form: Form) -> Form:
@@ -114,7 +97,7 @@ def _linear_relaxation(form: Form) -> Form:
     Copies of an anchor are tied by equalities, after the user's constraints. Adding up their
     coefficients instead would round them.
     """
-    if form.linear or form.constraints is None or not form.certifiable:
+    if form.linear or form.constraints is None:
         return form
     from scipy import sparse
 
@@ -140,15 +123,22 @@ def _linear_relaxation(form: Form) -> Form:
     return replace(form, points=points, costs=costs, constraints=constraints)
 
 
-def _raise_if_conflict(form: Form, ray: Floats | None) -> None:
-    """Raise if the certificate finds exact Farkas multipliers near a ray of the dual."""
-    exact = None if ray is None else verifier.exact_conflict(form, ray)
-    if exact is None or form.constraints is None:
+def _refuse_conflict(form: Form, origins: Indices, run: Run) -> None:
+    """Raise if the active-set method finds a ray of the dual that is near to Farkas multipliers.
+
+    Args:
+        origins: For each of the user's affine rows, the position of its constraint in the list.
+    """
+    if active_set_engine.ENGINE.refusal(form, run):
         return
-    count = form.n + len(form.constraints.origins)
+    ray = active_set_engine.ENGINE.solve(form, None, run.aside()).ray
+    exact = None if ray is None else verifier.exact_conflict(form, ray)
+    if exact is None:
+        return
+    count = form.n + len(origins)
     exact = {k: value for k, value in exact.items() if k < count}  # A tie needs no multiplier.
     positions = np.array(list(exact)) - form.n
-    owners = form.constraints.origins[positions[positions >= 0]]
+    owners = origins[positions[positions >= 0]]
     error = InfeasibleConstraintsError(
         f"The constraints cannot be met{_WITH_MARGIN if positions.min() < 0 else ''}. The "
         f"conflict is in those at positions {np.unique(owners).tolist()} of the list."
@@ -170,6 +160,9 @@ def _least_total_slack(form: Form, run: Run) -> float:
     return math.inf if answer.status == "infeasible" else 0.0
 
 
+# Classes that no hyperplane separates
+
+
 def refuse_conflicting_copies(form: Form) -> None:
     """One point with both labels is a witness under every kernel."""
     form = form.unconstrained()
@@ -180,20 +173,17 @@ def refuse_conflicting_copies(form: Form) -> None:
         copies = form.originals == conflicts[0]
         weights = np.zeros(form.n)
         weights[[np.argmax(copies & (form.y == sign)) for sign in (1, -1)]] = 1.0
-        _raise_if_witness(form, weights)
+        refuse_if_witness(form, weights)
 
 
-def refuse_if_inseparable(form: Form, hint: Floats | None, run: Run) -> None:
-    """Raise if a witness turns up. `hint` is an engine's diverging multipliers."""
-    if form.kernel.separates_distinct_points:
-        return
-    form = form.unconstrained()
-    for weights in _proposals(form, hint, run):
-        _raise_if_witness(form, weights)
+def refuse_if_witness(form: Form, weights: Floats) -> None:
+    """Raise if the certificate finds an exact witness near these weights."""
+    if error := _proven_inseparable(form, weights):
+        raise error
 
 
-def proven_inseparable(form: Form, weights: Floats) -> NotSeparableError | None:
-    """The error to raise, if the certificate finds an exact witness near these weights."""
+def _proven_inseparable(form: Form, weights: Floats) -> NotSeparableError | None:
+    """The error that holds an exact witness near these weights, if there is one."""
     form = form.unconstrained()
     witness = verifier.normalise(form, weights[: form.n])
     exact = None if witness is None else verifier.exact_witness(form, witness)
@@ -208,13 +198,8 @@ def proven_inseparable(form: Form, weights: Floats) -> NotSeparableError | None:
     return error
 
 
-def _raise_if_witness(form: Form, weights: Floats) -> None:
-    error = proven_inseparable(form, weights)
-    if error is not None:
-        raise error
-
-
 def _proposals(form: Form, hint: Floats | None, run: Run) -> Iterator[Floats]:
+    """Weights that nearly cancel: from the `hint` of a diverging engine, and then from others."""
     rows, features = explicit_features(form, hint)
     if features is None:
         return
@@ -223,25 +208,24 @@ def _proposals(form: Form, hint: Floats | None, run: Run) -> Iterator[Floats]:
     y, costs = form.y[rows], form.costs[rows]
     linear = Form(Points(features, np.zeros(features.shape[1])), y, costs, 1.0, form.intercept)
 
-    def spread(weights: Floats) -> Floats:
-        return np.bincount(rows, weights, form.n)
+    def proposal(weights: Floats) -> Floats:
+        return np.bincount(rows, _cancelling(linear, weights, run), form.n)
 
     if hint is not None:
-        yield spread(_polish(linear, hint[rows], run))
+        yield proposal(hint[rows])
     for engine in (hinge_engine.ENGINE, active_set_engine.ENGINE):
         if engine.refusal(linear, run) or run.out_of_time():
             continue
         candidate = engine.solve(linear, None, run.aside())
         if (y * candidate.classifier.scores(linear, features)).min() > 0.5:
-            return
+            return  # The classes are separable.
         weights = candidate.multipliers if candidate.ray is None else candidate.ray
         assert weights is not None
-        yield spread(weights)
-        yield spread(_polish(linear, weights, run))
+        yield proposal(weights)
         # The rounding in a user's matrix makes a witness's squared length above or below 0 by luck.
         generator = np.random.default_rng(0)
         for _ in range(0 if form.kernel.known_semidefinite else _TRIES_FOR_A_GIVEN_KERNEL):
-            yield spread(_polish(linear, weights * generator.exponential(size=len(y)) ** 2, run))
+            yield proposal(weights * generator.exponential(size=len(y)) ** 2)
 
 
 def explicit_features(form: Form, hint: Floats | None) -> tuple[Indices, Matrix | None]:
@@ -267,47 +251,31 @@ def explicit_features(form: Form, hint: Floats | None) -> tuple[Indices, Matrix 
     return rows, np.ascontiguousarray(features)
 
 
-def _polish(form: Form, weights: Floats, run: Run) -> Floats:
-    """Scale each weight by the least that makes Σuᵢyᵢ(xᵢ, 1) vanish, or drop it."""
-    weights = np.where(weights > 1e-14 * weights.max(), weights / (weights.max() or 1.0), 0.0)
-    for _ in range(30):
-        rows = np.flatnonzero(weights)
-        if len(rows) == 0 or run.out_of_time():
-            break
-        X, y, u = verifier.local_features(form, rows), form.y[rows], weights[rows]
-        assert X is not None
-        residual = compensated.combine_rows(np.zeros(form.d), (X, y * u))
-        residual = np.append(residual, compensated.dot(y, u) if form.intercept else 0.0)
-        if (np.abs(residual) <= EPS * np.append(u @ abs(X), u.sum())).all():
-            break
-        factors = 1 - y * _least_scores(X, u, residual, form.intercept)
-        weights[rows] = np.where(factors > 1e-2, u * factors, 0.0)
-    return weights
+def _cancelling(form: Form, weights: Floats, run: Run) -> Floats:
+    """Weights u near the given ones, for which the sum r = Σuᵢyᵢzᵢ vanishes, with zᵢ = (xᵢ, 1).
 
-
-def _least_scores(X: Matrix, u: Floats, residual: Floats, intercept: bool) -> Floats:
-    """The scores s of least Σuᵢsᵢ² with Σuᵢsᵢ(xᵢ, 1) = residual."""
-    size = X.shape[1] + intercept
-    if size <= _WIDEST_DIRECT:
-        moments = Moments(X, np.ones(X.shape[1], bool))
-        moments.add(np.arange(len(u)), u)
-        theta = cholesky.solve(cholesky.factorise(moments.upper[:size, :size])[0], residual[:size])
-        return product(X, theta[: X.shape[1]]) + (theta[-1] if intercept else 0.0)
-
+    Each round multiplies uᵢ by 1 − yᵢsᵢ, for the s of least Σuᵢsᵢ² that has Σuᵢsᵢzᵢ = r.
+    """
     from scipy import sparse
     from scipy.sparse.linalg import lsmr
 
-    root = np.sqrt(u)
-    Z = (
-        sparse.diags_array(root)
-        @ sparse.hstack([sparse.csr_array(X), np.ones((len(u), 1))]).tocsr()
-    )
-    lengths = np.sqrt(Z.multiply(Z).sum(axis=0))
-    units = np.divide(1.0, lengths, out=np.zeros(len(lengths)), where=lengths > 0)
-    if not intercept:
-        units[-1] = 0.0
-    scaled = (Z @ sparse.diags_array(units)).T
-    return np.asarray(lsmr(scaled, residual * units, atol=1e-9, btol=1e-9, maxiter=1000)[0] / root)
+    weights = weights / (weights.max() or 1.0)
+    weights[weights <= _ROUNDED_ZERO] = 0.0
+    for _ in range(_MOST_ROUNDS):
+        rows = np.flatnonzero(weights)
+        if len(rows) == 0 or run.out_of_time():
+            break
+        Z = with_constant(verifier.local_features(form, rows), float(form.intercept))
+        y, u = form.y[rows], weights[rows]
+        r, sizes = compensated.combination_and_sizes(np.zeros(form.d + 1), (Z, y * u))
+        if (np.abs(r) <= EPS * sizes).all():
+            break
+        A = scale_columns(transposed(Z), np.sqrt(u))  # The equations for √u·s.
+        units = 1 / power_of_two(np.sqrt(squared_row_norms(A)))
+        found = lsmr(sparse.diags_array(units) @ A, units * r, atol=1e-9, btol=1e-9, maxiter=1000)
+        factors = 1 - y * found[0] / np.sqrt(u)
+        weights[rows] = np.where(factors > _LEAST_FACTOR, u * factors, 0.0)
+    return weights
 
 
 def on_few_rows(form: Form, error: NotSeparableError) -> NotSeparableError:
@@ -322,7 +290,7 @@ def on_few_rows(form: Form, error: NotSeparableError) -> NotSeparableError:
     weights = np.zeros(form.n)
     with suppress(RuntimeError):  # The iterations ran out.
         weights[rows] = _vertex(form, rows, to_dense(features))
-    smaller = proven_inseparable(form, weights)
+    smaller = _proven_inseparable(form, weights)
     if smaller is None or np.count_nonzero(smaller.witness) >= len(rows):
         return error
     return smaller
@@ -338,4 +306,4 @@ def _vertex(form: Form, rows: Indices, features: Floats) -> Floats:
     sums = [signs > 0, signs < 0] if form.intercept else [signs != 0]
     targets = np.concatenate([np.zeros(len(cancelling)), np.ones(len(sums))])
     weights = optimize.nnls(np.vstack([cancelling, *sums]), targets)[0]
-    return np.where(weights > 1e-14, weights, 0.0)
+    return np.where(weights > _ROUNDED_ZERO, weights, 0.0)

@@ -80,7 +80,8 @@ class Terms:
     Attributes:
         rows: Which rows. Each has a positive cost.
         lower, upper: Each term's box, in floats that may be infinite.
-        of_free: The coefficients of u in each Aₖ.
+        E: The coefficients of u in each Aₖ.
+        q: The costs of u.
     """
 
     def __init__(self, form: Form, rows: Indices) -> None:
@@ -92,8 +93,8 @@ class Terms:
         self.lower = np.concatenate([lower[rows], np.where(affine.equality, -np.inf, 0), -radii])
         self.upper = np.concatenate([upper[rows], np.full(len(affine), np.inf), radii])
         of_penalty = np.zeros((len(radii), form.n_unpenalised))
-        self.of_free = mp.reals(np.vstack([form.E[rows], -affine.H, of_penalty]))
-        self.free_costs = mp.reals(form.q)
+        self.E = mp.reals(np.vstack([form.E[rows], -affine.H, of_penalty]))
+        self.q = mp.reals(form.q)
         self._costs = mp.reals(form.costs[rows])
         corners = np.full(len(rows), form.corner)
         self._slopes = mp.reals(np.concatenate([corners, -affine.h, 0 * radii]))
@@ -122,8 +123,6 @@ class Terms:
         points, weights = self.on_points()
         high, low = form.kernel.precise(form.X[points], form.points.landmarks[points])
         K = mp.reals(high) + mp.reals(low)
-        if len(form.affine) == 0:
-            return np.asarray(K * np.outer(weights.diagonal(), weights.diagonal()))
         W = mp.matrix(mp.reals(weights))
         return mp.entries(W * mp.matrix(K) * W.transpose())
 
@@ -161,11 +160,11 @@ class InWeights:
     def __init__(self, terms: Terms) -> None:
         form = terms.form
         self.size = form.d + form.n_unpenalised
-        self._entries = np.column_stack([terms.of_weights(), terms.of_free])
+        self._entries = np.column_stack([terms.of_weights(), terms.E])
         self._A = mp.matrix(self._entries)
         self._transposed = self._A.transpose()
         self._D = mp.reals(np.append(np.full(form.d, form.penalty.l2), 0 * form.q))
-        self._q = np.append(mp.reals(np.zeros(form.d)), terms.free_costs)
+        self._q = np.append(mp.reals(np.zeros(form.d)), terms.q)
 
     def values(self, theta: Reals, z: Reals) -> Reals:
         """Aθ."""
@@ -192,12 +191,12 @@ class InWeights:
 
 
 class InMultipliers:
-    """The equations as (Q + H)·Δz + E·Δu = r and EᵀΔz = q − Eᵀz, where E is `of_free`."""
+    """The equations as (Q + H)·Δz + E·Δu = r and EᵀΔz = q − Eᵀz."""
 
     def __init__(self, terms: Terms) -> None:
         self._terms = terms
         self._l2 = terms.form.penalty.l2
-        E = terms.of_free
+        E = terms.E
         self.size = E.shape[1]
         Q = terms.inner_products() / self._l2
         self._diagonal = Q.diagonal()
@@ -227,9 +226,7 @@ class InMultipliers:
 
     def step(self, theta: Reals, z: Reals, r: Reals) -> tuple[Reals, Reals]:
         """Δθ and Δz."""
-        change = mp.solve(
-            self._matrix, np.append(r, self._terms.free_costs - z @ self._terms.of_free)
-        )
+        change = mp.solve(self._matrix, np.append(r, self._terms.q - z @ self._terms.E))
         return change[len(z) :], change[: len(z)]
 
 

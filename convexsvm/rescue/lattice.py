@@ -29,7 +29,7 @@ from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats, Indices, to_dense
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.losses import is_ramp, weighted
+from convexsvm.problem.losses import is_ramp
 
 # Tuning: the judge checks whatever comes of these.
 _SHARES = (0.25, 1.0, 4.0, 1e2, 1e4)  # Of the tolerance, to aim for. Tried in turn.
@@ -51,11 +51,11 @@ def best_rounding(form: Form, verdict: Verdict, tol: float) -> Verdict:
     entries = form.n * (len(support) + form.n_unpenalised) + len(form.affine) * form.d
     small = entries * (len(support) + 1) <= _MOST_FLOPS
     small = small and (form.linear or entries <= _MOST_KERNEL_ENTRIES)
-    known = is_ramp(form.loss) or form.smooth
-    known = known and form.kernel.known_semidefinite  # A user's matrix has no more digits.
+    # A smooth loss hardly feels the rounding, and a user's matrix has no more digits to aim at.
+    suits = is_ramp(form.loss) and form.kernel.known_semidefinite
     dual, primal = verdict.certificate.dual, verdict.certificate.primal
     size = dual if dual > 0 else -primal  # The least that the optimum's magnitude can be.
-    if not (small and known and size > 0 and dual <= primal) or form.n_anchors:
+    if not (small and suits and size > 0 and dual <= primal) or form.n_anchors:
         return verdict
     margins = _precise_margins(form, verdict.classifier)
     best = verdict
@@ -80,12 +80,6 @@ def _precise_margins(form: Form, classifier: Classifier) -> Margins:
 
 def _ranges(form: Form, a: Floats, margins: Margins, gap: float) -> tuple[Floats, Floats]:
     """Step 1: the change that each margin should make, and 1 over the error that it may have."""
-    loss, costs = form.loss, form.costs
-    if not is_ramp(loss):
-        curvatures = weighted(loss.curvature(margins.values), costs)
-        mismatch = -weighted(loss.subgradient(margins.values), costs) - a
-        changes = np.divide(mismatch, curvatures, out=np.zeros(len(a)), where=curvatures > 0)
-        return changes, np.sqrt(curvatures / gap)
     # A margin costs a for each unit above the corner, and the rest of its box for each one below.
     excess = margins.values - form.corner
     rest = form.multiplier_range[1] - a
@@ -95,7 +89,7 @@ def _ranges(form: Form, a: Floats, margins: Margins, gap: float) -> tuple[Floats
     above, below = np.minimum(each / a, widest), np.minimum(each / rest, widest)
     changes = np.where(at_corner, (above - below) / 2 - excess, 0.0)
     widths = np.where(at_corner, (above + below) / 2, np.abs(excess))
-    return changes, np.where(costs > 0, 1 / widths, 0.0)
+    return changes, np.where(form.costs > 0, 1 / widths, 0.0)
 
 
 def _nearest_model(
@@ -107,8 +101,8 @@ def _nearest_model(
     if not np.linalg.norm(weights * changes) <= _ROUNDINGS * (roundings + 1) < np.inf:
         return None
     theta = verdict.classifier.theta
-    free = np.flatnonzero(verdict.classifier.u)
-    columns = np.append(support, len(theta) - form.n_unpenalised + free)
+    in_u = np.flatnonzero(verdict.classifier.u)
+    columns = np.append(support, len(theta) - form.n_unpenalised + in_u)
     if len(columns) == 0:
         return None
     if form.linear:
@@ -117,15 +111,15 @@ def _nearest_model(
     else:
         features = form.gram().block(np.arange(form.n), support)
         curvatures = np.abs(form.diagonal[support])
-    effects = np.column_stack([form.y[:, None] * features, form.E[:, free]])
+    effects = np.column_stack([form.y[:, None] * features, form.E[:, in_u]])
     limits = np.zeros((0, len(columns) + 1))
     if len(form.affine) and form.linear:
         limits = _constraint_rows(form, theta, verdict.multipliers[form.n :])
         limits = limits[:, np.append(columns, -1)]
     sizes = np.abs(theta[columns])
-    of_penalty = np.sqrt(np.append(curvatures, 0.0 * free) / gap)
+    of_penalty = np.sqrt(np.append(curvatures, 0.0 * in_u) / gap)
     restraint = np.diag(np.maximum(of_penalty, 1 / (_LARGEST_CHANGE * sizes)))
-    system = np.vstack(
+    system = np.vstack(  # Step 2. The last column is the right side.
         [
             weights[:, None] * np.column_stack([effects, changes]),
             limits,
@@ -155,11 +149,12 @@ def _whole_least_squares(A: Floats, target: Floats) -> Floats:
     from flint import fmpz_mat
 
     size = A.shape[1]
+    # The shortest columns come first. Their steps are fine enough to be rounded as they are.
     order = np.argsort(np.linalg.norm(A, axis=0), kind="stable")
     R = _triangle(A[:, order], target)
     fine = max(size - _MOST_REDUCED, 0)
     coarse = R[fine:, fine:size]
-    unit = 2.0**-30 * np.abs(coarse.diagonal()).min()
+    unit = 2.0**-30 * np.abs(coarse.diagonal()).min()  # FLINT reduces only whole numbers.
     basis: Any = fmpz_mat([[int(entry) for entry in vector] for vector in coarse.T / unit])
     reduced, transform = (np.array(M.tolist(), object) for M in basis.lll(transform=True))
     reduced = np.vectorize(int, [object])(reduced).astype(float).T * unit

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -33,6 +33,7 @@ from convexsvm.numerics.arrays import (
     Floats,
     Indices,
     Matrix,
+    is_dense,
     scale_columns,
     stack_columns,
     stack_rows,
@@ -43,7 +44,7 @@ from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.constraints import Constraints
 from convexsvm.problem.family import largest_nu
 from convexsvm.problem.form import Form
-from convexsvm.problem.losses import defines, describe_loss
+from convexsvm.problem.losses import Hinge, defines, describe_loss
 from convexsvm.problem.penalties import NoPenalty
 from convexsvm.problem.points import Points
 from convexsvm.problem.svm import Problem
@@ -52,7 +53,7 @@ from convexsvm.rescue.infeasibility import (
     explicit_features,
     refuse_conflicting_copies,
     refuse_if_infeasible,
-    refuse_if_ray_proves,
+    refuse_if_witness,
 )
 
 _FADED = 1e-100  # Correctness: a slope that is this small before it is 0 has only underflowed.
@@ -116,11 +117,10 @@ class NoSolutionCheck:
         form = self._form
         if form.linear or form.n_monomials or interior_point.is_quick(form):
             return
-        cause = "the classes overlap" if form.has_level else "the rows surround the origin"
+        nu, cause = _nu_and_cause(form)
         raise InputError(
-            f"nu = {form.q.sum() / form.costs.sum():.6g} is too small: with this kernel {cause} so "
-            "much that the optimum is w = 0 to within rounding. Raise nu or gamma, or standardise "
-            "the features."
+            f"nu = {nu:.6g} is too small: with this kernel {cause} so much that the optimum is "
+            "w = 0 to within rounding. Raise nu or gamma, or standardise the features."
         )
 
     def _test_nu(self) -> None:
@@ -130,7 +130,10 @@ class NoSolutionCheck:
 
     def _test_feasibility(self, candidate: Candidate) -> None:
         """Search for evidence once. After that, only an engine's own ray is worth checking."""
-        refuse_if_ray_proves(self._form, candidate.ray, self._run)
+        if self._run.cut_short:
+            return
+        if self._form.hard and candidate.ray is not None:
+            refuse_if_witness(self._form, candidate.ray)
         if not self._feasibility_tested:
             self._feasibility_tested = True
             refuse_if_infeasible(self._form, candidate, self._run)
@@ -144,6 +147,9 @@ def naming(problem: Problem) -> Iterator[None]:
     except (NotSeparableError, InfeasibleConstraintsError) as error:
         error._evidence = error._evidence and replace(error._evidence, problem=problem)
         raise
+
+
+# A minimum that is not attained
 
 
 def _falls_for_ever(form: Form) -> bool:
@@ -182,7 +188,16 @@ def refuse_if_not_attained(form: Form, verdict: Verdict | None, run: Run) -> Non
     separates = verdict is not None and verdict.margins.values[rows].min() > 0
     if verdict and separates and _holds_exactly(form, rows, verdict.classifier.theta):
         raise _not_attained(len(rows), len(rows))
+    separated = _rows_that_rise(form, rows, run)
+    if separated:
+        raise _not_attained(separated, len(rows))
 
+
+def _rows_that_rise(form: Form, rows: Indices, run: Run) -> int:
+    """How many of these margins some direction raises, while it lowers none. 0 if none is found.
+
+    A linear program maximises their total rise, over the directions that the constraints allow.
+    """
     from scipy import sparse
 
     magnitudes = form.column_magnitudes
@@ -196,11 +211,12 @@ def refuse_if_not_attained(form: Form, verdict: Verdict | None, run: Run) -> Non
     options = {"time_limit": min(max(run.seconds_left, 0.1), 1e9)}
     best = linprog(-Z.sum(axis=0), cone, np.zeros(cone.shape[0]), bounds=(-1, 1), options=options)
     if best.x is None:
-        return
+        return 0
     direction = np.where(np.abs(best.x) > 1e-14, best.x, 0.0)
     rises = Z @ direction
-    if rises.max() > 1e-7 and _holds_exactly(form, rows, direction * units):
-        raise _not_attained(int((rises > 1e-7 * rises.max()).sum()), len(rows))
+    if rises.max() > _NEARLY_LEVEL and _holds_exactly(form, rows, direction * units):
+        return int((rises > _NEARLY_LEVEL * rises.max()).sum())
+    return 0
 
 
 def _not_attained(separated: int, n_rows: int) -> NotAttainedError:
@@ -234,6 +250,9 @@ def _holds_exactly(form: Form, rows: Indices, direction: Floats) -> bool:
     return len(near) > len(rows) or moved <= _NEARLY_LEVEL * reach / 2
 
 
+# A ν that is too small
+
+
 def refuse_if_too_small(form: Form, run: Run) -> None:
     """Raise if a ν-SVM or a one-class SVM has w = 0.
 
@@ -245,13 +264,12 @@ def refuse_if_too_small(form: Form, run: Run) -> None:
     if form.exact_costs is None or not _allows_zero(form) or run.cut_short:
         return
     weights = form.exact_costs.weights
-    nu = float(form.q.sum() / form.costs.sum())
+    nu, cause = _nu_and_cause(form)
     cone = _constraints_through_zero(form)
     least = _least_mean_loss(form, weights / weights.sum(), cone, run)
     if nu > least * (1 + _ACCURACY):
         return
     most = float(largest_nu(form.y, weights)) if form.has_level else 1.0
-    cause = "the classes overlap" if form.has_level else "the rows surround the origin"
     if cone is not None:
         cause = f"in the directions that the constraints allow, {cause}"
     if least >= most * (1 - _ACCURACY):
@@ -268,6 +286,12 @@ def refuse_if_too_small(form: Form, run: Run) -> None:
         f"nu = {nu:.6g} is too small: {cause} so much that the optimum is w = 0. It must be above "
         f"{least:.6g} and at most {most if most < 1 else 1}."
     )
+
+
+def _nu_and_cause(form: Form) -> tuple[float, str]:
+    """The user's ν, and what makes w = 0 in this kind of problem."""
+    cause = "the classes overlap" if form.has_level else "the rows surround the origin"
+    return float(form.q.sum() / form.costs.sum()), cause
 
 
 def _allows_zero(form: Form) -> bool:
@@ -301,14 +325,11 @@ def _least_mean_loss(form: Form, shares: Floats, cone: Constraints | None, run: 
     rows, features = explicit_features(replace(form, intercept=form.has_level), None)
     if features is None or len(rows) < form.n:
         return of_copies
-
-    def program_on(columns: Matrix) -> Form:
-        points = Points(columns, np.zeros(columns.shape[1]))
-        return Form(
-            points, form.y, shares, 1.0, form.has_level, penalty=NoPenalty(), constraints=cone
-        )
-
-    for program, found in _least_losses(program_on, features, run):
+    if cone is None:  # With no penalty and no constraints, only the span of the columns matters.
+        features = _well_conditioned(features, run)
+    points = Points(features, np.zeros(features.shape[1]))
+    program = Form(points, form.y, shares, 1.0, form.has_level, Hinge(), NoPenalty(), cone)
+    for found in _answers(program, run):
         loss = float(shares @ program.loss.value(found.classifier.margins(program)))
         assert found.multipliers is not None
         if loss <= _ACCURACY * shares[shares > 0].min():  # The rows can be separated.
@@ -318,29 +339,19 @@ def _least_mean_loss(form: Form, shares: Floats, cone: Constraints | None, run: 
     return of_copies
 
 
-def _least_losses(
-    program_on: Callable[[Matrix], Form], features: Matrix, run: Run
-) -> Iterator[tuple[Form, Candidate]]:
-    """Ways to pose the linear program, each with an answer, the quickest first."""
-    program = program_on(features)
+def _answers(program: Form, run: Run) -> Iterator[Candidate]:
+    """The answer of each engine that takes the linear program, the quickest first."""
     if interior.takes(program, run):
-        yield program, interior.solve(program, run.aside(), snapped=False)
-        # With no penalty only the span of the columns matters, so correlated ones can be replaced.
-        if program.constraints is None and (basis := _orthonormal(features, run)) is not None:
-            better = program_on(basis)
-            yield better, interior.solve(better, run.aside(), snapped=False)
+        yield interior.solve(program, run.aside(), snapped=False)
     for engine in (general.ENGINE, interior_point.ENGINE):
         if engine.refusal(program, run) is None:
-            yield program, engine.solve(program, None, run.aside())
+            yield engine.solve(program, None, run.aside())
 
 
-def _orthonormal(features: Matrix, run: Run) -> Floats | None:
-    """A basis of the columns' span, or None if it would not fit or rounding blurs the span."""
-    if _BYTES_PER_ENTRY * math.prod(features.shape) > run.memory or run.out_of_time():
-        return None
-    columns = to_dense(features)
-    lengths = np.linalg.norm(columns, axis=0)
-    if not lengths.any():
-        return None
-    basis, values, _ = np.linalg.svd(columns[:, lengths > 0] / lengths[lengths > 0], False)
-    return np.ascontiguousarray(basis) if values[-1] > _INDEPENDENT * values[0] else None
+def _well_conditioned(X: Matrix, run: Run) -> Matrix:
+    """An orthonormal basis of a dense X's columns, if it fits and rounding spares it, or else X."""
+    if not is_dense(X) or not X.any() or _BYTES_PER_ENTRY * X.size > run.memory:
+        return X
+    lengths = np.linalg.norm(X, axis=0)
+    basis, values, _ = np.linalg.svd(X[:, lengths > 0] / lengths[lengths > 0], False)
+    return np.ascontiguousarray(basis) if values[-1] > _INDEPENDENT * values[0] else X

@@ -8,7 +8,7 @@ import pytest
 from helpers import fractions
 from scipy import sparse
 
-from convexsvm.numerics.exact import Equations, exact_combination, feasible_change, integer_rows
+from convexsvm.numerics.exact import exact_combination, feasible_change, integer_rows
 
 
 def wild(seed):
@@ -38,9 +38,10 @@ def change_for(A, r, lower, upper, freedom):
     def exact(values):
         return np.array([v if math.isinf(v) else Fraction(v) for v in values], object)
 
-    equations = Equations(np.array(A, object), exact(r), np.array(A, float))
-    found = feasible_change(equations, exact(lower), exact(upper), np.array(freedom, float))
-    return None if found is None else found.tolist()
+    rest = exact(r), exact(lower), exact(upper), np.array(freedom, float)
+    of_integers, of_floats = (feasible_change(np.array(A, kind), *rest) for kind in (object, float))
+    assert np.array_equal(of_integers, of_floats)
+    return None if of_floats is None else of_floats.tolist()
 
 
 def test_the_freest_variable_takes_the_change():
