@@ -34,11 +34,11 @@ from convexsvm.programs.workspace import Coordinates
 from convexsvm.teaching.examiner import (
     Answers,
     Examiner,
+    WrongAnswer,
     checked_tolerance,
+    has_one_w,
     slip_behind,
 )
-from convexsvm.teaching.judges import has_one_w
-from convexsvm.teaching.optima import WrongAnswer
 from convexsvm.teaching.trace import Step, Trace, is_on_the_dual
 from convexsvm.teaching.typed import is_blank
 

@@ -24,10 +24,9 @@ from convexsvm.problem import checks
 from convexsvm.teaching.examiner import UNREADABLE, Examiner, checked_tolerance
 from convexsvm.teaching.handouts import OR_OVERWRITE, refuse_to_replace
 from convexsvm.teaching.optima import Tolerance
-from convexsvm.teaching.sheets import ASKED, Exercises, Questions, questions_of
+from convexsvm.teaching.sheets import ASKED, LARGEST_MB, Exercises, Questions, questions_of
 from convexsvm.teaching.typed import is_blank
 
-_LARGEST_MB = 5
 _MOST_LINES = 200  # That one row can take.
 _RESULTS = ["exercise", "mark", "out_of", "feedback", "review"]
 _ANSWERS = {name for names in ASKED.values() for name in names}
@@ -90,7 +89,7 @@ def mark(
     if output is not None and _is_same_file(output, name):
         raise InputError(f"The output {name!r} holds the answers. Choose another name.")
     try:
-        header, rows = _table(read_lines(answers, Request(max_mb=_LARGEST_MB, encoding=encoding)))
+        header, rows = _table(read_lines(answers, Request(max_mb=LARGEST_MB, encoding=encoding)))
         marks = _marks(questions, header, rows, tolerance)
     except InputError as error:
         message = str(error).partition(" If there is memory")[0]  # This limit cannot be raised.

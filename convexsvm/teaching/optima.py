@@ -1,4 +1,4 @@
-"""Every optimum of a problem, from one that is certified, and how near an answer must come.
+"""What answers are held against: every optimum of a problem, and those that each slip leads to.
 
 In a convex problem any optimal model and any optimal multipliers meet the KKT conditions together.
 So one model marks out all optimal multipliers: those that rebuild its w, and that complementary
@@ -8,11 +8,17 @@ b form an interval.
 An answer is right if some optimum lies within a box around it, whose half-width is its *room*. For
 b that is a test of two intervals, and for multipliers a linear program. Objectives and multipliers
 here are all on the textbook scale.
+
+A student who makes a *slip*, such as leaving out the ½, solves a neighbouring problem correctly.
+So that problem is solved too. A kernel is first written out as features, which makes it linear.
 """
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,14 +30,13 @@ from convexsvm.numerics.arrays import Floats, Indices, to_dense
 from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.form import Form
-from convexsvm.problem.svm import Problem
+from convexsvm.problem.losses import Hinge
+from convexsvm.problem.penalties import is_ridge
+from convexsvm.problem.svm import HardSVM, Problem, SoftSVM
+from convexsvm.programs.workspace import Coordinates
 
 NOISE = 1e-10
 """What floating point may leave of a 0, relative to the numbers around it."""
-
-
-class WrongAnswer(Exception):
-    """Its message names the condition that fails."""
 
 
 class Tolerance(NamedTuple):
@@ -164,11 +169,11 @@ def effects(form: Form, chosen: Indices) -> Floats:
 
     A kernel's w is stood for by its scores, which are all 0 only if it is.
     """
-    rows, limits = chosen[chosen < form.n], chosen[chosen >= form.n] - form.n
+    rows, own = chosen[chosen < form.n], chosen[chosen >= form.n] - form.n
     on_w = to_dense(form.X[rows]).T if form.linear else form.gram().block(rows, rows)
     affine = form.affine.densified()
-    G = affine.G[limits] if form.linear else np.zeros((len(limits), len(rows)))
-    return np.block([[on_w * form.y[rows], -G.T], [form.E[rows].T, -affine.H[limits].T]])
+    G = affine.G[own] if form.linear else np.zeros((len(own), len(rows)))
+    return np.block([[on_w * form.y[rows], -G.T], [form.E[rows].T, -affine.H[own].T]])
 
 
 def has_solution(A: Floats, right: Any, lower: Floats, upper: Floats) -> bool:
@@ -195,6 +200,8 @@ def find_optima(problem: Problem, tol: float = 1e-9) -> Optima | None:
             "it. Scale X, or lower C."
         )
     multipliers = solution._verdict.multipliers
+    # Where the dual's bound is 0, so is the optimum, and the objective holds only rounding.
+    objective = solution.objective / form.scale if solution.certificate.dual else 0.0
     return Optima(
         problem,
         solution.w if form.linear else np.zeros(0),
@@ -203,7 +210,7 @@ def find_optima(problem: Problem, tol: float = 1e-9) -> Optima | None:
         solution.margins,
         form.y,
         1 / solution.geometric_margin,
-        solution.objective / form.scale if solution.certificate.dual else 0.0,
+        objective,
         multipliers,
         *_complementary_bounds(form, solution, multipliers),
     )
@@ -229,9 +236,9 @@ def _complementary_bounds(
         upper[rows] = np.maximum(costs * before[rows], upper[rows])
     if affine := form.affine.densified():
         w = solution.w if form.linear else np.zeros(0)
-        free = np.append(solution._verdict.classifier.extra, solution.b)
+        u = np.append(solution._verdict.classifier.extra, solution.b)  # The unpenalised variables.
         # Gw + Hu − h counts as 0 if it is noise beside its terms, or beside what they could be.
-        terms = np.column_stack([affine.G * w, affine.H * free, -affine.h])
+        terms = np.column_stack([affine.G * w, affine.H * u, -affine.h])
         size = np.abs(affine.G).sum(axis=1) * np.abs(w).max(initial=0.0)
         size += np.abs(affine.H).sum(axis=1)
         tight = np.abs(terms.sum(axis=1)) <= NOISE * (np.abs(terms).sum(axis=1) + size)
@@ -239,3 +246,169 @@ def _complementary_bounds(
         lower[active] = np.where(affine.equality[tight], -np.inf, 0.0)
         upper[active] = np.inf
     return lower, upper
+
+
+# The slips
+
+
+HALF = "the ½ before ‖w‖² is left out"
+DUAL_HALF = "the ½ in the dual's objective is left out"
+_PLAIN_NORM = "the norm of w is not squared"
+_LABELS = "the labels are taken as 0 and 1"
+RARE = (_PLAIN_NORM, _LABELS)
+"""The slips that are made in code, and seldom on paper. The others are *typical*."""
+_CONFUSED = "C and λ are confused"
+_MOST_ROWS = _MOST_FEATURES = 1000  # Each slip costs a solve.
+
+
+class Slip(NamedTuple):
+    """What a student did, where it leads, and any answer that is needed to tell it from others."""
+
+    words: str
+    optima: Optima | None
+    needs: str | None = None
+
+
+def slips_in(problem: Problem) -> Iterator[Slip]:
+    """Each slip that the problem allows. Of those with the same words, the first is commonest."""
+    form = problem._form
+    small = form.n <= _MOST_ROWS and (form.d <= _MOST_FEATURES or not form.linear)
+    if not small or form.constraints is not None or not is_ridge(form.penalty):
+        return
+    rows = to_dense(Coordinates(form, "slack", conditioned=False).X)
+    solved = partial(_solved, problem, rows)
+    hinge = type(form.loss) is Hinge
+    if isinstance(problem, SoftSVM):
+        for (penalty, cost), words in _other_strengths(problem).items():
+            yield Slip(words, solved((2 * penalty, 1.0), C=cost / (2 * penalty)))
+    else:
+        yield Slip(HALF, solved((2.0,)))
+    # Σa − αᵀKα is half the dual of the problem at 2C, in the variables 2a.
+    doubled = {"C": 2 * problem.C} if isinstance(problem, SoftSVM) else {}
+    if hinge and (optima := solved((0.5,), **doubled)):
+        yield Slip(DUAL_HALF, _with_half_of_w(optima))
+        yield Slip(DUAL_HALF, optima, needs="alpha")
+    if problem.intercept:
+        yield Slip("b is left out", solved(intercept=False))
+        yield Slip("b is penalised along with w", _with_b_penalised(problem, rows))
+    else:
+        yield Slip("there is an intercept b", solved(intercept=True))
+    if not isinstance(problem, SoftSVM):
+        if problem.intercept:  # A row with the label 0 cannot have a margin of 1.
+            yield Slip(_LABELS, None)
+        return
+    if hinge and (optima := solved()):
+        for C in (problem.C, problem.C / 2):
+            yield Slip("the slacks are squared", solved(loss="squared_hinge", C=C))
+        yield Slip("the constraint ξ ≥ 0 is forgotten", _with_free_slack(optima))
+        if problem.intercept:
+            yield Slip(_LABELS, _with_label_0(optima))
+    for factor in (0.5, 1.0):
+        yield Slip(_PLAIN_NORM, _with_plain_norm(problem, rows, factor))
+
+
+def _solved(
+    problem: Problem, rows: Floats, ratios: tuple[float, ...] = (), **changes: Any
+) -> Optima | None:
+    """The optima of the problem on these rows, with some of its arguments changed.
+
+    `ratios` are the scales of the student's objective, where they are not the usual two.
+    """
+    arguments: dict[str, Any] = {"intercept": problem.intercept}
+    if isinstance(problem, SoftSVM):
+        arguments |= {"C": problem.C, "loss": problem.loss, "sample_weight": problem.sample_weight}
+    kind = SoftSVM if isinstance(problem, SoftSVM) else HardSVM
+    try:
+        optima = find_optima(kind(rows, problem.signs, **arguments | changes))
+    except InputError:  # It cannot be posed, or cannot be certified.
+        return None
+    return optima and replace(optima, ratios=ratios or (1.0, problem._form.scale))
+
+
+def _other_strengths(problem: SoftSVM) -> dict[tuple[float, float], str]:
+    """The slips that give the objective p‖w‖² + cΣξ another (p, c). The first of each is kept."""
+    C, lam, mean = problem.C, problem.lam, 1 / float(problem.sample_weight.sum())
+    slips = [((1.0, C), HALF), ((0.5, C * mean), "the losses are averaged, where a sum is meant")]
+    if problem._given.C is None:
+        slips += [
+            ((lam, 1.0), "the losses are summed, where a mean is meant"),
+            ((lam / 2, mean), "a ½ is put before λ‖w‖²"),
+            ((0.5, lam), _CONFUSED),
+        ]
+    else:
+        slips += [((penalty, cost), _CONFUSED) for cost in (mean, 1.0) for penalty in (C, C / 2)]
+    strengths: dict[tuple[float, float], str] = {}
+    for strength, words in slips:
+        strengths.setdefault(strength, words)
+    return strengths
+
+
+def _with_half_of_w(optima: Optima) -> Optima:
+    """The model that w = Σaᵢyᵢxᵢ gives with the halved a. Each support vector gives another b."""
+    y, scores = optima.form.y, optima.scores / 2
+    ends = [0.0]
+    if optima.form.intercept:
+        on_margin_first = np.argsort(np.abs(optima.margins - 1), kind="stable")
+        ends = [*(y - scores)[on_margin_first[optima.multipliers[on_margin_first] > 0]], optima.b]
+    return replace(
+        optima,
+        w=optima.w / 2,
+        norm=optima.norm / 2,
+        b=ends[0],
+        intercepts=(min(ends), max(ends)),
+        margins=y * (scores + ends[0]),
+    )
+
+
+def _with_b_penalised(problem: Problem, rows: Floats) -> Optima | None:
+    """A constant feature's weight is an intercept that the penalty sees."""
+    padded = _solved(problem, np.column_stack([rows, np.ones(len(rows))]), intercept=False)
+    if padded is None:
+        return None
+    w, b = padded.w[:-1], float(padded.w[-1])
+    return replace(
+        padded, problem=problem, w=w, norm=float(np.linalg.norm(w)), b=b, intercepts=(b, b)
+    )
+
+
+def _with_plain_norm(problem: SoftSVM, rows: Floats, factor: float) -> Optima | None:
+    """Where ‖w‖ = t, factor·‖w‖ has the gradient of (factor/t)·½‖w‖². So find the t that fits."""
+
+    def excess(log_t: float) -> float:
+        optima = _solved(problem, rows, C=problem.C * math.exp(log_t) / factor)
+        return math.log(optima.norm + 1e-300) - log_t if optima else -1.0
+
+    longest = math.log(problem.C * problem.sample_weight.sum() * problem.loss(0.0) / factor)
+    shortest = longest - 14  # Below a millionth of that, w counts as 0.
+    vanishes = excess(shortest) <= 0
+    t = math.exp(shortest if vanishes else optimize.brentq(excess, shortest, longest, xtol=1e-5))
+    if not (optima := _solved(problem, rows, (1.0,), C=problem.C * t / factor)):
+        return None
+    a, value = factor / t * optima.multipliers, factor / t * (optima.objective + t**2 / 2)
+    return _known(optima, 0 * optima.w if vanishes else optima.w, a, value)
+
+
+def _with_free_slack(optima: Optima) -> Optima | None:
+    """Then ξᵢ = 1 − mᵢ. The objective falls for ever with b, unless the classes weigh the same."""
+    form = optima.form
+    if form.intercept and abs(form.y @ form.costs) > 1e-12 * form.costs.sum():
+        return None
+    rows = to_dense(optima.problem.X)
+    w = (form.y * form.costs) @ rows
+    ends = (-math.inf, math.inf) if form.intercept else (0.0, 0.0)
+    value = form.costs.sum() - w @ w / 2
+    return _known(optima, w, form.costs, value, b=0.0, intercepts=ends, margins=form.y * (rows @ w))
+
+
+def _with_label_0(optima: Optima) -> Optima:
+    """A row with the label 0 has the margin 0 under every model, so only the others count."""
+    labels = (optima.form.y + 1) / 2
+    a = optima.form.costs * (1 - labels)
+    model = {"b": 1.0, "intercepts": (1.0, math.inf), "margins": labels, "signs": labels}
+    return _known(optima, 0 * optima.w, a, a.sum(), **model)
+
+
+def _known(optima: Optima, w: Floats, a: Floats, objective: float, **model: Any) -> Optima:
+    """The optima with this w, these multipliers and no others, and this value."""
+    optima = replace(optima, multipliers=a, lower=a, upper=a, objective=objective)
+    return replace(optima, w=w, norm=float(np.linalg.norm(w)), **model)

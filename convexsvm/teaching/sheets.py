@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 import json
 import secrets
+import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -44,10 +45,10 @@ from convexsvm.teaching.document import (
     vector,
 )
 from convexsvm.teaching.exact import as_fraction, exact_data, over_one_denominator
-from convexsvm.teaching.examiner import DUAL_HALF, HALF, RARE, Examiner, slips_in
+from convexsvm.teaching.examiner import Examiner
 from convexsvm.teaching.explain import blocks_of
 from convexsvm.teaching.handouts import OR_OVERWRITE, write_files
-from convexsvm.teaching.optima import Tolerance
+from convexsvm.teaching.optima import DUAL_HALF, HALF, RARE, Tolerance, slips_in
 from convexsvm.teaching.rational import rational
 
 ASKED = {
@@ -74,8 +75,7 @@ _MOST_ROWS, _MOST_FEATURES = 20, 5
 _TRIES = 40  # How many moved copies of a lecturer's points are drawn, to choose one from.
 _MOST_EXERCISES = 1000  # There are only a few thousand small problems of some kinds.
 _RECORD = "exercises.json"
-_LARGEST_RECORD = 5_000_000  # Bytes: several times what the most exercises take.
-_ALL = 100  # More rows or terms than any exercise has.
+LARGEST_MB = 5  # For a record or a table of answers: several times what the most exercises take.
 _MEANINGS = {
     "w": "the weights $w$",
     "b": "the intercept $b$",
@@ -194,32 +194,16 @@ def _points_of(problem: SVM) -> frozenset[Any]:
 
 
 def _at_random(kind: str, generator: Generator, taken: set[Any]) -> Iterator[Exercise]:
-    """Even exercises, whose points are not among those `taken`, to which it adds them."""
-    verdicts: dict[Any, bool] = {}  # By shape, which nearly halves the time for the kind "kernel".
+    """Even exercises with one small answer, on points not yet `taken`, to which it adds them."""
     while True:
         problem = _DRAW[kind](generator)
         if problem is None or (points := _points_of(problem)) in taken:
             continue
-        if (shape := _shape_of(problem)) not in verdicts:
-            verdicts[shape] = _suits(problem, kind)
-        if verdicts[shape]:
+        exercise, unique = _solved(problem)
+        small = all(itertools.starmap(_is_small, exercise.answers.items()))
+        if unique and exercise.kind == kind and small and _is_even(exercise):
             taken.add(points)
-            yield _solved(problem)[0]
-
-
-def _shape_of(problem: SVM) -> tuple[Any, ...]:
-    """All that the dual sees of a problem, which its mirror images share."""
-    form = problem._form
-    K, signs = problem.kernel(problem.X, problem.X), np.outer(form.y, form.y)
-    order = np.lexsort(np.sort(K * signs, axis=0))
-    return (form.costs[0], *K[order][:, order].flat, *signs[order[0], order])
-
-
-def _suits(problem: SVM, kind: str) -> bool:
-    """Whether it has just one answer, in small fractions, and is even."""
-    exercise, unique = _solved(problem)
-    small = all(itertools.starmap(_is_small, exercise.answers.items()))
-    return unique and exercise.kind == kind and small and _is_even(exercise)
+            yield exercise
 
 
 def _points(generator: Generator, n: int, d: int, least: int, most: int) -> Any:
@@ -289,7 +273,7 @@ def _on_own_points(problem: object, generator: Generator, taken: set[Any]) -> It
     """
     numbers = _own_numbers(problem)
     exercise, _ = _solved(posed(**numbers))
-    as_on_hers = _spared_by_typical_slips(exercise)
+    as_on_the_original = _spared_by_typical_slips(exercise)
 
     def moved(reach: int) -> SVM:
         d = numbers["X"].shape[1]
@@ -299,7 +283,7 @@ def _on_own_points(problem: object, generator: Generator, taken: set[Any]) -> It
         return posed(**numbers | {"X": X, "y": numbers["y"] * generator.choice([-1, 1])})
 
     def is_alike(copy: SVM) -> bool:
-        return _spared_by_typical_slips(_solved(copy)[0]) == as_on_hers
+        return _spared_by_typical_slips(_solved(copy)[0]) == as_on_the_original
 
     for made in itertools.count():
         taken.add(_points_of(exercise.problem))
@@ -484,7 +468,7 @@ def questions_of(sheet: Exercises | PathLike) -> Questions:
         raise InputError(f"There is no {str(file)!r}. Give the folder that holds the exercises.")
     questions = {}
     try:
-        if file.stat().st_size > _LARGEST_RECORD:
+        if file.stat().st_size > LARGEST_MB * 10**6:
             raise ValueError("it is too large")
         for each in json.loads(file.read_bytes()):
             if each["kind"] not in ASKED:
@@ -517,7 +501,7 @@ def _worked_key(exercises: Sequence[Exercise], seed: int | None) -> list[Block]:
         answers = paragraph(f"The answers: ${'$; $'.join(_answers(exercise))}$.")
         problem = exercise.problem
         solved = problem if exercise.kind == "inseparable" else rational(problem)
-        working = blocks_of(solved, "textbook", rows=_ALL, terms=_ALL)
+        working = blocks_of(solved, "textbook", rows=sys.maxsize, terms=sys.maxsize)
         blocks += [PAGE_BREAK, *_question(exercise), answers, *working]
     return blocks
 
@@ -531,7 +515,7 @@ def _answers(exercise: Exercise) -> list[str]:
 
 
 def _written(values: Any) -> str:
-    return vector(np.atleast_1d(np.array(values, object)), _ALL)
+    return vector(np.atleast_1d(np.array(values, object)), sys.maxsize)
 
 
 def _question(exercise: Exercise) -> list[Block]:
