@@ -26,10 +26,9 @@ Stopping rule
     bounds, so a violating row always has room to enter, and the objective falls. Every round ends
     at the minimiser of a face, so no face comes twice: degenerate data cannot make it cycle.
 
-Source
-    The simplex-like method for a quadratic program. Every number is a fraction, so there is no
-    tolerance, and each system is solved afresh. The start is a floating-point solution, which
-    leaves few pivots to make.
+Arithmetic
+    Every number is a fraction, so there is no tolerance, and each system is solved afresh. The
+    start is a floating-point solution, which leaves few pivots to make.
 """
 
 from __future__ import annotations
@@ -349,20 +348,17 @@ def rational(solution: Solution | Problem) -> RationalSolution:
     if ((alpha != 0) != (start != 0)).any():  # Pivoting drops dependent rows, which `solve` keeps.
         for other in ActiveSet(data, start).with_same_support():
             same_rows = ((other != 0) == (start != 0)).all()
-            if same_rows and not failed_conditions(data, other, method.times_K(other), b):
+            if same_rows and _gap(data, other, method.times_K(other), b) == 0:
                 alpha = other
                 break
     scores = method.times_K(alpha)
+    gap = _gap(data, alpha, scores, low)
+    if gap != 0 or _gap(data, alpha, scores, high) != 0:  # The b between are then optimal too.
+        raise ConvexSVMError("The exact answer fails the KKT conditions. This is a bug.")
     margins = data.y * (scores + b)
-    slack = np.maximum(1 - margins, 0)
-    half_square = alpha @ scores / 2
-    primal = half_square + (0 if data.costs is None else in_flint(data.costs) @ slack)
-    gap = primal - (data.y @ alpha - half_square)
-    failures = [name for end in {low, high} for name in failed_conditions(data, alpha, scores, end)]
-    if failures or gap:
-        raise ConvexSVMError(f"The exact answer fails {failures or 'P = D'}. This is a bug.")
+    optimum = data.y @ alpha - alpha @ scores / 2
     (scale,) = in_flint([data.scale])
-    objective, gap, b, low, high = as_fractions([scale * primal, gap, b, low, high])
+    objective, gap, b, low, high = as_fractions([scale * optimum, gap, b, low, high])
     w = multiplier_by(*over_one_denominator(data.X.T))(alpha) if problem._form.linear else None
     return RationalSolution(
         problem=problem,
@@ -373,30 +369,26 @@ def rational(solution: Solution | Problem) -> RationalSolution:
         alpha=as_fractions(alpha),
         multipliers=as_fractions(scale * np.abs(alpha)),
         margins=as_fractions(margins),
-        slack=as_fractions(slack),
+        slack=as_fractions(np.maximum(1 - margins, 0)),
         pivots=method.pivots,
         _w=None if w is None else as_fractions(w),
         _data=data,
     )
 
 
-def failed_conditions(data: ExactData, alpha: Exact, scores: Exact, b: Any) -> list[str]:
-    """The KKT conditions that fail at α and b, whatever found them.
+def _gap(data: ExactData, alpha: Exact, scores: Exact, b: Any) -> Any:
+    """The primal objective less the dual one, or None unless both are feasible. The scores are Kα.
 
-    The scores are Kα. In the conditions' names, m is a row's margin, ξ its slack and Cs its cost.
+    With the margins m and slacks ξ, it is Σaᵢ(mᵢ − 1 + ξᵢ) + Σ(cᵢ − aᵢ)ξᵢ. No term is negative, so
+    it is 0 exactly when complementary slackness holds, and with it every KKT condition.
     """
-    a, margins = data.y * alpha, data.y * (scores + b)
-    conditions = {
-        "stationarity in b": alpha.sum() == 0 if data.intercept else b == 0,
-        "a ≥ 0": a >= 0,
-        "a(m − 1 + ξ) = 0": (a == 0) | (margins <= 1),
-    }
+    a, slack = data.y * alpha, np.maximum(1 - data.y * (scores + b), 0)
+    if (a < 0).any() or (alpha.sum() if data.intercept else b) != 0:
+        return None
     if data.costs is None:
-        conditions["m ≥ 1"] = margins >= 1
-    else:
-        costs = in_flint(data.costs)
-        conditions |= {"a ≤ Cs": a <= costs, "(Cs − a)ξ = 0": (a == costs) | (margins >= 1)}
-    return [name for name, holds in conditions.items() if not np.all(holds)]
+        return None if slack.any() else alpha @ scores - a.sum()
+    costs = in_flint(data.costs)
+    return None if (a > costs).any() else alpha @ scores + costs @ slack - a.sum()
 
 
 def _starting_point(problem: Problem, data: ExactData, given: Solution | Problem) -> Exact:

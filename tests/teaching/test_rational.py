@@ -9,14 +9,12 @@ from fractions import Fraction as F
 import numpy as np
 import pandas as pd
 import pytest
+from flint import fmpq
 from helpers import SET_A, SET_B, blobs, quietly
 from scipy import optimize, sparse
 
 import convexsvm as cs
 from convexsvm.numerics.exact import independent_columns
-from convexsvm.teaching import exact as exact_algebra
-from convexsvm.teaching.exact import exact_data
-from convexsvm.teaching.rational import failed_conditions
 
 
 def exact(problem):
@@ -206,19 +204,32 @@ def test_fractions_too_long_for_python_to_print_are_shown_rounded():
         assert f"≈{solution.objective:.6g}" in text
 
 
-def test_the_verifier_rejects_each_broken_condition():
-    def failures(problem, alpha, b):
-        data, alpha = exact_data(problem), exact_algebra.in_flint(alpha)
-        return failed_conditions(data, alpha, data.K @ alpha, b)
+@pytest.mark.parametrize(
+    ("problem", "alpha", "intercepts"),
+    [
+        # The gap is 0 in each of these, and one constraint is broken.
+        pytest.param(cs.HardSVM([0, 1], [0, 1]), [0, 0], (0, 0), id="a margin is below 1"),
+        pytest.param(cs.HardSVM([0, 1], [0, 1]), [-6, 3], (-1, -1), id="the classes' sums differ"),
+        pytest.param(cs.HardSVM([0, 1, 2], [0, 1, 1]), [-8, 12, -4], (-1, -1), id="a is negative"),
+        pytest.param(cs.SoftSVM([0, 1], [0, 1], C=1), [-2, 2], (-1, -1), id="a is above C"),
+        pytest.param(cs.HardSVM([-1, 3], [0, 1], intercept=False), [-1, 0], (-1, -1), id="b ≠ 0"),
+        # These are feasible, and the gap is not 0.
+        pytest.param(cs.HardSVM([0, 1], [0, 1]), [-3, 3], (-1, -1), id="a beyond the margin"),
+        pytest.param(cs.SoftSVM([0, 1], [0, 1], C=1), [0, 0], (0, 0), id="slack with a below C"),
+        pytest.param(cs.SoftSVM([0, 1], [0, 1], C=1), [-1, 1], (-2, 0), id="the least b"),
+        pytest.param(cs.SoftSVM([0, 1], [0, 1], C=1), [-1, 1], (-1, 1), id="the greatest b"),
+    ],
+)
+def test_a_wrong_answer_from_the_pivoting_is_never_returned(
+    problem, alpha, intercepts, monkeypatch
+):
+    def faulty(method):
+        method.alpha = np.array(list(map(fmpq, alpha)), object)
+        return tuple(map(fmpq, intercepts))
 
-    soft, hard, half = cs.SoftSVM(*SET_A, C=1), cs.HardSVM(*SET_A), F(1, 2)
-    assert failures(soft, [0, -half, half, 0], -2) == []
-    assert "stationarity in b" in failures(soft, [-1, -half, half, 0], -2)
-    assert "a ≥ 0" in failures(soft, [1, -1, 0, 0], -2)
-    assert "a ≤ Cs" in failures(soft, [0, -2, 2, 0], -8)
-    assert "a(m − 1 + ξ) = 0" in failures(soft, [0, -1, 1, 0], -4)
-    assert failures(soft, [0, 0, 0, 0], 0) == ["(Cs − a)ξ = 0"]
-    assert failures(hard, [0, 0, 0, 0], 0) == ["m ≥ 1"]
+    monkeypatch.setattr("convexsvm.teaching.rational.ActiveSet.run", faulty)
+    with pytest.raises(cs.ConvexSVMError, match="fails the KKT conditions"):
+        cs.rational(problem)
 
 
 def test_a_kernel_matrix_that_is_indefinite_only_by_rounding_is_refused():
@@ -248,13 +259,14 @@ def test_the_least_change_to_a_singular_matrix_decides_whether_it_is_semidefinit
         assert is_accepted(K) == (rank == n or change >= 0)
 
 
-def test_an_eigenvalue_too_near_0_for_floating_point(monkeypatch):
+def test_an_eigenvalue_too_near_0_for_floating_point():
     big = 10**40
     for change in (-1, 1):  # The determinant is `change`.
         assert is_accepted(np.array([[1, big], [big, big**2 + change]], object)) == (change > 0)
-    monkeypatch.setattr(exact_algebra, "_MOST_FOR_POLYNOMIAL", 0)
+    K = np.eye(160, dtype=object)
+    K[:2, :2] = [[1, 1], [1, 1 + F(1, 10**950)]]
     with pytest.raises(cs.InputError, match="too large to prove"):
-        cs.rational(cs.HardSVM([[1, 1], [1, 1 + F(1, big**2)]], [0, 1], kernel="precomputed"))
+        cs.rational(cs.HardSVM(K, np.arange(160) % 2, kernel="precomputed"))
 
 
 def test_independent_columns_are_the_first_that_span_the_rest():
