@@ -25,7 +25,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def short(name: object) -> str:
-    """Put a user's label on one line, cut to a length that leaves room for the picture."""
+    """Put a user's label on one line, cut to a length that suits a table or a picture."""
     text = " ".join(str(name).split())
     return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…"
 

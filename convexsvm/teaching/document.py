@@ -18,13 +18,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexsvm.display import NO_MATHJAX, SYMBOLS, as_latex_text, html_table, text_table
+from convexsvm.display import NO_MATHJAX, SYMBOLS, as_latex_text, html_table, short, text_table
+from convexsvm.files.data.request import printable
 from convexsvm.numerics.arrays import Floats
 
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _SUBSCRIPT_RUN = re.compile("[₀-₉ᵢⱼₖ]+")
 _WIDTH = 96
-_LONGEST_QUOTATION = 40
 _FORMULA_FONT = "font-family:'STIX Two Math','Cambria Math',serif;font-size:1.1em"
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[margin=2cm]{geometry}
@@ -50,8 +50,8 @@ def number(value: Any) -> str:
     """A short fraction or decimal in full, and any other number to six digits."""
     if isinstance(value, Fraction | int):
         return fraction_text(Fraction(value), 10).replace("-", "−")
-    short = f"{value + 0.0:.10g}"
-    text = short if float(short) == value else f"{value:.6g}"
+    in_full = f"{value + 0.0:.10g}"
+    text = in_full if float(in_full) == value else f"{value:.6g}"
     return text.replace("inf", "∞").replace("e-0", "e-").replace("e+0", "e+").replace("-", "−")
 
 
@@ -138,9 +138,7 @@ class Quoted(str):
     """A label or a name, on one line, with control characters spelt out."""
 
     def __new__(cls, value: object) -> "Quoted":
-        text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(value))
-        long = len(text) > _LONGEST_QUOTATION
-        return super().__new__(cls, text[: _LONGEST_QUOTATION - 3] + "..." if long else text)
+        return super().__new__(cls, short(printable(str(value))))
 
 
 class Block(NamedTuple):

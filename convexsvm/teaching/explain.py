@@ -3,7 +3,7 @@
 This file writes the sections that need only the problem: its program, the hinge form, the
 Lagrangian and the dual. Those on a solution are in `explain_solution.py`.
 
-In both files, a phrase multiplied by a condition is that phrase if it holds, and otherwise empty.
+A phrase multiplied by a condition is that phrase if it holds, and otherwise empty.
 """
 
 from __future__ import annotations
@@ -116,7 +116,7 @@ def blocks_of(solution: object, convention: Convention, rows: int, terms: int) -
     return [
         *_problem_section(s),
         *_program_section(s),
-        *(_hinge_section(s) + floors_table(s, found) if s.ramp else ()),
+        *(_hinge_section(s) + floors_table(s, found) if s.has_slack else ()),
         *_lagrangian_section(s),
         *_dual_section(s),
         *derivation_section(s, found),
@@ -143,7 +143,7 @@ def _problem_section(s: Statement) -> list[Block]:
     ]
     facts = [] if form.linear else [("kernel", _kernel(s))]
     facts += [] if form.hard else [("loss", _loss(form.loss))]
-    facts += [] if s.plain else [("penalty", _penalty(s))]
+    facts += [] if s.ridge else [("penalty", _penalty(s))]
     facts += [] if form.hard else [("constants", _constants(s))]
     blocks = [
         heading("The problem"),
@@ -192,32 +192,36 @@ def _constants(s: Statement) -> str:
     return ", ".join(f"${each}$" for each in constants)
 
 
-def _objective(s: Statement, n: Notation) -> str:
+def _objective(s: Statement, parts: Notation) -> str:
     if s.form.hard:
-        return n.penalty
-    terms = n.losses(lambda row: f"ξ{row.i}" if s.ramp else f"ℓ(z{row.i})", factored=True)
-    return added(n.penalty, *terms)
+        return parts.penalty
+    terms = parts.losses(lambda row: f"ξ{row.i}" if s.has_slack else f"ℓ(z{row.i})", factored=True)
+    return added(parts.penalty, *terms)
 
 
 def _program_section(s: Statement) -> list[Block]:
     """State the primal program."""
 
-    def program(n: Notation) -> Lines:
+    def program(parts: Notation) -> Lines:
         def demand(row: Row) -> str:
-            return f"= z{row.i}" if s.curved else f"≥ {added(n.target, f'−ξ{row.i}' * s.ramp)}"
+            return (
+                f"= z{row.i}"
+                if s.curved
+                else f"≥ {added(parts.target, f'−ξ{row.i}' * s.has_slack)}"
+            )
 
-        constraints = n.rows(lambda row: f"{row.margin} {demand(row)}", s.max_rows)
-        constraints += ["ξᵢ ≥ 0"] * s.ramp
-        constraints += n.limits(lambda own: f"{own.left} {own.relation} {own.right}")
+        constraints = parts.rows(lambda row: f"{row.margin} {demand(row)}", s.max_rows)
+        constraints += ["ξᵢ ≥ 0"] * s.has_slack
+        constraints += parts.constraints(lambda own: f"{own.left} {own.relation} {own.right}")
         constraints += ["(w, b) ∈ F"] * s.own_set
-        return [("minimise", _objective(s, n)), *listed("subject to", constraints)]
+        return [("minimise", _objective(s, parts)), *listed("subject to", constraints)]
 
     text = "Each row gives one constraint."
-    if s.ramp:
+    if s.has_slack:
         text += f" Its slack $ξᵢ$ is how far its margin may fall short of ${s.target}$."
     elif s.curved:
         text += " It names the margin $zᵢ$, so that the row has a multiplier."
-    elif s.plain:
+    elif s.ridge:
         text += " The least $‖w‖$ gives the widest margin, $1/‖w‖$ on each side."
     if s.affine:
         equalities = ", with equality where you asked for it" * bool(s.affine.equality.any())
@@ -238,9 +242,9 @@ def _program_section(s: Statement) -> list[Block]:
 def _hinge_section(s: Statement) -> list[Block]:
     """Remove the slacks."""
 
-    def program(n: Notation) -> Lines:
-        hinges = n.losses(lambda row: f"max(0, {added(n.target, row.negated)})")
-        return listed("minimise", n.lines([n.penalty, *hinges]))
+    def program(parts: Notation) -> Lines:
+        hinges = parts.losses(lambda row: f"max(0, {added(parts.target, row.negated)})")
+        return listed("minimise", parts.lines([parts.penalty, *hinges]))
 
     text = (
         f"Fix the model. Then $ξᵢ$ is in only two constraints, $ξᵢ ≥ {s.shortfall}$ and $ξᵢ ≥ 0$, "
@@ -254,18 +258,20 @@ def _hinge_section(s: Statement) -> list[Block]:
 def _lagrangian_section(s: Statement) -> list[Block]:
     """State the Lagrangian."""
 
-    def lagrangian(n: Notation) -> Lines:
+    def lagrangian(parts: Notation) -> Lines:
         def of_row(row: Row) -> str:
-            demand = f"−z{row.i}" if s.curved else f"−{n.target}" if s.corner else ""
-            margin = f"−{n.sum}{s.mu}{row.i}[{added(row.margin, demand, f'ξ{row.i}' * s.ramp)}]"
-            return added(margin, f"−{n.sum}β{row.i}ξ{row.i}" * s.ramp)
+            demand = f"−z{row.i}" if s.curved else f"−{parts.target}" if s.corner else ""
+            margin = (
+                f"−{parts.sum}{s.mu}{row.i}[{added(row.margin, demand, f'ξ{row.i}' * s.has_slack)}]"
+            )
+            return added(margin, f"−{parts.sum}β{row.i}ξ{row.i}" * s.has_slack)
 
-        limits = n.limits(lambda own: f"{own.nu}[{added(own.left, own.negated_right)}]")
-        return listed("$L =$", n.lines([_objective(s, n), *n.rows(of_row), *limits]))
+        yours = parts.constraints(lambda own: f"{own.nu}[{added(own.left, own.negated_right)}]")
+        return listed("$L =$", parts.lines([_objective(s, parts), *parts.rows(of_row), *yours]))
 
     text = "Each constraint moves into the objective, times a multiplier: "
     text += f"${s.mu}ᵢ$, of either sign," if s.curved else f"${s.mu}ᵢ ≥ 0$"
-    text += " for the margin of row $i$" + "; $βᵢ ≥ 0$ for $ξᵢ ≥ 0$" * s.ramp
+    text += " for the margin of row $i$" + "; $βᵢ ≥ 0$ for $ξᵢ ≥ 0$" * s.has_slack
     if s.affine:
         text += "; $νₖ ≥ 0$ for your constraint $k$"
         text += ", or of either sign for an equality" * bool(s.affine.equality.any())
@@ -278,15 +284,15 @@ def _lagrangian_section(s: Statement) -> list[Block]:
 def _dual_section(s: Statement) -> list[Block]:
     """Derive the dual, and state it."""
 
-    def dual(n: Notation) -> Lines:
-        gain = f"−Σᵢ cᵢℓ*(−{s.mu}ᵢ/cᵢ)" if s.curved else n.gain
-        term, limit = _least_in_w(s, n)
-        constraints = [*_boxes(s, n), "" if s.affine.equality.all() else "νₖ ≥ 0", limit]
-        constraints += [f"{n.balance} = 0"] * (s.form.intercept and not s.own_set)
+    def dual(parts: Notation) -> Lines:
+        gain = f"−Σᵢ cᵢℓ*(−{s.mu}ᵢ/cᵢ)" if s.curved else parts.gain
+        term, limit = _least_in_w(s, parts)
+        constraints = [*_boxes(s, parts), "" if s.affine.equality.all() else "νₖ ≥ 0", limit]
+        constraints += [f"{parts.balance} = 0"] * (s.form.intercept and not s.own_set)
         return [
-            ("maximise", added(gain, term, n.price)),
+            ("maximise", added(gain, term, parts.price)),
             *listed("subject to", constraints),
-            *listed("where", n.meanings()),
+            *listed("where", parts.meanings()),
         ]
 
     text = (
@@ -297,11 +303,11 @@ def _dual_section(s: Statement) -> list[Block]:
         text += " Over your set $F$, the least value in $w$ and $b$ has no general formula."
     else:
         text += f" In $w$, it is least where ${s.stationarity}$."
-        if not (s.plain or s.unpenalised):
+        if not (s.ridge or s.unpenalised):
             text += " Here $∂Ω(w)$ is the set of subgradients, or slopes, of $Ω$ at $w$."
         text += " The conjugate $Ω*(v)$ is the supremum of $v·w − Ω(w)$." * s.own_penalty
         text += f" In $b$, it is bounded below only if ${s.balance} = 0$." * s.form.intercept
-    if s.ramp:
+    if s.has_slack:
         text += (
             f" In $ξᵢ$, it is bounded below only if $βᵢ = {s.cost} − {s.mu}ᵢ$, so $βᵢ ≥ 0$ puts a "
             f"ceiling on ${s.mu}ᵢ$."
@@ -318,30 +324,30 @@ def _dual_section(s: Statement) -> list[Block]:
     return [heading("The dual"), paragraph(text), *both_ways(s, dual)]
 
 
-def _boxes(s: Statement, n: Notation) -> list[str]:
+def _boxes(s: Statement, parts: Notation) -> list[str]:
     """The bounds on the rows' multipliers. With weights, each row has its own."""
     if s.curved:
         weightless = np.flatnonzero(s.costs == 0).tolist()
         zeros = shortened(weightless, lambda i: f"{indexed(s.mu, i)} = 0", s.max_terms)
         return [s.multiplier_range(), *zeros]
     if s.weights is None:
-        return n.rows(lambda row: s.multiplier_range(row.cost))[:1]
-    return n.rows(lambda row: s.multiplier_range(row.cost, row.i))
+        return parts.rows(lambda row: s.multiplier_range(row.cost))[:1]
+    return parts.rows(lambda row: s.multiplier_range(row.cost, row.i))
 
 
-def _least_in_w(s: Statement, n: Notation) -> tuple[str, str]:
+def _least_in_w(s: Statement, parts: Notation) -> tuple[str, str]:
     """What minimising L over w adds to the dual's objective, and to its constraints."""
-    penalty, lam = s.form.penalty, n.strength(1)
+    penalty, lam = s.form.penalty, parts.strength(1)
     if s.own_set:
         inner = added(s.penalty, "−v·w", f"−b {s.balance}" * s.form.intercept)
         return f"min[{inner} : (w, b) ∈ F]", ""
     if s.own_penalty:
         return "−Ω*(v)" if lam == "1" else f"−{lam} Ω*(v/{lam})", ""
-    if s.plain:
-        return n.less("‖v‖²", 4), ""
+    if s.ridge:
+        return parts.less("‖v‖²", 4), ""
     if not penalty.l2:
         return "", "v = 0" if s.unpenalised else f"|vⱼ| ≤ {lam}"
-    return n.less(f"Σⱼ max(0, |vⱼ| − {n.strength(penalty.l1)})²", 2 * penalty.l2), ""
+    return parts.less(f"Σⱼ max(0, |vⱼ| − {parts.strength(penalty.l1)})²", 2 * penalty.l2), ""
 
 
 def _witness_sections(error: NotSeparableError, max_rows: int, s: Statement | None) -> list[Block]:

@@ -1,17 +1,18 @@
 """The second half of an explanation: the answer's derivation, the solution, and its check.
 
-Each function writes one section, from the problem's `Statement` and the solution's `Findings`.
+Each function writes one section, from the problem's `Statement` and the solution's `Findings`. A
+phrase multiplied by a condition is that phrase if it holds, and otherwise empty.
 """
 
 import itertools
 import math
-from collections import Counter
 from typing import Any
 
 import numpy as np
 
 from convexsvm.display import counted
 from convexsvm.kernels.functions import Polynomial, Precomputed
+from convexsvm.kernels.monomials import orderings
 from convexsvm.numerics.arrays import Indices
 from convexsvm.problem.losses import defines, gap_terms, weighted
 from convexsvm.teaching.document import (
@@ -59,11 +60,11 @@ def derivation_section(s: Statement, found: Findings) -> list[Block]:
     The equations are linear only for a hinge or a hard margin with the ℓ₂ penalty. They hold only
     at the optimum, and the user's own constraints would add others.
     """
-    if not (found.optimal and s.plain and s.corner) or s.curved or s.form.constraints:
+    if not (found.optimal and s.ridge and s.corner) or s.curved or s.form.constraints:
         return []
     mu = found.multipliers
     # The sets O, F and B hold the rows whose multiplier is 0, free, or held at its ceiling.
-    at_ceiling = (mu != 0) & (s.ramp and (found.violators | (s.costs - mu <= 1e-12 * mu)))
+    at_ceiling = (mu != 0) & (s.has_slack and (found.violators | (s.costs - mu <= 1e-12 * mu)))
     free, held = np.flatnonzero((mu != 0) & ~at_ceiling), np.flatnonzero(at_ceiling)
     return [
         heading("Deriving the answer"),
@@ -81,8 +82,10 @@ def _active_set(s: Statement, free: Indices, held: Indices) -> list[Block]:
     mu = f"{s.mu}ᵢ"
     zero = np.setdiff1d(np.flatnonzero(s.form.costs), np.union1d(free, held))
     sets = [("$O$", f"${mu} = 0$", f"$mᵢ ≥ {s.target}$", members(zero))]
-    sets += [("$F$", f"$0 < {mu}{f' < {s.cost}' * s.ramp}$", f"$mᵢ = {s.target}$", members(free))]
-    sets += [("$B$", f"${mu} = {s.cost}$", f"$mᵢ ≤ {s.target}$", members(held))] * s.ramp
+    sets += [
+        ("$F$", f"$0 < {mu}{f' < {s.cost}' * s.has_slack}$", f"$mᵢ = {s.target}$", members(free))
+    ]
+    sets += [("$B$", f"${mu} = {s.cost}$", f"$mᵢ ≤ {s.target}$", members(held))] * s.has_slack
     text = (
         "The KKT conditions sort the rows into sets. Finding those is the hard part, which an "
         "active-set method does by correcting one guess after another. Here they are:"
@@ -122,16 +125,11 @@ def _equations(s: Statement, alpha: Numbers, free: Indices, held: Indices) -> li
         left = np.pad(left, (0, 1), constant_values=1)
         left[-1, -1], right, unknowns = 0, np.append(right, -alpha[held].sum()), [*unknowns, "b"]
     names = [*(f"row {i}" for i in free), "balance"]
-    lines = [
-        (
-            name,
-            equal(combination(row, unknowns.__getitem__, s.max_terms) or "0", number(tidy(side))),
-        )
-        for name, row, side in zip(names, left, right, strict=False)
-    ]
+    sums = [combination(row, unknowns.__getitem__, s.max_terms) or "0" for row in left]
+    equations = map(equal, sums, [number(tidy(side)) for side in right])
     return [
         paragraph(f"{text} With what is known on the right, that makes {count}:"),
-        formulas(lines),
+        formulas(list(zip(names, equations, strict=False))),
         paragraph("They are solved by these values, which lie within their bounds:"),
         solution,
     ]
@@ -188,26 +186,23 @@ def _score(s: Statement, found: Findings) -> list[str]:
 def _expanded(s: Statement, found: Findings, degree: int) -> str:
     """Σαⱼ(γ·xⱼ·u + c)ᵖ + b as a sum of monomials in u, or nothing if those are too many.
 
-    By the multinomial theorem, the monomial with the exponents e, whose total is k, has the
-    coefficient p!/((p − k)!·Πeᵢ!)·γᵏ·c^(p − k)·Σⱼαⱼxⱼ^e.
+    Each term of (γxⱼ₀u₀ + γxⱼ₁u₁ + … + c)ᵖ takes p of those factors, in any of their orderings.
     """
     d, alpha, (gamma, coef0) = s.form.d, found.alpha, s.polynomial()
     if math.comb(d + degree, degree) > _MOST_MONOMIALS:
         return ""
     support = np.flatnonzero(alpha)
-    X = np.array([s.row(j) for j in support.tolist()]).reshape(len(support), d)
+    factors = np.array([[*gamma * s.row(j), coef0] for j in support.tolist()]).reshape(-1, d + 1)
+    choices = map(list, itertools.combinations_with_replacement(range(d + 1), degree))
     names, coefficients = [], []
-    for total in range(degree, -1, -1):
-        for factors in itertools.combinations_with_replacement(range(d), total):
-            powers = Counter(factors)
-            repeats = math.prod(map(math.factorial, [degree - total, *powers.values()]))
-            weight = math.factorial(degree) // repeats * gamma**total * coef0 ** (degree - total)
-            terms = weight * alpha[support] * X[:, list(factors)].prod(axis=1)
-            value, size = terms.sum(), np.abs(terms).sum()
-            if found.monomials:  # Then the sum over α would cancel.
-                value, size = found.monomials.get(tuple(powers[i] for i in range(d)), 0.0), 0.0
-            coefficients.append(tidy(value + (0 if total else found.b), size))
-            names.append(" ".join(raised(indexed("u", i), power) for i, power in powers.items()))
+    for chosen in sorted(choices, key=lambda chosen: chosen.count(d)):  # The highest degree first.
+        powers = tuple(map(chosen.count, range(d)))
+        terms = orderings(chosen) * alpha[support] * factors[:, chosen].prod(axis=1)
+        value, size = terms.sum(), np.abs(terms).sum()
+        if found.monomials:  # Then the sum over α would cancel.
+            value, size = found.monomials.get(powers, 0.0), 0.0
+        coefficients.append(tidy(value + (0 if any(powers) else found.b), size))
+        names.append(" ".join(raised(indexed("u", i), p) for i, p in enumerate(powers) if p))
     return combination(np.array(coefficients), names.__getitem__, s.max_terms) or "0"
 
 
@@ -262,7 +257,7 @@ def conditions_section(s: Statement, found: Findings) -> list[Block]:
         "The program is convex, so a point that meets all of these conditions is optimal. A "
         "residual is the largest violation over the rows, or for $w$ the length of the violation."
     )
-    if s.ramp:
+    if s.has_slack:
         text += (
             f" Here $ξᵢ = max(0, {s.shortfall})$ and $βᵢ = {s.cost} − {s.mu}ᵢ$, so the rows' "
             "feasibility and stationarity in $ξᵢ$ hold by construction."
@@ -308,14 +303,14 @@ def _of_the_rows(s: Statement, found: Findings) -> list[_Condition]:
     if s.curved:
         return _of_a_curved_loss(s, found)
     mu, symbol = found.multipliers, f"{s.mu}ᵢ"
-    room = found.margins - s.corner + (found.slack if s.ramp else 0)
-    written = added("mᵢ", f"−{s.target}" if s.corner else "", "ξᵢ" * s.ramp)
+    room = found.margins - s.corner + (found.slack if s.has_slack else 0)
+    written = added("mᵢ", f"−{s.target}" if s.corner else "", "ξᵢ" * s.has_slack)
     conditions = [
         (_PRIMAL, f"${written} ≥ 0$", -room),
         (_DUAL, f"${symbol} ≥ 0$", -mu),
         (_SLACKNESS, f"${symbol}({written}) = 0$", np.abs(mu * room)),
     ]
-    if s.ramp:
+    if s.has_slack:
         conditions += [
             ("stationarity in $ξᵢ$", f"${symbol} + βᵢ = {s.cost}$", 0 * mu),  # This defines β.
             (_PRIMAL, "$ξᵢ ≥ 0$", -found.slack),
@@ -404,7 +399,9 @@ def points_section(s: Statement, found: Findings) -> list[Block]:
     if not s.curved:
         text += f" By complementary slackness, at the optimum a row with $mᵢ > {s.target}$ has "
         text += f"${s.mu}ᵢ = 0$"
-        text += f", and one with $mᵢ < {s.target}$ has ${s.mu}ᵢ = {s.cost}$." if s.ramp else "."
+        text += (
+            f", and one with $mᵢ < {s.target}$ has ${s.mu}ᵢ = {s.cost}$." if s.has_slack else "."
+        )
     if len(rows) < s.form.n:
         text += f" The table has {len(rows)} of the {s.form.n:,} rows, from each role in turn."
     return [heading("The points"), paragraph(text), from_columns(columns, last="l")]
@@ -413,7 +410,7 @@ def points_section(s: Statement, found: Findings) -> list[Block]:
 def prices_section(s: Statement, found: Findings) -> list[Block]:
     """Explain the multipliers as shadow prices of the constraints."""
     mu = found.multipliers
-    change = f"$mᵢ ≥ {added(s.target, 'ε', '−ξᵢ' * s.ramp)}$"
+    change = f"$mᵢ ≥ {added(s.target, 'ε', '−ξᵢ' * s.has_slack)}$"
     if s.curved:
         change = "$mᵢ = zᵢ + ε$, which takes $ε$ from the margin that its loss sees"
     text = (
@@ -430,7 +427,7 @@ def prices_section(s: Statement, found: Findings) -> list[Block]:
     if (mu == 0).any():
         same = "" if s.form.hard or s.unpenalised else " at the same $C$"
         text += f" Remove a row whose price is 0, and this model is still optimal{same}."
-    text += f" No price exceeds ${s.cost}$, since slack can be bought at that price." * s.ramp
+    text += f" No price exceeds ${s.cost}$, since slack can be bought at that price." * s.has_slack
     if s.own_set:
         text += " Yours have prices too: solution.constraint_multipliers, in the mean convention."
     blocks = [heading("Multipliers as shadow prices"), paragraph(text)]
@@ -438,10 +435,10 @@ def prices_section(s: Statement, found: Findings) -> list[Block]:
         return blocks
     shown = largest(found.nu, s.max_rows)
     sizes = np.abs(s.affine.G) @ np.abs(found.coefficients) + np.abs(s.affine.h)
-    limits = map(InNumbers(s).limit, shown)
+    constraints = map(InNumbers(s).constraint, shown)
     columns = {
         "$k$": list(map(str, shown)),
-        "constraint": [f"${own.left} {own.relation} {own.right}$" for own in limits],
+        "constraint": [f"${own.left} {own.relation} {own.right}$" for own in constraints],
         "room": cells(map(tidy, _own_room(s, found)[shown], sizes[shown])),
         "price $ν$": cells(found.nu[shown]),
     }

@@ -63,9 +63,9 @@ class Statement:
 
     Attributes:
         exact: The data as fractions, for a `RationalSolution`.
-        ramp: Whether the program has slack variables with a fixed price.
+        has_slack: Whether the program has slack variables with a fixed price.
         curved: Whether the loss is any other, and so is written with its conjugate.
-        plain: Whether the penalty is ‖w‖².
+        ridge: Whether the penalty is ‖w‖².
         own_set: Whether the user's constraints are other than affine in w and b alone.
         affine: Those constraints, if they are affine.
         factor: This convention's objective divided by the textbook one.
@@ -90,10 +90,10 @@ class Statement:
         self.problem, self.exact = problem, exact
         self.max_rows, self.max_terms = max_rows, max_terms
 
-        ramps = (losses.Hinge, losses.TMargin, losses.Perceptron)
-        self.ramp = not form.hard and type(form.loss) in ramps
-        self.curved = not (form.hard or self.ramp)
-        self.plain = type(form.penalty) is L2
+        hinges = (losses.Hinge, losses.TMargin, losses.Perceptron)
+        self.has_slack = not form.hard and type(form.loss) in hinges
+        self.curved = not (form.hard or self.has_slack)
+        self.ridge = type(form.penalty) is L2
         self.unpenalised = isinstance(form.penalty, NoPenalty)
         self.own_penalty = isinstance(form.penalty, UserPenalty)
         rows = form.constraints and form.constraints.affine
@@ -107,14 +107,14 @@ class Statement:
         self.weights: Numbers | None = None
         if isinstance(problem, SoftSVM) and (problem.sample_weight != 1).any():
             self.weights = exact.weights if exact else problem.sample_weight
-        costs = form.multiplier_range[1] if self.ramp else form.costs
-        self.costs: Numbers = self.factor * (exact.costs if exact and self.ramp else costs)
+        costs = form.multiplier_range[1] if self.has_slack else form.costs
+        self.costs: Numbers = self.factor * (exact.costs if exact and self.has_slack else costs)
         self.corner: Any = 1 if exact else form.corner
 
         self.mu = self.scale.multiplier
         self.lam = "" if self.scale.textbook or form.hard else "λ"
         self.penalty = "" if self.unpenalised else f"{self.lam}Ω(w)"
-        if self.plain:
+        if self.ridge:
             self.penalty = "½‖w‖²" if self.scale.textbook else f"{self.lam}‖w‖²"
         self.phi = "xᵢ" if form.linear else "φ(xᵢ)"
         self.margin = f"yᵢ(w·{self.phi}{' + b' * form.intercept})"
@@ -135,7 +135,7 @@ class Statement:
     @property
     def stationarity(self) -> str:
         """The condition under which w minimises the Lagrangian."""
-        if self.plain:
+        if self.ridge:
             return f"{'' if self.scale.textbook else '2'}{self.lam}w = {self.v}"
         return f"{self.v} = 0" if self.unpenalised else f"{self.v} ∈ {self.lam}∂Ω(w)"
 
@@ -143,7 +143,7 @@ class Statement:
         """The bounds on a row's multiplier, given how to write its cost. It may have none."""
         mu = self.mu + i
         if not self.curved:
-            return f"0 ≤ {mu} ≤ {cost}" if self.ramp else f"{mu} ≥ 0"
+            return f"0 ≤ {mu} ≤ {cost}" if self.has_slack else f"{mu} ≥ 0"
         upper, lower = (
             "" if np.isinf(slope) else times(-slope, cost) if slope else "0"
             for slope in losses.slope_range(self.form.loss)
@@ -275,7 +275,7 @@ class Row(NamedTuple):
     cost: str
 
 
-class Limit(NamedTuple):
+class Constraint(NamedTuple):
     """One of the user's constraints, with its multiplier."""
 
     nu: str
@@ -308,10 +308,10 @@ class Notation:
         """What `write` makes of each row."""
         return [write(Row("ᵢ", self.s.margin, "−mᵢ", self.s.cost))]
 
-    def limits(self, write: Callable[[Limit], str]) -> list[str]:
+    def constraints(self, write: Callable[[Constraint], str]) -> list[str]:
         """What `write` makes of each of the user's constraints."""
         left = "Gw + gb" if self.s.affine.g.any() else "Gw"
-        return [write(Limit("ν·", left, "≤", "h", "−h"))] if self.s.affine else []
+        return [write(Constraint("ν·", left, "≤", "h", "−h"))] if self.s.affine else []
 
     def losses(self, write: Callable[[Row], str], *, factored: bool = False) -> list[str]:
         """The terms of Σ cost × loss, or one term if a common cost may be factored out."""
@@ -353,7 +353,7 @@ class InNumbers(Notation):
         self.s = s
         penalty = s.form.penalty
         square = "‖w‖²" if s.form.linear else "αᵀKα"
-        sizes = {"Ω(w)": s.own_penalty, "‖w‖₁": penalty.l1, square: 1 if s.plain else penalty.l2}
+        sizes = {"Ω(w)": s.own_penalty, "‖w‖₁": penalty.l1, square: 1 if s.ridge else penalty.l2}
         self.penalty = " + ".join(
             times(s.factor * size / (2 if symbol == square else 1), symbol)
             for symbol, size in sizes.items()
@@ -364,9 +364,9 @@ class InNumbers(Notation):
         self.price = combination(-s.affine.h, "ν", s.max_terms)
         self.balance = self._in_multipliers(s.signs, -s.affine.g)
 
-    def _in_multipliers(self, of_rows: Numbers, of_limits: Numbers) -> str:
+    def _in_multipliers(self, of_rows: Numbers, of_constraints: Numbers) -> str:
         most = self.s.max_terms
-        return added(combination(of_rows, self.s.mu, most), combination(of_limits, "ν", most))
+        return added(combination(of_rows, self.s.mu, most), combination(of_constraints, "ν", most))
 
     def row(self, i: int) -> Row:
         """A short row keeps its zeros, so that it can be recognised."""
@@ -379,19 +379,20 @@ class InNumbers(Notation):
         cost = number(s.costs[i])
         return Row(indexed("", i), times(s.signs[i], score), times(-s.signs[i], score), cost)
 
-    def limit(self, k: int) -> Limit:
+    def constraint(self, k: int) -> Constraint:
         own = self.s.affine
         of_b = times(own.g[k], "b") if own.g[k] else ""
         left = added(combination(own.G[k], "w", self.s.max_terms), of_b)
         relation = "=" if own.equality[k] else "≤"
-        return Limit(indexed("ν", k), left, relation, number(own.h[k]), number(-own.h[k]))
+        return Constraint(indexed("ν", k), left, relation, number(own.h[k]), number(-own.h[k]))
 
     def rows(self, write: Callable[[Row], str], most: int | None = None) -> list[str]:
         most = most or self.s.max_terms
         return shortened(range(self.s.form.n), lambda i: write(self.row(i)), most)
 
-    def limits(self, write: Callable[[Limit], str]) -> list[str]:
-        return shortened(range(len(self.s.affine)), lambda k: write(self.limit(k)), self.s.max_rows)
+    def constraints(self, write: Callable[[Constraint], str]) -> list[str]:
+        count, most = len(self.s.affine), self.s.max_rows
+        return shortened(range(count), lambda k: write(self.constraint(k)), most)
 
     def losses(self, write: Callable[[Row], str], *, factored: bool = False) -> list[str]:
         if factored and self.s.weights is None and self.s.costs[0] != 1:
