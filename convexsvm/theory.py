@@ -174,8 +174,8 @@ def margin_at_temperature(
     """Minimise Σℓ(mᵢ/T) over the unit ball, and hold its margin against the largest possible.
 
     The largest margin is certified, but the minimiser is not. Clarabel, or SLSQP for the logistic
-    loss, finds it from the loss's logarithm, and a `ConvergenceWarning` says if that missed its
-    tolerance or the claim fails. The more rows lie near the boundary, the smaller T must be.
+    loss, finds it from the loss's logarithm, and a `ConvergenceWarning` says if Clarabel missed
+    its tolerance or the claim fails. The more rows lie near the boundary, the smaller T must be.
 
     Args:
         ball: "l2" or "l1".
@@ -222,6 +222,7 @@ def _minimise_log_sum_exp(Z: Floats, T: float, order: int) -> tuple[Floats, bool
     for fraction in (0.99, 0.8, 0.5):
         options = {"max_step_fraction": fraction, "max_iter": 1000, "accept_unknown": True}
         options["max_threads"] = 1  # More would hang in a forked child.
+        # These are the steps of `program.solve`, which would warn of each inaccurate attempt.
         data, chain, inverse = program.get_problem_data(cp.CLARABEL, solver_opts=options)
         answer = chain.invert(chain.solve_via_data(program, data, solver_opts=options), inverse)
         if answer.status in cp.settings.SOLUTION_PRESENT:
@@ -234,11 +235,15 @@ def _minimise_log_sum_exp(Z: Floats, T: float, order: int) -> tuple[Floats, bool
 
 
 def _minimise_logistic(Z: Floats, T: float, order: int, start: Floats) -> Floats:
-    """The loss underflows at small T, so its logarithm is minimised in its place."""
-    if (Z @ start).min() > 36 * T:  # Here the two losses are equal in float64.
+    """The loss underflows at small T, so its logarithm is minimised in its place.
+
+    `start` minimises the exponential loss, which equals the logistic one in float64 beyond 36.
+    """
+    if (Z @ start).min() > 36 * T:
         return start
     d = Z.shape[1] - 1
     # The ℓ₁ ball is a smooth constraint once w is split into its positive and negative parts.
+    # The variables are then x = (w₊, b, w₋), with θ = split·x. For the ℓ₂ ball they are θ itself.
     split = np.eye(d + 1) if order == 2 else np.hstack([np.eye(d + 1), -np.eye(d + 1)[:, :d]])
     weights = np.arange(split.shape[1]) != d
 
@@ -253,11 +258,7 @@ def _minimise_logistic(Z: Floats, T: float, order: int, start: Floats) -> Floats
         "fun": lambda x: 1 - (x[weights] ** order).sum(),
         "jac": lambda x: -order * x ** (order - 1) * weights,
     }
-    x = (
-        start
-        if order == 2
-        else np.concatenate([np.maximum(start[:d], 0), start[d:], np.maximum(-start[:d], 0)])
-    )
+    x = np.where(weights & (order == 1), np.maximum(start @ split, 0), start @ split)
     bounds = [(0 if order == 1 and is_weight else None, None) for is_weight in weights]
     options = {"ftol": 1e-15, "maxiter": 2000}
     found = optimize.minimize(

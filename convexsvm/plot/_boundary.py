@@ -203,11 +203,11 @@ def field_in_the_plane(
     if solution.problem._form.linear:
         return Field.of(ax, solution.decision_function), True
     points, scores = to_dense(solution.problem.X[shown]), scores_of(solution)[shown]
-    side = int(np.clip(np.sqrt(_MOST_KERNEL_VALUES / (len(solution.support) + 1)), 80, finest))
+    affordable = np.sqrt(_MOST_KERNEL_VALUES / (len(solution.support) + 1))
+    side = int(np.clip(affordable, _page.COARSE, finest))
     # The grid runs through the rows if they are few, so that it misses no peak of theirs.
-    field = Field.of(
-        ax, solution.decision_function, side, points if len(points) <= 150 else NOWHERE
-    )
+    through = points if len(points) <= 150 else NOWHERE
+    field = Field.of(ax, solution.decision_function, side, through)
     drawn = RegularGridInterpolator(field[:2], field.scores.T, bounds_error=False)(points)
     clear = np.abs(scores) > 0.1 * np.median(np.abs(scores))
     return field, not (clear & (drawn * scores <= 0)).any()

@@ -19,7 +19,7 @@ from convexsvm.errors import InputError
 from convexsvm.numerics.arrays import Floats
 from convexsvm.pipeline.solution import Solution
 from convexsvm.plot import _page, _rows
-from convexsvm.plot._page import DASHED, NOWHERE, Field, draw_curves
+from convexsvm.plot._page import COARSE, DASHED, NOWHERE, Field, draw_curves
 from convexsvm.problem import checks
 from convexsvm.problem.classifier import Classifier
 from convexsvm.programs.catalogue import Scale
@@ -28,7 +28,6 @@ from convexsvm.teaching.trace import Step, Trace
 _MOST_EARLIER = 12  # Boundaries behind the last one.
 _MOST_FRAMES = 40
 _LONG = 60  # Beyond so many steps there are no markers, and the bounds need a logarithmic axis.
-_GRID = 80
 # The runs on some Axes: for each name, what it measures. The key is the Axes' title, which
 # matplotlib replaces when they are cleared.
 _RUNS: WeakKeyDictionary[Artist, dict[str, str]] = WeakKeyDictionary()
@@ -179,8 +178,8 @@ class _Pen(NamedTuple):
     def after_others(cls, ax: Axes, name: object, quantity: str) -> _Pen:
         """The pen for one more run. One that measures something else is refused."""
         runs, label = _RUNS.setdefault(ax.title, {}), _page.as_label(name)
-        for shown in set(runs.values()) - {quantity}:
-            raise InputError(f"These Axes show {shown}, and cannot also show {quantity}.")
+        if others := set(runs.values()) - {quantity}:
+            raise InputError(f"These Axes show {others.pop()}, and cannot also show {quantity}.")
         pen = cls(ax, f"{label} ({len(runs) + 1})" if label in runs else label, len(runs))
         runs[pen.name] = quantity
         return pen
@@ -272,7 +271,7 @@ def _boundary(pen: _Pen, trace: Trace, count: int) -> _Titles:
     def curves(step: Step, *levels: float) -> list[Floats]:
         model = Classifier(step.coefficients, step.b)
         centre = 0.0 if form.linear else form.centre  # A trace's w is for the rows as given.
-        field = Field.of(ax, lambda grid: model.scores(form, grid[:, : form.d] - centre), _GRID)
+        field = Field.of(ax, lambda grid: model.scores(form, grid[:, : form.d] - centre), COARSE)
         if form.d == 1:  # The score itself stands for the boundary, and there are no margins.
             return [np.column_stack([field.xs, field.scores[0]])] if 0 in levels else []
         return field.curves(*levels)

@@ -71,8 +71,8 @@ class Board:
         self.class_names = [*classes.tolist(), "another class"][:2]
         self.start = self.points, self.signs = points, signs[kept]
         self.margin, self.kernel, self.loss = "soft", "linear", "hinge"
-        # A linear 1/C and 1/γ go with the square of the data's units, and the Laplacian's 1/γ
-        # with the units themselves.
+        # The sliders' ends, as powers of ten. A linear 1/C and 1/γ go with the data's variance, and
+        # the Laplacian's 1/γ with its root.
         decade = round(math.log10(float(points.var(axis=0).sum()) or 1.0))
         self.decades = {
             "C": (-max(decade, 0) - 3, -min(decade, 0) + 4),
@@ -167,7 +167,8 @@ def _in_two_features(rows: Matrix, names: list[str]) -> tuple[Floats, list[str],
     varying = X[:, np.ptp(X, axis=0) > 0]
     varying = (varying - varying.mean(axis=0)) / np.ptp(varying, axis=0)
     standard = varying / varying.std(axis=0)
-    # The rows are few, so on wide data this is far faster than a singular value decomposition.
+    # The components are the leading eigenvectors of XXᵀ, times the roots of their eigenvalues. The
+    # rows are few, so on wide data this is far faster than a singular value decomposition.
     values, vectors = np.linalg.eigh(standard @ standard.T)
     points = np.zeros((len(X), 2))
     for column, value in enumerate(values[:-3:-1]):

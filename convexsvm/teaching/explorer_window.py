@@ -30,7 +30,6 @@ from convexsvm.teaching.explorer import KERNELS, LOSSES, Board
 _WITHOUT_A_WINDOW = ("agg", "cairo", "pdf", "pgf", "ps", "svg", "template")
 _REACH = 8  # How near a click must be to a point, in typographic points.
 _DOUBLE_CLICK = 0.5  # Seconds.
-_GRID = 90
 _USAGE = "Left click adds ● and right click adds ▲. Drag a point, or right-click it to remove it."
 _TOO_FINE = "The boundary is too fine to draw, so some points seem misclassified. Lower γ."
 
@@ -260,7 +259,7 @@ def _draw_board(ax: Axes, board: Board) -> list[str]:
     message, solution, witness = board.outcome()
     points, rows, lines = board.points, np.arange(len(board.signs)), message.splitlines()
     if solution is not None:
-        field, faithful = _boundary.field_in_the_plane(ax, solution, rows, _GRID)
+        field, faithful = _boundary.field_in_the_plane(ax, solution, rows, _page.COARSE)
         _boundary.draw_in_the_plane(ax, solution, field, rows, board.class_names)
         return lines if faithful else [*lines, _TOO_FINE]
     _rows.draw_classes(ax, points, board.signs, board.class_names)

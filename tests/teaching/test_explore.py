@@ -15,7 +15,6 @@ from scipy.spatial.distance import pdist
 
 import convexsvm as cs
 from convexsvm.teaching import explorer
-from convexsvm.teaching.explorer import KERNELS, LOSSES
 from convexsvm.teaching.explorer_window import open_window
 
 FOUR = [[1, 1], [0, 0], [3, 3], [4, 5]], [-1, -1, 1, 1]
@@ -324,11 +323,18 @@ def test_a_control_with_no_effect_cannot_be_moved(user):
 
 def test_every_kernel_and_loss_is_solved_and_drawn():
     user = User()
-    for kernel, loss in zip(KERNELS, LOSSES, strict=True):
-        user.choose("kernel", kernel)
-        user.choose("loss", loss)
+    gamma = user.board.gamma
+    for kernel_name, kernel, loss_name, loss in [
+        ("linear", cs.Linear(), "hinge", cs.Hinge()),
+        ("RBF", cs.RBF(gamma), "squared_hinge", cs.SquaredHinge()),
+        ("Laplacian", cs.Laplacian(gamma), "logistic", cs.Logistic()),
+        ("quadratic", cs.Polynomial(2, gamma), "exponential", cs.Exponential()),
+        ("cubic", cs.Polynomial(3, gamma), "squared", cs.Squared()),
+    ]:
+        user.choose("kernel", kernel_name)
+        user.choose("loss", loss_name)
         assert user.solution.status == "optimal"
-        assert user.solution.problem.kernel == KERNELS[kernel](user.board.gamma)
+        assert (user.solution.problem.kernel, user.solution.problem.loss) == (kernel, loss)
         assert len(user.drawn("boundary")) == 1
 
 
