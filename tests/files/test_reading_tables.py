@@ -507,20 +507,42 @@ def test_no_date_is_read_from_the_clock():
 
 
 def test_rows_that_no_mark_splits_evenly_are_questioned():
-    with pytest.raises(cs.InputError, match=r"whether split at ';' or at '\|'.* delimiter"):
+    with pytest.raises(cs.InputError, match=r"delimiter=';' or delimiter='\|'"):
         read("a;b|c\na;b;c|d\na;b|c|d\na;b|c\na;b|c\n")
 
 
 @pytest.mark.parametrize("mark", "|;")
-@pytest.mark.parametrize(("separator", "delimiter"), [(" ", "space"), (", ", ",")])
-def test_a_mark_inside_a_cell_of_every_row_is_not_taken_for_the_delimiter(
-    mark, separator, delimiter
-):
+def test_a_mark_inside_a_cell_of_every_row_is_not_taken_for_the_delimiter(mark):
     rows = [[f"{'ab'[k % 2]}{mark}c", f"{k}.5", "yes" if k % 3 else "no"] for k in range(12)]
-    text = saved(separator, rows=[["tags", "size", "label"], *rows])
-    with pytest.raises(cs.InputError, match="two ways"):
+    spaced, with_commas = (saved(each, rows=[["tags", "size", "y"], *rows]) for each in (" ", ", "))
+    with pytest.raises(cs.InputError, match="more than one way"):
+        read(spaced)
+    for data in read(spaced, delimiter="space"), read(with_commas):
+        assert data.X[:, -1].tolist() == [k + 0.5 for k in range(12)]
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("My results\n46.77,e;f,-8.74,1\n18.33,c|d,45.33,0,7\n-6.60,c|d,93.61,0\n", 3),
+        ("c0, c1, c2\ne;f, c|d, 0\ne;f, c|d, 0, 7\n", 3),
+        ("c0|c1|c2|c3\n52,61|e;f|0|1\n2,88|e;f|4|1|7", 3),
+        ("c0;c1\nc|d;1\na|b;0;7", 3),
+        ("1\tc|d\tred\t0\n2\ta|b\tred\t1\t7\n", 1),
+    ],
+)
+def test_a_ragged_table_is_not_split_at_a_mark_within_its_cells(text, line):
+    with pytest.raises(cs.InputError, match=rf"Line {line} has \d cells, but the table has"):
         read(text)
-    assert read(text, delimiter=delimiter).X[:, -1].tolist() == [k + 0.5 for k in range(12)]
+
+
+def test_a_title_that_could_be_a_row_is_questioned():
+    text = "Survey, 2024\n\nblue,1\nred,0\n"
+    with pytest.raises(cs.InputError, match=r"a title or a row.*skip=1, or header=False"):
+        read(text)
+    assert read(text, skip=1).y.tolist() == [1, 0]
+    assert read(text, header=False).y.tolist() == [2024, 1, 0]
+    assert read(text.replace("1\n", "1\n\n")).y.tolist() == [2024, 1, 0]
 
 
 def test_the_order_of_one_style_of_date_does_not_settle_another():

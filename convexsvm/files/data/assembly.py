@@ -1,9 +1,7 @@
 """From typed columns to a `Dataset`: which rows stay, their classes, and their features."""
 
 import math
-import os
 import re
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -28,9 +26,8 @@ from convexsvm.files.data.request import (
     on_lines,
     quoted,
 )
-from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, is_dense, slices
+from convexsvm.numerics.arrays import Floats, Indices, Mask, Matrix, is_dense
 
-_ENTRIES_AT_A_TIME = 2**17  # So few stay in the cache while they are turned from columns to rows.
 _LABEL_NAMES = ("label", "labels", "class", "classes", "target", "outcome", "diagnosis")
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|index|row|key|no|nr))\W*$|[a-z]I[dD]$|^Unnamed: \d")
 # The start of a date, a time, an amount or a measurement such as 120/80 or 170g.
@@ -391,20 +388,11 @@ def _stacked(features: list[Column]) -> Matrix:
             for each in features
         ]
         return sparse.hstack(list(map(sparse.csr_array, blocks)), format="csr")
-    by_feature = {column: encoding.T.toarray() for column, encoding in encodings.items()}
-    X = np.empty((n, width))
-
-    def block(column: Column, rows: slice) -> Any:
-        if column.is_text:
-            return by_feature[column].take(column.cells.codes[rows], axis=1)
-        return column.cells[None, rows]
-
-    def fill(rows: slice) -> None:
-        X[rows] = np.concatenate([block(column, rows) for column in features]).T
-
-    with ThreadPoolExecutor(os.cpu_count()) as threads:  # pandas, too, reads on them all.
-        list(threads.map(fill, slices(n, max(_ENTRIES_AT_A_TIME // width, 1000))))
-    return X
+    by_feature = [
+        encodings[each].T.toarray().take(each.cells.codes, 1) if each.is_text else each.cells
+        for each in features
+    ]
+    return np.vstack(by_feature).T  # It stays in the order of its columns, as in pandas.
 
 
 def column_means(X: Matrix) -> Floats:
@@ -414,7 +402,7 @@ def column_means(X: Matrix) -> Floats:
         sums = np.bincount(X.indices[~gaps], X.data[~gaps], X.shape[1])
         counts = X.shape[0] - np.bincount(X.indices[gaps], minlength=X.shape[1])
         return np.asarray(sums / np.maximum(counts, 1))
-    means = np.einsum("ij->j", X) / len(X)  # It is quicker than `mean` on narrow rows.
+    means = X.mean(axis=0)
     holed = X[:, np.isnan(means)]
     means[np.isnan(means)] = np.nansum(holed, axis=0) / np.maximum((holed == holed).sum(axis=0), 1)
     return np.asarray(means)

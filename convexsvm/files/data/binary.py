@@ -36,7 +36,7 @@ from convexsvm.files.data.request import (
 )
 from convexsvm.files.data.table import Rows, Table, check_width, read_table
 from convexsvm.files.data.text_table import body_rows, csv_line, find_heading, first_lines
-from convexsvm.files.sparse_indices import check_compressed
+from convexsvm.files.stored_arrays import check_compressed, read_npy
 from convexsvm.numerics.arrays import Indices
 
 Arrays = dict[str, Any]
@@ -59,6 +59,7 @@ _DECLARED: dict[str, Declared] = {
     "string": "text",
     "bytes": "text",
 }
+_NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal")
 
 
 def format_of(start: bytes) -> str | None:
@@ -108,12 +109,7 @@ def _from_columns(
 
     def typed(place: int) -> Any:
         cells, kind = columns[place], kinds[place]
-        if cells.dtype == object and kind in (
-            "floating",
-            "integer",
-            "mixed-integer-float",
-            "decimal",
-        ):
+        if cells.dtype == object and kind in _NUMBERS:
             return pd.Series(cells).to_numpy(float, na_value=np.nan)
         return pd.to_timedelta(cells) if kind == "timedelta" else cells
 
@@ -226,26 +222,12 @@ def _in_child_process(reader: str, content: bytes, argument: object, request: Re
 
 def _numpy_arrays(content: bytes) -> Arrays:
     if content.startswith(npy.MAGIC_PREFIX):
-        if (array := _from_npy(content)) is None:
+        if (array := read_npy(io.BytesIO(content), len(content))) is None:
             raise ValueError("Object arrays are not read. Save numbers or plain text")
         return {name: array[name] for name in array.dtype.names or ()} or {"array": array}
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        # Each member is read once, to its stated end and no further, which tests its checksum.
         members = {each.filename.removesuffix(".npy"): each for each in archive.infolist()}
-        return {name: _from_npy(archive.open(m).read(m.file_size)) for name, m in members.items()}
-
-
-def _from_npy(content: bytes) -> Any:
-    """The array, or None if it is a pickle. NumPy would first set aside all that it claims."""
-    stream = io.BytesIO(content)
-    is_short = npy.read_magic(stream) == (1, 0)
-    shape, _, dtype = (npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0)(stream)
-    if dtype.hasobject:
-        return None
-    claimed = math.prod(shape) * max(dtype.itemsize, 1)
-    if not 0 <= claimed <= len(content) - stream.tell():
-        raise ValueError(f"an array has {len(content):,} bytes, and claims {claimed:,}")
-    return npy.read_array(io.BytesIO(content), allow_pickle=False)
+        return {name: read_npy(archive.open(m), m.file_size) for name, m in members.items()}
 
 
 def _mat_arrays(content: bytes, request: Request) -> Arrays:
@@ -283,11 +265,8 @@ def _read_arrays(found: Arrays, request: Request) -> Dataset:
         raise InputError(f"The arrays must have the same number of rows, but {each}.")
     width = sum(math.prod(array.shape[1:]) for array in [first, *others])
     has_labels = request.label is None and request.task != "one_class"
-    if (
-        others
-        and others[-1].ndim == 2
-        and (width >= len(request.like.columns) if request.like else has_labels)
-    ):
+    has_labels = width >= len(request.like.columns) if request.like else has_labels
+    if has_labels and others and others[-1].ndim == 2:
         if request.task == "classification" and _is_one_hot(others[-1]):
             request.note(f"Took {quoted(names[-1])} as one-hot labels, for classes counted from 0.")
             others[-1] = others[-1].argmax(axis=1)
@@ -341,9 +320,8 @@ def _evident(arrays: Arrays, request: Request) -> list[str]:
     fitting = [name for name, shape in shapes.items() if shape == shapes[main][:1]]
     if len(shapes[main]) == 1 and len(shapes) == len(arrays):
         return fitting
-    fitting = [name for name in fitting if name == request.label != main] or [
-        n for n in fitting if n != main
-    ]
+    fitting = [name for name in fitting if name != main]
+    fitting = [name for name in fitting if name == request.label] or fitting
     # With no labels beside it, the matrix is the whole table, unless they may be in another array.
     is_alone = all(shapes.get(name) == (1,) for name in arrays if name != main)
     may_lack_labels = is_alone or request.like is not None or request.task == "one_class"

@@ -57,8 +57,7 @@ class Text:
     def respelled(self, values: Sequence[str | None]) -> Text:
         """With each distinct cell replaced. None makes it missing."""
         codes, distinct = pd.factorize(np.array(values, object))
-        is_same = len(distinct) == len(values)
-        return Text(distinct.tolist(), self.codes if is_same else np.append(codes, -1)[self.codes])
+        return Text(distinct.tolist(), np.append(codes, -1)[self.codes])
 
     def __getitem__(self, rows: Any) -> Text:
         some = Text(self.values, self.codes[rows])
@@ -273,10 +272,8 @@ def _guess(column: Column) -> None:
     column.as_text = bool(are_few) or column.declared == "categories"
     if column.as_text or not sample.values:
         return
-    example, as_categories = (
-        sample.values[numeric.argmax()],
-        request.option("categorical", column.name),
-    )
+    example = sample.values[numeric.argmax()]
+    as_categories = request.option("categorical", column.name)
     if not request.dates and all(map(_VERSION.fullmatch, sample.values)):
         raise FileFaultError(
             f"The {column.title} could hold dates or version numbers, such as {quoted(example)}. "

@@ -118,9 +118,8 @@ def read_table(table: Table, request: Request) -> Dataset:
         columns[place].can_go = len(features) > 1
     conventions = settle_types(list(columns.values()), request, table.delimiter, decimal)
     for place in features:
-        if not table.written[place] and _is_padding(
-            columns[place], bool(table.header) and not place
-        ):
+        may_name_rows = bool(table.header) and place == 0
+        if not table.written[place] and _is_padding(columns[place], may_name_rows):
             del columns[place], roles[place]
     if "feature" not in roles.values():
         raise InputError("It has no column to use as a feature.")
@@ -185,11 +184,10 @@ def _training_roles(table: Table, request: Request) -> dict[int, Role]:
     if len(used) < 1 + labelled:
         options = f"{request.option('delimiter')} or {request.option('format', 'libsvm')}"
         advice = f" If the cells were not split, use {options}."
+        advice *= table.width == 1 and table.delimiter is not None
         raise InputError(
             f"Training needs {'a label and ' * labelled}a feature, but it has "
-            f"{counted(len(used), 'column')} to use."
-            + advice
-            * (table.width == 1 and table.delimiter is not None)
+            f"{counted(len(used), 'column')} to use.{advice}"
         )
     for label in (named or used[-1:]) if labelled else ():
         if label in ignored:
@@ -280,10 +278,8 @@ def _by_place(
         choices += [set(), set(like.ignored)]
     fitting = [omitted for omitted in choices if width - len(omitted) == len(here)]
     if not fitting:
-        needed, labels = (
-            width - len(unused),
-            f". Name a label column with {request.option('label')}",
-        )
+        needed = width - len(unused)
+        labels = f". Name a label column with {request.option('label')}"
         raise InputError(
             f"It has {counted(len(here), 'column')} to match by their order, but the model needs "
             f"{needed}{labels if unlabelled else f', or {needed + 1} with the label'}. Leave out "

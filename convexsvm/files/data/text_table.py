@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from statistics import multimode
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,7 +78,7 @@ def from_text(
     delimiter = request.delimiter
     if head and (declaration := re.match(r'(?i)"?sep=(.)', head[0])):  # Excel's.
         head[0], delimiter = "", delimiter or declaration[1]
-    delimiter = delimiter or _sniff(head, request)
+    delimiter = delimiter or _find_delimiter(head, request)
     if delimiter == " " or (delimiter == "\t" and _has_runs_of_tabs(head, request)):
         head = _closed_up(head, delimiter)
         lines, utf8 = _closed_up(lines(), delimiter).copy, None
@@ -159,8 +158,11 @@ def _records(lines: Iterable[str], delimiter: str, start: int = 0) -> Iterator[R
 # The delimiter
 
 
-def _sniff(head: list[str], request: Request) -> str:
-    """The delimiter that `csv.Sniffer` picks from the marks that can be one."""
+def _find_delimiter(head: list[str], request: Request) -> str:
+    """The mark that splits the rows, or an error if two could.
+
+    `csv.Sniffer` only counts marks, and so would silently split `3,99 -1` at its comma.
+    """
     lines = [line.strip(" ") for line in _without_remarks(head) if line.strip()]
     rows = _QUOTED.sub("q", "\n".join(lines)).replace(" ,", ",").replace(",\t", ",").split("\n")
     trained = request.remembered("delimiter") or ""
@@ -168,59 +170,56 @@ def _sniff(head: list[str], request: Request) -> str:
         # Any mark that its cells lack will do. Training's brings its decimal mark along.
         unused = (trained if request.remembered("decimal") else "") + ",\t|"
         return next((mark for mark in unused if mark not in "".join(rows)), ";")
-    marks = _candidates([row[:5000] for row in rows], trained, request)
-    # A title or a ragged row would make the Sniffer fail, and cells would only slow or mislead it.
-    usual = {
-        m: max(multimode(row.count(m) for row in rows[len(rows) // 2 :]), default=0) for m in marks
-    }
-    regular = [row for row in rows if any(row.count(m) == usual[m] > 0 for m in marks)]
-    if not regular:  # Nothing splits the rows.
-        return ","
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(marks)
-    sample = re.sub(f"[^\n{re.escape(marks)}]+", "x", "\n".join(regular[:10]))
-    try:
-        return sniffer.sniff(sample, marks).delimiter
-    except csv.Error:
-        raise InputError(
-            f"Its rows differ in length, whether split at {' or at '.join(map(repr, marks))}. "
-            f"Name the delimiter with {request.option('delimiter')}."
-        ) from None
-
-
-def _candidates(rows: list[str], trained: str, request: Request) -> str:
-    """The marks that most rows have, less a comma that stands only within numbers or prose."""
-    lower = rows[len(rows) // 2 :][:10]  # These are below any title.
-    marks = [m for m in f"\t,;|{trained.strip()}" if 2 * sum(m in r for r in lower) >= len(lower)]
+    lower = [row[:5000] for row in rows[len(rows) // 2 :][:10]]  # These are below any title.
+    known = dict.fromkeys(f"\t;|,{trained.strip()}")
+    marks = [mark for mark in known if 2 * sum(mark in row for row in lower) >= len(lower)]
+    if "\t" in marks:  # Nobody types one within a cell.
+        return "\t"
     words = [word for word in re.split(r"[\s;|]+", "\n".join(lower)) if "," in word]
-    others = [word for word in words if word[-1] == "," or unit_of(word) in (None, TIME)]
-    if set(marks) - {","}:
-        is_within = all(word.find(",") == len(word) - 1 for word in others)
-        kept = "".join(mark for mark in marks if mark != "," or not is_within)
-        _question_marks_in_cells(lower, kept, trained, request)
-        return kept
+    only_in_numbers = not any(word[-1] == "," or unit_of(word) in (None, TIME) for word in words)
+    if others := [mark for mark in marks if mark != ","]:
+        choices = _best_marks(others if only_in_numbers else marks, rows, lower)
+    else:
+        choices = _comma_or_space(rows, lower) if only_in_numbers else [","]
+    if len(choices) == 1 or trained in choices:
+        return trained if trained in choices else choices[0]
+    options = (request.option("delimiter", mark.strip() or "space") for mark in choices)
+    raise InputError(f"Its rows could be split in more than one way. Use {' or '.join(options)}.")
+
+
+def _comma_or_space(rows: list[str], lower: list[str]) -> list[str]:
+    """The marks that could split rows whose commas could all be within numbers."""
     splits_names = any(re.search(r"[^\W\d]\w*,\S", row) for row in rows[:10])
-    if others or splits_names or not all(" " in row for row in lower):
-        return ","
-    if not all(row.count(",") == row.split(" ")[-1].count(",") == 1 for row in lower):
-        return " "
-    if trained in (",", " "):
-        return trained
-    either = f"{request.option('delimiter', ',')} or {request.option('delimiter', 'space')}"
-    raise InputError(f"Its rows could be split at commas or at spaces. Use {either}.")
+    if splits_names or not all(" " in row for row in lower):
+        return [","]
+    could_be_label = all(row.count(",") == row.split(" ")[-1].count(",") == 1 for row in lower)
+    return [",", " "] if could_be_label else [" "]  # As in `Room 1,0`.
 
 
-def _question_marks_in_cells(rows: list[str], marks: str, trained: str, request: Request) -> None:
-    """Refuse rows such as `a|b 1.5 yes`, where the marks leave most numbers inside text."""
-    if "\t" in marks or (trained and trained in marks) or len({len(r.split()) for r in rows}) > 1:
-        return
-    cells = [tidy(cell) for cell in re.split(f"[\n{re.escape(marks)}]", "\n".join(rows))]
-    texts = [cell for cell in cells if not is_quantity(cell)]
-    within_text = sum(is_number(word.rstrip(",")) for word in " ".join(texts).split())
-    if within_text >= len(rows) and within_text > len(cells) - len(texts):
-        other = "," if ", " in rows[0] else "space"
-        either = f"{request.option('delimiter', marks[0])} or {request.option('delimiter', other)}"
-        raise InputError(f"Its rows could be split in two ways. Use {either}.")
+def _best_marks(marks: list[str], rows: list[str], lower: list[str]) -> list[str]:
+    """The mark that splits the most rows evenly and also buries the fewest numbers, or else all."""
+    even = {mark: _n_even(rows, mark) for mark in [*marks, " "]}
+    buried = {mark: _n_burying(lower, mark) for mark in [*marks, " "]}
+    most, fewest = max(map(even.__getitem__, marks)), min(map(buried.__getitem__, marks))
+    best = [mark for mark in marks if (even[mark], buried[mark]) == (most, fewest)]
+    if best != [","] and not re.search(r",\S", "\n".join(lower)):  # As in `Smith, J;a`.
+        best = [mark for mark in best if mark != ","]
+    # Spaces are too common within cells ever to win, but they raise a doubt in `a|b 1.5 yes`.
+    could_be_spaces = "," not in marks and _n_even(lower, " ") == len(lower)
+    is_better = (buried[" "], -even[" "]) < (fewest, -most)
+    return (best or marks) + [" "] * (could_be_spaces and is_better)
+
+
+def _n_even(rows: list[str], mark: str) -> int:
+    """The most rows that the mark splits into one number of cells."""
+    return max(Counter(row.count(mark) for row in rows if mark in row).values(), default=0)
+
+
+def _n_burying(rows: list[str], mark: str) -> int:
+    """How many of the cells between these marks are text with a number in it, as `5;yes` is."""
+    cells = (tidy(cell) for row in rows for cell in row.split(mark))
+    texts = itertools.filterfalse(is_quantity, cells)
+    return sum(any(map(is_quantity, re.split("[ ,;|]", text))) for text in texts)
 
 
 def _is_one_column(cells: list[str], request: Request) -> bool:
@@ -294,6 +293,8 @@ def find_heading(lines: list[str], delimiter: str, request: Request) -> Heading:
     top = next(at for at in range(skipped, len(rows)) if rows[at].extent == width)
     if (delimiter == " " or width <= 2) and request.header is not False:
         top += _is_title_over_header([row.cells for row in rows[top:]], width, request)
+        if request.header is None:
+            _question_title(rows[top:], lines, request)
     body = [row.cells[:width] for row in rows[top + 1 :] if len(row.cells) >= width]
     if _is_header(rows[top], rows[top].cells[:width], body, request):
         heading = Heading(rows[top].stop, width, rows[top].cells[:width])
@@ -339,6 +340,18 @@ def _is_title_over_header(rows: list[list[str]], width: int, request: Request) -
     columns, is_marker = list(zip(*full, strict=True)), marker_test(request)
     has_numbers = any(all(map(is_number, rest)) for _, *rest in columns)
     return has_numbers and not any(is_marker(name) or name in rest for name, *rest in columns)
+
+
+def _question_title(rows: list[Record], lines: list[str], request: Request) -> None:
+    """Refuse a first row such as `Survey, 2024`, which alone has an empty line below it."""
+    first, *others = rows
+    is_apart = [not lines[row.stop].strip() for row in rows[:-1]]
+    is_mixed = not is_quantity(first.cells[0]) and any(map(is_number, first.cells))
+    if len(others) > 1 and is_apart[0] and not any(is_apart[1:]) and is_mixed:
+        raise InputError(
+            f"Line {first.start + 1} could be a title or a row: {quoted(lines[first.start])}. Use "
+            f"{request.option('skip', first.stop)}, or {request.option('header', False)}."
+        )
 
 
 def _is_title(row: Record, body: list[list[str]], width: int, delimiter: str) -> bool:
@@ -525,18 +538,15 @@ def read_columns(
     for at in dated:
         with suppress(ValueError):  # It is then read cell by cell, which will name the line.
             form = guess_datetime_format(str(firsts[at]))
-            if (
-                form and not columns[at].isin(["now", "today"]).any()
-            ):  # pandas would read the clock.
+            asks_the_clock = columns[at].isin(["now", "today"]).any()
+            if form and not asks_the_clock:
                 columns[at] = pd.to_datetime(columns[at], format=form, utc=True)
     for at, cells in columns.items():
-        if cells.dtype.kind == "O":
-            parts = (
-                (cells.array.codes, cells.array.categories)
-                if at in worded - dated
-                else pd.factorize(cells)
-            )
-            columns[at] = Text(parts[1].tolist(), parts[0])
+        if cells.dtype == "category":
+            columns[at] = Text(cells.array.categories.tolist(), cells.array.codes)
+        elif cells.dtype.kind == "O":
+            codes, distinct = pd.factorize(cells)
+            columns[at] = Text(distinct.tolist(), codes)
     return columns, len(frame)
 
 
@@ -551,9 +561,8 @@ def _is_tidy(columns: dict[int, Any], heading: Heading) -> bool:
                 return False
             continue
         cells = list(map(str, column.values))
-        if re.search("[\0\r\n\x1a]", "".join(cells)) or any(
-            c.lstrip().startswith('"') for c in cells
-        ):
+        has_open_quote = any(cell.lstrip().startswith('"') for cell in cells)
+        if has_open_quote or re.search("[\0\r\n\x1a]", "".join(cells)):
             return False
         if heading.names and place == width - 1 and heading.names[place] in cells:
             return False

@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 
 from convexsvm import __version__
 from convexsvm.errors import InputError
+from convexsvm.files.stored_arrays import read_npy
 
 PathLike = str | os.PathLike[str]
 
@@ -147,14 +148,9 @@ def _refuse_larger_than(members: list[zipfile.ZipInfo], file_size: int) -> None:
 
 def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo, file_size: int) -> NDArray[Any]:
     with archive.open(member) as stream:
-        npy.read_magic(stream)
-        shape, _, dtype = npy.read_array_header_1_0(stream)
-        claimed = math.prod(shape) * max(dtype.itemsize, 1)
-        if claimed != member.file_size - stream.tell():
-            size = f"{member.filename} has {member.file_size:,} bytes"
-            raise UnreadableError(f"is damaged: {size}, and claims {claimed:,}")
-        if math.prod(length for length in shape if length) > file_size:  # Such as 10¹² by 0.
-            raise UnreadableError(f"is damaged: {member.filename} claims the shape {shape}")
-        stream.seek(0)
-        array = npy.read_array(stream, allow_pickle=False)
+        array = read_npy(stream, member.file_size)
+    if array is None:
+        raise UnreadableError(f"is damaged: {member.filename} holds a pickle")
+    if math.prod(length for length in array.shape if length) > file_size:  # Such as 10¹² by 0.
+        raise UnreadableError(f"is damaged: {member.filename} claims the shape {array.shape}")
     return np.asarray(array, array.dtype.newbyteorder("="), order="C")

@@ -28,7 +28,7 @@ from scipy import sparse
 from convexsvm.engines.subgradient import Subgradient
 from convexsvm.errors import InputError
 from convexsvm.files.models.archive import Arrays
-from convexsvm.files.sparse_indices import check_compressed
+from convexsvm.files.stored_arrays import check_compressed
 from convexsvm.kernels import functions as kernels
 from convexsvm.numerics.arrays import is_dense
 from convexsvm.problem import losses, penalties

@@ -1,9 +1,27 @@
-"""Checking the indices of a sparse matrix from a file, before any compiled loop follows them."""
+"""Arrays from a file, checked before memory is set aside for them or a compiled loop reads them."""
 
-from typing import Any
+import math
+from typing import IO, Any
 
 import numpy as np
+from numpy.lib import format as npy
 from numpy.typing import NDArray
+
+
+def read_npy(stream: IO[bytes], size: int) -> NDArray[Any] | None:
+    """The array that fills a stream of so many bytes, or None if it is a pickle.
+
+    NumPy would first set aside all that the header claims. Reading it all tests a zip's checksum.
+    """
+    is_short = npy.read_magic(stream) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0)(stream)
+    if dtype.hasobject:
+        return None
+    claimed, left = math.prod(shape) * max(dtype.itemsize, 1), size - stream.tell()
+    if claimed != left:
+        raise ValueError(f"an array has {left:,} bytes, and claims {claimed:,}")
+    stream.seek(0)
+    return npy.read_array(stream, allow_pickle=False)
 
 
 def check_compressed(
