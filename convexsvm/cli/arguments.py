@@ -42,18 +42,9 @@ def parse(arguments: Sequence[str]) -> Namespace:
     )
     parser.add_argument("--version", action="version", version=f"convexsvm {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for add in (
-        _fit,
-        _predict,
-        _verify,
-        _compare,
-        _path,
-        _explain,
-        _explore,
-        _lessons,
-        _exercises,
-        _mark,
-    ):
+    for_data = _fit, _predict, _verify, _compare, _path
+    for_teaching = _explain, _explore, _lessons, _exercises, _mark
+    for add in (*for_data, *for_teaching):
         add(commands)
     parser.set_defaults(arguments=list(arguments))
     return parser.parse_args(_attach_values(arguments))

@@ -245,7 +245,6 @@ def lessons(options: Namespace) -> None:
 
 def exercises(options: Namespace) -> None:
     """Write a sheet of exercises and its key."""
-
     kinds = None if options.kind is None else [each.strip() for each in options.kind.split(",")]
     if options.points is not None:
         sheet = convexsvm.exercises(

@@ -19,9 +19,10 @@ from convexsvm.cli.data import Training
 from convexsvm.cli.fit import by_class
 from convexsvm.errors import ConvexSVMError, InputError
 from convexsvm.estimators.base import warn
-from convexsvm.estimators.folds import Outcome, Scoring, Split, wants_probabilities, with_parameters
+from convexsvm.estimators.folds import Outcome, Split, with_parameters
 from convexsvm.estimators.inputs import gamma_value, has_gamma, row_weights
-from convexsvm.estimators.trials import Trials, are_certified, ranks_of, splits_of
+from convexsvm.estimators.scoring import Scoring, wants_probabilities
+from convexsvm.estimators.trials import Trials, are_certified, ranks_of, shortcomings_of, splits_of
 from convexsvm.files.data.assembly import column_means
 from convexsvm.files.data.layout import Dataset, class_labels, feature_places
 from convexsvm.files.data.request import listed, quoted
@@ -47,8 +48,7 @@ def tune(estimator: Any, options: Namespace, training: Training) -> dict[str, An
         metric = name, y, {} if weights is None else {"sample_weight": weights}
         by_split = [_on_split(model, metric, split, options, training, bar) for split in splits]
     outcomes = list(zip(*by_split, strict=True))
-    shortcomings = [one for row in outcomes for each in row for one in each.shortcomings]
-    warn(summary(shortcomings, "problems of --cv"))
+    warn(summary(shortcomings_of(outcomes), "problems of --cv"))
     scores = np.array([[each.test_scores for each in row] for row in outcomes])
     means = scores.mean(axis=1)
     best = int(ranks_of(means).argmin())  # A tie goes to the smallest C, then the smallest gamma.

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from importlib import resources
 from typing import Any
 
 import numpy as np
@@ -34,25 +33,6 @@ from convexsvm.files.data.request import (
 from convexsvm.files.data.text_table import csv_line
 from convexsvm.files.models.file_model import find_scaling, scaled
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense
-
-_OF_A_NUCLEUS = (
-    *("radius", "texture", "perimeter", "area", "smoothness", "compactness", "concavity"),
-    *("concave points", "symmetry", "fractal dimension"),
-)
-_FEATURES = {
-    "iris": [f"{part} {size} (cm)" for part in ("sepal", "petal") for size in ("length", "width")],
-    "breast-cancer": [
-        form.format(name) for form in ("mean {}", "{} error", "worst {}") for name in _OF_A_NUCLEUS
-    ],
-    "wine": [
-        *("alcohol", "malic_acid", "ash", "alcalinity_of_ash", "magnesium", "total_phenols"),
-        *("flavanoids", "nonflavanoid_phenols", "proanthocyanins", "color_intensity", "hue"),
-        *("od280/od315_of_diluted_wines", "proline"),
-    ],
-    "digits": [f"pixel_{row}_{column}" for row in range(8) for column in range(8)],
-    "diabetes": ["age", "sex", "bmi", "bp", "s1", "s2", "s3", "s4", "s5", "s6"],
-}
-_FILES = {"iris": "iris.csv", "breast-cancer": "breast_cancer.csv", "wine": "wine_data.csv"}
 
 
 def split_list(values: list[str]) -> list[str]:
@@ -82,7 +62,7 @@ def load(
     if name in DATASETS and not os.path.isfile(name):
         if request.task == "one_class" and like is None and not (request.label or request.ignore):
             request.label = -1
-        return read(bundled_file(name), request, most)
+        return read(_bundled_file(name), request, most)
     if name != "-" and not os.path.exists(os.path.expanduser(name)):
         raise InputError(f"There is no file {name!r}. The bundled data are: {', '.join(DATASETS)}.")
     return read(name, request, most)
@@ -122,7 +102,7 @@ def _flags_for(remedy: Remedy, given: dict[str, Any]) -> Iterator[str]:
 
 
 def _suits(remedy: Remedy, options: Namespace) -> bool:
-    """Whether a remedy that changes the problem goes with the command and its other"""
+    """Whether a remedy that changes the problem goes with the command and its other flags."""
     typed = {argument.partition("=")[0] for argument in options.arguments}
     if "task" in remedy:
         of_classes = {"--hard", "--loss", "--penalty", "--multi-class", "--class-weight"}
@@ -233,23 +213,16 @@ def training(options: Namespace, *, least: int = 2, most: int | None = 2) -> Tra
     return Training(name_of(options.data), data, scaled(data.X, shift, factor), shift, factor)
 
 
-def bundled_file(name: str) -> io.StringIO:
-    """One of scikit-learn's data sets as an open CSV file, so that every option applies to it.
+def _bundled_file(name: str) -> io.StringIO:
+    """One of scikit-learn's data sets as an open CSV file, so that every option applies to it."""
+    from sklearn import datasets
 
-    Importing `sklearn.datasets` for it would take longer than reading and fitting it.
-    """
-    folder = resources.files("sklearn") / "datasets" / "data"
     if name == "diabetes":
-        X = np.loadtxt(str(folder / "diabetes_data_raw.csv.gz"))
-        label = {"target": np.loadtxt(str(folder / "diabetes_target.csv.gz"))}
-    elif name == "digits":
-        table = np.loadtxt(str(folder / "digits.csv.gz"), delimiter=",")
-        X, label = table[:, :-1], {"class": table[:, -1].astype(int)}
+        table = datasets.load_diabetes(as_frame=True, scaled=False).frame
     else:
-        heading, *lines = (folder / _FILES[name]).read_text().splitlines()
-        table, classes = np.loadtxt(lines, delimiter=","), np.array(heading.split(",")[2:])
-        X, label = table[:, :-1], {"class": classes[table[:, -1].astype(int)]}
-    file = io.StringIO(pd.DataFrame(X, columns=_FEATURES[name]).assign(**label).to_csv(index=False))
+        bundle = getattr(datasets, f"load_{name.replace('-', '_')}")(as_frame=True)
+        table = bundle.data.assign(**{"class": bundle.target_names[bundle.target]})
+    file = io.StringIO(table.to_csv(index=False))
     file.name = name
     return file
 

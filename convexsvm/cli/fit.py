@@ -30,7 +30,6 @@ _IN_THE_LAYOUT = (
     *("label", "ignore", "sample_weight", "groups", "categorical", "merge", "na_values"),
     *("index_base", "sheet", "arrays"),
 )
-_REMEDIES = {"Standardise the features": "--scale standard"}
 _MOST_CLASSES = 30  # In the table of recalls.
 # Tuning: a regression is held back by its C if its predictions spread over less than this share of
 # the values' spread, and if its C is less than this share of the usual one.
@@ -113,10 +112,8 @@ def _names(result: Any, training: Training) -> dict[Any, Any]:
     labels = class_labels(training.data.layout).tolist()
     evidence = result._evidence if isinstance(result, NotSeparableError) else None
     if evidence is not None and evidence.problem.classes.dtype == bool:  # One against the rest.
-        return {
-            False: "the rest",
-            True: labels[training.positions[evidence.problem.signs.argmax()]],
-        }
+        positive = training.positions[evidence.problem.signs.argmax()]
+        return {False: "the rest", True: labels[positive]}
     return dict(zip(np.unique(training.fitted_labels()).tolist(), labels, strict=True))
 
 
@@ -274,9 +271,8 @@ def _notes(problems: list[dict[str, Any]]) -> list[str]:
     lines = []
     for note, count in counts.items():
         share = f" on {count:,} of the binary problems" if len(problems) > 1 else ""
-        for remedy, flag in _REMEDIES.items():
-            note = note.replace(remedy, f"{remedy} ({flag})")
-        lines.append(f"note{share}: {note}")
+        remedy = "Standardise the features"
+        lines.append(f"note{share}: {note}".replace(remedy, f"{remedy} (--scale standard)"))
     return lines
 
 
@@ -288,15 +284,8 @@ def support_rows(estimator: Any, training: Training) -> Iterator[list[object]]:
     """The rows of --support. With several classes, a row is there once for each of its problems."""
     several = len(training.classes) > 2
     labels = _spelled_labels(training)
-    yield [
-        "line",
-        "label",
-        "alpha",
-        "margin",
-        "slack",
-        "role",
-        *(["negative", "positive"] if several else []),
-    ]
+    titles = ["line", "label", "alpha", "margin", "slack", "role"]
+    yield [*titles, *["negative", "positive"] * several]
     for names, rows, solution in _problems(estimator, training):
         roles = np.full(len(rows), "outside" if training.classes else "inside", dtype=object)
         roles[solution.support.on_margin] = "on_margin"

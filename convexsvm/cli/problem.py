@@ -20,9 +20,13 @@ from convexsvm.problem import checks
 from convexsvm.problem.penalties import ElasticNet, as_penalty
 from convexsvm.problem.svm import Problem, restated
 
-_DEFAULT_NU = 0.5
-_DEFAULT_EPSILON = 0.1
-_AS_THEY_ARE = ("kernel", "form", "solver", "tol", "time_limit")  # For an estimator.
+_ESTIMATORS = {  # By the task, and by whether there is a ν.
+    ("classification", False): "ConvexSVC",
+    ("classification", True): "ConvexNuSVC",
+    ("regression", False): "ConvexSVR",
+    ("regression", True): "ConvexNuSVR",
+    ("one_class", True): "ConvexOneClassSVM",
+}
 
 
 def settle_flags(options: Namespace) -> None:
@@ -34,9 +38,9 @@ def settle_flags(options: Namespace) -> None:
     options.loss = options.loss or "hinge"
     options.multi_class = options.multi_class or "ovo"
     if options.task == "one_class" and options.nu is None:
-        options.nu = _DEFAULT_NU
+        options.nu = convexsvm.ConvexOneClassSVM.nu
     if options.task == "regression" and options.nu is None and options.epsilon is None:
-        options.epsilon = _DEFAULT_EPSILON
+        options.epsilon = convexsvm.ConvexSVR.epsilon
     _check_terms(options)
 
 
@@ -154,38 +158,23 @@ def pose(options: Namespace, training: Training) -> Problem:
     if training.classes:
         batch = replace(batch, labels=np.unique(training.labels()))
     # λ is given as it was typed, since a round trip through C could round it.
-    problem: Problem = (
-        restated(batch.problem(0), lam=options.lam) if options.lam else batch.problem(0)
-    )
-    return problem
+    problem: Problem = batch.problem(0)
+    return restated(problem, lam=options.lam) if options.lam else problem
 
 
 def estimator(options: Namespace, training: Training) -> Any:
-    """The estimator that the flags describe, not yet fitted."""
-    terms = {flag: vars(options)[flag] for flag in _AS_THEY_ARE if flag in options}
-    terms |= kernel_settings(options, training.X.shape[1])
-    terms |= {
-        name: vars(options)[name] for name in ("nu", "epsilon") if vars(options)[name] is not None
-    }
-    name = "SVC" if options.nu is None else "NuSVC"
-    if options.task == "one_class":
-        name = "OneClassSVM"
-    elif options.task == "regression":
-        name, terms["C"] = name.replace("SVC", "SVR"), strength(options, training)
-    else:
-        terms |= {"multi_class": options.multi_class, "probability": options.probability}
-    if name == "SVC":
-        terms |= {
-            "C": strength(options, training),
-            "loss": options.loss,
-            "penalty": penalty(options),
-        }
+    """The estimator that the flags describe, not yet fitted. A flag sets its namesake."""
+    kind = getattr(convexsvm, _ESTIMATORS[options.task, options.nu is not None])
+    terms = vars(options) | kernel_settings(options, training.X.shape[1])
+    terms = {name: value for name, value in terms.items() if value is not None}
+    terms |= {"C": strength(options, training), "penalty": penalty(options)}
     if options.class_weight == ["balanced"]:  # The estimator balances each fold again.
         terms["class_weight"] = "balanced"
     elif (factors := class_weights(options, training)) is not None:
         labels = np.unique(training.fitted_labels()).tolist()
         terms["class_weight"] = dict(zip(labels, factors.tolist(), strict=True))
-    return getattr(convexsvm, f"Convex{name}")(**terms, verbose=on_terminal())
+    names = kind().get_params().keys() & terms.keys()
+    return kind(**{name: terms[name] for name in names}, verbose=on_terminal())
 
 
 def class_weights(options: Namespace, training: Training) -> Floats | None:
@@ -237,17 +226,14 @@ def settings(options: Namespace, training: Training, C: float | None) -> dict[st
     facts = {"kernel": options.kernel, **kernel_settings(options, training.X.shape[1])}
     loss = "epsilon_insensitive" if options.task == "regression" else options.loss
     facts |= {"loss": loss, "penalty": options.penalty, "scale": options.scale}
-    facts |= {
-        name: value for name in ("nu", "epsilon") if (value := vars(options)[name]) is not None
-    }
+    facts |= {"nu": options.nu, "epsilon": options.epsilon, "sample_weight": options.sample_weight}
+    facts = {name: value for name, value in facts.items() if value is not None}
     if options.penalty == "elastic_net":
         facts["l1_ratio"] = 0.5 if options.l1_ratio is None else options.l1_ratio
     if (factors := class_weights(options, training)) is not None:
         facts["class_weight"] = dict(zip(training.classes, factors.tolist(), strict=True))
     if options.probability:
         facts["probability"] = True
-    if options.sample_weight is not None:
-        facts["sample_weight"] = options.sample_weight
     if C is not None:
         lam = options.lam or converted(C, options, training)
         facts |= {"hard": options.hard, "C": C, "lam": None if options.hard else lam}

@@ -36,18 +36,9 @@ from convexsvm.errors import InputError
 from convexsvm.estimators import calibration, inputs
 from convexsvm.estimators.inputs import Objects, Training
 from convexsvm.estimators.machine import Machine, gather, gather_jointly
-from convexsvm.kernels.functions import (
-    Kernel,
-    Precomputed,
-)
+from convexsvm.kernels.functions import Kernel, Precomputed, UserKernel
 from convexsvm.multiclass.problem import CrammerSinger
-from convexsvm.numerics.arrays import (
-    Floats,
-    Indices,
-    Matrix,
-    read_only,
-    slices,
-)
+from convexsvm.numerics.arrays import Floats, Indices, Matrix, read_only, slices
 from convexsvm.numerics.parallel import counting, stays_in_process, threads_for
 from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline.batch import Batch
@@ -68,7 +59,10 @@ _WITH_ROWS = ("_machine", "_solved", "solutions_")
 # Tuning: a block of new rows has about so many scores, but enough rows to repay reading the model.
 _SCORES_AT_ONCE = 2**20
 _FEWEST_ROWS = 16
-_MANY_FEATURES = 100  # Tuning: with fewer, small members are quicker to compute the rows they use.
+
+# Tuning: with more features than these, a kernel value is quicker to store than to compute again.
+_MANY_FEATURES_IF_SMALL = 100
+_MANY_FEATURES = 30
 
 
 class ConvergenceWarning(errors.ConvergenceWarning, exceptions.ConvergenceWarning):  # type: ignore[misc]
@@ -217,9 +211,8 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
         if len(batch) == 1:  # Its bar counts digits, and not problems.
             options = replace(options, progress=True) if verbose else options
             return solve_batch(batch, options, previous)
-        shares = _shares_kernel(batch, options) and stays_in_process(n_jobs)
-        if not (shares or verbose):
-            return solve_batch(batch, options, previous, n_jobs)
+        only_pairs = batch.by_pairs and len(batch) == math.comb(len(batch.present), 2)
+        shares = not only_pairs and repays_storing(batch, options) and stays_in_process(n_jobs)
         with (
             counting(verbose, "problems", len(batch)) as counter,
             sharing(batch, options) if shares else nullcontext(batch) as shared,
@@ -459,12 +452,14 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
         return twin
 
 
-def _shares_kernel(batch: Batch, options: Options) -> bool:
-    """Whether it pays to store the whole kernel matrix for members that have the same rows."""
-    only_pairs = batch.by_pairs and len(batch) == math.comb(len(batch.present), 2)
-    if batch.form.linear or only_pairs:
-        return False
-    return not is_small(batch, options) or (not batch.by_pairs and batch.form.d > _MANY_FEATURES)
+def repays_storing(batch: Batch, options: Options) -> bool:
+    """Whether problems on the same rows should share the whole kernel matrix.
+
+    Otherwise each computes only the rows of it that it uses.
+    """
+    form = batch.form
+    many = _MANY_FEATURES_IF_SMALL if is_small(batch, options) else _MANY_FEATURES
+    return not form.linear and (form.d > many or isinstance(form.kernel, UserKernel))
 
 
 def _in_blocks(predict: Callable[[Any], Any], X: Any, n_rows: int, scorer: Scorer) -> Any:

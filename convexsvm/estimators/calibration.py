@@ -97,16 +97,10 @@ def _folds(labels: Indices, weights: Floats, random_state: Any) -> Indices:
     sizes = np.bincount(labels, weights > 0)
     rows = ((weights > 0) & (sizes[labels] > 1)).nonzero()[0]
     if random_state is not None:
-        rows = _generator(random_state).permutation(rows)
+        rows = check_random_state(random_state).permutation(rows)
     folds = np.zeros(len(labels), np.intp)
     folds[rows[labels[rows].argsort(kind="stable")]] = 1 + np.arange(len(rows)) % _FOLDS
     return folds
-
-
-def _generator(random_state: Any) -> Any:
-    """scikit-learn's kind of generator takes as long to seed as a small fit does."""
-    is_seed = type(random_state) is int
-    return np.random.default_rng(random_state) if is_seed else check_random_state(random_state)
 
 
 def _scores(solved: Solutions, members: Indices, rows: Indices, shifts: Indices) -> Floats:

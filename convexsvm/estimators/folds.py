@@ -3,183 +3,41 @@
 The estimator poses its problems on all the rows, and a split gives no weight to those that it
 holds out. So no model is built for a split: its held-out scores are read from the solutions, as in
 pipeline/held_out.py. Where only the weights and C differ, the splits and the values of C are one
-batch. Each batch starts from the last, and all read one kernel matrix.
-
-`Folds` does that, and `Scoring` turns the held-out scores into the search's metric.
+batch. Each batch starts from the last, and with many features all read one kernel matrix.
 """
 
 from __future__ import annotations
 
 import copy
 import math
-import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from sklearn import config_context, get_config
-from sklearn.base import ClassifierMixin
-from sklearn.model_selection._validation import _score
-from sklearn.utils import _safe_indexing
-from sklearn.utils.validation import _check_method_params, _num_samples
+from sklearn.utils.validation import _num_samples
 
 from convexsvm.errors import ConvexSVMError
-from convexsvm.estimators import calibration, inputs
-from convexsvm.estimators.base import BaseSVM
+from convexsvm.estimators import inputs
+from convexsvm.estimators.base import BaseSVM, repays_storing
 from convexsvm.estimators.inputs import Training
 from convexsvm.estimators.linear import USUAL_PASSES, SoftmaxClassifier
-from convexsvm.kernels.functions import RBF, Laplacian, Polynomial
+from convexsvm.estimators.scoring import Score, Scoring
 from convexsvm.numerics.arrays import Floats, Indices, slices
 from convexsvm.numerics.parallel import Counter, worker_count
 from convexsvm.pipeline import small
 from convexsvm.pipeline.batch import Batch
 from convexsvm.pipeline.batch_solutions import Solutions
-from convexsvm.pipeline.batch_solving import is_small, sharing, solve_batch, takes_start
+from convexsvm.pipeline.batch_solving import sharing, solve_batch, takes_start
 from convexsvm.pipeline.held_out import copies_at_once, left_out_scores, scores_of
 from convexsvm.pipeline.options import Options
 from convexsvm.problem.svm import Problem, on_points
 
-Score = Any
-"""A number, or for several metrics a dict of numbers."""
-
-_ONE_AT_A_TIME = threading.RLock()  # A user's metric need not be safe in threads.
-
-
-@dataclass(frozen=True, eq=False)
-class Scoring:
-    """A search's scorer, and what it is called with.
-
-    Attributes:
-        given: The `scoring` argument.
-        scorer: What scikit-learn has made of it.
-        X, y, params: The search's rows and labels, and the scorer's keywords for all of them.
-        error_score: As in `GridSearchCV`.
-    """
-
-    given: Any
-    scorer: Any
-    X: Any
-    y: Any
-    params: dict[str, Any]
-    error_score: Any = "raise"
-    _config: dict[str, Any] = field(default_factory=get_config)  # It is each thread's own.
-
-    def needs_model(self, model: Any) -> bool:
-        """Whether the scorer may want more of this SVM than what follows from its scores."""
-        if self.given is None:
-            return not self.params.keys() <= {"sample_weight"}
-        scorers = getattr(self.scorer, "_scorers", {"": self.scorer}).values()
-        if not all(hasattr(each, "_response_method") for each in scorers):
-            return True  # It is a function of the model, and not made by `make_scorer`.
-        return any(map(wants_probabilities, scorers)) and calibration.is_wanted(model)
-
-    def of_model(self, model: Any, X: Any, rows: Indices) -> Score:
-        """The score of a fitted model on these rows, whose features are X."""
-        y = None if self.y is None else _safe_indexing(self.y, rows)
-        params = _check_method_params(self.X, self.params, rows)
-        return _score(model, X, y, self.scorer, params, self.error_score)
-
-    def of_scores(self, model: Any, parts: Sequence[tuple[Floats, Indices]]) -> list[list[Score]]:
-        """The scores of models like this one, by part and then by model.
-
-        Args:
-            parts: Each has the problems' f(x), of shape (models, rows, problems), and the rows.
-        """
-        names = self._formulas(model)
-        if names is None:
-            return [self._by_scorer(model, *part) for part in parts]
-        stacked = np.concatenate([scores for scores, _ in parts], axis=1)
-        flat = stacked.reshape(-1, stacked.shape[2])
-        predicted = model._with_scores(flat, flat).predict(flat).reshape(len(stacked), -1)
-        found, end = [], 0
-        for scores, rows in parts:
-            start, end = end, end + len(rows)
-            y, weights = self._truth[rows], self._weights[rows]
-            if not weights.any() or ("r2" in names.values() and not np.ptp(y[weights > 0])):
-                found.append(self._by_scorer(model, scores, rows))  # It has rules for these.
-                continue
-            own = predicted[:, start:end]
-            columns = [_FORMULAS[name](y, own, weights).tolist() for name in names.values()]
-            by_name = (dict(zip(names, each, strict=True)) for each in zip(*columns, strict=True))
-            found.append(columns[0] if None in names else list(by_name))
-        return found
-
-    def _by_scorer(self, model: Any, scores: Floats, rows: Indices) -> list[Score]:
-        with _ONE_AT_A_TIME, config_context(**self._config):
-            return [self.of_model(model._with_scores(each, each), each, rows) for each in scores]
-
-    def _formulas(self, model: Any) -> dict[str | None, str] | None:
-        """Each metric's name, if all are in `_FORMULAS`. One alone has the key None."""
-        is_classifier = isinstance(model, ClassifierMixin)
-        given = self.given or ("accuracy" if is_classifier else "r2")
-        is_several = isinstance(given, dict | list | tuple | set)
-        names = given if is_several else {None: given}
-        names = names if isinstance(names, dict) else {name: name for name in names}
-        # With metadata routing, each of several scorers has its own request for the weights.
-        is_routed = is_several and self._config["enable_metadata_routing"]
-        knows_params = self.params.keys() <= (set() if is_routed else {"sample_weight"})
-        known = _OF_LABELS if is_classifier else _OF_VALUES
-        knows_names = all(type(name) is str and name in known for name in names.values())
-        return names if knows_params and knows_names else None
-
-    @cached_property
-    def _truth(self) -> NDArray[Any]:
-        return np.ravel(self.y)
-
-    @cached_property
-    def _weights(self) -> Floats:
-        given = self.params.get("sample_weight")
-        return np.ones(len(self._truth)) * (1.0 if given is None else np.asarray(given, float))
-
-
-def wants_probabilities(scorer: Any) -> bool:
-    """Whether the first method that a scorer of `make_scorer` would call gives probabilities."""
-    return str(np.ravel(getattr(scorer, "_response_method", ""))[0]).endswith("proba")
-
-
-def _mean(values: NDArray[Any], weights: Floats) -> Floats:
-    return np.asarray((values * weights).sum(axis=-1) / weights.sum())
-
-
-def _balanced_accuracy(y: NDArray[Any], predicted: NDArray[Any], weights: Floats) -> Floats:
-    classes = [y == label for label in np.unique(y[weights > 0])]
-    right = predicted == y
-    return np.asarray(np.mean([_mean(right[:, own], weights[own]) for own in classes], axis=0))
-
-
-def _r_squared(z: Floats, predicted: Floats, weights: Floats) -> Floats:
-    return 1 - _mean((z - predicted) ** 2, weights) / _mean((z - _mean(z, weights)) ** 2, weights)
-
-
-_Formula = Callable[[Any, Any, Floats], Floats]
-"""From the truth, a row of predictions for each model and the weights, to each model's score."""
-
-# A scorer takes longer than a small fit, so the commonest metrics are computed here.
-_OF_LABELS: dict[str, _Formula] = {
-    "accuracy": lambda y, predicted, weights: _mean(predicted == y, weights),
-    "balanced_accuracy": _balanced_accuracy,
-}
-_OF_VALUES: dict[str, _Formula] = {
-    "r2": _r_squared,
-    "neg_mean_squared_error": lambda z, f, weights: -_mean((z - f) ** 2, weights),
-    "neg_root_mean_squared_error": lambda z, f, weights: -np.sqrt(_mean((z - f) ** 2, weights)),
-    "neg_mean_absolute_error": lambda z, f, weights: -_mean(np.abs(z - f), weights),
-}
-_FORMULAS = _OF_LABELS | _OF_VALUES
-
-
 ALONG = ("C", "nu", "epsilon")
 """The parameters that change no kernel value, and between whose values a warm start helps."""
-
-# Tuning: a kernel matrix is stored if it has few rows, or if the features, times how often each
-# value would be computed, are so many. Otherwise computing only the rows in use is faster.
-_FEW_ROWS = 200
-_LEAST_SAVED = 150
 
 _NUMBERS = (float, int, np.floating, np.integer)
 
@@ -393,7 +251,8 @@ class Folds:
     def _on_stored_kernel(self, batch: Batch, options: Options) -> Batch:
         """The batch on the kernel matrix of the last, or else on a new one that replaces it."""
         form, shared = batch.form, self._shared
-        if form.linear or not self._repays_storing(batch, options):
+        is_alone = len(self.candidates) == len(self.rows.splits) == 1
+        if is_alone or not repays_storing(batch, options):
             return batch
         if shared and shared.kernel == form.kernel and (shared._form.centre == form.centre).all():
             return replace(batch, whole=on_points(batch.whole, shared._form.points))
@@ -402,21 +261,10 @@ class Folds:
         self._shared = batch.whole
         return batch
 
-    def _repays_storing(self, batch: Batch, options: Options) -> bool:
-        """Whether a kernel value is dear enough, and needed often enough, to keep them all."""
-        form, n_splits = batch.form, len(self.rows.splits)
-        if len(self.candidates) == n_splits == 1:
-            return False
-        if form.n_samples <= _FEW_ROWS or not isinstance(form.kernel, RBF | Laplacian | Polynomial):
-            return True
-        # Small members keep the rows that they have computed for the rest of their series.
-        uses = len(self._series) if is_small(batch, options) else len(self.candidates)
-        varies = inputs.has_gamma(self.model.kernel) and self.model.gamma == "scale"
-        return uses * (1 if varies else n_splits) * form.d > _LEAST_SAVED
-
     def _solve(self, batch: Batch, options: Options, n_problems: int) -> Solutions:
-        previous = self._previous
-        start = previous if previous and takes_start(batch.whole, options) else None
+        # A large ν-SVM takes twice as long from another ν's solution as it does from nothing.
+        is_warm = batch.nu is None and takes_start(batch.whole, options)
+        start = self._previous if is_warm else None
         counter = self.counter.in_parts(n_problems)
         self._previous = solve_batch(batch, options, start, self.n_jobs, counter)
         return self._previous

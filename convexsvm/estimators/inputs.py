@@ -85,12 +85,8 @@ class Training(NamedTuple):
 
     @property
     def rows(self) -> Matrix:
-        """X as the problems have it. A new array is marked, so that they do not copy it again."""
-        if self.constant is None or not is_dense(self.X):
-            return with_constant(self.X, self.constant)
-        rows = np.empty((len(self.X), self.X.shape[1] + 1))
-        rows[:, :-1], rows[:, -1] = self.X, self.constant
-        return rows.view(checks.Private)
+        """X as the problems have it."""
+        return with_constant(self.X, self.constant)
 
     def reweighted(self, estimator: Any, weights: Floats) -> Training:
         """The same rows with other weights, such as a fold's, and all that depends on those."""
@@ -215,26 +211,19 @@ def _clean_column(y: Any, n_rows: int) -> NDArray[Any] | None:
 
 
 def _classes_and_labels(y: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
-    """The classes, and each row's position among them, sooner than `np.unique` gives them."""
-    if y.dtype.kind == "O":
-        values = y.tolist()
-        if set(map(type, values)) != {str}:
-            check_classification_targets(y)
-        places = {value: place for place, value in enumerate(sorted(set(values)))}
-        classes, labels = np.array(list(places), object), np.array([places[v] for v in values])
-    else:
-        ordered = np.sort(y)
-        classes = np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
-        labels = classes.searchsorted(y)
-    # scikit-learn's check takes as long as a small fit, and would object to none of the others.
-    is_whole = y.dtype.kind == "f" and (classes == classes.round()).all()
-    if not (is_whole or y.dtype.kind in "biuUO") or 2 * len(classes) > len(y):
+    """The classes, and each row's position among them."""
+    is_text = y.dtype.kind == "O" and set(map(type, y.tolist())) == {str}
+    is_whole = y.dtype.kind in "biuU" or (y.dtype.kind == "f" and (y == y.round()).all())
+    if not (is_text or is_whole):
+        check_classification_targets(y)
+    classes = np.array(sorted(set(y.tolist())), object) if is_text else np.unique(y)
+    if (is_text or is_whole) and 2 * len(classes) > len(y):  # It warns that they are so many.
         check_classification_targets(y)
     if len(classes) < 2:
         raise InputError(
             f"y needs two classes or more, but it has 1 class: {classes.tolist()[0]!r}."
         )
-    return classes, labels
+    return classes, classes.searchsorted(y)
 
 
 def present_classes(labels: Indices, weights: Floats) -> Indices:

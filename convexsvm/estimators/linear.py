@@ -14,18 +14,10 @@ from convexsvm.estimators import inputs, posing
 from convexsvm.estimators.base import BaseSVM
 from convexsvm.estimators.inputs import Training
 from convexsvm.estimators.machine import Machine
-from convexsvm.kernels.functions import (
-    Linear,
-)
+from convexsvm.kernels.functions import Linear
 from convexsvm.multiclass.problem import CrammerSinger, Softmax
 from convexsvm.multiclass.solution import SoftmaxSolution
-from convexsvm.numerics.arrays import (
-    Floats,
-    Matrix,
-    is_dense,
-    read_only,
-    to_dense,
-)
+from convexsvm.numerics.arrays import Floats, Matrix, is_dense, read_only, to_dense
 from convexsvm.pipeline.batch import Batch
 from convexsvm.problem import checks
 from convexsvm.problem.classifier import Scorer

@@ -12,15 +12,7 @@ from scipy.special import log_expit
 from convexsvm.errors import InputError, NoTrainingDataError
 from convexsvm.multiclass import voting
 from convexsvm.multiclass.solution import MulticlassSolution
-from convexsvm.numerics.arrays import (
-    Floats,
-    Indices,
-    Matrix,
-    is_dense,
-    sparse_rows,
-    stack_rows,
-)
-from convexsvm.numerics.jit import compiled
+from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, sparse_rows, stack_rows
 from convexsvm.pipeline.batch import Batch
 from convexsvm.pipeline.batch_solutions import Solutions
 from convexsvm.problem.classifier import Scorer
@@ -195,40 +187,20 @@ def _in_svc_layout(batch: Batch, weights: Floats) -> tuple[Indices, Indices, Flo
     if batch.row_classes is None:
         support = weights.nonzero()[0]
         return support, np.array([len(support)]), weights[None, support]
-    ranks = batch.present.searchsorted(batch.row_classes)
-    return _by_class(batch.starts, batch.rows, weights, ranks, len(batch.present), batch.by_pairs)
-
-
-@compiled
-def _by_class(
-    starts: Indices, rows: Indices, weights: Floats, ranks: Indices, n_classes: int, by_pairs: bool
-) -> tuple[Indices, Indices, Floats]:
-    """The same for a classifier. `ranks` has the position of each row's class in `classes_`."""
-    # Mark the support vectors, count them by class, and then give each its place among them.
-    places, sizes = np.zeros(len(ranks), np.intp), np.zeros(n_classes + 1, np.intp)
-    for j in range(len(rows)):
-        if weights[j] and not places[rows[j]]:
-            places[rows[j]] = 1
-            sizes[ranks[rows[j]]] += 1
-    next_place = np.zeros(n_classes + 1, np.intp)
-    for rank in range(n_classes):
-        next_place[rank + 1] = next_place[rank] + sizes[rank]
-    support = np.empty(next_place[-1], np.intp)
-    for row in range(len(ranks)):
-        if places[row]:
-            places[row] = next_place[ranks[row]]
-            support[places[row]] = row
-            next_place[ranks[row]] += 1
-
-    dual = np.zeros((n_classes - 1 if by_pairs else len(starts) - 1, len(support)))
-    first, second = 0, 1
-    for k in range(len(starts) - 1):
-        for j in range(starts[k], starts[k + 1]):
-            if weights[j]:  # In pairs, a row has a line for each class but its own.
-                line = k if not by_pairs else second - 1 if ranks[rows[j]] == first else first
-                dual[line, places[rows[j]]] = weights[j]
-        first, second = (first, second + 1) if second + 1 < n_classes else (first + 1, first + 2)
-    return support, sizes[:n_classes], dual
+    ranks, n_classes = batch.present.searchsorted(batch.row_classes), len(batch.present)
+    entries = weights.nonzero()[0]
+    rows, lines = batch.rows[entries], batch.starts.searchsorted(entries, "right") - 1
+    support = np.bincount(rows).nonzero()[0]
+    support = support[ranks[support].argsort(kind="stable")]
+    places = np.empty(len(ranks), np.intp)
+    places[support] = np.arange(len(support))
+    if batch.by_pairs:  # A row then has a line for each class but its own, and not for each member.
+        assert batch.sides is not None
+        rivals = batch.present.searchsorted(batch.sides).sum(axis=1)[lines] - ranks[rows]
+        lines = rivals - (rivals > ranks[rows])
+    dual = np.zeros((n_classes - 1 if batch.by_pairs else len(batch), len(support)))
+    dual[lines, places[rows]] = weights[entries]
+    return support, np.bincount(ranks[support], minlength=n_classes), dual
 
 
 def _with_anchors(scorer: Scorer, solved: Solutions, sign: float) -> Scorer:

@@ -13,9 +13,7 @@ from sklearn.utils import check_array
 from convexsvm.errors import InputError
 from convexsvm.estimators import inputs
 from convexsvm.estimators.inputs import Training
-from convexsvm.kernels.functions import (
-    Precomputed,
-)
+from convexsvm.kernels.functions import Precomputed
 from convexsvm.numerics.arrays import (
     Floats,
     Indices,
@@ -201,8 +199,8 @@ def _refuse_pipeline_input(scored: list[Any], X: Matrix) -> None:
     """Raise if the arguments of `v.f` are a Pipeline's input, which its steps have changed into X.
 
     The fit would be "optimal" under a constraint that nobody meant. The numbers alone cannot show
-    it: after PCA, or in a fold, such rows look like any others that a user may want to score. And
-    scikit-learn tells a step nothing of its Pipeline. So the input is read from the call stack.
+    it: behind a step that subtracts δ, a wrong `v.f(raw)` is the very same as a sound `v.f(X + δ)`.
+    And scikit-learn tells a step nothing of its Pipeline. So the input is read from the call stack.
     """
     rows = stack_rows([checks.matrix(each, copy=False) for each in scored])
     for frame, _ in traceback.walk_stack(None):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import numbers
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -25,14 +24,9 @@ from sklearn.utils.validation import _check_method_params, check_is_fitted
 from convexsvm.errors import InputError
 from convexsvm.estimators import calibration, inputs, on_blocks
 from convexsvm.estimators.base import warn
-from convexsvm.estimators.folds import (
-    Outcome,
-    Scoring,
-    adopt_blank,
-    wants_probabilities,
-    with_parameters,
-)
+from convexsvm.estimators.folds import Outcome, adopt_blank, with_parameters
 from convexsvm.estimators.inputs import Training
+from convexsvm.estimators.scoring import Scoring, Unscored, wants_probabilities
 from convexsvm.estimators.trials import (
     Trials,
     are_certified,
@@ -43,7 +37,7 @@ from convexsvm.estimators.trials import (
 )
 from convexsvm.estimators.with_kernels import ConvexSVC, KernelClassifier
 from convexsvm.kernels.functions import Linear
-from convexsvm.numerics.arrays import Floats, Indices
+from convexsvm.numerics.arrays import Floats
 from convexsvm.pipeline.notes import summary
 from convexsvm.problem import checks
 
@@ -53,8 +47,8 @@ class ConvexGridSearchCV(GridSearchCV):  # type: ignore[misc]
 
     It has the same arguments, attributes and scores. The estimator is one of this package's, alone
     or at the end of a `Pipeline`. The steps before it are fitted once for each split and setting.
-    Its kernel matrix is computed once for all the values of C, nu and epsilon, and each of those
-    starts from the last. Any other estimator is searched too, with only the first of these gains.
+    The values of C, nu and epsilon share their kernel values, and each C and epsilon starts from
+    the last. Any other estimator is searched too, with only the first of these gains.
 
     - The matrix is stored if that saves time and it fits in half of `cache_size`, whose default
       here means 2,000 MB. `time_limit` is for each fit.
@@ -286,7 +280,7 @@ class ConvexSVCCV(KernelClassifier):
         params = weighted if (data.weights != 1).any() else {}
         if data.constraint_data is not None:
             params = params | {"constraint_data": data.constraint_data}
-        of_a_split = _Unscored(**vars(scoring)) if leaves_one_out else scoring
+        of_a_split = Unscored(**vars(scoring)) if leaves_one_out else scoring
         trials = Trials(model, splits, params, of_a_split, n_jobs=self.n_jobs)
         outcomes = trials.run_showing(candidates, inputs.verbosity(self.verbose))
         scores: Any = np.array([[each.test_scores for each in row] for row in outcomes])
@@ -339,19 +333,6 @@ class ConvexSVCCV(KernelClassifier):
         to_split = MethodMapping().add(caller="fit", callee="split")
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
         return router.add(splitter=self.cv, method_mapping=to_split)
-
-
-class _Unscored(Scoring):
-    """Gives the left-out row's f(x) in each binary problem, so that all can be scored together."""
-
-    def needs_model(self, model: Any) -> bool:
-        return False
-
-    def of_model(self, model: Any, X: Any, rows: Indices) -> Any:
-        return model._scores(X)[0] * (-1 if model._machine.by_pairs else 1)
-
-    def of_scores(self, model: Any, parts: Sequence[tuple[Floats, Indices]]) -> list[list[Any]]:
-        return [list(scores[:, 0]) for scores, _ in parts]
 
 
 def _share_fit(source: KernelClassifier, target: KernelClassifier) -> None:

@@ -12,7 +12,7 @@ import copy
 import itertools
 import numbers
 import time
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from traceback import format_exc
@@ -39,12 +39,11 @@ from convexsvm.estimators.folds import (
     Folds,
     Outcome,
     Rows,
-    Score,
-    Scoring,
     Split,
     can_share,
     with_parameters,
 )
+from convexsvm.estimators.scoring import Score, Scoring
 from convexsvm.numerics.arrays import Floats, Indices, slices
 from convexsvm.numerics.parallel import (
     SILENT,
@@ -130,7 +129,8 @@ class Trials:
         """The outcomes by candidate, and then by split."""
         prefix = f"{self.estimator.steps[-1][0]}__" if type(self.estimator) is Pipeline else ""
         outcomes: dict[Cell, Outcome] = {}
-        for preprocessing, group in _grouped(dict(enumerate(candidates)), prefix):
+        of_last_step = {name for each in candidates for name in each if name.startswith(prefix)}
+        for preprocessing, group in _grouped(dict(enumerate(candidates)), of_last_step):
             outcomes |= self._with_preprocessing(preprocessing, group, prefix)
         splits = range(len(self.splits))
         return [[outcomes[each, split] for split in splits] for each in range(len(candidates))]
@@ -194,12 +194,11 @@ class Trials:
             return
         along = {name: vars(last)[name] for name in ALONG if name in vars(last)}
         own = {each.name for each in fields(last) if each.init}
-        groups: dict[Hashable, tuple[dict[str, Any], Candidates]] = {}
-        for number, candidate in candidates.items():
-            rest = {name.removeprefix(prefix): value for name, value in candidate.items()}
-            values = {name: rest.pop(name, default) for name, default in along.items()}
-            groups.setdefault(_key(rest), (rest, {}))[1][number] = values
-        for rest, group in groups.values():
+        unprefixed = {
+            number: along | {name.removeprefix(prefix): value for name, value in each.items()}
+            for number, each in candidates.items()
+        }
+        for rest, group in _grouped(unprefixed, along):
             model = (with_parameters if rest.keys() <= own else _configured)(last, rest)
             if can_share(model) and not self.scoring.needs_model(model):
                 yield model, group
@@ -341,23 +340,19 @@ def _fit_quietly(model: Any, X: Any, y: Any, params: dict[str, Any]) -> str | No
     return None
 
 
-def _key(parameters: dict[str, Any]) -> tuple[Any, ...]:
-    """What equal parameters share. Objects are equal only if they are the same."""
-    return tuple(
-        (name, type(value), value if isinstance(value, str | numbers.Number) else id(value))
-        for name, value in parameters.items()
-    )
-
-
-def _grouped(candidates: Candidates, prefix: str) -> Iterable[tuple[dict[str, Any], Candidates]]:
-    """Each setting of the parameters that lack the prefix, with its candidates' other ones."""
-    if not prefix:
-        return [({}, candidates)]
+def _grouped(
+    candidates: Candidates, varying: Container[str]
+) -> Iterable[tuple[dict[str, Any], Candidates]]:
+    """Each setting of the other parameters, with its candidates' values of the `varying` ones."""
     groups: dict[Hashable, tuple[dict[str, Any], Candidates]] = {}
     for number, candidate in candidates.items():
-        own = {name: value for name, value in candidate.items() if name.startswith(prefix)}
-        rest = {name: value for name, value in candidate.items() if name not in own}
-        groups.setdefault(_key(rest), (rest, {}))[1][number] = own
+        own = {name: value for name, value in candidate.items() if name in varying}
+        rest = {name: value for name, value in candidate.items() if name not in varying}
+        key = tuple(  # Objects are equal only if they are the same.
+            (name, type(value), value if isinstance(value, str | numbers.Number) else id(value))
+            for name, value in rest.items()
+        )
+        groups.setdefault(key, (rest, {}))[1][number] = own
     return groups.values()
 
 

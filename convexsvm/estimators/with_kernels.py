@@ -12,17 +12,9 @@ from convexsvm.errors import InputError
 from convexsvm.estimators import inputs, on_blocks, posing
 from convexsvm.estimators.base import BaseSVM
 from convexsvm.estimators.inputs import Training
-from convexsvm.kernels.functions import (
-    Linear,
-    Precomputed,
-)
+from convexsvm.kernels.functions import Linear, Precomputed
 from convexsvm.multiclass import voting
-from convexsvm.numerics.arrays import (
-    Floats,
-    Indices,
-    Matrix,
-    read_only,
-)
+from convexsvm.numerics.arrays import Floats, Indices, Matrix, read_only
 from convexsvm.pipeline.batch import THE_REST, Batch, sides_of
 from convexsvm.pipeline.batch_solutions import Solutions
 from convexsvm.pipeline.solution import zero_on_the_boundary

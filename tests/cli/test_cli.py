@@ -55,6 +55,21 @@ def run(tmp_path, monkeypatch, capsys):
     return command
 
 
+@pytest.mark.parametrize(
+    ("data", "facts"),
+    [
+        ("iris", (150, 4, ["setosa", "versicolor", "virginica"])),
+        ("wine --scale standard", (178, 13, ["class_0", "class_1", "class_2"])),
+        ("breast-cancer --scale standard", (569, 30, ["benign", "malignant"])),
+        ("digits --classes 3,8", (357, 64, ["3", "8"])),
+        ("diabetes --regression --ignore sex", (442, 9, None)),
+    ],
+)
+def test_the_bundled_data(run, data, facts):
+    found = run(f"fit {data} --json").json
+    assert (found["n_samples"], found["n_features"], found.get("classes")) == facts
+
+
 def test_fit_says_what_it_read_and_found(run):
     result = run("fit b.csv --test b.csv")
     for fact in "4 rows, 1 feature, label: y", "-1 (2) against +1 (2)", "optimal", "0.722222222222":

@@ -23,7 +23,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler, TargetEncoder
 
 import convexsvm as cs
-from convexsvm.estimators import folds, trials
+from convexsvm.estimators import trials
 from convexsvm.pipeline import small
 
 X, Y = make_blobs(72, 3, centers=3, cluster_std=1.2, center_box=(-2, 2), random_state=3)
@@ -317,16 +317,12 @@ def test_each_split_gets_its_own_rows_of_the_constraints_data():
         (cs.ConvexNuSVC(), {"nu": [0.3, 0.5]}, Y == 0),
     ],
 )
-@pytest.mark.parametrize("least_saved", [0, np.inf], ids=["stored kernel", "computed kernel"])
-def test_large_problems_start_from_each_other_and_score_alike(
-    model, grid, y, least_saved, monkeypatch
-):
-    scoring = None if y is Z else SIGNED
-    theirs = selection.GridSearchCV(model, grid, cv=6, scoring=scoring).fit(X, y)
+@pytest.mark.parametrize("width", [40, 3], ids=["stored kernel", "computed kernel"])
+def test_large_problems_start_from_each_other_and_score_alike(model, grid, y, width, monkeypatch):
+    rows, scoring = np.pad(X, [(0, 0), (0, width - 3)]), None if y is Z else SIGNED
+    theirs = selection.GridSearchCV(model, grid, cv=6, scoring=scoring).fit(rows, y)
     monkeypatch.setattr(small, "takes", lambda *_: False)
-    monkeypatch.setattr(folds, "_FEW_ROWS", 0)
-    monkeypatch.setattr(folds, "_LEAST_SAVED", least_saved)
-    ours = cs.ConvexGridSearchCV(model, grid, cv=6, scoring=scoring).fit(X, y)
+    ours = cs.ConvexGridSearchCV(model, grid, cv=6, scoring=scoring).fit(rows, y)
     assert_alike(ours, theirs)
     assert ours.cv_results_["certified"].all()
 

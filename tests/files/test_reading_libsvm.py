@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import zipfile
 
 import numpy as np
 import pytest
@@ -10,7 +11,6 @@ from scipy import sparse
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 import convexsvm as cs
-from convexsvm.files.data.layout import layout_from_json, layout_to_json
 
 PLAIN = "+1 1:0.5 3:2\n-1\n-1 2:-1.5\n"
 
@@ -126,15 +126,33 @@ STORED = {
 }
 
 
-def test_the_stored_layout_never_changes():
-    layout = read("id,x,t,y\n5,1,a,-1\n6,3,b,+1\n", ignore="id").layout
+TABLE = "id,x,t,y\n5,1,a,-1\n6,3,b,+1\n"
+
+
+def saved_with(data, path, stored=None):
+    """Save a model of the data, and return its file's layout. Then put `stored` in its place."""
+    cs.save(cs.FileModel(cs.ConvexSVC().fit(*data), data.layout), path)
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    header = json.loads(members["model.json"])
+    written = header["model"]["layout"]
+    header["model"]["layout"] = stored or written
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in (members | {"model.json": json.dumps(header)}).items():
+            archive.writestr(name, content)
+    return written
+
+
+def test_the_stored_layout_never_changes(tmp_path):
+    table, path = read(TABLE, ignore="id"), tmp_path / "model"
     unused = dict.fromkeys(["serial_numbers", "encoding", "decimal", "sheet"])
     in_format_2 = {"task": "classification", "delimiter": ",", "skip": 0, "arrays": [], **unused}
     in_format_3 = {"units": [], "dates": None, "drop_missing": False}
-    assert layout_to_json(layout) == STORED | in_format_2 | in_format_3
-    assert layout_from_json(STORED) == layout
-    for each in layout, read(PLAIN).layout, read(PLAIN, missing="mean", na_values="x").layout:
-        assert layout_from_json(json.loads(json.dumps(layout_to_json(each)))) == each
+    assert saved_with(table, path, STORED) == STORED | in_format_2 | in_format_3
+    assert cs.load(path).layout == table.layout
+    for data in table, read(PLAIN), read(PLAIN, missing="mean", na_values="x"):
+        saved_with(data, path)
+        assert cs.load(path).layout == data.layout
 
 
 @pytest.mark.parametrize(
@@ -159,11 +177,12 @@ def test_the_stored_layout_never_changes():
         {"units": [[2, "%"]]},
         {"dates": "myd"},
         {"means": [1.0]},
-        {"means": [1.0, 1.0, float("nan")]},
+        {"means": [1.0, 1.0, {"$float": "nan"}]},
         {"means": None, "fill_missing": True},
     ],
     ids=str,
 )
-def test_a_damaged_layout_is_refused(damage):
-    with pytest.raises(cs.InputError, match="layout"):
-        layout_from_json(STORED | damage)
+def test_a_damaged_layout_is_refused(damage, tmp_path):
+    saved_with(read(TABLE, ignore="id"), tmp_path / "model", STORED | damage)
+    with pytest.raises(cs.InputError, match=r"damaged: The layout( is malformed|'s field)"):
+        cs.load(tmp_path / "model")

@@ -189,9 +189,9 @@ def _apply(model: FileModel, method: Callable[[Matrix], Any], data: Dataset) -> 
     n, d = data.X.shape
     fills = model.shift is not None and model.shift.any()
     parts = slices(n, 1 + _ENTRIES_AT_A_TIME // d if fills else n)
-    return np.concatenate(
-        [method(scaled(data.X[part], model.shift, model.factor)) for part in parts]
-    )
+    # The order of the rows in memory decides how their products round.
+    X = np.ascontiguousarray(data.X) if is_dense(data.X) else data.X
+    return np.concatenate([method(scaled(X[part], model.shift, model.factor)) for part in parts])
 
 
 def load_model(name: str) -> FileModel:

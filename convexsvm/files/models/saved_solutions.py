@@ -25,11 +25,7 @@ from convexsvm.errors import NoTrainingDataError
 from convexsvm.files.models.records import Array, OrNone, Record, Table, check, require, written
 from convexsvm.kernels.functions import Kernel, Linear, Polynomial, Precomputed
 from convexsvm.kernels.monomials import Expansion, Monomials
-from convexsvm.multiclass.solution import (
-    CrammerSingerSolution,
-    MulticlassSolution,
-    SoftmaxSolution,
-)
+from convexsvm.multiclass.solution import CrammerSingerSolution, MulticlassSolution, SoftmaxSolution
 from convexsvm.numerics.arrays import Floats, Indices, is_dense, read_only
 from convexsvm.pipeline.solution import Details, RawResult, Solution, absent
 from convexsvm.problem import checks

@@ -25,11 +25,7 @@ from sklearn.utils.validation import check_is_fitted
 from convexsvm.errors import InputError
 from convexsvm.estimators.base import BaseSVM
 from convexsvm.estimators.linear import SoftmaxClassifier
-from convexsvm.files.models.libsvm_model import (
-    Functions,
-    functions_of,
-    support_vectors,
-)
+from convexsvm.files.models.libsvm_model import Functions, functions_of, support_vectors
 from convexsvm.kernels.functions import (
     RBF,
     Constant,
