@@ -7,7 +7,7 @@ Problem
     exactly 1, so the rows within a *band* around it are taken to be on the margin.
 
 Steps
-    1. Put the band's edge in the widest gap, by ratio, among the small values of |mᵢ − 1|.
+    1. Begin with a band that holds only the rows whose margins are 1 to nine digits.
     2. Hold the rows outside the band at 0 or at their cost. Maximise the dual over the rows inside
        it, by the active-set method.
     3. Have the classifier judged with those multipliers.
@@ -40,8 +40,7 @@ from convexsvm.problem.form import Form
 from convexsvm.problem.losses import defines, is_ramp, weighted
 
 # Tuning: the judge checks whatever comes of these. Widths are distances from the margin.
-_NARROWEST_BAND = 1e-13  # Smaller distances are rounding, and a gap among them means nothing.
-_WIDEST_FIRST_BAND = 0.1
+_FIRST_BAND = 1e-9
 _WIDEST_BAND = 10
 _WIDENING = 10
 _SAME_MULTIPLIERS = 1e-9  # If polishing changes them by less than this share, they were feasible.
@@ -73,7 +72,7 @@ def recover(form: Form, candidate: Candidate, run: Run) -> Verdict:
     best = None
     inside = outside if candidate.multipliers is None else point.multipliers
     band = np.zeros(len(excess), bool)
-    width = _first_break(distances[: form.n])
+    width = _FIRST_BAND
     while width < _WIDEST_BAND:
         wider = distances <= width
         if best is None or wider.sum() > band.sum():
@@ -90,16 +89,6 @@ def recover(form: Form, candidate: Candidate, run: Run) -> Verdict:
         width *= _WIDENING
     assert best is not None
     return best
-
-
-def _first_break(distances: Floats) -> float:
-    """A width in the widest gap, by ratio, among the distances to the margin."""
-    small = np.maximum(distances[distances < _WIDEST_FIRST_BAND], _NARROWEST_BAND)
-    ordered = np.sort(np.append(small, _WIDEST_FIRST_BAND))
-    if len(ordered) == 1:
-        return _WIDEST_FIRST_BAND
-    widest = int(np.argmax(ordered[1:] / ordered[:-1]))
-    return float(np.sqrt(ordered[widest] * ordered[widest + 1]))
 
 
 def _recover_by_newton(form: Form, candidate: Candidate, run: Run) -> Verdict:

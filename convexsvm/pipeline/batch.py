@@ -197,10 +197,8 @@ class Batch:
     @cached_property
     def columns(self) -> Indices | None:
         """The columns that the members share, if so many are empty that they are left out."""
-        form = self.form
-        if self.is_wide or self.constrain or form.constraints or form.hard or not form.certifiable:
-            return None
-        return form.points.filled_columns
+        shared = not (self.is_wide or self.constrain or self.form.hard)
+        return self.form.filled_columns if shared else None
 
     @property
     def narrow(self) -> Batch:

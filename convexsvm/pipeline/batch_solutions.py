@@ -108,10 +108,7 @@ class Solutions:
         """A solution, as that of the batch of its one problem."""
         problem, columns = batch.as_solved(0)
         if columns is not None:
-            model = solution._verdict.classifier
-            model = replace(model, coefficients=model.coefficients[columns])
-            solution = solution._with(verdict=replace(solution._verdict, classifier=model))
-            solution = replace(solution, problem=problem, raw=replace(solution.raw, variables={}))
+            solution = solution._narrowed(problem, columns)
         found = small.zeros(batch.form, batch.terms, with_w=False)
         return cls(
             batch, options, found, {0: Detached.of(batch, solution, columns, options.tol)}, 0
@@ -145,16 +142,19 @@ class Solutions:
         return OnDemand(self._stored, range(len(self)))
 
     def _solution(self, k: int) -> Solution:
+        batch = self.batch
         if k in self.driven:
             solution, columns = self.driven[k].solution, self.driven[k].columns
-        elif self._certified[k]:
-            solution, columns = self.certified(k), self.batch.columns
+        elif not self._certified[k]:
+            solution = unstarted_solution(batch.problem(k), self.options)
+            return _final(solution, solution.problem)
+        elif batch.columns is None:
+            solution = self.certified(k)
+            return _final(solution, solution.problem)
         else:
-            solution, columns = unstarted_solution(self.batch.problem(k), self.options), None
-        has_problem = k not in self.driven and columns is None
-        problem = solution.problem if has_problem else self.batch.problem(k)
-        solution = _final(solution, problem)
-        return solution if columns is None else solution._widened(columns, problem.n_features)
+            solution, columns = self.certified(k), batch.columns
+        solution = _final(solution, batch.problem(k))
+        return solution if columns is None else solution._widened(columns, batch.form.d)
 
     def certified(self, k: int) -> Solution:
         """The solution of a member that is certified in `found`, on the batch's `columns`."""

@@ -56,8 +56,8 @@ def solve_binary(
 ) -> tuple[Solution, BinaryAttempt]:
     """The solution of a problem in memory, and the engine's attempt that it was made from."""
     form = problem._form
-    columns = form.points.filled_columns
-    if columns is None or form.constraints or not (form.certifiable and options.takes_warm_start):
+    columns = form.filled_columns
+    if columns is None or not options.takes_warm_start:  # Only our own engines need it.
         form, best = _solved(problem, form, options, warm_start, run)
         return build_solution(problem, form, best, run), best
 

@@ -76,7 +76,7 @@ def takes(form: Form, options: Options) -> bool:
         and (hinge or form.is_l2_squared_hinge)
         and not form.hard
         and form.constraints is None
-        and form.points.filled_columns is None  # restating.py drops the empty columns.
+        and form.filled_columns is None  # restating.py drops the empty columns.
         and not (defects.sampled or defects.indefiniteness or defects.conditional)
     )
 
@@ -175,7 +175,7 @@ def solve_members(
         return
     lengths = terms.starts[1:] - terms.starts[:-1]
     certified = found.figures["certified"]
-    for turn, engine in enumerate(_engines_for(form, terms, lengths)):
+    for engine in _engines_for(form, terms, lengths):
         members = ((lengths <= _most_terms(engine, form, terms, run)) & ~certified).nonzero()[0]
         if len(members) == 0:
             continue
@@ -184,8 +184,6 @@ def solve_members(
         solve = solvers[engine](form, terms, found, own_lengths, run)
         if solve is None:
             continue
-        if turn:
-            _forget_unless_near(terms, found, members)
         found.figures["engine"][members] = engine
         task = partial(_solve_and_certify, solve, terms, found, max(own_lengths), run, counter)
         entries = sum(own_lengths) * (8 + min(form.d, 100))
@@ -296,14 +294,6 @@ def is_near(found: Iterates) -> Floats:
     primal, dual = found.figures["primal"], found.figures["dual"]
     with np.errstate(all="ignore"):
         return np.asarray(primal - dual < _NEAR * np.abs(primal))
-
-
-def _forget_unless_near(terms: Terms, found: Iterates, members: Indices) -> None:
-    """Put back to 0 each of these members on which an engine has failed badly."""
-    tried = members[found.figures["growth"][members] != 0]
-    for k in tried[~is_near(found)[tried]] if len(tried) else ():
-        found.a[terms.starts[k] : terms.starts[k + 1]] = 0.0
-        found.w[k] = found.figures["offset"][k] = 0.0
 
 
 def start_of(form: Form, terms: Terms, found: Iterates, k: int) -> Candidate:

@@ -222,6 +222,13 @@ class Solution(HasDeferredFields):
         """A copy in which these of the `Details` are replaced."""
         return replace(self, _details=replace(self._details, **details))
 
+    def _narrowed(self, problem: Problem, columns: Indices) -> Solution:
+        """A linear solution as that of `problem`, which has only these of its columns."""
+        model = self._verdict.classifier
+        model = replace(model, coefficients=model.coefficients[columns])
+        narrow = self._with(verdict=replace(self._verdict, classifier=model))
+        return replace(narrow, problem=problem, raw=replace(self.raw, variables={}))
+
     def _widened(self, columns: Indices, d: int) -> Solution:
         """A linear solution that was found on these columns, with its w on all d."""
         variables = dict(self.raw.variables)

@@ -34,8 +34,6 @@ from convexsvm.pipeline.warm_start import WarmStart
 from convexsvm.problem.form import Form
 from convexsvm.problem.svm import Problem, checked_problem
 
-_MOST_KERNEL_PASSES = 3  # Tuning: after these, the driver resumes the engine.
-
 
 def plan(form: Form, options: Options, warm_start: WarmStart, run: Run) -> list[Engine]:
     """The engines to try, in order."""
@@ -95,28 +93,19 @@ def refine(form: Form, candidate: Candidate, run: Run) -> tuple[Verdict, int]:
 
 
 def _refine_on_free_rows(form: Form, candidate: Candidate, run: Run) -> Verdict:
-    """The best verdict for the hinge. A refined point is kept only if its proven gap is smaller.
-
-    With a kernel, a pass solves only for the rows near the margin. The certificate measures all the
-    margins, and so shows the next pass any rows that were missed.
-    """
-    best = polish_and_judge(form, candidate, run) if _is_judged_first(form, candidate) else None
-    if best and candidate.settled and best.certificate.proves(run.tol):
-        return best
-    for _ in range(1 if form.linear else _MOST_KERNEL_PASSES):
-        start = Candidate.at(best) if best else candidate
-        solved = in_standard_form(active_set_engine.refine, form, start, run)
-        if solved is None:  # Its matrices would be too large.
-            break
-        refined = polish_and_judge(form, solved, run)
-        if refined.certificate.proves(run.tol):
-            return refined
-        best = best or polish_and_judge(form, candidate, run)
-        gaining = refined.proven_gap < best.proven_gap / 2
-        best = refined if refined.beats(best) else best
-        if not gaining or run.out_of_time():
-            break
-    return best or polish_and_judge(form, candidate, run)
+    """The verdict for the hinge. The refined point is kept only if its proven gap is smaller."""
+    given = polish_and_judge(form, candidate, run) if _is_judged_first(form, candidate) else None
+    if given and candidate.settled and given.certificate.proves(run.tol):
+        return given
+    start = Candidate.at(given) if given else candidate
+    solved = in_standard_form(active_set_engine.refine, form, start, run)
+    if solved is None:  # Its matrices would be too large.
+        return given or polish_and_judge(form, candidate, run)
+    refined = polish_and_judge(form, solved, run)
+    if refined.certificate.proves(run.tol):
+        return refined
+    given = given or polish_and_judge(form, candidate, run)
+    return refined if refined.beats(given) else given
 
 
 def _refine_by_newton(form: Form, candidate: Candidate, run: Run) -> Verdict:

@@ -18,10 +18,6 @@ from convexsvm.pipeline.solution import Solution
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 
-# Tuning: the free rows that make up for removed ones.
-_ROOM_TO_BALANCE = 3  # Together they have this many times the room that they need,
-_ROWS_PER_EQUALITY = 8  # and these are added to them.
-
 
 class Earlier(NamedTuple):
     """The solution of a problem on other rows, as a warm start.
@@ -98,7 +94,7 @@ def _carried_over(form: Form, solution: Solution, kept: Indices) -> Candidate:
         multipliers[now] = _at_new_costs(old, multipliers[now], before, form, now)
     if form.constraints is old.constraints:
         multipliers[form.n :] = verdict.multipliers[old.n :]
-    multipliers = _balanced(form, multipliers)
+    multipliers = DualSet.of(form).repair(multipliers)
     if _has_same_features(old, verdict.expansion, form):
         w = verdict.classifier.coefficients
         shift = form.centre - (verdict.expansion or old).centre
@@ -107,23 +103,6 @@ def _carried_over(form: Form, solution: Solution, kept: Indices) -> Candidate:
         extra[:1] = verdict.classifier.level(old) * form.has_level
         return Candidate(Classifier(w, offset if form.intercept else 0.0, extra), multipliers)
     return _from_multipliers(form, multipliers)
-
-
-def _balanced(form: Form, z: Floats) -> Floats:
-    """Feasible multipliers near z. With known sums few should move, since each costs a column."""
-    box = DualSet.of(form)
-    if form.points.known_sums:
-        room = np.minimum(z - box.lower, box.upper - z)
-        free = np.flatnonzero(room > 0)
-        free = free[np.argsort(-room[free])]
-        needed = _ROOM_TO_BALANCE * np.abs(box.imbalance(z)[0]).sum()
-        count = np.cumsum(room[free]).searchsorted(needed) + _ROWS_PER_EQUALITY * len(box.totals)
-        held = np.ones(len(z), bool)
-        held[free[:count]] = False
-        z = replace(
-            box, lower=np.where(held, z, box.lower), upper=np.where(held, z, box.upper)
-        ).repair(z)
-    return box.repair(z)
 
 
 def _terms(form: Form, rows: Indices) -> Indices:
@@ -149,7 +128,8 @@ def _from_multipliers(form: Form, multipliers: Floats) -> Candidate:
 def _at_new_costs(old: Form, a: Floats, before: Indices, new: Form, now: Indices) -> Floats:
     """The multipliers a of the terms `before` of one problem, at the costs of the terms `now`.
 
-    They grow in proportion to the costs, and a row at its upper bound stays there.
+    They grow in proportion to the costs, and a row at its upper bound stays there. Small problems
+    start best by another rule, `carry_over` in problem/terms.py.
     """
     growth = float(new.costs[now].sum() / (old.costs[before].sum() or 1.0))
     violators = (a == old.multiplier_range[1][before]) & (a > 0)

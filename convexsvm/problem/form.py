@@ -407,6 +407,12 @@ class Form:
             exact_costs=costs and costs._replace(weights=costs.weights[terms]),
         )
 
+    @property
+    def filled_columns(self) -> Indices | None:
+        """The columns that have an entry, if the many others can be left out of the solve."""
+        columns = self.points.filled_columns
+        return None if columns is None or self.constraints or not self.certifiable else columns
+
     def unconstrained(self) -> Form:
         """The problem without the user's constraints, and so without their anchors."""
         form = self.take(np.arange(self.training.stop)) if self.n_anchors else self

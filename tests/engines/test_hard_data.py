@@ -59,6 +59,15 @@ def test_a_weightless_wild_row_is_as_good_as_deleted(settings, solver):
     assert kept.margins[0] == pytest.approx(y[0] * kept.decision_function(X[:1])[0])
 
 
+def test_a_weightless_wild_row_among_too_many_for_higher_precision():
+    X, y = noisy(4000, 5)
+    deleted = cs.solve(cs.SoftSVM(X[1:], y[1:], C=1, penalty="l1"))
+    X[0, 1] = 1e30
+    weights = 1.0 * (np.arange(4000) > 0)
+    kept = cs.solve(cs.SoftSVM(X, y, C=1, penalty="l1", sample_weight=weights), max_iter=500)
+    assert kept.objective == pytest.approx(deleted.objective, rel=2e-9)
+
+
 def test_a_fold_keeps_the_shared_kernel_matrix():
     X, y = noisy(30, 3)
     X[0, 0] = 1e15

@@ -13,7 +13,6 @@ import convexsvm as cs
 from convexsvm.certificate.members import certify, measure_linear
 from convexsvm.kernels import sources
 from convexsvm.numerics.arrays import flat_rows
-from convexsvm.numerics.threads import using_threads
 from convexsvm.pipeline import batch_solving
 
 
@@ -121,10 +120,8 @@ def test_what_the_batch_cannot_certify_goes_to_the_driver():
 def test_threads_change_no_bit(kernel, no_driver):
     X, labels, _, _ = awkward(1, 900)
     labels = labels * 2 + (X[:, 0] > 0)
-    results = set()
-    for count in (1, 2, 3):
-        with using_threads(count):
-            results.add(cs.ConvexSVC(kernel=kernel).fit(X, labels).dual_coef_.tobytes())
+    models = [cs.ConvexSVC(kernel=kernel, n_jobs=count).fit(X, labels) for count in (1, 2, 3)]
+    results = {model.dual_coef_.tobytes() for model in models}
     assert len(results) == 1
 
 

@@ -9,7 +9,6 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVR, NuSVC, NuSVR, OneClassSVM
 
 import convexsvm as cs
-from convexsvm.pipeline.notes import shortcoming
 
 ENGINES = [{}, *({"solver": name} for name in ("newton", "smo", "coordinate", "active_set"))]
 on_every_engine = pytest.mark.parametrize("method", ENGINES, ids=name_of)
@@ -142,10 +141,11 @@ def test_values_far_from_zero_are_told_a_remedy_that_works():
 
 
 def test_a_gap_that_only_its_error_takes_past_tol_is_not_called_above_it():
-    far = quietly(cs.RegressionSVM(X[:20], Z[:20] + 1.7e12))
-    gap = far.certificate.relative_gap
-    assert ", above" in shortcoming(far, gap / 2)
-    assert "but rounding leaves the bounds" in shortcoming(far, gap * 2)
+    # Set A's optimum is exact in floats, so only the gap's error bound is left.
+    with pytest.warns(cs.ConvergenceWarning, match="but rounding leaves the bounds"):
+        cs.solve(cs.SoftSVM(*SET_A, C=1), tol=1e-30)
+    with pytest.warns(cs.ConvergenceWarning, match=", above 1e-09"):
+        cs.solve(cs.RegressionSVM(X[:20], Z[:20] + 1.7e12))
 
 
 @pytest.mark.parametrize("loss", ["epsilon_insensitive", "squared"])
