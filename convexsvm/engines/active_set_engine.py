@@ -5,16 +5,16 @@ nearest the margin. For the linear kernel, w is kept explicit and a face is solv
 follows.
 
 Problem
-    Given the shortfalls s, the residual r and the imbalance, find Δz, Δw and Δu with
+    Given the shortfalls s, the residual r and the imbalance, find Δa, Δw and Δu with
 
         AΔw + EΔu = s          the free rows reach the margin
-        Δw − AᵀΔz = r          w is the combination of the rows that the multipliers give
-        EᵀΔz = −imbalance      the equality constraints hold
+        Δw − AᵀΔa = r          w is the combination of the rows that the multipliers give
+        EᵀΔa = −imbalance      the equality constraints hold
 
 Symbols
     A   the free rows, each times its label
     E   their coefficients of the unpenalised variables u, which as a rule are b alone
-    z   their multipliers
+    a   their multipliers
 
 Steps
     1. Take as *basic rows* just enough rows to determine u. Subtract multiples of them from the
@@ -22,8 +22,8 @@ Steps
     2. Factorise Bᵀ by QR with column pivoting. This splits those rows into a basis and the rows
        that depend on it.
     3. If a dependent row's equation contradicts those of the basis, the face has no optimum, and
-       `ray` gives a direction of ascent. Otherwise two triangular solves give Δw and Δz.
-    4. The basic rows' own equations give Δu, and the equalities give their Δz.
+       `ray` gives a direction of ascent. Otherwise two triangular solves give Δw and Δa.
+    4. The basic rows' own equations give Δu, and the equalities give their Δa.
 
 Forming AAᵀ, as the kernel's system does, would square the ratio of the features' scales.
 Householder QR with the largest features first is accurate for each feature on its own scale.
@@ -188,7 +188,7 @@ class LinearKKT:
     def solve_kkt(
         self, shortfalls: Floats, residual: Floats, imbalance: Floats
     ) -> tuple[Floats, Floats, Floats]:
-        """Δz, Δw and Δu. Equations that contradict the basis are left unmet."""
+        """Δa, Δw and Δu. Equations that contradict the basis are left unmet."""
         basic, others = self.basic, self.others
         balancing = -imbalance @ self._inverse
         of_others, change_w = self.reduced.solve(
@@ -201,7 +201,7 @@ class LinearKKT:
         return step, change_w, self._inverse @ (shortfalls[basic] - self._of_basic @ change_w)
 
     def ray(self, shortfalls: Floats, noise: Floats) -> Floats | None:
-        """A Δz that raises the dual and keeps w and the equalities, or None if there is none.
+        """A Δa that raises the dual and keeps w and the equalities, or None if there is none.
 
         There is one when the rows cannot all reach the margin. `noise` is the shortfalls' rounding.
         """
@@ -237,7 +237,7 @@ def _basic_rows(E: Floats) -> tuple[Indices, Floats]:
 
 
 class ReducedSystem:
-    """B·Δw = shortfalls and Δw = residual + BᵀΔz, for rows B that may depend on each other."""
+    """B·Δw = shortfalls and Δw = residual + BᵀΔa, for rows B that may depend on each other."""
 
     def __init__(self, B: Floats, sizes: Floats) -> None:
         """`sizes` holds the magnitudes from which each entry of B was computed."""
@@ -269,7 +269,7 @@ class ReducedSystem:
             self.combinations = self.combinations[self._qr.order]
 
     def ray(self, shortfalls: Floats, noise: Floats) -> Floats | None:
-        """A Δz with BᵀΔz = 0 and shortfalls·Δz > 0, or None if the equations are consistent."""
+        """A Δa with BᵀΔa = 0 and shortfalls·Δa > 0, or None if the equations are consistent."""
         if len(self.dependent) == 0:
             return None
         contradiction = shortfalls[self.dependent] - shortfalls[self.basis] @ self.combinations
@@ -284,7 +284,7 @@ class ReducedSystem:
         return np.asarray(step / np.abs(step).max())
 
     def solve(self, shortfalls: Floats, residual: Floats) -> tuple[Floats, Floats]:
-        """Δz and Δw. Where Δz is not unique, the shortest."""
+        """Δa and Δw. Where Δa is not unique, the shortest."""
         step = np.zeros(len(shortfalls))
         change = residual.copy()
         rank = len(self.basis)

@@ -18,14 +18,13 @@ Steps
        ω = 1 gives the best value with the others fixed, and a little more converges sooner
        (*over-relaxation*). Add Δαᵢxᵢ to w, and ρΔαᵢ to b. Skip from now on a row that is firmly
        on a bound (*shrinking*). After the sweep, add ρΣα to b. Repeat a few times.
-    2. Sweeps find the free rows quickly, but their values slowly. So once the free set is steady,
-       or the violations are small or have stalled, solve mᵢ = 1 on that set, with Σα = 0, by
-       conjugate gradients.
+    2. Sweeps find the free rows quickly, but their values slowly. So once the violations are
+       small or have stalled, solve mᵢ = 1 on those rows, with Σα = 0, by conjugate gradients.
     3. Compute every row's violation, take back the rows that were skipped wrongly, and go to 1.
 
 Stopping rule
     Stop when the largest violation is so small that the estimated relative gap is well below the
-    tolerance, or is at rounding level. Give up if it stops halving.
+    tolerance, or is only rounding. Give up if it stops halving.
 
 Source
     Hsieh, Chang, Lin, Keerthi and Sundararajan, "A dual coordinate descent method for large-scale
@@ -34,7 +33,6 @@ Source
 Differs
     The source has no constraint Σα = 0, so its b can only be the penalised weight of a constant
     feature. Step 2 is ours too.
-
 """
 
 from __future__ import annotations
@@ -81,10 +79,8 @@ _RHO = 0.1  # ρ, over a typical ‖x‖².
 
 # Tuning: the rounds. Each is one pass through steps 1 to 3.
 _PATIENCE = 13  # Rounds in which the violation fails to halve.
-_ROUGH = 0.05  # A violation above this is rough,
-_SWEEPS_IF_ROUGH = 7  # and calls for this many sweeps in a round.
-_SWEEPS = 4
-_STEADY = 30  # The free set is steady if about one row in this many has changed.
+_SWEEPS = 7
+_SMALL_VIOLATION = 0.05  # Below it, the free rows are worth solving for.
 _FEW_FREE = 10  # With fewer free rows, b needs a move of its own.
 _LARGE_COST = 10  # From this c‖x‖², copies with opposite labels are worth looking for.
 
@@ -101,7 +97,6 @@ _HEAVY = 0.6  # A heavy column weighs at least this share of a whole row.
 _MOST_HEAVY = 400
 _LEAST_REST = 0.1  # The share of a row's curvature that stays on the preconditioner's diagonal.
 _MOST_PASSES = 4  # Solves, each with more multipliers held.
-_CHECK_EVERY = 4  # Steps between looks at the bounds.
 _OVERSHOOT = 15  # How far a may leave its bounds, in margins, over the residual.
 _MOST_HALVINGS = 12
 
@@ -123,16 +118,11 @@ def _solve(form: StandardForm, start: Candidate | None, run: Run) -> Candidate:
     status = "stalled"
     rounds = OuterLoop(run, _PATIENCE, far=math.inf)
     for _ in rounds:
-        was_free = dual.free
-        rough = violation > _ROUGH
-        count = _SWEEPS_IF_ROUGH if rough else _SWEEPS
-        swept = dual.sweep(rows, count, violation, wanted)  # Step 1.
+        swept = dual.sweep(rows, _SWEEPS, violation, wanted)  # Step 1.
         if form.n_pairs and form.only_b:
             dual.cancel_sides()
 
-        changed = len(np.setxor1d(dual.free, was_free, assume_unique=True))
-        steady = not rough or changed <= 2 + len(was_free) / _STEADY
-        if (steady and not swept) or rounds.idle > 1:  # Step 2.
+        if (violation <= _SMALL_VIOLATION and not swept) or rounds.idle > 1:  # Step 2.
             solve_free_rows(dual, _REDUCTION * (violation > _FINE), max(wanted / 4, _ROUNDING))
 
         shortfalls = dual.shortfalls()  # Step 3.
@@ -349,7 +339,7 @@ class _Face:
         size = float(np.abs(residual).max())
         if size <= self._target or step > 100 + len(more) // 2 or self._dual.run.exhausted():
             return True
-        if step == 0 or step % _CHECK_EVERY:
+        if step == 0:
             return False
         # Far outside the bounds the free set is wrong, and more accuracy would be wasted.
         overshoot = self._overshoot(self._change + more) * self._curvatures

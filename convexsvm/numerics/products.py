@@ -1,6 +1,7 @@
 """Products with a tall matrix X, dense or sparse, split over the threads when it is large.
 
 They are Xv, Xᵀv, and the weighted sums of zzᵀ that make a Hessian, where z is a row and a 1.
+The compiled loops count with `np.uint64`, which spares each access a test for a negative index.
 """
 
 import functools
@@ -97,19 +98,14 @@ def weighted_sum(X: Matrix, weights: Floats) -> Floats:
     dense = is_dense(X)
     if dense and X.size < _WORTH_SKIPPING:
         return np.asarray(weights @ X)
-    if not dense and _work(X) <= _WORTH_SPLITTING:
-        total = np.zeros(X.shape[1])
-        _add_rows(*flat_rows(X), weights, 0, total)
-        return total
-    share = np.count_nonzero(weights != 0) / len(weights)
+    share = np.count_nonzero(weights != 0) / (len(weights) or 1)
     reads_all = dense and share * (X.shape[1] + _SKIPPING_COST) > X.shape[1]
 
     def add(rows: slice) -> Floats:
         if reads_all:
             return np.asarray(np.dot(weights[rows], X[rows]))
-        values, columns, starts = (X.reshape(-1), None, None) if dense else flat_rows(X)
         total = np.zeros(X.shape[1])
-        _add_rows(values, columns, starts, weights[rows], rows.start, total)
+        _add_rows(*flat_rows(X), weights[rows], rows.start, total)
         return total
 
     if _work(X) * (reads_all or share) <= _WORTH_SPLITTING:
@@ -192,11 +188,8 @@ def weighted_sums(X: Matrix, weights: Floats) -> Floats:
     return np.asarray(sum(parallel_map(lambda rows: weights[rows].T @ X[rows], _pieces(X)))).T
 
 
-# Tuning: these choose among four ways to add the same terms.
+# Tuning: these choose how the same terms are added.
 _SPARSE = 0.15  # The share of entries stored. Below it, products are added entry by entry.
-_WORTH_SYMMETRY = 300_000  # Multiplications. Below it, a plain matrix product is quickest.
-_WORTH_THREADS = 1e7  # Multiplications.
-_LEAST_ROWS_FOR_THREADS = 400
 _LEAST_PIECE_ROWS = 1024  # A thread gathers this many rows at once,
 _PIECE_ENTRIES = 2**17  # or this many entries if that is more.
 _BATCH_ENTRIES = 2**20  # Of the threads' partial sums that are held at once.
@@ -258,7 +251,7 @@ class Moments:
     Attributes:
         columns: The columns of X that z has.
         upper: The sum so far. Its entries below the diagonal mean nothing.
-        precision: That in which large products are formed. float32 takes half the time.
+        precision: That in which many rows are multiplied. float32 takes half the time.
     """
 
     def __init__(self, X: Matrix, used_columns: Mask) -> None:
@@ -269,44 +262,37 @@ class Moments:
         self._scatter = not is_dense(X) and X.nnz < _SPARSE * X.shape[0] * len(self.columns)
         self.upper = np.zeros((len(self.columns) + 1,) * 2)
 
-    def gather(self, rows: Indices, factors: Floats, precision: type = np.float64) -> Floats:
-        """The dense matrix whose row k is factors[k] times the z of rows[k]."""
-        Z: Floats = np.empty((len(rows), len(self.upper)), precision)
-        _gather(*flat_rows(self._X), self._places, rows, factors, Z)
-        return Z
-
     def add(self, rows: Indices, weights: Floats) -> None:
         """Add weights[k]·zzᵀ for each of the rows. A weight may be negative."""
-        size = len(self.upper)
         if self._scatter:
             _add_sparse(*flat_rows(self._X), self._places, rows, weights, self.upper)
-        elif len(rows) * size**2 < _WORTH_SYMMETRY:
-            Z = self.gather(rows, np.ones(len(rows)))
-            self.upper += (Z.T * weights) @ Z
-        elif weights.min() >= 0:
-            self._add_squares(rows, weights, 1.0)
+        elif weights.min(initial=0.0) == 0:
+            self._add_squares(rows, np.sqrt(weights), 1.0)
         else:
-            self._add_squares(rows[weights > 0], weights[weights > 0], 1.0)
-            self._add_squares(rows[weights < 0], -weights[weights < 0], -1.0)
+            for sign in (1.0, -1.0):
+                side = sign * weights > 0
+                self._add_squares(rows[side], np.sqrt(sign * weights[side]), sign)
 
-    def _add_squares(self, rows: Indices, weights: Floats, sign: float) -> None:
-        """Add sign·ZᵀZ, where Z holds √weight·z. The weights are positive."""
+    def _add_squares(self, rows: Indices, roots: Floats, sign: float) -> None:
+        """Add sign·ZᵀZ, where row k of Z is roots[k] times the z of rows[k]."""
         size = len(self.upper)
-        roots = np.sqrt(weights)
-        if len(rows) * size * (size + 60) < _WORTH_THREADS or len(rows) < _LEAST_ROWS_FOR_THREADS:
-            if len(rows):
-                blas.dsyrk(
-                    sign, self.gather(rows, roots).T, 1.0, self.upper.T, lower=1, overwrite_c=1
-                )
-            return
+        piece_rows = max(_LEAST_PIECE_ROWS, _PIECE_ENTRIES // size)
+
+        def gather(piece: slice, precision: type) -> Floats:
+            Z: Floats = np.empty((len(rows[piece]), size), precision)
+            _gather(*flat_rows(self._X), self._places, rows[piece], roots[piece], Z)
+            return Z
 
         def square(piece: slice) -> Floats:
-            Z = self.gather(rows[piece], roots[piece], self.precision)
+            Z = gather(piece, self.precision)
             return Z.T @ Z
 
-        piece_rows = max(_LEAST_PIECE_ROWS, _PIECE_ENTRIES // size)
-        count = 2 * math.ceil(len(rows) / (2 * piece_rows))  # Even, to keep two threads busy.
-        pieces = list(slices(len(rows), math.ceil(len(rows) / count)))
-        for batch in slices(len(pieces), max(2, _BATCH_ENTRIES // size**2)):
-            for part in parallel_map(square, pieces[batch]):
-                (np.add if sign > 0 else np.subtract)(self.upper, part, out=self.upper)
+        if 2 * len(rows) > piece_rows:
+            count = 2 * math.ceil(len(rows) / (2 * piece_rows))  # Even, to keep two threads busy.
+            pieces = list(slices(len(rows), math.ceil(len(rows) / count)))
+            for batch in slices(len(pieces), max(2, _BATCH_ENTRIES // size**2)):
+                for part in parallel_map(square, pieces[batch]):
+                    (np.add if sign > 0 else np.subtract)(self.upper, part, out=self.upper)
+        elif len(rows):  # BLAS adds these in place, but holds Python's lock while it does.
+            Z = gather(slice(None), np.float64)
+            blas.dsyrk(sign, Z.T, 1.0, self.upper.T, lower=1, overwrite_c=1)

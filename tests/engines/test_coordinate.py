@@ -1,4 +1,4 @@
-"""Coordinate descent at the ends of the range of C, and the linear algebra that it rests on."""
+"""Coordinate descent at the ends of the range of C, and against LIBLINEAR."""
 
 import cvxpy as cp
 import numpy as np
@@ -7,9 +7,6 @@ from scipy import sparse
 from sklearn import svm
 
 import convexsvm as cs
-from convexsvm.numerics.arrays import squared_row_norms, with_constant
-from convexsvm.numerics.cholesky import woodbury_solver
-from convexsvm.numerics.iterative import Bordered
 
 
 def documents():
@@ -68,24 +65,3 @@ def test_sweeps_alone_agree_with_liblinear_on_wide_rows(estimator, classes, argu
     assert ours.status_ == "optimal"
     assert ours.coef_ == pytest.approx(peer.coef_, abs=1e-5)
     assert ours.intercept_ == pytest.approx(peer.intercept_, abs=1e-5)
-
-
-def test_empty_sparse_rows_have_no_length_and_get_their_constant():
-    X = sparse.csr_array([[0.0, 0.0], [3.0, 4.0], [0.0, 0.0], [0.0, 2.0], [0.0, 0.0]])
-    assert squared_row_norms(X).tolist() == [0, 25, 0, 4, 0]
-    assert squared_row_norms(X[[0, 2]]).tolist() == [0, 0]
-    expected = np.column_stack([X.toarray(), np.full(5, 7.0)])
-    assert np.array_equal(with_constant(X, 7.0).toarray(), expected)
-
-
-@pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
-def test_a_bordered_system_with_woodburys_preconditioner(layout):
-    rng = np.random.default_rng(0)
-    U, F, g, diagonal = rng.normal(size=(30, 8)), rng.normal(size=(30, 2)), *rng.random((2, 30))
-    A = U @ U.T + np.diag(diagonal)
-    expected = np.linalg.solve(np.block([[A, F], [F.T, np.zeros((2, 2))]]), np.append(g, [0, 0]))
-    exact = Bordered(woodbury_solver(diagonal, layout(U)), F)
-    assert np.append(*exact.solve(g)) == pytest.approx(expected)
-    rough = Bordered(woodbury_solver(diagonal, layout(U[:, :3].copy())), F)
-    found = rough.refine(A.dot, g, lambda step, x, residual: np.abs(residual).max() < 1e-12)
-    assert np.append(*found) == pytest.approx(expected)

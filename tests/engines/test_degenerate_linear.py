@@ -10,8 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 import convexsvm as cs
-from convexsvm.engines.base import Run
-from convexsvm.engines.newton import lasso
+from convexsvm.engines import interior
 
 
 def normal(n, d, seed=0):
@@ -56,18 +55,16 @@ def test_the_l1_hinge_reaches_the_linear_programs_optimum_in_few_steps(n, d, C, 
 
 @pytest.mark.parametrize("C", [0.5, 10])
 def test_rough_rounds_find_the_columns_of_the_l1_hinge(C, monkeypatch):
-    monkeypatch.setattr(lasso, "_DEAR_COLUMNS", 200)
+    trials, solve = [], interior.solve
+    monkeypatch.setattr(interior, "solve", lambda *given: trials.append(1) or solve(*given))
     X = sparse.random_array((600, 3000), density=0.01, rng=0, format="csr")
     y = np.where(np.arange(600) % 2, 1.0, -1.0)
-    problem = cs.SoftSVM(X, y, C=C, penalty="l1")
-    solution = cs.solve(problem)
+    solution = cs.solve(cs.SoftSVM(X, y, C=C, penalty="l1"))
     assert solution.status == "optimal"
     losses = np.maximum(1 - y * (X @ solution.w + solution.b), 0)
     least = least_l1_hinge(X.toarray(), y, np.full(600, C))
     assert np.abs(solution.w).sum() + C * losses.sum() == pytest.approx(least, rel=1e-8)
-    probable = lasso._probable_columns(problem._form, Run())
-    assert probable[solution.w != 0].mean() > 0.98
-    assert probable.sum() < 2 * np.count_nonzero(solution.w)
+    assert len(trials) <= 2  # Doubling the columns from a blind start takes four.
 
 
 def test_the_l1_squared_hinge_on_wide_rows_at_a_large_C_meets_its_conditions():

@@ -77,7 +77,7 @@ def test_the_stand_in_is_exact_for_a_kernel_of_low_rank():
 
 @pytest.mark.parametrize("loss", DESCENT)
 def test_a_tall_linear_model_is_stationary(loss):
-    X, y = blobs(6000, 20)  # Enough entries for the Hessian to be updated in part.
+    X, y = blobs(6000, 20)  # Enough entries for the Hessian to be summed in float32.
     solution = cs.solve(cs.SoftSVM(X, y, C=1, loss=loss))
     alpha = y * DESCENT[loss](y * (X @ solution.w + solution.b))
     assert solution.status == "optimal"
@@ -86,7 +86,7 @@ def test_a_tall_linear_model_is_stationary(loss):
 
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
 @pytest.mark.parametrize("regression", [False, True])
-@pytest.mark.parametrize(("n", "d"), [(40_000, 30), (3500, 210)], ids=["sampled", "swept"])
+@pytest.mark.parametrize(("n", "d"), [(40_000, 30), (3500, 210)], ids=["from 0", "swept"])
 def test_the_hinges_engine_alone_solves_a_tall_squared_hinge(n, d, regression, layout, monkeypatch):
     monkeypatch.delattr(general, "minimise")
     generator = np.random.default_rng(0)

@@ -4,8 +4,10 @@ import math
 
 import numpy as np
 import pytest
+from scipy import sparse
 
-from convexsvm.numerics.iterative import conjugate_gradients, find_length
+from convexsvm.numerics.cholesky import woodbury_solver
+from convexsvm.numerics.iterative import Bordered, conjugate_gradients, find_length
 
 generator = np.random.default_rng(0)
 B = generator.normal(size=(40, 12))
@@ -73,3 +75,16 @@ def test_a_stop_leaves_the_minimum_along_the_gradient():
 
 def test_a_direction_with_no_curvature_ends_the_solve():
     assert solve(np.zeros((12, 12)), G)[0].tolist() == [0.0] * 12
+
+
+@pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
+def test_a_bordered_system_with_woodburys_preconditioner(layout):
+    rng = np.random.default_rng(0)
+    U, F, g, diagonal = rng.normal(size=(30, 8)), rng.normal(size=(30, 2)), *rng.random((2, 30))
+    A = U @ U.T + np.diag(diagonal)
+    expected = np.linalg.solve(np.block([[A, F], [F.T, np.zeros((2, 2))]]), np.append(g, [0, 0]))
+    exact = Bordered(woodbury_solver(diagonal, layout(U)), F)
+    assert np.append(*exact.solve(g)) == pytest.approx(expected)
+    rough = Bordered(woodbury_solver(diagonal, layout(U[:, :3].copy())), F)
+    found = rough.refine(A.dot, g, lambda step, x, residual: np.abs(residual).max() < 1e-12)
+    assert np.append(*found) == pytest.approx(expected)

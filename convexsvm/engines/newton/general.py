@@ -14,12 +14,12 @@ Symbols
 
 Smoothing
     A smooth loss is left as it is: aᵢ⁺ = −cᵢℓ′(mᵢ) and hᵢ = cᵢℓ″(mᵢ). A loss with a kink is written
-    as a maximum over its multiplier, which is charged (t − aᵢ)²/2σ for moving from aᵢ to t. The
+    as a maximum over its multiplier, which is charged (p − aᵢ)²/2σ for moving from aᵢ to p. The
     header of hinge.py derives this for the hinge, and steps.py does any loss.
     Each term l1·|wⱼ| and each constraint gets a multiplier too, and is smoothed in the same way.
 
 Steps
-    1. Start from the given point, from a rough solution on a sample of the rows, or from 0.
+    1. Start from the given point, or from 0.
     2. Minimise the smoothed objective by Newton steps with a line search (steps.py). A *geometry*
        solves each Newton system (geometry.py): in w and b for the linear kernel, and in one
        coefficient for each row otherwise.
@@ -29,8 +29,8 @@ Steps
 
 Stopping rule
     Step 2 ends when the decrease that a Newton step predicts, over the objective, is below the
-    tolerance (with no kink) or at rounding level (with one). The certificate judges each round.
-    Rounds end when its gap is at rounding level or stops halving, and the best one is returned.
+    tolerance (with no kink) or is only rounding (with one). The certificate judges each round.
+    Rounds end when its gap is only rounding or stops halving, and the best one is returned.
 
 Source
     Lin, Weng and Keerthi, "Trust region Newton method for large-scale logistic regression", JMLR 9
@@ -43,8 +43,6 @@ Differs
 """
 
 from __future__ import annotations
-
-from dataclasses import replace
 
 import numpy as np
 
@@ -62,21 +60,14 @@ from convexsvm.engines.newton.steps import (
 )
 from convexsvm.engines.polish import polish
 from convexsvm.engines.standard_form import Standardised
-from convexsvm.numerics.arrays import Floats, one_in_each
+from convexsvm.numerics.arrays import Floats
 from convexsvm.problem.form import Form
 
-# Tuning: the start.
-_HOPELESS_LOSS = 1e12  # Over 1 + ℓ(0). A start with a larger loss is worse than none.
-_THINNING = 6  # A sample has one row in this many.
-_LEAST_SAMPLE = 1000  # Rows.
-_LEAST_SAMPLE_PER_FEATURE = 10
-_SAMPLE_COST = 2  # Of a row's own. The full share would overfit the rare features.
-_SAMPLE_TOL = 1e-2
+_HOPELESS_LOSS = 1e12  # Tuning: over 1 + ℓ(0). A start with a larger loss is worse than none.
 
 # Tuning: the rounds.
 _GROWTH = 5  # Of σ.
-_MOST_UNFINISHED = 2  # Rounds that use up all their Newton steps.
-_ROUNDING_LEVEL = 1e-13  # Of a relative gap, or of the error in a margin.
+_ROUNDING = 1e-13  # Of a relative gap, or of the error in a margin.
 _STEADY_GAP_IF_SMOOTH = 1e-11  # Below these, σ stops growing once the margins are exact.
 _STEADY_GAP_IF_KINKED = 1e-7
 
@@ -86,22 +77,7 @@ def solve(form: Form, start: Candidate | None, run: Run) -> Candidate:
     start = start if _is_usable(form, start) else None
     if form.penalty.l1 and not len(form.affine):
         return lasso.solve(form, start, run, _solve_all_columns)
-    return _solve_all_columns(form, start or _from_a_sample(form, run), run)
-
-
-def _from_a_sample(form: Form, run: Run) -> Candidate | None:
-    """A rough solution on some of the rows, if they are many. It spares half the Newton steps."""
-    count = form.n_samples // _THINNING
-    tall = form.linear and count >= max(_LEAST_SAMPLE_PER_FEATURE * form.d, _LEAST_SAMPLE)
-    if not (tall and has_no_kink(form) and form.penalty.l2):
-        return None
-    rows = one_in_each(_THINNING, count)
-    sample = form.take(np.append(rows, rows + form.n_samples) if form.regression else rows)
-    if not all(sample.costs[sample.y == sign].any() for sign in (-1, 1)):
-        return None
-    sample = replace(sample, costs=sample.costs * _SAMPLE_COST)
-    found = solve(sample, None, replace(run.aside(), tol=_SAMPLE_TOL))
-    return Candidate(found.classifier, None)
+    return _solve_all_columns(form, start, run)
 
 
 def _solve_all_columns(
@@ -151,26 +127,23 @@ def _best_of_rounds(
     They go on past the tolerance while they gain, so that zeros and support vectors are exact.
     """
     best: Verdict | None = None
-    unfinished = 0
     steady_gap = _STEADY_GAP_IF_SMOOTH if form.smooth else _STEADY_GAP_IF_KINKED
     rounds = OuterLoop(run)
     for _ in rounds:
         steps_before = run.iterations
         classifier, next_a = minimise(form, geometry, a, sigma, run)
-        unfinished += run.iterations - steps_before >= MOST_STEPS
         point = standardised.classifier(classifier), standardised.multipliers(next_a)
         verdict = polish(form, *point, run.tol / 100, careful=False)
         run.report(verdict.certificate.relative_gap)
         gap = verdict.proven_gap
-        rounds.record(gap)
+        rounds.record(gap, unfinished=run.iterations - steps_before >= MOST_STEPS)
         best = verdict if best is None or verdict.beats(best) else best
-        finished = rounds.least <= _ROUNDING_LEVEL or (rounds.least <= run.tol and rounds.idle)
-        if finished or unfinished > _MOST_UNFINISHED:
+        if rounds.least <= _ROUNDING or (rounds.least <= run.tol and rounds.idle):
             break
         margin_error = np.abs(next_a - a)[: form.n].max() / sigma / form.margin_unit
         a = next_a
         # Once the margins are exact, a larger σ would only magnify their rounding.
-        if margin_error > _ROUNDING_LEVEL or gap > steady_gap:
+        if margin_error > _ROUNDING or gap > steady_gap:
             sigma *= _GROWTH
     assert best is not None
     return best

@@ -40,7 +40,7 @@ from convexsvm.numerics.products import (
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 
-_DIAGONAL, _BY_ROWS, _ROUGH, _EXACT = range(4)
+_DIAGONAL, _BY_ROWS, _ROUGH, _EXACT = range(4)  # The kinds of preconditioner.
 
 # Tuning: the most unknowns for which the first preconditioner is a factor.
 _MOST_IF_ILL_CONDITIONED = 4000  # With a kink or no ℓ₂ term, conjugate gradients are slow.
@@ -56,8 +56,6 @@ _FEWEST_PRODUCTS = 12  # So many are always allowed.
 # Tuning: the rough Hessian.
 _LARGE = 1e5  # Entries of X. With fewer it saves nothing,
 _FEWEST_FEATURES = 16  # and likewise with fewer features than this.
-_SAMPLE_WORTH = 8  # The first sample may cost as much as so many products,
-_SAMPLE_PER_FEATURE = 10  # or have so many rows for each feature.
 _KEEP = 0.3  # It is kept while the last step's products cost less than this share of a new one.
 _FLOAT32_RANGE = 1e8  # Of the features and the costs, either side of 1.
 
@@ -89,8 +87,8 @@ class LinearGeometry:
 
     1. The Hessian's diagonal.
     2. The whole Hessian, through a factor on the side of the rows, if those are the fewer.
-    3. A factor of a *rough* Hessian. That is summed in float32, at first over a sample of the rows.
-       It is renewed only when the products have come to cost nearly as much as that.
+    3. A factor of a *rough* Hessian. That is summed in float32, and is kept from step to step until
+       the products of one step cost a good part of a new sum.
     4. A factor of the Hessian itself, which needs no conjugate gradients.
 
     Attributes:
@@ -107,10 +105,9 @@ class LinearGeometry:
         self._design = design = Design(form)
         self.theta = design.theta(start.classifier)
         self._units = np.append(np.where(design.magnitudes > 0, design.magnitudes, 1.0), 1.0)
-        self._level = _first_level(original, run)
+        self._kind = _first_kind(original, run)
         self._movable = np.append(np.ones(design.Z.shape[1]), float(design.intercept))
-        self._products = 0  # Those of the last run of conjugate gradients.
-        self._has_sum = False
+        self._products = math.inf  # Those of the last run of conjugate gradients.
 
         self._l1, self._l2 = original.penalty.l1, original.penalty.l2
         self._nu = np.zeros(form.d)
@@ -144,14 +141,14 @@ class LinearGeometry:
         def stop() -> bool:
             return self._products >= allowed or self._run.out_of_time()
 
-        while self._level != _EXACT:
+        while self._kind != _EXACT:
             solve = self._preconditioner(curvatures, diagonal)
-            following, allowed = self._next_level(int(np.count_nonzero(curvatures != 0)))
+            following, allowed = self._next_kind(int(np.count_nonzero(curvatures != 0)))
             self._products = 0
             self.step = conjugate_gradients(multiply, solve, -gradient, accuracy, stop)
             if self._products < allowed:
                 break
-            self._level = following
+            self._kind = following
         else:
             self.step = self._preconditioner(curvatures, diagonal)(-gradient)
         return margins_at(Z, y, self.step), float(gradient @ self.step)
@@ -163,22 +160,23 @@ class LinearGeometry:
         summing = n_rows * row**2 / 2 * (1 if is_dense(Z) else _SPARSE_COST)
         return float((side**3 / 3 + summing) / (_PRODUCT_COST * row * Z.shape[0]))
 
-    def _next_level(self, n_curved: int) -> tuple[int, float]:
+    def _next_kind(self, n_curved: int) -> tuple[int, float]:
         """The next preconditioner that fits the memory, and how many products it is worth."""
         width = len(self.theta)
-        by_rows = self._level == _DIAGONAL and 2 * n_curved < width
+        by_rows = self._kind == _DIAGONAL and 2 * n_curved < width
         side = n_curved if by_rows else width
         if not self._run.holds_newton_matrices(side):
-            return self._level, math.inf
+            return self._kind, math.inf
         worth = self._worth(side, n_curved * side / width)
         return _BY_ROWS if by_rows else _EXACT, _FEWEST_PRODUCTS + worth
 
     def _preconditioner(self, curvatures: Floats, diagonal: Floats) -> Operator:
-        if self._level == _EXACT:
+        if self._kind == _EXACT:
             self._sum(curvatures, np.float64)
-        elif self._level == _ROUGH:
-            self._sum_roughly(curvatures)
-        elif self._level == _BY_ROWS and self._run.holds_newton_matrices((curvatures > 0).sum()):
+        elif self._kind == _ROUGH:
+            if self._products >= _KEEP * self._worth(0, np.count_nonzero(curvatures != 0)):
+                self._sum(curvatures, np.float32)
+        elif self._kind == _BY_ROWS and self._run.holds_newton_matrices((curvatures > 0).sum()):
             return self._solver_by_rows(curvatures, diagonal)
         else:
             scales = self._own_curvatures(curvatures) + diagonal
@@ -190,18 +188,6 @@ class LinearGeometry:
         moments.precision = precision
         moments.upper.fill(0.0)
         moments.add(rows, curvatures if len(rows) == len(curvatures) else curvatures[rows])
-
-    def _sum_roughly(self, curvatures: Floats) -> None:
-        count = int(np.count_nonzero(curvatures != 0))
-        if not self._has_sum:
-            affordable = _SAMPLE_WORTH / self._worth(0, 1)
-            stride = int(count / max(affordable, _SAMPLE_PER_FEATURE * len(self.theta))) or 1
-            sampled = np.zeros(len(curvatures))
-            sampled[::stride] = stride * curvatures[::stride]
-            self._sum(sampled, np.float32)
-        elif self._products >= _KEEP * self._worth(0, count):
-            self._sum(curvatures, np.float32)
-        self._has_sum = True
 
     @cached_property
     def _moments(self) -> Moments:
@@ -308,17 +294,12 @@ class LinearGeometry:
         return lambda right_side: self._movable * solve(right_side)
 
 
-def _is_well_conditioned(original: Form) -> bool:
-    """Whether the objective has an ℓ₂ term and no kink."""
-    return has_no_kink(original) and bool(original.penalty.l2)
-
-
-def _first_level(original: Form, run: Run) -> int:
+def _first_kind(original: Form, run: Run) -> int:
     """The first preconditioner."""
     size = original.d + original.n_unpenalised
     if not run.holds_newton_matrices(size - 1):
         return _DIAGONAL
-    if not _is_well_conditioned(original):
+    if not (has_no_kink(original) and original.penalty.l2):
         return _EXACT if size <= _MOST_IF_ILL_CONDITIONED else _DIAGONAL
     if size > max(_MOST_OTHERWISE, is_dense(original.X) * min(_MOST_IF_DENSE, original.n)):
         return _DIAGONAL
@@ -340,9 +321,7 @@ _FOR_THE_STAND_IN = 0.1
 
 # Tuning.
 _PRODUCTS_TO_FINISH = 5  # About how many products with K end a step and certify its result.
-_OFFSET_DAMPING = (
-    1e-2  # It limits |Δb| to 1/_OFFSET_DAMPING typical margins where no row has curvature.
-)
+_OFFSET_DAMPING = 1e-2  # With no curved row, |Δb| is at most a typical margin over this.
 _AGREEMENT = 1e-6  # Of β with α⁺, relative. Within it, they are reported as one vector.
 
 

@@ -17,11 +17,11 @@ The augmented Lagrangian
 
         L(θ) = ½‖w‖² + Σ max over 0 ≤ p ≤ cᵢ of [p·(1 − mᵢ) − (p − aᵢ)²/2σ].
 
-    The best p is now continuous in θ. It is aᵢ⁺ = clip(uᵢ, 0, cᵢ), where uᵢ = aᵢ + σ(1 − mᵢ) is
+    The best p is now continuous in θ. It is aᵢ⁺ = clip(vᵢ, 0, cᵢ), where vᵢ = aᵢ + σ(1 − mᵢ) is
     `unclipped` in the code. L is the objective with each corner replaced by a parabola of width
     cᵢ/σ, and
 
-        ∇L = (w, 0) − Σ yᵢaᵢ⁺zᵢ,        H = diag(1, …, 1, 0) + σ·Σ zᵢzᵢᵀ over rows with 0 < uᵢ < cᵢ.
+        ∇L = (w, 0) − Σ yᵢaᵢ⁺zᵢ,        H = diag(1, …, 1, 0) + σ·Σ zᵢzᵢᵀ over rows with 0 < vᵢ < cᵢ.
 
     ∇L is piecewise linear (*semismooth*), and the *generalised Hessian* H is its slope on the
     current piece. So a full Newton step on which no row changes piece ends on L's exact minimum.
@@ -33,11 +33,11 @@ Steps of one round
     1. Minimise L: solve HΔ = −∇L, move to the minimum of L along Δ, and repeat. Where H may be
        singular, in b or another unpenalised variable, its diagonal is raised.
     2. Set a ← a⁺.
-    3. Multiply σ by 4 to 20.
+    3. Multiply σ by 5, or by 20 once the rounds have become easy.
 
 Stopping rule
-    Stop when the estimated relative gap and the errors in the margins are at rounding level. Give
-    up if a no longer moves, or if the gap stops halving. The best round is returned.
+    Stop when the estimated relative gap and the errors in the margins are only rounding. Give up
+    if a no longer moves, or if the gap stops halving. The best round is returned.
 
 Source
     Yan and Li, "An efficient augmented Lagrangian method for support vector machine",
@@ -247,19 +247,26 @@ class Hessian:
         """The Δ with HΔ = −gradient, if these of the `members` are the free rows."""
         all_free = np.zeros(len(self._summed), bool)
         all_free[members] = free
+        self._update_sum(all_free)
         right_side = gradient[self._unknowns] / -sigma
-        self._prepare(all_free, sigma, right_side)
+        size = len(right_side)
+        diagonal = np.full(size, 1 / sigma)
+        if self._intercept:
+            diagonal[-1] = 0.0 if free.any() else 1.0  # With no free row, H is singular in b.
+        if len(self._unpenalised):
+            # H may be singular in the other unpenalised variables too. This damping keeps a step
+            # within about one margin, and fades with ∇L.
+            sizes = self._unpenalised_sizes
+            slope = np.abs(right_side[self._unpenalised] / sizes).max()
+            diagonal[self._unpenalised] = np.clip(slope, *_DAMPING_RANGE) * sizes**2
+        factor = cholesky.factorise(self._moments.upper[:size, :size], diagonal)[0]
         step = -gradient  # H is the identity on a column of X that is all 0.
         step[-1] = 0.0  # With no intercept, b stays at 0.
-        step[self._unknowns] = self._solve(right_side)
+        step[self._unknowns] = cholesky.solve(factor, right_side)
         return step
 
-    def _solve(self, right_side: Floats) -> Floats:
-        """(H/σ)⁻¹ times a vector or a matrix."""
-        return cholesky.solve(self._factor, right_side)
-
-    def _prepare(self, free: Mask, sigma: float, right_side: Floats) -> None:
-        """Bring the sum up to date, and factorise H/σ."""
+    def _update_sum(self, free: Mask) -> None:
+        """Make the sum that of these rows."""
         changed, count = np.flatnonzero(free != self._summed), np.count_nonzero(free)
         self._summed = free
         self._churn += len(changed)
@@ -268,15 +275,3 @@ class Hessian:
             changed, self._churn = np.flatnonzero(free), 0
             self._moments.upper.fill(0.0)
         self._moments.add(changed, np.where(free[changed], 1.0, -1.0) * self._y[changed] ** 2)
-
-        size = len(right_side)
-        diagonal = np.full(size, 1 / sigma)
-        if self._intercept:
-            diagonal[-1] = 0.0 if count else 1.0  # With no free row, H is singular in b.
-        if len(self._unpenalised):
-            # H may be singular in the other unpenalised variables too. This damping keeps a step
-            # within about one margin, and fades with ∇L.
-            sizes = self._unpenalised_sizes
-            slope = np.abs(right_side[self._unpenalised] / sizes).max()
-            diagonal[self._unpenalised] = np.clip(slope, *_DAMPING_RANGE) * sizes**2
-        self._factor = cholesky.factorise(self._moments.upper[:size, :size], diagonal)[0]

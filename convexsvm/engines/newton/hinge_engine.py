@@ -12,8 +12,6 @@ Short cuts
       at a⁺ = 0 or a⁺ = c, and so adds a constant to the gradient. Afterwards the held rows are
       checked, and the steps are repeated with a new working set if too many have left their piece.
     - On a few rows with few features, `loops.descend` takes all the steps in one compiled call.
-    - With many features, the factor of H is kept while few rows change.
-    - The rounds end as soon as refinement can finish cheaply.
 
 The squared hinge
     c̄·max(0, s)² is already of the form of L, with a = 0, σ = 2c̄ and no upper bound on a⁺. So one
@@ -32,18 +30,15 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
-from scipy.linalg import lapack
 
 from convexsvm.engines import interior
-from convexsvm.engines.active_set_engine import is_cheap
 from convexsvm.engines.base import Candidate, Engine, Run, hinge_or_its_square, linear_only
 from convexsvm.engines.coordinate import Dual
 from convexsvm.engines.newton import loops
-from convexsvm.engines.newton.hinge import MOST_STEPS, Hessian, Lagrangian, Rows, take_rounds
+from convexsvm.engines.newton.hinge import MOST_STEPS, Lagrangian, Rows, take_rounds
 from convexsvm.engines.standard_form import Design, StandardForm, in_standard_form
 from convexsvm.numerics.arrays import (
     Floats,
-    Indices,
     Mask,
     one_in_each,
     squared_row_norms,
@@ -60,22 +55,14 @@ _LEAST_SAMPLE_PER_FEATURE = 10
 _SAMPLE_GROWTH = 8  # Of σ.
 _SPARE_COST = 1e-9  # The sample gets this much more, to outweigh rounding.
 MANY_FEATURES = 200  # From so many, sweeps of coordinate descent take the sample's place.
-_SWEEPS = 20  # Shrinking makes all but the first few cheap.
-_SWEPT_COST = 10  # The most for c‖x‖² in those.
-_SWEPT_SIGMA = 4  # σ after them, over that c.
+_SWEEPS = 12  # Shrinking makes all but the first few cheap.
+_SWEPT_COST = 5  # The most for c‖x‖² in those.
+_SWEPT_SIGMA = 8  # σ after them, over that c.
 
-# Tuning: the same, for the squared hinge.
-_SWEEPS_IF_SQUARED = 6
-_SWEPT_COST_IF_SQUARED = 2
-_MOST_STEPS_IF_SQUARED = 30  # Then general.py takes over.
-
-# Tuning: the short cuts.
-_SMALL_PROBLEM = 60_000  # Entries of X, and 10 more for each row. Below it, no working set is used.
-_LEAST_UNKNOWNS = 150  # From so many, Woodbury's identity is quicker than a new factor,
-_UNKNOWNS_PER_CHANGE = 5  # until this many times as many rows have changed.
-_SMALLEST_PIVOT = 1e-9  # Correctness: of its small matrix, beside that matrix's entries.
+_SMALL_PROBLEM = 60_000  # Tuning: entries of X, and 10 more a row. Below it, no row is held.
 
 # Tuning: giving up.
+_MOST_STEPS_IF_SQUARED = 30  # Then general.py takes over.
 _FAR = 0.03  # A relative gap.
 _INTERIOR_SIGMA = 100  # After that method, over a multiplier for each unit of margin.
 _DIVERGED = 1e-9  # |Σαx| over its largest possible size, for a to suggest inseparable classes.
@@ -105,9 +92,6 @@ def _solve(form: StandardForm, start: Candidate | None, run: Run) -> Candidate:
 
 def _reason_to_stop(form: StandardForm, L: Lagrangian, patience: float) -> str | None:
     """A status with which to end the rounds. If far off, they end after `patience` steps."""
-    # Where refinement's factorisation is dear, a few more rounds do its work for less.
-    if L.is_at_minimum and L.gap <= L.run.tol / 4 and is_cheap(form, L.a):
-        return "converged"
     if _diverging(form, L):
         return "diverging"
     if _vanishes(form, L.a):
@@ -142,9 +126,7 @@ def _first_lagrangian(
     rows = Rows(design.Z, form.y, form.costs, form.goals, slice(None))
     if start is None or start.multipliers is None or not start.multipliers.any():
         if form.plain and not form.hard and form.d >= MANY_FEATURES:
-            typical = _typical_cost(form.costs)
-            cost = min(typical, _SWEPT_COST / (float(form.points.diagonal.mean()) or 1.0))
-            theta, a = _swept(replace(form, costs=form.costs * (cost / typical)), _SWEEPS, run)
+            theta, a, cost = _swept(form, _typical_cost(form.costs), run)
             return _QuickLagrangian(design, rows, theta, a, _SWEPT_SIGMA * cost, run).near_optimum()
         return _cold_start(design, rows, form.n_terms, run)
     a = np.minimum(start.multipliers, form.costs)
@@ -155,17 +137,22 @@ def _first_lagrangian(
     return _QuickLagrangian(design, rows, design.theta(start.classifier), a, sigma, run)
 
 
-def _swept(form: StandardForm, count: int, run: Run) -> tuple[Floats, Floats]:
-    """θ and a after some sweeps of coordinate descent, which are quicker than a large Hessian."""
-    dual = Dual(form, None, run)
-    dual.sweep(form.costs.nonzero()[0], count, clearance=1.0)
-    return np.append(dual.w, dual.u), dual.a
+def _swept(form: StandardForm, typical_cost: float, run: Run) -> tuple[Floats, Floats, float]:
+    """θ and a after some sweeps of coordinate descent, which are quicker than a large Hessian.
+
+    Sweeps are slow at a large cost, so the costs are lowered. Also returns the typical one then.
+    """
+    reduction = max(typical_cost * float(form.points.diagonal.mean()) / _SWEPT_COST, 1.0)
+    ridge = None if form.ridge is None else form.ridge * reduction
+    dual = Dual(replace(form, costs=form.costs / reduction, ridge=ridge), None, run)
+    dual.sweep(form.costs.nonzero()[0], _SWEEPS, clearance=1.0)
+    return np.append(dual.w, dual.u), dual.a, typical_cost / reduction
 
 
 def _cold_start(design: Design, rows: Rows, n: int, run: Run) -> _QuickLagrangian:
     """Start from 0, or, if the n terms are many, from a few rounds on a sample of them."""
-    costs, count = rows.costs[:n], _sample_size(n, design)
-    if count == 0 or costs[0] == np.inf:
+    costs, count = rows.costs[:n], n // _THINNING
+    if count < max(_LEAST_SAMPLE_PER_FEATURE * design.d, _LEAST_SAMPLE) or costs[0] == np.inf:
         square = float(squared_row_norms(rows.X[: n : 1 + n // 200]).mean())
         sigma = loops.first_sigma(_typical_cost(costs), square, 0.0)
         return _QuickLagrangian(
@@ -190,12 +177,6 @@ def _typical_cost(costs: Floats) -> float:
     return float(costs.sum() / np.count_nonzero(costs > 0))
 
 
-def _sample_size(n: int, design: Design) -> int:
-    """How many of n rows make a sample, or 0 if they would be too few."""
-    count = n // _THINNING
-    return count if count >= max(_LEAST_SAMPLE_PER_FEATURE * design.d, _LEAST_SAMPLE) else 0
-
-
 def _sample(rows: Rows, n: int, count: int) -> Rows:
     """So many of the n terms, which carry the costs of all, and every constraint."""
     terms = one_in_each(_THINNING, count)
@@ -217,32 +198,19 @@ def _solve_squared(form: StandardForm, start: Candidate | None, run: Run) -> Can
     cost = _typical_cost(costs)
     scales = np.sqrt(costs / cost)
     rows = Rows(design.Z, scales * form.y, form.costs, scales * form.goals, slice(None))
-    theta = design.theta(start.classifier) if start else None
-    if theta is None and form.d >= MANY_FEATURES:
-        reduction = max(cost * float(form.points.diagonal.mean()) / _SWEPT_COST_IF_SQUARED, 1.0)
-        theta = _swept(replace(form, ridge=form.ridge * reduction), _SWEEPS_IF_SQUARED, run)[0]
-    L, unclipped = _roughly_squared(design, rows, theta, 2 * cost, run)
+    theta = design.theta(start.classifier if start else form.zero())
+    if start is None and form.d >= MANY_FEATURES:
+        theta = _swept(form, cost, run)[0]
+    L = _QuickLagrangian(design, rows, theta, np.zeros(form.n), 2 * cost, run)
+    if theta.any():
+        L.near_optimum()
+    unclipped = L.sigma * (rows.goals - L.margins)
     last_step = run.iterations + _MOST_STEPS_IF_SQUARED
     while run.iterations < last_step and not run.exhausted():
         if L.minimise(unclipped) == loops.EXACT:
             break
     a = scales * np.maximum(unclipped, 0.0)
     return Candidate(design.classifier(L.theta), a, run.stopped_by or "converged", settled=True)
-
-
-def _roughly_squared(
-    design: Design, rows: Rows, theta: Floats | None, sigma: float, run: Run
-) -> tuple[_QuickLagrangian, Floats]:
-    """L and its u at a = 0, and at this θ, or else at a rough solution on a sample."""
-    if theta is None and (count := _sample_size(len(rows.y), design)):
-        sample = replace(rows.take(one_in_each(_THINNING, count)), members=slice(None))
-        # The full share of the costs would overfit the rare features.
-        rough, unclipped = _roughly_squared(design, sample, None, 2 * sigma, run)
-        rough.minimise(unclipped)
-        theta = rough.theta
-    first = 0 * design.penalised if theta is None else theta
-    L = _QuickLagrangian(design, rows, first, np.zeros(len(rows.y)), sigma, run)
-    return L if theta is None else L.near_optimum(), sigma * (rows.goals - L.margins)
 
 
 class _QuickLagrangian(Lagrangian):
@@ -254,11 +222,6 @@ class _QuickLagrangian(Lagrangian):
         """Note that θ is a rough solution, so that the first steps can use a working set."""
         self._movement = _ROUGH_ERROR
         return self
-
-    @cached_property
-    def hessian(self) -> Hessian:
-        kind = _KeptHessian if len(self.theta) >= _LEAST_UNKNOWNS else Hessian
-        return kind(self.rows, self.design)
 
     @cached_property
     def _held(self) -> tuple[Floats, Floats]:
@@ -337,42 +300,6 @@ def _typical(changes: Floats) -> float:
     """The root mean square of a few thousand evenly spaced entries."""
     sample = changes[:: 1 + len(changes) // 4096]
     return math.sqrt(float(sample @ sample) / len(sample))
-
-
-class _KeptHessian(Hessian):
-    """The same H, with a factor that is kept while few rows change.
-
-    If the rows Z change, with signs S that are +1 for joining, Woodbury's identity takes PᵀQ from
-    the inverse, where P = Z(H/σ)⁻¹ and Q = (S + PZᵀ)⁻¹P.
-    """
-
-    _sigma = 0.0  # That of the factor.
-
-    def _prepare(self, free: Mask, sigma: float, right_side: Floats) -> None:
-        if not (sigma == self._sigma and free.any() and self._correct(free)):
-            super()._prepare(free, sigma, right_side)
-            self._P = self._Q = np.zeros((0, len(right_side)))
-            self._sigma = sigma if free.any() else 0.0
-        self._free: Mask = free
-
-    def _solve(self, right_side: Floats) -> Floats:
-        return np.asarray(super()._solve(right_side) - self._P.T @ (self._Q @ right_side))
-
-    def _correct(self, free: Mask) -> bool:
-        """Add the changes to P and Q, unless they are too many or cancellation would spoil them."""
-        rows: Indices = np.flatnonzero(free != self._free)
-        size = len(self._unknowns)
-        if _UNKNOWNS_PER_CHANGE * (len(self._P) + len(rows)) >= size:
-            return False
-        if len(rows):
-            Z = self._moments.gather(rows, self._y[rows])[:, :size]
-            P = self._solve(Z.T).T
-            small = np.diag(np.where(free[rows], 1.0, -1.0)) + P @ Z.T
-            lu, _, Q, _ = lapack.dgesv(small, P)
-            if not np.abs(lu.diagonal()).min() > _SMALLEST_PIVOT * np.abs(small).max(initial=1):
-                return False
-            self._P, self._Q = np.vstack([self._P, P]), np.vstack([self._Q, Q])
-        return True
 
 
 def _refusal(form: Form, run: Run) -> str | None:

@@ -5,7 +5,7 @@ Problem
 
 Symbols
     g, D        the gradient of all but the ℓ₁ term, and the diagonal matrix of the rows' curvatures
-    zⱼ          the data's column for θⱼ. That of b is all 1
+    Z           the data, with a column of ones for b
     sⱼ          the sign of wⱼ or, if that is 0, the sign that it would take, which is that of −gⱼ
     violation   |gⱼ + l1·sⱼ|, or 0 if wⱼ = 0 and |gⱼ| ≤ l1. At the optimum every one is 0
     pull        |Σαᵢxᵢⱼ|/l1. If it is over 1, wⱼ = 0 is not optimal
@@ -14,10 +14,10 @@ The proximal Newton method
     1. Choose a working set: the nonzero weights, b, and the zeros that violate most.
     2. While no weight changes its sign, the ℓ₁ term is linear. So minimise the quadratic model
 
-           (g + l1·s)·Δ + ½‖Σ Δⱼ·√D·zⱼ‖² + ½·l2·‖Δ‖²   subject to   sⱼ(wⱼ + Δⱼ) ≥ 0.
+           (g + l1·s)·Δ + ½‖√D·ZΔ‖² + ½·l2·‖Δ‖²   subject to   sⱼ(wⱼ + Δⱼ) ≥ 0.
 
        For a few weights, SciPy solves that as non-negative least squares. For many, it is the
-       dual of a squared hinge whose rows are the √D·zⱼ, which coordinate.py solves.
+       dual of a squared hinge whose rows are the columns of √D·Z, which coordinate.py solves.
     3. Move along Δ by a line search, at most the whole way, and go to 1.
 
     A smooth loss is solved once the largest violation is well below l1 times the tolerance, which
@@ -26,8 +26,9 @@ The proximal Newton method
 
 The finish
     What those steps leave goes to the interior-point method (interior.py) and then to the rounds of
-    general.py. Both get only some of the columns. Any other that pulls too hard joins them, and
-    they go again. At the end, weights that only tend to 0 are set to 0, if the certificate allows.
+    general.py. Both get only the columns that pull hard. If any other then has a pull over 1, more
+    join, and they go again. At the end, weights that only tend to 0 are set to 0, if the
+    certificate allows.
 
 Source
     Yuan, Ho and Lin, "An improved GLMNET for L1-regularized logistic regression", JMLR 13 (2012).
@@ -71,43 +72,34 @@ from convexsvm.numerics.iterative import find_length
 from convexsvm.numerics.products import weighted_sum
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import ExactGoals, Form
-from convexsvm.problem.losses import Shortfall
+from convexsvm.problem.losses import Shortfall, is_ramp
 from convexsvm.problem.points import Points
 
 # Tuning: the proximal steps.
 _PATIENCE = 25  # Steps in which the violation fails to halve.
 _ROUNDING = 1e-5  # Below this violation, an exact step that fails to halve it has met rounding.
 _FAR = 0.01  # Above it, the interior-point method takes over if the passes have cost too much.
-_PASS_COST = 40  # For each entry, in its multiplications.
-_JOINING = 100  # Weights at one time, on top of as many as are nonzero.
-_OVERSHOOT = 0.5  # A full step is taken if the slope after it is at most this share, reversed.
+_PASS_COST = 25  # For each entry, in its multiplications.
 _SEARCH_ACCURACY = 0.01
 
 # Tuning: the quadratic model.
-_DAMPING = 1e-3  # Of a column's typical curvature, times the violation up to 1.
-_DAMPING_IF_FEW = 1e-5
-_FEW_WEIGHTS = 300
+_DAMPING = 1e-5  # Of a column's typical curvature, times the violation up to 1.
 _MOST_PIVOTS = 1000  # For each weight. The method is finite, and usually takes about one.
 _REACH_OF_B = 10  # How far it may pass 0 in one step, in typical margins.
-_LOOSEST, _TIGHTEST = 0.3, 1e-3  # The range of the factor by which its violation must fall.
+_LOOSEST = 0.3  # Sweeps bring down its violation by this factor, and by more near the optimum.
 _MOST_ROUNDS = 3
 _SWEEPS = 6
 
-
-# Tuning: the hinge's rounds.
-_DEAR_COLUMNS = 1000  # From so many, they cost less than trials by the interior-point method.
+# Tuning: the hinge's rough rounds.
 _ROUGH_ROUNDS = 8
 _ROUGH_VIOLATION = 0.03
 _GROWTH = 2  # Of σ.
-_PROBABLE = 0.96  # A column with this pull after them is chosen.
 
-# Tuning: the working set of columns.
-_MANY_COLUMNS = 300  # With no more, all are used at once.
-_COLUMNS_JOINING = 150  # At one time, or as many as there are already.
+# Tuning: the choice of columns.
+_FEW_COLUMNS = 300  # So many are quick to factorise.
+_JOINING = 150  # At one time, on top of as many as there are already.
 _NEAR = 1e-3  # The relative gap of a start that needs no interior-point method.
-_TELLING = 0.03  # The relative gap from which that method's multipliers show the missing columns.
-_LIKELY = 0.8  # A column with this pull joins too, to spare a later solve.
-_TIED = 0.999  # A column with this pull stays, though its weight is 0.
+_LIKELY = 0.9  # A column with this pull is in play, though its weight is 0.
 _CLEARLY_NONZERO = 1e-7  # A start's weight, over its largest.
 
 # Correctness: these decide which weights are reported as exactly 0.
@@ -158,13 +150,13 @@ class _ProximalNewton:
             run.report(min(violation, 1.0))
             steps.record(violation)
             status = "converged" if violation <= wanted else status
-            only_rounding = count <= _FEW_WEIGHTS and steps.idle > 1 and violation < _ROUNDING
+            only_rounding = count <= _FEW_COLUMNS and steps.idle > 1 and violation < _ROUNDING
             too_dear = violation > _FAR and _PASS_COST * self._work > interior.work(form.n, count)
             gives_way = too_dear and interior.takes(form, run, count)
             if status == "converged" or only_rounding or gives_way or run.exhausted():
                 break
             run.iterations += 1
-            working = _working_set(theta, violations)  # Step 1.
+            working = np.flatnonzero(_joined(theta != 0, violations, 0.0))  # Step 1.
             count = len(working)
             chosen = take_rows(self._columns, working)
             growth = self._growth(chosen, working, signs, gains, curvatures, violation)  # Step 2.
@@ -187,12 +179,11 @@ class _ProximalNewton:
         """How much each working |θⱼ| grows at the model's minimum. It can shrink by its size."""
         sizes = np.abs(self._theta[working])
         sizes[working == self._form.d] += _REACH_OF_B * self._form.margin_unit
-        few = len(working) <= _FEW_WEIGHTS
         # A column that meets no curved row would otherwise leap without bound.
-        damping = (_DAMPING_IF_FEW if few else _DAMPING) * min(violation, 1.0) * curvatures.mean()
+        damping = _DAMPING * min(violation, 1.0) * curvatures.mean()
         ridge = self._l2[working] + damping * self._squares[working]
         rows = _scaled_by_curvature(chosen, curvatures)
-        if few:
+        if len(working) <= _FEW_COLUMNS:
             return _by_least_squares(rows, signs[working], sizes, gains[working], ridge)
         passes = self._run.aside()
         growth = _by_sweeps(rows, signs[working], sizes, gains[working], ridge, violation, passes)
@@ -213,7 +204,7 @@ class _ProximalNewton:
         def derivatives(length: float) -> tuple[float, float]:
             next_a, curvatures = smoothed(self._margins + length * rates)
             derivative = slope + length * of_penalty + float(rates @ (a - next_a))
-            if length == 1 and derivative <= -_OVERSHOOT * slope:
+            if length == 1 and derivative < 0:
                 derivative = 0.0
             return derivative, of_penalty + float(curvatures @ rates**2)
 
@@ -221,17 +212,19 @@ class _ProximalNewton:
         self._theta, self._margins = self._theta + length * step, self._margins + length * rates
 
 
-def _working_set(theta: Floats, violations: Floats) -> Indices:
-    """The positions in θ that may move."""
-    zeros = np.flatnonzero((theta == 0) & (violations > 0))
-    count = _JOINING + np.count_nonzero(theta)
-    if len(zeros) > count:
-        zeros = zeros[np.argpartition(-violations[zeros], count)[:count]]
-    return np.sort(np.append(np.flatnonzero(theta), zeros))
+def _joined(chosen: Mask, merits: Floats, least: float) -> Mask:
+    """The chosen columns, and the best of the others whose merit is above the least."""
+    others = np.flatnonzero(~chosen & (merits > least))
+    count = _JOINING + np.count_nonzero(chosen)
+    if len(others) > count:
+        others = others[np.argpartition(-merits[others], count)[:count]]
+    joined = chosen.copy()
+    joined[others] = True
+    return joined
 
 
 def _scaled_by_curvature(columns: Matrix, curvatures: Floats) -> Matrix:
-    """The √D·zⱼ, as rows. Dense ones leave out the entries where D is 0."""
+    """These columns of √D·Z, as rows. Dense ones leave out the entries where D is 0."""
     curved = curvatures.nonzero()[0]
     if is_dense(columns) and 0 < len(curved) < len(curvatures):
         columns, curvatures = columns.take(curved, axis=1), curvatures[curved]
@@ -282,7 +275,7 @@ def _by_sweeps(
     def worst() -> float:
         return float(dual.violations(dual.shortfalls()).max())
 
-    wanted = min(max(math.sqrt(violation), _TIGHTEST), _LOOSEST) * worst()
+    wanted = min(math.sqrt(violation), _LOOSEST) * worst()
     for _ in range(_MOST_ROUNDS):
         dual.sweep(np.arange(count), _SWEEPS, math.inf)
         if worst() <= wanted:
@@ -294,11 +287,17 @@ def _by_sweeps(
 def _finish(form: Form, start: Candidate | None, run: Run, on_columns: Solver) -> Candidate:
     """Solve an ℓ₁ problem on a growing working set of columns, with the other weights at 0."""
     w = start.classifier.coefficients if start else np.zeros(form.d)
-    chosen = (np.abs(w) > _CLEARLY_NONZERO * np.abs(w).max()) | (form.d <= _MANY_COLUMNS)
+    chosen = (np.abs(w) > _CLEARLY_NONZERO * np.abs(w).max()) | (form.d <= _FEW_COLUMNS)
     if not (start and _is_near(form, start, run)):
-        a = start.multipliers if start else None
-        pulls = _pulls(form, a if a is not None and a.any() else _first_ranking(form))
-        start, chosen = _from_interior(form, start, _joined(chosen, pulls, 0.0), run)
+        if not chosen.all():
+            chosen = _likely_columns(form, start, chosen, run)
+        while interior.takes(form, run, int(chosen.sum())) and not run.exhausted():
+            start = _widened(interior.solve(_narrowed(form, chosen), run), chosen)
+            pulls = _pulls(form, start.multipliers)
+            if not (pulls[~chosen] > 1).any():
+                chosen = (start.classifier.coefficients != 0) | (pulls > _LIKELY)
+                break
+            chosen = _joined(chosen, pulls, _LIKELY)
     chosen[0] |= not chosen.any()
     while True:
         if start is not None:
@@ -313,31 +312,18 @@ def _finish(form: Form, start: Candidate | None, run: Run, on_columns: Solver) -
         start = found if found.status == "converged" else None
 
 
-def _from_interior(
-    form: Form, start: Candidate | None, chosen: Mask, run: Run
-) -> tuple[Candidate | None, Mask]:
-    """A better start and its columns, as far as the interior-point method takes the problem."""
-
-    def misses_columns(a: Floats, gap: float) -> bool:
-        return is_trial and gap < _TELLING and bool((_pulls(form, a)[~chosen] > 1).any())
-
-    is_trial, may_smooth = True, not form.smooth and form.n_unpenalised == 1 and not form.q.any()
-    while interior.takes(form, run, int(chosen.sum())) and not run.exhausted():
-        found = interior.solve(_narrowed(form, chosen), run, is_futile=misses_columns)
-        start = _widened(found, chosen)
-        pulls = _pulls(form, start.multipliers)
-        if not (pulls[~chosen] > 1).any():
-            return start, (start.classifier.coefficients != 0) | (pulls >= _TIED)
-        chosen = _joined(chosen, pulls, _LIKELY if is_trial else _PROBABLE)
-        if may_smooth and min(form.n, int(chosen.sum())) > _DEAR_COLUMNS:
-            may_smooth = False
-            if (probable := _probable_columns(form, run)) is not None:
-                chosen, is_trial = probable, False
-    return start, chosen
+def _likely_columns(form: Form, start: Candidate | None, nonzero: Mask, run: Run) -> Mask:
+    """A first guess at the optimum's columns. For the hinge, it comes from some rough rounds."""
+    a = start.multipliers if start else None
+    if is_ramp(form.loss) and not (form.hard or form.n_unpenalised > 1 or form.q.any()):
+        rough = _rough_multipliers(form, run)
+        if rough is not None and (likely := _pulls(form, rough) > _LIKELY).any():
+            return likely
+    return _joined(nonzero, _pulls(form, a if a is not None and a.any() else np.ones(form.n)), -1.0)
 
 
-def _probable_columns(form: Form, run: Run) -> Mask | None:
-    """The columns that rough rounds on the smoothed hinge point to, if enough of those succeed."""
+def _rough_multipliers(form: Form, run: Run) -> Floats | None:
+    """The multipliers after some rounds on the smoothed hinge, if enough of those succeed."""
     steps, a = _ProximalNewton(form, Classifier.zero(form), run), np.zeros(form.n)
     multiplier = min(form.costs.max() / 2, _GROWTH * form.penalty.l1 / form.column_magnitudes.max())
     for count in range(_ROUGH_ROUNDS):
@@ -347,16 +333,7 @@ def _probable_columns(form: Form, run: Run) -> Mask | None:
             break
         assert found.multipliers is not None
         a = found.multipliers
-    return _pulls(form, a) >= _PROBABLE if count > 1 else None
-
-
-def _joined(chosen: Mask, pulls: Floats, least_pull: float) -> Mask:
-    """The chosen columns, and those of the others that pull hardest."""
-    count = max(_COLUMNS_JOINING, int(chosen.sum()))
-    joining = np.argsort(np.where(chosen, 1.0, -pulls))[:count]
-    joined = chosen.copy()
-    joined[joining[pulls[joining] >= least_pull]] = True
-    return joined
+    return a if count > 1 else None
 
 
 def _is_near(form: Form, start: Candidate, run: Run) -> bool:
@@ -373,20 +350,8 @@ def _pulls(form: Form, a: Floats | None) -> Floats:
     return np.asarray(np.abs(stationarity_residual(form, np.zeros(form.d), a)) / form.penalty.l1)
 
 
-def _first_ranking(form: Form) -> Floats:
-    """Multipliers whose pulls compare the classes' means, or are covariances with the values."""
-    positive = form.y > 0
-    if form.regression:
-        return np.asarray(positive * (form.goals - form.goals[positive].mean()))
-    return np.asarray(np.where(positive, 1 / positive.sum(), 1 / (~positive).sum()))
-
-
 def _narrowed(form: Form, chosen: Mask) -> Form:
-    if chosen.all():
-        return form
-    columns = chosen.nonzero()[0]
-    X = form.X.take(columns, axis=1) if is_dense(form.X) else form.X[:, columns]
-    return replace(form, points=Points(X, form.centre[columns]))
+    return form if chosen.all() else form.take(np.arange(form.n), np.flatnonzero(chosen))
 
 
 def _widened(found: Candidate, chosen: Mask) -> Candidate:

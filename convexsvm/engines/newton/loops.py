@@ -1,13 +1,13 @@
 """The compiled loops of Newton's method for the hinge, up to whole solves of a batch's members.
 
-hinge.py has the method. `unclipped` is its u, and `rates` are the margins' derivatives along a
+hinge.py has the method. `unclipped` is its v, and `rates` are the margins' derivatives along a
 direction. Conditions are joined by & and |, and counted by adding them, so that the loops
 vectorise.
 
 A member's rounds are those of hinge.py, and go on until the margins are exact to rounding. Two
 things differ.
 
-- Row i is scaled by ρᵢ = √(cᵢ/c̄), where c̄ is the mean cost. Its smoothing parameter is then in
+- Row i is scaled by √(cᵢ/c̄), where c̄ is the mean cost. Its smoothing parameter is then in
   proportion to its cost, so a weight of 2 acts just as two copies do.
 - The squared hinge takes one minimisation, as in hinge_engine.py, repeated to remove rounding.
 """
@@ -26,7 +26,6 @@ _FIRST_CONDITION = 1e3  # The most for σ·‖x‖², which is one row's curvatu
 _WARM_SIGMA = 8  # A warm start's σ, over its largest multiplier.
 _FEW_STEPS = 4  # A round with no more was easy.
 _SMALL_GAP = 1e-3  # Below it, few rows still change sides.
-_TINY_GAP = 1e-5
 
 # Tuning: the line search.
 _MOST_TRIALS = 60
@@ -59,9 +58,7 @@ def growth(gap: float, steps: int) -> float:
 
     A leap in σ costs many steps while rows are still changing sides, and none afterwards.
     """
-    if steps <= _FEW_STEPS and gap < _SMALL_GAP:
-        return 20.0
-    return 4.0 if gap > _TINY_GAP and steps > 1 else 8.0
+    return 20.0 if steps <= _FEW_STEPS and gap < _SMALL_GAP else 5.0
 
 
 @vectorised
@@ -77,7 +74,7 @@ def progress(crossed: int, moved: float, slope: float, length: float, sigma: flo
 def clip(
     unclipped: Floats, y: Floats, costs: Floats, a: Floats, alpha: Floats, free: Mask
 ) -> tuple[int, float]:
-    """Write α⁺ = y·clip(u, 0, c) into `alpha`, and which rows are not clipped into `free`.
+    """Write α⁺ = y·clip(v, 0, c) into `alpha`, and which rows are not clipped into `free`.
 
     Returns how many rows moved to another piece, and ‖a⁺ − a‖².
     """
@@ -95,7 +92,7 @@ def clip(
 
 @vectorised
 def near_corner(unclipped: Floats, costs: Floats, a: Floats, reach: float) -> Mask:
-    """The working set: rows whose u is within `reach` of [0, c], or whose a is inside it."""
+    """The working set: rows whose v is within `reach` of [0, c], or whose a is inside it."""
     near = np.empty(len(a), np.bool_)
     for i in range(len(a)):
         within = (unclipped[i] > -reach) & (unclipped[i] < costs[i] + reach) & (costs[i] > 0.0)
@@ -206,7 +203,7 @@ def descend(
     wanted: int,
     most_steps: int,
 ) -> tuple[int, int]:
-    """Minimise L, updating `unclipped`, θ and `gradient`. Returns the steps and their `Progress`.
+    """Minimise L, updating `unclipped`, θ and `gradient`. Returns the steps and their `progress`.
 
     These are the Newton steps of hinge.py in one call. On a few rows with few features, a step
     there takes ten times longer in the interpreter than in arithmetic. H is so small that it is
@@ -215,7 +212,7 @@ def descend(
     Args:
         features: Xᵀ, whose long rows suit vector instructions.
         y: Each row's sign, or any multiple of it.
-        wanted: The `Progress` at which to stop.
+        wanted: The `progress` at which to stop.
     """
     d, n = features.shape
     alpha, rates, included = np.zeros(n), np.empty(n), np.zeros(n)

@@ -1,8 +1,8 @@
 """Newton's method with a line search, on any convex loss that has been smoothed.
 
 Smoothing
-    A convex loss is the maximum of its tangents: c·ℓ(m) = max over t of −t·m − c·ℓ*(−t/c).
-    Subtract (t − a)²/2σ, as hinge.py does for the hinge. The best t is then the a⁺ with
+    A convex loss is the maximum of its tangents: c·ℓ(m) = max over p of −p·m − c·ℓ*(−p/c).
+    Subtract (p − a)²/2σ, as hinge.py does for the hinge. The best p is then the a⁺ with
 
         a⁺ = −c·ℓ′(m + (a⁺ − a)/σ).
 
@@ -123,11 +123,9 @@ def _by_bisection(form: Form, margins: Floats, a: Floats, sigma: float) -> Float
 # Tuning: the certificate judges wherever the steps end.
 MOST_STEPS = 200
 SHORT = 1e-2  # A step that changes no margin by more than this is short.
-_ROUGH_TOL = 1e-3  # From this tolerance up, the last step need not be short.
 _LOOSE_SOLVE = 0.1  # The range of the relative accuracy to which a Newton system is solved.
 _TIGHT_SOLVE = 1e-4
-_LOOSE_SEARCH = 0.1  # The line search's accuracy, when the steps end at a tolerance
-_TIGHT_SEARCH = 1e-3  # and when they go on to rounding level.
+_SEARCH_ACCURACY = 0.1
 _NEGLIGIBLE_DECREMENT = 1e-20
 _NOISY_DECREMENT = 1e-12  # Below it, a decrement that fails to halve is put down to rounding.
 
@@ -195,13 +193,9 @@ def take_steps(
     One last direction is chosen and not followed. Returns whether the caller should take that full
     step. If `rough`, the last need not be short.
     """
-    rough = rough or tol >= _ROUGH_TOL
     decrement = 1.0
-    objective = 0.0
-    for step in range(most_steps):
-        # The objective is only a yardstick, so it is renewed at times, and as convergence nears.
-        if step % 4 == 0 or 1e-3 < decrement < 0.1:
-            objective = line.objective() + 1e-300
+    for _ in range(most_steps):
+        objective = line.objective() + 1e-300
         slope = line.choose_direction(min(_LOOSE_SOLVE, max(math.sqrt(decrement), _TIGHT_SOLVE)))
         before = decrement
         decrement = max(-slope / objective, 0.0)
@@ -215,7 +209,7 @@ def take_steps(
             return short
         if decrement <= tol and (short or rough):
             return short
-        line.descend(_LOOSE_SEARCH if tol else _TIGHT_SEARCH)
+        line.descend(_SEARCH_ACCURACY)
     line.choose_direction(_LOOSE_SOLVE)
     return False
 

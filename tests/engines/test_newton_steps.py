@@ -1,22 +1,24 @@
-"""The hinge engine's Newton steps, against dense solves with the Hessian written out."""
+"""The hinge engine's Newton steps, compiled or not, against dense solves and LIBSVM."""
 
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.datasets import make_classification
+from sklearn.svm import SVC
 
 import convexsvm as cs
+from convexsvm.engines.newton import loops
 from convexsvm.engines.newton.hinge import Hessian, Rows
-from convexsvm.engines.newton.hinge_engine import _KeptHessian
 from convexsvm.engines.standard_form import Design, Standardised
 
 N, D = 600, 160
 ALL = slice(None)
 
 
-def hessian_of(X, intercept, kind=Hessian):
+def hessian_of(X, intercept):
     problem = cs.SoftSVM(X, np.arange(X.shape[0]) % 2, C=1, intercept=intercept)
     form = Standardised(problem._form).form
-    return kind(Rows(X, form.y, form.costs, form.goals, ALL), Design(form))
+    return Hessian(Rows(X, form.y, form.costs, form.goals, ALL), Design(form))
 
 
 def dense_step(X, free, sigma, gradient, intercept):
@@ -27,14 +29,13 @@ def dense_step(X, free, sigma, gradient, intercept):
     return np.append(np.linalg.solve(H[:D, :D], -gradient[:D]), 0.0)
 
 
-@pytest.mark.parametrize("kind", [Hessian, _KeptHessian])
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
-def test_steps_solve_the_newton_system_as_rows_join_and_leave(layout, intercept, kind):
+def test_steps_solve_the_newton_system_as_rows_join_and_leave(layout, intercept):
     generator = np.random.default_rng(0)
     X = generator.normal(size=(N, D)) * (generator.random((N, D)) < 0.1)
     X[:, 7] = 0.0
-    hessian = hessian_of(layout(X), intercept, kind)
+    hessian = hessian_of(layout(X), intercept)
     free = np.zeros(N, bool)
     for toggled, sigma, members in [
         (slice(0, 300), 2.0, ALL),
@@ -68,3 +69,30 @@ def test_with_no_free_row_the_step_follows_the_gradient():
     hessian = hessian_of(np.eye(2), True)
     step = hessian.newton_step(np.array([1.0, -2.0, 3.0]), 4.0, ALL, np.zeros(2, bool))
     assert step == pytest.approx([-1.0, 2.0, -3.0 / 4.0])  # H is singular in b, and σ stands in.
+
+
+def small():
+    X, y = make_classification(300, 12, random_state=0)
+    X[:, 3] = 0.0
+    return X, y
+
+
+def test_the_compiled_steps_alone_reach_the_optimum(monkeypatch):
+    monkeypatch.delattr(Hessian, "newton_step")
+    X, y = small()
+    solution = cs.solve(cs.SoftSVM(X, y, C=1), solver="newton", refine=False)
+    assert solution.status == "optimal"
+    peer = SVC(kernel="linear", tol=1e-9).fit(X, y)
+    np.testing.assert_allclose(solution.w, peer.coef_[0], atol=1e-4)  # Its cache is in float32.
+
+
+@pytest.mark.filterwarnings("ignore::convexsvm.ConvergenceWarning")
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("steps", [1, 4, 12])
+def test_the_compiled_steps_are_the_interpreted_ones(monkeypatch, steps, intercept):
+    problem = cs.SoftSVM(*small(), C=3, intercept=intercept, sample_weight=np.arange(300) % 3)
+    compiled = cs.solve(problem, solver="newton", max_iter=steps).raw
+    monkeypatch.setattr(loops, "_MOST_FEATURES", 0)
+    interpreted = cs.solve(problem, solver="newton", max_iter=steps).raw
+    assert compiled.iterations == interpreted.iterations == steps
+    np.testing.assert_allclose(compiled.variables["w"], interpreted.variables["w"], atol=1e-8)
