@@ -248,7 +248,7 @@ class _QuickLagrangian(Lagrangian):
         if stored_entries(rows.X) + 10 * len(self.a) < _SMALL_PROBLEM:
             return super().minimise(unclipped)
         for _ in range(MOST_STEPS):
-            near = loops.near_corner(unclipped, rows.costs, self.a, self.sigma * self._movement)
+            near = self._working_set(unclipped)
             if np.count_nonzero(near) < len(near) / 2:
                 progress = self._descend_on_working_set(unclipped, near)
             else:
@@ -258,6 +258,12 @@ class _QuickLagrangian(Lagrangian):
             if progress != loops.UNFINISHED or self.run.exhausted():
                 break
         return progress
+
+    def _working_set(self, unclipped: Floats) -> Mask:
+        """The rows that are free, or that a move like the last could take to the corner."""
+        costs, reach = self.rows.costs, self.sigma * self._movement
+        within_reach = (unclipped > -reach) & (unclipped < costs + reach) & (costs > 0)
+        return np.asarray(within_reach | ((self.a > 0) & (self.a < costs)))
 
     def _descend_on_working_set(self, unclipped: Floats, near: Mask) -> int:
         """Descend on the rows near the corner, then check that the held rows kept to their side."""

@@ -99,7 +99,8 @@ _GROWTH = 2  # Of σ.
 _FEW_COLUMNS = 300  # So many are quick to factorise.
 _JOINING = 150  # At one time, on top of as many as there are already.
 _NEAR = 1e-3  # The relative gap of a start that needs no interior-point method.
-_LIKELY = 0.9  # A column with this pull is in play, though its weight is 0.
+_LIKELY = 0.96  # A column with this pull is in play, though its weight is 0.
+_POSSIBLE = 0.8  # If columns turn out to be missing, those with this pull join too.
 _CLEARLY_NONZERO = 1e-7  # A start's weight, over its largest.
 
 # Correctness: these decide which weights are reported as exactly 0.
@@ -297,7 +298,7 @@ def _finish(form: Form, start: Candidate | None, run: Run, on_columns: Solver) -
             if not (pulls[~chosen] > 1).any():
                 chosen = (start.classifier.coefficients != 0) | (pulls > _LIKELY)
                 break
-            chosen = _joined(chosen, pulls, _LIKELY)
+            chosen = _joined(chosen, pulls, _POSSIBLE)
     chosen[0] |= not chosen.any()
     while True:
         if start is not None:
@@ -351,7 +352,11 @@ def _pulls(form: Form, a: Floats | None) -> Floats:
 
 
 def _narrowed(form: Form, chosen: Mask) -> Form:
-    return form if chosen.all() else form.take(np.arange(form.n), np.flatnonzero(chosen))
+    if chosen.all():
+        return form
+    columns = chosen.nonzero()[0]
+    X = form.X.take(columns, axis=1) if is_dense(form.X) else form.X[:, columns]
+    return replace(form, points=Points(X, form.centre[columns]))
 
 
 def _widened(found: Candidate, chosen: Mask) -> Candidate:
