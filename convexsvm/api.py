@@ -111,7 +111,7 @@ def solve(
         threads=threads,
     )
     solution = solve_quietly(problem, options, warm_start)
-    message = shortcoming(solution, options.tol)
+    message = shortcoming(solution, options)
     if message:
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return solution

@@ -241,7 +241,7 @@ class BaseSVM(BaseEstimator):  # type: ignore[misc]
         options = replace(options, progress=inputs.verbosity(self.verbose))
         solution = solve_quietly(problem, options, start)
         self._adopt_jointly(solution, data.constant)
-        return [shortcoming(solution, options.tol)]
+        return [shortcoming(solution, options)]
 
     def _adopt_jointly(self, solution: Any, constant: float | None) -> None:
         machine = gather_jointly(solution, constant)

@@ -48,7 +48,7 @@ def fit(model: Any, X: Any, y: Any, sample_weight: Any, constraint_data: Any) ->
     statuses = [solution.status for solution in solutions]
     model._set_fit(machine, solutions, statuses, [each.raw.iterations for each in solutions])
     model.gamma_ = model._objects = None
-    return [shortcoming(solution, options.tol) for solution in solutions]
+    return [shortcoming(solution, options) for solution in solutions]
 
 
 def _pose(model: Any, X: Any, y: Any, sample_weight: Any) -> tuple[list[SoftSVM], Indices]:

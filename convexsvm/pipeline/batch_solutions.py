@@ -48,7 +48,9 @@ class Detached:
     anchors: Matrix | None
 
     @classmethod
-    def of(cls, batch: Batch, solution: Solution, columns: Indices | None, tol: float) -> Detached:
+    def of(
+        cls, batch: Batch, solution: Solution, columns: Indices | None, options: Options
+    ) -> Detached:
         form, verdict = solution.problem._form, solution._verdict
         offset, weights, anchors = solution.b, solution.alpha, None
         if form.linear:
@@ -61,7 +63,7 @@ class Detached:
             nothing = np.zeros(0)
             dual = replace(verdict.dual, envelope=nothing, v=nothing, v_error=nothing)
             solution = solution._with(verdict=replace(verdict, dual=dual))
-        reason = shortcoming(solution, tol)
+        reason = shortcoming(solution, options)
         return cls(_final(solution, absent()), reason, columns, offset, weights, anchors)
 
 
@@ -110,9 +112,7 @@ class Solutions:
         if columns is not None:
             solution = solution._narrowed(problem, columns)
         found = small.zeros(batch.form, batch.terms, with_w=False)
-        return cls(
-            batch, options, found, {0: Detached.of(batch, solution, columns, options.tol)}, 0
-        )
+        return cls(batch, options, found, {0: Detached.of(batch, solution, columns, options)}, 0)
 
     def __len__(self) -> int:
         return len(self.batch)

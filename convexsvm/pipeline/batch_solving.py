@@ -223,7 +223,7 @@ class _Driving:
                 last, _ = solve_binary(problem, own, start, run)
             before = self.so_far.driven.get(k)
             if not before or _gap(last) <= _gap(before.solution):
-                driven[k] = Detached.of(batch, last, columns, options.tol)
+                driven[k] = Detached.of(batch, last, columns, options)
             counter.add(k != chain[-1])
         return driven
 

@@ -23,6 +23,7 @@ from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats
 from convexsvm.numerics.products import product
 from convexsvm.pipeline.driver import Status, is_success
+from convexsvm.pipeline.options import Options
 from convexsvm.pipeline.solution import RawResult
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.family import NuSVM, OneClass, RegressionSVM
@@ -267,12 +268,12 @@ class AnySolution(Protocol):
     def raw(self) -> RawResult: ...
 
 
-def shortcoming(solution: AnySolution, tol: float) -> str | None:
+def shortcoming(solution: AnySolution, options: Options) -> str | None:
     """Why a solution is not certified and what might help, or None if the solve succeeded."""
     if is_success(solution.status):
         return None
     ending = f"{solution.raw.solver} ended with the status {solution.status!r}"
-    return f"{ending}: {_facts(solution, tol)}. {_remedy(solution)}"
+    return f"{ending}: {_facts(solution, options.tol)}. {_remedy(solution, options)}"
 
 
 def summary(shortcomings: list[str | None], what: str) -> str | None:
@@ -305,7 +306,7 @@ def _facts(solution: AnySolution, tol: float) -> str:
     return facts
 
 
-def _remedy(solution: AnySolution) -> str:
+def _remedy(solution: AnySolution, options: Options) -> str:
     problem = solution.problem
     if solution.status == "time_limit":
         return "Raise time_limit."
@@ -316,7 +317,8 @@ def _remedy(solution: AnySolution) -> str:
     if isinstance(problem, HardSVM) and problem._header.defects.raised:
         return "The kernel matrix's rounding may hide the margin. Give it more digits."
     constrained = isinstance(problem, Problem) and problem._header.constraints
-    if constrained and math.isinf(solution.certificate.primal) and solution.raw.form is None:
+    by_chosen_program = solution.raw.form is not None and not options.by_default
+    if constrained and math.isinf(solution.certificate.primal) and not by_chosen_program:
         return "The constraints may conflict, or leave less room than rounding needs. Loosen them."
     if isinstance(problem, NuSVM | OneClass) and math.isfinite(solution.certificate.primal):
         return "The margin may be 0, or too small for float64 to resolve. Scale X, or raise nu."
@@ -329,7 +331,7 @@ def _remedy(solution: AnySolution) -> str:
         )
     if math.isinf(solution.certificate.dual):
         return "Scale X, or try another solver."
-    if solution.raw.form is not None:
+    if by_chosen_program:
         return "Try solve(problem), with refinement and with no form or solver."
     if isinstance(problem, HardSVM) and not problem.kernel.known_semidefinite:
         return "The kernel matrix's rounding may hide the margin. Standardise X, or use a soft one."

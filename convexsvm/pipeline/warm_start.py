@@ -121,7 +121,7 @@ def _has_same_features(old: Form, expansion: Expansion | None, new: Form) -> boo
 def _from_multipliers(form: Form, multipliers: Floats) -> Candidate:
     alpha = form.y * multipliers[: form.n]
     model = Classifier.from_alpha(form, alpha, 0.0)
-    margins = measure(form, model, for_proof=False) if form.points.known_sums else None
+    margins = measure(form, model) if form.points.known_sums else None
     return Candidate(model, multipliers, margins=margins)
 
 

@@ -104,6 +104,15 @@ def test_a_longer_limit_is_advised_only_while_the_solve_gains(
         assert cs.solve(cs.SoftSVM(X, Y, C=1)).status == status
 
 
+def test_the_default_solve_is_advised_only_to_those_who_chose_another(monkeypatch):
+    problem = cs.SoftSVM(X, Y, C=1, loss="logistic")
+    monkeypatch.setattr("convexsvm.engines.newton.general.ENGINE", Engine("broken", overflow))
+    for options, advised in [({}, False), ({"solver": "clarabel"}, True)]:
+        with pytest.warns(cs.ConvergenceWarning, match="clarabel ended") as caught:
+            cs.solve(problem, tol=1e-30, **options)
+        assert ("Try solve(problem)" in str(caught[0].message)) == advised
+
+
 @pytest.mark.parametrize(
     "work",
     [
