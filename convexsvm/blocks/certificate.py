@@ -100,7 +100,7 @@ def _block_sums(classifier: Classifier, rule: Rule, block: Form) -> _GapSums:
     row_sum = np.append(v, compensated.dot(block.y, a))
     sizes = np.append(sizes, a.sum())
     return _GapSums(
-        rows=_exactly(row_sums(block, measure(block, classifier), a)[0]),
+        rows=_exactly(row_sums(block, measure(block, classifier), a)),
         row_sum=_exactly(row_sum),
         row_sum_error=_exactly(rounding.compensated_error(row_sum, sizes, block.n)),
         row_sum_sizes=_exactly(sizes),

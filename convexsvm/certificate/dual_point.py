@@ -125,10 +125,6 @@ class DualSet:
 
     def imbalance(self, multipliers: Floats) -> tuple[Floats, Floats]:
         """Eᵀ·multipliers − totals, and the sizes of the terms that make up each entry."""
-        if len(self.totals) == 1:  # Taken as one long row, E is read several times faster.
-            return compensated.products_and_sizes(
-                self.E.reshape(1, -1), multipliers, -self.totals[0]
-            )
         return compensated.combination_and_sizes(-self.totals, (self.E, multipliers))
 
     def repair(self, multipliers: Floats) -> Floats:

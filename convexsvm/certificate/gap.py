@@ -34,8 +34,8 @@ Every number that `evaluate` computes is `Bounded`, a value and its greatest err
 4. Add these up, and round outward: P upward, and D = P − gap downward (`assemble`).
 
 rounding.py derives the error of each operation. There, gamma(k) is the relative error of k
-roundings, and EPS is that of two. special_cases.py adds what other problems need, and may narrow
-the bounds further.
+roundings, and EPS is that of two. special_cases.py adds what other problems need, and a second
+lower bound for a kernel.
 """
 
 from __future__ import annotations
@@ -64,9 +64,6 @@ from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.losses import SquaredHinge, SquaredShortfall, is_ramp, weighted
 
-# Tuning: if the triangle inequality puts ‖w − v‖² below this share of the penalty, it is not worth
-# a pass over the kernel matrix.
-_NEGLIGIBLE = 1e-13
 _ZERO = Bounded(0.0, 0.0)
 
 
@@ -145,7 +142,7 @@ def without_bounds(primal: float) -> Certificate:
 
 def evaluate(form: Form, primal: PrimalPoint, dual: DualPoint) -> Certificate:
     """The bounds on the optimum that these two points prove, by the steps of the header."""
-    rows = row_sums(form, primal.margins, dual.envelope[: form.n])[0]  # Step 1.
+    rows = row_sums(form, primal.margins, dual.envelope[: form.n])  # Step 1.
     rows = special_cases.with_goals(form, rows, primal, dual)
     cost_of_u = special_cases.cost_of_u(form, primal)
 
@@ -163,14 +160,15 @@ def evaluate(form: Form, primal: PrimalPoint, dual: DualPoint) -> Certificate:
     bounds = assemble(  # Step 4.
         facts, form.scale, rows, penalty, of_penalty, dual.shrinkage, conjugate, cost_of_u
     )
-    return special_cases.narrowed(form, bounds, primal, dual, rows, of_penalty)
+    second = special_cases.dual_from_scores(form, primal, dual, rows, of_penalty)
+    return replace(bounds, dual=max(bounds.dual, second))
 
 
 # Step 1: the rows
 
 
-def row_sums(form: Form, margins: Margins, a: Floats) -> tuple[RowSums, Floats]:
-    """The sums over the rows, and what each margin's error adds to the gap. `a` is in its box."""
+def row_sums(form: Form, margins: Margins, a: Floats) -> RowSums:
+    """The sums over the rows, for multipliers `a` in their box."""
     squared = type(form.loss) in (SquaredHinge, SquaredShortfall)
     if not (squared or is_ramp(form.loss)):
         return loss_sums(form, margins.values, margins.error, a)
@@ -180,8 +178,7 @@ def row_sums(form: Form, margins: Margins, a: Floats) -> tuple[RowSums, Floats]:
         costs = form.costs
     else:  # A `Ramp` is a hinge of any slope. The bound on a is the cost times that slope.
         costs = form.multiplier_range[1]
-    effects, corner = np.empty(form.n), float(form.corner)
-    return hinge_sums(margins.values, margins.error, a, costs, corner, squared, effects), effects
+    return hinge_sums(margins.values, margins.error, a, costs, float(form.corner), squared)
 
 
 # Steps 2 and 3: the penalty
@@ -251,7 +248,7 @@ def _kernel_penalty_gap(
 ) -> tuple[Bounded, float]:
     """`penalty_gap` with a kernel: ½‖w − v‖², where w = Σβⱼφⱼ and v = Σαⱼφⱼ."""
     beta, alpha = primal.classifier.coefficients, dual.coefficients(form)
-    distance = kernel_distance(form, beta, alpha, _NEGLIGIBLE * penalty.value)
+    distance = kernel_distance(form, beta, alpha)
     norm = math.sqrt(2 * (penalty.value + penalty.error))  # At least ‖w‖.
     # The distance between the feasible points differs from the computed one by at most this.
     reach = distance.error + primal.radius(norm) + dual.radius(form)

@@ -28,8 +28,6 @@ from convexsvm.problem.losses import defines, is_ramp
 
 # Correctness: the violation that is allowed of a model with no certificate, which is not refined.
 _SOLVER_FEASIBILITY = 1e-6
-# Tuning: the rows that are not recomputed may take this share of the room that `tol` leaves.
-_SHARE_OF_QUICK_ROWS = 0.8
 # Tuning: a margin with a larger error is recomputed, since it would spoil the reported objective.
 _LARGEST_MARGIN_ERROR = 1e-5
 
@@ -138,24 +136,12 @@ def _rows_worth_sharpening(form: Form, verdict: Verdict, tol: float) -> Indices:
     certificate, margins = verdict.certificate, verdict.margins
     if verdict.dual is None or certificate.proves(tol):
         return np.zeros(0, np.intp)
-    a = verdict.dual.envelope[: form.n]
-    allowed = tol * abs(certificate.primal)
-    wanted = (a != 0) & (margins.error > _LARGEST_MARGIN_ERROR)
-    if certificate.gap - certificate.rounding_error <= allowed < math.inf:
-        with np.errstate(all="ignore"):
-            effects = gap.row_sums(form, margins, a)[1]
-        at_corner = np.abs(margins.values - form.corner) <= margins.error
-        wanted |= (effects > allowed / form.scale / (100 * form.n)) | at_corner
+    wanted = verdict.dual.envelope[: form.n] != 0
+    if certificate.gap - certificate.rounding_error <= tol * abs(certificate.primal) < math.inf:
+        wanted |= (form.costs > 0) & (margins.values - margins.error <= form.corner)
         wanted[form.anchors] = True
-        # Each row keeps the bounds apart by about its multiplier times its error, or a few times
-        # that. The rows that do least harm stay as they are.
-        harm = np.abs(a) * margins.error
-        apart = (certificate.primal - certificate.dual - certificate.gap) / form.scale
-        with np.errstate(all="ignore"):
-            harm *= np.fmax((apart - effects.sum()) / harm.sum(), 1.0) * ~wanted
-        room = _SHARE_OF_QUICK_ROWS * max(allowed - certificate.gap, 0.0) / form.scale
-        mildest_first = np.argsort(harm)
-        wanted[mildest_first[np.cumsum(harm[mildest_first]) > room]] = True
+    else:  # No precision would prove this point.
+        wanted &= margins.error > _LARGEST_MARGIN_ERROR
     already_sharp = margins.error <= EPS * np.abs(margins.values) + 1e-3 * margins.resolution
     return np.flatnonzero(wanted & ~already_sharp)
 

@@ -71,21 +71,18 @@ class Margins:
         return Margins(values, error, resolution)
 
 
-def measure(form: Form, classifier: Classifier, *, for_proof: bool = True) -> Margins:
+def measure(form: Form, classifier: Classifier) -> Margins:
     """A classifier's margins on all the training rows, from one pass over the data.
 
     For the linear kernel the pass is in compensated arithmetic. For others it is in plain float64,
-    and `sharpen` recomputes the rows that need more. Only known sums with tight bounds are used
-    `for_proof`.
+    and `sharpen` recomputes the rows that need more.
     """
     if form.linear:
         return _linear_margins(form, classifier)
     distinct, position = groups(form.originals)
     beta, known = classifier.coefficients, form.points.known_sums
     saves_columns = known and np.count_nonzero(beta != known.beta) < np.count_nonzero(beta)
-    if not saves_columns or (for_proof and not known.tight):
-        known = None
-    sums = known.at(form, beta, distinct) if known else kernel_sums(form, beta, distinct)
+    sums = (known.at if saves_columns else kernel_sums)(form, beta, distinct)
     constants = _Constants.of(form, classifier)
     signed = sums.values[position] + constants.high
     error = sums.error[position] + rounding.gamma(1) * np.abs(signed)
@@ -248,6 +245,12 @@ def sharpen(form: Form, classifier: Classifier, margins: Margins, rows: Indices)
     return replace(margins, values=values, error=error)
 
 
+def measure_precisely(form: Form, classifier: Classifier) -> Margins:
+    """All of a classifier's margins in compensated arithmetic."""
+    margins = measure(form, classifier)
+    return margins if form.linear else sharpen(form, classifier, margins, np.arange(form.n))
+
+
 def _precise_sums(
     form: Form, beta: Floats, rows: Indices, offsets: Floats, sizes: Floats
 ) -> tuple[Floats, Floats]:
@@ -318,8 +321,8 @@ class Distance(NamedTuple):
     by_triangle: float
 
 
-def kernel_distance(form: Form, beta: Floats, alpha: Floats, negligible: float) -> Distance:
-    """‖Σβⱼφⱼ − Σαⱼφⱼ‖. If its square is surely `negligible`, it is given as 0 with that error."""
+def kernel_distance(form: Form, beta: Floats, alpha: Floats) -> Distance:
+    """‖Σβⱼφⱼ − Σαⱼφⱼ‖."""
     difference = beta - alpha
     # Rounding moves the difference by this much at most: here, and in the next sum.
     rounded = 2 * EPS * float(np.abs(difference) @ form.lengths)
@@ -327,7 +330,7 @@ def kernel_distance(form: Form, beta: Floats, alpha: Floats, negligible: float) 
         first, second = np.split(difference[form.training], 2)
         first[:], second[:] = first + second, 0.0
     by_triangle = float(np.abs(difference) @ form.lengths) + rounded
-    if by_triangle * by_triangle <= negligible < math.inf or not by_triangle > rounded:
+    if not by_triangle > rounded:  # As a rule β is α.
         return Distance(0.0, by_triangle, by_triangle)
     square, error = kernel_square(form, difference)
     length = math.sqrt(square)
@@ -349,14 +352,10 @@ class KnownSums:
     After a small change in the rows, most coefficients β are still at their bounds. Then Kβ is the
     old sum plus K(β − old β), which reads only the columns that changed. The error bounds of the
     two parts add up, so the margins are as rigorous as those of a whole pass over K.
-
-    Attributes:
-        tight: Whether the error bounds leave room for a proof. If not, the sums serve only a start.
     """
 
     beta: Floats
     sums: KernelSums
-    tight: bool = True
 
     def at(self, form: Form, beta: Floats, rows: Indices) -> KernelSums:
         """What `kernel_sums` gives for another beta."""
@@ -384,34 +383,19 @@ def carried_sums(
     if not (np.isfinite(margins.error).all() and _same_points(old, before, new, now)):
         return None
     room = _MOST_ROUNDING * tol * abs(certificate.primal)
-    tight = certificate.primal - certificate.dual - certificate.gap <= room < np.inf
-    measured = _measured(old, verdict)
-    others = measured.beta.copy()
+    if not certificate.primal - certificate.dual - certificate.gap <= room < np.inf:
+        return None
+    values, error = inner_products(old, verdict.classifier, margins)
+    on_kept = KernelSums(values[before], margins.resolution[before] / EPS, error[before])
+    others = verdict.classifier.coefficients.copy()
     others[before] = 0.0
-    on_kept = KernelSums(*(part[before] for part in measured.sums))
     kept = _added(on_kept, kernel_sums(old, -others, before))
 
     beta, sums = np.zeros(new.n), np.empty((len(kept), new.n))
-    beta[now], sums[:, now] = measured.beta[before], kept
+    beta[now], sums[:, now] = verdict.classifier.coefficients[before], kept
     added = np.delete(np.arange(new.n), now)
     sums[:, added] = kernel_sums(new, beta, added)
-    return KnownSums(beta, KernelSums(*sums), tight)
-
-
-def _measured(form: Form, verdict: Verdict) -> KnownSums:
-    """The sums that a verdict's margins hold, for a β that is the multipliers if it can be."""
-    model, margins = verdict.classifier, verdict.margins
-    values, error = inner_products(form, model, margins)
-    beta, sizes = model.coefficients, margins.resolution / EPS
-
-    # Polishing may have scaled the model up by a few roundings, which moves every β off its bound.
-    alpha = form.y * verdict.multipliers[: form.n]
-    factor = np.abs(beta).max() / (np.abs(alpha).max() or 1.0)
-    if factor > 1 and (np.abs(beta / factor - alpha) <= 2 * EPS * np.abs(alpha)).all():
-        more = rounding.gamma(8) * sizes  # For that mismatch, and for the two divisions.
-        beta, values = alpha, values / factor
-        error = error + more
-    return KnownSums(beta, KernelSums(values, sizes, error))
+    return KnownSums(beta, KernelSums(*sums))
 
 
 def _same_points(old: Form, before: Indices, new: Form, now: Indices) -> bool:

@@ -46,10 +46,8 @@ def measure_with_kernel(
         high[column] = low[column] = sizes[column] = 0.0
     spread = longest = 0.0
     for i in range(len(places)):
-        alpha, length = (
-            terms.y[first + i] * found.a[first + i],
-            source.lengths[terms.points[first + i]],
-        )
+        alpha = terms.y[first + i] * found.a[first + i]
+        length = source.lengths[terms.points[first + i]]
         longest = max(longest, length if terms.costs[first + i] else 0.0)
         if alpha:
             spread += abs(alpha) * length
@@ -63,9 +61,8 @@ def measure_with_kernel(
     for i in range(len(places)):
         j = first + i
         product, size = high[places[i]] + low[places[i]], sizes[places[i]]
-        error = source.relative_error * size + rounding.compensated_error(
-            product, size, len(places)
-        )
+        error = rounding.compensated_error(product, size, len(places))
+        error += source.relative_error * size
         error += source.absolute_error * source.lengths[terms.points[j]] * spread
         found.products[j], found.errors[j], found.sizes[j] = product, error, size
         if found.a[j]:
@@ -160,7 +157,7 @@ def write_excesses(terms: Terms, found: Iterates, k: int, result: Floats) -> Non
 def certify(terms: Terms, found: Iterates, k: int, tol: float, measured: Floats) -> bool:
     """Write member k's bounds into its figures. Returns whether they are within `tol`.
 
-    `measured` is three rows of workspace, and is left as `write_excesses` leaves it.
+    `measured` is workspace, and is left as `write_excesses` leaves it.
     """
     first, end, figures = terms.starts[k], terms.starts[k + 1], found.figures[k]
     write_excesses(terms, found, k, measured)  # Step 2.
@@ -172,7 +169,7 @@ def certify(terms: Terms, found: Iterates, k: int, tol: float, measured: Floats)
     for i in range(len(a)):
         steepest = max(steepest, abs(excess[i]) + errors[i] if costs[i] else 0.0)
 
-    rows = hinge_sums(excess, errors, a, costs, 0.0, terms.squared, measured[2])  # Step 4.
+    rows = hinge_sums(excess, errors, a, costs, 0.0, terms.squared)  # Step 4.
     gap_error = rows.gap_error + moved * steepest
     rows = RowSums(rows.loss, rows.loss_error, rows.gap, gap_error, 0.0, 0.0, 0.0, 0.0)
     growth = figures["growth"]
@@ -226,7 +223,6 @@ def _distance_to_feasibility(terms: Terms, a: Floats, k: int) -> tuple[float, fl
         return imbalance, moved
     moved += 4 * rounding.COST_ERROR * (plus + minus + terms.offset_cost + terms.level_cost)
     room = min(plus, room_plus, min(minus, room_minus) if terms.n_unpenalised == 2 else math.inf)
-    needed = 2 * moved + rounding.gamma(terms.starts[k + 1] - terms.starts[k] + 0.0) * (
-        plus + minus
-    )
+    count = float(terms.starts[k + 1] - terms.starts[k])
+    needed = 2 * moved + rounding.gamma(count) * (plus + minus)  # The rooms are plain sums.
     return imbalance, moved if room > needed else math.inf

@@ -11,9 +11,7 @@ The dual's equations Eᵀz = q keep q·u out of the gap, as Σaⱼyⱼ = 0 keeps
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from fractions import Fraction
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -32,14 +30,7 @@ from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats, first_copies
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.losses import Squared, weighted
-
-if TYPE_CHECKING:
-    from convexsvm.certificate.gap import Certificate
-
-# Tuning: narrowing is worth its time if the errors exceed these shares of P and of the gap.
-_WIDE = 1e-11
-_SLIGHT = 0.1
+from convexsvm.problem.losses import Squared
 
 
 def with_goals(form: Form, rows: RowSums, primal: PrimalPoint, dual: DualPoint) -> RowSums:
@@ -65,79 +56,29 @@ def cost_of_u(form: Form, primal: PrimalPoint) -> Bounded:
     return Bounded(value, rounding.gamma(1) * abs(value) + float(np.sum(form.q * primal.u_drift)))
 
 
-# Errors that cancel, with a kernel
+def dual_from_scores(
+    form: Form, primal: PrimalPoint, dual: DualPoint, rows: RowSums, of_penalty: Bounded
+) -> float:
+    """A second lower bound for a kernel, which can spare a pass over K in higher precision.
 
-
-def narrowed(
-    form: Form,
-    bounds: Certificate,
-    primal: PrimalPoint,
-    dual: DualPoint,
-    rows: RowSums,
-    of_penalty: Bounded,
-) -> Certificate:
-    """The same bounds or narrower ones, which can spare a pass over K in higher precision.
-
-    The scores s = Kβ enter P twice: in ½‖w‖² = ½β·s, and in the losses. gap.py adds up the errors
-    of the two. But a score that is too high for a row inside the margin raises the first and lowers
-    the second. Near the optimum, a score's error e then moves each bound by only ½|β|e. This
+    P − gap counts the errors of the scores s = Kβ in ½‖w‖², in the losses and in the gap. But D
+    needs them only for R*(v) = ½‖v‖², which is (v − ½w)·w plus the penalty's term ½‖w − v‖². This
     matters most for the ν-SVM, whose objective is a small difference of its terms.
     """
-    of_errors = bounds.primal - bounds.dual - bounds.gap
-    is_wide = of_errors > max(_WIDE * abs(bounds.primal), _SLIGHT * bounds.gap)
-    if form.linear or form.defects.conditional or not is_wide:
-        return bounds
-    lower = dual_objective(rows, _conjugate(form, primal, dual, of_penalty), dual.shrinkage)
-    if not math.isnan(lower):
-        bounds = replace(bounds, dual=max(bounds.dual, rounding.below(form.scale * lower)))
-    if form.hard or len(form.affine) or not primal.feasible:
-        return bounds
-    return replace(bounds, primal=min(bounds.primal, _upper_bound(form, primal, rows.floor)))
-
-
-def _conjugate(form: Form, primal: PrimalPoint, dual: DualPoint, of_penalty: Bounded) -> Bounded:
-    """R*(v) = ½‖v‖² from the model's scores, as (v − ½w)·w plus the penalty's term ½‖w − v‖²."""
+    if form.linear or form.defects.conditional:
+        return -math.inf
     scores, errors = inner_products(form, primal.classifier, primal.measured)
     alpha = dual.coefficients(form)
-    product = _dot(alpha - primal.classifier.coefficients / 2, scores, errors)
-    sizes = np.abs(scores) + errors
-    of_feasibility = dual.shrinkage * float(np.abs(alpha) @ sizes)
-    of_feasibility += float(dual.v_error @ sizes[form.anchors])
-    error = product.error + of_penalty.error + of_feasibility
-    error += EPS * (abs(product.value) + of_penalty.value)
-    return Bounded(product.value + of_penalty.value, error)
-
-
-def _upper_bound(form: Form, primal: PrimalPoint, floor: float) -> float:
-    """At least the user's objective, for a soft margin with no constraints.
-
-    Row i adds ½βᵢsᵢ + cᵢℓ(mᵢ). That is convex in the margin, so it is largest at an end of the
-    margin's error bar. `floor` is as in `RowSums`.
-    """
-    margins, halves = primal.measured, primal.classifier.coefficients / 2
-    as_if_exact = Margins(margins.values, np.zeros(form.n), margins.resolution)
-    penalty = _dot(halves, *inner_products(form, primal.classifier, as_if_exact))
-    ends = np.array(rounding.enclosure(margins.values, margins.error))
-    losses = np.array([weighted(form.loss.value(end), form.costs) for end in ends])
-    changes = form.y * halves * (ends - margins.values)  # In ½βs.
-    rows = _dot((losses + changes).max(axis=0), np.ones(form.n), np.zeros(form.n))
-    of_rows = float((np.abs(losses) + np.abs(changes)).max(axis=0).sum())
-
-    of_u = cost_of_u(form, primal)
-    size = abs(penalty.value) + penalty.error + of_rows + abs(of_u.value) + 2 * floor
-    error = penalty.error + rows.error + of_u.error
-    error += (rounding.LOSS_ERROR + rounding.COST_ERROR + rounding.gamma(6)) * size
-    error += rounding.UNDERFLOW * (1 + float(form.costs.max()))
-    value = penalty.value + rows.value + of_u.value
-    return rounding.above(form.scale * value, form.scale * error)
-
-
-def _dot(weights: Floats, values: Floats, errors: Floats) -> Bounded:
-    """weights·values, where the values have these errors, and each weight may carry a rounding."""
-    value = compensated.dot(weights, values)
-    size = float(np.abs(weights) @ np.abs(values))
-    error = float(np.abs(weights) @ errors) + rounding.gamma(1) * size
-    return Bounded(value, error + rounding.compensated_error(value, size, len(values)))
+    weights = alpha - primal.classifier.coefficients / 2
+    product, size = compensated.dot(weights, scores), float(np.abs(weights) @ np.abs(scores))
+    error = float(np.abs(weights) @ errors) + rounding.compensated_error(product, size, form.n)
+    error += rounding.gamma(1) * size  # Each weight is rounded once.
+    reach = np.abs(scores) + errors  # The feasible v is not quite that of α.
+    error += dual.shrinkage * float(np.abs(alpha) @ reach)
+    error += float(dual.v_error @ reach[form.anchors])
+    error += of_penalty.error + EPS * (abs(product) + of_penalty.value)
+    lower = dual_objective(rows, Bounded(product + of_penalty.value, error), dual.shrinkage)
+    return -math.inf if math.isnan(lower) else rounding.below(form.scale * lower)
 
 
 # Kernels that are not quite semidefinite

@@ -63,15 +63,9 @@ class RowSums(NamedTuple):
 @compiled
 @borrowing
 def hinge_sums(
-    margins: Floats,
-    errors: Floats,
-    a: Floats,
-    costs: Floats,
-    corner: float,
-    squared: bool,
-    effects: Floats,
+    margins: Floats, errors: Floats, a: Floats, costs: Floats, corner: float, squared: bool
 ) -> RowSums:
-    """The rows' sums for the hinge or its square. What each error bar adds to g goes to `effects`.
+    """The rows' sums for the hinge or its square.
 
     A hard margin is given the cost 0. It has no loss, and no g below the corner.
 
@@ -80,7 +74,6 @@ def hinge_sums(
     """
     loss = loss_low = total = total_low = rise = gap = gap_error = ridge = 0.0
     for j in range(len(a)):
-        effects[j] = 0.0
         if costs[j] == 0 and a[j] == 0:  # It may hold anything, even an overflow.
             continue
         reach = rounding.widened(errors[j] + EPS * abs(margins[j]))
@@ -92,9 +85,8 @@ def hinge_sums(
         at_ends = max(
             _row_gap(most, a[j], costs[j], squared), _row_gap(least, a[j], costs[j], squared)
         )
-        effects[j] = max(at_ends - g, 0.0)
         gap += g if math.isfinite(reach) else math.nan
-        gap_error += effects[j]
+        gap_error += max(at_ends - g, 0.0)
         if most > 0:  # The row may have a loss, which its error bar can raise by `rise`.
             positive = max(shortfall, 0.0)
             weight = costs[j] * positive if squared else costs[j]
@@ -121,8 +113,8 @@ def _row_gap(shortfall: float, a: float, cost: float, squared: bool) -> float:
     return unmet * (unmet / (4 * cost)) - a * min(shortfall, 0.0)
 
 
-def loss_sums(form: Form, margins: Floats, errors: Floats, a: Floats) -> tuple[RowSums, Floats]:
-    """The rows' sums for any loss, from ℓ and ℓ*, and what each error bar adds to g.
+def loss_sums(form: Form, margins: Floats, errors: Floats, a: Floats) -> RowSums:
+    """The rows' sums for any loss, from ℓ and ℓ*.
 
     Here g does cancel, so the error of each of its three parts counts in full.
     """
@@ -152,11 +144,11 @@ def loss_sums(form: Form, margins: Floats, errors: Floats, a: Floats) -> tuple[R
     # The gap's terms. Their error is that of ℓ*, of ℓ, of am, of the margins and of their sum.
     g = np.maximum(losses - duals + a * margins, 0.0)
     at_ends = np.maximum(at_low - duals + a * low, at_high - duals + a * high)
-    effects, gap = np.maximum(at_ends - g, 0.0), float(g.sum())
+    gap, of_margins = float(g.sum()), float(np.maximum(at_ends - g, 0.0).sum())
     gap_error = duals_error + rounding.LOSS_ERROR * loss_size + underflow
     gap_error += 2 * EPS * float(np.abs(a) @ np.abs(margins))
-    gap_error += float(effects.sum()) + rounding.gamma(form.n + 4) * gap
-    return RowSums(loss, loss_error, gap, gap_error, dual, dual_error, dual_size, floor), effects
+    gap_error += of_margins + rounding.gamma(form.n + 4) * gap
+    return RowSums(loss, loss_error, gap, gap_error, dual, dual_error, dual_size, floor)
 
 
 @for_both

@@ -242,7 +242,7 @@ def polish_members(
 ) -> None:
     """Polish and certify each of these members, whose products have been measured.
 
-    `measured` is workspace: three rows as long as the longest member.
+    `measured` is workspace: two rows as long as the longest member.
     """
     for k in members:
         figures = found.figures[k]

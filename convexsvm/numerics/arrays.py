@@ -170,20 +170,9 @@ def column_magnitudes(X: Matrix) -> Floats:
     return largest
 
 
-@compiled
-def _write_row_maxima(A: Floats, largest: Floats) -> None:
-    for i in range(len(A)):
-        best = A[i, 0]
-        for j in range(1, A.shape[1]):
-            best = A[i, j] if A[i, j] > best or np.isnan(A[i, j]) else best
-        largest[i] = best
-
-
 def row_maxima(A: Floats) -> Floats:
-    """A.max(axis=1). On the few columns of scores by class, NumPy takes ten times as long."""
-    largest = np.empty(len(A))
-    _write_row_maxima(np.require(A, np.float64, ["C", "W"]), largest)
-    return largest
+    """A.max(axis=1). On the few columns of scores by class, NumPy is far quicker by columns."""
+    return np.asarray(np.asfortranarray(A).max(axis=1))
 
 
 def scale_columns(X: Matrix, factors: Floats) -> Matrix:
@@ -248,92 +237,64 @@ def _row_starts(n: int, d: int) -> Indices:
 
 def with_constant(X: Matrix, constant: float | None) -> Matrix:
     """X with one more feature, whose weight stands for a penalised intercept. None adds none."""
-    if constant is None:
-        return X
-    n, d = X.shape
-    if is_dense(X) or X.nnz + n > np.iinfo(X.indptr.dtype).max:
-        return stack_columns([X, np.full((n, 1), constant)])
-    ends = X.indptr[1:]  # Inserting there is quicker than SciPy's stacking.
-    entries = np.insert(X.data, ends, constant), np.insert(X.indices, ends, d)
-    return type(X)((*entries, X.indptr + np.arange(n + 1, dtype=ends.dtype)), (n, d + 1))
+    return X if constant is None else stack_columns([X, np.full((X.shape[0], 1), constant)])
 
 
 # Finding and merging equal rows
 
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio, as in Fibonacci hashing.
+_HALF = np.uint64(32)  # Of a key's bits.
 
 
-@vectorised
-def _project_rows(values: Floats, columns: Any, starts: Any, vector: Floats, out: Floats) -> None:
-    """X @ vector, by the same steps for every row. BLAS rounds a row by its place in X."""
-    for row in range(len(out)):
-        entries = values[starts[row] : starts[row + 1]]
-        total = 0.0
-        for k in range(len(entries)):
-            if columns is None:
-                total += entries[k] * vector[k]
-            else:
-                total += entries[k] * vector[columns[starts[row] + k]]
-        out[row] = total
+@compiled
+def _hash_rows(values: Floats, columns: Any, starts: Any, keys: Any) -> None:
+    """Write each row's key: a sum of its entries' scrambled bits, in which −0.0 counts as 0.0."""
+    for row in range(len(keys)):
+        start, key = np.uint64(starts[row]), np.uint64(0)
+        for k in range(np.uint64(starts[row + 1]) - start):
+            column = np.uint64(k if columns is None else columns[start + k])
+            bits = np.float64(values[start + k] + 0.0).view(np.uint64) + column * _MIXER
+            bits = (bits ^ (bits >> _HALF)) * _MIXER
+            key += bits ^ (bits >> _HALF)
+        keys[row] = key * _MIXER
 
 
 @compiled
 def _match_rows(values: Floats, columns: Any, starts: Any, keys: Any, first: Indices) -> None:
-    """Compare each row, entry by entry, with the first that has its key.
-
-    If the two differ, the row tries again with a key made from the bits of its entries.
-    """
-    table = np.empty(2 * len(keys), np.intp)  # A hash table of those first rows.
+    """Look each row up in a hash table of the distinct rows before it, or else enter it there."""
+    table = np.empty(2 * len(keys), np.intp)
     table[:] = -1
-    row = 0
-    while row < len(keys):
-        slot = ((keys[row] * _MIXER) >> np.uint64(32)) * np.uint64(len(table)) >> np.uint64(32)
-        while table[slot] >= 0 and keys[table[slot]] != keys[row]:
-            slot = (slot + np.uint64(1)) % np.uint64(len(table))
+    for row in range(len(keys)):
+        slot = np.intp(((keys[row] >> _HALF) * np.uint64(len(table))) >> _HALF)
+        while table[slot] >= 0:
+            other = table[slot]
+            if keys[row] == keys[other] and _are_equal(values, columns, starts, row, other):
+                break
+            slot = (slot + 1) % len(table)
         if table[slot] < 0:
             table[slot] = row
-            row += 1
-            continue
-        other = table[slot]
-        length = starts[row + 1] - starts[row]
-        same = length == starts[other + 1] - starts[other]
-        k = 0
-        while same and k < length:
-            here, there = starts[row] + k, starts[other] + k
-            same = values[here] == values[there]
-            if columns is not None:
-                same = same and columns[here] == columns[there]
-            k += 1
-        if same:
-            first[row] = other
-            row += 1
-            continue
-        key = keys[row] + np.uint64(1)
-        for here in range(starts[row], starts[row + 1]):
-            key = (key ^ np.float64(values[here] + 0.0).view(np.uint64)) * _MIXER
-            key ^= key >> np.uint64(32)
-            if columns is not None:
-                key += np.uint64(columns[here])
-        keys[row] = key
+        first[row] = table[slot]
 
 
-@lru_cache(maxsize=4)
-def _direction(d: int) -> Floats:
-    """A fixed random vector. Seeding a generator takes longer than searching a hundred rows."""
-    return np.random.default_rng(0).uniform(1.0, 2.0, d)
+@compiled
+def _are_equal(values: Floats, columns: Any, starts: Any, row: int, other: int) -> bool:
+    here, there, length = starts[row], starts[other], starts[row + 1] - starts[row]
+    if length != starts[other + 1] - there:
+        return False
+    for k in range(length):
+        if values[here + k] != values[there + k]:
+            return False
+        if columns is not None and columns[here + k] != columns[there + k]:
+            return False
+    return True
 
 
 def first_copies(X: Matrix) -> Indices:
-    """For each row, the index of one row that stands for all its copies.
-
-    Rows are grouped by a random projection and then compared exactly. So rows that differ are never
-    matched, and no copy is missed.
-    """
-    rows, fingerprints = flat_rows(X), np.empty(X.shape[0])
-    _project_rows(*rows, _direction(X.shape[1]), fingerprints)
-    first = np.arange(X.shape[0])
-    _match_rows(*rows, (fingerprints + 0.0).view(np.uint64), first)  # With no −0.0.
+    """For each row, the index of the first that equals it. Rows with one key are compared too."""
+    keys, first = np.empty(X.shape[0], np.uint64), np.empty(X.shape[0], np.intp)
+    _hash_rows(*flat_rows(X), keys)
+    _match_rows(*flat_rows(X), keys, first)
     return first
 
 

@@ -208,7 +208,7 @@ def _solve_and_certify(
     members: Indices,
 ) -> None:
     """One thread's share of the members, in calls that are short enough to heed the time limit."""
-    workspace = np.empty((3, longest))
+    workspace = np.empty((2, longest))
     while len(members) and not run.out_of_time():
         done = solve(members)
         polish_members(terms, found, members[:done], run.tol, workspace)

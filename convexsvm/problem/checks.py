@@ -22,8 +22,6 @@ LARGEST_VALUE = 1e100
 
 def number(name: str, value: object, *, positive: bool = True) -> float:
     """Check that an option is a finite number, positive by default, and return it as a float."""
-    if type(value) is float and 0 < value < math.inf:
-        return value
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real | Decimal):
@@ -266,8 +264,6 @@ def total_weight(sample_weight: Floats) -> float:
     """S, the sum of finite weights, with the single rounding that the certificate allows for."""
     if not np.count_nonzero(sample_weight != 1):
         return float(len(sample_weight))
-    if len(sample_weight) < 1000:
-        return math.fsum(sample_weight.tolist())
     return math.fsum(part.sum() for part in summable_parts(sample_weight))
 
 

@@ -20,9 +20,7 @@ from convexsvm.numerics import exponential
 from convexsvm.numerics.arrays import EPS, Floats
 from convexsvm.problem import checks
 
-# Correctness:
-_TERM_ROUNDINGS = 8  # The error of a row's term of the gap, in roundings of its parts.
-_NEAR_ZERO = 1e-320  # Stands in for 0 in a logarithm, so that 0·log 0 = 0.
+_NEAR_ZERO = 1e-320  # Correctness: it stands in for 0 in a logarithm, so that 0·log 0 = 0.
 
 
 class Loss(ABC):
@@ -106,19 +104,13 @@ def dual_terms(loss: Loss, a: Floats, costs: Floats) -> Floats:
     return np.asarray(-costs * loss.conjugate(np.clip(slopes, *slope_range(loss))))
 
 
-def gap_terms(loss: Loss, margins: Floats, a: Floats, costs: Floats) -> tuple[Floats, float]:
-    """Each row's term of the duality gap, c·ℓ(m) + c·ℓ*(−a/c) + am, and their total rounding.
-
-    A term is convex in m, and never negative.
-    """
+def gap_terms(loss: Loss, margins: Floats, a: Floats, costs: Floats) -> Floats:
+    """Each row's term of the duality gap, c·ℓ(m) + c·ℓ*(−a/c) + am, which is never negative."""
     if is_ramp(loss):
         excess = margins - loss.corner
-        return np.where(excess < 0, a - loss.steepness * costs, a) * excess, 0.0
-    primal = weighted(loss.value(margins), costs)
-    dual = dual_terms(loss, a, costs)
-    products = a * margins
-    size = float(np.abs(primal).sum() + np.abs(dual).sum() + np.abs(products).sum())
-    return np.maximum(primal - dual + products, 0.0), _TERM_ROUNDINGS * EPS * size
+        return np.where(excess < 0, a - loss.steepness * costs, a) * excess
+    terms = weighted(loss.value(margins), costs) - dual_terms(loss, a, costs) + a * margins
+    return np.asarray(np.maximum(terms, 0.0))
 
 
 def weighted(values: Floats, costs: Floats) -> Floats:

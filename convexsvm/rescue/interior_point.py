@@ -20,19 +20,26 @@ Stopping rule
 
 from __future__ import annotations
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.margins import measure
 from convexsvm.engines.base import Candidate, Engine, Run
 from convexsvm.engines.interior import CentralPath, Point
 from convexsvm.engines.standard_form import Standardised
-from convexsvm.numerics import multiprecision as mp
 from convexsvm.numerics.arrays import Floats, Indices, to_dense
-from convexsvm.numerics.multiprecision import Reals
 from convexsvm.problem import losses
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
+
+Reals = NDArray[np.object_]
+"""An array of FLINT's `arb`s. Each is a ball, but only its midpoint is used, so none is a bound."""
 
 LOSSES = (
     losses.Hinge,
@@ -93,13 +100,13 @@ class Terms:
         self.lower = np.concatenate([lower[rows], np.where(affine.equality, -np.inf, 0), -radii])
         self.upper = np.concatenate([upper[rows], np.full(len(affine), np.inf), radii])
         of_penalty = np.zeros((len(radii), form.n_unpenalised))
-        self.E = mp.reals(np.vstack([form.E[rows], -affine.H, of_penalty]))
-        self.q = mp.reals(form.q)
-        self._costs = mp.reals(form.costs[rows])
+        self.E = _reals(np.vstack([form.E[rows], -affine.H, of_penalty]))
+        self.q = _reals(form.q)
+        self._costs = _reals(form.costs[rows])
         corners = np.full(len(rows), form.corner)
-        self._slopes = mp.reals(np.concatenate([corners, -affine.h, 0 * radii]))
+        self._slopes = _reals(np.concatenate([corners, -affine.h, 0 * radii]))
         if goals := form.exact_goals:
-            self._slopes[: len(rows)] += mp.reals(goals.high[rows]) + mp.reals(goals.low[rows])
+            self._slopes[: len(rows)] += _reals(goals.high[rows]) + _reals(goals.low[rows])
 
     def __len__(self) -> int:
         return len(self.lower)
@@ -108,23 +115,23 @@ class Terms:
         """The coefficients of w in each Aₖ, for the linear kernel."""
         form = self.form
         signs = form.y[self.rows, None]
-        of_rows = mp.reals(signs * to_dense(form.X[self.rows]))
+        of_rows = _reals(signs * to_dense(form.X[self.rows]))
         if form.points.remainder is not None:
-            of_rows += mp.reals(signs * form.points.remainder[self.rows])
+            of_rows += _reals(signs * form.points.remainder[self.rows])
         of_penalty = np.eye(form.d if form.penalty.l1 else 0, form.d)
-        return np.vstack([of_rows, mp.reals(-to_dense(form.affine.G)), mp.reals(of_penalty)])
+        return np.vstack([of_rows, _reals(-to_dense(form.affine.G)), _reals(of_penalty)])
 
     def inner_products(self) -> Reals:
         """The inner products of the Aₖ, leaving out u."""
         form = self.form
         if form.linear:
-            A = mp.matrix(self.of_weights())
-            return mp.entries(A * A.transpose())
+            A = _matrix(self.of_weights())
+            return _entries(A * A.transpose())
         points, weights = self.on_points()
         high, low = form.kernel.precise(form.X[points], form.points.landmarks[points])
-        K = mp.reals(high) + mp.reals(low)
-        W = mp.matrix(mp.reals(weights))
-        return mp.entries(W * mp.matrix(K) * W.transpose())
+        K = _reals(high) + _reals(low)
+        W = _matrix(_reals(weights))
+        return _entries(W * _matrix(K) * W.transpose())
 
     def on_points(self) -> tuple[Indices, Floats]:
         """With a kernel: some of the form's points, and each Aₖ as a combination of them."""
@@ -139,7 +146,7 @@ class Terms:
         """g′(z), which is the value of Aₖθ that z is the multiplier of, and −g″(z) ≥ 0."""
         loss = self.form.loss
         slopes = self._slopes.copy()
-        curvatures = mp.reals(np.zeros(len(z)))
+        curvatures = _reals(np.zeros(len(z)))
         n = len(self.rows)
         a, c = z[:n], self._costs
         if isinstance(loss, losses.Squared | losses.SquaredShortfall):
@@ -161,14 +168,14 @@ class InWeights:
         form = terms.form
         self.size = form.d + form.n_unpenalised
         self._entries = np.column_stack([terms.of_weights(), terms.E])
-        self._A = mp.matrix(self._entries)
+        self._A = _matrix(self._entries)
         self._transposed = self._A.transpose()
-        self._D = mp.reals(np.append(np.full(form.d, form.penalty.l2), 0 * form.q))
-        self._q = np.append(mp.reals(np.zeros(form.d)), terms.q)
+        self._D = _reals(np.append(np.full(form.d, form.penalty.l2), 0 * form.q))
+        self._q = np.append(_reals(np.zeros(form.d)), terms.q)
 
     def values(self, theta: Reals, z: Reals) -> Reals:
         """Aθ."""
-        return mp.times(self._A, theta)
+        return _times(self._A, theta)
 
     def model(self, theta: Reals, z: Reals) -> Reals:
         """The classifier's coefficients, and then u."""
@@ -176,8 +183,8 @@ class InWeights:
 
     def prepare(self, H: Reals) -> None:
         """Form the matrix for the calls of `step` that follow."""
-        self._inverse = mp.midpoints(1 / H)
-        scaled = mp.matrix(self._entries * self._inverse[:, None])
+        self._inverse = _midpoints(1 / H)
+        scaled = _matrix(self._entries * self._inverse[:, None])
         self._matrix = self._transposed * scaled
         for j in range(self.size):
             diagonal = (self._matrix[j, j] + self._D[j]).mid()
@@ -185,9 +192,9 @@ class InWeights:
 
     def step(self, theta: Reals, z: Reals, r: Reals) -> tuple[Reals, Reals]:
         """Δθ and Δz."""
-        right = mp.times(self._transposed, r * self._inverse + z) - self._D * theta - self._q
-        change = mp.solve(self._matrix, right)
-        return change, (r - mp.times(self._A, change)) * self._inverse
+        right = _times(self._transposed, r * self._inverse + z) - self._D * theta - self._q
+        change = _solution(self._matrix, right)
+        return change, (r - _times(self._A, change)) * self._inverse
 
 
 class InMultipliers:
@@ -200,23 +207,23 @@ class InMultipliers:
         self.size = E.shape[1]
         Q = terms.inner_products() / self._l2
         self._diagonal = Q.diagonal()
-        corner = mp.reals(np.diag(np.where(E.astype(float).any(axis=0), -_DAMPING, 1.0)))
+        corner = _reals(np.diag(np.where(E.astype(float).any(axis=0), -_DAMPING, 1.0)))
         bordered = np.block([[Q, E], [E.T, corner]])
-        self._A = mp.matrix(bordered[: len(Q)])
-        self._matrix = mp.matrix(bordered)
+        self._A = _matrix(bordered[: len(Q)])
+        self._matrix = _matrix(bordered)
 
     def values(self, theta: Reals, z: Reals) -> Reals:
         """Aθ."""
-        return mp.times(self._A, np.append(z, theta))
+        return _times(self._A, np.append(z, theta))
 
     def model(self, theta: Reals, z: Reals) -> Reals:
         """The classifier's coefficients, and then u."""
         terms = self._terms
         if terms.form.linear:
             return np.append(z @ terms.of_weights() / self._l2, theta)
-        beta = mp.reals(np.zeros(terms.form.n))
+        beta = _reals(np.zeros(terms.form.n))
         points, weights = terms.on_points()
-        beta[points] = mp.times(mp.matrix(mp.reals(weights.T)), z)
+        beta[points] = _times(_matrix(_reals(weights.T)), z)
         return np.append(beta, theta)
 
     def prepare(self, H: Reals) -> None:
@@ -226,7 +233,7 @@ class InMultipliers:
 
     def step(self, theta: Reals, z: Reals, r: Reals) -> tuple[Reals, Reals]:
         """Δθ and Δz."""
-        change = mp.solve(self._matrix, np.append(r, self._terms.q - z @ self._terms.E))
+        change = _solution(self._matrix, np.append(r, self._terms.q - z @ self._terms.E))
         return change[len(z) :], change[: len(z)]
 
 
@@ -272,17 +279,17 @@ def _first_rows(form: Form, start: Candidate | None) -> Indices:
 
 def _solve_on(form: Form, rows: Indices, run: Run, limit: float) -> Candidate:
     """Steps 2 and 3 on one working set, for at most `limit` steps."""
-    with mp.working_with(_BITS):
+    with _many_bits():
         terms = Terms(form, rows)
         system: System = (InWeights if _in_weights(form, len(rows)) else InMultipliers)(terms)
         path = CentralPath(
-            terms, system, system.size, _first_z(terms), _FIRST_SLACK, mp.reals, mp.midpoints
+            terms, system, system.size, _first_z(terms), _FIRST_SLACK, _reals, _midpoints
         )
         first_size = float(path.point.complementarity) or float(form.costs.sum())
     history = [path.point]
     status = "stalled"
     for _ in range(int(min(limit, _MOST_STEPS))):
-        with mp.working_with(_BITS):  # Other threads get their turn between steps.
+        with _many_bits():  # Other threads get their turn between steps.
             path.advance()
         run.iterations += 1
         history.append(path.point)
@@ -293,7 +300,7 @@ def _solve_on(form: Form, rows: Indices, run: Run, limit: float) -> Candidate:
             status = "diverging"
         if status != "stalled" or run.exhausted():
             break
-    with mp.working_with(_BITS):
+    with _many_bits():
         return _candidate(terms, system, path, history, status)
 
 
@@ -321,7 +328,7 @@ def _candidate(
         enough = _LOOK_BACK * last.complementarity
         earlier = next((p for p in history[::-1] if p.complementarity > enough), history[0])
         reached = (last.distances / earlier.distances).astype(float) < _FALLING
-        z[path.owners[reached]] = mp.reals(path.bounds[reached])
+        z[path.owners[reached]] = _reals(path.bounds[reached])
         before = np.abs(system.model(earlier.theta, earlier.z).astype(float))
         after = np.abs(model.astype(float))
         reach = form.column_magnitudes if form.linear else np.abs(form.diagonal)
@@ -332,7 +339,7 @@ def _candidate(
         positions = np.append(terms.rows, form.n + np.arange(len(form.affine)))
         return np.bincount(positions, values[: len(positions)], form.n + len(form.affine))
 
-    high, low = map(spread, mp.two_floats(z))
+    high, low = map(spread, _two_floats(z))
     classifier = Classifier.from_theta(model.astype(float), form.n_unpenalised)
     if status == "diverging":
         ray = high / np.abs(high).max()
@@ -393,3 +400,57 @@ def _refusal(form: Form, run: Run) -> str | None:
 
 
 ENGINE = Engine("interior_point", _solve, _refusal)
+
+
+# The arithmetic. FLINT is imported on first use, so that nothing else waits for it to load.
+
+_PRECISION = threading.RLock()  # FLINT has one precision for all threads.
+
+
+@contextmanager
+def _many_bits() -> Iterator[None]:
+    """Inside this block, arithmetic on `Reals` keeps `_BITS` bits."""
+    from flint import ctx
+
+    with _PRECISION, ctx.workprec(_BITS):
+        yield
+
+
+def _reals(values: Any) -> Reals:
+    """Floats as they are, with room for more digits."""
+    from flint import arb
+
+    return np.asarray(np.frompyfunc(arb, 1, 1)(np.asarray(values, float)), object)
+
+
+def _midpoints(values: Reals) -> Reals:
+    """The same numbers with no radii, which would otherwise grow until they swallowed them."""
+    return np.array([value.mid() for value in values], object)
+
+
+def _two_floats(values: Reals) -> tuple[Floats, Floats]:
+    """The nearest floats, and the nearest floats to what those leave out."""
+    high = values.astype(float)
+    return high, (values - _reals(high)).astype(float)
+
+
+def _matrix(values: Reals) -> Any:
+    """A two-dimensional array as one of FLINT's matrices, which multiply far faster."""
+    from flint import arb_mat
+
+    return arb_mat(len(values), values.shape[1], values.ravel().tolist())
+
+
+def _entries(A: Any) -> Reals:
+    """One of FLINT's matrices as an array."""
+    return np.fromiter(A.mid().entries(), object).reshape(A.nrows(), A.ncols())
+
+
+def _times(A: Any, vector: Reals) -> Reals:
+    """A @ vector, for one of FLINT's matrices."""
+    return _entries(A * _matrix(vector[:, None]))[:, 0]
+
+
+def _solution(A: Any, vector: Reals) -> Reals:
+    """The x with A @ x = vector, by Gaussian elimination. A singular A is a ZeroDivisionError."""
+    return _entries(A.solve(_matrix(vector[:, None]), algorithm="approx"))[:, 0]

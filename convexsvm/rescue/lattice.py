@@ -23,13 +23,13 @@ from typing import Any
 import numpy as np
 
 from convexsvm.certificate.judge import Verdict, rejudged
-from convexsvm.certificate.margins import Margins, measure, sharpen
+from convexsvm.certificate.margins import Margins, measure_precisely
+from convexsvm.certificate.primal_point import equalities_of, room_of
 from convexsvm.engines.polish import in_higher_precision
-from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats, Indices, to_dense
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
-from convexsvm.problem.losses import is_ramp
+from convexsvm.problem.losses import is_ramp, weighted
 
 # Tuning: the judge checks whatever comes of these.
 _SHARES = (0.25, 1.0, 4.0, 1e2, 1e4)  # Of the tolerance, to aim for. Tried in turn.
@@ -51,13 +51,13 @@ def best_rounding(form: Form, verdict: Verdict, tol: float) -> Verdict:
     entries = form.n * (len(support) + form.n_unpenalised) + len(form.affine) * form.d
     small = entries * (len(support) + 1) <= _MOST_FLOPS
     small = small and (form.linear or entries <= _MOST_KERNEL_ENTRIES)
-    # A smooth loss hardly feels the rounding, and a user's matrix has no more digits to aim at.
-    suits = is_ramp(form.loss) and form.kernel.known_semidefinite
+    suits = is_ramp(form.loss) or form.smooth
+    suits = suits and form.kernel.known_semidefinite  # A user's matrix has no more digits.
     dual, primal = verdict.certificate.dual, verdict.certificate.primal
     size = dual if dual > 0 else -primal  # The least that the optimum's magnitude can be.
-    if not (small and suits and size > 0 and dual <= primal) or form.n_anchors:
+    if not (small and suits and size > 0 and dual <= primal):
         return verdict
-    margins = _precise_margins(form, verdict.classifier)
+    margins = measure_precisely(form, verdict.classifier)
     best = verdict
     for share in _SHARES:
         if best.proven_gap <= max(share, 1.0) * tol:
@@ -66,20 +66,20 @@ def best_rounding(form: Form, verdict: Verdict, tol: float) -> Verdict:
         moved = _nearest_model(form, verdict, margins, support, allowed)
         if moved is None:
             break
-        other = rejudged(form, verdict, moved, _precise_margins(form, moved))
+        other = rejudged(form, verdict, moved, measure_precisely(form, moved))
         other = in_higher_precision(form, other, tol)
         best = other if other.beats(best) else best
     return best
 
 
-def _precise_margins(form: Form, classifier: Classifier) -> Margins:
-    margins = measure(form, classifier)
-    everything = np.arange(form.n)
-    return margins if form.linear else sharpen(form, classifier, margins, everything)
-
-
 def _ranges(form: Form, a: Floats, margins: Margins, gap: float) -> tuple[Floats, Floats]:
     """Step 1: the change that each margin should make, and 1 over the error that it may have."""
+    loss, costs = form.loss, form.costs
+    if not is_ramp(loss):
+        curvatures = weighted(loss.curvature(margins.values), costs)
+        mismatch = -weighted(loss.subgradient(margins.values), costs) - a
+        changes = np.divide(mismatch, curvatures, out=np.zeros(len(a)), where=curvatures > 0)
+        return changes, np.sqrt(curvatures / gap)
     # A margin costs a for each unit above the corner, and the rest of its box for each one below.
     excess = margins.values - form.corner
     rest = form.multiplier_range[1] - a
@@ -89,7 +89,31 @@ def _ranges(form: Form, a: Floats, margins: Margins, gap: float) -> tuple[Floats
     above, below = np.minimum(each / a, widest), np.minimum(each / rest, widest)
     changes = np.where(at_corner, (above - below) / 2 - excess, 0.0)
     widths = np.where(at_corner, (above + below) / 2, np.abs(excess))
-    return changes, np.where(form.costs > 0, 1 / widths, 0.0)
+    return changes, np.where(costs > 0, 1 / widths, 0.0)
+
+
+def _constraint_ranges(
+    form: Form, verdict: Verdict, margins: Margins, gap: float
+) -> tuple[Floats, Floats]:
+    """Step 1 for the constraints: the room that each should give up, and 1 over its error.
+
+    An active one ends within a rounding of its boundary. With a kernel, the certificate needs an
+    inequality on the right side of it, and each unit of room there costs its multiplier ν.
+    """
+    affine, nu = form.affine, verdict.multipliers[form.n :]
+    if len(affine) == 0:
+        return nu, nu
+    model = verdict.classifier
+    room = room_of(form, model, margins)[0]
+    values = model.coefficients if form.linear else margins.resolution[form.anchors] / EPS
+    sizes = np.abs(np.concatenate([values, model.u, [1.0]]))
+    widths, wanted = EPS * (abs(affine.augmented) @ sizes), np.zeros(len(affine))
+    if not form.linear:
+        widths = np.minimum(widths, gap / np.abs(nu).sum() / 2)
+        wanted = np.where(equalities_of(affine)[0], 0.0, widths)
+    active = affine.equality | (nu != 0) | (room < wanted)
+    widths = np.where(active, widths, widths + room)
+    return np.where(active, room - wanted, 0.0), np.where(widths > 0, 1 / widths, 0.0)
 
 
 def _nearest_model(
@@ -112,17 +136,17 @@ def _nearest_model(
         features = form.gram().block(np.arange(form.n), support)
         curvatures = np.abs(form.diagonal[support])
     effects = np.column_stack([form.y[:, None] * features, form.E[:, in_u]])
-    limits = np.zeros((0, len(columns) + 1))
-    if len(form.affine) and form.linear:
-        limits = _constraint_rows(form, theta, verdict.multipliers[form.n :])
-        limits = limits[:, np.append(columns, -1)]
+    G = form.affine.G
+    on_constraints = to_dense(G[:, support]) if form.linear else G @ features[form.anchors]
+    on_constraints = np.column_stack([on_constraints, form.affine.H[:, in_u]])
+    losses_of_room, constraint_weights = _constraint_ranges(form, verdict, margins, gap)
     sizes = np.abs(theta[columns])
     of_penalty = np.sqrt(np.append(curvatures, 0.0 * in_u) / gap)
     restraint = np.diag(np.maximum(of_penalty, 1 / (_LARGEST_CHANGE * sizes)))
     system = np.vstack(  # Step 2. The last column is the right side.
         [
             weights[:, None] * np.column_stack([effects, changes]),
-            limits,
+            constraint_weights[:, None] * np.column_stack([on_constraints, losses_of_room]),
             np.column_stack([restraint, np.zeros(len(columns))]),
         ]
     )
@@ -131,17 +155,6 @@ def _nearest_model(
     steps = np.spacing(sizes)
     theta[columns] += steps * _whole_least_squares(system[:, :-1] * steps, system[:, -1])
     return Classifier.from_theta(theta, form.n_unpenalised)
-
-
-def _constraint_rows(form: Form, theta: Floats, nu: Floats) -> Floats:
-    """Rows that keep each active constraint within a rounding, and each other one met."""
-    affine = form.affine
-    rows = to_dense(affine.augmented).copy()
-    room, sizes = compensated.products_and_sizes(rows, np.append(-theta, 1.0), 0.0)
-    active = affine.equality | (nu != 0) | (room < 0)
-    widths = EPS * sizes + np.where(active, 0.0, room)
-    rows[:, -1] = np.where(active, room, 0.0)
-    return np.asarray(rows[widths > 0] / widths[widths > 0, None])
 
 
 def _whole_least_squares(A: Floats, target: Floats) -> Floats:

@@ -329,7 +329,7 @@ def _of_a_curved_loss(s: Statement, found: Findings) -> list[_Condition]:
     elif defines(loss, "subgradient", "conjugate"):
         # At a kink any slope will do, which is what equality in Fenchel and Young's bound says.
         says = f"$cᵢℓ(mᵢ) + cᵢℓ*(−{s.mu}ᵢ/cᵢ) + {s.mu}ᵢmᵢ = 0$"
-        size = gap_terms(loss, found.margins, mu, s.costs)[0]
+        size = gap_terms(loss, found.margins, mu, s.costs)
     conditions = [("stationarity in $zᵢ$", says, size)]
     if bounds := s.multiplier_range():
         lower, upper = (s.factor * bound for bound in s.form.multiplier_range)

@@ -161,7 +161,7 @@ def test_the_warm_starts_of_a_search_all_read_one_stored_kernel_matrix(monkeypat
     assert len(calls) == 2 * for_one_C
 
 
-def test_loose_sums_serve_the_start_but_not_the_proof(entries):
+def test_loose_sums_are_measured_afresh(entries):
     rows, labels = make_blobs(1800, centers=[[0, 0], [0, 1]], random_state=0)
     old = cs.solve(cs.SoftSVM(rows, labels, C=1, kernel=cs.RBF(0.5)))
     verdict = old._verdict
@@ -170,7 +170,7 @@ def test_loose_sums_serve_the_start_but_not_the_proof(entries):
     old = old._with(verdict=rejudged(old.problem._form, verdict, verdict.classifier, wrong))
     entries.clear()
     new = cs.update(old, remove=old.support.indices[:2])
-    assert entries[0] <= 2 * len(rows) < len(new.support) * new.problem.n_samples <= max(entries)
+    assert len(new.support) * new.problem.n_samples <= max(entries)
     assert_same_model(new, cs.solve(new.problem), rows)
 
 

@@ -9,11 +9,17 @@ from helpers import HARD_FORMS, SET_A, SET_B, SOFT_FORMS, blobs, moons, quietly
 from sklearn.metrics.pairwise import rbf_kernel
 
 import convexsvm as cs
-from convexsvm.problem.losses import LOSSES
-from convexsvm.programs.catalogue import forms_for
 from convexsvm.programs.formulation import simplified
 
 B = cs.SoftSVM(*SET_B, C=1)
+LOSSES = ["hinge", "t_margin", "squared_hinge", "exponential", "logistic", "squared", "perceptron"]
+
+
+def forms_for(problem):
+    """The forms that the refusal of an unknown one offers."""
+    with pytest.raises(cs.InputError, match="This problem can use: '") as refusal:
+        cs.formulate(problem, "unknown")
+    return re.findall(r"'(\w+)'", str(refusal.value).partition("can use")[2])
 
 
 @pytest.mark.parametrize("form", SOFT_FORMS)
@@ -94,12 +100,12 @@ TRIVIAL = re.compile(rf"[*/] {ONE}|{ONE} [*@]|[+*] {ZERO}|{ZERO} [+*]")
 
 def assert_prints_plainly(problem):
     softmax = isinstance(problem, cs.Softmax)
-    for form in ["log_sum_exp"] if softmax else forms_for(problem._form):
+    for form in ["log_sum_exp"] if softmax else forms_for(problem):
         assert TRIVIAL.findall(str(cs.formulate(problem, form).program)) == [], form
 
 
 @pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize("loss", [name for name in LOSSES if name != "zero_one"])
+@pytest.mark.parametrize("loss", LOSSES)
 def test_a_printed_soft_program_has_no_factor_of_1_or_term_of_0(loss, intercept):
     penalties = ["l2", "l1", "elastic_net", cs.ElasticNet(0), cs.ElasticNet(1)]
     choices = [{"penalty": penalty, "lam": 1} for penalty in penalties]
@@ -137,11 +143,11 @@ def test_simplifying_removes_what_is_trivial_and_keeps_the_value():
 
 
 @pytest.mark.parametrize("penalty", ["l2", cs.ElasticNet(0)], ids=str)
-@pytest.mark.parametrize("loss", [name for name in LOSSES if name != "zero_one"])
+@pytest.mark.parametrize("loss", LOSSES)
 def test_the_forms_of_every_loss_have_the_value_that_a_native_engine_finds(loss, penalty):
     problem = cs.SoftSVM(*SET_B, C=1, loss=loss, penalty=penalty)
     optimum = cs.solve(problem, solver="newton").objective
-    for form in forms_for(problem._form):
+    for form in forms_for(problem):
         value = cs.formulate(problem, form).program.solve(solver=cp.CLARABEL)
         assert value == pytest.approx(optimum, abs=1e-6), form
 

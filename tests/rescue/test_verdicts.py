@@ -5,6 +5,7 @@ from dataclasses import replace
 import cvxpy as cp
 import numpy as np
 import pytest
+from family_cases import make_case
 from helpers import moons, quietly
 from sklearn import svm
 
@@ -105,3 +106,10 @@ def test_a_row_cannot_score_more_than_its_copy():
     )
     with pytest.raises(cs.InfeasibleConstraintsError):
         cs.solve(problem)
+
+
+def test_large_coefficients_are_rounded_to_meet_a_kernels_constraint():
+    case = make_case("hard", "polynomial", "fair", seed=1)
+    solution = cs.solve(case.problem)
+    assert solution.status == "optimal"
+    assert solution.objective == pytest.approx(case.optimum, rel=1e-6)
