@@ -56,7 +56,6 @@ from convexsvm.blocks.rounds import (
     ByRole,
     Rounds,
     Update,
-    classifier_at,
     fingerprints,
 )
 from convexsvm.blocks.rows import with_rows
@@ -87,21 +86,17 @@ _FULL_STEP_ACCURACY = 0.3  # A full step is taken if it leaves at most this much
 # Tuning: the start.
 _ALWAYS_ALLOWED = 1000  # Rows on the client, however large a share of all that is.
 _SAMPLE_SHARE = 1 / 16
-_LEAST_PER_CLASS = 40  # In the sample, or an eighth of it if that is more.
+_LEAST_PER_CLASS = 40  # So that the sample misses no class. It has an eighth if that is more.
 _SAMPLE_TOL = 1e-4
 _WARM_ERROR = 0.1  # The error to expect in a warm start's margins.
 _FIRST_WIDTH = 4  # Over the error in the start's margins.
 
 # Tuning: the updates.
-_PATIENCE = 3  # Each is dear.
 _NARROWING = 4
-_ROUGH_UPDATES = 5  # Before each of the first updates, the minimisation is rough
-_ROUGH_STEPS = 25  # and takes at most this many steps.
+_ROUGH_UPDATES = 5  # Before each of the first updates, the minimisation is rough.
 
 # Tuning: the band.
-_LAST_UPDATE_WITH_BAND = 10
 _BAND_SHARE = 1 / 4  # The most of the rows that it may hold.
-_BAND_FILL = 0.8  # Of what it may hold, so that there is room for rows that join later.
 _QUICK_TO_SEND = 50_000  # Rows.
 _MOST_ATTEMPTS = 10  # On one band.
 _LARGEST_CORRECTION = 1e-3  # Of a multiplier, over its distance from its bounds.
@@ -136,7 +131,7 @@ def _solve_smooth(rounds: Rounds, geometry: LinearGeometry) -> BlockVerdict:
     for tol in (run.tol, 0.0):
         take_last = take_steps(_BlockLine(rounds, geometry, AfterUpdates(), 1.0), run, tol)
         rule = AfterUpdates((_end_steps(geometry, 1.0, take_last),))
-        best = judge_on_blocks(rounds, classifier_at(geometry.theta), rule).or_better(best)
+        best = judge_on_blocks(rounds, Classifier.from_theta(geometry.theta), rule).or_better(best)
         if best.certificate.proves(run.tol) or run.exhausted():
             break
     assert best is not None
@@ -151,7 +146,7 @@ def _solve_hinge(
     most_rows = _row_limit(rounds, _BAND_SHARE)
     rule = AfterUpdates()
     best: BlockVerdict | None = None
-    updates = OuterLoop(run, _PATIENCE, far=math.inf)
+    updates = OuterLoop(run, far=math.inf)
     for count in updates:
         line = _BlockLine(rounds, geometry, rule, width)  # Step 2.
         rough = count < _ROUGH_UPDATES
@@ -159,7 +154,7 @@ def _solve_hinge(
             line.choose_direction(0.0)  # The start is good enough already.
             take_last = False
         elif rough:
-            take_last = take_steps(line, run, width**2 / 100, _ROUGH_STEPS, rough=True)
+            take_last = take_steps(line, run, width**2 / 100, rough=True)
         else:
             take_last = take_steps(line, run, 0.0)
         # A band that seems too full is still tried, since its rows may be copies of a few.
@@ -167,18 +162,16 @@ def _solve_hinge(
         band = _Band(geometry.theta, reach)
         rule = AfterUpdates((*rule.updates, _end_steps(geometry, width, take_last)))  # Step 3.
 
-        verdict = None
-        if use_band and count <= _LAST_UPDATE_WITH_BAND:
-            verdict = _solve_on_band(rounds, band, most_rows, width)  # Step 4.
+        verdict = _solve_on_band(rounds, band, most_rows, width) if use_band else None  # Step 4.
         if not rough and not (verdict and verdict.proven_gap <= run.tol):
-            classifier = classifier_at(geometry.theta)
+            classifier = Classifier.from_theta(geometry.theta)
             verdict = judge_on_blocks(rounds, classifier, rule).or_better(verdict)
             updates.record(verdict.proven_gap)
         best = verdict.or_better(best) if verdict else best
         if best and best.certificate.proves(run.tol):
             return best
         width /= _NARROWING  # Step 5.
-    return judge_on_blocks(rounds, classifier_at(geometry.theta), rule).or_better(best)
+    return judge_on_blocks(rounds, Classifier.from_theta(geometry.theta), rule).or_better(best)
 
 
 def _end_steps(geometry: LinearGeometry, width: float, take_last: bool) -> Update:
@@ -191,7 +184,7 @@ def _end_steps(geometry: LinearGeometry, width: float, take_last: bool) -> Updat
 
 def _widest_reach(line: _BlockLine, most_rows: int) -> float:
     """The reach of the widest band whose rows fit on the client and are quick to send."""
-    fitting = line.sums.band_sizes <= min(_BAND_FILL * most_rows, _QUICK_TO_SEND)
+    fitting = line.sums.band_sizes <= min(most_rows, _QUICK_TO_SEND)
     return float(_REACHES[fitting].max(initial=0.0))
 
 
@@ -201,7 +194,7 @@ class _NewtonSums(NamedTuple):
     row_sum: Floats
     """Σα⁺z."""
     moments: Floats
-    """Σhzzᵀ."""
+    """The upper triangle of Σhzzᵀ."""
     losses: float
     band_sizes: Floats
     """How many rows lie within each of `_REACHES`."""
@@ -434,11 +427,10 @@ def _solve_on_band(
         run.iterations += 1
         start = _warm_start(form, band.theta, width)
         near = _solve_in_memory(form, start, run.aside(), refine=True)
-        theta = np.append(near.classifier.coefficients, near.classifier.offset)
-        verdict = _judged_on_all_rows(rounds, form, keys, near, theta).or_better(verdict)
+        verdict = _judged_on_all_rows(rounds, form, keys, near).or_better(verdict)
         if verdict.certificate.proves(run.tol):
             break
-        band = replace(band, probes=(*band.probes, theta))
+        band = replace(band, probes=(*band.probes, near.classifier.theta))
         far_costs_before = far_costs
     return verdict
 
@@ -446,16 +438,14 @@ def _solve_on_band(
 def _warm_start(form: Form, theta: Floats, width: float) -> Candidate:
     """A start at θ with the current smoothing. The heavy mean rows would spoil a cold one."""
     fractions = np.clip(0.5 + (1 - margins_at(form.X, form.y, theta)) / width, 0.0, 1.0)
-    return Candidate(classifier_at(theta), form.costs * fractions)
+    return Candidate(Classifier.from_theta(theta), form.costs * fractions)
 
 
-def _judged_on_all_rows(
-    rounds: Rounds, form: Form, keys: Floats, near: Verdict, theta: Floats
-) -> BlockVerdict:
+def _judged_on_all_rows(rounds: Rounds, form: Form, keys: Floats, near: Verdict) -> BlockVerdict:
     """The verdict on the band's solution `near`, with its multipliers extended to every row."""
     rows = np.flatnonzero(np.abs(near.margins.values[: len(keys)] - 1) <= 2 * ON_MARGIN)
     rows = rows[np.argsort(keys[rows])]
-    rule = ByRole(theta, keys[rows], near.multipliers[rows] / form.costs[rows])
+    rule = ByRole(near.classifier.theta, keys[rows], near.multipliers[rows] / form.costs[rows])
     verdict = judge_on_blocks(rounds, near.classifier, rule)
     room = np.minimum(rule.fractions, 1 - rule.fractions)
     rebalanced = verdict.multipliers is not rule

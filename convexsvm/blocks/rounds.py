@@ -22,7 +22,6 @@ from convexsvm.engines.newton import steps
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.numerics.products import margins_at
-from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 
 Total = TypeVar("Total")
@@ -43,11 +42,6 @@ Rule = Callable[[Form], Floats]
 def _add_entries(parts: Iterable[Any]) -> Any:
     """The sum of named tuples, field by field."""
     return reduce(lambda first, second: type(first)(*map(operator.add, first, second)), parts)
-
-
-def classifier_at(theta: Floats) -> Classifier:
-    """The classifier of θ, which is w with b appended."""
-    return Classifier(theta[:-1].copy(), float(theta[-1]))
 
 
 class Rounds:

@@ -1,4 +1,4 @@
-"""The five stages for a problem on Dask, whose engine and certificate are sums over blocks."""
+"""The driver's steps for a problem on Dask, and a result whose arrays over the rows are lazy."""
 
 from __future__ import annotations
 

@@ -37,7 +37,12 @@ import numpy as np
 from convexsvm.certificate import rounding
 from convexsvm.certificate.gap import Certificate, linear_penalty_gap, on_scale, without_bounds
 from convexsvm.certificate.sums import Bounded, RowSums, add_up
-from convexsvm.multiclass.problem import CrammerSingerForm, MulticlassForm, SoftmaxForm
+from convexsvm.multiclass.problem import (
+    CACHED_ENTRIES,
+    CrammerSingerForm,
+    MulticlassForm,
+    SoftmaxForm,
+)
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import (
     EPS,
@@ -51,11 +56,6 @@ from convexsvm.numerics.arrays import (
     stored_entries,
 )
 from convexsvm.numerics.threads import parallel_map
-
-# Tuning: how the work is shared among threads.
-_WORTH_THREADS = 100_000  # Entries of X.
-_PIECES = 4
-_ENTRIES_AT_ONCE = 2**15
 
 _LARGEST_FALL = 0.5  # Softmax needs −log(1 − ρ) ≤ 2ρ, which holds up to this ρ.
 _SPLITTER = 2.0**27 + 1  # It cuts a float into halves, whose products do not round.
@@ -154,12 +154,11 @@ def _add_products(A: Matrix, B: Floats, sums: Floats) -> Floats:
     """Add A @ B to the sums, each rounded once. Returns the sums of their terms' sizes."""
     values, columns, starts = flat_rows(A)
     B, sizes = np.ascontiguousarray(B), np.abs(sums)
-    pieces = _PIECES if stored_entries(A) >= _WORTH_THREADS else 1
     parallel_map(
         lambda rows: compensated.add_row_products(
             values, columns, starts[rows.start :], B, sums[rows], sizes[rows]
         ),
-        slices(len(sums), 1 + len(sums) // pieces),
+        slices(len(sums), 1 + CACHED_ENTRIES // B.shape[1]),
     )
     return np.asarray(sizes)
 
@@ -271,7 +270,7 @@ def _penalty_gap(
     """λ‖W − V‖² at p*, and ‖W − V‖. V can be large, so it is made a few features at a time."""
     factor = 2 * form.lam
     divisor = factor * temperature
-    features = form.X.T if is_dense(form.X) else form.X.T.tocsr()
+    features = form.X.T if is_dense(form.X) else form.X.T.tocsr()  # A row for each.
 
     def of_group(group: slice) -> tuple[Bounded, float]:
         A = np.ascontiguousarray(features[group]) if is_dense(features) else features[group]
@@ -280,8 +279,9 @@ def _penalty_gap(
         V_error = error.ravel() / divisor + rounding.gamma(2) * np.abs(V)
         return linear_penalty_gap(0.0, 1.0, W[group].ravel(), 0.0, V, V_error)
 
-    each = max(W.shape[1], stored_entries(features) // (_PIECES * len(W)))  # Entries, by feature.
-    groups = slices(len(W), 1 + _ENTRIES_AT_ONCE // each)
+    # A group's part of V stays in cache, and its part of X is at most a few times as large.
+    each = max(W.shape[1], stored_entries(features) // (4 * len(W)))
+    groups = slices(len(W), 1 + CACHED_ENTRIES // each)
     halves, distances = zip(*parallel_map(of_group, groups), strict=True)
     value = sum(half.value for half in halves)
     error = sum(half.error for half in halves)

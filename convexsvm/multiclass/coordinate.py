@@ -16,23 +16,28 @@ Steps
     2. Add ρΣαᵢ to b.
     3. Skip from now on a row's classes whose violations are far too small for them to get any of
        p, and a row with only one class left (*shrinking*). Once the errors of the rest have
-       fallen enough, take everything back. Go to 1.
+       fallen enough, take everything back. Go to 1, until a *round* of sweeps is done.
+    4. Carry on beyond the round's end, by a share of its move (*momentum*). Rows that are nearly
+       copies pass their multipliers to each other slowly, and always the same way. If the moves
+       shrink by the factor k from round to round, the share is k², which is Nesterov's for that
+       rate. It is 0 if the sweeps went against the last round's momentum.
+    5. Make W afresh from the multipliers, since rounding builds up. Go to 1.
 
 Stopping rule
-    Stop when the estimated relative gap is well below the tolerance. Give up if it stops halving.
+    Stop when the estimated relative gap is well below the tolerance. Give up if the largest error
+    stops halving.
 
 Source
     That of engines/coordinate.py, which treats two classes.
 
 Differs
-    A simplex takes the place of the interval [0, cᵢ]. There are no conjugate gradients.
+    A simplex takes the place of the interval [0, cᵢ], and momentum that of conjugate gradients.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,55 +72,42 @@ _RHO = 0.01  # Over a typical ‖x‖².
 _RECHECK = 0.03  # The factor by which errors fall before everything is taken back.
 _SWEEPS = 20  # The work of a round, in sweeps that skip nothing.
 _MOST_WORK = 10**8  # Multiplications in one compiled call, so that Ctrl-C gets through.
-_PATIENCE = 25  # Rounds in which the gap fails to halve.
-
-# Tuning: the start for Newton's method.
-_FIRST_SWEEPS = 40  # At a time.
-_HOPELESS_ERROR = 0.5
-_SHARE_OF_ITERATIONS = 4  # It takes at most one in so many of those that the run allows.
+_PATIENCE = 25  # Rounds in which the error fails to halve.
 
 _MULTIPLIER = np.uint64(6364136223846793005)  # Knuth's, for a linear congruential generator.
 
 
+class Estimate(NamedTuple):
+    """Where an engine has got to, and its `relative_gap` there."""
+
+    theta: Floats
+    residuals: Floats
+    gap: float
+
+
 def solve(
-    form: CrammerSingerForm, theta: Floats, residuals: Floats, run: Run
-) -> tuple[Floats, Floats, bool]:
-    """Ascend from these residuals and Θ's b. Returns the last of each, and if they converged."""
+    form: CrammerSingerForm, theta: Floats, residuals: Floats, run: Run, patience: int = _PATIENCE
+) -> Estimate:
+    """Ascend from these residuals and Θ's b, until `patience` rounds fail to halve the error."""
     ascent = _Ascent(form, theta, residuals)
-    theta, residuals = ascent.theta, ascent.residuals
-    gap = _renew(form, theta, residuals)
-    rounds = OuterLoop(run, _PATIENCE, far=math.inf)
+    gap = ascent.renew()
+    rounds = OuterLoop(run, patience, far=math.inf)
+    rounds.record(1.0)  # The error at Θ = 0.
     for _ in rounds:
         if gap <= target_gap(run.tol) or run.exhausted():
             break
-        ascent.sweep(_SWEEPS, run)
-        if run.out_of_time():  # With many classes, the next estimate takes several sweeps' time.
-            return theta, residuals, False
-        gap = _renew(form, theta, residuals)
-        run.report(min(gap, 1.0))
-        rounds.record(gap)
-    return theta, residuals, gap <= run.tol
-
-
-def first_point(form: CrammerSingerForm, run: Run) -> tuple[Floats, Floats]:
-    """Θ and the residuals after sweeps from 0, which go on for as long as they converge quickly.
-
-    If the features are of one scale and C is moderate, they often reach the optimum.
-    """
-    ascent = _Ascent(form, np.zeros(form.shape), np.zeros(form.targets.shape))
-    limits = replace(run.aside(), max_iter=run.iterations_left // _SHARE_OF_ITERATIONS)
-    rounds = OuterLoop(limits, patience=1, far=math.inf)
-    for _ in rounds:
-        ascent.sweep(_FIRST_SWEEPS, limits)
-        rounds.record(ascent.error)
-        if not target_gap(run.tol) < ascent.error < _HOPELESS_ERROR:
+        ascent.sweep(run)  # Steps 1 to 3.
+        if run.out_of_time():  # With many classes, the next steps take several sweeps' time.
             break
-    run.iterations += limits.iterations
-    return np.ascontiguousarray(ascent.theta), within_rows(form.targets, ascent.residuals)
+        ascent.carry_on()  # Step 4.
+        gap = ascent.renew()  # Step 5.
+        run.report(min(gap, 1.0))
+        rounds.record(ascent.error)
+    return Estimate(ascent.theta, ascent.residuals, gap)
 
 
 class _Ascent:
-    """A dual point, and the sweeps that improve it.
+    """A dual point, and the steps of a round.
 
     Attributes:
         theta: The Θ that goes with `residuals`.
@@ -123,6 +115,7 @@ class _Ascent:
     """
 
     def __init__(self, form: CrammerSingerForm, theta: Floats, residuals: Floats) -> None:
+        self._form = form
         costs = np.maximum(form.costs, LEAST_COST)
         squares = squared_row_norms(form.X)
         typical = float(squares.mean()) or 1.0
@@ -132,12 +125,14 @@ class _Ascent:
         self._most_at_once = 1 + _MOST_WORK // (stored_entries(form.X) * theta.shape[1] + 1)
         # A dense row reads all of one class's weights, and a sparse one a few of every class's.
         self.theta = np.array(theta, order="F" if is_dense(form.X) else "C")
-        self.residuals = residuals
+        self.residuals = residuals.copy()
+        self._last_end = self._start = residuals
+        self._last_length = math.inf
         self.error = math.inf
 
-    def sweep(self, sweeps: int, run: Run) -> None:
-        """Do the work of so many sweeps of everything, or less if the error is small enough."""
-        size, wanted = self.residuals.size, target_gap(run.tol) / 4
+    def sweep(self, run: Run) -> None:
+        """Do a round's sweeps, or fewer if the errors are small enough."""
+        sweeps, size, wanted = _SWEEPS, self.residuals.size, target_gap(run.tol) / 4
         while sweeps > 0 and not run.exhausted():
             count = min(sweeps, self._most_at_once, run.iterations_left)
             point = self.residuals, self.theta.T, self._rho, self.error
@@ -145,15 +140,25 @@ class _Ascent:
             run.iterations += min(math.ceil(visits / size), count)
             sweeps = sweeps - count if self.error > wanted else 0
 
+    def carry_on(self) -> None:
+        """Step 4. A round's move is from the end of the last round's sweeps to that of its own."""
+        end, move = self.residuals, self.residuals - self._last_end
+        length = float(np.linalg.norm(move))
+        same_way = np.vdot(end - self._start, move) > 0
+        share = min(length / self._last_length, 1.0) ** 2 if same_way else 0.0
+        self._start = within_rows(self._form.targets, end + share * move)
+        self._last_end, self._last_length = end, length or math.inf
+        self.residuals = self._start.copy()
 
-def _renew(form: CrammerSingerForm, theta: Floats, residuals: Floats) -> float:
-    """Make W afresh from the residuals, since rounding builds up. Returns the relative gap."""
-    if not residuals.any():  # The dual objective is 0.
-        theta[:-1] = 0.0
-        return 1.0
-    for group in form.class_groups():
-        theta[:-1, group] = form.row_sum(residuals[:, group])[:-1] / (2 * form.lam)
-    return relative_gap(form, theta, residuals, implied=True)
+    def renew(self) -> float:
+        """Step 5. Returns the relative gap."""
+        form, theta, residuals = self._form, self.theta, self.residuals
+        if not residuals.any():  # The dual objective is 0.
+            theta[:-1] = 0.0
+            return 1.0
+        for group in form.class_groups():
+            theta[:-1, group] = form.row_sum(residuals[:, group])[:-1] / (2 * form.lam)
+        return relative_gap(form, theta, residuals, implied=True)
 
 
 def target_gap(tol: float) -> float:

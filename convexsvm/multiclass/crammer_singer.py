@@ -38,16 +38,17 @@ Differs
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
 from convexsvm.engines.base import OuterLoop, Run
+from convexsvm.multiclass import coordinate
 from convexsvm.multiclass.certificate import within_rows
 from convexsvm.multiclass.coordinate import (
     COST_HEADROOM,
     LEAST_COST,
-    first_point,
+    Estimate,
     project,
     relative_gap,
     target_gap,
@@ -59,6 +60,7 @@ from convexsvm.numerics.arrays import Floats, row_maxima, squared_row_norms
 # Tuning: the start, and the growth of σ.
 _FIRST_CONDITION = 10.0  # The most for σ·‖x‖², one row's curvature beside the penalty's.
 _WARM_SIGMA = 8  # A warm start's σ, over its largest multiplier.
+_SWEEP_PATIENCE = 2  # The first sweeps go on only while they converge quickly.
 _ROUGH_GAP = 0.1  # Sweeps that leave more make a worse start than 0 does.
 _FEW_STEPS = 4  # A round with no more was easy.
 _GROWTH = 3.0
@@ -75,31 +77,26 @@ _ROUNDINGS = 4  # The error in a violation, over its resolution.
 _NOTICEABLE = 0.1  # A change in the objective, over the tolerance.
 
 
-class _Point(NamedTuple):
-    theta: Floats
-    residuals: Floats
-    gap: float
+def solve(form: CrammerSingerForm, theta: Floats, residuals: Floats, run: Run) -> Estimate:
+    """Minimise from Θ and feasible residuals, or from some sweeps if both are 0."""
+    if residuals.any() or theta.any():
+        return _rounds(form, theta, residuals, run)
+    # If the features are of one scale and C is moderate, the sweeps often reach the optimum.
+    limits = replace(run.aside(), max_iter=run.iterations_left // 4)
+    swept = coordinate.solve(form, theta, residuals, limits, _SWEEP_PATIENCE)
+    run.iterations += limits.iterations
+    if swept.gap <= target_gap(run.tol):
+        return swept
+    if not swept.gap < _ROUGH_GAP:
+        return _rounds(form, theta, residuals, run)
+    found = _rounds(form, np.ascontiguousarray(swept.theta), swept.residuals, run)
+    if found.gap <= run.tol:
+        return found
+    # On badly scaled features, sweeps can mislead.
+    return min(found, _rounds(form, theta, residuals, run), key=lambda each: each.gap)
 
 
-def solve(
-    form: CrammerSingerForm, theta: Floats, residuals: Floats, run: Run
-) -> tuple[Floats, Floats, bool]:
-    """Minimise from Θ and feasible residuals. Returns the best of each, and if they converged."""
-    found = []
-    if not (residuals.any() or theta.any()):
-        swept = first_point(form, run)
-        gap = relative_gap(form, *swept)
-        if gap <= target_gap(run.tol):
-            found.append(_Point(*swept, gap))
-        elif gap < _ROUGH_GAP:
-            found.append(_rounds(form, *swept, run))
-    if not found or found[0].gap > run.tol:  # On badly scaled features, sweeps can mislead.
-        found.append(_rounds(form, theta, residuals, run))
-    theta, residuals, gap = min(found, key=lambda point: point.gap)
-    return theta, residuals, gap <= run.tol
-
-
-def _rounds(form: CrammerSingerForm, theta: Floats, residuals: Floats, run: Run) -> _Point:
+def _rounds(form: CrammerSingerForm, theta: Floats, residuals: Floats, run: Run) -> Estimate:
     """Steps 1 to 3. Returns the best point."""
     loss = _SmoothedMax(form, residuals)
     gap = relative_gap(form, theta, residuals)
@@ -121,7 +118,7 @@ def _rounds(form: CrammerSingerForm, theta: Floats, residuals: Floats, run: Run)
             best = theta, loss.centre
         easy = run.iterations - steps_before <= _FEW_STEPS and gap < 1
         loss.sigma *= _EASY_GROWTH if easy else _GROWTH  # Step 3.
-    return _Point(best[0] if rounds.least <= run.tol else lowest, best[1], rounds.least)
+    return Estimate(best[0] if rounds.least <= run.tol else lowest, best[1], rounds.least)
 
 
 class _SmoothedMax:

@@ -32,7 +32,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -42,7 +42,7 @@ from convexsvm.engines.base import Run
 from convexsvm.engines.newton.steps import take_steps
 from convexsvm.multiclass.problem import MulticlassForm
 from convexsvm.numerics import cholesky
-from convexsvm.numerics.arrays import Floats, Indices, Matrix, is_dense, stored_entries, to_dense
+from convexsvm.numerics.arrays import Floats, Indices, is_dense, stored_entries, to_dense
 from convexsvm.numerics.iterative import conjugate_gradients, find_length
 from convexsvm.numerics.jit import fused
 from convexsvm.numerics.products import Moments, times_columns, weighted_sums
@@ -52,7 +52,6 @@ Preconditioner = Callable[[Floats], Floats]
 
 # Tuning: the certificate judges wherever the steps end.
 _WIDEST_BLOCK = 1000  # With more features, `by_class` is only H's diagonal.
-_SLIGHT_WEIGHT = 1e-3  # Over the mean. A row with less curvature is left out of a class's block.
 _ROWS_PER_FEATURE = 4  # In the sample that a block is made from,
 _LEAST_ROWS = 1000  # or this many if that is more.
 _LEAST_SPARE = 0.05  # Of the memory budget, for a preconditioner.
@@ -106,15 +105,10 @@ class _Line:
     def choose_direction(self, accuracy: float) -> float:
         form = self._form
         self.step = self.rates = np.zeros(0)  # The last ones would only take up memory.
-        # Each part is long with many classes, and `take_steps` stops without it at a limit.
-        if self._run.exhausted():
+        if self._run.exhausted():  # `take_steps` then stops, and needs no direction.
             return 0.0
         gradient = form.gradient(self.theta, self.residuals)
-        if self._run.exhausted():
-            return 0.0
         self.step = self._loss.direction(self.jacobians, gradient, accuracy, self._run)
-        if self._run.exhausted():
-            return 0.0
         self.rates = form.scores(self.step)
         self._slope = float(np.vdot(gradient, self.step))
         return self._slope
@@ -142,23 +136,12 @@ def centred(theta: Floats) -> Floats:
     return np.asarray(theta - theta.sum(axis=1, keepdims=True) / theta.shape[1])
 
 
-def _thinned(weights: Floats, most: int) -> tuple[Indices, Floats]:
-    """About `most` rows, with weights that stand for those of all. Slight ones are left out.
-
-    A row above some level keeps its weight. The others are sampled in proportion to theirs, evenly,
-    and get that level.
-    """
-    rows = np.flatnonzero(weights * len(weights) > _SLIGHT_WEIGHT * weights.sum())
-    weights = weights[rows]
-    if len(rows) <= most:
-        return rows, weights
-    rising = np.sort(weights)
-    counts = np.cumsum(rising) / rising + np.arange(len(rows))[::-1]  # At each as the level.
-    heavy = np.count_nonzero(counts <= most)
-    level = rising[: len(rows) - heavy].sum() / max(most - heavy, 1)
-    chances = np.minimum(weights / level, 1.0)
-    taken = np.diff(np.floor(np.cumsum(chances)), prepend=0.0) > 0
-    return rows[taken], np.maximum(weights[taken], level)
+def _sample(weights: Floats, size: int) -> tuple[Indices, Floats]:
+    """At most `size` rows, drawn evenly in proportion to their weights, and reweighted to match."""
+    few = np.count_nonzero(weights) <= size
+    chances = np.sign(weights) if few else np.minimum(weights * (size / weights.sum()), 1.0)
+    rows = np.flatnonzero(np.diff(np.floor(np.cumsum(chances)), prepend=0.0))
+    return rows, weights[rows] / chances[rows]
 
 
 class Jacobians:
@@ -234,15 +217,10 @@ class Hessian:
     optimum Crammer–Singer has few, and then the Woodbury identity needs a factor of only that size.
 
     Attributes:
-        work: The multiplications that products with H have taken so far. One in single precision
-            counts as half.
+        work: The multiplications that products with H have taken so far.
     """
 
-    def __init__(
-        self, form: MulticlassForm, jacobians: Jacobians, run: Run, single: Matrix | None = None
-    ) -> None:
-        """`single` is a copy of the Jacobians' rows in single precision, for quicker products."""
-        self._single = single
+    def __init__(self, form: MulticlassForm, jacobians: Jacobians, run: Run) -> None:
         rows = jacobians.rows
         self._X = form.X if len(rows) == len(form.shares) else form.X[rows]
         self._shares = form.shares[rows, None]
@@ -267,33 +245,22 @@ class Hessian:
 
     def solve(self, right_side: Floats, precondition: Preconditioner, accuracy: float) -> Floats:
         """H⁻¹·right_side, to a relative accuracy."""
-        late = self._run.out_of_time
-        if late():  # On wide data even the first step is long.
-            return np.zeros(right_side.shape)
         return conjugate_gradients(
-            lambda V: np.zeros(V.shape) if late() else self._times(V),
+            self._times,
             lambda R: centred(precondition(centred(R))),
             right_side,
             accuracy,
-            late,
+            self._run.out_of_time,
         )
 
     def _times(self, V: Floats) -> Floats:
-        each = 2 * self._classes * (stored_entries(self._X) + len(self._shares) + self._size)
-        self.work += each if self._single is None else each / 2
-        moved = self._shares * self._jacobians.held_times(self._by(times_columns, V[:-1]) + V[-1])
+        self.work += 2 * self._classes * (stored_entries(self._X) + len(self._shares) + self._size)
+        moved = self._shares * self._jacobians.held_times(times_columns(self._X, V[:-1]) + V[-1])
         image = self._ridge * V
-        image[:-1] += self._by(weighted_sums, moved)
+        image[:-1] += weighted_sums(self._X, moved)
         image[-1] = moved.sum(axis=0) + self._damping @ V[-1]
         image[self._movable :] = 0.0
         return image
-
-    def _by(self, product: Callable[[Matrix, Any], Floats], values: Floats) -> Floats:
-        """A product with the rows. In single precision, the values are scaled into its range."""
-        if self._single is None:
-            return product(self._X, values)
-        scale = np.abs(values).max() or np.float64(1.0)
-        return np.asarray(scale * product(self._single, (values / scale).astype(np.float32)), float)
 
     def _diagonal(self, of_intercept: float) -> Floats:
         """The curvature that each class's (w, b) has apart from the rows'."""
@@ -324,11 +291,9 @@ class Hessian:
             scales[movable:] = math.inf
             return lambda R: R / scales
 
-        most = self._rows_per_block()
-
         def factor_of(column: Floats) -> Floats:
             moments = Moments(self._X, np.ones(size - 1, bool))
-            moments.add(*_thinned(column, most))
+            moments.add(*_sample(column, self._rows_per_block()))
             return cholesky.factorise(moments.upper[:movable, :movable], extra[:movable])[0]
 
         if (weights == weights[:, :1]).all():  # As at Θ = 0.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -27,8 +27,8 @@ _COPIES = {"newton": (12, 14), "coordinate": (1, 9)}
 ALWAYS_ALLOWED = 5e6  # Bytes of workspace that no budget covers.
 
 # Tuning: the entries that are worked on at once.
-_GROUP_ENTRIES = 2**18
-_ROW_GROUP_ENTRIES = 2**15
+_GROUP_ENTRIES = 2**18  # Of Θ.
+CACHED_ENTRIES = 2**15  # Of an array that has many temporaries, which then stay in cache.
 
 
 def log_probabilities(scores: Floats, temperature: float, power: float | None) -> Floats:
@@ -130,7 +130,7 @@ class MulticlassForm:
     def row_groups(self) -> list[slice]:
         """Ranges of rows, whose scores are few enough to stay in the processor's cache."""
         n, classes = self.targets.shape
-        return list(slices(n, 1 + _ROW_GROUP_ENTRIES // classes))
+        return list(slices(n, 1 + CACHED_ENTRIES // classes))
 
     @property
     def weighted_rows(self) -> Indices | slice:
@@ -158,7 +158,8 @@ class CrammerSingerForm(MulticlassForm):
 
     def resolution(self, theta: Floats) -> Floats:
         """Shape (n,): how far the rounding of Θ's entries can move each row's violations."""
-        largest = np.maximum(theta.max(axis=1), -theta.min(axis=1))
+        of_groups = (row_maxima(np.abs(theta[:, group])) for group in self.class_groups())
+        largest = reduce(np.maximum, of_groups)
         return np.asarray(EPS * (abs(self.X) @ largest[:-1] + largest[-1] + 1))
 
     def at_labels(self, values: Floats) -> Floats:

@@ -36,7 +36,7 @@ from scipy import sparse
 from convexsvm.engines.base import Run
 from convexsvm.multiclass.newton import Hessian, Jacobians, Preconditioner, centred, minimise
 from convexsvm.multiclass.problem import ALWAYS_ALLOWED, Point, SoftmaxForm
-from convexsvm.numerics.arrays import Floats, Matrix, is_dense, squared_row_norms
+from convexsvm.numerics.arrays import Floats, is_dense, squared_row_norms
 from convexsvm.numerics.iterative import conjugate_gradients
 from convexsvm.numerics.threads import parallel_map
 
@@ -49,11 +49,6 @@ _LEAST_OBJECTIVE = 1e-16
 
 # Tuning: of the multiplications that make the blocks, over those in a product with H.
 _BLOCK_SPEED = 4
-
-# Tuning: when products with H are in single precision.
-_WORTH_SINGLE = 200_000  # Entries of X.
-_SINGLE_CONDITION = 1e8  # The most for ‖x‖²/2λT², which bounds H's condition in W.
-_SINGLE_RANGE = 1e30  # Of ‖x‖² and its inverse.
 
 # Tuning: of one row's c‖x‖²/T². Beyond it, steps in the span can be slow and lose digits.
 _MOST_CURVATURE_IN_SPAN = 200
@@ -94,7 +89,7 @@ def suits_span(form: SoftmaxForm, run: Run) -> bool:
 def _minimise(form: SoftmaxForm, theta: Floats, run: Run) -> Point:
     if form.uniform:  # Steps would only add rounding to an optimum that is exact.
         return Point(np.zeros(theta.shape), np.zeros(form.targets.shape), "converged")
-    loss = _Divergence(form, _single_precision(form, run))
+    loss = _Divergence(form)
     tol = min(run.tol, _LOOSEST_TOL)
     theta, residuals, converged = minimise(form, loss, theta, run, _SPARE * tol)
     if converged and form.gap_at(theta, residuals) > tol**2 / _SPARE * form.penalty(theta):
@@ -102,26 +97,11 @@ def _minimise(form: SoftmaxForm, theta: Floats, run: Run) -> Point:
     return Point(theta, form.temperature * residuals, "converged") if converged else Point(theta)
 
 
-def _single_precision(form: SoftmaxForm, run: Run) -> Matrix | None:
-    """Large dense rows in single precision, if that is accurate enough for products with H.
-
-    Such a product loses about the square root of H's condition, and a step needs four digits.
-    """
-    X = form.X
-    if isinstance(form, _InSpan) or not is_dense(X) or X.size < _WORTH_SINGLE:
-        return None
-    largest = float(squared_row_norms(X).max())
-    mild = largest <= _SINGLE_CONDITION * 2 * form.lam * form.temperature**2
-    in_range = 1 / _SINGLE_RANGE < largest < _SINGLE_RANGE
-    return X.astype(np.float32) if mild and in_range and 4 * X.size < run.memory / 10 else None
-
-
 @dataclass
 class _Divergence:
     """KL(qᵢ‖Fᵢ), as a `SmoothLoss`."""
 
     form: SoftmaxForm
-    single: Matrix | None
     _blocks: Preconditioner | None = None
     _work_with_blocks: float = 0.0
 
@@ -140,7 +120,7 @@ class _Divergence:
         """An earlier step's blocks serve, until the products with them have cost as much."""
         if isinstance(self.form, _InSpan):
             return self.form.newton_step(jacobians, gradient, accuracy, run)
-        hessian = Hessian(self.form, jacobians, run, self.single)
+        hessian = Hessian(self.form, jacobians, run)
         if self._blocks is None or _BLOCK_SPEED * self._work_with_blocks >= hessian.blocks_work():
             self._blocks = None  # Its memory is needed.
             self._blocks, self._work_with_blocks = hessian.by_class(), 0.0

@@ -1,4 +1,4 @@
-"""The five stages for a problem with a score for each class. pipeline/driver.py runs them.
+"""The driver's steps for a problem with a score for each class: its engines and its certificate.
 
 A native engine is used only if what it holds (`MulticlassForm.memory`) fits in `memory_mb`. If
 neither of Crammer–Singer's does, the error says how much is needed. Softmax adapts by itself.
@@ -41,11 +41,7 @@ from convexsvm.pipeline.options import Options
 _SPARSE = 0.1
 _SMALL_SIDE = 500
 
-# Tuning: the time that is set aside for the certificate.
-_TIMED_CLASSES = 8
-_PRODUCTS_TO_FINISH = 25
-_OVERRUN = 0.5  # Seconds beyond the limit.
-_MOST_RESERVED = 0.5  # Of the time left.
+_PRODUCTS_TO_FINISH = 10  # Tuning: a certificate takes about so many products Xw for each class.
 
 
 def solve_multiclass(
@@ -89,15 +85,13 @@ class _MulticlassTask(Task[Point, Point]):
 
 
 def _reserve_time(posed: MulticlassForm, run: Run) -> None:
-    """With many classes the work after the last step is long. Time a product to foresee it."""
+    """Set aside up to half of the time for the certificate, which is long with many classes."""
     if run.deadline < math.inf:
         size, classes = posed.shape
-        columns = np.ones((size - 1, min(classes, _TIMED_CLASSES)))
         began = time.perf_counter()
-        posed.X @ columns
-        product = (time.perf_counter() - began) * classes / columns.shape[1]
-        needed = _PRODUCTS_TO_FINISH * product - _OVERRUN
-        run.reserve = max(min(needed, run.seconds_left * _MOST_RESERVED), 0.0)
+        posed.X @ np.ones(size - 1)
+        needed = _PRODUCTS_TO_FINISH * classes * (time.perf_counter() - began)
+        run.reserve = max(min(needed, run.seconds_left / 2), 0.0)
 
 
 def _native_solvers(posed: MulticlassForm) -> tuple[str, ...]:
@@ -189,10 +183,10 @@ def _solve_crammer_singer(
     if start and start.residuals is not None:
         residuals[rows] = within_rows(form.targets, start.residuals[rows])
     solve = crammer_singer.solve if name == "newton" else coordinate.solve
-    theta, residuals[rows], converged = solve(form, theta, residuals[rows], run)
+    theta, residuals[rows], gap = solve(form, theta, residuals[rows], run)
     if run.stopped_by != "time_limit":
         theta = crammer_singer.clear_margins(form, theta, residuals[rows], run.tol)
-    return Point(theta, residuals, "converged" if converged else "stopped")
+    return Point(theta, residuals, "converged" if gap <= run.tol else "stopped")
 
 
 def certificate_of(posed: MulticlassForm, point: Point) -> Certificate:
