@@ -32,8 +32,7 @@ from convexsvm.problem.svm import HardSVM, Problem, SoftSVM
 from convexsvm.programs.catalogue import Scale
 from convexsvm.teaching.rational import RationalSolution
 
-# A grid is coarser where its scores would need more kernel values, or its rows more entries.
-_MOST_KERNEL_VALUES, _MOST_ENTRIES = 3e8, 2e7
+_MOST_ENTRIES = 2e7  # In the rows that a grid of regions stands for, which are all in memory.
 _MOST_CLASSES = 30
 
 
@@ -186,7 +185,7 @@ def _draw_if_faithful(ax: Axes, solution: Solution, shown: Indices, also: Floats
     """Draw two features as they are, unless the contours would put rows on the wrong side."""
     view = _rows.as_given(solution.problem.X, solution.problem.feature_names)
     frame(ax, np.vstack([view.points[shown], also]), lengths=True)
-    field, faithful = field_in_the_plane(ax, solution, shown, finest=250)
+    field, faithful = field_in_the_plane(ax, solution, shown, side=250)
     if not faithful:
         ax.set_autoscale_on(True)
         return None
@@ -195,7 +194,7 @@ def _draw_if_faithful(ax: Axes, solution: Solution, shown: Indices, also: Floats
 
 
 def field_in_the_plane(
-    ax: Axes, solution: Solution, shown: Indices, finest: int
+    ax: Axes, solution: Solution, shown: Indices, side: int
 ) -> tuple[Field, bool]:
     """The score of two features, and whether its grid puts the shown rows on their true sides."""
     if is_constant(solution):
@@ -203,8 +202,6 @@ def field_in_the_plane(
     if solution.problem._form.linear:
         return Field.of(ax, solution.decision_function), True
     points, scores = to_dense(solution.problem.X[shown]), scores_of(solution)[shown]
-    affordable = np.sqrt(_MOST_KERNEL_VALUES / (len(solution.support) + 1))
-    side = int(np.clip(affordable, _page.COARSE, finest))
     # The grid runs through the rows if they are few, so that it misses no peak of theirs.
     through = points if len(points) <= 150 else NOWHERE
     field = Field.of(ax, solution.decision_function, side, through)

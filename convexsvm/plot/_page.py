@@ -35,7 +35,7 @@ CLASSES = ((-1, BLUE, "o"), (1, VERMILION, "^"))
 """Each class's sign, colour and marker."""
 DASHED: dict[str, Any] = {"lw": 0.9, "ls": "--"}  # For the curves at which a loss begins.
 NOWHERE = np.zeros((0, 2))  # No points, or a curve that is out of view but belongs in the legend.
-COARSE = 80  # The side of a grid of scores, where many must be drawn or each is slow.
+COARSE = 80  # The side of a grid of scores, where many must be drawn.
 _MOST_STRETCH = 4.0  # Beyond this, one scale for both axes would flatten the picture.
 _INVISIBLE = "\N{ZERO WIDTH SPACE}"
 
