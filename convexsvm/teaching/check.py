@@ -156,9 +156,9 @@ def check(
     }
     if isinstance(problem, Trace):
         raise InputError("Say which step to check, as in check(trace.steps[1], …).")
-    step, problem = (
-        (problem, problem._trace.problem) if isinstance(problem, Step) else (None, problem)
-    )
+    step = None
+    if isinstance(problem, Step):
+        step, problem = problem, problem._trace.problem
     form = margin_form_of(problem, "check", anchors=False)
     refuse_conditional_kernel(form, "check")
     asked = {name: answer for name, answer in given.items() if answer is not None}
@@ -221,13 +221,18 @@ def _refusal(form: Form, name: str, asked: Collection[str]) -> str | None:
     )
 
 
+# A student's program
+
+
 def _faults_of_program(examiner: Examiner, program: Any, beside: dict[str, Any]) -> dict[str, str]:
     """What is wrong with a program, and with the answers beside it, which may be its variables."""
     try:
         solved = _solve(program)
         if solved and any(hasattr(answer, "is_dcp") for answer in beside.values()):
             wrong = examiner.faults(beside)
-            return wrong and wrong | {"program": f"Its {' and '.join(wrong)} must be mended."}
+            if wrong:
+                wrong["program"] = f"Its {' and '.join(wrong)} must be mended."
+            return wrong
         readings = list(_readings_of_program(examiner.form, program)) if solved else [{}]
         if not readings:
             name = "w" if examiner.form.linear else "alpha"
@@ -235,7 +240,7 @@ def _faults_of_program(examiner: Examiner, program: Any, beside: dict[str, Any])
                 f"No variable has the size of {name}. Give yours beside it, as {name}= and b=."
             )
         failure = "It finds no margin" if solved else f"It is {program.status.replace('_', ' ')}"
-        if fault := _fault_of(examiner, readings, failure):
+        if fault := _fault_of_readings(examiner, readings, failure):
             slips = (slip_behind([(examiner, reading)]) for reading in readings)
             fault = f"{next(filter(None, slips), '')} {fault}".strip()
     except WrongAnswer as error:
@@ -256,7 +261,7 @@ def _solve(program: Any) -> bool:
     return program.status in cp.settings.SOLUTION_PRESENT
 
 
-def _fault_of(examiner: Examiner, readings: list[Answers], failure: str) -> str:
+def _fault_of_readings(examiner: Examiner, readings: list[Answers], failure: str) -> str:
     """The fault of the first reading, unless another is right. An empty reading is a `failure`."""
 
     def fault_of(model: Answers) -> str:
@@ -322,6 +327,9 @@ def _from_coefficients(form: Form, alpha: Floats) -> Answers:
     return {"w": alpha @ form.X} if form.linear else {"scores": form.full_gram() @ alpha}
 
 
+# A student's solver
+
+
 def _fault_of_solver(examiner: Examiner, solver: Callable[..., Any]) -> str:
     """What is wrong in the first trial that fails, after any slip that explains every trial."""
     attempts = []
@@ -333,7 +341,7 @@ def _fault_of_solver(examiner: Examiner, solver: Callable[..., Any]) -> str:
         except WrongAnswer as error:
             return f"{error} It was given {_call_of(trial)}."
         attempts.append([(examiner, reading) for reading in readings])
-        if not first and (fault := _fault_of(examiner, readings, "It finds no solution")):
+        if not first and (fault := _fault_of_readings(examiner, readings, "It finds no solution")):
             first = f"It fails on {_call_of(trial)}. {fault}"
     if not first:
         return ""
@@ -417,6 +425,9 @@ def _strength(problem: Problem) -> tuple[str, float] | None:
 
 def _described(error: Exception) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+
+
+# One step of a trace
 
 
 def _faults_of_step(examiner: Examiner, step: Step, given: dict[str, Any]) -> dict[str, str]:

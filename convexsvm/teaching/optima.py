@@ -258,7 +258,7 @@ _LABELS = "the labels are taken as 0 and 1"
 RARE = (_PLAIN_NORM, _LABELS)
 """The slips that are made in code, and seldom on paper. The others are *typical*."""
 _CONFUSED = "C and λ are confused"
-_MOST_ROWS = _MOST_FEATURES = 1000  # Each slip costs a solve.
+_LARGEST = 1000  # The most rows, and features, on which slips are sought. Each costs a solve.
 
 
 class Slip(NamedTuple):
@@ -272,7 +272,7 @@ class Slip(NamedTuple):
 def slips_in(problem: Problem) -> Iterator[Slip]:
     """Each slip that the problem allows. Of those with the same words, the first is commonest."""
     form = problem._form
-    small = form.n <= _MOST_ROWS and (form.d <= _MOST_FEATURES or not form.linear)
+    small = form.n <= _LARGEST and (form.d <= _LARGEST or not form.linear)
     if not small or form.constraints is not None or not is_ridge(form.penalty):
         return
     rows = to_dense(Coordinates(form, "slack", conditioned=False).X)

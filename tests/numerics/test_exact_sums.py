@@ -8,7 +8,12 @@ import pytest
 from helpers import fractions
 from scipy import sparse
 
-from convexsvm.numerics.exact import exact_combination, feasible_change, integer_rows
+from convexsvm.numerics.exact import (
+    exact_combination,
+    feasible_change,
+    independent_columns,
+    integer_rows,
+)
 
 
 def wild(seed):
@@ -60,3 +65,9 @@ def test_dependent_equations_must_agree_exactly():
 
 def test_bounds_that_leave_no_solution():
     assert change_for([[1, 1]], [3], [0, 0], [1, 1], [1, 1]) is None
+
+
+def test_independent_columns_are_the_first_that_span_the_rest():
+    u, v, w = np.array([[10**30, 1, 0], [10**30 + 1, 1, 0], [0, 0, -7]], object)
+    assert independent_columns(np.array([0 * u, u, -3 * u, v, u - v, w, u + w]).T) == [1, 3, 5]
+    assert independent_columns(np.zeros((0, 0), object)) == []

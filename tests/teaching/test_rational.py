@@ -14,7 +14,6 @@ from helpers import SET_A, SET_B, blobs, quietly
 from scipy import optimize, sparse
 
 import convexsvm as cs
-from convexsvm.numerics.exact import independent_columns
 
 
 def exact(problem):
@@ -267,12 +266,6 @@ def test_an_eigenvalue_too_near_0_for_floating_point():
     K[:2, :2] = [[1, 1], [1, 1 + F(1, 10**950)]]
     with pytest.raises(cs.InputError, match="too large to prove"):
         cs.rational(cs.HardSVM(K, np.arange(160) % 2, kernel="precomputed"))
-
-
-def test_independent_columns_are_the_first_that_span_the_rest():
-    u, v, w = np.array([[10**30, 1, 0], [10**30 + 1, 1, 0], [0, 0, -7]], object)
-    assert independent_columns(np.array([0 * u, u, -3 * u, v, u - v, w, u + w]).T) == [1, 3, 5]
-    assert independent_columns(np.zeros((0, 0), object)) == []
 
 
 @pytest.mark.parametrize(
