@@ -194,16 +194,32 @@ def _points_of(problem: SVM) -> frozenset[Any]:
 
 
 def _at_random(kind: str, generator: Generator, taken: set[Any]) -> Iterator[Exercise]:
-    """Even exercises with one small answer, on points not yet `taken`, to which it adds them."""
+    """Even exercises, whose points are not among those `taken`, to which it adds them."""
+    verdicts: dict[Any, bool] = {}  # By shape. On a large sheet of the kind "kernel" many recur.
     while True:
         problem = _DRAW[kind](generator)
         if problem is None or (points := _points_of(problem)) in taken:
             continue
-        exercise, unique = _solved(problem)
-        small = all(itertools.starmap(_is_small, exercise.answers.items()))
-        if unique and exercise.kind == kind and small and _is_even(exercise):
+        if (shape := _shape_of(problem)) not in verdicts:
+            verdicts[shape] = _suits(problem, kind)
+        if verdicts[shape]:
             taken.add(points)
-            yield exercise
+            yield _solved(problem)[0]
+
+
+def _shape_of(problem: SVM) -> tuple[Any, ...]:
+    """All that the dual sees of a problem, which its mirror images share."""
+    form = problem._form
+    K, signs = problem.kernel(problem.X, problem.X), np.outer(form.y, form.y)
+    order = np.lexsort(np.sort(K * signs, axis=0))
+    return (form.costs[0], *K[order][:, order].flat, *signs[order[0], order])
+
+
+def _suits(problem: SVM, kind: str) -> bool:
+    """Whether it has just one answer, in small fractions, and is even."""
+    exercise, unique = _solved(problem)
+    small = all(itertools.starmap(_is_small, exercise.answers.items()))
+    return unique and exercise.kind == kind and small and _is_even(exercise)
 
 
 def _points(generator: Generator, n: int, d: int, least: int, most: int) -> Any:
