@@ -15,7 +15,7 @@ from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils.metaestimators import _safe_split
 
 from convexsvm.cli import data, problem
-from convexsvm.cli.data import Training
+from convexsvm.cli.data import TrainingFile
 from convexsvm.cli.fit import by_class
 from convexsvm.errors import ConvexSVMError, InputError
 from convexsvm.estimators.base import warn
@@ -32,7 +32,7 @@ from convexsvm.numerics.parallel import Counter, counting, on_terminal
 from convexsvm.pipeline.notes import summary
 
 
-def tune(estimator: Any, options: Namespace, training: Training) -> dict[str, Any]:
+def tune(estimator: Any, options: Namespace, training: TrainingFile) -> dict[str, Any]:
     """Give the estimator its best settings. Returns those, and as "cv" how they were found."""
     name, weights = _metric(options, training)
     if wants_probabilities(get_scorer(name)) and training.classes:
@@ -69,7 +69,7 @@ def tune(estimator: Any, options: Namespace, training: Training) -> dict[str, An
     return candidates[best] | {"cv": cv}
 
 
-def _metric(options: Namespace, training: Training) -> tuple[str, Floats | None]:
+def _metric(options: Namespace, training: TrainingFile) -> tuple[str, Floats | None]:
     """The name of the scorer, and the weights that it gives to the rows."""
     if options.scoring is None:
         name = "accuracy" if training.classes else "neg_mean_squared_error"
@@ -82,7 +82,7 @@ def _metric(options: Namespace, training: Training) -> tuple[str, Floats | None]
     return options.scoring, training.data.sample_weight
 
 
-def _splits(options: Namespace, training: Training, y: Any) -> tuple[str, list[Split]]:
+def _splits(options: Namespace, training: TrainingFile, y: Any) -> tuple[str, list[Split]]:
     """What kind of folds the flags ask for, and those folds."""
     count, groups, n = options.cv, training.data.groups, len(y)
     if options.time_series:
@@ -122,7 +122,7 @@ def _on_split(
     metric: tuple[str, Any, dict[str, Floats]],
     split: Split,
     options: Namespace,
-    training: Training,
+    training: TrainingFile,
     counter: Counter,
 ) -> list[Outcome]:
     """Each candidate's outcome. `metric` has the scorer's name, its labels and its keywords."""
@@ -139,7 +139,7 @@ def _on_split(
 
 
 def _held_out_classes(
-    model: Any, best: int, splits: list[Split], options: Namespace, training: Training
+    model: Any, best: int, splits: list[Split], options: Namespace, training: TrainingFile
 ) -> list[dict[str, Any]]:
     """Each class's recall and precision, on the rows that the best candidate's fits held out."""
     y, predicted = training.positions, []
@@ -155,7 +155,7 @@ def _held_out_classes(
     return by_class(layout, labels[y[tested]], labels[np.concatenate(predicted)])
 
 
-def _fold(options: Namespace, training: Training, rows: Indices) -> Training:
+def _fold(options: Namespace, training: TrainingFile, rows: Indices) -> TrainingFile:
     """All the rows, encoded, filled in and scaled by what only these show. No other has weight."""
     n = training.X.shape[0]
     weights = row_weights(training.data.sample_weight, n) * np.bincount(rows, minlength=n)
@@ -164,7 +164,7 @@ def _fold(options: Namespace, training: Training, rows: Indices) -> Training:
     X = X if known.all() or not known.any() else X[:, known]
     shift, factor, _ = data.scaling(X[rows], options)
     weighted = replace(training.data, sample_weight=weights)
-    return Training(training.name, weighted, scaled(X, shift, factor), shift, factor)
+    return TrainingFile(training.name, weighted, scaled(X, shift, factor), shift, factor)
 
 
 def _filled_in(dataset: Dataset, rows: Indices) -> Matrix:
@@ -192,7 +192,7 @@ def _known_columns(dataset: Dataset, X: Matrix) -> Mask:
     return np.ones(len(used), bool)
 
 
-def _candidates(options: Namespace, training: Training) -> list[dict[str, float]]:
+def _candidates(options: Namespace, training: TrainingFile) -> list[dict[str, float]]:
     """The settings to try on the rows that have weight, in ascending order."""
     grid = dict(options.grid)
     if options.lam is not None:

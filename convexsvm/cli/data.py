@@ -114,7 +114,7 @@ def _suits(remedy: Remedy, options: Namespace) -> bool:
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingFile:
     """The training data, with their scaled rows."""
 
     name: str
@@ -197,7 +197,7 @@ def scaling(X: Matrix, options: Namespace) -> tuple[Floats | None, Floats | None
     return find_scaling(X, options.scale, shift_matters=shift_matters)
 
 
-def training(options: Namespace, *, least: int = 2, most: int | None = 2) -> Training:
+def training(options: Namespace, *, least: int = 2, most: int | None = 2) -> TrainingFile:
     """Read and scale the data. A classifier's must have from `least` to `most` classes."""
     data = load_advising(options, reading_options(options), most=most)
     classes = [quoted(name) for name in data.layout.classes]
@@ -210,7 +210,7 @@ def training(options: Namespace, *, least: int = 2, most: int | None = 2) -> Tra
         raise InputError(f"Pick two classes with --classes A,B, from: {listed(classes, 20)}.")
     shift, factor, notes = scaling(data.X, options)
     data = replace(data, notes=data.notes + notes)
-    return Training(name_of(options.data), data, scaled(data.X, shift, factor), shift, factor)
+    return TrainingFile(name_of(options.data), data, scaled(data.X, shift, factor), shift, factor)
 
 
 def _bundled_file(name: str) -> io.StringIO:
@@ -228,7 +228,7 @@ def _bundled_file(name: str) -> io.StringIO:
 
 
 @contextmanager
-def reporting(options: Namespace, training: Training) -> Iterator[dict[str, Any]]:
+def reporting(options: Namespace, training: TrainingFile) -> Iterator[dict[str, Any]]:
     """Say what was read. Yield the facts that --json prints at the end, for a command to add to."""
     facts = training.facts()
     show(options, *training.summary())
@@ -245,7 +245,7 @@ def reporting(options: Namespace, training: Training) -> Iterator[dict[str, Any]
         print(as_json(facts))
 
 
-def witness_facts(error: NotSeparableError, training: Training) -> dict[str, Any]:
+def witness_facts(error: NotSeparableError, training: TrainingFile) -> dict[str, Any]:
     """Gather what is reported of inseparable data: the margin's bound and the witness."""
     facts: dict[str, Any] = {"status": "inseparable", "margin_bound": error.margin_bound}
     if len(error.witness) == training.X.shape[0]:

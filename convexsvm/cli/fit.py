@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 import convexsvm
 from convexsvm.cli import data, output, problem
-from convexsvm.cli.data import Training, reporting
+from convexsvm.cli.data import TrainingFile, reporting
 from convexsvm.cli.main import NOT_CERTIFIED, SUCCESS
 from convexsvm.cli.output import show
 from convexsvm.display import counted, text_table
@@ -71,7 +71,7 @@ def fit(options: Namespace) -> int:
     return SUCCESS if fitted.status_ == "optimal" else NOT_CERTIFIED
 
 
-def _train(estimator: Any, options: Namespace, training: Training) -> dict[str, Any]:
+def _train(estimator: Any, options: Namespace, training: TrainingFile) -> dict[str, Any]:
     """Fit the estimator. Returns the problem's settings, with what --cv found."""
     found: dict[str, Any] = {}
     if options.cv is not None:
@@ -83,7 +83,7 @@ def _train(estimator: Any, options: Namespace, training: Training) -> dict[str, 
     return problem.settings(options, training, getattr(estimator, "C", None)) | found
 
 
-def _prove(result: Any, options: Namespace, training: Training) -> dict[str, Any]:
+def _prove(result: Any, options: Namespace, training: TrainingFile) -> dict[str, Any]:
     """Write the file of --proof, if one is asked for. Say what it covers, and return that too."""
     if options.proof is None:
         return {}
@@ -107,7 +107,7 @@ def _prove(result: Any, options: Namespace, training: Training) -> dict[str, Any
     return {"proof": {"file": options.proof, "notes": notes}}
 
 
-def _names(result: Any, training: Training) -> dict[Any, Any]:
+def _names(result: Any, training: TrainingFile) -> dict[Any, Any]:
     """Each class's label in the data, by the label that it has in the result's problem."""
     labels = class_labels(training.data.layout).tolist()
     evidence = result._evidence if isinstance(result, NotSeparableError) else None
@@ -117,7 +117,7 @@ def _names(result: Any, training: Training) -> dict[Any, Any]:
     return dict(zip(np.unique(training.fitted_labels()).tolist(), labels, strict=True))
 
 
-def _test_data(options: Namespace, training: Training) -> Dataset:
+def _test_data(options: Namespace, training: TrainingFile) -> Dataset:
     given = data.reading_options(options)
     given = {name: value for name, value in given.items() if name not in _IN_THE_LAYOUT}
     if options.task == "one_class":  # The other classes are what it is to detect.
@@ -129,7 +129,9 @@ def _test_data(options: Namespace, training: Training) -> Dataset:
     return test
 
 
-def _problems(estimator: Any, training: Training) -> Iterator[tuple[list[Any], Indices, Solution]]:
+def _problems(
+    estimator: Any, training: TrainingFile
+) -> Iterator[tuple[list[Any], Indices, Solution]]:
     """Each problem's two classes, if any, its rows and its solution. None stands for the rest."""
     labels = np.unique(training.fitted_labels()).tolist() if training.classes else []
     names = dict(zip(labels, training.classes, strict=True))
@@ -158,7 +160,7 @@ def _solution_facts(solution: Solution) -> dict[str, Any]:
 
 
 def _fit_facts(
-    model: FileModel, options: Namespace, training: Training, test: Dataset | None
+    model: FileModel, options: Namespace, training: TrainingFile, test: Dataset | None
 ) -> dict[str, Any]:
     """Gather what is reported of a fit, in the form that --json prints."""
     estimator = model.estimator
@@ -192,7 +194,7 @@ def _fit_facts(
 
 
 def _on_small_C(
-    C: float, predicted: Floats, options: Namespace, training: Training
+    C: float, predicted: Floats, options: Namespace, training: TrainingFile
 ) -> tuple[str, ...]:
     """A note if a regression is nearly constant because its C does not suit the values' units."""
     spread, usual = np.std(np.asarray(training.data.y)), problem.unit_of_C(options, training)
@@ -280,7 +282,7 @@ def _span(values: list[float]) -> str:
     return f"{min(values):.6g} to {max(values):.6g}"
 
 
-def support_rows(estimator: Any, training: Training) -> Iterator[list[object]]:
+def support_rows(estimator: Any, training: TrainingFile) -> Iterator[list[object]]:
     """The rows of --support. With several classes, a row is there once for each of its problems."""
     several = len(training.classes) > 2
     labels = _spelled_labels(training)
@@ -296,7 +298,7 @@ def support_rows(estimator: Any, training: Training) -> Iterator[list[object]]:
         yield from ([*values, *sides] for values in zip(*table, strict=True))
 
 
-def _spelled_labels(training: Training) -> NDArray[Any]:
+def _spelled_labels(training: TrainingFile) -> NDArray[Any]:
     """Each row's label as a cell, which is empty if the file has none."""
     if training.classes:
         return np.array(list(map(inert, training.classes)), object)[training.positions]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import convexsvm
-from convexsvm.cli.data import Training, split_list
+from convexsvm.cli.data import TrainingFile, split_list
 from convexsvm.errors import InputError
 from convexsvm.estimators import inputs
 from convexsvm.files.data.cells import key, number
@@ -123,7 +123,7 @@ def penalty(options: Namespace) -> Any:
     return None if options.penalty == "none" else options.penalty
 
 
-def converted(strength: float, options: Namespace, training: Training) -> float:
+def converted(strength: float, options: Namespace, training: TrainingFile) -> float:
     """C from λ, or λ from C."""
     n, d = training.X.shape
     weights = row_weights(options, training)
@@ -133,14 +133,14 @@ def converted(strength: float, options: Namespace, training: Training) -> float:
     return float(1 / (as_penalty(penalty(options), d).factor * total * strength))
 
 
-def strength(options: Namespace, training: Training) -> float:
+def strength(options: Namespace, training: TrainingFile) -> float:
     """C, which is infinite for a hard margin and with no penalty."""
     if options.hard or options.penalty == "none":
         return math.inf
     return options.C or 1.0 if options.lam is None else converted(options.lam, options, training)
 
 
-def unit_of_C(options: Namespace, training: Training) -> float:
+def unit_of_C(options: Namespace, training: TrainingFile) -> float:
     """The C that suits the rows as 1 suits a classifier on standardised features."""
     weights = inputs.row_weights(training.data.sample_weight, training.X.shape[0])
     unit = inputs.gamma_value("scale", training.X, weights) if options.kernel == "linear" else 1.0
@@ -150,7 +150,7 @@ def unit_of_C(options: Namespace, training: Training) -> float:
     return unit * math.sqrt(np.cov(z, aweights=weights, ddof=0))  # C bounds α, in the units of z.
 
 
-def pose(options: Namespace, training: Training) -> Problem:
+def pose(options: Namespace, training: TrainingFile) -> Problem:
     """The one problem that the flags' estimator poses, with its classes as they were spelled."""
     model = estimator(options, training)
     given = training.named_rows(), training.fitted_labels(), training.data.sample_weight
@@ -162,7 +162,7 @@ def pose(options: Namespace, training: Training) -> Problem:
     return restated(problem, lam=options.lam) if options.lam else problem
 
 
-def estimator(options: Namespace, training: Training) -> Any:
+def estimator(options: Namespace, training: TrainingFile) -> Any:
     """The estimator that the flags describe, not yet fitted. A flag sets its namesake."""
     kind = getattr(convexsvm, _ESTIMATORS[options.task, options.nu is not None])
     terms = vars(options) | kernel_settings(options, training.X.shape[1])
@@ -177,7 +177,7 @@ def estimator(options: Namespace, training: Training) -> Any:
     return kind(**{name: terms[name] for name in names}, verbose=on_terminal())
 
 
-def class_weights(options: Namespace, training: Training) -> Floats | None:
+def class_weights(options: Namespace, training: TrainingFile) -> Floats | None:
     """A factor for each class, in order, or None without --class-weight."""
     if options.class_weight is None:
         return None
@@ -213,7 +213,7 @@ def _place_of(name: str, layout: Layout) -> int:
     )
 
 
-def row_weights(options: Namespace, training: Training) -> Floats | None:
+def row_weights(options: Namespace, training: TrainingFile) -> Floats | None:
     """Each row's own weight times its class's, or None if neither is given."""
     given, factors = training.data.sample_weight, class_weights(options, training)
     if factors is None:
@@ -221,7 +221,7 @@ def row_weights(options: Namespace, training: Training) -> Floats | None:
     return factors[training.positions] * (1.0 if given is None else given)
 
 
-def settings(options: Namespace, training: Training, C: float | None) -> dict[str, Any]:
+def settings(options: Namespace, training: TrainingFile, C: float | None) -> dict[str, Any]:
     """The problem's facts for JSON. C is None along a path, and if ν takes its place."""
     facts = {"kernel": options.kernel, **kernel_settings(options, training.X.shape[1])}
     loss = "epsilon_insensitive" if options.task == "regression" else options.loss

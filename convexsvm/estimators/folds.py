@@ -141,7 +141,10 @@ class Folds:
 
     _outcomes: dict[Cell, Outcome] = field(default_factory=dict, init=False)
     _previous: Solutions | None = field(default=None, init=False)
+    """The last batch's, from which the next starts."""
     _shared: Problem | None = field(default=None, init=False)
+    """The problem whose kernel matrix is stored, until `_stored_kernel` is closed."""
+    _began: float = field(default=0.0, init=False)
 
     def run(self) -> dict[Cell, Outcome]:
         """The outcomes of all but the fits that were refused."""
@@ -213,7 +216,10 @@ class Folds:
                 self._along(own, data, numbers, candidates)
 
     def _along(self, model: Any, data: Training, numbers: list[int], candidates: list[int]) -> None:
-        """Solve and score one series. Unless it is a single fit, its candidates all have a C."""
+        """Solve and score a series of candidates on the splits of these numbers.
+
+        Unless that is a single fit, the candidates all have a C.
+        """
         options = self._options(model, data)
         batch = self._on_stored_kernel(model._pose(data), options)
         if len(numbers) == len(candidates) == 1:

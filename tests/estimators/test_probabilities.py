@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import re
 
 import cvxpy as cp
 import numpy as np
@@ -18,7 +19,6 @@ from sklearn.preprocessing import scale
 from sklearn.svm import SVC, NuSVC
 
 import convexsvm as cs
-from convexsvm.estimators import base
 
 X, Y = datasets.make_blobs(90, 3, centers=3, center_box=(-2, 2), random_state=0)
 NEW = np.random.default_rng(1).normal(size=(50, 3))
@@ -128,11 +128,9 @@ def test_the_held_out_log_loss_is_no_worse_than_that_of_svc(load):
     assert ours <= theirs
 
 
-def test_the_folds_are_in_the_fits_own_batch(monkeypatch):
-    sizes, solve = [], base.solve_batch
-    monkeypatch.setattr(base, "solve_batch", lambda *a: sizes.append(len(a[0])) or solve(*a))
-    cs.ConvexSVC(probability=True).fit(X, Y)
-    assert sizes == [3 * 6]
+def test_the_folds_are_in_the_fits_own_batch(capsys):
+    cs.ConvexSVC(probability=True, verbose=True).fit(X, Y)
+    assert set(re.findall(r"\d+/(\d+) ", capsys.readouterr().err)) == {"18"}  # 3 pairs, 6 times.
 
 
 @pytest.mark.parametrize("nu", [0.45, 0.5])

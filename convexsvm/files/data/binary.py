@@ -244,17 +244,7 @@ def _mat_arrays(content: bytes, request: Request) -> Arrays:
 def _read_arrays(found: Arrays, request: Request) -> Dataset:
     """Set the chosen arrays side by side, as a table or as sparse rows."""
     arrays = {name: _as_rows(array, request) for name, array in found.items()}
-    remembered = request.remembered("arrays") or ()
-    names = list(request.arrays or (remembered if set(remembered) <= set(arrays) else ()))
-    for name in names:
-        if arrays.get(name) is None:
-            raise InputError(f"It has no array {quoted(name)} to read. {_contents(arrays)}")
-    names = names or _evident(arrays, request)
-    if request.label in names:
-        names.sort(key=lambda name: name == request.label)
-        request.label = None
-    if len(found) > 1:
-        request.note(f"Read the arrays {all_quoted(names)}.")
+    names = _chosen(arrays, request)
     first, *others = (arrays[name] for name in names)
     if others and first.ndim == 2 and first.shape[0] != others[0].shape[0] == first.shape[1]:
         request.note(f"Took each column of {quoted(names[0])} as a row.")
@@ -281,6 +271,22 @@ def _read_arrays(found: Arrays, request: Request) -> Dataset:
     if others and others[-1].ndim == 1 and not are_vectors:
         table.label = len(columns) - 1
     return read_table(table, request)
+
+
+def _chosen(arrays: Arrays, request: Request) -> list[str]:
+    """The arrays that the user names, now or in training, or else the evident ones. Labels last."""
+    remembered = request.remembered("arrays") or ()
+    names = list(request.arrays or (remembered if set(remembered) <= set(arrays) else ()))
+    for name in names:
+        if arrays.get(name) is None:
+            raise InputError(f"It has no array {quoted(name)} to read. {_contents(arrays)}")
+    names = names or _evident(arrays, request)
+    if request.label in names:
+        names.sort(key=lambda name: name == request.label)
+        request.label = None
+    if len(arrays) > 1:
+        request.note(f"Read the arrays {all_quoted(names)}.")
+    return names
 
 
 def _as_rows(array: Any, request: Request) -> Any:

@@ -1,12 +1,12 @@
 """A *record* is what a file holds of a model: a dict of numbers, text, arrays and further records.
 
 `encode` turns it into JSON and arrays, in which what JSON lacks is an object with one "$" key.
-`decode` turns it back. A *table* says which fields `save` writes and what `load` accepts for each:
+`decode` turns it back. A *schema* says which fields `save` writes and what `load` accepts for each:
 
 - a type, which the value must have;
 - a function of the name and the value, such as `checks.count`, which raises ValueError;
 - an `Array`;
-- the table of a record within the record;
+- the schema of a record within the record;
 - `OrNone` of any of those.
 
 Compiled loops trust the arrays' shapes and indices, so every one has a rule.
@@ -34,7 +34,7 @@ from convexsvm.numerics.arrays import is_dense
 from convexsvm.problem import losses, penalties
 
 Record = dict[str, Any]
-Table = dict[str, Any]
+Schema = dict[str, Any]
 Sizes = dict[str, int]
 
 
@@ -77,14 +77,14 @@ class Array:
             require(inside, "an index is out of range")
 
 
-def written(table: Table, source: Any) -> Record:
+def written(schema: Schema, source: Any) -> Record:
     """The record whose fields are the source's attributes."""
-    return {name: getattr(source, name) for name in table}
+    return {name: getattr(source, name) for name in schema}
 
 
-def check(table: Table, record: Record, **sizes: int) -> None:
-    """Raise unless the record's fields obey the table. The sizes are those known beforehand."""
-    _check("the record", table, record, sizes)
+def check(schema: Schema, record: Record, **sizes: int) -> None:
+    """Raise unless the record's fields obey the schema. The sizes are those known beforehand."""
+    _check("the record", schema, record, sizes)
 
 
 def _check(name: str, rule: Any, value: Any, sizes: Sizes) -> None:

@@ -27,7 +27,7 @@ from convexsvm.files.models.records import (
     Array,
     OrNone,
     Record,
-    Table,
+    Schema,
     check,
     require,
     storable,
@@ -46,7 +46,7 @@ _KINDS = (
     *("ConvexSVC", "ConvexSVCCV", "ConvexNuSVC", "ConvexLinearSVC", "ConvexSVR", "ConvexNuSVR"),
     *("ConvexLinearSVR", "ConvexOneClassSVM", "SoftmaxClassifier"),
 )
-_MACHINE: Table = {
+_MACHINE: Schema = {
     "by_pairs": checks.flag,
     "logistic": checks.flag,
     "sparse_rows": checks.flag,
@@ -56,12 +56,12 @@ _MACHINE: Table = {
     "sigmoids": OrNone(Array("two", "columns")),
     "calibrates_votes": checks.flag,
 }
-_SUPPORT_VECTORS: Table = {
+_SUPPORT_VECTORS: Schema = {
     "dual_coefficients": Array("lines", "support"),
     "support": Array("support", below="rows"),
     "class_sizes": Array("classes", below="limit"),
 }
-_JOINT: Table = {name: _MACHINE[name] for name in ("constant", "sparse_rows")}
+_JOINT: Schema = {name: _MACHINE[name] for name in ("constant", "sparse_rows")}
 _ATTRIBUTES = (
     *("n_features_in_", "feature_names_in_", "class_weight_", "gamma_", "shape_fit_"),
     "_time_units",

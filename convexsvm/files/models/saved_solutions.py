@@ -1,6 +1,6 @@
 """Solutions as a file holds them: the model and its certificate, without the training rows.
 
-There are three parts. Each has the tables of its fields (see records.py), a function that makes
+There are three parts. Each has the schemas of its fields (see records.py), a function that makes
 the record, and one that rebuilds the object.
 
 1. A `Scorer`, which is all that prediction needs.
@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from convexsvm.certificate.gap import Certificate
 from convexsvm.certificate.judge import Support
 from convexsvm.errors import NoTrainingDataError
-from convexsvm.files.models.records import Array, OrNone, Record, Table, check, require, written
+from convexsvm.files.models.records import Array, OrNone, Record, Schema, check, require, written
 from convexsvm.kernels.functions import Kernel, Linear, Polynomial, Precomputed
 from convexsvm.kernels.monomials import Expansion, Monomials
 from convexsvm.multiclass.solution import CrammerSingerSolution, MulticlassSolution, SoftmaxSolution
@@ -47,7 +47,7 @@ _COUNT = partial(checks.count, least=0)
 #   functions   the scores that it computes, such as one for each pair of classes
 #   terms       the landmarks (support vectors), or the features if the kernel is linear
 #   lines       the rows of `coefficients`: one for each function, unless there are `class_sizes`
-_SCORER: Table = {
+_SCORER: Schema = {
     "kernel": Kernel,
     "centre": Array("features"),
     "feature_names": OrNone(Sized),
@@ -58,7 +58,7 @@ _SCORER: Table = {
 }
 # An *expansion* holds a function as weights on a polynomial kernel's monomials. Each monomial is a
 # product of `degree` factors, and each factor is a feature or the constant.
-_EXPANSIONS: Table = {
+_EXPANSIONS: Schema = {
     "factors": Array("monomials", "degree", below="factors"),
     "scales": Array("monomials"),
     "centres": Array("functions", "monomials"),
@@ -87,17 +87,17 @@ def scorer_from(record: Record) -> Scorer:
     scorer = Scorer(**{name: record[name] for name in _SCORER})
     width, functions = len(scorer.centre), len(scorer.offsets)
     require(width > 0 and functions > 0, "it is empty")
-    table, sizes = _SCORER, {"lines": functions}
+    schema, sizes = _SCORER, {"lines": functions}
     if scorer.class_sizes is not None:  # The coefficients are laid out as SVC's `dual_coef_`.
         n_classes = len(scorer.class_sizes)
         terms = sum(_COUNT("a class's size", size) for size in scorer.class_sizes)
         sizes = {"lines": n_classes - 1, "terms": terms, "functions": math.comb(n_classes, 2)}
     if isinstance(scorer.kernel, Linear):  # The coefficients are w.
         require(scorer.class_sizes is None, "its classes differ")
-        table, sizes["terms"] = _SCORER | {"landmarks": type(None)}, width
+        schema, sizes["terms"] = _SCORER | {"landmarks": type(None)}, width
     elif isinstance(scorer.kernel, Precomputed):  # The landmarks are row numbers.
-        table = _SCORER | {"landmarks": Array("terms", below="features")}
-    check(table, record, **sizes)
+        schema = _SCORER | {"landmarks": Array("terms", below="features")}
+    check(schema, record, **sizes)
     may_be_sparse = scorer.landmarks is None and functions > 1
     require(is_dense(scorer.coefficients) or may_be_sparse, "w is sparse")
     require(scorer.feature_names is None or len(scorer.feature_names) == width, "its names differ")
@@ -120,10 +120,12 @@ def _expansions_from(record: Record, scorer: Scorer) -> dict[int, Expansion]:
 
 # 2. Solutions with one score
 
-_BOUNDS: Table = dict.fromkeys(("primal", "dual", "gap", "relative_gap", "rounding_error"), _NUMBER)
-_RAW: Table = dict.fromkeys(("solver", "form", "status", "rounds"), object)
+_BOUNDS: Schema = dict.fromkeys(
+    ("primal", "dual", "gap", "relative_gap", "rounding_error"), _NUMBER
+)
+_RAW: Schema = dict.fromkeys(("solver", "form", "status", "rounds"), object)
 _RAW |= {"iterations": _COUNT, "time": _NUMBER}
-_OF_ANY_SOLUTION: Table = {
+_OF_ANY_SOLUTION: Schema = {
     "status": str,
     "objective": _NUMBER,
     "b": object,
@@ -131,10 +133,10 @@ _OF_ANY_SOLUTION: Table = {
     "certificate": _BOUNDS,
     "raw": _RAW,
 }
-_OF_AN_SVM: Table = dict.fromkeys(
+_OF_AN_SVM: Schema = dict.fromkeys(
     ("b_interval", "geometric_margin", "constraint_multipliers", "refinement_steps"), object
 )
-_DETAILS: Table = {
+_DETAILS: Schema = {
     "notes": tuple,
     "n_support": _COUNT,
     "n_samples": checks.count,
@@ -144,11 +146,11 @@ _DETAILS: Table = {
     "epsilon": OrNone(float),
     "n_anchors": _COUNT,
 }
-_SUPPORT: Table = {
+_SUPPORT: Schema = {
     name: Array(name, below="rows") for name in ("indices", "on_margin", "violators")
 }
-_DEPARTURES: Table = {"indices": Array("entries", below="rows"), "coefficients": Array("entries")}
-_ROWS: Table = _SUPPORT | {
+_DEPARTURES: Schema = {"indices": Array("entries", below="rows"), "coefficients": Array("entries")}
+_ROWS: Schema = _SUPPORT | {
     "alpha": Array("indices"),
     "dense": checks.flag,
     "departures": OrNone(_DEPARTURES),
@@ -210,9 +212,9 @@ class SavedSolutions:
 
     def check(self, has_classes: bool) -> None:
         """Raise unless every solution can be rebuilt and used."""
-        table = _OF_ANY_SOLUTION | _OF_AN_SVM | _DETAILS
+        schema = _OF_ANY_SOLUTION | _OF_AN_SVM | _DETAILS
         for one in self.each:
-            check(table, one)
+            check(schema, one)
             _common_fields(one)
             require(all(isinstance(note, str) for note in one["notes"]), "a note is not text")
             require(one["n_samples"] < MOST_ROWS, f"it claims {one['n_samples']:,} rows")
@@ -344,8 +346,8 @@ def solution_from(record: Record) -> Solution:
 
 # 3. Solutions with a score for each class
 
-_SOFTMAX: Table = {"temperature": checks.number, "power": OrNone(checks.number)}
-_CRAMMER_SINGER: Table = {
+_SOFTMAX: Schema = {"temperature": checks.number, "power": OrNone(checks.number)}
+_CRAMMER_SINGER: Schema = {
     "n_samples": checks.count,
     "support": _SUPPORT,
     "alpha": Array("indices", "classes"),

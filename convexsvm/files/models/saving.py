@@ -2,7 +2,7 @@
 
 A file of format 3 is an uncompressed zip of NumPy `.npy` arrays and `model.json`. That has `format`
 ("convexsvm"), `version`, `written_by` and `model`, a record whose `kind` is the name of its class.
-The tables in saved_solutions.py and saved_estimators.py give every field and its shape. A
+The schemas in saved_solutions.py and saved_estimators.py give every field and its shape. A
 `FileModel`'s `Layout` has a field for each attribute, and one that is absent has its default.
 
 A value that JSON cannot express is an object with one key:

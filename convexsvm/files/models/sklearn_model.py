@@ -81,10 +81,10 @@ def as_sklearn(model: Any) -> Any:
             maps, or a model that is held in monomials.
     """
     if not hasattr(model, "get_params") or isinstance(model, type):
+        hint = " Convert its estimator, which takes encoded and scaled rows."
         raise InputError(
             f"as_sklearn takes a fitted estimator or Pipeline, not {type(model).__name__}."
-            + " Convert its estimator, which takes encoded and scaled rows."
-            * hasattr(model, "layout")
+            + (hint if hasattr(model, "layout") else "")
         )
     check_is_fitted(model)
     # Pickling reaches every object inside the model, and lets some be replaced on the way.
