@@ -3,7 +3,7 @@
 import math
 from argparse import Namespace
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -158,8 +158,8 @@ def pose(options: Namespace, training: TrainingFile) -> Problem:
     if training.classes:
         batch = replace(batch, labels=np.unique(training.labels()))
     # λ is given as it was typed, since a round trip through C could round it.
-    problem: Problem = batch.problem(0)
-    return restated(problem, lam=options.lam) if options.lam else problem
+    problem = batch.problem(0)
+    return cast(Problem, restated(problem, lam=options.lam) if options.lam else problem)
 
 
 def estimator(options: Namespace, training: TrainingFile) -> Any:

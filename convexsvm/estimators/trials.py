@@ -12,7 +12,7 @@ import copy
 import itertools
 import numbers
 import time
-from collections.abc import Container, Hashable, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from traceback import format_exc
@@ -344,7 +344,7 @@ def _grouped(
     candidates: Candidates, varying: Container[str]
 ) -> Iterable[tuple[dict[str, Any], Candidates]]:
     """Each setting of the other parameters, with its candidates' values of the `varying` ones."""
-    groups: dict[Hashable, tuple[dict[str, Any], Candidates]] = {}
+    groups: dict[tuple[Any, ...], tuple[dict[str, Any], Candidates]] = {}
     for number, candidate in candidates.items():
         own = {name: value for name, value in candidate.items() if name in varying}
         rest = {name: value for name, value in candidate.items() if name not in varying}
