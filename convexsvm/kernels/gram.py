@@ -41,29 +41,25 @@ from convexsvm.numerics.arrays import (
 from convexsvm.numerics.cholesky import woodbury_solver
 from convexsvm.numerics.jit import fused, vectorised
 from convexsvm.numerics.products import product, sparse_rows_times, weighted_sum
-from convexsvm.numerics.threads import parallel_map, stop_if_interrupted
+from convexsvm.numerics.threads import even_parts, parallel_map, stop_if_interrupted
 
 # Tuning: the sizes of tiles, and when threads pay.
 _TILE_AREA = 2**17  # Entries.
 _TILE_COLUMNS = tiles.MOST_TERMS
 _TILES_AT_ONCE = 8  # Bounds the gathered points, and the wait for Ctrl-C.
-_GATHERED = 2**16  # Numbers in the points of one tile's rows,
-_EXTRA_ROWS = 256  # to which these rows are added, however wide they are.
 _ENTRY_OVERHEAD = 30  # The flops of an entry, beyond those of its inner product.
 _SPARSE_COST = 3  # Of a stored number, relative to a dense one.
 _WORTH_THREADS = 4e6  # Flops.
-_WIDE = 100  # Points of so many numbers are worth gathering in threads.
 _WIDEST_MADE_DENSE = 2000  # Features. The sparse points of a tile's columns are dense up to here.
 _FLOAT32_REACH = 30  # The largest typical ½‖b‖² at which float32 still gives five digits.
 
 # Tuning: how work on a stored matrix is divided among threads.
-_MIRRORED_SIDE = 384  # The side of a square that is computed once and stored twice.
 _WORTH_SPLITTING = 1_000_000  # Entries.
-_SUMS_PER_SPLIT = 8192  # A row of sums goes in two pieces, and two more for each so many.
+_SUMS_AT_ONCE = 4096  # For one thread.
 
 _ROWS_PER_PARTIAL_SUM = 64  # Partial sums keep the rounding small. It must be even.
 
-_BAND = 256  # Tuning: the rows that are computed and kept together.
+_BAND = 256  # Tuning: the rows of a symmetric matrix that are computed together.
 _BANDS_AT_ONCE = 32  # Tuning: it bounds the partial sums that are held.
 
 # Tuning: the pivoted Cholesky factor.
@@ -165,20 +161,17 @@ class Gram(ABC):
         """Call `visit` for each tile of a block. No two threads have the same rows at once."""
         if len(rows) == 0 or len(columns) == 0:
             return
-        # Tiles of one area, however narrow, keep the interpreter's share of the work small.
-        height = min(
-            _TILE_AREA // min(len(columns), _TILE_COLUMNS), _GATHERED // self.width + _EXTRA_ROWS
-        )
-        count = -(-len(rows) // height)
-        if len(rows) * len(columns) * self.entry_cost > _WORTH_THREADS:
-            count += count % 2  # An even number of parts keeps two threads equally busy.
-        row_parts = list(slices(len(rows), -(-len(rows) // count)))
+        # Tiles of one area, however narrow, keep the interpreter's share of the work small. The
+        # points of their rows are gathered, and count towards that area.
+        height = _TILE_AREA // min(max(len(columns), self.width), _TILE_COLUMNS)
+        threaded = len(rows) * len(columns) * self.entry_cost > _WORTH_THREADS
+        row_parts = even_parts(len(rows), height) if threaded else list(slices(len(rows), height))
         column_parts = list(slices(len(columns), _TILE_COLUMNS))
 
         for batch in slices(len(column_parts), _TILES_AT_ONCE):
             parts = column_parts[batch]
             gathered = parallel_map(
-                lambda part: self.gather_columns(columns[part]), parts, serial=self.width < _WIDE
+                lambda part: self.gather_columns(columns[part]), parts, serial=not threaded
             )
             rights = list(zip(parts, gathered, strict=True))
 
@@ -322,16 +315,14 @@ def submatrix(K: Floats, rows: Indices, columns: Indices) -> Floats:
 def symmetric_block(source: Gram, rows: Indices, deadline: float = math.inf) -> Floats:
     """K[rows][:, rows], of which only half is computed. Raises TimeoutError at the deadline."""
     K = np.empty((len(rows), len(rows)))
-    parts = list(slices(len(rows), _MIRRORED_SIDE))
 
     def fill(band: slice) -> None:
-        for part in parts[band.start // _MIRRORED_SIDE :]:
-            if time.time() > deadline:
-                raise TimeoutError
-            tile = source.block(rows[band], rows[part])
-            K[band, part], K[part, band] = tile, tile.T
+        if time.time() > deadline:
+            raise TimeoutError
+        source.write_block(rows[band], rows[band.start :], K[band, band.start :])
+        K[band.stop :, band] = K[band, band.stop :].T
 
-    parallel_map(fill, parts, serial=not source.thread_safe)
+    parallel_map(fill, slices(len(rows), _BAND), serial=not source.thread_safe)
     return K
 
 
@@ -371,8 +362,7 @@ class HeldRows(Gram):
         if len(self.K) * len(columns) < _WORTH_SPLITTING:
             sums = add(slice(0, len(self.K)))
         else:
-            pieces = 2 + len(self.K) // _SUMS_PER_SPLIT * 2
-            sums = np.hstack(parallel_map(add, slices(len(self.K), -(-len(self.K) // pieces))))
+            sums = np.hstack(parallel_map(add, even_parts(len(self.K), _SUMS_AT_ONCE)))
         places = self.place[rows]
         return sums[0][places], sums[1][places]
 
@@ -393,6 +383,12 @@ def combine(gram: Gram, originals: Indices, among: slice, weights: Matrix) -> Fl
     with_points = gram.times(distinct, columns, weights.T.tocsr())[position]
     with_each_other = weights @ with_points[among]
     return np.vstack([with_points, (with_each_other + with_each_other.T) / 2])
+
+
+def _distinct(points: Indices) -> tuple[Indices, Indices]:
+    """Each point once, and the position of each among those."""
+    first, position = groups(points)
+    return points[first], position
 
 
 class CombinedGram(Gram):
@@ -429,7 +425,7 @@ class CombinedGram(Gram):
     def block(self, rows: Indices, columns: Indices) -> Floats:
         # The last point stands in for each combination, whose entries are overwritten below.
         points = [self._originals.take(side, mode="clip") for side in (rows, columns)]
-        (left, of_rows), (right, of_columns) = map(self._distinct, points)
+        (left, of_rows), (right, of_columns) = map(_distinct, points)
         if 2 * len(left) * len(right) < len(rows) * len(columns):
             block = submatrix(self._gram.block(left, right), of_rows, of_columns)
         else:
@@ -444,7 +440,7 @@ class CombinedGram(Gram):
         of_points = weights[plain_columns]
         merged = np.bincount(self._originals[columns[plain_columns]], of_points, self._n)
         support = np.flatnonzero(merged)
-        distinct, position = self._distinct(self._originals[rows[plain_rows]])
+        distinct, position = _distinct(self._originals[rows[plain_rows]])
         both = np.zeros((2, len(rows)))
         both[:, plain_rows] = np.take(
             self._gram.sums(distinct, support, merged[support]), position, 1
@@ -455,12 +451,6 @@ class CombinedGram(Gram):
             down = self._products[np.ix_(rows, columns[~plain_columns] - self._n)]
             both += down @ weights[~plain_columns], np.abs(down) @ np.abs(weights[~plain_columns])
         return both[0], both[1]
-
-    def _distinct(self, points: Indices) -> tuple[Indices, Indices]:
-        """What `np.unique` gives with its inverse, but with no sorting."""
-        present = np.zeros(self._n, bool)
-        present[points] = True
-        return np.flatnonzero(present), (np.cumsum(present) - 1)[points]
 
 
 @vectorised

@@ -20,20 +20,20 @@ from functools import lru_cache
 
 import numpy as np
 
-from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import Floats, Indices, Matrix, slices, to_dense
+from convexsvm.numerics.compensated import add_product, products_and_sizes, two_sum
+from convexsvm.numerics.jit import compiled
 
 # Tuning: beyond these, the features cost more than they are worth.
 _MOST_MONOMIALS = 2000
 _MOST_ENTRIES = 2**25
 _MOST_FOR_FEW_ROWS = 20_000  # Monomials. The engines then work with the rows' inner products.
 _FEW_ROWS = 200
-_ENTRIES_AT_ONCE = 2**14
+_ENTRIES_AT_ONCE = 2**20  # Of the features, when rows are scored.
 
 # Correctness: within these binary exponents no product overflows, and underflow loses nothing.
 _RANGE_OF_POWERS = 600
 _RANGE_OF_SCALES = 200
-_SPLITTER = 2.0**27 + 1  # It cuts a float into halves whose products are exact.
 
 
 def count_monomials(shape: tuple[int, int], degree: int, coef0: float) -> int:
@@ -101,14 +101,8 @@ class Monomials:
     def features(self, X: Matrix, centre: Floats) -> Floats:
         """The features less a centre, as a high and a low part, with shape (2, n, m)."""
         parts = np.empty((2, X.shape[0], len(self.scales)))
-        for rows in slices(X.shape[0], _ENTRIES_AT_ONCE // len(self.scales) + 1):
-            dense = to_dense(X[rows])
-            padded = np.column_stack([dense, np.ones(len(dense))])
-            high, low = self.scales, np.zeros(len(self.scales))
-            for columns in self.factors.T:
-                high, low = _times(high, low, padded[:, columns])
-            high, error = compensated.two_sum(high, -centre)
-            parts[:, rows] = compensated.two_sum(high, error + low)
+        padded = np.column_stack([to_dense(X), np.ones(X.shape[0])])
+        _write_features(np.ascontiguousarray(padded), self.factors, self.scales, centre, parts)
         return parts
 
 
@@ -122,18 +116,19 @@ def _scale(factors: tuple[int, ...], width: int, gamma: float, coef0: float) -> 
     return float(digits.sqrt(digits.divide(kappa.numerator, kappa.denominator)))
 
 
-def _halves(values: Floats) -> tuple[Floats, Floats]:
-    large = _SPLITTER * values
-    upper = large - (large - values)
-    return upper, values - upper
-
-
-def _times(high: Floats, low: Floats, factor: Floats) -> tuple[Floats, Floats]:
-    """(high + low)·factor, as two floats. The error of high·factor is found exactly."""
-    product = high * factor
-    (a, b), (c, d) = _halves(high), _halves(factor)
-    error = b * d - (((product - a * c) - b * c) - a * d)
-    return compensated.two_sum(product, error + low * factor)
+@compiled
+def _write_features(
+    X: Floats, factors: Indices, scales: Floats, centre: Floats, out: Floats
+) -> None:
+    """`Monomials.features`, where X ends in a column of 1s. Each high·x is found exactly."""
+    for i in range(len(X)):
+        for m in range(len(scales)):
+            high, low = scales[m], 0.0
+            for k in factors[m]:
+                product, error = add_product(0.0, 0.0, high, X[i, k])
+                high, low = two_sum(product, error + low * X[i, k])
+            high, error = two_sum(high, -centre[m])
+            out[0, i, m], out[1, i, m] = two_sum(high, error + low)
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,9 +144,9 @@ class Expansion:
         """f for each row, in compensated arithmetic, since its terms may cancel."""
         scores = np.empty(X.shape[0])
         w = self.coefficients
-        for rows in slices(len(scores), 64 * _ENTRIES_AT_ONCE // len(w) + 1):
+        for rows in slices(len(scores), _ENTRIES_AT_ONCE // len(w) + 1):
             high, low = self.monomials.features(X[rows], self.centre)
-            scores[rows] = compensated.products_and_sizes(high, w, self.offset)[0] + low @ w
+            scores[rows] = products_and_sizes(high, w, self.offset)[0] + low @ w
         return scores
 
     def signed(self, sign: float) -> Expansion:

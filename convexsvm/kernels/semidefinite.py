@@ -4,8 +4,8 @@ A matrix is accepted in the first of these ways that applies.
 
 1. It is positive semidefinite, but for the rounding of float64.
 2. It is in float32, and is semidefinite but for that rounding. The certificate's bounds widen.
-3. It is *conditionally* semidefinite: zᵀKz ≥ 0 wherever Σzᵢ = 0. Minus the distances between points
-   is such a matrix. With a free intercept and no constraints the dual asks Σαᵢ = 0, so that is
+3. It is *conditionally* semidefinite: αᵀKα ≥ 0 wherever Σαᵢ = 0. Minus the distances between points
+   is such a matrix. With an intercept and no constraints the dual asks Σαᵢ = 0, so that is
    enough (see `Origin`). `OneClass` refuses it, and so does whatever needs K itself: `prove`,
    `formulate`, `explain`, `trace`, `check`, exact paths and derivatives.
 4. It is precomputed, was written with 4 to 13 digits, and falls short by no more than those
@@ -313,7 +313,7 @@ class _Symmetric:
     def lowest_by_lanczos(self) -> float:
         """A number that the lowest eigenvalue does not exceed. Infinite if all rows are tested.
 
-        It is the least zᵀKz over the unit vectors in the span of V, KV, K²V, …, for a random V.
+        It is the least vᵀKv over the unit vectors in the span of V, KV, K²V, …, for a random V.
         """
         n = len(self.diagonal)
         if len(self.tested) == n:
@@ -400,10 +400,10 @@ class Origin(NamedTuple):
     Such a matrix fixes the distances between its points, dᵢⱼ² = Kᵢᵢ + Kⱼⱼ − 2Kᵢⱼ, but no origin.
     With the origin at a height h above the point r, their inner products are
 
-        Kᵢⱼ − Kᵢᵣ − Kᵣⱼ + Kᵣᵣ + h²,   which is   Kᵢⱼ − uᵢ − uⱼ   for the *shifts* u.
+        Kᵢⱼ − Kᵢᵣ − Kᵣⱼ + Kᵣᵣ + h²,   which is   Kᵢⱼ − sᵢ − sⱼ   for the *shifts* s.
 
     That matrix is semidefinite. Where Σβ = 0 it gives w the same length as K does, and every score
-    less by β·u, which a free intercept makes up. So the two matrices pose one problem.
+    less by β·s, which the intercept makes up. So the two matrices pose one problem.
     """
 
     row: int

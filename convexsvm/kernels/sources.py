@@ -256,7 +256,7 @@ def _from_points(points: Points) -> KernelSource | None:
     """The source that computes a built-in kernel from dense points, if they can be had."""
     kernel, X = points.kernel, points.X
     errors = _entry_errors(points, None, by_fours=True)
-    if errors is None or not (is_dense(X) or _is_nearly_dense(X)):
+    if errors is None or not _can_be_dense(X):
         return None
     if isinstance(kernel, Polynomial):
         formula = _POLYNOMIAL, kernel.gamma, kernel.coef0, kernel.degree
@@ -269,14 +269,13 @@ def _from_points(points: Points) -> KernelSource | None:
 
 def _is_narrow(points: Points) -> bool:
     """Whether `fill_rows` is the quickest way to a whole matrix. On wide rows BLAS is."""
-    X = points.X
-    return bool(X.shape[1] <= _NARROW and (is_dense(X) or _is_nearly_dense(X)))
+    return bool(points.X.shape[1] <= _NARROW and _can_be_dense(points.X))
 
 
-def _is_nearly_dense(X: Matrix) -> bool:
+def _can_be_dense(X: Matrix) -> bool:
     n, d = X.shape
     filled = d <= _NARROW or stored_entries(X) >= _WELL_FILLED * n * d
-    return bool(filled and n * d <= _MOST_DENSE_ENTRIES)
+    return is_dense(X) or bool(filled and n * d <= _MOST_DENSE_ENTRIES)
 
 
 def _entry_errors(

@@ -13,6 +13,7 @@ Python raises KeyboardInterrupt in the main thread only. So the threads that wor
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 import time
@@ -227,6 +228,12 @@ def using_threads(count: int | None = None) -> Iterator[None]:
 
 def thread_count() -> int:
     return _thread_count.get() or 1
+
+
+def even_parts(length: int, most: int) -> list[slice]:
+    """Equal parts of at most this size, whose number is even, to keep two threads equally busy."""
+    step = math.ceil(length / (2 * math.ceil(length / (2 * most))))
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
 def parallel_map(
