@@ -104,19 +104,16 @@ class Iterates(NamedTuple):
 
 @compiled
 @borrowing
-def carry_over(a: Floats, before: Floats, costs: Floats, out: Floats) -> bool:
+def carry_over(a: Floats, before: Floats, costs: Floats, out: Floats) -> None:
     """Write to `out` a start at these costs, given the multipliers at the costs `before`.
 
     While most support vectors are at their bounds, the multipliers grow with the costs. Once the
-    classes are all but separated, they stop growing. Returns whether none was at its bound or
-    has changed, in which case a hinge's optimum is where it was.
+    classes are all but separated, they stop growing.
     """
-    support = bounded = changed = 0
+    support = bounded = 0
     for j in range(len(a)):
         support += a[j] > 0
         bounded += a[j] > 0 and a[j] >= before[j]
     for j in range(len(a)):
         follows_cost = a[j] > 0 and (2 * bounded > support or costs[j] < before[j])
         out[j] = costs[j] * (a[j] / before[j]) if follows_cost else a[j]
-        changed += follows_cost or (costs[j] > 0) != (before[j] > 0)
-    return bounded + changed == 0

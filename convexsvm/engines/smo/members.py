@@ -5,13 +5,19 @@ Problem
 
         maximise p·α − ½αᵀKα   subject to   bounds on each α, and a fixed Σα in each *group*.
 
-    With an intercept, all terms are one group. With a level too, each sign is a group. With
-    neither, one more α is added, with φ = 0 and no bounds, so that Σα = 0 restricts nothing.
+    With an intercept, all terms are one group. In a ν problem each sign is a group. With no
+    intercept, one more α is added, with φ = 0 and no bounds, so that Σα = 0 restricts nothing.
     A squared hinge adds a *ridge* 1/2c to the diagonal of K.
+
+Symbols
+    variable   an α, which stands for a term and all its copies. It is *free* between its bounds
+    place      a point's position among the member's distinct points. Two variables share one if
+               they are the two sides of a regression's tube, or one point with both labels
+    slot       the row of the cache that holds a place's row of K
 
 Steps
     1. Merge the copies of each term into one variable, and make the starting α feasible.
-    2. Choose a working set: the free variables, and some that most want to leave their bounds.
+    2. Choose a working set: the free α, and some that most want to leave their bounds.
     3. Compute the working set's rows of K, unless they are in the cache.
     4. Take SMO steps on the working set (steps.py). If they converge slowly, or if it seems to
        hold the last of the support vectors, find its exact optimum (free_rows.py).
@@ -20,7 +26,7 @@ Steps
 
 Stopping rule
     The largest g whose α can rise, less the smallest whose α can fall, is as small as rounding.
-    A member that crawls, or has many free variables, is left where it is, for engine.py.
+    A member that crawls, or has many free α, is left where it is, for engine.py.
 """
 
 import math
@@ -39,19 +45,19 @@ from convexsvm.problem.terms import Iterates, Terms, carry_over
 # Tuning: `work` is counted in multiplications, of which a processor does some 10¹⁰ in a second.
 _MOST_WORK = 3e9  # For one member, and also for one call, so that Ctrl-C gets through.
 _MOST_STEP_WORK = 6e8  # For one member's steps and pivots. One that needs more is crawling.
-_WORK_PER_FREE_PAIR = 1000  # It is allowed this on top, for each pair of free variables.
-_MOST_PIVOT_WORK = 1.5e8  # In one round, beyond these pivots:
-_FEWEST_PIVOTS = 16
-_MOST_FREE = 1500  # With more free variables, engine.py has the quicker methods.
+_MOST_PIVOT_WORK = 1.5e8  # In one round. If that is too little, the free rows' K is singular.
+_MOST_FREE = 1500  # With more free α, engine.py has the quicker methods.
 _MOST_ROUNDS = 500
-_FEWEST_PILES = 4
+
+# Tuning: working sets.
+_FEWEST_PILES = 4  # See `_choose`. One more is added
+_SUPPORT_PER_PILE = 6  # for each so many support vectors.
 _MOST_PILES = 96
-_ROUND_WORK = 1e4  # The cheaper a row of K is beside this, the more enter in a round.
 _REDUCTION = 0.1  # Of the violation, by one round's SMO steps.
-_STEPS_PER_ROW = 4  # SMO is slow if it needs more than this,
-_STEPS_PER_FREE_PAIR = 0.02  # and more than this, which is about what an exact solve costs.
-_FEW_FREE = 64  # So few are factorised in less time than a round takes.
-_NEARLY_SOLVED = 3e-3  # Of the first violation.
+_STEPS_PER_ROW = 4  # SMO is slow if it needs more than this.
+_FEW_ENTERING = 0.05  # A working set seems to be the last if it adds only this share to the free α,
+_NEARLY_SOLVED = 3e-3  # and the violation is this share of the largest so far.
+
 _NEGLIGIBLE = 1e-13  # An α nearer to a bound than this, beside the largest, is put on it.
 
 
@@ -59,9 +65,7 @@ class Variables(NamedTuple):
     """A member's distinct terms. Only `alpha` has the true length, and the others may be longer.
 
     Attributes:
-        place: Each one's position among the member's distinct points. The position after the last
-            stands for φ = 0.
-        group, alpha, p, ridge: As in the header.
+        place, group, alpha, p, ridge: As in the header. The place after the last stands for φ = 0.
         lower, upper: The bounds on α.
     """
 
@@ -100,11 +104,9 @@ def solve_members(
         k = members[done]
         part = slice(terms.starts[k], terms.starts[k + 1])
         a, costs = found.a[part], terms.costs[part]
-        if k % terms.series:
+        if k % terms.series:  # It starts from the member before.
             last = slice(terms.starts[k - 1], terms.starts[k])
-            if carry_over(found.a[last], terms.costs[last], costs, a) and not terms.squared:
-                _repeat(found, k, last, part)
-                continue
+            carry_over(found.a[last], terms.costs[last], costs, a)
         points, variables, variable_of, totals = _merged(  # Step 1.
             terms.points[part], terms.y[part], costs, terms.goals[part], a,
             terms.squared, terms.n_unpenalised, place_of,
@@ -139,18 +141,6 @@ def _are_equal(first: Indices, second: Indices) -> bool:
 
 
 @fused
-@borrowing
-def _repeat(found: Iterates, k: int, last: slice, part: slice) -> None:
-    """Give member k the measurements of the one before, whose multipliers it has."""
-    found.figures[k] = found.figures[k - 1]
-    found.figures[k]["steps"] = found.figures[k]["pivots"] = 0
-    for j in range(last.start, last.stop):
-        new = j + part.start - last.start
-        found.products[new], found.errors[new] = found.products[j], found.errors[j]
-        found.sizes[new] = found.sizes[j]
-
-
-@fused
 def _merged(
     rows: Indices,
     y: Floats,
@@ -158,7 +148,7 @@ def _merged(
     goals: Floats,
     a: Floats,
     squared: bool,
-    n_free: int,
+    n_groups: int,
     place_of: Indices,
 ) -> tuple[Indices, Variables, Indices, Floats]:
     """A member's distinct points, its variables, each term's variable, and each variable's costs.
@@ -172,7 +162,7 @@ def _merged(
     alpha, lower, upper, p, ridge = real[0], real[1], real[2], real[3], real[4]
     signs, totals = real[5], real[6:]
     n_points = n = 0
-    by_sign = squared or n_free == 2  # Otherwise the two sides of a tube with ε = 0 are copies.
+    by_sign = squared or n_groups == 2  # Otherwise the two sides of a tube with ε = 0 are copies.
     for j in range(len(y)):
         point = rows[j]
         if place_of[point] < 0:
@@ -197,8 +187,8 @@ def _merged(
             ridge[v], bound = 0.5 / (upper[v] - lower[v]), signs[v] * math.inf
             lower[v], upper[v] = min(bound, 0.0), max(bound, 0.0)
         alpha[v] = min(max(alpha[v], lower[v]), upper[v])
-        group[v] = n_free == 2 and signs[v] < 0
-    count = n + (n_free == 0)
+        group[v] = n_groups == 2 and signs[v] < 0
+    count = n + (n_groups == 0)
     place[n], lower[n], upper[n] = n_points, -math.inf, math.inf  # This place stands for φ = 0.
     group[n] = p[n] = alpha[n] = ridge[n] = 0
     variables = Variables(place, group, alpha[:count], lower, upper, p, ridge)
@@ -208,19 +198,18 @@ def _merged(
 @fused
 @borrowing
 def _balance(variables: Variables, own: int, total: float) -> None:
-    """Give a group this Σα. Its free variables move first, then the others that are not 0."""
+    """Give a group this Σα. Its free α move first, and those at 0 move last."""
     alpha, lower, upper, group = variables.alpha, variables.lower, variables.upper, variables.group
     needed = total
     for v in range(len(alpha)):
         needed -= alpha[v] if group[v] == own else 0.0
-    turn = v = 0  # Up to three turns through the variables, one for each rank.
-    while needed and turn < 3:
-        rank = 0 if lower[v] < alpha[v] < upper[v] else 1 if alpha[v] else 2
-        if group[v] == own and rank == turn:
-            moved = min(max(alpha[v] + needed, lower[v]), upper[v])
-            needed = 0.0 if moved == alpha[v] + needed else needed - (moved - alpha[v])
-            alpha[v] = moved
-        turn, v = (turn, v + 1) if v + 1 < len(alpha) else (turn + 1, 0)
+    for turn in range(3):
+        for v in range(len(alpha) if needed else 0):
+            rank = 0 if lower[v] < alpha[v] < upper[v] else 1 if alpha[v] else 2
+            if group[v] == own and rank == turn:
+                moved = min(max(alpha[v] + needed, lower[v]), upper[v])
+                needed = 0.0 if moved == alpha[v] + needed else needed - (moved - alpha[v])
+                alpha[v] = moved
 
 
 @inlined
@@ -236,7 +225,7 @@ def _rounds(
     """Steps 2 to 5. Returns the SMO steps, the pivots and the work.
 
     `slots` has each place's row of the cache, or −1. Row 0 is that of φ = 0, and `used` rows are
-    filled. The working set is chosen[:size], and its last `entering` variables are on a bound.
+    filled. The working set is chosen[:size], and its first `n_free` α are free.
     """
     place, alpha, n, width = variables.place, variables.alpha, len(variables.alpha), len(points)
     sums, lengths = np.empty(cache.shape[1]), np.empty(width + 1)  # Kα and ‖φ‖, by place.
@@ -252,9 +241,9 @@ def _rounds(
     for v in range(n):  # The first round only adds up the starting α.
         chosen[size], changes[size] = v, alpha[v]
         size += alpha[v] != 0
-    steps = pivots = entering = 0
-    singular = False  # Whether the free rows have needed very many pivots.
-    work = step_work = violation = first_violation = rounding = 0.0
+    steps = pivots = n_free = 0
+    singular = False
+    work = step_work = violation = worst = rounding = 0.0
     for done in range(_MOST_ROUNDS):
         count = 0  # Step 3.
         for i in range(size):
@@ -274,17 +263,16 @@ def _rounds(
                 diagonal[i], g[i], moved[i] = K[i, i], gradient[v], alpha[v]
                 lower[i], upper[i] = variables.lower[v], variables.upper[v]
                 group[i] = variables.group[v]
-            n_free = size - entering
-            slow = max(_STEPS_PER_ROW * size, int(_STEPS_PER_FREE_PAIR * n_free * n_free))
             tolerance = max(_REDUCTION * violation, rounding)
-            limit = min(slow, most_steps - steps - pivots)
+            limit = min(_STEPS_PER_ROW * size, most_steps - steps - pivots)
             taken, left = pair_steps(K, diagonal, g, moved, lower, upper, group, tolerance, limit)
             steps += taken
             step_work += size * (10.0 * (size + taken) + width)
-            exactly = left > tolerance or _is_last(n_free, entering, violation / first_violation)
-            affordable = _FEWEST_PIVOTS + int(_MOST_PIVOT_WORK / (3 * size**2))
-            limit = min(4 * size, affordable, most_steps - steps - pivots)
-            if exactly and left > rounding:
+            few_enter = size - n_free <= _FEW_ENTERING * n_free
+            seems_last = few_enter and violation < _NEARLY_SOLVED * worst
+            if left > tolerance or (seems_last and left > rounding):
+                affordable = int(_MOST_PIVOT_WORK / (3 * size**2))
+                limit = min(_STEPS_PER_ROW * size, affordable, most_steps - steps - pivots)
                 taken = solve_free_rows(K, g, moved, lower, upper, group, rounding, limit)
                 pivots += taken
                 step_work += (size * size) * (3.0 * taken + size / 10)
@@ -294,24 +282,13 @@ def _rounds(
 
         _add_rows(cache, slots, place, chosen[:size], changes, sums)  # Step 5.
         rounding = _write_gradient(variables, sums, lengths, gradient)
-        # Step 2.
-        size, entering, violation = _choose(variables, gradient, row_work, chosen, heights, offers)
-        first_violation = max(first_violation, violation)
+        size, n_free, violation = _choose(variables, gradient, chosen, heights, offers)  # Step 2.
+        worst = max(worst, violation)
         if not violation > 4 * rounding or work > _MOST_WORK or steps + pivots >= most_steps:
             break
-        n_free = size - entering
-        crawls = step_work > _MOST_STEP_WORK + _WORK_PER_FREE_PAIR * n_free * n_free
-        if crawls or singular or (done > 0 and n_free > _MOST_FREE):
+        if singular or step_work > _MOST_STEP_WORK or (done > 0 and n_free > _MOST_FREE):
             break
     return steps, pivots, work + step_work
-
-
-@inlined
-def _is_last(n_free: int, entering: int, progress: float) -> bool:
-    """Whether a working set is so likely to be the last that it is worth solving exactly."""
-    if n_free <= _FEW_FREE:
-        return entering <= 2 + n_free / 2
-    return entering <= n_free / 20 and progress < _NEARLY_SOLVED
 
 
 @fused
@@ -362,14 +339,9 @@ def _write_gradient(variables: Variables, sums: Floats, lengths: Floats, gradien
 @fused
 @borrowing
 def _choose(
-    variables: Variables,
-    gradient: Floats,
-    row_work: float,
-    chosen: Indices,
-    heights: Floats,
-    offers: Indices,
+    variables: Variables, gradient: Floats, chosen: Indices, heights: Floats, offers: Indices
 ) -> tuple[int, int, float]:
-    """Write the working set to `chosen`. Returns its size, how many enter, and the violation.
+    """Write the working set to `chosen`. Returns its size, how many are free, and the violation.
 
     Sorting would take longer than the steps do. So the variables on their bounds are dealt into
     piles, and each pile offers its highest g that can rise and its lowest that can fall. A *side*
@@ -380,9 +352,7 @@ def _choose(
     support = 0
     for v in range(len(alpha)):
         support += alpha[v] != 0
-    n_piles = min(
-        _FEWEST_PILES + int(_ROUND_WORK / row_work) + len(alpha) // 256 + support // 6, _MOST_PILES
-    )
+    n_piles = min(_FEWEST_PILES + support // _SUPPORT_PER_PILE, _MOST_PILES)
     top = n_piles  # This column is for the highest of the whole side.
     for side in range(4):
         for pile in range(n_piles + 1):
@@ -407,7 +377,7 @@ def _choose(
                 chosen[size] = offers[side, pile]
                 size += 1
     violation = max(heights[0, top] + heights[1, top], heights[2, top] + heights[3, top])
-    return size, size - n_free, violation
+    return size, n_free, violation
 
 
 @fused
