@@ -15,9 +15,8 @@ Symbols
     face        the part of the feasible set on which the held multipliers keep their values
     shortfall   1 − mᵢ. At the optimum it is 0 on a free row, at most 0 on a row held at 0, and at
                 least 0 on a row held at cᵢ. These are the KKT conditions
-    z           all the multipliers, in the code. Their equalities are Eᵀz = q. The `box` holds
-                their bounds, E, and q as its `totals`
-    imbalance   Eᵀz − q
+    box         the multipliers' bounds and their equalities Eᵀa = q, where q is its `totals`
+    imbalance   Eᵀa − q
     noise       the size below which a shortfall or an imbalance is only rounding
 
 Steps
@@ -72,7 +71,7 @@ class Face(Protocol):
     """The primal point that goes with the multipliers, and the KKT system of the free rows."""
 
     def shortfalls(self, multipliers: Floats, rows: Indices | None) -> tuple[Floats, Floats]:
-        """tᵢ − mᵢ for some rows or all, and the level below which that is rounding."""
+        """tᵢ − mᵢ for some rows or all, and the size below which that is rounding."""
 
     def direction(
         self,
@@ -107,17 +106,17 @@ def pivot(face: Face, box: DualSet, multipliers: Floats, run: Run, limit: int) -
         if run.exhausted() or not point.free_basic_rows():
             break
         rows = np.flatnonzero(point.free)
-        shortfalls, noise = face.shortfalls(point.z, rows)
+        shortfalls, noise = face.shortfalls(point.a, rows)
         point.errors.append(float(np.abs(shortfalls / noise).max(initial=0.0)))
         if _is_worth_a_step(point.errors):
             run.iterations += 1
             # Step 1.
-            step, length = face.direction(point.z, rows, shortfalls, noise, point.imbalance)
+            step, length = face.direction(point.a, rows, shortfalls, noise, point.imbalance)
             if not point.move(rows, step, length):  # Step 2.
-                return Outcome(point.z, False, ray=np.bincount(rows, step, len(point.z)))
+                return Outcome(point.a, False, ray=np.bincount(rows, step, len(point.a)))
         elif not (point.free_worst_violator() or point.snap_to_bounds()):  # Step 3.
-            return Outcome(point.z, True)
-    return Outcome(point.z, False)
+            return Outcome(point.a, True)
+    return Outcome(point.a, False)
 
 
 def _is_worth_a_step(errors: list[float]) -> bool:
@@ -128,7 +127,7 @@ def _is_worth_a_step(errors: list[float]) -> bool:
 
 
 class _Point:
-    """The multipliers `z`, which of them are `free`, and their `imbalance`.
+    """The multipliers `a`, which of them are `free`, and their `imbalance`.
 
     Attributes:
         errors: The free rows' largest shortfall, over its rounding, at each look at this face.
@@ -136,8 +135,8 @@ class _Point:
 
     def __init__(self, face: Face, box: DualSet, multipliers: Floats) -> None:
         self._face, self._box = face, box
-        self.z = np.clip(multipliers, box.lower, box.upper)
-        self.free = box.interior(self.z)
+        self.a = np.clip(multipliers, box.lower, box.upper)
+        self.free = box.interior(self.a)
         self.imbalance: Floats = np.zeros(len(box.totals))
         self.errors: list[float] = []
         self._barred = box.lower == box.upper
@@ -149,24 +148,24 @@ class _Point:
 
     def move(self, rows: Indices, step: Floats, best_length: float) -> bool:
         """Step 2. Returns False if nothing bounds the move."""
-        box, z = self._box, self.z
+        box, a = self._box, self.a
         bounds = np.where(step > 0, box.upper[rows], box.lower[rows])
         lengths = np.full(len(rows), np.inf)  # At which each row meets its bound.
         with np.errstate(over="ignore"):
-            np.divide(bounds - z[rows], step, out=lengths, where=step != 0)
+            np.divide(bounds - a[rows], step, out=lengths, where=step != 0)
         if not (lengths.all() or self.imbalance.any()):  # Rounding may push a row into its bound.
             lengths[_pinned(box.E[rows])] = np.inf
         length = min(best_length, float(lengths.min(initial=np.inf)))
         if math.isinf(length):
             return False
 
-        blocked, before = lengths <= length, z.copy()
-        moved = np.clip(z[rows] + length * step, box.lower[rows], box.upper[rows])
-        z[rows] = np.where(blocked, bounds, moved)
+        blocked, before = lengths <= length, a.copy()
+        moved = np.clip(a[rows] + length * step, box.lower[rows], box.upper[rows])
+        a[rows] = np.where(blocked, bounds, moved)
         self._face.advance(length)
         if blocked.any():
             self._change_face(rows[blocked], free=False)
-        if self._entering is not None and z[self._entering] != before[self._entering]:
+        if self._entering is not None and a[self._entering] != before[self._entering]:
             self._barred = box.lower == box.upper
         elif self._entering is not None and not self.free[self._entering]:
             # Its violation was rounding. The steps that repeat the old face must not lift the bar.
@@ -175,8 +174,8 @@ class _Point:
 
     def free_worst_violator(self) -> bool:
         """Step 3. Returns False if no held row violates its condition by more than rounding."""
-        shortfalls, noise = self._face.shortfalls(self.z, None)
-        violations = np.where(self.z == self._box.lower, shortfalls, -shortfalls)
+        shortfalls, noise = self._face.shortfalls(self.a, None)
+        violations = np.where(self.a == self._box.lower, shortfalls, -shortfalls)
         violations = np.where(self.free | self._barred, 0.0, violations - _NOISE_MARGIN * noise)
         if not violations.max() > 0:
             return False
@@ -191,12 +190,12 @@ class _Point:
         """
         if self._has_snapped:
             return False
-        box, z = self._box, self.z
-        near = _NEAR_BOUND * np.abs(z).max()
-        inside = box.interior(z)
-        low = inside & (z - box.lower <= near)
-        high = inside & (box.upper - z <= near) & (box.upper - z < z - box.lower)
-        z[low], z[high] = box.lower[low], box.upper[high]
+        box, a = self._box, self.a
+        near = _NEAR_BOUND * np.abs(a).max()
+        inside = box.interior(a)
+        low = inside & (a - box.lower <= near)
+        high = inside & (box.upper - a <= near) & (box.upper - a < a - box.lower)
+        a[low], a[high] = box.lower[low], box.upper[high]
         self._change_face(low | high, free=False)
         self._has_snapped, self._entering = True, None
         return bool((low | high).any())
@@ -204,7 +203,7 @@ class _Point:
     def free_basic_rows(self) -> bool:
         """Free rows until they can cancel the imbalance and determine b. False if none can."""
         box, E = self._box, self._box.E
-        imbalance, sizes = box.imbalance(self.z)
+        imbalance, sizes = box.imbalance(self.a)
         # No float point need meet a total exactly, while equal and opposite terms do cancel.
         noise = EPS * sizes * (4 if box.totals.any() or len(box.totals) > 1 else 1 / 4)
         self.imbalance = imbalance = np.where(np.abs(imbalance) > noise, imbalance, 0.0)
@@ -227,23 +226,23 @@ class _Point:
         return True
 
     def _free_last_satisfied(self, direction: Floats) -> bool:
-        """Free a held row whose multiplier can move so as to push Eᵀz along a direction, if any.
+        """Free a held row whose multiplier can move so as to push Eᵀa along a direction, if any.
 
         As the unpenalised variables u move that way, each such row's shortfall passes 0, and from
         there on it meets its KKT condition. The row that is freed is the last to do so.
         """
-        box, z = self._box, self.z
+        box, a = self._box, self.a
         rates = box.E @ direction
         rates[self.free | (np.abs(rates) <= _NEGLIGIBLE * (np.abs(box.E) @ np.abs(direction)))] = 0
-        able = np.flatnonzero(((rates > 0) & (z < box.upper)) | ((rates < 0) & (z > box.lower)))
+        able = np.flatnonzero(((rates > 0) & (a < box.upper)) | ((rates < 0) & (a > box.lower)))
         if len(able):
-            distances = self._face.shortfalls(z, None)[0][able] / rates[able]
+            distances = self._face.shortfalls(a, None)[0][able] / rates[able]
             self._change_face(able[np.argmax(distances)], free=True)
         return len(able) > 0
 
 
 def _pinned(E: Floats) -> Mask:
-    """The rows that cannot move while Eᵀz stays as it is.
+    """The rows that cannot move while Eᵀa stays as it is.
 
     They are those whose *leverage*, the diagonal entry of the projection EE⁺, is 1.
     """

@@ -35,18 +35,22 @@ Source
     using low-rank kernel representations", JMLR 2 (2001), section 2. It has the hinge and the ℓ₂
     penalty.
 
-`CentralPath` takes those steps, for any system. `solve` applies it in float64 to a linear model
-with the hinge or its square and any built-in penalty. It is for problems with no curvature to speak
-of, such as the ℓ₁ hinge, which is a linear program. Each step factorises a matrix with a row for
-each column of the data or for each of its rows, whichever are fewer. It ends when the relative gap
-is tiny or has stalled, near the optimum but not on it, so a Newton engine finishes from there.
+`CentralPath` takes those steps, for any system and in any precision. `LinearSystem` is the system
+of a linear model in float64. Each of its steps factorises a matrix with a row for each column of
+the data or for each of its rows, whichever are fewer. smo/low_rank.py gives it a factor of K.
+
+`solve` gives it a problem with the hinge or its square and any built-in penalty. That is for
+problems with no curvature to speak of, such as the ℓ₁ hinge, which is a linear program. It ends
+when the relative gap is tiny or has stalled, near the optimum but not on it, so a Newton engine
+finishes from there.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -55,7 +59,16 @@ from numpy.typing import NDArray
 from convexsvm.engines.base import Candidate, OuterLoop, Run
 from convexsvm.engines.standard_form import Standardised
 from convexsvm.numerics import cholesky
-from convexsvm.numerics.arrays import Floats, scale_columns, stack_columns, take_rows, to_dense
+from convexsvm.numerics.arrays import (
+    Floats,
+    Indices,
+    Mask,
+    Matrix,
+    groups,
+    scale_columns,
+    take_rows,
+    to_dense,
+)
 from convexsvm.numerics.iterative import Bordered
 from convexsvm.numerics.products import Moments, product, weighted_sum
 from convexsvm.problem.classifier import Classifier
@@ -104,6 +117,10 @@ class Point(NamedTuple):
     def complementarity(self) -> Any:
         """Σ distance·slack, which is the duality gap once the other conditions hold."""
         return self.distances @ self.slacks
+
+    def reached_since(self, earlier: Point) -> Mask:
+        """The bounds that seem to be met at the optimum: their distance falls faster than slack."""
+        return np.asarray(self.distances / earlier.distances < self.slacks / earlier.slacks)
 
 
 class CentralPath:
@@ -200,6 +217,96 @@ class CentralPath:
         return 1 / fastest if fastest > 0 else np.inf
 
 
+@dataclass
+class LinearSystem:
+    """The `Boxes` and the `Equations` of a linear model's rows, and then of any ℓ₁ terms.
+
+    Row k has Aₖθ = yₖ(x·w + Fₖ·u), where x is X[placeₖ]. Each term has g(z) = goal·z − ½ridge·z².
+
+    Attributes:
+        place: Rows that have the same point share it, as the two sides of a regression's tube do.
+        linear_costs: The header's (0, q), though w may have costs too.
+        damping: It is added to the curvature of each weight, which shortens its steps.
+        wide: Whether to eliminate Δw from the equations, and not Δz.
+    """
+
+    X: Matrix
+    place: Indices
+    y: Floats
+    F: Floats
+    goals: Floats
+    ridge: Floats
+    lower: Floats
+    upper: Floats
+    linear_costs: Floats
+    l2: float
+    damping: Floats | float = 0.0
+    wide: bool = False
+
+    def combine(self, alpha: Floats) -> Floats:
+        """Σ αₖ(x, Fₖ) over the rows. For α = yz that is their part of Aᵀz."""
+        return np.append(weighted_sum(self.X, np.bincount(self.place, alpha)), alpha @ self.F)
+
+    def derivatives(self, z: Floats) -> tuple[Floats, Floats]:
+        return self.goals - self.ridge * z, self.ridge
+
+    def values(self, theta: Floats, z: Floats) -> Floats:
+        w, u = theta[: self.X.shape[1]], theta[self.X.shape[1] :]
+        margins = self.y * (product(self.X, w)[self.place] + np.dot(self.F, u))
+        return np.append(margins, w[: len(z) - len(margins)])
+
+    def prepare(self, H: Floats) -> None:
+        # The ℓ₁ terms are eliminated first. They add to D's diagonal, and in `step` to the force.
+        of_rows, self._of_l1 = np.split(H, [len(self.y)])
+        diagonal = self.l2 + (1 / self._of_l1 if len(self._of_l1) else np.zeros(self.X.shape[1]))
+        self._solve = (self._in_multipliers if self.wide else self._in_weights)(diagonal, of_rows)
+
+    def step(self, theta: Floats, z: Floats, r: Floats) -> tuple[Floats, Floats]:
+        n, d, n_l1 = len(self.y), self.X.shape[1], len(self._of_l1)
+        force = -self.linear_costs  # The right side of the second equation, less the rows' Aᵀz.
+        force[:d] -= self.l2 * theta[:d]
+        force[:n_l1] += z[n:] + r[n:] / self._of_l1
+        change, of_rows = self._solve(z[:n], r[:n], force)
+        return change, np.append(of_rows, (r[n:] - change[:n_l1]) / self._of_l1)
+
+    @cached_property
+    def _moments(self) -> Moments:
+        return Moments(self.X, np.ones(self.X.shape[1], bool))
+
+    def _in_weights(self, diagonal: Floats, H: Floats) -> Callable[..., tuple[Floats, Floats]]:
+        """Eliminate Δz, which leaves the matrix diag + AᵀH⁻¹A."""
+        moments, d, size = self._moments, len(diagonal), len(self.linear_costs)
+        weights = np.bincount(self.place, 1 / H)
+        moments.upper.fill(0.0)
+        moments.add(np.flatnonzero(weights), weights[weights != 0])
+        matrix = moments.upper if size == d + 1 else np.pad(moments.upper, (0, size - d - 1))
+        for k, column in enumerate(self.F.T):
+            matrix[:, d + k] = self.combine(column / H)
+        extra = np.append(diagonal + self.damping, np.zeros(size - d))
+        factor = cholesky.factorise(matrix, extra)[0]
+
+        def solve(z: Floats, r: Floats, force: Floats) -> tuple[Floats, Floats]:
+            change = cholesky.solve(factor, force + self.combine(self.y * (z + r / H)))
+            return change, (r - self.values(change, z)) / H
+
+        return solve
+
+    def _in_multipliers(self, diagonal: Floats, H: Floats) -> Callable[..., tuple[Floats, Floats]]:
+        """Eliminate Δw, which leaves the matrix X·diag⁻¹·Xᵀ + H in Δα, bordered by F."""
+        y, place, d = self.y, self.place, len(diagonal)
+        scaled = scale_columns(self.X, diagonal**-0.5)
+        factor = cholesky.factorise(to_dense(scaled @ scaled.T)[np.ix_(place, place)], H)[0]
+        system = Bordered(partial(cholesky.solve, factor), self.F)
+
+        def solve(z: Floats, r: Floats, force: Floats) -> tuple[Floats, Floats]:
+            of_w, of_u = np.split(force + self.combine(y * z), [d])
+            alone = of_w / diagonal  # Δw, if z were to stay.
+            of_alpha, u = system.solve(y * r - product(self.X, alone)[place], -of_u)
+            return np.append(alone + self.combine(of_alpha)[:d] / diagonal, u), y * of_alpha
+
+        return solve
+
+
 # Tuning.
 _ACCURACY = 1e-10  # Of the relative gap.
 _PATIENCE = 3  # Steps in which a gap fails to halve,
@@ -251,12 +358,12 @@ def solve(
         is_futile: It is shown each step's multipliers and relative gap, and can end the steps.
     """
     standardised = Standardised(form, hinge=False)
-    system = _System(form, standardised.form)
-    z = np.where(system.upper < np.inf, (system.lower + system.upper) / 2, system.typical)
+    rows = np.flatnonzero(standardised.form.costs)  # The others have no term.
+    system, z = _system_and_start(form, standardised.form, rows)
     path = CentralPath(system, system, form.d + form.n_unpenalised, z, form.margin_unit)
 
     def multipliers(z: Floats) -> Floats:
-        a = np.bincount(system.rows, z[: len(system.rows)], standardised.form.n)
+        a = np.bincount(rows, z[: len(rows)], standardised.form.n)
         return standardised.multipliers(a)
 
     steps = OuterLoop(run, _PATIENCE, _SMALL_GAP)
@@ -275,109 +382,45 @@ def solve(
         run.report(min(error, 1.0))
         if not error > _ACCURACY or is_futile(multipliers(path.point.z), error):
             break
-    theta, z = _on_bounds(path, *best, len(system.rows)) if snapped else best[1][:2]
+    theta, z = _on_bounds(path, *best, len(rows)) if snapped else best[1][:2]
     classifier = standardised.classifier(Classifier.from_theta(theta, form.n_unpenalised))
     status = run.stopped_by or ("converged" if steps.least <= _ACCURACY else "stalled")
     return Candidate(classifier, multipliers(z), status)
 
 
 def _on_bounds(path: CentralPath, before: Point, last: Point, n: int) -> tuple[Floats, Floats]:
-    """θ and z, with each z on its bound if its distance is falling faster than its slack.
+    """θ and z, with each z on the bound that it seems to have reached, if any.
 
     The first n terms are rows. Any others are weights, and each whose z stays inside is set to 0.
     """
-    reached = last.distances / before.distances < last.slacks / before.slacks
+    reached = last.reached_since(before)
     theta, z, inside = last.theta.copy(), last.z.copy(), np.ones(len(last.z), bool)
     z[path.owners[reached]], inside[path.owners[reached]] = path.bounds[reached], False
     theta[np.flatnonzero(inside[n:])] = 0.0
     return theta, z
 
 
-class _System:
-    """The `Boxes` and the `Equations` of the standard form's rows, and then of any ℓ₁ terms.
-
-    Attributes:
-        rows: Those with a cost. The others have no term.
-        typical: The size of a multiplier.
-    """
-
-    def __init__(self, original: Form, form: Form) -> None:
-        self.rows = rows = np.flatnonzero(form.costs)
-        self._X, self._y, self._F = take_rows(form.X, rows), form.y[rows], form.F[rows]
-        self._q, self._l2, self._d = form.q, original.penalty.l2, form.d
-        costs, is_term = form.costs[rows], rows < original.n
-        slope = original.loss_unit / original.margin_unit
-        self.typical = float(costs[costs < np.inf].mean()) * slope
-        l1 = np.full(form.d * bool(original.penalty.l1), original.penalty.l1)
-        upper = np.full(len(rows), np.inf)
-        upper[is_term] = original.multiplier_range[1][rows[is_term]]
-        self.lower, self.upper = np.append(0 * rows, -l1), np.append(upper, l1)
-        self._goals = np.append(form.goals[rows] + original.corner * is_term, 0 * l1)
-        self._ridge = np.append(original.smooth * 0.5 / costs, 0 * l1)
-        damping = 0.0 if len(l1) or self._l2 else _DAMPING * self.typical / original.margin_unit
-        self._damping = damping * form.column_magnitudes**2
-        self._moments = None
-        if not _is_wide(original, form.d):
-            only_b = bool((self._F == 1).all()) or not self._F.any()  # Moments adds b's column.
-            Z = self._X if only_b else stack_columns([self._X, self._F])
-            self._moments = Moments(Z, np.ones(Z.shape[1], bool))
-            # The two sides of a regression's tube have the same row, which is summed once.
-            self._twins = np.arange(len(rows))
-            if original.regression and only_b:
-                self._twins[is_term] = rows.searchsorted(rows[is_term] % original.n_samples)
-
-    def derivatives(self, z: Floats) -> tuple[Floats, Floats]:
-        return self._goals - self._ridge * z, self._ridge
-
-    def values(self, theta: Floats, z: Floats) -> Floats:
-        w, u = theta[: self._d], theta[self._d :]
-        margins = self._y * (product(self._X, w) + np.dot(self._F, u))
-        return np.append(margins, w[: len(z) - len(margins)])
-
-    def prepare(self, H: Floats) -> None:
-        n = len(self.rows)
-        self._H = H
-        diagonal = self._l2 + (1 / H[n:] if len(H) > n else np.zeros(self._d))
-        self._solve = (self._in_weights if self._moments else self._in_multipliers)(diagonal)
-
-    def step(self, theta: Floats, z: Floats, r: Floats) -> tuple[Floats, Floats]:
-        n = len(self.rows)
-        of_w, of_u = -self._l2 * theta[: self._d], -self._q
-        if len(z) > n:
-            of_w += z[n:] + r[n:] / self._H[n:]
-        change, of_a = self._solve(z[:n], r[:n], of_w, of_u)
-        return change, np.append(of_a, (r[n:] - change[: len(z) - n]) / self._H[n:])
-
-    def _in_weights(self, diagonal: Floats) -> Callable[..., tuple[Floats, Floats]]:
-        """Eliminate Δa, which leaves the matrix diag + AᵀH⁻¹A."""
-        moments, H = self._moments, self._H[: len(self.rows)]
-        assert moments is not None
-        moments.upper.fill(0.0)
-        weights = np.bincount(self._twins, 1 / H)
-        moments.add(np.flatnonzero(weights), weights[weights != 0])
-        size = self._d + len(self._q)
-        extra = np.append(diagonal + self._damping, np.zeros(len(self._q)))
-        factor = cholesky.factorise(moments.upper[:size, :size], extra)[0]
-        unknowns = size - (not self._F[:, -1].any())  # With no intercept, b stays at 0.
-
-        def solve(a: Floats, r: Floats, of_w: Floats, of_u: Floats) -> tuple[Floats, Floats]:
-            alpha, change = self._y * (a + r / H), np.zeros(size)
-            right_side = np.append(of_w + weighted_sum(self._X, alpha), of_u + alpha @ self._F)
-            change[:unknowns] = cholesky.solve(factor, right_side[:unknowns])
-            return change, (r - self.values(change, a)) / H
-
-        return solve
-
-    def _in_multipliers(self, diagonal: Floats) -> Callable[..., tuple[Floats, Floats]]:
-        """Eliminate Δw, which leaves the matrix X·diag⁻¹·Xᵀ + H in Δα, bordered by F."""
-        X, y = self._X, self._y
-        scaled = scale_columns(X, diagonal**-0.5)
-        factor = cholesky.factorise(to_dense(scaled @ scaled.T), self._H[: len(y)])[0]
-        system = Bordered(partial(cholesky.solve, factor), self._F)
-
-        def solve(a: Floats, r: Floats, of_w: Floats, of_u: Floats) -> tuple[Floats, Floats]:
-            alone = (of_w + weighted_sum(X, y * a)) / diagonal  # Δw, if a were to stay.
-            of_alpha, u = system.solve(y * r - product(X, alone), -of_u - (y * a) @ self._F)
-            return np.append(alone + weighted_sum(X, of_alpha) / diagonal, u), y * of_alpha
-
-        return solve
+def _system_and_start(original: Form, form: Form, rows: Indices) -> tuple[LinearSystem, Floats]:
+    """The terms of these rows of the standard form and of any ℓ₁ penalty, and a z in their box."""
+    costs, is_term, penalty = form.costs[rows], rows < original.n, original.penalty
+    first, place = groups(np.where(is_term, original.sources.take(rows, mode="clip"), rows))
+    l1 = np.full(form.d * bool(penalty.l1), penalty.l1)
+    upper = np.full(len(rows), np.inf)
+    upper[is_term] = original.multiplier_range[1][rows[is_term]]
+    typical_z = float(costs[costs < np.inf].mean()) * original.loss_unit / original.margin_unit
+    damping = 0.0 if penalty.l1 or penalty.l2 else _DAMPING * typical_z / original.margin_unit
+    system = LinearSystem(
+        take_rows(form.X, rows[first]),
+        place,
+        form.y[rows],
+        form.F[rows],
+        goals=np.append(form.goals[rows] + original.corner * is_term, 0 * l1),
+        ridge=np.append(original.smooth * 0.5 / costs, 0 * l1),
+        lower=np.append(0 * rows, -l1),
+        upper=np.append(upper, l1),
+        linear_costs=np.append(np.zeros(form.d), form.q),
+        l2=penalty.l2,
+        damping=damping * form.column_magnitudes**2,
+        wide=_is_wide(original, form.d),
+    )
+    return system, np.append(np.where(upper < np.inf, upper / 2, typical_z), 0 * l1)

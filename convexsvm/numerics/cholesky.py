@@ -16,7 +16,7 @@ from scipy.linalg import blas, lapack
 from convexsvm.numerics.arrays import EPS, Floats, Matrix, slices
 from convexsvm.numerics.jit import borrowing, compiled, vectorised
 from convexsvm.numerics.products import Moments, product, weighted_sum
-from convexsvm.numerics.threads import parallel_map
+from convexsvm.numerics.threads import even_parts, parallel_map
 
 # LAPACK's routine is called by name, since compiled code that held its address could not be cached.
 llvmlite.binding.add_symbol(
@@ -56,6 +56,21 @@ def solve_upper(U: Floats, size: int, x: Floats) -> None:
         for k in range(np.uint64(i + 1), np.uint64(size)):
             total -= U[i, k] * x[k]
         x[i] = total / U[i, i]
+
+
+@vectorised
+@borrowing
+def append(U: Floats, size: int, column: Floats, diagonal: float, ridge: float) -> None:
+    """Make U the factor of A with one more row and column. `column` is overwritten.
+
+    The new pivot is raised by a relative `ridge`, so that a singular matrix has a factor too.
+    """
+    solve_lower(U, size, column)
+    pivot = diagonal
+    for i in range(size):
+        U[i, size] = column[i]
+        pivot -= column[i] * column[i]
+    U[size, size] = math.sqrt(max(pivot, 0.0) + ridge * (diagonal or 1.0))
 
 
 @vectorised
@@ -143,11 +158,9 @@ def _by_panels(matrix: Floats, diagonal: Floats) -> Floats | None:
 def _less_products(rows: Floats, earlier: Floats) -> Floats:
     """`rows` less the first rows of earlierᵀ·earlier."""
     remainder, left = np.empty(rows.shape), earlier[:, : len(rows)].T
-    width = rows.shape[1]
-    count = 2 * math.ceil(width / (2 * _WIDEST_PIECE))  # Even, to keep two threads equally busy.
     parallel_map(
         lambda part: np.subtract(rows[:, part], left @ earlier[:, part], out=remainder[:, part]),
-        slices(width, math.ceil(width / count)),
+        even_parts(rows.shape[1], _WIDEST_PIECE),
     )
     return remainder
 
@@ -160,35 +173,6 @@ def solve(R: Floats, right_side: Floats) -> Floats:
     solve_lower(R, len(x), x)
     solve_upper(R, len(x), x)
     return x
-
-
-class UpdatableCholesky:
-    """The factor of a matrix that gains and loses rows, at quadratic cost for each."""
-
-    def __init__(self, matrix: Floats) -> None:
-        self._R, self._ridge = factorise(matrix)
-        self._size = len(matrix)
-
-    def solve(self, right_side: Floats) -> Floats:
-        """The x for which the present matrix times x is `right_side`."""
-        return solve(self._R, right_side)
-
-    def append(self, column: Floats, diagonal: float) -> None:
-        """Add a last row and column, given its entries against the others and against itself."""
-        size = self._size
-        if size == len(self._R):
-            self._R = np.pad(self._R, (0, 16 + size // 8))
-        column = column.copy()
-        solve_lower(self._R, size, column)
-        ridge = self._ridge * (diagonal or 1.0)
-        self._R[:size, size] = column
-        self._R[size, size] = math.sqrt(max(diagonal - float(column @ column), 0.0) + ridge)
-        self._size += 1
-
-    def delete(self, position: int) -> None:
-        """Remove one row and its column."""
-        delete(self._R, self._size, position, np.empty(self._size))
-        self._size -= 1
 
 
 def woodbury_solver(

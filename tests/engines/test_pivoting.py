@@ -1,10 +1,8 @@
-"""The active-set method and its two faces, called directly, so that no fallback hides a fault."""
-
-import math
+"""The active-set method with no refinement after it, and its KKT systems against dense solves."""
 
 import numpy as np
 import pytest
-from helpers import SET_A, SET_B, blobs
+from helpers import SET_A, SET_B, blobs, quietly
 from scipy import sparse
 from sklearn.metrics.pairwise import rbf_kernel
 
@@ -29,10 +27,23 @@ def sparse_face(X, y, intercept=True):
 def kernel_face(X, y, intercept=True):
     """With the labels moved into the rows, its signed multipliers are the other faces' a."""
     A, ones = y[:, None] * X, np.ones(len(y))
-    return KernelFace(A @ A.T, y[:, None] * intercept, 0 * ones, ones, ones)
+    return KernelFace(A @ A.T, y[:, None] * intercept, 0 * ones, ones, ones, np.zeros(1))
 
 
 every_face = pytest.mark.parametrize("make_face", [linear_face, sparse_face, kernel_face])
+
+
+every_layout = pytest.mark.parametrize("layout", ["dense", "sparse", "kernel"])
+
+
+def pivoted(X, y, layout, C, intercept=True, **options):
+    """The engine's own solution, and its multipliers."""
+    given = {"dense": X, "sparse": sparse.csr_array(X), "kernel": X @ X.T}[layout]
+    kernel = "precomputed" if layout == "kernel" else "linear"
+    problem = cs.SoftSVM(given, y, C=C, kernel=kernel, intercept=intercept)
+    solution = quietly(problem, solver="active_set", refine=False, **options)
+    assert solution.raw.solver == "active_set"
+    return solution, np.abs(solution.alpha)
 
 
 def arrays(X, y):
@@ -53,7 +64,7 @@ def dense_kkt(K, right_side, imbalance, intercept):
     return solution[:-1], solution[-1]
 
 
-@every_face
+@every_layout
 @pytest.mark.parametrize(
     ("data", "C", "intercept", "a", "margins"),
     [
@@ -62,29 +73,34 @@ def dense_kkt(K, right_side, imbalance, intercept):
         (([1, -2, 0.5], [1, -1, -1]), 1.5, False, [1.5, 0, 1.5], [3 / 4, 3 / 2, -3 / 8]),
     ],
 )
-@pytest.mark.parametrize("first", [0.0, 0.3], ids=["from 0", "unbalanced"])
-def test_pivoting_reaches_a_known_optimum(make_face, data, C, intercept, a, margins, first):
-    X, y = arrays(*data)
-    face, start = make_face(X, y, intercept), np.zeros(len(y))
-    start[0] = first
-    outcome = pivot(face, box_of(y, C, intercept), start, Run(), 50)
-    assert outcome.converged
-    assert outcome.multipliers == pytest.approx(a, abs=1e-13)
-    assert 1 - face.shortfalls(outcome.multipliers, None)[0] == pytest.approx(margins, abs=1e-13)
+def test_pivoting_reaches_a_known_optimum(layout, data, C, intercept, a, margins):
+    solution, found = pivoted(*arrays(*data), layout, C, intercept)
+    assert solution.raw.status == "converged"
+    assert found == pytest.approx(a, abs=1e-13)
+    assert solution.margins == pytest.approx(margins, abs=1e-13)
     held = np.isin(a, [0, C])
-    assert outcome.multipliers[held].tolist() == np.array(a)[held].tolist()
+    assert found[held].tolist() == np.array(a)[held].tolist()
 
 
 @every_face
+@pytest.mark.parametrize(
+    ("data", "a"), [(SET_A, [0, 1 / 2, 1 / 2, 0]), (SET_B, [5 / 9, 1, 1, 5 / 9])]
+)
+def test_the_start_need_not_be_balanced(make_face, data, a):
+    X, y = arrays(*data)
+    outcome = pivot(make_face(X, y), box_of(y, 1), np.array([0.3, 0, 0, 0]), Run(), 50)
+    assert outcome.converged
+    assert outcome.multipliers == pytest.approx(a, abs=1e-13)
+
+
+@every_layout
 @pytest.mark.parametrize("intercept", [True, False])
-def test_pivoting_closes_the_gap_on_noisy_data(make_face, intercept):
+def test_pivoting_closes_the_gap_on_noisy_data(layout, intercept):
     X, y = arrays(*blobs(60, 4))
-    face = make_face(X, y, intercept)
-    outcome = pivot(face, box_of(y, 2, intercept), np.zeros(60), Run(), 1000)
-    a = outcome.multipliers
+    solution, a = pivoted(X, y, layout, 2, intercept)
     w = (y * a) @ X
     b = np.mean((y - X @ w)[(a > 0) & (a < 2)]) if intercept else 0.0
-    assert outcome.converged
+    assert solution.raw.status == "converged"
     assert ((a >= 0) & (a <= 2)).all()
     assert not intercept or abs(y @ a) < 1e-12
     primal = w @ w / 2 + 2 * np.maximum(1 - y * (X @ w + b), 0).sum()
@@ -100,18 +116,16 @@ def test_copies_make_the_system_singular_and_share_their_multiplier(make_face):
 
 
 def test_inseparable_rows_give_a_ray():
-    X, y = arrays([0, 1, 4], [1, -1, 1])
-    outcome = pivot(linear_face(X, y), box_of(y, math.inf), np.zeros(3), Run(), 50)
-    assert not outcome.converged
-    assert outcome.ray / outcome.ray[1] == pytest.approx([3 / 4, 1, 1 / 4])
+    with pytest.raises(cs.NotSeparableError) as refusal:
+        cs.solve(cs.HardSVM([[0], [1], [4]], [1, -1, 1]), solver="active_set")
+    assert refusal.value.witness == pytest.approx([3 / 4, 1, 1 / 4])
 
 
-@pytest.mark.parametrize(("max_iter", "limit"), [(2, 50), (None, 2)])
-def test_a_limit_is_not_called_convergence(max_iter, limit):
-    X, y = arrays(*SET_B)
-    run = Run(max_iter=max_iter)
-    assert not pivot(linear_face(X, y), box_of(y, 1), np.zeros(4), run, limit).converged
-    assert 0 < run.iterations <= 2
+@every_layout
+def test_a_limit_is_not_called_convergence(layout):
+    solution, _ = pivoted(*arrays(*blobs(60, 4)), layout, 1, max_iter=2)
+    assert (solution.status, solution.raw.status) == ("iteration_limit", "stopped")
+    assert solution.raw.iterations == 2
 
 
 @every_face

@@ -1,4 +1,7 @@
-"""The parts of SMO, called directly, against a plain SMO and the KKT conditions in NumPy."""
+"""SMO against a plain SMO and the KKT conditions in NumPy.
+
+Its loops are called directly where the exact finish would hide their faults.
+"""
 
 import numpy as np
 import pytest
@@ -33,10 +36,9 @@ def run_steps(K, y, C, max_steps, start=None, group=None):
     return alpha, gradient, *result
 
 
-def solved_by_steps(K, y, C, intercept):
-    dual = state_at_zero(y, C, intercept)
-    assert dual.take_steps(dual.for_steps(K), 1e-12, 100_000, Run()) <= 1e-12
-    return dual.alpha
+def solved_by_smo(K, y, C, intercept):
+    problem = cs.SoftSVM(K, y, C=C, kernel="precomputed", intercept=intercept)
+    return cs.solve(problem, solver="smo", refine=False)
 
 
 def violation(K, y, C, alpha, intercept):
@@ -67,12 +69,12 @@ def plain_pair_step(K, y, C, alpha):
 )
 def test_two_rows(intercept, C, a):
     K, y = np.array([[2.0, 1], [1, 4]]), np.array([-1.0, 1])
-    assert y * solved_by_steps(K, y, C, intercept) == pytest.approx(a, abs=1e-12)
+    assert y * solved_by_smo(K, y, C, intercept).alpha == pytest.approx(a, abs=1e-12)
 
 
 def test_a_pair_with_no_curvature_goes_to_its_bounds():
-    alpha, _, steps, left = run_steps(np.full((2, 2), 25.0), np.array([-1.0, 1]), 1, 9)
-    assert (alpha.tolist(), steps, left) == ([-1, 1], 1, 0)
+    solution = solved_by_smo(np.array([[25.0, 25], [25, 25]]), [-1, 1], 1, True)
+    assert (solution.alpha.tolist(), solution.raw.iterations) == ([-1, 1], 1)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -87,11 +89,17 @@ def test_a_step_is_the_textbook_one(seed):
 
 
 @pytest.mark.parametrize("intercept", [True, False])
-def test_steps_end_at_the_optimum(intercept):
+def test_smo_ends_at_the_optimum(intercept):
     X, y = blobs(80, 3)
     K = rbf_kernel(X, gamma=0.5)
-    alpha = solved_by_steps(K, y, 3, intercept)
-    assert violation(K, y, 3, alpha, intercept) < 2e-12
+    assert violation(K, y, 3, solved_by_smo(K, y, 3, intercept).alpha, intercept) < 2e-12
+
+
+def test_a_violation_is_found_among_gradients_that_agree_to_many_digits():
+    g, alpha = 1000 + np.array([1e-6, 0, 0]), np.zeros(3)
+    box, group = (np.full(3, -1.0), np.ones(3)), np.zeros(3, np.intp)
+    pair_steps(np.eye(3), np.ones(3), g, alpha, *box, group, 1e-11, 100)
+    assert alpha == pytest.approx(np.array([2, -1, -1]) / 3e6, abs=1e-10)
 
 
 def test_steps_in_two_groups_keep_both_sums_and_end_at_the_optimum():

@@ -45,13 +45,13 @@ def test_the_vector_exponential(dtype, reach, accuracy):
 def test_an_updated_factor_solves_the_updated_system(size):
     points = GENERATOR.normal(size=(size + 1, 2 * size))
     matrix, right_side = points @ points.T, GENERATOR.normal(size=size)
-    factor = cholesky.UpdatableCholesky(matrix[:size, :size])
-    factor.append(matrix[size, :size], matrix[size, size])
-    factor.delete(7)
+    U, ridge = cholesky.factorise(matrix[:size, :size])
+    U = np.pad(U, (0, 1))
+    cholesky.append(U, size, matrix[size].copy(), matrix[size, size], ridge)
+    cholesky.delete(U, size + 1, 7, np.empty(size + 1))
     kept = np.delete(np.arange(size + 1), 7)
-    assert matrix[np.ix_(kept, kept)] @ factor.solve(right_side) == pytest.approx(
-        right_side, abs=1e-10
-    )
+    product = matrix[np.ix_(kept, kept)] @ cholesky.solve(U, right_side)
+    assert product == pytest.approx(right_side, abs=1e-10)
 
 
 @pytest.mark.parametrize("size", [30, 1100])

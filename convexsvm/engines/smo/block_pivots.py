@@ -40,31 +40,34 @@ from convexsvm.numerics.iterative import Bordered
 from convexsvm.numerics.threads import parallel_map
 
 # Tuning: when to give up.
-_MOST_LEAVING = 0.3  # The share of the free rows that may leave their box in one round.
 _PATIENCE = 4  # Rounds in which the fewest changes so far are not reduced.
 _MOST_ROUNDS = 40
 _STUCK = 100  # A residual that stops falling at so many tolerances has no solution to approach.
 _BALANCED = 1e-12  # The error in the equalities, beside their terms.
 
-# Tuning: conjugate gradients.
-_REDUCTION = 0.01  # Of the residual, in one round.
-_MOST_PRODUCTS = 60  # In one round.
+# Tuning: conjugate gradients, in one round.
+_REDUCTION = 0.01  # Of the residual.
+_MOST_PRODUCTS = 60
+
+# Tuning: the rows of a block.
 _LARGEST_BLOCK = 9000  # If it is the only one. Conjugate gradients then take two or three steps.
 _QUICK_BLOCK = 4500  # With more rows, several blocks are tried first.
 _BLOCK = 3500  # If there are several.
-_SMALL_BLOCK = 384  # For a K that is nearly diagonal:
-_DOMINANCE = 3  # one in which the rest of a row adds up to less than so many diagonal entries.
+_PANEL = 384  # Those that join a factor together. A small block is one panel.
+_GROWTH = 1.15  # A factor with more rows than this for each of its members is made anew.
+_RIDGE = 8  # Roundings of the diagonal, so that a block can be factorised.
+
+# Tuning: the choice of a preconditioner.
+_SAMPLED = 200  # Rows, to test K, and to choose the feature on which to split.
+_DOMINANCE = 3  # See `is_nearly_diagonal`.
 _NO_BLOCKS = 0  # In place of their size, it stands for the factor of low rank.
 _RANK_PER_ROW = 0.08
 _LEAST_REST = 0.3  # The diagonal that is added to that factor, beside its mean.
-_PANEL = 384
-_GROWTH = 1.15  # A factor with more rows than this for each of its variables is made anew.
+
+# Tuning: memory.
 _FACTOR_BYTES = 2.1 * _GROWTH**2  # For each entry of its block.
-_FOR_BOTH = 0.9  # The share of the memory for the factors and for K,
-_FOR_BLOCKS = 0.35  # and for the factors if there are several,
-_FOR_NYSTROM = 0.18  # or one of low rank.
-_RIDGE = 8  # Roundings of the diagonal, so that a block can be factorised.
-_SAMPLED = 200  # Rows, to test for that, and to choose the feature on which to split.
+_FOR_BOTH = 0.9  # The share for the factors and for K,
+_FOR_FACTORS = 0.35  # and for the factors, unless they are of the whole.
 
 
 def block_pivots(
@@ -104,8 +107,7 @@ def block_pivots(
             return True
         if changes < fewest or changes == 0:
             fewest, last_progress = changes or fewest, done
-        wild = leaving.sum() > _MOST_LEAVING * len(rows)
-        if wild or done - last_progress >= _PATIENCE:
+        if done - last_progress >= _PATIENCE:
             break
         excess -= system.times(inside - alpha)
         alpha, imbalance = inside, imbalance + (inside - alpha) @ F
@@ -122,11 +124,6 @@ def is_nearly_diagonal(dual: KernelDual, gram: Gram) -> bool:
     return bool(rest < _DOMINANCE * sizes.trace())
 
 
-def most_in_one_block(run: Run) -> int:
-    """The most variables for which `Iterative` has a single factor."""
-    return min(math.isqrt(int(_FOR_BOTH * run.memory / _FACTOR_BYTES)), _LARGEST_BLOCK)
-
-
 class Iterative:
     """The kernel matrix of a dual's variables, with their ridge, and step 1 for any of them.
 
@@ -139,9 +136,9 @@ class Iterative:
 
     def __init__(self, dual: KernelDual, gram: Gram, run: Run) -> None:
         self._dual, self._gram, self._run = dual, gram, run
-        several = int(min(max(_FOR_BLOCKS * run.memory / _FACTOR_BYTES / len(dual), 16), _BLOCK))
-        fits = len(dual) <= most_in_one_block(run)
-        sizes = [min(_SMALL_BLOCK, several)] * is_nearly_diagonal(dual, gram)
+        several = int(min(max(_FOR_FACTORS * run.memory / _FACTOR_BYTES / len(dual), 16), _BLOCK))
+        fits = len(dual) ** 2 <= min(_FOR_BOTH * run.memory / _FACTOR_BYTES, _LARGEST_BLOCK**2)
+        sizes = [min(_PANEL, several)] * is_nearly_diagonal(dual, gram)
         if not fits or len(dual) > _QUICK_BLOCK:
             continuous = len(np.unique(_most_varied(dual, np.arange(len(dual))))) > 2
             sizes += [_NO_BLOCKS] * (continuous and not fits) + [several]
@@ -158,7 +155,7 @@ class Iterative:
         self._K = UpperTriangle(gram, dual.rows, 0.0)  # The last one's memory is needed.
         self._blocks: Sequence[_Block | _Nystrom] = []
         if self._most == _NO_BLOCKS:
-            rank = int(min(_FOR_NYSTROM * run.memory / 8 / len(dual), _RANK_PER_ROW * len(dual)))
+            rank = int(min(_FOR_FACTORS * run.memory / 16 / len(dual), _RANK_PER_ROW * len(dual)))
             self._blocks, used = [_Nystrom(dual, gram, rank)], 8.0 * rank * len(dual)
         else:
             boxes = list(_boxes(dual, np.arange(len(dual)), self._most))
@@ -166,6 +163,11 @@ class Iterative:
             entries = sum(len(box) ** 2 for box in boxes)
             used = _FACTOR_BYTES * entries * np.dtype(self.dtype).itemsize / 4
         self._K = UpperTriangle(gram, dual.rows, _FOR_BOTH * run.memory - used, self.dtype)
+
+    def raise_precision(self) -> None:
+        """Go on from a factor of the whole in float32 to one in float64, if that fits."""
+        if self._plans and self._most == len(self._dual):
+            self._arrange()
 
     def times(self, change: Floats) -> Floats:
         """K @ change."""
@@ -207,7 +209,7 @@ class Iterative:
 
 
 class _Nystrom:
-    """The inverse of LLᵀ + a diagonal on the free variables, for a factor L of low rank."""
+    """The inverse of LLᵀ + a diagonal on the free rows, for a factor L of low rank."""
 
     def __init__(self, dual: KernelDual, gram: Gram, rank: int) -> None:
         diagonal = dual.form.points.diagonal.take(dual.rows, mode="clip")
@@ -226,10 +228,10 @@ class _Nystrom:
 
 
 class _Block:
-    """A factor for those of some variables that are free, which follows their changes.
+    """A factor for the free rows among some `members`, which follows their changes.
 
     It is the factor L of a matrix LSLᵀ that only ever grows, a *panel* of rows at a time. S is
-    diagonal. A variable that is freed adds its row of K, with S = 1. One that is held adds the
+    diagonal. A member that is freed adds its row of K, with S = 1. One that is held adds the
     equation Δα = 0, with S = −1. So each change costs one solve, and only a triangle is stored.
     """
 
@@ -243,7 +245,7 @@ class _Block:
     def _clear(self) -> None:
         self._panels: list[tuple[slice, Floats, Floats]] = []  # Rows, left part, inverse corner.
         self._variables, self._signs = np.zeros(0, np.intp), np.zeros(0, self._dtype)
-        self._live = np.zeros(0, np.intp)  # The rows that stand for free variables.
+        self._live = np.zeros(0, np.intp)  # The matrix's rows that stand for free members.
 
     def follow(self, is_free: Mask) -> None:
         """Bring the factor up to date."""
@@ -286,7 +288,7 @@ class _Block:
             x[rows] = inverse @ (x[rows] - left @ x[: rows.start])
 
     def solve(self, residual: Floats, out: Floats) -> None:
-        """Write the free variables' entries of K⁻¹·residual, where K is their own part."""
+        """Write the free members' entries of K⁻¹·residual, where K is their own part."""
         x, free = np.zeros(len(self._signs), self._dtype), self._variables[self._live]
         x[self._live] = residual[free]
         self._forward(x)

@@ -4,7 +4,7 @@ The equalities Fᵀα = q are kept in one of two ways.
 
 As a rule the rows fall into one or two *groups* with the same F: all the rows for an intercept, and
 those of each sign for a ν problem. The equalities then fix each group's Σα, and a step on a pair
-from one group keeps them. That group's Fu is its *level*, which for two classes is b.
+from one group keeps them. That group's Fu is its *threshold*, which for two classes is b.
 
 Otherwise one more α is added, with φ = 0 and no bounds, so that keeping Σα restricts nothing. That
 is all that a problem with no intercept needs. The user's constraints are met by the method of
@@ -87,7 +87,7 @@ class Survey(NamedTuple):
 
 
 @compiled
-def _level(
+def _threshold(
     gradient: Floats, alpha: Floats, lower: Floats, upper: Floats, group: Indices, own: int
 ) -> float:
     """Midway between a group's largest g that can rise and its smallest that can fall."""
@@ -194,12 +194,11 @@ class KernelDual:
         equalities, point = self.equalities, (self.alpha, self.lower, self.upper)
         if equalities.grouped:
             group = equalities.group[self.rows]
-            u = levels = np.array(
-                [_level(self.gradient, *point, group, own) for own in range(len(equalities.q))]
-            )
-            excess = self.gradient - levels[group]
-            if len(levels) == 2:  # They are b − r and b + r.
-                u = np.array([levels[1] - levels[0], levels[1] + levels[0]]) / 2
+            groups = range(len(equalities.q))
+            u = thresholds = np.array([_threshold(self.gradient, *point, group, k) for k in groups])
+            excess = self.gradient - thresholds[group]
+            if len(thresholds) == 2:  # They are b − r and b + r, for a level r.
+                u = np.array([thresholds[1] - thresholds[0], thresholds[1] + thresholds[0]]) / 2
         else:
             u = equalities.u
             excess = self.gradient - np.dot(equalities.F[self.rows], u)
@@ -267,7 +266,7 @@ class KernelDual:
         alpha, lower, upper, group = self._padded(extra)
         F = equalities.F[self.rows]
         for _ in range(_MOST_UPDATES):
-            # Less its level, the gradient is near 0, where float32 has digits to spare.
+            # Less Fu, the gradient is near 0, where float32 has digits to spare.
             u = self.survey().u + equalities.rho * equalities.imbalance
             excess = np.append(self.gradient - np.dot(F, u), np.zeros(extra)).astype(K.dtype)
             accuracy = max(tolerance, equalities.drift / 2)
@@ -289,11 +288,11 @@ class KernelDual:
     def take_pivots(self, K: Floats, tolerance: float, most: int, run: Run) -> bool:
         """Take at most so many pivots, and tell if they suffice. K is from `for_steps`; ρ is 0."""
         alpha, lower, upper, group = self._padded(len(K) - len(self))
-        levels = np.dot(self.equalities.F[self.rows], self.survey().u)
-        excess = np.append(self.gradient - levels, np.zeros(len(K) - len(self)))
+        thresholds = np.dot(self.equalities.F[self.rows], self.survey().u)
+        excess = np.append(self.gradient - thresholds, np.zeros(len(K) - len(self)))
         most = min(most, run.iterations_left)
         pivots = solve_free_rows(K, excess, alpha, lower, upper, group, tolerance, most)
-        self.alpha, self.gradient = alpha[: len(self)], excess[: len(self)] + levels
+        self.alpha, self.gradient = alpha[: len(self)], excess[: len(self)] + thresholds
         run.iterations += pivots
         return pivots < most
 
@@ -312,11 +311,11 @@ class KernelDual:
         F = equalities.F[self.rows]
         totals = compensated.combine_rows(-equalities.imbalance, (F, self.alpha))
         box = DualSet(self.lower, self.upper, F, totals)
-        face = KernelFace(K, F, self.alpha, self.gradient, self.form.goals[self.rows])
-        face.free = self.survey().u
+        goals, u = self.form.goals[self.rows], self.survey().u
+        face = KernelFace(K, F, self.alpha, self.gradient, goals, u)
         outcome = pivot(face, box, self.alpha, run, limit=200 + 20 * len(self))
-        self.alpha, equalities.u = outcome.multipliers, face.free
-        self.gradient = face.shortfalls(self.alpha, None)[0] + np.dot(F, face.free)
+        self.alpha, equalities.u = outcome.multipliers, face.u
+        self.gradient = face.shortfalls(self.alpha, None)[0] + np.dot(F, face.u)
         equalities.imbalance = box.imbalance(self.alpha)[0]
         return outcome.converged
 

@@ -13,14 +13,15 @@ Steps
     4. If steps 2 and 3 are slow and K proves to have a low rank, solve on a factor of K instead
        (low_rank.py), and take step 3 from there.
 
-    A small problem comes here only if members.py has not solved it, and then skips step 2. Where K
-    is nearly diagonal, step 2 starts from the optimum for its diagonal. A ν-regression is first
-    tried with ε = 0 (`_with_no_tube`). The active-set engine is steps 1 and 3, with no pair steps.
+    A problem of very few rows skips step 2. Where K is nearly diagonal, step 2 starts from the
+    optimum for its diagonal. A ν-regression is first tried with ε = 0 (`_with_no_tube`). The
+    active-set engine is steps 1 and 3, with no pair steps. As a rule, a problem of up to a few
+    thousand rows comes here only if members.py has not solved it.
 
 Stopping rule
-    Step 2 ends at a violation of about 0.03, and step 3 at the level of rounding, or when it stops
-    gaining. If the certificate then finds that step 3 missed a row, the pipeline resumes the engine
-    from there. A ν problem also ends once w has *vanished*, so that it has no margin to find.
+    Step 2 ends at a violation of about 0.03, and step 3 when only rounding is left, or when it
+    stops gaining. If the certificate then finds that step 3 missed a row, the pipeline resumes the
+    engine. A ν problem also ends once w has *vanished*, so that it has no margin to find.
 """
 
 from __future__ import annotations
@@ -34,27 +35,17 @@ import numpy as np
 from convexsvm.engines.base import Candidate, Engine, Run, hinge_or_its_square
 from convexsvm.engines.smo.block_pivots import is_nearly_diagonal
 from convexsvm.engines.smo.dual import KernelDual, MergedRows
-from convexsvm.engines.smo.finish import Finish, capacity, lowest, rounding_of, solve_roughly
+from convexsvm.engines.smo.finish import Finish, capacity, rounding_of, solve_roughly
 from convexsvm.engines.smo.low_rank import RankWatch, solve_on_factor
 from convexsvm.engines.standard_form import StandardForm, in_standard_form
 from convexsvm.numerics.arrays import Floats, Indices
 from convexsvm.problem.form import Unpenalised
 
-# Tuning: levels of the violation.
-_ROUGH_TOLERANCE = 0.03  # Step 2 ends here.
-_WORTH_A_ROUGH_PASS = 0.3  # A start below this goes straight to step 3.
+# Tuning: the certificate checks whatever comes of these.
+_ROUGH_TOLERANCE = 0.03  # The violation at which step 2 ends.
+_FEWEST_ROWS = 256  # For step 3. So few cost nothing, and may save the engine from being resumed.
 _BISECTIONS = 60  # For the start from a diagonal K.
-_ONLY_ROUNDING = 1e-6  # A judged start below this is nearer than step 4 would get.
-
-# Tuning: the rows that are near the margin.
-_SMALL = 1500  # Up to this many rows, all of them are.
-_NARROWEST_BAND = 0.02  # Rows within this of needing to move always count as near.
-_FEWEST_ROWS = 256  # So few cost nothing, and may save the engine from being resumed.
-
-# Tuning: signs that a ν-regression has ε = 0.
-_UNSPENT = 1e-9  # This share of its total is not needed, and its ε is as small,
-_CROWDED = 0.2  # or this share of the rows is free,
-_MANY = 300  # which is at least so many.
+_UNSPENT = 1e-9  # A ν-regression that does not need this share of its total may have ε = 0.
 
 _ROUGH = "rough"  # The status of a point that is only a start for step 2.
 
@@ -69,11 +60,7 @@ def solve(
         if start.status != _ROUGH:
             return start
     stages = _Stages(form, start, run, watch)  # Step 1.
-    rough = stages.rough_pass()  # Step 2.
-    if watch and rough and not watch.factor and _may_have_no_tube(form, rough):
-        found = _with_no_tube(form, rough, run, watch)
-        if found.status != _ROUGH:
-            return found
+    stages.rough_pass()  # Step 2.
     return stages.finish() or stages.on_factor()  # Steps 3 and 4.
 
 
@@ -96,7 +83,7 @@ class _Stages:
         self._merged, self._gram, self._run = MergedRows(form), form.gram(), run
         self._watch, self._most_total = watch, most_total
         dual, measured = self._merged.start(start)
-        self._all, self._large = np.arange(len(dual)), len(dual) > min(_SMALL, capacity(run))
+        self._all, self._large = np.arange(len(dual)), len(dual) > min(_FEWEST_ROWS, capacity(run))
         from_afar = self._large and watch and (start is None or start.status == _ROUGH)
         self._first = self._gram.rough() if from_afar else self._gram
         if from_afar and dual.equalities.grouped and is_nearly_diagonal(dual, self._gram):
@@ -107,32 +94,26 @@ class _Stages:
         # A point whose gradient is good to float64, and whether the certificate measured that.
         self._known = dual.take(self._all) if self._first is self._gram else origin
         self._measured = measured is not None
-        if watch and measured and dual.survey().violation < _ONLY_ROUNDING * dual.typical_score():
-            watch.ended()
 
-    def rough_pass(self) -> Candidate | None:
-        """Step 2. Returns its point, or None if it is not needed."""
-        dual, watch = self._dual, self._watch
-        if not (self._large and watch) or watch.factor:
-            return None
+    def rough_pass(self) -> None:
+        """Step 2, unless it is not needed."""
+        dual, watch, run = self._dual, self._watch, self._run
+        if not (self._large and watch) or watch.found:
+            return
         survey, vanished = dual.survey(), self._first is self._gram and self._has_vanished(dual)
-        if vanished or survey.violation <= _WORTH_A_ROUGH_PASS * dual.unit(survey):
-            return None
-        solve_roughly(
-            dual, self._first.rough(), self._run, watch, _ROUGH_TOLERANCE, self._most_total
-        )
-        self._measured = False
-        return self.candidate(_ROUGH)
+        if not vanished and survey.violation > _ROUGH_TOLERANCE * dual.unit(survey):
+            solve_roughly(dual, self._first.rough(), run, watch, _ROUGH_TOLERANCE, self._most_total)
+            self._measured = False
 
     def finish(self) -> Candidate | None:
         """Step 3. Returns None if step 4 should take over."""
         dual, watch = self._dual, self._watch
         if self._run.exhausted() or np.abs(dual.alpha).sum() > self._most_total:
             return self.candidate("stopped")
-        if watch and watch.factor:
+        if watch and watch.found:
             return None
         found = self._finish_on(_near_margin(dual) if self._large else self._all)
-        gives_way = watch and watch.factor and found.status == "stopped"
+        gives_way = watch and watch.found and found.status == "stopped"
         return None if gives_way and not self._run.exhausted() else found
 
     def on_factor(self) -> Candidate:
@@ -145,7 +126,7 @@ class _Stages:
             return found
         # With ε = 0 an α of 0 counts as free, and step 3 must not be crowded with those.
         ranks = np.where(dual.free & (dual.alpha != 0), -1.0, np.abs(dual.survey().excess))
-        near = lowest(ranks, int(np.count_nonzero(ranks < 0)) + 2 * _FEWEST_ROWS)
+        near = _lowest(ranks, int(np.count_nonzero(ranks < 0)) + 2 * _FEWEST_ROWS)
         self._dual = dual = self._merged.start(found)[0]  # That restores the equalities.
         self._known, self._measured = dual.at_zero(), False
         watch.ended()
@@ -173,26 +154,31 @@ class _Stages:
         return whole and part.has_vanished(part.alpha, -float(part.alpha @ part.gradient))
 
 
+def _lowest(ranks: Floats, count: int) -> Indices:
+    """The positions of so many of the lowest ranks, or of all, in ascending order."""
+    return np.sort(np.argpartition(ranks, min(count, len(ranks)) - 1)[:count])
+
+
 def _near_margin(dual: KernelDual) -> Indices:
     """The free rows, and those that are nearest to needing to move."""
     survey = dual.survey()
     ranks = np.where(dual.free, -np.inf, survey.clearances)
-    band = max(2 * survey.violation, _NARROWEST_BAND * dual.unit(survey))
-    return lowest(ranks, max(int(np.count_nonzero(ranks <= band)), _FEWEST_ROWS))
+    within_reach = int(np.count_nonzero(ranks <= 2 * survey.violation))
+    return _lowest(ranks, max(within_reach, _FEWEST_ROWS))
 
 
 def _as_if_diagonal(dual: KernelDual) -> KernelDual:
     """The dual at what would be its optimum if K were diagonal, with each group's Σα kept.
 
-    Each α is then (y·t − level)/Kᵢᵢ, clipped to its bounds, and bisection finds the levels.
+    Each α is then (y·t − threshold)/Kᵢᵢ, clipped to its bounds. Bisection finds the thresholds.
     """
     targets, group = dual.at_zero().gradient, dual.equalities.group[dual.rows]
     diagonal = dual.form.points.diagonal.take(dual.rows, mode="clip") + dual.ridge + 1e-300
     stride = float(np.abs(targets).max() + np.abs(dual.alpha).sum() * diagonal.max())
-    levels = np.zeros(group.max() + 1)
+    thresholds = np.zeros(group.max() + 1)
     for _ in range(_BISECTIONS):
-        alpha = np.clip((targets - levels[group]) / diagonal, dual.lower, dual.upper)
-        levels += stride * np.sign(np.bincount(group, alpha - dual.alpha))
+        alpha = np.clip((targets - thresholds[group]) / diagonal, dual.lower, dual.upper)
+        thresholds += stride * np.sign(np.bincount(group, alpha - dual.alpha))
         stride /= 2
     return replace(dual, alpha=alpha)
 
@@ -209,10 +195,7 @@ def _may_have_no_tube(form: StandardForm, point: Candidate | None) -> bool:
         return False
     if point is None or point.multipliers is None:
         return True
-    a = _netted(form, form.y * point.multipliers)
-    crowded = np.count_nonzero(form.dual_set.interior(a)) > max(_CROWDED * form.n_pairs, _MANY)
-    unspent = a.sum() < (1 - _UNSPENT) * form.q[0]
-    return bool(unspent and (crowded or point.classifier.extra[0] < _UNSPENT))
+    return bool(_netted(form, form.y * point.multipliers).sum() < (1 - _UNSPENT) * form.q[0])
 
 
 def _with_no_tube(
@@ -223,7 +206,7 @@ def _with_no_tube(
     Its multipliers must add up to q. What the fit does not need is put on both terms of some rows,
     where it cancels. Which rows is arbitrary, so the dual is singular, and twice the size it needs.
 
-    1. Drop the level. That is regression with ε = 0, in which each row is one variable.
+    1. Drop the level, which is ε. That leaves a regression in which each row is one variable.
     2. Solve that. As soon as its Σ|α| comes to more than q, the tube has a width after all.
     3. Put the rest of q on both terms of the first rows that have room.
     """

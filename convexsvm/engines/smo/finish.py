@@ -29,7 +29,7 @@ from contextlib import suppress
 import numpy as np
 
 from convexsvm.engines.base import Run
-from convexsvm.engines.smo.block_pivots import Iterative, block_pivots, most_in_one_block
+from convexsvm.engines.smo.block_pivots import Iterative, block_pivots
 from convexsvm.engines.smo.dual import KernelDual, Survey
 from convexsvm.engines.smo.low_rank import RankWatch
 from convexsvm.engines.smo.steps import MOST_POSITIONS, STEP_FLOPS, decompose
@@ -42,13 +42,13 @@ _LEAST_CAPACITY = 64  # No budget is so small as to refuse these rows.
 _MOST_FREE = 0.9  # The share of the capacity that free rows may fill.
 _ENTERING = 128  # So many held rows join the free ones, and one more for every two of those.
 _REDUCTION = 20  # Of the violation, on a working set that leaves violators out.
-_QUICK_ROUNDS = 6  # After these, the solve no longer aims at the level of rounding.
+_QUICK_ROUNDS = 6  # After these, the solve no longer aims to leave only rounding.
 _PATIENCE = 4  # Rounds that gain nothing, or in which conjugate gradients fail.
 _MOST_SLOW_ROUNDS = 100  # Rounds that gain, but do not halve the violation.
 
 # Tuning: steps 2 and 3.
 _GAIN = 30  # Pair steps come in bursts, for as long as each divides the violation by this.
-_FIRST_PIVOTS = 30  # In the first call.
+_FIRST_PIVOTS = 30  # In the first call, so that the watch soon learns if many are needed.
 _PIVOT_FLOPS = 5  # For each entry that a pivot reads.
 _FLOPS_AT_ONCE = 3e9  # In one compiled call. It bounds the wait for Ctrl-C.
 _ROUND_FLOPS = 1e7  # The interpreter's share of a round.
@@ -68,11 +68,6 @@ def capacity(run: Run) -> int:
     """The most rows whose kernel matrix fits the memory, beside its factor."""
     rows = math.isqrt(int(run.memory / _ENTRY_BYTES))
     return min(max(rows, _LEAST_CAPACITY), MOST_POSITIONS - 1)
-
-
-def lowest(ranks: Floats, count: int) -> Indices:
-    """The positions of so many of the lowest ranks, or of all, in ascending order."""
-    return np.sort(np.argpartition(ranks, min(count, len(ranks)) - 1)[:count])
 
 
 def rounding_of(dual: KernelDual, measured: bool) -> float:
@@ -126,7 +121,6 @@ class Finish:
         self._gram, self._dual, self._run, self._steps = gram, dual, run, watch is not None
         self._noise = noise + 8 * EPS * float(np.abs(dual.gradient).max())
         self._watch = watch or RankWatch(dual.form, run).ended()
-        self._random = np.random.default_rng(0)
         self._iterative: tuple[Indices, Iterative] | None = None  # Its rows, and their system.
         self._iterate_from = _NEAR_ENOUGH * dual.typical_score()
         self._may_iterate, self._failures = self._steps, 0
@@ -136,7 +130,7 @@ class Finish:
         dual, run = self._dual, self._run
         least, goal = math.inf, dual.survey().violation / _LEAST_GAIN
         rounds = idle = slow = 0
-        while not (run.exhausted() or is_futile(dual) or self._watch.factor):
+        while not (run.exhausted() or is_futile(dual) or self._watch.found):
             survey, n_free = dual.survey(), int(np.count_nonzero(dual.free))
             run.report(min(survey.violation, 1.0))
             crowd = n_free > _MOST_FREE * capacity(run) or (self._may_iterate and n_free >= _CROWD)
@@ -183,14 +177,12 @@ class Finish:
         return float(self._run.tol * objective / (np.abs(widths[at_risk]).sum() or math.inf))
 
     def _working_set(self, survey: Survey, n_free: int) -> Indices:
-        """Step 1. The worst violators lie close together, so chance has a say among them."""
+        """Step 1."""
         dual = self._dual
         size = min(n_free + _ENTERING + n_free // 2, capacity(self._run))
         if len(dual) <= min(2 * size, capacity(self._run)):
             return np.arange(len(dual))
-        ranks = survey.clearances.copy()
-        ranks[ranks < 0] *= self._random.exponential(size=np.count_nonzero(ranks < 0)) ** 2
-        return np.sort(dual.with_lowest(ranks, survey, np.flatnonzero(dual.free), size))
+        return np.sort(dual.with_lowest(survey.clearances, survey, np.flatnonzero(dual.free), size))
 
     def _solve_stored(self, part: KernelDual, whole: Survey) -> bool:
         """Steps 2 and 3. Returns whether the part is at its optimum."""
@@ -202,7 +194,7 @@ class Finish:
         padded = part.for_steps(K) if self._steps else K
         if self._steps and self._converges_quickly(part, padded, tolerance):
             return tolerance == self._noise
-        if self._watch.factor:
+        if self._watch.found:
             return False
         if part.equalities.rho or not self._steps:
             return part.pivot(K, run)
@@ -263,17 +255,18 @@ class Finish:
             if n_pairs := part.form.n_pairs:  # Both sides of one tube would make K singular.
                 has_twin = np.isin(part.rows % n_pairs, part.rows[part.alpha != 0] % n_pairs)
                 ranks[has_twin & (ranks >= 0) & (part.alpha == 0)] = np.inf
-            count = int(np.count_nonzero(ranks < survey.violation))
-            if len(needed) <= most_in_one_block(self._run) * 2 // 3:
-                count = min(count, most_in_one_block(self._run))
-            near = lowest(ranks, count)
+            near = np.flatnonzero(ranks < survey.violation)
             self._iterative = near, Iterative(part.take(near), self._gram, self._run)
         near, system = self._iterative
         moved, target = part.take(near), max(tolerance, _FLOAT32_DIGITS * survey.violation)
-        # In a full factorial every row can be on the margin, though SMO leaves many at α = 0.
-        guesses = [moved.free, np.ones(len(near), bool)][: 1 + (len(near) == len(part))]
         with suppress(FloatingPointError, np.linalg.LinAlgError):  # A singular K breaks the factor.
-            if any(block_pivots(moved, free, system, target, self._run) for free in guesses):
+            solved = block_pivots(moved, moved.free, system, target, self._run)
+            if not solved and len(near) == len(part):
+                # In a full factorial every row can be on the margin, though SMO leaves many at
+                # α = 0. K is then ill-conditioned, and float32 would put some α out of bounds.
+                system.raise_precision()
+                solved = block_pivots(moved, np.ones(len(near), bool), system, target, self._run)
+            if solved:
                 part.alpha[near] = moved.alpha
                 return True
         return False

@@ -11,8 +11,8 @@ Steps
 
     Each pass is a *pivot*. It changes the free rows by one, so their Cholesky factor is updated.
     `solve_free_rows` is compiled, and takes equalities that fix each group's Σα (dual.py). A
-    group's Fu is its *level*. `KernelFace` takes any equalities, and leaves steps 2 and 3 to
-    engines/active_set.py.
+    group's Fu is its *threshold*. `KernelFace` takes any equalities, and leaves steps 2 and 3 to
+    engines/active_set.py, which is slower but allows for each row's own rounding.
 
 Stopping rule
     No row is further than the tolerance.
@@ -25,6 +25,7 @@ Differs from the textbook's active-set method
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,6 @@ import numpy as np
 from convexsvm.kernels.gram import submatrix
 from convexsvm.numerics import cholesky
 from convexsvm.numerics.arrays import EPS, Floats, Indices, least_squares
-from convexsvm.numerics.cholesky import UpdatableCholesky
 from convexsvm.numerics.iterative import Bordered
 from convexsvm.numerics.jit import borrowing, vectorised
 from convexsvm.numerics.products import weighted_sum
@@ -57,11 +57,11 @@ def solve_free_rows(
     U, free = np.empty((n, n)), np.empty(n, np.intp)
     is_free, step, normals = np.empty(n), np.empty(n), np.empty((2, n))
     size: Any = np.intp(0)  # After a literal 0, numba would compile each callee twice.
-    constant = 1e-300
+    kappa = 1e-300
     has_row = (False, False)
     for t in range(n):
-        constant += K[t, t] / n
-        # A group needs a free row to give it a level, even if that row is on its bound.
+        kappa += K[t, t] / n
+        # A group needs a free row to give it a threshold, even if that row is on its bound.
         is_free[t] = lower[t] < alpha[t] < upper[t] or not has_row[group[t]]
         if is_free[t]:
             has_row = (has_row[0] or group[t] == 0, has_row[1] or group[t] == 1)
@@ -72,7 +72,7 @@ def solve_free_rows(
             row, own = free[i], group[free[i]]
             for k in range(i, size):
                 column = np.uint64(free[k])
-                U[i, k] = K[row, column] + constant * (group[column] == own)
+                U[i, k] = K[row, column] + kappa * (group[column] == own)
             U[i, i] *= 1 + ridge
         if cholesky.factorise_in_place(U, size):
             break
@@ -102,10 +102,10 @@ def solve_free_rows(
             last_residual = math.inf
             continue
 
-        levels = _means(gradient, free[:size], group)  # Step 3.
+        thresholds = _means(gradient, free[:size], group)  # Step 3.
         residual, worst, entering = 0.0, tolerance, -1
         for t in range(n):
-            excess = gradient[t] - levels[group[t]]
+            excess = gradient[t] - thresholds[group[t]]
             if is_free[t]:
                 residual = max(residual, abs(excess))
             elif abs(excess) > worst and alpha[t] != (upper[t] if excess > 0 else lower[t]):
@@ -117,14 +117,8 @@ def solve_free_rows(
             last_residual = residual
             continue
         for i in range(size):
-            step[i] = K[entering, free[i]] + constant * (group[entering] == group[free[i]])
-        cholesky.solve_lower(U, size, step)
-        diagonal = K[entering, entering] + constant
-        pivot = (1 + ridge) * diagonal
-        for i in range(size):
-            U[i, size] = step[i]
-            pivot -= step[i] * step[i]
-        U[size, size] = math.sqrt(max(pivot, ridge * diagonal))
+            step[i] = K[entering, free[i]] + kappa * (group[entering] == group[free[i]])
+        cholesky.append(U, size, step, K[entering, entering] + kappa, ridge)
         free[size], is_free[entering] = entering, True
         size += 1
         last_residual = math.inf
@@ -148,12 +142,12 @@ def _means(values: Floats, rows: Indices, group: Indices) -> tuple[float, float]
 def _direction(
     U: Floats, free: Indices, gradient: Floats, group: Indices, step: Floats, normals: Floats
 ) -> None:
-    """Write step 1's Δ = U⁻¹z to `step`, where z is U⁻ᵀg less its part along each group's U⁻ᵀ1."""
+    """Write step 1's Δ = U⁻¹v to `step`, where v is U⁻ᵀg less its part along each group's U⁻ᵀ1."""
     size = len(free)
-    levels = _means(gradient, free, group)  # Taking them away first keeps g's digits.
+    thresholds = _means(gradient, free, group)  # Taking them away first keeps g's digits.
     n_groups = 1
     for i in range(size):
-        step[i] = gradient[free[i]] - levels[group[free[i]]]
+        step[i] = gradient[free[i]] - thresholds[group[free[i]]]
         n_groups = max(n_groups, group[free[i]] + 1)
     cholesky.solve_lower(U, size, step)
     for own in range(n_groups):
@@ -196,7 +190,7 @@ class KernelKKT:
         self._K = K
         self._F = F
         self._kappa = float(np.median(K.diagonal())) or 1.0
-        self._factor: UpdatableCholesky | None = None
+        self._U, self._ridge = np.zeros((0, 0)), 0.0  # It may have rows to spare.
         self._order: Indices = np.zeros(0, np.intp)  # The factor's rows.
 
     def solve_kkt(
@@ -205,38 +199,38 @@ class KernelKKT:
         """Δα and Δu with KΔα + FΔu = right_side and FᵀΔα = −imbalance. `free` must ascend."""
         if len(free) == 0:
             return np.zeros(0), np.zeros(len(imbalance))
-        factor = self._factorise(free)
+        self._follow(free)
         position = np.searchsorted(free, self._order)
         r, F = right_side[position], self._F[self._order]
         imbalance = imbalance * F.any(axis=0)  # The rows can do nothing about the rest.
         fitted = least_squares(F.T @ F, r @ F)  # u takes this part first, so that less cancels.
         change = np.empty(len(free))
-        change[position], t = Bordered(factor.solve, F).solve(r - F @ fitted, -imbalance)
+        system = Bordered(partial(cholesky.solve, self._U), F)
+        change[position], t = system.solve(r - F @ fitted, -imbalance)
         return change, fitted + t - self._kappa * imbalance
 
-    def _factorise(self, free: Indices) -> UpdatableCholesky:
-        """The factor of M, with its rows in the order of `_order`."""
+    def _follow(self, free: Indices) -> None:
+        """Make the factor that of these rows, in the order of `_order`."""
         is_free, in_factor = np.zeros((2, len(self._K)), bool)
         is_free[free] = True
         in_factor[self._order] = True
         leaving = np.flatnonzero(~is_free[self._order])
         joining = free[~in_factor[free]]
-        if self._factor is None or len(leaving) + len(joining) > 2 + len(free) // _ROWS_PER_UPDATE:
-            self._factor = None  # Its memory is needed for the new one.
-            matrix = submatrix(self._K, free, free)
-            F = self._F[free]
+        if not len(self._U) or len(leaving) + len(joining) > 2 + len(free) // _ROWS_PER_UPDATE:
+            self._U = np.zeros((0, 0))  # Its memory is needed for the new one.
+            matrix, F = submatrix(self._K, free, free), self._F[free]
             matrix += self._kappa * F[0] @ F[0] if (F[0] == F).all() else self._kappa * F @ F.T
-            self._order = free
-            self._factor = UpdatableCholesky(matrix)
-            return self._factor
+            self._order, (self._U, self._ridge) = free, cholesky.factorise(matrix)
+            return
         for position in leaving[::-1]:
-            self._factor.delete(int(position))
-        self._order = np.delete(self._order, leaving)
+            cholesky.delete(self._U, len(self._order), int(position), np.empty(len(self._order)))
+            self._order = np.delete(self._order, position)
+        if len(free) > len(self._U):
+            self._U = np.pad(self._U, (0, 16 + len(free) // 8))
         for row in joining:
-            self._order = np.append(self._order, row)
-            column = self._K[row, self._order] + self._F[self._order] @ (self._kappa * self._F[row])
-            self._factor.append(column[:-1], column[-1])
-        return self._factor
+            self._order = order = np.append(self._order, row)
+            column = self._K[row, order] + self._F[order] @ (self._kappa * self._F[row])
+            cholesky.append(self._U, len(order) - 1, column, column[-1], self._ridge)
 
 
 class KernelFace:
@@ -245,11 +239,11 @@ class KernelFace:
     Its multipliers are the signed ones, α.
 
     Attributes:
-        free: The present u.
+        u: The present unpenalised variables.
     """
 
     def __init__(
-        self, K: Floats, F: Floats, alpha: Floats, gradient: Floats, goals: Floats
+        self, K: Floats, F: Floats, alpha: Floats, gradient: Floats, goals: Floats, u: Floats
     ) -> None:
         """`gradient` is y·t − Kα, and `goals` is t."""
         self._K = K
@@ -259,7 +253,7 @@ class KernelFace:
         self._start = self._scored_at = alpha.copy()
         self._start_gradient = self._gradient = gradient
         self._start_sizes = lengths * float(np.linalg.norm(lengths * alpha)) + np.abs(goals)
-        self.free: Floats = np.zeros(F.shape[1])
+        self.u = u
 
     def shortfalls(self, multipliers: Floats, rows: Indices | None) -> tuple[Floats, Floats]:
         """yᵢ(tᵢ − mᵢ) and its rounding error, for some rows or all."""
@@ -267,10 +261,10 @@ class KernelFace:
         if not np.array_equal(multipliers, self._scored_at):
             self._scored_at = multipliers.copy()
             self._gradient = self._start_gradient - weighted_sum(self._K, change)
-        levels = np.dot(self._F, self.free)
-        shortfalls = self._gradient - levels
+        thresholds = np.dot(self._F, self.u)
+        shortfalls = self._gradient - thresholds
         moved = float(np.linalg.norm(self._lengths * change))
-        noise = EPS * (self._start_sizes + np.abs(levels) + moved * self._lengths) + 1e-300
+        noise = EPS * (self._start_sizes + np.abs(thresholds) + moved * self._lengths) + 1e-300
         return (shortfalls, noise) if rows is None else (shortfalls[rows], noise[rows])
 
     def direction(
@@ -287,4 +281,4 @@ class KernelFace:
 
     def advance(self, length: float) -> None:
         """Move u along the last direction."""
-        self.free = self.free + length * self._change
+        self.u = self.u + length * self._change

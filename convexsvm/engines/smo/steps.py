@@ -79,7 +79,6 @@ _TINY = 1e-30  # and at least this, since Kᵢᵢ may be 0.
 # Correctness: the keys of `larger_key`.
 MOST_POSITIONS = 2**14  # The longest array whose positions fit in a key.
 _POSITION = MOST_POSITIONS - 1  # The bits of a key that hold the position.
-_RANKED = 2.0**-8  # The relative precision of the rest.
 _LOWEST_KEY: Any = np.int32(-(2**31))
 
 # Tuning: working sets.
@@ -120,30 +119,29 @@ def pair_steps(
 ) -> tuple[int, float]:
     """Steps 1 to 4, which change α and g in place. Returns the steps and the violation left.
 
-    `own` is the group whose turn it is, and `resting` counts the groups in a row with no step left.
-    Step 4 is put off until the next turn, where it shares a pass over the rows with step 1.
+    The groups take turns, and `own` is the one whose turn it is. Step 4 is put off until the next
+    turn, where it shares a pass over the rows with step 1.
+
+    Step 1 compares only three digits of each g less an *origin*, which is the g that it chose last.
+    The first origin may be so far off that the wrong i is chosen, and a violation is missed. So the
+    steps end only when each group has had two turns in a row with no step.
     """
     real = g.dtype.type
     no_rise, no_fall, n_groups = _barriers(g, alpha, lower, upper, group)
-    levels = np.zeros(2, g.dtype)  # Near each group's largest g, so that three digits can find it.
+    origins = np.zeros(2, g.dtype)
     zero: Any = np.intp(0)  # After a literal 0, numba would compile each callee twice.
-    i = j = own = steps = resting = zero
-    delta, worst, relevelled = real(0), 0.0, False
-    while resting < n_groups:
+    i = j = own = steps = idle_turns = zero
+    delta, worst = real(0), 0.0
+    while idle_turns < 2 * n_groups:
         own = own + 1 if own + 1 < n_groups else 0
-        i = _update_and_choose_i(K, g, i, j, delta, no_rise, own, levels[own])  # Steps 4 and 1.
+        i = _update_and_choose_i(K, g, i, j, delta, no_rise, own, origins[own])  # Steps 4 and 1.
         least_eta = real(_FLAT) * diagonal[i] + real(_TINY)
         j, lowest = _choose_j(K, diagonal, g, i, no_fall, own, least_eta)  # Step 2.
-        delta = real(0)
 
         violation = g[i] - no_rise[own, i] - g[lowest] - no_fall[own, lowest]
-        if violation <= tolerance < _RANKED * abs(g[i] - levels[own]) and not relevelled:
-            # The level was so far off that i may be wrong. This group takes its turn again.
-            levels[own], own, relevelled = g[i], own - 1, True
-            continue
-        relevelled = False
         if violation <= tolerance or steps >= max_steps:
-            worst, resting = max(worst, float(violation)), resting + 1
+            delta, origins[own] = real(0), g[i]
+            worst, idle_turns = max(worst, float(violation)), idle_turns + 1
             continue
 
         eta = max(diagonal[i] + diagonal[j] - K[i, j] - K[i, j], least_eta)
@@ -151,8 +149,8 @@ def pair_steps(
         no_rise[own, i] = _BARRED if alpha[i] >= upper[i] else 0.0
         no_fall[own, j] = _BARRED if alpha[j] <= lower[j] else 0.0
         no_fall[own, i] = no_rise[own, j] = 0.0
-        levels[own] = g[i] - delta * (diagonal[i] - K[i, j])
-        steps, worst, resting = steps + 1, 0.0, 0
+        origins[own] = g[i] - delta * (diagonal[i] - K[i, j])  # What step 4 will make of gᵢ.
+        steps, worst, idle_turns = steps + 1, 0.0, 0
     return steps, worst
 
 
@@ -249,13 +247,13 @@ def _barriers(
 @fused
 @borrowing
 def _update_and_choose_i(
-    K: Floats, g: Floats, i: int, j: int, delta: float, no_rise: Floats, own: int, level: float
+    K: Floats, g: Floats, i: int, j: int, delta: float, no_rise: Floats, own: int, origin: float
 ) -> int:
     """Step 4 for the last pair, and in the same pass over the rows step 1 for the next."""
     best = _LOWEST_KEY
     for t in range(len(g)):
         g[t] -= delta * (K[i, t] - K[j, t])
-        best = larger_key(best, np.float32(g[t] - level - no_rise[own, t]), t)
+        best = larger_key(best, np.float32(g[t] - origin - no_rise[own, t]), t)
     return int(best & _POSITION)
 
 
