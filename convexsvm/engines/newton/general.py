@@ -67,6 +67,7 @@ _HOPELESS_LOSS = 1e12  # Tuning: over 1 + ℓ(0). A start with a larger loss is 
 
 # Tuning: the rounds.
 _GROWTH = 5  # Of σ.
+_MOST_UNFINISHED = 2  # Rounds that use up all their Newton steps.
 _ROUNDING = 1e-13  # Of a relative gap, or of the error in a margin.
 _STEADY_GAP_IF_SMOOTH = 1e-11  # Below these, σ stops growing once the margins are exact.
 _STEADY_GAP_IF_KINKED = 1e-7
@@ -127,18 +128,21 @@ def _best_of_rounds(
     They go on past the tolerance while they gain, so that zeros and support vectors are exact.
     """
     best: Verdict | None = None
+    unfinished = 0
     steady_gap = _STEADY_GAP_IF_SMOOTH if form.smooth else _STEADY_GAP_IF_KINKED
     rounds = OuterLoop(run)
     for _ in rounds:
         steps_before = run.iterations
         classifier, next_a = minimise(form, geometry, a, sigma, run)
+        unfinished += run.iterations - steps_before >= MOST_STEPS
         point = standardised.classifier(classifier), standardised.multipliers(next_a)
         verdict = polish(form, *point, run.tol / 100, careful=False)
         run.report(verdict.certificate.relative_gap)
         gap = verdict.proven_gap
-        rounds.record(gap, unfinished=run.iterations - steps_before >= MOST_STEPS)
+        rounds.record(gap)
         best = verdict if best is None or verdict.beats(best) else best
-        if rounds.least <= _ROUNDING or (rounds.least <= run.tol and rounds.idle):
+        finished = rounds.least <= _ROUNDING or (rounds.least <= run.tol and rounds.idle)
+        if finished or unfinished > _MOST_UNFINISHED:
             break
         margin_error = np.abs(next_a - a)[: form.n].max() / sigma / form.margin_unit
         a = next_a
