@@ -80,7 +80,7 @@ _RHO = 0.1  # ρ, over a typical ‖x‖².
 # Tuning: the rounds. Each is one pass through steps 1 to 3.
 _PATIENCE = 13  # Rounds in which the violation fails to halve.
 _SWEEPS = 7
-_SMALL_VIOLATION = 0.05  # Below it, the free rows are worth solving for.
+_SMALL_VIOLATION = 0.015  # Below it, the free rows are worth solving for.
 _FEW_FREE = 10  # With fewer free rows, b needs a move of its own.
 _LARGE_COST = 10  # From this c‖x‖², copies with opposite labels are worth looking for.
 

@@ -68,9 +68,7 @@ _HOPELESS_LOSS = 1e12  # Tuning: over 1 + ℓ(0). A start with a larger loss is 
 # Tuning: the rounds.
 _GROWTH = 5  # Of σ.
 _MOST_UNFINISHED = 2  # Rounds that use up all their Newton steps.
-_ROUNDING = 1e-13  # Of a relative gap, or of the error in a margin.
-_STEADY_GAP_IF_SMOOTH = 1e-11  # Below these, σ stops growing once the margins are exact.
-_STEADY_GAP_IF_KINKED = 1e-7
+_ROUNDING = 1e-13  # Of a relative gap.
 
 
 def solve(form: Form, start: Candidate | None, run: Run) -> Candidate:
@@ -129,7 +127,6 @@ def _best_of_rounds(
     """
     best: Verdict | None = None
     unfinished = 0
-    steady_gap = _STEADY_GAP_IF_SMOOTH if form.smooth else _STEADY_GAP_IF_KINKED
     rounds = OuterLoop(run)
     for _ in rounds:
         steps_before = run.iterations
@@ -138,17 +135,12 @@ def _best_of_rounds(
         point = standardised.classifier(classifier), standardised.multipliers(next_a)
         verdict = polish(form, *point, run.tol / 100, careful=False)
         run.report(verdict.certificate.relative_gap)
-        gap = verdict.proven_gap
-        rounds.record(gap)
+        rounds.record(verdict.proven_gap)
         best = verdict if best is None or verdict.beats(best) else best
         finished = rounds.least <= _ROUNDING or (rounds.least <= run.tol and rounds.idle)
         if finished or unfinished > _MOST_UNFINISHED:
             break
-        margin_error = np.abs(next_a - a)[: form.n].max() / sigma / form.margin_unit
-        a = next_a
-        # Once the margins are exact, a larger σ would only magnify their rounding.
-        if margin_error > _ROUNDING or gap > steady_gap:
-            sigma *= _GROWTH
+        a, sigma = next_a, sigma * _GROWTH
     assert best is not None
     return best
 

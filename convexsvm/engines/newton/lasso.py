@@ -114,24 +114,24 @@ Solver = Callable[[Form, Candidate | None, Run], Candidate]
 def solve(form: Form, start: Candidate | None, run: Run, on_columns: Solver) -> Candidate:
     """Propose a solution. `on_columns` solves the problem that is left with some of the columns."""
     if form.smooth:
-        first = start.classifier if start else Classifier.zero(form)
-        start = _ProximalNewton(form, first, run).minimise(np.zeros(form.n), 0.0, run.tol / 10)
+        start = _ProximalNewton(form, start, run).minimise(np.zeros(form.n), 0.0, run.tol / 10)
         if start.status != "stalled":
             return start
     return _finish(form, start, run, on_columns)
 
 
 class _ProximalNewton:
-    """The header's steps, from a given model."""
+    """The header's steps, from a given model or from 0."""
 
-    def __init__(self, form: Form, start: Classifier, run: Run) -> None:
+    def __init__(self, form: Form, start: Candidate | None, run: Run) -> None:
         self._form, self._run = form, run
         self._Z = with_constant(form.X, float(form.intercept))
         self._columns = transposed(self._Z)
         self._squares = squared_row_norms(self._columns)
         penalised = np.append(np.ones(form.d), 0.0)
         self._l1, self._l2 = form.penalty.l1 * penalised, form.penalty.l2 * penalised
-        self._theta, self._margins = start.theta, start.margins(form)
+        model = start.classifier if start else Classifier.zero(form)
+        self._theta, self._margins = model.theta, model.margins(form)
         self._work = 0.0  # The entries that the sweeps and conjugate gradients have read.
 
     def minimise(self, centre: Floats, sigma: float, wanted: float) -> Candidate:
@@ -317,15 +317,17 @@ def _likely_columns(form: Form, start: Candidate | None, nonzero: Mask, run: Run
     """A first guess at the optimum's columns. For the hinge, it comes from some rough rounds."""
     a = start.multipliers if start else None
     if is_ramp(form.loss) and not (form.hard or form.n_unpenalised > 1 or form.q.any()):
-        rough = _rough_multipliers(form, run)
+        rough = _rough_multipliers(form, start, run)
         if rough is not None and (likely := _pulls(form, rough) > _LIKELY).any():
             return likely
     return _joined(nonzero, _pulls(form, a if a is not None and a.any() else np.ones(form.n)), -1.0)
 
 
-def _rough_multipliers(form: Form, run: Run) -> Floats | None:
+def _rough_multipliers(form: Form, start: Candidate | None, run: Run) -> Floats | None:
     """The multipliers after some rounds on the smoothed hinge, if enough of those succeed."""
-    steps, a = _ProximalNewton(form, Classifier.zero(form), run), np.zeros(form.n)
+    steps, a = _ProximalNewton(form, start, run), np.zeros(form.n)
+    if start and start.multipliers is not None:
+        a = start.multipliers
     multiplier = min(form.costs.max() / 2, _GROWTH * form.penalty.l1 / form.column_magnitudes.max())
     for count in range(_ROUGH_ROUNDS):
         sigma = _GROWTH**count * float(multiplier) / form.margin_unit
