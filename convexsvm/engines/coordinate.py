@@ -98,7 +98,6 @@ _MOST_HEAVY = 400
 _LEAST_REST = 0.1  # The share of a row's curvature that stays on the preconditioner's diagonal.
 _MOST_PASSES = 4  # Solves, each with more multipliers held.
 _OVERSHOOT = 15  # How far a may leave its bounds, in margins, over the residual.
-_MOST_HALVINGS = 12
 
 # Tuning: a member of a batch.
 _LAST_COLUMN_RHO = 0.05  # That column's part in the curvature, beside that of the others.
@@ -381,22 +380,17 @@ class _Face:
             self._change -= self._y * overshoot
 
     def advance(self) -> None:
-        """Take as much of the change as raises the dual."""
+        """Make the change, unless holding some rows has kept it from raising the dual."""
         dual, a, y = self._dual, self._a, self._y
-        shortfalls, excess = self._shortfalls(0 * a), dual.excess
         bounds = np.where(self._is_nearer_floor(), *self._bounds)
-        end = np.where(self._moving > 0, a + y * self._change, bounds)
-        for length in 0.5 ** np.arange(_MOST_HALVINGS):
-            moved = end if length == 1 else a + length * (end - a)
-            w_change = weighted_sum(self._X, y * (moved - a))
-            new_excess = excess + (y * (moved - a)) @ self._F
-            quadratic = float(w_change @ w_change + self._ridge @ (moved - a) ** 2)
-            quadratic += dual.rho / len(a) * float(new_excess @ new_excess - excess @ excess)
-            if self._moving.all() or shortfalls @ (moved - a) > quadratic / 2:
-                dual.a[self._rows] = moved
-                dual.w += w_change
-                dual.u = dual.u + length * (self._u - dual.u)
-                return
+        moved = np.where(self._moving > 0, a + y * self._change, bounds)
+        w_change, excess = weighted_sum(self._X, y * (moved - a)), dual.excess
+        new_excess = excess + (y * (moved - a)) @ self._F
+        quadratic = float(w_change @ w_change + self._ridge @ (moved - a) ** 2)
+        quadratic += dual.rho / len(a) * float(new_excess @ new_excess - excess @ excess)
+        if self._moving.all() or self._shortfalls(0 * a) @ (moved - a) > quadratic / 2:
+            dual.a[self._rows], dual.u = moved, self._u
+            dual.w += w_change
 
 
 @instruction
