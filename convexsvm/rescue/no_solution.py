@@ -32,8 +32,6 @@ from convexsvm.errors import (
 from convexsvm.numerics.arrays import (
     Floats,
     Indices,
-    Matrix,
-    is_dense,
     scale_columns,
     stack_columns,
     stack_rows,
@@ -325,12 +323,10 @@ def _least_mean_loss(form: Form, shares: Floats, cone: Constraints | None, run: 
     rows, features = explicit_features(replace(form, intercept=form.has_level), None)
     if features is None or len(rows) < form.n:
         return of_copies
-    if cone is None:  # With no penalty and no constraints, only the span of the columns matters.
-        features = _well_conditioned(features, run)
     points = Points(features, np.zeros(features.shape[1]))
     program = Form(points, form.y, shares, 1.0, form.has_level, Hinge(), NoPenalty(), cone)
-    for found in _answers(program, run):
-        loss = float(shares @ program.loss.value(found.classifier.margins(program)))
+    for posed, found in _answers(program, run):
+        loss = float(shares @ posed.loss.value(found.classifier.margins(posed)))
         assert found.multipliers is not None
         if loss <= _ACCURACY * shares[shares > 0].min():  # The rows can be separated.
             break
@@ -339,19 +335,24 @@ def _least_mean_loss(form: Form, shares: Floats, cone: Constraints | None, run: 
     return of_copies
 
 
-def _answers(program: Form, run: Run) -> Iterator[Candidate]:
-    """The answer of each engine that takes the linear program, the quickest first."""
+def _answers(program: Form, run: Run) -> Iterator[tuple[Form, Candidate]]:
+    """Ways to pose and solve the linear program, the quickest first."""
     if interior.takes(program, run):
-        yield interior.solve(program, run.aside(), snapped=False)
+        yield program, interior.solve(program, run.aside(), snapped=False)
+        if better := _on_orthonormal_columns(program, run):
+            yield better, interior.solve(better, run.aside(), snapped=False)
     for engine in (general.ENGINE, interior_point.ENGINE):
         if engine.refusal(program, run) is None:
-            yield engine.solve(program, None, run.aside())
+            yield program, engine.solve(program, None, run.aside())
 
 
-def _well_conditioned(X: Matrix, run: Run) -> Matrix:
-    """An orthonormal basis of a dense X's columns, if it fits and rounding spares it, or else X."""
-    if not is_dense(X) or not X.any() or _BYTES_PER_ENTRY * X.size > run.memory:
-        return X
-    lengths = np.linalg.norm(X, axis=0)
-    basis, values, _ = np.linalg.svd(X[:, lengths > 0] / lengths[lengths > 0], False)
-    return np.ascontiguousarray(basis) if values[-1] > _INDEPENDENT * values[0] else X
+def _on_orthonormal_columns(program: Form, run: Run) -> Form | None:
+    """With no penalty or constraints only the columns' span matters, unless rounding blurs it."""
+    used = np.flatnonzero(program.column_magnitudes)
+    fits = 0 < _BYTES_PER_ENTRY * program.n * len(used) <= run.memory
+    if program.constraints or not fits or run.out_of_time():
+        return None
+    X = to_dense(program.X[:, used])
+    basis, values, _ = np.linalg.svd(X / np.linalg.norm(X, axis=0), full_matrices=False)
+    points = Points(np.ascontiguousarray(basis), np.zeros(len(values)))
+    return replace(program, points=points) if values[-1] > _INDEPENDENT * values[0] else None
