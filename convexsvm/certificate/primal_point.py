@@ -213,6 +213,7 @@ def _constraint_scales(form: Form, classifier: Classifier) -> Floats:
 
 
 def _within_constraints(form: Form, classifier: Classifier, margins: Margins) -> PrimalPoint | None:
+    """A linear model changed to meet the active constraints exactly, if the rest have room."""
     affine = form.affine
     room, room_error = room_of(form, classifier, margins)
     scales = _constraint_scales(form, classifier)
@@ -249,6 +250,7 @@ def _within_constraints(form: Form, classifier: Classifier, margins: Margins) ->
 def _within_kernel_constraints(
     form: Form, classifier: Classifier, margins: Margins
 ) -> PrimalPoint | None:
+    """A kernel model that exists nearby and meets the equalities, if the rest have room for it."""
     affine = form.affine
     room, room_error = room_of(form, classifier, margins)
     tight, equations = equalities_of(affine)
@@ -259,7 +261,7 @@ def _within_kernel_constraints(
     distance = _distance_to_equalities(form, equations, (np.abs(room) + room_error)[equations])
     moving = np.asarray(affine.H[equations].any(axis=0))
     moved = room_error + distance * _constraint_lengths(form, moving)
-    error = margins.error + distance * (form.lengths + 2)
+    error = margins.error + distance * (form.lengths + 2)  # A margin has b and perhaps a level too.
     lowest = rounding.enclosure(margins.values, error)[0][form.training].min()
     if not (room >= 2 * moved)[~tight].all() or not distance < math.inf:
         return None
@@ -313,6 +315,7 @@ def change_to_meet(rows: Matrix, equality: Floats, theta: Floats, ease: Floats) 
         if equality[row] or factor < 0:
             lower[j] = max(lower[j], limit)
     bounded = np.isin(np.arange(len(theta)), A[single].indices)
+    # One that is at a bound moves only as a last resort.
     ease = np.where(bounded, EPS * ease, ease) + rounding.UNDERFLOW
 
     # Every other row becomes an equation, with a slack variable if it is an inequality.
@@ -396,7 +399,6 @@ def _products_of_constraints(form: Form, rows: Indices) -> tuple[Floats, Floats]
 
 
 # The best b and level for a given w
-
 
 _BISECTIONS = 70  # Enough to narrow the first bracket to a rounding of the largest margin.
 

@@ -117,7 +117,8 @@ def has_negative_norm(form: Form, classifier: Classifier, margins: Margins) -> b
 def has_no_cost(form: Form, primal: PrimalPoint) -> bool:
     """Whether the objective is exactly 0, in a problem where it is never negative."""
     loss, model, margins = form.loss, primal.classifier, primal.margins
-    if form.hard or not (loss.corner is not None or loss == Squared()) or form.least_loss:
+    reaches_zero = (loss.corner is not None or loss == Squared()) and not form.least_loss
+    if form.hard or not reaches_zero:
         return False
     u_drift = np.broadcast_to(primal.u_drift, form.n_unpenalised)
     if np.any([form.least_u, model.u, u_drift], where=form.q != 0):
@@ -135,7 +136,7 @@ def has_no_cost(form: Form, primal: PrimalPoint) -> bool:
     if len(rows) == 0:
         return True
     if (has_w and not form.linear) or np.any(primal.drift) or u_drift.any():
-        return False
+        return False  # The feasible model's margins cannot be computed exactly.
     if not has_w and (goals := form.exact_goals):  # Terms that agree in these have one margin.
         alike = np.column_stack([form.E[rows], goals.high[rows], goals.low[rows]])
         rows = rows[np.unique(first_copies(alike))]

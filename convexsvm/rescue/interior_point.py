@@ -270,7 +270,7 @@ def _first_rows(form: Form, start: Candidate | None) -> Indices:
     with_loss = 0 if form.hard else np.count_nonzero(margins[rows] < form.corner)
     count = _FEW_ROWS // 2
     of_classes = [rows[form.y[rows] == sign][:count] for sign in (1, -1)]
-    trusted = 2 * with_loss < len(rows)
+    trusted = 2 * with_loss < len(rows)  # A start that gets most rows wrong orders them badly.
     if form.q.any():  # With too few rows of either sign the problem is unbounded.
         filled = Standardised(form.unconstrained()).form.first_multipliers(rows)
         of_classes.append(np.flatnonzero(filled))
@@ -329,6 +329,7 @@ def _candidate(
         earlier = next((p for p in history[::-1] if p.complementarity > enough), history[0])
         reached = (last.distances / earlier.distances).astype(float) < _FALLING
         z[path.owners[reached]] = _reals(path.bounds[reached])
+        # The same for the model, but not where that would move a margin.
         before = np.abs(system.model(earlier.theta, earlier.z).astype(float))
         after = np.abs(model.astype(float))
         reach = form.column_magnitudes if form.linear else np.abs(form.diagonal)

@@ -45,17 +45,12 @@ _MOST_REDUCED = 60  # Basis vectors.
 @np.errstate(all="ignore")  # A multiplier of 0 gives an infinite range, which is then capped.
 def best_rounding(form: Form, verdict: Verdict, tol: float) -> Verdict:
     """The verdict on a nearby model with the same zeros, if that is better than the given one."""
-    support = np.flatnonzero(verdict.classifier.coefficients)
-    if not form.linear and _MOST_KERNEL_ENTRIES < form.n * len(support) <= _MOST_MEASURED:
-        support = support[verdict.multipliers[support] < form.costs[support]]  # Only these move.
-    entries = form.n * (len(support) + form.n_unpenalised) + len(form.affine) * form.d
-    small = entries * (len(support) + 1) <= _MOST_FLOPS
-    small = small and (form.linear or entries <= _MOST_KERNEL_ENTRIES)
-    suits = is_ramp(form.loss) or form.smooth
-    suits = suits and form.kernel.known_semidefinite  # A user's matrix has no more digits.
+    support = _movable(form, verdict)
+    has_ranges = is_ramp(form.loss) or form.smooth
+    has_digits = form.kernel.known_semidefinite  # A user's matrix has no more than it shows.
     dual, primal = verdict.certificate.dual, verdict.certificate.primal
     size = dual if dual > 0 else -primal  # The least that the optimum's magnitude can be.
-    if not (small and suits and size > 0 and dual <= primal):
+    if support is None or not (has_ranges and has_digits and size > 0 and dual <= primal):
         return verdict
     margins = measure_precisely(form, verdict.classifier)
     best = verdict
@@ -72,10 +67,20 @@ def best_rounding(form: Form, verdict: Verdict, tol: float) -> Verdict:
     return best
 
 
+def _movable(form: Form, verdict: Verdict) -> Indices | None:
+    """The coefficients that may move, or None if they are too many."""
+    support = np.flatnonzero(verdict.classifier.coefficients)
+    if not form.linear and _MOST_KERNEL_ENTRIES < form.n * len(support) <= _MOST_MEASURED:
+        support = support[verdict.multipliers[support] < form.costs[support]]  # The free rows.
+    entries = form.n * (len(support) + form.n_unpenalised) + len(form.affine) * form.d
+    fits = form.linear or entries <= _MOST_KERNEL_ENTRIES
+    return support if fits and entries * (len(support) + 1) <= _MOST_FLOPS else None
+
+
 def _ranges(form: Form, a: Floats, margins: Margins, gap: float) -> tuple[Floats, Floats]:
     """Step 1: the change that each margin should make, and 1 over the error that it may have."""
     loss, costs = form.loss, form.costs
-    if not is_ramp(loss):
+    if not is_ramp(loss):  # A margin should have the slope −a. Its error e costs ½·curvature·e².
         curvatures = weighted(loss.curvature(margins.values), costs)
         mismatch = -weighted(loss.subgradient(margins.values), costs) - a
         changes = np.divide(mismatch, curvatures, out=np.zeros(len(a)), where=curvatures > 0)
@@ -142,6 +147,7 @@ def _nearest_model(
     losses_of_room, constraint_weights = _constraint_ranges(form, verdict, margins, gap)
     sizes = np.abs(theta[columns])
     of_penalty = np.sqrt(np.append(curvatures, 0.0 * in_u) / gap)
+    # A row for each coefficient, since the penalty feels its change, which must also stay small.
     restraint = np.diag(np.maximum(of_penalty, 1 / (_LARGEST_CHANGE * sizes)))
     system = np.vstack(  # Step 2. The last column is the right side.
         [

@@ -105,6 +105,7 @@ class NoSolutionCheck:
             self._test_nu()
         form = self._form
         if form.exact_costs is not None and form.constraints is None:
+            # The optimum is −½‖w‖², so a lower bound this near to 0 leaves w lost in rounding.
             least = VANISHED * form.scale * (verdict.multipliers[: form.n] @ form.lengths) ** 2 / 2
             if verdict.certificate.dual > -least and not verdict.certificate.proves(self._run.tol):
                 self._refuse_unresolved_margin()
@@ -234,17 +235,18 @@ def _holds_exactly(form: Form, rows: Indices, direction: Floats) -> bool:
     margins = measure(form, Classifier.from_theta(direction, form.n_unpenalised))
     highest = rows[np.argmax(margins.values[rows])]
     magnitudes = np.append(form.column_magnitudes, np.ones(form.n_unpenalised))
-    reach = float(magnitudes @ np.abs(direction))
+    reach = float(magnitudes @ np.abs(direction))  # No margin can be larger.
     near = np.append(rows[margins.values[rows] <= _NEARLY_LEVEL * reach], highest)
     signed = form.y[near, None] * to_dense(form.X[near])
     terms = np.block([[-signed, -form.E[near]], [to_dense(affine.G), affine.H]])
     limits = np.zeros(len(terms))
-    limits[len(near) - 1] = -margins.values[highest] / 2
+    limits[len(near) - 1] = -margins.values[highest] / 2  # The highest keeps half of its rise.
     equality = np.append(np.zeros(len(near), bool), affine.equality)
     change = change_to_meet(np.column_stack([terms, limits]), equality, direction, freedom(form))
     if change is None:
         return False
     moved = float(magnitudes @ np.abs(change).astype(float))
+    # The rows that were left out must have had room for the change.
     return len(near) > len(rows) or moved <= _NEARLY_LEVEL * reach / 2
 
 

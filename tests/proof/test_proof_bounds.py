@@ -19,7 +19,6 @@ from sklearn.datasets import load_breast_cancer, load_iris
 import convexsvm as cs
 from convexsvm.errors import Evidence
 from convexsvm.proof import checker
-from convexsvm.proof.statement import temperature
 
 XOR = np.array([[1.0, 1], [-1, -1], [1, -1], [-1, 1]]), [0, 0, 1, 1]
 PAIR = [[-1.0], [1]], [0, 1]
@@ -157,7 +156,11 @@ def test_no_point_however_wrong_gives_a_false_bound(loss, penalty, path):
     optimum = program.solve(solver="CLARABEL")
     solution = quietly(problem)
     u, (nu, equality) = solution.multipliers, solution.constraint_multipliers
-    of_rows = [u, -u] if loss == "squared" else [u * temperature(problem._form)]
+    of_rows = (
+        [u, -u]
+        if loss == "squared"
+        else [u * getattr(loss, "t", getattr(loss, "temperature", 1.0))]
+    )
     best = np.maximum(np.hstack([*of_rows, nu, equality, -equality]), 0)
     rng = np.random.default_rng(0)
     for size in np.logspace(-7, 1, 17):
