@@ -341,6 +341,7 @@ _FEWEST_REFINEMENT_STEPS = 12
 
 def face_fits(problem: Form, free: int, run: Run) -> bool:
     """Whether a linear face of so many rows, which is dense, fits the budget with its copies."""
+    # Of sparse rows it holds only the columns that they use.
     width = min(problem.d, 2 * free * stored_entries(problem.X) // problem.n + 1)
     flops = free * width * min(free, width)
     return _FACE_BYTES * free * width <= run.memory and flops <= _FACE_FLOPS

@@ -66,7 +66,7 @@ from convexsvm.numerics.arrays import (
 )
 from convexsvm.numerics.cholesky import woodbury_solver
 from convexsvm.numerics.iterative import Bordered, find_length
-from convexsvm.numerics.jit import borrowing, fused, instruction, vectorised
+from convexsvm.numerics.jit import fused, instruction, vectorised
 from convexsvm.numerics.products import product, weighted_sum
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
@@ -117,11 +117,11 @@ def _solve(form: StandardForm, start: Candidate | None, run: Run) -> Candidate:
     status = "stalled"
     rounds = OuterLoop(run, _PATIENCE, far=math.inf)
     for _ in rounds:
-        swept = dual.sweep(rows, _SWEEPS, violation, wanted)  # Step 1.
+        is_enough = dual.sweep(rows, _SWEEPS, violation, wanted)  # Step 1.
         if form.n_pairs and form.only_b:
             dual.cancel_sides()
 
-        if (violation <= _SMALL_VIOLATION and not swept) or rounds.idle > 1:  # Step 2.
+        if (violation <= _SMALL_VIOLATION and not is_enough) or rounds.idle > 1:  # Step 2.
             solve_free_rows(dual, _REDUCTION * (violation > _FINE), max(wanted / 4, _ROUNDING))
 
         shortfalls = dual.shortfalls()  # Step 3.
@@ -129,7 +129,7 @@ def _solve(form: StandardForm, start: Candidate | None, run: Run) -> Candidate:
             shortfalls = dual.move_b(shortfalls)
         violations = dual.violations(shortfalls)
         violation = max(float(violations.max()), _imbalance(dual))
-        rows = (violations > -2 * violation).nonzero()[0]
+        rows = (violations > -2 * violation).nonzero()[0]  # The others are firmly on a bound.
         wanted = _wanted_violation(dual, shortfalls, violation)
         if violation <= max(wanted, 4 * _ROUNDING):
             status = "converged"
@@ -145,15 +145,19 @@ def _imbalance(dual: Dual) -> float:
 
 
 def _wanted_violation(dual: Dual, shortfalls: Floats, violation: float) -> float:
-    """The violation at which the gap will be half the tolerance. This also reports the gap."""
+    """The violation at which the gap will be well within the tolerance. This also reports the gap.
+
+    The gap falls in proportion to the violation, or with a ridge, to its square.
+    """
     form, run = dual.form, dual.run
-    value = float(dual.a @ (form.goals - dual.ridge * dual.a / 2) - dual.w @ dual.w / 2)
+    objective = float(dual.a @ (form.goals - dual.ridge * dual.a / 2) - dual.w @ dual.w / 2)
     if form.ridge is not None and form.n == form.n_terms:
         counted = (dual.violations(shortfalls) > 0) & (form.ridge > 0)
-        gap = float(np.sum(shortfalls[counted] ** 2 / form.ridge[counted])) / 2 / (abs(value) or 1)
+        gap = float(np.sum(shortfalls[counted] ** 2 / form.ridge[counted])) / 2
+        gap /= abs(objective) or 1.0
         wanted = math.sqrt(run.tol / SPARE) * min(violation / math.sqrt(gap or 1.0), 1.0)
     else:
-        gap = estimated_gap(shortfalls, dual.a, form.costs, value)
+        gap = estimated_gap(shortfalls, dual.a, form.costs, objective)
         wanted = run.tol * min(violation / (2 * gap), 1.0) if gap > 0 else run.tol
     run.report(min(gap, 1.0))
     return wanted
@@ -225,7 +229,8 @@ class Dual:
         Returns whether it has stopped early, at the `wanted` violation.
         """
         form = self.form
-        curvatures = self.curvatures + (_RELAXATION - 1) * self.ridge  # No rows share that.
+        # Over-relaxation only slows the ridge's part, which no two rows share.
+        curvatures = self.curvatures + (_RELAXATION - 1) * self.ridge
         of_rows = curvatures, form.y, self.floors, form.costs, form.goals, self.ridge, form.F
         values, columns, starts = flat_rows(form.X)
         data = values, columns, starts[:-1], starts[1:], *of_rows
@@ -345,12 +350,12 @@ class _Face:
         return bool(np.abs(overshoot).max() > _OVERSHOOT * size)
 
     def _wrongly_held(self) -> Indices:
-        """The held rows that pull away from their bound by more than any other is still off."""
+        """The held rows whose violation is more than that of any row which is still moving."""
         if self._moving.all():
             return np.zeros(0, np.intp)
         shortfalls = self._shortfalls(self._change)
-        pulls = np.where(self._is_nearer_floor(), shortfalls, -shortfalls)
-        return np.flatnonzero(pulls > np.abs(self._moving * shortfalls).max())
+        violations = np.where(self._is_nearer_floor(), shortfalls, -shortfalls)
+        return np.flatnonzero(violations > np.abs(self._moving * shortfalls).max())
 
     def _is_nearer_floor(self) -> Mask:
         end, (lower, upper) = self._a + self._y * self._change, self._bounds
@@ -409,7 +414,6 @@ def _prefetch(_context: Any, array: Any, position: Any) -> Any:
 
 
 @vectorised
-@borrowing
 def _dot(values: Floats, columns: Any, start: Any, stop: Any, w: Floats) -> float:
     """The product of w with the row that is stored from `start` to `stop`."""
     total = 0.0
@@ -419,7 +423,6 @@ def _dot(values: Floats, columns: Any, start: Any, stop: Any, w: Floats) -> floa
 
 
 @fused
-@borrowing
 def sweep(
     values: Floats,
     columns: Any,
@@ -522,8 +525,7 @@ def solve_member(
         rest, of_F = rest + curvatures[j], of_F + F[j, 0] ** 2
     rho = min(_LAST_COLUMN_RHO * rest / of_F, 1.0) if of_F else 1.0
     for j in range(n):
-        # Over-relaxation only slows the ridge's part, which no two rows share.
-        curvatures[j] += rho * F[j, 0] ** 2 + (_RELAXATION - 1) * ridge[j]
+        curvatures[j] += rho * F[j, 0] ** 2 + (_RELAXATION - 1) * ridge[j]  # As in `Dual.sweep`.
         curvatures[j] = max(curvatures[j], EPS * rest / n)
 
     order, seed = np.empty(n, np.intp), np.zeros(1, np.uint64)
@@ -553,7 +555,6 @@ def solve_member(
 
 
 @vectorised
-@borrowing
 def _last_weight(y: Floats, a: Floats, column: Floats) -> float:
     """The entry of Σαx for this column."""
     total = 0.0

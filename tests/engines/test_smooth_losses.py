@@ -77,7 +77,7 @@ def test_the_stand_in_is_exact_for_a_kernel_of_low_rank():
 
 @pytest.mark.parametrize("loss", DESCENT)
 def test_a_tall_linear_model_is_stationary(loss):
-    X, y = blobs(6000, 20)  # Enough entries for the Hessian to be summed in float32.
+    X, y = blobs(6000, 20)  # Enough features for the Hessian to be summed in float32.
     solution = cs.solve(cs.SoftSVM(X, y, C=1, loss=loss))
     alpha = y * DESCENT[loss](y * (X @ solution.w + solution.b))
     assert solution.status == "optimal"

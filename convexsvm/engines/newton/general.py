@@ -155,12 +155,13 @@ def _is_usable(form: Form, start: Candidate | None) -> bool:
 
 
 def _first_sigma(form: Form, a: Floats) -> float:
-    """The first penalty σ: a typical |multiplier| divided by a typical |margin|."""
+    """The first σ: a typical |multiplier| divided by a typical |margin|."""
     if a.any():
         return 4 * float(np.abs(a).max()) / form.margin_unit
     if form.hard:
         largest = float(form.column_magnitudes.max()) or 1.0
         return form.penalty.l2 / largest**2 + form.penalty.l1 / largest
+    # Take half the multiplier of a row that falls short by a typical margin.
     slope = abs(float(form.loss.subgradient(np.array([form.corner - form.margin_unit]))[0]))
     multiplier = float(form.costs.max()) / 2 * (slope if form.regression else 1 / form.margin_unit)
     return multiplier / form.margin_unit

@@ -1,7 +1,8 @@
 """The Newton systems of the general engine: one for a linear model, and one for a kernel model.
 
 Each is a `Geometry` of steps.py, which has the symbols. It holds the model's variables and the
-penalty, and finds a Newton direction from the rows' multipliers a⁺ and curvatures h.
+penalty, and finds a Newton direction from the rows' multipliers a⁺ and curvatures h. `original` is
+the problem, and `form` is its standard form, whose rows include the constraints.
 """
 
 from __future__ import annotations
@@ -54,8 +55,7 @@ _ROW_OVERHEAD = 15  # In entries.
 _FEWEST_PRODUCTS = 12  # So many are always allowed.
 
 # Tuning: the rough Hessian.
-_LARGE = 1e5  # Entries of X. With fewer it saves nothing,
-_FEWEST_FEATURES = 16  # and likewise with fewer features than this.
+_FEWEST_FEATURES = 16  # With fewer it saves nothing.
 _KEEP = 0.3  # It is kept while the last step's products cost less than this share of a new one.
 _FLOAT32_RANGE = 1e8  # Of the features and the costs, either side of 1.
 
@@ -124,8 +124,8 @@ class LinearGeometry:
 
     def penalty(self) -> float:
         penalty = self._original.penalty
-        of_free = abs(float(self._design.linear_costs @ self.theta))
-        return penalty.value(self.theta[: self._form.d]) / penalty.factor + of_free
+        of_unpenalised = abs(float(self._design.linear_costs @ self.theta))
+        return penalty.value(self.theta[: self._form.d]) / penalty.factor + of_unpenalised
 
     def choose_direction(
         self, a: Floats, curvatures: Floats, sigma: float, accuracy: float
@@ -152,46 +152,6 @@ class LinearGeometry:
         else:
             self.step = self._preconditioner(curvatures, diagonal)(-gradient)
         return margins_at(Z, y, self.step), float(gradient @ self.step)
-
-    def _worth(self, side: int, n_rows: float) -> float:
-        """What it costs to sum the Hessian over some rows and factorise a matrix, in products."""
-        Z = self._design.Z
-        row = stored_entries(Z) / Z.shape[0] + _ROW_OVERHEAD
-        summing = n_rows * row**2 / 2 * (1 if is_dense(Z) else _SPARSE_COST)
-        return float((side**3 / 3 + summing) / (_PRODUCT_COST * row * Z.shape[0]))
-
-    def _next_kind(self, n_curved: int) -> tuple[int, float]:
-        """The next preconditioner that fits the memory, and how many products it is worth."""
-        width = len(self.theta)
-        by_rows = self._kind == _DIAGONAL and 2 * n_curved < width
-        side = n_curved if by_rows else width
-        if not self._run.holds_newton_matrices(side):
-            return self._kind, math.inf
-        worth = self._worth(side, n_curved * side / width)
-        return _BY_ROWS if by_rows else _EXACT, _FEWEST_PRODUCTS + worth
-
-    def _preconditioner(self, curvatures: Floats, diagonal: Floats) -> Operator:
-        if self._kind == _EXACT:
-            self._sum(curvatures, np.float64)
-        elif self._kind == _ROUGH:
-            if self._products >= _KEEP * self._worth(0, np.count_nonzero(curvatures != 0)):
-                self._sum(curvatures, np.float32)
-        elif self._kind == _BY_ROWS and self._run.holds_newton_matrices((curvatures > 0).sum()):
-            return self._solver_by_rows(curvatures, diagonal)
-        else:
-            scales = self._own_curvatures(curvatures) + diagonal
-            return lambda right_side: self._movable * right_side / scales
-        return self._direct_solver(self._moments.upper, diagonal)
-
-    def _sum(self, curvatures: Floats, precision: type) -> None:
-        moments, rows = self._moments, np.flatnonzero(curvatures != 0)
-        moments.precision = precision
-        moments.upper.fill(0.0)
-        moments.add(rows, curvatures if len(rows) == len(curvatures) else curvatures[rows])
-
-    @cached_property
-    def _moments(self) -> Moments:
-        return Moments(self._design.Z, self._design.magnitudes > 0)
 
     def direction_from_sums(self, row_sum: Floats, moments: Floats, sigma: float) -> float:
         """Choose the Newton direction from Σαᵢ⁺zᵢ and Σhᵢzᵢzᵢᵀ alone, and return its slope."""
@@ -258,6 +218,47 @@ class LinearGeometry:
         diagonal += np.where(diagonal > 0, 0.0, damping * self._units**2)
         return gradient, diagonal
 
+    def _worth(self, side: int, n_rows: float) -> float:
+        """The cost, in products, of summing over so many rows and factorising this side."""
+        Z = self._design.Z
+        row = stored_entries(Z) / Z.shape[0] + _ROW_OVERHEAD
+        summing = n_rows * row**2 / 2 * (1 if is_dense(Z) else _SPARSE_COST)
+        return float((side**3 / 3 + summing) / (_PRODUCT_COST * row * Z.shape[0]))
+
+    def _next_kind(self, n_curved: int) -> tuple[int, float]:
+        """The next preconditioner that fits the memory, and how many products it is worth."""
+        width = len(self.theta)
+        by_rows = self._kind == _DIAGONAL and 2 * n_curved < width
+        side = n_curved if by_rows else width
+        if not self._run.holds_newton_matrices(side):
+            return self._kind, math.inf
+        worth = self._worth(side, n_curved * side / width)
+        return _BY_ROWS if by_rows else _EXACT, _FEWEST_PRODUCTS + worth
+
+    def _preconditioner(self, curvatures: Floats, diagonal: Floats) -> Operator:
+        """A function that solves the Newton system as well as the present kind can."""
+        if self._kind == _EXACT:
+            self._sum(curvatures, np.float64)
+        elif self._kind == _ROUGH:
+            if self._products >= _KEEP * self._worth(0, int(np.count_nonzero(curvatures != 0))):
+                self._sum(curvatures, np.float32)
+        elif self._kind == _BY_ROWS and self._run.holds_newton_matrices((curvatures > 0).sum()):
+            return self._solver_by_rows(curvatures, diagonal)
+        else:
+            scales = self._own_curvatures(curvatures) + diagonal
+            return lambda right_side: self._movable * right_side / scales
+        return self._direct_solver(self._moments.upper, diagonal)
+
+    def _sum(self, curvatures: Floats, precision: type) -> None:
+        moments, rows = self._moments, np.flatnonzero(curvatures != 0)
+        moments.precision = precision
+        moments.upper.fill(0.0)
+        moments.add(rows, curvatures[rows])
+
+    @cached_property
+    def _moments(self) -> Moments:
+        return Moments(self._design.Z, self._design.magnitudes > 0)
+
     def _direct_solver(self, moments: Floats, diagonal: Floats) -> Operator:
         """A function that solves the Newton system by Cholesky's method."""
         used = np.flatnonzero(np.append(self._design.magnitudes, self._design.intercept))
@@ -303,10 +304,9 @@ def _first_kind(original: Form, run: Run) -> int:
         return _EXACT if size <= _MOST_IF_ILL_CONDITIONED else _DIAGONAL
     if size > max(_MOST_OTHERWISE, is_dense(original.X) * min(_MOST_IF_DENSE, original.n)):
         return _DIAGONAL
-    large = stored_entries(original.X) > _LARGE and original.d >= _FEWEST_FEATURES
     sizes = np.array([original.column_magnitudes.max(), original.costs.max()])
     in_range = ((sizes < _FLOAT32_RANGE) & (sizes > 1 / _FLOAT32_RANGE)).all()
-    return _ROUGH if large and in_range else _EXACT
+    return _ROUGH if in_range and original.d >= _FEWEST_FEATURES else _EXACT
 
 
 # Tuning: which way a system is solved.

@@ -91,7 +91,7 @@ def _solve(form: StandardForm, start: Candidate | None, run: Run) -> Candidate:
 
 
 def _reason_to_stop(form: StandardForm, L: Lagrangian, patience: float) -> str | None:
-    """A status with which to end the rounds. If far off, they end after `patience` steps."""
+    """A status with which to end the rounds. They are "lost" if far off after `patience` steps."""
     if _diverging(form, L):
         return "diverging"
     if _vanishes(form, L.a):
@@ -150,23 +150,26 @@ def _swept(form: StandardForm, typical_cost: float, run: Run) -> tuple[Floats, F
 
 
 def _cold_start(design: Design, rows: Rows, n: int, run: Run) -> _QuickLagrangian:
-    """Start from 0, or, if the n terms are many, from a few rounds on a sample of them."""
+    """Start from 0, or, if the n terms are many, from a few rounds on a sample of them.
+
+    The sample gets its own start in the same way.
+    """
     costs, count = rows.costs[:n], n // _THINNING
     if count < max(_LEAST_SAMPLE_PER_FEATURE * design.d, _LEAST_SAMPLE) or costs[0] == np.inf:
         square = float(squared_row_norms(rows.X[: n : 1 + n // 200]).mean())
         sigma = loops.first_sigma(_typical_cost(costs), square, 0.0)
-        return _QuickLagrangian(
-            design, rows, 0 * design.penalised, np.zeros(len(rows.y)), sigma, run
-        )
+        theta, a = np.zeros(len(design.penalised)), np.zeros(len(rows.y))
+        return _QuickLagrangian(design, rows, theta, a, sigma, run)
+
     rough = _cold_start(design, _sample(rows, n, count), count, run)
     rough.round()
-    usual = _typical_cost(rough.rows.costs[:count]) / 2
-    while rough.sigma < usual / _SAMPLE_GROWTH:  # Large features have kept the first σ small.
+    usual_sigma = _typical_cost(rough.rows.costs[:count]) / 2
+    while rough.sigma < usual_sigma / _SAMPLE_GROWTH:  # Large features have kept it small.
         rough.sigma *= _SAMPLE_GROWTH
         rough.round()
     rough.sigma *= 2
     rough.round()
-    sigma = 3 * rough.sigma / _THINNING  # Step 3, on the scale of the true costs.
+    sigma = 3 * rough.sigma / _THINNING  # It grows again, and is scaled to the true costs.
     # Multipliers in the middle of their range round the corner evenly on both sides.
     a = np.append(np.minimum(costs / 2, sigma), rough.a[count:])
     return _QuickLagrangian(design, rows, rough.theta, a, sigma, run).near_optimum()
