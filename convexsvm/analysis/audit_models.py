@@ -17,14 +17,15 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import SGDClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC, SVR, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM
+from sklearn.utils import _safe_indexing, indexable
 from sklearn.utils.class_weight import compute_class_weight
 
+from convexsvm.analysis.certify import by_term
 from convexsvm.certificate import gap
 from convexsvm.certificate.margins import measure
 from convexsvm.certificate.primal_point import completed
@@ -315,7 +316,7 @@ def _libsvm_part(
     problem = _libsvm_problem(fitted, rows, members)
     form = problem._form
     scale, unit = _scales(model, form, alpha[rows], fitted.weights[members].sum())
-    multipliers = form.y * _by_term(form, scale * alpha[rows])
+    multipliers = form.y * by_term(form, scale * alpha[rows])
     if (multipliers > form.costs * (1 + 1e-9)).any():
         raise not_its_data("a multiplier exceeds C times its row's weight, or the limit of its nu")
     sign = -1.0 if len(model.intercept_) > 1 else 1.0
@@ -326,7 +327,7 @@ def _libsvm_part(
             W, b = coefficients(model, slice(index, index + 1))
             w, offset = sign * W[0], sign * compensated.dot(form.centre, W[0], b[0])
         else:
-            w, offset = _by_term(form, weights[rows]), sign * model.intercept_[index]
+            w, offset = by_term(form, weights[rows]), sign * model.intercept_[index]
         # NuSVC's margin is 1, and NuSVR does not report its ε, so it is given the best one.
         level = -factor if isinstance(model, NuSVC) else None
         return completed(form, factor * w, factor * offset, level)
@@ -347,16 +348,13 @@ def _scales(model: Any, form: Form, alpha: Floats, total: float) -> tuple[float,
     return 1.0, 1.0
 
 
-def _by_term(form: Form, by_row: Floats) -> Floats:
-    """In regression, a row's coefficient goes to the one of its two terms that has its sign."""
-    values = by_row[form.sources]
-    return np.where(form.y * values > 0, values, 0.0) if form.regression else values
-
-
 def _libsvm_problem(fitted: Fitted, rows: Indices, members: Any) -> Problem:
     """The model's problem on these rows. Those that are not `members` have no weight."""
     model = fitted.model
-    X = _rows_of(fitted.X, rows, columns_too=model.kernel == "precomputed")
+    X = fitted.X
+    if len(rows) < len(members):
+        X = _safe_indexing(*indexable(X), rows)  # A user's kernel gets the type that it knows.
+        X = np.asarray(X)[:, rows] if model.kernel == "precomputed" else X
     weights = (fitted.weights * members)[rows]
     kernel = _kernel(model)
     if isinstance(model, OneClassSVM):
@@ -370,16 +368,6 @@ def _libsvm_problem(fitted: Fitted, rows: Indices, members: Any) -> Problem:
         return SoftSVM(X, y, C=model.C, kernel=kernel, sample_weight=weights)
     tube: Any = {"nu": model.nu} if isinstance(model, NuSVR) else {"epsilon": model.epsilon}
     return RegressionSVM(X, y, C=model.C, kernel=kernel, sample_weight=weights, **tube)
-
-
-def _rows_of(X: Any, rows: Indices, *, columns_too: bool) -> Any:
-    if len(rows) == np.shape(X)[0]:
-        return X
-    if columns_too:
-        return np.asarray(X)[np.ix_(rows, rows)]
-    if hasattr(X, "iloc"):
-        return X.iloc[rows]
-    return (X.tocsr() if sparse.issparse(X) else np.asarray(X))[rows]
 
 
 def _kernel(model: Any) -> KernelLike:

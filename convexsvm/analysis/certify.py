@@ -68,7 +68,7 @@ def certify(
     offset, level = _unpenalised(form, b, rho, epsilon)
     if alpha is None:
         return _certificate(problem, w, offset, level, None)
-    alpha = _by_term(form, alpha)
+    alpha = by_term(form, alpha)
     is_one_class = form.q[-1] != 0  # Only there does b have a cost.
     if form.regression or is_one_class:  # There are no labels to take signs from.
         return _certificate(problem, w, offset, level, alpha)
@@ -138,8 +138,8 @@ def _unpenalised(form: Form, b: Any, rho: Any, epsilon: Any) -> tuple[float | No
     return -rho, None
 
 
-def _by_term(form: Form, alpha: Any) -> Floats:
-    """The user's α with an entry for each term. In regression, its sign picks the row's term."""
+def by_term(form: Form, alpha: Any) -> Floats:
+    """An α for each row, as one for each term. In regression, its sign picks the row's term."""
     in_all = form.n_samples + form.n_anchors
     length = in_all if form.n_anchors and np.size(alpha) == in_all else form.n_samples
     alpha = checks.vector(alpha, "alpha", length, "row")

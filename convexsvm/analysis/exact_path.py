@@ -38,9 +38,8 @@ _LONGEST_STRIDE = 3.0  # The longest step, as a multiple of C.
 _FIRST_STRIDE = 100  # Near C = 0, the longest step as a multiple of `trivial_C`.
 _ROOM_TO_CHECK = 1e-4  # The shortest step, as a multiple of C, in whose middle to check.
 _DRIFT = 1e-6  # A path whose margins are further than this from an exact solve's has gone wrong.
-_LARGEST_COST = 1e48  # The path ends before C times a weight exceeds this.
-_IDLE_STEPS = 100  # So many steps of length 0 in succession are taken for cycling,
-_IDLE_STEPS_PER_ROW = 10  # with so many more allowed for each row.
+LARGEST_COST = 1e49  # Of C times a weight, on any path. A problem allows ten times as much.
+_IDLE_STEPS = 100  # Steps of length 0 in succession are cycling, past so many and 10 for each row.
 
 
 @dataclass(frozen=True)
@@ -86,6 +85,7 @@ class Tracer:
         breakpoints: Those found so far, by rising C.
         points: The solution's figures at each.
         end: The C up to which the certificate has vouched for the path.
+        status, notes: As in `Path`.
     """
 
     def __init__(self, problem: SoftSVM, trivial_C: float, run: Run, count: Counter) -> None:
@@ -104,14 +104,25 @@ class Tracer:
         self.breakpoints: list[Breakpoint] = []
         self.points: list[Point] = []
         self.end = 0.0
+        self.status: PathStatus = "complete"
+        self.notes: tuple[str, ...] = ()
 
-    def follow(self, stop: float) -> PathStatus:
+    def follow(self, stop: float) -> None:
         """Go from C = 0 to `stop`, which may be infinite, or as far as can be certified."""
         if self._reaches(stop):
-            return "complete"
+            if self.end == math.inf and not self.breakpoints:
+                self.notes = ("There is no breakpoint: w = 0 at every C.",)
+            return
         certified = sum(self.end >= point.C for point in self.points)
         del self.breakpoints[certified:], self.points[certified:]
-        return "time_limit" if self._run.stopped_by else "inaccurate"
+        self.status = "time_limit" if self._run.stopped_by else "inaccurate"
+        remedy = (
+            "Raise time_limit."
+            if self._run.stopped_by
+            else f"Beyond it the path could not be certified to {self._run.tol:g} in float64. "
+            "Raise tol, scale X, or give a grid that ends sooner."
+        )
+        self.notes = (f"The breakpoints are known only up to C = {self.end:.6g}. {remedy}",)
 
     def _reaches(self, stop: float) -> bool:
         """Step along the path, and return whether it reached `stop` or its last piece."""
@@ -130,8 +141,8 @@ class Tracer:
                 return True
             if stop * (1 + 2 * RESOLUTION) <= state.C:
                 return self._check()
-            cycling = idle > _IDLE_STEPS + _IDLE_STEPS_PER_ROW * len(lengths)
-            if cycling or state.C * self._rows.weights.max() > _LARGEST_COST:
+            cycling = idle > _IDLE_STEPS + 10 * len(lengths)
+            if cycling or state.C * self._rows.weights.max() > LARGEST_COST:
                 break
             # A long piece goes in strides, so that a limit of float64 is met where it lies.
             stride = max(_LONGEST_STRIDE * state.C, self._first_stride)

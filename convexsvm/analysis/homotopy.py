@@ -389,8 +389,7 @@ class KernelSlopes(SlopeSolver):
         self._lengths = np.sqrt(np.abs(self._K.diagonal()))
         if self._intercept:  # The factor is of K plus a constant, which rounds as that does.
             self._lengths += np.median(self._lengths) or 1.0
-        self._F = np.full((len(self._K), 1), float(self._intercept))
-        self._kkt = KernelKKT(self._K, self._F)
+        self._kkt = KernelKKT(self._K, np.full((len(self._K), 1), float(self._intercept)))
 
     def _term(self, row: int) -> Floats:
         return np.asarray(self._K[row])
@@ -406,9 +405,6 @@ class KernelSlopes(SlopeSolver):
         step, margins, offset = self._response(free, self._high + self._low)
         size = float(self._lengths @ full_weights + self._lengths[free] @ np.abs(step))
         noise = EPS * (size * self._lengths + abs(offset))
-        if (np.abs(margins[free]) > _SAFETY * noise[free]).any():  # The updates lost accuracy.
-            self._kkt = KernelKKT(self._K, self._F)
-            step, margins, offset = self._response(free, self._high + self._low)
         # Rows far from the free ones magnify rounding, which may then be all that there is.
         largest = np.abs(margins).max()
         if largest <= _MOST_MAGNIFIED * noise.max():

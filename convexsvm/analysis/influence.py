@@ -20,7 +20,6 @@ from typing import Any
 import numpy as np
 
 from convexsvm.analysis.response import Linearised, Roles
-from convexsvm.analysis.sensitivity import centred_rows, linearised
 from convexsvm.analysis.update import update
 from convexsvm.display import html_table, text_table
 from convexsvm.errors import InputError
@@ -131,8 +130,8 @@ def influence(solution: Any, row: Any, *, top: int = 5, memory_mb: float = 2000)
 
 
 def _in_solution(solution: Solution, row: Any, top: int, memory_mb: float) -> Influence:
-    system = linearised(solution, memory_mb)
-    X = centred_rows(solution, row)
+    system = Linearised(solution, memory_mb)
+    X = system.centred(row)
     if X.shape[0] != 1:
         raise InputError(f"influence explains one row's score, but it was given {X.shape[0]:,}.")
     score = float(solution.decision_function(row)[0])

@@ -12,11 +12,12 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, overload
+from typing import Any, overload
 
 import numpy as np
 
 from convexsvm.analysis.exact_path import (
+    LARGEST_COST,
     Breakpoint,
     PathStatus,
     Point,
@@ -54,22 +55,11 @@ _FEWEST_AFFECTED = 1000  # A feature may bear on as little as one part in this m
 _PER_DECADE = 4  # Points for each factor of ten in C.
 _SETTLED = 1e-3  # The loss is flat once a decade lowers it by this share of the first model's.
 _SPARE_DECADES = 3  # Decades past the C at which every feature matters, if the loss still falls.
-_LARGEST_EXPONENT = 49  # A problem allows C times the largest weight up to 10 to this power.
 
 # What is printed.
 _MOST_LINES = 30
 _MOST_ROWS_NAMED = 4
 _AT_THE_LIMIT = "This may be the limit of float64. Scale X, lower C, or raise tol."
-
-
-class _Outcome(NamedTuple):
-    """How the tracing or the grid ended, as in `Path`."""
-
-    status: PathStatus
-    notes: tuple[str, ...]
-
-
-_COMPLETE = _Outcome("complete", ())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -261,14 +251,13 @@ def path(
                 "Leave it out, or give lams or Cs."
             )
     grid: list[Solution] = []
-    tracer, traced = None, _COMPLETE
+    tracer = None
     with using_threads(), sharing_kernel(problem, memory_mb, options.deadline) as shared:
         problems = [restated(shared, **each) for each in strengths]
         if exact:
             with counting(progress, "path", None, " breakpoints") as count:
                 tracer = Tracer(shared, _nearly_trivial(shared), options.new_run(), count)
-                status = tracer.follow(max((each.C for each in problems), default=math.inf))
-            traced = _outcome_of_tracing(tracer, status, tol)
+                tracer.follow(max((each.C for each in problems), default=math.inf))
         if problems or not exact:
             with counting(progress, "path", len(problems) or None, " solutions") as count:
                 if problems:
@@ -277,7 +266,7 @@ def path(
                     grid = _on_default_grid(shared, options, n_jobs, count)
                 count.catch_up(len(grid))
     # What the user asks of a finished path has no time limit.
-    result = _gathered(problem, Options(tol=tol, memory_mb=memory_mb), grid, tracer, traced)
+    result = _gathered(problem, Options(tol=tol, memory_mb=memory_mb), grid, tracer)
     if result.status != "complete":
         warnings.warn(" ".join(result.notes), ConvergenceWarning, stacklevel=2)
     return result
@@ -320,11 +309,7 @@ def _strengths(lams: Any, Cs: Any) -> list[dict[str, Any]]:
 
 
 def _gathered(
-    problem: Penalised,
-    options: Options,
-    grid: list[Solution],
-    tracer: Tracer | None,
-    traced: _Outcome,
+    problem: Penalised, options: Options, grid: list[Solution], tracer: Tracer | None
 ) -> Path:
     """The `Path` whose points are those of the grid, or else the breakpoints."""
     solutions: Sequence[Solution] = tuple(grid)
@@ -334,10 +319,13 @@ def _gathered(
         solutions = OnDemand(partial(_solution_at, problem, options, ()), [p.C for p in points])
     figures = np.array([point[:-1] for point in points], float).reshape(-1, 5)
     lams, Cs, objectives, b, n_support = read_only(figures.T.copy())
-    status, notes = _outcome_of_grid(grid)
+    status, notes = _shortcoming(grid)
+    if tracer:
+        status = status if tracer.status == "complete" else tracer.status
+        notes = tracer.notes + notes
     return Path(
         problem=problem,
-        status=status if traced.status == "complete" else traced.status,
+        status=status,
         lams=lams,
         Cs=Cs,
         solutions=solutions,
@@ -345,7 +333,7 @@ def _gathered(
         b=b,
         n_support=read_only(n_support.astype(np.intp)),
         breakpoints=tuple(tracer.breakpoints) if tracer else None,
-        notes=traced.notes + notes,
+        notes=notes,
         _points=points,
         _options=options,
     )
@@ -356,33 +344,18 @@ def _point_of(solution: Solution) -> Point:
     return Point(problem.lam, problem.C, solution.objective, solution.b, len(solution.support))
 
 
-def _outcome_of_tracing(tracer: Tracer, status: PathStatus, tol: float) -> _Outcome:
-    note = f"The breakpoints are known only up to C = {tracer.end:.6g}. "
-    if status == "time_limit":
-        note += "Raise time_limit."
-    elif status == "inaccurate":
-        note += (
-            f"Beyond it the path could not be certified to {tol:g} in float64. Raise tol, scale X, "
-            "or give a grid that ends sooner."
-        )
-    elif tracer.breakpoints or tracer.end < math.inf:
-        return _COMPLETE
-    else:
-        note = "There is no breakpoint: w = 0 at every C."
-    return _Outcome(status, (note,))
-
-
-def _outcome_of_grid(solutions: Sequence[Solution]) -> _Outcome:
+def _shortcoming(solutions: Sequence[Solution]) -> tuple[PathStatus, tuple[str, ...]]:
+    """The status and the notes of a path with these solutions."""
     short = [solution for solution in solutions if not is_success(solution.status)]
     if not short:
-        return _COMPLETE
+        return "complete", ()
     facts = (
         f"{len(short)} of {len(solutions)} solutions are not proven optimal, the first at "
         f"C = {min(map(strength, short)):.6g}."
     )
     if any(solution.status == "time_limit" for solution in short):
-        return _Outcome("time_limit", (f"{facts} Raise time_limit.",))
-    return _Outcome("inaccurate", (f"{facts} {_AT_THE_LIMIT}",))
+        return "time_limit", (f"{facts} Raise time_limit.",)
+    return "inaccurate", (f"{facts} {_AT_THE_LIMIT}",)
 
 
 def _on_given_grid(
@@ -398,8 +371,8 @@ def _on_default_grid(
     problem: Penalised, options: Options, n_jobs: int | None, count: Counter
 ) -> list[Solution]:
     """Solve a decade at a time, until the loss is flat or a power of ten falls short."""
-    heaviest = math.log10(problem.sample_weight.max())
-    lowest, highest = math.ceil(-_LARGEST_EXPONENT - heaviest), int(_LARGEST_EXPONENT - heaviest)
+    heaviest, largest = math.log10(problem.sample_weight.max()), math.log10(LARGEST_COST)
+    lowest, highest = math.ceil(-largest - heaviest), int(largest - heaviest)
     first = min(max(math.floor(math.log10(_nearly_trivial(problem))), lowest), highest)
     felt = max(math.ceil(math.log10(_every_feature_felt(problem))), first + 2)
     factors = 10 ** (np.arange(1, _PER_DECADE) / _PER_DECADE)
@@ -459,7 +432,7 @@ def _nearly_trivial(problem: Penalised) -> float:
     # The classes' means may coincide. No score can then move sooner than by one row alone.
     spread = max(spread, float(rates.max() * _variances(form, weights).max()))
     l1, l2 = _penalty_terms(form)
-    start = _NEARLY_TRIVIAL * _unit(form) * l2 / spread
+    start = _NEARLY_TRIVIAL * form.margin_unit * l2 / spread
     if l1:
         least = rates.max() * math.sqrt(_variances(form, weights).max())
         start += l1 / (2 * max(float(np.abs(growth.coefficients).max()), least))
@@ -475,7 +448,7 @@ def _every_feature_felt(problem: Penalised) -> float:
     weight = weights.sum() / _FEWEST_AFFECTED if form.linear else weights.mean()
     rate = _slope(form) * float(weight)
     l1, l2 = _penalty_terms(form)
-    return (l2 * _unit(form) / variance + l1 / math.sqrt(variance)) / rate
+    return (l2 * form.margin_unit / variance + l1 / math.sqrt(variance)) / rate
 
 
 def _penalty_terms(form: Form) -> tuple[float, float]:
@@ -484,15 +457,10 @@ def _penalty_terms(form: Form) -> tuple[float, float]:
     return (penalty.l1, penalty.l2) if penalty.l1 or penalty.l2 else (0.0, 1.0)
 
 
-def _unit(form: Form) -> float:
-    """The size of a typical margin, which in a regression is that of its values."""
-    return form.exact_goals.spread if form.exact_goals else form.margin_unit
-
-
 def _slope(form: Form) -> float:
     """A typical slope of the loss: its value where w = 0, over the unit of the margins."""
-    margin = -_unit(form) if form.regression else 0.0
-    return abs(float(form.loss.value(np.array([margin]))[0])) / _unit(form) or 1.0
+    margin = -form.margin_unit if form.regression else 0.0
+    return abs(float(form.loss.value(np.array([margin]))[0])) / form.margin_unit or 1.0
 
 
 def _on_terms(form: Form, of_rows: Floats) -> Floats:

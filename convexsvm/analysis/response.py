@@ -27,17 +27,19 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 
+from convexsvm.analysis.update import checked_form
 from convexsvm.certificate.dual_point import DualSet
 from convexsvm.certificate.judge import Verdict
 from convexsvm.certificate.primal_point import room_of
 from convexsvm.engines.active_set_engine import LinearKKT
 from convexsvm.engines.smo.free_rows import KernelKKT
 from convexsvm.errors import InputError
+from convexsvm.kernels.functions import Precomputed
 from convexsvm.numerics.arrays import (
     Floats,
     Indices,
@@ -47,8 +49,12 @@ from convexsvm.numerics.arrays import (
     squared_row_norms,
     to_dense,
 )
+from convexsvm.pipeline.solution import Solution
+from convexsvm.problem import checks
 from convexsvm.problem.form import Form
 from convexsvm.problem.losses import is_ramp, weighted
+from convexsvm.problem.penalties import is_ridge
+from convexsvm.problem.points import rows_to_score, shifted
 from convexsvm.problem.svm import refuse_conditional_kernel
 
 # Correctness: each is relative to a typical margin, or to the largest multiplier.
@@ -143,17 +149,37 @@ def _roles_of(form: Form, verdict: Verdict, sizes: Floats) -> Roles:
     return Roles(signs, *own, copies, excess, free, held, clearing, undecided, curvatures, rates)
 
 
+def _refuse_without_derivatives(solution: Solution) -> None:
+    form = solution.problem._form
+    if form.q.any():
+        raise InputError("Derivatives need a HardSVM, a SoftSVM or a RegressionSVM with no nu.")
+    if not is_ridge(form.penalty):
+        raise InputError(f'Derivatives need the "l2" penalty, not {form.penalty}.')
+    if not (is_ramp(form.loss) or form.smooth):
+        raise InputError("Derivatives need the hinge, or a loss that defines its curvature.")
+    if solution.status != "optimal":
+        raise InputError(
+            f'Derivatives need an "optimal" solution, and this is "{solution.status}".'
+        )
+    if solution._verdict.expansion:
+        raise InputError(
+            "This model is held as monomials, because its multipliers lose too many digits. "
+            "Derivatives need those. Scale the features, or lower C."
+        )
+    refuse_conditional_kernel(form, "A derivative")
+
+
 class Response(NamedTuple):
-    """λ, v, μ and g."""
+    """The changes in the multipliers, in w, in u and in the rows' scores: λ, v, μ and g."""
 
     multipliers: Floats
     points: Floats
-    free: Floats
+    u: Floats
     scores: Floats
 
 
 class Linearised:
-    """The system of one solution, factorised once.
+    """The system of a user's solution, factorised once.
 
     Attributes:
         sizes: What each constraint is divided by, to be as long as a typical term.
@@ -162,9 +188,11 @@ class Linearised:
         loose: Columns that span the directions in which no free row determines u.
     """
 
-    def __init__(self, form: Form, verdict: Verdict, memory: float) -> None:
-        refuse_conditional_kernel(form, "A derivative")
-        self.form, self.verdict, self._memory = form, verdict, memory
+    def __init__(self, solution: Solution, memory_mb: float) -> None:
+        form, verdict = checked_form(solution), solution._verdict
+        _refuse_without_derivatives(solution)
+        self.solution, self.form, self.verdict = solution, form, verdict
+        self._memory = 1e6 * checks.number("memory_mb", memory_mb)
         n, affine = form.n, form.affine
         G = sparse.csr_array(affine.G)
         if form.linear:
@@ -269,6 +297,15 @@ class Linearised:
         products = self.form.gram().times(np.arange(self.form.n), used, weights[:, used].T)
         return np.asarray(self._rows @ products).T
 
+    def centred(self, rows: Any) -> Matrix:
+        """The user's rows, checked as for `decision_function`, and less the problem's centre."""
+        problem = self.solution.problem
+        X = rows_to_score(rows, problem.feature_names, problem.n_features)
+        if X.shape[0] == 0:
+            raise InputError("There are no rows to score.")
+        X = to_dense(X) if isinstance(problem.kernel, Precomputed) else X
+        return shifted(X, -self.form.centre)
+
     def points_at(self, X: Matrix) -> Floats:
         """The points φ(x) of some centred rows."""
         form = self.form
@@ -290,8 +327,8 @@ class Linearised:
 
     def respond(self, points: Floats, pulls: Floats) -> Response:
         """The response to each p and e."""
-        changes, found, free = zip(*map(self._solve, points, pulls), strict=True)
-        multipliers, mu = np.array(changes), np.array(free)
+        changes, found, of_u = zip(*map(self._solve, points, pulls), strict=True)
+        multipliers, mu = np.array(changes), np.array(of_u)
         v = points + self.combined(multipliers) if found[0] is None else np.array(found)
         scores = (v @ self._rows.T if self.form.linear else v) + mu @ self.F.T
         return Response(multipliers, v, mu, scores)

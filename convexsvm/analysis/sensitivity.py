@@ -23,20 +23,15 @@ import numpy as np
 from scipy import sparse, special
 
 from convexsvm.analysis.response import Linearised, Response
-from convexsvm.analysis.update import checked_form
-from convexsvm.errors import InputError
-from convexsvm.kernels.functions import RBF, Kernel, Laplacian, Polynomial, Precomputed
+from convexsvm.kernels.functions import RBF, Kernel, Laplacian, Polynomial
 from convexsvm.kernels.gram import FunctionGram
 from convexsvm.numerics.arrays import Floats, Mask, Matrix, read_only, stack_rows, to_dense
 from convexsvm.numerics.threads import linprog
 from convexsvm.pipeline.solution import Solution
-from convexsvm.problem import checks
 from convexsvm.problem.losses import is_ramp
-from convexsvm.problem.penalties import is_ridge
-from convexsvm.problem.points import rows_to_score, shifted
 from convexsvm.problem.svm import Penalised
 
-_PROBES = 3
+_PROBES = 3  # The random forces that `_Kinks` tries.
 
 # Correctness: what counts as left over.
 _LEFT_OVER = 1e-4  # Of a probe's force. It is also about the least accuracy of any derivative.
@@ -56,11 +51,9 @@ class Sensitivity:
     - Rows on the margin are copies, or are nearly dependent. There is none in their own features.
     """
 
-    def __init__(
-        self, solution: Solution, system: Linearised, rows: Matrix, on_b: float, shape: Any
-    ) -> None:
+    def __init__(self, system: Linearised, rows: Matrix, on_b: float, shape: Any) -> None:
         """The scores are w·φ(rows) + on_b·b for centred rows, and have this shape."""
-        self._solution, self._system, self._form = solution, system, system.form
+        self._solution, self._system, self._form = system.solution, system, system.form
         self._rows, self._shape = rows, shape
         self._pulls = np.zeros((rows.shape[0], self._form.n_unpenalised))
         self._pulls[:, -1] = on_b * self._form.intercept
@@ -78,7 +71,7 @@ class Sensitivity:
             gram = self._form.kernel.gram(self._rows, self._form.points.landmarks)
             weights = self._system.on_terms(response.multipliers)[0]
             scores = gram.apply(np.arange(len(self._pulls)), weights)
-        return self._marked("C", (scores + self._pulls @ response.free[0]) / C, self._at_breakpoint)
+        return self._marked("C", (scores + self._pulls @ response.u[0]) / C, self._at_breakpoint)
 
     @cached_property
     def C_range(self) -> tuple[float, float]:
@@ -176,13 +169,13 @@ class Sensitivity:
     def w(self) -> Sensitivity:
         """For the linear kernel, the same derivatives of w, with d in the place of m."""
         d = len(self._solution.w)
-        return Sensitivity(self._solution, self._system, sparse.eye_array(d, format="csr"), 0, (d,))
+        return Sensitivity(self._system, sparse.eye_array(d, format="csr"), 0, (d,))
 
     @cached_property
     def b(self) -> Sensitivity:
         """For the linear kernel, the same derivatives of b, without the first axis."""
         origin = np.zeros((1, len(self._solution.w))) - self._form.centre
-        return Sensitivity(self._solution, self._system, origin, 1, ())
+        return Sensitivity(self._system, origin, 1, ())
 
     @property
     def _C(self) -> float:
@@ -269,36 +262,6 @@ def _gradients(kernel: Kernel, at: Floats, points: Matrix, weights: Floats) -> F
     return degree * gamma * powers.times(*block, weights * B)
 
 
-def linearised(solution: Solution, memory_mb: float) -> Linearised:
-    """The KKT system of a user's solution, if its problem is one that can be differentiated."""
-    form, verdict = checked_form(solution), solution._verdict
-    if form.q.any():
-        raise InputError("Derivatives need a HardSVM, a SoftSVM or a RegressionSVM with no nu.")
-    if not is_ridge(form.penalty):
-        raise InputError(f'Derivatives need the "l2" penalty, not {form.penalty}.')
-    if not (is_ramp(form.loss) or form.smooth):
-        raise InputError("Derivatives need the hinge, or a loss that defines its curvature.")
-    if solution.status != "optimal":
-        raise InputError(
-            f'Derivatives need an "optimal" solution, and this is "{solution.status}".'
-        )
-    if verdict.expansion:
-        raise InputError(
-            "This model is held as monomials, because its multipliers lose too many digits. "
-            "Derivatives need those. Scale the features, or lower C."
-        )
-    return Linearised(form, verdict, 1e6 * checks.number("memory_mb", memory_mb))
-
-
-def centred_rows(solution: Solution, rows: Any) -> Matrix:
-    """The user's rows, checked as for `decision_function`, and less the problem's centre."""
-    problem, form = solution.problem, checked_form(solution)
-    X = rows_to_score(rows, problem.feature_names, problem.n_features)
-    if X.shape[0] == 0:
-        raise InputError("There are no rows to score.")
-    return shifted(to_dense(X) if isinstance(problem.kernel, Precomputed) else X, -form.centre)
-
-
 def sensitivity(solution: Solution, rows: Any = None, *, memory_mb: float = 2000) -> Sensitivity:
     """The derivatives of a solution's scores in C, the weights, the training rows and more.
 
@@ -308,9 +271,9 @@ def sensitivity(solution: Solution, rows: Any = None, *, memory_mb: float = 2000
         rows: Those to score, as for `decision_function`. The default is the training rows.
         memory_mb: The most memory to use for the KKT system, or for one derivative.
     """
-    system = linearised(solution, memory_mb)
-    X = centred_rows(solution, solution.problem.X if rows is None else rows)
-    return Sensitivity(solution, system, X, 1, (X.shape[0],))
+    system = Linearised(solution, memory_mb)
+    X = system.centred(solution.problem.X if rows is None else rows)
+    return Sensitivity(system, X, 1, (X.shape[0],))
 
 
 class _Kinks:
@@ -351,7 +314,7 @@ class _Kinks:
 def _moves(system: Linearised, response: Response, tested: Mask) -> bool:
     """Whether a probe moved the model by more than rounding."""
     forces = (system.roles.free | tested) + np.abs(response.multipliers).max(axis=0)
-    sizes = system.lengths * (system.lengths @ forces) + np.abs(response.free).max()
+    sizes = system.lengths * (system.lengths @ forces) + np.abs(response.u).max()
     moved = (np.abs(response.scores) > _NEGLIGIBLE * sizes)[:, tested].any()
     if system.form.linear:  # Features of very different sizes are each judged on their own.
         sizes = forces.sum() * system.form.column_magnitudes

@@ -11,7 +11,7 @@ from convexsvm.api import solve
 from convexsvm.errors import InputError
 from convexsvm.kernels.functions import Precomputed
 from convexsvm.kernels.semidefinite import as_given
-from convexsvm.numerics.arrays import Indices, Matrix, is_dense, stack_rows, take_rows, to_dense
+from convexsvm.numerics.arrays import Indices, Matrix, is_dense, stack_rows, to_dense
 from convexsvm.pipeline.solution import Solution, refuse_without_rows
 from convexsvm.pipeline.warm_start import Earlier
 from convexsvm.problem import checks
@@ -118,11 +118,9 @@ def _rows(problem: Problem, kept: Indices, added: Any) -> Matrix:
         X = as_given(X, problem._form.defects)
         return X[np.ix_(kept, kept)] if added is None else _bordered(X, kept, added)
     new = [] if added is None else [rows_to_score(added, problem.feature_names, problem.n_features)]
-    if not is_dense(X):
-        return stack_rows([X[kept], *new])
-    runs = np.split(kept, np.flatnonzero(np.diff(kept) > 1) + 1)  # Each is a view, not a copy.
-    parts = [*(take_rows(X, run) for run in runs), *map(to_dense, new)]
-    return np.vstack(parts).view(checks.Private)
+    if is_dense(X):  # Nobody else holds the result, so the new problem need not copy it.
+        return np.vstack([X[kept], *map(to_dense, new)]).view(checks.Private)
+    return stack_rows([X[kept], *new])
 
 
 def _bordered(K: Matrix, kept: Indices, added: Any) -> Matrix:

@@ -9,7 +9,6 @@ from helpers import SET_A, SET_B, awkward, blobs, breast_cancer, moons
 from scipy import sparse
 
 import convexsvm as cs
-from convexsvm.analysis import homotopy
 from convexsvm.analysis.homotopy import FREE, Homotopy
 
 
@@ -92,9 +91,9 @@ def degenerate(seed):
     return X, y, options | ({"kernel": cs.RBF(0.5)} if seed % 6 == 2 else {})
 
 
-def assert_true_breakpoints(X, y, options):
+def assert_true_breakpoints(X, y, options, memory_mb=2000):
     """Between breakpoints the model is linear in C, and at each the margin changes as reported."""
-    path = exact_path(X, y, **options)
+    path = cs.path(cs.SoftSVM(X, y, C=1, **options), exact=True, memory_mb=memory_mb)
     assert path.status == "complete"
 
     def alone(C):
@@ -118,9 +117,10 @@ def assert_true_breakpoints(X, y, options):
         assert (set(each.entering), set(each.leaving)) == (after - before, before - after)
     np.testing.assert_allclose(path.objectives, [end.objective for end in ends[:-1]], rtol=1e-9)
     np.testing.assert_allclose(path.b, [end.b for end in ends[:-1]], atol=1e-7)
+    return path
 
 
-@pytest.mark.parametrize("seed", range(36))
+@pytest.mark.parametrize("seed", [*range(36), 487, 499])
 def test_degenerate_data(seed):
     assert_true_breakpoints(*degenerate(seed))
 
@@ -133,12 +133,10 @@ def test_a_whole_lattice_with_unequal_classes(layout):
     assert_true_breakpoints(layout(X), y, {})
 
 
-def test_a_linear_problem_through_its_kernel_matrix(monkeypatch):
-    X, y = blobs(15, 40)
-    by_qr = exact_path(X, y)
-    monkeypatch.setattr(homotopy, "_LARGEST_QR", 0)
-    assert_true_breakpoints(X, y, {})
-    np.testing.assert_allclose(exact_path(X, y).w, by_qr.w, atol=1e-9)
+def test_a_linear_problem_through_its_kernel_matrix():
+    X, y = blobs(15, 40)  # The kernel matrix needs 5.4 kB, and a QR of the rows 29 kB.
+    by_kernel = assert_true_breakpoints(X, y, {}, memory_mb=0.02)
+    np.testing.assert_allclose(by_kernel.w, exact_path(X, y).w, atol=1e-9)
 
 
 def test_raw_breast_cancer_ends_at_the_hard_margin():

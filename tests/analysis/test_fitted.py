@@ -10,7 +10,6 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from sklearn.pipeline import make_pipeline
 
 import convexsvm as cs
-from convexsvm.pipeline import small
 
 X, Y = make_blobs(36, 2, centers=3, cluster_std=1.0, center_box=(-2, 2), random_state=3)
 NAMES = np.array(["a", "b", "c"])[Y]
@@ -124,8 +123,7 @@ def test_a_model_without_its_problem_is_refused_with_the_reason(tool):
 
 
 @pytest.mark.parametrize("kind", [cs.SoftSVM, cs.RegressionSVM])
-def test_a_path_takes_no_steps_once_no_row_feels_its_cost(kind, monkeypatch):
-    monkeypatch.setattr(small, "takes", lambda *_: False)  # As if the problem were large.
+def test_a_path_takes_no_steps_once_no_row_feels_its_cost(kind, as_if_large):
     problem = kind(X, Z if kind is cs.RegressionSVM else Y == 0, C=1, kernel=cs.RBF(20))
     path = cs.path(problem, Cs=[0.1, 100, 1000])
     assert (path.status, path[2].raw.iterations) == ("complete", 0)

@@ -16,7 +16,6 @@ from scipy import sparse, special
 from sklearn.datasets import load_breast_cancer, make_blobs, make_classification
 
 import convexsvm as cs
-from convexsvm.blocks.rounds import Rounds
 
 X, Y = make_classification(6000, 6, n_informative=4, n_redundant=0, flip_y=0.05, random_state=0)
 WEIGHTS = np.random.default_rng(0).integers(4, size=len(Y)) / 2
@@ -247,17 +246,17 @@ def test_large_features_do_not_spoil_the_multipliers_of_the_band():
 
 
 @pytest.mark.slow
-def test_what_reaches_the_client_does_not_grow_with_the_rows(monkeypatch):
-    sizes, total = [], Rounds.total
+def test_what_reaches_the_client_does_not_grow_with_the_rows():
+    sizes = []
 
-    def measured(self, *arguments, **options):
-        result = total(self, *arguments, **options)
-        sizes.append(len(pickle.dumps(result)))
-        return result
+    def measure(graph, state, failed):  # By now the cache holds only what was asked for.
+        sizes.append(len(pickle.dumps(list(state["cache"].values()))))
 
-    monkeypatch.setattr(Rounds, "total", measured)
     rows, y = make_classification(200_000, 6, flip_y=0.05, random_state=0)
-    solution = cs.solve(cs.SoftSVM(blocks(rows, 50_000), y, C=1), memory_mb=1)
+    problem = cs.SoftSVM(blocks(rows, 50_000), y, C=1)
+    with Callback(finish=measure):
+        solution = cs.solve(problem, memory_mb=1)
+    assert len(sizes) == solution.raw.rounds
     same_optimum(solution, rows, y, C=1)
     assert max(sizes) < 1e6 / 4 < rows.nbytes / 30
 

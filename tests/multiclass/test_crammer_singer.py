@@ -154,6 +154,16 @@ def test_large_sparse_data_go_to_coordinate_descent(intercept):
     assert cs.solve(problem, warm_start=swept).raw.iterations <= 20
 
 
+def test_rows_that_are_nearly_copies_take_few_sweeps():
+    """Without momentum they take over 6,000."""
+    rng = np.random.default_rng(0)
+    rows = rng.random((40, 200)) * (rng.random((40, 200)) < 0.1)
+    rows = np.vstack([rows, rows[:8] * rng.normal(1, 0.03, (8, 200))])
+    problem = cs.CrammerSinger(sparse.csr_array(rows), np.arange(48) % 3, C=100, intercept=False)
+    swept = cs.solve(problem, solver="coordinate", max_iter=3000)
+    assert swept.objective == pytest.approx(cs.solve(problem, form="slack").objective, rel=1e-9)
+
+
 def test_newton_takes_over_from_stalled_sweeps_unless_they_were_named():
     rows, y = load_wine(return_X_y=True)  # Its columns differ in scale by 10⁴.
     padded = sparse.hstack([sparse.csr_array(np.tile(rows, (3, 1))), sparse.csr_array((534, 500))])
