@@ -234,7 +234,7 @@ class _Reading:
 
     def positions(self, y: Any) -> NDArray[np.intp]:
         labels = np.asarray(y).reshape(-1)
-        if len(self.classes) == 2:
+        if len(self.classes) == 2:  # Searching for labels that are text would slow every round.
             return np.asarray(labels == self.classes[1], np.intp)
         return np.asarray(self.classes.searchsorted(labels))
 

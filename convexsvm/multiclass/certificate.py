@@ -55,10 +55,11 @@ from convexsvm.numerics.arrays import (
     slices,
     stored_entries,
 )
+from convexsvm.numerics.compensated import add_product
+from convexsvm.numerics.jit import compiled
 from convexsvm.numerics.threads import parallel_map
 
 _LARGEST_FALL = 0.5  # Softmax needs −log(1 − ρ) ≤ 2ρ, which holds up to this ρ.
-_SPLITTER = 2.0**27 + 1  # It cuts a float into halves, whose products do not round.
 
 
 class _DualPoint(NamedTuple):
@@ -210,20 +211,22 @@ def _weighted(
 
     They are kept to more digits than a float has, since V can cancel.
     """
-    share_high, share_low = _halves(shares[:, None])
-    high, low = _halves(residuals)
-    high *= share_high
-    low *= share_high
-    rest = share_low * residuals
+    high, low = np.empty(residuals.shape), np.empty(residuals.shape)
+    _multiply_exactly(shares, residuals, high, low)
     error = np.abs(low)
-    low += rest
-    error += np.abs(rest, out=rest)
     low[top] -= shares * left
     error[top] += np.abs(shares * left)
     error *= rounding.gamma(len(shares) + 3)
     error[top] += shares * left_error
     error += rounding.UNDERFLOW
     return _Weighted(high, low, error)
+
+
+@compiled
+def _multiply_exactly(shares: Floats, residuals: Floats, high: Floats, low: Floats) -> None:
+    for i in range(len(shares)):
+        for j in range(residuals.shape[1]):
+            high[i, j], low[i, j] = add_product(0.0, 0.0, shares[i], residuals[i, j])
 
 
 def within_rows(q: Floats, residuals: Floats) -> Floats:
@@ -248,13 +251,6 @@ def _balanced(form: MulticlassForm, residuals: Floats, mobility: Floats) -> Floa
     fraction = float((np.maximum(-excess, 0.0) / np.maximum(mass, rounding.UNDERFLOW)).max())
     given = (fraction * mass + excess) / mass.sum()
     return np.asarray(residuals + mobility[:, None] * (fraction * p - given))
-
-
-def _halves(values: Floats) -> tuple[Floats, Floats]:
-    """Two floats of 26 bits each that add up to each value exactly."""
-    scaled = _SPLITTER * values
-    high = scaled - (scaled - values)
-    return high, values - high
 
 
 def _combination(A: Matrix, weighted: _Weighted) -> tuple[Floats, Floats]:

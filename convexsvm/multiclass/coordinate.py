@@ -261,7 +261,8 @@ def _sweeps(
 ) -> tuple[float, int]:
     """Steps 1 to 3, which update the residuals and `weights`, Θᵀ. X is given as `flat_rows`.
 
-    They end when no error exceeds `wanted`, or after about `most_visits` scores. Returns the
+    A class is skipped if its violation is over `clearance` below the least that has p > 0. The
+    sweeps end when no error exceeds `wanted`, or after about `most_visits` scores. Returns the
     largest error that the last sweep of everything met, and how many scores were computed.
     """
     n, classes = residuals.shape
@@ -281,7 +282,7 @@ def _sweeps(
     overall = math.inf
     while visits < most_visits and overall > wanted:
         complete = length == 0
-        if complete:
+        if complete:  # Take everything back.
             length = n
             for i in range(n):
                 order[i], counts[i] = i, classes
@@ -297,7 +298,9 @@ def _sweeps(
             i = order[position]
             first, stop = np.uint64(starts[i]), np.uint64(starts[i + 1])
             visits += counts[i]
-            least, largest = math.inf, -math.inf  # Violations: the least of those with p > 0.
+
+            # The row's scores, its largest violation, and the least of a class with p > 0.
+            least, largest = math.inf, -math.inf
             for place in range(counts[i]):
                 j = rivals[i, place]
                 score = weights[j, -1]
@@ -309,6 +312,8 @@ def _sweeps(
                 if residuals[i, j] < (place == 0):
                     least = min(least, score + (place > 0))
             worst = max(worst, largest - least)
+
+            # Step 3: keep the label and the classes that are near, and the row if two contend.
             count = contending = 0
             for place in range(counts[i]):
                 j = rivals[i, place]
@@ -323,6 +328,8 @@ def _sweeps(
             kept += contending > 1
             if largest == least:
                 continue
+
+            # Step 1: the row's best p, and the change that it makes to Θ.
             _project_row(scores, count, 0, centre, sigmas[i], best, unused)
             for place in range(count):
                 j = rivals[i, place]

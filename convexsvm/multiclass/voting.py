@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from convexsvm.numerics.arrays import Floats, Mask
-from convexsvm.numerics.jit import borrowing, compiled, vectorised
+from convexsvm.numerics.cholesky import factorise_in_place, solve_lower, solve_upper
+from convexsvm.numerics.jit import compiled, vectorised
 
 _TINY = np.finfo(float).tiny  # A probability has a logarithm.
 
@@ -55,7 +56,7 @@ def coupled(log_odds: Floats, n_classes: int) -> Floats:
     for row in range(len(log_odds)):
         pair, p = 0, probabilities[row]
         for label in range(n_classes):
-            Q[label, label] = 1.0
+            Q[label, label] = p[label] = 1.0
         for first in range(n_classes):
             for second in range(first + 1, n_classes):
                 odds = math.exp(-abs(log_odds[row, pair]))
@@ -63,9 +64,11 @@ def coupled(log_odds: Floats, n_classes: int) -> Floats:
                 wins, loses = (likelier, other) if log_odds[row, pair] > 0 else (other, likelier)
                 Q[first, first] += loses * loses
                 Q[second, second] += wins * wins
-                Q[second, first] = 1 - wins * loses
+                Q[first, second] = 1 - wins * loses
                 pair += 1
-        _solve_for_ones(Q, p)
+        factorise_in_place(Q, n_classes)
+        solve_lower(Q, n_classes, p)
+        solve_upper(Q, n_classes, p)
         total = 0.0
         for label in range(n_classes):
             p[label] = max(p[label], _TINY)
@@ -73,26 +76,3 @@ def coupled(log_odds: Floats, n_classes: int) -> Floats:
         for label in range(n_classes):
             p[label] /= total
     return probabilities
-
-
-@vectorised
-@borrowing
-def _solve_for_ones(Q: Floats, p: Floats) -> None:
-    """Solve Qp = 1 by Cholesky's method, whose factor replaces Q's lower triangle.
-
-    A call of LAPACK for each row would take several times as long as this, with a few classes.
-    """
-    for i in range(len(p)):
-        for j in range(i + 1):
-            rest = Q[i, j]
-            for k in range(j):
-                rest -= Q[i, k] * Q[j, k]
-            Q[i, j] = rest / Q[j, j] if j < i else math.sqrt(rest)
-        rest = 1.0
-        for k in range(i):
-            rest -= Q[i, k] * p[k]
-        p[i] = rest / Q[i, i]
-    for i in range(len(p) - 1, -1, -1):
-        p[i] /= Q[i, i]
-        for k in range(i):
-            p[k] -= Q[i, k] * p[i]

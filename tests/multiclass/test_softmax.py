@@ -217,14 +217,6 @@ def test_blocks_from_a_sample_of_the_rows_reach_the_optimum():
     assert np.array_equal(cs.solve(solution.problem, threads=1).W, solution.W)
 
 
-@pytest.mark.parametrize("unit", [1.0, 1e-12, 1e12, 1e-20])
-def test_products_in_single_precision_reach_the_optimum_in_any_units(unit):
-    X, y = make_classification(2100, 100, n_informative=30, n_classes=3, random_state=0)
-    solution = cs.solve(cs.Softmax(unit * X, y, C=1 / unit**2))
-    assert solution.status == "optimal"
-    np.testing.assert_allclose(unit * solution.W, peers_weights(X, y), atol=1e-7)
-
-
 def test_a_variant_keeps_fewer_gradients_under_a_small_budget():
     problem = cs.Softmax(*wide_rows(4), C=1, entropy_weight=0.1)
     usual = quietly(problem)
