@@ -107,8 +107,9 @@ def _rounds(form: CrammerSingerForm, theta: Floats, residuals: Floats, run: Run)
         if rounds.least <= target_gap(run.tol) or run.exhausted():
             break
         steps_before = run.iterations
-        # A gap above 1 shows that the last minimisation was too rough for its σ.
-        tol = _INNER_TOL * min(gap, 1 / gap) ** 2
+        # A gap above 1 shows that the last minimisation was too rough for its σ. The same
+        # gradient gives a smaller decrement as σ grows, so the tolerance shrinks too.
+        tol = _INNER_TOL * min(gap, 1 / gap) ** 2 * min(loss.moderate_sigma / loss.sigma, 1.0)
         theta, residuals, settled = minimise(form, loss, theta, run, tol)  # Step 1.
         loss.centre = within_rows(form.targets, residuals)  # Step 2.
         gap = relative_gap(form, theta, loss.centre)

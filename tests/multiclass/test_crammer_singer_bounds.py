@@ -136,7 +136,15 @@ def check_bounds(problem, reference, seed, path):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(6), 588, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 50))]
+    "seed",
+    [
+        *range(6),
+        275,
+        281,
+        529,
+        588,
+        *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 50)),
+    ],
 )
 def test_the_bounds_hold_exactly(seed, tmp_path):
     problem, reference = badly_scaled(seed)
