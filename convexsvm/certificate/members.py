@@ -19,12 +19,11 @@ from convexsvm.certificate.sums import Bounded, RowSums, add_up, hinge_sums
 from convexsvm.kernels.sources import KernelSource
 from convexsvm.numerics.arrays import EPS, Floats, Indices
 from convexsvm.numerics.compensated import add_product
-from convexsvm.numerics.jit import borrowing, compiled, vectorised
+from convexsvm.numerics.jit import compiled, vectorised
 from convexsvm.problem.terms import Iterates, Terms
 
 
 @compiled
-@borrowing
 def measure_with_kernel(
     source: KernelSource,
     terms: Terms,
@@ -135,7 +134,6 @@ _ROOM_TO_RESCALE = 32 * EPS
 
 
 @compiled
-@borrowing
 def write_excesses(terms: Terms, found: Iterates, k: int, result: Floats) -> None:
     """Write to result[0] how far each margin exceeds its goal, and to result[1] the error's bound.
 
@@ -153,7 +151,6 @@ def write_excesses(terms: Terms, found: Iterates, k: int, result: Floats) -> Non
 
 
 @compiled
-@borrowing
 def certify(terms: Terms, found: Iterates, k: int, tol: float, measured: Floats) -> bool:
     """Write member k's bounds into its figures. Returns whether they are within `tol`.
 
@@ -193,7 +190,6 @@ def certify(terms: Terms, found: Iterates, k: int, tol: float, measured: Floats)
 
 
 @compiled
-@borrowing
 def _distance_to_feasibility(terms: Terms, a: Floats, k: int) -> tuple[float, float]:
     """The error in the dual's equations, and a bound on Σ|aⱼ − aⱼ*| for some exactly feasible a*.
 

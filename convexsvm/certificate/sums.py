@@ -24,7 +24,7 @@ from convexsvm.certificate import rounding
 from convexsvm.numerics import compensated
 from convexsvm.numerics.arrays import EPS, Floats
 from convexsvm.numerics.compensated import add_product
-from convexsvm.numerics.jit import borrowing, compiled, for_both
+from convexsvm.numerics.jit import compiled, for_both
 from convexsvm.problem.form import Form
 from convexsvm.problem.losses import dual_terms, weighted
 
@@ -61,7 +61,6 @@ class RowSums(NamedTuple):
 
 
 @compiled
-@borrowing
 def hinge_sums(
     margins: Floats, errors: Floats, a: Floats, costs: Floats, corner: float, squared: bool
 ) -> RowSums:

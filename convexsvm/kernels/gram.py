@@ -385,17 +385,11 @@ def combine(gram: Gram, originals: Indices, among: slice, weights: Matrix) -> Fl
     return np.vstack([with_points, (with_each_other + with_each_other.T) / 2])
 
 
-def _distinct(points: Indices) -> tuple[Indices, Indices]:
-    """Each point once, and the position of each among those."""
-    first, position = groups(points)
-    return points[first], position
-
-
 class CombinedGram(Gram):
     """The matrix of n points, numbered from 0, and of m combinations of them, numbered from n.
 
-    It evaluates the kernel once for all the copies of a point. A combination's entries are looked
-    up in `products`.
+    Its sums evaluate the kernel once for all the copies of a point. A combination's entries are
+    looked up in `products`.
 
     Args:
         originals, products: The argument and the result of `combine`.
@@ -424,12 +418,7 @@ class CombinedGram(Gram):
 
     def block(self, rows: Indices, columns: Indices) -> Floats:
         # The last point stands in for each combination, whose entries are overwritten below.
-        points = [self._originals.take(side, mode="clip") for side in (rows, columns)]
-        (left, of_rows), (right, of_columns) = map(_distinct, points)
-        if 2 * len(left) * len(right) < len(rows) * len(columns):
-            block = submatrix(self._gram.block(left, right), of_rows, of_columns)
-        else:
-            block = self._gram.block(*points)
+        block = self._gram.block(*(self._originals.take(i, mode="clip") for i in (rows, columns)))
         for side, own, other in ((block, rows, columns), (block.T, columns, rows)):
             combined = np.flatnonzero(own >= self._n)
             side[combined] = self._products[np.ix_(other, own[combined] - self._n)].T
@@ -440,10 +429,11 @@ class CombinedGram(Gram):
         of_points = weights[plain_columns]
         merged = np.bincount(self._originals[columns[plain_columns]], of_points, self._n)
         support = np.flatnonzero(merged)
-        distinct, position = _distinct(self._originals[rows[plain_rows]])
+        points = self._originals[rows[plain_rows]]
+        first, position = groups(points)
         both = np.zeros((2, len(rows)))
         both[:, plain_rows] = np.take(
-            self._gram.sums(distinct, support, merged[support]), position, 1
+            self._gram.sums(points[first], support, merged[support]), position, 1
         )
         if len(self._products) > self._n:
             across = self._products[np.ix_(columns[plain_columns], rows[~plain_rows] - self._n)]

@@ -35,7 +35,7 @@ from convexsvm.numerics.arrays import (
 )
 from convexsvm.numerics.compensated import two_sum
 from convexsvm.numerics.exponential import exp
-from convexsvm.numerics.jit import borrowing, fused
+from convexsvm.numerics.jit import fused
 from convexsvm.numerics.threads import parallel_map, using_threads
 from convexsvm.problem import checks
 from convexsvm.problem.points import Points
@@ -85,7 +85,6 @@ def room_for_features(source: KernelSource, n_points: int) -> Floats:
 
 
 @fused
-@borrowing
 def gather_features(source: KernelSource, points: Indices, features: Floats) -> None:
     """Write the points as columns, with 0 for the padding."""
     X, n = source.table, len(points)
@@ -138,7 +137,6 @@ def fill_rows(
 
 
 @fused
-@borrowing
 def _add_features(kind: int, features: Floats, wanted: Indices, n: int, out: Floats) -> None:
     """Add these features' share of each inner product or distance to the first n columns."""
     # Two rows and four features at a time keep the arithmetic ahead of the memory.

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from convexsvm.numerics.arrays import EPS, Floats, Matrix, slices
-from convexsvm.numerics.jit import borrowing, compiled, vectorised
+from convexsvm.numerics.jit import compiled, vectorised
 from convexsvm.numerics.products import Moments, product, weighted_sum
 from convexsvm.numerics.threads import even_parts, parallel_map
 
@@ -37,7 +37,6 @@ def factorise_in_place(U: Floats, size: int) -> bool:
 
 
 @vectorised
-@borrowing
 def solve_lower(U: Floats, size: int, x: Floats) -> None:
     """Replace x by U⁻ᵀx."""
     for i in range(size):
@@ -48,7 +47,6 @@ def solve_lower(U: Floats, size: int, x: Floats) -> None:
 
 
 @vectorised
-@borrowing
 def solve_upper(U: Floats, size: int, x: Floats) -> None:
     """Replace x by U⁻¹x."""
     for i in range(size - 1, -1, -1):
@@ -59,7 +57,6 @@ def solve_upper(U: Floats, size: int, x: Floats) -> None:
 
 
 @vectorised
-@borrowing
 def append(U: Floats, size: int, column: Floats, diagonal: float, ridge: float) -> None:
     """Make U the factor of A with one more row and column. `column` is overwritten.
 
@@ -74,7 +71,6 @@ def append(U: Floats, size: int, column: Floats, diagonal: float, ridge: float) 
 
 
 @vectorised
-@borrowing
 def delete(U: Floats, size: int, position: int, carried: Floats) -> None:
     """Make U the factor of A without one row and column.
 

@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexsvm.numerics.arrays import Floats, Indices
-from convexsvm.numerics.jit import borrowing, compiled
+from convexsvm.numerics.jit import compiled
 
 
 class Terms(NamedTuple):
@@ -103,7 +103,6 @@ class Iterates(NamedTuple):
 
 
 @compiled
-@borrowing
 def carry_over(a: Floats, before: Floats, costs: Floats, out: Floats) -> None:
     """Write to `out` a start at these costs, given the multipliers at the costs `before`.
 

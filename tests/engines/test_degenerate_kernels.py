@@ -188,6 +188,13 @@ def test_a_degenerate_optimum_has_few_support_vectors():
     assert "same class for every training row" in " ".join(model.solutions_[0].notes)
 
 
+@pytest.mark.parametrize("solver", [None, "smo"])
+def test_an_exact_fit_whose_multipliers_are_tiny_beside_their_costs(solver):
+    X, w = 100 * normal(2000, 5), noise(5)
+    solution = quietly(cs.RegressionSVM(X, X @ w, C=1e8, epsilon=0), solver=solver)
+    assert solution.w == pytest.approx(w, abs=1e-9)
+
+
 def test_a_constant_target_is_its_own_model():
     model = cs.ConvexNuSVR().fit(normal(2000, 3), np.full(2000, 3.7))
     assert (model.status_, model.solutions_[0].objective) == ("optimal", 0)

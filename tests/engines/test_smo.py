@@ -130,6 +130,7 @@ def test_conjugate_gradients_follow_rows_that_leave_and_return(gamma, dtype):
     X, y = blobs(450, 30)
     K, dual = rbf_kernel(X, gamma=gamma), state_at_zero(y, 1, True)
     system = Iterative(dual, cs.RBF(gamma).gram(X, X), Run())
+    system.solve(np.arange(400), y[:400] * 1.0, np.zeros(1), 1e-9)  # It finds if float32 will do.
     for free in (np.arange(400), np.arange(15, 420), np.arange(5, 415)):
         change, b = system.solve(free, y[free] * 1.0, np.array([0.5]), 1e-9)
         assert K[np.ix_(free, free)] @ change + b == pytest.approx(y[free], abs=1e-4)

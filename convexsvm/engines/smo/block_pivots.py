@@ -138,11 +138,15 @@ class Iterative:
         self._dual, self._gram, self._run = dual, gram, run
         several = int(min(max(_FOR_FACTORS * run.memory / _FACTOR_BYTES / len(dual), 16), _BLOCK))
         fits = len(dual) ** 2 <= min(_FOR_BOTH * run.memory / _FACTOR_BYTES, _LARGEST_BLOCK**2)
-        sizes = [min(_PANEL, several)] * is_nearly_diagonal(dual, gram)
+        sizes = []
+        if is_nearly_diagonal(dual, gram):
+            sizes.append(min(_PANEL, several))
+        if not fits and len(np.unique(_most_varied(dual, np.arange(len(dual))))) > 2:
+            sizes.append(_NO_BLOCKS)  # The features are not all categorical.
         if not fits or len(dual) > _QUICK_BLOCK:
-            continuous = len(np.unique(_most_varied(dual, np.arange(len(dual))))) > 2
-            sizes += [_NO_BLOCKS] * (continuous and not fits) + [several]
-        sizes += [len(dual)] * fits
+            sizes.append(several)
+        if fits:
+            sizes.append(len(dual))
         self._plans: list[tuple[int, Any]] = [(size, np.float32) for size in sizes]
         if 2 * _FACTOR_BYTES * len(dual) ** 2 <= _FOR_BOTH * run.memory:
             self._plans.append((len(dual), np.float64))
@@ -180,7 +184,7 @@ class Iterative:
         dual = self._dual
         is_free = np.bincount(free, minlength=len(dual)) > 0
         most, reached = _MOST_PRODUCTS, False
-        if self._plans:
+        if self._plans:  # Give up sooner, and soonest on a factor of the whole.
             most //= 2 if self._most < len(dual) else 5
         serial = not self._gram.thread_safe
         parallel_map(lambda block: block.follow(is_free), self._blocks, serial=serial)
@@ -203,8 +207,6 @@ class Iterative:
         more, more_u = system.refine(lambda x: self.times(x) * is_free, right_side, done)
         if self._plans and not reached and not self._run.out_of_time():
             self._arrange()
-            if self._most == len(dual):  # It is worth waiting for a better step.
-                return self.solve(free, excess, imbalance, accuracy)
         return (first + more)[free], u + more_u
 
 

@@ -158,15 +158,8 @@ class KernelDual:
         targets = self.form.y[self.rows] * self.form.goals[self.rows]
         return replace(self, alpha=np.zeros(len(self)), gradient=targets)
 
-    def part_with_gradient(
-        self, chosen: Indices, gram: Gram, known: KernelDual, *, or_zero: bool = True
-    ) -> KernelDual:
-        """`take`, with the gradient computed afresh, from a point whose gradient is known.
-
-        `or_zero` allows α = 0 in place of that point, if that reads fewer columns of K.
-        """
-        if or_zero and np.count_nonzero(self.alpha != known.alpha) > np.count_nonzero(self.alpha):
-            known = self.at_zero()
+    def part_with_gradient(self, chosen: Indices, gram: Gram, known: KernelDual) -> KernelDual:
+        """`take`, with the gradient computed afresh, from a point whose gradient is known."""
         part, change = self.take(chosen), self.alpha - known.alpha
         moved = np.flatnonzero(change)
         part.gradient = known.gradient[chosen] - part.ridge * change[chosen]

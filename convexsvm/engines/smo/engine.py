@@ -90,7 +90,7 @@ class _Stages:
             start = self._merged.candidate(_as_if_diagonal(dual), dual.equalities.u, _ROUGH)
             dual = self._merged.start(start)[0]
         origin = measured or dual.at_zero()
-        self._dual = dual = dual.part_with_gradient(self._all, self._first, origin, or_zero=False)
+        self._dual = dual = dual.part_with_gradient(self._all, self._first, origin)
         # A point whose gradient is good to float64, and whether the certificate measured that.
         self._known = dual.take(self._all) if self._first is self._gram else origin
         self._measured = measured is not None
@@ -124,13 +124,13 @@ class _Stages:
         found = self._merged.candidate(dual, u, "vanished" if vanished else "stopped")
         if vanished or self._run.exhausted():
             return found
-        # With ε = 0 an α of 0 counts as free, and step 3 must not be crowded with those.
+        # With ε = 0 an α of 0 counts as free, but step 3 needs few of those.
         ranks = np.where(dual.free & (dual.alpha != 0), -1.0, np.abs(dual.survey().excess))
         near = _lowest(ranks, int(np.count_nonzero(ranks < 0)) + 2 * _FEWEST_ROWS)
         self._dual = dual = self._merged.start(found)[0]  # That restores the equalities.
         self._known, self._measured = dual.at_zero(), False
         watch.ended()
-        return self._finish_on(near[(ranks[near] < 0) | ~dual.free[near]])
+        return self._finish_on(near)
 
     def candidate(self, status: str) -> Candidate:
         """The present point. At α = 0 the model is 0 too."""
@@ -142,7 +142,7 @@ class _Stages:
             return self._has_vanished(part) or np.abs(part.alpha).sum() > self._most_total
 
         dual, gram = self._dual, self._gram
-        part = dual.part_with_gradient(near, gram, self._known, or_zero=not self._measured)
+        part = dual.part_with_gradient(near, gram, self._known)
         noise = rounding_of(dual, self._measured)
         status = Finish(gram, part, self._run, noise, self._watch).solve(is_futile)
         dual.alpha[near] = part.alpha

@@ -41,9 +41,9 @@ _ENTRY_BYTES = 26  # For an entry of K and one of the free rows' factor, with it
 _LEAST_CAPACITY = 64  # No budget is so small as to refuse these rows.
 _MOST_FREE = 0.9  # The share of the capacity that free rows may fill.
 _ENTERING = 128  # So many held rows join the free ones, and one more for every two of those.
-_REDUCTION = 20  # Of the violation, on a working set that leaves violators out.
 _QUICK_ROUNDS = 6  # After these, the solve no longer aims to leave only rounding.
-_PATIENCE = 4  # Rounds that gain nothing, or in which conjugate gradients fail.
+_LEAST_GAIN = 100  # Even then the violation must fall so many times, or resuming would do nothing.
+_PATIENCE = 4  # Rounds that gain nothing, or in which block pivoting fails.
 _MOST_SLOW_ROUNDS = 100  # Rounds that gain, but do not halve the violation.
 
 # Tuning: steps 2 and 3.
@@ -59,7 +59,6 @@ _CROWD = 800  # Free rows.
 _DEAR = 190  # With more flops than this, an entry of K is worth storing.
 _NEAR_ENOUGH = 3e-4  # Block pivoting starts at this violation, beside a typical score,
 _STEPS_PER_ROW = 8  # or after so many pair steps.
-_LEAST_GAIN = 100  # However small the first violation is, it must fall so many times.
 _ITERATIVE_FLOPS = 600  # Of block pivoting, for each entry of K.
 _FLOAT32_DIGITS = 1e-5  # The most that one use of a float32 matrix can reduce a violation.
 
@@ -121,21 +120,24 @@ class Finish:
         self._gram, self._dual, self._run, self._steps = gram, dual, run, watch is not None
         self._noise = noise + 8 * EPS * float(np.abs(dual.gradient).max())
         self._watch = watch or RankWatch(dual.form, run).ended()
-        self._iterative: tuple[Indices, Iterative] | None = None  # Its rows, and their system.
-        self._iterate_from = _NEAR_ENOUGH * dual.typical_score()
-        self._may_iterate, self._failures = self._steps, 0
+        self._iterative: tuple[Indices, Iterative] | None = None  # For block pivoting,
+        self._near_enough = _NEAR_ENOUGH * dual.typical_score()  # which starts at this violation.
+        self._prefers_blocks = self._steps  # After a failure, only a lack of memory calls for it.
+        self._failures = 0
 
     def solve(self, is_futile: Callable[[KernelDual], bool] = lambda dual: False) -> str:
         """Take the header's steps, unless they prove futile. Returns a candidate's status."""
         dual, run = self._dual, self._run
         least, goal = math.inf, dual.survey().violation / _LEAST_GAIN
-        rounds = idle = slow = 0
+        rounds = idle = slow = 0  # The last two count since the violation last halved.
         while not (run.exhausted() or is_futile(dual) or self._watch.found):
             survey, n_free = dual.survey(), int(np.count_nonzero(dual.free))
             run.report(min(survey.violation, 1.0))
-            crowd = n_free > _MOST_FREE * capacity(run) or (self._may_iterate and n_free >= _CROWD)
-            enough = min(self._enough(survey), goal) if crowd or rounds >= _QUICK_ROUNDS else 0.0
-            tolerance = max(self._noise, enough)
+            fits = n_free <= _MOST_FREE * capacity(run)
+            crowd = not fits or (self._prefers_blocks and n_free >= _CROWD)
+            tolerance = self._noise
+            if crowd or rounds >= _QUICK_ROUNDS:
+                tolerance = max(tolerance, min(self._enough(survey), goal))
             if survey.violation <= 2 * tolerance and (self._steps or rounds):
                 return "converged"
 
@@ -143,7 +145,7 @@ class Finish:
             part = dual.take(chosen)
             if crowd:  # Steps 2 and 3.
                 self._solve_crowd(part, survey, tolerance)
-            elif self._solve_stored(part, survey) and len(part) == len(dual):
+            elif self._solve_stored(part) and len(part) == len(dual):
                 dual.alpha, dual.gradient = part.alpha, part.gradient
                 return "converged"
             gained = self._gains(part, chosen, survey.u, tolerance)
@@ -184,39 +186,36 @@ class Finish:
             return np.arange(len(dual))
         return np.sort(dual.with_lowest(survey.clearances, survey, np.flatnonzero(dual.free), size))
 
-    def _solve_stored(self, part: KernelDual, whole: Survey) -> bool:
+    def _solve_stored(self, part: KernelDual) -> bool:
         """Steps 2 and 3. Returns whether the part is at its optimum."""
         self._iterative = None
-        run, K, tolerance = self._run, part.block(self._gram), self._noise
-        violators = np.count_nonzero(part.survey().clearances < 0)
-        if len(part) < len(self._dual) and violators < np.count_nonzero(whole.clearances < 0):
-            tolerance = max(tolerance, whole.violation / _REDUCTION)
-        padded = part.for_steps(K) if self._steps else K
-        if self._steps and self._converges_quickly(part, padded, tolerance):
-            return tolerance == self._noise
+        K = part.block(self._gram)
+        if not self._steps:
+            return part.pivot(K, self._run)
+        padded = part.for_steps(K)
+        if self._converges_quickly(part, padded):
+            return True
         if self._watch.found:
             return False
-        if part.equalities.rho or not self._steps:
-            return part.pivot(K, run)
-        return self._pivot(part, padded, tolerance) and tolerance == self._noise
+        return part.pivot(K, self._run) if part.equalities.rho else self._pivot(part, padded)
 
-    def _pivot(self, part: KernelDual, K: Floats, tolerance: float) -> bool:
+    def _pivot(self, part: KernelDual, K: Floats) -> bool:
         """Step 3, in ever longer calls. Many pivots mean that the free rows' K is singular."""
         run, n_free = self._run, int(np.count_nonzero(part.free))
         flops = _PIVOT_FLOPS * (n_free + 16) * (len(part) + 3 * n_free)
         longest = max(int(_FLOPS_AT_ONCE / flops), n_free // 10)
         most, end = min(_FIRST_PIVOTS, longest), run.iterations + 4 * len(part)
         while not run.exhausted() and run.iterations < end:
-            if part.take_pivots(K, tolerance, most, run):
+            if part.take_pivots(K, self._noise, most, run):
                 return True
-            most = min(3 * most, longest)
             if self._watch.takes_over(flops * most):
                 break
+            most = min(3 * most, longest)
         return False
 
-    def _converges_quickly(self, part: KernelDual, K: Floats, tolerance: float) -> bool:
+    def _converges_quickly(self, part: KernelDual, K: Floats) -> bool:
         """Take pair steps while they gain more than pivoting would. True if they finish."""
-        run, violation = self._run, part.survey().violation
+        run, tolerance, violation = self._run, self._noise, part.survey().violation
         burst = int(max(min(2 * len(part), _FLOPS_AT_ONCE / STEP_FLOPS / len(part)), 1000))
         while True:
             before, violation = violation, part.take_steps(K, tolerance, burst, run)
@@ -233,15 +232,15 @@ class Finish:
             place = np.zeros(part.form.n, np.intp)
             place[part.rows] = np.arange(len(part))
             self._gram = HeldRows(symmetric_block(self._gram, part.rows), place, None)
-        gram, target = self._gram, max(self._iterate_from, tolerance)
-        if survey.violation > 4 * self._iterate_from:
+        gram, target = self._gram, max(self._near_enough, tolerance)
+        if survey.violation > 4 * self._near_enough:
             self._iterative, rough = None, gram.rough() if target >= _FLOAT32_DIGITS else gram
             if not solve_roughly(part, rough, self._run, self._watch, target / part.unit(survey)):
-                self._iterate_from = survey.violation  # SMO crawls, so try the other way now.
+                self._near_enough = survey.violation  # SMO crawls, so try the other way now.
         elif not self._pivot_in_blocks(part, survey, tolerance):
-            self._iterative, self._iterate_from = None, survey.violation / 30
-            self._may_iterate, self._failures = False, self._failures + 1
-        fresh = part.part_with_gradient(np.arange(len(part)), gram, self._dual, or_zero=False)
+            self._iterative, self._near_enough = None, survey.violation / 30
+            self._prefers_blocks, self._failures = False, self._failures + 1
+        fresh = part.part_with_gradient(np.arange(len(part)), gram, self._dual)
         part.gradient = fresh.gradient
 
     def _pivot_in_blocks(self, part: KernelDual, survey: Survey, tolerance: float) -> bool:

@@ -34,7 +34,7 @@ from convexsvm.kernels.gram import submatrix
 from convexsvm.numerics import cholesky
 from convexsvm.numerics.arrays import EPS, Floats, Indices, least_squares
 from convexsvm.numerics.iterative import Bordered
-from convexsvm.numerics.jit import borrowing, vectorised
+from convexsvm.numerics.jit import vectorised
 from convexsvm.numerics.products import weighted_sum
 
 # Tuning: additions to the diagonal, relatively. The first that outweighs rounding is used.
@@ -126,7 +126,6 @@ def solve_free_rows(
 
 
 @vectorised
-@borrowing
 def _means(values: Floats, rows: Indices, group: Indices) -> tuple[float, float]:
     """The mean of these rows' values in each group."""
     first = second = count = 0.0
@@ -138,7 +137,6 @@ def _means(values: Floats, rows: Indices, group: Indices) -> tuple[float, float]
 
 
 @vectorised
-@borrowing
 def _direction(
     U: Floats, free: Indices, gradient: Floats, group: Indices, step: Floats, normals: Floats
 ) -> None:
@@ -168,7 +166,6 @@ def _direction(
 
 
 @vectorised
-@borrowing
 def _remove_part(vector: Floats, normal: Floats) -> None:
     """Make the vector orthogonal to the normal."""
     product, square = 0.0, 1e-300
@@ -219,7 +216,7 @@ class KernelKKT:
         if not len(self._U) or len(leaving) + len(joining) > 2 + len(free) // _ROWS_PER_UPDATE:
             self._U = np.zeros((0, 0))  # Its memory is needed for the new one.
             matrix, F = submatrix(self._K, free, free), self._F[free]
-            matrix += self._kappa * F[0] @ F[0] if (F[0] == F).all() else self._kappa * F @ F.T
+            matrix += np.dot(self._kappa * F, F.T)
             self._order, (self._U, self._ridge) = free, cholesky.factorise(matrix)
             return
         for position in leaving[::-1]:

@@ -45,7 +45,6 @@ _LEAST_RANK = 24
 _MOST_STEPS = 60
 _FINAL_SLACK = 1e-14  # The typical error in a margin at which step 3 ends,
 _FINAL_PRICE = 1e-9  # and the same for step 5, whose prices are about 1.
-_NEAR_BOUND = 1e-3  # In widths of the box. An α that is further away is left there.
 
 
 class RankWatch:
@@ -136,7 +135,8 @@ def _with_many_zeros(part: KernelDual, L: Floats, place: Indices, run: Run) -> F
     signs, sizes = np.sign(part.alpha), np.abs(part.alpha)
     first, shared = groups(place)
     prices = np.random.default_rng(0).uniform(0.5, 1.5, len(part))
-    box = 0 * sizes, np.where(signs > 0, part.upper, -part.lower)
+    # No optimum reaches 4Σ|α|. Beside a far wider box, every α would seem to be 0.
+    box = 0 * sizes, np.minimum(np.where(signs > 0, part.upper, -part.lower), 4 * sizes.sum())
     rows = L[place[first]], shared, signs, part.equalities.F[part.rows]
     system = LinearSystem(*rows, -prices, part.ridge, *box, np.zeros(0), l2=0.0)
     system.linear_costs = system.combine(part.alpha)
@@ -160,7 +160,7 @@ def _follow_path(
         run.iterations += 1
         points = [*points[-2:], path.point]
     last = path.point
-    reached = last.reached_since(points[0]) & (last.distances < _NEAR_BOUND * widths[path.owners])
+    reached = last.reached_since(points[0])
     z = np.clip(last.z, system.lower, system.upper)
     z[path.owners[reached]] = path.bounds[reached]
     return z, last.theta

@@ -39,12 +39,13 @@ from convexsvm.engines.smo.free_rows import solve_free_rows
 from convexsvm.engines.smo.steps import pair_steps
 from convexsvm.kernels.sources import KernelSource, fill_rows, gather_features
 from convexsvm.numerics.arrays import EPS, Floats, Indices
-from convexsvm.numerics.jit import borrowing, fused, inlined, vectorised
+from convexsvm.numerics.jit import fused, inlined, vectorised
 from convexsvm.problem.terms import Iterates, Terms, carry_over
 
 # Tuning: `work` is counted in multiplications, of which a processor does some 10¹⁰ in a second.
 _MOST_WORK = 3e9  # For one member, and also for one call, so that Ctrl-C gets through.
 _MOST_STEP_WORK = 6e8  # For one member's steps and pivots. One that needs more is crawling.
+_WORK_PER_FREE_PAIR = 1000  # It is allowed this on top, for each pair of free α.
 _MOST_PIVOT_WORK = 1.5e8  # In one round. If that is too little, the free rows' K is singular.
 _MOST_FREE = 1500  # With more free α, engine.py has the quicker methods.
 _MOST_ROUNDS = 500
@@ -132,7 +133,6 @@ def solve_members(
 
 
 @fused
-@borrowing
 def _are_equal(first: Indices, second: Indices) -> bool:
     equal = len(first) == len(second)
     for i in range(len(first) if equal else 0):
@@ -196,7 +196,6 @@ def _merged(
 
 
 @fused
-@borrowing
 def _balance(variables: Variables, own: int, total: float) -> None:
     """Give a group this Σα. Its free α move first, and those at 0 move last."""
     alpha, lower, upper, group = variables.alpha, variables.lower, variables.upper, variables.group
@@ -286,13 +285,13 @@ def _rounds(
         worst = max(worst, violation)
         if not violation > 4 * rounding or work > _MOST_WORK or steps + pivots >= most_steps:
             break
-        if singular or step_work > _MOST_STEP_WORK or (done > 0 and n_free > _MOST_FREE):
+        crawls = step_work > _MOST_STEP_WORK + _WORK_PER_FREE_PAIR * n_free * n_free
+        if crawls or singular or (done > 0 and n_free > _MOST_FREE):
             break
     return steps, pivots, work + step_work
 
 
 @fused
-@borrowing
 def _gather_matrix(
     variables: Variables, chosen: Indices, cache: Floats, slots: Indices, places: Indices, K: Floats
 ) -> None:
@@ -308,7 +307,6 @@ def _gather_matrix(
 
 
 @fused
-@borrowing
 def _add_rows(
     cache: Floats, slots: Indices, place: Indices, chosen: Indices, changes: Floats, sums: Floats
 ) -> None:
@@ -322,7 +320,6 @@ def _add_rows(
 
 
 @vectorised
-@borrowing
 def _write_gradient(variables: Variables, sums: Floats, lengths: Floats, gradient: Floats) -> float:
     """Take g from Kα, and return the rounding error to expect in it."""
     alpha, p = variables.alpha, variables.p
@@ -337,7 +334,6 @@ def _write_gradient(variables: Variables, sums: Floats, lengths: Floats, gradien
 
 
 @fused
-@borrowing
 def _choose(
     variables: Variables, gradient: Floats, chosen: Indices, heights: Floats, offers: Indices
 ) -> tuple[int, int, float]:
@@ -381,7 +377,6 @@ def _choose(
 
 
 @fused
-@borrowing
 def _share(
     variables: Variables, variable_of: Indices, totals: Floats, y: Floats, costs: Floats, a: Floats
 ) -> None:

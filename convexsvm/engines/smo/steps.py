@@ -64,7 +64,7 @@ from llvmlite import ir
 from numba import types
 
 from convexsvm.numerics.arrays import Floats, Indices
-from convexsvm.numerics.jit import borrowing, fused, inlined, instruction
+from convexsvm.numerics.jit import fused, inlined, instruction
 
 if TYPE_CHECKING:
     from convexsvm.engines.base import Run
@@ -91,11 +91,9 @@ STEP_FLOPS = 20  # Of one pair step, for each row of its working set.
 # Tuning: shrinking.
 _CLEARANCE = 0.02  # How far beyond the bounds on b a row's gradient must be, to be set aside.
 _LEAST_SHRUNK = 0.1  # The share of the rows that shrinking must remove.
-_FEWEST_ROUNDS = 2  # Before it.
 
 
 @fused
-@borrowing
 def _move(alpha: Floats, lower: Floats, upper: Floats, i: int, j: int, best: float) -> float:
     """Step 3, where `best` is (gᵢ − gⱼ)/η. An α that meets its bound is put exactly on it."""
     room_i, room_j = upper[i] - alpha[i], alpha[j] - lower[j]
@@ -173,7 +171,7 @@ def decompose(
         outer_unit: After shrinking, the unit of the loop that has called this one.
     """
     size = min(_SIZE, max(math.isqrt(int(run.memory / 16)), 64))
-    rounds, filled = 0, 0.0
+    may_shrink, filled = False, 0.0
     while not run.exhausted():
         survey = dual.survey()
         violation, unit = survey.violation, outer_unit or dual.unit(survey)
@@ -184,14 +182,14 @@ def decompose(
         # A row's clearance is how far its g is from the value at which it would need to move.
         far = survey.clearances > violation / 2 + _CLEARANCE * unit
         far[kept] = False
-        if rounds >= _FEWEST_ROUNDS and len(dual) > 2 * size and far.mean() > _LEAST_SHRUNK:
+        if may_shrink and len(dual) > 2 * size and far.mean() > _LEAST_SHRUNK:
             chosen = np.flatnonzero(~far)  # Shrinking.
             part = dual.take(chosen)
             solved = decompose(part, gram, run, tolerance, chosen.searchsorted(kept), stops, unit)
             dual.adopt(part, chosen, gram)
             if not solved:
                 break
-            rounds, filled = 0, 0.0
+            may_shrink, filled = False, 0.0
             continue
 
         chosen = _working_set(dual, survey, kept, size, filled, run.iterations)  # Step A.
@@ -200,7 +198,7 @@ def decompose(
         accuracy = max(violation / _REDUCTION, tolerance * unit / 2)
         part.take_steps(part.for_steps(part.block(gram)), accuracy, _MOST_STEPS, run)
         growth = (np.abs(part.alpha) - np.abs(dual.alpha[chosen])) / (part.upper - part.lower)
-        kept, rounds, filled = chosen[part.free], rounds + 1, growth.sum() / size
+        kept, may_shrink, filled = chosen[part.free], True, growth.sum() / size
 
         flops = dual.adopt(part, chosen, gram)  # Step C.
         steps = run.iterations - before
@@ -245,7 +243,6 @@ def _barriers(
 
 
 @fused
-@borrowing
 def _update_and_choose_i(
     K: Floats, g: Floats, i: int, j: int, delta: float, no_rise: Floats, own: int, origin: float
 ) -> int:
@@ -258,7 +255,6 @@ def _update_and_choose_i(
 
 
 @fused
-@borrowing
 def _choose_j(
     K: Floats, diagonal: Floats, g: Floats, i: int, no_fall: Floats, own: int, least_eta: float
 ) -> tuple[int, int]:
