@@ -10,7 +10,8 @@ Problem
         a constraint       −Gw − Hu      −h·z             z ≥ 0, or none for an equality
         a weight's ℓ₁      wⱼ            0                |z| ≤ l1
 
-    A row's goal is moved from its margin to gₖ. Each gₖ is concave, and smooth inside its box.
+    zₖ is the term's multiplier, which for a row is its a. A row's goal is moved from its margin to
+    gₖ. Each gₖ is concave, and smooth inside its box.
 
 Symbols
     Each finite bound on a zₖ has a *distance* from it and a multiplier of its own, its *slack*. The
