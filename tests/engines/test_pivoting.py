@@ -116,9 +116,10 @@ def test_copies_make_the_system_singular_and_share_their_multiplier(make_face):
 
 
 def test_inseparable_rows_give_a_ray():
-    with pytest.raises(cs.NotSeparableError) as refusal:
-        cs.solve(cs.HardSVM([[0], [1], [4]], [1, -1, 1]), solver="active_set")
-    assert refusal.value.witness == pytest.approx([3 / 4, 1, 1 / 4])
+    X, y = arrays([0, 1, 4], [1, -1, 1])  # Through `solve`, a rescue would find it in any case.
+    outcome = pivot(linear_face(X, y), box_of(y, np.inf), np.zeros(3), Run(), 50)
+    assert not outcome.converged
+    assert outcome.ray / outcome.ray[1] == pytest.approx([3 / 4, 1, 1 / 4])
 
 
 @every_layout

@@ -4,8 +4,8 @@ Few features, a small γ or a smooth target leave K nearly singular, and with w 
 nearly on the margin. An interior-point method minds neither.
 
 Steps
-    1. While SMO runs, count its work. Once that is a fair share of what step 3 would take at some
-       rank, test a sample of the rows for that rank.
+    1. While SMO runs, count its work. Once that is half of what step 3 would take at some rank,
+       test a sample of the rows for that rank.
     2. If the sample passes, factorise K ≈ LLᵀ by pivoted Cholesky (kernels/gram.py).
     3. Solve the linear problem in L by the interior-point method of engines/interior.py. Each
        of its steps takes n·rank² flops.
@@ -35,8 +35,7 @@ from convexsvm.kernels.gram import LowRank
 from convexsvm.numerics.arrays import Floats, Indices, groups
 
 # Tuning: step 1.
-_SHARE_SPENT = 0.5
-_FLOPS_PER_ENTRY = 15  # Of L, and for each of its columns, in the whole of step 3.
+_FLOPS_PER_ENTRY = 7.5  # Of L, and for each of its columns, in half of step 3.
 _OVERHEAD = 45  # The rest of that step costs as much as so many more columns.
 _RANK_GROWTH = 1.4  # Between two tests.
 _LEAST_RANK = 24
@@ -79,7 +78,7 @@ class RankWatch:
         """Add to the work that has been spent, and tell whether SMO should stop."""
         points, rows = self._form.points, self.rows
         self._spent += flops
-        rank = math.sqrt(self._spent / _SHARE_SPENT / _FLOPS_PER_ENTRY / len(rows)) - _OVERHEAD
+        rank = math.sqrt(self._spent / _FLOPS_PER_ENTRY / len(rows)) - _OVERHEAD
         if not self.found and rank >= self._next_rank:
             most = int(min(self._memory / 20 / len(rows), len(rows) / 2))
             self._next_rank = _RANK_GROWTH * rank if rank < most else math.inf
