@@ -70,9 +70,9 @@ _ROUNDING_GAP = 1e-15
 _RELAXATION = 1.7
 _RHO = 0.01  # Over a typical ‖x‖².
 _RECHECK = 0.03  # The factor by which errors fall before everything is taken back.
-_SWEEPS = 20  # The work of a round, in sweeps that skip nothing.
+_SWEEPS = 10  # The work of a round, in sweeps that skip nothing.
 _MOST_WORK = 10**8  # Multiplications in one compiled call, so that Ctrl-C gets through.
-_PATIENCE = 25  # Rounds in which the error fails to halve.
+_PATIENCE = 50  # Rounds in which the error fails to halve.
 
 _MULTIPLIER = np.uint64(6364136223846793005)  # Knuth's, for a linear congruential generator.
 

@@ -60,7 +60,7 @@ from convexsvm.numerics.arrays import Floats, row_maxima, squared_row_norms
 # Tuning: the start, and the growth of σ.
 _FIRST_CONDITION = 10.0  # The most for σ·‖x‖², one row's curvature beside the penalty's.
 _WARM_SIGMA = 8  # A warm start's σ, over its largest multiplier.
-_SWEEP_PATIENCE = 2  # The first sweeps go on only while they converge quickly.
+_SWEEP_PATIENCE = 4  # The first sweeps go on only while they converge quickly.
 _ROUGH_GAP = 0.1  # Sweeps that leave more make a worse start than 0 does.
 _FEW_STEPS = 4  # A round with no more was easy.
 _GROWTH = 3.0
