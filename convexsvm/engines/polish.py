@@ -33,7 +33,7 @@ from convexsvm.certificate.primal_point import (
 )
 from convexsvm.engines.last_digits import cleared, low_parts
 from convexsvm.numerics.arrays import EPS, Floats, Indices, Mask
-from convexsvm.numerics.jit import borrowing, compiled
+from convexsvm.numerics.jit import compiled
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.losses import is_ramp
@@ -236,7 +236,6 @@ def _scaled_up(form: Form, verdict: Verdict, tol: float) -> Verdict:
 
 
 @compiled
-@borrowing
 def polish_members(
     terms: Terms, found: Iterates, members: Indices, tol: float, measured: Floats
 ) -> None:
@@ -272,7 +271,6 @@ def polish_members(
 
 
 @compiled
-@borrowing
 def _best_shift(terms: Terms, found: Iterates, k: int, sign: float) -> tuple[float, float]:
     """The middle and the half-width of the best constants to add to the scores of one sign.
 

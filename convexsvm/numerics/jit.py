@@ -55,7 +55,6 @@ event.register("numba:compile", _Notice())
 def _compile(function: Function, fastmath: set[str] | bool) -> Function:
     function.__qualname__ += f"_{_SHARED_CHECKSUM:x}"  # numba names the cache's files after this.
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    options |= getattr(function, "numba_options", {})
     try:
         return cast(Function, numba.njit(cache=True, fastmath=fastmath, **options)(function))
     except RuntimeError:  # No folder is writable, so each process compiles for itself.
@@ -75,16 +74,6 @@ def fused(function: Function) -> Function:
 def vectorised(function: Function) -> Function:
     """Compile with sums free to be reordered, which lets them use vector instructions."""
     return _compile(function, {"contract", "reassoc", "nsz"})
-
-
-def borrowing(function: Function) -> Function:
-    """Put this below a compiling decorator, if the function neither makes nor returns an array.
-
-    numba then counts no references to the arrays that it uses, which takes a quarter of the time
-    of a small solve.
-    """
-    vars(function)["numba_options"] = {"_nrt": False}
-    return function
 
 
 def inlined(function: Function) -> Function:
