@@ -61,7 +61,6 @@ from convexsvm.numerics.arrays import Floats, row_maxima, squared_row_norms
 _FIRST_CONDITION = 10.0  # The most for σ·‖x‖², one row's curvature beside the penalty's.
 _WARM_SIGMA = 8  # A warm start's σ, over its largest multiplier.
 _SWEEP_PATIENCE = 4  # The first sweeps go on only while they converge quickly.
-_ROUGH_GAP = 0.1  # Sweeps that leave more make a worse start than 0 does.
 _FEW_STEPS = 4  # A round with no more was easy.
 _GROWTH = 3.0
 _EASY_GROWTH = 10.0
@@ -87,8 +86,6 @@ def solve(form: CrammerSingerForm, theta: Floats, residuals: Floats, run: Run) -
     run.iterations += limits.iterations
     if swept.gap <= target_gap(run.tol):
         return swept
-    if not swept.gap < _ROUGH_GAP:
-        return _rounds(form, theta, residuals, run)
     found = _rounds(form, np.ascontiguousarray(swept.theta), swept.residuals, run)
     if found.gap <= run.tol:
         return found
