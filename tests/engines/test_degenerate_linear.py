@@ -64,7 +64,7 @@ def test_rough_rounds_find_the_columns_of_the_l1_hinge(C, monkeypatch):
     losses = np.maximum(1 - y * (X @ solution.w + solution.b), 0)
     least = least_l1_hinge(X.toarray(), y, np.full(600, C))
     assert np.abs(solution.w).sum() + C * losses.sum() == pytest.approx(least, rel=1e-8)
-    assert len(trials) <= 2  # Doubling the columns from a blind start takes four.
+    assert len(trials) <= 2  # Doubling the columns from a blind start takes about five.
 
 
 def test_the_l1_squared_hinge_on_wide_rows_at_a_large_C_meets_its_conditions():
