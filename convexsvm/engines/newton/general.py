@@ -19,7 +19,7 @@ Smoothing
     Each term l1·|wⱼ| and each constraint gets a multiplier too, and is smoothed in the same way.
 
 Steps
-    1. Start from the given point, or from 0.
+    1. Start from the given point, from a rough solution on a sample of the rows, or from 0.
     2. Minimise the smoothed objective by Newton steps with a line search (steps.py). A *geometry*
        solves each Newton system (geometry.py): in w and b for the linear kernel, and in one
        coefficient for each row otherwise.
@@ -44,6 +44,8 @@ Differs
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from convexsvm.certificate.judge import Verdict
@@ -60,10 +62,16 @@ from convexsvm.engines.newton.steps import (
 )
 from convexsvm.engines.polish import polish
 from convexsvm.engines.standard_form import Standardised
-from convexsvm.numerics.arrays import Floats
+from convexsvm.numerics.arrays import Floats, one_in_each
 from convexsvm.problem.form import Form
 
-_HOPELESS_LOSS = 1e12  # Tuning: over 1 + ℓ(0). A start with a larger loss is worse than none.
+# Tuning: the start.
+_HOPELESS_LOSS = 1e12  # Over 1 + ℓ(0). A start with a larger loss is worse than none.
+_THINNING = 6  # A sample has one row in this many.
+_LEAST_SAMPLE = 1000  # Rows.
+_LEAST_SAMPLE_PER_FEATURE = 10
+_SAMPLE_COST = 2  # Of a row's own. The full share would overfit the rare features.
+_SAMPLE_TOL = 1e-2
 
 # Tuning: the rounds.
 _GROWTH = 5  # Of σ.
@@ -76,7 +84,22 @@ def solve(form: Form, start: Candidate | None, run: Run) -> Candidate:
     start = start if _is_usable(form, start) else None
     if form.penalty.l1 and not len(form.affine):
         return lasso.solve(form, start, run, _solve_all_columns)
-    return _solve_all_columns(form, start, run)
+    return _solve_all_columns(form, start or _from_a_sample(form, run), run)
+
+
+def _from_a_sample(form: Form, run: Run) -> Candidate | None:
+    """A rough solution on some of the rows, if they are many. It spares half the Newton steps."""
+    count = form.n_samples // _THINNING
+    tall = form.linear and count >= max(_LEAST_SAMPLE_PER_FEATURE * form.d, _LEAST_SAMPLE)
+    if not (tall and has_no_kink(form) and form.penalty.l2):
+        return None
+    rows = one_in_each(_THINNING, count)
+    sample = form.take(np.append(rows, rows + form.n_samples) if form.regression else rows)
+    if not all(sample.costs[sample.y == sign].any() for sign in (-1, 1)):
+        return None
+    sample = replace(sample, costs=sample.costs * _SAMPLE_COST)
+    found = solve(sample, None, replace(run.aside(), tol=_SAMPLE_TOL))
+    return Candidate(found.classifier, None)
 
 
 def _solve_all_columns(

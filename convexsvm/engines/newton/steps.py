@@ -123,6 +123,7 @@ def _by_bisection(form: Form, margins: Floats, a: Floats, sigma: float) -> Float
 # Tuning: the certificate judges wherever the steps end.
 MOST_STEPS = 200
 SHORT = 1e-2  # A step that changes no margin by more than this is short.
+_ROUGH_TOL = 1e-3  # From this tolerance up, the last step need not be short.
 _LOOSE_SOLVE = 0.1  # The range of the relative accuracy to which a Newton system is solved.
 _TIGHT_SOLVE = 1e-4
 _SEARCH_ACCURACY = 0.1
@@ -193,6 +194,7 @@ def take_steps(
     One last direction is chosen and not followed. Returns whether the caller should take that full
     step. If `rough`, the last need not be short.
     """
+    rough = rough or tol >= _ROUGH_TOL
     decrement = 1.0
     for _ in range(most_steps):
         objective = line.objective() + 1e-300
