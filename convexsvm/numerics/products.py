@@ -262,6 +262,12 @@ class Moments:
         self._scatter = not is_dense(X) and X.nnz < _SPARSE * X.shape[0] * len(self.columns)
         self.upper = np.zeros((len(self.columns) + 1,) * 2)
 
+    def gather(self, rows: Indices, factors: Floats, precision: type = np.float64) -> Floats:
+        """The dense matrix whose row k is factors[k] times the z of rows[k]."""
+        Z: Floats = np.empty((len(rows), len(self.upper)), precision)
+        _gather(*flat_rows(self._X), self._places, rows, factors, Z)
+        return Z
+
     def add(self, rows: Indices, weights: Floats) -> None:
         """Add weights[k]·zzᵀ for each of the rows. A weight may be negative."""
         if self._scatter:
@@ -278,13 +284,8 @@ class Moments:
         size = len(self.upper)
         piece_rows = max(_LEAST_PIECE_ROWS, _PIECE_ENTRIES // size)
 
-        def gather(piece: slice, precision: type) -> Floats:
-            Z: Floats = np.empty((len(rows[piece]), size), precision)
-            _gather(*flat_rows(self._X), self._places, rows[piece], roots[piece], Z)
-            return Z
-
         def square(piece: slice) -> Floats:
-            Z = gather(piece, self.precision)
+            Z = self.gather(rows[piece], roots[piece], self.precision)
             return Z.T @ Z
 
         if 2 * len(rows) > piece_rows:
@@ -294,5 +295,5 @@ class Moments:
                 for part in parallel_map(square, pieces[batch]):
                     (np.add if sign > 0 else np.subtract)(self.upper, part, out=self.upper)
         elif len(rows):  # BLAS adds these in place, but holds Python's lock while it does.
-            Z = gather(slice(None), np.float64)
+            Z = self.gather(rows, roots)
             blas.dsyrk(sign, Z.T, 1.0, self.upper.T, lower=1, overwrite_c=1)

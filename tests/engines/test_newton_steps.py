@@ -9,16 +9,17 @@ from sklearn.svm import SVC
 import convexsvm as cs
 from convexsvm.engines.newton import loops
 from convexsvm.engines.newton.hinge import Hessian, Rows
+from convexsvm.engines.newton.hinge_engine import _KeptHessian
 from convexsvm.engines.standard_form import Design, Standardised
 
 N, D = 600, 160
 ALL = slice(None)
 
 
-def hessian_of(X, intercept):
+def hessian_of(X, intercept, kind=Hessian):
     problem = cs.SoftSVM(X, np.arange(X.shape[0]) % 2, C=1, intercept=intercept)
     form = Standardised(problem._form).form
-    return Hessian(Rows(X, form.y, form.costs, form.goals, ALL), Design(form))
+    return kind(Rows(X, form.y, form.costs, form.goals, ALL), Design(form))
 
 
 def dense_step(X, free, sigma, gradient, intercept):
@@ -29,13 +30,14 @@ def dense_step(X, free, sigma, gradient, intercept):
     return np.append(np.linalg.solve(H[:D, :D], -gradient[:D]), 0.0)
 
 
+@pytest.mark.parametrize("kind", [Hessian, _KeptHessian])
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
-def test_steps_solve_the_newton_system_as_rows_join_and_leave(layout, intercept):
+def test_steps_solve_the_newton_system_as_rows_join_and_leave(layout, intercept, kind):
     generator = np.random.default_rng(0)
     X = generator.normal(size=(N, D)) * (generator.random((N, D)) < 0.1)
     X[:, 7] = 0.0
-    hessian = hessian_of(layout(X), intercept)
+    hessian = hessian_of(layout(X), intercept, kind)
     free = np.zeros(N, bool)
     for toggled, sigma, members in [
         (slice(0, 300), 2.0, ALL),

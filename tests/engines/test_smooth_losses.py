@@ -86,7 +86,7 @@ def test_a_tall_linear_model_is_stationary(loss):
 
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
 @pytest.mark.parametrize("regression", [False, True])
-@pytest.mark.parametrize(("n", "d"), [(40_000, 30), (3500, 210)], ids=["from 0", "swept"])
+@pytest.mark.parametrize(("n", "d"), [(40_000, 30), (3500, 210)], ids=["sampled", "swept"])
 def test_the_hinges_engine_alone_solves_a_tall_squared_hinge(n, d, regression, layout, monkeypatch):
     monkeypatch.delattr(general, "minimise")
     generator = np.random.default_rng(0)

@@ -67,8 +67,8 @@ from convexsvm.problem.form import Form
 
 # Tuning: the start.
 _HOPELESS_LOSS = 1e12  # Over 1 + ℓ(0). A start with a larger loss is worse than none.
-_THINNING = 6  # A sample has one row in this many.
-_LEAST_SAMPLE = 1000  # Rows.
+_THINNING = 12  # A sample has one row in this many.
+_LEAST_SAMPLE = 500  # Rows.
 _LEAST_SAMPLE_PER_FEATURE = 10
 _SAMPLE_COST = 2  # Of a row's own. The full share would overfit the rare features.
 _SAMPLE_TOL = 1e-2
@@ -84,11 +84,11 @@ def solve(form: Form, start: Candidate | None, run: Run) -> Candidate:
     start = start if _is_usable(form, start) else None
     if form.penalty.l1 and not len(form.affine):
         return lasso.solve(form, start, run, _solve_all_columns)
-    return _solve_all_columns(form, start or _from_a_sample(form, run), run)
+    return _solve_all_columns(form, start or from_a_sample(form, run, solve), run)
 
 
-def _from_a_sample(form: Form, run: Run) -> Candidate | None:
-    """A rough solution on some of the rows, if they are many. It spares half the Newton steps."""
+def from_a_sample(form: Form, run: Run, solver: lasso.Solver) -> Candidate | None:
+    """A rough solution on some of the rows, if they are many and there is no kink."""
     count = form.n_samples // _THINNING
     tall = form.linear and count >= max(_LEAST_SAMPLE_PER_FEATURE * form.d, _LEAST_SAMPLE)
     if not (tall and has_no_kink(form) and form.penalty.l2):
@@ -98,7 +98,7 @@ def _from_a_sample(form: Form, run: Run) -> Candidate | None:
     if not all(sample.costs[sample.y == sign].any() for sign in (-1, 1)):
         return None
     sample = replace(sample, costs=sample.costs * _SAMPLE_COST)
-    found = solve(sample, None, replace(run.aside(), tol=_SAMPLE_TOL))
+    found = solver(sample, None, replace(run.aside(), tol=_SAMPLE_TOL))
     return Candidate(found.classifier, None)
 
 

@@ -248,26 +248,19 @@ class Hessian:
         """The Δ with HΔ = −gradient, if these of the `members` are the free rows."""
         all_free = np.zeros(len(self._summed), bool)
         all_free[members] = free
-        self._update_sum(all_free)
         right_side = gradient[self._unknowns] / -sigma
-        size = len(right_side)
-        diagonal = np.full(size, 1 / sigma)
-        if self._intercept:
-            diagonal[-1] = 0.0 if free.any() else 1.0  # With no free row, H is singular in b.
-        if len(self._unpenalised):
-            # H may be singular in the other unpenalised variables too. This damping keeps a step
-            # within about one margin, and fades with ∇L.
-            sizes = self._unpenalised_sizes
-            slope = np.abs(right_side[self._unpenalised] / sizes).max()
-            diagonal[self._unpenalised] = np.clip(slope, *_DAMPING_RANGE) * sizes**2
-        factor = cholesky.factorise(self._moments.upper[:size, :size], diagonal)[0]
+        self._prepare(all_free, sigma, right_side)
         step = -gradient  # H is the identity on a column of X that is all 0.
         step[-1] = 0.0  # With no intercept, b stays at 0.
-        step[self._unknowns] = cholesky.solve(factor, right_side)
+        step[self._unknowns] = self._solve(right_side)
         return step
 
-    def _update_sum(self, free: Mask) -> None:
-        """Make the sum that of these rows."""
+    def _solve(self, right_side: Floats) -> Floats:
+        """(H/σ)⁻¹ times a vector or a matrix."""
+        return cholesky.solve(self._factor, right_side)
+
+    def _prepare(self, free: Mask, sigma: float, right_side: Floats) -> None:
+        """Bring the sum up to date, and factorise H/σ."""
         changed, count = np.flatnonzero(free != self._summed), np.count_nonzero(free)
         self._summed = free
         self._churn += len(changed)
@@ -276,3 +269,15 @@ class Hessian:
             changed, self._churn = np.flatnonzero(free), 0
             self._moments.upper.fill(0.0)
         self._moments.add(changed, np.where(free[changed], 1.0, -1.0) * self._y[changed] ** 2)
+
+        size = len(right_side)
+        diagonal = np.full(size, 1 / sigma)
+        if self._intercept:
+            diagonal[-1] = 0.0 if count else 1.0  # With no free row, H is singular in b.
+        if len(self._unpenalised):
+            # H may be singular in the other unpenalised variables too. This damping keeps a step
+            # within about one margin, and fades with ∇L.
+            sizes = self._unpenalised_sizes
+            slope = np.abs(right_side[self._unpenalised] / sizes).max()
+            diagonal[self._unpenalised] = np.clip(slope, *_DAMPING_RANGE) * sizes**2
+        self._factor = cholesky.factorise(self._moments.upper[:size, :size], diagonal)[0]

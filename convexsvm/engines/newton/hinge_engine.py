@@ -12,6 +12,7 @@ Short cuts
       at a⁺ = 0 or a⁺ = c, and so adds a constant to the gradient. Afterwards the held rows are
       checked, and the steps are repeated with a new working set if too many have left their piece.
     - On a few rows with few features, `loops.descend` takes all the steps in one compiled call.
+    - With many features, the factor of H is kept while few rows change.
 
 The squared hinge
     c̄·max(0, s)² is already of the form of L, with a = 0, σ = 2c̄ and no upper bound on a⁺. So one
@@ -30,15 +31,17 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
+from scipy.linalg import lapack
 
 from convexsvm.engines import interior
 from convexsvm.engines.base import Candidate, Engine, Run, hinge_or_its_square, linear_only
 from convexsvm.engines.coordinate import Dual
-from convexsvm.engines.newton import loops
-from convexsvm.engines.newton.hinge import MOST_STEPS, Lagrangian, Rows, take_rounds
+from convexsvm.engines.newton import general, loops
+from convexsvm.engines.newton.hinge import MOST_STEPS, Hessian, Lagrangian, Rows, take_rounds
 from convexsvm.engines.standard_form import Design, StandardForm, in_standard_form
 from convexsvm.numerics.arrays import (
     Floats,
+    Indices,
     Mask,
     one_in_each,
     squared_row_norms,
@@ -55,11 +58,16 @@ _LEAST_SAMPLE_PER_FEATURE = 10
 _SAMPLE_GROWTH = 8  # Of σ.
 _SPARE_COST = 1e-9  # The sample gets this much more, to outweigh rounding.
 MANY_FEATURES = 200  # From so many, sweeps of coordinate descent take the sample's place.
-_SWEEPS = 12  # Shrinking makes all but the first few cheap.
-_SWEPT_COST = 5  # The most for c‖x‖² in those.
-_SWEPT_SIGMA = 8  # σ after them, over that c.
+_SWEEPS = 20  # Shrinking makes all but the first few cheap.
+_SWEEPS_IF_SQUARED = 8
+_SWEPT_COST = 0.5  # The most for c‖x‖² in those, over their number.
+_SWEPT_SIGMA = 4  # σ after them, over that c.
 
-_SMALL_PROBLEM = 60_000  # Tuning: entries of X, and 10 more a row. Below it, no row is held.
+# Tuning: the short cuts.
+_SMALL_PROBLEM = 60_000  # Entries of X, and 10 more for each row. Below it, no working set is used.
+_LEAST_UNKNOWNS = 150  # From so many, Woodbury's identity is quicker than a new factor,
+_UNKNOWNS_PER_CHANGE = 5  # until this many times as many rows have changed.
+_SMALLEST_PIVOT = 1e-9  # Correctness: of its small matrix, beside that matrix's entries.
 
 # Tuning: giving up.
 _MOST_STEPS_IF_SQUARED = 30  # Then general.py takes over.
@@ -68,9 +76,15 @@ _INTERIOR_SIGMA = 100  # After that method, over a multiplier for each unit of m
 _DIVERGED = 1e-9  # |Σαx| over its largest possible size, for a to suggest inseparable classes.
 
 
-def _solve(form: StandardForm, start: Candidate | None, run: Run) -> Candidate:
-    if form.ridge is not None:
-        return _solve_squared(form, start, run)
+def _solve(form: Form, start: Candidate | None, run: Run) -> Candidate:
+    if not form.is_l2_squared_hinge:
+        return in_standard_form(_solve_hinge, form, start, run)
+    if start is None and form.d < MANY_FEATURES:
+        start = general.from_a_sample(form, run, _solve)
+    return in_standard_form(_solve_squared, form, start, run)
+
+
+def _solve_hinge(form: StandardForm, start: Candidate | None, run: Run) -> Candidate:
     design = Design(form)
     patience = run.iterations + interior.worth_in_newton_steps(form, run)
     L = _first_lagrangian(form, design, start, run)
@@ -142,10 +156,11 @@ def _swept(form: StandardForm, typical_cost: float, run: Run) -> tuple[Floats, F
 
     Sweeps are slow at a large cost, so the costs are lowered. Also returns the typical one then.
     """
-    reduction = max(typical_cost * float(form.points.diagonal.mean()) / _SWEPT_COST, 1.0)
+    count = _SWEEPS if form.ridge is None else _SWEEPS_IF_SQUARED
+    reduction = max(typical_cost * float(form.points.diagonal.mean()) / (_SWEPT_COST * count), 1.0)
     ridge = None if form.ridge is None else form.ridge * reduction
     dual = Dual(replace(form, costs=form.costs / reduction, ridge=ridge), None, run)
-    dual.sweep(form.costs.nonzero()[0], _SWEEPS, clearance=1.0)
+    dual.sweep(form.costs.nonzero()[0], count, clearance=1.0)
     return np.append(dual.w, dual.u), dual.a, typical_cost / reduction
 
 
@@ -227,6 +242,11 @@ class _QuickLagrangian(Lagrangian):
         return self
 
     @cached_property
+    def hessian(self) -> Hessian:
+        kind = _KeptHessian if len(self.theta) >= _LEAST_UNKNOWNS else Hessian
+        return kind(self.rows, self.design)
+
+    @cached_property
     def _held(self) -> tuple[Floats, Floats]:
         """The α of the held rows, which is 0 for the others, and their Σαz."""
         return np.zeros(len(self.a)), np.zeros(len(self.theta))
@@ -251,7 +271,7 @@ class _QuickLagrangian(Lagrangian):
         if stored_entries(rows.X) + 10 * len(self.a) < _SMALL_PROBLEM:
             return super().minimise(unclipped)
         for _ in range(MOST_STEPS):
-            near = self._working_set(unclipped)
+            near = loops.near_corner(unclipped, rows.costs, self.a, self.sigma * self._movement)
             if np.count_nonzero(near) < len(near) / 2:
                 progress = self._descend_on_working_set(unclipped, near)
             else:
@@ -261,12 +281,6 @@ class _QuickLagrangian(Lagrangian):
             if progress != loops.UNFINISHED or self.run.exhausted():
                 break
         return progress
-
-    def _working_set(self, unclipped: Floats) -> Mask:
-        """The rows that are free, or that a move like the last could take to the corner."""
-        costs, reach = self.rows.costs, self.sigma * self._movement
-        within_reach = (unclipped > -reach) & (unclipped < costs + reach) & (costs > 0)
-        return np.asarray(within_reach | ((self.a > 0) & (self.a < costs)))
 
     def _descend_on_working_set(self, unclipped: Floats, near: Mask) -> int:
         """Descend on the rows near the corner, then check that the held rows kept to their side."""
@@ -311,10 +325,46 @@ def _typical(changes: Floats) -> float:
     return math.sqrt(float(sample @ sample) / len(sample))
 
 
+class _KeptHessian(Hessian):
+    """The same H, with a factor that is kept while few rows change.
+
+    If the rows Z change, with signs S that are +1 for joining, Woodbury's identity takes PᵀQ from
+    the inverse, where P = Z(H/σ)⁻¹ and Q = (S + PZᵀ)⁻¹P.
+    """
+
+    _sigma = 0.0  # That of the factor.
+
+    def _prepare(self, free: Mask, sigma: float, right_side: Floats) -> None:
+        if not (sigma == self._sigma and free.any() and self._correct(free)):
+            super()._prepare(free, sigma, right_side)
+            self._P = self._Q = np.zeros((0, len(right_side)))
+            self._sigma = sigma if free.any() else 0.0
+        self._free: Mask = free
+
+    def _solve(self, right_side: Floats) -> Floats:
+        return np.asarray(super()._solve(right_side) - self._P.T @ (self._Q @ right_side))
+
+    def _correct(self, free: Mask) -> bool:
+        """Add the changes to P and Q, unless they are too many or cancellation would spoil them."""
+        rows: Indices = np.flatnonzero(free != self._free)
+        size = len(self._unknowns)
+        if _UNKNOWNS_PER_CHANGE * (len(self._P) + len(rows)) >= size:
+            return False
+        if len(rows):
+            Z = self._moments.gather(rows, self._y[rows])[:, :size]
+            P = self._solve(Z.T).T
+            small = np.diag(np.where(free[rows], 1.0, -1.0)) + P @ Z.T
+            lu, _, Q, _ = lapack.dgesv(small, P)
+            if not np.abs(lu.diagonal()).min() > _SMALLEST_PIVOT * np.abs(small).max(initial=1):
+                return False
+            self._P, self._Q = np.vstack([self._P, P]), np.vstack([self._Q, Q])
+        return True
+
+
 def _refusal(form: Form, run: Run) -> str | None:
     if form.linear and not run.holds_newton_matrices(form.d + form.n_unpenalised - 1):
         return f"its {form.d} × {form.d} matrices do not fit the memory budget"
     return linear_only(form) or hinge_or_its_square(form, run)
 
 
-ENGINE = Engine("newton", partial(in_standard_form, _solve), _refusal)
+ENGINE = Engine("newton", _solve, _refusal)

@@ -91,6 +91,16 @@ def clip(
 
 
 @vectorised
+def near_corner(unclipped: Floats, costs: Floats, a: Floats, reach: float) -> Mask:
+    """The working set: rows whose v is within `reach` of [0, c], or whose a is inside it."""
+    near = np.empty(len(a), np.bool_)
+    for i in range(len(a)):
+        within = (unclipped[i] > -reach) & (unclipped[i] < costs[i] + reach) & (costs[i] > 0.0)
+        near[i] = within | ((a[i] > 0.0) & (a[i] < costs[i]))
+    return near
+
+
+@vectorised
 def hold(unclipped: Floats, y: Floats, costs: Floats, near: Mask, held: Floats) -> Floats:
     """Set `held` to the α of the rows that are not near, and return how it changed."""
     change = np.empty(len(y))
@@ -279,18 +289,24 @@ def _update_moments(
                 moments[j, k] = 0.0
         for i in range(n):
             included[i] = 0.0
-    z = np.ones(d + 1)
+    z, weights = np.zeros((4, d + 1)), np.zeros(4)  # Four rows at once quarter the traffic.
+    count = 0
     for i in range(n):
         if free[i] != included[i]:
-            weight = (free[i] - included[i]) * y[i] * y[i]  # It is negative if the row leaves.
+            weights[count] = (free[i] - included[i]) * y[i] * y[i]
             included[i] = free[i]
             for j in range(d):
-                z[j] = features[j, i]
+                z[count, j] = features[j, i]
+            z[count, d] = 1.0
+            count += 1
+        if count == 4 or (count and i == n - 1):
             for j in range(d + 1):
-                factor = weight * z[j]
-                if factor != 0:
+                f0, f1 = weights[0] * z[0, j], weights[1] * z[1, j]
+                f2, f3 = weights[2] * z[2, j], weights[3] * z[3, j]
+                if f0 or f1 or f2 or f3:
                     for k in range(np.uint64(j), np.uint64(d + 1)):
-                        moments[j, k] += factor * z[k]
+                        moments[j, k] += f0 * z[0, k] + f1 * z[1, k] + f2 * z[2, k] + f3 * z[3, k]
+            weights[1] = weights[2] = weights[3] = count = 0
 
 
 # Tuning: `work` is counted in multiplications, of which a processor does some 10¹⁰ in a second.
