@@ -33,7 +33,7 @@ Steps of one round
     1. Minimise L: solve HΔ = −∇L, move to the minimum of L along Δ, and repeat. Where H may be
        singular, in b or another unpenalised variable, its diagonal is raised.
     2. Set a ← a⁺.
-    3. Multiply σ by 5, or by 20 once the rounds have become easy.
+    3. Multiply σ by 4 to 20.
 
 Stopping rule
     Stop when the estimated relative gap and the errors in the margins are only rounding. Give up

@@ -26,6 +26,7 @@ _FIRST_CONDITION = 1e3  # The most for σ·‖x‖², which is one row's curvatu
 _WARM_SIGMA = 8  # A warm start's σ, over its largest multiplier.
 _FEW_STEPS = 4  # A round with no more was easy.
 _SMALL_GAP = 1e-3  # Below it, few rows still change sides.
+_TINY_GAP = 1e-5
 
 # Tuning: the line search.
 _MOST_TRIALS = 60
@@ -58,7 +59,9 @@ def growth(gap: float, steps: int) -> float:
 
     A leap in σ costs many steps while rows are still changing sides, and none afterwards.
     """
-    return 20.0 if steps <= _FEW_STEPS and gap < _SMALL_GAP else 5.0
+    if steps <= _FEW_STEPS and gap < _SMALL_GAP:
+        return 20.0
+    return 4.0 if gap > _TINY_GAP and steps > 1 else 8.0
 
 
 @vectorised
