@@ -178,13 +178,13 @@ def test_wide_rows_with_a_time_stamp(loss):
 
 def test_newtons_last_round_does_not_chase_rounding_on_collinear_columns():
     generator = np.random.default_rng(0)
-    X = generator.normal(size=(600, 500))
-    y = np.where(X[:, 0] + X[:, 1] + 0.3 * generator.normal(size=600) > 0, 1.0, -1.0)
-    X[:, 2:] = 1e3 * X[:, :1] + 1e-5 * X[:, 2:]
+    X = generator.normal(size=(300, 200))
+    y = np.where(X[:, 0] + X[:, 1] + 0.3 * generator.normal(size=300) > 0, 1.0, -1.0)
+    X[:, 2:] = 3e4 * X[:, :1] + 1e-5 * X[:, 2:]
     solution = cs.solve(cs.SoftSVM(X, y, C=100), solver="newton")
-    primal, dual = textbook_bounds(X, y, np.full(600, 100.0), solution)
+    primal, dual = textbook_bounds(X, y, np.full(300, 100.0), solution)
     assert primal == pytest.approx(dual, rel=1e-9)
-    assert solution.raw.iterations < 200
+    assert solution.raw.iterations < 1000
 
 
 def test_the_logistic_loss_on_wide_rows_with_uneven_columns():

@@ -172,7 +172,6 @@ class Lagrangian:
         loops.clip(unclipped, rows.y, rows.costs, a, alpha, free)  # It fills the last two.
         row_sum = sum_with_ones(rows.X, alpha)
         self.gradient = penalised * self.theta + linear_costs - row_sum
-        noise = (sigma * self.rounding()) ** 2  # In ‖a⁺ − a‖², which tends to 0 over the rounds.
         for _ in range(most_steps):
             if self.run.exhausted():
                 break
@@ -192,7 +191,7 @@ class Lagrangian:
             crossed, moved = loops.clip(unclipped, rows.y, rows.costs, a, alpha, free)
             row_sum += sum_with_ones(rows.X, alpha - before)  # The change has fewer rows to read.
             self.gradient = penalised * self.theta + linear_costs - row_sum
-            if progress := loops.progress(crossed, moved + noise, slope, length, sigma):
+            if progress := loops.progress(crossed, moved, slope, length, sigma):
                 return progress
         return loops.UNFINISHED
 

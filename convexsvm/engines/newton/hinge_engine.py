@@ -270,6 +270,8 @@ class _QuickLagrangian(Lagrangian):
         rows = self.rows
         if stored_entries(rows.X) + 10 * len(self.a) < _SMALL_PROBLEM:
             return super().minimise(unclipped)
+        # Once the tolerance is met, a long round is only chasing rounding.
+        last_step = self.run.iterations + (MOST_STEPS if self.gap <= self.run.tol else math.inf)
         for _ in range(MOST_STEPS):
             near = loops.near_corner(unclipped, rows.costs, self.a, self.sigma * self._movement)
             if np.count_nonzero(near) < len(near) / 2:
@@ -278,7 +280,8 @@ class _QuickLagrangian(Lagrangian):
                 progress = self.descend(rows, unclipped, self.design.linear_costs, 1)
                 margins = rows.goals - (unclipped - self.a) / self.sigma
                 self.margins, self._movement = margins, _typical(margins - self.margins)
-            if progress != loops.UNFINISHED or self.run.exhausted():
+            is_spent = self.run.iterations >= last_step or self.run.exhausted()
+            if progress != loops.UNFINISHED or is_spent:
                 break
         return progress
 
