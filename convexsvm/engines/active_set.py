@@ -62,7 +62,7 @@ from convexsvm.numerics.arrays import EPS, Floats, Indices, Mask
 # Correctness: a held row is optimal unless its violation is this many times its rounding error.
 _NOISE_MARGIN = 4
 _NEGLIGIBLE = 1e-10  # A share that least squares leaves over, or a product leaves, by rounding.
-_LEVERAGE_ERROR = 1e-13
+_LEVERAGE_ERROR = 1e-13  # See `_pinned`.
 
 _NEAR_BOUND = 1e-9  # Tuning: a multiplier this near to a bound, beside the largest, is tried on it.
 
@@ -201,7 +201,10 @@ class _Point:
         return bool((low | high).any())
 
     def free_basic_rows(self) -> bool:
-        """Free rows until they can cancel the imbalance and determine b. False if none can."""
+        """Free rows until they can cancel the imbalance and determine b. False if none can.
+
+        It first measures `imbalance`, in which an entry that is only rounding counts as 0.
+        """
         box, E = self._box, self._box.E
         imbalance, sizes = box.imbalance(self.a)
         # No float point need meet a total exactly, while equal and opposite terms do cancel.
@@ -212,14 +215,14 @@ class _Point:
             on_free = E[self.free].T
             if len(imbalance) > 1:
                 left = imbalance - on_free @ np.linalg.lstsq(on_free, imbalance, rcond=None)[0]
-            else:
+            else:  # Any free row that enters the one equality can cancel all of it.
                 left = imbalance * (not on_free.any())
             left[np.abs(left) <= _NEGLIGIBLE * np.abs(imbalance).max()] = 0.0
             if (np.abs(left) <= noise.max()).all():
                 break
             if not self._free_last_satisfied(-left / np.abs(left).max()):
                 return False
-        if not E[self.free, -1].any() and E[:, -1].any():
+        if not E[self.free, -1].any() and E[:, -1].any():  # No free row determines b.
             along_b = np.eye(E.shape[1])[-1]
             if not self._free_last_satisfied(along_b):
                 self._free_last_satisfied(-along_b)

@@ -1,4 +1,4 @@
-"""What every engine is given, and what it returns.
+"""What every engine is given, what it returns, and the rule by which it gives up (`OuterLoop`).
 
 An `Engine` takes a `Form`, a `Candidate` to start from and the limits in a `Run`, and proposes a
 better `Candidate`. The certificate *judges* that: its `Verdict` holds the point, and the bounds on

@@ -40,7 +40,7 @@ def fit(model: Any, X: Any, y: Any, sample_weight: Any, constraint_data: Any) ->
     warm = checks.flag("warm_start", model.warm_start)
     previous = list(getattr(model, "solutions_", [])) if warm else []
     widths = [np.size(getattr(solution, "w", ())) for solution in previous]
-    if widths != [model.n_features_in_] * len(problems):
+    if widths != [model.n_features_in_] * len(problems):  # The last fit had another shape.
         previous = [None] * len(problems)
     pairs = zip(problems, previous, strict=True)
     solutions = [solve_quietly(problem, options, start) for problem, start in pairs]
@@ -93,7 +93,7 @@ def _gather(solutions: list[Solution], present: Indices, against_rest: bool) -> 
     """Combine binary solutions on Dask into a `Machine` whose per-row attributes are lazy."""
     by_pairs = len(present) > 2 and not against_rest
     first = solutions[0]._scorer
-    sign = -1.0 if by_pairs else 1.0
+    sign = -1.0 if by_pairs else 1.0  # scikit-learn's pairs score the earlier class as positive.
     offsets = sign * np.concatenate([solution._scorer.offsets for solution in solutions])
     weights = sign * np.array([solution.w for solution in solutions])
     scorer = Scorer(first.kernel, first.centre, None, None, weights, offsets)
@@ -154,7 +154,7 @@ class LazyLayout:
 
 
 def accuracy(self: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-    """The accuracy. Rows on Dask are scored on their workers."""
+    """A classifier's `score` method. Rows on Dask are scored on their workers."""
     if not checks.is_lazy(X):
         return float(ClassifierMixin.score(self, X, y, sample_weight))
     model = self._without_rows()

@@ -19,15 +19,16 @@ The augmented Lagrangian
     and the curvature σᵢ in each class where pᵢ⁺ > 0. Most rows have one such class, and so Jᵢ = 0.
 
 Steps
-    With no point to start from, some sweeps of coordinate descent come first (coordinate.py).
+    With no point to start from, some sweeps of coordinate descent come first (coordinate.py). If
+    the rounds from there fall short, they are taken again from 0.
     1. Minimise Σπᵢℓᵢ + λ‖W‖² by the Newton steps of newton.py. There p⁺ is dual feasible.
     2. Set p ← p⁺, which is a proximal point step on the dual.
     3. Multiply σ by 3, or by 10 after an easy round, and go to 1.
 
 Stopping rule
     Stop when the engine's estimate of the relative gap is well below the tolerance. Give up if it
-    stops halving once σ is no longer small. The round with the least gap is returned, but after
-    an early stop its Θ gives way to the one with the least objective.
+    stops halving once σ is no longer small. The round with the least gap is returned, but if
+    that misses the tolerance its Θ gives way to the one with the least objective.
 
 Source
     That of engines/newton/hinge.py, which treats two classes.

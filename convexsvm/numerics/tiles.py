@@ -1,6 +1,7 @@
 """Loops over a tile of a kernel matrix: the distances behind it, and weighted sums along its rows.
 
-Distances are found in ways that lose no digits far from the origin.
+A *tile* is a block that fits in the processor's cache. Distances are found in ways that lose no
+digits far from the origin.
 
 A sum's error bound is proportional to its *depth*: the most additions that one term passes through.
 In an unknown order, k terms have the depth k. Dealt out among b partial sums, they have k/b + b.
@@ -83,7 +84,10 @@ def distances(A: Matrix, B: Matrix, *, squared: bool) -> Floats:
 
 
 def precise_measure(A: Matrix, B: Matrix, measure: int) -> Floats:
-    """One of `compensated`'s measures for each pair of rows, with shape (2, len(A), len(B))."""
+    """Each pair of rows' inner product or distance, as a high and a low float.
+
+    `measure` is one of the three in compensated.py. The shape is (2, len(A), len(B)).
+    """
     sparse = not (is_dense(A) or is_dense(B))
     if not sparse:
         A, B = to_dense(A), to_dense(B)
@@ -124,7 +128,9 @@ def _with_no_rounding(A: Matrix, B: Matrix, measure: int) -> Floats | None:
     return out
 
 
-_LANES = 32
+# Weighted sums along a tile's rows
+
+_LANES = 32  # Partial sums.
 _RUN = 16  # So many terms go to each lane.
 MOST_TERMS = _LANES * _RUN
 """The most columns that a tile may have."""

@@ -26,7 +26,8 @@ from convexsvm.problem.form import Form
 from convexsvm.problem.svm import Problem
 
 Value = TypeVar("Value")
-_MOST_SHOWN = 6
+ON_THE_BOUNDARY = 1e-12  # Relative to ρ: what rounding can leave of a score that is exactly 0.
+_MOST_SHOWN = 6  # Solutions, in the repr of an `OnDemand`.
 
 
 class _Deferred:
@@ -100,9 +101,6 @@ class OnDemand(Sequence[Value]):
         if len(self) <= _MOST_SHOWN:
             return "[" + ",\n ".join(map(repr, self)) + "]"
         return f"<{len(self):,} solutions, each put together when it is asked for>"
-
-
-ON_THE_BOUNDARY = 1e-12  # Relative to ρ: what rounding can leave of a score that is exactly 0.
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,8 +7,8 @@ candidate. For other losses and penalties it is a few Newton steps. *Polishing* 
 small changes (engines/polish.py), and has the certificate judge the result.
 
 A candidate that comes with no multipliers, or with none exactly on their bounds, is first given
-some (engines/recovery.py).
-`refine` does all of this, and `polish_and_judge` all but the refinement.
+some (engines/recovery.py). `refine` does all of this, and `polish_and_judge` all but the
+refinement.
 
 `BinaryTask` hands these steps to the loop in driver.py. rescues.py adds what few solves need.
 """
@@ -93,7 +93,10 @@ def refine(form: Form, candidate: Candidate, run: Run) -> tuple[Verdict, int]:
 
 
 def _refine_on_free_rows(form: Form, candidate: Candidate, run: Run) -> Verdict:
-    """The verdict for the hinge. The refined point is kept only if its proven gap is smaller."""
+    """The verdict for the hinge: that of the `refined` point, or else of the `given` one.
+
+    The refined point wins if it proves the tolerance, or has the smaller proven gap.
+    """
     given = polish_and_judge(form, candidate, run) if _is_judged_first(form, candidate) else None
     if given and candidate.settled and given.certificate.proves(run.tol):
         return given

@@ -26,7 +26,8 @@ user gives ν, and ρ is the margin that a ν-SVM or one-class model solves for.
 
 The dual has a *multiplier* aⱼ for each term, which at the optimum is −cⱼ·ℓ′(mⱼ). So it lies in a
 box: 0 ≤ aⱼ ≤ cⱼ for the hinge. A multiplier that is strictly inside is *free*. Each entry of u
-gives the dual an equation. Together they are Eᵀa = q, where Eⱼ = yⱼFⱼ. That of b is Σyⱼaⱼ = 0.
+gives the dual an equation. Together they are Eᵀa = q, where Eⱼ = yⱼFⱼ. That of b is Σyⱼaⱼ = 0,
+or 1 for one-class.
 
 Constraints can add two things. Those such as ‖w‖₁ ≤ 1 need *auxiliary* variables, which join u
 before b. With a kernel they act on the scores of rows that the user names, called *anchors*, which

@@ -21,7 +21,7 @@ from convexsvm.problem.constraints import substitute
 class Penalty:
     """A penalty Ω(w) = factor·(l1·‖w‖₁ + ½·l2·‖w‖²).
 
-    The factor is chosen so that C = 1/(factor·λS), as in LIBSVM and scikit-learn.
+    The factor makes C = 1/(factor·λS), as in LIBSVM and scikit-learn. S is the rows' total weight.
     """
 
     l1 = 0.0

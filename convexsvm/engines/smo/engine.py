@@ -67,6 +67,10 @@ def solve(
 class _Stages:
     """The steps of one solve.
 
+    A gradient is computed from that of a *known* point, by one product with the α that differ. That
+    point is α = 0, or a start whose margins the certificate has *measured*. A gradient in float32
+    serves only step 2, so step 3 computes its own from `_known`.
+
     Args:
         watch: It counts the work, and finds the factor for step 4. None rules out pair steps.
         most_total: The solve ends if Σ|α| exceeds it.
@@ -84,15 +88,14 @@ class _Stages:
         self._watch, self._most_total = watch, most_total
         dual, measured = self._merged.start(start)
         self._all, self._large = np.arange(len(dual)), len(dual) > min(_FEWEST_ROWS, capacity(run))
-        from_afar = self._large and watch and (start is None or start.status == _ROUGH)
-        self._first = self._gram.rough() if from_afar else self._gram
-        if from_afar and dual.equalities.grouped and is_nearly_diagonal(dual, self._gram):
+        is_cold = self._large and watch and (start is None or start.status == _ROUGH)
+        self._start_gram = self._gram.rough() if is_cold else self._gram
+        if is_cold and dual.equalities.grouped and is_nearly_diagonal(dual, self._gram):
             start = self._merged.candidate(_as_if_diagonal(dual), dual.equalities.u, _ROUGH)
             dual = self._merged.start(start)[0]
-        origin = measured or dual.at_zero()
-        self._dual = dual = dual.part_with_gradient(self._all, self._first, origin)
-        # A point whose gradient is good to float64, and whether the certificate measured that.
-        self._known = dual.take(self._all) if self._first is self._gram else origin
+        known = measured or dual.at_zero()
+        self._dual = dual = dual.part_with_gradient(self._all, self._start_gram, known)
+        self._known = dual.take(self._all) if self._start_gram is self._gram else known
         self._measured = measured is not None
 
     def rough_pass(self) -> None:
@@ -100,9 +103,11 @@ class _Stages:
         dual, watch, run = self._dual, self._watch, self._run
         if not (self._large and watch) or watch.found:
             return
-        survey, vanished = dual.survey(), self._first is self._gram and self._has_vanished(dual)
+        survey = dual.survey()
+        vanished = self._start_gram is self._gram and self._has_vanished(dual)  # It needs float64.
         if not vanished and survey.violation > _ROUGH_TOLERANCE * dual.unit(survey):
-            solve_roughly(dual, self._first.rough(), run, watch, _ROUGH_TOLERANCE, self._most_total)
+            gram = self._start_gram.rough()
+            solve_roughly(dual, gram, run, watch, _ROUGH_TOLERANCE, self._most_total)
             self._measured = False
 
     def finish(self) -> Candidate | None:
@@ -138,6 +143,8 @@ class _Stages:
         return self._merged.candidate(dual, dual.survey().u * dual.alpha.any(), status)
 
     def _finish_on(self, near: Indices) -> Candidate:
+        """Step 3 on these variables, with the others held."""
+
         def is_futile(part: KernelDual) -> bool:
             return self._has_vanished(part) or np.abs(part.alpha).sum() > self._most_total
 
@@ -221,11 +228,12 @@ def _with_no_tube(
 
     stages = _Stages(flat, start, run, watch, most_total=float(form.q[0]))  # Step 2.
     stages.rough_pass()
-    found = stages.finish() or stages.candidate(_ROUGH)  # On a factor, no tube does no harm.
+    # If K has a factor, the caller solves on that, where a singular dual does no harm.
+    found = stages.finish() or stages.candidate(_ROUGH)
     assert found.multipliers is not None
     a, model = found.multipliers, found.classifier.with_u(np.append(0.0, found.classifier.u))
     unspent = (form.q[0] - math.fsum(a)) / 2
-    if unspent < 0:
+    if unspent < 0:  # The tube has a width, so this is only a start, whose total must be q.
         for side in a.reshape(2, -1):  # Each sign gives up its smallest multipliers.
             order = np.argsort(side)
             side[order] = np.clip(np.cumsum(side[order]) + unspent, 0.0, side[order])

@@ -156,6 +156,7 @@ def _merged(
     Those are two rows: the totals for y = −1 and for y = +1. `place_of` is workspace, with −1
     for each of the data's points before and after.
     """
+    # Each allocation takes time, so the integers share one, and so do the floats.
     whole, real = np.empty((6, len(y) + 1), np.intp), np.empty((8, len(y) + 1))
     points, variable_of, place, group = whole[0], whole[1], whole[2], whole[3]
     latest, earlier = whole[4], whole[5]  # They link the variables that have the same point.
@@ -197,7 +198,7 @@ def _merged(
 
 @fused
 def _balance(variables: Variables, own: int, total: float) -> None:
-    """Give a group this Σα. Its free α move first, and those at 0 move last."""
+    """Give the group `own` this Σα. Its free α move first, and those at 0 move last."""
     alpha, lower, upper, group = variables.alpha, variables.lower, variables.upper, variables.group
     needed = total
     for v in range(len(alpha)):
@@ -224,7 +225,9 @@ def _rounds(
     """Steps 2 to 5. Returns the SMO steps, the pivots and the work.
 
     `slots` has each place's row of the cache, or −1. Row 0 is that of φ = 0, and `used` rows are
-    filled. The working set is chosen[:size], and its first `n_free` α are free.
+    filled. The working set is chosen[:size], and its first `n_free` α are free. `work` counts the
+    kernel values, and `step_work` the steps and pivots. `wanted` lists the rows to compute, and is
+    then reused as workspace.
     """
     place, alpha, n, width = variables.place, variables.alpha, len(variables.alpha), len(points)
     sums, lengths = np.empty(cache.shape[1]), np.empty(width + 1)  # Kα and ‖φ‖, by place.

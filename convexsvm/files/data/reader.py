@@ -207,15 +207,16 @@ def _read_any(content: Content | pd.DataFrame, request: Request) -> Dataset:
     request.refuse("a text file", "sheet", "arrays")
     encoding = _encoding(content, request)
     lines = partial(_lines, content, encoding, request)
-    is_open = request.format is None and request.delimiter is None
-    if is_open and arff.looks_like_arff(lines()):
+    may_guess = request.format is None and request.delimiter is None
+    if may_guess and arff.looks_like_arff(lines()):
         return read_table(arff.from_arff(list(lines()), request), request)
-    if request.format == "libsvm" or (is_open and libsvm.looks_like_libsvm(lines(), request)):
+    if request.format == "libsvm" or (may_guess and libsvm.looks_like_libsvm(lines(), request)):
         return libsvm.read_libsvm(lines(), request)
-    with _opened(content) as file:
+    with _opened(content) as file:  # Count the empty lines at the end.
         file.seek(max(file.seek(0, os.SEEK_END) - 64, 0))
         tail = file.read()
     n_blank = max(tail[len(tail.rstrip(b"\r\n")) :].count(b"\n") - 1, 0)
+    # The table's reader can take the content as it is, if it needs no decoding or skipping.
     utf8 = content if encoding in ("utf-8", "utf-8-sig") and not request.skip else None
     return read_table(text_table.from_text(lines, utf8, n_blank, request), request)
 
@@ -316,7 +317,11 @@ def _first_bad_line(content: Content, encoding: str) -> int:
 def _with_every_fault(
     read: Callable[[Request], Dataset], request: Request, most_classes: int | None
 ) -> Dataset:
-    """Read. After a fault, read again with its remedy, to find the faults that it hid."""
+    """Read. After a fault, read again with its remedy, to find the faults that it hid.
+
+    A *remedy* is the options that would get past a fault. One that lists columns or markers adds to
+    the user's own list, which is `given`.
+    """
     findings = list[str]()
     options: Remedy = {}
     for _ in range(10):
