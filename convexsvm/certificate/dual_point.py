@@ -60,6 +60,7 @@ _MOST_SPREADS = 30
 
 # Tuning: of the exact repair.
 _SPARE = 200  # How many multipliers may change, beyond one for each equation.
+_FEW_SPARE = 4  # So many are tried first, since each costs some exact arithmetic.
 _NOISE = 1e-10  # A multiplier this small beside the largest may be a rounded 0.
 _AT_A_BOUND = 1e-12  # The freedom of a multiplier with no room, beside the largest multiplier.
 NEARLY_CANCELLED = 1e-6  # A v that is larger, beside its terms, is not worth correcting to 0.
@@ -377,18 +378,22 @@ def _repaired(form: Form, box: DualSet, parts: list[Floats], cancel: bool) -> Ex
         terms, remainder = terms_at(form, box, movable, columns), remainder[used]
     else:
         terms = box.E[movable].T
-    chosen = worth_moving(terms, freedom_of(box, parts[0])[movable])
-    changes = moved_to_cancel(form, box, parts, movable[chosen], terms[:, chosen], remainder)
-    return None if changes is None else exact | changes
+    freedom = freedom_of(box, parts[0])[movable]
+    for spare in (_SPARE,) if cancel else (_FEW_SPARE, _SPARE):
+        chosen = worth_moving(terms, freedom, spare)
+        changes = moved_to_cancel(form, box, parts, movable[chosen], terms[:, chosen], remainder)
+        if changes is not None:
+            return exact | changes
+    return None
 
 
 def _totals(parts: list[Floats], positions: Indices) -> Rationals:
     return np.asarray(sum(rationals(part[positions]) for part in parts))
 
 
-def worth_moving(terms: Floats, freedom: Floats) -> Indices:
+def worth_moving(terms: Floats, freedom: Floats, spare: int = _SPARE) -> Indices:
     """Which columns of `terms` to correct: enough to span them all, and then the freest."""
-    count = len(terms) + _SPARE
+    count = len(terms) + spare
     # Those on bounds tie. A random choice has both bounds and both signs, to move either way.
     freedom = freedom * np.random.default_rng(0).uniform(0.5, 1.0, len(freedom))
     freest = np.argsort(-freedom, kind="stable")

@@ -64,6 +64,9 @@ from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 from convexsvm.problem.losses import SquaredHinge, SquaredShortfall, is_ramp, weighted
 
+# Tuning: if the triangle inequality puts ‖w − v‖² below this share of the penalty, it is not worth
+# a pass over the kernel matrix.
+_NEGLIGIBLE = 1e-13
 _ZERO = Bounded(0.0, 0.0)
 
 
@@ -248,7 +251,7 @@ def _kernel_penalty_gap(
 ) -> tuple[Bounded, float]:
     """`penalty_gap` with a kernel: ½‖w − v‖², where w = Σβⱼφⱼ and v = Σαⱼφⱼ."""
     beta, alpha = primal.classifier.coefficients, dual.coefficients(form)
-    distance = kernel_distance(form, beta, alpha)
+    distance = kernel_distance(form, beta, alpha, _NEGLIGIBLE * penalty.value)
     norm = math.sqrt(2 * (penalty.value + penalty.error))  # At least ‖w‖.
     # The distance between the feasible points differs from the computed one by at most this.
     reach = distance.error + primal.radius(norm) + dual.radius(form)

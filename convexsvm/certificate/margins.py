@@ -321,8 +321,8 @@ class Distance(NamedTuple):
     by_triangle: float
 
 
-def kernel_distance(form: Form, beta: Floats, alpha: Floats) -> Distance:
-    """‖Σβⱼφⱼ − Σαⱼφⱼ‖."""
+def kernel_distance(form: Form, beta: Floats, alpha: Floats, negligible: float) -> Distance:
+    """‖Σβⱼφⱼ − Σαⱼφⱼ‖. If its square is surely `negligible`, it is given as 0 with that error."""
     difference = beta - alpha
     # Rounding moves the difference by this much at most: here, and in the next sum.
     rounded = 2 * EPS * float(np.abs(difference) @ form.lengths)
@@ -330,7 +330,7 @@ def kernel_distance(form: Form, beta: Floats, alpha: Floats) -> Distance:
         first, second = np.split(difference[form.training], 2)
         first[:], second[:] = first + second, 0.0
     by_triangle = float(np.abs(difference) @ form.lengths) + rounded
-    if not by_triangle > rounded:  # As a rule β is α.
+    if by_triangle * by_triangle <= negligible < math.inf or not by_triangle > rounded:
         return Distance(0.0, by_triangle, by_triangle)
     square, error = kernel_square(form, difference)
     length = math.sqrt(square)

@@ -47,9 +47,12 @@ from convexsvm.numerics.threads import even_parts, parallel_map, stop_if_interru
 _TILE_AREA = 2**17  # Entries.
 _TILE_COLUMNS = tiles.MOST_TERMS
 _TILES_AT_ONCE = 8  # Bounds the gathered points, and the wait for Ctrl-C.
+_GATHERED = 2**16  # Numbers in the points of one tile's rows,
+_EXTRA_ROWS = 256  # to which these rows are added, however wide they are.
 _ENTRY_OVERHEAD = 30  # The flops of an entry, beyond those of its inner product.
 _SPARSE_COST = 3  # Of a stored number, relative to a dense one.
 _WORTH_THREADS = 4e6  # Flops.
+_WIDE = 100  # Points of so many numbers are worth gathering in threads.
 _WIDEST_MADE_DENSE = 2000  # Features. The sparse points of a tile's columns are dense up to here.
 _FLOAT32_REACH = 30  # The largest typical ½‖b‖² at which float32 still gives five digits.
 
@@ -161,9 +164,10 @@ class Gram(ABC):
         """Call `visit` for each tile of a block. No two threads have the same rows at once."""
         if len(rows) == 0 or len(columns) == 0:
             return
-        # Tiles of one area, however narrow, keep the interpreter's share of the work small. The
-        # points of their rows are gathered, and count towards that area.
-        height = _TILE_AREA // min(max(len(columns), self.width), _TILE_COLUMNS)
+        # Tiles of one area, however narrow, keep the interpreter's share of the work small. But the
+        # points that are gathered for their rows should stay in the processor's cache.
+        by_area = _TILE_AREA // min(len(columns), _TILE_COLUMNS)
+        height = min(by_area, _GATHERED // self.width + _EXTRA_ROWS)
         threaded = len(rows) * len(columns) * self.entry_cost > _WORTH_THREADS
         row_parts = even_parts(len(rows), height) if threaded else list(slices(len(rows), height))
         column_parts = list(slices(len(columns), _TILE_COLUMNS))
@@ -171,7 +175,7 @@ class Gram(ABC):
         for batch in slices(len(column_parts), _TILES_AT_ONCE):
             parts = column_parts[batch]
             gathered = parallel_map(
-                lambda part: self.gather_columns(columns[part]), parts, serial=not threaded
+                lambda part: self.gather_columns(columns[part]), parts, serial=self.width < _WIDE
             )
             rights = list(zip(parts, gathered, strict=True))
 

@@ -70,7 +70,8 @@ _ROUNDING_GAP = 1e-15
 _RELAXATION = 1.7
 _RHO = 0.01  # Over a typical ‖x‖².
 _RECHECK = 0.03  # The factor by which errors fall before everything is taken back.
-_SWEEPS = 10  # The work of a round, in sweeps that skip nothing.
+_SWEEPS = 10  # The work of a round, in sweeps that skip nothing,
+_LEAST_WORK = 200_000  # and in multiplications, since a round also spends time in Python.
 _MOST_WORK = 10**8  # Multiplications in one compiled call, so that Ctrl-C gets through.
 _PATIENCE = 50  # Rounds in which the error fails to halve.
 
@@ -122,7 +123,9 @@ class _Ascent:
         self._rho = _RHO * typical if form.intercept else 0.0
         sigmas = _RELAXATION / (costs * np.maximum(squares + self._rho, EPS * typical))
         self._data = *flat_rows(form.X), form.labels, costs, sigmas
-        self._most_at_once = 1 + _MOST_WORK // (stored_entries(form.X) * theta.shape[1] + 1)
+        work = stored_entries(form.X) * theta.shape[1] + 1  # Of one sweep.
+        self._sweeps = max(_SWEEPS, min(_LEAST_WORK // work, 3 * _SWEEPS))
+        self._most_at_once = 1 + _MOST_WORK // work
         # A dense row reads all of one class's weights, and a sparse one a few of every class's.
         self.theta = np.array(theta, order="F" if is_dense(form.X) else "C")
         self.residuals = residuals.copy()
@@ -132,7 +135,7 @@ class _Ascent:
 
     def sweep(self, run: Run) -> None:
         """Do a round's sweeps, or fewer if the errors are small enough."""
-        sweeps, size, wanted = _SWEEPS, self.residuals.size, target_gap(run.tol) / 4
+        sweeps, size, wanted = self._sweeps, self.residuals.size, target_gap(run.tol) / 4
         while sweeps > 0 and not run.exhausted():
             count = min(sweeps, self._most_at_once, run.iterations_left)
             point = self.residuals, self.theta.T, self._rho, self.error

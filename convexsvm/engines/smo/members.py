@@ -53,9 +53,11 @@ _MOST_ROUNDS = 500
 # Tuning: working sets.
 _FEWEST_PILES = 4  # See `_choose`. One more is added
 _SUPPORT_PER_PILE = 6  # for each so many support vectors.
+_ROUND_WORK = 1e4  # The cheaper a row of K is beside this, the more enter in a round.
 _MOST_PILES = 96
 _REDUCTION = 0.1  # Of the violation, by one round's SMO steps.
 _STEPS_PER_ROW = 4  # SMO is slow if it needs more than this.
+_FEW_FREE = 64  # So few are factorised in less time than a round takes.
 _FEW_ENTERING = 0.05  # A working set seems to be the last if it adds only this share to the free α,
 _NEARLY_SOLVED = 3e-3  # and the violation is this share of the largest so far.
 
@@ -270,8 +272,7 @@ def _rounds(
             taken, left = pair_steps(K, diagonal, g, moved, lower, upper, group, tolerance, limit)
             steps += taken
             step_work += size * (10.0 * (size + taken) + width)
-            few_enter = size - n_free <= _FEW_ENTERING * n_free
-            seems_last = few_enter and violation < _NEARLY_SOLVED * worst
+            seems_last = _seems_last(n_free, size - n_free, violation / worst)
             if left > tolerance or (seems_last and left > rounding):
                 affordable = int(_MOST_PIVOT_WORK / (3 * size**2))
                 limit = min(_STEPS_PER_ROW * size, affordable, most_steps - steps - pivots)
@@ -284,7 +285,8 @@ def _rounds(
 
         _add_rows(cache, slots, place, chosen[:size], changes, sums)  # Step 5.
         rounding = _write_gradient(variables, sums, lengths, gradient)
-        size, n_free, violation = _choose(variables, gradient, chosen, heights, offers)  # Step 2.
+        # Step 2.
+        size, n_free, violation = _choose(variables, gradient, row_work, chosen, heights, offers)
         worst = max(worst, violation)
         if not violation > 4 * rounding or work > _MOST_WORK or steps + pivots >= most_steps:
             break
@@ -292,6 +294,14 @@ def _rounds(
         if crawls or singular or (done > 0 and n_free > _MOST_FREE):
             break
     return steps, pivots, work + step_work
+
+
+@inlined
+def _seems_last(n_free: int, entering: int, progress: float) -> bool:
+    """Whether a working set is so likely to be the last that it is worth solving exactly."""
+    if n_free <= _FEW_FREE:
+        return entering <= 2 + n_free / 2
+    return entering <= _FEW_ENTERING * n_free and progress < _NEARLY_SOLVED
 
 
 @fused
@@ -338,7 +348,12 @@ def _write_gradient(variables: Variables, sums: Floats, lengths: Floats, gradien
 
 @fused
 def _choose(
-    variables: Variables, gradient: Floats, chosen: Indices, heights: Floats, offers: Indices
+    variables: Variables,
+    gradient: Floats,
+    row_work: float,
+    chosen: Indices,
+    heights: Floats,
+    offers: Indices,
 ) -> tuple[int, int, float]:
     """Write the working set to `chosen`. Returns its size, how many are free, and the violation.
 
@@ -351,7 +366,8 @@ def _choose(
     support = 0
     for v in range(len(alpha)):
         support += alpha[v] != 0
-    n_piles = min(_FEWEST_PILES + support // _SUPPORT_PER_PILE, _MOST_PILES)
+    n_piles = _FEWEST_PILES + support // _SUPPORT_PER_PILE + int(_ROUND_WORK / row_work)
+    n_piles = min(n_piles, _MOST_PILES)
     top = n_piles  # This column is for the highest of the whole side.
     for side in range(4):
         for pile in range(n_piles + 1):
