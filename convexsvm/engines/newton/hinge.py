@@ -1,6 +1,7 @@
 """Newton's method for the linear hinge, inside an augmented Lagrangian method.
 
-This file is the method. hinge_engine.py gives it a start, and makes it quicker on large data.
+This file is the method. hinge_engine.py gives it a start, and makes it quicker with subclasses of
+`Lagrangian` and `Hessian`.
 
 Problem
     minimise ½‖w‖² + Σ cᵢ·max(0, 1 − mᵢ) over θ = (w, b).
@@ -31,7 +32,8 @@ The augmented Lagrangian
 
 Steps of one round
     1. Minimise L: solve HΔ = −∇L, move to the minimum of L along Δ, and repeat. Where H may be
-       singular, in b or another unpenalised variable, its diagonal is raised.
+       singular, in b or another unpenalised variable, its diagonal is raised. The steps may end
+       short of the minimum (`loops.progress`), which later rounds make up for.
     2. Set a ← a⁺.
     3. Multiply σ by 4 to 20.
 
@@ -64,7 +66,7 @@ from convexsvm.numerics.arrays import EPS, Floats, Indices, Mask, Matrix, take_r
 from convexsvm.numerics.products import Moments, margins_at, sum_with_ones
 
 # Tuning: the certificate judges wherever the rounds end.
-MOST_STEPS = 100  # In a round. Later rounds make up for an inexact one.
+MOST_STEPS = 100  # In one descent.
 _MEANINGLESS_GAP = 0.5  # Above it, a later round is preferred whatever its gap.
 _LOST = 1e-4  # Rounds that end above this gap have not found the rows on the margin.
 _DAMPING_RANGE = (1e-12, 1e-2)  # Of H, in an unpenalised variable, beside one row's share.

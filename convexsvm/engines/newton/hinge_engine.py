@@ -16,8 +16,9 @@ Short cuts
 
 The squared hinge
     c̄·max(0, s)² is already of the form of L, with a = 0, σ = 2c̄ and no upper bound on a⁺. So one
-    minimisation solves it, once row i is scaled by √(cᵢ/c̄). Tall data with no constraints come
-    here before they go to general.py, since H then changes only by the rows that cross the corner.
+    minimisation solves it, once row i is scaled by √(cᵢ/c̄). If no solver is named, tall data
+    with no constraints come here before they go to general.py, since H then changes only by the
+    rows that cross the corner.
 
 Giving up
     Multipliers that diverge suggest that there is no solution, which rescue/ then decides. Rounds
