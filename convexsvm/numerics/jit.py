@@ -55,6 +55,9 @@ event.register("numba:compile", _Notice())
 def _compile(function: Function, fastmath: set[str] | bool) -> Function:
     function.__qualname__ += f"_{_SHARED_CHECKSUM:x}"  # numba names the cache's files after this.
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    # A callee that is not inlined has two copies, its own and its caller's, whose sums may be in
+    # different orders. Which one runs depends on what came from the cache, and so would a result.
+    options["forceinline"] = True
     try:
         return cast(Function, numba.njit(cache=True, fastmath=fastmath, **options)(function))
     except RuntimeError:  # No folder is writable, so each process compiles for itself.

@@ -51,6 +51,8 @@ _MOST_POINTS = 3000  # For SMO.
 _MOST_FEATURES = 128  # For Newton's method.
 _MOST_ENTRIES = 1_000_000  # In a member's rows. With the hinge, `_MOST_POINTS` is the limit.
 _ROWS_PER_FEATURE = 30  # With more, Newton's method is faster than SMO on the hinge.
+_LARGE_COST = 1e6  # c‖x‖². Beyond it SMO's w = Σαx loses digits, so Newton's method goes first
+_FEW_FEATURES = 32  # if its steps are this cheap.
 _STEPS_BEFORE_NEWTON = 1500  # With one more for each row, they take as long as Newton's method.
 _MOST_WEIGHTS = 20_000_000  # In the w of all the members.
 
@@ -104,9 +106,13 @@ def _engines_for(form: Form, terms: Terms, lengths: Indices) -> list[int]:
         quick = terms.squared or not (shared or form.regression)
         able = _suits_sweeps(form) and terms.n_unpenalised == 0 and terms.series == 1
         return [_SWEEPS] * (able and quick) + [_SMO] * shared
+    if not _suits_newton(form, terms):
+        return [_SMO]
     is_tall = terms.squared or lengths[0] > _ROWS_PER_FEATURE * form.d
-    # Where Newton's method fails, the rounding is to blame, and SMO would crawl.
-    return [_NEWTON] if is_tall and _suits_newton(form, terms) else [_SMO, _NEWTON]
+    is_cheap = form.d <= _FEW_FEATURES
+    if is_tall or (is_cheap and terms.costs.max() * form.lengths.max() ** 2 > _LARGE_COST):
+        return [_NEWTON]  # Where that fails, the rounding is to blame, and SMO would crawl.
+    return [_SMO, _NEWTON]
 
 
 def _suits_newton(form: Form, terms: Terms) -> bool:

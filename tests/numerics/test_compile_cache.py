@@ -2,6 +2,8 @@
 
 import ast
 import errno
+import os
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -37,6 +39,24 @@ def test_a_change_to_a_shared_file_renews_the_cache(monkeypatch):
     assert comes_from_the_cache()
     monkeypatch.setattr(jit, "_SHARED_CHECKSUM", jit._SHARED_CHECKSUM + 1)
     assert not comes_from_the_cache()
+
+
+@pytest.mark.slow
+def test_the_run_that_compiles_gives_the_same_bits_as_the_next(tmp_path):
+    script = """
+import convexsvm as cs
+from sklearn.datasets import make_blobs
+
+for seed in range(24):
+    X, y = make_blobs(900, 4, centers=4, cluster_std=3, random_state=seed)
+    print(cs.ConvexSVC().fit(X, y).dual_coef_.tobytes().hex())
+"""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", script], env=environment).split()
+        for _ in range(2)
+    )
+    assert [seed for seed in range(24) if first[seed] != second[seed]] == []
 
 
 def test_loops_compile_where_nothing_is_writable(monkeypatch):

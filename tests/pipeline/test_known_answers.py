@@ -105,6 +105,11 @@ def test_known_answer(problem, expected, method):
             )
 
 
+@pytest.mark.parametrize("C", np.geomspace(1e6, 1e10, 17))
+def test_a_huge_C_costs_w_no_digits(C):
+    assert cs.solve(soft(XB, YB, C)).w == pytest.approx([2 / 3], rel=1e-12)
+
+
 @pytest.mark.parametrize("method", methods(hard=True), ids=name_of)
 def test_the_witness_of_three_points(method):
     with pytest.raises(cs.NotSeparableError) as caught:
