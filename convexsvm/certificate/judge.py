@@ -28,6 +28,8 @@ from convexsvm.problem.losses import defines, is_ramp
 
 # Correctness: the violation that is allowed of a model with no certificate, which is not refined.
 _SOLVER_FEASIBILITY = 1e-6
+# Tuning: the rows that are not recomputed may take this share of the room that `tol` leaves.
+_SHARE_OF_QUICK_ROWS = 0.8
 # Tuning: a margin with a larger error is recomputed, since it would spoil the reported objective.
 _LARGEST_MARGIN_ERROR = 1e-5
 
@@ -139,11 +141,32 @@ def _rows_worth_sharpening(form: Form, verdict: Verdict, tol: float) -> Indices:
     wanted = verdict.dual.envelope[: form.n] != 0
     if certificate.gap - certificate.rounding_error <= tol * abs(certificate.primal) < math.inf:
         wanted |= (form.costs > 0) & (margins.values - margins.error <= form.corner)
+        wanted[_harmless_rows(form, verdict, tol)] = False
         wanted[form.anchors] = True
     else:  # No precision would prove this point.
         wanted &= margins.error > _LARGEST_MARGIN_ERROR
     already_sharp = margins.error <= EPS * np.abs(margins.values) + 1e-3 * margins.resolution
     return np.flatnonzero(wanted & ~already_sharp)
+
+
+def _harmless_rows(form: Form, verdict: Verdict, tol: float) -> Indices:
+    """Rows away from the corner whose errors, all together, still leave room for a proof.
+
+    Rounding widens the bounds, and each row is blamed for a share of that: its multiplier times its
+    error. At the corner the loss is uncertain too, so there it is the row's cost times its error.
+    """
+    certificate, margins = verdict.certificate, verdict.margins
+    at_corner = np.abs(margins.values - form.corner) <= margins.error
+    slopes = np.abs(verdict.multipliers[: form.n])
+    if is_ramp(form.loss) and not form.hard:
+        slopes = np.where(at_corner, form.multiplier_range[1], slopes)
+    blame = slopes * margins.error
+    widening = certificate.primal - certificate.dual - certificate.gap
+    room = _SHARE_OF_QUICK_ROWS * (tol * abs(certificate.primal) - certificate.gap)
+    rows = np.flatnonzero(~at_corner)
+    rows = rows[np.argsort(blame[rows])]
+    with np.errstate(all="ignore"):  # If the bounds are infinite, no row is harmless.
+        return rows[np.cumsum(blame[rows]) / blame.sum() * widening < room]
 
 
 # Each row's role, and whether other multipliers would give it another

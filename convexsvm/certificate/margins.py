@@ -230,7 +230,11 @@ def sharpen(form: Form, classifier: Classifier, margins: Margins, rows: Indices)
     constants = _Constants.of(form, classifier)
     high = np.broadcast_to(constants.high, form.n)[rows]
     sizes = 2 * margins.resolution[rows] / EPS  # Doubled, since the quick pass found them.
-    sums, left_out = _precise_sums(form, beta, rows, high, sizes)
+    first, position = groups(form.originals[rows])  # Copies of a point have the same sum.
+    of_points = _precise_sums(form, beta, rows[first], sizes[first])
+    sums, low, left_out = of_points[:, position]
+    sums, lost = compensated.two_sum(sums, high)
+    sums += low + lost
     degree = form.kernel.degree if isinstance(form.kernel, Polynomial) else 1
     n_terms = 2 * int(np.count_nonzero(beta))  # Each kernel value has two floats.
     error = rounding.compensated_error(sums, sizes + np.abs(high), n_terms)
@@ -251,10 +255,8 @@ def measure_precisely(form: Form, classifier: Classifier) -> Margins:
     return margins if form.linear else sharpen(form, classifier, margins, np.arange(form.n))
 
 
-def _precise_sums(
-    form: Form, beta: Floats, rows: Indices, offsets: Floats, sizes: Floats
-) -> tuple[Floats, Floats]:
-    """K[rows] @ beta + offsets, rounded once, and a bound on the terms that were left out.
+def _precise_sums(form: Form, beta: Floats, rows: Indices, sizes: Floats) -> Floats:
+    """Three rows: the two floats of K[rows] @ beta, and a bound on the terms that were left out.
 
     Where points are far apart, most of K is like exp(−100). A column is then left out of a tile if
     plain float64 shows it to be lost beside the rows' `sizes`, even in two floats.
@@ -269,7 +271,6 @@ def _precise_sums(
     def of_rows(part: slice) -> Floats:
         left, height = points[part], part.stop - part.start
         sums, lost = np.zeros((2, height)), np.zeros(height)
-        sums[0] = offsets[part]
         for columns, right in tiles:
             if far_apart:
                 terms = gram.block(rows[part], columns) * np.abs(beta[columns])
@@ -278,13 +279,13 @@ def _precise_sums(
                 columns, right = columns[felt], right[felt]
             if len(columns):
                 compensated.add_pair_products(kernel.precise(left, right), beta[columns], sums)
-        return np.vstack([sums[0], lost])
+        return np.vstack([sums, lost])
 
     parts, serial = slices(len(rows), _PRECISE_ROWS), isinstance(kernel, UserKernel)
-    sums, lost = np.hstack(parallel_map(of_rows, parts, serial=serial))
+    high, low, lost = np.hstack(parallel_map(of_rows, parts, serial=serial))
     if far_apart:  # Those terms have errors of their own, and so has their sum.
         lost = 2 * (lost + _distance_kernel_error(form, rows, lost, float(np.abs(beta).sum())))
-    return sums, lost
+    return np.array([high, low, lost])
 
 
 # Norms and distances

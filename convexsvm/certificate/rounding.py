@@ -84,7 +84,7 @@ def summation_error(sizes: Floats, depth: int) -> Floats:
 
 @for_both
 def compensated_error(result: Size, size: Size, terms: int) -> Size:
-    """The error of a compensated dot product of k terms, which may start from an offset.
+    """The error of a compensated dot product of k terms, to which an offset may be added.
 
     Such a sum finds the error of each operation exactly, and adds those errors up in a second
     float. They total about γₖ times the size, so their own sum is wrong by about γₖ² times it. The
