@@ -37,9 +37,11 @@ from convexsvm.numerics.arrays import (
     Matrix,
     scale_columns,
     stack_rows,
+    take_rows,
     to_dense,
 )
 from convexsvm.numerics.exact import rationals
+from convexsvm.numerics.products import product, weighted_sum
 from convexsvm.problem.classifier import Classifier
 from convexsvm.problem.form import Form
 
@@ -49,6 +51,8 @@ _CLEARANCE = 4  # In rounding errors.
 _CLEARANCE_BESIDE_EQUALITIES = 64  # The model that meets those exactly must be clear too.
 _RIDGE = 1e-13  # Relative. Boundaries that nearly coincide must not call for a long change.
 _MOST_BOUNDARIES = 4000
+_MANY_TERMS = 200  # For more, a factorisation would take longer than the solve did.
+_LSQR_ACCURACY = 1e-2
 _ROUNDS = 3  # Of iterative refinement.
 _NEARLY_MATCHED = 1e-9  # A mismatch, beside its terms, that can be put down to rounding.
 _LARGEST_CHANGE = 1e-3  # In a multiplier, as a fraction of its room.
@@ -78,6 +82,9 @@ def cleared(
     wanted, ease = np.append(gains, shortfalls + room), freedom(form) ** 2
     if form.linear:
         ease[: form.d] *= _off_bounds(form, classifier.coefficients)
+        if len(constraints) == 0 and len(terms) > _MANY_TERMS:
+            theta = classifier.theta + _iterated_change(form, terms, wanted, np.sqrt(ease))
+            return Classifier.from_theta(theta, form.n_unpenalised)
     if not 0 < len(wanted) <= _MOST_BOUNDARIES:
         return None
 
@@ -107,6 +114,28 @@ def cleared(
     w = classifier.coefficients - gamma @ directions
     w = affine.clip(w) if form.linear else w
     return Classifier(w, 0.0).with_u(classifier.u - gamma @ on_free)
+
+
+def _iterated_change(form: Form, terms: Indices, rises: Floats, scales: Floats) -> Floats:
+    """The least change to θ, in these units, that comes near to raising the margins so much.
+
+    The rises are a few roundings, so two digits of the change are enough, and LSQR soon has those.
+    """
+    from scipy.sparse.linalg import LinearOperator, lsqr
+
+    X, y, E = take_rows(form.X, terms), form.y[terms], form.E[terms]
+
+    def times(change: Floats) -> Floats:
+        change = scales * change
+        return np.asarray(y * product(X, change[: form.d]) + E @ change[form.d :])
+
+    def transposed_times(weights: Floats) -> Floats:
+        return np.asarray(scales * np.append(weighted_sum(X, y * weights), weights @ E))
+
+    A = LinearOperator((len(terms), len(scales)), times, transposed_times, dtype=float)
+    size = float(np.abs(rises).max()) or 1.0
+    found = lsqr(A, rises / size, atol=_LSQR_ACCURACY / 100, btol=_LSQR_ACCURACY, iter_lim=200)[0]
+    return np.asarray(size * scales * found)
 
 
 def _near_constraints(

@@ -182,8 +182,8 @@ def _to_the_middle(
 
 
 def _off_the_corners(form: Form, verdict: Verdict, tol: float) -> Verdict:
-    """What `_scaled_up` does, for a kernel problem whose margins do not scale with the model."""
-    if form.linear or form.plain or form.loss.corner is None or not verdict.dual:
+    """What `_scaled_up` does, for a problem whose margins do not scale with the model."""
+    if form.plain or form.loss.corner is None or not verdict.dual:
         return verdict
     if verdict.certificate.proves(tol):
         return verdict
@@ -192,6 +192,8 @@ def _off_the_corners(form: Form, verdict: Verdict, tol: float) -> Verdict:
     if moved is None:
         return verdict
     other = sharpened(form, rejudged(form, verdict, *moved), tol)
+    if form.linear and other.proven_gap < verdict.proven_gap / 2:  # The change had few digits.
+        return _off_the_corners(form, other, tol)
     return other if other.beats(verdict) else verdict
 
 

@@ -88,8 +88,10 @@ class NoSolutionCheck:
         if candidate.status == "diverging":
             self._test_feasibility(candidate)
         form, w = self._form, candidate.classifier.coefficients
-        if form.linear and w @ w < VANISHED * form.margin_unit * form.q.sum():
-            self._test_nu()
+        if form.linear:  # Refining a ν problem whose optimum is w = 0 could take very long.
+            is_tiny = w @ w < VANISHED * form.margin_unit * form.q.sum()
+            if is_tiny or candidate.status == "stalled":
+                self._test_nu()
         if candidate.status == "vanished":
             self._refuse_unresolved_margin()
 

@@ -207,6 +207,8 @@ class Iterative:
         more, more_u = system.refine(lambda x: self.times(x) * is_free, right_side, done)
         if self._plans and not reached and not self._run.out_of_time():
             self._arrange()
+            if self._most == len(dual):  # A poor step would send many rows out of their boxes.
+                return self.solve(free, excess, imbalance, accuracy)
         return (first + more)[free], u + more_u
 
 

@@ -44,6 +44,7 @@ from convexsvm.problem.form import Unpenalised
 # Tuning: the certificate checks whatever comes of these.
 _ROUGH_TOLERANCE = 0.03  # The violation at which step 2 ends.
 _FEWEST_ROWS = 256  # For step 3. So few cost nothing, and may save the engine from being resumed.
+_ONLY_ROUNDING = 1e-6  # A judged start with a smaller violation is nearer than step 4 would get.
 _BISECTIONS = 60  # For the start from a diagonal K.
 _UNSPENT = 1e-9  # A ν-regression that does not need this share of its total may have ε = 0.
 
@@ -97,6 +98,8 @@ class _Stages:
         self._dual = dual = dual.part_with_gradient(self._all, self._start_gram, known)
         self._known = dual.take(self._all) if self._start_gram is self._gram else known
         self._measured = measured is not None
+        if watch and measured and dual.survey().violation < _ONLY_ROUNDING * dual.typical_score():
+            watch.ended()
 
     def rough_pass(self) -> None:
         """Step 2, unless it is not needed."""
@@ -157,8 +160,11 @@ class _Stages:
         return self._merged.candidate(dual, part.survey().u, status)
 
     def _has_vanished(self, part: KernelDual) -> bool:
-        whole = self._watch is not None and len(part) == len(self._dual)
-        return whole and part.has_vanished(part.alpha, -float(part.alpha @ part.gradient))
+        """In a ν problem ‖w‖² = −α·g, so the part can tell if it has every α that is not 0."""
+        dual, square = self._dual, -float(part.alpha @ part.gradient)
+        if self._watch is None or not part.has_vanished(part.alpha, square):
+            return False
+        return bool(np.isin(dual.rows[dual.alpha != 0], part.rows).all())
 
 
 def _lowest(ranks: Floats, count: int) -> Indices:

@@ -9,7 +9,7 @@ Steps
     2. If the sample passes, factorise K ≈ LLᵀ by pivoted Cholesky (kernels/gram.py).
     3. Solve the linear problem in L by the interior-point method of engines/interior.py. Each
        of its steps takes n·rank² flops.
-    4. Put each α on the bound, if any, whose distance has been falling faster than its slack.
+    4. Put each α on a near bound, if its distance from that has been falling faster than its slack.
     5. If more rows are free than the rank, many α give the same w. Choose one with few support
        vectors, by the same method on a linear program.
 
@@ -44,6 +44,7 @@ _LEAST_RANK = 24
 _MOST_STEPS = 60
 _FINAL_SLACK = 1e-14  # The typical error in a margin at which step 3 ends,
 _FINAL_PRICE = 1e-9  # and the same for step 5, whose prices are about 1.
+_NEAR_BOUND = 1e-3  # In widths of the box. Step 4 leaves an α that is further away where it is.
 
 
 class RankWatch:
@@ -159,7 +160,9 @@ def _follow_path(
         run.iterations += 1
         points = [*points[-2:], path.point]
     last = path.point
-    reached = last.reached_since(points[0])
+    # The last steps can be so short that the rates mislead, and one α moved far would spoil w.
+    near = last.distances < _NEAR_BOUND * widths[path.owners]
+    reached = near & last.reached_since(points[0])
     z = np.clip(last.z, system.lower, system.upper)
     z[path.owners[reached]] = path.bounds[reached]
     return z, last.theta
