@@ -1,12 +1,22 @@
 """The duality gap of a member of a batch. It takes gap.py's steps, for the problems of terms.py.
 
-1. Each term's w·φ is measured from the data, with a bound on its error. No sum that an engine has
-   made is read.
-2. Every model is feasible. This one is (b, r) and the measured w times its `growth`, rounded.
-3. The multipliers are in their box, but they meet the dual's equations only to rounding. Some point
-   that meets them exactly is within `moved` of them, in total. It need not be written down.
-4. The penalty's term of the gap is ½‖w − Σαφ‖², and sums.py has the rows' terms.
-5. sums.py adds them up, and the bounds are rounded outward.
+An engine proposes multipliers a, and so αⱼ = yⱼaⱼ. For any model (w, b, r), and any a that is in
+its box and meets the dual's equations,
+
+    primal − dual = ½‖w − Σαⱼφⱼ‖² + Σⱼ (term j's loss + aⱼ·(how far its margin exceeds its goal)).
+
+That is for the hinge, and sums.py has the squared hinge's terms too. No term is negative, so each
+needs only an upper bound. Everything here is compiled, and each value comes with its error.
+
+1. Measure each w·φⱼ from the data. No sum that an engine has made is read.
+2. Find the margins of the model. Its w is the measured one times a factor `growth`, just above 1,
+   which lifts the margins that should be 1 clear of their rounding. Every model is feasible.
+3. The multipliers meet the dual's equations only to rounding. Some a* that meets them exactly is
+   within `moved` of them, in total. It is never written down: the bounds are widened to cover it.
+4. Bound the two parts of the gap, at a*.
+5. Add them up, and round the bounds outward.
+
+Each member has a record of `figures`, which terms.py describes.
 """
 
 import math
@@ -166,15 +176,18 @@ def certify(terms: Terms, found: Iterates, k: int, tol: float, measured: Floats)
     for i in range(len(a)):
         steepest = max(steepest, abs(excess[i]) + errors[i] if costs[i] else 0.0)
 
-    rows = hinge_sums(excess, errors, a, costs, 0.0, terms.squared)  # Step 4.
+    rows = hinge_sums(excess, errors, a, costs, 0.0, terms.squared)  # Step 4: the rows' part.
     gap_error = rows.gap_error + moved * steepest
     rows = RowSums(rows.loss, rows.loss_error, rows.gap, gap_error, 0.0, 0.0, 0.0, 0.0)
-    growth = figures["growth"]
+
+    growth = figures["growth"]  # The penalty ½‖w‖², for the objective.
     square = growth * growth * figures["square"]
     square_error = growth * growth * figures["square_error"] + rounding.gamma(2) * abs(square)
     norm = math.sqrt(square + square_error)  # NaN if the kernel is not semidefinite after all.
-    drift = rounding.gamma(3) * growth * figures["spread"]  # Of w, by those two roundings.
+    drift = rounding.gamma(3) * growth * figures["spread"]  # How far rounding can move w.
     penalty = Bounded(square / 2, square_error / 2 + drift * (norm + drift / 2))
+    # The penalty's part. From w to Σα*φ is no further than these four legs: the distance that was
+    # measured, the growth, the rounding, and the move from a to a*.
     distance = figures["distance"] + (growth - 1) * norm + drift + moved * figures["longest"]
     of_penalty = Bounded(0.0, rounding.widened(distance * distance / 2))
 

@@ -456,7 +456,8 @@ def _lowest_stretch(
     order = np.flatnonzero(costs)
     order = order[np.argsort(corners[order])]
     tie = 4 * EPS * math.sqrt(len(costs)) * fall  # A slope this near to 0 is taken for 0.
-    ends = np.searchsorted(np.cumsum(costs[order]), [fall - price - tie, fall - price + tie])
+    gains = compensated.running_totals(costs[order])
+    ends = np.searchsorted(gains, [fall - price - tie, fall - price + tie])
     first, final = order[np.minimum(ends, len(order) - 1)]
     return float(corners[first]), float(corners[final])
 

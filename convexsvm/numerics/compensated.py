@@ -46,6 +46,13 @@ def two_sum(a: Any, b: Any) -> tuple[Any, Any]:
     return total, (a - (total - b_part)) + (b - b_part)
 
 
+def running_totals(values: Floats) -> Floats:
+    """`np.cumsum`, with each total rounded about once. Plain sums of equal values drift one way."""
+    totals = np.cumsum(values)
+    totals[1:] += np.cumsum(two_sum(totals[:-1], values[1:])[1])
+    return totals
+
+
 @compiled
 def add_product(high: float, low: float, a: float, b: float) -> Pair:
     """The pair (high, low) plus a·b."""

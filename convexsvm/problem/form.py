@@ -200,13 +200,17 @@ class Form:
 
     @cached_property
     def affine(self) -> AffineRows:
-        """The user's constraints, where there is a certificate, and the problem's own on r."""
+        """G, H and h of the header, with a column of H for each entry of u.
+
+        There are no rows for constraints that cannot be certified, since only CVXPY sees those.
+        """
         rows = self.constraints.affine if self.constraints and self.certifiable else None
         if rows is None:
             rows = AffineRows.none(self.d if self.linear else self.n_anchors)
         if self.unpenalised is None or not self.has_level:
             return rows
-        # Unless the loss is squared, no r < 0 is better than 0, so that constraint needs no row.
+        # The user's H has no column for the level r. A ν-regression also needs the row −r ≤ 0,
+        # but only with a squared loss: with the hinge, no r < 0 is better than 0 anyway.
         bounded = self.unpenalised.least_level == 0 and self.smooth
         return rows.with_longer_u(len(self.unpenalised.q) - 1, nonnegative=bounded)
 
@@ -323,13 +327,14 @@ class Form:
 
     @cached_property
     def margin_unit(self) -> float:
-        """|ℓ(0)/ℓ′(0)|: the change in margin over which the loss changes by its own size.
+        """The typical size of a margin, against which others are called small or large.
 
-        Goals have a spread of their own. For a ν problem it is a bound on any optimal score.
+        It is 1 for the hinge. For another loss it is |ℓ(0)/ℓ′(0)|, the change in margin over which
+        the loss changes by its own size. The other problems have no such 1 in their loss.
         """
-        if self.exact_goals:
+        if self.exact_goals:  # A regression's margins are in the units of its targets.
             return self.exact_goals.spread
-        if self.q.any():
+        if self.q.any():  # In a ν problem Σa = q, so a score Σaⱼyⱼ·K is at most about q·‖φ‖².
             return float(self.q.sum() * self.diagonal[self.costs > 0].mean()) or 1.0
         if not defines(self.loss, "subgradient"):
             return 1.0

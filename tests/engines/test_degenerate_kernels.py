@@ -195,6 +195,15 @@ def test_an_exact_fit_whose_multipliers_are_tiny_beside_their_costs(solver):
     assert solution.w == pytest.approx(w, abs=1e-9)
 
 
+def test_a_rare_target_on_one_feature_does_as_well_as_the_best_constant():
+    # The constant 0.1 keeps every 0 in the tube and misses each 1 by 0.8, with no penalty.
+    X, z = normal(7500, 1), 1.0 * (chances(7500) < 0.05)
+    model = cs.ConvexSVR(C=100).fit(X, z)
+    assert model.status_ == "optimal"
+    loss = np.maximum(np.abs(z - model.predict(X)) - 0.1, 0).sum()
+    assert loss <= 0.8 * z.sum() * (1 + 1e-9)
+
+
 def test_a_constant_target_is_its_own_model():
     model = cs.ConvexNuSVR().fit(normal(2000, 3), np.full(2000, 3.7))
     assert (model.status_, model.solutions_[0].objective) == ("optimal", 0)

@@ -226,6 +226,15 @@ def test_a_constant_target_is_fitted_by_its_constant(estimator, kernel, n):
     assert "constant" in " ".join(model.solutions_[0].notes)
 
 
+@pytest.mark.parametrize("C", [0.1, 0.3, 1 / 3])
+@pytest.mark.parametrize("n", [8500, 20_000])
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_many_equal_costs_leave_b_in_the_middle_of_the_tube(kernel, n, C):
+    model = cs.ConvexSVR(C=C, kernel=kernel).fit(normal(n, 1)[0], np.full(n, 3.7))
+    assert model.status_ == "optimal"
+    assert model.intercept_ == pytest.approx([3.7], abs=1e-15)
+
+
 def test_a_tube_that_holds_every_row_needs_no_step_and_no_matrix():
     X, signal = normal(3500, 6)
     problem = cs.RegressionSVM(X, 1.0 * (signal > 2), epsilon=0.5)

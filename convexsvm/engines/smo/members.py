@@ -225,77 +225,116 @@ def _rounds(
     features: Floats,
     slots: Indices,
 ) -> tuple[int, int, float]:
-    """Steps 2 to 5. Returns the SMO steps, the pivots and the work.
+    """Steps 2 to 5, until the stopping rule holds. Returns the SMO steps, the pivots and the work.
 
-    `slots` has each place's row of the cache, or −1. Row 0 is that of φ = 0, and `used` rows are
-    filled. The working set is chosen[:size], and its first `n_free` α are free. `work` counts the
-    kernel values, and `step_work` the steps and pivots. `wanted` lists the rows to compute, and is
-    then reused as workspace.
+    `slots` has each place's row of the cache, or −1. Row 0 is that of φ = 0. The working set is
+    chosen[:size], and its first `n_free` α are free. `changes` says how far each of them has moved.
     """
     place, alpha, n, width = variables.place, variables.alpha, len(variables.alpha), len(points)
     sums, lengths = np.empty(cache.shape[1]), np.empty(width + 1)  # Kα and ‖φ‖, by place.
     gradient, changes, heights = np.empty(n), np.empty(n), np.empty((4, _MOST_PILES + 1))
-    chosen, wanted = np.empty(n, np.intp), np.empty(n, np.intp)
+    chosen, spare = np.empty(n, np.intp), np.empty(n, np.intp)
     offers = np.empty((4, _MOST_PILES), np.intp)
-    used, row_work = 1, width * (len(features) / 3 + 8)
+    filled, row_work = 1, width * (len(features) / 3 + 8)  # Rows in the cache, and what one costs.
     for i in range(width):
         sums[i], lengths[i] = 0.0, source.lengths[points[i]]
-        used += slots[i] > 0
+        filled += slots[i] > 0
     lengths[width] = 0.0
     size = 0
-    for v in range(n):  # The first round only adds up the starting α.
+    for v in range(n):  # Round 0 takes no step. It finds Kα as if the starting α had moved from 0.
         chosen[size], changes[size] = v, alpha[v]
         size += alpha[v] != 0
+
     steps = pivots = n_free = 0
     singular = False
-    work = step_work = violation = worst = rounding = 0.0
-    for done in range(_MOST_ROUNDS):
-        count = 0  # Step 3.
-        for i in range(size):
-            if slots[place[chosen[i]]] < 0:
-                slots[place[chosen[i]]], wanted[count] = used + count, place[chosen[i]]
-                count += 1
-        fill_rows(source, points, features, wanted[:count], cache[used:])
-        used += count
-        work += count * row_work
+    kernel_work = step_work = violation = worst = rounding = 0.0
+    for round_ in range(_MOST_ROUNDS):
+        working = chosen[:size]
+        missing = _assign_slots(place, working, slots, filled, spare)  # Step 3.
+        fill_rows(source, points, features, missing, cache[filled:])
+        filled += len(missing)
+        kernel_work += len(missing) * row_work
 
-        if done:  # Step 4.
-            K, group, real = np.empty((size, size)), wanted[:size], np.empty((5, size))
-            diagonal, g, moved, lower, upper = real[0], real[1], real[2], real[3], real[4]
-            _gather_matrix(variables, chosen[:size], cache, slots, wanted, K)
-            for i in range(size):
-                v = chosen[i]
-                diagonal[i], g[i], moved[i] = K[i, i], gradient[v], alpha[v]
-                lower[i], upper[i] = variables.lower[v], variables.upper[v]
-                group[i] = variables.group[v]
-            tolerance = max(_REDUCTION * violation, rounding)
-            slow = max(_STEPS_PER_ROW * size, int(_STEPS_PER_FREE_PAIR * n_free * n_free))
-            limit = min(slow, most_steps - steps - pivots)
-            taken, left = pair_steps(K, diagonal, g, moved, lower, upper, group, tolerance, limit)
-            steps += taken
-            step_work += size * (10.0 * (size + taken) + width)
-            seems_last = _seems_last(n_free, size - n_free, violation / worst)
-            if left > tolerance or (seems_last and left > rounding):
-                affordable = int(_MOST_PIVOT_WORK / (3 * size**2))
-                limit = min(_STEPS_PER_ROW * size, affordable, most_steps - steps - pivots)
-                taken = solve_free_rows(K, g, moved, lower, upper, group, rounding, limit)
-                pivots += taken
-                step_work += (size * size) * (3.0 * taken + size / 10)
-                singular = taken == affordable
-            for i in range(size):
-                changes[i], alpha[chosen[i]] = moved[i] - alpha[chosen[i]], moved[i]
+        if round_ > 0:  # Step 4.
+            K = np.empty((size, size))
+            _gather_matrix(variables, working, cache, slots, spare, K)
+            more_steps, more_pivots, more_work, singular = _improve(
+                variables, working, n_free, K, gradient, violation, worst, rounding,
+                most_steps - steps - pivots, changes, spare,
+            )  # fmt: skip
+            steps, pivots = steps + more_steps, pivots + more_pivots
+            step_work += more_work + size * width
 
-        _add_rows(cache, slots, place, chosen[:size], changes, sums)  # Step 5.
+        _add_rows(cache, slots, place, working, changes, sums)  # Step 5.
         rounding = _write_gradient(variables, sums, lengths, gradient)
         # Step 2.
         size, n_free, violation = _choose(variables, gradient, row_work, chosen, heights, offers)
         worst = max(worst, violation)
-        if not violation > 4 * rounding or work > _MOST_WORK or steps + pivots >= most_steps:
+        if not violation > 4 * rounding or kernel_work > _MOST_WORK or steps + pivots >= most_steps:
             break
         crawls = step_work > _MOST_STEP_WORK + _WORK_PER_FREE_PAIR * n_free * n_free
-        if crawls or singular or (done > 0 and n_free > _MOST_FREE):
+        if crawls or singular or (round_ > 0 and n_free > _MOST_FREE):
             break
-    return steps, pivots, work + step_work
+    return steps, pivots, kernel_work + step_work
+
+
+@inlined
+def _assign_slots(
+    place: Indices, working: Indices, slots: Indices, filled: int, spare: Indices
+) -> Indices:
+    """The working set's places whose rows the cache lacks. They get the slots from `filled` on."""
+    count = 0
+    for v in working:
+        if slots[place[v]] < 0:
+            slots[place[v]], spare[count] = filled + count, place[v]
+            count += 1
+    return spare[:count]
+
+
+@inlined
+def _improve(
+    variables: Variables,
+    working: Indices,
+    n_free: int,
+    K: Floats,
+    gradient: Floats,
+    violation: float,
+    worst: float,
+    rounding: float,
+    most_steps: int,
+    changes: Floats,
+    spare: Indices,
+) -> tuple[int, int, float, bool]:
+    """Step 4: move the working set's α, whose matrix is K, and write how far to `changes`.
+
+    `violation` is the present one, `worst` the largest so far, and `rounding` the error in g.
+    Returns the SMO steps, the pivots, their work, and whether the pivots ran out of work, which
+    means that the free rows' K is singular.
+    """
+    size = len(working)
+    group, real = spare[:size], np.empty((5, size))
+    diagonal, g, alpha, lower, upper = real[0], real[1], real[2], real[3], real[4]
+    for i, v in enumerate(working):
+        diagonal[i], g[i], alpha[i] = K[i, i], gradient[v], variables.alpha[v]
+        lower[i], upper[i], group[i] = variables.lower[v], variables.upper[v], variables.group[v]
+
+    tolerance = max(_REDUCTION * violation, rounding)
+    slow = max(_STEPS_PER_ROW * size, int(_STEPS_PER_FREE_PAIR * n_free * n_free))
+    limit = min(slow, most_steps)
+    steps, left = pair_steps(K, diagonal, g, alpha, lower, upper, group, tolerance, limit)
+    pivots, work, singular = 0, 10.0 * size * (size + steps), False
+
+    seems_last = _seems_last(n_free, size - n_free, violation / worst)
+    if left > tolerance or (seems_last and left > rounding):
+        affordable = int(_MOST_PIVOT_WORK / (3 * size**2))
+        limit = min(_STEPS_PER_ROW * size, affordable, most_steps - steps)
+        pivots = solve_free_rows(K, g, alpha, lower, upper, group, rounding, limit)
+        work += (size * size) * (3.0 * pivots + size / 10)
+        singular = pivots == affordable
+
+    for i, v in enumerate(working):
+        changes[i], variables.alpha[v] = alpha[i] - variables.alpha[v], alpha[i]
+    return steps, pivots, work, singular
 
 
 @inlined
@@ -359,18 +398,22 @@ def _choose(
 ) -> tuple[int, int, float]:
     """Write the working set to `chosen`. Returns its size, how many are free, and the violation.
 
-    Sorting would take longer than the steps do. So the variables on their bounds are dealt into
-    piles, and each pile offers its highest g that can rise and its lowest that can fall. A *side*
-    is a group and one of these two directions. The falling sides hold −g, so that the highest wins.
-    `heights` and `offers` are workspace, with a row for each side.
+    Every free α is chosen. Of those on a bound, we want some whose g is high and that can rise, and
+    some whose g is low and that can fall, since an SMO step pairs one of each within a group. So
+    there are four *sides*, numbered 2·group for the rising and 2·group + 1 for the falling. An α's
+    *height* is g on a rising side and −g on a falling one. Then two α on opposite sides of a group
+    can make a step if their heights add up to more than 0, and the largest sum is the violation.
+
+    Sorting by height would take longer than the steps do. So the α are dealt into piles like cards,
+    and each pile offers its highest for each side. `offers[side, pile]` is that α, and
+    `heights[side, pile]` its height. One more column, `top`, has the highest of the whole side.
     """
     alpha = variables.alpha
     support = 0
     for v in range(len(alpha)):
         support += alpha[v] != 0
     n_piles = _FEWEST_PILES + support // _SUPPORT_PER_PILE + int(_ROUND_WORK / row_work)
-    n_piles = min(n_piles, _MOST_PILES)
-    top = n_piles  # This column is for the highest of the whole side.
+    top = n_piles = min(n_piles, _MOST_PILES)
     for side in range(4):
         for pile in range(n_piles + 1):
             heights[side, pile] = -math.inf
@@ -379,7 +422,7 @@ def _choose(
         rises, falls = alpha[v] < variables.upper[v], alpha[v] > variables.lower[v]
         side, height = 2 * variables.group[v] + falls, gradient[v] * (1 - 2 * falls)
         pile = pile + 1 if pile + 1 < n_piles else 0
-        if rises & falls:
+        if rises & falls:  # A free α is on both sides of its group.
             chosen[size] = v
             size += 1
             heights[side, top] = max(heights[side, top], height)
@@ -389,8 +432,9 @@ def _choose(
             heights[side, top] = max(heights[side, top], height)
     n_free = size
     for side in range(4):
+        opposite = side ^ 1
         for pile in range(n_piles):
-            if heights[side, pile] + heights[side ^ 1, top] > 0:  # It has a partner for a step.
+            if heights[side, pile] + heights[opposite, top] > 0:  # It has a partner for a step.
                 chosen[size] = offers[side, pile]
                 size += 1
     violation = max(heights[0, top] + heights[1, top], heights[2, top] + heights[3, top])
