@@ -230,7 +230,7 @@ def test_a_constant_target_is_fitted_by_its_constant(estimator, kernel, n):
 @pytest.mark.parametrize("n", [8500, 20_000])
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
 def test_many_equal_costs_leave_b_in_the_middle_of_the_tube(kernel, n, C):
-    model = cs.ConvexSVR(C=C, kernel=kernel).fit(normal(n, 1)[0], np.full(n, 3.7))
+    model = cs.ConvexSVR(C=C, kernel=kernel).fit(normal(n, 2)[0], np.full(n, 3.7))
     assert model.status_ == "optimal"
     assert model.intercept_ == pytest.approx([3.7], abs=1e-15)
 
