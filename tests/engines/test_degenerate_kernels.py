@@ -163,6 +163,7 @@ def bounds(estimator, model, K, y):
     return gain - penalty, penalty + loss, 1e-15 * total**2 * K.diagonal().mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("estimator", "data", "arguments"), CASES)
 def test_the_optimum_is_found(estimator, data, arguments):
     X, y = data()

@@ -53,6 +53,7 @@ def test_the_l1_hinge_reaches_the_linear_programs_optimum_in_few_steps(n, d, C, 
     assert solution.raw.iterations < 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("C", [0.5, 10])
 def test_rough_rounds_find_the_columns_of_the_l1_hinge(C, monkeypatch):
     trials, solve = [], interior.solve
@@ -119,6 +120,7 @@ HASHED_FITS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("small", [True, False])
 @pytest.mark.parametrize("name", HASHED_FITS)
 def test_every_kind_of_fit_leaves_empty_columns_out(name, small, request, tmp_path):

@@ -18,6 +18,7 @@ DESCENT = {  # −ℓ′(m)
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory_mb", [2000, 4])
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("loss", DESCENT)

@@ -252,6 +252,7 @@ def test_pipelines_searches_pickles_and_memory_maps(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["threading", "loky"])
 def test_workers_give_the_same_bits(backend):
     rows, y = make_blobs(900, 4, centers=4, cluster_std=3, random_state=0)

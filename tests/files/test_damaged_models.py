@@ -82,6 +82,7 @@ def use(model, rows):
             getattr(owner, name, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_an_edited_model_is_refused_or_works(name, tmp_path):
     path, rng = tmp_path / "model", np.random.default_rng(0)

@@ -71,6 +71,7 @@ def test_concurrent_solves_agree_and_leave_blas_as_it_was(problems):
     assert threadpool_info() == before
 
 
+@pytest.mark.slow
 def test_solves_under_joblib(problems):
     solutions = joblib.Parallel(2)(joblib.delayed(cs.solve)(problem) for problem in problems)
     assert [each.objective for each in solutions] == [cs.solve(each).objective for each in problems]

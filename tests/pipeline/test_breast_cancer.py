@@ -31,6 +31,7 @@ def test_optimum(problem, optimum, support_size, method):
     assert support_size in (None, len(solution.support.indices))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OPTIMA)
 @pytest.mark.parametrize(
     "method", [{"form": "alpha", "max_iter": 8}, {"solver": "coordinate"}], ids=name_of

@@ -113,6 +113,7 @@ def test_the_default_solve_is_advised_only_to_those_who_chose_another(monkeypatc
         assert ("Try solve(problem)" in str(caught[0].message)) == advised
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "work",
     [

@@ -98,6 +98,7 @@ def check_every_method(problem, optimum, forms, allowed):
                 cs.solve(problem, form=form, solver=solver)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("penalty", PENALTIES)
 @pytest.mark.parametrize("loss", LOSSES)

@@ -55,6 +55,7 @@ def test_each_exercise_has_the_one_small_answer_that_other_solvers_find(sheet):
         assert width(equal, equal @ answers["alpha"], (0, C)) < 1e-7
 
 
+@pytest.mark.slow
 def test_a_soft_sheets_w_cannot_be_guessed():
     sheet = cs.exercises(42, seed=0)
     peers = [SVC(C=e.problem.C, kernel="linear").fit(e.problem.X, e.problem.y) for e in sheet]
@@ -243,6 +244,7 @@ OWN = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:On e")
 def test_a_lecturers_own_points_are_set_as_they_are_and_then_moved(tmp_path):
     sheet = cs.exercises(12, seed=0, points=OWN)
@@ -265,6 +267,7 @@ def test_own_points_on_which_a_slip_costs_nothing_are_pointed_out():
         cs.exercises(1, points=cs.HardSVM([-1, 1], [0, 1]))
 
 
+@pytest.mark.slow
 def test_the_command_reads_own_points(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.csv").write_text("class,x\nno,2\nyes,3\nno,4\nyes,5\n")

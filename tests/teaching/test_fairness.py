@@ -110,6 +110,7 @@ def test_any_sensible_rounding_is_right(seed, hard):
         assert (feedback := cs.check(problem, **answers)), (answers, feedback)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10))
 def test_a_nearer_answer_never_fares_worse(seed):
     """Along any ray from the truth, however it is written, answers are right and then wrong."""
