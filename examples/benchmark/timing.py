@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import solvers
+from numba.core.event import install_recorder
 from scipy import sparse
 from suites import Case
 
@@ -29,12 +30,22 @@ def median_time(
     seconds: float = _SECONDS_OF_REPEATS,
     clock: Clock = time.perf_counter,
 ) -> tuple[float, Any]:
-    """The median time of `repeats` runs, or of as many as start within `seconds`."""
-    times: list[float] = []
-    while len(times) < repeats and sum(times) < seconds:
+    """The median time of `repeats` runs, or of as many as start within `seconds`.
+
+    A first run that compiles is left out. That cost is paid once, and the part `latency` times it.
+    """
+
+    def timed() -> tuple[float, Any]:
         began = clock()
         result = work()
-        times.append(clock() - began)
+        return clock() - began, result
+
+    with install_recorder("numba:compile") as compilations:
+        first, result = timed()
+    times = [] if compilations.buffer else [first]
+    while len(times) < repeats and sum(times) < seconds:
+        elapsed, result = timed()
+        times.append(elapsed)
     return statistics.median(times), result
 
 
