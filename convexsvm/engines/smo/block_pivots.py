@@ -92,6 +92,8 @@ def block_pivots(
         excess -= system.times(change) + np.dot(F, of_u)
         imbalance = imbalance + change @ F
         before, residual = residual, float(np.abs(excess[rows]).max())
+        if system.at_its_best and residual > _STUCK * max(accuracy, tolerance):
+            break  # The free rows' matrix is singular, and more rounds would only be slow.
 
         inside = np.clip(alpha, dual.lower, dual.upper)  # Steps 2 and 3.
         leaving = inside != alpha
@@ -116,6 +118,11 @@ def block_pivots(
     return False
 
 
+def largest_block(run: Run) -> int:
+    """The most rows for which a factor of the whole is made."""
+    return min(math.isqrt(int(_FOR_BOTH * run.memory / _FACTOR_BYTES)), _LARGEST_BLOCK)
+
+
 def is_nearly_diagonal(dual: KernelDual, gram: Gram) -> bool:
     """Whether, by a sample, the rest of a row of K adds up to little beside its diagonal entry."""
     rows = np.random.default_rng(0).permutation(dual.rows)[:_SAMPLED]
@@ -137,7 +144,7 @@ class Iterative:
     def __init__(self, dual: KernelDual, gram: Gram, run: Run) -> None:
         self._dual, self._gram, self._run = dual, gram, run
         several = int(min(max(_FOR_FACTORS * run.memory / _FACTOR_BYTES / len(dual), 16), _BLOCK))
-        fits = len(dual) ** 2 <= min(_FOR_BOTH * run.memory / _FACTOR_BYTES, _LARGEST_BLOCK**2)
+        fits = len(dual) <= largest_block(run)
         sizes = []
         if is_nearly_diagonal(dual, gram):
             sizes.append(min(_PANEL, several))
@@ -167,6 +174,11 @@ class Iterative:
             entries = sum(len(box) ** 2 for box in boxes)
             used = _FACTOR_BYTES * entries * np.dtype(self.dtype).itemsize / 4
         self._K = UpperTriangle(gram, dual.rows, _FOR_BOTH * run.memory - used, self.dtype)
+
+    @property
+    def at_its_best(self) -> bool:
+        """Whether the preconditioner is a factor of the whole, with no better one to follow."""
+        return not self._plans and self._most == len(self._dual)
 
     def raise_precision(self) -> None:
         """Go on from a factor of the whole in float32 to one in float64, if that fits."""

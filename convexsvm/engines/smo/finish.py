@@ -29,7 +29,7 @@ from contextlib import suppress
 import numpy as np
 
 from convexsvm.engines.base import Run
-from convexsvm.engines.smo.block_pivots import Iterative, block_pivots
+from convexsvm.engines.smo.block_pivots import Iterative, block_pivots, largest_block
 from convexsvm.engines.smo.dual import KernelDual, Survey
 from convexsvm.engines.smo.low_rank import RankWatch
 from convexsvm.engines.smo.steps import MOST_POSITIONS, STEP_FLOPS, decompose
@@ -59,6 +59,7 @@ _CROWD = 800  # Free rows.
 _DEAR = 190  # With more flops than this, an entry of K is worth storing.
 _NEAR_ENOUGH = 3e-4  # Block pivoting starts at this violation, beside a typical score,
 _STEPS_PER_ROW = 8  # or after so many pair steps.
+_ROOM_TO_JOIN = 1.5  # It takes at least so many rows for each that is free or must move.
 _ITERATIVE_FLOPS = 600  # Of block pivoting, for each entry of K.
 _FLOAT32_DIGITS = 1e-5  # The most that one use of a float32 matrix can reduce a violation.
 
@@ -254,7 +255,9 @@ class Finish:
             if n_pairs := part.form.n_pairs:  # Both sides of one tube would make K singular.
                 has_twin = np.isin(part.rows % n_pairs, part.rows[part.alpha != 0] % n_pairs)
                 ranks[has_twin & (ranks >= 0) & (part.alpha == 0)] = np.inf
-            near = np.flatnonzero(ranks < survey.violation)
+            near, most = np.flatnonzero(ranks < survey.violation), largest_block(self._run)
+            if len(near) > most >= _ROOM_TO_JOIN * len(needed):  # A whole factor is the best.
+                near = np.sort(np.argsort(ranks)[:most])
             self._iterative = near, Iterative(part.take(near), self._gram, self._run)
         near, system = self._iterative
         moved, target = part.take(near), max(tolerance, _FLOAT32_DIGITS * survey.violation)
