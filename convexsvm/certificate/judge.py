@@ -166,7 +166,7 @@ def _harmless_rows(form: Form, verdict: Verdict, tol: float) -> Indices:
     rows = np.flatnonzero(~at_corner)
     rows = rows[np.argsort(blame[rows])]
     with np.errstate(all="ignore"):  # If the bounds are infinite, no row is harmless.
-        return rows[np.cumsum(blame[rows]) / blame.sum() * widening < room]
+        return np.compress(np.cumsum(blame[rows]) / blame.sum() * widening < room, rows)
 
 
 # Each row's role, and whether other multipliers would give it another
