@@ -11,6 +11,7 @@ from helpers import SET_A, SET_B, SOFT_FORMS, moons
 import convexsvm as cs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
 @pytest.mark.parametrize(("seed", "kind"), list(enumerate(KINDS[3:])))
 def test_the_subgradient_method_confirms_every_kind(seed, kind, kernel):

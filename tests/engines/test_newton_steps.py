@@ -30,6 +30,7 @@ def dense_step(X, free, sigma, gradient, intercept):
     return np.append(np.linalg.solve(H[:D, :D], -gradient[:D]), 0.0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Hessian, _KeptHessian])
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])

@@ -101,6 +101,7 @@ def test_it_predicts_the_same(name, fitted):
     assert_same(answers(theirs), answers(fitted[name]))
 
 
+@pytest.mark.slow
 def test_it_predicts_where_the_package_cannot_be_imported(fitted, tmp_path):
     models = {name: cs.as_sklearn(model) for name, model in fitted.items()}
     (tmp_path / "models").write_bytes(pickle.dumps((models, NEW, METHODS)))

@@ -135,6 +135,7 @@ def check_bounds(problem, reference, seed, path):
     return solution
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "seed",
     [

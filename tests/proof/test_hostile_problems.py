@@ -9,6 +9,7 @@ def test_no_false_bound_no_false_verdict_and_no_crash(seed):
     assert audit(seed).fault is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [*range(18), 274, 364, 429, 473, 919])
 def test_nor_in_the_other_kinds(seed):
     assert audit(seed, family_problem).fault is None

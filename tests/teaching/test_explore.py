@@ -17,6 +17,8 @@ import convexsvm as cs
 from convexsvm.teaching import explorer
 from convexsvm.teaching.explorer_window import open_window
 
+pytestmark = pytest.mark.slow
+
 FOUR = [[1, 1], [0, 0], [3, 3], [4, 5]], [-1, -1, 1, 1]
 LEFT, RIGHT = MouseButton.LEFT, MouseButton.RIGHT
 
