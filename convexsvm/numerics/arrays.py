@@ -137,6 +137,11 @@ def one_in_each(size: int, count: int) -> Indices:
     return size * np.arange(count) + np.random.default_rng(0).integers(size, size=count)
 
 
+def lowest(ranks: Floats, count: int) -> Indices:
+    """The positions of so many of the lowest ranks, or of all, in ascending order."""
+    return np.sort(np.argpartition(ranks, min(count, len(ranks)) - 1)[:count])
+
+
 def squared_row_norms(X: Matrix) -> Floats:
     if is_dense(X):
         return np.asarray(np.einsum("ij,ij->i", X, X))

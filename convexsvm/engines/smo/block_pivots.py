@@ -176,13 +176,17 @@ class Iterative:
         self._K = UpperTriangle(gram, dual.rows, _FOR_BOTH * run.memory - used, self.dtype)
 
     @property
+    def _factors_the_whole(self) -> bool:
+        return self._most == len(self._dual)
+
+    @property
     def at_its_best(self) -> bool:
         """Whether the preconditioner is a factor of the whole, with no better one to follow."""
-        return not self._plans and self._most == len(self._dual)
+        return self._factors_the_whole and not self._plans
 
     def raise_precision(self) -> None:
         """Go on from a factor of the whole in float32 to one in float64, if that fits."""
-        if self._plans and self._most == len(self._dual):
+        if self._plans and self._factors_the_whole:
             self._arrange()
 
     def times(self, change: Floats) -> Floats:
@@ -219,7 +223,7 @@ class Iterative:
         more, more_u = system.refine(lambda x: self.times(x) * is_free, right_side, done)
         if self._plans and not reached and not self._run.out_of_time():
             self._arrange()
-            if self._most == len(dual):  # A poor step would send many rows out of their boxes.
+            if self._factors_the_whole:  # A poor step would send many rows out of their boxes.
                 return self.solve(free, excess, imbalance, accuracy)
         return (first + more)[free], u + more_u
 

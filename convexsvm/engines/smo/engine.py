@@ -38,7 +38,7 @@ from convexsvm.engines.smo.dual import KernelDual, MergedRows
 from convexsvm.engines.smo.finish import Finish, capacity, rounding_of, solve_roughly
 from convexsvm.engines.smo.low_rank import RankWatch, solve_on_factor
 from convexsvm.engines.standard_form import StandardForm, in_standard_form
-from convexsvm.numerics.arrays import Floats, Indices
+from convexsvm.numerics.arrays import Floats, Indices, lowest
 from convexsvm.problem.form import Unpenalised
 
 # Tuning: the certificate checks whatever comes of these.
@@ -134,7 +134,7 @@ class _Stages:
             return found
         # With ε = 0 an α of 0 counts as free, but step 3 needs few of those.
         ranks = np.where(dual.free & (dual.alpha != 0), -1.0, np.abs(dual.survey().excess))
-        near = _lowest(ranks, int(np.count_nonzero(ranks < 0)) + 2 * _FEWEST_ROWS)
+        near = lowest(ranks, int(np.count_nonzero(ranks < 0)) + 2 * _FEWEST_ROWS)
         self._dual = dual = self._merged.start(found)[0]  # That restores the equalities.
         self._known, self._measured = dual.at_zero(), False
         watch.ended()
@@ -167,17 +167,12 @@ class _Stages:
         return bool(np.isin(dual.rows[dual.alpha != 0], part.rows).all())
 
 
-def _lowest(ranks: Floats, count: int) -> Indices:
-    """The positions of so many of the lowest ranks, or of all, in ascending order."""
-    return np.sort(np.argpartition(ranks, min(count, len(ranks)) - 1)[:count])
-
-
 def _near_margin(dual: KernelDual) -> Indices:
     """The free rows, and those that are nearest to needing to move."""
     survey = dual.survey()
     ranks = np.where(dual.free, -np.inf, survey.clearances)
     within_reach = int(np.count_nonzero(ranks <= 2 * survey.violation))
-    return _lowest(ranks, max(within_reach, _FEWEST_ROWS))
+    return lowest(ranks, max(within_reach, _FEWEST_ROWS))
 
 
 def _as_if_diagonal(dual: KernelDual) -> KernelDual:

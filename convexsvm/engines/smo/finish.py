@@ -34,7 +34,7 @@ from convexsvm.engines.smo.dual import KernelDual, Survey
 from convexsvm.engines.smo.low_rank import RankWatch
 from convexsvm.engines.smo.steps import MOST_POSITIONS, STEP_FLOPS, decompose
 from convexsvm.kernels.gram import Gram, HeldRows, symmetric_block
-from convexsvm.numerics.arrays import EPS, Floats, Indices
+from convexsvm.numerics.arrays import EPS, Floats, Indices, lowest
 
 # Tuning: working sets.
 _ENTRY_BYTES = 26  # For an entry of K and one of the free rows' factor, with its working copy.
@@ -59,7 +59,7 @@ _CROWD = 800  # Free rows.
 _DEAR = 190  # With more flops than this, an entry of K is worth storing.
 _NEAR_ENOUGH = 3e-4  # Block pivoting starts at this violation, beside a typical score,
 _STEPS_PER_ROW = 8  # or after so many pair steps.
-_ROOM_TO_JOIN = 1.5  # It takes at least so many rows for each that is free or must move.
+_ROOM_TO_JOIN = 1.5  # Rows in one factor, for each row that is free or must move.
 _ITERATIVE_FLOPS = 600  # Of block pivoting, for each entry of K.
 _FLOAT32_DIGITS = 1e-5  # The most that one use of a float32 matrix can reduce a violation.
 
@@ -256,8 +256,8 @@ class Finish:
                 has_twin = np.isin(part.rows % n_pairs, part.rows[part.alpha != 0] % n_pairs)
                 ranks[has_twin & (ranks >= 0) & (part.alpha == 0)] = np.inf
             near, most = np.flatnonzero(ranks < survey.violation), largest_block(self._run)
-            if len(near) > most >= _ROOM_TO_JOIN * len(needed):  # A whole factor is the best.
-                near = np.sort(np.argsort(ranks)[:most])
+            if len(near) > most >= _ROOM_TO_JOIN * len(needed):  # Drop the furthest, to fit.
+                near = lowest(ranks, most)
             self._iterative = near, Iterative(part.take(near), self._gram, self._run)
         near, system = self._iterative
         moved, target = part.take(near), max(tolerance, _FLOAT32_DIGITS * survey.violation)
